@@ -1,0 +1,28 @@
+"""Where a partition's records are kept. A journal knows nothing of what a record means."""
+
+from collections.abc import Iterator
+from typing import Protocol
+
+
+class Journal(Protocol):
+    """An append-only list of records, numbered from 1, whose old end can be cut off. Failures are `StorageError`s."""
+
+    durable: bool
+    """False if records are thrown away, so that there is no need to make them."""
+
+    def replay(self) -> Iterator[tuple[int, bytes]]:
+        """Every record from the last `trim` on, with its number, verified. Also what follows a failed append."""
+
+    def append(self, record: bytes) -> int:
+        """Store a record, whole or not at all, and give its number."""
+
+    def trim(self, first: int) -> None:
+        """Records before `first` are no longer needed. `maintain` frees their room."""
+
+    def has_room(self) -> bool:
+        """False after the disk has filled and until the reserve is back: only what drains the space may be stored."""
+
+    def maintain(self) -> float | None:
+        """Do a few milliseconds of upkeep if any is due. Gives the seconds until more is, or None."""
+
+    def close(self) -> None: ...

@@ -1,0 +1,1 @@
+"""What server and SDK agree on: messages, schemas, rows, errors and limits."""

@@ -1,0 +1,329 @@
+"""What a client can ask. Every door turns its requests into these, and the engine has one handler for each.
+
+A *row* is an entry as a msgpack map from field name to value (`rows.py`). *Packed* bytes are plain data that keeps its
+types without a schema (`values.py`). A *seq* is an entry's place in write order: the space's time, in microseconds, at
+which it was written. Durations are seconds; a `timeout` of None waits for ever.
+"""
+
+from typing import Annotated, ClassVar, Literal
+
+from msgspec import Meta, Struct
+
+from space.wire.schema import Paths, Schema
+
+Seconds = Annotated[float, Meta(ge=0, le=1e12)]
+Limit = Annotated[int, Meta(ge=0)] | None
+Target = int | str
+"""The shape of the caller's class (`shape_of`), or a type's name."""
+StateName = Literal["ready", "delayed", "held", "dead", "done", "any"]
+
+
+class Query(Struct, array_like=True, gc=False):
+    """Which entries a call is about. Commands carry it encoded, so that the server can look it up without decoding."""
+
+    target: Target
+    subclasses: tuple[int, ...] = ()
+    """The shapes of the subclasses that the caller can read. A type's name reads them all."""
+    where: str | None = None
+    template: bytes | None = None
+    """A packed dict, in place of `where`."""
+    params: bytes | None = None
+    """A packed list."""
+    state: StateName = "ready"
+    fair_by: str | None = None
+    pattern: bool = False
+    """`target` is a shell-style pattern of type names."""
+
+
+class Batch(Struct, array_like=True, gc=False):
+    """Entries of one type to write. For a type's name, each row is a packed dict."""
+
+    target: Target
+    rows: list[bytes]
+    ttl: Seconds | None = None
+    delay: Seconds | None = None
+    if_exists: Literal["replace", "skip", "fail"] = "replace"
+    awaited: bool = False
+    """Keep the result for a future."""
+
+
+class Command(Struct, array_like=True, tag=True):
+    number: int
+    """With the client's id, names this call. Positive, and never used twice by one client."""
+
+    mutates: ClassVar[bool] = True
+    """Such a call needs a full token, and its outcome is remembered so that a resend has no second effect."""
+
+
+class Question(Command):
+    """A call that changes nothing, so it is simply run again when resent."""
+
+    mutates = False
+
+
+# Types
+
+
+class Define(Command):
+    """Register versions of types, bases first. Answers None once their new indexes are built.
+
+    A read-only client may send it for its classes: they are remembered for it alone, and change nothing.
+    """
+
+    schemas: list[Schema]
+
+
+class Describe(Question):
+    """Answers `Described`: a type with all that its versions have declared, or every type."""
+
+    type: str | None = None
+
+
+class DropIndex(Command):
+    type: str
+    paths: Paths
+
+
+class DropType(Command):
+    """Answers how many entries went with it."""
+
+    type: str
+
+
+class Regulate(Command):
+    """Set the rules named in a packed dict; None resets one. Answers `Data`: a dict of all the type's rules."""
+
+    type: Target
+    rules: bytes
+
+
+# Entries. `transaction` is the answer to a `Begin`, or 0.
+
+
+class Write(Command):
+    """All or nothing. Answers how many were stored; if awaited, `Entries` with types and seqs but no rows."""
+
+    batches: list[Batch]
+    timeout: Seconds | None = 0.0
+    transaction: int = 0
+
+
+class Read(Question):
+    """Answers `Entries`, or None if nothing matched in time. With `marks`, the entries' lifecycles come too."""
+
+    query: bytes
+    limit: Limit = 1
+    timeout: Seconds | None = 0.0
+    transaction: int = 0
+    marks: bool = False
+
+
+class Take(Command):
+    """Answers as `Read` does."""
+
+    query: bytes
+    limit: Limit = 1
+    timeout: Seconds | None = 0.0
+    transaction: int = 0
+
+
+class Get(Question):
+    """Answers `Entries`, one for each of a packed list of ids; an absent one has seq 0 and an empty row.
+
+    Only the query's target and subclasses count. With `marks`, finished entries are found too.
+    """
+
+    query: bytes
+    ids: bytes
+    routing: bytes | None = None
+    transaction: int = 0
+    marks: bool = False
+
+
+class Count(Question):
+    query: bytes
+    transaction: int = 0
+
+
+class Clear(Command):
+    query: bytes
+    transaction: int = 0
+
+
+class Revive(Command):
+    """Make the matching dead entries ready. The query's state must be "dead". Answers how many."""
+
+    query: bytes
+
+
+class Change(Command):
+    """`edits` is a packed dict: "set", "add", "append" and "remove" map paths to values; "unset" lists paths."""
+
+    query: bytes
+    edits: bytes
+    ttl: Seconds | None = None
+    transaction: int = 0
+
+
+class Scan(Question):
+    """The next matches in write order, after a seq. Answers `Entries`, or None at the end."""
+
+    query: bytes
+    after: int = 0
+    limit: Annotated[int, Meta(gt=0)] = 1000
+    transaction: int = 0
+
+
+class Select(Question):
+    """Answers `Selected`."""
+
+    sql: str
+    params: bytes | None = None
+    state: StateName = "ready"
+    transaction: int = 0
+
+
+class Explain(Question):
+    """Answers `Data`: the plan in words. Preparing a snapshot checks its query with `check`, which answers None."""
+
+    query: bytes
+    check: bool = False
+    """Parameters may be left out."""
+
+
+class Stats(Question):
+    """Answers `Data`: see `engine/stats.py`."""
+
+
+class Watch(Question):
+    """Start collecting events for this client. Answers the watch's id."""
+
+    query: bytes
+
+
+class Poll(Question):
+    """Answers `Events` that follow the first `seen` of a watch, or None if there were none in time."""
+
+    watch: int
+    seen: int
+    timeout: Seconds | None = None
+
+
+class Unwatch(Question):
+    watch: int
+
+
+# Holds
+
+
+class Claim(Command):
+    """Answers `Entries` with marks, whose `hold` names this claim; or None."""
+
+    query: bytes
+    limit: Limit = 1
+    timeout: Seconds | None = 0.0
+    time_limit: Seconds | None = None
+
+
+class Ending(Struct, array_like=True, gc=False):
+    """How the hold on some entries of one type ends."""
+
+    type: str
+    hold: int
+    seqs: list[int]
+    how: Literal["done", "fail", "reject", "release", "died"] = "done"
+    """"reject" fails without retry. "died" reports that the process running the entries has died."""
+    results: list[bytes | None] | None = None
+    """Packed, one for each entry that is done."""
+    writes: list[Batch] | None = None
+    """Stored in the same commit, if done."""
+    reason: str | None = None
+    delay: Seconds | None = None
+
+
+class Finish(Command):
+    """Each ending is atomic, and they apply in order. Answers None, or `Refusals` for those that did not apply."""
+
+    endings: list[Ending]
+
+
+class Renew(Command):
+    """Restart the time limit of held entries."""
+
+    type: str
+    hold: int
+    seqs: list[int]
+    time_limit: Seconds | None
+
+
+class Begin(Command):
+    """Answers a transaction's id. A caller without a stream must give a time limit."""
+
+    time_limit: Seconds | None = None
+
+
+class Commit(Command):
+    """A commit that fails rolls back."""
+
+    transaction: int
+
+
+class Rollback(Command):
+    transaction: int
+
+
+# Futures and pools
+
+
+class Expect(Command):
+    """Keep the result of the entry with this packed id for a future. Answers as an awaited `Write` does, or None."""
+
+    query: bytes
+    id: bytes
+    routing: bytes | None = None
+
+
+class Await(Question):
+    """Answers `Data`, the entry's result, once it is done. Any other end is `JobFailed`. None: not in time."""
+
+    type: str
+    seq: int
+    timeout: Seconds | None = None
+
+
+class Withdraw(Command):
+    """Remove an entry unless it is held or has ended. Answers 1 or 0."""
+
+    type: str
+    seq: int
+
+
+class Drain(Question):
+    """Answers 1 once no match is ready, held or backing off, or 0. `Conflict` if only paused or blocked ones remain."""
+
+    query: bytes
+    timeout: Seconds | None = None
+
+
+# The conversation itself
+
+
+class Cancel(Question):
+    """The caller of an unconfirmed call has gone: stop it waiting, and give back what it took or claimed.
+
+    The cancelled call gets no further reply. With `unreadable`, only the entries with those seqs are given back, and
+    this client is not offered them again.
+    """
+
+    call: int
+    unreadable: list[int] | None = None
+
+
+class Backup(Question):
+    """Answers `Data` holding the next raw piece of a backup file, or None after the last. `piece` counts from 0."""
+
+    piece: int
+
+
+class Bye(Question):
+    """The client is closing: release its holds at no cost, and forget it."""

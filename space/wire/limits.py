@@ -1,0 +1,41 @@
+"""Every limit that a user can meet. docs/limits.md explains them."""
+
+KIB = 1024
+MIB = 1024 * KIB
+
+ENTRY_BYTES = 16 * MIB
+ENTRY_DEPTH = 100
+COMMIT_BYTES = 256 * MIB
+"""The entries of one write, change or transaction, and those of one reply."""
+FRAME_BYTES = 384 * MIB
+"""A full commit, with room for its entries' envelopes."""
+HELLO_BYTES = 16 * MIB
+QUERY_BYTES = 1 * MIB
+QUERY_DEPTH = 100
+SCHEMA_BYTES = 1 * MIB
+NAME_CHARS = 256
+REASON_CHARS = 16 * KIB
+"""Longer failure reasons lose their middle."""
+
+CALLS_PER_CLIENT = 250_000
+"""Calls that wait, plus outcomes whose receipt the client has not confirmed."""
+ABSENT_CLIENTS = 10_000
+"""Disconnected clients whose outcomes are remembered; beyond it, the longest gone is forgotten."""
+RETRY_FOR_SECONDS = 24 * 3600.0
+UNREAD_REPLY_BYTES = 8 * MIB
+"""A client with this much unread gets no further calls run until it reads."""
+WATCH_BACKLOG_EVENTS = 100_000
+WATCH_BACKLOG_BYTES = 64 * MIB
+
+RECONNECT_GRACE_SECONDS = 4.0
+RESTART_GRACE_SECONDS = 60.0
+TRANSACTION_WAIT_SECONDS = 5.0
+UNCOLLECTED_RESULT_SECONDS = 24 * 3600.0
+COLLECTED_RESULT_SECONDS = 60.0
+
+MEMORY_CEILING_FRACTION = 0.6
+"""Of the machine's memory: writes get `Full` beyond it."""
+DISK_RESERVE_BYTES = 16 * MIB
+
+INT_MIN = -(2**63)
+INT_MAX = 2**63 - 1

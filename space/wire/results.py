@@ -1,0 +1,136 @@
+"""What a call is answered with."""
+
+from enum import IntEnum
+
+from msgspec import Struct
+
+from space.wire.errors import ERROR_CLASSES, SpaceError, Unavailable
+from space.wire.schema import Schema
+
+
+class State(IntEnum):
+    READY = 0
+    DELAYED = 1
+    HELD = 2
+    DEAD = 3
+    DONE = 4
+
+
+class Successor(Struct, array_like=True, frozen=True, gc=False):
+    """What replaces a held entry when its hold ends."""
+
+    type: str
+    row: bytes
+    due: float | None = None
+    expires: float | None = None
+    awaited: bool = False
+
+
+class Marks(Struct, array_like=True, frozen=True, gc=False):
+    """Where an entry is in its life. One that was simply written has none. Times are the space's, in seconds."""
+
+    state: State = State.READY
+    attempts: int = 0
+    """Those already spent, so a claim's attempt is one more."""
+    redelivered: bool = False
+    due: float | None = None
+    """When this state ends by itself: a delay, a back-off, a time limit, or the keeping of a result."""
+    expires: float | None = None
+    reason: str | None = None
+    result: bytes | None = None
+    hold: int = 0
+    holder: str = ""
+    started: bool = False
+    """It has been claimed, so while delayed it keeps its place in its group and counts as backing off."""
+    place: int = 0
+    """Its position in its group, where that is not its seq."""
+    awaited: bool = False
+    successor: Successor | None = None
+
+
+class Result(Struct, array_like=True, tag=True, gc=False):
+    pass
+
+
+class Entries(Result):
+    types: list[str]
+    """One name for each entry, or a single one for them all."""
+    seqs: list[int]
+    rows: list[bytes]
+    marks: list[Marks | None] | None = None
+    """One for each entry, or a single one for them all."""
+    schemas: dict[str, bytes] | None = None
+    """For a caller that gave a type's name: the encoded `Schema` with which to read each type's rows."""
+    skew: float = 0.0
+    """Add it to the space's time to get the wall clock's."""
+
+
+class Events(Result):
+    kinds: list[str]
+    entries: Entries
+
+
+class Selected(Result):
+    columns: list[str]
+    parts: list[bytes]
+    """Each is a packed list of rows, and a row is a list of values."""
+
+
+class Described(Result):
+    schemas: list[Schema]
+
+
+class Data(Result):
+    packed: bytes
+
+
+class Failure(Result):
+    code: str
+    message: str
+    may_have_happened: bool = False
+
+    @classmethod
+    def of(cls, error: SpaceError) -> "Failure":
+        return cls(type(error).__name__, str(error), isinstance(error, Unavailable) and error.may_have_happened)
+
+    def error(self) -> SpaceError:
+        if self.code == Unavailable.__name__:
+            return Unavailable(self.message, self.may_have_happened)
+        return ERROR_CLASSES.get(self.code, SpaceError)(self.message)
+
+
+class Refusals(Result):
+    endings: list[tuple[int, Failure, list[int]]]
+    """An ending's position, why, and the seqs concerned. After `HoldLost`, an ending without writes has still applied
+    to its other entries. After any other failure the entries are still held."""
+
+
+# Sent unasked, under the number 0.
+
+
+class Welcome(Result):
+    instance: str = ""
+    """Random for each start of the server."""
+    socket: str | None = None
+    """The path of a Unix socket that reaches the same instance."""
+    resumed: bool = False
+    """False in answer to a resuming client: it was forgotten, and must not resend a call that may have had effect."""
+    holds: dict[int, list[int]] = {}  # noqa: RUF012 (msgspec copies it)
+    """The seqs still held by this client, by hold."""
+
+
+class Lost(Result):
+    hold: int
+    seqs: list[int]
+    reason: str
+
+
+class Notice(Result):
+    """Something for the client to log as a warning."""
+
+    message: str
+
+
+Answer = Entries | Events | Selected | Described | Data | Failure | Refusals | Welcome | Lost | Notice | int | None
+Reply = tuple[int, Answer]
+"""A call's number and its answer."""

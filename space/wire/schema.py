@@ -1,0 +1,70 @@
+"""The description of an entry type that travels between SDK and server, and is stored."""
+
+from hashlib import blake2b
+from typing import Literal
+
+from msgspec import Struct, msgpack
+
+KindName = Literal[
+    "bool", "int", "float", "str", "bytes", "datetime", "date", "timedelta", "decimal", "uuid",
+    "list", "tuple", "dict", "class", "any",
+]  # fmt: skip
+
+
+class Kind(Struct, frozen=True, omit_defaults=True):
+    """The type of one value."""
+
+    name: KindName
+    optional: bool = False
+    choices: tuple[str | int, ...] | None = None
+    """The values of an enum or literal."""
+    items: "tuple[Kind, ...]" = ()
+    """list: the element (also of `tuple[X, ...]`); tuple: each position; dict: key and value."""
+    fields: "tuple[Field, ...]" = ()
+    """Of a nested class."""
+
+
+class Field(Struct, frozen=True, omit_defaults=True):
+    name: str
+    kind: Kind
+    default: bytes | None = None
+    """What a row without this field reads as, encoded as in a row. None: the field is required."""
+
+
+Paths = tuple[str, ...]
+"""An index: one path, or several for a compound one."""
+
+
+class Schema(Struct, frozen=True, omit_defaults=True):
+    """One version of a type."""
+
+    name: str
+    fields: tuple[Field, ...] | None = None
+    """None for an open type."""
+    id: str | None = None
+    hashed: tuple[Paths, ...] = ()
+    ordered: tuple[Paths, ...] = ()
+    unique: tuple[Paths, ...] = ()
+    group: str | None = None
+    routing: str | None = None
+    version: str | None = None
+    bases: tuple[str, ...] = ()
+    """Every entry type that this one derives from, nearest first."""
+    id_family: str | None = None
+    """The base that declared `id`, if inherited. Types of one family share their ids."""
+    group_family: str | None = None
+    """Likewise for `group`."""
+
+    @property
+    def routing_field(self) -> str | None:
+        return self.group or self.routing or self.id
+
+
+def shape_of(schema: Schema) -> int:
+    """A short name for this exact version of a type, the same in every process."""
+    return int.from_bytes(blake2b(msgpack.encode(schema), digest_size=8).digest()) >> 1
+
+
+def attribute(field_name: str) -> str:
+    """Where a decoded record keeps a field, whose own name may be any text."""
+    return f"f_{field_name}" if field_name.isidentifier() else f"x_{field_name.encode().hex()}"

@@ -13,6 +13,8 @@ HELLO_BYTES = 16 * MIB
 QUERY_BYTES = 1 * MIB
 QUERY_DEPTH = 100
 SCHEMA_BYTES = 1 * MIB
+SCHEMA_DEPTH = 32
+"""Levels of declared containers and classes. Untyped data inside them may go on to ENTRY_DEPTH."""
 NAME_CHARS = 256
 REASON_CHARS = 16 * KIB
 """Longer failure reasons lose their middle."""

@@ -1,0 +1,215 @@
+"""Checks Python values against kinds, and gives the form in which a row holds them. Errors name the place and fix."""
+
+from collections.abc import Callable, Iterable
+from datetime import date, datetime, timedelta
+from decimal import Decimal
+from difflib import get_close_matches
+from typing import Any
+from uuid import UUID
+
+from msgspec import Raw, Struct, ValidationError, convert
+
+from space.wire import limits, values
+from space.wire.errors import SchemaError, TooLarge
+from space.wire.schema import Field, Kind
+from space.wire.values import Misfit, clip, simplified
+
+Conformer = Callable[[Any], Any]
+"""Raises `Misfit`. Its result is for `values.encode_packable`."""
+
+SCALARS: dict[str, type] = {
+    "bool": bool, "int": int, "float": float, "str": str, "bytes": bytes, "datetime": datetime, "date": date,
+    "timedelta": timedelta, "decimal": Decimal, "uuid": UUID,
+}  # fmt: skip
+_CHECKS: dict[str, Conformer] = {
+    "int": values.checked_int,
+    "datetime": values.checked_datetime,
+    "decimal": values.checked_decimal,
+}
+_TEXT_FORMS = {
+    "bytes": "base64", "datetime": "2027-01-02T09:30:00Z", "date": "2027-01-02", "timedelta": "PT90S",
+    "decimal": "12.50", "uuid": "12345678-1234-5678-1234-567812345678",
+}  # fmt: skip
+
+
+class Leniency(Struct, frozen=True):
+    text: bool = False
+    """Text takes the type of its field, for callers that have only JSON's types."""
+    keep_ints: bool = False
+    """An int in a float field stays one, so that a class from before the field was widened can still read it."""
+
+
+def describe(kind: Kind) -> str:
+    """A kind as an annotation would spell it."""
+    if kind.items:
+        text = f"{kind.name}[{', '.join(map(describe, kind.items))}]"
+    else:
+        text = SCALARS[kind.name].__name__ if kind.name in SCALARS else kind.name
+    return clip(text, 200) + (" | None" if kind.optional else "")
+
+
+def suggestion(name: object, known: Iterable[str]) -> str:
+    names = list(known)
+    nearest = get_close_matches(clip(str(name), limits.NAME_CHARS), names, n=1)
+    return f"did you mean {nearest[0]!r}?" if nearest else f"the fields are: {clip(', '.join(names), 300)}"
+
+
+def conformer(kind: Kind, leniency: Leniency, depth: int = 0) -> Conformer:
+    if kind.name == "any":
+        return lambda value: values.packable(value, depth)
+    if kind.name in SCALARS:
+        return _scalar(kind, leniency)
+    build = {"class": _class, "dict": _dict, "list": _sequence, "tuple": _sequence}[kind.name]
+    conform = build(kind, leniency, depth + 1)
+    return (lambda value: None if value is None else conform(value)) if kind.optional else conform
+
+
+def encode_row(type_name: str, conform: Conformer, value: Any) -> bytes:
+    try:
+        row = values.encode_packable(conform(value))
+    except Misfit as misfit:
+        raise misfit.error(type_name) from None
+    except UnicodeEncodeError:
+        raise SchemaError(f"{type_name}{_field_with_surrogate(conform(value))} {values.NOT_UNICODE}") from None
+    if len(row) > limits.ENTRY_BYTES:
+        raise too_large(type_name, row)
+    return row
+
+
+def too_large(type_name: str, row: bytes) -> TooLarge:
+    return TooLarge(
+        f"an entry of {type_name} is {len(row):,} bytes, over the limit of {limits.ENTRY_BYTES // limits.MIB} MiB; "
+        "keep the payload elsewhere and store a reference to it"
+    )
+
+
+def _field_with_surrogate(fields: Any) -> str:
+    for name, value in fields.items() if isinstance(fields, dict) else ():
+        try:
+            values.encode_packable(value)
+        except UnicodeEncodeError:
+            return f".{name}"
+    return ""
+
+
+def _wrong_type(kind: Kind, value: Any) -> Misfit:
+    if value is None:
+        return Misfit(f"must be {describe(kind)}, not None; give it a value, or declare it optional")
+    return Misfit(f"must be {describe(kind)}, not {type(value).__name__}; convert the value, or declare another type")
+
+
+def _scalar(kind: Kind, leniency: Leniency) -> Conformer:
+    cls = SCALARS[kind.name]
+    check = _CHECKS.get(kind.name)
+    choices = None if kind.choices is None else frozenset(kind.choices)
+
+    def conform(value: Any) -> Any:
+        if type(value) is not cls:
+            value = simplified(value)
+            if value is None and kind.optional:
+                return None
+            if type(value) is int and cls is float and leniency.keep_ints:
+                return values.checked_int(value)
+            if type(value) is not cls:
+                value = _coerced(kind, value, leniency)
+        if choices is not None and value not in choices:
+            allowed = clip(", ".join(map(repr, kind.choices or ())), 300)
+            raise Misfit(f"cannot be {clip(repr(check(value) if check else value))}; use one of {allowed}")
+        return check(value) if check else value
+
+    return conform
+
+
+def _coerced(kind: Kind, value: Any, leniency: Leniency) -> Any:
+    given = type(value)
+    try:
+        if given is int and kind.name in ("float", "decimal"):
+            return SCALARS[kind.name](value)
+        if leniency.text and given is float and kind.name == "decimal":
+            return Decimal(repr(value))
+        if leniency.text and given in (int, float) and kind.name == "timedelta":
+            return timedelta(seconds=value)
+    except (OverflowError, ValueError):
+        raise Misfit(f"is out of the range of {describe(kind)}; use a smaller number") from None
+    if leniency.text and given is str and kind.name in _TEXT_FORMS:
+        try:
+            return convert(value, SCALARS[kind.name])
+        except (ValidationError, ValueError):
+            form = _TEXT_FORMS[kind.name]
+            raise Misfit(f"must be {describe(kind)}, and {clip(value)!r} is not; write it as {form}") from None
+    raise _wrong_type(kind, value)
+
+
+def _sequence(kind: Kind, leniency: Leniency, depth: int) -> Conformer:
+    parts = [conformer(item, leniency, depth) for item in kind.items]
+    fixed = kind.name == "tuple"
+
+    def conform(value: Any) -> tuple[Any, ...]:
+        if not isinstance(value, list | tuple):
+            raise _wrong_type(kind, value)
+        if fixed and len(value) != len(parts):
+            raise Misfit(f"must be {describe(kind)}, so give it {len(parts)} items, not {len(value)}")
+        result: list[Any] = []
+        try:
+            for item in value:
+                result.append(parts[len(result) if fixed else 0](item))
+        except Misfit as misfit:
+            raise misfit.inside(f"[{len(result)}]") from None
+        return tuple(result)
+
+    return conform
+
+
+def _dict(kind: Kind, leniency: Leniency, depth: int) -> Conformer:
+    conform_key, conform_item = (conformer(item, leniency, depth) for item in kind.items)
+    if kind.items[0].name == "any":
+        conform_key = lambda key: values.packable(key, depth, classes=False)  # noqa: E731
+    # JSON's keys are always text.
+    key_from_text = leniency.text and kind.items[0].name in ("int", "float", "bool")
+
+    def parsed(key: Any) -> Any:
+        try:
+            return convert(key, SCALARS[kind.items[0].name], strict=False) if type(key) is str else key
+        except (ValidationError, ValueError):
+            raise _wrong_type(kind.items[0], key) from None
+
+    def conform(value: Any) -> dict[Any, Any]:
+        if not isinstance(value, dict):
+            raise _wrong_type(kind, value)
+        result = {}
+        try:
+            for key, item in value.items():
+                result[conform_key(parsed(key) if key_from_text else key)] = conform_item(item)
+        except Misfit as misfit:
+            raise misfit.inside(values.key_step(key)) from None
+        return result
+
+    return conform
+
+
+def _class(kind: Kind, leniency: Leniency, depth: int) -> Conformer:
+    parts = [(field.name, conformer(field.kind, leniency, depth), field) for field in kind.fields]
+    names = dict.fromkeys(field.name for field in kind.fields).keys()
+
+    def conform(value: Any) -> dict[str, Any]:
+        given = value if isinstance(value, dict) else values.fields_of(value)
+        if given is None:
+            raise _wrong_type(kind, value)
+        if not given.keys() <= names:
+            unknown = next(name for name in given if name not in names)
+            raise Misfit(f"has no field {clip(repr(unknown))}; {suggestion(unknown, names)}")
+        result = {}
+        try:
+            for name, conform_field, field in parts:
+                result[name] = conform_field(given[name]) if name in given else _default(field)
+        except Misfit as misfit:
+            raise misfit.inside(f".{name}") from None
+        return result
+
+    return conform
+
+
+def _default(field: Field) -> Raw:
+    if field.default is None:
+        raise Misfit("is missing and has no default; give it a value")
+    return Raw(field.default)

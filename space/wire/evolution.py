@@ -1,0 +1,150 @@
+"""How the versions of a type, and a type and its bases, fit together."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from space.wire.conform import describe
+from space.wire.errors import SchemaError
+from space.wire.schema import Field, Kind, Schema
+from space.wire.validation import ROLES
+from space.wire.values import NIL
+
+_REMEDY = "give the type a new name, or remove the stored one with drop_type"
+_NUMBERS = {"int", "float"}
+
+
+def merge(stored: Schema, incoming: Schema) -> Schema:
+    """The schema that reads every row of both. It has the indexes of `stored`."""
+    name = stored.name
+    for role in ROLES:
+        if (before := getattr(stored, role)) != (after := getattr(incoming, role)):
+            raise SchemaError(f"{name} is stored with {role}={before!r}, not {after!r}; declare the same, or {_REMEDY}")
+    if (stored.fields is None) != (incoming.fields is None):
+        how = "as an open type, so use it by name" if stored.fields is None else "with fields, so declare them"
+        raise SchemaError(f"{name} is stored {how}, or {_REMEDY}")
+    fields = None if stored.fields is None else _merge_fields(stored.fields, incoming.fields or (), name)
+    for before_field, after_field in zip(stored.fields or (), fields or ()):
+        if before_field.name in (stored.id, stored.version) and before_field.kind.name != after_field.kind.name:
+            raise _changed(f"{name}.{before_field.name}", before_field.kind, after_field.kind)
+    return replace(stored, fields=fields, bases=tuple(dict.fromkeys(stored.bases + incoming.bases)))
+
+
+def _changed(where: str, stored: Kind, incoming: Kind) -> SchemaError:
+    return SchemaError(
+        f"{where} is stored as {describe(stored)} and cannot become {describe(incoming)}; "
+        f"add a field with another name and a default, or {_REMEDY}"
+    )
+
+
+def _merge_fields(stored: Sequence[Field], incoming: Sequence[Field], place: str) -> tuple[Field, ...]:
+    added = {field.name: field for field in incoming}
+    merged = []
+    for field in stored:
+        where = f"{place}.{field.name}"
+        if (other := added.pop(field.name, None)) is not None:
+            field = Field(field.name, _merge_kinds(field.kind, other.kind, where), field.default or other.default)
+        elif field.default is None:
+            raise SchemaError(
+                f"{where} is stored without a default, so it cannot be left out; "
+                f"first use a version that gives it a default, or {_REMEDY}"
+            )
+        merged.append(field)
+    for field in added.values():
+        if field.default is None:
+            raise SchemaError(
+                f"{place}.{field.name} is new, so stored entries lack it; give it a default, or {_REMEDY}"
+            )
+    return (*merged, *added.values())
+
+
+def _merge_kinds(stored: Kind, incoming: Kind, where: str) -> Kind:
+    optional = stored.optional or incoming.optional
+    if {stored.name, incoming.name} == _NUMBERS:
+        return Kind("float", optional)
+    if stored.name != incoming.name or len(stored.items) != len(incoming.items):
+        raise _changed(where, stored, incoming)
+    return Kind(
+        stored.name,
+        optional,
+        tuple(dict.fromkeys(stored.choices + incoming.choices)) if stored.choices and incoming.choices else None,
+        tuple(_merge_kinds(before, after, f"{where}[*]") for before, after in zip(stored.items, incoming.items)),
+        _merge_fields(stored.fields, incoming.fields, where),
+    )
+
+
+def inherit(base: Schema, sub: Schema) -> Schema:
+    """`sub` with every field of `base`, so that a query on the base can be run on its records."""
+    if (base.fields is None) != (sub.fields is None):
+        raise SchemaError(f"{sub.name} cannot derive from {base.name}: only one of them is an open type")
+    if base.fields is None or sub.fields is None:
+        return sub
+    return replace(sub, fields=_inherit_fields(base.fields, sub.fields, sub.name, base.name))
+
+
+def _inherit_fields(base: Sequence[Field], sub: Sequence[Field], place: str, base_name: str) -> tuple[Field, ...]:
+    fields = {field.name: field for field in sub}
+    for field in base:
+        if (own := fields.get(field.name)) is not None:
+            kind = _inherit_kind(field.kind, own.kind, f"{place}.{field.name}", base_name)
+            fields[field.name] = replace(own, kind=kind)
+        elif field.default is None:
+            fields[field.name] = Field(field.name, replace(field.kind, optional=True), NIL)
+        else:
+            fields[field.name] = field
+    return tuple(fields.values())
+
+
+def _inherit_kind(base: Kind, sub: Kind, where: str, base_name: str) -> Kind:
+    # Nulls and choices may differ: they change which entries a class can read, never what a value means.
+    if base.name == "any" or {base.name, sub.name} == _NUMBERS:
+        return sub
+    if base.name != sub.name or len(base.items) != len(sub.items):
+        raise SchemaError(
+            f"{where} is {describe(sub)}, but {describe(base)} in its base {base_name}; declare the same type in both"
+        )
+    return replace(
+        sub,
+        items=tuple(_inherit_kind(wide, own, f"{where}[*]", base_name) for wide, own in zip(base.items, sub.items)),
+        fields=_inherit_fields(base.fields, sub.fields, where, base_name),
+    )
+
+
+def reads_all(reader: Schema, merged: Schema) -> bool:
+    """Whether a class with the schema `reader` can read every row that is valid under `merged`."""
+    return reader.fields is None or (merged.fields is not None and _reads_fields(reader.fields, merged.fields))
+
+
+def _reads_fields(reader: Sequence[Field], merged: Sequence[Field]) -> bool:
+    stored = {field.name: field for field in merged}
+    for field in reader:
+        other = stored.get(field.name)
+        may_be_absent = other is None or other.default is not None
+        if (may_be_absent and field.default is None) or (other and not _reads_kind(field.kind, other.kind)):
+            return False
+    return True
+
+
+def _reads_kind(reader: Kind, merged: Kind) -> bool:
+    return reader.name == "any" or (
+        (reader.name == merged.name or (reader.name, merged.name) == ("float", "int"))
+        and (reader.optional or not merged.optional)
+        and (reader.choices is None or (merged.choices is not None and set(merged.choices) <= set(reader.choices)))
+        and len(reader.items) == len(merged.items)
+        and all(map(_reads_kind, reader.items, merged.items))
+        and _reads_fields(reader.fields, merged.fields)
+    )
+
+
+def knows_all(writer: Schema, merged: Schema) -> bool:
+    """Whether `writer` has every field of `merged`, so that replacing an entry cannot drop one."""
+    return writer.fields is None or _knows_fields(writer.fields, merged.fields or ())
+
+
+def _knows_fields(writer: Sequence[Field], merged: Sequence[Field]) -> bool:
+    known = {field.name: field.kind for field in writer}
+    return all(field.name in known and _knows_kind(known[field.name], field.kind) for field in merged)
+
+
+def _knows_kind(writer: Kind, merged: Kind) -> bool:
+    return all(map(_knows_kind, writer.items, merged.items)) and _knows_fields(writer.fields, merged.fields)

@@ -1,0 +1,224 @@
+"""Rows: entries as msgpack maps from field name to value.
+
+A typed value has msgspec's own encoding, so that one msgspec call decodes a batch. Untyped fields, and the rows of open
+types, are packed data (`values.py`). A *record* is a decoded row: a Struct that keeps each field under
+`schema.attribute(name)`, or a dict for an open type.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property, lru_cache
+from typing import Any
+
+from msgspec import Raw, msgpack
+
+from space.wire import values
+from space.wire.conform import Conformer, Leniency, conformer, encode_row, too_large
+from space.wire.errors import SchemaError
+from space.wire.limits import ENTRY_BYTES
+from space.wire.records import Use, bulk_decoder, contains, dict_maker, record_type
+from space.wire.schema import Kind, Schema
+from space.wire.validation import validate
+
+__all__ = ["RowCodec", "codec_for", "validate"]
+
+RowsDecoder = Callable[[Sequence[bytes]], list[Any]]
+
+_split = msgpack.Decoder(dict[str, Raw]).decode
+_DECODERS_KEPT = 256
+
+
+class RowCodec:
+    """Reads and writes the rows of one valid schema. Each part is built when it is first used."""
+
+    def __init__(self, schema: Schema) -> None:
+        self.schema = schema
+        self._open = schema.fields is None
+        self._fields = schema.fields or ()
+        self._kind = Kind("class", fields=self._fields)
+        self._kinds = {field.name: field.kind for field in self._fields}
+        self._decoders: dict[frozenset[str], RowsDecoder] = {}
+
+    # Reading
+
+    def check(self, rows: Sequence[bytes]) -> list[Any]:
+        """The records of untrusted rows. A row that passes can be decoded under any schema merged from this one."""
+        check_one = self._check_one
+        records = []
+        for row in rows:
+            if len(row) > ENTRY_BYTES:
+                raise too_large(self.schema.name, row)
+            try:
+                records.append(check_one(row))
+            except values.MALFORMED as error:
+                raise self._refusal(row, error) from None
+        return records
+
+    @cached_property
+    def decode(self) -> RowsDecoder:
+        """The records of stored rows. An absent field takes its default, or None."""
+        return bulk_decoder(dict if self._open else record_type(self._fields, Use.DECODE))
+
+    def decoder(self, fields: frozenset[str]) -> RowsDecoder:
+        """Like `decode`, but the records may have only these fields."""
+        if (decoder := self._decoders.get(fields)) is None:
+            wanted = [field for field in self._fields if field.name in fields]
+            whole = len(wanted) == len(self._fields)
+            decoder = self.decode if whole else bulk_decoder(record_type(wanted, Use.DECODE))
+            if len(self._decoders) >= _DECODERS_KEPT:
+                self._decoders.clear()
+            self._decoders[fields] = decoder
+        return decoder
+
+    def why_unreadable(self, row: bytes) -> str | None:
+        """Why a class with exactly this schema could not read a stored row, if it could not."""
+        try:
+            self._read_one(row)
+        except values.MALFORMED as error:
+            return values.clip(str(error), 500)
+        return None
+
+    def to_dicts(self, rows: Sequence[bytes]) -> list[dict[str, Any]]:
+        records = self.decode(rows)
+        return list(map(self._as_dict, records)) if self._as_dict else records
+
+    # Writing
+
+    def from_plain(self, rows: Sequence[bytes]) -> list[bytes]:
+        """Valid rows from untrusted packed dicts. Defaults are filled in, and text takes the type of its field."""
+        if self._open:
+            self.check(rows)
+            return list(rows)
+        name, conform = self.schema.name, self._conform_plain
+        if rows and len(longest := max(rows, key=len)) > 2 * ENTRY_BYTES:  # base64 shrinks, but not by half
+            raise too_large(name, longest)
+        return [encode_row(name, conform, values.unpack(row, name)) for row in rows]
+
+    def from_dicts(self, dicts: Sequence[dict[str, Any]]) -> list[bytes]:
+        """The inverse of `to_dicts`. It checks as `from_plain` does."""
+        name, conform = self.schema.name, self._conform_edited
+        return [encode_row(name, conform, fields) for fields in dicts]
+
+    def keep_unknown(self, old_row: bytes, new_row: bytes) -> bytes:
+        """`new_row`, with the fields of `old_row` that this schema does not know."""
+        if self._open:
+            return new_row
+        merged: dict[str, Any] = _split(new_row)
+        for name, old in _split(old_row).items():
+            if (kind := self._kinds.get(name)) is None:
+                merged.setdefault(name, old)
+            elif name in merged and contains(kind, "class"):
+                new = values.unpack(bytes(merged[name]))
+                _graft(kind, values.unpack(bytes(old)), new)
+                merged[name] = values.packable(new)
+        return encode_row(self.schema.name, _unchanged, merged)
+
+    def with_field(self, row: bytes, name: str, value: Any) -> bytes:
+        conform = conformer(self._kinds.get(name, Kind("any")), Leniency(), 1)
+        fields: dict[str, Any] = _split(row)
+        try:
+            fields[name] = conform(value)
+        except values.Misfit as misfit:
+            raise misfit.error(f"{self.schema.name}.{name}") from None
+        return encode_row(self.schema.name, _unchanged, fields)
+
+    # Parts
+
+    @cached_property
+    def _check_one(self) -> Callable[[bytes], Any]:
+        if self._open:
+            return lambda row: _named_fields(values.unpack(row, self.schema.name))
+        return msgpack.Decoder(record_type(self._fields, Use.CHECK), ext_hook=values.ext_hook).decode
+
+    @cached_property
+    def _read_one(self) -> Callable[[bytes], Any]:
+        return msgpack.Decoder(record_type(self._fields, Use.READ), ext_hook=values.ext_hook).decode
+
+    @cached_property
+    def _as_dict(self) -> Callable[[Any], Any] | None:
+        return None if self._open else dict_maker(self._kind)
+
+    @cached_property
+    def _conform_plain(self) -> Conformer:
+        return conformer(self._kind, Leniency(text=True))
+
+    @cached_property
+    def _conform_edited(self) -> Conformer:
+        if self._open:
+            return lambda fields: values.packable(_named_fields(fields))
+        return conformer(self._kind, Leniency(text=True, keep_ints=True))
+
+    def _refusal(self, row: bytes, error: Exception) -> SchemaError:
+        """msgspec is quick to refuse a row; the slower checks say better why."""
+        name = self.schema.name
+        try:
+            self.from_dicts([values.unpack(row, name)])
+        except SchemaError as explained:
+            return explained
+        return SchemaError(f"an entry does not fit {name}: {values.clip(str(error), 500)}")
+
+
+@lru_cache(maxsize=1024)
+def codec_for(encoded_schema: bytes) -> RowCodec:
+    return RowCodec(msgpack.decode(encoded_schema, type=Schema))
+
+
+def _unchanged(value: Any) -> Any:
+    return value
+
+
+def _named_fields(value: Any) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise values.Misfit(f"takes a dict of fields, not {type(value).__name__}")
+    for name in value:
+        if not isinstance(name, str):
+            raise values.Misfit(f"has a field whose name is of type {type(name).__name__}; name fields with text")
+    return value
+
+
+def _graft(kind: Kind, old: Any, new: Any) -> None:
+    """Copy into `new` the fields of nested classes in `old` that `kind` does not know."""
+    if old is None or new is None or not contains(kind, "class"):
+        return
+    if kind.name == "class":
+        kinds = {field.name: field.kind for field in kind.fields}
+        for name, value in old.items():
+            if name in kinds:
+                _graft(kinds[name], value, new.get(name))
+            else:
+                new.setdefault(name, value)
+    elif kind.name == "dict":
+        for key, value in new.items():
+            _graft(kind.items[1], old.get(key), value)
+    elif kind.name == "tuple":
+        for item, before, after in zip(kind.items, old, new):
+            _graft(item, before, after)
+    else:
+        for before, after in _pair_items(kind.items[0], old, new):
+            _graft(kind.items[0], before, after)
+
+
+def _pair_items(kind: Kind, old: list[Any], new: list[Any]) -> list[tuple[Any, Any]]:
+    """An unchanged item is found wherever it has moved. An edited one is found only in a list of unchanged length."""
+    places: dict[bytes, list[int]] = {}
+    for place in reversed(range(len(old))):
+        places.setdefault(values.pack(_known_part(kind, old[place])), []).append(place)
+    sources = [same.pop() if (same := places.get(values.pack(_known_part(kind, item)))) else None for item in new]
+    if len(old) == len(new):
+        taken = set(sources)
+        sources = [place if source is None and place not in taken else source for place, source in enumerate(sources)]
+    return [(old[source], item) for source, item in zip(sources, new) if source is not None]
+
+
+def _known_part(kind: Kind, value: Any) -> Any:
+    if value is None or not contains(kind, "class"):
+        return value
+    if kind.name == "class":
+        return [
+            _known_part(
+                field.kind, value[field.name] if field.name in value else values.unpack(field.default or values.NIL)
+            )
+            for field in kind.fields
+        ]
+    if kind.name == "dict":
+        return {key: _known_part(kind.items[1], item) for key, item in value.items()}
+    return [_known_part(kind.items[place if kind.name == "tuple" else 0], item) for place, item in enumerate(value)]

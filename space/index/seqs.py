@@ -1,0 +1,71 @@
+"""A sorted set of seqs, made for what queues do to one: batches join at the end and leave from the front."""
+
+from bisect import bisect_left, bisect_right, insort
+from collections.abc import Iterator
+from itertools import islice
+from operator import itemgetter
+
+CHUNK_SEQS = 1024
+_last = itemgetter(-1)
+
+
+class Seqs:
+    """Appending and removing a prefix cost a copy; anything else is O(log n) a seq. No chunk is empty."""
+
+    __slots__ = ("chunks", "size")
+
+    def __init__(self, ascending: list[int]) -> None:
+        self.chunks = [ascending[:]]
+        self.size = len(ascending)
+        if self.size > CHUNK_SEQS:
+            self._split(0)
+
+    def add(self, ascending: list[int]) -> None:
+        """None of them may be present."""
+        chunks = self.chunks
+        self.size += len(ascending)
+        if ascending[0] > chunks[-1][-1]:
+            chunks[-1] += ascending
+            if len(chunks[-1]) > CHUNK_SEQS:
+                self._split(len(chunks) - 1)
+            return
+        for seq in ascending:
+            position = min(bisect_left(chunks, seq, key=_last), len(chunks) - 1)
+            insort(chunks[position], seq)
+            if len(chunks[position]) > CHUNK_SEQS:
+                self._split(position)
+
+    def discard(self, seqs: list[int]) -> None:
+        """In any order; absent ones are ignored. Once `size` is 0 the set must not be used again."""
+        chunks = self.chunks
+        done = 0
+        while chunks and done < len(seqs):
+            first = chunks[0]
+            count = min(len(first), len(seqs) - done)
+            if first[:count] != seqs[done : done + count]:
+                break
+            del first[:count]
+            if not first:
+                del chunks[0]
+            done += count
+            self.size -= count
+        for seq in seqs[done:]:
+            position = bisect_left(chunks, seq, key=_last)
+            if position < len(chunks):
+                chunk = chunks[position]
+                offset = bisect_left(chunk, seq)
+                if chunk[offset] == seq:
+                    del chunk[offset]
+                    self.size -= 1
+                    if not chunk:
+                        del chunks[position]
+
+    def after(self, seq: int) -> Iterator[list[int]]:
+        position = bisect_right(self.chunks, seq, key=_last)
+        for chunk in islice(self.chunks, position, None):
+            yield chunk[bisect_right(chunk, seq) :] if chunk[0] <= seq else chunk
+
+    def _split(self, position: int) -> None:
+        chunk = self.chunks[position]
+        half = CHUNK_SEQS // 2
+        self.chunks[position : position + 1] = [chunk[start : start + half] for start in range(0, len(chunk), half)]

@@ -1,0 +1,178 @@
+"""Turns batches of matching records into the rows of a SELECT, a slice at a time so that other calls can run between."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from heapq import merge
+from itertools import islice
+from typing import Any, Protocol
+
+from msgspec import Struct
+
+from space.query.aggregates import Fold
+from space.query.keys import Getter, Key, Predicate, Record, identity_of, plain, present
+
+CHUNK_ROWS = 2000
+
+Row = list[Any]
+
+
+class Accumulator(Protocol):
+    def add(self, records: Sequence[Record]) -> bool:
+        """False once further records would change nothing."""
+
+    def finish(self) -> Iterator[list[Row]]:
+        """The result in chunks, each a small amount of work. A chunk may be empty."""
+
+
+class Window:
+    """DISTINCT, OFFSET and LIMIT, over things that arrive in their final order."""
+
+    def __init__(self, identity: Getter | None, offset: int, limit: int | None) -> None:
+        self._identity = identity
+        self._seen: set[Key] = set()
+        self._to_skip = offset
+        self._room = limit
+
+    @property
+    def full(self) -> bool:
+        return self._room == 0
+
+    def admit(self, things: Sequence[Any]) -> Sequence[Any]:
+        if self._identity is not None:
+            fresh, seen = [], self._seen
+            for thing, key in zip(things, map(self._identity, things)):
+                if key not in seen:
+                    seen.add(key)
+                    fresh.append(thing)
+            things = fresh
+        skipped = min(self._to_skip, len(things))
+        self._to_skip -= skipped
+        if self._room is None:
+            return things[skipped:]
+        things = things[skipped : skipped + self._room]
+        self._room -= len(things)
+        return things
+
+
+def _rows(outputs: Sequence[Getter], sources: Sequence[Any]) -> list[Row]:
+    if not outputs:
+        return [[] for _ in sources]
+    return list(map(list, zip(*[map(output, sources) for output in outputs])))
+
+
+class Projection:
+    """One row for each record."""
+
+    def __init__(self, outputs: Sequence[Getter], window: Window) -> None:
+        self._outputs = outputs
+        self._window = window
+        self._records: list[Record] = []
+
+    def add(self, records: Sequence[Record]) -> bool:
+        self._records += self._window.admit(records)
+        return not self._window.full
+
+    def finish(self) -> Iterator[list[Row]]:
+        for chunk in _drain(self._records):
+            yield _rows(self._outputs, chunk)
+
+
+class OpenProjection:
+    """`SELECT *` on an open type: its columns are the fields that its rows turn out to have."""
+
+    def __init__(self, columns: list[str], window: Window) -> None:
+        self._columns = columns
+        self._window = window
+        self._records: list[Record] = []
+        self._fields: dict[str, Any] = {}
+
+    @staticmethod
+    def identity(record: Record) -> Key:
+        """A missing field and a null one give the same row."""
+        return identity_of({name: value for name, value in record.items() if present(value) is not None})
+
+    def add(self, records: Sequence[Record]) -> bool:
+        for record in self._window.admit(records):
+            self._records.append(record)
+            self._fields.update(record)
+        return not self._window.full
+
+    def finish(self) -> Iterator[list[Row]]:
+        names = self._columns[:] = list(self._fields)
+        for chunk in _drain(self._records):
+            yield [[plain(present(record.get(name))) for name in names] for record in chunk]
+
+
+def _drain(records: list[Record]) -> Iterator[list[Record]]:
+    """Lets go of each chunk as it is handed out, so that the records are not all freed in one pause."""
+    for start in range(0, len(records), CHUNK_ROWS):
+        chunk = records[start : start + CHUNK_ROWS]
+        records[start : start + CHUNK_ROWS] = [None] * len(chunk)
+        yield chunk
+
+
+class GroupPlan(Struct, frozen=True):
+    """A finished group is a list: the grouped values, then the folds' results. The last three read such lists."""
+
+    identity: Getter | None
+    """Of a record's group. None: all records are one group, even if there are none."""
+    grouped: Sequence[Getter]
+    folds: Sequence[Fold]
+    having: Predicate | None
+    sort_key: Getter | None
+    outputs: Sequence[Getter]
+
+
+class Grouping:
+    """One row for each group. Without ORDER BY, and among ties, groups come in the order of their first records."""
+
+    def __init__(self, plan: GroupPlan, window: Window) -> None:
+        self._plan = plan
+        self._window = window
+        self._adders = [(slot, fold.add) for slot, fold in enumerate(plan.folds, len(plan.grouped))]
+        self._blank = [None] * len(plan.folds)
+        self._groups: dict[Key, Row] = {} if plan.identity else {(): list(self._blank)}
+
+    def add(self, records: Sequence[Record]) -> bool:
+        if self._window.full:
+            return False
+        plan, groups = self._plan, self._groups
+        batches: dict[Key, Any] = {(): records}
+        if plan.identity is not None:
+            batches = defaultdict(list)
+            for key, record in zip(map(plan.identity, records), records):
+                batches[key].append(record)
+        for key, batch in batches.items():
+            group = groups.get(key)
+            if group is None:
+                group = groups[key] = [get(batch[0]) for get in plan.grouped] + self._blank
+            for slot, add in self._adders:
+                group[slot] = add(group[slot], batch)
+        return True
+
+    def finish(self) -> Iterator[list[Row]]:
+        plan = self._plan
+        chunks = self._finished_groups()
+        if plan.sort_key is not None:
+            runs = []
+            for chunk in chunks:
+                runs.append(sorted(chunk, key=plan.sort_key))
+                yield []
+            chunks = _chunks(merge(*runs, key=plan.sort_key))
+        for chunk in chunks:
+            yield _rows(plan.outputs, self._window.admit(chunk))
+            if self._window.full:
+                return
+
+    def _finished_groups(self) -> Iterator[list[Row]]:
+        plan = self._plan
+        for chunk in _chunks(iter(self._groups.values())):
+            for slot, fold in enumerate(plan.folds, len(plan.grouped)):
+                for group in chunk:
+                    group[slot] = fold.result(group[slot])
+            yield chunk if plan.having is None else list(filter(plan.having, chunk))
+
+
+def _chunks(rows: Iterator[Row]) -> Iterator[list[Row]]:
+    while chunk := list(islice(rows, CHUNK_ROWS)):
+        yield chunk

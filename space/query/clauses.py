@@ -1,0 +1,286 @@
+"""The building blocks of a filter: each is a closure, together with what an index could do in its place.
+
+A clause only answers "is this true?". Unknown and false need not be told apart, because NOT has already been pushed
+down to the single tests. Values arrive coerced, with None for null.
+"""
+
+import operator
+from collections.abc import Callable, Sequence
+from itertools import chain
+from typing import Any
+
+from msgspec import Struct
+
+from space.query.coercion import readings
+from space.query.columns import Reader
+from space.query.conditions import IMPOSSIBLE, Condition, intersection
+from space.query.keys import NULL, RANKS, Getter, Predicate, Record, dynamic_key, identity_of, present
+from space.query.like import Pattern, after_prefix
+
+OPERATIONS: dict[str, Callable[[Any, Any], bool]] = {
+    "=": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge,
+}  # fmt: skip
+
+# Written out, because an operator inside the closure saves a call for every record.
+_NEVER_NULL: dict[str, Callable[[Getter, Any], Predicate]] = {
+    "=": lambda get, other: lambda record: get(record) == other,
+    "!=": lambda get, other: lambda record: get(record) != other,
+    "<": lambda get, other: lambda record: get(record) < other,
+    "<=": lambda get, other: lambda record: get(record) <= other,
+    ">": lambda get, other: lambda record: get(record) > other,
+    ">=": lambda get, other: lambda record: get(record) >= other,
+}
+_MAYBE_NULL: dict[str, Callable[[Getter, Any], Predicate]] = {
+    "=": _NEVER_NULL["="],
+    "!=": lambda get, other: lambda record: (value := get(record)) is not None and value != other,
+    "<": lambda get, other: lambda record: (value := get(record)) is not None and value < other,
+    "<=": lambda get, other: lambda record: (value := get(record)) is not None and value <= other,
+    ">": lambda get, other: lambda record: (value := get(record)) is not None and value > other,
+    ">=": lambda get, other: lambda record: (value := get(record)) is not None and value >= other,
+}
+
+
+class Clause(Struct):
+    matches: Predicate
+    demands: Sequence[tuple[Reader, Condition]] = ()
+    """Every match meets all of these. A path has at most one."""
+    exact: bool = False
+    """Whatever meets them all is a match."""
+
+
+ALWAYS = Clause(lambda record: True, (), True)
+NEVER = Clause(lambda record: False)
+
+
+def _demanding(matches: Predicate, reader: Reader, condition: Condition, exact: bool = True) -> Clause:
+    return Clause(matches, ((reader, condition),), exact)
+
+
+def impossible(reader: Reader) -> Clause:
+    return _demanding(NEVER.matches, reader, IMPOSSIBLE) if reader.scalar else NEVER
+
+
+def compare(reader: Reader, symbol: str, other: Any) -> Clause:
+    if other is None:
+        return impossible(reader)
+    if reader.dynamic:
+        return _compare_dynamic(reader, symbol, other)
+    if reader.kind.name == "float" and symbol != "!=":  # NaN fails these comparisons by itself
+        matches = (_MAYBE_NULL if reader.kind.optional else _NEVER_NULL)[symbol](reader.raw, other)
+    else:
+        matches = (_MAYBE_NULL if reader.nullable else _NEVER_NULL)[symbol](reader.value, other)
+    if symbol == "!=":
+        return Clause(matches)
+    if symbol == "=":
+        return _demanding(matches, reader, Condition((other,)))
+    if symbol[0] == "<":
+        return _demanding(matches, reader, Condition(None, None, other, False, symbol == "<"))
+    return _demanding(matches, reader, Condition(None, other, None, symbol == ">", False))
+
+
+def _compare_dynamic(reader: Reader, symbol: str, other: Any) -> Clause:
+    raw, operation, by_rank = reader.raw, OPERATIONS[symbol], readings(other)
+    usual = type(other) if type(other) in (int, str, bool) or (type(other) is float and symbol != "!=") else None
+
+    def matches(record: Record) -> bool:
+        value = raw(record)
+        if type(value) is usual:
+            return operation(value, other)
+        rank = RANKS.get(type(value))
+        return rank in by_rank and present(value) is not None and operation(value, by_rank[rank])
+
+    if symbol == "!=":
+        return Clause(matches)
+    if symbol == "=":
+        return _demanding(matches, reader, Condition(tuple(by_rank.items())))
+    first, last = min(by_rank), max(by_rank)
+    if symbol[0] == "<":
+        condition = Condition(None, (first,), (last, by_rank[last]), False, symbol == "<")
+    else:
+        condition = Condition(None, (first, by_rank[first]), (last + 1,), symbol == ">", True)
+    return _demanding(matches, reader, condition, first == last)
+
+
+def compare_fields(left: Reader, symbol: str, right: Reader, every: bool) -> Clause:
+    """Only `left` may have `[*]`; `every` then asks it of all its elements, not of one."""
+    get_left, get_right, operation = left.value, right.value, OPERATIONS[symbol]
+    dynamic = left.dynamic or right.dynamic
+    if not (left.many or left.nullable or right.nullable):
+        return Clause(lambda record: operation(get_left(record), get_right(record)))
+
+    def holds(one: Any, other: Any) -> bool:
+        if dynamic:
+            return type(one) in RANKS and RANKS[type(one)] == RANKS.get(type(other)) and operation(one, other)
+        return one is not None and other is not None and operation(one, other)
+
+    if not left.many:
+        return Clause(lambda record: holds(get_left(record), get_right(record)))
+    quantifier = all if every else any
+
+    def matches(record: Record) -> bool:
+        other = get_right(record)
+        return quantifier(holds(element, other) for element in get_left(record))
+
+    return Clause(matches)
+
+
+def compare_whole(reader: Reader, other: Any, negated: bool) -> Clause:
+    """Equality with a list or a dict."""
+    if other is None:
+        return NEVER
+    raw, wanted, size = reader.raw, identity_of(other), len(other)
+    types = (dict, Struct) if isinstance(other, dict) else (list, tuple)
+
+    def matches(record: Record) -> bool:
+        value = raw(record)
+        if not isinstance(value, types):
+            return False
+        equal = (isinstance(value, Struct) or len(value) == size) and identity_of(value) == wanted  # type: ignore[arg-type]
+        return equal != negated
+
+    return Clause(matches)
+
+
+def among(reader: Reader, members: Sequence[Any]) -> Clause:
+    known = [member for member in members if member is not None]
+    if reader.dynamic:
+        known = [key for member in known for key in readings(member).items()]
+    return _with_keys(reader, tuple(dict.fromkeys(known)))
+
+
+def _with_keys(reader: Reader, keys: tuple[Any, ...]) -> Clause:
+    wanted = frozenset(keys)
+    get = reader.key if reader.dynamic or reader.kind.name == "decimal" or NULL in wanted else reader.raw
+    return _demanding(lambda record: get(record) in wanted, reader, Condition(keys))
+
+
+def not_among(reader: Reader, members: Sequence[Any]) -> Clause:
+    if not members:
+        return ALWAYS
+    if any(member is None for member in members):
+        return impossible(reader)
+    if not reader.dynamic:
+        get, unwanted = reader.value, frozenset(members)
+        return Clause(lambda record: (value := get(record)) is not None and value not in unwanted)
+    raw, every_reading = reader.raw, list(map(readings, members))
+    ranks = set(every_reading[0]).intersection(*every_reading)  # beside any other kind, the answer is unknown
+    keys = frozenset(chain.from_iterable(by_rank.items() for by_rank in every_reading))
+    return Clause(lambda record: (key := dynamic_key(raw(record))) is not NULL and key[0] in ranks and key not in keys)
+
+
+def is_null(reader: Reader, negated: bool) -> Clause:
+    if not reader.nullable:
+        return ALWAYS if negated else impossible(reader)
+    get = reader.value
+    if negated:
+        return Clause(lambda record: get(record) is not None)
+    if not reader.scalar:
+        return Clause(lambda record: get(record) is None)
+    # A dynamic list has the key NULL, and yet is not null.
+    return _demanding(lambda record: get(record) is None, reader, Condition((NULL,)), not reader.dynamic)
+
+
+def like(reader: Reader, pattern: Pattern, negated: bool) -> Clause:
+    raw, fits = reader.raw, pattern.matches
+    if negated:
+        return Clause(lambda record: type(value := raw(record)) is str and not fits(value))
+
+    def matches(record: Record) -> bool:
+        return type(value := raw(record)) is str and fits(value)
+
+    if not pattern.prefix and not pattern.is_literal:
+        return Clause(matches)
+    low: Any = pattern.prefix
+    high: Any = after_prefix(low)
+    if reader.dynamic:
+        low, high = (RANKS[str], low), (RANKS[str] + 1,) if high is None else (RANKS[str], high)
+    if pattern.is_literal:
+        return _demanding(matches, reader, Condition((low,)))
+    return _demanding(matches, reader, Condition(None, low, high, False, high is not None), pattern.is_prefix)
+
+
+def over_elements(reader: Reader, clause: Clause, every: bool) -> Clause:
+    """Lifts a clause about `reader.element` to the record."""
+    elements, test = reader.raw, clause.matches
+    if every:
+        return Clause(lambda record: all(map(test, elements(record))))
+    demands = [(reader, condition) for _, condition in clause.demands]
+    return Clause(lambda record: any(map(test, elements(record))), demands, clause.exact and bool(demands))
+
+
+def all_of(clauses: Sequence[Clause]) -> Clause:
+    clauses = [clause for clause in clauses if clause is not ALWAYS]
+    if len(clauses) <= 1:
+        return clauses[0] if clauses else ALWAYS
+    exact = True
+    by_path: dict[str, tuple[Reader, list[Condition]]] = {}
+    for clause in clauses:
+        exact &= clause.exact
+        for reader, condition in clause.demands:
+            by_path.setdefault(reader.path, (reader, []))[1].append(condition)
+    demands = []
+    for reader, conditions in by_path.values():
+        if len(conditions) == 1:
+            demands.append((reader, conditions[0]))
+        elif reader.many:  # each may be met by a different element
+            demands.append((reader, min(conditions, key=lambda condition: condition.values is None)))
+            exact = False
+        else:
+            demands.append((reader, intersection(conditions)))
+    return Clause(_all_true([clause.matches for clause in clauses]), demands, exact)
+
+
+def any_of(clauses: Sequence[Clause]) -> Clause:
+    if any(clause is ALWAYS for clause in clauses):
+        return ALWAYS
+    clauses = [clause for clause in clauses if clause is not NEVER]
+    if len(clauses) <= 1:
+        return clauses[0] if clauses else NEVER
+    by_path: dict[str, tuple[Reader, list[tuple[Any, ...]]]] = {}
+    for clause in clauses:
+        for reader, condition in clause.demands:
+            if condition.values is not None:
+                by_path.setdefault(reader.path, (reader, []))[1].append(condition.values)
+    shared = [
+        (reader, tuple(dict.fromkeys(chain.from_iterable(values))))
+        for reader, values in by_path.values()
+        if len(values) == len(clauses)
+    ]
+    if shared and all(clause.exact and len(clause.demands) == 1 for clause in clauses):
+        reader, keys = shared[0]
+        if reader.many:
+            return over_elements(reader, _with_keys(reader.element, keys), every=False)
+        return _with_keys(reader, keys)
+    demands = [(reader, Condition(keys)) for reader, keys in shared]
+    return Clause(_any_true([clause.matches for clause in clauses]), demands)
+
+
+def _all_true(tests: list[Predicate]) -> Predicate:
+    if len(tests) == 2:
+        first, second = tests
+        return lambda record: first(record) and second(record)
+    if len(tests) == 3:
+        first, second, third = tests
+        return lambda record: first(record) and second(record) and third(record)
+
+    def matches(record: Record) -> bool:
+        for test in tests:  # noqa: SIM110 - a generator would cost more than the tests
+            if not test(record):
+                return False
+        return True
+
+    return matches
+
+
+def _any_true(tests: list[Predicate]) -> Predicate:
+    if len(tests) == 2:
+        first, second = tests
+        return lambda record: first(record) or second(record)
+
+    def matches(record: Record) -> bool:
+        for test in tests:  # noqa: SIM110 - a generator would cost more than the tests
+            if test(record):
+                return True
+        return False
+
+    return matches

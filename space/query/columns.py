@@ -1,0 +1,160 @@
+"""Reads one path from records, as values or as keys, with the cheapest function that its kind allows."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from operator import neg
+from typing import Any
+
+from space.query.coercion import CONTAINER_KINDS, coerce, describe
+from space.query.faults import NOWHERE, Fault, shorten
+from space.query.keys import (
+    NULL,
+    Getter,
+    Key,
+    Record,
+    dynamic_key,
+    identity_of,
+    present,
+    reversed_dynamic_key,
+    reversed_key,
+)
+from space.query.paths import follow, path_steps
+from space.query.syntax import EACH, Path, Steps, spell
+from space.wire.limits import NAME_CHARS
+from space.wire.schema import Kind, Schema
+
+_CACHED_SCHEMAS = 256
+_CACHED_PATHS = 256
+
+
+def _itself(value: Any) -> Any:
+    return value
+
+
+class Reader:
+    """Any path, or any other source of values such as an aggregate. Only a `scalar` one has ordered keys."""
+
+    def __init__(self, path: str, field: str, kind: Kind, raw: Getter, many: bool = False) -> None:
+        self.path = path
+        self.field = field
+        self.kind = kind
+        self.many = many
+        self.dynamic = kind.name == "any"
+        self.scalar = kind.name not in CONTAINER_KINDS
+        may_be_nan = kind.name in ("float", "decimal", "any")
+        self.nullable = kind.optional or may_be_nan
+        self.raw = raw
+        """What is stored, NaN included."""
+        self.value: Getter = raw
+        """What a query sees: None for null and NaN. If `many`, a sequence of those."""
+        self.key: Getter = raw
+        """If `many`, a set of keys."""
+        if many:
+            key = self.element.key
+            self.key = lambda record: set(map(key, raw(record)))
+            if may_be_nan:
+                self.value = lambda record: list(map(present, raw(record)))
+        elif kind.name == "float":
+            self.value = lambda record: value if (value := raw(record)) == value else None
+            self.key = lambda record: value if (value := raw(record)) is not None and value == value else NULL
+        elif self.nullable:
+            get = self.value = (lambda record: present(raw(record))) if may_be_nan else raw
+            if self.dynamic:
+                self.key = lambda record: dynamic_key(raw(record))
+            else:
+                self.key = lambda record: NULL if (value := get(record)) is None else value
+
+    @cached_property
+    def element(self) -> "Reader":
+        """Treats one element of a `[*]` path as if it were the record."""
+        return Reader(self.path, self.field, self.kind, _itself)
+
+    @cached_property
+    def descending_key(self) -> Getter:
+        """Nulls still come last."""
+        key = self.key
+        if self.kind.name in ("int", "float", "bool"):
+            return lambda record: NULL if (found := key(record)) is NULL else neg(found)
+        reverse = reversed_dynamic_key if self.dynamic else reversed_key
+        return lambda record: reverse(key(record))
+
+    @cached_property
+    def identity(self) -> Getter:
+        """Equal for records that GROUP BY and DISTINCT count as the same."""
+        if self.scalar and not self.dynamic and not self.many:
+            return self.key
+        raw = self.raw
+        return lambda record: identity_of(raw(record))
+
+    def keys(self, records: Iterable[Record]) -> list[Key]:
+        return list(map(self.key, records))
+
+    def key_of(self, value: Any) -> Key:
+        """The key of a user's value, which is coerced as a parameter would be."""
+        try:
+            coerced = coerce(self.kind, value, self.path, NOWHERE, equality=True)
+        except Fault as fault:
+            raise fault.shown_in("") from None
+        return dynamic_key(coerced) if self.dynamic else NULL if coerced is None else coerced
+
+    def require_scalar(self, at: int) -> None:
+        if self.scalar:
+            return
+        path = shorten(self.path)
+        if self.kind.name in ("list", "tuple"):
+            hint = f"write {path}[*] for any of its elements, or {path}[0] for the first"
+        else:
+            part = self.kind.fields[0].name if self.kind.fields else "key"
+            hint = f"name a part of it, as in {path}.{spell((part,))}"
+        raise Fault(f"{path} is {describe(self.kind)}; {hint}", at)
+
+    def require_single(self, clause: str, at: int) -> None:
+        self.require_scalar(at)
+        if self.many:
+            raise Fault(f"{clause} needs one value for each entry, and {shorten(self.path)} has any number", at)
+
+
+class Column(Reader):
+    """A path that ends at a scalar or a dynamic value: what an index or an id can be made of."""
+
+    def __init__(self, schema: Schema, path: str) -> None:
+        steps = path_steps(path, schema)
+        try:
+            super().__init__(spell(steps), str(steps[0]), *follow(schema, steps, NOWHERE), EACH in steps)
+            self.require_scalar(NOWHERE)
+        except Fault as fault:
+            raise fault.shown_in("") from None
+
+
+class Catalog:
+    """The readers of one schema, kept so that binding a query again builds none."""
+
+    def __init__(self, schema: Schema) -> None:
+        self.schema = schema
+        self.ordered = frozenset(path_steps(paths[0], schema) for paths in schema.ordered if len(paths) == 1)
+        """The paths whose ranges imply an order."""
+        self._readers: dict[Steps, Reader] = {}
+
+    def reader(self, path: Path) -> Reader:
+        steps = path.steps
+        reader = self._readers.get(steps)
+        if reader is None:
+            reader = Reader(spell(steps), str(steps[0]), *follow(self.schema, steps, path.at), EACH in steps)
+            if len(self._readers) >= _CACHED_PATHS:
+                self._readers.clear()
+            if len(reader.path) <= NAME_CHARS:
+                self._readers[steps] = reader
+        return reader
+
+
+# By identity, since hashing a schema walks all of it. A catalog keeps its schema alive, so an id is never reused.
+_catalogs: dict[int, Catalog] = {}
+
+
+def catalog_of(schema: Schema) -> Catalog:
+    catalog = _catalogs.get(id(schema))
+    if catalog is None:
+        if len(_catalogs) >= _CACHED_SCHEMAS:
+            _catalogs.clear()
+        catalog = _catalogs[id(schema)] = Catalog(schema)
+    return catalog

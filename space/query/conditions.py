@@ -1,0 +1,49 @@
+"""What a query demands of one path, in that path's keys: the part of it that an index can answer."""
+
+from msgspec import Struct
+
+from space.query.keys import NULL, Key
+
+
+class Condition(Struct, frozen=True):
+    """A set of keys, or else a range. A range never includes `NULL`, and None leaves an end unbounded."""
+
+    values: tuple[Key, ...] | None = None
+    """Distinct. Empty when nothing can match."""
+    low: Key = None
+    high: Key = None
+    low_open: bool = False
+    high_open: bool = False
+
+    def admits(self, key: Key) -> bool:
+        if self.values is not None:
+            return key in self.values
+        if key is NULL:
+            return False
+        if self.low is not None and (key <= self.low if self.low_open else key < self.low):
+            return False
+        return self.high is None or bool(key < self.high if self.high_open else key <= self.high)
+
+
+IMPOSSIBLE = Condition(())
+
+
+def intersection(conditions: list[Condition]) -> Condition:
+    """Linear in the conditions' total size."""
+    low = high = None
+    low_open = high_open = False
+    values: tuple[Key, ...] | None = None
+    for condition in conditions:
+        if condition.values is not None:
+            values = condition.values if values is None else tuple(filter(set(condition.values).__contains__, values))
+            continue
+        if condition.low is not None and (low is None or (condition.low, condition.low_open) > (low, low_open)):
+            low, low_open = condition.low, condition.low_open
+        if condition.high is not None and (high is None or (condition.high, high_open) < (high, condition.high_open)):
+            high, high_open = condition.high, condition.high_open
+    span = Condition(None, low, high, low_open, high_open)
+    if values is not None:
+        return Condition(values if low is None and high is None else tuple(filter(span.admits, values)))
+    if low is not None and high is not None and (low > high or (low == high and (low_open or high_open))):
+        return IMPOSSIBLE
+    return span

@@ -1,0 +1,70 @@
+"""The order of a query's matches: the one it asks for, or the one that its ranges imply."""
+
+from collections.abc import Iterator, Sequence
+
+from space.query import syntax
+from space.query.binder import REFERENCES
+from space.query.columns import Catalog, Reader
+from space.query.faults import Fault, shorten
+from space.query.keys import Getter
+from space.query.syntax import EACH, Path
+
+Order = list[tuple[Reader, bool]]
+"""Each with whether it descends."""
+
+
+def explicit_order(terms: Sequence[tuple[Reader, syntax.Ordering]]) -> Order:
+    order: dict[str, tuple[Reader, bool]] = {}
+    for reader, term in terms:
+        reader.require_single("ORDER BY", term.by.at)
+        order.setdefault(reader.path, (reader, term.descending))
+    return list(order.values())
+
+
+def implied_order(catalog: Catalog, where: syntax.Expression) -> Order:
+    """It depends on the text alone, never on a parameter's value."""
+    chosen: Path | None = None
+    for path in _ranged_paths(where):
+        if path.steps not in catalog.ordered or EACH in path.steps:
+            continue
+        if chosen is not None and chosen.steps != path.steps:
+            one, other = shorten(syntax.spell(chosen.steps)), shorten(syntax.spell(path.steps))
+            raise Fault(
+                f"there are ranges on two ordered fields, so the order is unclear; add ORDER BY {one} or ORDER BY {other}",
+                path.at,
+            )
+        chosen = path
+    return [] if chosen is None else [(catalog.reader(chosen), False)]
+
+
+def _ranged_paths(node: syntax.Expression) -> Iterator[Path]:
+    if isinstance(node, syntax.And):
+        for part in node.parts:
+            yield from _ranged_paths(part)
+    elif isinstance(node, syntax.Comparison) and node.operator[0] in "<>":
+        for subject, bound in ((node.left, node.right), (node.right, node.left)):
+            if isinstance(subject, Path) and not isinstance(bound, REFERENCES):
+                yield subject
+    elif (
+        isinstance(node, syntax.Between)
+        and not node.negated
+        and isinstance(node.left, Path)
+        and not (isinstance(node.low, REFERENCES) and isinstance(node.high, REFERENCES))
+    ):
+        yield node.left
+
+
+def sort_key(order: Order) -> Getter | None:
+    return (
+        joined([reader.descending_key if descending else reader.key for reader, descending in order]) if order else None
+    )
+
+
+def joined(keys: Sequence[Getter]) -> Getter:
+    """One key from several: itself if it is alone, and otherwise their tuple."""
+    if len(keys) == 1:
+        return keys[0]
+    if len(keys) == 2:
+        first, second = keys
+        return lambda record: (first(record), second(record))
+    return lambda record: tuple([key(record) for key in keys])

@@ -22,7 +22,6 @@ from space.wire.limits import ENTRY_DEPTH, INT_MAX, INT_MIN
 TUPLE, DATE, TIMEDELTA, DECIMAL, UUID_CODE = range(1, 6)
 NIL = msgpack.encode(None)
 
-encode_packable = _encode = msgpack.Encoder(enc_hook=lambda extension: extension.ext).encode
 _AS_THEY_ARE = frozenset({type(None), bool, float, str, bytes})
 _PLAIN = _AS_THEY_ARE | {int, datetime, date, timedelta, Decimal, UUID, list, tuple, dict}
 _TOO_DEEP = f"is nested more than {ENTRY_DEPTH} levels deep, or contains itself; flatten it"
@@ -176,6 +175,15 @@ class _Extension:
 
     def __init__(self, code: int, data: bytes) -> None:
         self.ext = Ext(code, data)
+
+
+def _enc_hook(value: Any) -> Ext:
+    if isinstance(value, _Extension):
+        return value.ext
+    raise TypeError(f"{type(value).__name__} is not packable")
+
+
+encode_packable = _encode = msgpack.Encoder(enc_hook=_enc_hook).encode
 
 
 def _packable_list(items: Iterable[Any], depth: int, classes: bool) -> list[Any]:

@@ -1,0 +1,64 @@
+"""What `@entry` and `define` say about a type, and how a subclass inherits it."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from space.wire.errors import SchemaError
+from space.wire.schema import Field, Paths, Schema
+from space.wire.validation import ROLES
+
+Index = str | Sequence[str]
+"""A field or a path, or several for a compound index."""
+
+INDEX_KINDS = ("hashed", "ordered", "unique")
+
+
+@dataclass(frozen=True)
+class Declaration:
+    name: str | None
+    roles: dict[str, str]
+    indexes: dict[str, tuple[Paths, ...]]
+
+    @classmethod
+    def of(cls, name: str | None = None, **arguments: Any) -> "Declaration":
+        roles = {role: arguments[role] for role in ROLES if arguments.get(role) is not None}
+        for argument, value in {"name": name, **roles}.items():
+            if value is not None and not isinstance(value, str):
+                raise SchemaError(f"{argument}= takes one name as a str, not {value!r}")
+        return cls(name, roles, {kind: _indexes(kind, arguments.get(kind) or ()) for kind in INDEX_KINDS})
+
+    def schema(self, name: str, fields: tuple[Field, ...] | None, bases: Sequence[Schema] = ()) -> Schema:
+        """`bases` come nearest first."""
+        declared: dict[str, Any] = dict(self.roles)
+        for base in bases:
+            for role in ROLES:
+                if (inherited := getattr(base, role)) is not None and declared.setdefault(role, inherited) != inherited:
+                    raise SchemaError(
+                        f"{name} has {role}={declared[role]!r}, but its base {base.name} has {role}={inherited!r}; "
+                        "a subclass keeps what its bases declare"
+                    )
+        for kind in INDEX_KINDS:
+            inherited = [paths for base in reversed(bases) for paths in getattr(base, kind)]
+            declared[kind] = tuple(dict.fromkeys([*inherited, *self.indexes[kind]]))
+        # One of the same name is an earlier version of this type. It passes on its declarations, but is no base.
+        bases = [base for base in bases if base.name != name]
+        return Schema(
+            name,
+            fields,
+            bases=tuple(base.name for base in bases),
+            id_family=next((base.name for base in reversed(bases) if base.id is not None), None),
+            group_family=next((base.name for base in reversed(bases) if base.group is not None), None),
+            **declared,
+        )
+
+
+def _indexes(kind: str, given: Any) -> tuple[Paths, ...]:
+    indexes = []
+    for index in given if isinstance(given, Iterable) and not isinstance(given, str) else [given]:
+        paths = tuple(index) if isinstance(index, tuple | list) else (index,)
+        if not paths or not all(path and isinstance(path, str) for path in paths):
+            raise SchemaError(f'{kind}= takes a list of fields, as in ["city", ("city", "street")], not {index!r}')
+        indexes.append(paths)
+    # A set's order differs between processes.
+    return tuple(sorted(indexes) if isinstance(given, set | frozenset) else indexes)

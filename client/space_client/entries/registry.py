@@ -1,0 +1,203 @@
+"""What the SDK knows about each entry class, worked out once."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any, Generic, TypeVar, overload
+
+from space.wire import values
+from space.wire.conform import suggestion
+from space.wire.errors import SchemaError
+from space.wire.evolution import inherit
+from space.wire.schema import Field, Schema, shape_of
+from space.wire.validation import validate
+from space_client.entries.classes import SCOPE, UnresolvedName, has_own_fields, is_entry_class, local_scope
+from space_client.entries.codec import row_decoder, row_encoder, value_decoder
+from space_client.entries.declaration import Declaration, Index
+from space_client.entries.forms import Former
+
+T = TypeVar("T")
+C = TypeVar("C", bound=type)
+
+_DECLARATION = "__space_entry__"
+_FIRST_STEP = re.compile(r"\w+(?=$|[.\[])")
+
+
+class EntryType(Generic[T]):
+    encode: Callable[[Sequence[T]], list[bytes]]
+    """Checked rows from instances of exactly this class."""
+    decode: Callable[[Sequence[bytes]], list[T]]
+    """Raises `SchemaError` if the class refuses any of the rows."""
+
+    def __init__(self, cls: type[T]) -> None:
+        if not isinstance(cls, type) or not is_entry_class(cls):
+            hint = "; to write a dict, name its type with type=" if cls is dict else ""
+            raise SchemaError(
+                f"{values.clip(repr(cls), 200)} is not an entry type; "
+                f"use a dataclass, an attrs class, a msgspec.Struct or a pydantic model{hint}"
+            )
+        declaration: Declaration = vars(cls).get(_DECLARATION) or Declaration.of()
+        self.cls = cls
+        self.name = cls.__name__ if declaration.name is None else declaration.name
+        form = Former(self.name).form(cls)
+        for ancestor in filter(is_entry_class, cls.__mro__[1:]):
+            if _DECLARATION in vars(ancestor):
+                entry_type(ancestor)  # a faulty declaration must not be dropped in silence
+        bases = list({base.name: base.schema for base in reversed(_entry_types(cls.__mro__[1:]))}.values())
+        self.schema = declaration.schema(self.name, form.kind.fields, bases[::-1])
+        _check(self.schema)
+        self.shape = shape_of(self.schema)
+        self.lineage = [*(base for base in bases if base.name != self.name), self.schema]
+        """The schemas of its bases, root first, then its own."""
+        for base in self.lineage[:-1]:
+            inherit(base, self.schema)
+        self.encode = row_encoder(self.name, Former(self.name, writing=True).form(cls))
+        self.decode = row_decoder(self.name, cls, form)
+        self._descendants: tuple[list[type], tuple[EntryType[Any], ...]] = ([], ())
+
+    def subclasses(self) -> "tuple[EntryType[Any], ...]":
+        """Every loaded descendant that is a valid entry type. Of those that share a name, the newest."""
+        found: list[type] = type.__subclasses__(self.cls)
+        if not found:
+            return ()
+        for cls in found:  # grows as it goes
+            found += type.__subclasses__(cls)
+        known, types = self._descendants
+        if found != known:
+            # Adding slots makes a second class of the same qualified name, and the first lingers until it is collected.
+            remade = {(cls.__module__, cls.__qualname__) for cls in found if "__slots__" in vars(cls)}
+            real = [
+                cls for cls in found if "__slots__" in vars(cls) or (cls.__module__, cls.__qualname__) not in remade
+            ]
+            types = tuple({sub.name: sub for sub in _entry_types(real) if sub.name != self.name}.values())
+            self._descendants = found, types
+        return types
+
+
+_known: dict[type, EntryType[Any]] = {}
+
+
+def entry_type(cls: type[T]) -> EntryType[T]:
+    try:
+        return _known[cls]
+    except (KeyError, TypeError):
+        pass
+    made = EntryType(cls)
+    return _known.setdefault(cls, made)
+
+
+def _entry_types(classes: Iterable[type]) -> list[EntryType[Any]]:
+    found: list[EntryType[Any]] = []
+    for cls in filter(is_entry_class, classes):
+        with suppress(SchemaError):
+            found.append(entry_type(cls))
+    return found
+
+
+def _check(schema: Schema) -> None:
+    validate(schema)
+    if schema.fields is None:
+        return
+    names = [field.name for field in schema.fields]
+    for paths in (*schema.hashed, *schema.ordered, *schema.unique):
+        for path in paths:
+            # The space checks whole paths. A misspelt field is worth catching where it is declared.
+            if path not in names and (step := _FIRST_STEP.match(path)) and step[0] not in names:
+                raise SchemaError(f"{schema.name} has no field {step[0]!r} to index; {suggestion(step[0], names)}")
+
+
+@overload
+def entry(cls: C, /) -> C: ...
+@overload
+def entry(
+    *,
+    name: str | None = None,
+    id: str | None = None,
+    hashed: Iterable[Index] = (),
+    ordered: Iterable[Index] = (),
+    unique: Iterable[Index] = (),
+    group: str | None = None,
+    routing: str | None = None,
+    version: str | None = None,
+) -> Callable[[C], C]: ...
+def entry(
+    cls: Any = None,
+    /,
+    *,
+    name: str | None = None,
+    id: str | None = None,
+    hashed: Iterable[Index] = (),
+    ordered: Iterable[Index] = (),
+    unique: Iterable[Index] = (),
+    group: str | None = None,
+    routing: str | None = None,
+    version: str | None = None,
+) -> Any:
+    """Declare how a class is stored. A subclass inherits all but the name, and may add to it.
+
+    Args:
+        name: The type's name in the space. Default: the class's name.
+        id: The field that identifies an entry. Without one, writing twice stores two entries.
+        hashed: Indexes for equality. Each is a field, a path such as "ship.city" or "tags[*]", or a tuple of them.
+        ordered: Indexes for ranges and order.
+        unique: Indexes whose values no two entries may share.
+        group: Entries that share this field's value are taken one holder at a time, in write order.
+        routing: The field that picks the partition, if there is no `group`. Default: `id`.
+        version: An int field that the space raises on each change. Writing a stale one raises `Conflict`.
+    """
+    declaration = Declaration.of(
+        name, id=id, hashed=hashed, ordered=ordered, unique=unique, group=group, routing=routing, version=version
+    )
+
+    def declare(cls: C) -> C:
+        if not isinstance(cls, type):
+            raise SchemaError(f'@entry decorates a class and takes only keywords, as in @entry(name="Order"): {cls!r}')
+        setattr(cls, _DECLARATION, declaration)
+        setattr(cls, SCOPE, local_scope(cls))
+        _known.pop(cls, None)
+        if has_own_fields(cls):
+            with suppress(UnresolvedName):  # it may be defined further down the module
+                entry_type(cls)
+        return cls
+
+    return declare if cls is None else declare(cls)
+
+
+def schema_for_open(
+    name: str,
+    *,
+    id: str | None = None,
+    hashed: Iterable[Index] = (),
+    ordered: Iterable[Index] = (),
+    unique: Iterable[Index] = (),
+    group: str | None = None,
+    routing: str | None = None,
+    version: str | None = None,
+    fields: Mapping[str, Any] | None = None,
+) -> Schema:
+    """A type without a class. `fields` maps names to annotations; an optional field may be left out of a write."""
+    declaration = Declaration.of(
+        name, id=id, hashed=hashed, ordered=ordered, unique=unique, group=group, routing=routing, version=version
+    )
+    typed = None if fields is None else tuple(_field(name, *item) for item in fields.items())
+    schema = declaration.schema(declaration.name or "", typed)
+    _check(schema)
+    return schema
+
+
+def _field(type_name: str, name: str, annotation: Any) -> Field:
+    if not isinstance(name, str):
+        raise SchemaError(f"the fields of {type_name} are named with text, not {name!r}")
+    kind = Former(f"{type_name}.{name}", depth=1).form(annotation).kind
+    return Field(name, kind, values.NIL if kind.optional or kind.name == "any" else None)
+
+
+def from_packed(packed: bytes, annotation: Any) -> Any:
+    """Packed data as a value of the annotated type, such as a class or a list of them."""
+    return _packed_reader(annotation)(packed)
+
+
+@lru_cache(maxsize=256)
+def _packed_reader(annotation: Any) -> Callable[[bytes], Any]:
+    return value_decoder("the result", Former("the result").form(annotation))

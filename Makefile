@@ -1,0 +1,49 @@
+# Every target sets up what it needs. A fresh clone needs only Python 3.11 or later, and make.
+PYTHON ?= python3
+WORKERS ?= 3
+STUBS_OUT ?= .
+BIN := .venv/bin
+
+.PHONY: demo test soak bench stubs check-stubs setup
+
+demo: .venv/.installed
+	$(BIN)/python -m examples.priorityq $(ARGS)
+
+test: .venv/.installed-dev
+	$(BIN)/pytest -q -n $(WORKERS) --dist worksteal $(ARGS)
+
+soak: .venv/.installed-dev
+	$(BIN)/pytest -m soak --timeout 0 $(ARGS)
+
+bench: .venv/.installed-bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+setup: .venv/.installed-dev
+
+stubs: .venv-stubs/.installed
+	.venv-stubs/bin/python -m grpc_tools.protoc -Ispace/wire=proto \
+		--python_out=$(STUBS_OUT) --pyi_out=$(STUBS_OUT) --grpc_python_out=$(STUBS_OUT) proto/*.proto
+
+check-stubs:
+	rm -rf build/stubs && mkdir -p build/stubs/committed
+	$(MAKE) stubs STUBS_OUT=build/stubs
+	cp space/wire/*_pb2*.py* build/stubs/committed
+	diff -r build/stubs/committed build/stubs/space/wire || { echo "The stubs are stale: run make stubs."; exit 1; }
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q --disable-pip-version-check -e .
+	touch $@
+
+.venv/.installed-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q --disable-pip-version-check -e '.[$*]'
+	touch $@ .venv/.installed
+
+# Generated code demands at least its generator's version of grpcio and protobuf, so the generator is pinned to the
+# oldest that we declare, in an environment of its own.
+.venv-stubs/.installed:
+	$(PYTHON) -m venv .venv-stubs
+	.venv-stubs/bin/python -m pip install -q --disable-pip-version-check grpcio-tools==1.74.0
+	touch $@

@@ -1,0 +1,324 @@
+"""A journal in one SQLite database, which one process holds exclusively.
+
+A record is one row, or several if it is long, so that neither writing nor deleting it handles much at a time. A row's
+checksum continues that of the row before, so a damaged, missing or misplaced row breaks the chain. Trimming only moves
+the start: `maintain` deletes the rows later, new records reuse their pages, and the file shrinks once traffic is light.
+"""
+
+import ctypes
+import errno
+import os
+import sqlite3
+import time
+import weakref
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from zlib import crc32
+
+from space.journal.files import HighWaterMark, Reserve, open_private
+from space.wire.errors import StorageError
+from space.wire.limits import KIB, MIB
+
+FORMAT_VERSION = 1
+SYNC_MODES = {"commit": "FULL", "second": "NORMAL"}
+
+PAGE_BYTES = 4 * KIB
+PART_BYTES = 1 * MIB
+PART_BITS = 12
+"""A row's position is its record's number, followed by this many bits that count the record's parts."""
+LOG_PAGES = 1000
+"""SQLite moves its write-ahead log into the database at this length, and then writes the log from the top again."""
+LOG_BYTES = (LOG_PAGES + 64) * PAGE_BYTES
+
+TICK_SECONDS = 1.0
+SLICE_BYTES = 2 * MIB
+SLICE_ROWS = 4000
+SLICE_PAUSE_SECONDS = 0.002
+SHRINK_PAGES = 128
+LIGHT_TRAFFIC_BYTES = 256 * KIB
+"""Appended in one tick. Heavier traffic is about to reuse the free pages, so giving them back would be wasted work."""
+
+INSERT = "INSERT INTO records VALUES (?, ?, ?, ?)"
+CREATE = f"""
+    BEGIN;
+    CREATE TABLE records (position INTEGER PRIMARY KEY, parts_left INTEGER, checksum INTEGER, body BLOB);
+    CREATE TABLE start (number INTEGER, checksum_before INTEGER);
+    INSERT INTO start VALUES (1, 0);
+    PRAGMA user_version = {FORMAT_VERSION};
+    COMMIT;
+"""
+REMEDY = "Restore a backup into an empty folder with `space restore`, or move this folder away to start empty."
+
+
+class SqliteJournal:
+    durable = True
+
+    def __init__(self, directory: Path | str, sync: str = "commit") -> None:
+        if sync not in SYNC_MODES:
+            raise StorageError(f"sync must be 'commit' or 'second', not {sync!r}")
+        self._directory = Path(directory)
+        self._flushes_each_commit = sync == "commit"
+        self._first = 1
+        self._last = self._checksum = self._flushed = 0
+        self._bytes_this_tick = 0
+        self._tick_at: float | None = time.monotonic() + TICK_SECONDS
+        self._deleting = True
+        self._may_shrink = self._shrinking = False
+        self._slice_at = 0.0
+        try:
+            with ExitStack() as resources:
+                self._open(resources, SYNC_MODES[sync])
+                self._resources = resources.pop_all()
+        except (sqlite3.Error, OSError) as error:
+            raise self._cannot_open(error) from None
+        _open_journals.add(self)
+
+    def _open(self, resources: ExitStack, synchronous: str) -> None:
+        self._directory.mkdir(0o700, parents=True, exist_ok=True)
+        path = self._directory / "journal.db"
+        # Closing any descriptor of the database would drop this process's lock on it, so only ever open a new one.
+        with suppress(FileExistsError):
+            path.touch(0o600, exist_ok=False)
+        self._db = sqlite3.connect(path, timeout=0, isolation_level=None, check_same_thread=False)
+        resources.callback(self._db.close)
+        self._db.execute("PRAGMA locking_mode = EXCLUSIVE")
+        version = self._value("PRAGMA user_version")
+        if version > FORMAT_VERSION:
+            raise StorageError(
+                f"the journal in {self._directory} has format {version}, and this version of spacegrid reads up to "
+                f"{FORMAT_VERSION}. Upgrade spacegrid."
+            )
+        if version == 0:
+            self._db.executescript(f"PRAGMA page_size = {PAGE_BYTES}; PRAGMA auto_vacuum = INCREMENTAL")
+        self._db.executescript(f"""
+            PRAGMA journal_mode = WAL;
+            PRAGMA synchronous = {synchronous};
+            PRAGMA fullfsync = ON;
+            PRAGMA secure_delete = OFF;
+            PRAGMA cell_size_check = ON;
+            PRAGMA wal_autocheckpoint = {LOG_PAGES};
+            PRAGMA journal_size_limit = {LOG_BYTES};
+            BEGIN EXCLUSIVE; COMMIT;
+        """)
+        self._mark = HighWaterMark(self._directory / "flushed")
+        resources.callback(self._mark.close)
+        self._flushed = self._mark.read()
+        if version == 0:
+            self._check_nothing_lost()
+            self._db.executescript(CREATE)
+        self._find_ends()
+        self._cursor = self._db.cursor()
+        self._log = open_private(self._directory / "journal.db-wal")
+        resources.callback(os.close, self._log)
+        self._reserve = Reserve(self._directory / "reserve")
+        if self._reserve.regain():
+            # A flush that also grows the file costs several times one that overwrites. SQLite ignores the zeros.
+            size = os.fstat(self._log).st_size
+            with suppress(OSError):
+                os.pwrite(self._log, bytes(max(0, LOG_BYTES - size)), size)
+        self._flush()
+
+    def _cannot_open(self, error: sqlite3.Error | OSError) -> StorageError:
+        if _result_code(error) == sqlite3.SQLITE_BUSY:
+            return StorageError(
+                f"the data folder {self._directory} is in use by another server or embedded space. "
+                "Connect to that one, or choose another folder."
+            )
+        if _result_code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR):
+            return self._damaged(self._first, f"cannot be read ({error})")
+        return StorageError(f"cannot open the data folder {self._directory}: {error}")
+
+    def _find_ends(self) -> None:
+        self._db.rollback()
+        start = self._db.execute("SELECT number, checksum_before FROM start").fetchone()
+        end = self._db.execute("SELECT position, checksum FROM records ORDER BY position DESC LIMIT 1").fetchone()
+        if start is None or not all(isinstance(value, int) for value in start):
+            raise self._damaged(self._first, "cannot be found")
+        self._first, self._checksum_before = start
+        self._last, self._checksum = self._first - 1, self._checksum_before
+        if end and end[0] >> PART_BITS >= self._first:
+            self._last, self._checksum = end[0] >> PART_BITS, end[1]
+        self._check_nothing_lost()
+
+    def _check_nothing_lost(self) -> None:
+        if self._last < self._flushed:
+            with suppress(OSError):  # Closing deletes the log, and with it whatever an expert could still recover.
+                os.link(self._directory / "journal.db-wal", self._directory / "journal.db-wal.damaged")
+            raise StorageError(
+                f"record {self._last + 1} of the journal in {self._directory} is damaged or missing: records up to "
+                f"{self._flushed} were flushed. {REMEDY} To accept the loss of those records, delete {self._mark.path}."
+            )
+
+    def replay(self) -> Iterator[tuple[int, bytes]]:
+        number = self._first
+        try:
+            self._find_ends()
+            number, last, chain = self._first, self._last, self._checksum_before
+            parts: list[bytes] = []
+            rows = self._db.execute(
+                "SELECT * FROM records WHERE position >= ? ORDER BY position", (number << PART_BITS,)
+            )
+            for position, parts_left, checksum, body in rows:
+                if position != (number << PART_BITS) + len(parts):
+                    raise self._damaged(number, "is missing or incomplete")
+                if type(body) is not bytes or checksum != (chain := crc32(body, chain)):
+                    raise self._damaged(number, "fails its checksum")
+                parts.append(body)
+                if not parts_left:
+                    record, parts = b"".join(parts), []
+                    yield number, record
+                    number += 1
+            if number <= last:
+                raise self._damaged(number, "is missing or incomplete")
+        except (sqlite3.Error, UnicodeDecodeError) as error:
+            raise self._damaged(number, f"cannot be read ({error})") from None
+
+    def _damaged(self, number: int, how: str) -> StorageError:
+        return StorageError(f"the journal in {self._directory} is damaged: record {number} {how}. {REMEDY}")
+
+    def append(self, record: bytes) -> int:
+        number = self._last + 1
+        try:
+            if len(record) <= PART_BYTES:
+                checksum = crc32(record, self._checksum)
+                self._cursor.execute(INSERT, (number << PART_BITS, 0, checksum, record))
+            else:
+                checksum = self._insert_in_parts(number, memoryview(record))
+        except (sqlite3.Error, OSError) as error:
+            raise self._cannot_write(error) from None
+        self._last, self._checksum = number, checksum
+        self._bytes_this_tick += len(record)
+        if self._flushes_each_commit:
+            self._flushed = number
+            self._mark.write(number)
+        elif self._tick_at is None:
+            self._tick_at = time.monotonic() + TICK_SECONDS
+        return number
+
+    def _insert_in_parts(self, number: int, record: memoryview) -> int:
+        # The record is briefly on disk twice. If it fitted only in the log, moving it would swallow the reserve.
+        reusable_bytes = self._value("PRAGMA freelist_count") * PAGE_BYTES
+        if self._reserve.free_bytes() < len(record) + max(0, len(record) - reusable_bytes):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        checksum = self._checksum
+        offsets = range(0, len(record), PART_BYTES)
+        with self._db:
+            self._cursor.execute("BEGIN")
+            for part, offset in enumerate(offsets):
+                body = record[offset : offset + PART_BYTES]
+                checksum = crc32(body, checksum)
+                self._cursor.execute(INSERT, ((number << PART_BITS) + part, len(offsets) - part - 1, checksum, body))
+        return checksum
+
+    def _cannot_write(self, error: sqlite3.Error | OSError) -> StorageError:
+        # A quota or a file size limit shows as a plain I/O error.
+        if isinstance(error, OSError) or _result_code(error) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
+            self._reserve.release()
+            self._may_shrink = True
+            self._tick_at = time.monotonic()
+        return StorageError(
+            f"cannot write to the journal in {self._directory}: {error}. Nothing was changed. "
+            "If the disk is full, make room on it or take entries out of the space."
+        )
+
+    def trim(self, first: int) -> None:
+        first = min(first, self._last + 1)
+        if first <= self._first:
+            return
+        try:
+            before = self._value(
+                "SELECT checksum FROM records WHERE position < ? ORDER BY position DESC LIMIT 1", first << PART_BITS
+            )
+            self._db.execute("UPDATE start SET number = ?, checksum_before = ?", (first, before))
+            self._first, self._deleting = first, True
+            self._flush()
+        except (sqlite3.Error, OSError) as error:
+            raise self._cannot_write(error) from None
+
+    def has_room(self) -> bool:
+        return self._reserve.held or self._reserve.regain()
+
+    def maintain(self) -> float | None:
+        if self._tick_at is None and not self._deleting and not self._shrinking:
+            return None
+        now = time.monotonic()
+        try:
+            if self._tick_at is not None and now >= self._tick_at:
+                self._tick(now)
+            elif (self._deleting or self._shrinking) and now >= self._slice_at:
+                self._free_a_slice()
+        except (sqlite3.Error, OSError) as error:
+            failure = self._cannot_write(error)
+            self._tick_at = self._slice_at = now + TICK_SECONDS
+            if self._flushed < self._last and isinstance(error, OSError):
+                raise failure from None
+        due = self._tick_at
+        if self._deleting or self._shrinking:
+            due = self._slice_at if due is None else min(due, self._slice_at)
+        return None if due is None else max(0.0, due - now)
+
+    def _tick(self, now: float) -> None:
+        if self._flushed < self._last:
+            self._flush()
+        self._shrinking = self._may_shrink and (self._bytes_this_tick < LIGHT_TRAFFIC_BYTES or not self._reserve.held)
+        self._bytes_this_tick = 0
+        self._tick_at = now + TICK_SECONDS if self._may_shrink else None
+
+    def _flush(self) -> None:
+        os.fsync(self._log)
+        self._flushed = self._last
+        self._mark.write(self._last)
+
+    def _free_a_slice(self) -> None:
+        if self._deleting:
+            self._delete_some()
+        elif self._value("PRAGMA freelist_count"):
+            self._db.executescript(f"PRAGMA incremental_vacuum({SHRINK_PAGES})")
+        else:
+            self._db.executescript("PRAGMA wal_checkpoint")  # This is what shortens the file.
+            self._may_shrink = self._shrinking = False
+        self._slice_at = time.monotonic() + SLICE_PAUSE_SECONDS
+
+    def _delete_some(self) -> None:
+        rows = self._db.execute(
+            "SELECT position, length(body) FROM records WHERE position < ? ORDER BY position LIMIT ?",
+            (self._first << PART_BITS, SLICE_ROWS),
+        )
+        through, size = None, 0
+        while size < SLICE_BYTES and (row := rows.fetchone()):
+            through, size = row[0], size + (row[1] or 0)
+        rows.close()
+        if through is not None:
+            self._db.execute("DELETE FROM records WHERE position <= ?", (through,))
+            return
+        self._deleting, self._may_shrink = False, True
+        self._shrinking = not self._reserve.held
+        if self._tick_at is None:
+            self._bytes_this_tick, self._tick_at = 0, time.monotonic() + TICK_SECONDS
+
+    def _value(self, query: str, *params: int) -> int:
+        return int(self._db.execute(query, params).fetchall()[0][0])
+
+    def close(self) -> None:
+        if self in _open_journals:
+            _open_journals.remove(self)
+            with self._resources, suppress(OSError):
+                self._flush()
+
+
+def _result_code(error: Exception) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
+_open_journals: weakref.WeakSet[SqliteJournal] = weakref.WeakSet()
+
+
+def _abandon_inherited_journals() -> None:
+    """Closing a connection, as even a garbage collection does, would checkpoint and delete the parent's live log."""
+    for journal in _open_journals:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(journal))
+    _open_journals.clear()
+
+
+os.register_at_fork(after_in_child=_abandon_inherited_journals)

@@ -1,4 +1,4 @@
-"""Turns batches of matching records into the rows of a SELECT, a slice at a time so that other calls can run between."""
+"""Turns batches of matching records into the rows of a SELECT, in slices so that other calls can run between."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from space.query.aggregates import Fold
 from space.query.keys import Getter, Key, Predicate, Record, identity_of, plain, present
+from space.query.tables import Table
 
 CHUNK_ROWS = 2000
 
@@ -29,7 +30,7 @@ class Window:
 
     def __init__(self, identity: Getter | None, offset: int, limit: int | None) -> None:
         self._identity = identity
-        self._seen: set[Key] = set()
+        self.seen = Table()
         self._to_skip = offset
         self._room = limit
 
@@ -39,12 +40,7 @@ class Window:
 
     def admit(self, things: Sequence[Any]) -> Sequence[Any]:
         if self._identity is not None:
-            fresh, seen = [], self._seen
-            for thing, key in zip(things, map(self._identity, things)):
-                if key not in seen:
-                    seen.add(key)
-                    fresh.append(thing)
-            things = fresh
+            things = self.seen.unseen(things, map(self._identity, things))
         skipped = min(self._to_skip, len(things))
         self._to_skip -= skipped
         if self._room is None:
@@ -73,6 +69,7 @@ class Projection:
         return not self._window.full
 
     def finish(self) -> Iterator[list[Row]]:
+        yield from self._window.seen.release()
         for chunk in _drain(self._records):
             yield _rows(self._outputs, chunk)
 
@@ -99,6 +96,7 @@ class OpenProjection:
 
     def finish(self) -> Iterator[list[Row]]:
         names = self._columns[:] = list(self._fields)
+        yield from self._window.seen.release()
         for chunk in _drain(self._records):
             yield [[plain(present(record.get(name))) for name in names] for record in chunk]
 
@@ -131,32 +129,38 @@ class Grouping:
         self._window = window
         self._adders = [(slot, fold.add) for slot, fold in enumerate(plan.folds, len(plan.grouped))]
         self._blank = [None] * len(plan.folds)
-        self._groups: dict[Key, Row] = {} if plan.identity else {(): list(self._blank)}
+        self._by_key = Table()
+        self._groups: list[Row] = []
+        if plan.identity is None:
+            self.add([])
 
     def add(self, records: Sequence[Record]) -> bool:
         if self._window.full:
             return False
-        plan, groups = self._plan, self._groups
+        plan = self._plan
         batches: dict[Key, Any] = {(): records}
         if plan.identity is not None:
             batches = defaultdict(list)
             for key, record in zip(map(plan.identity, records), records):
                 batches[key].append(record)
         for key, batch in batches.items():
-            group = groups.get(key)
+            part = self._by_key.part(key)
+            group = part.get(key)
             if group is None:
-                group = groups[key] = [get(batch[0]) for get in plan.grouped] + self._blank
+                group = part[key] = [get(batch[0]) for get in plan.grouped] + self._blank
+                self._groups.append(group)
             for slot, add in self._adders:
                 group[slot] = add(group[slot], batch)
         return True
 
     def finish(self) -> Iterator[list[Row]]:
         plan = self._plan
+        yield from self._by_key.release()
         chunks = self._finished_groups()
         if plan.sort_key is not None:
             runs = []
             for chunk in chunks:
-                runs.append(sorted(chunk, key=plan.sort_key))
+                runs.append(iter(sorted(chunk, key=plan.sort_key)))
                 yield []
             chunks = _chunks(merge(*runs, key=plan.sort_key))
         for chunk in chunks:
@@ -166,7 +170,7 @@ class Grouping:
 
     def _finished_groups(self) -> Iterator[list[Row]]:
         plan = self._plan
-        for chunk in _chunks(iter(self._groups.values())):
+        for chunk in _drain(self._groups):
             for slot, fold in enumerate(plan.folds, len(plan.grouped)):
                 for group in chunk:
                     group[slot] = fold.result(group[slot])

@@ -14,6 +14,7 @@ from space.query.columns import Reader
 from space.query.faults import Fault, shorten
 from space.query.keys import RANKS, Record, dynamic_key, identity_of, present
 from space.query.syntax import Aggregate
+from space.query.tables import Table
 from space.wire.errors import QueryError
 from space.wire.limits import INT_MAX, INT_MIN
 from space.wire.schema import Kind
@@ -61,12 +62,8 @@ def _distinct(fold: Fold, reader: Reader) -> Fold:
     own_key = reader.scalar and not reader.dynamic
 
     def add(state: Any, values: Sequence[Any]) -> Any:
-        seen, inner = state or (set(), None)
-        fresh = []
-        for value, key in zip(values, values if own_key else map(identity_of, values)):
-            if key not in seen:
-                seen.add(key)
-                fresh.append(value)
+        seen, inner = state or (Table(), None)
+        fresh = seen.unseen(values, values if own_key else map(identity_of, values))
         return seen, fold.add(inner, fresh) if fresh else inner
 
     return Fold(fold.kind, add, lambda state: fold.result(state and state[1]))

@@ -135,7 +135,7 @@ def compare_whole(reader: Reader, other: Any, negated: bool) -> Clause:
         value = raw(record)
         if not isinstance(value, types):
             return False
-        equal = (isinstance(value, Struct) or len(value) == size) and identity_of(value) == wanted  # type: ignore[arg-type]
+        equal = (isinstance(value, Struct) or len(value) == size) and identity_of(value) == wanted
         return equal != negated
 
     return Clause(matches)

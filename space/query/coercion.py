@@ -12,7 +12,7 @@ import msgspec
 
 from space.query.faults import Fault, listed, shorten
 from space.query.keys import CONTAINERS, RANKS, plain, present
-from space.wire.limits import ENTRY_DEPTH
+from space.wire.limits import ENTRY_DEPTH, INT_MAX, INT_MIN
 from space.wire.schema import Kind
 
 ANY = Kind("any", optional=True)
@@ -22,6 +22,10 @@ NUMBER_KINDS = frozenset({"int", "float", "decimal"})
 
 def _same(value: Any) -> Any:
     return value
+
+
+def _whole(number: float) -> int | float:
+    return int(number) if number.is_integer() and INT_MIN <= number <= INT_MAX else number
 
 
 def _seconds(value: Any) -> timedelta:
@@ -34,7 +38,7 @@ def _duration(text: str) -> timedelta:
 
 _CONVERSIONS: dict[str, dict[type, Callable[[Any], Any]]] = {
     "bool": {bool: _same},
-    "int": {int: _same, float: lambda number: int(number) if number.is_integer() else number, Decimal: _same},
+    "int": {int: _same, float: _whole, Decimal: _same},
     "float": {int: _same, float: _same, Decimal: float},
     "decimal": {int: Decimal, float: lambda number: Decimal(repr(number)), Decimal: _same, str: Decimal},
     "str": {str: _same},

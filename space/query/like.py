@@ -9,6 +9,8 @@ import sys
 from collections.abc import Callable
 
 from space.query.faults import Fault
+from space.wire.errors import TooLarge
+from space.wire.limits import QUERY_BYTES
 
 _Piece = list[str | None]
 """Characters, with None for `_`."""
@@ -16,6 +18,8 @@ _Piece = list[str | None]
 
 class Pattern:
     def __init__(self, text: str, escape: str | None, ignore_case: bool, at: int) -> None:
+        if len(text) > QUERY_BYTES:
+            raise TooLarge(f"a LIKE pattern is limited to {QUERY_BYTES:,} characters")
         pieces = _split(text, escape, at)
         first = pieces[0]
         fixed = first[: first.index(None)] if None in first else first

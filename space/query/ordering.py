@@ -30,7 +30,7 @@ def implied_order(catalog: Catalog, where: syntax.Expression) -> Order:
         if chosen is not None and chosen.steps != path.steps:
             one, other = shorten(syntax.spell(chosen.steps)), shorten(syntax.spell(path.steps))
             raise Fault(
-                f"there are ranges on two ordered fields, so the order is unclear; add ORDER BY {one} or ORDER BY {other}",
+                f"ranges on two ordered fields leave the order unclear; add ORDER BY {one} or ORDER BY {other}",
                 path.at,
             )
         chosen = path

@@ -13,7 +13,7 @@ from space.query.parser import path_tree
 from space.query.syntax import EACH, Each, Steps, spell
 from space.wire.schema import Field, Kind, Schema, attribute
 
-_UNKNOWN = (None,)
+NULL_LIST = (None,)
 """The elements of a list that is itself null: a test of them is neither true nor false."""
 
 
@@ -131,7 +131,7 @@ def _chain(moves: Sequence[Getter | Each]) -> Getter:
         if move is EACH:
             rest, many = _each(rest, many), True
         else:
-            rest = move if rest is None else _then(move, rest, _UNKNOWN if many else None)
+            rest = move if rest is None else _then(move, rest, NULL_LIST if many else None)
     assert rest is not None
     return rest
 
@@ -142,10 +142,10 @@ def _then(first: Getter, rest: Getter, missing: Any) -> Getter:
 
 def _each(rest: Getter | None, rest_is_many: bool) -> Getter:
     def elements(value: Any) -> Any:
-        return value if isinstance(value, (list, tuple)) else _UNKNOWN
+        return value if isinstance(value, (list, tuple)) else NULL_LIST
 
     if rest is None:
         return elements
     if rest_is_many:
-        return lambda value: [leaf for item in elements(value) for leaf in (_UNKNOWN if item is None else rest(item))]
+        return lambda value: [leaf for item in elements(value) for leaf in (NULL_LIST if item is None else rest(item))]
     return lambda value: [None if item is None else rest(item) for item in elements(value)]

@@ -17,6 +17,7 @@ from space.query.faults import Fault, shorten
 from space.query.keys import Getter, plain
 from space.query.ordering import explicit_order, joined, sort_key
 from space.query.parser import select_tree
+from space.query.paths import NULL_LIST
 from space.query.syntax import Aggregate, Constant, Operand, Path, Reference, Steps, spell
 from space.wire.limits import INT_MAX
 from space.wire.schema import Schema
@@ -192,5 +193,5 @@ def _column_names(items: Sequence[syntax.Item]) -> list[str]:
 def _output(reader: Reader) -> Getter:
     get = reader.value
     if reader.many:
-        return lambda record: list(map(plain, get(record)))
+        return lambda record: None if reader.raw(record) is NULL_LIST else list(map(plain, get(record)))
     return get if reader.scalar and not reader.dynamic else lambda record: plain(get(record))

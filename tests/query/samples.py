@@ -1,0 +1,77 @@
+"""The schema of the generator's entries, and short ways to run a query over records."""
+
+from space.query import bind, parse_select
+from space.wire import values
+from space.wire.rows import RowCodec
+from space.wire.schema import Field, Kind, Schema
+
+from .generate import as_dict
+
+
+def fields(**kinds):
+    """A kind is a `Kind`, or its name, with `?` if it is optional."""
+    return tuple(
+        Field(name, Kind(kind.rstrip("?"), kind.endswith("?")) if isinstance(kind, str) else kind)
+        for name, kind in kinds.items()
+    )
+
+
+ORDERED = ["priority", "at", "ship.zone"]
+_INDEXES = (*((path,) for path in ORDERED), ("name", "score"), ("marks[*]",))
+
+TYPED = Schema(
+    "Sample",
+    fields(
+        id="int",
+        priority="int",
+        order="int?",
+        score="float?",
+        weight="float",
+        name="str",
+        note="str?",
+        urgent="bool?",
+        at="datetime?",
+        day="date",
+        wait="timedelta?",
+        price="decimal?",
+        key="uuid",
+        blob="bytes?",
+        colour=Kind("str", choices=("red", "green", "blue")),
+        extra="any",
+        ship=Kind("class", True, fields=fields(city="str", zone="int?")),
+        tags=Kind("list", items=(Kind("str"),)),
+        marks=Kind("list", True, items=(Kind("int", True),)),
+    ),
+    ordered=_INDEXES,
+)
+OPEN = Schema("Sample", ordered=_INDEXES)
+
+
+def records_of(schema, entries):
+    codec = RowCodec(schema)
+    dicts = [entry if isinstance(entry, dict) else as_dict(entry) for entry in entries]
+    return codec.decode(codec.from_plain(list(map(values.pack, dicts))))
+
+
+def run(bound, records):
+    found = list(filter(bound.matches, records) if bound.matches else records)
+    return sorted(found, key=bound.sort_key) if bound.sort_key else found
+
+
+def positions(schema, records, where, *params):
+    places = {id(record): place for place, record in enumerate(records)}
+    return [places[id(record)] for record in run(bind(schema, where, params), records)]
+
+
+def rows_of(bound, records, batch=7):
+    found = run(bound.where, records)[: bound.needed]
+    accumulator = bound.start()
+    for start in range(0, len(found), batch):
+        if not accumulator.add(found[start : start + batch]):
+            break
+    return [row for chunk in accumulator.finish() for row in chunk]
+
+
+def select(schema, records, sql, *params):
+    bound = parse_select(sql).bind(schema, params)
+    return [dict(zip(bound.columns, row, strict=True)) for row in rows_of(bound, records)]

@@ -1,0 +1,108 @@
+"""`space serve`: turns options and SPACE_* variables into a server's settings, and runs it."""
+
+import logging
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+from click.core import ParameterSource
+
+from space.wire import limits
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+LOG_LEVELS = click.Choice(["debug", "info", "warning", "error"], case_sensitive=False)
+
+
+def setting(name: str, **attributes: Any) -> Callable[[F], F]:
+    """An option that a variable can set too: SPACE_TLS_KEY for --tls-key."""
+    variable = "SPACE" + name[1:].upper().replace("-", "_")
+    return click.option(name, envvar=variable, show_envvar=True, show_default=True, **attributes)
+
+
+def parse_size(_context: click.Context, _parameter: click.Parameter, text: str | None) -> int | None:
+    if text is None:
+        return None
+    size = re.fullmatch(r"(\d{1,18}(?:\.\d+)?) ?(?:([kmgt])i?)?b?", text.lower())
+    if not size or not float(size[1]):
+        raise click.BadParameter(f"{text!r} is not a size such as 512MiB or 4GiB.")
+    return int(float(size[1]) * (1 << 10 * " kmgt".index(size[2] or " ")))
+
+
+def read_token(option: str, token: str | None, file: Path | None) -> str | None:
+    """A file wins, since the variable that holds a token for clients may well be set in the server's shell too."""
+    if file:
+        token = file.read_text("utf-8-sig", errors="replace").strip()
+    if token is not None and not re.fullmatch(r"[!-~]+", token):
+        raise click.UsageError(f"{file or option} must hold a token: printable ASCII without spaces, and not empty.")
+    return token
+
+
+def choose_directory(data: Path | None, memory: bool) -> Path | None:
+    import platformdirs
+
+    if data and memory:
+        source = click.get_current_context().get_parameter_source
+        if source("data") == source("memory"):
+            raise click.UsageError("Give --data or --memory, not both.")
+        memory = source("memory") == ParameterSource.COMMANDLINE
+    return None if memory else data or platformdirs.user_data_path("spacegrid")
+
+
+@click.command()
+@setting("--listen", default="127.0.0.1:7410", metavar="HOST:PORT", help="Where to listen. Port 0 picks a free one.")
+@setting("--data", type=click.Path(file_okay=False, path_type=Path), help="The data folder; by default, the user's.")
+@setting("--memory", is_flag=True, help="Keep nothing on disk.")
+@setting("--sync", type=click.Choice(["commit", "second"]), default="commit", help="When to flush to disk.")
+@setting(
+    "--restart-grace",
+    type=click.FloatRange(0, limits.RETRY_FOR_SECONDS),
+    default=limits.RESTART_GRACE_SECONDS,
+    metavar="SECONDS",
+    help="How long holds wait for their clients after a restart.",
+)
+@setting(
+    "--memory-ceiling",
+    callback=parse_size,
+    metavar="SIZE",
+    help=f"Refuse writes beyond this, such as 4GiB; by default, {limits.MEMORY_CEILING_FRACTION:.0%} of the memory.",
+)
+@setting("--token", help="The token for full access. Other users can see options: prefer the file or the variable.")
+@setting("--token-file", type=FILE, help="A file that holds it.")
+@setting("--read-token", help="The token for read-only access.")
+@setting("--read-token-file", type=FILE, help="A file that holds it.")
+@setting("--tls-cert", type=FILE, help="The server's certificate chain, in PEM.")
+@setting("--tls-key", type=FILE, help="Its private key, in PEM.")
+@setting("--insecure", is_flag=True, help="Listen beyond loopback without both a token and TLS.")
+@setting("--log-level", type=LOG_LEVELS, default="info", help="The least severe messages to log.")
+def serve(**options: Any) -> None:
+    """Run a server until SIGTERM or Ctrl-C. It prints one line, with its address, once it is ready."""
+    from space.server import process
+    from space.server.access import Tokens
+    from space.server.network import Tls
+    from space.server.service import SpaceSettings
+    from space.wire.errors import SpaceError
+
+    logging.basicConfig(level=options["log_level"].upper(), format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    tokens = Tokens(
+        read_token("--token", options["token"], options["token_file"]),
+        read_token("--read-token", options["read_token"], options["read_token_file"]),
+    )
+    if tokens.required and tokens.full == tokens.read_only:
+        raise click.UsageError("The read-only token must differ from the full one.")
+    if bool(options["tls_cert"]) != bool(options["tls_key"]):
+        raise click.UsageError("Give --tls-cert and --tls-key together.")
+    directory = choose_directory(options["data"], options["memory"])
+    kept = f"data in {directory}" if directory else "nothing is kept on disk"
+    try:
+        tls = Tls.load(options["tls_cert"], options["tls_key"]) if options["tls_cert"] else None
+        process.serve(
+            process.DoorSettings(options["listen"], tokens, tls, options["insecure"]),
+            SpaceSettings(directory, options["sync"], options["restart_grace"], options["memory_ceiling"]),
+            ready=lambda endpoint: click.echo(f"Serving on {'grpcs://' if tls else ''}{endpoint} ({kept})"),
+        )
+    except SpaceError as error:
+        raise click.ClickException(str(error)) from None

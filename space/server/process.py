@@ -1,0 +1,76 @@
+"""The life of a server process: check the settings, recover, open the doors, and stop on a signal."""
+
+import asyncio
+import logging
+import signal
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass, field
+
+import uvloop
+
+from space.partition.link import Service
+from space.server import garbage
+from space.server.access import Tokens
+from space.server.conversation import Entrance
+from space.server.driver import Driver
+from space.server.grpc_door import GrpcDoor
+from space.server.network import Endpoint, Tls
+from space.server.service import SpaceSettings, open_service
+from space.server.unix import UnixDoor
+
+log = logging.getLogger("space.server")
+
+STOP_GRACE_SECONDS = 1.0
+"""For clients to read the replies that are already on their way."""
+
+
+@dataclass(frozen=True)
+class DoorSettings:
+    listen: str
+    tokens: Tokens = field(default_factory=Tokens)
+    tls: Tls | None = None
+    insecure: bool = False
+
+
+def serve(doors: DoorSettings, space: SpaceSettings, ready: Callable[[Endpoint], None]) -> None:
+    """Run until SIGTERM or SIGINT. Raises a `SpaceError` if the server cannot start or go on."""
+    endpoint = Endpoint.resolve(doors.listen)
+    if not doors.insecure:
+        endpoint.check_safe(doors.tokens, doors.tls)
+    endpoint.check_free()
+    with garbage.recovering():
+        service = open_service(space)
+    with closing(service):
+        uvloop.run(run_doors(service, endpoint, doors, ready))
+
+
+async def run_doors(service: Service, at: Endpoint, doors: DoorSettings, ready: Callable[[Endpoint], None]) -> None:
+    loop = asyncio.get_running_loop()
+    reasons_to_stop: asyncio.Queue[Exception | None] = asyncio.Queue()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, reasons_to_stop.put_nowait, None)
+
+    grpc_door = GrpcDoor(at, doors.tokens, doors.tls)
+    driver = Driver(service, loop, reasons_to_stop.put_nowait)
+    entrance = Entrance(driver, doors.tokens)
+    unix_door = None
+    try:
+        unix_door = UnixDoor(str(grpc_door.endpoint))
+        await unix_door.open(entrance)
+    except OSError as error:
+        log.warning("clients on this machine will use gRPC, which is slower, for want of a Unix socket: %s", error)
+    await grpc_door.open(entrance)
+    collector = asyncio.create_task(garbage.collect_when_harmless(driver))
+    try:
+        ready(grpc_door.endpoint)
+        if failure := await reasons_to_stop.get():
+            raise failure
+        log.info("stopping")
+    finally:
+        collector.cancel()
+        driver.stop()
+        if unix_door:
+            unix_door.stop_listening()
+            await unix_door.close(STOP_GRACE_SECONDS)
+        await grpc_door.close(STOP_GRACE_SECONDS)

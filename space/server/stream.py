@@ -1,0 +1,100 @@
+"""The gRPC stream door: a conversation's messages, each in a protobuf `Frame`."""
+
+import asyncio
+from collections import deque
+from typing import Any
+
+import grpc
+from google.protobuf.message import DecodeError
+
+from space.server.conversation import Conversation, Entrance
+from space.wire import limits, stream_pb2
+from space.wire.errors import ProtocolError, SpaceError
+
+SERVICE_NAME = stream_pb2.DESCRIPTOR.services_by_name["Stream"].full_name
+
+
+def add_to_server(server: grpc.aio.Server, entrance: Entrance) -> None:
+    async def exchange(_requests: object, context: Any) -> None:
+        await StreamConversation(entrance, context).run()
+
+    # With no deserializer here, a frame that is not protobuf gets the same answer as any other malformed one.
+    methods: dict[str, Any] = {"Exchange": grpc.stream_stream_rpc_method_handler(exchange)}
+    server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICE_NAME, methods)])
+
+
+class StreamConversation(Conversation):
+    def __init__(self, entrance: Entrance, context: Any) -> None:
+        super().__init__(entrance)
+        self._context = context
+        self._handler = asyncio.current_task()
+        self._outbox: deque[bytes] = deque()
+        self._outbox_bytes = 0
+        self._outbox_changed = asyncio.Event()
+        self._hanging_up = False
+        self._reading = asyncio.Event()
+        self._reading.set()
+
+    async def run(self) -> None:
+        """Returns after a hang-up. gRPC cancels it if the client disappears."""
+        reader = asyncio.create_task(self._read())
+        try:
+            await self._write()
+        except grpc.aio.BaseError:
+            pass  # The client went away in the middle of a write.
+        finally:
+            reader.cancel()
+            self._handler = None
+            self.disconnected()
+
+    async def _read(self) -> None:
+        try:
+            while isinstance(data := await self._context.read(), bytes) and not self.ended:
+                message = stream_pb2.Frame.FromString(data).message
+                self.check_length(len(message))
+                self.receive(message)
+                del data, message  # An idle stream must not keep its last frame alive.
+                self._driver.run()
+                await self._reading.wait()
+        except DecodeError as error:
+            self.refuse(ProtocolError(f"malformed frame: {error}"))
+        except SpaceError as error:
+            self.refuse(error)
+        except grpc.aio.BaseError:
+            pass
+        finally:
+            self._driver.detach(self)
+            self.close()
+
+    async def _write(self) -> None:
+        while self._outbox or not self._hanging_up:
+            if not self._outbox:
+                self._outbox_changed.clear()
+                await self._outbox_changed.wait()
+                continue
+            await self._context.write(self._outbox[0])
+            self._outbox_bytes -= len(self._outbox.popleft())
+            if self.congested and self._outbox_bytes < limits.UNREAD_REPLY_BYTES // 2:
+                self.set_writable(True)
+
+    def send(self, message: bytes | bytearray) -> None:
+        data = stream_pb2.Frame(message=bytes(message)).SerializeToString()
+        self._outbox.append(data)
+        self._outbox_bytes += len(data)
+        self._outbox_changed.set()
+        if self._outbox_bytes >= limits.UNREAD_REPLY_BYTES:
+            self.set_writable(False)
+
+    def set_reading(self, reading: bool) -> None:
+        if reading:
+            self._reading.set()
+        else:
+            self._reading.clear()
+
+    def hang_up(self) -> None:
+        self._hanging_up = True
+        self._outbox_changed.set()
+
+    def abort(self) -> None:
+        if self._handler:
+            self._handler.cancel()

@@ -1,0 +1,144 @@
+"""The Unix socket door: a conversation's messages, each after its 4-byte length."""
+
+import asyncio
+import os
+import socket
+import stat
+from hashlib import sha256
+from pathlib import Path
+from typing import cast
+
+from space.server.conversation import Conversation, Entrance
+from space.wire import limits
+from space.wire.errors import SpaceError
+from space.wire.frames import LENGTH
+
+SEND_BUFFER_BYTES = 1 * limits.MIB
+COPY_BYTES = 64 * limits.KIB
+"""Up to this length, joining a message to its prefix is cheaper than writing twice."""
+
+
+def socket_path(identity: str) -> Path:
+    """A path that is the same for the same identity, in a folder that only this user can enter."""
+    # Not $TMPDIR, which differs from shell to shell and can be longer than a socket's address may be.
+    folder = Path(f"/tmp/spacegrid-{os.getuid()}")
+    folder.mkdir(0o700, exist_ok=True)
+    found = folder.lstat()
+    if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid() or found.st_mode & 0o077:
+        raise PermissionError(f"{folder} is not a folder private to this user; remove it")
+    return folder / f"{sha256(os.fsencode(identity)).hexdigest()[:20]}.sock"
+
+
+class UnixDoor:
+    """Clients can connect as soon as this exists, and are answered once `open` has run."""
+
+    def __init__(self, identity: str) -> None:
+        """The caller must own what `identity` names, such as a port: a socket already at its path is a dead one."""
+        self.path = socket_path(identity)
+        self.path.unlink(missing_ok=True)
+        self._listener = socket.socket(socket.AF_UNIX)
+        self._listener.bind(str(self.path))
+        self._listener.listen(socket.SOMAXCONN)
+        self._server: asyncio.Server | None = None
+        self._connections: dict[UnixConversation, int] = {}
+
+    async def open(self, entrance: Entrance) -> None:
+        entrance.socket = str(self.path)
+        self._server = await entrance.driver.loop.create_unix_server(
+            lambda: UnixConversation(entrance, self._connections), sock=self._listener, backlog=socket.SOMAXCONN
+        )
+
+    def stop_listening(self) -> None:
+        self.path.unlink(missing_ok=True)
+        if self._server:
+            self._server.close()
+        self._listener.close()
+
+    async def close(self, grace: float) -> None:
+        """Hang up on everyone, giving them a moment to read their last replies."""
+        for conversation in list(self._connections):
+            conversation.close()
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + grace
+        while self._connections and loop.time() < deadline:
+            await asyncio.sleep(0.001)
+        for conversation in list(self._connections):
+            conversation.abort()
+
+    def descriptors(self) -> list[int]:
+        return [self._listener.fileno(), *self._connections.values()]
+
+
+class UnixConversation(Conversation, asyncio.Protocol):
+    probe_needs_token = False
+
+    def __init__(self, entrance: Entrance, connections: "dict[UnixConversation, int]") -> None:
+        super().__init__(entrance)
+        self._connections = connections
+        self._partial = bytearray()
+        self._needed = 0
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._transport.set_write_buffer_limits(limits.UNREAD_REPLY_BYTES)
+        connection = transport.get_extra_info("socket")
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, SEND_BUFFER_BYTES)
+        self._connections[self] = connection.fileno()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._connections.pop(self, None)
+        self._partial = bytearray()
+        self.disconnected()
+
+    def data_received(self, data: bytes) -> None:
+        if self.ended:
+            return
+        view = memoryview(data)
+        if self._partial:
+            self._partial += data
+            if len(self._partial) < self._needed:
+                return
+            view, self._partial = memoryview(self._partial), bytearray()
+        start, size = 0, len(view)
+        try:
+            while start < size:
+                body = end = start + LENGTH.size
+                if body <= size:
+                    (length,) = LENGTH.unpack_from(view, start)
+                    self.check_length(length)
+                    end += length
+                if end > size:
+                    self._partial, self._needed = bytearray(view[start:]), end - start
+                    break
+                self.receive(view[body:end])
+                start = end
+        except SpaceError as error:
+            self.refuse(error)
+        if start:
+            self._driver.run()
+
+    def send(self, message: bytes | bytearray) -> None:
+        if self._transport.is_closing():
+            self.congested = True  # The client has gone, and `connection_lost` is on its way.
+        elif len(message) <= COPY_BYTES:
+            self._transport.write(LENGTH.pack(len(message)) + message)
+        else:
+            self._transport.writelines((LENGTH.pack(len(message)), message))
+
+    def pause_writing(self) -> None:
+        self.set_writable(False)
+
+    def resume_writing(self) -> None:
+        self.set_writable(True)
+
+    def set_reading(self, reading: bool) -> None:
+        if reading:
+            self._transport.resume_reading()
+        else:
+            self._transport.pause_reading()
+
+    def hang_up(self) -> None:
+        self._transport.close()
+
+    def abort(self) -> None:
+        self._transport.abort()

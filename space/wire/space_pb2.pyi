@@ -1,0 +1,501 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Value(_message.Message):
+    __slots__ = ("boolean", "integer", "number", "text", "binary", "time", "date", "duration", "decimal", "uuid", "list", "tuple", "map", "pairs", "packed")
+    BOOLEAN_FIELD_NUMBER: _ClassVar[int]
+    INTEGER_FIELD_NUMBER: _ClassVar[int]
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    BINARY_FIELD_NUMBER: _ClassVar[int]
+    TIME_FIELD_NUMBER: _ClassVar[int]
+    DATE_FIELD_NUMBER: _ClassVar[int]
+    DURATION_FIELD_NUMBER: _ClassVar[int]
+    DECIMAL_FIELD_NUMBER: _ClassVar[int]
+    UUID_FIELD_NUMBER: _ClassVar[int]
+    LIST_FIELD_NUMBER: _ClassVar[int]
+    TUPLE_FIELD_NUMBER: _ClassVar[int]
+    MAP_FIELD_NUMBER: _ClassVar[int]
+    PAIRS_FIELD_NUMBER: _ClassVar[int]
+    PACKED_FIELD_NUMBER: _ClassVar[int]
+    boolean: bool
+    integer: int
+    number: float
+    text: str
+    binary: bytes
+    time: str
+    date: str
+    duration: str
+    decimal: str
+    uuid: str
+    list: Values
+    tuple: Values
+    map: Fields
+    pairs: Values
+    packed: bytes
+    def __init__(self, boolean: bool = ..., integer: _Optional[int] = ..., number: _Optional[float] = ..., text: _Optional[str] = ..., binary: _Optional[bytes] = ..., time: _Optional[str] = ..., date: _Optional[str] = ..., duration: _Optional[str] = ..., decimal: _Optional[str] = ..., uuid: _Optional[str] = ..., list: _Optional[_Union[Values, _Mapping]] = ..., tuple: _Optional[_Union[Values, _Mapping]] = ..., map: _Optional[_Union[Fields, _Mapping]] = ..., pairs: _Optional[_Union[Values, _Mapping]] = ..., packed: _Optional[bytes] = ...) -> None: ...
+
+class Values(_message.Message):
+    __slots__ = ("items",)
+    ITEMS_FIELD_NUMBER: _ClassVar[int]
+    items: _containers.RepeatedCompositeFieldContainer[Value]
+    def __init__(self, items: _Optional[_Iterable[_Union[Value, _Mapping]]] = ...) -> None: ...
+
+class Fields(_message.Message):
+    __slots__ = ("fields",)
+    class FieldsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: Value
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Value, _Mapping]] = ...) -> None: ...
+    FIELDS_FIELD_NUMBER: _ClassVar[int]
+    fields: _containers.MessageMap[str, Value]
+    def __init__(self, fields: _Optional[_Mapping[str, Value]] = ...) -> None: ...
+
+class Nothing(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Total(_message.Message):
+    __slots__ = ("count",)
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    count: int
+    def __init__(self, count: _Optional[int] = ...) -> None: ...
+
+class Verdict(_message.Message):
+    __slots__ = ("yes",)
+    YES_FIELD_NUMBER: _ClassVar[int]
+    yes: bool
+    def __init__(self, yes: bool = ...) -> None: ...
+
+class Definition(_message.Message):
+    __slots__ = ("name", "fields", "id", "hashed", "ordered", "unique", "group", "routing", "version", "bases")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    FIELDS_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    HASHED_FIELD_NUMBER: _ClassVar[int]
+    ORDERED_FIELD_NUMBER: _ClassVar[int]
+    UNIQUE_FIELD_NUMBER: _ClassVar[int]
+    GROUP_FIELD_NUMBER: _ClassVar[int]
+    ROUTING_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    BASES_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    fields: _containers.RepeatedCompositeFieldContainer[Field]
+    id: str
+    hashed: _containers.RepeatedCompositeFieldContainer[Index]
+    ordered: _containers.RepeatedCompositeFieldContainer[Index]
+    unique: _containers.RepeatedCompositeFieldContainer[Index]
+    group: str
+    routing: str
+    version: str
+    bases: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, name: _Optional[str] = ..., fields: _Optional[_Iterable[_Union[Field, _Mapping]]] = ..., id: _Optional[str] = ..., hashed: _Optional[_Iterable[_Union[Index, _Mapping]]] = ..., ordered: _Optional[_Iterable[_Union[Index, _Mapping]]] = ..., unique: _Optional[_Iterable[_Union[Index, _Mapping]]] = ..., group: _Optional[str] = ..., routing: _Optional[str] = ..., version: _Optional[str] = ..., bases: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Field(_message.Message):
+    __slots__ = ("name", "kind", "nullable", "default_value", "choices", "items", "fields")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    NULLABLE_FIELD_NUMBER: _ClassVar[int]
+    DEFAULT_VALUE_FIELD_NUMBER: _ClassVar[int]
+    CHOICES_FIELD_NUMBER: _ClassVar[int]
+    ITEMS_FIELD_NUMBER: _ClassVar[int]
+    FIELDS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    kind: str
+    nullable: bool
+    default_value: Value
+    choices: _containers.RepeatedCompositeFieldContainer[Value]
+    items: _containers.RepeatedCompositeFieldContainer[Field]
+    fields: _containers.RepeatedCompositeFieldContainer[Field]
+    def __init__(self, name: _Optional[str] = ..., kind: _Optional[str] = ..., nullable: bool = ..., default_value: _Optional[_Union[Value, _Mapping]] = ..., choices: _Optional[_Iterable[_Union[Value, _Mapping]]] = ..., items: _Optional[_Iterable[_Union[Field, _Mapping]]] = ..., fields: _Optional[_Iterable[_Union[Field, _Mapping]]] = ...) -> None: ...
+
+class Index(_message.Message):
+    __slots__ = ("paths",)
+    PATHS_FIELD_NUMBER: _ClassVar[int]
+    paths: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, paths: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class TypeName(_message.Message):
+    __slots__ = ("type",)
+    TYPE_FIELD_NUMBER: _ClassVar[int]
+    type: str
+    def __init__(self, type: _Optional[str] = ...) -> None: ...
+
+class Definitions(_message.Message):
+    __slots__ = ("types",)
+    TYPES_FIELD_NUMBER: _ClassVar[int]
+    types: _containers.RepeatedCompositeFieldContainer[Definition]
+    def __init__(self, types: _Optional[_Iterable[_Union[Definition, _Mapping]]] = ...) -> None: ...
+
+class DropIndexRequest(_message.Message):
+    __slots__ = ("type", "paths")
+    TYPE_FIELD_NUMBER: _ClassVar[int]
+    PATHS_FIELD_NUMBER: _ClassVar[int]
+    type: str
+    paths: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, type: _Optional[str] = ..., paths: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class RegulateRequest(_message.Message):
+    __slots__ = ("type", "rules")
+    class RulesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: Value
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Value, _Mapping]] = ...) -> None: ...
+    TYPE_FIELD_NUMBER: _ClassVar[int]
+    RULES_FIELD_NUMBER: _ClassVar[int]
+    type: str
+    rules: _containers.MessageMap[str, Value]
+    def __init__(self, type: _Optional[str] = ..., rules: _Optional[_Mapping[str, Value]] = ...) -> None: ...
+
+class Entry(_message.Message):
+    __slots__ = ("type", "fields", "seq", "status", "hold")
+    class FieldsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: Value
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Value, _Mapping]] = ...) -> None: ...
+    TYPE_FIELD_NUMBER: _ClassVar[int]
+    FIELDS_FIELD_NUMBER: _ClassVar[int]
+    SEQ_FIELD_NUMBER: _ClassVar[int]
+    STATUS_FIELD_NUMBER: _ClassVar[int]
+    HOLD_FIELD_NUMBER: _ClassVar[int]
+    type: str
+    fields: _containers.MessageMap[str, Value]
+    seq: int
+    status: EntryStatus
+    hold: Hold
+    def __init__(self, type: _Optional[str] = ..., fields: _Optional[_Mapping[str, Value]] = ..., seq: _Optional[int] = ..., status: _Optional[_Union[EntryStatus, _Mapping]] = ..., hold: _Optional[_Union[Hold, _Mapping]] = ...) -> None: ...
+
+class EntryStatus(_message.Message):
+    __slots__ = ("state", "attempt", "redelivered", "reason", "due_at", "result")
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
+    REDELIVERED_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    DUE_AT_FIELD_NUMBER: _ClassVar[int]
+    RESULT_FIELD_NUMBER: _ClassVar[int]
+    state: str
+    attempt: int
+    redelivered: bool
+    reason: str
+    due_at: str
+    result: Value
+    def __init__(self, state: _Optional[str] = ..., attempt: _Optional[int] = ..., redelivered: bool = ..., reason: _Optional[str] = ..., due_at: _Optional[str] = ..., result: _Optional[_Union[Value, _Mapping]] = ...) -> None: ...
+
+class Entries(_message.Message):
+    __slots__ = ("entries",)
+    ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    entries: _containers.RepeatedCompositeFieldContainer[Entry]
+    def __init__(self, entries: _Optional[_Iterable[_Union[Entry, _Mapping]]] = ...) -> None: ...
+
+class Query(_message.Message):
+    __slots__ = ("type", "where", "params", "template", "state", "fair_by")
+    class TemplateEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: Value
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Value, _Mapping]] = ...) -> None: ...
+    TYPE_FIELD_NUMBER: _ClassVar[int]
+    WHERE_FIELD_NUMBER: _ClassVar[int]
+    PARAMS_FIELD_NUMBER: _ClassVar[int]
+    TEMPLATE_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    FAIR_BY_FIELD_NUMBER: _ClassVar[int]
+    type: str
+    where: str
+    params: _containers.RepeatedCompositeFieldContainer[Value]
+    template: _containers.MessageMap[str, Value]
+    state: str
+    fair_by: str
+    def __init__(self, type: _Optional[str] = ..., where: _Optional[str] = ..., params: _Optional[_Iterable[_Union[Value, _Mapping]]] = ..., template: _Optional[_Mapping[str, Value]] = ..., state: _Optional[str] = ..., fair_by: _Optional[str] = ...) -> None: ...
+
+class QueryRequest(_message.Message):
+    __slots__ = ("query", "transaction")
+    QUERY_FIELD_NUMBER: _ClassVar[int]
+    TRANSACTION_FIELD_NUMBER: _ClassVar[int]
+    query: Query
+    transaction: int
+    def __init__(self, query: _Optional[_Union[Query, _Mapping]] = ..., transaction: _Optional[int] = ...) -> None: ...
+
+class WriteRequest(_message.Message):
+    __slots__ = ("entries", "ttl", "delay", "if_exists", "timeout", "transaction")
+    ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    TTL_FIELD_NUMBER: _ClassVar[int]
+    DELAY_FIELD_NUMBER: _ClassVar[int]
+    IF_EXISTS_FIELD_NUMBER: _ClassVar[int]
+    TIMEOUT_FIELD_NUMBER: _ClassVar[int]
+    TRANSACTION_FIELD_NUMBER: _ClassVar[int]
+    entries: _containers.RepeatedCompositeFieldContainer[Entry]
+    ttl: float
+    delay: float
+    if_exists: str
+    timeout: float
+    transaction: int
+    def __init__(self, entries: _Optional[_Iterable[_Union[Entry, _Mapping]]] = ..., ttl: _Optional[float] = ..., delay: _Optional[float] = ..., if_exists: _Optional[str] = ..., timeout: _Optional[float] = ..., transaction: _Optional[int] = ...) -> None: ...
+
+class ReadRequest(_message.Message):
+    __slots__ = ("query", "limit", "timeout", "transaction", "with_status")
+    QUERY_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_FIELD_NUMBER: _ClassVar[int]
+    TIMEOUT_FIELD_NUMBER: _ClassVar[int]
+    TRANSACTION_FIELD_NUMBER: _ClassVar[int]
+    WITH_STATUS_FIELD_NUMBER: _ClassVar[int]
+    query: Query
+    limit: int
+    timeout: float
+    transaction: int
+    with_status: bool
+    def __init__(self, query: _Optional[_Union[Query, _Mapping]] = ..., limit: _Optional[int] = ..., timeout: _Optional[float] = ..., transaction: _Optional[int] = ..., with_status: bool = ...) -> None: ...
+
+class TakeRequest(_message.Message):
+    __slots__ = ("query", "limit", "timeout", "transaction")
+    QUERY_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_FIELD_NUMBER: _ClassVar[int]
+    TIMEOUT_FIELD_NUMBER: _ClassVar[int]
+    TRANSACTION_FIELD_NUMBER: _ClassVar[int]
+    query: Query
+    limit: int
+    timeout: float
+    transaction: int
+    def __init__(self, query: _Optional[_Union[Query, _Mapping]] = ..., limit: _Optional[int] = ..., timeout: _Optional[float] = ..., transaction: _Optional[int] = ...) -> None: ...
+
+class GetRequest(_message.Message):
+    __slots__ = ("type", "ids", "routing", "transaction")
+    TYPE_FIELD_NUMBER: _ClassVar[int]
+    IDS_FIELD_NUMBER: _ClassVar[int]
+    ROUTING_FIELD_NUMBER: _ClassVar[int]
+    TRANSACTION_FIELD_NUMBER: _ClassVar[int]
+    type: str
+    ids: _containers.RepeatedCompositeFieldContainer[Value]
+    routing: Value
+    transaction: int
+    def __init__(self, type: _Optional[str] = ..., ids: _Optional[_Iterable[_Union[Value, _Mapping]]] = ..., routing: _Optional[_Union[Value, _Mapping]] = ..., transaction: _Optional[int] = ...) -> None: ...
+
+class ScanRequest(_message.Message):
+    __slots__ = ("query", "after", "limit", "transaction")
+    QUERY_FIELD_NUMBER: _ClassVar[int]
+    AFTER_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_FIELD_NUMBER: _ClassVar[int]
+    TRANSACTION_FIELD_NUMBER: _ClassVar[int]
+    query: Query
+    after: int
+    limit: int
+    transaction: int
+    def __init__(self, query: _Optional[_Union[Query, _Mapping]] = ..., after: _Optional[int] = ..., limit: _Optional[int] = ..., transaction: _Optional[int] = ...) -> None: ...
+
+class ChangeRequest(_message.Message):
+    __slots__ = ("query", "set", "add", "append", "remove", "unset", "ttl", "transaction")
+    class SetEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: Value
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Value, _Mapping]] = ...) -> None: ...
+    class AddEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: Value
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Value, _Mapping]] = ...) -> None: ...
+    class AppendEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: Value
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Value, _Mapping]] = ...) -> None: ...
+    class RemoveEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: Value
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Value, _Mapping]] = ...) -> None: ...
+    QUERY_FIELD_NUMBER: _ClassVar[int]
+    SET_FIELD_NUMBER: _ClassVar[int]
+    ADD_FIELD_NUMBER: _ClassVar[int]
+    APPEND_FIELD_NUMBER: _ClassVar[int]
+    REMOVE_FIELD_NUMBER: _ClassVar[int]
+    UNSET_FIELD_NUMBER: _ClassVar[int]
+    TTL_FIELD_NUMBER: _ClassVar[int]
+    TRANSACTION_FIELD_NUMBER: _ClassVar[int]
+    query: Query
+    set: _containers.MessageMap[str, Value]
+    add: _containers.MessageMap[str, Value]
+    append: _containers.MessageMap[str, Value]
+    remove: _containers.MessageMap[str, Value]
+    unset: _containers.RepeatedScalarFieldContainer[str]
+    ttl: float
+    transaction: int
+    def __init__(self, query: _Optional[_Union[Query, _Mapping]] = ..., set: _Optional[_Mapping[str, Value]] = ..., add: _Optional[_Mapping[str, Value]] = ..., append: _Optional[_Mapping[str, Value]] = ..., remove: _Optional[_Mapping[str, Value]] = ..., unset: _Optional[_Iterable[str]] = ..., ttl: _Optional[float] = ..., transaction: _Optional[int] = ...) -> None: ...
+
+class SelectRequest(_message.Message):
+    __slots__ = ("sql", "params", "state", "transaction")
+    SQL_FIELD_NUMBER: _ClassVar[int]
+    PARAMS_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    TRANSACTION_FIELD_NUMBER: _ClassVar[int]
+    sql: str
+    params: _containers.RepeatedCompositeFieldContainer[Value]
+    state: str
+    transaction: int
+    def __init__(self, sql: _Optional[str] = ..., params: _Optional[_Iterable[_Union[Value, _Mapping]]] = ..., state: _Optional[str] = ..., transaction: _Optional[int] = ...) -> None: ...
+
+class Table(_message.Message):
+    __slots__ = ("columns", "rows")
+    COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    columns: _containers.RepeatedScalarFieldContainer[str]
+    rows: _containers.RepeatedCompositeFieldContainer[Fields]
+    def __init__(self, columns: _Optional[_Iterable[str]] = ..., rows: _Optional[_Iterable[_Union[Fields, _Mapping]]] = ...) -> None: ...
+
+class Explanation(_message.Message):
+    __slots__ = ("text",)
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    text: str
+    def __init__(self, text: _Optional[str] = ...) -> None: ...
+
+class Event(_message.Message):
+    __slots__ = ("kind", "entry")
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    ENTRY_FIELD_NUMBER: _ClassVar[int]
+    kind: str
+    entry: Entry
+    def __init__(self, kind: _Optional[str] = ..., entry: _Optional[_Union[Entry, _Mapping]] = ...) -> None: ...
+
+class Hold(_message.Message):
+    __slots__ = ("type", "id", "seq")
+    TYPE_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    SEQ_FIELD_NUMBER: _ClassVar[int]
+    type: str
+    id: int
+    seq: int
+    def __init__(self, type: _Optional[str] = ..., id: _Optional[int] = ..., seq: _Optional[int] = ...) -> None: ...
+
+class ClaimRequest(_message.Message):
+    __slots__ = ("query", "limit", "timeout", "time_limit")
+    QUERY_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_FIELD_NUMBER: _ClassVar[int]
+    TIMEOUT_FIELD_NUMBER: _ClassVar[int]
+    TIME_LIMIT_FIELD_NUMBER: _ClassVar[int]
+    query: Query
+    limit: int
+    timeout: float
+    time_limit: float
+    def __init__(self, query: _Optional[_Union[Query, _Mapping]] = ..., limit: _Optional[int] = ..., timeout: _Optional[float] = ..., time_limit: _Optional[float] = ...) -> None: ...
+
+class RenewRequest(_message.Message):
+    __slots__ = ("hold", "time_limit")
+    HOLD_FIELD_NUMBER: _ClassVar[int]
+    TIME_LIMIT_FIELD_NUMBER: _ClassVar[int]
+    hold: Hold
+    time_limit: float
+    def __init__(self, hold: _Optional[_Union[Hold, _Mapping]] = ..., time_limit: _Optional[float] = ...) -> None: ...
+
+class DoneRequest(_message.Message):
+    __slots__ = ("hold", "result", "write")
+    HOLD_FIELD_NUMBER: _ClassVar[int]
+    RESULT_FIELD_NUMBER: _ClassVar[int]
+    WRITE_FIELD_NUMBER: _ClassVar[int]
+    hold: Hold
+    result: Value
+    write: WriteRequest
+    def __init__(self, hold: _Optional[_Union[Hold, _Mapping]] = ..., result: _Optional[_Union[Value, _Mapping]] = ..., write: _Optional[_Union[WriteRequest, _Mapping]] = ...) -> None: ...
+
+class FailRequest(_message.Message):
+    __slots__ = ("hold", "reason", "no_retry", "delay")
+    HOLD_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    NO_RETRY_FIELD_NUMBER: _ClassVar[int]
+    DELAY_FIELD_NUMBER: _ClassVar[int]
+    hold: Hold
+    reason: str
+    no_retry: bool
+    delay: float
+    def __init__(self, hold: _Optional[_Union[Hold, _Mapping]] = ..., reason: _Optional[str] = ..., no_retry: bool = ..., delay: _Optional[float] = ...) -> None: ...
+
+class ReleaseRequest(_message.Message):
+    __slots__ = ("hold", "delay")
+    HOLD_FIELD_NUMBER: _ClassVar[int]
+    DELAY_FIELD_NUMBER: _ClassVar[int]
+    hold: Hold
+    delay: float
+    def __init__(self, hold: _Optional[_Union[Hold, _Mapping]] = ..., delay: _Optional[float] = ...) -> None: ...
+
+class DrainRequest(_message.Message):
+    __slots__ = ("query", "timeout")
+    QUERY_FIELD_NUMBER: _ClassVar[int]
+    TIMEOUT_FIELD_NUMBER: _ClassVar[int]
+    query: Query
+    timeout: float
+    def __init__(self, query: _Optional[_Union[Query, _Mapping]] = ..., timeout: _Optional[float] = ...) -> None: ...
+
+class BeginRequest(_message.Message):
+    __slots__ = ("time_limit",)
+    TIME_LIMIT_FIELD_NUMBER: _ClassVar[int]
+    time_limit: float
+    def __init__(self, time_limit: _Optional[float] = ...) -> None: ...
+
+class Transaction(_message.Message):
+    __slots__ = ("transaction",)
+    TRANSACTION_FIELD_NUMBER: _ClassVar[int]
+    transaction: int
+    def __init__(self, transaction: _Optional[int] = ...) -> None: ...
+
+class Ticket(_message.Message):
+    __slots__ = ("type", "seq")
+    TYPE_FIELD_NUMBER: _ClassVar[int]
+    SEQ_FIELD_NUMBER: _ClassVar[int]
+    type: str
+    seq: int
+    def __init__(self, type: _Optional[str] = ..., seq: _Optional[int] = ...) -> None: ...
+
+class Tickets(_message.Message):
+    __slots__ = ("tickets",)
+    TICKETS_FIELD_NUMBER: _ClassVar[int]
+    tickets: _containers.RepeatedCompositeFieldContainer[Ticket]
+    def __init__(self, tickets: _Optional[_Iterable[_Union[Ticket, _Mapping]]] = ...) -> None: ...
+
+class ExpectRequest(_message.Message):
+    __slots__ = ("type", "id", "routing")
+    TYPE_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    ROUTING_FIELD_NUMBER: _ClassVar[int]
+    type: str
+    id: Value
+    routing: Value
+    def __init__(self, type: _Optional[str] = ..., id: _Optional[_Union[Value, _Mapping]] = ..., routing: _Optional[_Union[Value, _Mapping]] = ...) -> None: ...
+
+class AwaitRequest(_message.Message):
+    __slots__ = ("ticket", "timeout")
+    TICKET_FIELD_NUMBER: _ClassVar[int]
+    TIMEOUT_FIELD_NUMBER: _ClassVar[int]
+    ticket: Ticket
+    timeout: float
+    def __init__(self, ticket: _Optional[_Union[Ticket, _Mapping]] = ..., timeout: _Optional[float] = ...) -> None: ...
+
+class Outcome(_message.Message):
+    __slots__ = ("done", "result")
+    DONE_FIELD_NUMBER: _ClassVar[int]
+    RESULT_FIELD_NUMBER: _ClassVar[int]
+    done: bool
+    result: Value
+    def __init__(self, done: bool = ..., result: _Optional[_Union[Value, _Mapping]] = ...) -> None: ...

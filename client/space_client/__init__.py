@@ -1,0 +1,68 @@
+"""The SDK of spacegrid. Start with `connect`, or with `space_client.aio.connect` under asyncio.
+
+An operation is written once, as a generator (`calling.py`), and becomes a method in `blocking.py` and `aio/shell.py`.
+A connection runs it, through the `Conversation` and over one of the `links`.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from space.wire.errors import (
+    Conflict,
+    Denied,
+    Full,
+    HoldLost,
+    JobFailed,
+    Lagged,
+    QueryError,
+    SchemaError,
+    SpaceError,
+    StorageError,
+    TooLarge,
+    Unavailable,
+)
+from space.wire.schema import Schema
+from space_client.blocking import Claim, Space, Transaction, Watch, connect
+from space_client.entries import entry
+from space_client.holds import Reject
+from space_client.operations import Status
+from space_client.queries import Snapshot
+from space_client.watching import Event
+
+if TYPE_CHECKING:
+    from space_client import aio
+else:
+
+    def __getattr__(name: str) -> object:
+        # Blocking programs need not pay for importing asyncio.
+        if name == "aio":
+            return importlib.import_module("space_client.aio")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+__all__ = [
+    "Claim",
+    "Conflict",
+    "Denied",
+    "Event",
+    "Full",
+    "HoldLost",
+    "JobFailed",
+    "Lagged",
+    "QueryError",
+    "Reject",
+    "Schema",
+    "SchemaError",
+    "Snapshot",
+    "Space",
+    "SpaceError",
+    "Status",
+    "StorageError",
+    "TooLarge",
+    "Transaction",
+    "Unavailable",
+    "Watch",
+    "aio",
+    "connect",
+    "entry",
+]

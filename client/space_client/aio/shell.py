@@ -1,0 +1,308 @@
+"""The asyncio SDK: each method gives its operation to await. `blocking.py` is its twin, and has the docstrings."""
+
+import asyncio
+import weakref
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+from space.wire.commands import StateName, Withdraw
+from space_client import holds, jobs, management, operations
+from space_client.aio.connection import Connection
+from space_client.arguments import Delay, Duration, IfExists
+from space_client.calling import Operation
+from space_client.dialing import Address, Authority, Sync, dialer_for, patience
+from space_client.jobs import Job, R
+from space_client.queries import ABSENT, E, Source
+from space_client.watching import BaseWatch, Event
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def awaitable(
+    operation: Callable[Concatenate[Any, P], Operation[T]],
+) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]:
+    """Make an operation a method of a class that has a `_connection`."""
+
+    @wraps(operation)
+    def method(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, T]:
+        running: Coroutine[Any, Any, T] = self._connection.run(operation(self, *args, **kwargs))
+        return running
+
+    return method
+
+
+class _Finished:
+    def __await__(self) -> Generator[Any, None, None]:
+        yield from ()
+
+
+class Claim(holds.BaseClaim[E]):
+    """A hold on one entry. Leaving `async with` is `done()`, or `fail()` on an exception; cancellation releases."""
+
+    __slots__ = ()
+
+    @property
+    def _connection(self) -> Connection:
+        connection: Connection = self._space._connection
+        return connection
+
+    def write(
+        self,
+        entry: object,
+        *,
+        type: str | None = None,
+        ttl: Duration | None = None,
+        delay: Delay | None = None,
+        if_exists: IfExists = "replace",
+    ) -> _Finished:
+        """Store an entry in the commit that makes this claim done. Nothing is sent yet, so awaiting is optional."""
+        self._stage(entry, type, ttl, delay, if_exists)
+        return _Finished()
+
+    done = awaitable(holds.done)
+    fail = awaitable(holds.fail)
+    release = awaitable(holds.release)
+
+    async def __aenter__(self) -> E:
+        return self.entry
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        await self._connection.run(holds.leave_claim(self, error))
+
+
+class Watch(BaseWatch[E]):
+    """Iterates over events until it is closed. Once awaited or entered, it is sure to be collecting."""
+
+    def __init__(self, space: "Space", source: Any, where: Any, params: tuple[Any, ...]) -> None:
+        super().__init__(space, source, where, params)
+        self._opening = space._connection.start(self._open())
+
+    async def poll(self, *, timeout: Duration | None = 0) -> Event[E] | None:
+        """The next event, or None if there is none within `timeout`."""
+        if self._id is None:
+            await self
+        event: Event[E] | None = await self._space._connection.run(self._next(timeout))
+        return event
+
+    async def close(self) -> None:
+        self._close()
+
+    aclose = close
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        return self.__aenter__().__await__()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Event[E]:
+        while not self._closed:
+            if event := await self.poll(timeout=None):
+                return event
+        raise StopAsyncIteration
+
+    async def __aenter__(self) -> Self:
+        await asyncio.shield(self._opening)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._close()
+
+
+class _Entries:
+    """What a space and a transaction share."""
+
+    _connection: Connection
+
+    @property
+    def _transaction(self) -> int:
+        return 0
+
+    write = awaitable(operations.write)
+    write_many = awaitable(operations.write_many)
+    read = awaitable(operations.read)
+    read_many = awaitable(operations.read_many)
+    take = awaitable(operations.take)
+    take_many = awaitable(operations.take_many)
+    get = awaitable(operations.get)
+    get_many = awaitable(operations.get_many)
+    status = awaitable(operations.status)
+    statuses = awaitable(operations.statuses)
+    count = awaitable(operations.count)
+    clear = awaitable(operations.clear)
+    change = awaitable(operations.change)
+    select = awaitable(operations.select)
+    snapshot = awaitable(management.snapshot)
+
+    async def scan(
+        self, source: Source[E], where: Any = ABSENT, *params: Any, state: StateName = "ready"
+    ) -> AsyncIterator[E]:
+        """Any number of matches, for `async for`."""
+        scanner = operations.Scanner(self, source, where, params, state)
+        while (page := await self._connection.run(scanner.page())) is not None:
+            for entry in page:
+                yield entry
+
+
+class Transaction(holds.BaseTransaction, _Entries):
+    """What is done through it commits on leaving `async with`, all together; an exception rolls it back."""
+
+    def __init__(self, space: "Space") -> None:
+        super().__init__(space)
+        self._connection = space._connection
+
+    async def __aenter__(self) -> Self:
+        await self._connection.run(self._begin())
+        return self
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        await self._connection.run(self._leave(error))
+
+
+class Space(_Entries):
+    """A space, as `aio.connect` gives it. The tasks of one event loop may share it."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        weakref.finalize(self, connection.close_soon).atexit = False
+
+    @property
+    def address(self) -> str:
+        """What another process gives `connect` to reach this space."""
+        return self._connection.dialer.address
+
+    explain = awaitable(management.explain)
+    stats = awaitable(management.stats)
+    revive = awaitable(management.revive)
+    regulate = awaitable(management.regulate)
+    define = awaitable(management.define)
+    describe = awaitable(management.describe)
+    drop_index = awaitable(management.drop_index)
+    drop_type = awaitable(management.drop_type)
+    backup = awaitable(management.backup)
+
+    async def claim(
+        self,
+        source: Source[E],
+        where: Any = ABSENT,
+        *params: Any,
+        timeout: Duration | None = 0,
+        time_limit: Duration | None = None,
+    ) -> Claim[E] | None:
+        claims = await self.claim_many(source, where, *params, limit=1, timeout=timeout, time_limit=time_limit)
+        return claims[0] if claims else None
+
+    def claim_many(
+        self,
+        source: Source[E],
+        where: Any = ABSENT,
+        *params: Any,
+        limit: int | None = None,
+        timeout: Duration | None = 0,
+        time_limit: Duration | None = None,
+    ) -> Coroutine[Any, Any, list[Claim[E]]]:
+        return self._connection.run(holds.claim_many(self, Claim, (source, where, params), limit, timeout, time_limit))
+
+    def transaction(self) -> Transaction:
+        return Transaction(self)
+
+    def watch(self, source: Source[E], where: Any = ABSENT, *params: Any) -> Watch[E]:
+        return Watch(self, source, where, params)
+
+    async def submit(
+        self,
+        entry: object,
+        *,
+        returns: type[R] | None = None,
+        type: str | None = None,
+        ttl: Duration | None = None,
+        delay: Delay | None = None,
+        if_exists: IfExists = "replace",
+        timeout: Duration | None = 0,
+    ) -> asyncio.Future[R]:
+        """Write an entry, and give the future of its result. Cancelling that removes the entry, unless it is held."""
+        return self._follow(
+            await self._connection.run(jobs.submit(entry, returns, type, ttl, delay, if_exists, timeout))
+        )
+
+    async def future(
+        self, source: type | str, id: Any, *, returns: type[R] | None = None, routing: Any = None
+    ) -> asyncio.Future[R]:
+        return self._follow(await self._connection.run(jobs.find(source, id, routing, returns)))
+
+    def _follow(self, job: Job) -> asyncio.Future[Any]:
+        # Not a task: the end of the loop cancels those, and a submitted entry must outlive its submitter.
+        future: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
+
+        def answered(answer: Any) -> None:
+            if not future.done():
+                try:
+                    future.set_result(job.result(answer))
+                except Exception as error:
+                    future.set_exception(error)
+
+        def withdraw_if_cancelled(_: object) -> None:
+            if future.cancelled():
+                self._connection.post(Withdraw(0, job.type, job.seq))
+
+        future.add_done_callback(withdraw_if_cancelled)
+        self._connection.ask_later(job.question(), answered)
+        return future
+
+    async def close(self) -> None:
+        await self._connection.close()
+
+    aclose = close
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    def __repr__(self) -> str:
+        return f"<aio.Space {self._connection.dialer.name}>"
+
+
+class Connecting(Awaitable[Space]):
+    def __init__(self, opening: Callable[[], Coroutine[Any, Any, Space]]) -> None:
+        self._opening = opening
+
+    def __await__(self) -> Generator[Any, None, Space]:
+        return self._opening().__await__()
+
+    async def __aenter__(self) -> Space:
+        self._space = await self._opening()
+        return self._space
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._space.close()
+
+
+def connect(
+    address: Address = None,
+    *,
+    token: str | None = None,
+    ca: Authority = None,
+    sync: Sync = "commit",
+    retry_for: Duration | None = 30,
+    _clock: Any = None,
+) -> Connecting:
+    """As `space_client.connect`, for `async with` or `await`."""
+
+    def prepare() -> Space:
+        seconds = patience(retry_for)
+        return Space(Connection(dialer_for(address, token, ca, sync, seconds, _clock), seconds))
+
+    async def opening() -> Space:
+        space = await asyncio.to_thread(prepare)  # An embedded space may have a journal to replay.
+        try:
+            await space._connection.run(management.greet())
+        except BaseException:
+            await space.close()
+            raise
+        return space
+
+    return Connecting(opening)

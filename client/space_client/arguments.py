@@ -1,0 +1,79 @@
+"""Checks of what callers pass. A command that the space could not decode would spoil its whole frame."""
+
+import math
+import operator
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from numbers import Real
+from typing import Any, Literal, TypeVar, get_args
+
+from space.wire import limits
+from space.wire.commands import StateName
+from space.wire.errors import QueryError, TooLarge
+
+T = TypeVar("T")
+
+Duration = float | timedelta
+Delay = Duration | datetime
+IfExists = Literal["replace", "skip", "fail"]
+
+LONGEST_SECONDS = 1e12
+STATES: tuple[StateName, ...] = get_args(StateName)
+IF_EXISTS: tuple[IfExists, ...] = get_args(IfExists)
+
+
+def seconds(value: Any, name: str) -> float | None:
+    """None stays None."""
+    if value is None:
+        return None
+    kind = type(value)
+    if kind is not int and kind is not float:
+        if isinstance(value, timedelta):
+            value = value.total_seconds()
+        elif kind is bool or not isinstance(value, Real | Decimal):
+            raise QueryError(f"{name} must be seconds or a timedelta, not {value!r}")
+        else:
+            value = float(value)
+    if 0 <= value <= LONGEST_SECONDS:
+        return float(value)
+    if value == math.inf and name != "delay":
+        return None
+    raise QueryError(f"{name} must lie between 0 and {LONGEST_SECONDS:g} seconds, not {value!r}")
+
+
+def delay_seconds(value: Any) -> float | None:
+    if not isinstance(value, datetime):
+        return seconds(value, "delay")
+    if value.utcoffset() is None:
+        raise QueryError("delay is a naive datetime; give it a time zone, as in datetime.now(UTC)")
+    return max(0.0, (value - datetime.now(UTC)).total_seconds())
+
+
+def count(value: Any, name: str) -> int | None:
+    """None stays None."""
+    if value is None:
+        return None
+    if isinstance(value, bool) or not hasattr(value, "__index__") or operator.index(value) < 0:
+        raise QueryError(f"{name} must be a whole number that is not negative, or None, not {value!r}")
+    return min(operator.index(value), limits.INT_MAX)
+
+
+def choice(value: T, name: str, choices: tuple[T, ...]) -> T:
+    if value not in choices:
+        raise QueryError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+    return choices[choices.index(value)]
+
+
+def text(value: Any, name: str) -> str:
+    if not isinstance(value, str):
+        raise QueryError(f"{name} must be text, not {value!r}")
+    if len(value) > limits.QUERY_BYTES:
+        raise TooLarge(f"{name} is longer than {limits.QUERY_BYTES // limits.MIB} MiB; pass long values as parameters")
+    return str.__str__(value)
+
+
+def many(values: Iterable[T], name: str) -> list[T]:
+    if isinstance(values, str | bytes | dict) or not isinstance(values, Iterable):
+        raise QueryError(f"{name} must be a list or other iterable, not one {type(values).__name__}")
+    return list(values)

@@ -1,0 +1,252 @@
+"""The blocking SDK: each method runs its operation and waits. `aio/shell.py` is its twin."""
+
+import weakref
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+from space.wire.commands import StateName
+from space_client import holds, jobs, management, operations
+from space_client.arguments import Delay, Duration, IfExists
+from space_client.calling import Operation
+from space_client.connection import Connection
+from space_client.dialing import Address, Authority, Sync, dialer_for, patience
+from space_client.futures import JobFuture
+from space_client.jobs import R
+from space_client.queries import ABSENT, E, Source
+from space_client.watching import BaseWatch, Event
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def blocking(operation: Callable[Concatenate[Any, P], Operation[T]]) -> Callable[Concatenate[Any, P], T]:
+    """Make an operation a method of a class that has a `_connection`."""
+
+    @wraps(operation)
+    def method(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        result: T = self._connection.run(operation(self, *args, **kwargs))
+        return result
+
+    return method
+
+
+class Claim(holds.BaseClaim[E]):
+    """A hold on one entry. Leaving its `with` block is `done()`, or `fail()` on an exception; Ctrl-C releases."""
+
+    __slots__ = ()
+
+    @property
+    def _connection(self) -> Connection:
+        connection: Connection = self._space._connection
+        return connection
+
+    def write(
+        self,
+        entry: object,
+        *,
+        type: str | None = None,
+        ttl: Duration | None = None,
+        delay: Delay | None = None,
+        if_exists: IfExists = "replace",
+    ) -> None:
+        """Store an entry in the commit that makes this claim done, and not otherwise."""
+        self._stage(entry, type, ttl, delay, if_exists)
+
+    done = blocking(holds.done)
+    fail = blocking(holds.fail)
+    release = blocking(holds.release)
+
+    def __enter__(self) -> E:
+        return self.entry
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._connection.run(holds.leave_claim(self, error))
+
+
+class Watch(BaseWatch[E]):
+    """Iterates over events until it is closed."""
+
+    def poll(self, *, timeout: Duration | None = 0) -> Event[E] | None:
+        """The next event, or None if there is none within `timeout`."""
+        event: Event[E] | None = self._space._connection.run(self._next(timeout))
+        return event
+
+    def close(self) -> None:
+        self._close()
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Event[E]:
+        while not self._closed:
+            if event := self.poll(timeout=None):
+                return event
+        raise StopIteration
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._close()
+
+
+class _Entries:
+    """What a space and a transaction share."""
+
+    _connection: Connection
+
+    @property
+    def _transaction(self) -> int:
+        return 0
+
+    write = blocking(operations.write)
+    write_many = blocking(operations.write_many)
+    read = blocking(operations.read)
+    read_many = blocking(operations.read_many)
+    take = blocking(operations.take)
+    take_many = blocking(operations.take_many)
+    get = blocking(operations.get)
+    get_many = blocking(operations.get_many)
+    status = blocking(operations.status)
+    statuses = blocking(operations.statuses)
+    count = blocking(operations.count)
+    clear = blocking(operations.clear)
+    change = blocking(operations.change)
+    select = blocking(operations.select)
+    snapshot = blocking(management.snapshot)
+
+    def scan(self, source: Source[E], where: Any = ABSENT, *params: Any, state: StateName = "ready") -> Iterator[E]:
+        """Any number of matches, in write order and bounded memory. One that is there throughout comes once."""
+        scanner = operations.Scanner(self, source, where, params, state)
+        pages = iter(lambda: self._connection.run(scanner.page()), None)
+        return (entry for page in pages for entry in page)
+
+
+class Transaction(holds.BaseTransaction, _Entries):
+    """What is done through it commits on leaving its `with` block, all together; an exception rolls it back."""
+
+    def __init__(self, space: "Space") -> None:
+        super().__init__(space)
+        self._connection = space._connection
+
+    def __enter__(self) -> Self:
+        self._connection.run(self._begin())
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._connection.run(self._leave(error))
+
+
+class Space(_Entries):
+    """A space, as `connect` gives it. Threads may share it."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        weakref.finalize(self, connection.close_soon).atexit = False
+
+    @property
+    def address(self) -> str:
+        """What another process gives `connect` to reach this space."""
+        return self._connection.dialer.address
+
+    explain = blocking(management.explain)
+    stats = blocking(management.stats)
+    revive = blocking(management.revive)
+    regulate = blocking(management.regulate)
+    define = blocking(management.define)
+    describe = blocking(management.describe)
+    drop_index = blocking(management.drop_index)
+    drop_type = blocking(management.drop_type)
+    backup = blocking(management.backup)
+
+    def claim(
+        self,
+        source: Source[E],
+        where: Any = ABSENT,
+        *params: Any,
+        timeout: Duration | None = 0,
+        time_limit: Duration | None = None,
+    ) -> Claim[E] | None:
+        """Hold the first match until its work is done; or None if there is none within `timeout`."""
+        claims = self.claim_many(source, where, *params, limit=1, timeout=timeout, time_limit=time_limit)
+        return claims[0] if claims else None
+
+    def claim_many(
+        self,
+        source: Source[E],
+        where: Any = ABSENT,
+        *params: Any,
+        limit: int | None = None,
+        timeout: Duration | None = 0,
+        time_limit: Duration | None = None,
+    ) -> list[Claim[E]]:
+        """Wait for one match, then hold up to `limit` of them, in order."""
+        return self._connection.run(holds.claim_many(self, Claim, (source, where, params), limit, timeout, time_limit))
+
+    def transaction(self) -> Transaction:
+        return Transaction(self)
+
+    def watch(self, source: Source[E], where: Any = ABSENT, *params: Any) -> Watch[E]:
+        """The events of matching entries from now on, in order and with no gap."""
+        watch: Watch[E] = Watch(self, source, where, params)
+        self._connection.run(watch._open())
+        return watch
+
+    def submit(
+        self,
+        entry: object,
+        *,
+        returns: type[R] | None = None,
+        type: str | None = None,
+        ttl: Duration | None = None,
+        delay: Delay | None = None,
+        if_exists: IfExists = "replace",
+        timeout: Duration | None = 0,
+    ) -> Future[R]:
+        """Write an entry, and give the future of the result with which it is done."""
+        job = self._connection.run(jobs.submit(entry, returns, type, ttl, delay, if_exists, timeout))
+        return JobFuture(self, self._connection, job)
+
+    def future(self, source: type | str, id: Any, *, returns: type[R] | None = None, routing: Any = None) -> Future[R]:
+        """The future of the entry with this id, whoever wrote it."""
+        return JobFuture(self, self._connection, self._connection.run(jobs.find(source, id, routing, returns)))
+
+    def close(self) -> None:
+        """Release what is held, and disconnect. Calls that are still waiting raise `Unavailable`."""
+        self._connection.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Space {self._connection.dialer.name}>"
+
+
+def connect(
+    address: Address = None,
+    *,
+    token: str | None = None,
+    ca: Authority = None,
+    sync: Sync = "commit",
+    retry_for: Duration | None = 30,
+    _clock: Any = None,
+) -> Space:
+    """Reach a space, or open one in this process.
+
+    `address` is `host:port`, `grpc://host:port`, `grpcs://host:port`, several of those joined by commas, `unix:PATH`,
+    a `Path` or `file:FOLDER` (embedded and durable; `sync` applies) or `memory:`. It, `token` and `ca` default to
+    `SPACE_ADDRESS`, `SPACE_TOKEN` and `SPACE_CA`. A space that is away, now or later, is waited for for `retry_for`.
+    """
+    retry_for = patience(retry_for)
+    connection = Connection(dialer_for(address, token, ca, sync, retry_for, _clock), retry_for)
+    try:
+        connection.run(management.greet())
+    except BaseException:
+        connection.close()
+        raise
+    return Space(connection)

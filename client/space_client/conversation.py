@@ -1,0 +1,320 @@
+"""A client's side of the protocol, with no I/O, clock or lock: calls and the time go in, frames and wake-ups come out.
+
+A call is remembered from `start` until its caller has the answer (`confirm`) or has gone (`abandon`). Until then the
+space keeps its outcome too, so a resend has no second effect and a take can still be given back. `_calls` is the whole
+truth: `hello` and `welcomed` rebuild the rest from it, so reconnecting repairs an update that Ctrl-C cut short.
+"""
+
+import logging
+import secrets
+from collections.abc import Callable, Iterable
+from typing import Any, Final
+
+from msgspec import structs
+
+from space.wire import commands
+from space.wire.commands import Begin, Bye, Cancel, Claim, Command, Commit, Finish, Rollback, Take, Unwatch, Watch
+from space.wire.errors import SpaceError, Unavailable
+from space.wire.frames import Frame, Hello
+from space.wire.results import Entries, Failure, Lost, Notice, Refusals, Reply, Welcome
+
+log = logging.getLogger("space_client")
+
+PENDING: Final = object()
+PAUSES_SECONDS = (0.0, 0.01, 0.05, 0.1, 0.25, 0.5)
+QUIET_OUTAGE_SECONDS = 1.0
+
+_RELEASING = frozenset({Finish, Rollback, Unwatch, Cancel})
+"""Dropping one of these would leave something held for as long as the client lives, so they outlast their callers."""
+_OPENING = frozenset({Begin, Watch})
+_ABOUT_HOLDS = frozenset({Claim, Finish, Cancel})
+
+
+class Greeting(commands.Question):
+    """Never sent: it is answered as soon as the space has welcomed the client."""
+
+
+class Call:
+    __slots__ = ("answer", "attended", "command", "number", "sent", "started")
+
+    started: float
+
+    def __init__(self, command: Command) -> None:
+        self.command = command
+        self.answer: Any = PENDING
+        self.number = 0
+        self.sent = False
+        self.attended = True
+
+
+class Conversation:
+    """`wake` is told of each attended call that has got its answer. It must not call back."""
+
+    def __init__(self, address: str, retry_for: float, wake: Callable[[Call], None], client: str = "") -> None:
+        self.client = client or secrets.token_hex(12)
+        self.outbox: list[Call] = []
+        self.last_number = 0
+        self.held: dict[int, set[int]] = {}
+        """The seqs that are claimed, as far as is known, by hold."""
+        self.known = False
+        """The space has welcomed this client before."""
+        self.ended: Failure | None = None
+        """Once set, the answer to every call."""
+        self._address = address
+        self._retry_for = retry_for
+        self._wake = wake
+        self._calls: dict[int, Call] = {}
+        self._confirmed: list[int] = []
+        self._down_since: float | None = None
+        self._setbacks = 0
+        self._warned = False
+
+    # Callers
+
+    def start(self, call: Call, now: float) -> None:
+        if self.ended is not None:
+            call.answer = self.ended
+            return
+        call.started = now
+        call.number = call.command.number = self.last_number = self.last_number + 1
+        self._calls[call.number] = call
+        self.outbox.append(call)
+
+    def post(self, command: Command, now: float) -> None:
+        """Start a call whose answer nobody waits for. It is retried for as long as the space is open."""
+        call = Call(command)
+        call.attended = False
+        self.start(call, now)
+
+    def confirm(self, calls: Iterable[Call]) -> None:
+        """These calls' answers have reached their caller."""
+        for call in calls:
+            if self._calls.pop(call.number, None) is not None and call.command.mutates:
+                self._confirmed.append(call.number)
+
+    def abandon(self, calls: Iterable[Call], now: float) -> None:
+        """The caller has gone without the answers: stop what waits, and give back what it would have received."""
+        for call in calls:
+            kind = type(call.command)
+            call.attended = False
+            if call.answer is not PENDING:
+                if call.number not in self._calls and call.number in self._confirmed:
+                    self._confirmed.remove(call.number)
+                    self._calls[call.number] = call
+                self._undo(call, now)
+            elif kind in _RELEASING or (kind in _OPENING and call.sent):
+                if call.number not in self._calls:
+                    self.start(call, now)
+            else:
+                call.answer = None
+                self._drop(call, now)
+
+    def end(self, failure: Failure) -> None:
+        """Fail what is pending, and every later call."""
+        self.ended = self.ended or failure
+        self.held.clear()
+        self.outbox = []
+        for call in self._pending():
+            call.answer = structs.replace(failure, may_have_happened=call.sent and call.command.mutates)
+            self._wake(call)
+        self._calls.clear()
+        self._confirmed.clear()
+
+    # The connection
+
+    def hello(self) -> Hello:
+        """The greeting for a new connection, without the token."""
+        unconfirmed = {number for number, call in self._calls.items() if call.sent and call.command.mutates}
+        unconfirmed.update(call.command.call for call in self._calls.values() if isinstance(call.command, Cancel))
+        self._confirmed = []
+        return Hello(client=self.client, resume=self.known, unconfirmed=sorted(unconfirmed), retry_for=self._retry_for)
+
+    def welcomed(self, welcome: Welcome, now: float) -> None:
+        if self._warned:
+            log.warning("reached the space at %s", self._address)
+        forgotten = self.known and not welcome.resumed
+        self.known, self._down_since, self._warned = True, None, False
+        for hold, seqs in list(self.held.items()):
+            self._let_go(hold, seqs.difference(welcome.holds.get(hold, ())))
+        self.outbox = []
+        for call in self._pending():
+            if isinstance(call.command, Greeting):
+                self._settle(call, None, now)
+            elif forgotten and call.sent and call.command.mutates:
+                message = f"the space at {self._address} no longer remembers this client; the call may have happened"
+                self._settle(call, Failure.of(Unavailable(message, may_have_happened=True)), now)
+            else:
+                if timeout := getattr(call.command, "timeout", None):
+                    call.command = structs.replace(call.command, timeout=max(0.0, timeout - (now - call.started)))
+                    call.started = now
+                self.outbox.append(call)
+
+    def frame(self) -> Frame | None:
+        """What to send now. It counts as sent from here on."""
+        calls, self.outbox = self.outbox, []
+        sending = []
+        for call in calls:
+            if call.answer is PENDING:
+                call.sent = True
+                sending.append(call.command)
+        if not sending and not self._confirmed:
+            return None
+        confirmed, self._confirmed = self._confirmed, []
+        return Frame(sending, confirmed)
+
+    def receive(self, replies: list[Reply], now: float) -> bool:
+        """False if the space has ended this connection."""
+        for number, answer in replies:
+            call = self._calls.get(number)
+            if call is not None:
+                if call.answer is PENDING:
+                    self._setbacks = 0
+                    self._settle(call, answer, now)
+            elif number != 0:
+                continue
+            elif isinstance(answer, Lost):
+                log.warning("the hold on %d claimed entries has ended: %s", len(answer.seqs), answer.reason)
+                self._let_go(answer.hold, answer.seqs)
+            elif isinstance(answer, Notice):
+                log.warning("%s", answer.message)
+            elif isinstance(answer, Failure):
+                if answer.code in ("ProtocolError", "TooLarge"):
+                    # Sending the same again would end the next connection too.
+                    for refused in self._pending():
+                        if refused.sent:
+                            self._fail(refused, answer, now, for_good=True)
+                return False
+        return True
+
+    def disconnected(self, now: float) -> None:
+        if self._down_since is None:
+            self._down_since = now
+
+    def pause(self) -> float:
+        """Seconds to wait before the next attempt to connect."""
+        self._setbacks += 1
+        return PAUSES_SECONDS[min(self._setbacks, len(PAUSES_SECONDS)) - 1]
+
+    def unreachable(self, error: Exception, now: float) -> None:
+        """Dialing has failed. Fail the calls that have waited long enough, or that waiting cannot help."""
+        self.disconnected(now)
+        assert self._down_since is not None
+        for call in self._pending():
+            waited = now - max(call.started, self._down_since)
+            if not call.attended:
+                continue
+            if isinstance(error, SpaceError) and not isinstance(error, Unavailable):
+                self._fail(call, Failure.of(error), now)
+            elif waited >= self._retry_for or isinstance(call.command, Bye):
+                self._fail(call, self._unavailable(call, error), now)
+        self.outbox = [call for call in self.outbox if call.answer is PENDING]
+        if not self._warned and now - self._down_since >= QUIET_OUTAGE_SECONDS:
+            self._warned = True
+            log.warning("cannot reach the space at %s (%s); still trying", self._address, error)
+
+    # Inside
+
+    def _pending(self) -> list[Call]:
+        return [call for _, call in sorted(self._calls.items()) if call.answer is PENDING]
+
+    def _settle(self, call: Call, answer: Any, now: float) -> None:
+        if type(call.command) in _ABOUT_HOLDS:
+            self._follow_holds(call.command, answer)
+        call.answer = answer
+        if call.attended:
+            self._wake(call)
+        else:
+            self._undo(call, now)
+
+    def _follow_holds(self, command: Command, answer: Any) -> None:
+        if isinstance(command, Finish):
+            if not isinstance(answer, Failure):
+                kept = _still_held(command, answer)
+                for ending in command.endings:
+                    if ending not in kept:
+                        self._let_go(ending.hold, ending.seqs)
+        elif isinstance(command, Cancel):
+            if (cancelled := self._calls.get(command.call)) is None:
+                self._confirmed.append(command.call)
+            elif isinstance(cancelled.answer, Entries):
+                self._give_back(cancelled.answer, command.unreadable or ())
+        elif isinstance(answer, Entries):
+            for hold, seq in _holds_in(answer):
+                self.held.setdefault(hold, set()).add(seq)
+
+    def _give_back(self, answer: Entries, seqs: Iterable[int]) -> None:
+        leaving = set(seqs)
+        for hold, seq in _holds_in(answer):
+            if seq in leaving:
+                self._let_go(hold, (seq,))
+
+    def _let_go(self, hold: int, seqs: Iterable[int]) -> None:
+        if (held := self.held.get(hold)) is not None:
+            held.difference_update(seqs)
+            if not held:
+                del self.held[hold]
+
+    def _undo(self, call: Call, now: float) -> None:
+        """Nobody will see this answer, so let go of whatever it hands over."""
+        command, answer = call.command, call.answer
+        if isinstance(command, Take | Claim) and isinstance(answer, Entries):
+            self._give_back(answer, answer.seqs)
+            self._drop(call, now)
+            return
+        self.confirm((call,))
+        if isinstance(command, Begin) and isinstance(answer, int):
+            self.post(Rollback(0, answer), now)
+        elif isinstance(command, Watch) and isinstance(answer, int):
+            self.post(Unwatch(0, answer), now)
+        elif isinstance(command, Finish):
+            stuck = [ending for ending in _still_held(command, answer) if ending.how != "release"]
+            if stuck:
+                releases = [commands.Ending(ending.type, ending.hold, ending.seqs, "release") for ending in stuck]
+                self.post(Finish(0, releases), now)
+
+    def _drop(self, call: Call, now: float) -> None:
+        """Forget a call. The answer to its `Cancel` is what confirms it."""
+        if call.sent:
+            self.post(Cancel(0, call.number), now)
+        if isinstance(call.command, Commit):
+            self.post(Rollback(0, call.command.transaction), now)
+        self._calls.pop(call.number, None)
+
+    def _fail(self, call: Call, failure: Failure, now: float, for_good: bool = False) -> None:
+        call.answer = failure
+        if for_good and not call.attended:
+            del self._calls[call.number]
+        elif type(call.command) in _RELEASING and not for_good:
+            heir = self._calls[call.number] = Call(call.command)
+            heir.number, heir.started, heir.sent, heir.attended = call.number, call.started, call.sent, False
+            call.number = 0
+        else:
+            self._drop(call, now)
+        self._wake(call)
+
+    def _unavailable(self, call: Call, cause: Exception) -> Failure:
+        command = call.command
+        happened = isinstance(command, Finish) or (call.sent and command.mutates)
+        if isinstance(command, Greeting):
+            outcome = "Is `space serve` running there?"
+        elif isinstance(command, Finish):
+            outcome = "The claim will still end as asked if the space returns while the hold lasts."
+        elif happened and isinstance(command, Take | Claim):
+            outcome = "The call may have happened; whatever it took is given back if the space returns."
+        else:
+            outcome = "The call may have happened." if happened else "The call changed nothing."
+        message = f"cannot reach the space at {self._address} within {self._retry_for:g} s ({cause}). {outcome}"
+        return Failure.of(Unavailable(message, happened))
+
+
+def _holds_in(answer: Entries) -> Iterable[tuple[int, int]]:
+    marks = answer.marks or ()
+    if len(marks) == 1:
+        marks = list(marks) * len(answer.seqs)
+    return [(mark.hold, seq) for mark, seq in zip(marks, answer.seqs) if mark is not None]
+
+
+def _still_held(finish: Finish, answer: Any) -> list[commands.Ending]:
+    if isinstance(answer, Refusals):
+        return [finish.endings[position] for position, why, _ in answer.endings if why.code != "HoldLost"]
+    return finish.endings if isinstance(answer, Failure) else []

@@ -1,0 +1,183 @@
+"""From an address to a link on which the space has answered the greeting. Dialing blocks, and never retries."""
+
+import os
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
+
+from msgspec import structs
+
+from space.wire import limits
+from space.wire.errors import ProtocolError, QueryError, SpaceError, Unavailable
+from space.wire.frames import Hello
+from space.wire.results import Failure, Reply, Welcome
+from space_client.arguments import seconds
+from space_client.links import Link
+from space_client.links.unix import UnixLink
+
+if TYPE_CHECKING:
+    from space_client.links.stream import StreamLink
+
+Address = str | os.PathLike[str] | None
+Authority = str | bytes | os.PathLike[str] | None
+Sync = Literal["commit", "second"]
+
+DEFAULT_PORT = 7410
+DEFAULT_ADDRESS = f"localhost:{DEFAULT_PORT}"
+GREETING_SECONDS = (2.0, 10.0)
+"""One attempt may take `retry_for`, brought within these bounds."""
+
+_NODE = re.compile(r"(?:(grpcs?)://)?(\[[0-9A-Za-z:.%]+\]|\w[\w.-]*)(?::([0-9]{1,5}))?/?")
+
+
+class Dialer(Protocol):
+    name: str
+    """For messages."""
+
+    @property
+    def address(self) -> str:
+        """What another process can connect to."""
+
+    def dial(self, hello: Hello) -> tuple[Link, list[Reply]]:
+        """The first reply is the answer to the greeting. `Unavailable` means that a later attempt may succeed."""
+
+    def refusal_in_child(self) -> str | None:
+        """Why a forked child cannot dial, if it cannot."""
+
+    def close(self) -> None: ...
+
+
+def patience(retry_for: Any) -> float:
+    """`retry_for` in seconds. None is as long as the space remembers a client."""
+    wanted = seconds(retry_for, "retry_for")
+    return limits.RETRY_FOR_SECONDS if wanted is None else min(wanted, limits.RETRY_FOR_SECONDS)
+
+
+def dialer_for(address: Address, token: str | None, ca: Authority, sync: Sync, retry_for: float, clock: Any) -> Dialer:
+    if sync not in ("commit", "second"):
+        raise QueryError(f'sync must be "commit" or "second", not {sync!r}')
+    if address is None:
+        address = os.environ.get("SPACE_ADDRESS") or DEFAULT_ADDRESS
+    if not isinstance(address, str | os.PathLike):
+        raise QueryError(f'an address is text such as "{DEFAULT_ADDRESS}", or a Path, not {address!r}')
+    if isinstance(address, str) and address != "memory:" and not address.startswith("file:"):
+        token = token or os.environ.get("SPACE_TOKEN") or None
+        return RemoteDialer(address, token, _certificates(ca or os.environ.get("SPACE_CA")), retry_for)
+
+    from space_client.links.embedded import EmbeddedDialer
+
+    if address == "memory:":
+        return EmbeddedDialer(None, sync, clock)
+    if isinstance(address, str) and not (address := address.removeprefix("file:").removeprefix("//")):
+        raise QueryError('"file:" must be followed by a folder')
+    return EmbeddedDialer(Path(address).expanduser().absolute(), sync, clock)
+
+
+def dial(dialer: Dialer, hello: Hello) -> tuple[Link, Welcome, list[Reply]]:
+    """A welcomed link, and the replies that came along with the welcome."""
+    link, replies = dialer.dial(hello)
+    try:
+        return link, _welcome_in(replies), replies[1:]
+    except SpaceError:
+        link.close()
+        raise
+
+
+def _welcome_in(replies: list[Reply]) -> Welcome:
+    match replies:
+        case [(0, Welcome() as welcome), *_]:
+            return welcome
+        case [(0, Failure() as failure), *_]:
+            raise failure.error()
+    raise ProtocolError("the other end did not answer the greeting as a space does")
+
+
+def _certificates(ca: Authority) -> bytes | None:
+    if not ca:
+        return None
+    if isinstance(ca, bytes):
+        return ca
+    try:
+        return Path(ca).expanduser().read_bytes()
+    except OSError as error:
+        raise QueryError(f"ca must be a PEM file's path, or its bytes: {error}") from None
+
+
+class Node(NamedTuple):
+    scheme: str | None
+    """"unix", "grpc", "grpcs", or None for gRPC that may move to a socket."""
+    target: str
+
+    @classmethod
+    def parse(cls, text: str) -> "Node":
+        if text.startswith("unix:") and (path := text.removeprefix("unix:").removeprefix("//")):
+            return cls("unix", os.path.abspath(path))
+        if (match := _NODE.fullmatch(text)) and 0 < (port := int(match[3] or DEFAULT_PORT)) < 65536:
+            return cls(match[1], f"{match[2]}:{port}")
+        raise QueryError(
+            f"{text!r} is not an address; give host:port, grpc://host:port, grpcs://host:port, unix:PATH,"
+            " file:FOLDER or memory:"
+        )
+
+
+class RemoteDialer:
+    def __init__(self, address: str, token: str | None, ca: bytes | None, retry_for: float) -> None:
+        self.name = self.address = address
+        parts = [address] if address.startswith("unix:") else address.split(",")
+        self._nodes = [Node.parse(part.strip()) for part in parts]
+        self._token = token
+        self._ca = ca
+        self._timeout = min(max(retry_for, GREETING_SECONDS[0]), GREETING_SECONDS[1])
+        self._offer: Welcome | None = None
+
+    def dial(self, hello: Hello) -> tuple[Link, list[Reply]]:
+        hello = structs.replace(hello, token=self._token)
+        causes = []
+        for node in list(self._nodes):
+            try:
+                return self._reach(node, hello)
+            except (OSError, Unavailable) as error:
+                causes.append(f"{node.target}: {error}" if len(self._nodes) > 1 else str(error))
+                self._nodes.append(self._nodes.pop(0))
+        raise Unavailable("; ".join(causes))
+
+    def _reach(self, node: Node, hello: Hello) -> tuple[Link, list[Reply]]:
+        link: UnixLink | StreamLink | None = None
+        try:
+            if node.scheme == "unix":
+                link = UnixLink(node.target, self._timeout)
+            # An instance's id is no secret, so a token goes only to a socket that gRPC has just vouched for.
+            elif self._token is None and self._offer and (link := self._socket_of(self._offer)):
+                pass
+            else:
+                from space_client.links import stream
+
+                link = stream.StreamLink(node.target, node.scheme == "grpcs" or self._ca is not None, self._ca)
+                if node.scheme is None:
+                    offer = _welcome_in(link.greet(Hello(probe=True, token=self._token), self._timeout))
+                    self._offer = None
+                    if socket := self._socket_of(offer):
+                        link.close()
+                        link, self._offer = socket, offer
+            return link, link.greet(hello, self._timeout)
+        except BaseException:
+            if link is not None:
+                link.close()
+            raise
+
+    def _socket_of(self, offer: Welcome) -> UnixLink | None:
+        """The port may be a tunnel, and the offered path may then lead to another server, or to none."""
+        if not offer.socket:
+            return None
+        try:
+            link = UnixLink(offer.socket, self._timeout)
+            same = _welcome_in(link.greet(Hello(probe=True), self._timeout)).instance == offer.instance
+        except (OSError, SpaceError):
+            return None
+        return link if same else None
+
+    def refusal_in_child(self) -> str | None:
+        return None
+
+    def close(self) -> None:
+        pass

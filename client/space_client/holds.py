@@ -1,0 +1,219 @@
+"""Claims and transactions, apart from how their methods are waited for."""
+
+import traceback
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any, Generic, Literal, Protocol, TypeVar
+
+from space.wire import commands, limits
+from space.wire.commands import Batch, Begin, Command, Commit, Ending, Finish, Rollback
+from space.wire.errors import HoldLost, SpaceError, TooLarge, Unavailable, UnknownShape
+from space.wire.results import Marks, Refusals
+from space.wire.values import pack
+from space_client import arguments
+from space_client.arguments import Delay, Duration, IfExists, seconds
+from space_client.calling import Operation, ask, register
+from space_client.conversation import Conversation, log
+from space_client.operations import hand_over
+from space_client.queries import E, Kind, query_for
+from space_client.rows import UNREADABLE, check_size, marks_of, to_batches, types_of, wall_time
+
+C = TypeVar("C", bound="BaseClaim[Any]")
+
+
+class Reject(Exception):
+    """Raise it while working on a claim to fail the entry for good, with no further attempt."""
+
+
+class Carrier(Protocol):
+    conversation: Conversation
+
+    def post(self, command: Command) -> None: ...
+
+
+class Owner(Protocol):
+    """A space. What it hands out refers to it, and so keeps it open."""
+
+    @property
+    def _connection(self) -> Carrier: ...
+
+
+class BaseClaim(Generic[E]):
+    __slots__ = ("_ended", "_kinds", "_marks", "_seq", "_skew", "_space", "_writes", "entry", "type")
+
+    def __init__(self, space: Any, entry: E, type: str, seq: int, marks: Marks, skew: float) -> None:
+        self.entry = entry
+        self.type = type
+        """The name of the entry's type."""
+        self._space = space
+        self._seq = seq
+        self._marks = marks
+        self._skew = skew
+        self._ended = False
+        self._writes: list[Batch] = []
+        self._kinds: list[Kind] = []
+
+    @property
+    def attempt(self) -> int:
+        """Counts from 1."""
+        return self._marks.attempts + 1
+
+    @property
+    def redelivered(self) -> bool:
+        """An earlier holder died, so the work may have been begun."""
+        return self._marks.redelivered
+
+    @property
+    def written_at(self) -> datetime:
+        return wall_time(self._seq / 1e6, self._skew)
+
+    @property
+    def lost(self) -> bool:
+        """The hold has been taken away, and someone else may have the entry."""
+        return not self._ended and self._seq not in self._space._connection.conversation.held.get(self._marks.hold, ())
+
+    def __repr__(self) -> str:
+        return f"Claim({self.entry!r}, attempt={self.attempt})"
+
+    def _stage(self, entry: object, type: str | None, ttl: Any, delay: Any, if_exists: IfExists) -> None:
+        self._require_open()
+        batches, kinds = to_batches((entry,), type, ttl, delay, if_exists)
+        self._writes += batches
+        self._kinds += kinds
+
+    def _require_open(self) -> None:
+        if self._ended:
+            raise HoldLost("this claim has already been ended, by done, fail or release")
+
+    def _ending(self, how: Literal["done", "fail", "reject", "release", "died"]) -> Ending:
+        return Ending(self.type, self._marks.hold, [self._seq], how)
+
+
+def claim_many(
+    space: Owner,
+    make: Callable[[Any, Any, str, int, Marks, float], C],
+    query: tuple[Any, Any, tuple[Any, ...]],
+    limit: int | None,
+    timeout: Duration | None,
+    time_limit: Duration | None,
+) -> Operation[list[C]]:
+    encoded, kind = query_for(*query)
+    limit = arguments.count(limit, "limit")
+    command = commands.Claim(0, encoded, limit, seconds(timeout, "timeout"), seconds(time_limit, "time_limit"))
+    answer, entries, _ = yield from hand_over(command, kind)
+    if answer is None:
+        return []
+    return [
+        make(space, entry, name, seq, marks, answer.skew)
+        for entry, name, seq, marks in zip(entries, types_of(answer), answer.seqs, marks_of(answer))
+        if entry is not UNREADABLE
+    ]
+
+
+def done(self: BaseClaim[Any], result: Any = None) -> Operation[None]:
+    """Remove the entry and store this claim's writes, in one commit. A result that cannot be stored makes it dead."""
+    ending = self._ending("done")
+    if result is not None:
+        try:
+            ending.results = [pack_result(result)]
+        except SpaceError as error:
+            yield from fail(self, f"the result cannot be stored: {error}", retry=False)
+            raise
+    if self._writes:
+        check_size(self._writes)
+        ending.writes = self._writes
+    yield from _end(self, ending)
+
+
+def fail(
+    self: BaseClaim[Any], reason: str | BaseException, *, retry: bool = True, delay: Delay | None = None
+) -> Operation[None]:
+    """Spend an attempt. The entry returns after `delay` or its back-off, or is dead. Nothing is written."""
+    ending = self._ending("fail" if retry else "reject")
+    ending.reason, ending.delay = reason_text(reason), arguments.delay_seconds(delay)
+    yield from _end(self, ending)
+
+
+def release(self: BaseClaim[Any], delay: Delay | None = None) -> Operation[None]:
+    """Give the entry back, at no cost in attempts. Nothing is written."""
+    ending = self._ending("release")
+    ending.delay = arguments.delay_seconds(delay)
+    yield from _end(self, ending)
+
+
+def leave_claim(claim: BaseClaim[Any], error: BaseException | None) -> Operation[None]:
+    """What leaving a claim's block does."""
+    if claim._ended:
+        return
+    if error is None:
+        try:
+            yield from done(claim)
+        except SpaceError as refusal:
+            if not isinstance(refusal, HoldLost):
+                yield from leave_claim(claim, refusal)
+            raise
+    elif isinstance(error, Exception):
+        try:
+            yield from fail(claim, error, retry=not isinstance(error, Reject))
+        except SpaceError as trouble:  # It must not hide the error that is on its way out.
+            log.warning("could not record the failure of a claimed %s: %s", claim.type, trouble)
+    else:
+        claim._ended = True
+        claim._space._connection.post(Finish(0, [claim._ending("release")]))
+
+
+def _end(claim: BaseClaim[Any], ending: Ending) -> Operation[None]:
+    claim._require_open()
+    claim._ended = True
+    try:
+        answer = yield from ask(Finish(0, [ending]), claim._kinds)
+        if isinstance(answer, Refusals) and answer.endings[0][1].code == UnknownShape.__name__:
+            yield from register(claim._kinds)
+            answer = yield from ask(Finish(0, [ending]))
+        if isinstance(answer, Refusals):
+            raise answer.endings[0][1].error()
+    except SpaceError as error:
+        claim._ended = isinstance(error, Unavailable) and error.may_have_happened
+        raise
+
+
+def pack_result(result: Any) -> bytes:
+    packed = pack(result, what="the result")
+    if len(packed) > limits.ENTRY_BYTES:
+        raise TooLarge(f"the result is larger than {limits.ENTRY_BYTES // limits.MIB} MiB")
+    return packed
+
+
+def reason_text(reason: object) -> str:
+    text = "".join(traceback.format_exception(reason)).rstrip() if isinstance(reason, BaseException) else str(reason)
+    text = text.encode(errors="backslashreplace").decode()
+    if len(text) <= limits.REASON_CHARS:
+        return text
+    half = limits.REASON_CHARS // 2 - 3
+    return f"{text[:half]}\n...\n{text[-half:]}"
+
+
+class BaseTransaction:
+    def __init__(self, space: Owner) -> None:
+        self._space = space
+        self._id: int | None = None
+
+    @property
+    def _transaction(self) -> int:
+        if self._id is None:
+            raise SpaceError("this transaction is not open; use it inside `with space.transaction() as tx:`")
+        return self._id
+
+    def _begin(self) -> Operation[None]:
+        if self._id is not None:
+            raise SpaceError("this transaction is open already")
+        self._id = yield from ask(Begin(0))
+
+    def _leave(self, error: BaseException | None) -> Operation[None]:
+        transaction, self._id = self._transaction, None
+        if error is None:
+            yield from ask(Commit(0, transaction))
+        elif isinstance(error, Exception) and not isinstance(error, Unavailable):
+            yield Rollback(0, transaction)  # If it fails, the transaction is gone already or will be rolled back later.
+        else:
+            self._space._connection.post(Rollback(0, transaction))

@@ -1,0 +1,63 @@
+"""The ways to a space. A link is one connection: it carries frames, and is replaced when it breaks."""
+
+from collections.abc import Callable
+from typing import Protocol, runtime_checkable
+
+from space.wire import limits
+from space.wire.errors import QueryError, SpaceError, TooLarge
+from space.wire.frames import Frame, encode
+from space.wire.results import Failure, Reply
+
+Deliver = Callable[[list[Reply]], None]
+
+
+class Link(Protocol):
+    def send(self, frame: Frame) -> list[Reply]:
+        """Gives the answers to calls that cannot be sent. Raises `OSError` or `SpaceError` if the link is broken."""
+
+    def listen(self, deliver: Deliver, closed: Callable[[], None]) -> None:
+        """Have replies pushed, from any thread."""
+
+    def close(self) -> None:
+        """From any thread; it ends a `send` or `receive` that is under way."""
+
+
+@runtime_checkable
+class Readable(Protocol):
+    """A link whose replies a caller can fetch on its own thread, in place of listening."""
+
+    def receive(self) -> list[Reply]:
+        """Wait for some input. Raises as `send` does."""
+
+    def readable(self, timeout: float) -> bool:
+        """Wait for input without consuming it. It may say True too early."""
+
+
+def send_cut(frame: Frame, write: Callable[[bytes], object]) -> list[Reply]:
+    """Write a frame as one message, or as many as the limit demands. A call that fits in none fails alone."""
+    error: SpaceError
+    try:
+        message = encode(frame)
+    except (TypeError, ValueError, OverflowError) as cause:
+        error = QueryError(f"an argument cannot be sent: {cause}")
+    else:
+        if len(message) <= limits.FRAME_BYTES:
+            write(message)
+            return []
+        del message
+        error = TooLarge(f"the call is larger than {limits.FRAME_BYTES // limits.MIB} MiB; send less at a time")
+    calls = frame.calls
+    if len(calls) == 1:
+        write(encode(Frame([], frame.confirmed)))
+        return [(calls[0].number, Failure.of(error))]
+    half = len(calls) // 2
+    return send_cut(Frame(calls[:half], []), write) + send_cut(Frame(calls[half:], frame.confirmed), write)
+
+
+def pump(link: Readable, deliver: Deliver, closed: Callable[[], None]) -> None:
+    """The body of a listening thread."""
+    try:
+        while True:
+            deliver(link.receive())
+    except (OSError, SpaceError):
+        closed()

@@ -1,0 +1,119 @@
+"""The gRPC stream. Importing this module loads grpc, so it is imported on first need."""
+
+import ipaddress
+import os
+import threading
+from collections.abc import Callable
+from queue import SimpleQueue
+from typing import Any
+from weakref import WeakSet
+
+import grpc
+
+from space.wire import limits, stream_pb2
+from space.wire.frames import Frame, Hello, decode_replies, encode
+from space.wire.results import Reply
+from space_client.links import Deliver, pump, send_cut
+
+METHOD = "/spacegrid.v1.Stream/Exchange"
+KEEPALIVE_MILLISECONDS = 10_000
+PING_TIMEOUT_MILLISECONDS = 10_000
+
+_open: "WeakSet[StreamLink]" = WeakSet()
+_not_forking = threading.RLock()
+
+
+def _is_loopback(target: str) -> bool:
+    host = target.rpartition(":")[0].strip("[]").rstrip(".").lower()
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host == "localhost" or host.endswith(".localhost")
+    return address.is_loopback or address.is_unspecified
+
+
+def _options(target: str) -> list[tuple[str, int]]:
+    return [
+        ("grpc.max_receive_message_length", limits.FRAME_BYTES + limits.KIB),
+        ("grpc.max_send_message_length", limits.FRAME_BYTES + limits.KIB),
+        ("grpc.enable_http_proxy", int(not _is_loopback(target))),
+        ("grpc.keepalive_time_ms", KEEPALIVE_MILLISECONDS),
+        ("grpc.keepalive_timeout_ms", PING_TIMEOUT_MILLISECONDS),
+        ("grpc.http2.ping_timeout_ms", PING_TIMEOUT_MILLISECONDS),
+        ("grpc.http2.max_pings_without_data", 0),
+        # Retrying is the conversation's job. A channel lasts one attempt, and inherits no other channel's back-off.
+        ("grpc.enable_retries", 0),
+        ("grpc.use_local_subchannel_pool", 1),
+    ]
+
+
+class StreamLink:
+    def __init__(self, target: str, tls: bool, ca: bytes | None) -> None:
+        self._outgoing: SimpleQueue[bytes | None] = SimpleQueue()
+        with _not_forking:
+            if tls:
+                channel = grpc.secure_channel(f"dns:///{target}", grpc.ssl_channel_credentials(ca), _options(target))
+            else:
+                channel = grpc.insecure_channel(f"dns:///{target}", _options(target))
+            self._channel = channel
+            exchange: Any = channel.stream_stream(
+                METHOD,
+                request_serializer=lambda message: stream_pb2.Frame(message=message).SerializeToString(),
+                response_deserializer=stream_pb2.Frame.FromString,
+            )
+            self._incoming = exchange(iter(self._outgoing.get, None))
+            _open.add(self)
+
+    def greet(self, hello: Hello, timeout: float) -> list[Reply]:
+        deadline = threading.Timer(timeout, self.close)
+        deadline.daemon = True
+        deadline.start()
+        try:
+            self._outgoing.put(encode(hello))
+            return self.receive()
+        finally:
+            deadline.cancel()
+
+    def send(self, frame: Frame) -> list[Reply]:
+        return send_cut(frame, self._outgoing.put)
+
+    def receive(self) -> list[Reply]:
+        try:
+            replies: list[Reply] = decode_replies(next(self._incoming).message)
+        except (StopIteration, ValueError):  # grpc raises ValueError for a closed channel
+            raise ConnectionResetError("the space closed the connection") from None
+        except grpc.RpcError:
+            cancelled = self._incoming.code() is grpc.StatusCode.CANCELLED
+            raise ConnectionError("no answer" if cancelled else self._incoming.details()) from None
+        return replies
+
+    def readable(self, timeout: float) -> bool:
+        return True
+
+    def listen(self, deliver: Deliver, closed: Callable[[], None]) -> None:
+        threading.Thread(target=pump, args=(self, deliver, closed), name="space-reader", daemon=True).start()
+
+    def close(self) -> None:
+        with _not_forking:
+            if self in _open:
+                _open.discard(self)
+                self._incoming.cancel()
+                self._outgoing.put(None)
+                self._channel.close()
+
+
+def _before_fork() -> None:
+    """A child must not inherit a live channel: it could not use it, and would keep the parent's holds alive.
+
+    The parent sees a broken link, and resumes.
+    """
+    _not_forking.acquire()
+    for link in list(_open):
+        link.close()
+
+
+def _after_fork() -> None:
+    _not_forking.release()
+
+
+os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)

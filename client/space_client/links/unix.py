@@ -1,0 +1,102 @@
+"""The Unix socket, where each message follows its length."""
+
+import os
+import select
+import socket
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from weakref import WeakSet
+
+from space.wire import limits
+from space.wire.errors import ProtocolError
+from space.wire.frames import LENGTH, Frame, Hello, decode_replies, encode
+from space.wire.results import Reply
+from space_client.links import Deliver, pump, send_cut
+
+SMALL_READ_BYTES = 64 * limits.KIB
+"""Below the size at which the allocator maps fresh pages for each read."""
+
+_open: "WeakSet[UnixLink]" = WeakSet()
+
+
+class Unframer:
+    def __init__(self) -> None:
+        self.partial = bytearray()
+
+    def feed(self, data: bytes) -> list[Reply]:
+        """The replies that these bytes complete."""
+        partial = self.partial
+        if not partial and len(data) > 4 and LENGTH.unpack_from(data)[0] == len(data) - 4:
+            whole: list[Reply] = decode_replies(data[4:])
+            return whole
+        partial += data
+        replies: list[Reply] = []
+        while len(partial) >= 4:
+            end = 4 + LENGTH.unpack_from(partial)[0]
+            if end - 4 > limits.FRAME_BYTES:
+                raise ProtocolError("the other end does not speak as a space does")
+            if len(partial) < end:
+                break
+            with memoryview(partial) as view:
+                replies += decode_replies(view[4:end])
+            del partial[:end]
+        return replies
+
+
+class UnixLink:
+    def __init__(self, path: str, timeout: float) -> None:
+        self.unframer = Unframer()
+        self.socket = socket.socket(socket.AF_UNIX)
+        _open.add(self)
+        self.socket.settimeout(timeout)
+        self.socket.connect(path)
+
+    def greet(self, hello: Hello, timeout: float) -> list[Reply]:
+        self.socket.settimeout(timeout)
+        self._write(encode(hello))
+        while not (replies := self.receive()):
+            pass
+        self.socket.settimeout(None)
+        return replies
+
+    def send(self, frame: Frame) -> list[Reply]:
+        return send_cut(frame, self._write)
+
+    def _write(self, message: bytes) -> None:
+        self.socket.sendall(LENGTH.pack(len(message)) + message)
+
+    def receive(self) -> list[Reply]:
+        data = self.socket.recv(limits.MIB if self.unframer.partial else SMALL_READ_BYTES)
+        if not data:
+            raise ConnectionResetError("the space closed the connection")
+        return self.unframer.feed(data)
+
+    def readable(self, timeout: float) -> bool:
+        poll = select.poll()
+        poll.register(self.socket, select.POLLIN)
+        return bool(poll.poll(timeout * 1000))
+
+    def listen(self, deliver: Deliver, closed: Callable[[], None]) -> None:
+        threading.Thread(target=pump, args=(self, deliver, closed), name="space-reader", daemon=True).start()
+
+    def close(self) -> None:
+        # The descriptor stays until no thread can be about to use it, since its number would be reused.
+        if self in _open:
+            with suppress(OSError):
+                self.socket.shutdown(socket.SHUT_RDWR)
+
+    def __del__(self) -> None:
+        self.socket.close()
+
+
+def disown_inherited() -> None:
+    """In a forked child: let go of the parent's sockets, so that its holds end when it does.
+
+    Each descriptor is pointed elsewhere and not closed, because an inherited event loop still knows its number.
+    """
+    with open(os.devnull, "rb") as nothing:
+        for link in list(_open):
+            if link.socket.fileno() >= 0:
+                os.dup2(nothing.fileno(), link.socket.fileno(), inheritable=False)
+    _open.clear()

@@ -1,0 +1,37 @@
+"""What happens to open connections when the process forks or exits."""
+
+import atexit
+import os
+from typing import Protocol
+from weakref import WeakKeyDictionary
+
+from space_client.links import unix
+
+
+class Resident(Protocol):
+    def start_anew(self) -> None:
+        """In a forked child: become another client. No thread, lock or link of the parent may be touched."""
+
+    def close_at_exit(self) -> None: ...
+
+
+open_connections: WeakKeyDictionary[Resident, None] = WeakKeyDictionary()
+"""Oldest first."""
+inherited: list[object] = []
+"""What a forked child keeps for ever, because finalising it would disturb the parent."""
+
+
+def _after_fork_in_child() -> None:
+    unix.disown_inherited()
+    for connection in list(open_connections):
+        connection.start_anew()
+
+
+def _at_exit() -> None:
+    # Newest first: a connection may lead to an embedded space that was opened before it.
+    for connection in reversed(list(open_connections)):
+        connection.close_at_exit()
+
+
+atexit.register(_at_exit)
+os.register_at_fork(after_in_child=_after_fork_in_child)

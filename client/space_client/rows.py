@@ -1,0 +1,106 @@
+"""Between callers' entries and the rows in commands and answers."""
+
+import logging
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from itertools import groupby
+from typing import Any, Final
+
+from space.wire import limits
+from space.wire.commands import Batch
+from space.wire.errors import SchemaError, TooLarge
+from space.wire.results import Entries, Marks
+from space.wire.rows import codec_for
+from space.wire.values import pack
+from space_client import arguments
+from space_client.entries import entry_type
+from space_client.queries import Kind
+
+log = logging.getLogger("space_client")
+
+UNREADABLE: Final[Any] = object()
+"""In place of an entry that the caller's class refuses."""
+
+_UNMARKED = Marks()
+
+
+def to_batches(
+    entries: Sequence[Any], type_name: str | None, ttl: Any, delay: Any, if_exists: arguments.IfExists
+) -> tuple[list[Batch], list[Kind]]:
+    """One batch for each run of entries of one class, so that write order is kept."""
+    batches = []
+    kinds: list[Kind] = []
+    if type_name is not None:
+        rows = [pack(entry, what="the entry") for entry in entries]
+        batches.append(Batch(arguments.text(type_name, "type"), rows))
+    else:
+        uniform = len(entries) == 1 or len(set(map(type, entries))) == 1
+        for run in (entries,) if uniform else [list(run) for _, run in groupby(entries, type)]:
+            if isinstance(run[0], dict):
+                raise SchemaError('a dict needs the name of its type, as in write({...}, type="Event")')
+            kind = entry_type(type(run[0]))
+            kinds.append(kind)
+            batches.append(Batch(kind.shape, kind.encode(run)))
+    if ttl is not None or delay is not None or if_exists != "replace":
+        ttl, delay = arguments.seconds(ttl, "ttl"), arguments.delay_seconds(delay)
+        if_exists = arguments.choice(if_exists, "if_exists", arguments.IF_EXISTS)
+        for batch in batches:
+            batch.ttl, batch.delay, batch.if_exists = ttl, delay, if_exists
+    check_size(batches)
+    return batches, kinds
+
+
+def check_size(batches: list[Batch]) -> None:
+    total = 0
+    for batch in batches:
+        total += sum(map(len, batch.rows))
+    if total <= limits.ENTRY_BYTES:
+        return
+    if max(len(row) for batch in batches for row in batch.rows) > limits.ENTRY_BYTES:
+        raise TooLarge(f"an entry is larger than {limits.ENTRY_BYTES // limits.MIB} MiB; store a reference to the data")
+    if total > limits.COMMIT_BYTES:
+        raise TooLarge(f"the entries come to more than {limits.COMMIT_BYTES // limits.MIB} MiB; write fewer at a time")
+
+
+def to_entries(answer: Entries, kind: Kind) -> tuple[list[Any], list[int]]:
+    """An item for each row, and the seqs of those that are `UNREADABLE`. An absent entry is None."""
+    if len(answer.types) == 1 and 0 not in answer.seqs:
+        try:
+            return _decode(answer, kind, answer.types[0], answer.rows), []
+        except Exception:  # Validators raise what they like. Find out whose it was.
+            pass
+    entries, unreadable = [], []
+    for name, seq, row in zip(types_of(answer), answer.seqs, answer.rows):
+        try:
+            entries.append(_decode(answer, kind, name, [row])[0] if seq else None)
+        except Exception as error:
+            log.warning("passing over a stored %s that this program's class cannot read: %s", name, error)
+            entries.append(UNREADABLE)
+            unreadable.append(seq)
+    return entries, unreadable
+
+
+def _decode(answer: Entries, kind: Kind, name: str, rows: list[bytes]) -> list[Any]:
+    if kind is None:
+        assert answer.schemas is not None
+        return codec_for(answer.schemas[name]).to_dicts(rows)
+    reader = kind if name == kind.name else next((each for each in kind.subclasses() if each.name == name), None)
+    if reader is None:
+        raise SchemaError(f"no subclass of {kind.name} has that name")
+    return reader.decode(rows)
+
+
+def types_of(answer: Entries) -> list[str]:
+    return answer.types * len(answer.seqs) if len(answer.types) == 1 else answer.types
+
+
+def marks_of(answer: Entries) -> list[Marks]:
+    marks = [mark or _UNMARKED for mark in answer.marks or [None]]
+    return marks * len(answer.seqs) if len(marks) == 1 else marks
+
+
+def wall_time(space_seconds: float, skew: float) -> datetime:
+    try:
+        return datetime.fromtimestamp(space_seconds + skew, UTC)
+    except (OverflowError, ValueError):
+        return datetime.max.replace(tzinfo=UTC)

@@ -1,0 +1,323 @@
+"""The types of a space: their versions, subclasses, indexes and rules, and the tables that follow from them."""
+
+from collections.abc import Callable, Iterator
+from difflib import get_close_matches
+from typing import Any
+
+from msgspec import Struct, ValidationError, convert, msgpack, structs
+
+from space.engine import uniqueness
+from space.engine.core import SLICE_ENTRIES, Core, Line, Wait
+from space.engine.effects import TYPE_TOPIC
+from space.engine.groups import Groups
+from space.engine.regulator import Regulator, Rules
+from space.engine.shelf import Index, IndexName
+from space.engine.table import HELD, Table
+from space.query import Column, canonical
+from space.wire.commands import Target
+from space.wire.errors import QueryError, SchemaError, SpaceError, UnknownShape
+from space.wire.evolution import inherit, knows_all, merge
+from space.wire.rows import RowCodec, validate
+from space.wire.schema import Paths, Schema, shape_of
+
+SHAPE_TOPIC = "shape"
+RULES_TOPIC = "rules"
+INDEX_KINDS = ("hashed", "ordered", "unique")
+DEFAULT_RULES = Rules()
+
+
+class StoredType(Struct, frozen=True):
+    schema: Schema
+    """All its versions merged, with the indexes that are built."""
+    first_ordered: tuple[Paths, ...]
+    """What implies an order in queries that give the type's name."""
+
+
+class Writer(Struct, frozen=True):
+    """How to store what one version of a type writes."""
+
+    table: Table
+    codec: RowCodec | None
+    """None for a type's name, whose rows are packed dicts."""
+    knows_all: bool
+
+
+class _Build:
+    def __init__(self) -> None:
+        self.line = Line()
+        self.error: SpaceError | None = None
+
+
+def declared(schema: Schema) -> list[tuple[str, Paths]]:
+    return [(kind, _canonical(paths, schema)) for kind in INDEX_KINDS for paths in getattr(schema, kind)]
+
+
+def _canonical(paths: Paths, schema: Schema) -> Paths:
+    return tuple(canonical(path, schema) for path in paths)
+
+
+def with_indexes(schema: Schema, indexes: list[tuple[str, Paths]]) -> Schema:
+    return structs.replace(schema, **{k: tuple(paths for kind, paths in indexes if kind == k) for k in INDEX_KINDS})
+
+
+class Catalog:
+    def __init__(self, core: Core, on_timer: Callable[[Table], None]) -> None:
+        self.core = core
+        self._on_timer = on_timer
+        self.types = {name: msgpack.decode(note, type=StoredType) for name, note in core.notes[TYPE_TOPIC].items()}
+        self.shapes = {int(key): msgpack.decode(note, type=Schema) for key, note in core.notes[SHAPE_TOPIC].items()}
+        self.tables: dict[str, Table] = {}
+        self.revision = 0
+        """Rises with every change here, which makes plans stale."""
+        self.on_change: dict[Callable[[], None], None] = {}
+        self._writers: dict[Target, Writer] = {}
+        self._groups: dict[str, Groups] = {}
+        self._regulators: dict[str, Regulator] = {}
+        self._rules: dict[Table, Rules] = {}
+        self._builds: dict[tuple[str, str, Paths], _Build] = {}
+        self._refresh()
+        for name, stored in self.types.items():
+            for kind, paths in declared(stored.schema):
+                for _ in self._build(self.tables[name], kind, paths):
+                    pass
+
+    def table(self, target: Target) -> Table:
+        name = target if isinstance(target, str) else self.version(target).name
+        if name not in self.tables:
+            near = get_close_matches(name[:256], self.tables, 1)
+            hint = f"did you mean {near[0]!r}?" if near else "use its class once, or declare it with define()"
+            raise SchemaError(f"there is no type {name[:256]!r}; {hint}")
+        return self.tables[name]
+
+    def version(self, shape: int) -> Schema:
+        if shape not in self.shapes:
+            raise UnknownShape("the space does not know this version of the class")
+        return self.shapes[shape]
+
+    def family(self, name: str) -> list[Table]:
+        """A type, if it exists, then its subclasses."""
+        heirs = [table for table in self.tables.values() if name in table.schema.bases]
+        return [self.tables[name], *heirs] if name in self.tables else heirs
+
+    def rules(self, table: Table) -> Rules:
+        return self._rules[table]
+
+    def writer(self, target: Target) -> Writer:
+        if (writer := self._writers.get(target)) is None:
+            table = self.table(target)
+            if isinstance(target, str):
+                writer = Writer(table, None, True)
+            else:
+                schema = self.shapes[target]
+                codec = table.codec if schema.fields == table.schema.fields else RowCodec(schema)
+                writer = Writer(table, codec, knows_all(schema, table.schema))
+            self._writers[target] = writer
+        return writer
+
+    def define(self, schemas: list[Schema]) -> None:
+        """Run again after each `Wait`, until the new indexes are built."""
+        types = dict(self.types)
+        for schema in schemas:
+            check_schema(schema)
+            if stored := types.get(schema.name):
+                types[schema.name] = structs.replace(stored, schema=merge(stored.schema, schema))
+            else:
+                types[schema.name] = StoredType(with_indexes(schema, []), schema.ordered)
+        if types != self.types:
+            for name in types:
+                _effective(name, types)
+            for name, stored in types.items():
+                self._store(name, stored)
+            self._refresh()
+        for schema in schemas:
+            for table in self.family(schema.name):
+                for kind, paths in declared(schema):
+                    self._ensure_index(table, kind, paths)
+        for schema in schemas:
+            self.shapes[shape_of(schema)] = schema
+            self.core.note(SHAPE_TOPIC, str(shape_of(schema)), schema)
+
+    def drop_index(self, name: str, paths: Paths) -> None:
+        paths = _canonical(paths, self.table(name).schema)
+        if paths not in [known for _, known in declared(self.table(name).schema)]:
+            raise SchemaError(f"{name} has no index on ({', '.join(paths)})")
+        for table in self.family(name):
+            self._set_indexes(table, [index for index in declared(table.schema) if index[1] != paths])
+            self._unbuild(table, paths)
+        self._refresh()
+
+    def drop_type(self, table: Table) -> None:
+        """It must be empty."""
+        self._store(table.name, None)
+        self.core.note(RULES_TOPIC, table.name, None)
+        for shape in [shape for shape, schema in self.shapes.items() if table.name in (schema.name, *schema.bases)]:
+            del self.shapes[shape]
+            self.core.note(SHAPE_TOPIC, str(shape), None)
+        self.core.settle()
+        if table.groups is not None:
+            table.groups.drop(table)
+        self.core.overdue.discard(table)
+        del self.tables[table.name]
+        self._refresh()
+
+    def regulate(self, table: Table, changes: dict[str, Any]) -> Rules:
+        if unknown := [str(name) for name in changes if name not in Rules.__struct_fields__]:
+            raise QueryError(f"there is no rule {unknown[0]!r}; the rules are {', '.join(Rules.__struct_fields__)}")
+        given = {name: value for name, value in (self._given_rules(table.name) | changes).items() if value is not None}
+        try:
+            rules = convert(given, Rules)
+        except ValidationError as error:
+            raise QueryError(f"cannot regulate {table.name}: {error}") from None
+        if rules.per is not None and Column(table.schema, rules.per).many:
+            raise QueryError(f"per={rules.per!r} must name one value, not a collection's elements")
+        if changes:
+            self.core.note(RULES_TOPIC, table.name, given or None)
+            for shelf in [member.offered for member in self.family(table.name)]:
+                for key in list(shelf.views):
+                    shelf.drop_view(key)
+            self._refresh()
+        return self.rules(table)
+
+    def _given_rules(self, name: str) -> dict[str, Any]:
+        note = self.core.notes[RULES_TOPIC].get(name)
+        return {} if note is None else msgpack.decode(note, type=dict[str, Any])
+
+    def _store(self, name: str, stored: StoredType | None) -> None:
+        if stored is None:
+            del self.types[name]
+        else:
+            self.types[name] = stored
+        self.core.note(TYPE_TOPIC, name, stored)
+
+    def _set_indexes(self, table: Table, indexes: list[tuple[str, Paths]]) -> None:
+        stored = self.types[table.name]
+        self._store(table.name, structs.replace(stored, schema=with_indexes(stored.schema, indexes)))
+
+    def _ensure_index(self, table: Table, kind: str, paths: Paths) -> None:
+        if (kind, paths) in declared(table.schema):
+            return
+        key = (table.name, kind, paths)
+        if key not in self._builds:
+            self._builds[key] = _Build()
+            task = self._add_index(table, kind, paths)
+            if table.size > SLICE_ENTRIES:
+                self.core.tasks.append(task)
+            else:
+                for _ in task:
+                    pass
+        if build := self._builds.get(key):
+            if build.error is None:
+                raise Wait(build.line)
+            del self._builds[key]
+            raise build.error
+
+    def _add_index(self, table: Table, kind: str, paths: Paths) -> Iterator[None]:
+        key = (table.name, kind, paths)
+        build = self._builds[key]
+        try:
+            yield from self._build(table, kind, paths)
+        except SpaceError as error:
+            build.error = error
+            self._unbuild(table, paths)
+        else:
+            del self._builds[key]
+            if self.tables.get(table.name) is table:
+                self._set_indexes(table, [*declared(table.schema), (kind, paths)])
+        self._refresh()
+        self.core.wake(build.line)
+
+    def _build(self, table: Table, kind: str, paths: Paths) -> Iterator[None]:
+        name = IndexName(paths, kind == "ordered")
+        for shelf in table.all_shelves():
+            if shelf is table.shelves[HELD] and kind != "unique":
+                continue  # few entries are held, and they come and go fast
+            if name not in shelf.indexes:
+                shelf.indexes[name] = Index(name, table.schema)
+                yield from shelf.indexes[name].build(shelf)
+            while name in shelf.indexes and not shelf.indexes[name].built:
+                yield
+        if kind == "unique":
+            table.uniques[name] = [table]
+            self._link_uniques()
+            yield from uniqueness.verify(table, name)
+
+    def _unbuild(self, table: Table, paths: Paths) -> None:
+        """Discard what is built on these paths and no longer declared."""
+        kept = {kind for kind, known in declared(self.types[table.name].schema) if known == paths}
+        if "unique" not in kept:
+            table.uniques.pop(IndexName(paths, False), None)
+        for ordered in {True, False} - {kind == "ordered" for kind in kept}:
+            for shelf in table.all_shelves():
+                if index := shelf.indexes.pop(IndexName(paths, ordered), None):
+                    index.dropped = True
+
+    def _link_uniques(self) -> None:
+        for table in self.tables.values():
+            for name in table.uniques:
+                lineage = [self.tables.get(base) for base in reversed(table.schema.bases)]
+                root = next((base for base in lineage if base is not None and name in base.uniques), table)
+                table.uniques[name] = [member for member in self.family(root.name) if name in member.uniques]
+
+    def _refresh(self) -> None:
+        """Bring the tables into line with the stored types and rules."""
+        families: dict[str, list[Table]] = {}
+        for name in self.types:
+            schema = _effective(name, self.types)
+            if name not in self.tables:
+                self.tables[name] = Table(self.core, schema, self._on_timer)
+            table = self.tables[name]
+            if table.schema != schema:
+                for shelf in table.all_shelves() if table.schema.fields != schema.fields else ():
+                    for key in list(shelf.views):
+                        shelf.drop_view(key)
+                table.adopt(schema)
+            if schema.id:
+                table.kin = families.setdefault(f"{schema.id_family or name} {schema.routing_field}", [])
+                table.kin.append(table)
+            if schema.group:
+                self._groups.setdefault(schema.group_family or name, Groups(self.core)).adopt(table)
+        self._link_uniques()
+        self._refresh_rules()
+        self._writers.clear()
+        self.revision += 1
+        for callback in list(self.on_change):
+            callback()
+
+    def _refresh_rules(self) -> None:
+        previous = self._regulators
+        self._regulators = {
+            name: Regulator(self.core, convert(self._given_rules(name), Rules), self.family(name))
+            for name in self.core.notes[RULES_TOPIC]
+        }
+        for name, old in previous.items():
+            self.core.wake(old.writers)
+            if (new := self._regulators.get(name)) and (new.rules.rate, new.rules.per) == (
+                old.rules.rate,
+                old.rules.per,
+            ):
+                new.spent_until = old.spent_until
+        self._rules = {}
+        for name, table in self.tables.items():
+            regulated = [name for name in (name, *table.schema.bases) if name in self._regulators]
+            table.regulators = [self._regulators[name] for name in regulated]
+            given = {rule: value for name in reversed(regulated) for rule, value in self._given_rules(name).items()}
+            self._rules[table] = convert(given, Rules) if given else DEFAULT_RULES
+
+
+def check_schema(schema: Schema) -> None:
+    validate(schema)
+    try:
+        for _, paths in declared(schema):
+            for path in paths:
+                Column(schema, path)
+    except QueryError as error:
+        raise SchemaError(f"{schema.name} cannot have this index: {error}") from None
+
+
+def _effective(name: str, types: dict[str, StoredType]) -> Schema:
+    """A type with whatever fields newer versions of its bases have, so that queries on them can read its records."""
+    schema = types[name].schema
+    for base in schema.bases:
+        if base in types:
+            schema = inherit(types[base].schema, schema)
+    return schema

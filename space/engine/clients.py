@@ -1,0 +1,112 @@
+"""Clients come and go. One that is gone keeps its holds for a grace, and its outcomes for as long as it may resend."""
+
+from msgspec import msgpack
+
+from space.engine.effects import CLIENT_TOPIC, Answered, Confirmed, Image
+from space.engine.session import Session
+from space.engine.state import Space
+from space.wire import limits
+from space.wire.errors import Denied, Lagged, ProtocolError
+from space.wire.frames import Hello
+from space.wire.results import Answer, Entries, Welcome
+
+RESEND_MARGIN_SECONDS = 30.0
+
+
+class Clients:
+    def __init__(self, space: Space, image: Image, restart_grace: float) -> None:
+        self._space = space
+        self._core = space.core
+        self._absent: dict[Session, None] = {}
+        self._confirmed: dict[str, list[int]] = {}
+        for client, note in list(self._core.notes[CLIENT_TOPIC].items()):
+            read_only, retry_for = msgpack.decode(note)
+            session = space.sessions[client] = Session(client, read_only, retry_for, space.selections)
+            session.outcomes = image.outcomes.get(client, {})
+            self.leave(session, restart_grace)
+
+    def admit(self, hello: Hello, read_only: bool) -> tuple[Session, Welcome]:
+        if len(hello.client) > limits.NAME_CHARS:
+            raise ProtocolError(f"a client's id has at most {limits.NAME_CHARS} characters")
+        sessions, retry_for = self._space.sessions, min(hello.retry_for, limits.RETRY_FOR_SECONDS)
+        session = sessions.get(hello.client)
+        welcome = Welcome(resumed=session is not None)
+        if session is None:
+            session = Session(hello.client, read_only, retry_for, self._space.selections)
+            if hello.client:
+                sessions[hello.client] = session
+                self._core.note(CLIENT_TOPIC, hello.client, (read_only, retry_for))
+        elif session.read_only != read_only:
+            raise Denied("a client cannot change from one token to the other")
+        self._stop_counting(session)
+        session.connected = True
+        self.confirm(session, list(session.outcomes.keys() - set(hello.unconfirmed)))
+        for seq, table in self._core.holds.get(hello.client, {}).items() if hello.client else ():
+            welcome.holds.setdefault(table.marks[seq].hold, []).append(seq)
+        return session, welcome
+
+    def confirm(self, session: Session, numbers: list[int]) -> None:
+        outcomes = session.outcomes
+        for number in numbers:
+            outcomes.pop(number, None)
+        if numbers and session.client:
+            self._confirmed.setdefault(session.client, []).extend(numbers)
+            if len(self._confirmed[session.client]) > limits.CALLS_PER_CLIENT:
+                self._core.effects += self.confirmations()
+
+    def confirmations(self) -> list[Confirmed]:
+        """They are worth no commit of their own, so they ride with the next."""
+        if not self._confirmed:
+            return []
+        confirmed, self._confirmed = self._confirmed, {}
+        return [Confirmed(client, numbers) for client, numbers in confirmed.items()]
+
+    def leave(self, session: Session, grace: float = limits.RECONNECT_GRACE_SECONDS) -> None:
+        session.connected = False
+        if self._space.sessions.get(session.client) is not session:
+            self._close_watchers(session)
+            return
+        now = self._core.now
+        session.alarms = [
+            self._core.arm(now + grace, lambda: self._end_holds(session, "died")),
+            self._core.arm(now + grace + session.retry_for + RESEND_MARGIN_SECONDS, lambda: self.forget(session)),
+        ]
+        self._absent[session] = None
+        if len(self._absent) > limits.ABSENT_CLIENTS:
+            self.forget(next(iter(self._absent)))
+
+    def forget(self, session: Session, how: str = "died") -> None:
+        self._close_watchers(session)
+        session.outcomes.clear()
+        if self._space.sessions.get(session.client) is session:
+            self._end_holds(session, how)
+            self._stop_counting(session)
+            del self._space.sessions[session.client]
+            self._confirmed.pop(session.client, None)
+            self._core.note(CLIENT_TOPIC, session.client, None)
+
+    def _stop_counting(self, session: Session) -> None:
+        self._absent.pop(session, None)
+        while session.alarms:
+            self._core.disarm(session.alarms.pop())
+
+    def _close_watchers(self, session: Session) -> None:
+        while session.watchers:
+            session.watchers.popitem()[1].close(Lagged("the client was gone too long"))
+
+    def _end_holds(self, session: Session, how: str) -> None:
+        space = self._space
+        for tx in [tx for tx in space.transactions.open.values() if tx.holder == session.client]:
+            space.transactions.rollback(tx)
+        while held := space.lifecycle.held_by(session.client):
+            table, seqs = held.popitem()  # one at a time: giving back can release a group's entries in another table
+            space.lifecycle.give_back(table, seqs, how, "the client that held it died")
+        for number, outcome in session.outcomes.items():
+            if _is_claim(outcome):
+                session.outcomes[number] = None
+                self._core.effects.append(Answered(session.client, [number], [None]))
+
+
+def _is_claim(outcome: Answer) -> bool:
+    """A resent claim must not be told that it holds what has been given back."""
+    return isinstance(outcome, Entries) and any(marks and marks.holder for marks in outcome.marks or ())

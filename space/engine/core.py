@@ -1,0 +1,126 @@
+"""What every part of the engine shares: the time, pending effects, alarms, waiting lines and background work."""
+
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable, Iterator
+from math import inf
+from typing import TYPE_CHECKING, Any
+
+from msgspec import msgpack
+from sortedcontainers import SortedList
+
+from space.engine.effects import Effect, Note
+from space.wire.results import Answer
+
+if TYPE_CHECKING:
+    from space.engine.table import Table
+
+SEQS_PER_SECOND = 1_000_000
+SLICE_ENTRIES = 2_000
+"""About how many entries long work examines before other calls get a turn."""
+
+Alarm = tuple[float, int, Callable[[], None]]
+
+
+class Line:
+    """Calls that wait for the same thing, in arrival order."""
+
+    __slots__ = ("alarm", "alike", "calls", "on_empty")
+
+    def __init__(self, alike: bool = False, on_empty: Callable[[], None] | None = None) -> None:
+        self.calls: OrderedDict[int, Any] = OrderedDict()
+        self.alike = alike
+        """If the first call cannot go on, neither can the others."""
+        self.on_empty = on_empty
+        self.alarm: Alarm | None = None
+
+
+class Wait(Exception):
+    """Raised by a handler that has changed nothing, to be run again when its line is woken."""
+
+    def __init__(self, line: Line, timeout: float | None = None, otherwise: Answer = None) -> None:
+        self.line = line
+        self.timeout = timeout
+        """Counted from the call's arrival. Then the call is answered with `otherwise`."""
+        self.otherwise = otherwise
+
+
+class Core:
+    def __init__(self, now: float, last_seq: int, notes: defaultdict[str, dict[str, bytes]]) -> None:
+        self.now = now
+        self.skew = 0.0
+        """The wall clock minus `now`."""
+        self.last_seq = last_seq
+        self.notes = notes
+        self.effects: list[Effect] = []
+        self.woken: set[Line] = set()
+        self.tasks: deque[Iterator[None]] = deque()
+        self.holds: dict[str, dict[int, Table]] = {}
+        """By holder, then seq."""
+        self.unsettled: dict[Callable[[], None], None] = {}
+        """Upkeep that is put off until the end of the call, so that a batch pays for it once."""
+        self.notices: list[tuple[str, Answer]] = []
+        """What to tell clients unasked."""
+        self.overdue: set[Table] = set()
+        """Tables with more timers due than one slice handles. Calls about them wait in `caught_up`."""
+        self.caught_up = Line()
+        self.memory_ceiling: float = inf
+        self.disk_full = False
+        self.turns = 0
+        """How many fair shares have been served."""
+        self.stored_entries = self.stored_bytes = 0
+        self.memory_bytes = 0
+        """An estimate, with indexes. Unlike the process's size, it falls as soon as entries leave."""
+        self.next_alarm = inf
+        self._alarms: SortedList[Alarm] = SortedList()
+        self._alarm_count = 0
+
+    def new_seqs(self, count: int) -> list[int]:
+        first = max(self.last_seq + 1, int(self.now * SEQS_PER_SECOND))
+        self.last_seq = first + count - 1
+        return list(range(first, first + count))
+
+    def new_seq(self) -> int:
+        return self.new_seqs(1)[0]
+
+    def note(self, topic: str, key: str, value: object) -> None:
+        """Store a durable fact, or with None delete it."""
+        encoded = None if value is None else msgpack.encode(value)
+        if self.notes[topic].get(key) == encoded:
+            return
+        if encoded is None:
+            del self.notes[topic][key]
+        else:
+            self.notes[topic][key] = encoded
+        self.effects.append(Note(topic, key, encoded))
+
+    def wake(self, line: Line) -> None:
+        if line.calls:
+            self.woken.add(line)
+
+    def wake_at(self, time: float, line: Line) -> None:
+        if line.alarm is None or line.alarm[0] <= self.now or time < line.alarm[0]:
+            self.disarm(line.alarm)
+            line.alarm = self.arm(time, lambda: self.wake(line))
+
+    def settle(self) -> None:
+        while self.unsettled:
+            self.unsettled.popitem()[0]()
+
+    def arm(self, time: float, action: Callable[[], None]) -> Alarm:
+        self._alarm_count += 1
+        alarm = (time, self._alarm_count, action)
+        self._alarms.add(alarm)
+        self.next_alarm = min(self.next_alarm, time)
+        return alarm
+
+    def disarm(self, alarm: Alarm | None) -> None:
+        if alarm is not None:
+            self._alarms.discard(alarm)
+            self.next_alarm = self._alarms[0][0] if self._alarms else inf
+
+    def ring_alarms(self) -> None:
+        """Those that ringing arms for now wait for the next turn, so that a long job can go in slices."""
+        for alarm in list(self._alarms.irange(maximum=(self.now, inf))):  # type: ignore[arg-type]
+            if alarm in self._alarms:
+                self.disarm(alarm)
+                alarm[2]()

@@ -1,0 +1,75 @@
+"""A query's matches, split into lanes, for takes that must choose among them: by whose turn it is (`fair_by`), and by
+which keys a regulator allows. A take costs O(log n), plus a step for each lane that is refused.
+"""
+
+from collections.abc import Callable, Hashable, Iterator
+
+from sortedcontainers import SortedList
+
+from space.index.keyed import Key
+
+Lane = tuple[Key, Hashable]
+"""The `fair_by` value, and whatever else decides if its entries may be handed out."""
+Head = tuple[float, Key, int, Lane]
+"""When the lane's value was last served, then its first entry's sort key and seq."""
+
+
+class Dealer:
+    """A store whose keys are (lane, sort key)."""
+
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self._clock = clock
+        self._lanes: dict[Key, dict[Hashable, SortedList[tuple[Key, int]]]] = {}
+        self._turns: dict[Key, float] = {}
+        self._heads: SortedList[Head] = SortedList()
+
+    def heads(self) -> Iterator[Head]:
+        return iter(self._heads)
+
+    def add(self, keys: list[tuple[Lane, Key]], ascending: list[int]) -> None:
+        for (lane, sort_key), seq in zip(keys, ascending):
+            value, rest = lane
+            if value not in self._lanes:
+                self._lanes[value] = {}
+                self._turns[value] = self._clock() - 0.5  # behind all who wait, ahead of whoever was served last
+            entries = self._lanes[value].get(rest)
+            if entries is None:
+                entries = self._lanes[value][rest] = SortedList()
+            elif entries[0] < (sort_key, seq):
+                entries.add((sort_key, seq))
+                continue
+            else:
+                self._heads.remove(self._head(lane))
+            entries.add((sort_key, seq))
+            self._heads.add(self._head(lane))
+
+    def discard(self, keys: list[tuple[Lane, Key]], seqs: list[int]) -> None:
+        for (lane, sort_key), seq in zip(keys, seqs):
+            value, rest = lane
+            entries = self._lanes.get(value, {}).get(rest)
+            if entries is None:
+                continue
+            if entries[0][1] != seq:
+                entries.discard((sort_key, seq))
+                continue
+            self._heads.remove(self._head(lane))
+            entries.pop(0)
+            if entries:
+                self._heads.add(self._head(lane))
+                continue
+            del self._lanes[value][rest]
+            if not self._lanes[value]:
+                del self._lanes[value], self._turns[value]
+
+    def served(self, value: Key) -> None:
+        lanes = [(value, rest) for rest in self._lanes.get(value, ())]
+        for lane in lanes:
+            self._heads.remove(self._head(lane))
+        if lanes:
+            self._turns[value] = self._clock()
+        for lane in lanes:
+            self._heads.add(self._head(lane))
+
+    def _head(self, lane: Lane) -> Head:
+        sort_key, seq = self._lanes[lane[0]][lane[1]][0]
+        return self._turns[lane[0]], sort_key, seq, lane

@@ -1,0 +1,374 @@
+"""Writes and changes that are checked in full before any is applied, so that a call is all or nothing."""
+
+from collections import Counter
+from collections.abc import Hashable, Set
+from itertools import groupby
+
+from msgspec import Struct, structs
+
+from space.engine import uniqueness
+from space.engine.catalog import Catalog, Writer
+from space.engine.core import Wait
+from space.engine.regulator import Regulator
+from space.engine.shelf import Record, first_of
+from space.engine.table import DEAD, DELAYED, DONE, HELD, PLAIN, READY, Run, Table, in_play
+from space.query import NULL, Column
+from space.wire import limits
+from space.wire.commands import Batch
+from space.wire.errors import Conflict, Full, SchemaError, StorageError, TooLarge
+from space.wire.results import Failure, Marks, Successor
+
+DRAINING_HEADROOM = 1.1
+"""Work that also finishes entries may pass the memory ceiling by this much, or a full space could not drain."""
+
+
+class Options(Struct, frozen=True, array_like=True):
+    ttl: float | None = None
+    delay: float | None = None
+    awaited: bool = False
+    edited: bool = False
+    """A `change`: the entry stays in its state."""
+
+
+class Pending(Struct, gc=False):
+    table: Table
+    seq: int
+    row: bytes
+    record: Record
+    options: Options
+    old: Table | None = None
+    """Where the stored entry that this replaces is."""
+    old_seq: int = 0
+    """Its seq, which is this one's too unless it had finished."""
+
+
+class Draft:
+    def __init__(self, catalog: Catalog, leaving: Set[int] = frozenset(), parent: "Draft | None" = None) -> None:
+        self.catalog = catalog
+        self.core = catalog.core
+        self.leaving = leaving
+        """Held entries that the same commit finishes first."""
+        self.parent = parent
+        """A transaction's earlier writes."""
+        self.pending: dict[int, Pending] = {}
+        self.by_id: dict[tuple[str, Hashable], Pending] = {}
+        self.consulted: list[tuple[Table, int]] = []
+        self.found_absent: list[tuple[Table, Record]] = []
+        self.written: list[tuple[str, int]] = []
+        """For awaited batches: the type and seq of each entry, stored or skipped."""
+        self._fresh: tuple[Table, Run] | None = None
+        self.bytes = 0
+
+    def write(self, batches: list[Batch]) -> int:
+        stored = 0
+        for batch in batches:
+            writer = self.catalog.writer(batch.target)
+            self._count_bytes(sum(map(len, batch.rows)))
+            if not batch.rows:
+                continue
+            rows, records = _checked(writer, batch.rows)
+            table = writer.table
+            keys = _identified(table, records)
+            if len(batches) == 1 and self._all_new(table, keys) and not batch.awaited:
+                marks = PLAIN if batch.ttl is None and not batch.delay else self._marks(Options(batch.ttl, batch.delay))
+                self._fresh = table, Run(self.core.new_seqs(len(rows)), rows, records, marks)
+                return len(rows)
+            options = Options(batch.ttl, batch.delay, batch.awaited)
+            for row, record, key in zip(rows, records, keys or [None] * len(rows)):
+                stored += self._write_one(writer, key, row, record, options, batch.if_exists)
+        return stored
+
+    def put(self, table: Table, row: bytes, record: Record, options: Options) -> Pending:
+        """Store a row over whatever has its id, with no conditions."""
+        key = table.identity.keys([record])[0] if table.identity else None
+        return self._put(table, key, row, record, options, self._current(table, key))
+
+    def edit(self, table: Table, seqs: list[int], rows: list[bytes], ttl: float | None) -> None:
+        """Give entries, stored or written earlier in the transaction, new valid rows."""
+        self._count_bytes(sum(map(len, rows)))
+        edited = Options(ttl, edited=True)
+        for seq, row, record in zip(seqs, rows, table.codec.decode(rows)):
+            if earlier := self.parent.pending.get(seq) if self.parent else None:
+                options = earlier.options if ttl is None else structs.replace(earlier.options, ttl=ttl)
+                self.pending[seq] = structs.replace(earlier, row=row, record=record, options=options)
+            else:
+                old = table if len(table.kin) == 1 else next(kin for kin in table.kin if kin.row_of(seq))
+                self.consulted.append((old, seq))
+                self.pending[seq] = Pending(table, seq, row, record, edited, old, seq)
+
+    def add(self, pending: Pending) -> None:
+        self.pending[pending.seq] = pending
+        if pending.table.identity is not None:
+            self.by_id[pending.table.kin[0].name, pending.table.identity.keys([pending.record])[0]] = pending
+
+    def drop(self, seq: int) -> Pending:
+        pending = self.pending.pop(seq)
+        if pending.table.identity is not None:
+            del self.by_id[pending.table.kin[0].name, pending.table.identity.keys([pending.record])[0]]
+        return pending
+
+    def check_room(self) -> None:
+        core = self.core
+        if core.disk_full:
+            raise StorageError("the disk is full: entries can be read and taken, and written again once there is room")
+        if core.memory_bytes + self.bytes > core.memory_ceiling * (DRAINING_HEADROOM if self.leaving else 1):
+            raise Full(
+                f"the space is at its memory ceiling of {core.memory_ceiling / limits.MIB:.0f} MiB; "
+                "take or clear some entries, or raise the ceiling"
+            )
+
+    def check(self, timeout: float | None = 0.0) -> None:
+        """Raises `Wait` if a type is full and the caller will wait."""
+        if self._fresh is not None:
+            self.check_room()
+            table, run = self._fresh
+            for regulator in table.regulators:
+                self._check_capacity(regulator, len(run.seqs), len(run.seqs) * (run.marks.state is READY), timeout)
+        elif self.pending:
+            self.check_room()
+            self._check_uniques()
+            growth, ready = Counter[Regulator](), Counter[Regulator]()
+            for pending in self.pending.values():
+                if pending.table.regulators and self._takes_room(pending):
+                    growth.update(pending.table.regulators)
+                    ready.update(() if pending.options.delay else pending.table.regulators)
+            for regulator, count in growth.items():
+                freed = sum(1 for seq in self.leaving for table in regulator.tables if seq in table.marks)
+                self._check_capacity(regulator, count - freed, ready[regulator], timeout)
+
+    def apply(self) -> None:
+        if self._fresh is not None:
+            table, run = self._fresh
+            table.insert(run)
+            for regulator in table.regulators:
+                _evict(regulator)
+            return
+        if self.leaving:
+            self._displace_finished()
+        plain = []
+        for pending in self.pending.values():
+            if not self._apply_singly(pending):
+                old = pending.old.marks_of(pending.seq) if pending.old else None
+                plain.append((pending.table, old, self._marks(pending.options, pending.table, old), pending))
+        for (table, old, marks), some in groupby(plain, lambda item: item[:3]):
+            batch = sorted((item[3] for item in some), key=lambda pending: pending.seq)
+            run = Run([p.seq for p in batch], [p.row for p in batch], [p.record for p in batch], marks)
+            if old is None:
+                table.insert(run)
+            else:
+                table.replace(table.runs(run.seqs)[0], run)
+        for regulator in {one for pending in self.pending.values() for one in pending.table.regulators}:
+            _evict(regulator)
+
+    def _displace_finished(self) -> None:
+        """An entry that was leaving may have left a kept result under an id that is being written."""
+        for (_, key), pending in self.by_id.items():
+            for kin in pending.table.kin if pending.old is None else ():
+                if kin.identity and (seq := kin.identity.seqs.get(key)):
+                    kin.remove(kin.runs([seq])[0])
+
+    def _apply_singly(self, pending: Pending) -> bool:
+        """The unusual replacements: of a held entry, a finished one, or one of another class."""
+        old, options = pending.old, pending.options
+        if old is None:
+            return False
+        if self.leaving:  # finishing an entry puts its successor in its place, perhaps in another table
+            old = pending.old = next((kin for kin in old.kin if kin.row_of(pending.old_seq)), None)
+            if old is None:
+                return False
+        marks = old.marks_of(pending.old_seq)
+        if marks.state is HELD:
+            earlier = marks.successor or Successor("", b"", None, marks.expires)
+            base = Marks(due=earlier.due, expires=earlier.expires, awaited=earlier.awaited)
+            new = self._marks(options, old=base)
+            successor = Successor(pending.table.name, pending.row, new.due, new.expires, new.awaited)
+            old.mark(old.runs([pending.seq])[0], structs.replace(marks, successor=successor))
+            return True
+        if pending.seq != pending.old_seq:
+            old.remove(old.runs([pending.old_seq])[0])
+            pending.old = None
+            return False
+        if old is not pending.table:
+            old.remove(old.runs([pending.seq])[0], "unmatched")
+            pending.table.insert(Run([pending.seq], [pending.row], [pending.record], self._marks(options, old, marks)))
+            return True
+        return False
+
+    def _marks(self, options: Options, table: Table | None = None, old: Marks | None = None) -> Marks:
+        now = self.core.now
+        if options.edited and old is not None:
+            if options.ttl is None:
+                return old
+            start = now if old.due is None or old.started else max(now, old.due)
+            return structs.replace(old, expires=start + options.ttl)
+        due = now + options.delay if options.delay else None
+        place = 0
+        if old is not None and due is None and table is not None and table.groups is not None:
+            place = old.place if in_play(old) else self.core.new_seq()
+        return Marks(
+            state=READY if due is None else DELAYED,
+            due=due,
+            expires=None if options.ttl is None else (due or now) + options.ttl,
+            place=place,
+            awaited=options.awaited or (old is not None and old.awaited),
+        )
+
+    def _count_bytes(self, count: int) -> None:
+        self.bytes += count
+        if self.bytes + (self.parent.bytes if self.parent else 0) > limits.COMMIT_BYTES:
+            raise TooLarge(f"one commit holds at most {limits.COMMIT_BYTES // limits.MIB} MiB of entries; split it")
+
+    def _all_new(self, table: Table, keys: list[Hashable] | None) -> bool:
+        if self.parent is not None or self.leaving or self.pending or table.uniques or len(table.kin) > 1:
+            return False
+        if table.identity is None or keys is None:
+            return True
+        return not table.identity.seqs.has_any(keys) and (len(keys) == 1 or len(set(keys)) == len(keys))
+
+    def _current(self, table: Table, key: Hashable) -> Pending | None:
+        """What has this id, as this draft sees it. For a stored entry the record is left out."""
+        if table.identity is None:
+            return None
+        name = table.kin[0].name, key
+        if pending := self.by_id.get(name) or (self.parent.by_id.get(name) if self.parent else None):
+            return pending
+        for kin in table.kin:
+            seq = kin.identity.seqs.get(key) if kin.identity else None
+            if seq is not None and (seq not in self.leaving or seq in kin.successors):
+                latest_type, row = kin.latest(seq)
+                return Pending(self.catalog.tables[latest_type], seq, row, None, Options(), kin, seq)
+        return None
+
+    def _write_one(
+        self, writer: Writer, key: Hashable, row: bytes, record: Record, options: Options, if_exists: str
+    ) -> bool:
+        table = writer.table
+        current = self._current(table, key)
+        stored = current is not None and current.record is None
+        if if_exists != "replace" or table.schema.version or (current and not writer.knows_all):
+            if current is None:
+                self.found_absent.append((table, record))
+            elif stored and current.old is not None:
+                self.consulted.append((current.old, current.seq))
+        if current is not None and if_exists == "fail":
+            raise Conflict(f"{describe(table, record)} already exists")
+        if current is not None and if_exists == "skip":
+            if options.awaited:
+                self.written.append(((current.old or current.table).name, current.seq))
+            return False
+        if current is not None and not (stored and current.old and current.old.marks_of(current.seq).state is DONE):
+            replacement = _replacing(writer, current, row, record)
+            if replacement is not row:
+                row, record = replacement, table.codec.decode([replacement])[0]
+        pending = self._put(table, key, row, record, options, current)
+        if options.awaited:
+            self.written.append((table.name, pending.seq))
+        return True
+
+    def _put(
+        self, table: Table, key: Hashable, row: bytes, record: Record, options: Options, current: Pending | None
+    ) -> Pending:
+        if current is None:
+            pending = Pending(table, self.core.new_seq(), row, record, options)
+        else:
+            finished = current.record is None and current.old and current.old.marks_of(current.seq).state is DONE
+            seq = self.core.new_seq() if finished else current.seq
+            if current.options.awaited:
+                options = structs.replace(options, awaited=True)
+            pending = Pending(table, seq, row, record, options, current.old, current.old_seq)
+        self.pending[pending.seq] = pending
+        if table.identity is not None:
+            self.by_id[table.kin[0].name, key] = pending
+        return pending
+
+    def _takes_room(self, pending: Pending) -> bool:
+        return pending.old is None or (
+            not pending.options.edited and pending.old.marks_of(pending.old_seq).state in (DEAD, DONE)
+        )
+
+    def _check_uniques(self) -> None:
+        claimed: set[Hashable] = set()
+        for pending in self.pending.values():
+            table = pending.table
+            for name, peers in table.uniques.items():
+                for key in uniqueness.keys_of(table, name, pending.record):
+                    owners = uniqueness.owners(table, name, key)
+                    if (peers[0], name, key) in claimed or any(
+                        seq not in self.pending and (seq not in self.leaving or any(seq in p.successors for p in peers))
+                        for seq in owners
+                    ):
+                        raise uniqueness.clash(table, name, pending.record)
+                    claimed.add((peers[0], name, key))
+
+    def _check_capacity(self, regulator: Regulator, growth: int, new_ready: int, timeout: float | None) -> None:
+        capacity = regulator.rules.capacity
+        if capacity is None or growth <= 0:
+            return
+        excess = regulator.occupancy() + growth - capacity
+        if regulator.rules.when_full == "evict":
+            excess -= new_ready + sum(table.ready.rows.size for table in regulator.tables)
+        if excess > 0:
+            error = Full(f"{regulator.tables[0].name} has no room for {growth} more: its capacity is {capacity}")
+            if timeout == 0 or growth > capacity:
+                raise error
+            raise Wait(regulator.writers, timeout, Failure.of(error))
+
+
+def describe(table: Table, record: Record) -> str:
+    if table.identity is None:
+        return f"an entry of {table.name}"
+    return f"{table.name} with {table.identity.column.path} = {table.identity.column.value(record)!r:.200}"
+
+
+def _checked(writer: Writer, rows: list[bytes]) -> tuple[list[bytes], list[Record]]:
+    codec = writer.table.codec
+    if writer.codec is codec:
+        return rows, codec.check(rows)
+    if writer.codec is None:
+        rows = codec.from_plain(rows)
+    else:
+        writer.codec.check(rows)
+    return rows, codec.decode(rows)
+
+
+def _identified(table: Table, records: list[Record]) -> list[Hashable] | None:
+    if table.identity is None:
+        return None
+    column = table.identity.column
+    if column.nullable and NULL in column.keys(records):
+        raise SchemaError(f"{table.name}.{column.path} is the id, so every entry needs a single value for it, not null")
+    return table.identity.keys(records)
+
+
+def _replacing(writer: Writer, current: Pending, row: bytes, record: Record) -> bytes:
+    """The row to store over another: with the fields that the writer does not know, and the next version."""
+    table = writer.table
+    if not writer.knows_all and writer.codec is not None and current.table is table:
+        row = writer.codec.keep_unknown(current.row, row)
+    if (field := table.schema.version) is not None:
+        column = Column(table.schema, field)
+        given = column.value(record) or 0
+        stored = version_of(current.table, current.table.codec.decode([current.row])[0])
+        if given != stored:
+            raise Conflict(
+                f"{describe(table, record)} is at {field} {stored}, not {given!r:.50}; read it again and retry"
+            )
+        row = table.codec.with_field(row, field, stored + 1)
+    return row
+
+
+def version_of(table: Table, record: Record) -> int:
+    value = Column(table.schema, table.schema.version).value(record) if table.schema.version else 0
+    return value if isinstance(value, int) else 0
+
+
+def _evict(regulator: Regulator) -> None:
+    capacity = regulator.rules.capacity
+    if capacity is None or regulator.rules.when_full != "evict" or (excess := regulator.occupancy() - capacity) <= 0:
+        return
+    oldest = sorted(
+        (seq, i) for i, table in enumerate(regulator.tables) for seq in first_of(table.ready.rows.after(0), excess)
+    )
+    for i, table in enumerate(regulator.tables):
+        for run in table.runs([seq for seq, owner in oldest[:excess] if owner == i]):
+            table.remove(run, "expired")

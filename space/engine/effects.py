@@ -1,0 +1,144 @@
+"""What the journal stores, and the image that replaying it gives.
+
+Every effect overwrites blindly, and one about an unknown entry does nothing. So a checkpoint is simply the live state
+said again as effects, in slices among the ordinary ones, and replay may begin where a finished checkpoint began.
+
+These classes, and the `Marks`, `Schema` and results inside them, are a stored format: add fields only at the end.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from space.wire.results import Answer, Entries, Marks
+
+
+class _Effect(Struct, array_like=True, tag=True, tag_field="op", gc=False):
+    pass
+
+
+class Put(_Effect):
+    type: str
+    seqs: list[int]
+    rows: list[bytes]
+    marks: Marks | None
+
+
+class Mark(_Effect):
+    type: str
+    seqs: list[int]
+    marks: Marks | None
+
+
+class Remove(_Effect):
+    type: str
+    seqs: list[int]
+
+
+class Note(_Effect):
+    """Any other durable fact, such as a type or a client. None deletes it."""
+
+    topic: str
+    key: str
+    value: bytes | None
+
+
+class Answered(_Effect):
+    client: str
+    numbers: list[int]
+    answers: list[Answer]
+
+
+class Handed(_Effect):
+    """The outcome of takes or claims, without its rows: they are in the journal already, so a full disk can drain."""
+
+    client: str
+    numbers: list[int]
+    """One call that got all the entries, or one call for each."""
+    entries: Entries
+
+
+class Confirmed(_Effect):
+    client: str
+    numbers: list[int]
+
+
+Effect = Put | Mark | Remove | Note | Answered | Handed | Confirmed
+
+TYPE_TOPIC = "type"
+CLIENT_TOPIC = "client"
+
+
+def spread(values: list[Any], count: int) -> list[Any]:
+    """Undo the shorthand of `Entries`, in which a single value stands for all."""
+    return values * count if len(values) == 1 else values
+
+
+def deal(entries: Entries, calls: int) -> list[Entries]:
+    """The answer of each call that shared one take."""
+    if calls == 1:
+        return [entries]
+    marks = [[one] for one in spread(entries.marks, calls)] if entries.marks else [None] * calls
+    return [
+        Entries([name], [seq], [row], mark, entries.schemas, entries.skew)
+        for name, seq, row, mark in zip(spread(entries.types, calls), entries.seqs, entries.rows, marks)
+    ]
+
+
+class Image:
+    """The durable state as plain data, with no indexes. An engine starts from one."""
+
+    def __init__(self) -> None:
+        self.rows: defaultdict[str, dict[int, bytes]] = defaultdict(dict)
+        self.marks: defaultdict[str, dict[int, Marks]] = defaultdict(dict)
+        self.notes: defaultdict[str, dict[str, bytes]] = defaultdict(dict)
+        self.outcomes: defaultdict[str, dict[int, Answer]] = defaultdict(dict)
+
+    def apply(self, effects: Iterable[Effect]) -> None:
+        """The effects of one commit."""
+        removed: dict[int, bytes] = {}
+        for effect in effects:
+            if isinstance(effect, Put):
+                self.rows[effect.type].update(zip(effect.seqs, effect.rows))
+                self._mark(effect.type, effect.seqs, effect.marks)
+            elif isinstance(effect, Remove):
+                pop = self.rows[effect.type].pop
+                removed.update({seq: pop(seq, b"") for seq in effect.seqs})
+                self._mark(effect.type, effect.seqs, None)
+            elif isinstance(effect, Mark):
+                rows = self.rows[effect.type]
+                self._mark(effect.type, [seq for seq in effect.seqs if seq in rows], effect.marks)
+            elif isinstance(effect, Answered):
+                self.outcomes[effect.client].update(zip(effect.numbers, effect.answers))
+            elif isinstance(effect, Confirmed):
+                for number in effect.numbers:
+                    self.outcomes[effect.client].pop(number, None)
+            elif isinstance(effect, Handed):
+                self._hand(effect, removed)
+            else:
+                self._note(effect)
+
+    def _mark(self, name: str, seqs: list[int], marks: Marks | None) -> None:
+        if marks is not None:
+            self.marks[name].update(dict.fromkeys(seqs, marks))
+        elif known := self.marks[name]:
+            for seq in seqs:
+                known.pop(seq, None)
+
+    def _hand(self, effect: Handed, removed: dict[int, bytes]) -> None:
+        # A row can be unknown only within a checkpoint, which ends by saying the live outcomes again in full.
+        entries = effect.entries
+        names = spread(entries.types, len(entries.seqs))
+        rows = [self.rows[name].get(seq) or removed.get(seq, b"") for name, seq in zip(names, entries.seqs)]
+        self.outcomes[effect.client].update(zip(effect.numbers, deal(replace(entries, rows=rows), len(effect.numbers))))
+
+    def _note(self, note: Note) -> None:
+        if note.value is not None:
+            self.notes[note.topic][note.key] = note.value
+            return
+        self.notes[note.topic].pop(note.key, None)
+        if note.topic == CLIENT_TOPIC:
+            self.outcomes.pop(note.key, None)

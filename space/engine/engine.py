@@ -1,0 +1,359 @@
+"""Runs calls: once each however often they are resent, alike ones together, and waiting ones in arrival order.
+
+A turn is `advance`, then `run` for each client with calls, then `work`. Its replies may be sent once the effects from
+`take_effects` are durable.
+"""
+
+import heapq
+import logging
+from collections.abc import Iterator
+from functools import partial
+from math import inf
+from types import GeneratorType
+
+from msgspec import structs
+
+from space.engine.clients import Clients
+from space.engine.core import Line, Wait
+from space.engine.effects import Answered, Effect, Handed, Image, deal
+from space.engine.handlers import holding, writing
+from space.engine.session import Call, Session
+from space.engine.state import HANDLERS, Handler, Space, Task
+from space.wire import limits
+from space.wire.commands import Batch, Bye, Cancel, Claim, Command, Define, Take, Write
+from space.wire.errors import Denied, SpaceError, StorageError, TooLarge
+from space.wire.frames import Hello
+from space.wire.results import Answer, Data, Entries, Events, Failure, Selected
+
+log = logging.getLogger("space.engine")
+
+CALLS_PER_TURN = 4096
+"""Of one client, before the others get theirs."""
+
+
+class Engine:
+    def __init__(self, image: Image, now: float, last_seq: int, restart_grace: float) -> None:
+        self.space = Space(image, now, last_seq)
+        self.core = self.space.core
+        self.clients = Clients(self.space, image, restart_grace)
+        self.handlers: dict[type[Command], Handler] = {**HANDLERS, Cancel: self._cancel, Bye: self._bye}
+        self.replying: dict[Session, None] = {}
+        self.frozen: StorageError | None = None
+        """While the journal cannot be written: why mutating calls are refused."""
+        self.running: tuple[Session, list[Command]] | None = None
+        """The calls that were being run when a handler failed halfway."""
+        self._arrivals = 0
+
+    def connect(self, hello: Hello, read_only: bool) -> Session:
+        session, welcome = self.clients.admit(hello, read_only)
+        session.replies.append((0, welcome))
+        self.replying[session] = None
+        return session
+
+    def disconnect(self, session: Session) -> None:
+        """Its unanswered calls are dropped: it will resend them."""
+        for call in list(session.waiting.values()):
+            self._unpark(call)
+        session.inbox.clear()
+        session.replies, session.answered, session.reply_bytes = [], [], 0
+        self.replying.pop(session, None)
+        self.clients.leave(session)
+
+    def advance(self, now: float) -> None:
+        core = self.core
+        core.now = now
+        if core.next_alarm <= now:
+            core.ring_alarms()
+            self._serve()
+
+    def run(self, session: Session) -> None:
+        """Some of its inbox: stop early rather than pile up replies, or keep other clients waiting."""
+        inbox, core = session.inbox, self.core
+        budget = CALLS_PER_TURN
+        while inbox and budget > 0 and session.reply_bytes < limits.UNREAD_REPLY_BYTES:
+            command = inbox.popleft()
+            if isinstance(command, list):
+                self.clients.confirm(session, command)
+                continue
+            if inbox and type(inbox[0]) is type(command) and (alike := self._take_alike(session, command)):
+                budget -= len(alike)
+                self._run_together(session, alike)
+            else:
+                budget -= 1
+                self._start(session, command)
+            if core.woken or core.unsettled:
+                self._serve()
+
+    def work(self) -> None:
+        """One slice of long work."""
+        core = self.core
+        if core.tasks:
+            task = core.tasks.popleft()
+            if next(task, core) is not core:
+                core.tasks.append(task)
+        if core.woken or core.unsettled:
+            self._serve()
+        while core.notices:
+            client, notice = core.notices.pop()
+            if (session := self.space.sessions.get(client)) and session.connected:
+                session.replies.append((0, notice))
+                self.replying[session] = None
+
+    def take_effects(self) -> list[Effect]:
+        effects = self.core.effects
+        if effects:
+            self.core.effects = []
+            effects += self.clients.confirmations()
+            return effects
+        return []
+
+    def next_deadline(self) -> float:
+        return self.core.now if self.core.tasks else self.core.next_alarm
+
+    def _start(self, session: Session, command: Command) -> None:
+        number = command.number
+        if number in session.outcomes:
+            self._reply(session, command, session.outcomes[number])
+        elif number not in session.waiting:
+            self._attempt(session, command, None)
+
+    def _refusal(self, session: Session, command: Command) -> SpaceError | None:
+        if command.mutates and session.read_only:
+            return None if isinstance(command, Define) and session.client else Denied("this token is read-only")
+        if len(session.outcomes) + len(session.waiting) >= limits.CALLS_PER_CLIENT and not isinstance(
+            command, Cancel | Bye
+        ):
+            return TooLarge(f"a client has at most {limits.CALLS_PER_CLIENT:,} calls in flight")
+        return self.frozen if command.mutates else None
+
+    def _attempt(self, session: Session, command: Command, call: Call | None) -> None:
+        core = self.core
+        effects_before = len(core.effects)
+        answer: Answer | Task
+        try:
+            if (call is None or self.frozen) and (refusal := self._refusal(session, command)):
+                answer = Failure.of(refusal)
+            else:
+                answer = self.handlers[type(command)](self.space, session, command)
+        except Wait as wait:
+            call = call or self._new_call(session, command)
+            if self._park(call, wait):
+                return
+            answer = wait.otherwise
+        except Exception as error:
+            if not isinstance(error, SpaceError) and len(core.effects) > effects_before:
+                self.running = session, [command]
+                session.waiting.pop(command.number, None)
+                raise  # half done: only recovering from the journal is safe
+            answer = _failure(error)
+        if isinstance(answer, GeneratorType):
+            call = call or self._new_call(session, command)
+            self._unpark(call)
+            session.waiting[command.number] = call
+            task = self._drive(call, answer)
+            if next(task, core) is not core:
+                core.tasks.append(task)
+            return
+        if call is not None:
+            self._unpark(call)
+        # A call without effects needs no outcome: running it again is as good as the reply that was lost.
+        if command.mutates and len(core.effects) > effects_before:
+            self._remember(session, [command], answer, [answer])  # type: ignore[arg-type,list-item]
+        self._reply(session, command, answer)  # type: ignore[arg-type]
+
+    def _drive(self, call: Call, task: Task) -> Iterator[None]:
+        session = call.session
+        answer: Answer
+        try:
+            while session.waiting.get(call.command.number) is call:
+                next(task)
+                yield
+            return
+        except StopIteration as stop:
+            answer = stop.value
+        except Exception as error:
+            answer = _failure(error)
+        self._unpark(call)
+        self._reply(session, call.command, answer)
+
+    def _remember(self, session: Session, commands: list[Command], whole: Answer, answers: list[Answer]) -> None:
+        numbers = [command.number for command in commands]
+        session.outcomes.update(zip(numbers, answers))
+        if not session.client:
+            return
+        if isinstance(whole, Entries) and whole.rows and not getattr(commands[0], "transaction", 0):
+            rowless = Entries(whole.types, whole.seqs, [], whole.marks, whole.schemas, whole.skew)
+            self.core.effects.append(Handed(session.client, numbers, rowless))
+        else:
+            self.core.effects.append(Answered(session.client, numbers, answers))
+
+    def _reply(self, session: Session, command: Command, answer: Answer) -> None:
+        session.replies.append((command.number, answer))
+        session.answered.append(command)
+        self.replying[session] = None
+        if answer is not None and not isinstance(answer, int):
+            session.reply_bytes += _size(answer)
+
+    def _take_alike(self, session: Session, first: Command) -> list[Command]:
+        """The calls from `first` on that one batch can serve. They leave the inbox."""
+        kind = _batch_kind(first)
+        if kind is None or first.number in session.outcomes or self._refusal(session, first):
+            return []
+        inbox, calls = session.inbox, [first]
+        while inbox and len(calls) < CALLS_PER_TURN:
+            command = inbox[0]
+            if isinstance(command, list) or _batch_kind(command) != kind or command.number <= calls[-1].number:
+                break
+            if command.number in session.outcomes or command.number in session.waiting:
+                break
+            calls.append(command)
+            inbox.popleft()
+        return calls if len(calls) > 1 and first.number not in session.waiting else self._put_back(session, calls)
+
+    def _put_back(self, session: Session, calls: list[Command]) -> list[Command]:
+        session.inbox.extendleft(reversed(calls[1:]))
+        return []
+
+    def _run_together(self, session: Session, calls: list[Command]) -> None:
+        first = calls[0]
+        whole: Answer = None
+        answers: list[Answer] = []
+        try:
+            if isinstance(first, Write):
+                rows = [call.batches[0].rows[0] for call in calls]  # type: ignore[attr-defined]
+                writing.write(self.space, session, Write(0, [structs.replace(first.batches[0], rows=rows)]))
+                answers = [1] * len(calls)
+            else:
+                handler = holding.take if isinstance(first, Take) else holding.claim
+                whole = handler(self.space, session, structs.replace(first, limit=len(calls), timeout=0), False)  # type: ignore[arg-type]
+                answers = list(deal(whole, len(whole.seqs))) if whole else []
+        except (SpaceError, Wait):
+            pass  # each call finds out for itself, below
+        except Exception:
+            self.running = session, calls
+            raise
+        if answers:
+            served = calls[: len(answers)]
+            self._remember(session, served, whole, answers)
+            session.replies += zip([call.number for call in served], answers)
+            session.answered += served
+            session.reply_bytes += _size(whole)
+            self.replying[session] = None
+        for command in calls[len(answers) :]:
+            self._serve()
+            self._start(session, command)
+
+    def _new_call(self, session: Session, command: Command) -> Call:
+        self._arrivals += 1
+        return Call(session, command, self._arrivals, self.core.now)
+
+    def _park(self, call: Call, wait: Wait) -> bool:
+        """False if its time is up."""
+        core, line = self.core, wait.line
+        if call.line is not line:
+            self._leave_line(call)
+            call.line = line
+            last = next(reversed(line.calls), 0)
+            line.calls[call.arrival] = call
+            if last > call.arrival:
+                for arrival in [arrival for arrival in line.calls if arrival > call.arrival]:
+                    line.calls.move_to_end(arrival)
+        call.session.waiting[call.command.number] = call
+        if call.session.replies:
+            self.replying[call.session] = None
+        deadline = inf if wait.timeout is None else call.started + wait.timeout
+        if deadline != (call.alarm[0] if call.alarm else inf):
+            core.disarm(call.alarm)
+            call.alarm = None if deadline == inf else core.arm(deadline, partial(self._time_out, call))
+        return deadline > core.now
+
+    def _time_out(self, call: Call) -> None:
+        self._serve()  # earlier arrivals go first
+        if call.line is not None:
+            self._attempt(call.session, call.command, call)
+
+    def _unpark(self, call: Call) -> None:
+        self._leave_line(call)
+        self.core.disarm(call.alarm)
+        call.alarm = None
+        call.session.waiting.pop(call.command.number, None)
+
+    def _leave_line(self, call: Call) -> None:
+        if (line := call.line) is not None:
+            call.line = None
+            del line.calls[call.arrival]
+            if not line.calls and line.on_empty is not None:
+                line.on_empty()
+
+    def _serve(self) -> None:
+        """Run the woken calls again, earliest arrival first."""
+        core = self.core
+        heap: list[tuple[int, int, Line]] = []
+        while True:
+            core.settle()
+            while core.woken:
+                line = core.woken.pop()
+                for arrival in line.calls:
+                    heapq.heappush(heap, (arrival, id(line), line))
+                    if line.alike:
+                        break
+            if not heap:
+                return
+            arrival, _, line = heapq.heappop(heap)
+            if (call := line.calls.get(arrival)) is not None:
+                self._attempt(call.session, call.command, call)
+            if line.alike and arrival not in line.calls:
+                core.wake(line)
+
+    def _cancel(self, space: Space, session: Session, command: Cancel) -> None:
+        if call := session.waiting.get(command.call):
+            self._unpark(call)
+        outcome = session.outcomes.get(command.call)
+        if command.unreadable is not None and isinstance(outcome, Entries):
+            if not session.unreadable:
+                session.selections = {}
+            session.unreadable.update(set(command.unreadable) & set(outcome.seqs))
+            for name in set(outcome.types) & space.catalog.tables.keys():
+                space.catalog.tables[name].passed_over += len(command.unreadable)
+        if isinstance(outcome, Entries) and outcome.rows:
+            holding.undo(space, outcome, None if command.unreadable is None else set(command.unreadable))
+        if command.call in session.outcomes:
+            self.clients.confirm(session, [command.call])
+
+    def _bye(self, space: Space, session: Session, command: Bye) -> None:
+        for call in list(session.waiting.values()):
+            self._unpark(call)
+        self.clients.forget(session, "release")
+        session.client = ""
+
+
+def _failure(error: Exception) -> Failure:
+    if isinstance(error, SpaceError):
+        return Failure.of(error)
+    log.error("a call failed unexpectedly", exc_info=error)
+    return Failure.of(SpaceError(f"internal error, with nothing changed: {error!r:.500}"))
+
+
+def _batch_kind(command: Command) -> object:
+    """Equal for calls that can be served as one."""
+    if type(command) is Write:
+        if len(command.batches) == 1 and not command.transaction:
+            batch: Batch = command.batches[0]
+            if len(batch.rows) == 1 and batch.if_exists == "replace" and not batch.awaited:
+                return batch.target, batch.ttl, batch.delay
+    elif type(command) is Take:
+        if command.limit == 1 and not command.transaction:
+            return command.query
+    elif type(command) is Claim and command.limit == 1:
+        return command.query, command.time_limit
+    return None
+
+
+def _size(answer: Answer) -> int:
+    if isinstance(answer, Entries):
+        return sum(map(len, answer.rows)) + 16 * len(answer.seqs)
+    if isinstance(answer, Events):
+        return _size(answer.entries)
+    if isinstance(answer, Selected):
+        return sum(map(len, answer.parts))
+    return len(answer.packed) if isinstance(answer, Data) else 0

@@ -1,0 +1,108 @@
+"""Calls about types rather than entries."""
+
+from typing import Any
+
+from msgspec import structs
+
+from space.engine.catalog import check_schema, declared
+from space.engine.core import SEQS_PER_SECOND
+from space.engine.selection import unpack_as
+from space.engine.session import Session
+from space.engine.shelf import first_of
+from space.engine.state import Space, handles
+from space.engine.table import Table
+from space.wire.commands import Define, Describe, DropIndex, DropType, Regulate, Stats
+from space.wire.errors import TooLarge
+from space.wire.evolution import merge
+from space.wire.results import Data, Described, State
+from space.wire.schema import shape_of
+from space.wire.values import pack
+
+SHAPES_PER_READER = 1024
+WAITING_QUERIES_SHOWN = 100
+
+
+@handles(Define)
+def define(space: Space, session: Session, command: Define) -> None:
+    if not session.read_only:
+        space.catalog.define(command.schemas)
+        return
+    if len(session.own_shapes) + len(command.schemas) > SHAPES_PER_READER:
+        raise TooLarge(f"a read-only client uses at most {SHAPES_PER_READER} classes that the space does not know")
+    for schema in command.schemas:
+        check_schema(schema)
+        if stored := space.catalog.types.get(schema.name):
+            merge(stored.schema, schema)
+        session.own_shapes[shape_of(schema)] = schema
+    session.selections = {}
+
+
+@handles(Describe)
+def describe(space: Space, session: Session, command: Describe) -> Described:
+    tables = space.catalog.tables.values() if command.type is None else [space.catalog.table(command.type)]
+    return Described([table.schema for table in tables])
+
+
+@handles(DropIndex)
+def drop_index(space: Space, session: Session, command: DropIndex) -> None:
+    space.catalog.drop_index(command.type, command.paths)
+
+
+@handles(DropType)
+def drop_type(space: Space, session: Session, command: DropType) -> int:
+    """Its subclasses go with it."""
+    tables = space.catalog.family(command.type)
+    dropped = sum(table.size for table in tables)
+    for table in reversed(tables):
+        for tx in [tx for tx in space.transactions.open.values() if tx.concerns(table)]:
+            space.transactions.rollback(tx)
+        for seqs in table.slices():
+            for run in table.runs(seqs):
+                space.lifecycle.remove(table, run)
+        space.catalog.drop_type(table)
+    return dropped
+
+
+@handles(Regulate)
+def regulate(space: Space, session: Session, command: Regulate) -> Data:
+    rules = space.catalog.regulate(space.catalog.table(command.type), unpack_as(dict, command.rules, "the rules"))
+    return Data(pack(structs.asdict(rules)))
+
+
+@handles(Stats)
+def stats(space: Space, session: Session, command: Stats) -> Data:
+    core = space.core
+    return Data(
+        pack(
+            {
+                "types": {name: _type_stats(space, table) for name, table in space.catalog.tables.items()},
+                "clients": sum(session.connected for session in space.sessions.values()),
+                "transactions": len(space.transactions.open),
+                "memory_bytes": core.memory_bytes,
+                "memory_ceiling": core.memory_ceiling,
+                "disk_full": core.disk_full,
+            }
+        )
+    )
+
+
+def _type_stats(space: Space, table: Table) -> dict[str, Any]:
+    now = space.core.now
+    oldest = first_of(table.ready.rows.after(0), 1)
+    crowds = sorted(table.waitlist.crowds, key=lambda crowd: -len(crowd.line.calls))
+    return {
+        **{state.name.lower(): table.shelves[state].rows.size for state in State},
+        "written": table.written.total,
+        "taken": table.taken.total,
+        "written_per_second": table.written.per_second(now),
+        "taken_per_second": table.taken.per_second(now),
+        "oldest_ready_seconds": max(0.0, now - oldest[0] / SEQS_PER_SECOND) if oldest else None,
+        "waiters": sum(len(crowd.line.calls) for crowd in crowds),
+        "waiting": [
+            {"query": crowd.words, "waiters": len(crowd.line.calls)} for crowd in crowds[:WAITING_QUERIES_SHOWN]
+        ],
+        "unreadable": table.passed_over,
+        "bytes": table.row_bytes,
+        "indexes": [f"{kind}({', '.join(paths)})" for kind, paths in declared(table.schema)],
+        "rules": structs.asdict(space.catalog.rules(table)),
+    }

@@ -1,0 +1,38 @@
+"""Building the `Entries` of a reply, and waiting when there are none."""
+
+from space.engine.core import Line, Wait
+from space.engine.selection import Selection
+from space.engine.transactions import Transaction
+from space.wire import limits
+from space.wire.errors import Conflict
+from space.wire.results import Entries, Failure, Marks
+
+Share = tuple[str, list[int], list[bytes], Marks | None]
+"""Entries of one type with the same marks."""
+
+
+def entries_of(selection: Selection, shares: list[Share]) -> Entries:
+    skew = selection.catalog.core.skew
+    if len(shares) == 1:
+        name, seqs, rows, marks = shares[0]
+        return Entries([name], seqs, rows, None if marks is None else [marks], selection.schemas, skew)
+    entries = Entries([], [], [], None, selection.schemas, skew)
+    for name, seqs, rows, _ in shares:
+        entries.types += [name] * len(seqs)
+        entries.seqs += seqs
+        entries.rows += rows
+    if len({share[0] for share in shares}) == 1:
+        del entries.types[1:]
+    if any(share[3] is not None for share in shares):
+        entries.marks = [marks for _, seqs, _, marks in shares for _ in seqs]
+    return entries
+
+
+def wait_for_match(line: Line, timeout: float | None, tx: Transaction | None) -> Wait:
+    if tx is not None and tx.taken and (timeout is None or timeout > limits.TRANSACTION_WAIT_SECONDS):
+        error = Conflict(
+            f"the transaction waited {limits.TRANSACTION_WAIT_SECONDS:.0f} seconds while holding entries, "
+            "which may be a deadlock; run it again"
+        )
+        return Wait(line, limits.TRANSACTION_WAIT_SECONDS, Failure.of(error))
+    return Wait(line, timeout)

@@ -1,0 +1,172 @@
+"""Takes, claims and transactions, and how their holds end."""
+
+from msgspec import structs
+
+from space.engine.draft import Draft
+from space.engine.effects import spread
+from space.engine.handlers.answers import Share, entries_of, wait_for_match
+from space.engine.handout import Handout
+from space.engine.selection import Selection
+from space.engine.session import Session
+from space.engine.state import Space, handles
+from space.engine.table import HELD, PLAIN, Table
+from space.engine.transactions import Step, Transaction
+from space.wire import limits
+from space.wire.commands import Begin, Claim, Commit, Ending, Finish, Renew, Rollback, Take
+from space.wire.errors import Conflict, HoldLost, QueryError, SpaceError, TooLarge
+from space.wire.results import Entries, Failure, Marks, Refusals
+from space.wire.values import unpack
+
+
+@handles(Take)
+def take(space: Space, session: Session, command: Take, one_caller: bool = True) -> Entries | None:
+    selection, tx = space.select(session, command.query), space.transaction(session, command.transaction)
+    handout = Handout(selection, command.limit, tx is not None, tx, one_caller)
+    shares: list[Share] = []
+    for shelf, seqs in handout:
+        table = shelf.table
+        table.taken.add(space.core.now, len(seqs))
+        if tx is not None:
+            own = tx.draft.pending
+            rows = [own[seq].row if seq in own else row for seq, row in zip(seqs, shelf.rows.get_many(seqs))]
+            shares.append((table.name, seqs, rows, Marks(HELD, hold=tx.number)))
+            tx.take(space.lifecycle, shelf, seqs)
+            continue
+        for run in table.runs(seqs):
+            table.remove(run)
+            shares.append((table.name, run.seqs, run.rows, None if run.marks is PLAIN else run.marks))
+    if not shares and tx is not None:
+        _refuse_if_held(selection, tx)
+    return _answer(session, command, handout, shares)
+
+
+@handles(Claim)
+def claim(space: Space, session: Session, command: Claim, one_caller: bool = True) -> Entries | None:
+    if not session.client and command.time_limit is None:
+        raise QueryError("a claim needs a time limit when there is no stream to show that its holder is alive")
+    handout = Handout(space.select(session, command.query), command.limit, True, None, one_caller)
+    hold = space.core.new_seq()
+    shares: list[Share] = []
+    for shelf, seqs in handout:
+        table = shelf.table
+        table.taken.add(space.core.now, len(seqs))
+        for run in table.runs(seqs):
+            marks = space.lifecycle.hold(table, run, hold, session.client, command.time_limit)
+            shares.append((table.name, run.seqs, run.rows, marks))
+    return _answer(session, command, handout, shares)
+
+
+def _answer(session: Session, command: Take | Claim, handout: Handout, shares: list[Share]) -> Entries | None:
+    handout.selection.report_unreadable(session)
+    if shares:
+        return entries_of(handout.selection, shares)
+    if command.timeout == 0 or command.limit == 0:
+        return None
+    raise wait_for_match(handout.line((type(command), handout.tx)), command.timeout, handout.tx)
+
+
+def _refuse_if_held(selection: Selection, tx: Transaction) -> None:
+    for part in selection.parts:
+        plan = part.plan(part.table.shelves[HELD])
+        if plan.by_id and any(seq not in tx.taken for seq in plan.find(None)):
+            raise Conflict(f"the {part.table.name} with this id is held by another; run the transaction again")
+
+
+def _split_held(space: Space, name: str, hold: int, seqs: list[int]) -> tuple[Table | None, list[int], list[int]]:
+    """Those still under this hold, and the others."""
+    table = space.catalog.tables.get(name)
+    if table is None or not hold or hold in space.transactions.open:
+        return table, [], seqs
+    marks = table.marks
+    held = [seq for seq in dict.fromkeys(seqs) if marks.get(seq, PLAIN).hold == hold]
+    return table, held, [] if len(held) == len(seqs) else [seq for seq in seqs if marks.get(seq, PLAIN).hold != hold]
+
+
+def _hold_lost(name: str) -> HoldLost:
+    return HoldLost(
+        f"the hold on this {name} has ended: its time limit passed, its client was gone too long, it was cleared, "
+        "or an earlier entry of its group was given back"
+    )
+
+
+@handles(Finish)
+def finish(space: Space, session: Session, command: Finish) -> Refusals | None:
+    refusals = []
+    for position, ending in enumerate(command.endings):
+        table, held, lost = _split_held(space, ending.type, ending.hold, ending.seqs)
+        try:
+            if table is not None and held and not (lost and ending.writes):
+                _end(space, table, held, ending)
+            if lost:
+                refusals.append((position, Failure.of(_hold_lost(ending.type)), lost))
+        except SpaceError as error:
+            refusals.append((position, Failure.of(error), ending.seqs))
+    return Refusals(refusals) if refusals else None
+
+
+def _end(space: Space, table: Table, held: list[int], ending: Ending) -> None:
+    if ending.how != "done":
+        reason = ending.reason or ("the process that held it died" if ending.how == "died" else None)
+        space.lifecycle.give_back(table, held, ending.how, reason, ending.delay)
+        return
+    results = {seq: result for seq, result in zip(ending.seqs, ending.results or ()) if result is not None}
+    for result in results.values():
+        if len(result) > limits.ENTRY_BYTES:
+            raise TooLarge(f"a result holds at most {limits.ENTRY_BYTES // limits.MIB} MiB")
+        unpack(result, "the result")
+    runs = table.runs(held)
+    space.lifecycle.check_order(table, runs)
+    draft = Draft(space.catalog, set(held)) if ending.writes else None
+    if draft is not None and ending.writes:
+        draft.write(ending.writes)
+        draft.check()
+    space.lifecycle.done(table, runs, results)
+    if draft is not None:
+        draft.apply()
+
+
+@handles(Renew)
+def renew(space: Space, session: Session, command: Renew) -> None:
+    table, held, lost = _split_held(space, command.type, command.hold, command.seqs)
+    if table is None or lost:
+        raise _hold_lost(command.type)
+    for run in table.runs(held):
+        if not run.marks.holder and command.time_limit is None:
+            raise QueryError("this claim needs a time limit")
+        due = None if command.time_limit is None else space.core.now + command.time_limit
+        table.mark(run, structs.replace(run.marks, due=due))
+
+
+def undo(space: Space, entries: Entries, only: set[int] | None) -> None:
+    """Give back what a take or claim got, at no cost: all of it, or some seqs."""
+    count = len(entries.rows)
+    names, all_marks = spread(entries.types, count), spread(entries.marks or [None], count)
+    for name, seq, row, marks in zip(names, entries.seqs, entries.rows, all_marks):
+        table = space.catalog.tables.get(name)
+        if table is None or (only is not None and seq not in only):
+            continue
+        if marks is None or marks.state is not HELD:
+            if table.codec.why_unreadable(row) is None:  # the type may have been dropped and defined anew
+                space.lifecycle.put_back(table, seq, row, marks)
+        elif tx := space.transactions.open.get(marks.hold):
+            tx.record(Step(doomed="a take in this transaction was cancelled, or its entry could not be read"))
+        elif table.marks_of(seq).hold == marks.hold:
+            space.lifecycle.give_back(table, [seq], "release")
+
+
+@handles(Begin)
+def begin(space: Space, session: Session, command: Begin) -> int:
+    if not session.client and command.time_limit is None:
+        raise QueryError("a transaction needs a time limit when there is no stream to show that its client is alive")
+    return space.transactions.begin(session.client, command.time_limit)
+
+
+@handles(Commit)
+def commit(space: Space, session: Session, command: Commit) -> None:
+    space.transactions.commit(space.transactions.get(session.client, command.transaction))
+
+
+@handles(Rollback)
+def rollback(space: Space, session: Session, command: Rollback) -> None:
+    if command.transaction in space.transactions.open:
+        space.transactions.rollback(space.transactions.get(session.client, command.transaction))

@@ -1,0 +1,185 @@
+"""Calls that look at entries."""
+
+from msgspec import msgpack, structs
+
+from space.engine.core import Wait
+from space.engine.handlers.answers import Share, entries_of, wait_for_match
+from space.engine.handout import within_reply_limit
+from space.engine.selection import Piece, Selection, bind_query, unpack_as
+from space.engine.session import Session
+from space.engine.state import Space, handles
+from space.engine.table import DONE, PLAIN, READY, Table
+from space.engine.transactions import Step, Transaction
+from space.engine.watch import Watcher
+from space.wire import limits
+from space.wire.commands import Count, Explain, Get, Poll, Read, Scan, Unwatch, Watch
+from space.wire.errors import Lagged, QueryError, SchemaError, TooLarge
+from space.wire.frames import decode_query
+from space.wire.results import Data, Entries, Events
+from space.wire.values import pack, unpack
+
+WATCHES_PER_CLIENT = 1024
+STATE_POLL_SECONDS = 0.05
+
+
+def _shares(pieces: list[Piece], tx: Transaction | None, with_marks: bool = False) -> list[Share]:
+    shares: list[Share] = []
+    for shelf, seqs in pieces:
+        table = shelf.table
+        for marks, some in table.by_marks(seqs) if with_marks else [(PLAIN, seqs)]:
+            rows = shelf.rows.get_many(some)
+            shares.append((table.name, some, rows, marks if with_marks else None))
+            if tx is not None:
+                tx.saw(table, some, rows)
+    return shares
+
+
+@handles(Read)
+def read(space: Space, session: Session, command: Read) -> Entries | None:
+    selection, tx = space.select(session, command.query), space.transaction(session, command.transaction)
+    pieces = selection.find(selection.shelves(selection.readable), command.limit, tx)
+    selection.report_unreadable(session)
+    if not pieces:
+        if command.timeout == 0 or command.limit == 0:
+            return None
+        line = selection.line(("read", command.transaction))
+        if selection.states != [READY]:  # only becoming ready is announced to waiters
+            space.core.wake_at(space.core.now + STATE_POLL_SECONDS, line)
+        raise wait_for_match(line, command.timeout, tx)
+    if space.core.stored_bytes > limits.COMMIT_BYTES and within_reply_limit(pieces) != pieces:
+        raise _too_large()
+    return entries_of(selection, _shares(pieces, tx, command.marks))
+
+
+def _too_large() -> TooLarge:
+    return TooLarge(f"the matches are more than {limits.COMMIT_BYTES // limits.MIB} MiB; give a limit, or use scan()")
+
+
+@handles(Scan)
+def scan(space: Space, session: Session, command: Scan) -> Entries | None:
+    selection, tx = space.match(session, command.query), space.transaction(session, command.transaction)
+    shelves = selection.shelves(selection.readable)
+    limit = min(command.limit, *(shelf.slice_size() for _, shelf in shelves)) if shelves else 1
+    pieces = within_reply_limit(selection.find(shelves, limit, tx, command.after))
+    selection.report_unreadable(session)
+    return entries_of(selection, _shares(pieces, tx)) if pieces else None
+
+
+@handles(Count)
+def count(space: Space, session: Session, command: Count) -> int:
+    return count_matches(space.match(session, command.query), space.transaction(session, command.transaction))
+
+
+def count_matches(selection: Selection, tx: Transaction | None) -> int:
+    shelves = selection.shelves(selection.parts)
+    if tx is None and len(shelves) == 1:
+        part, shelf = shelves[0]
+        return part.plan(shelf).count()
+    if tx is None and selection.bound.matches is None:
+        return sum(shelf.rows.size for _, shelf in shelves)
+    return sum(len(seqs) for _, seqs in selection.gather(shelves, None, tx))
+
+
+def locate(selection: Selection, id_value: object, routing: bytes | None) -> list[tuple[Table, int]]:
+    if selection.parts and not any(part.table.identity for part in selection.parts):
+        raise SchemaError(f"{selection.name} has no id; declare one with @entry(id=...)")
+    values = () if routing is None else (unpack(routing, "the routing value"),)
+    return [
+        (part.table, seq)
+        for part in selection.parts
+        if part.table.identity is not None and id_value is not None
+        for seq in part.table.identity.lookup(id_value, *values)
+    ]
+
+
+def ambiguous(selection: Selection, id_value: object) -> QueryError:
+    return QueryError(
+        f"several entries of {selection.name} have the id {id_value!r:.200}; give routing=, or a subclass"
+    )
+
+
+@handles(Get)
+def get(space: Space, session: Session, command: Get) -> Entries:
+    selection, tx = space.select(session, command.query), space.transaction(session, command.transaction)
+    shares: list[Share] = []
+    routing = [] if command.routing is None else [unpack(command.routing)]
+    size = 0
+    for id_value in unpack_as(list, command.ids, "the ids"):
+        found = [
+            (*table.latest(seq), table, seq)
+            for table, seq in locate(selection, id_value, command.routing)
+            if (command.marks or table.marks_of(seq).state is not DONE)
+            and not (tx and (seq in tx.taken or seq in tx.draft.pending))
+        ]
+        if tx is not None:
+            found += [
+                (own.table.name, own.row, own.table, own.seq)
+                for own in tx.own([part.table for part in selection.parts], id_value, routing)
+            ]
+        if len(found) > 1:
+            raise ambiguous(selection, id_value)
+        if not found:
+            shares.append((selection.name, [0], [b""], None))
+            if tx is not None and id_value is not None and not locate(selection, id_value, command.routing):
+                tx.record(Step(absent=[(selection.name, pack([id_value, *routing]))]))
+            continue
+        name, row, table, seq = found[0]
+        shares.append((name, [seq], [row], table.marks_of(seq) if command.marks else None))
+        if (size := size + len(row)) > limits.COMMIT_BYTES:
+            raise _too_large()
+        if tx is not None:
+            tx.saw(table, [seq], [row])
+    return entries_of(selection, shares)
+
+
+@handles(Explain)
+def explain(space: Space, session: Session, command: Explain) -> Data | None:
+    if command.check:
+        query = decode_query(command.query)
+        bare = msgpack.encode(structs.replace(query, where=None, template=None, params=None))
+        bind_query(space.select(session, bare).schema, query, partial=True)
+        return None
+    selection = space.select(session, command.query)
+    lines = []
+    for part, shelf in selection.shelves(selection.parts):
+        state = (
+            "" if len(selection.states) == 1 else f" {selection.states[part.table.shelves.index(shelf)].name.lower()}"
+        )
+        lines.append(f"{part.table.name}: {part.plan(shelf).in_words()} ({shelf.rows.size:,}{state} entries)")
+        if part.table.groups is not None and shelf is part.table.ready:
+            lines.append(
+                f"{part.table.name}: a take chooses among the free heads of the {part.table.schema.group} groups"
+            )
+    if selection.query.fair_by:
+        lines.append(f"Takes rotate among the values of {selection.query.fair_by}")
+    return Data(
+        pack(
+            "\n".join([*(lines or [f"{selection.name}: no such type yet"]), f"Order: {selection.bound.order_in_words}"])
+        )
+    )
+
+
+@handles(Watch)
+def watch(space: Space, session: Session, command: Watch) -> int:
+    if len(session.watchers) >= WATCHES_PER_CLIENT:
+        raise TooLarge(f"a client has at most {WATCHES_PER_CLIENT} watches open; close some")
+    space.match(session, command.query)
+    number = space.core.new_seq()
+    session.watchers[number] = Watcher(lambda: space.match(session, command.query, wait=False))
+    return number
+
+
+@handles(Poll)
+def poll(space: Space, session: Session, command: Poll) -> Events | None:
+    if (watcher := session.watchers.get(command.watch)) is None:
+        raise Lagged("the watch did not outlast a restart or a long disconnection; read the entries, and watch again")
+    events = watcher.after(command.seen)
+    if events is None and command.timeout != 0:
+        raise Wait(watcher.line, command.timeout)
+    return events
+
+
+@handles(Unwatch)
+def unwatch(space: Space, session: Session, command: Unwatch) -> None:
+    if watcher := session.watchers.pop(command.watch, None):
+        watcher.close(Lagged("the watch is closed"))

@@ -1,0 +1,92 @@
+"""`select`: the matches are fixed at one moment, then fed to the statement in slices."""
+
+import heapq
+from collections.abc import Iterator
+from itertools import chain, islice, repeat
+from typing import Any
+
+from msgspec import msgpack
+
+from space.engine.core import SLICE_ENTRIES
+from space.engine.handlers.reading import count_matches
+from space.engine.selection import Piece, Selection, schema_for, unpack_as
+from space.engine.session import Session
+from space.engine.shelf import Record
+from space.engine.state import Space, Task, handles
+from space.query import BoundSelect, parse_select
+from space.wire import limits
+from space.wire.commands import Query, Select
+from space.wire.errors import QueryError, SchemaError, TooLarge
+from space.wire.results import Selected
+from space.wire.values import pack
+
+_Slices = Iterator[tuple[list[int], list[Record]]]
+
+
+@handles(Select)
+def select(space: Space, session: Session, command: Select) -> Selected | Task:
+    statement = parse_select(command.sql)
+    try:
+        space.catalog.table(statement.type_name)
+    except SchemaError as error:
+        raise QueryError(str(error)) from None
+    bound = statement.bind(
+        schema_for(space.catalog, statement.type_name), unpack_as(list, command.params, "the parameters")
+    )
+    key = msgpack.encode(("select", command.sql, command.params))
+    selection = Selection(
+        space.catalog, session, key, Query(statement.type_name, state=command.state), bound=bound.where
+    )
+    space.await_timers(selection)
+    tx = space.transaction(session, command.transaction)
+    if bound.counts_only:
+        return Selected(bound.columns, [pack([[count_matches(selection, tx)]])])
+    pieces = selection.gather(selection.shelves(selection.parts), bound.needed, tx)
+    for shelf, seqs in pieces if tx else ():
+        assert tx is not None
+        tx.saw(shelf.table, seqs, shelf.rows.get_many(seqs))
+    return _run(bound, [_frozen(piece, bound) for piece in pieces])
+
+
+def _frozen(piece: Piece, bound: BoundSelect) -> _Slices:
+    shelf, seqs = piece
+    codec, size = shelf.table.codec, shelf.slice_size()
+    decode = codec.decode if bound.fields is None else codec.decoder(bound.fields | bound.where.fields)
+    if len(seqs) <= size:
+        return iter([(seqs, decode(shelf.rows.get_many(seqs)))])
+    rows = shelf.rows.snapshot()
+    return ((some, decode(rows.get_many(some))) for some in (seqs[at : at + size] for at in range(0, len(seqs), size)))
+
+
+def _merged(sources: list[_Slices], bound: BoundSelect) -> Iterator[list[Record]]:
+    if len(sources) == 1:
+        yield from (records for _, records in sources[0])
+        return
+    sort_key = bound.where.sort_key
+
+    def ranked(source: _Slices) -> Iterator[tuple[Any, int, Record]]:
+        return chain.from_iterable(
+            zip(map(sort_key, records) if sort_key else repeat(0), seqs, records) for seqs, records in source
+        )
+
+    merged = heapq.merge(*map(ranked, sources))
+    while records := [record for _, _, record in islice(merged, SLICE_ENTRIES)]:
+        yield records
+
+
+def _run(bound: BoundSelect, sources: list[_Slices]) -> Task:
+    accumulator = bound.start()
+    for position, records in enumerate(_merged(sources, bound)):
+        if position:
+            yield
+        if not accumulator.add(records):
+            break
+    parts, size = [], 0
+    for position, rows in enumerate(accumulator.finish()):
+        if position:
+            yield
+        if rows:
+            parts.append(pack(rows, what="the result"))
+            if (size := size + len(parts[-1])) > limits.COMMIT_BYTES:
+                raise TooLarge(f"the result is more than {limits.COMMIT_BYTES // limits.MIB} MiB; add a LIMIT")
+    return Selected(bound.columns, parts)

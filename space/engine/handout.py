@@ -1,0 +1,166 @@
+"""Choosing what a take or claim gets: the query's first matches, as far as groups, rules and fair shares allow."""
+
+import heapq
+from collections.abc import Callable, Iterator
+from itertools import accumulate, takewhile
+from math import inf
+
+from space.engine.core import Line
+from space.engine.dealer import Dealer, Head, Lane
+from space.engine.regulator import Regulator
+from space.engine.selection import Part, Piece, Selection, as_pieces
+from space.engine.shelf import Record, Shelf, View
+from space.engine.table import READY, Table
+from space.engine.transactions import Transaction
+from space.index.keyed import Key
+from space.query import Column
+from space.wire import limits
+from space.wire.errors import QueryError
+
+
+class Handout:
+    """Iterate to get pieces, and take each off its shelf before asking for the next. Only the first step can `Wait`."""
+
+    def __init__(
+        self, selection: Selection, limit: int | None, to_hold: bool, tx: Transaction | None, one_caller: bool
+    ) -> None:
+        if selection.states != [READY]:
+            raise QueryError("only ready entries can be taken or claimed")
+        self.selection = selection
+        self.limit = limit
+        self.to_hold = to_hold
+        self.tx = tx
+        self.one_caller = one_caller
+        """Only then may the batch have several entries of a group."""
+        self.refused: dict[Regulator, list[Key]] = {}
+
+    def __iter__(self) -> Iterator[Piece]:
+        selection, limit = self.selection, self.limit
+        regulators = selection.regulators
+        if selection.query.fair_by or (
+            regulators and (len(selection.parts) > 1 or any(regulator.columns for regulator in regulators))
+        ):
+            return self._deal()
+        for regulator in regulators:
+            allowed = regulator.allowance(None, self.to_hold)
+            if allowed < (inf if limit is None else limit):
+                limit = int(allowed)
+                self.refused[regulator] = [None]
+        if limit == 0:
+            return iter(())
+        parts = selection.readable
+        if len(parts) == 1 and self.tx is None:
+            shelf = parts[0].table.offered
+            seqs = parts[0].plan(shelf).find(limit)
+            pieces = [(shelf, seqs)] if seqs else []
+        else:
+            pieces = selection.find(selection.shelves(parts, offered=True), limit, self.tx)
+        if limit != 1 and self.one_caller and self.tx is None and any(shelf.table.groups for shelf, _ in pieces):
+            pieces = self._with_followers(pieces, limit)
+        if selection.catalog.core.stored_bytes > limits.COMMIT_BYTES:
+            pieces = within_reply_limit(pieces)
+        for regulator in regulators:
+            regulator.spend(None, sum(len(seqs) for _, seqs in pieces))
+        return iter(pieces)
+
+    def line(self, purpose: object) -> Line:
+        """Where to wait, after finding nothing."""
+        line = self.selection.line(purpose)
+        for regulator, keys in self.refused.items():
+            regulator.wake_when_free(keys, line)
+        return line
+
+    def _with_followers(self, heads: list[Piece], limit: int | None) -> list[Piece]:
+        """As if taken one by one: once a head is chosen, the next of its group competes."""
+        parts = {part.table: part for part in self.selection.readable}
+        sort_key = self.selection.bound.sort_key or (lambda _: 0)
+        heap: list[tuple[Key, int, Table, Iterator[tuple[Table, int]]]] = []
+        for shelf, seqs in heads:
+            table = shelf.table
+            for run in table.runs(seqs):
+                for seq, record, key in zip(
+                    run.seqs, run.records, table.groups.keys(table, run) if table.groups else seqs
+                ):
+                    rest = table.groups.members(key) if table.groups else iter(())
+                    next(rest, None)
+                    heap.append((sort_key(record), seq, table, rest))
+        heapq.heapify(heap)
+        chosen: list[tuple[Shelf, int]] = []
+        while heap and len(chosen) != limit:
+            _, seq, table, rest = heapq.heappop(heap)
+            chosen.append((table.ready, seq))
+            table, seq = next(rest, (table, 0))
+            if seq and table in parts and table.marks_of(seq).state is READY:
+                (row,), (record,) = table.ready.load([seq])
+                if parts[table].wants(seq, row, record):
+                    heapq.heappush(heap, (sort_key(record), seq, table, rest))
+        return as_pieces(chosen)
+
+    def _deal(self) -> Iterator[Piece]:
+        core, fair = self.selection.catalog.core, self.selection.query.fair_by is not None
+        views = {part.table: self._view(part) for part in self.selection.readable}
+        dealers = {}
+        for part in self.selection.readable:
+            dealer = part.plan(part.table.offered).use(views[part.table], lasting=True).store
+            assert isinstance(dealer, Dealer)
+            dealers[part.table] = dealer
+        count = size = 0
+        while count != self.limit and size <= limits.COMMIT_BYTES - limits.ENTRY_BYTES:
+            heads = [(head, table) for table, dealer in dealers.items() if (head := self._allowed(table, dealer))]
+            if not heads:
+                return
+            (_, _, seq, (value, keys)), table = min(heads, key=lambda pair: pair[0][0 if fair else 1 : 3])
+            for regulator, key in zip(table.regulators, keys):  # type: ignore[call-overload]
+                regulator.spend(key, 1)
+            count += 1
+            size += len(table.offered.rows.get(seq) or b"")
+            yield table.offered, [seq]
+            core.settle()
+            if fair:
+                core.turns += 1
+                for dealer in dealers.values():
+                    dealer.served(value)
+
+    def _allowed(self, table: Table, dealer: Dealer) -> Head | None:
+        for head in dealer.heads():
+            keyed = zip(table.regulators, head[3][1])  # type: ignore[call-overload]
+            refusing = [(regulator, key) for regulator, key in keyed if not regulator.allowance(key, self.to_hold)]
+            if not refusing:
+                return head
+            for regulator, key in refusing:
+                self.refused.setdefault(regulator, []).append(key)
+            if any(regulator.rules.paused or not regulator.columns for regulator, _ in refusing):
+                break
+        return None
+
+    def _view(self, part: Part) -> View:
+        shelf, key = part.table.offered, ("dealer", part.key)
+        if key in shelf.views:
+            return shelf.views[key]
+        table, core, fair_by = part.table, shelf.core, self.selection.query.fair_by
+        value_of: Callable[[Record], Key] = Column(table.schema, fair_by).key if fair_by else lambda _: 0
+        sort_key = part.bound.sort_key or (lambda _: 0)
+        regulators = table.regulators
+
+        def keys(records: list[Record]) -> list[tuple[Lane, Key]]:
+            return [
+                ((value_of(record), tuple(one.key_of(table, record) for one in regulators)), sort_key(record))
+                for record in records
+            ]
+
+        view = View(Dealer(lambda: core.turns if fair_by else 0), keys, part.test)
+        part.plan(shelf).start(key, view)
+        return view
+
+
+def within_reply_limit(pieces: list[Piece]) -> list[Piece]:
+    room = limits.COMMIT_BYTES
+    kept = []
+    for shelf, seqs in pieces:
+        totals = list(takewhile(room.__ge__, accumulate(map(len, shelf.rows.get_many(seqs)))))
+        if totals:
+            kept.append((shelf, seqs[: len(totals)]))
+        if len(totals) < len(seqs):
+            break
+        room -= totals[-1]
+    return kept

@@ -1,0 +1,50 @@
+"""Finding a type's entries by id. An id is unique within its routing value."""
+
+from collections.abc import Hashable
+from itertools import chain
+
+from space.engine.shelf import Record
+from space.index.keyed import HashIndex, Key
+from space.index.sharded import ShardedMap
+from space.query import Column
+from space.wire.schema import Schema
+
+
+class Identity:
+    def __init__(self, schema: Schema) -> None:
+        self.seqs: ShardedMap[int] = ShardedMap()
+        """By id, or by (id, routing value) where another field routes."""
+        self._by_id_alone = HashIndex()
+        self.adopt(schema)
+
+    def adopt(self, schema: Schema) -> None:
+        assert schema.id is not None and schema.routing_field is not None
+        self.column = Column(schema, schema.id)
+        self.routing = None if schema.routing_field == schema.id else Column(schema, schema.routing_field)
+
+    def keys(self, records: list[Record]) -> list[Hashable]:
+        ids = self.column.keys(records)
+        return ids if self.routing is None else list(zip(ids, self.routing.keys(records)))
+
+    def add(self, ascending: list[int], records: list[Record]) -> None:
+        self.seqs.put_many(self.keys(records), ascending)
+        if self.routing is not None:
+            self._by_id_alone.add(self.column.keys(records), ascending)
+
+    def remove(self, seqs: list[int], records: list[Record]) -> None:
+        self.seqs.delete_many(self.keys(records))
+        if self.routing is not None:
+            self._by_id_alone.discard(self.column.keys(records), seqs)
+
+    def find(self, id_key: Key, routing_keys: tuple[Key, ...] | None = None) -> list[int]:
+        if self.routing is None:
+            seq = self.seqs.get(id_key)
+            return [] if seq is None else [seq]
+        if routing_keys is None:
+            return list(chain.from_iterable(self._by_id_alone.under(id_key)))
+        return [seq for key in routing_keys if (seq := self.seqs.get((id_key, key))) is not None]
+
+    def lookup(self, id_value: object, *routing_value: object) -> list[int]:
+        """By a caller's plain values."""
+        keys = tuple(map(self.routing.key_of, routing_value)) if self.routing and routing_value else None
+        return self.find(self.column.key_of(id_value), keys)

@@ -1,0 +1,200 @@
+"""How entries move between states: holds and their endings, delays, leases and revival.
+
+write -> delayed -> ready <-> held -> done, or dead until revived
+"""
+
+from collections.abc import Iterable
+from itertools import takewhile
+from zlib import crc32
+
+from msgspec import structs
+
+from space.engine import uniqueness
+from space.engine.catalog import Catalog
+from space.engine.shelf import first_of
+from space.engine.table import DEAD, DELAYED, DONE, HELD, PLAIN, READY, Run, Table
+from space.wire import limits
+from space.wire.errors import Conflict
+from space.wire.results import Lost, Marks
+
+
+class Lifecycle:
+    def __init__(self, catalog: Catalog) -> None:
+        self.catalog = catalog
+        self.core = catalog.core
+
+    def hold(self, table: Table, run: Run, hold: int, holder: str, time_limit: float | None) -> Marks:
+        due = None if time_limit is None else self.core.now + time_limit
+        marks = structs.replace(run.marks, state=HELD, hold=hold, holder=holder, due=due, started=True)
+        table.mark(run, marks)
+        return marks
+
+    def held_by(self, holder: str, hold: int | None = None) -> dict[Table, list[int]]:
+        held: dict[Table, list[int]] = {}
+        for seq, table in self.core.holds.get(holder, {}).items():
+            if hold is None or table.marks[seq].hold == hold:
+                held.setdefault(table, []).append(seq)
+        return held
+
+    def check_order(self, table: Table, runs: list[Run]) -> None:
+        """Entries of a group finish in order."""
+        if table.groups is None:
+            return
+        finishing = {seq for run in runs for seq in run.seqs}
+        for run in runs:
+            for seq, key in zip(run.seqs, table.groups.keys(table, run)):
+                for owner, earlier in takewhile(lambda member: member[1] != seq, table.groups.members(key)):  # noqa: B023
+                    if earlier not in finishing and owner.marks_of(earlier).hold == run.marks.hold:
+                        raise Conflict(f"an earlier entry of this {table.name} group is still held; finish it first")
+                    if earlier in finishing:
+                        break
+
+    def done(self, table: Table, runs: list[Run], results: dict[int, bytes]) -> None:
+        keep_done = self.catalog.rules(table).keep_done
+        for run in runs:
+            old = run.marks
+            keep = max(keep_done, limits.UNCOLLECTED_RESULT_SECONDS) if old.awaited else keep_done
+            if not keep or old.successor is not None:
+                self._end(table, run, None)
+                continue
+            kept = Marks(DONE, old.attempts, old.redelivered, self.core.now + keep, awaited=old.awaited)
+            for one in singles(run) if results else (run,):
+                table.mark(one, structs.replace(kept, result=results.get(one.seqs[0])))
+
+    def give_back(
+        self, table: Table, seqs: list[int], how: str, reason: str | None = None, delay: float | None = None
+    ) -> None:
+        """End holds in any way but done. Within a group only the first pays, and all that follow it are released."""
+        later = self._followers(table, seqs)
+        for run in table.runs([seq for seq in seqs if seq not in later]):
+            for one in singles(run) if how in ("fail", "died") else (run,):
+                self._end(table, one, self._after(table, one, how, reason, delay))
+        named = set(seqs)
+        for seq, owner in later.items():
+            (run,) = owner.runs([seq])
+            if seq not in named:
+                self.tell_lost(run, "an earlier entry of its group was given back")
+            marks = self._after(owner, run, "release", None, None)
+            self._end(owner, run, structs.replace(marks, redelivered=True) if how == "died" else marks)
+
+    def remove(self, table: Table, run: Run) -> None:
+        """Clear entries in any state."""
+        self.tell_lost(run, "the entry was cleared")
+        table.remove(run)
+
+    def tell_lost(self, run: Run, reason: str) -> None:
+        if run.marks.state is HELD:
+            self.core.notices.append((run.marks.holder, Lost(run.marks.hold, run.seqs, reason)))
+
+    def make_ready(self, table: Table, run: Run, marks: Marks) -> None:
+        """For entries that were not in play, and so join their groups at the end."""
+        for one in singles(run) if table.groups else (run,):
+            table.mark(one, structs.replace(marks, place=self.core.new_seq()) if table.groups else marks)
+
+    def revive(self, table: Table, run: Run) -> None:
+        expires = run.marks.expires if (run.marks.expires or 0) > self.core.now else None
+        self.make_ready(table, run, Marks(expires=expires, awaited=run.marks.awaited))
+
+    def put_back(self, table: Table, seq: int, row: bytes, marks: Marks | None) -> None:
+        """Undo a take whose caller never got it, unless the entry's id or a unique key has been written since."""
+        record = table.codec.decode([row])[0]
+        if table.identity is not None:
+            (key,) = table.identity.keys([record])
+            if any(kin.identity and kin.identity.seqs.get(key) for kin in table.kin):
+                return
+        for name in table.uniques:
+            if any(any(uniqueness.owners(table, name, key)) for key in uniqueness.keys_of(table, name, record)):
+                return
+        if marks is None or marks.expires is None or marks.expires > self.core.now:
+            table.insert(Run([seq], [row], [record], marks or PLAIN))
+
+    def run_timers(self, table: Table) -> None:
+        """One slice of those that are due."""
+        core, timers = self.core, table.timers
+        due = first_of(timers.walk(timers.keys.irange(maximum=core.now), 64), table.ready.slice_size())
+        late = []
+        for run in table.runs(due):
+            marks = run.marks
+            if marks.state is HELD:
+                self.tell_lost(run, "its time limit passed")
+                late += run.seqs
+            elif marks.state is DONE or (marks.expires is not None and marks.expires <= core.now):
+                table.remove(run, "expired")
+            elif marks.started:
+                table.mark(run, structs.replace(marks, state=READY, due=None))
+            else:
+                self.make_ready(table, run, structs.replace(marks, state=READY, due=None))
+        if late:
+            self.give_back(table, late, "fail", "the time limit passed")
+        if timers.size and timers.keys[0] <= core.now:
+            core.overdue.add(table)
+        elif table in core.overdue:
+            core.overdue.remove(table)
+            core.wake(core.caught_up)
+
+    def _followers(self, table: Table, seqs: list[int]) -> dict[int, Table]:
+        if table.groups is None:
+            return {}
+        named, later = set(seqs), {}
+        for key in {key for run in table.runs(seqs) for key in table.groups.keys(table, run)}:
+            seen = False
+            for owner, seq in table.groups.members(key):
+                if seen and owner.marks_of(seq).state is not HELD:
+                    break
+                if seen:
+                    later[seq] = owner
+                seen = seen or seq in named
+        return later
+
+    def _after(self, table: Table, run: Run, how: str, reason: str | None, delay: float | None) -> Marks:
+        old, rules = run.marks, self.catalog.rules(table)
+        costs = how in ("fail", "reject") or (how == "died" and old.redelivered)
+        attempts = old.attempts + costs
+        reason = _shortened(reason or "") if costs else old.reason
+        redelivered = old.redelivered or how == "died"
+        if how == "reject" or (costs and attempts >= rules.max_attempts):
+            return Marks(DEAD, attempts, redelivered, None, old.expires, reason, awaited=old.awaited)
+        if costs and delay is None:
+            jitter = 1 + crc32(f"{run.seqs[0]} {attempts}".encode()) / 2**34  # up to a quarter more, and replayable
+            delay = min(rules.backoff * 2.0 ** min(attempts - 1, 100) * jitter, rules.max_backoff)
+        due = self.core.now + delay if delay else None
+        return Marks(
+            DELAYED if due else READY, attempts, redelivered, due, old.expires, reason,
+            started=due is not None, place=old.place, awaited=old.awaited,
+        )  # fmt: skip
+
+    def _end(self, table: Table, run: Run, marks: Marks | None) -> None:
+        """However a hold ends, a successor takes the entry's place. None: the entry is gone."""
+        now, old = self.core.now, run.marks
+        if (successor := old.successor) is not None:
+            heir = self.catalog.tables.get(successor.type)
+            due = successor.due if (successor.due or 0) > now else None
+            marks = Marks(
+                DELAYED if due else READY, due=due, expires=successor.expires,
+                place=0 if due else old.place, awaited=old.awaited or successor.awaited,
+            )  # fmt: skip
+            for one in singles(run):
+                if heir is None or (marks.expires or now + 1) <= now:
+                    table.remove(one, "expired")
+                    continue
+                new = Run(one.seqs, [successor.row], heir.codec.decode([successor.row]), marks)
+                if heir is table:
+                    table.replace(one, new)
+                else:
+                    table.remove(one, "unmatched")
+                    heir.insert(new)
+        elif marks is None:
+            table.remove(run)
+        elif marks.state is not DEAD and marks.expires is not None and marks.expires <= now:
+            table.remove(run, "expired")
+        else:
+            table.mark(run, marks)
+
+
+def singles(run: Run) -> Iterable[Run]:
+    return (Run([seq], [row], [record], run.marks) for seq, row, record in zip(run.seqs, run.rows, run.records))
+
+
+def _shortened(reason: str) -> str:
+    half = limits.REASON_CHARS // 2
+    return reason if len(reason) <= limits.REASON_CHARS else f"{reason[:half]}\n...\n{reason[-half:]}"

@@ -1,0 +1,97 @@
+"""The rules of `regulate`. Those of a type also govern its subclasses, with one shared count."""
+
+from collections import Counter
+from collections.abc import Iterable
+from math import inf
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from space.engine.core import Core, Line
+from space.engine.shelf import Record
+from space.engine.table import DELAYED, HELD, READY, Table
+from space.index.keyed import Key
+from space.query import Column
+from space.wire.commands import Seconds
+
+BURST_SECONDS = 0.04
+"""Unused rate is saved up for this long, which makes up for late wake-ups and no more."""
+
+
+class Rules(Struct, frozen=True, forbid_unknown_fields=True):
+    max_attempts: Annotated[int, Meta(ge=1)] = 5
+    backoff: Seconds = 1.0
+    max_backoff: Seconds = 3600.0
+    capacity: Annotated[int, Meta(ge=1)] | None = None
+    when_full: Literal["wait", "evict"] = "wait"
+    rate: Annotated[float, Meta(gt=0, le=1e12)] | None = None
+    concurrency: Annotated[int, Meta(ge=1)] | None = None
+    per: str | None = None
+    paused: bool = False
+    keep_done: Seconds = 0.0
+
+
+class Regulator:
+    def __init__(self, core: Core, rules: Rules, tables: list[Table]) -> None:
+        self._core = core
+        self.rules = rules
+        self.tables = tables
+        self.throttles = rules.paused or rules.rate is not None or rules.concurrency is not None
+        keyed = self.throttles and rules.per is not None
+        self.columns = {table: Column(table.schema, rules.per) for table in tables if keyed and rules.per}
+        self.writers = Line()
+        self.throttled: set[Line] = set()
+        self._held: Counter[Key] = Counter()
+        self.spent_until: dict[Key, float] = {}
+        """For each key, the time up to which its rate has been used."""
+        self._prune_at = 1024
+        for table in tables:
+            for seqs in table.shelves[HELD].slices():
+                self.count_held(table, table.shelves[HELD].load(seqs)[1], +1)
+
+    def key_of(self, table: Table, record: Record) -> Key:
+        return self.columns[table].key(record) if self.columns else None
+
+    def occupancy(self) -> int:
+        return sum(table.shelves[state].rows.size for table in self.tables for state in (READY, DELAYED, HELD))
+
+    def count_held(self, table: Table, records: list[Record], sign: int) -> None:
+        if self.rules.concurrency is None:
+            return
+        for record in records:
+            key = self.key_of(table, record)
+            self._held[key] += sign
+            if not self._held[key]:
+                del self._held[key]
+        if sign < 0:
+            for line in self.throttled:
+                self._core.wake(line)
+            self.throttled.clear()
+
+    def allowance(self, key: Key, to_hold: bool) -> float:
+        """How many entries of this key may be handed out now."""
+        rules = self.rules
+        if rules.paused:
+            return 0
+        allowed = inf if rules.concurrency is None or not to_hold else rules.concurrency - self._held[key]
+        if rules.rate is not None:
+            allowed = min(allowed, ((self._core.now - self._spent(key)) * rules.rate + 1) // 1)
+        return max(allowed, 0)
+
+    def spend(self, key: Key, count: int) -> None:
+        if self.rules.rate is None:
+            return
+        self.spent_until[key] = self._spent(key) + count / self.rules.rate
+        if len(self.spent_until) > self._prune_at:
+            stale = self._core.now - BURST_SECONDS
+            self.spent_until = {key: time for key, time in self.spent_until.items() if time > stale}
+            self._prune_at = 1024 + 2 * len(self.spent_until)
+
+    def wake_when_free(self, keys: Iterable[Key], line: Line) -> None:
+        if self.rules.concurrency is not None:
+            self.throttled.add(line)
+        if times := [time for key in keys if (time := self.spent_until.get(key, 0)) > self._core.now]:
+            self._core.wake_at(min(times), line)
+
+    def _spent(self, key: Key) -> float:
+        return max(self.spent_until.get(key, 0), self._core.now - BURST_SECONDS)

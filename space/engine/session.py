@@ -1,0 +1,57 @@
+"""What the space knows of one client, and of one of its calls that waits."""
+
+from collections import deque
+from typing import TYPE_CHECKING
+
+from space.engine.core import Alarm, Line
+from space.wire.commands import Command
+from space.wire.results import Answer, Notice, Reply
+from space.wire.schema import Schema
+
+if TYPE_CHECKING:
+    from space.engine.selection import Selection
+    from space.engine.watch import Watcher
+
+WARNINGS_REMEMBERED = 100
+
+
+class Session:
+    def __init__(self, client: str, read_only: bool, retry_for: float, selections: "dict[bytes, Selection]") -> None:
+        self.client = client
+        """Empty if nothing is remembered for it."""
+        self.read_only = read_only
+        self.retry_for = retry_for
+        self.connected = False
+        self.alarms: list[Alarm] = []
+        self.inbox: deque[Command | list[int]] = deque()
+        """Calls, and lists of the numbers that the client has confirmed."""
+        self.waiting: dict[int, Call] = {}
+        self.outcomes: dict[int, Answer] = {}
+        self.replies: list[Reply] = []
+        """To send once this turn's effects are durable."""
+        self.answered: list[Command] = []
+        """The calls behind `replies`, to run again if they are not."""
+        self.reply_bytes = 0
+        self.selections = selections
+        """Shared by all clients, until one sees the space differently."""
+        self.own_shapes: dict[int, Schema] = {}
+        self.unreadable: set[int] = set()
+        self.watchers: dict[int, Watcher] = {}
+        self._warned: set[str] = set()
+
+    def warn(self, message: str) -> None:
+        if message not in self._warned and len(self._warned) < WARNINGS_REMEMBERED:
+            self._warned.add(message)
+            self.replies.append((0, Notice(message)))
+
+
+class Call:
+    __slots__ = ("alarm", "arrival", "command", "line", "session", "started")
+
+    def __init__(self, session: Session, command: Command, arrival: int, started: float) -> None:
+        self.session = session
+        self.command = command
+        self.arrival = arrival
+        self.started = started
+        self.line: Line | None = None
+        self.alarm: Alarm | None = None

@@ -1,0 +1,207 @@
+"""A shelf is the entries of one type in one state. Listings (indexes and views) follow what comes and goes on it."""
+
+from collections.abc import Callable, Hashable, Iterator
+from itertools import compress, product
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+from space.engine.core import SLICE_ENTRIES, Alarm, Core, Line
+from space.index.keyed import HashIndex, Key, OrderedIndex
+from space.index.pages import Pages
+from space.query import Column
+from space.wire.schema import Paths, Schema
+
+if TYPE_CHECKING:
+    from space.engine.table import Table
+
+Record = Any
+Test = Callable[[list[int], list[bytes], list[Record]], list[bool]]
+"""Which of these seqs, rows and records match."""
+
+VIEWS_PER_SHELF = 256
+VIEW_IDLE_SECONDS = 600.0
+SLICE_BYTES = 2 * 1024 * 1024
+
+
+class Store(Protocol):
+    def add(self, keys: list[Key], ascending: list[int]) -> None: ...
+
+    def discard(self, keys: list[Key], seqs: list[int]) -> None: ...
+
+
+class Listing:
+    """Keeps a store in step with a shelf. It can be built in slices while the shelf goes on changing."""
+
+    def __init__(self, store: Store, keys: Callable[[list[Record]], list[Key]], test: Test | None = None) -> None:
+        self.store = store
+        self.keys = keys
+        self.test = test
+        self.built = False
+        self.dropped = False
+        self.line = Line()
+        self._arrived: set[int] = set()  # since the build began, so the build must pass over them
+
+    def add(self, seqs: list[int], rows: list[bytes], records: list[Record]) -> None:
+        if not self.built:
+            self._arrived.update(seqs)
+        self._apply(self.store.add, seqs, rows, records)
+
+    def remove(self, seqs: list[int], rows: list[bytes], records: list[Record]) -> None:
+        self._apply(self.store.discard, seqs, rows, records)
+
+    def build(self, shelf: "Shelf", candidates: list[int] | None = None) -> Iterator[None]:
+        for seqs in shelf.slices(candidates):
+            if self.dropped:
+                return
+            if self._arrived:
+                seqs = [seq for seq in seqs if seq not in self._arrived]
+            if seqs:
+                self._apply(self.store.add, seqs, *shelf.load(seqs))
+            if len(seqs) > SLICE_ENTRIES // 2 or shelf.rows.size > SLICE_ENTRIES:
+                yield
+        self.built = True
+        self._arrived = set()
+        shelf.core.wake(self.line)
+
+    def _apply(
+        self, action: Callable[[list[Key], list[int]], None], seqs: list[int], rows: list[bytes], records: list[Record]
+    ) -> None:
+        if self.test is not None:
+            wanted = self.test(seqs, rows, records)
+            seqs, records = list(compress(seqs, wanted)), list(compress(records, wanted))
+        if seqs:
+            action(self.keys(records), seqs)
+
+
+class IndexName(NamedTuple):
+    paths: Paths
+    ordered: bool
+
+    def __str__(self) -> str:
+        return f"{'ordered' if self.ordered else 'hashed'} index on ({', '.join(self.paths)})"
+
+
+class Index(Listing):
+    store: HashIndex
+
+    def __init__(self, name: IndexName, schema: Schema) -> None:
+        super().__init__(OrderedIndex() if name.ordered else HashIndex(), self._compound_keys)
+        self.name = name
+        self.adopt(schema)
+
+    def adopt(self, schema: Schema) -> None:
+        self.columns = [Column(schema, path) for path in self.name.paths]
+        self.many = any(column.many for column in self.columns)
+        self.keys = self.columns[0].keys if len(self.columns) == 1 else self._compound_keys
+
+    def keys_of(self, record: Record) -> list[Key]:
+        parts = [column.key(record) if column.many else (column.key(record),) for column in self.columns]
+        return list(parts[0] if len(parts) == 1 else product(*parts))
+
+    def _compound_keys(self, records: list[Record]) -> list[Key]:
+        return list(zip(*[column.keys(records) for column in self.columns]))
+
+    def _apply(
+        self, action: Callable[[list[Key], list[int]], None], seqs: list[int], rows: list[bytes], records: list[Record]
+    ) -> None:
+        if not self.many:
+            action(self.keys(records), seqs)
+        elif pairs := [(key, seq) for seq, record in zip(seqs, records) for key in self.keys_of(record)]:
+            action([key for key, _ in pairs], [seq for _, seq in pairs])
+
+
+class View(Listing):
+    """Just one query's matches, in its order. It goes once keeping it has cost more than building it again would."""
+
+    used_at = 0.0
+    allowance = float("inf")
+
+
+class Shelf:
+    def __init__(self, table: "Table", core: Core) -> None:
+        self.table = table
+        self.core = core
+        self.rows = Pages()
+        self.indexes: dict[IndexName, Index] = {}
+        self.views: dict[Hashable, View] = {}
+        self._sweep_alarm: Alarm | None = None
+
+    def add(self, ascending: list[int], rows: list[bytes], records: list[Record]) -> None:
+        self.rows.add(ascending, rows)
+        self.enlist(ascending, rows, records)
+
+    def remove(self, seqs: list[int], rows: list[bytes], records: list[Record]) -> None:
+        self.rows.remove(seqs)
+        self.unlist(seqs, rows, records)
+
+    def load(self, seqs: list[int]) -> tuple[list[bytes], list[Record]]:
+        rows = self.rows.get_many(seqs)
+        return rows, self.table.codec.decode(rows)
+
+    def slices(self, candidates: list[int] | None = None) -> Iterator[list[int]]:
+        """Ascending seqs, each slice as it is when asked for. Entries that arrive later may be left out."""
+        cursor, last = 0, self.core.last_seq
+        while cursor < (last if candidates is None else len(candidates)):
+            if candidates is None:
+                seqs = first_of(self.rows.after(cursor), self.slice_size())
+                cursor = seqs[-1] if seqs else last
+            else:
+                seqs = candidates[cursor : cursor + self.slice_size()]
+                cursor += len(seqs)
+                seqs = [seq for seq in seqs if self.rows.get(seq)]
+            if seqs:
+                yield seqs
+
+    def slice_size(self) -> int:
+        return max(1, min(SLICE_ENTRIES, SLICE_BYTES // self.table.average_row_bytes()))
+
+    def add_view(self, key: Hashable, view: View, candidates: list[int] | None) -> None:
+        """A small one is built at once."""
+        if len(self.views) >= VIEWS_PER_SHELF and (built := [key for key, old in self.views.items() if old.built]):
+            self.drop_view(min(built, key=lambda key: self.views[key].used_at))
+        self.views[key] = view
+        view.used_at = self.core.now
+        building = view.build(self, candidates)
+        for _ in range(2):
+            next(building, None)
+        if not view.built:
+            self.core.tasks.append(building)
+        if self._sweep_alarm is None:
+            self._sweep()
+
+    def drop_view(self, key: Hashable) -> None:
+        view = self.views.pop(key)
+        view.dropped = True
+        self.core.wake(view.line)
+
+    def _sweep(self) -> None:
+        now = self.core.now
+        for key in [key for key, view in self.views.items() if view.used_at + VIEW_IDLE_SECONDS <= now]:
+            self.drop_view(key)
+        self._sweep_alarm = self.core.arm(now + VIEW_IDLE_SECONDS, self._sweep) if self.views else None
+
+    def unlist(self, seqs: list[int], rows: list[bytes], records: list[Record]) -> None:
+        for index in self.indexes.values():
+            index.remove(seqs, rows, records)
+        for view in self.views.values():
+            view.remove(seqs, rows, records)
+
+    def enlist(self, ascending: list[int], rows: list[bytes], records: list[Record]) -> None:
+        for index in self.indexes.values():
+            index.add(ascending, rows, records)
+        if self.views:
+            for key, view in tuple(self.views.items()):
+                view.allowance -= len(rows)
+                if view.allowance < 0:
+                    self.drop_view(key)
+                else:
+                    view.add(ascending, rows, records)
+
+
+def first_of(chunks: Iterator[list[int]], limit: int | None) -> list[int]:
+    seqs: list[int] = []
+    for chunk in chunks:
+        if limit is not None and len(seqs) + len(chunk) >= limit:
+            seqs += chunk[: limit - len(seqs)]
+            break
+        seqs += chunk
+    return seqs

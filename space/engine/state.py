@@ -1,0 +1,105 @@
+"""Everything that handlers work on, and the table in which they register."""
+
+from collections.abc import Callable, Generator
+from itertools import groupby
+from typing import Any, TypeVar
+
+from space.engine.catalog import Catalog
+from space.engine.core import Core, Wait
+from space.engine.effects import Image
+from space.engine.lifecycle import Lifecycle
+from space.engine.selection import Selection
+from space.engine.session import Session
+from space.engine.table import PLAIN, Run, Table
+from space.engine.transactions import Transaction, Transactions
+from space.wire import limits
+from space.wire.commands import Command
+from space.wire.errors import TooLarge
+from space.wire.frames import decode_query
+from space.wire.results import Answer
+
+UNORDERED = b"\xc1"
+"""Starts no msgpack value, so no encoded query."""
+SELECTIONS_CACHED = 4096
+CACHED_QUERY_BYTES = 4096
+LONG_SELECTIONS_CACHED = 16
+
+Task = Generator[None, None, Answer]
+Handler = Callable[["Space", Session, Any], Answer | Task]
+"""Changes nothing if it raises a `SpaceError` or `Wait`. A generator is long work, run a slice at a time."""
+HANDLERS: dict[type[Command], Handler] = {}
+H = TypeVar("H", bound=Handler)
+
+
+def handles(command: type[Command]) -> Callable[[H], H]:
+    def register(handler: H) -> H:
+        HANDLERS[command] = handler
+        return handler
+
+    return register
+
+
+class Space:
+    def __init__(self, image: Image, now: float, last_seq: int) -> None:
+        """The image is used up."""
+        self.core = Core(now, last_seq, image.notes)
+        self.catalog = Catalog(self.core, lambda table: self.lifecycle.run_timers(table))
+        self.lifecycle = Lifecycle(self.catalog)
+        self.sessions: dict[str, Session] = {}
+        self.selections: dict[bytes, Selection] = {}
+        self._long_selections = 0
+        for table in self.catalog.tables.values():
+            _restore(table, image)
+        self.transactions = Transactions(self.lifecycle)
+        self.core.settle()
+
+    def select(self, session: Session, query: bytes) -> Selection:
+        selection = session.selections.get(query)
+        if selection is None or selection.revision != self.catalog.revision:
+            selection = self._prepare(session, query, query, ordered=True)
+        if self.core.overdue:
+            self.await_timers(selection)
+        return selection
+
+    def match(self, session: Session, query: bytes, wait: bool = True) -> Selection:
+        """For calls that go in write order, whatever the query says or implies."""
+        key = UNORDERED + query
+        selection = session.selections.get(key)
+        if selection is None or selection.revision != self.catalog.revision:
+            selection = self._prepare(session, key, query, ordered=False)
+        if wait and self.core.overdue:
+            self.await_timers(selection)
+        return selection
+
+    def _prepare(self, session: Session, key: bytes, query: bytes, ordered: bool) -> Selection:
+        if len(query) > limits.QUERY_BYTES + limits.ENTRY_BYTES:
+            raise TooLarge(f"a query's parameters hold at most {limits.ENTRY_BYTES // limits.MIB} MiB")
+        selection = Selection(self.catalog, session, key, decode_query(query), ordered)
+        self._long_selections += len(query) > CACHED_QUERY_BYTES
+        if len(session.selections) >= SELECTIONS_CACHED or self._long_selections > LONG_SELECTIONS_CACHED:
+            session.selections.clear()
+            self._long_selections = 0
+        session.selections[key] = selection
+        return selection
+
+    def await_timers(self, selection: Selection) -> None:
+        if any(part.table in self.core.overdue for part in selection.parts):
+            raise Wait(self.core.caught_up)
+
+    def transaction(self, session: Session, number: int) -> Transaction | None:
+        return self.transactions.get(session.client, number) if number else None
+
+
+def _restore(table: Table, image: Image) -> None:
+    rows, marks = image.rows.pop(table.name, {}), image.marks.pop(table.name, {})
+    columns = [column for index in table.ready.indexes.values() for column in index.columns]
+    columns += [regulator.columns[table] for regulator in table.regulators if regulator.columns]
+    fields = {column.field for column in columns} | {table.schema.id, table.schema.routing_field}
+    decode = table.codec.decoder(frozenset(field for field in fields if field))
+    ascending = sorted(rows)
+    for mark, some in groupby(ascending, marks.get) if marks else [(None, ascending)] if rows else ():
+        seqs = list(some)
+        run_rows = list(map(rows.__getitem__, seqs))
+        size = max(1, 8 * limits.MIB // max(map(len, run_rows[:1000])))
+        records = [record for start in range(0, len(seqs), size) for record in decode(run_rows[start : start + size])]
+        table.restore(Run(seqs, run_rows, records, mark or PLAIN))

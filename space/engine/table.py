@@ -1,0 +1,286 @@
+"""One type's entries. All change goes through `insert`, `remove`, `mark` and `replace`, which keep every structure in
+step and say the effect. They refuse nothing: callers check first.
+"""
+
+from collections.abc import Callable, Iterator
+from itertools import groupby
+from math import inf
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct, msgpack, structs
+
+from space.engine.core import Alarm, Core, Line
+from space.engine.effects import Mark, Put, Remove
+from space.engine.identity import Identity
+from space.engine.meter import Meter
+from space.engine.shelf import IndexName, Record, Shelf, first_of
+from space.engine.waitlist import Waitlist
+from space.index.keyed import OrderedIndex
+from space.wire.results import Marks, State
+from space.wire.rows import RowCodec
+from space.wire.schema import Paths, Schema
+
+if TYPE_CHECKING:
+    from space.engine.groups import Groups
+    from space.engine.regulator import Regulator
+    from space.engine.watch import Watcher
+
+READY, DELAYED, HELD, DEAD, DONE = State
+PLAIN = Marks()
+ENTRY_OVERHEAD_BYTES = 200
+INDEX_OVERHEAD_BYTES = 90
+
+
+class Run(Struct, gc=False):
+    """Some entries of one type that have the same marks."""
+
+    seqs: list[int]
+    rows: list[bytes]
+    records: list[Record]
+    marks: Marks = PLAIN
+
+    def ascending(self) -> "Run":
+        if len(self.seqs) == 1 or self.seqs == sorted(self.seqs):
+            return self
+        return self.at(sorted(range(len(self.seqs)), key=self.seqs.__getitem__))
+
+    def at(self, positions: list[int]) -> "Run":
+        seqs, rows, records = self.seqs, self.rows, self.records
+        return Run(
+            [seqs[i] for i in positions], [rows[i] for i in positions], [records[i] for i in positions], self.marks
+        )
+
+
+def in_play(marks: Marks) -> bool:
+    """Ready, held or backing off: what groups, watchers and `drain` count."""
+    return marks.state in (READY, HELD) or (marks.state is DELAYED and marks.started)
+
+
+def timer_of(marks: Marks) -> float | None:
+    if marks.state is READY:
+        return marks.expires
+    if marks.state is DELAYED and marks.expires is not None and marks.due is not None:
+        return min(marks.due, marks.expires)
+    return marks.due
+
+
+class Table:
+    def __init__(self, core: Core, schema: Schema, on_timer: Callable[["Table"], None]) -> None:
+        self.core = core
+        self.name = schema.name
+        self.shelves = [Shelf(self, core) for _ in State]
+        self.ready = self.shelves[READY]
+        self.offered = Shelf(self, core) if schema.group else self.ready
+        """What takes choose from: for a grouped type, the free heads."""
+        self.marks: dict[int, Marks] = {}
+        self.successors: set[int] = set()
+        self.backing_off: set[int] = set()
+        self.identity = Identity(schema) if schema.id else None
+        self.kin: list[Table] = [self]
+        """The types that share ids with this one."""
+        self.uniques: dict[IndexName, list[Table]] = {}
+        """The types across which each unique index holds."""
+        self.groups: Groups | None = None
+        self.regulators: list[Regulator] = []
+        self.watchers: list[Watcher] = []
+        self.waitlist = Waitlist(core)
+        self.endings: dict[int, Line] = {}
+        """Futures, by the seq whose end they wait for."""
+        self.timers = OrderedIndex()
+        self._on_timer = on_timer
+        self._alarm: Alarm | None = None
+        self.written, self.taken = Meter(), Meter()
+        self.passed_over = 0
+        self.size = self.row_bytes = 0
+        self._memory_bytes = 0
+        self.adopt(schema)
+
+    def adopt(self, schema: Schema) -> None:
+        self.schema = schema
+        self.encoded_schema = msgpack.encode(schema)
+        self.codec = RowCodec(schema)
+        self._orderings: dict[tuple[Paths, ...], Schema] = {}
+        if self.identity is not None:
+            self.identity.adopt(schema)
+        for shelf in self.all_shelves():
+            for index in shelf.indexes.values():
+                index.adopt(schema)
+
+    def schema_ordering(self, ordered: tuple[Paths, ...]) -> Schema:
+        """The same object each time, since binding caches by identity."""
+        if ordered not in self._orderings:
+            self._orderings[ordered] = structs.replace(self.schema, ordered=ordered)
+        return self._orderings[ordered]
+
+    def all_shelves(self) -> list[Shelf]:
+        return self.shelves if self.offered is self.ready else [*self.shelves, self.offered]
+
+    def average_row_bytes(self) -> int:
+        return self.row_bytes // self.size if self.size else 1
+
+    def marks_of(self, seq: int) -> Marks:
+        return self.marks.get(seq, PLAIN)
+
+    def row_of(self, seq: int) -> bytes | None:
+        return self.shelves[self.marks_of(seq).state].rows.get(seq)
+
+    def runs(self, seqs: list[int]) -> list[Run]:
+        """These entries, which must be present, in the order given."""
+        if not self.marks:
+            return [Run(seqs, *self.ready.load(seqs))] if seqs else []
+        return [Run(some, *self.shelves[marks.state].load(some), marks) for marks, some in self.by_marks(seqs)]
+
+    def slices(self) -> Iterator[list[int]]:
+        """Every entry that is present throughout, once, however it moves between states meanwhile."""
+        cursor, last = 0, self.core.last_seq
+        while cursor < last:
+            size = self.ready.slice_size()
+            seqs = sorted(seq for shelf in self.shelves for seq in first_of(shelf.rows.after(cursor), size))[:size]
+            if not seqs:
+                return
+            cursor = seqs[-1]
+            yield seqs
+
+    def by_marks(self, seqs: list[int]) -> Iterator[tuple[Marks, list[int]]]:
+        for marks, some in groupby(seqs, self.marks.get):
+            yield marks or PLAIN, list(some)
+
+    def latest(self, seq: int) -> tuple[str, bytes]:
+        """The type and row that `get` and writers address: a held entry's successor, if it has one."""
+        marks = self.marks_of(seq)
+        if marks.successor is not None:
+            return marks.successor.type, marks.successor.row
+        return self.name, self.shelves[marks.state].rows.get(seq) or b""
+
+    def insert(self, run: Run) -> None:
+        """The run must be ascending."""
+        self.restore(run)
+        self.core.effects.append(Put(self.name, run.seqs, run.rows, _stored(run.marks)))
+        self.written.add(self.core.now, len(run.seqs))
+        self._tell(None, run)
+
+    def restore(self, run: Run) -> None:
+        self.shelves[run.marks.state].add(run.seqs, run.rows, run.records)
+        if self.identity is not None:
+            self.identity.add(run.seqs, run.records)
+        self._account(len(run.rows), sum(map(len, run.rows)))
+        self._attach(run)
+
+    def remove(self, run: Run, event: str = "taken") -> None:
+        self.shelves[run.marks.state].remove(run.seqs, run.rows, run.records)
+        if self.identity is not None:
+            self.identity.remove(run.seqs, run.records)
+        self._account(-len(run.rows), -sum(map(len, run.rows)))
+        self._detach(run)
+        self.core.effects.append(Remove(self.name, run.seqs))
+        self._tell(run, None, event)
+
+    def mark(self, run: Run, marks: Marks) -> None:
+        self._detach(run)
+        new = Run(run.seqs, run.rows, run.records, marks).ascending()
+        if marks.state is not run.marks.state:
+            self.shelves[run.marks.state].remove(run.seqs, run.rows, run.records)
+            self.shelves[marks.state].add(new.seqs, new.rows, new.records)
+        self._attach(new)
+        self.core.effects.append(Mark(self.name, run.seqs, _stored(marks)))
+        if self.watchers and in_play(run.marks) != in_play(marks):
+            self._tell(run, new, "taken" if marks.state is DONE else "unmatched")
+
+    def replace(self, old: Run, new: Run) -> None:
+        """New rows and marks for the same ascending seqs and ids."""
+        self._detach(old)
+        shelf = self.shelves[old.marks.state]
+        if new.marks.state is old.marks.state:
+            shelf.unlist(old.seqs, old.rows, old.records)
+            shelf.rows.replace(new.seqs, new.rows)
+            shelf.enlist(new.seqs, new.rows, new.records)
+        else:
+            shelf.remove(old.seqs, old.rows, old.records)
+            self.shelves[new.marks.state].add(new.seqs, new.rows, new.records)
+        self._account(0, sum(map(len, new.rows)) - sum(map(len, old.rows)))
+        self._attach(new)
+        self.core.effects.append(Put(self.name, new.seqs, new.rows, _stored(new.marks)))
+        self._tell(old, new, "unmatched")
+
+    def arm_timers(self) -> None:
+        """Make sure that the alarm rings by the earliest timer. It may ring for nothing."""
+        first = self.timers.keys[0] if self.timers.size else inf
+        if first < (inf if self._alarm is None else self._alarm[0]):
+            self.core.disarm(self._alarm)
+            self._alarm = self.core.arm(first, self._ring)
+
+    def _ring(self) -> None:
+        self._alarm = None
+        self._on_timer(self)
+        self.arm_timers()
+
+    def _account(self, count: int, row_bytes: int) -> None:
+        self.size += count
+        self.row_bytes += row_bytes
+        self.core.stored_entries += count
+        self.core.stored_bytes += row_bytes
+        memory = self.row_bytes + self.size * (ENTRY_OVERHEAD_BYTES + INDEX_OVERHEAD_BYTES * len(self.ready.indexes))
+        self.core.memory_bytes += memory - self._memory_bytes
+        self._memory_bytes = memory
+
+    def _attach(self, run: Run) -> None:
+        marks, seqs = run.marks, run.seqs
+        if marks is not PLAIN and marks != PLAIN:
+            self.marks.update(dict.fromkeys(seqs, marks))
+            if (time := timer_of(marks)) is not None:
+                self.timers.add([time] * len(seqs), seqs)
+                self.arm_timers()
+            if marks.state is DELAYED and marks.started:
+                self.backing_off.update(seqs)
+            elif marks.state is HELD:
+                self.core.holds.setdefault(marks.holder, {}).update(dict.fromkeys(seqs, self))
+                if marks.successor is not None:
+                    self.successors.update(seqs)
+                for regulator in self.regulators:
+                    regulator.count_held(self, run.records, +1)
+        if self.groups is not None and in_play(marks):
+            self.groups.join(self, run)
+        if marks.state is READY and self.waitlist.crowds:
+            self.waitlist.offer(run.records)
+
+    def _detach(self, run: Run) -> None:
+        marks, seqs = run.marks, run.seqs
+        if marks is not PLAIN and marks != PLAIN:
+            _forget(self.marks, seqs)
+            if (time := timer_of(marks)) is not None:
+                self.timers.discard([time] * len(seqs), seqs)
+            if marks.state is DELAYED:
+                self.backing_off.difference_update(seqs)
+            elif marks.state is HELD:
+                _forget(self.core.holds[marks.holder], seqs)
+                if not self.core.holds[marks.holder]:
+                    del self.core.holds[marks.holder]
+                self.successors.difference_update(seqs)
+                for regulator in self.regulators:
+                    regulator.count_held(self, run.records, -1)
+            if marks.awaited and self.endings:
+                for seq in seqs:
+                    if line := self.endings.get(seq):
+                        self.core.wake(line)
+        if self.groups is not None and in_play(marks):
+            self.groups.leave(self, run)
+        for regulator in self.regulators:
+            self.core.wake(regulator.writers)
+
+    def _tell(self, old: Run | None, new: Run | None, gone: str = "") -> None:
+        if self.watchers:
+            before = old.ascending() if old is not None and new is not None else old
+            for watcher in tuple(self.watchers):
+                watcher.observe(self, before, new, gone)
+
+
+def _stored(marks: Marks) -> Marks | None:
+    return None if marks == PLAIN else marks
+
+
+def _forget(mapping: dict[int, Any], seqs: list[int]) -> None:
+    if len(seqs) == len(mapping):
+        mapping.clear()  # also gives the memory back
+        return
+    for seq in seqs:
+        del mapping[seq]

@@ -1,0 +1,262 @@
+"""A transaction: takes that are held, writes kept in a draft of its own, and what it read, to check at the commit.
+
+All of it is noted in the journal, so a transaction survives a restart as a claim does.
+"""
+
+from hashlib import blake2b
+from itertools import count
+
+from msgspec import Struct, msgpack
+
+from space.engine.catalog import Catalog
+from space.engine.core import Alarm
+from space.engine.draft import Draft, Options, Pending, describe
+from space.engine.lifecycle import Lifecycle
+from space.engine.shelf import Record, Shelf
+from space.engine.table import DELAYED, DONE, READY, Run, Table
+from space.wire.errors import Conflict, HoldLost, SpaceError
+from space.wire.results import Marks
+from space.wire.values import pack, unpack
+
+TOPIC = "transaction"
+STEP_TOPIC = "transaction step"
+
+
+class Header(Struct, array_like=True):
+    holder: str
+    deadline: float | None
+
+
+class Step(Struct, omit_defaults=True):
+    """What one call added to a transaction."""
+
+    writes: list[tuple[str, int, bytes, Options, str | None, int]] = []
+    """The fields of `Pending`, with names for tables."""
+    dropped: list[int] = []
+    taken: list[tuple[str, int]] = []
+    read: list[tuple[str, int, bytes]] = []
+    absent: list[tuple[str, bytes]] = []
+    """A type, with a packed id and perhaps routing value."""
+    doomed: str | None = None
+
+
+def digest(row: bytes) -> bytes:
+    return blake2b(row, digest_size=12).digest()
+
+
+class Transaction:
+    def __init__(self, catalog: Catalog, number: int, header: Header) -> None:
+        self.catalog = catalog
+        self.number = number
+        """Also the hold on what it takes."""
+        self.holder = header.holder
+        self.alarm: Alarm | None = None
+        self.taken: dict[int, str] = {}
+        self.draft = Draft(catalog, self.taken.keys())
+        self.steps = 0
+        self._shelves: dict[Shelf, Shelf] = {}
+        self._read: dict[int, tuple[str, bytes]] = {}
+        self._absent: set[tuple[str, bytes]] = set()
+        self._doomed: str | None = None
+
+    def record(self, step: Step) -> None:
+        if step != Step():
+            self.catalog.core.note(STEP_TOPIC, f"{self.number} {self.steps}", step)
+            self.replay(step)
+
+    def replay(self, step: Step) -> None:
+        self.steps += 1
+        tables = self.catalog.tables
+        for seq in [*step.dropped, *(write[1] for write in step.writes)]:
+            if seq in self.draft.pending:
+                self._shelf_of(self.draft.drop(seq)).rows.remove([seq])
+        for name, seq, row, options, old, old_seq in step.writes:
+            pending = Pending(
+                tables[name], seq, row, tables[name].codec.decode([row])[0], options, tables.get(old or ""), old_seq
+            )
+            self.draft.add(pending)
+            self._shelf_of(pending).rows.add([seq], [row])
+        self.taken.update({seq: name for name, seq in step.taken})
+        for name, seq, seen in step.read:
+            self._read.setdefault(seq, (name, seen))
+        self._absent.update(step.absent)
+        self._doomed = self._doomed or step.doomed
+
+    def concerns(self, table: Table) -> bool:
+        return any(table in (pending.table, pending.old) for pending in self.draft.pending.values())
+
+    def shelf_like(self, shelf: Shelf) -> Shelf | None:
+        """Its own writes that would be on this shelf."""
+        table = shelf.table
+        return self._shelves.get(table.ready if shelf is table.offered else shelf)
+
+    def owns(self, shelf: Shelf) -> bool:
+        return shelf in self._shelves.values()
+
+    def own(self, tables: list[Table], id_value: object, routing: list[object]) -> list[Pending]:
+        """Its writes that have this id."""
+        found = {}
+        for table in tables:
+            if (identity := table.identity) is None or id_value is None:
+                continue
+            key, family = identity.column.key_of(id_value), table.kin[0].name
+            if identity.routing is None or routing:
+                whole = key if identity.routing is None else (key, identity.routing.key_of(routing[0]))
+                candidates = [self.draft.by_id.get((family, whole))]
+            else:
+                candidates = [
+                    p for p in self.draft.pending.values() if p.table is table and identity.column.key(p.record) == key
+                ]
+            found.update({pending.seq: pending for pending in candidates if pending and pending.table is table})
+        return list(found.values())
+
+    def child(self) -> Draft:
+        """For one call's writes, which join the transaction only if they all can."""
+        return Draft(self.catalog, self.taken.keys(), self.draft)
+
+    def absorb(self, child: Draft) -> None:
+        child.check_room()
+        self.draft.bytes += child.bytes
+        self.record(
+            Step(
+                writes=[
+                    (p.table.name, p.seq, p.row, p.options, p.old.name if p.old else None, p.old_seq)
+                    for p in child.pending.values()
+                ],
+                read=[(table.name, seq, digest(table.latest(seq)[1])) for table, seq in child.consulted],
+                absent=[
+                    (table.name, _packed_id(table, record)) for table, record in child.found_absent if table.identity
+                ],
+            )
+        )
+
+    def saw(self, table: Table, seqs: list[int], rows: list[bytes]) -> None:
+        fresh = [(seq, row) for seq, row in zip(seqs, rows) if seq not in self._read and seq not in self.draft.pending]
+        self.record(Step(read=[(table.name, seq, digest(row)) for seq, row in fresh]))
+
+    def take(self, lifecycle: Lifecycle, shelf: Shelf, seqs: list[int]) -> None:
+        """Hold stored entries. Of its own writes forget these, and hold what they would have replaced."""
+        stored = [(shelf.table, seq) for seq in seqs]
+        dropped = [seq for seq in seqs if seq in self.draft.pending]
+        if dropped:
+            pendings = [self.draft.pending[seq] for seq in dropped]
+            stored = [pair for pair in stored if pair[1] not in self.draft.pending]
+            stored += [(p.old, p.seq) for p in pendings if p.old and p.old.row_of(p.seq)]
+        taken, read, doomed = [], [], None
+        for table, seq in stored:
+            (run,) = table.runs([seq])
+            if run.marks.hold:
+                doomed = f"{describe(table, run.records[0])} is held by another"
+                continue
+            if run.marks.state is not READY:
+                lifecycle.make_ready(table, run, Marks(expires=run.marks.expires, awaited=run.marks.awaited))
+                (run,) = table.runs([seq])
+            lifecycle.hold(table, run, self.number, self.holder, None)
+            taken.append((table.name, seq))
+            read.append((table.name, seq, digest(run.rows[0])))
+        self.record(Step(dropped=dropped, taken=taken, read=read, doomed=doomed))
+
+    def prepare(self) -> tuple[Draft, list[tuple[Table, list[Run]]]]:
+        """Check everything, and give the writes to apply and the held entries to finish first."""
+        tables = self.catalog.tables
+        if self._doomed is not None:
+            raise Conflict(self._doomed)
+        held: dict[Table, list[int]] = {}
+        for seq, name in self.taken.items():
+            if name not in tables or tables[name].marks_of(seq).hold != self.number:
+                raise HoldLost(f"an entry of {name} that the transaction took is no longer held by it")
+            held.setdefault(tables[name], []).append(seq)
+        for seq, (name, seen) in self._read.items():
+            table = tables.get(name)
+            if table is None or digest(table.latest(seq)[1]) != seen or table.marks_of(seq).state is DONE:
+                raise Conflict(f"an entry of {name} that the transaction read has changed since")
+        for name, packed in self._absent:
+            self._check_absent(name, unpack(packed))
+        draft = Draft(self.catalog, self.taken.keys())
+        for pending in self.draft.pending.values():
+            if pending.options.edited:
+                draft.edit(pending.table, [pending.seq], [pending.row], pending.options.ttl)
+            else:
+                draft.put(pending.table, pending.row, pending.table.codec.decode([pending.row])[0], pending.options)
+        draft.check()
+        return draft, [(table, table.runs(seqs)) for table, seqs in held.items()]
+
+    def _check_absent(self, name: str, values: list[object]) -> None:
+        tables = self.catalog.tables
+        for table in {*self.catalog.family(name), *(tables[name].kin if name in tables else ())}:
+            for seq in table.identity.lookup(*values) if table.identity else ():
+                if seq not in self.taken and table.marks_of(seq).state is not DONE:
+                    raise Conflict(
+                        f"{name} {values[0]!r:.200}, which the transaction found absent, has been written since"
+                    )
+
+    def _shelf_of(self, pending: Pending) -> Shelf:
+        like = next((shelf for shelf, own in self._shelves.items() if own.rows.get(pending.seq)), None)
+        if like is None:
+            state = DELAYED if pending.options.delay else READY
+            if pending.options.edited and pending.old is not None and pending.seq not in pending.old.successors:
+                state = pending.old.marks_of(pending.seq).state
+            like = pending.table.shelves[state]
+        if like not in self._shelves:
+            self._shelves[like] = Shelf(pending.table, self.catalog.core)
+        return self._shelves[like]
+
+
+def _packed_id(table: Table, record: Record) -> bytes:
+    assert table.identity is not None
+    columns = (table.identity.column, table.identity.routing)
+    return pack([column.value(record) for column in columns if column is not None])
+
+
+class Transactions:
+    def __init__(self, lifecycle: Lifecycle) -> None:
+        self._lifecycle = lifecycle
+        self._core = core = lifecycle.core
+        self.open: dict[int, Transaction] = {}
+        for key, note in core.notes[TOPIC].items():
+            tx = self._open(int(key), msgpack.decode(note, type=Header))
+            for position in count():
+                if (step := core.notes[STEP_TOPIC].get(f"{key} {position}")) is None:
+                    break
+                tx.replay(msgpack.decode(step, type=Step))
+
+    def begin(self, holder: str, time_limit: float | None) -> int:
+        number = self._core.new_seq()
+        header = Header(holder, None if time_limit is None else self._core.now + time_limit)
+        self._core.note(TOPIC, str(number), header)
+        return self._open(number, header).number
+
+    def get(self, holder: str, number: int) -> Transaction:
+        tx = self.open.get(number)
+        if tx is None or tx.holder != holder:
+            raise Conflict("the transaction has ended: it finished, ran out of time, or lost its client for too long")
+        return tx
+
+    def commit(self, tx: Transaction) -> None:
+        try:
+            draft, held = tx.prepare()
+        except SpaceError:
+            self.rollback(tx)
+            raise
+        for table, runs in held:
+            self._lifecycle.done(table, runs, {})
+        self._close(tx)
+        draft.apply()
+
+    def rollback(self, tx: Transaction) -> None:
+        for table, seqs in self._lifecycle.held_by(tx.holder, tx.number).items():
+            self._lifecycle.give_back(table, [seq for seq in seqs if table.marks_of(seq).hold == tx.number], "release")
+        self._close(tx)
+
+    def _open(self, number: int, header: Header) -> Transaction:
+        tx = self.open[number] = Transaction(self._lifecycle.catalog, number, header)
+        if header.deadline is not None:
+            tx.alarm = self._core.arm(header.deadline, lambda: self.rollback(tx))
+        return tx
+
+    def _close(self, tx: Transaction) -> None:
+        del self.open[tx.number]
+        self._core.disarm(tx.alarm)
+        self._core.note(TOPIC, str(tx.number), None)
+        for position in range(tx.steps):
+            self._core.note(STEP_TOPIC, f"{tx.number} {position}", None)

@@ -1,0 +1,1 @@
+"""One engine and one journal: commit, recover, checkpoint and back up."""

@@ -1,0 +1,279 @@
+"""One engine and one journal. Everything that arrived together shares a commit, and no reply goes out before it."""
+
+import logging
+import time
+from collections.abc import Iterator
+from math import inf
+from typing import Protocol
+
+import psutil
+
+from space.engine.effects import Effect
+from space.engine.engine import Engine
+from space.engine.restate import restate
+from space.engine.session import Session
+from space.engine.state import Space
+from space.journal import Journal
+from space.partition.backups import Backup
+from space.partition.link import Link
+from space.partition.records import FORMAT_VERSION, RECORD_OVERHEAD_BYTES, Record, Replay, encode_record
+from space.wire import commands, limits
+from space.wire.errors import Lagged, SpaceError, StorageError
+from space.wire.frames import Frame, Hello
+from space.wire.results import Data, Failure, Welcome
+
+log = logging.getLogger("space.partition")
+
+CHECKPOINT_FLOOR_BYTES = 8 * limits.MIB
+ENTRY_RECORD_BYTES = 16
+RETRY_STORAGE_SECONDS = 1.0
+
+
+class Clock(Protocol):
+    def monotonic(self) -> float: ...
+
+    def time(self) -> float: ...
+
+
+class Partition:
+    """A `Service`."""
+
+    def __init__(
+        self,
+        journal: Journal,
+        *,
+        clock: Clock | None = None,
+        restart_grace: float = limits.RESTART_GRACE_SECONDS,
+        memory_ceiling: int | None = None,
+    ) -> None:
+        self._journal = journal
+        self._clock: Clock = clock or time
+        self._restart_grace = restart_grace
+        self._memory_ceiling = memory_ceiling or int(psutil.virtual_memory().total * limits.MEMORY_CEILING_FRACTION)
+        self.checkpoint_floor = CHECKPOINT_FLOOR_BYTES
+        self._sessions: dict[Link, Session] = {}
+        self._links: dict[Session, Link] = {}
+        self._busy: dict[Link, Session] = {}
+        self._dismissed: list[tuple[Link, SpaceError | None]] = []
+        self._failures = 0
+        replay = Replay(journal.replay())
+        self._origin = replay.time_at(self._clock.time()) - self._clock.monotonic()
+        self._start(replay)
+
+    def attach(self, link: Link, hello: Hello, read_only: bool) -> None:
+        engine = self.engine
+        earlier = engine.space.sessions.get(hello.client)
+        if earlier is not None and earlier.read_only == read_only and (stale := self._links.get(earlier)):
+            self.detach(stale)
+            self._dismissed.append((stale, None))
+        try:
+            session = self._sessions[link] = engine.connect(hello, read_only)
+        except SpaceError as error:
+            self._dismissed.append((link, error))
+        else:
+            self._links[session] = link
+
+    def submit(self, link: Link, frame: Frame) -> None:
+        if (session := self._sessions.get(link)) is not None:
+            session.inbox.extend(frame.calls)
+            if frame.confirmed:
+                session.inbox.append(frame.confirmed)
+            self._busy[link] = session
+
+    def backlogged(self, link: Link) -> bool:
+        return link in self._busy
+
+    def detach(self, link: Link) -> None:
+        if (session := self._sessions.pop(link, None)) is not None:
+            del self._links[session]
+            self._busy.pop(link, None)
+            self._backups.pop(session, None)
+            self.engine.core.now = self._now()  # its grace starts now, not at the last step
+            self.engine.disconnect(session)
+
+    def step(self) -> float | None:
+        engine = self.engine
+        now = self._now()
+        try:
+            self._turn(now)
+        except BaseException as error:
+            self._recover(error)
+            if not isinstance(error, Exception):
+                raise
+            return 0.0
+        self._deliver()
+        if self._checkpoint is not None or (self._busy and any(not link.congested for link in self._busy)):
+            return 0.0
+        delay = engine.next_deadline() - now
+        try:
+            upkeep = self._journal.maintain()
+        except StorageError as error:
+            log.error("%s", error)
+            upkeep = RETRY_STORAGE_SECONDS
+        if upkeep is not None and upkeep < delay:
+            delay = upkeep
+        if engine.frozen:
+            delay = min(delay, RETRY_STORAGE_SECONDS)
+        return None if delay == inf else max(delay, 0.0)
+
+    def close(self) -> None:
+        self._journal.close()
+
+    def _now(self) -> float:
+        return self._origin + self._clock.monotonic()
+
+    def _start(self, replay: Replay) -> None:
+        self.engine = Engine(replay.image, self._now(), replay.last.last_seq if replay.last else 0, self._restart_grace)
+        self.engine.core.memory_ceiling = self._memory_ceiling
+        self.engine.handlers[commands.Backup] = self._backup_piece
+        self._last_number, self._cost = replay.last_number, replay.cost
+        self._checkpoint: Iterator[list[Effect]] | None = None
+        self._checkpoint_start = self._cost_before_checkpoint = 0
+        self._backups: dict[Session, Backup] = {}
+        self._wall = self._clock.time()
+
+    def _turn(self, now: float) -> None:
+        engine = self.engine
+        core = engine.core
+        self._wall = self._clock.time()
+        if abs(self._wall - now - core.skew) > 1:
+            core.skew = self._wall - now
+        core.disk_full = not self._journal.has_room()
+        if engine.frozen:
+            self._try_to_thaw()
+        engine.advance(now)
+        for link, session in tuple(self._busy.items()):
+            if not link.congested:
+                engine.run(session)
+                if not session.inbox:
+                    del self._busy[link]
+        engine.work()
+        if engine.frozen:
+            return  # only the passing of time has effects now, and they wait for the thaw
+        if effects := engine.take_effects():
+            self._commit(effects)
+        for backup in self._backups.values():
+            backup.restate_more()
+        if self._checkpoint is not None or self._cost > self.checkpoint_floor:
+            self._advance_checkpoint()
+        self._failures = 0
+
+    def _record(self, effects: list[Effect]) -> bytes:
+        core = self.engine.core
+        return encode_record(Record(FORMAT_VERSION, core.now, self._wall, core.last_seq, effects))
+
+    def _commit(self, effects: list[Effect]) -> None:
+        if self._journal.durable or self._backups:
+            record = self._record(effects)
+            self._append(record)
+            for backup in self._backups.values():
+                backup.committed(record)
+
+    def _append(self, record: bytes) -> None:
+        if self._journal.durable:
+            self._last_number = self._journal.append(record)
+            self._cost += len(record) + RECORD_OVERHEAD_BYTES
+
+    def _advance_checkpoint(self) -> None:
+        """Once the journal costs twice what the live entries would, say them again and drop what came before."""
+        core = self.engine.core
+        if self._checkpoint is None:
+            live = core.stored_bytes + ENTRY_RECORD_BYTES * core.stored_entries
+            if self._cost < 2 * live + self.checkpoint_floor:
+                return
+            if core.disk_full and live > limits.DISK_RESERVE_BYTES // 4:
+                return
+            self._checkpoint = restate(self.engine.space)
+            self._checkpoint_start, self._cost_before_checkpoint = self._last_number + 1, self._cost
+        try:
+            if (effects := next(self._checkpoint, None)) is not None:
+                self._append(self._record([*effects, *self.engine.clients.confirmations()]))
+                return
+            self._journal.trim(self._checkpoint_start)
+            self._cost -= self._cost_before_checkpoint
+        except StorageError as error:
+            log.warning("giving up a checkpoint: %s", error)
+        self._checkpoint = None
+        # What no checkpoint can shrink must not call for another at once.
+        self._cost = min(self._cost, core.stored_bytes + ENTRY_RECORD_BYTES * core.stored_entries)
+
+    def _deliver(self) -> None:
+        replying = self.engine.replying
+        if replying:
+            self.engine.replying = {}
+            for session in replying:
+                replies = session.replies
+                session.replies, session.answered, session.reply_bytes = [], [], 0
+                if replies and (link := self._links.get(session)):
+                    link.deliver(replies)
+        while self._dismissed:
+            link, error = self._dismissed.pop()
+            if error is not None:
+                link.deliver([(0, Failure.of(error))])
+            link.close()
+
+    def _recover(self, error: BaseException) -> None:
+        """A failed turn leaves no trace: start again from the journal, and run its calls anew."""
+        self._failures += 1
+        if isinstance(error, StorageError):
+            log.error("a commit failed: %s", error)
+        else:
+            log.error("a turn failed", exc_info=error)
+        if not self._journal.durable:
+            self.engine.core.effects.clear()
+            for link in list(self._sessions):
+                self.detach(link)
+                self._dismissed.append((link, None))
+            return
+        old, last_number = dict(self._sessions), self._last_number
+        current = self.engine.running
+        replay = Replay(self._journal.replay())
+        committed = replay.last_number > last_number and isinstance(error, StorageError)
+        self._start(replay)
+        self._sessions, self._links, self._busy = {}, {}, {}
+        for link, was in old.items():
+            self._reattach(link, was, committed)
+            if current is not None and current[0] is was and not isinstance(error, StorageError):
+                failure = Failure.of(SpaceError(f"internal error, with nothing changed: {error!r:.500}"))
+                self._sessions[link].replies += [(command.number, failure) for command in current[1]]
+                self.engine.replying[self._sessions[link]] = None
+        if isinstance(error, StorageError) and self._failures > 1:
+            self.engine.frozen = error
+
+    def _reattach(self, link: Link, was: Session, committed: bool) -> None:
+        again = [] if committed else was.answered
+        cancelled = [command.call for command in again if isinstance(command, commands.Cancel)]
+        hello = Hello(client=was.client, unconfirmed=[*was.outcomes, *cancelled], retry_for=was.retry_for)
+        self.attach(link, hello, was.read_only)
+        session = self._sessions[link]
+        if not any(isinstance(answer, Welcome) for _, answer in was.replies):
+            session.replies.clear()
+        if committed:
+            session.replies = was.replies
+        if was.own_shapes or was.unreadable:
+            session.own_shapes, session.unreadable, session.selections = was.own_shapes, was.unreadable, {}
+        calls = {command.number: command for command in (*again, *(call.command for call in was.waiting.values()))}
+        session.inbox.extend([*(calls[number] for number in sorted(calls)), *was.inbox])
+        self._busy[link] = session
+
+    def _try_to_thaw(self) -> None:
+        engine = self.engine
+        effects = [*engine.core.effects, *engine.clients.confirmations()]
+        try:
+            self._commit(effects)
+        except StorageError:
+            return
+        engine.core.effects.clear()
+        engine.frozen = None
+
+    def _backup_piece(self, space: Space, session: Session, command: commands.Backup) -> Data | None:
+        if command.piece == 0:
+            if self.engine.frozen:
+                raise self.engine.frozen
+            self._backups[session] = Backup(restate(space), self._record)
+        if session not in self._backups:
+            raise Lagged("the backup was interrupted; start it again")
+        piece = self._backups[session].piece(command.piece)
+        if piece is None:
+            del self._backups[session]
+        return piece

@@ -1,0 +1,59 @@
+"""A journal record: one commit's effects, with the time at which it was made."""
+
+from collections.abc import Iterable
+
+from msgspec import DecodeError, Struct, msgpack
+
+from space.engine.effects import Effect, Image
+from space.wire.errors import StorageError
+
+FORMAT_VERSION = 1
+RECORD_OVERHEAD_BYTES = 300
+"""Replaying a record costs about as much as this many more bytes would."""
+
+
+class Record(Struct, array_like=True, gc=False):
+    format: int
+    now: float
+    wall: float
+    last_seq: int
+    effects: list[Effect]
+
+
+class _Header(Struct, array_like=True):
+    format: int
+
+
+encode_record = msgpack.Encoder().encode
+_decode = msgpack.Decoder(Record).decode
+
+
+class Replay:
+    """What a run of records adds up to."""
+
+    def __init__(self, records: Iterable[tuple[int, bytes]] = ()) -> None:
+        self.image = Image()
+        self.last: Record | None = None
+        self.last_number = 0
+        self.cost = 0
+        for number, data in records:
+            self.add(number, data)
+
+    def add(self, number: int, data: bytes) -> None:
+        try:
+            record = _decode(data) if data[1:2] == bytes([FORMAT_VERSION]) else None
+            if record is None:
+                raise StorageError(
+                    f"record {number} is in format {msgpack.decode(data, type=_Header).format}, "
+                    f"and this release reads format {FORMAT_VERSION}; upgrade spacegrid"
+                )
+        except DecodeError as error:
+            raise StorageError(f"record {number} cannot be read ({error}); restore the space from a backup") from None
+        self.image.apply(record.effects)
+        record.effects = []
+        self.last, self.last_number = record, number
+        self.cost += len(data) + RECORD_OVERHEAD_BYTES
+
+    def time_at(self, wall: float) -> float:
+        """The space's time never runs back, and moves on by the wall time that passed while it was stopped."""
+        return wall if self.last is None else self.last.now + max(0.0, wall - self.last.wall)

@@ -7,8 +7,9 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from space.server import stream
+from space.server import stream, unary
 from space.server.access import Tokens
+from space.server.calls import Caller
 from space.server.conversation import Entrance
 from space.server.network import CannotServe, Endpoint, Tls
 from space.wire import limits
@@ -51,7 +52,8 @@ class GrpcDoor:
 
     async def open(self, entrance: Entrance) -> None:
         stream.add_to_server(self._server, entrance)
-        names = [stream.SERVICE_NAME]
+        unary.add_to_server(self._server, Caller(entrance.driver, entrance.tokens))
+        names = [stream.SERVICE_NAME, unary.SERVICE_NAME]
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
         for name in names:
             await self._health.set(name, health_pb2.HealthCheckResponse.SERVING)

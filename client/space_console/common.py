@@ -1,0 +1,155 @@
+"""What the commands that talk to a space share: their options, their exit codes, and errors as sentences."""
+
+import errno
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from enum import IntEnum
+from functools import wraps
+from typing import Any
+
+import click
+
+import space_client
+from space_client import Schema, Space
+
+Command = Callable[..., None]
+
+RETRY_FOR_SECONDS = 3.0
+"""Someone at a prompt would rather hear that the server is away than wait for it."""
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+class Exit(IntEnum):
+    NOTHING_FOUND = 1
+    BAD_INPUT = 2
+    UNAVAILABLE = 3
+    DENIED = 4
+    REFUSED = 5
+    FAILED = 6
+    INTERRUPTED = 130
+
+
+_EXITS: list[tuple[tuple[type[Exception], ...], Exit]] = [
+    ((space_client.QueryError, space_client.SchemaError, space_client.TooLarge), Exit.BAD_INPUT),
+    ((space_client.Unavailable,), Exit.UNAVAILABLE),
+    ((space_client.Denied,), Exit.DENIED),
+    ((space_client.Conflict, space_client.Full), Exit.REFUSED),
+]
+
+
+def inert(text: str) -> str:
+    """Text that cannot steer a terminal: control characters other than tab and newline are spelled out."""
+    return _CONTROLS.sub(lambda control: f"\\u{ord(control[0]):04x}", text)
+
+
+def counted(number: int, one: str = "entry", many: str = "entries") -> str:
+    return f"{number:,} {one if number == 1 else many}"
+
+
+class Failure(click.ClickException):
+    """Ends a command with one message and an exit code."""
+
+    def __init__(self, message: str, code: Exit = Exit.BAD_INPUT) -> None:
+        super().__init__(inert(message))
+        self.exit_code = code  # type: ignore[misc, unused-ignore]
+
+    @classmethod
+    def of(cls, error: BaseException, aftermath: str = "") -> "Failure":
+        """`aftermath` is a sentence about the state in which the error leaves things."""
+        code = next((code for classes, code in _EXITS if isinstance(error, classes)), Exit.FAILED)
+        message = str(error)
+        if isinstance(error, Failure):
+            code = Exit(error.exit_code)
+        elif isinstance(error, KeyboardInterrupt):
+            message, code = "interrupted", Exit.INTERRUPTED
+        elif isinstance(error, OSError) and error.strerror:
+            message = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+        return cls(f"{message}\n{aftermath}" if aftermath else message, code)
+
+
+@contextmanager
+def errors_as_sentences() -> Iterator[None]:
+    """A context manager, or a decorator."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise click.exceptions.Exit(Exit.INTERRUPTED) from None
+    except (space_client.SpaceError, OSError, UnicodeError) as error:
+        if isinstance(error, OSError) and error.errno == errno.EPIPE:
+            raise  # As after `| head`: click ends quietly.
+        raise Failure.of(error) from None
+
+
+@dataclass(frozen=True)
+class Target:
+    """Which space the user means, and how to be let in."""
+
+    address: str | None
+    token: str | None = field(repr=False)
+    ca: str | None
+    retry_for: float
+
+    def connect(self) -> Space:
+        return space_client.connect(self.address, token=self.token, ca=self.ca, retry_for=self.retry_for)
+
+
+def _setting(name: str, **attributes: Any) -> Callable[[Command], Command]:
+    return click.option(name, envvar="SPACE" + name[1:].upper().replace("-", "_"), show_envvar=True, **attributes)
+
+
+def pass_target(retry_for: float = RETRY_FOR_SECONDS) -> Callable[[Command], Command]:
+    """Adds --address, --token, --ca and --retry-for, passes a `Target` first, and reports errors as sentences."""
+
+    def decorate(command: Command) -> Command:
+        @_setting("--address", metavar="ADDRESS", help="The space: HOST:PORT or file:DIR; by default, localhost:7410.")
+        @_setting("--token", help="The space's token. Other users can see options: prefer the variable.")
+        @_setting("--ca", type=click.Path(dir_okay=False), help="A PEM file with the certificates to trust for TLS.")
+        @_setting(
+            "--retry-for",
+            type=click.FloatRange(0),
+            default=retry_for,
+            show_default=True,
+            metavar="SECONDS",
+            help="How long to wait for a space that is away.",
+        )
+        @wraps(command)
+        def run(address: str | None, token: str | None, ca: str | None, retry_for: float, **options: Any) -> None:
+            with errors_as_sentences():
+                command(Target(address, token, ca, retry_for), **options)
+
+        return run
+
+    return decorate
+
+
+def pass_space(command: Command) -> Command:
+    """As `pass_target`, but passes a connected `Space`, and closes it afterwards."""
+
+    @pass_target()
+    @wraps(command)
+    def run(target: Target, **options: Any) -> None:
+        with target.connect() as space:
+            command(space, **options)
+
+    return run
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON Lines.")
+
+
+def schema_of(space: Space, name: str) -> Schema:
+    """To a space, a type that was never defined is merely empty. At a prompt it is more likely a slip."""
+    schemas = {schema.name: schema for schema in space.describe()}
+    if name not in schemas:
+        raise Failure(f"there is no type {name!r}; {hint_for_type(name, list(schemas))}")
+    return schemas[name]
+
+
+def hint_for_type(name: str, known: list[str]) -> str:
+    folded = {each.casefold(): each for each in known}
+    if nearest := get_close_matches(name.casefold(), folded, n=1):
+        return f"did you mean {folded[nearest[0]]!r}?"
+    return "`space types` lists them" if known else "the space has none yet"

@@ -1,0 +1,68 @@
+"""The servers under test, each with a given durability and transport."""
+
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+from typing import Any, Self
+
+import redis
+
+from benchmarks.peers import program
+from tests.support.server import Server, free_port
+
+SYNCS = {"commit": "flush every commit", "second": "flush once a second"}
+TRANSPORTS = {"socket": "Unix socket", "tcp": "gRPC/TCP"}
+
+
+def space_server(folder: Path, sync: str = "commit", *args: str) -> Server:
+    return Server(folder, "--sync", sync, "--log-level", "warning", *args)
+
+
+def space_address(server: Server, transport: str) -> str:
+    return f"unix:{server.socket}" if transport == "socket" else server.grpc_address
+
+
+class RedisServer:
+    def __init__(self, folder: Path, sync: str = "commit") -> None:
+        self._socket_folder = tempfile.TemporaryDirectory()  # The data folder's path may be too long for a socket.
+        self.socket = f"{self._socket_folder.name}/redis.sock"
+        self.port = free_port()
+        self._command = [
+            *program("redis-server", "redis-server", ["redis-server", "redis-tools", "libjemalloc2", "liblzf1"]),
+            *("--bind", "127.0.0.1", "--port", str(self.port), "--unixsocket", self.socket, "--dir", str(folder)),
+            *("--save", "", "--appendonly", "yes", "--appendfsync", "always" if sync == "commit" else "everysec"),
+        ]
+
+    def options(self, transport: str = "socket") -> dict[str, Any]:
+        """For a blocking or an asyncio client. One that keeps a connection to itself skips the pool's cost."""
+        where = {"unix_socket_path": self.socket} if transport == "socket" else {"host": "127.0.0.1", "port": self.port}
+        return {**where, "single_connection_client": True, "retry": None, "socket_timeout": None}
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    def start(self) -> Self:
+        """Returns once it has loaded its data."""
+        self._process = subprocess.Popen(self._command, stdout=subprocess.DEVNULL)
+        while self._process.poll() is None:
+            try:
+                with redis.Redis(**self.options()) as client:
+                    client.dbsize()
+                return self
+            except redis.ConnectionError:
+                time.sleep(0.005)
+        raise ChildProcessError(f"redis-server exited with {self._process.returncode}")
+
+    def kill(self) -> None:
+        self._process.kill()
+        self._process.wait()
+
+    def __enter__(self) -> Self:
+        return self.start()
+
+    def __exit__(self, *_: object) -> None:
+        self._process.terminate()  # Unlike a kill, this also ends a child that is rewriting the log.
+        self._process.wait()
+        self._socket_folder.cleanup()

@@ -1,0 +1,47 @@
+"""The entries that every comparison moves: three numbers and 64 characters."""
+
+import random
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
+
+import msgspec
+
+from space_client import entry
+
+T = TypeVar("T")
+
+BATCH = 1000
+PRIORITIES = {"nine": "nine priorities", "float": "float priorities"}
+MOST_URGENT = "priority > 0"
+
+
+@entry(id="id", ordered=["priority"])
+class Job(msgspec.Struct, gc=False):
+    id: int
+    priority: int
+    created: int
+    payload: str
+
+
+@entry(id="id", ordered=["priority"])
+class ScoredJob(msgspec.Struct, gc=False):
+    id: int
+    priority: float
+    created: int
+    payload: str
+
+
+def make_jobs(count: int, priorities: str = "nine") -> list[Job] | list[ScoredJob]:
+    rng = random.Random(count)
+    if priorities == "nine":
+        return [Job(id, rng.randint(1, 9), 1_800_000_000 + id, rng.randbytes(32).hex()) for id in range(count)]
+    return [ScoredJob(id, rng.uniform(1, 9), 1_800_000_000 + id, rng.randbytes(32).hex()) for id in range(count)]
+
+
+def batches(items: Sequence[T]) -> Iterator[Sequence[T]]:
+    return (items[start : start + BATCH] for start in range(0, len(items), BATCH))
+
+
+def check_all_came_back(jobs: Sequence[Job | ScoredJob], taken: Sequence[Job | ScoredJob]) -> None:
+    if sorted(taken, key=lambda job: job.id) != list(jobs):
+        raise AssertionError(f"the {len(taken)} entries taken are not the {len(jobs)} written")

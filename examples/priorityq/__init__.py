@@ -1,0 +1,1 @@
+"""A priority queue: a master writes orders, and workers take the most urgent first."""

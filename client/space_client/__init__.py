@@ -22,7 +22,7 @@ from space.wire.errors import (
     Unavailable,
 )
 from space.wire.schema import Schema
-from space_client.blocking import Claim, Space, Transaction, Watch, connect
+from space_client.blocking import Claim, Space, Subscription, Transaction, Watch, connect
 from space_client.entries import entry
 from space_client.holds import Reject
 from space_client.operations import Status
@@ -58,6 +58,7 @@ __all__ = [
     "SpaceError",
     "Status",
     "StorageError",
+    "Subscription",
     "TooLarge",
     "Transaction",
     "Unavailable",

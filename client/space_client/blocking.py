@@ -12,9 +12,11 @@ from space_client.arguments import Delay, Duration, IfExists
 from space_client.calling import Operation
 from space_client.connection import Connection
 from space_client.dialing import Address, Authority, Sync, dialer_for, patience
+from space_client.feeds import BaseFeed
 from space_client.futures import JobFuture
 from space_client.jobs import R
 from space_client.queries import ABSENT, E, Source
+from space_client.subscribing import BaseSubscription
 from space_client.watching import BaseWatch, Event
 
 P = ParamSpec("P")
@@ -65,13 +67,17 @@ class Claim(holds.BaseClaim[E]):
         self._connection.run(holds.leave_claim(self, error))
 
 
-class Watch(BaseWatch[E]):
-    """Iterates over events until it is closed."""
+class _Feed(BaseFeed[T]):
+    """Iterates over items until it is closed."""
 
-    def poll(self, *, timeout: Duration | None = 0) -> Event[E] | None:
-        """The next event, or None if there is none within `timeout`."""
-        event: Event[E] | None = self._space._connection.run(self._next(timeout))
-        return event
+    def _start(self) -> Self:
+        self._space._connection.run(self._open())
+        return self
+
+    def poll(self, *, timeout: Duration | None = 0) -> T | None:
+        """The next item, or None if there is none within `timeout`."""
+        item: T | None = self._space._connection.run(self._next(timeout))
+        return item
 
     def close(self) -> None:
         self._close()
@@ -79,10 +85,10 @@ class Watch(BaseWatch[E]):
     def __iter__(self) -> Self:
         return self
 
-    def __next__(self) -> Event[E]:
+    def __next__(self) -> T:
         while not self._closed:
-            if event := self.poll(timeout=None):
-                return event
+            if item := self.poll(timeout=None):
+                return item
         raise StopIteration
 
     def __enter__(self) -> Self:
@@ -90,6 +96,14 @@ class Watch(BaseWatch[E]):
 
     def __exit__(self, *_: object) -> None:
         self._close()
+
+
+class Watch(BaseWatch[E], _Feed[Event[E]]):
+    """The events of a query's matches."""
+
+
+class Subscription(BaseSubscription[Claim[E]], _Feed[Claim[E]]):
+    """The claims dealt to one member. Closing it gives back those that it has not yet produced."""
 
 
 class _Entries:
@@ -190,9 +204,11 @@ class Space(_Entries):
 
     def watch(self, source: Source[E], where: Any = ABSENT, *params: Any) -> Watch[E]:
         """The events of matching entries from now on, in order and with no gap."""
-        watch: Watch[E] = Watch(self, source, where, params)
-        self._connection.run(watch._open())
-        return watch
+        return Watch[E](self, source, where, params)._start()
+
+    def subscribe(self, source: Source[E], *, member: str, depth: int = 10, sticky: bool = True) -> Subscription[E]:
+        """Claims, dealt in turn to the members that subscribe to this query; at most `depth` are unfinished here."""
+        return Subscription[E](self, Claim, source, member, depth, sticky)._start()
 
     def submit(
         self,

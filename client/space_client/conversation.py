@@ -24,10 +24,10 @@ PENDING: Final = object()
 PAUSES_SECONDS = (0.0, 0.01, 0.05, 0.1, 0.25, 0.5)
 QUIET_OUTAGE_SECONDS = 1.0
 
-_RELEASING = frozenset({Finish, Rollback, Unwatch, Cancel})
+_RELEASING = frozenset({commands.Unsubscribe, Finish, Rollback, Unwatch, Cancel})
 """Dropping one of these would leave something held for as long as the client lives, so they outlast their callers."""
-_OPENING = frozenset({Begin, Watch})
-_ABOUT_HOLDS = frozenset({Claim, Finish, Cancel})
+_OPENING = frozenset({commands.Subscribe, Begin, Watch})
+_ABOUT_HOLDS = frozenset({commands.Collect, commands.Unsubscribe, Claim, Finish, Cancel})
 
 
 class Greeting(commands.Question):
@@ -64,6 +64,7 @@ class Conversation:
         self._retry_for = retry_for
         self._wake = wake
         self._calls: dict[int, Call] = {}
+        self._dealt: dict[int, list[int]] = {}  # the holds that each subscription collected last
         self._confirmed: list[int] = []
         self._down_since: float | None = None
         self._setbacks = 0
@@ -238,9 +239,15 @@ class Conversation:
                 self._confirmed.append(command.call)
             elif isinstance(cancelled.answer, Entries):
                 self._give_back(cancelled.answer, command.unreadable or ())
+        elif isinstance(command, commands.Unsubscribe):
+            for hold in self._dealt.pop(command.subscription, ()):
+                if hold > command.after:
+                    self.held.pop(hold, None)
         elif isinstance(answer, Entries):
             for hold, seq in _holds_in(answer):
                 self.held.setdefault(hold, set()).add(seq)
+            if isinstance(command, commands.Collect):
+                self._dealt[command.subscription] = [hold for hold, _ in _holds_in(answer)]
 
     def _give_back(self, answer: Entries, seqs: Iterable[int]) -> None:
         leaving = set(seqs)
@@ -266,6 +273,8 @@ class Conversation:
             self.post(Rollback(0, answer), now)
         elif isinstance(command, Watch) and isinstance(answer, int):
             self.post(Unwatch(0, answer), now)
+        elif isinstance(command, commands.Subscribe) and isinstance(answer, int):
+            self.post(commands.Unsubscribe(0, answer, 0), now)
         elif isinstance(command, Finish):
             stuck = [ending for ending in _still_held(command, answer) if ending.how != "release"]
             if stuck:
@@ -311,7 +320,7 @@ def _holds_in(answer: Entries) -> Iterable[tuple[int, int]]:
     marks = answer.marks or ()
     if len(marks) == 1:
         marks = list(marks) * len(answer.seqs)
-    return [(mark.hold, seq) for mark, seq in zip(marks, answer.seqs) if mark is not None]
+    return [(mark.hold, seq) for mark, seq in zip(marks, answer.seqs) if mark is not None and mark.holder]
 
 
 def _still_held(finish: Finish, answer: Any) -> list[commands.Ending]:

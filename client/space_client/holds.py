@@ -68,8 +68,15 @@ class BaseClaim(Generic[E]):
         return wall_time(self._seq / 1e6, self._skew)
 
     @property
+    def read_only(self) -> bool:
+        """A copy of what another subscriber of the same member holds. Ending it changes nothing."""
+        return not self._marks.holder
+
+    @property
     def lost(self) -> bool:
         """The hold has been taken away, and someone else may have the entry."""
+        if self.read_only:
+            return False
         return not self._ended and self._seq not in self._space._connection.conversation.held.get(self._marks.hold, ())
 
     def __repr__(self) -> str:
@@ -77,6 +84,8 @@ class BaseClaim(Generic[E]):
 
     def _stage(self, entry: object, type: str | None, ttl: Any, delay: Any, if_exists: IfExists) -> None:
         self._require_open()
+        if self.read_only:
+            raise HoldLost("this is a read-only copy: the member's first subscriber holds the entry")
         batches, kinds = to_batches((entry,), type, ttl, delay, if_exists)
         self._writes += batches
         self._kinds += kinds
@@ -159,12 +168,15 @@ def leave_claim(claim: BaseClaim[Any], error: BaseException | None) -> Operation
             log.warning("could not record the failure of a claimed %s: %s", claim.type, trouble)
     else:
         claim._ended = True
-        claim._space._connection.post(Finish(0, [claim._ending("release")]))
+        if not claim.read_only:
+            claim._space._connection.post(Finish(0, [claim._ending("release")]))
 
 
 def _end(claim: BaseClaim[Any], ending: Ending) -> Operation[None]:
     claim._require_open()
     claim._ended = True
+    if claim.read_only:
+        return
     try:
         answer = yield from ask(Finish(0, [ending]), claim._kinds)
         if isinstance(answer, Refusals) and answer.endings[0][1].code == UnknownShape.__name__:

@@ -11,6 +11,7 @@ from space.wire.commands import Poll, Unwatch
 from space.wire.errors import SpaceError
 from space_client.arguments import Duration, seconds
 from space_client.calling import Operation, ask
+from space_client.feeds import BaseFeed
 from space_client.queries import E, query_for
 from space_client.rows import UNREADABLE, to_entries
 
@@ -21,14 +22,13 @@ class Event(Generic[E]):
     entry: E
 
 
-class BaseWatch(Generic[E]):
+class BaseWatch(BaseFeed[Event[E]]):
     def __init__(self, space: Any, source: Any, where: Any, params: tuple[Any, ...]) -> None:
         self._space = space
         self._query, self._kind = query_for(source, where, params)
         self._events: deque[Event[E]] = deque()
         self._id: int | None = None
         self._seen = 0
-        self._closed = False
 
     def _open(self) -> Operation[None]:
         self._id = watch = yield from ask(commands.Watch(0, self._query), (self._kind,))

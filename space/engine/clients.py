@@ -24,6 +24,7 @@ class Clients:
             session = space.sessions[client] = Session(client, read_only, retry_for, space.selections)
             session.outcomes = image.outcomes.get(client, {})
             self.leave(session, restart_grace)
+        space.subscriptions.restore()
 
     def admit(self, hello: Hello, read_only: bool) -> tuple[Session, Welcome]:
         if len(hello.client) > limits.NAME_CHARS:
@@ -40,6 +41,8 @@ class Clients:
             raise Denied("a client cannot change from one token to the other")
         self._stop_counting(session)
         session.connected = True
+        for broker in self._space.subscriptions.brokers.values():
+            broker.stir()
         self.confirm(session, list(session.outcomes.keys() - set(hello.unconfirmed)))
         for seq, table in self._core.holds.get(hello.client, {}).items() if hello.client else ():
             welcome.holds.setdefault(table.marks[seq].hold, []).append(seq)
@@ -96,6 +99,8 @@ class Clients:
 
     def _end_holds(self, session: Session, how: str) -> None:
         space = self._space
+        for subscriber in [one for one in space.subscriptions.open.values() if one.session is session]:
+            space.subscriptions.unsubscribe(subscriber)
         for tx in [tx for tx in space.transactions.open.values() if tx.holder == session.client]:
             space.transactions.rollback(tx)
         while held := space.lifecycle.held_by(session.client):

@@ -24,13 +24,15 @@ Alarm = tuple[float, int, Callable[[], None]]
 class Line:
     """Calls that wait for the same thing, in arrival order."""
 
-    __slots__ = ("alarm", "alike", "calls", "on_empty")
+    __slots__ = ("alarm", "alike", "calls", "listeners", "on_empty")
 
     def __init__(self, alike: bool = False, on_empty: Callable[[], None] | None = None) -> None:
         self.calls: OrderedDict[int, Any] = OrderedDict()
         self.alike = alike
         """If the first call cannot go on, neither can the others."""
         self.on_empty = on_empty
+        self.listeners: set[Callable[[], None]] = set()
+        """Told of each wake-up, though they are not calls."""
         self.alarm: Alarm | None = None
 
 
@@ -56,6 +58,9 @@ class Core:
         self.tasks: deque[Iterator[None]] = deque()
         self.holds: dict[str, dict[int, Table]] = {}
         """By holder, then seq."""
+        self.dealt: dict[int, dict[int, Table]] = {}
+        """The holds of subscriptions, by subscription."""
+        self.on_room: dict[int, Callable[[], None]] = {}
         self.unsettled: dict[Callable[[], None], None] = {}
         """Upkeep that is put off until the end of the call, so that a batch pays for it once."""
         self.notices: list[tuple[str, Answer]] = []
@@ -94,7 +99,7 @@ class Core:
         self.effects.append(Note(topic, key, encoded))
 
     def wake(self, line: Line) -> None:
-        if line.calls:
+        if line.calls or line.listeners:
             self.woken.add(line)
 
     def wake_at(self, time: float, line: Line) -> None:

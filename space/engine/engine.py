@@ -282,7 +282,7 @@ class Engine:
         if (line := call.line) is not None:
             call.line = None
             del line.calls[call.arrival]
-            if not line.calls and line.on_empty is not None:
+            if not line.calls and not line.listeners and line.on_empty is not None:
                 line.on_empty()
 
     def _serve(self) -> None:
@@ -293,11 +293,15 @@ class Engine:
             core.settle()
             while core.woken:
                 line = core.woken.pop()
+                for listener in line.listeners:
+                    listener()
                 for arrival in line.calls:
                     heapq.heappush(heap, (arrival, id(line), line))
                     if line.alike:
                         break
             if not heap:
+                if core.unsettled:
+                    continue
                 return
             arrival, _, line = heapq.heappop(heap)
             if (call := line.calls.get(arrival)) is not None:
@@ -310,9 +314,7 @@ class Engine:
             self._unpark(call)
         outcome = session.outcomes.get(command.call)
         if command.unreadable is not None and isinstance(outcome, Entries):
-            if not session.unreadable:
-                session.selections = {}
-            session.unreadable.update(set(command.unreadable) & set(outcome.seqs))
+            session.pass_over(set(command.unreadable) & set(outcome.seqs))
             for name in set(outcome.types) & space.catalog.tables.keys():
                 space.catalog.tables[name].passed_over += len(command.unreadable)
         if isinstance(outcome, Entries) and outcome.rows:

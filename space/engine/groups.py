@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from itertools import chain
 
 from space.engine.core import Core
+from space.engine.shelf import Record
 from space.engine.table import HELD, READY, Run, Table
 from space.index.keyed import HashIndex, Key
 from space.query import NULL, Column
@@ -38,6 +39,9 @@ class Groups:
         """An entry whose field is null is a group by itself."""
         keys = self._columns[table].keys(run.records)
         return [(NULL, seq) if key is NULL else key for key, seq in zip(keys, run.seqs)]
+
+    def key(self, table: Table, seq: int, record: Record) -> Key:
+        return self.keys(table, Run([seq], [], [record]))[0]
 
     def may_move(self) -> bool:
         """Some member is held or backing off, so heads may change with no help."""

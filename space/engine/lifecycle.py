@@ -23,9 +23,13 @@ class Lifecycle:
         self.catalog = catalog
         self.core = catalog.core
 
-    def hold(self, table: Table, run: Run, hold: int, holder: str, time_limit: float | None) -> Marks:
+    def hold(
+        self, table: Table, run: Run, hold: int, holder: str, time_limit: float | None, subscription: int = 0
+    ) -> Marks:
         due = None if time_limit is None else self.core.now + time_limit
-        marks = structs.replace(run.marks, state=HELD, hold=hold, holder=holder, due=due, started=True)
+        marks = structs.replace(
+            run.marks, state=HELD, hold=hold, holder=holder, due=due, started=True, subscription=subscription
+        )
         table.mark(run, marks)
         return marks
 

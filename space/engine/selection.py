@@ -1,6 +1,7 @@
 """A query bound to the tables that it covers: a type and its subclasses, or the types that fit a pattern."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
+from copy import copy
 from fnmatch import fnmatchcase
 from functools import cached_property
 from itertools import chain, groupby, repeat
@@ -131,6 +132,20 @@ class Selection:
                 part = Part(part.table, part.bound, key, self._reader(part, codec))
             parts.append(part)
         return parts
+
+    def narrowed(self, name: Hashable, wanted: Callable[[Table, int, Record], bool]) -> "Selection":
+        """The same, handing out only some of the matches."""
+
+        def test_for(part: Part) -> Test:
+            return lambda seqs, rows, records: [
+                part.wants(seq, row, record) and wanted(part.table, seq, record)
+                for seq, row, record in zip(seqs, rows, records)
+            ]
+
+        narrow = copy(self)
+        narrow._lines = {}
+        narrow.readable = [Part(part.table, part.bound, (part.key, name), test_for(part)) for part in self.readable]
+        return narrow
 
     def report_unreadable(self, session: Session) -> None:
         if len(self.readable) < len(self.parts):

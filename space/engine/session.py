@@ -39,6 +39,11 @@ class Session:
         self.watchers: dict[int, Watcher] = {}
         self._warned: set[str] = set()
 
+    def pass_over(self, seqs: set[int]) -> None:
+        if not self.unreadable:
+            self.selections = {}
+        self.unreadable |= seqs
+
     def warn(self, message: str) -> None:
         if message not in self._warned and len(self._warned) < WARNINGS_REMEMBERED:
             self._warned.add(message)

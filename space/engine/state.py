@@ -4,6 +4,7 @@ from collections.abc import Callable, Generator
 from itertools import groupby
 from typing import Any, TypeVar
 
+from space.engine.broker import Subscriptions
 from space.engine.catalog import Catalog
 from space.engine.core import Core, Wait
 from space.engine.effects import Image
@@ -50,6 +51,7 @@ class Space:
         self._long_selections = 0
         for table in self.catalog.tables.values():
             _restore(table, image)
+        self.subscriptions = Subscriptions(self)
         self.transactions = Transactions(self.lifecycle)
         self.core.settle()
 

@@ -234,6 +234,8 @@ class Table:
                 self.backing_off.update(seqs)
             elif marks.state is HELD:
                 self.core.holds.setdefault(marks.holder, {}).update(dict.fromkeys(seqs, self))
+                if marks.subscription:
+                    self.core.dealt.setdefault(marks.subscription, {}).update(dict.fromkeys(seqs, self))
                 if marks.successor is not None:
                     self.successors.update(seqs)
                 for regulator in self.regulators:
@@ -252,9 +254,11 @@ class Table:
             if marks.state is DELAYED:
                 self.backing_off.difference_update(seqs)
             elif marks.state is HELD:
-                _forget(self.core.holds[marks.holder], seqs)
-                if not self.core.holds[marks.holder]:
-                    del self.core.holds[marks.holder]
+                _let_go(self.core.holds, marks.holder, seqs)
+                if marks.subscription:
+                    _let_go(self.core.dealt, marks.subscription, seqs)
+                    if stir := self.core.on_room.get(marks.subscription):
+                        stir()
                 self.successors.difference_update(seqs)
                 for regulator in self.regulators:
                     regulator.count_held(self, run.records, -1)
@@ -276,6 +280,12 @@ class Table:
 
 def _stored(marks: Marks) -> Marks | None:
     return None if marks == PLAIN else marks
+
+
+def _let_go(holds: dict[Any, dict[int, Table]], holder: str | int, seqs: list[int]) -> None:
+    _forget(holds[holder], seqs)
+    if not holds[holder]:
+        del holds[holder]
 
 
 def _forget(mapping: dict[int, Any], seqs: list[int]) -> None:

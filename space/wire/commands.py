@@ -272,6 +272,35 @@ class Rollback(Command):
     transaction: int
 
 
+# Subscriptions
+
+
+class Subscribe(Command):
+    """Have a query's entries dealt to this client, as claims, in turn with the other members. Answers an id."""
+
+    query: bytes
+    member: Annotated[str, Meta(max_length=256)]
+    depth: Annotated[int, Meta(ge=1, le=100_000)] = 10
+    sticky: bool = True
+
+
+class Collect(Question):
+    """Answers `Entries` with marks: what was dealt under later holds than `after`. A copy has no holder."""
+
+    subscription: int
+    after: int
+    unreadable: list[int]
+    """Seqs to give back, and not to offer this client again."""
+    timeout: Seconds | None = None
+
+
+class Unsubscribe(Command):
+    """What was dealt under later holds than `after` is released."""
+
+    subscription: int
+    after: int
+
+
 # Futures and pools
 
 

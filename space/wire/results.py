@@ -46,6 +46,8 @@ class Marks(Struct, array_like=True, frozen=True, gc=False):
     """Its position in its group, where that is not its seq."""
     awaited: bool = False
     successor: Successor | None = None
+    subscription: int = 0
+    """Through which it is held."""
 
 
 class Result(Struct, array_like=True, tag=True, gc=False):

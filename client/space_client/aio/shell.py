@@ -12,8 +12,10 @@ from space_client.aio.connection import Connection
 from space_client.arguments import Delay, Duration, IfExists
 from space_client.calling import Operation
 from space_client.dialing import Address, Authority, Sync, dialer_for, patience
+from space_client.feeds import BaseFeed
 from space_client.jobs import Job, R
 from space_client.queries import ABSENT, E, Source
+from space_client.subscribing import BaseSubscription
 from space_client.watching import BaseWatch, Event
 
 P = ParamSpec("P")
@@ -72,19 +74,19 @@ class Claim(holds.BaseClaim[E]):
         await self._connection.run(holds.leave_claim(self, error))
 
 
-class Watch(BaseWatch[E]):
-    """Iterates over events until it is closed. Once awaited or entered, it is sure to be collecting."""
+class _Feed(BaseFeed[T]):
+    """Iterates over items until it is closed. Once awaited or entered, it is sure to be collecting."""
 
-    def __init__(self, space: "Space", source: Any, where: Any, params: tuple[Any, ...]) -> None:
-        super().__init__(space, source, where, params)
-        self._opening = space._connection.start(self._open())
+    def _start(self) -> Self:
+        self._opening = self._space._connection.start(self._open())
+        return self
 
-    async def poll(self, *, timeout: Duration | None = 0) -> Event[E] | None:
-        """The next event, or None if there is none within `timeout`."""
-        if self._id is None:
+    async def poll(self, *, timeout: Duration | None = 0) -> T | None:
+        """The next item, or None if there is none within `timeout`."""
+        if not self._opening.done() or self._opening.exception():
             await self
-        event: Event[E] | None = await self._space._connection.run(self._next(timeout))
-        return event
+        item: T | None = await self._space._connection.run(self._next(timeout))
+        return item
 
     async def close(self) -> None:
         self._close()
@@ -97,10 +99,10 @@ class Watch(BaseWatch[E]):
     def __aiter__(self) -> Self:
         return self
 
-    async def __anext__(self) -> Event[E]:
+    async def __anext__(self) -> T:
         while not self._closed:
-            if event := await self.poll(timeout=None):
-                return event
+            if item := await self.poll(timeout=None):
+                return item
         raise StopAsyncIteration
 
     async def __aenter__(self) -> Self:
@@ -109,6 +111,14 @@ class Watch(BaseWatch[E]):
 
     async def __aexit__(self, *_: object) -> None:
         self._close()
+
+
+class Watch(BaseWatch[E], _Feed[Event[E]]):
+    """The events of a query's matches."""
+
+
+class Subscription(BaseSubscription[Claim[E]], _Feed[Claim[E]]):
+    """The claims dealt to one member. Closing it gives back those that it has not yet produced."""
 
 
 class _Entries:
@@ -209,7 +219,10 @@ class Space(_Entries):
         return Transaction(self)
 
     def watch(self, source: Source[E], where: Any = ABSENT, *params: Any) -> Watch[E]:
-        return Watch(self, source, where, params)
+        return Watch[E](self, source, where, params)._start()
+
+    def subscribe(self, source: Source[E], *, member: str, depth: int = 10, sticky: bool = True) -> Subscription[E]:
+        return Subscription[E](self, Claim, source, member, depth, sticky)._start()
 
     async def submit(
         self,

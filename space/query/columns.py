@@ -1,6 +1,6 @@
 """Reads one path from records, as values or as keys, with the cheapest function that its kind allows."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from functools import cached_property
 from operator import neg
 from typing import Any
@@ -43,6 +43,7 @@ class Reader:
         self.scalar = kind.name not in CONTAINER_KINDS
         may_be_nan = kind.name in ("float", "decimal", "any")
         self.nullable = kind.optional or may_be_nan
+        self._plain_floats = kind.name == "float" and not kind.optional and not many
         self.raw = raw
         """What is stored, NaN included."""
         self.value: Getter = raw
@@ -86,7 +87,11 @@ class Reader:
         raw = self.raw
         return lambda record: identity_of(raw(record))
 
-    def keys(self, records: Iterable[Record]) -> list[Key]:
+    def keys(self, records: Sequence[Record]) -> list[Key]:
+        if self._plain_floats:
+            values = list(map(self.raw, records))
+            if (total := sum(values)) == total:  # so none is NaN
+                return values
         return list(map(self.key, records))
 
     def key_of(self, value: Any) -> Key:

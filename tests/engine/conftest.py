@@ -1,0 +1,61 @@
+import pytest
+
+from space.engine import planner, shelf
+from space.engine.shelf import Shelf
+from space.index import keyed, pages, seqs, sharded
+from space_client import connect
+
+
+class FakeClock:
+    def __init__(self):
+        self.elapsed = 0.0
+        self.wall_step = 0.0
+
+    def monotonic(self):
+        return self.elapsed
+
+    def time(self):
+        return 1_800_000_000 + self.elapsed + self.wall_step
+
+
+@pytest.fixture
+def clock():
+    return FakeClock()
+
+
+@pytest.fixture
+def space():
+    with connect("memory:") as space:
+        yield space
+
+
+@pytest.fixture
+def tiny(monkeypatch):
+    """Sizes at which a hundred entries cross every page, chunk, shard and slice boundary."""
+    for module, name, value in [
+        (pages, "PAGE_ROWS", 8),
+        (seqs, "CHUNK_SEQS", 4),
+        (keyed, "CHUNK_SEQS", 4),
+        (sharded, "SPLIT_AT_KEYS", 64),
+        (sharded, "SHARDS", 3),
+        (shelf, "SLICE_ENTRIES", 16),
+        (planner, "SLICE_ENTRIES", 16),
+        (planner, "FEW_CANDIDATES", 4),
+        (planner, "MANY_KEYS", 20),
+        (planner, "MANY_CANDIDATES", 40),
+    ]:
+        monkeypatch.setattr(module, name, value)
+
+
+@pytest.fixture
+def examined(monkeypatch):
+    """Counts the entries that the engine decodes: the work that it does, without a stopwatch."""
+    counts = []
+    load = Shelf.load
+
+    def counting(self, seqs):
+        counts.append(len(seqs))
+        return load(self, seqs)
+
+    monkeypatch.setattr(Shelf, "load", counting)
+    return counts

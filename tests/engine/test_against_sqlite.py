@@ -1,0 +1,100 @@
+"""Whatever plan is chosen, the whole space gives the entries that SQLite gives, in the same order."""
+
+from dataclasses import dataclass, replace
+
+import pytest
+
+from space_client import entry
+from tests.query.generate import Generator, Oracle, Sample, as_dict, assert_same_rows
+
+INDEXES = {
+    "none": {},
+    "hashed": {"hashed": ["priority", "name", "colour", "order", "score", "extra", "tags[*]", ("colour", "urgent")]},
+    "ordered": {"ordered": ["priority"], "hashed": ["ship.city", "marks[*]"]},
+    "every kind": {
+        "ordered": ["priority", ("colour", "score"), ("order", "name", "at"), ("urgent", "price"), "tags[*]"],
+        "hashed": ["note", "key"],
+    },
+}
+OTHERS_INDEXES = [
+    "order",
+    "score",
+    "weight",
+    "name",
+    "note",
+    "at",
+    "day",
+    "wait",
+    "price",
+    "extra",
+    "ship.zone",
+    "blob",
+]
+
+
+def declare(space, indexes):
+    """Someone else's indexes must change the plan and never the order."""
+    cls = entry(name="Sample", id="id", **INDEXES[indexes])(copy_of_sample())
+    space.define(cls)
+    if indexes == "every kind":
+        space.define(entry(name="Sample", id="id", ordered=OTHERS_INDEXES)(copy_of_sample()))
+    return cls
+
+
+def copy_of_sample():
+    return dataclass(type("Row", (), {"__annotations__": Sample.__annotations__, "__module__": Sample.__module__}))
+
+
+def ids(entries):
+    return [each["id"] if isinstance(each, dict) else each.id for each in entries]
+
+
+@pytest.mark.parametrize("indexes", INDEXES)
+@pytest.mark.parametrize("seed", range(6))
+def test_reads_takes_counts_scans_changes_and_selects(tiny, space, seed, indexes):
+    cls = declare(space, indexes)
+    generator = Generator(seed, ordered=["priority"] if "ordered" in INDEXES[indexes] else [])
+    entries = generator.entries(100)
+    for _ in range(4):
+        live = {sample.id: sample for sample in entries}
+        space.clear(cls)
+        space.write_many(cls(**vars(sample)) for sample in entries)
+        cases = [generator.query() for _ in range(12)]
+        for round_ in range(3):  # again after changes, so that earned views must have kept up
+            oracle = Oracle(list(live.values()))
+            for case in cases:
+                expected, query = oracle.ids(case), (cls, case.text, *case.params)
+                assert ids(space.read_many(*query)) == expected, case
+                assert ids(space.read_many(*query, limit=3)) == expected[:3], case
+                assert space.count(*query) == len(expected), case
+                assert ids(space.scan(*query)) == sorted(expected), case
+            for case in [generator.select("Sample") for _ in range(6)]:
+                assert_same_rows(
+                    [list(row.values()) for row in space.select(case.text, *case.params)], oracle.rows(case)
+                )
+            taking, changing = cases[round_], cases[-1 - round_]
+            changed = oracle.ids(changing)
+            assert space.change(cls, changing.text, *changing.params, add={"priority": 1}, set={"note": "b"}) == len(
+                changed
+            )
+            live.update({id: replace(live[id], priority=live[id].priority + 1, note="b") for id in changed})
+            expected = Oracle(list(live.values())).ids(taking)[:15]
+            assert ids(space.take_many(cls, taking.text, *taking.params, limit=15)) == expected, taking
+            live = {id: sample for id, sample in live.items() if id not in expected}
+
+
+@pytest.mark.parametrize("indexed", [False, True])
+@pytest.mark.parametrize("seed", range(4))
+def test_open_types(tiny, space, seed, indexed):
+    space.define("Sample", id="id")
+    if indexed:
+        space.define(
+            "Sample", id="id", ordered=["priority", "score", "name", "extra", "at"], hashed=["tags[*]", "order"]
+        )
+    generator = Generator(seed, typed=False)
+    entries = generator.entries(100)
+    space.write_many(map(as_dict, entries), type="Sample")
+    oracle = Oracle(entries)
+    for case in [generator.query() for _ in range(100)]:
+        assert ids(space.read_many("Sample", case.text, *case.params)) == oracle.ids(case), case
+        assert space.count("Sample", case.text, *case.params) == len(oracle.ids(case)), case

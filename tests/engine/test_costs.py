@@ -1,0 +1,99 @@
+"""Cost follows the answer, not the backlog. Work is counted in entries decoded, not timed."""
+
+import asyncio
+from dataclasses import dataclass
+
+import msgspec
+import pytest
+
+from space.engine import waitlist
+from space_client import aio, entry
+
+
+@entry(id="id", ordered=["priority"], hashed=["owner"])
+class Job(msgspec.Struct):
+    id: int
+    priority: int
+    size: int
+    owner: int = 0
+
+
+@entry(group="key", ordered=["priority"])
+@dataclass
+class Step:
+    key: int
+    priority: int = 1
+
+
+def fill(space, entries):
+    for start in range(0, len(entries), 50_000):
+        space.write_many(entries[start : start + 50_000])
+
+
+def test_draining_from_behind_a_million_costs_about_one_scan(space, examined):
+    fill(space, [Job(id, 1, 100) for id in range(1_000_000)])
+    space.write_many(Job(id, 2, 1) for id in range(1_000_000, 1_001_000))
+    for query in ["size < 5 ORDER BY priority", "size < 5"]:
+        examined.clear()
+        taken = [space.take(Job, query).id for _ in range(500)]
+        assert taken == list(range(taken[0], taken[0] + 500))
+        assert sum(examined) < 1_020_000
+    assert space.take(Job, "size < 5") is None
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda space: space.count(Job, "owner = 7"),
+        lambda space: space.change(Job, "owner = 7", add={"size": 1}),
+        lambda space: space.select("SELECT sum(size) AS n FROM Job WHERE owner = 7")[0]["n"],
+        lambda space: len(space.read_many(Job, "owner = 7 AND size > 0 ORDER BY size DESC")),
+        lambda space: len(space.take_many(Job, "priority > 0 AND owner = 7")),
+        lambda space: len(space.read_many(Job, "size = 1 ORDER BY priority DESC", limit=10)),
+    ],
+)
+def test_an_indexed_call_costs_what_its_matches_cost(space, examined, call):
+    fill(space, [Job(id, 1 + id % 9, 1, id % 5000) for id in range(50_000)])
+    assert call(space) == 10
+    assert sum(examined) <= 40
+
+
+def test_busy_groups_cost_a_take_nothing(space, examined):
+    fill(space, [Step(number % 10) for number in range(100_000)])
+    assert {space.claim(Step).entry.key for _ in range(10)} == set(range(10))
+    examined.clear()
+    for key in range(10, 110):
+        space.write(Step(key, 5))
+        assert space.take(Step, "priority > 0") == Step(key, 5)
+    assert sum(examined) <= 300
+
+
+@pytest.mark.parametrize(
+    "query", ["owner = {0}", "size BETWEEN {0} AND {0}.5", "size > {0}", "size < -{0}", "size = 9"]
+)
+def test_a_write_does_not_test_ten_thousand_waiters(monkeypatch, query):
+    tests = []
+    init = waitlist.Crowd.__init__
+
+    def counting(self, *args):
+        init(self, *args)
+        matches = self.matches
+        self.matches = lambda record: tests.append(1) or matches(record)
+
+    monkeypatch.setattr(waitlist.Crowd, "__init__", counting)
+
+    async def scenario():
+        async with aio.connect("memory:") as space:
+            await space.define(Job)
+            takes = [asyncio.create_task(space.take(Job, query.format(10 + n), timeout=None)) for n in range(10_000)]
+            while (await space.stats())["types"]["Job"]["waiters"] < 10_000:
+                await asyncio.sleep(0.01)
+            for id in range(100):
+                await space.write(Job(id, 1, 1, 1))
+            assert len(tests) <= 100
+            await space.write(Job(100, 1, {"size > {0}": 11, "size < -{0}": -11, "size = 9": 9}.get(query, 10), 10))
+            assert (await asyncio.wait_for(takes[0], 10)).id == 100
+            for take in takes:
+                take.cancel()
+
+    asyncio.run(scenario())

@@ -23,6 +23,8 @@ from space.wire.errors import (
 )
 from space.wire.schema import Schema
 from space_client.blocking import Claim, Space, Subscription, Transaction, Watch, connect
+from space_client.collections import Pushed
+from space_client.collections_blocking import Deque, PriorityQueue, Queue, Stack
 from space_client.entries import entry
 from space_client.holds import Reject
 from space_client.operations import Status
@@ -44,18 +46,23 @@ __all__ = [
     "Claim",
     "Conflict",
     "Denied",
+    "Deque",
     "Event",
     "Full",
     "HoldLost",
     "JobFailed",
     "Lagged",
+    "PriorityQueue",
+    "Pushed",
     "QueryError",
+    "Queue",
     "Reject",
     "Schema",
     "SchemaError",
     "Snapshot",
     "Space",
     "SpaceError",
+    "Stack",
     "Status",
     "StorageError",
     "Subscription",

@@ -1,15 +1,15 @@
 """The blocking SDK: each method runs its operation and waits. `aio/shell.py` is its twin."""
 
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Future
-from functools import wraps
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from space.wire.commands import StateName
 from space_client import holds, jobs, management, operations
 from space_client.arguments import Delay, Duration, IfExists
-from space_client.calling import Operation
+from space_client.calling import blocking
+from space_client.collections_blocking import Collections
 from space_client.connection import Connection
 from space_client.dialing import Address, Authority, Sync, dialer_for, patience
 from space_client.feeds import BaseFeed
@@ -19,19 +19,7 @@ from space_client.queries import ABSENT, E, Source
 from space_client.subscribing import BaseSubscription
 from space_client.watching import BaseWatch, Event
 
-P = ParamSpec("P")
 T = TypeVar("T")
-
-
-def blocking(operation: Callable[Concatenate[Any, P], Operation[T]]) -> Callable[Concatenate[Any, P], T]:
-    """Make an operation a method of a class that has a `_connection`."""
-
-    @wraps(operation)
-    def method(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        result: T = self._connection.run(operation(self, *args, **kwargs))
-        return result
-
-    return method
 
 
 class Claim(holds.BaseClaim[E]):
@@ -153,7 +141,7 @@ class Transaction(holds.BaseTransaction, _Entries):
         self._connection.run(self._leave(error))
 
 
-class Space(_Entries):
+class Space(Collections, _Entries):
     """A space, as `connect` gives it. Threads may share it."""
 
     def __init__(self, connection: Connection) -> None:
@@ -184,7 +172,9 @@ class Space(_Entries):
         time_limit: Duration | None = None,
     ) -> Claim[E] | None:
         """Hold the first match until its work is done; or None if there is none within `timeout`."""
-        claims = self.claim_many(source, where, *params, limit=1, timeout=timeout, time_limit=time_limit)
+        claims: list[Claim[E]] = self._connection.run(
+            holds.claim_many(self, Claim, (source, where, params), 1, timeout, time_limit)
+        )
         return claims[0] if claims else None
 
     def claim_many(

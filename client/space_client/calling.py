@@ -3,14 +3,16 @@
 So each is written once, and the blocking and asyncio connections only carry its commands.
 """
 
-from collections.abc import Generator, Iterable
-from typing import Any, Protocol, TypeVar
+from collections.abc import Callable, Coroutine, Generator, Iterable
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
 from space.wire.commands import Command, Define
 from space.wire.errors import UnknownShape
 from space.wire.results import Failure
 from space_client.entries import EntryType
 
+P = ParamSpec("P")
 T = TypeVar("T")
 Operation = Generator[Command, Any, T]
 Kinds = Iterable[EntryType[Any] | None]
@@ -21,6 +23,30 @@ class Scope(Protocol):
 
     @property
     def _transaction(self) -> int: ...
+
+
+def blocking(operation: Callable[Concatenate[Any, P], Operation[T]]) -> Callable[Concatenate[Any, P], T]:
+    """Make an operation a method of a class that has a `_connection`."""
+
+    @wraps(operation)
+    def method(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        result: T = self._connection.run(operation(self, *args, **kwargs))
+        return result
+
+    return method
+
+
+def awaitable(
+    operation: Callable[Concatenate[Any, P], Operation[T]],
+) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]:
+    """Likewise, a method to await."""
+
+    @wraps(operation)
+    def method(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, T]:
+        running: Coroutine[Any, Any, T] = self._connection.run(operation(self, *args, **kwargs))
+        return running
+
+    return method
 
 
 def ask(command: Command, kinds: Kinds = ()) -> Operation[Any]:

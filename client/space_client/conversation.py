@@ -13,6 +13,7 @@ from typing import Any, Final
 from msgspec import structs
 
 from space.wire import commands
+from space.wire.collections import Pop
 from space.wire.commands import Begin, Bye, Cancel, Claim, Command, Commit, Finish, Rollback, Take, Unwatch, Watch
 from space.wire.errors import SpaceError, Unavailable
 from space.wire.frames import Frame, Hello
@@ -21,6 +22,7 @@ from space.wire.results import Entries, Failure, Lost, Notice, Refusals, Reply, 
 log = logging.getLogger("space_client")
 
 PENDING: Final = object()
+CLOSED = Failure.of(Unavailable("this space has been closed"))
 PAUSES_SECONDS = (0.0, 0.01, 0.05, 0.1, 0.25, 0.5)
 QUIET_OUTAGE_SECONDS = 1.0
 
@@ -59,7 +61,8 @@ class Conversation:
         self.known = False
         """The space has welcomed this client before."""
         self.ended: Failure | None = None
-        """Once set, the answer to every call."""
+        """Why the conversation is over, once it is."""
+        self._refusal: Failure | None = None
         self._address = address
         self._retry_for = retry_for
         self._wake = wake
@@ -73,13 +76,15 @@ class Conversation:
     # Callers
 
     def start(self, call: Call, now: float) -> None:
-        if self.ended is not None:
-            call.answer = self.ended
+        if self._refusal is not None:
+            call.answer = self._refusal
             return
         call.started = now
         call.number = call.command.number = self.last_number = self.last_number + 1
         self._calls[call.number] = call
         self.outbox.append(call)
+        if type(call.command) is Bye:
+            self._refusal = CLOSED  # A take that followed it could never be given back.
 
     def post(self, command: Command, now: float) -> None:
         """Start a call whose answer nobody waits for. It is retried for as long as the space is open."""
@@ -112,7 +117,7 @@ class Conversation:
 
     def end(self, failure: Failure) -> None:
         """Fail what is pending, and every later call."""
-        self.ended = self.ended or failure
+        self.ended = self._refusal = self.ended or failure
         self.held.clear()
         self.outbox = []
         for call in self._pending():
@@ -264,7 +269,7 @@ class Conversation:
     def _undo(self, call: Call, now: float) -> None:
         """Nobody will see this answer, so let go of whatever it hands over."""
         command, answer = call.command, call.answer
-        if isinstance(command, Take | Claim) and isinstance(answer, Entries):
+        if isinstance(command, Take | Claim | Pop) and isinstance(answer, Entries):
             self._give_back(answer, answer.seqs)
             self._drop(call, now)
             return
@@ -308,7 +313,7 @@ class Conversation:
             outcome = "Is `space serve` running there?"
         elif isinstance(command, Finish):
             outcome = "The claim will still end as asked if the space returns while the hold lasts."
-        elif happened and isinstance(command, Take | Claim):
+        elif happened and isinstance(command, Take | Claim | Pop):
             outcome = "The call may have happened; whatever it took is given back if the space returns."
         else:
             outcome = "The call may have happened." if happened else "The call changed nothing."

@@ -9,7 +9,7 @@ from space.engine.table import PLAIN
 
 def restate(space: Space) -> Iterator[list[Effect]]:
     """Each slice is true at the moment that it is asked for, and must be stored after all effects up to then."""
-    for table in list(space.catalog.tables.values()):
+    for table in [*space.catalog.tables.values(), space.collections.table]:
         for seqs in table.slices():
             yield [
                 Put(table.name, some, table.shelves[marks.state].rows.get_many(some), None if marks is PLAIN else marks)

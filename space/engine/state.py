@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from space.engine.broker import Subscriptions
 from space.engine.catalog import Catalog
+from space.engine.collections import Collections
 from space.engine.core import Core, Wait
 from space.engine.effects import Image
 from space.engine.lifecycle import Lifecycle
@@ -52,6 +53,7 @@ class Space:
         for table in self.catalog.tables.values():
             _restore(table, image)
         self.subscriptions = Subscriptions(self)
+        self.collections = Collections(self.core, image)
         self.transactions = Transactions(self.lifecycle)
         self.core.settle()
 

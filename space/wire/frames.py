@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from msgspec import DecodeError, Struct, msgpack
 
 from space.wire import limits
+from space.wire.collections import CollectionCommand, CollectionQuestion
 from space.wire.commands import Command, Query, Question, Seconds
 from space.wire.errors import ProtocolError, TooLarge
 from space.wire.results import Failure, Reply
@@ -22,7 +23,8 @@ T = TypeVar("T")
 PROTOCOL_VERSION = 1
 LENGTH = struct.Struct(">I")
 
-COMMANDS = [cls for cls in (*Command.__subclasses__(), *Question.__subclasses__()) if cls is not Question]
+_BASES = (Command, Question, CollectionCommand, CollectionQuestion)
+COMMANDS = [cls for base in _BASES for cls in base.__subclasses__() if cls not in _BASES]
 if TYPE_CHECKING:
     AnyCommand = Command
 else:
@@ -38,7 +40,7 @@ class Hello(Struct):
     """Only ask for `Welcome.instance` and `socket`; another `Hello` may follow. The socket answers without a token."""
     resume: bool = False
     """The client has been welcomed before."""
-    unconfirmed: list[int] = []  # noqa: RUF012 (msgspec copies it)
+    unconfirmed: list[int] = []
     """When resuming: the calls that it may still resend or cancel. Other outcomes are dropped."""
     retry_for: Seconds = 30.0
 

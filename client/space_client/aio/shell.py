@@ -3,14 +3,14 @@
 import asyncio
 import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator
-from functools import wraps
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from space.wire.commands import StateName, Withdraw
 from space_client import holds, jobs, management, operations
+from space_client.aio.collections import Collections
 from space_client.aio.connection import Connection
 from space_client.arguments import Delay, Duration, IfExists
-from space_client.calling import Operation
+from space_client.calling import awaitable
 from space_client.dialing import Address, Authority, Sync, dialer_for, patience
 from space_client.feeds import BaseFeed
 from space_client.jobs import Job, R
@@ -18,21 +18,7 @@ from space_client.queries import ABSENT, E, Source
 from space_client.subscribing import BaseSubscription
 from space_client.watching import BaseWatch, Event
 
-P = ParamSpec("P")
 T = TypeVar("T")
-
-
-def awaitable(
-    operation: Callable[Concatenate[Any, P], Operation[T]],
-) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]:
-    """Make an operation a method of a class that has a `_connection`."""
-
-    @wraps(operation)
-    def method(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, T]:
-        running: Coroutine[Any, Any, T] = self._connection.run(operation(self, *args, **kwargs))
-        return running
-
-    return method
 
 
 class _Finished:
@@ -171,7 +157,7 @@ class Transaction(holds.BaseTransaction, _Entries):
         await self._connection.run(self._leave(error))
 
 
-class Space(_Entries):
+class Space(Collections, _Entries):
     """A space, as `aio.connect` gives it. The tasks of one event loop may share it."""
 
     def __init__(self, connection: Connection) -> None:

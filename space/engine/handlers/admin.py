@@ -76,6 +76,7 @@ def stats(space: Space, session: Session, command: Stats) -> Data:
         pack(
             {
                 "types": {name: _type_stats(space, table) for name, table in space.catalog.tables.items()},
+                "collections": space.collections.stats(),
                 "clients": sum(session.connected for session in space.sessions.values()),
                 "transactions": len(space.transactions.open),
                 "memory_bytes": core.memory_bytes,

@@ -12,6 +12,7 @@ from space.engine.state import Space, handles
 from space.engine.table import HELD, PLAIN, Table
 from space.engine.transactions import Step, Transaction
 from space.wire import limits
+from space.wire.collections import VALUES_TYPE
 from space.wire.commands import Begin, Claim, Commit, Ending, Finish, Renew, Rollback, Take
 from space.wire.errors import Conflict, HoldLost, QueryError, SpaceError, TooLarge
 from space.wire.results import Entries, Failure, Marks, Refusals
@@ -139,6 +140,9 @@ def renew(space: Space, session: Session, command: Renew) -> None:
 
 def undo(space: Space, entries: Entries, only: set[int] | None) -> None:
     """Give back what a take or claim got, at no cost: all of it, or some seqs."""
+    if entries.types == [VALUES_TYPE]:
+        space.collections.put_back(entries)
+        return
     count = len(entries.rows)
     names, all_marks = spread(entries.types, count), spread(entries.marks or [None], count)
     for name, seq, row, marks in zip(names, entries.seqs, entries.rows, all_marks):

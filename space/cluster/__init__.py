@@ -1,0 +1,1 @@
+"""Who owns which partition, and calls that span several."""

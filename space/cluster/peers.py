@@ -1,0 +1,45 @@
+"""How a router reaches partitions, wherever they run. Everything here happens on the router's event loop.
+
+`Router(peers)` (router.py) is a `Service`. Behind a conversation is `Partition(journal, place=Place(index, count))`,
+which speaks the frames of `wire/frames.py` and the commands of `wire/peers.py`. A conversation may drop at any time:
+the router then hangs up on its client, which resumes and resends.
+"""
+
+from typing import Protocol
+
+from space.wire.frames import Frame, Hello
+from space.wire.results import Reply
+
+
+class Listener(Protocol):
+    def received(self, replies: list[Reply]) -> None:
+        """The first is `(0, Welcome | Failure)`. Never called from within `Channel.send`."""
+
+    def dropped(self) -> None:
+        """The conversation has ended from the other side. Harmless if repeated, or after `Channel.close`."""
+
+
+class Channel(Protocol):
+    """One conversation with one partition. Frames arrive in order."""
+
+    congested: bool
+    """Much is waiting to be sent, so the router stops reading from its client."""
+
+    def send(self, frame: Frame) -> None:
+        """Called only after the welcome. The router does not touch the frame again, but may share its commands' parts."""
+
+    def set_reading(self, reading: bool) -> None:
+        """Stop receiving while the client is not reading, or start again."""
+
+    def close(self) -> None:
+        """Hang up after what was sent, which still counts."""
+
+
+class Peers(Protocol):
+    count: int
+
+    async def open(self, partition: int, hello: Hello, read_only: bool, listener: Listener) -> Channel:
+        """Send the greeting, adding any token. One attempt: raises `Unavailable` or `OSError`, and may be cancelled."""
+
+    def owners(self) -> list[str]:
+        """For `stats`: where each partition runs, in words."""

@@ -20,7 +20,7 @@ from space.partition.records import FORMAT_VERSION, RECORD_OVERHEAD_BYTES, Recor
 from space.wire import commands, limits
 from space.wire.errors import Lagged, SpaceError, StorageError
 from space.wire.frames import Frame, Hello
-from space.wire.results import Data, Failure, Welcome
+from space.wire.results import Data, Entries, Failure, Welcome
 
 log = logging.getLogger("space.partition")
 
@@ -56,6 +56,7 @@ class Partition:
         self._busy: dict[Link, Session] = {}
         self._dismissed: list[tuple[Link, SpaceError | None]] = []
         self._failures = 0
+        self._checkpoint_retry_at = -inf
         replay = Replay(journal.replay())
         self._origin = replay.time_at(self._clock.time()) - self._clock.monotonic()
         self._start(replay)
@@ -102,9 +103,8 @@ class Partition:
                 raise
             return 0.0
         self._deliver()
-        if self._checkpoint is not None or (self._busy and any(not link.congested for link in self._busy)):
-            return 0.0
-        delay = engine.next_deadline() - now
+        more = self._checkpoint is not None or (self._busy and any(not link.congested for link in self._busy))
+        delay = 0.0 if more else engine.next_deadline() - now
         try:
             upkeep = self._journal.maintain()
         except StorageError as error:
@@ -181,7 +181,9 @@ class Partition:
             live = core.stored_bytes + ENTRY_RECORD_BYTES * core.stored_entries
             if self._cost < 2 * live + self.checkpoint_floor:
                 return
-            if core.disk_full and live > limits.DISK_RESERVE_BYTES // 4:
+            if core.now < self._checkpoint_retry_at:
+                return
+            if core.disk_full and live + self._unconfirmed_bytes() > limits.DISK_RESERVE_BYTES // 4:
                 return
             self._checkpoint = restate(self.engine.space)
             self._checkpoint_start, self._cost_before_checkpoint = self._last_number + 1, self._cost
@@ -193,9 +195,16 @@ class Partition:
             self._cost -= self._cost_before_checkpoint
         except StorageError as error:
             log.warning("giving up a checkpoint: %s", error)
+            self._checkpoint, self._checkpoint_retry_at = None, core.now + RETRY_STORAGE_SECONDS
+            return
         self._checkpoint = None
         # What no checkpoint can shrink must not call for another at once.
         self._cost = min(self._cost, core.stored_bytes + ENTRY_RECORD_BYTES * core.stored_entries)
+
+    def _unconfirmed_bytes(self) -> int:
+        """Entries that were taken stay in a checkpoint until their takers confirm receipt."""
+        outcomes = (outcome for session in self.engine.space.sessions.values() for outcome in session.outcomes.values())
+        return sum(sum(map(len, outcome.rows)) for outcome in outcomes if isinstance(outcome, Entries))
 
     def _deliver(self) -> None:
         replying = self.engine.replying

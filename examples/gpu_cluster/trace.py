@@ -37,21 +37,25 @@ class Shape(NamedTuple):
 
 
 def read_tasks(path: Path) -> list[Task]:
-    names: set[str] = set()
-
-    def new_name(cell: str) -> str:
-        if not cell or cell in names:
-            raise ValueError("is empty, or names an earlier task too")
-        names.add(cell)
-        return cell
-
-    columns = {"name": new_name, "cpu_milli": whole, "memory_mib": whole, "num_gpu": whole, "gpu_spec": models}
+    columns = {"name": unique_name(), "cpu_milli": whole, "memory_mib": whole, "num_gpu": whole, "gpu_spec": models}
     return [Task(*row) for row in read_rows(path, {**columns, "qos": urgency, "creation_time": whole})]
 
 
 def read_shapes(path: Path) -> list[Shape]:
-    columns = {"cpu_milli": whole, "memory_mib": whole, "gpu": whole, "model": model}
-    return sorted({Shape(*row) for row in read_rows(path, columns)})
+    columns = {"sn": unique_name(), "cpu_milli": whole, "memory_mib": whole, "gpu": whole, "model": model}
+    return sorted({Shape(*row) for _, *row in read_rows(path, columns)})
+
+
+def unique_name() -> Callable[[str], str]:
+    names: set[str] = set()
+
+    def parse(cell: str) -> str:
+        if not cell or cell in names:
+            raise ValueError("is empty, or names an earlier row too")
+        names.add(cell)
+        return cell
+
+    return parse
 
 
 def whole(cell: str) -> int:
@@ -97,6 +101,8 @@ def read_rows(path: Path, columns: dict[str, Callable[[str], Any]]) -> Iterator[
             cells = [cell.strip() for cell in row]
             if not any(cells):
                 continue
+            if re.fullmatch(r"((grand |sub)?totals?|sum):?", cells[0].lower()):
+                raise ValueError("it is a row of totals; remove it")
             if len(cells) < len(header) or any(cells[len(header) :]):
                 raise ValueError(f"it has {len(cells)} cells, and the header has {len(header)}")
             yield [parse_cell(name, cells[header.index(name)], parse) for name, parse in columns.items()]

@@ -70,6 +70,7 @@ def test_files_as_people_save_them(read, saved):
         ("8000", "8.000", "line 4: cpu_milli '8.000' is not a whole number"),
         ("8000", "8,000", "line 4: it has 8 cells"),
         ("older", "newer", "line 4: name 'newer'"),
+        ("too-big", "Total", "line 9: it is a row of totals"),
         ("Guaranteed", "Gold", "line 5: qos 'Gold'"),
         ("T4|P100", "T4;P100", "line 3: gpu_spec"),
         ("qos", "class", "no header with the columns"),

@@ -1,0 +1,95 @@
+"""Clients that speak the wire protocol directly, so that they can also speak it wrongly."""
+
+import socket
+from itertools import count
+from queue import SimpleQueue
+
+import grpc
+
+from space.wire import stream_pb2
+from space.wire.commands import Query
+from space.wire.frames import LENGTH, Frame, Hello, decode_replies, encode
+
+PATIENCE_SECONDS = 30
+
+
+def channel_to(server):
+    return grpc.insecure_channel(
+        server.address, [("grpc.enable_http_proxy", 0), ("grpc.max_receive_message_length", -1)]
+    )
+
+
+def query(type, where=None):
+    return encode(Query(type, where=where))
+
+
+class RawClient:
+    _names = count()
+
+    def greet(self, **hello):
+        self.send(encode(Hello(**{"client": f"raw-{next(self._names)}", **hello})))
+        [(number, answer)] = self.receive()
+        assert number == 0
+        return answer
+
+    def submit(self, *commands):
+        self.send(encode(Frame(list(commands), [])))
+
+    def call(self, command):
+        self.submit(command)
+        [(number, answer)] = self.receive()
+        assert number == command.number
+        return answer
+
+    def last_words(self):
+        """The failure with which the server hangs up."""
+        [(number, failure)] = self.receive()
+        assert number == 0
+        assert self.receive() is None
+        return failure
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()
+
+
+class RawSocket(RawClient):
+    def __init__(self, server):
+        self.socket = socket.socket(socket.AF_UNIX)
+        self.socket.settimeout(PATIENCE_SECONDS)
+        self.socket.connect(str(server.socket))
+        self._input = self.socket.makefile("rb")
+
+    def send(self, message):
+        self.socket.sendall(LENGTH.pack(len(message)) + message)
+
+    def receive(self):
+        """One message's replies, or None after a hang-up."""
+        prefix = self._input.read(LENGTH.size)
+        return decode_replies(self._input.read(*LENGTH.unpack(prefix))) if prefix else None
+
+    def close(self):
+        self._input.close()
+        self.socket.close()
+
+
+class RawStream(RawClient):
+    def __init__(self, server):
+        self._channel = channel_to(server)
+        self.outgoing = SimpleQueue()
+        exchange = self._channel.stream_stream("/spacegrid.v1.Stream/Exchange")
+        self._incoming = exchange(iter(self.outgoing.get, None), timeout=PATIENCE_SECONDS * 3)
+
+    def send(self, message):
+        self.outgoing.put(stream_pb2.Frame(message=message).SerializeToString())
+
+    def receive(self):
+        data = next(self._incoming, None)
+        return None if data is None else decode_replies(stream_pb2.Frame.FromString(data).message)
+
+    def close(self):
+        self._incoming.cancel()
+        self.outgoing.put(None)
+        self._channel.close()

@@ -5,11 +5,12 @@ twice, so a value that is given back always finds its place free. In a priority 
 Every operation costs O(log n) a value. Nothing here refuses a change: the handlers check first.
 """
 
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
 from functools import partial
 from hashlib import blake2b
+from itertools import islice
 from math import nan
 from typing import Any
 
@@ -27,6 +28,8 @@ from space.wire.schema import Schema
 from space.wire.values import encode_packable, packable, unpack
 
 LIFETIME_TOPIC = "lifetime"
+REMAINS_TOPIC = "remains"
+"""By name: entries up to this seq belong to a destroyed collection, and are still to be swept away."""
 DIGEST_BYTES = 32
 COLLECTION_OVERHEAD_BYTES = 1500
 VALUE_INDEX_BYTES = 150
@@ -78,6 +81,10 @@ class Collection:
     def seqs(self, places: Iterable[Place]) -> list[int]:
         return [place[1] for place in places] if self.scored else list(map(abs, places))
 
+    def each_seq(self) -> Iterator[int]:
+        for place in self.order:
+            yield place[1] if self.scored else abs(place)
+
     def enlist(self, seqs: list[int], labels: list[Label]) -> None:
         places: list[Place]
         if self.scored:
@@ -100,6 +107,7 @@ class Collections:
         self.named: dict[str, Collection] = {}
         self.lines: dict[str, Line] = {}
         """Pops that wait, by name."""
+        self._sweeps: Counter[str] = Counter()
         self._restore(image.rows.pop(VALUES_TYPE, {}))
 
     def find(self, name: str, kind: CollectionKind) -> Collection | None:
@@ -158,13 +166,15 @@ class Collections:
         return run
 
     def destroy(self, collection: Collection) -> int:
-        seqs = sorted(collection.seqs(collection.order))
-        size = self.table.ready.slice_size()
-        for start in range(0, len(seqs), size):
-            self.table.remove(self._load(seqs[start : start + size]))
-        self.core.memory_bytes -= len(seqs) * VALUE_INDEX_BYTES
+        """It is gone at once. The entries of a long one are swept away in slices, between other calls."""
+        length = len(collection.order)
         self._forget(collection)
-        return len(seqs)
+        if length <= self.table.ready.slice_size():
+            self._discard(collection.seqs(collection.order))
+        else:
+            self.core.note(REMAINS_TOPIC, collection.name, self.core.last_seq)
+            self._start_sweep(collection.name, collection.each_seq())
+        return length
 
     def set_deadline(self, collection: Collection, deadline: float | None) -> None:
         def end() -> None:
@@ -175,9 +185,11 @@ class Collections:
         self.core.note(LIFETIME_TOPIC, collection.name, deadline)
 
     def put_back(self, popped: Entries) -> None:
-        """Undo a pop whose caller never got it, unless a later push or the end of the lifetime has overtaken it."""
+        """Undo a pop whose caller never got it, unless what happened since has overtaken it."""
         run = Run(popped.seqs, popped.rows, decode_labels(popped.rows)).ascending()
         first = run.records[0]
+        if run.seqs[0] <= self._last_destroyed(first.name):
+            return
         deadline = popped.marks[0].expires if popped.marks and popped.marks[0] else None
         if (collection := self.named.get(first.name)) is None:
             if deadline is None or deadline > self.core.now:
@@ -209,6 +221,27 @@ class Collections:
         rows = self.rows(seqs)
         return Run(seqs, rows, decode_labels(rows))
 
+    def _discard(self, seqs: list[int]) -> None:
+        self.table.remove(self._load(seqs))
+        self.core.memory_bytes -= len(seqs) * VALUE_INDEX_BYTES
+
+    def _last_destroyed(self, name: str) -> int:
+        note = self.core.notes[REMAINS_TOPIC].get(name)
+        return 0 if note is None else msgpack.decode(note, type=int)
+
+    def _start_sweep(self, name: str, remains: Iterator[int]) -> None:
+        self._sweeps[name] += 1
+        self.core.tasks.append(self._sweep(name, remains))
+
+    def _sweep(self, name: str, remains: Iterator[int]) -> Iterator[None]:
+        while seqs := list(islice(remains, self.table.ready.slice_size())):
+            yield
+            self._discard(seqs)
+        self._sweeps[name] -= 1
+        if not self._sweeps[name]:
+            del self._sweeps[name]
+            self.core.note(REMAINS_TOPIC, name, None)
+
     def _enlist(self, ascending: list[int], labels: list[Label]) -> Collection:
         first = labels[0]
         if (collection := self.named.get(first.name)) is None:
@@ -226,6 +259,8 @@ class Collections:
 
     def _restore(self, stored: dict[int, bytes]) -> None:
         ascending = sorted(stored)
+        last_destroyed = {name: self._last_destroyed(name) for name in self.core.notes[REMAINS_TOPIC]}
+        remains: dict[str, list[int]] = {name: [] for name in last_destroyed}
         for start in range(0, len(ascending), SLICE_ENTRIES):
             seqs = ascending[start : start + SLICE_ENTRIES]
             rows = [stored[seq] for seq in seqs]
@@ -233,8 +268,14 @@ class Collections:
             self.table.restore(Run(seqs, rows, labels))
             by_name: defaultdict[str, dict[int, Label]] = defaultdict(dict)
             for seq, label in zip(seqs, labels):
-                by_name[label.name][seq] = label
+                if seq > last_destroyed.get(label.name, 0):
+                    by_name[label.name][seq] = label
+                else:
+                    remains[label.name].append(seq)
             for some in by_name.values():
                 self._enlist(list(some), list(some.values()))
+        for name, seqs in remains.items():
+            self.core.memory_bytes += len(seqs) * VALUE_INDEX_BYTES
+            self._start_sweep(name, iter(seqs))
         for name, note in list(self.core.notes[LIFETIME_TOPIC].items()):
             self.set_deadline(self.named[name], msgpack.decode(note))

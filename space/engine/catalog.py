@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from difflib import get_close_matches
+from functools import reduce
 from typing import Any
 
 from msgspec import Struct, ValidationError, convert, msgpack, structs
@@ -16,7 +17,7 @@ from space.engine.table import HELD, Table
 from space.query import Column, canonical
 from space.wire.commands import Target
 from space.wire.errors import QueryError, SchemaError, SpaceError, UnknownShape
-from space.wire.evolution import inherit, knows_all, merge
+from space.wire.evolution import cover, inherit, knows_all, merge
 from space.wire.rows import RowCodec, validate
 from space.wire.schema import Paths, Schema, shape_of
 
@@ -71,6 +72,7 @@ class Catalog:
         """Rises with every change here, which makes plans stale."""
         self.on_change: dict[Callable[[], None], None] = {}
         self._writers: dict[Target, Writer] = {}
+        self._query_schemas: dict[tuple[str, tuple[Paths, ...]], Schema] = {}
         self._groups: dict[str, Groups] = {}
         self._regulators: dict[str, Regulator] = {}
         self._rules: dict[Table, Rules] = {}
@@ -98,6 +100,13 @@ class Catalog:
         """A type, if it exists, then its subclasses."""
         heirs = [table for table in self.tables.values() if name in table.schema.bases]
         return [self.tables[name], *heirs] if name in self.tables else heirs
+
+    def query_schema(self, name: str, ordered: tuple[Paths, ...]) -> Schema:
+        """What a query on a type is bound to. It is the same object each time, since binding caches by identity."""
+        if (name, ordered) not in self._query_schemas:
+            schema = reduce(cover, (table.schema for table in self.family(name)))
+            self._query_schemas[name, ordered] = structs.replace(schema, ordered=ordered)
+        return self._query_schemas[name, ordered]
 
     def rules(self, table: Table) -> Rules:
         return self._rules[table]
@@ -279,6 +288,7 @@ class Catalog:
         self._link_uniques()
         self._refresh_rules()
         self._writers.clear()
+        self._query_schemas.clear()
         self.revision += 1
         for callback in list(self.on_change):
             callback()

@@ -5,7 +5,7 @@ from typing import Any
 
 from space.query import EACH, canonical, kind_at, path_steps
 from space.wire.errors import QueryError, SchemaError
-from space.wire.schema import Schema
+from space.wire.schema import Kind, Schema
 
 VERBS = ("set", "add", "append", "remove", "unset")
 
@@ -30,6 +30,9 @@ class Edits:
                     raise QueryError(f"cannot {verb} {path}: name one element, or the whole list")
                 if steps[0] in fixed:
                     raise QueryError(f"cannot {verb} {path}: it is the {fixed[str(steps[0])]} field of {schema.name}")
+                if verb == "unset" and _is_optional_field(schema, steps):
+                    self._steps.append(("set", path, steps, None))
+                    continue
                 self._steps.append((verb, path, steps, value))
 
     def apply(self, entry: dict[str, Any]) -> None:
@@ -38,6 +41,18 @@ class Edits:
                 _edit(entry, verb, steps, deepcopy(value) if isinstance(value, list | dict) else value)
             except (TypeError, LookupError, ArithmeticError) as error:
                 raise SchemaError(f"cannot {verb} {self._name}.{path}: {error}; nothing was changed") from None
+
+
+def _is_optional_field(schema: Schema, steps: tuple[Any, ...]) -> bool:
+    kind = Kind("any" if schema.fields is None else "class", fields=schema.fields or ())
+    is_field = False
+    for step in steps:
+        is_field = kind.name == "class"
+        if is_field:
+            kind = next(field.kind for field in kind.fields if field.name == step)
+        elif kind.items:
+            kind = kind.items[step if kind.name == "tuple" else -1]
+    return is_field and kind.optional
 
 
 def _edit(container: Any, verb: str, steps: tuple[Any, ...], value: Any) -> None:
@@ -55,7 +70,7 @@ def _edit(container: Any, verb: str, steps: tuple[Any, ...], value: Any) -> None
         container[last] = value
     elif verb == "unset":
         if isinstance(container, list) or last in container:
-            del container[last]  # a typed field then takes its default, or null
+            del container[last]  # a typed field then takes its default
     elif verb == "add":
         if any(isinstance(operand, bool | str | bytes | list | tuple | dict) for operand in (old, value)):
             raise TypeError(f"{old!r:.50} and {value!r:.50} are not both numbers")

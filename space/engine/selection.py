@@ -44,9 +44,7 @@ def schema_for(catalog: Catalog, name: str, version: Schema | None = None) -> Sc
     """The stored fields, with the declarations that imply an order for this caller. An unknown type is just empty."""
     if name not in catalog.tables:
         return version or Schema(name)
-    return catalog.tables[name].schema_ordering(
-        catalog.types[name].first_ordered if version is None else version.ordered
-    )
+    return catalog.query_schema(name, catalog.types[name].first_ordered if version is None else version.ordered)
 
 
 def bind_query(schema: Schema, query: Query, ordered: bool = True, partial: bool = False) -> Bound:
@@ -109,7 +107,7 @@ class Selection:
         self.name = target
         self.schema = schema_for(catalog, target, (self._versions and self._versions[target]) or None)
         self.bound = bound or bind_query(self.schema, query, ordered)
-        self.parts = [Part(table, self.bound, key) for table in catalog.family(target)]
+        self.parts = [Part(table, self._bound_on(table), key) for table in catalog.family(target)]
         if query.pattern:
             tables = [table for name, table in catalog.tables.items() if fnmatchcase(name, target)]
             self.parts = [
@@ -174,6 +172,7 @@ class Selection:
                 wait = raised  # go on, so that all the views are built side by side
                 continue
             if tx is not None:
+                tx.looked_for(part.plan(shelf))
                 seqs = [seq for seq in seqs if seq not in hidden and seq not in tx.draft.leaving][:limit]
                 if own := tx.shelf_like(shelf):
                     plan = Plan(own, part.bound, None, part.test, False)
@@ -229,6 +228,20 @@ class Selection:
             return f"{unpack(query.template)!r:.500}"
         params = unpack_as(list, query.params, "the parameters")
         return f"{query.where or '':.500}" + (f" with {params!r:.200}" if params else "")
+
+    def _bound_on(self, table: Table) -> Bound:
+        """A subclass that gives a type to an `Any` field has other keys for it, which the conditions do not fit."""
+        bound = self.bound
+        if table.name == self.name:
+            return bound
+        fitting = {path: condition for path, condition in bound.conditions.items() if self._same_keys(table, path)}
+        return bound if fitting == bound.conditions else structs.replace(bound, conditions=fitting, exact=False)
+
+    def _same_keys(self, table: Table, path: str) -> bool:
+        try:
+            return Column(table.schema, path).dynamic == Column(self.schema, path).dynamic
+        except QueryError:
+            return False
 
     def _reader(self, part: Part, codec: RowCodec | None) -> Test:
         matches, unreadable = part.bound.matches, self._unreadable or ()

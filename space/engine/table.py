@@ -7,7 +7,7 @@ from itertools import groupby
 from math import inf
 from typing import TYPE_CHECKING, Any
 
-from msgspec import Struct, msgpack, structs
+from msgspec import Struct, msgpack
 
 from space.engine.core import Alarm, Core, Line
 from space.engine.effects import Mark, Put, Remove
@@ -18,7 +18,7 @@ from space.engine.waitlist import Waitlist
 from space.index.keyed import OrderedIndex
 from space.wire.results import Marks, State
 from space.wire.rows import RowCodec
-from space.wire.schema import Paths, Schema
+from space.wire.schema import Schema
 
 if TYPE_CHECKING:
     from space.engine.groups import Groups
@@ -99,18 +99,11 @@ class Table:
         self.schema = schema
         self.encoded_schema = msgpack.encode(schema)
         self.codec = RowCodec(schema)
-        self._orderings: dict[tuple[Paths, ...], Schema] = {}
         if self.identity is not None:
             self.identity.adopt(schema)
         for shelf in self.all_shelves():
             for index in shelf.indexes.values():
                 index.adopt(schema)
-
-    def schema_ordering(self, ordered: tuple[Paths, ...]) -> Schema:
-        """The same object each time, since binding caches by identity."""
-        if ordered not in self._orderings:
-            self._orderings[ordered] = structs.replace(self.schema, ordered=ordered)
-        return self._orderings[ordered]
 
     def all_shelves(self) -> list[Shelf]:
         return self.shelves if self.offered is self.ready else [*self.shelves, self.offered]

@@ -12,8 +12,10 @@ from space.engine.catalog import Catalog
 from space.engine.core import Alarm
 from space.engine.draft import Draft, Options, Pending, describe
 from space.engine.lifecycle import Lifecycle
+from space.engine.planner import Plan
 from space.engine.shelf import Record, Shelf
 from space.engine.table import DELAYED, DONE, READY, Run, Table
+from space.query import NULL
 from space.wire.errors import Conflict, HoldLost, SpaceError
 from space.wire.results import Marks
 from space.wire.values import pack, unpack
@@ -133,6 +135,20 @@ class Transaction:
     def saw(self, table: Table, seqs: list[int], rows: list[bytes]) -> None:
         fresh = [(seq, row) for seq, row in zip(seqs, rows) if seq not in self._read and seq not in self.draft.pending]
         self.record(Step(read=[(table.name, seq, digest(row)) for seq, row in fresh]))
+
+    def looked_for(self, plan: Plan) -> None:
+        """A query by id relies on the absence of those that it does not find, as `get` does."""
+        table = plan.shelf.table
+        if plan.by_id and table.identity is not None:
+            column = table.identity.column
+            keys = plan.bound.conditions[column.path].values or ()
+            absent = [
+                key
+                for key in keys
+                if key is not NULL and not any(kin.identity and kin.identity.find(key) for kin in table.kin)
+            ]
+            found = [(table.name, pack([key[1] if column.dynamic else key])) for key in absent]
+            self.record(Step(absent=[one for one in found if one not in self._absent]))
 
     def take(self, lifecycle: Lifecycle, shelf: Shelf, seqs: list[int]) -> None:
         """Hold stored entries. Of its own writes forget these, and hold what they would have replaced."""

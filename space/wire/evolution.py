@@ -110,6 +110,28 @@ def _inherit_kind(base: Kind, sub: Kind, where: str, base_name: str) -> Kind:
     )
 
 
+def cover(base: Schema, sub: Schema) -> Schema:
+    """`base`, loosened to describe the same fields in `sub`, which has inherited from it."""
+    return base if base.fields is None else replace(base, fields=_cover_fields(base.fields, sub.fields or ()))
+
+
+def _cover_fields(base: Sequence[Field], sub: Sequence[Field]) -> tuple[Field, ...]:
+    kinds = {field.name: field.kind for field in sub}
+    return tuple(replace(field, kind=_cover_kind(field.kind, kinds[field.name])) for field in base)
+
+
+def _cover_kind(base: Kind, sub: Kind) -> Kind:
+    if base.name == "any" or base == sub:
+        return base
+    return Kind(
+        base.name if base.name == sub.name else "float",
+        base.optional or sub.optional,
+        tuple(dict.fromkeys(base.choices + sub.choices)) if base.choices and sub.choices else None,
+        tuple(map(_cover_kind, base.items, sub.items)),
+        _cover_fields(base.fields, sub.fields),
+    )
+
+
 def reads_all(reader: Schema, merged: Schema) -> bool:
     """Whether a class with the schema `reader` can read every row that is valid under `merged`."""
     return reader.fields is None or (merged.fields is not None and _reads_fields(reader.fields, merged.fields))

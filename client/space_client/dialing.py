@@ -152,7 +152,8 @@ class RemoteDialer:
             else:
                 from space_client.links import stream
 
-                link = stream.StreamLink(node.target, node.scheme == "grpcs" or self._ca is not None, self._ca)
+                tls = node.scheme == "grpcs" or self._ca is not None
+                link = stream.StreamLink(node.target, tls, self._ca, self._token)
                 if node.scheme is None:
                     offer = _welcome_in(link.greet(Hello(probe=True, token=self._token), self._timeout))
                     self._offer = None

@@ -50,8 +50,8 @@ def unique_name() -> Callable[[str], str]:
     names: set[str] = set()
 
     def parse(cell: str) -> str:
-        if not cell or cell in names:
-            raise ValueError("is empty, or names an earlier row too")
+        if not cell or cell in names or re.search(r"[\x00-\x1f\x7f-\x9f]", cell):
+            raise ValueError("is empty, has control characters, or names an earlier row too")
         names.add(cell)
         return cell
 

@@ -24,7 +24,10 @@ class Tokens:
         if not self.required:
             return False
         if not offered:
-            raise Denied("this space needs a token: pass token= to connect, or set SPACE_TOKEN")
+            raise Denied(
+                "this space needs a token: pass token= to connect, set SPACE_TOKEN, or from another gRPC client send "
+                "the metadata `authorization: Bearer TOKEN`"
+            )
         full, read_only = _matches(offered, self.full), _matches(offered, self.read_only)
         if not (full or read_only):
             raise Denied("the token is wrong")
@@ -37,7 +40,7 @@ class Tokens:
         for key, value in metadata or ():
             if key == "authorization" and isinstance(value, str) and value[:7].lower() == "bearer ":
                 return self.admit(value[7:].strip())
-        raise Denied("this space needs a token: send the metadata `authorization: Bearer TOKEN`")
+        return self.admit(None)
 
 
 def _matches(offered: str, token: str | None) -> bool:

@@ -66,7 +66,7 @@ class GrpcDoor:
 
 
 class TokenGuard(grpc.aio.ServerInterceptor):  # type: ignore[type-arg]
-    """Turns away an RPC without a token before its request is read. The stream's token comes in its greeting."""
+    """Turns away an RPC without a token before its request is read. The stream refuses in its own words."""
 
     EXEMPT = (f"/{health.SERVICE_NAME}/", f"/{stream.SERVICE_NAME}/")
 

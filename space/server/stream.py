@@ -49,6 +49,8 @@ class StreamConversation(Conversation):
 
     async def _read(self) -> None:
         try:
+            # gRPC reads a message whole, however long, so a stranger must be turned away before the greeting.
+            self._entrance.tokens.admit_bearer(self._context.invocation_metadata())
             while isinstance(data := await self._context.read(), bytes) and not self.ended:
                 message = stream_pb2.Frame.FromString(data).message
                 self.check_length(len(message))

@@ -60,7 +60,7 @@ def test_a_read_only_token_reads_and_changes_nothing(address):
 
 
 def test_only_the_socket_answers_a_probe_without_a_token_and_that_admits_nobody(guarded):
-    with RawSocket(guarded) as socket, RawStream(guarded) as stream:
+    with RawSocket(guarded) as socket, RawStream(guarded, bearer("reader")) as stream:
         assert isinstance(socket.greet(probe=True), Welcome)
         socket.submit(Stats(1))
         assert socket.last_words().code == "ProtocolError"
@@ -75,6 +75,12 @@ def test_a_plain_rpc_needs_the_full_token_to_change_anything(guarded, token, cod
     with channel_to(guarded) as channel, pytest.raises(grpc.RpcError) as refusal:
         SpaceStub(channel).DropType(space_pb2.TypeName(type="Note"), metadata=bearer(token))
     assert refusal.value.code().name == code
+
+
+@pytest.mark.parametrize("token", [None, "wrong"])
+def test_a_stream_without_the_token_is_refused_before_anything_is_read(guarded, token):
+    with RawStream(guarded, bearer(token)) as stream:
+        assert stream.last_words().code == "Denied"
 
 
 def test_reflection_needs_a_token_and_health_does_not(guarded):

@@ -76,11 +76,11 @@ class RawSocket(RawClient):
 
 
 class RawStream(RawClient):
-    def __init__(self, server):
+    def __init__(self, server, metadata=()):
         self._channel = channel_to(server)
         self.outgoing = SimpleQueue()
         exchange = self._channel.stream_stream("/spacegrid.v1.Stream/Exchange")
-        self._incoming = exchange(iter(self.outgoing.get, None), timeout=PATIENCE_SECONDS * 3)
+        self._incoming = exchange(iter(self.outgoing.get, None), timeout=PATIENCE_SECONDS * 3, metadata=metadata)
 
     def send(self, message):
         self.outgoing.put(stream_pb2.Frame(message=message).SerializeToString())

@@ -21,6 +21,9 @@ PING_TIMEOUT_MILLISECONDS = 10_000
 
 _open: "WeakSet[StreamLink]" = WeakSet()
 _not_forking = threading.RLock()
+_anchor = grpc.insecure_channel("dns:///localhost")
+"""Never used, so it never connects. After its last channel grpc shuts itself down in the background, and a child that
+is forked meanwhile hangs on its first one."""
 
 
 def _is_loopback(target: str) -> bool:
@@ -48,7 +51,10 @@ def _options(target: str) -> list[tuple[str, int]]:
 
 
 class StreamLink:
-    def __init__(self, target: str, tls: bool, ca: bytes | None) -> None:
+    def __init__(self, target: str, tls: bool, ca: bytes | None, token: str | None) -> None:
+        # The server wants the token before it reads the greeting. Metadata cannot carry one that no server would have.
+        bearer = token if token and token.isascii() and token.isprintable() else None
+        metadata = [("authorization", f"Bearer {bearer}")] if bearer else []
         self._outgoing: SimpleQueue[bytes | None] = SimpleQueue()
         with _not_forking:
             if tls:
@@ -61,7 +67,7 @@ class StreamLink:
                 request_serializer=lambda message: stream_pb2.Frame(message=message).SerializeToString(),
                 response_deserializer=stream_pb2.Frame.FromString,
             )
-            self._incoming = exchange(iter(self._outgoing.get, None))
+            self._incoming = exchange(iter(self._outgoing.get, None), metadata=metadata)
             _open.add(self)
 
     def greet(self, hello: Hello, timeout: float) -> list[Reply]:

@@ -1,8 +1,8 @@
 """Runs operations for blocking callers, on one link that is replaced whenever it breaks.
 
-A caller sends its own call and, unless another thread is reading, reads its own reply: a hop between threads would cost
-more than the rest of the call. The thread that reads also wakes the others. Two threads stay in the background: the
-keeper dials and confirms, and the watcher reads when no caller does.
+A caller sends its own call. On a Unix socket it also reads its own reply, unless another thread is reading: a hop
+between threads would cost more than the rest of the call. The thread that reads wakes the others. Two threads stay in
+the background: the keeper dials and confirms, and the watcher reads when no caller does.
 
 Ctrl-C can strike between any two steps, and lose bytes. So an interrupted caller drops the link, and resuming puts
 everything right. No link is used while `_lock` is held, since an embedded space delivers while holding its own.
@@ -17,17 +17,17 @@ from time import monotonic, sleep
 from typing import Any, TypeVar
 
 from space.wire.commands import Bye, Command
-from space.wire.errors import SpaceError, Unavailable
+from space.wire.errors import SpaceError
 from space.wire.results import Failure, Reply
 from space_client import process
 from space_client.calling import Operation
-from space_client.conversation import PENDING, Call, Conversation, log
+from space_client.conversation import CLOSED, PENDING, Call, Conversation, log
 from space_client.dialing import Dialer, dial
-from space_client.links import Link, Readable
+from space_client.links import Link, PushingLink
+from space_client.links.unix import UnixLink
 
 T = TypeVar("T")
 
-CLOSED = Failure.of(Unavailable("this space has been closed"))
 CONFIRM_SECONDS = 1.0
 FAREWELL_SECONDS = 5.0
 NAP_SECONDS = 0.1
@@ -38,7 +38,7 @@ class _Line:
 
     def __init__(self, link: Link) -> None:
         self.link = link
-        self.source = link if isinstance(link, Readable) else None
+        self.source = link if isinstance(link, UnixLink) else None
         self.reader = 0
         self.writer = 0
         self.napping = False
@@ -312,7 +312,7 @@ class Connection:
                 conversation.welcomed(welcome, monotonic())
                 conversation.receive(replies, monotonic())
                 self._line = line
-                if line.source is None:
+                if isinstance(link, PushingLink):
                     link.listen(lambda replies: self._deliver(line, replies), lambda: self._drop_soon(line))
                 else:
                     threading.Thread(target=self._watch, args=(line,), name="space-watch", daemon=True).start()

@@ -1,13 +1,14 @@
 """Finding the entry that a future waits for, and reading its result. The futures themselves are in the two shells."""
 
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from typing_extensions import TypeVar
 
-from space.wire.commands import Await, Expect, Withdraw, Write
+from space.wire.commands import Await, Describe, Expect, Withdraw, Write
 from space.wire.errors import Conflict, JobFailed
 from space.wire.results import Failure
-from space.wire.values import unpack
+from space.wire.values import fields_of, unpack
 from space_client.arguments import IfExists, seconds
 from space_client.calling import Operation, ask
 from space_client.entries import from_packed
@@ -15,6 +16,8 @@ from space_client.queries import name_of, pack_argument, query_for_ids
 from space_client.rows import to_batches
 
 R = TypeVar("R", default=Any)
+
+SUBMIT_TRIES = 5
 
 
 class Job(NamedTuple):
@@ -40,10 +43,16 @@ def submit(
 ) -> Operation[Job]:
     batches, kinds = to_batches((entry,), type, ttl, delay, if_exists)
     batches[0].awaited = True
-    answer = yield from ask(Write(0, batches, seconds(timeout, "timeout")), kinds)
-    if not answer or not answer.seqs:
-        raise Conflict("the entry was skipped, since its id exists; future(type, id) finds that one's result")
-    return Job(answer.types[0], answer.seqs[0], returns)
+    for _ in range(SUBMIT_TRIES):
+        if answer := (yield from ask(Write(0, batches, seconds(timeout, "timeout")), kinds)):
+            return Job(answer.types[0], answer.seqs[0], returns)
+        # It was skipped, so the caller shares the result of the entry that has its id, unless that has just left.
+        schema = kinds[0].schema if kinds and kinds[0] else (yield from ask(Describe(0, type))).schemas[0]
+        fields: dict[Any, Any] = entry if isinstance(entry, dict) else fields_of(entry) or {}
+        source = kinds[0].cls if kinds and kinds[0] else type
+        with suppress(JobFailed):
+            return (yield from find(source, fields.get(schema.id), fields.get(schema.routing_field), returns))
+    raise Conflict("the entry was skipped, but no entry of this type with its id can be waited for")
 
 
 def find(source: Any, id: Any, routing: Any, returns: Any) -> Operation[Job]:

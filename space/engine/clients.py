@@ -31,9 +31,10 @@ class Clients:
             raise ProtocolError(f"a client's id has at most {limits.NAME_CHARS} characters")
         sessions, retry_for = self._space.sessions, min(hello.retry_for, limits.RETRY_FOR_SECONDS)
         session = sessions.get(hello.client)
-        welcome = Welcome(resumed=session is not None)
+        welcome = Welcome(resumed=session is not None and not session.was_forgotten)
         if session is None:
             session = Session(hello.client, read_only, retry_for, self._space.selections)
+            session.was_forgotten = hello.resume
             if hello.client:
                 sessions[hello.client] = session
                 self._core.note(CLIENT_TOPIC, hello.client, (read_only, retry_for))

@@ -69,6 +69,7 @@ class Engine:
     def run(self, session: Session) -> None:
         """Some of its inbox: stop early rather than pile up replies, or keep other clients waiting."""
         inbox, core = session.inbox, self.core
+        session.was_forgotten = False
         budget = CALLS_PER_TURN
         while inbox and budget > 0 and session.reply_bytes < limits.UNREAD_REPLY_BYTES:
             command = inbox.popleft()
@@ -318,7 +319,11 @@ class Engine:
             for name in set(outcome.types) & space.catalog.tables.keys():
                 space.catalog.tables[name].passed_over += len(command.unreadable)
         if isinstance(outcome, Entries) and outcome.rows:
-            holding.undo(space, outcome, None if command.unreadable is None else set(command.unreadable))
+            leaving = None if command.unreadable is None else set(command.unreadable)
+            holding.undo(space, outcome, leaving)
+            if leaving is not None and (rest := _without(outcome, leaving)):
+                self._remember(session, [Command(command.call)], None, [rest])  # its caller may yet go without these
+                return
         if command.call in session.outcomes:
             self.clients.confirm(session, [command.call])
 
@@ -327,6 +332,15 @@ class Engine:
             self._unpark(call)
         self.clients.forget(session, "release")
         session.client = ""
+
+
+def _without(entries: Entries, seqs: set[int]) -> Entries | None:
+    kept = [one for one in deal(entries, len(entries.seqs)) if one.seqs[0] not in seqs]
+    if not kept:
+        return None
+    marks = [one.marks[0] for one in kept if one.marks] or None
+    columns = [one.types[0] for one in kept], [one.seqs[0] for one in kept], [one.rows[0] for one in kept]
+    return Entries(*columns, marks, entries.schemas, entries.skew)
 
 
 def _failure(error: Exception) -> Failure:

@@ -16,10 +16,10 @@ from space.wire.frames import LENGTH, Frame, Hello
 from space.wire.results import Failure, Reply, Welcome
 from space_client import process
 from space_client.calling import Operation
-from space_client.connection import CLOSED, CONFIRM_SECONDS, FAREWELL_SECONDS
-from space_client.conversation import PENDING, Call, Conversation
+from space_client.connection import CONFIRM_SECONDS, FAREWELL_SECONDS
+from space_client.conversation import CLOSED, PENDING, Call, Conversation
 from space_client.dialing import Dialer, dial
-from space_client.links import Link, send_cut
+from space_client.links import Link, PushingLink, send_cut
 from space_client.links.unix import UnixLink
 
 T = TypeVar("T")
@@ -35,13 +35,14 @@ class _Line(asyncio.Protocol):
         self._transport: Any = None
         self._sender = 0
         self.ready = False
-        self.hung_up = threading.Event()
+        self.heard: threading.Event | None = None
+        """Set in place of telling the loop, once the program is exiting."""
 
     async def open(self) -> None:
         if isinstance(self.link, UnixLink):
             self._feed = self.link.unframer.feed
             await self._loop.create_unix_connection(lambda: self, sock=self.link.socket)
-        else:
+        elif isinstance(self.link, PushingLink):
             self.link.listen(self._pushed, self._hung_up)
         self.ready = True
 
@@ -63,13 +64,16 @@ class _Line(asyncio.Protocol):
         self._transport.write(LENGTH.pack(len(message)) + message)
 
     def _pushed(self, replies: list[Reply]) -> None:
-        if self._sender == threading.get_ident() and not any(number == 0 for number, _ in replies):
+        if self.heard is not None:
+            self.heard.set()
+        elif self._sender == threading.get_ident() and not any(number == 0 for number, _ in replies):
             self._connection.deliver(self, replies)
         else:
             call_soon(self._loop, self._connection.deliver, self, replies)
 
     def _hung_up(self) -> None:
-        self.hung_up.set()
+        if self.heard is not None:
+            self.heard.set()
         call_soon(self._loop, self._connection.drop, self)
 
     def connection_made(self, transport: Any) -> None:
@@ -181,6 +185,8 @@ class Connection:
 
     def close_soon(self) -> None:
         """Safe in a finaliser."""
+        if self.conversation.ended is not None:
+            return
         if not call_soon(self._loop, lambda: self._keep(asyncio.create_task(self.close()))):
             threading.Thread(target=self.close_at_exit, name="space-closer", daemon=True).start()
 
@@ -200,11 +206,12 @@ class Connection:
         self._waiters.clear()
         if line is not None:
             self.conversation.post(Bye(0), monotonic())
+            line.heard = threading.Event()
             with suppress(OSError, SpaceError):
                 if frame := self.conversation.frame():
                     line.link.send(frame)
                 if not isinstance(line.link, UnixLink):
-                    line.hung_up.wait(CONFIRM_SECONDS)
+                    line.heard.wait(CONFIRM_SECONDS)
             line.link.close()
         self._shut()
 

@@ -15,22 +15,16 @@ class Link(Protocol):
     def send(self, frame: Frame) -> list[Reply]:
         """Gives the answers to calls that cannot be sent. Raises `OSError` or `SpaceError` if the link is broken."""
 
-    def listen(self, deliver: Deliver, closed: Callable[[], None]) -> None:
-        """Have replies pushed, from any thread."""
-
     def close(self) -> None:
-        """From any thread; it ends a `send` or `receive` that is under way."""
+        """From any thread; it ends a `send` or a read that is under way."""
 
 
 @runtime_checkable
-class Readable(Protocol):
-    """A link whose replies a caller can fetch on its own thread, in place of listening."""
+class PushingLink(Protocol):
+    """Every link but the Unix socket, which callers read themselves."""
 
-    def receive(self) -> list[Reply]:
-        """Wait for some input. Raises as `send` does."""
-
-    def readable(self, timeout: float) -> bool:
-        """Wait for input without consuming it. It may say True too early."""
+    def listen(self, deliver: Deliver, closed: Callable[[], None]) -> None:
+        """Have replies pushed, from any thread."""
 
 
 def send_cut(frame: Frame, write: Callable[[bytes], object]) -> list[Reply]:
@@ -52,12 +46,3 @@ def send_cut(frame: Frame, write: Callable[[bytes], object]) -> list[Reply]:
         return [(calls[0].number, Failure.of(error))]
     half = len(calls) // 2
     return send_cut(Frame(calls[:half], []), write) + send_cut(Frame(calls[half:], frame.confirmed), write)
-
-
-def pump(link: Readable, deliver: Deliver, closed: Callable[[], None]) -> None:
-    """The body of a listening thread."""
-    try:
-        while True:
-            deliver(link.receive())
-    except (OSError, SpaceError):
-        closed()

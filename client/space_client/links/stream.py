@@ -11,9 +11,10 @@ from weakref import WeakSet
 import grpc
 
 from space.wire import limits, stream_pb2
+from space.wire.errors import SpaceError
 from space.wire.frames import Frame, Hello, decode_replies, encode
 from space.wire.results import Reply
-from space_client.links import Deliver, pump, send_cut
+from space_client.links import Deliver, send_cut
 
 METHOD = "/spacegrid.v1.Stream/Exchange"
 KEEPALIVE_MILLISECONDS = 10_000
@@ -93,11 +94,17 @@ class StreamLink:
             raise ConnectionError("no answer" if cancelled else self._incoming.details()) from None
         return replies
 
-    def readable(self, timeout: float) -> bool:
-        return True
-
     def listen(self, deliver: Deliver, closed: Callable[[], None]) -> None:
-        threading.Thread(target=pump, args=(self, deliver, closed), name="space-reader", daemon=True).start()
+        """Callers never read the stream themselves: Ctrl-C inside grpc can leave its locks in disorder."""
+
+        def pump() -> None:
+            try:
+                while True:
+                    deliver(self.receive())
+            except (OSError, SpaceError):
+                closed()
+
+        threading.Thread(target=pump, name="space-reader", daemon=True).start()
 
     def close(self) -> None:
         with _not_forking:

@@ -3,8 +3,6 @@
 import os
 import select
 import socket
-import threading
-from collections.abc import Callable
 from contextlib import suppress
 from weakref import WeakSet
 
@@ -12,7 +10,7 @@ from space.wire import limits
 from space.wire.errors import ProtocolError
 from space.wire.frames import LENGTH, Frame, Hello, decode_replies, encode
 from space.wire.results import Reply
-from space_client.links import Deliver, pump, send_cut
+from space_client.links import send_cut
 
 SMALL_READ_BYTES = 64 * limits.KIB
 """Below the size at which the allocator maps fresh pages for each read."""
@@ -76,9 +74,6 @@ class UnixLink:
         poll = select.poll()
         poll.register(self.socket, select.POLLIN)
         return bool(poll.poll(timeout * 1000))
-
-    def listen(self, deliver: Deliver, closed: Callable[[], None]) -> None:
-        threading.Thread(target=pump, args=(self, deliver, closed), name="space-reader", daemon=True).start()
 
     def close(self) -> None:
         # The descriptor stays until no thread can be about to use it, since its number would be reused.

@@ -75,6 +75,9 @@ class Connection:
             try:
                 while True:
                     call = Call(operation.send(answer))
+                    if calls and not calls[-1].command.mutates:
+                        with self._lock:  # There is nothing to give back, and its answer may be large.
+                            self.conversation.confirm((calls.pop(),))
                     calls.append(call)
                     answer = self._exchange(call)
             except StopIteration as stop:

@@ -39,7 +39,7 @@ class Owner(Protocol):
 
 
 class BaseClaim(Generic[E]):
-    __slots__ = ("_ended", "_kinds", "_marks", "_seq", "_skew", "_space", "_writes", "entry", "type")
+    __slots__ = ("_ended", "_kinds", "_lost", "_marks", "_seq", "_skew", "_space", "_writes", "entry", "type")
 
     def __init__(self, space: Any, entry: E, type: str, seq: int, marks: Marks, skew: float) -> None:
         self.entry = entry
@@ -49,7 +49,7 @@ class BaseClaim(Generic[E]):
         self._seq = seq
         self._marks = marks
         self._skew = skew
-        self._ended = False
+        self._ended = self._lost = False
         self._writes: list[Batch] = []
         self._kinds: list[Kind] = []
 
@@ -77,7 +77,9 @@ class BaseClaim(Generic[E]):
         """The hold has been taken away, and someone else may have the entry."""
         if self.read_only:
             return False
-        return not self._ended and self._seq not in self._space._connection.conversation.held.get(self._marks.hold, ())
+        if self._ended:
+            return self._lost
+        return self._seq not in self._space._connection.conversation.held.get(self._marks.hold, ())
 
     def __repr__(self) -> str:
         return f"Claim({self.entry!r}, attempt={self.attempt})"
@@ -158,8 +160,7 @@ def leave_claim(claim: BaseClaim[Any], error: BaseException | None) -> Operation
         try:
             yield from done(claim)
         except SpaceError as refusal:
-            if not isinstance(refusal, HoldLost):
-                yield from leave_claim(claim, refusal)
+            yield from leave_claim(claim, refusal)
             raise
     elif isinstance(error, Exception):
         try:
@@ -185,7 +186,8 @@ def _end(claim: BaseClaim[Any], ending: Ending) -> Operation[None]:
         if isinstance(answer, Refusals):
             raise answer.endings[0][1].error()
     except SpaceError as error:
-        claim._ended = isinstance(error, Unavailable) and error.may_have_happened
+        claim._lost = isinstance(error, HoldLost)
+        claim._ended = claim._lost or (isinstance(error, Unavailable) and error.may_have_happened)
         raise
 
 

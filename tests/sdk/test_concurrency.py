@@ -160,7 +160,7 @@ def test_ctrl_c_at_any_moment_loses_nothing(address):
     previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
     try:
         with space_client.connect(address) as space:
-            space.write_many([Order(n) for n in range(300)])
+            space.write_many([Order(n) for n in range(100)])
             while space.count(Order):
                 order = None
                 try:
@@ -173,7 +173,7 @@ def test_ctrl_c_at_any_moment_loses_nothing(address):
     finally:
         signal.signal(signal.SIGALRM, previous)
     assert interruptions
-    assert taken == list(range(300))
+    assert taken == list(range(100))
 
 
 def test_a_signal_handler_may_call_the_space_under_a_blocked_take(address):

@@ -153,6 +153,18 @@ def test_a_result_beyond_four_mebibytes_arrives_whole(space):
     assert space.take_many(Note) == notes
 
 
+def test_a_long_backup_keeps_no_pieces_in_memory(space, tmp_path, monkeypatch):
+    space.write_many([Note("x" * limits.MIB)] * 12)
+    conversation, remembered = space._connection.conversation, []
+    start = conversation.start
+    monkeypatch.setattr(
+        conversation, "start", lambda *args: remembered.append(len(conversation._calls)) or start(*args)
+    )
+    assert space.backup(tmp_path / "copy") > 12 * limits.MIB
+    assert len(remembered) > 2
+    assert max(remembered) == 0
+
+
 def test_a_bad_write_stores_nothing(space):
     with pytest.raises(SchemaError, match="priority"):
         space.write_many([Order(1), Order(2, "high")])

@@ -37,8 +37,9 @@ def test_a_late_holder_is_told(space, other):
     claim = space.claim(Order)
     other.clear(Order, state="held")
     eventually(lambda: claim.lost)
-    with pytest.raises(HoldLost):
+    with claim, pytest.raises(HoldLost):
         claim.done()
+    assert claim.lost
 
 
 def test_a_claim_that_cannot_be_done_is_not_left_held(space):

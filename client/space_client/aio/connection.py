@@ -134,6 +134,8 @@ class Connection:
                     waiter = self._waiters[call] = loop.create_future()
                     await waiter
                 call = Call(operation.send(call.answer))
+                if not calls[-1].command.mutates:  # There is nothing to give back, and its answer may be large.
+                    conversation.confirm((calls.pop(),))
         except StopIteration as stop:
             conversation.confirm(calls)
             result: T = stop.value

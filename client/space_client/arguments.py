@@ -28,6 +28,8 @@ def seconds(value: Any, name: str) -> float | None:
     if value is None:
         return None
     kind = type(value)
+    if kind is int and not value:
+        return 0.0
     if kind is not int and kind is not float:
         if isinstance(value, timedelta):
             value = value.total_seconds()

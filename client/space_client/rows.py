@@ -28,6 +28,10 @@ def to_batches(
     entries: Sequence[Any], type_name: str | None, ttl: Any, delay: Any, if_exists: arguments.IfExists
 ) -> tuple[list[Batch], list[Kind]]:
     """One batch for each run of entries of one class, so that write order is kept."""
+    plain = ttl is None and delay is None and if_exists == "replace"
+    if plain and len(entries) == 1 and type_name is None and not isinstance(entries[0], dict):
+        lone = entry_type(type(entries[0]))  # The commonest call of all. Encoding checks its size.
+        return [Batch(lone.shape, lone.encode(entries))], [lone]
     batches = []
     kinds: list[Kind] = []
     if type_name is not None:
@@ -41,7 +45,7 @@ def to_batches(
             kind = entry_type(type(run[0]))
             kinds.append(kind)
             batches.append(Batch(kind.shape, kind.encode(run)))
-    if ttl is not None or delay is not None or if_exists != "replace":
+    if not plain:
         ttl, delay = arguments.seconds(ttl, "ttl"), arguments.delay_seconds(delay)
         if_exists = arguments.choice(if_exists, "if_exists", arguments.IF_EXISTS)
         for batch in batches:

@@ -242,6 +242,7 @@ class Catalog:
                 continue  # few entries are held, and they come and go fast
             if name not in shelf.indexes:
                 shelf.indexes[name] = Index(name, table.schema)
+                table.keys_changed()
                 yield from shelf.indexes[name].build(shelf)
             while name in shelf.indexes and not shelf.indexes[name].built:
                 yield
@@ -309,6 +310,7 @@ class Catalog:
         self._rules = {}
         for name, table in self.tables.items():
             regulated = [name for name in (name, *table.schema.bases) if name in self._regulators]
+            table.keys_changed()
             table.regulators = [self._regulators[name] for name in regulated]
             given = {rule: value for name in reversed(regulated) for rule, value in self._given_rules(name).items()}
             self._rules[table] = convert(given, Rules) if given else DEFAULT_RULES

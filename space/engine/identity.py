@@ -27,7 +27,7 @@ class Identity:
         return ids if self.routing is None else list(zip(ids, self.routing.keys(records)))
 
     def add(self, ascending: list[int], records: list[Record]) -> None:
-        self.seqs.put_many(self.keys(records), ascending)
+        self.seqs.add_many(self.keys(records), ascending)
         if self.routing is not None:
             self._by_id_alone.add(self.column.keys(records), ascending)
 

@@ -96,14 +96,14 @@ class Space:
 
 def _restore(table: Table, image: Image) -> None:
     rows, marks = image.rows.pop(table.name, {}), image.marks.pop(table.name, {})
-    columns = [column for index in table.ready.indexes.values() for column in index.columns]
-    columns += [regulator.columns[table] for regulator in table.regulators if regulator.columns]
-    fields = {column.field for column in columns} | {table.schema.id, table.schema.routing_field}
-    decode = table.codec.decoder(frozenset(field for field in fields if field))
     ascending = sorted(rows)
     for mark, some in groupby(ascending, marks.get) if marks else [(None, ascending)] if rows else ():
         seqs = list(some)
         run_rows = list(map(rows.__getitem__, seqs))
         size = max(1, 8 * limits.MIB // max(map(len, run_rows[:1000])))
-        records = [record for start in range(0, len(seqs), size) for record in decode(run_rows[start : start + size])]
+        records = [
+            record
+            for start in range(0, len(seqs), size)
+            for record in table.decode_keys(run_rows[start : start + size])
+        ]
         table.restore(Run(seqs, run_rows, records, mark or PLAIN))

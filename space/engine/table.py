@@ -99,6 +99,7 @@ class Table:
         self.schema = schema
         self.encoded_schema = msgpack.encode(schema)
         self.codec = RowCodec(schema)
+        self._key_decoder: Callable[[list[bytes]], list[Record]] | None = None
         if self.identity is not None:
             self.identity.adopt(schema)
         for shelf in self.all_shelves():
@@ -161,6 +162,35 @@ class Table:
 
     def remove(self, run: Run, event: str = "taken") -> None:
         self.shelves[run.marks.state].remove(run.seqs, run.rows, run.records)
+        self._removed(run, event)
+
+    def take(self, seqs: list[int]) -> list[Run]:
+        """Remove ready entries, and give them. The usual kind is looked up once, and only its keys are decoded."""
+        ready = self.ready
+        if self.marks or ready.views or self.watchers or self.groups is not None:
+            runs = self.runs(seqs)
+            for run in runs:
+                self.remove(run)
+            return runs
+        rows = ready.rows.remove(seqs)
+        run = Run(seqs, rows, self.decode_keys(rows))
+        ready.unlist(seqs, rows, run.records)
+        self._removed(run, "taken")
+        return [run]
+
+    def decode_keys(self, rows: list[bytes]) -> list[Record]:
+        """Records with just the fields that the id, the group, the indexes and the rules need."""
+        if self._key_decoder is None:
+            columns = [column for index in self.ready.indexes.values() for column in index.columns]
+            columns += [regulator.columns[self] for regulator in self.regulators if regulator.columns]
+            fields = {column.field for column in columns} | {self.schema.id, self.schema.routing_field}
+            self._key_decoder = self.codec.decoder(frozenset(field for field in fields if field))
+        return self._key_decoder(rows)
+
+    def keys_changed(self) -> None:
+        self._key_decoder = None
+
+    def _removed(self, run: Run, event: str) -> None:
         if self.identity is not None:
             self.identity.remove(run.seqs, run.records)
         self._account(-len(run.rows), -sum(map(len, run.rows)))

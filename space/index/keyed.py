@@ -14,7 +14,7 @@ Key = Any
 
 
 def _by_key(keys: Sequence[Key], seqs: list[int]) -> Iterable[tuple[Key, list[int]]]:
-    if len(keys) == 1:
+    if keys[0] == keys[-1] and keys.count(keys[0]) == len(keys):
         return ((keys[0], seqs),)
     grouped: defaultdict[Key, list[int]] = defaultdict(list)
     for key, seq in zip(keys, seqs):
@@ -34,17 +34,17 @@ class HashIndex:
     def add(self, keys: Sequence[Key], ascending: list[int]) -> None:
         buckets = self._buckets
         self.size += len(keys)
-        if len(set(keys)) == len(keys) and not buckets.has_any(keys):
-            buckets.put_many(keys, ascending)
+        if buckets.get(keys[0]) is None and len(set(keys)) == len(keys) and not buckets.has_any(keys):
+            buckets.add_many(keys, ascending)
             self._appeared(keys)
             return
         for key, seqs in _by_key(keys, ascending):
             bucket = buckets.get(key)
             if bucket is None:
-                buckets.put_many((key,), (Seqs(seqs) if len(seqs) > 1 else seqs[0],))
+                buckets.add_many((key,), (Seqs(seqs) if len(seqs) > 1 else seqs[0],))
                 self._appeared((key,))
             elif isinstance(bucket, int):
-                buckets.put_many((key,), (Seqs(sorted([bucket, *seqs])),))
+                buckets.replace(key, Seqs(sorted([bucket, *seqs])))
             else:
                 bucket.add(seqs)
 
@@ -119,11 +119,16 @@ class OrderedIndex(HashIndex):
         if len(keys) == 1:
             self.keys.add(keys[0])
         else:
-            self.keys.update(keys)
+            self.keys.update(sorted(keys))  # in order, each lands near the last in memory
 
     def _vanished(self, keys: Sequence[Key]) -> None:
         if not self.size:
             self.keys.clear()
+            return
+        if len(keys) > 1 and list(islice(self.keys, len(keys))) == keys:
+            pop = self.keys.pop
+            for _ in keys:
+                pop(0)
             return
         remove = self.keys.remove
         for key in keys:

@@ -1,8 +1,9 @@
 """Rows by seq, in write order, in pages. A snapshot shares the pages, which are copied when next changed."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
-from itertools import islice, repeat
+from itertools import islice, pairwise, repeat
+from operator import gt
 
 PAGE_ROWS = 1024
 
@@ -24,11 +25,12 @@ class Pages:
 
     def get_many(self, seqs: list[int]) -> list[bytes]:
         """They must be present."""
-        pages, starts = self._pages, self._starts
-        position = bisect_right(starts, min(seqs))
-        if position == len(starts) or max(seqs) < starts[position]:
-            return list(map(pages[position - 1].__getitem__, seqs))
-        return [pages[after - 1][seq] for after, seq in zip(map(bisect_right, repeat(starts), seqs), seqs)]
+        pages = self._pages
+        if len(pages) == 1:
+            return list(map(pages[0].__getitem__, seqs))
+        if stretches := self._stretches(seqs):
+            return [row for position, some in stretches for row in map(pages[position].__getitem__, some)]
+        return [pages[after - 1][seq] for after, seq in zip(map(bisect_right, repeat(self._starts), seqs), seqs)]
 
     def add(self, ascending: list[int], rows: list[bytes]) -> None:
         self.size += len(rows)
@@ -57,29 +59,31 @@ class Pages:
         for seq, row in zip(seqs, rows):
             self._own(bisect_right(self._starts, seq) - 1)[seq] = row
 
-    def remove(self, seqs: list[int]) -> None:
-        """They must be present."""
-        pages, starts = self._pages, self._starts
+    def remove(self, seqs: list[int]) -> list[bytes]:
+        """They must be present. Gives their rows."""
+        pages = self._pages
         self.size -= len(seqs)
         if len(pages) == 1 and not self._shared:
-            page = pages[0]
-            if self.size:
-                for seq in seqs:
-                    del page[seq]
-            else:
-                page.clear()
+            rows = list(map(pages[0].pop, seqs))
+            if not self.size:
+                pages[0].clear()
                 self._highest = 0
-            return
-        afters = list(map(bisect_right, repeat(starts), seqs))
-        touched = sorted(set(afters), reverse=True)
-        if self._shared:
-            for after in touched:
-                self._own(after - 1)
-        for after, seq in zip(afters, seqs):
-            del pages[after - 1][seq]
-        for after in touched:
-            if len(pages[after - 1]) < PAGE_ROWS // 4:
-                self._join_neighbour(after - 1)
+            return rows
+        if stretches := self._stretches(seqs):
+            rows = []
+            for position, some in stretches:
+                rows += map(self._own(position).pop, some)
+            touched = [position for position, _ in stretches]
+        else:
+            afters = list(map(bisect_right, repeat(self._starts), seqs))
+            touched = [after - 1 for after in sorted(set(afters))]
+            for position in touched if self._shared else ():
+                self._own(position)
+            rows = [pages[after - 1].pop(seq) for after, seq in zip(afters, seqs)]
+        for position in reversed(touched):
+            if len(pages[position]) < PAGE_ROWS // 4:
+                self._join_neighbour(position)
+        return rows
 
     def after(self, seq: int) -> Iterator[list[int]]:
         """The seqs past one, ascending. The first few come alone, as most callers want no more."""
@@ -101,6 +105,18 @@ class Pages:
         copy._starts, copy._pages, copy.size = self._starts[:], self._pages[:], self.size
         self._shared = set(map(id, self._pages))
         return copy
+
+    def _stretches(self, seqs: list[int]) -> list[tuple[int, list[int]]]:
+        """The seqs by page, if they ascend and lie close enough together for that to be the quicker way."""
+        starts = self._starts
+        first = bisect_right(starts, seqs[0])
+        if len(seqs) == 1:
+            return [(first - 1, seqs)]
+        last = bisect_right(starts, seqs[-1])
+        if not 0 <= last - first <= len(seqs) // 8 or any(map(gt, seqs, islice(seqs, 1, None))):
+            return []
+        ends = [0, *(bisect_left(seqs, start) for start in starts[first:last]), len(seqs)]
+        return [(position, seqs[a:b]) for position, (a, b) in enumerate(pairwise(ends), first - 1) if a < b]
 
     def _own(self, position: int) -> dict[int, bytes]:
         page = self._pages[position]

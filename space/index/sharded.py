@@ -1,61 +1,72 @@
-"""A dict that never stalls in one big resize: past a size it becomes many small dicts."""
+"""A dict that never stalls in one big resize: once it is large, further keys go to many small dicts."""
 
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Generic, TypeVar
 
 V = TypeVar("V")
 
-SPLIT_AT_KEYS = 40_000
+FIRST_KEYS = 170_000
+"""The first dict takes this many. Growing it to that size takes a few milliseconds."""
 SHARDS = 251  # prime, so that evenly spaced integers spread
 
 
 class ShardedMap(Generic[V]):
     """Every operation is O(1) a key. Values are never None."""
 
-    __slots__ = ("_shards", "_whole")
+    __slots__ = ("_first", "_sharded_count", "_shards")
 
     def __init__(self) -> None:
-        self._whole: dict[Hashable, V] = {}
+        self._first: dict[Hashable, V] = {}
         self._shards: list[dict[Hashable, V]] = []
+        self._sharded_count = 0
 
     def __len__(self) -> int:
-        return sum(map(len, self._shards)) if self._shards else len(self._whole)
+        return len(self._first) + self._sharded_count
 
     def get(self, key: Hashable) -> V | None:
-        return (self._shards[hash(key) % SHARDS] if self._shards else self._whole).get(key)
+        value = self._first.get(key)
+        return self._shards[hash(key) % SHARDS].get(key) if value is None and self._shards else value
 
-    def get_many(self, keys: Iterable[Hashable]) -> list[V | None]:
+    def get_many(self, keys: Sequence[Hashable]) -> list[V | None]:
+        values = list(map(self._first.get, keys))
         if shards := self._shards:
-            return [shards[hash(key) % SHARDS].get(key) for key in keys]
-        return list(map(self._whole.get, keys))
+            return [shards[hash(key) % SHARDS].get(key) if v is None else v for key, v in zip(keys, values)]
+        return values
 
-    def has_any(self, keys: Iterable[Hashable]) -> bool:
-        if shards := self._shards:
-            return any([key in shards[hash(key) % SHARDS] for key in keys])  # noqa: C419 (faster when none is)
-        return not self._whole.keys().isdisjoint(keys)
-
-    def put_many(self, keys: Sequence[Hashable], values: Iterable[V]) -> None:
-        if not self._shards:
-            if len(self._whole) + len(keys) < SPLIT_AT_KEYS:
-                self._whole.update(zip(keys, values))
-                return
-            whole, self._whole = self._whole, {}
-            self._shards = [{} for _ in range(SHARDS)]
-            self.put_many(list(whole), whole.values())
+    def has_any(self, keys: Sequence[Hashable]) -> bool:
+        if not self._first.keys().isdisjoint(keys):
+            return True
         shards = self._shards
+        return bool(shards) and True in [key in shards[hash(key) % SHARDS] for key in keys]
+
+    def add_many(self, keys: Sequence[Hashable], values: Iterable[V]) -> None:
+        """The keys must be distinct and absent."""
+        if len(self._first) + len(keys) <= FIRST_KEYS:
+            self._first.update(zip(keys, values))
+            return
+        shards = self._shards = self._shards or [{} for _ in range(SHARDS)]
+        self._sharded_count += len(keys)
         for key, value in zip(keys, values):
             shards[hash(key) % SHARDS][key] = value
 
-    def delete_many(self, keys: Iterable[Hashable]) -> None:
+    def replace(self, key: Hashable, value: V) -> None:
+        (self._first if key in self._first else self._shards[hash(key) % SHARDS])[key] = value
+
+    def delete_many(self, keys: Sequence[Hashable]) -> None:
         """The keys must be present."""
-        if not (shards := self._shards):
-            whole = self._whole
+        first, shards = self._first, self._shards
+        if not shards:
+            if len(keys) == len(first):
+                first.clear()  # a dict does not shrink, so this is what gives its memory back
+                return
             for key in keys:
-                del whole[key]
+                del first[key]
             return
         for key in keys:
-            del shards[hash(key) % SHARDS][key]
-        if len(shards[0]) < SPLIT_AT_KEYS // SHARDS // 4 and len(self) < SPLIT_AT_KEYS // 8:
-            self._shards = []  # a dict does not shrink, so this is what gives the memory back
+            if first.pop(key, None) is None:
+                del shards[hash(key) % SHARDS][key]
+                self._sharded_count -= 1
+        if self._sharded_count < FIRST_KEYS // 32 and len(self) <= FIRST_KEYS // 2:
+            self._shards, self._sharded_count = [], 0
             for shard in shards:
-                self._whole.update(shard)
+                first.update(shard)

@@ -6,6 +6,7 @@ types, are packed data (`values.py`). A *record* is a decoded row: a Struct that
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -25,6 +26,8 @@ RowsDecoder = Callable[[Sequence[bytes]], list[Any]]
 
 _split = msgpack.Decoder(dict[str, Raw]).decode
 _DECODERS_KEPT = 256
+_SIMPLE_KINDS = frozenset({"bool", "int", "float", "str", "date", "datetime"})
+"""What msgspec accepts for these, a conformer accepts too, and with the same result."""
 
 
 class RowCodec:
@@ -43,6 +46,9 @@ class RowCodec:
     def check(self, rows: Sequence[bytes]) -> list[Any]:
         """The records of untrusted rows. A row that passes can be decoded under any schema merged from this one."""
         check_one = self._check_one
+        if len(rows) > 1 and max(map(len, rows)) <= ENTRY_BYTES:
+            with suppress(*values.MALFORMED):  # the loop finds out which
+                return list(map(check_one, rows))
         records = []
         for row in rows:
             if len(row) > ENTRY_BYTES:
@@ -91,6 +97,13 @@ class RowCodec:
         name, conform = self.schema.name, self._conform_plain
         if rows and len(longest := max(rows, key=len)) > 2 * ENTRY_BYTES:  # base64 shrinks, but not by half
             raise too_large(name, longest)
+        if decode_simple := self._decode_simple:
+            with suppress(*values.MALFORMED):  # The conformer may yet accept it, or else says better why not.
+                conformed = list(map(values.encode_packable, map(decode_simple, rows)))
+                if any(kind.name == "datetime" for kind in self._kinds.values()):
+                    self.decode(conformed)  # Text with an offset can name a time that UTC lacks.
+                if max(map(len, conformed)) <= ENTRY_BYTES:
+                    return conformed
         return [encode_row(name, conform, values.unpack(row, name)) for row in rows]
 
     def from_dicts(self, dicts: Sequence[dict[str, Any]]) -> list[bytes]:
@@ -128,6 +141,12 @@ class RowCodec:
         if self._open:
             return lambda row: _named_fields(values.unpack(row, self.schema.name))
         return msgpack.Decoder(record_type(self._fields, Use.CHECK), ext_hook=values.ext_hook).decode
+
+    @cached_property
+    def _decode_simple(self) -> Callable[[bytes], Any] | None:
+        if not all(kind.name in _SIMPLE_KINDS for kind in self._kinds.values()):
+            return None
+        return msgpack.Decoder(record_type(self._fields, Use.CONFORM)).decode
 
     @cached_property
     def _read_one(self) -> Callable[[bytes], Any]:

@@ -36,7 +36,7 @@ def tiny(monkeypatch):
         (pages, "PAGE_ROWS", 8),
         (seqs, "CHUNK_SEQS", 4),
         (keyed, "CHUNK_SEQS", 4),
-        (sharded, "SPLIT_AT_KEYS", 64),
+        (sharded, "FIRST_KEYS", 64),
         (sharded, "SHARDS", 3),
         (shelf, "SLICE_ENTRIES", 16),
         (planner, "SLICE_ENTRIES", 16),

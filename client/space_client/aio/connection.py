@@ -24,6 +24,8 @@ from space_client.links.unix import UnixLink
 
 T = TypeVar("T")
 
+WORTH_A_FRAME_CALLS = 16
+
 
 class _Line(asyncio.Protocol):
     """A link as the loop sees it. The loop reads a Unix socket itself; other links push their replies."""
@@ -114,6 +116,8 @@ class Connection:
         self._waiters: dict[Call, asyncio.Future[None]] = {}
         self._tasks: set[asyncio.Task[Any]] = set()
         self._flush_due = False
+        self._half = 0
+        """A frame leaves early at this many calls, so that the server works on half while the other tasks run."""
 
     async def run(self, operation: Operation[T], started: Call | None = None) -> T:
         """`started` is the operation's first call, if `start` has been given it already."""
@@ -132,6 +136,8 @@ class Connection:
                     if not self._flush_due:
                         self._flush_soon()
                     waiter = self._waiters[call] = loop.create_future()
+                    if len(conversation.outbox) == self._half:
+                        self._flush()
                     await waiter
                 call = Call(operation.send(call.answer))
                 if not calls[-1].command.mutates:  # There is nothing to give back, and its answer may be large.
@@ -232,6 +238,8 @@ class Connection:
     def deliver(self, line: _Line, replies: list[Reply]) -> None:
         if line is not self._line:
             return
+        waiting = len(self._waiters)
+        self._half = (waiting + 1) // 2 if waiting >= 2 * WORTH_A_FRAME_CALLS else 0
         if not self.conversation.receive(replies, monotonic()):
             self.drop(line)
         elif self.conversation.outbox:

@@ -33,8 +33,7 @@ def take(space: Space, session: Session, command: Take, one_caller: bool = True)
             shares.append((table.name, seqs, rows, Marks(HELD, hold=tx.number)))
             tx.take(space.lifecycle, shelf, seqs)
             continue
-        for run in table.runs(seqs):
-            table.remove(run)
+        for run in table.take(seqs):
             shares.append((table.name, run.seqs, run.rows, None if run.marks is PLAIN else run.marks))
     if not shares and tx is not None:
         _refuse_if_held(selection, tx)

@@ -21,6 +21,8 @@ AwareDatetime = Annotated[datetime, Meta(tz=True)]
 class Use(Enum):
     CHECK = auto()
     """Untrusted rows: everything is verified, and unknown fields are refused."""
+    CONFORM = auto()
+    """As CHECK, and an int in a float field becomes a float."""
     READ = auto()
     """As a class with this schema would: unknown fields are ignored."""
     DECODE = auto()
@@ -44,7 +46,7 @@ def annotation(kind: Kind, use: Use, depth: int = 1) -> Any:
     elif kind.name in ("list", "tuple", "dict"):
         generic: Any = {"list": list, "tuple": tuple, "dict": dict}[kind.name]
         result = generic[items]
-    elif kind.name == "float":
+    elif kind.name == "float" and use is not Use.CONFORM:
         result = Int64 | float  # a field that was widened keeps its stored integers exact
     else:
         result = {"int": Int64, "datetime": AwareDatetime}.get(kind.name) or SCALARS[kind.name]
@@ -64,7 +66,7 @@ def record_type(fields: Sequence[Field], use: Use, depth: int = 1) -> Any:
         namespace={"__post_init__": _auditor(audited, depth)} if audited else None,
         kw_only=True,
         gc=False,
-        forbid_unknown_fields=use is Use.CHECK,
+        forbid_unknown_fields=use in (Use.CHECK, Use.CONFORM),
     )
 
 

@@ -6,6 +6,25 @@ import click
 
 COMMANDS = {
     "serve": ("space_console.serve:serve", "Run a server."),
+    "work": ("space_console.work:work", "Run a pool of workers."),
+    "write": ("space_console.entries:write", "Store entries given as JSON."),
+    "read": ("space_console.entries:read", "Show the first match."),
+    "take": ("space_console.entries:take", "Show the first match, and remove it."),
+    "count": ("space_console.entries:count", "Count the matches."),
+    "clear": ("space_console.entries:clear", "Remove the matches."),
+    "watch": ("space_console.entries:watch", "Follow what happens to matching entries."),
+    "revive": ("space_console.entries:revive", "Make dead entries ready again."),
+    "explain": ("space_console.entries:explain", "Say how a query is answered."),
+    "sql": ("space_console.sql:sql", "Run a SELECT, or open a prompt."),
+    "import": ("space_console.transfer.importing:import_", "Store the rows of a CSV or JSON Lines file."),
+    "export": ("space_console.transfer.exporting:export", "Print entries as CSV or JSON Lines."),
+    "stats": ("space_console.operating:stats", "Show counts, rates and waiters."),
+    "types": ("space_console.operating:types", "List the types."),
+    "describe": ("space_console.operating:describe", "Show a type's fields and indexes."),
+    "regulate": ("space_console.operating:regulate", "Set a type's rules, pause it or resume it."),
+    "backup": ("space_console.backups:backup", "Copy a live space to a file."),
+    "restore": ("space_console.backups:restore", "Make a data folder from a backup."),
+    "completion": ("space_console.completion:completion", "Print a shell's completion script."),
 }
 """For each name, where the command is and its line in the help."""
 

@@ -1,0 +1,66 @@
+"""Arguments and options that several commands have."""
+
+import math
+import re
+from collections.abc import Callable
+from typing import Any, get_args
+
+import click
+
+from space.wire.commands import StateName
+from space_client import SpaceError
+from space_console.common import Command, Target
+
+_UNIT_SECONDS = {"ms": 0.001, "": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+class Duration(click.ParamType):  # type: ignore[type-arg, unused-ignore]
+    name = "duration"
+
+    def __init__(self, endless: bool = False) -> None:
+        self._endless = endless
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        if self._endless and value == "forever":
+            return math.inf
+        if parts := re.fullmatch(r"([0-9]+(?:\.[0-9]*)?|\.[0-9]+) ?(ms|[smhd]?)", str(value)):
+            return float(parts[1]) * _UNIT_SECONDS[parts[2]]
+        self.fail(f"{value!r} is not a duration such as 30, 500ms, 5m, 2h or 1d.", param, ctx)
+
+
+def _complete_type(context: click.Context, _parameter: click.Parameter, begun: str) -> list[str]:
+    options = context.params
+    try:
+        with Target(options.get("address"), options.get("token"), options.get("ca"), 0).connect() as space:
+            names = [schema.name for schema in space.describe()]
+    except SpaceError:
+        return []
+    # A shell pastes a completion into the command line as it is.
+    return [name for name in names if name.startswith(begun) and re.fullmatch(r"[\w.-]+", name)]
+
+
+def type_argument(required: bool = True) -> Callable[[Command], Command]:
+    metavar = "TYPE" if required else "[TYPE]"
+    return click.argument("name", metavar=metavar, required=required, shell_complete=_complete_type)
+
+
+def selection_arguments(command: Command) -> Command:
+    return type_argument()(click.argument("query", required=False, callback=_refuse_blank)(command))
+
+
+def _refuse_blank(_context: click.Context, _parameter: click.Parameter, query: str | None) -> str | None:
+    if query is not None and not query.strip():  # An unset shell variable must not select everything.
+        raise click.BadParameter("it is empty. To mean every entry, leave it out.")
+    return query
+
+
+state_option = click.option(
+    "--state", type=click.Choice(get_args(StateName)), default="ready", show_default=True, help="Which entries."
+)
+timeout_option = click.option(
+    "--timeout",
+    type=Duration(endless=True),
+    default="0",
+    callback=lambda _context, _parameter, seconds: None if seconds == math.inf else seconds,
+    help="How long to wait, such as 30, 5m or forever.",
+)

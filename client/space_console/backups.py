@@ -1,0 +1,62 @@
+"""`space backup` and `space restore`."""
+
+import os
+import tempfile
+import time
+from contextlib import closing
+from pathlib import Path
+
+import click
+from rich.filesize import decimal as size_in_words
+
+from space_client import Space
+from space_console.common import Exit, Failure, counted, errors_as_sentences, json_option, pass_space
+from space_console.showing import progress, report
+
+
+@click.command()
+@click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+@json_option
+@pass_space
+def backup(space: Space, file: Path, as_json: bool) -> None:
+    """Copy a live space to FILE, which appears whole or not at all."""
+    if file.exists() and not file.is_file():
+        raise Failure(f"{file} is not a regular file, and a backup would replace it; give a file's name")
+    with progress("Backing up"):
+        size = space.backup(file)
+    report(as_json, {"file": str(file), "bytes": size}, f"Wrote {file} ({size_in_words(size)}).")
+
+
+@click.command()
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option(
+    "--data",
+    type=click.Path(file_okay=False, resolve_path=True, path_type=Path),
+    required=True,
+    envvar="SPACE_DATA",
+    show_envvar=True,
+    help="A new or empty folder.",
+)
+@json_option
+@errors_as_sentences()
+def restore(file: Path, data: Path, as_json: bool) -> None:
+    """Make a data folder from a backup, for `space serve --data`. Entries that were held are ready again."""
+    from space.journal.sqlite import SqliteJournal
+    from space.partition import backups
+
+    if data.exists() and any(path.name != "lost+found" for path in data.iterdir()):
+        raise Failure(f"{data} is not empty; restore into a new or empty folder", Exit.REFUSED)
+    data.mkdir(0o700, parents=True, exist_ok=True)
+    # Inside the folder, which may be a mount point. No server looks there, so a failure leaves no part of a space.
+    with progress("Restoring"), tempfile.TemporaryDirectory(prefix=".restoring-", dir=data) as draft:
+        with closing(SqliteJournal(draft)) as journal:
+            entries = backups.restore(file, journal, time.time())
+        # The database goes last: until it is in place, the other files make a server refuse the folder.
+        for path in sorted(Path(draft).iterdir(), key=lambda path: path.suffix == ".db"):
+            path.rename(data / path.name)
+    descriptor = os.open(data, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+    report(as_json, {"data": str(data), "entries": entries}, f"Restored {counted(entries)} into {data}.")

@@ -1,0 +1,209 @@
+"""The commands that write, find and remove entries."""
+
+import sys
+from itertools import islice
+from typing import Any
+
+import click
+from msgspec import Raw
+
+from space.wire.commands import StateName
+from space_client import Schema, Space, Status
+from space_console import jsonform
+from space_console.arguments import Duration, selection_arguments, state_option, timeout_option, type_argument
+from space_console.common import Exit, Failure, counted, json_option, pass_space, schema_of
+from space_console.showing import emit_data, emit_json, on_terminal, remark, report, show_entries, show_records
+
+limit_option = click.option("-n", "--limit", type=click.IntRange(1), default=1, show_default=True, help="How many.")
+
+
+def _schema_unless_waiting(space: Space, name: str, timeout: float | None) -> Schema | None:
+    """Whoever waits may be waiting for the program that defines the type."""
+    try:
+        return schema_of(space, name)
+    except Failure as missing:
+        if timeout == 0:
+            raise
+        remark(f"Waiting, although {missing.message}")
+        return None
+
+
+def _nothing_found(name: str, state: str = "ready") -> click.exceptions.Exit:
+    if on_terminal():
+        remark(f"No {name} matches." if state == "any" else f"No {state} {name} matches.")
+    return click.exceptions.Exit(Exit.NOTHING_FOUND)
+
+
+@click.command()
+@type_argument()
+@click.argument("text", metavar="JSON")
+@click.option("--ttl", type=Duration(), help="Remove it after this long.")
+@click.option("--delay", type=Duration(), help="Make it ready only after this long.")
+@click.option(
+    "--if-exists",
+    type=click.Choice(["replace", "skip", "fail"]),
+    default="replace",
+    show_default=True,
+    help="What to do if its id is taken.",
+)
+@click.option("--create", is_flag=True, help="If the type does not exist, define it as open: it holds any object.")
+@timeout_option
+@json_option
+@pass_space
+def write(space: Space, name: str, text: str, create: bool, as_json: bool, **options: Any) -> None:
+    """Store a JSON object, or an array of them: all or none. With - for JSON, read it from standard input."""
+    try:
+        given = jsonform.decode(sys.stdin.buffer.read().decode("utf-8-sig") if text == "-" else text)
+    except UnicodeError:
+        raise Failure("the entry is not UTF-8 text") from None
+    except ValueError as error:
+        raise Failure(f"the entry {error}") from None
+    entries = given if isinstance(given, list) else [given]
+    if not all(isinstance(entry, dict) for entry in entries):
+        raise Failure('an entry is a JSON object, such as {"id": 1}')
+    try:
+        schema_of(space, name)
+    except Failure as missing:
+        if not create:
+            raise Failure.of(missing, "To define it as an open type, add --create.") from None
+        space.define(name)
+    stored = space.write_many(entries, type=name, **options)
+    skipped = len(entries) - stored
+    sentence = f"Stored {counted(stored)}{f', and skipped {skipped:,}' if skipped else ''}."
+    report(as_json, {"stored": stored, "skipped": skipped}, sentence)
+
+
+@click.command()
+@selection_arguments
+@limit_option
+@state_option
+@click.option("--status", is_flag=True, help="Add each entry's state, attempts and the reason for its last failure.")
+@timeout_option
+@json_option
+@pass_space
+def read(
+    space: Space,
+    name: str,
+    query: str | None,
+    limit: int,
+    state: StateName,
+    status: bool,
+    timeout: float | None,
+    as_json: bool,
+) -> None:
+    """Show the first match, which stays in the space. Exits with 1 if there is none."""
+    schema = _schema_unless_waiting(space, name, timeout)
+    found: list[Any] = space.read_many(name, query, limit=limit, state=state, timeout=timeout)
+    if found and status:
+        found = space.statuses(name, query, limit=limit, state=state)
+    if not found:
+        raise _nothing_found(name, state)
+    schema = schema or schema_of(space, name)
+    if status:
+        _show_statuses(found, schema, as_json)
+    else:
+        show_entries(found, schema, as_json)
+
+
+def _show_statuses(statuses: list[Status[dict[str, Any]]], schema: Schema, as_json: bool) -> None:
+    rows = [
+        {name: getattr(status, name) for name in ("entry", "state", "attempt", "due_at", "reason", "result")}
+        for status in statuses
+    ]
+    if on_terminal() and not as_json:
+        show_records([{name: value for name, value in row.items() if value is not None} for row in rows])
+        return
+    encode = jsonform.entry_encoder(schema)
+    emit_json(row | {"entry": Raw(encode(row["entry"])), "result": jsonform.tagged(row["result"])} for row in rows)
+
+
+@click.command()
+@selection_arguments
+@limit_option
+@timeout_option
+@json_option
+@pass_space
+def take(space: Space, name: str, query: str | None, limit: int, timeout: float | None, as_json: bool) -> None:
+    """Show the first match and remove it. If it cannot be printed, it stays. Exits with 1 if there is none."""
+    schema = _schema_unless_waiting(space, name, timeout)
+    claims = space.claim_many(name, query, limit=limit, timeout=timeout)
+    if not claims:
+        raise _nothing_found(name)
+    schema = schema or schema_of(space, name)
+    # After any failure, closing the space gives back what is still held, at no cost in attempts.
+    for printed in [claims] if on_terminal() else [[claim] for claim in claims]:
+        show_entries([claim.entry for claim in printed], schema, as_json)
+        for claim in printed:
+            claim.done()
+
+
+@click.command()
+@selection_arguments
+@state_option
+@json_option
+@pass_space
+def count(space: Space, name: str, query: str | None, state: StateName, as_json: bool) -> None:
+    """Print how many entries match."""
+    schema_of(space, name)
+    matches = space.count(name, query, state=state)
+    report(as_json, {"count": matches}, str(matches))
+
+
+@click.command()
+@selection_arguments
+@state_option
+@click.option("-y", "--yes", is_flag=True, help="Do not ask before removing every entry.")
+@json_option
+@pass_space
+def clear(space: Space, name: str, query: str | None, state: StateName, yes: bool, as_json: bool) -> None:
+    """Remove the matches. Without a query, it asks first."""
+    schema_of(space, name)
+    if query is None and not yes:
+        which = "entry" if state == "any" else f"{state} entry"
+        try:
+            click.confirm(f"Remove every {which} of {name} ({space.count(name, state=state):,})?", abort=True, err=True)
+        except click.Abort:
+            raise Failure("nothing was removed; to remove them without being asked, add --yes", Exit.REFUSED) from None
+    removed = space.clear(name, query, state=state)
+    report(as_json, {"removed": removed}, f"Removed {counted(removed)}.")
+
+
+@click.command()
+@selection_arguments
+@click.option("-n", "--limit", type=click.IntRange(1), help="Stop after this many events.")
+@json_option
+@pass_space
+def watch(space: Space, name: str, query: str | None, limit: int | None, as_json: bool) -> None:
+    """Print what happens to matching entries, until Ctrl-C."""
+    schema = _schema_unless_waiting(space, name, None)
+    with space.watch(name, query) as events:
+        remark(f"Watching {name}.")
+        for event in islice(events, limit):
+            schema = schema or schema_of(space, name)
+            entry = jsonform.entry_encoder(schema)(event.entry)
+            if on_terminal() and not as_json:
+                emit_data(b"%-10s%s\n" % (event.kind.encode(), entry))
+            else:
+                emit_json([{"kind": event.kind, "entry": Raw(entry)}])
+
+
+@click.command()
+@selection_arguments
+@json_option
+@pass_space
+def revive(space: Space, name: str, query: str | None, as_json: bool) -> None:
+    """Make the matching dead entries ready, with fresh attempts."""
+    schema_of(space, name)
+    revived = space.revive(name, query)
+    report(as_json, {"revived": revived}, f"Revived {counted(revived)}.")
+
+
+@click.command()
+@selection_arguments
+@json_option
+@pass_space
+def explain(space: Space, name: str, query: str | None, as_json: bool) -> None:
+    """Say how a query's matches are found and ordered."""
+    schema_of(space, name)
+    plan = space.explain(name, query)
+    report(as_json, {"plan": plan}, plan)

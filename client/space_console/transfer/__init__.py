@@ -1,0 +1,6 @@
+"""`space import` and `space export`.
+
+An import reads its file twice, a chunk at a time: once to check it and infer what is not declared, once to store it.
+`lines` decodes the file, `csv_file` and `jsonl_file` make entries of it, `cells` gives text a type, and `inference`
+chooses that type. `marks` is what an exported CSV file says beyond its values.
+"""

@@ -1,0 +1,213 @@
+"""Text to values of a known type, a column at a time. Nothing is guessed: what is ambiguous asks for an option.
+
+A reader raises `ValueError` with the end of a sentence that begins "price is '1,5', which".
+"""
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time, tzinfo
+from decimal import Decimal, InvalidOperation
+from functools import lru_cache
+from typing import Any
+
+from space.wire.conform import Leniency, conformer
+from space.wire.limits import INT_MAX, INT_MIN
+from space.wire.schema import Kind
+from space_console import jsonform
+from space_console.transfer import marks
+
+Reader = Callable[[Sequence[str]], list[Any]]
+
+
+def _grouped_number(point: str, thousands: str) -> str:
+    whole = rf"0|[1-9][0-9]{{0,2}}(?:[{thousands}\xa0\u202f][0-9]{{3}})+|[1-9][0-9]*"
+    return rf"[-\u2212]?(?:(?:{whole})(?:[{point}][0-9]+)?|[{point}][0-9]+)(?:[eE][-+]?[0-9]+)?"
+
+
+NUMBER_WITH = {"point": _grouped_number(".", ","), "comma": _grouped_number(",", ".")}
+NOT_FINITE = r"(?i:nan|-?inf(?:inity)?)"
+_TO_PLAIN = {
+    "point": str.maketrans("\u2212", "-", ",\xa0\u202f"),
+    "comma": str.maketrans("\u2212,", "-.", ".\xa0\u202f"),
+}
+_CLOCK = r"[T ][0-9]{1,2}:[0-9]{2}(?::[0-9]{2}(?:[.,][0-9]+)?)?"
+ISO_DATE = r"[0-9]{4}-[0-9]{2}-[0-9]{2}"
+ISO_TIME = rf"{ISO_DATE}{_CLOCK} ?(?:Z|[-+][0-9]{{2}}(?::?[0-9]{{2}})?)?"
+LOCAL_DATE = (
+    r"(?:[0-9]{1,2}[-/.][0-9]{1,2}[-/.][0-9]{4}|[0-9]{1,2}/[0-9]{1,2}/[0-9]{2}|[0-9]{4}/[0-9]{1,2}/[0-9]{1,2}"
+    r"|[0-9]{1,2}[- ](?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[- ](?:[0-9]{2}){1,2})"
+    rf"(?:{_CLOCK}(?: ?[AP]M)?)?"
+)
+_BOOLS = {"true": True, "false": False, "yes": True, "no": False, "t": True, "f": False, "1": True, "0": False}
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """How a file spells its values, as far as the user has said."""
+
+    nulls: frozenset[str] = marks.NULLS
+    decimal: str | None = None
+    date_formats: tuple[str, ...] = ()
+    timezone: tzinfo | None = None
+
+
+@lru_cache
+def _each_line(pattern: str) -> re.Pattern[str]:
+    return re.compile(rf"(?:(?:{pattern})\n)*+")
+
+
+def all_match(pattern: str, cells: Sequence[str]) -> bool:
+    text = "\n".join([*cells, ""])
+    return _each_line(pattern).fullmatch(text) is not None and text.count("\n") == len(cells)
+
+
+def reader_for(kind: Kind, conventions: Conventions) -> Reader:
+    """For cells that are trimmed and not null."""
+    conform = conformer(kind, Leniency(text=True), 1)
+    if read := _READERS.get(kind.name):
+        if kind.choices is None:
+            return lambda cells: read(cells, conventions)
+        return lambda cells: list(map(conform, read(cells, conventions)))
+    if kind.name in marks.KINDS:
+        return lambda cells: list(map(conform, _texts(cells, conventions)))
+
+    def read_json(cells: Sequence[str]) -> list[Any]:
+        values = list(map(jsonform.decode, cells))
+        for value in values:
+            conform(value)
+        return values
+
+    return read_json
+
+
+def _texts(cells: Sequence[str], _: Conventions) -> list[str]:
+    return list(map(marks.unguarded, cells) if "'" in "".join(cells) else cells)
+
+
+def _bools(cells: Sequence[str], _: Conventions) -> list[bool]:
+    try:
+        return list(map(_BOOLS.__getitem__, map(str.lower, cells)))
+    except KeyError:
+        raise ValueError("is neither true nor false") from None
+
+
+def plain_numbers(cells: Sequence[str], conventions: Conventions) -> Sequence[str]:
+    """The numbers as Python spells them."""
+    if (mark := conventions.decimal) is None:
+        if (text := "".join(cells)).isascii() and "," not in text:
+            return cells
+        for cell in cells:
+            if "," in cell and all_match("|".join(NUMBER_WITH.values()), [cell]):
+                raise ValueError(
+                    "has a comma; say which mark begins a fraction, with --decimal comma or --decimal point"
+                )
+        mark = "point"
+    if not all_match(rf"{NUMBER_WITH[mark]}|[-+]?[0-9]+|{NOT_FINITE}", cells):
+        raise ValueError(f"is not a number{f' with a decimal {mark}' if conventions.decimal else ''}")
+    return [cell.translate(_TO_PLAIN[mark]) for cell in cells]
+
+
+def _decimals(cells: Sequence[str], conventions: Conventions) -> list[Decimal]:
+    with suppress(InvalidOperation):
+        numbers = list(map(Decimal, plain_numbers(cells, conventions)))
+        if not any(map(Decimal.is_snan, numbers)):
+            return numbers
+    raise ValueError("is not a number")
+
+
+def _ints(cells: Sequence[str], conventions: Conventions) -> list[int]:
+    numbers: list[Any]
+    try:
+        numbers = list(map(int, cells))
+    except ValueError:
+        numbers = _decimals(cells, conventions)
+        if not all(number.is_finite() and number == number.to_integral_value() for number in numbers):
+            raise ValueError("is not a whole number") from None
+    if numbers and (min(numbers) < INT_MIN or max(numbers) > INT_MAX):
+        raise ValueError("does not fit in 64 bits")
+    return list(map(int, numbers)) if numbers and type(numbers[0]) is not int else numbers
+
+
+def _floats(cells: Sequence[str], conventions: Conventions) -> list[float]:
+    plain = plain_numbers(cells, conventions)
+    try:
+        numbers = list(map(float, plain))
+    except ValueError:
+        raise ValueError("is not a number") from None
+    if not math.isfinite(sum(numbers)) and any(
+        math.isinf(number) and "inf" not in cell.lower() for number, cell in zip(numbers, cells)
+    ):
+        raise ValueError("is too large for a float")
+    return numbers
+
+
+@lru_cache(maxsize=4096)
+def moment(cell: str, formats: tuple[str, ...]) -> date:
+    """A date, or a datetime that may lack its zone."""
+    for form in formats:
+        with suppress(ValueError):
+            parsed = datetime.strptime(cell, form)
+            return parsed if re.search("%[HIcX]", form) else parsed.date()
+    if all_match(f"{ISO_DATE}|{ISO_TIME}", [cell]):
+        try:
+            return date.fromisoformat(cell) if len(cell) == len("2027-01-02") else datetime.fromisoformat(cell)
+        except ValueError as error:
+            raise ValueError(f"is not a valid date: {error}") from None
+    if formats:
+        raise ValueError(f"does not fit --date-format {' or '.join(map(repr, formats))}")
+    raise ValueError(f"is not a date such as 2027-01-02; say how to read it with {_date_formats_like(cell)}")
+
+
+def _date_formats_like(cell: str) -> str:
+    clocks = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
+    orders = ("%d/%m/%Y", "%m/%d/%Y", "%Y/%m/%d", "%d/%b/%Y", "%d/%m/%y", "%m/%d/%y", "%d/%b/%y")
+    fitting = []
+    for form in (order.replace("/", mark) + clock for order in orders for mark in "/.- " for clock in clocks):
+        with suppress(ValueError):
+            datetime.strptime(cell, form)
+            fitting.append(f"--date-format '{form}'")
+    return " or ".join(fitting) or "--date-format, as in '%d/%m/%Y %H:%M'"
+
+
+def _dates(cells: Sequence[str], conventions: Conventions) -> list[date]:
+    if not conventions.date_formats and all_match(ISO_DATE, cells):
+        with suppress(ValueError):
+            return list(map(date.fromisoformat, cells))
+    days = [moment(cell, conventions.date_formats) for cell in cells]
+    if any(isinstance(day, datetime) and (day.tzinfo or day.time() != time.min) for day in days):
+        raise ValueError("has a time of day, but the field holds dates")
+    return [date(day.year, day.month, day.day) for day in days]
+
+
+def _datetimes(cells: Sequence[str], conventions: Conventions) -> list[datetime]:
+    moments: Sequence[date] = ()
+    if not conventions.date_formats and all_match(ISO_TIME, cells):
+        with suppress(ValueError):
+            moments = list(map(datetime.fromisoformat, cells))
+    moments = moments or [moment(cell, conventions.date_formats) for cell in cells]
+    try:
+        return [_zoned(each, conventions.timezone).astimezone(UTC) for each in moments]
+    except OverflowError:
+        raise ValueError("lies outside the years 1 to 9999 in UTC") from None
+
+
+def _zoned(when: date, zone: tzinfo | None) -> datetime:
+    if not isinstance(when, datetime):
+        when = datetime.combine(when, time.min)
+    if when.tzinfo is not None:
+        return when
+    if zone is None:
+        raise ValueError("has no time zone; give one with --timezone, such as UTC or Europe/Paris")
+    when = when.replace(tzinfo=zone)
+    if when.utcoffset() != when.replace(fold=1).utcoffset():
+        raise ValueError(f"is skipped or repeated as the clocks change in {zone}; write its offset after it")
+    return when
+
+
+_READERS: dict[str, Callable[[Sequence[str], Conventions], list[Any]]] = {
+    "str": _texts, "bool": _bools, "int": _ints, "float": _floats, "decimal": _decimals, "date": _dates,
+    "datetime": _datetimes,
+}  # fmt: skip

@@ -1,0 +1,165 @@
+"""`space export`: a scan's entries as CSV or JSON Lines, a page at a time."""
+
+import os
+import re
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import click
+import msgspec
+
+from space.wire.commands import StateName
+from space.wire.conform import SCALARS
+from space.wire.schema import Schema
+from space.wire.values import pack, unpack
+from space_client import Space
+from space_console import jsonform
+from space_console.arguments import selection_arguments, state_option
+from space_console.common import Failure, counted, pass_space, schema_of
+from space_console.showing import emit_data, on_terminal, progress, remark
+from space_console.transfer import marks
+from space_console.transfer.cells import Conventions
+from space_console.transfer.importing import format_of
+from space_console.transfer.inference import Guess
+
+Page = list[dict[str, Any]]
+
+PAGE_ENTRIES = 500
+_INFERABLE = ("bool", "int", "float", "date", "datetime")
+# More than the format asks for, so that no program which tries another separator can find a formula inside a cell.
+_NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
+
+
+@click.command()
+@selection_arguments
+@click.option("--format", type=click.Choice(["csv", "jsonl"]), help="By default, from the output's name; else csv.")
+@click.option("--json", "as_json", is_flag=True, help="The same as --format jsonl.")
+@click.option("-o", "--output", type=click.Path(dir_okay=False), help="A file, which appears whole or not at all.")
+@state_option
+@pass_space
+def export(
+    space: Space, name: str, query: str | None, format: str | None, as_json: bool, output: str | None, state: StateName
+) -> None:
+    """Print the matches in write order, as CSV or JSON Lines that `space import` reads back. They stay in the space."""
+    schema = schema_of(space, name)
+    heirs = [each.name for each in space.describe() if name in each.bases]
+    total, exported = space.count(name, query, state=state), 0
+    entries = space.scan(name, query, state=state)
+    with _destination(output) as write, progress("Exporting", total, bool(output) or not on_terminal()) as advance:
+
+        def pages() -> Iterator[Page]:
+            nonlocal exported
+            while page := list(islice(entries, PAGE_ENTRIES)):
+                exported += len(page)
+                advance(len(page))
+                yield page
+
+        is_csv = not as_json and (format or format_of(output or "")) == "csv"
+        for data in _as_csv(pages(), schema, bool(heirs)) if is_csv else _as_jsonl(pages(), schema):
+            write(data)
+    if output:
+        remark(f"Wrote {counted(exported)} to {output}.")
+    if state == "ready" and (others := space.count(name, query, state="any") - space.count(name, query)) > 0:
+        remark(f"Left out {counted(others)} in other states than ready; --state any includes them.")
+    if heirs:
+        remark(f"Entries of {', '.join(heirs)} are included, and the file does not say which type each has.")
+
+
+@contextmanager
+def _destination(output: str | None) -> Iterator[Callable[[bytes], object]]:
+    if output is None or output == "-":
+        yield emit_data
+    elif Path(output).exists() and not Path(output).is_file():  # A pipe or a device must not be replaced.
+        with open(output, "wb") as file:
+            yield file.write
+    else:
+        target = Path(output).resolve()
+        if not target.parent.is_dir():
+            raise Failure(f"there is no folder {target.parent}")
+        with tempfile.TemporaryDirectory(prefix=".exporting-", dir=target.parent) as folder:
+            with open(draft := Path(folder, target.name), "wb") as file:
+                yield file.write
+                file.flush()
+                os.fsync(file.fileno())
+            if target.exists():
+                draft.chmod(target.stat().st_mode)
+            draft.replace(target)
+
+
+def _as_jsonl(pages: Iterator[Page], schema: Schema) -> Iterator[bytes]:
+    encode = jsonform.entry_encoder(schema)
+    return (b"\n".join([*map(encode, page), b""]) for page in pages)
+
+
+def _as_csv(pages: Iterator[Page], schema: Schema, has_heirs: bool) -> Iterator[bytes]:
+    if schema.fields is not None and not has_heirs:
+        kinds = {field.name: field.kind.name if field.kind.name in SCALARS else "json" for field in schema.fields}
+        yield from _csv(pages, kinds, is_open=False)
+        return
+    # The columns are known only once every entry has been seen, so the entries wait on disk.
+    seen: dict[str, set[type]] = {field.name: set() for field in schema.fields or ()}
+    is_open = schema.fields is None
+    with tempfile.TemporaryFile() as spool:
+        sizes = []
+        for page in pages:
+            for entry in page:
+                for field, value in entry.items():
+                    classes = seen.setdefault(field, set())
+                    if is_open or value is not None:
+                        classes.add(type(value))
+            sizes.append(spool.write(msgspec.msgpack.encode(list(map(pack, page)))))
+        spool.seek(0)
+        kinds = {field: marks.kind_of_all(own) for field, own in seen.items()}
+        yield from _csv((list(map(unpack, msgspec.msgpack.decode(spool.read(size)))) for size in sizes), kinds, is_open)
+
+
+def _csv(pages: Iterator[Page], kinds: dict[str, str], is_open: bool) -> Iterator[bytes]:
+    first = next(pages, [])
+    if not kinds:
+        if first:
+            raise Failure("these entries have no fields, so CSV cannot show them; use --format jsonl")
+        return
+    yield f"{','.join(_quoted([_heading(name, kind, first) for name, kind in kinds.items()]))}\n".encode()
+    empty = "," * (len(kinds) - 1)
+    for page in chain([first], pages):
+        rows = map(",".join, zip(*(_quoted(_cells(page, name, kind, is_open)) for name, kind in kinds.items())))
+        # An import skips a row of empty cells, so an entry of nothing but nulls spells one out.
+        yield "".join(f"NA{row}\n" if row == empty else f"{row}\n" for row in rows).encode()
+
+
+def _heading(name: str, kind: str, first: Page) -> str:
+    """Names the type unless an import is sure to infer it. Cells that are text make their whole column so."""
+    evident = kind in _INFERABLE or (kind == "str" and _is_text([cell for cell in _cells(first, name, kind) if cell]))
+    if evident and marks.split_heading(name)[1] is None and _is_text([name]):
+        return marks.guarded(name)
+    return f"{marks.guarded(name)}:{kind}"
+
+
+def _is_text(cells: list[str]) -> bool:
+    guess = Guess("", Conventions())
+    guess.observe(cells, range(len(cells)))
+    return guess.is_text
+
+
+def _cells(page: Page, name: str, kind: str, is_open: bool = False) -> list[str]:
+    values = [entry.get(name) for entry in page]
+    if kind == "json":
+        return [
+            jsonform.encode(jsonform.tagged(value)).decode() if value is not None or (is_open and name in entry) else ""
+            for value, entry in zip(values, page)
+        ]
+    if kind == "bool":
+        return ["" if value is None else "true" if value else "false" for value in values]
+    if kind in ("str", "bytes"):
+        return ["" if text is None else marks.guarded(text) for text in msgspec.to_builtins(values)]
+    return ["" if value is None else str(value) for value in msgspec.to_builtins(values)]
+
+
+def _quoted(cells: Sequence[str]) -> Sequence[str]:
+    if not _NEEDS_QUOTES.search("".join(cells)):
+        return cells
+    return ['"{}"'.format(cell.replace('"', '""')) if _NEEDS_QUOTES.search(cell) else cell for cell in cells]

@@ -1,0 +1,108 @@
+"""Which field each column or key of a file fills."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from space.wire import limits
+from space.wire.conform import suggestion
+from space.wire.schema import Field, Kind, Schema
+from space.wire.values import clip, unpack
+from space_console.common import Failure
+from space_console.transfer.cells import Conventions
+from space_console.transfer.lines import BadLine
+
+MOST_FIELDS = 10_000
+
+
+class Checked(NamedTuple):
+    """A chunk of a file that has passed its checks."""
+
+    lines: Sequence[int]
+    keys: list[Sequence[Any]]
+    """The columns that identify the entries, with None for a missing value."""
+
+
+def folded(name: str) -> str:
+    """The same for "Order ID", "order_id" and "orderId"."""
+    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def kind_named(name: Any) -> Kind:
+    return Kind("any" if name == "json" else name)
+
+
+def default_of(declared: Field) -> Any:
+    return None if declared.default is None else unpack(declared.default)
+
+
+@dataclass
+class Layout:
+    """What is known about the entries before the file is read."""
+
+    schema: Schema | None
+    """None for a new type."""
+    conventions: Conventions
+    id: str | None = None
+    kinds: dict[str, str] = field(default_factory=dict)
+    """The types that the user has chosen."""
+    ignored: Sequence[str] = ()
+    notes: list[str] = field(default_factory=list)
+    """What the user should be told about how the file was read."""
+
+    def __post_init__(self) -> None:
+        declared = None if self.schema is None else self.schema.fields
+        self.fields = None if declared is None else {each.name: each for each in declared}
+        """None unless the type exists and declares its fields."""
+
+    @property
+    def is_open(self) -> bool:
+        return self.schema is not None and self.fields is None
+
+    def key_names(self, present: Iterable[str]) -> list[str]:
+        """An id is unique within its routing value."""
+        if self.schema is None:
+            return [] if self.id is None else [find(self.id, present) or self.id]
+        return list(dict.fromkeys([self.schema.id, self.schema.routing_field or ""])) if self.schema.id else []
+
+    def field_for(self, name: str, line: int) -> str | None:
+        """None if the user wants it left out."""
+        if find(name, self.ignored):
+            return None
+        if self.schema is None:
+            if not 0 < len(name) <= limits.NAME_CHARS or not name.isprintable() or '"' in name or "\\" in name:
+                raise BadLine(
+                    line,
+                    f"{clip(repr(name))} cannot name a field, which takes 1 to {limits.NAME_CHARS} printable "
+                    "characters other than a double quote or a backslash; rename it, or leave it out with --ignore",
+                )
+            return name
+        if self.fields is None:
+            return name
+        if found := find(name, self.fields):
+            return found
+        raise BadLine(
+            line,
+            f"{self.schema.name} has no field {clip(repr(name))} (--ignore leaves it out); "
+            f"{suggestion(name, self.fields)}",
+        )
+
+    def chosen_kinds(self, present: Iterable[str]) -> dict[str, Kind]:
+        names = list(present)
+        return {require(name, names, "--field"): kind_named(kind) for name, kind in self.kinds.items()}
+
+
+def find(name: str, known: Iterable[str]) -> str | None:
+    """The name itself, or else the only one that is spelled like it."""
+    if name in (names := list(known)):
+        return name
+    alike = [each for each in names if folded(each) == folded(name)]
+    return alike[0] if len(alike) == 1 else None
+
+
+def require(name: str, known: Sequence[str], option: str) -> str:
+    if found := find(name, known):
+        return found
+    raise Failure(f"{option} names {name!r}, which the file does not have; {suggestion(name, known)}")

@@ -1,0 +1,43 @@
+"""What an exported CSV file says beyond its values, so that importing it gives the same entries.
+
+An apostrophe *guards* text that an import would take for null or would trim, or that a spreadsheet would run. A heading
+such as `zip:str` gives a column's type where its values alone would suggest another.
+"""
+
+from space.wire.conform import SCALARS
+
+NULLS = frozenset({"", "NA", "N/A", "n/a", "#N/A", "NULL", "null"})
+KINDS = (*SCALARS, "json")
+_FORMULA_STARTS = tuple("=+-@")
+
+
+def kind_of_all(classes: set[type]) -> str:
+    """The one of `KINDS` that keeps values of these classes as they are."""
+    return next((name for name, cls in SCALARS.items() if classes == {cls}), "json")
+
+
+def _needs_guard(text: str) -> bool:
+    bare = text.lstrip("'")
+    return bare in NULLS or bare.startswith(_FORMULA_STARTS) or bare != bare.strip()
+
+
+def guarded(text: str) -> str:
+    return f"'{text}" if _needs_guard(text) else text
+
+
+def is_guarded(cell: str) -> bool:
+    return cell.startswith("'") and _needs_guard(cell)
+
+
+def unguarded(cell: str) -> str:
+    return cell[1:] if is_guarded(cell) else cell
+
+
+def trimmed(cell: str) -> str:
+    return cell if is_guarded(cell) else cell.strip()
+
+
+def split_heading(cell: str) -> tuple[str, str | None]:
+    """A column's name, and its type if the heading gives one."""
+    name, colon, kind = cell.rpartition(":")
+    return (unguarded(name), kind) if colon and kind in KINDS else (unguarded(cell), None)

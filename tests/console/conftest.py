@@ -1,0 +1,45 @@
+"""The `space` command, run in this process against a real server that each test finds empty."""
+
+import json
+
+import pytest
+from click.testing import CliRunner
+
+from space_client import connect
+from space_console.main import main
+from tests.support import Server
+
+
+@pytest.fixture(scope="session")
+def console_server():
+    with Server() as server:
+        yield server
+
+
+@pytest.fixture
+def address(console_server):
+    return f"unix:{console_server.socket}"
+
+
+@pytest.fixture
+def space(address):
+    with connect(address) as space:
+        yield space
+        while schemas := space.describe():
+            space.drop_type(schemas[0].name)
+
+
+@pytest.fixture
+def run(space, address):
+    """`run("count", "Order")` gives click's result, having checked the exit code. `.lines` is its JSON Lines."""
+
+    def run(*args, code=0, input=None):
+        result = CliRunner().invoke(
+            main, list(map(str, args)), input, env={"SPACE_ADDRESS": address}, catch_exceptions=False
+        )
+        assert result.exit_code == code, result.output
+        if result.stdout.startswith("{"):
+            result.lines = list(map(json.loads, result.stdout_bytes.splitlines()))
+        return result
+
+    return run

@@ -33,12 +33,15 @@ from space_client.watching import Event
 
 if TYPE_CHECKING:
     from space_client import aio
+    from space_client.pools.blocking import Pool
 else:
 
     def __getattr__(name: str) -> object:
         # Blocking programs need not pay for importing asyncio.
         if name == "aio":
             return importlib.import_module("space_client.aio")
+        if name == "Pool":
+            return importlib.import_module("space_client.pools.blocking").Pool
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
@@ -52,6 +55,7 @@ __all__ = [
     "HoldLost",
     "JobFailed",
     "Lagged",
+    "Pool",
     "PriorityQueue",
     "Pushed",
     "QueryError",

@@ -15,6 +15,7 @@ from space_client.dialing import Address, Authority, Sync, dialer_for, patience
 from space_client.feeds import BaseFeed
 from space_client.futures import JobFuture
 from space_client.jobs import R
+from space_client.pools.methods import BlockingPools
 from space_client.queries import ABSENT, E, Source
 from space_client.subscribing import BaseSubscription
 from space_client.watching import BaseWatch, Event
@@ -141,7 +142,7 @@ class Transaction(holds.BaseTransaction, _Entries):
         self._connection.run(self._leave(error))
 
 
-class Space(Collections, _Entries):
+class Space(Collections, BlockingPools, _Entries):
     """A space, as `connect` gives it. Threads may share it."""
 
     def __init__(self, connection: Connection) -> None:

@@ -1,11 +1,26 @@
 """The SDK for asyncio: `async with aio.connect(...) as space`, and the blocking SDK's methods to await."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from space_client.aio.collections import Deque, PriorityQueue, Queue, Stack
 from space_client.aio.shell import Claim, Space, Subscription, Transaction, Watch, connect
+
+if TYPE_CHECKING:
+    from space_client.pools.running import AsyncPool as Pool
+else:
+
+    def __getattr__(name: str) -> object:
+        # Pools are built on this package.
+        if name == "Pool":
+            return importlib.import_module("space_client.pools.running").AsyncPool
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
 
 __all__ = [
     "Claim",
     "Deque",
+    "Pool",
     "PriorityQueue",
     "Queue",
     "Space",

@@ -14,6 +14,7 @@ from space_client.calling import awaitable
 from space_client.dialing import Address, Authority, Sync, dialer_for, patience
 from space_client.feeds import BaseFeed
 from space_client.jobs import Job, R
+from space_client.pools.methods import AsyncPools
 from space_client.queries import ABSENT, E, Source
 from space_client.subscribing import BaseSubscription
 from space_client.watching import BaseWatch, Event
@@ -157,7 +158,7 @@ class Transaction(holds.BaseTransaction, _Entries):
         await self._connection.run(self._leave(error))
 
 
-class Space(Collections, _Entries):
+class Space(Collections, AsyncPools, _Entries):
     """A space, as `aio.connect` gives it. The tasks of one event loop may share it."""
 
     def __init__(self, connection: Connection) -> None:

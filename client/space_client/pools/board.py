@@ -1,0 +1,313 @@
+"""What one process's workers are running, what waits for them, and what is to be reported. No I/O.
+
+Work comes in *lots*: claims that one worker runs in order. A group's entries are always in one lot. Every claim that is
+posted leaves as exactly one ending, unless its handler has ended it or its hold is lost. Any thread may call.
+"""
+
+import inspect
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, MutableSequence, Sequence
+from dataclasses import dataclass, field
+from math import inf
+from time import monotonic
+from typing import Any, Literal
+
+from space.wire.commands import Ending
+from space.wire.errors import SpaceError
+from space_client.holds import BaseClaim, Reject, pack_result, reason_text
+from space_client.pools.plan import Plan
+from space_client.queries import Kind
+from space_client.rows import check_size
+
+Claim = BaseClaim[Any]
+Lot = list[Claim]
+How = Literal["done", "fail", "reject", "release", "died"]
+
+AHEAD_SECONDS = 0.01
+"""Claim ahead what the workers will start within this long."""
+STALE_SECONDS = 0.05
+"""Give back what has not started after this long."""
+MOST_AHEAD = 2000
+TIME_LIMIT_PASSED = "the time limit passed"
+
+
+class Slot:
+    """One worker's place on the board."""
+
+    def __init__(self, number: int, wake: Callable[[], object]) -> None:
+        self.number = number
+        self.wake = wake
+        self.running: Sequence[Claim] = ()
+        self.started = 0.0
+        self.lot: Lot = []
+        """What it has yet to start."""
+        self.stale_at = inf
+        self.untouched = False
+        """Its lot was handed to it while it was idle, so the first call is not ahead of anything."""
+        self.asleep = True
+        self.retired = False
+
+
+@dataclass
+class Report:
+    endings: list[Ending] = field(default_factory=list)
+    kinds: set[Kind] = field(default_factory=set)
+    """The classes that the endings write."""
+    waiting: list[Slot] = field(default_factory=list)
+    """Workers that may go on only when the space has answered."""
+    failures: list[tuple[str, bool]] = field(default_factory=list)
+    """A message for each, and whether it is an error rather than the handler's choice."""
+
+
+class Board:
+    def __init__(self, plan: Plan, call_foreman: Callable[[], object], display: MutableSequence[int] | None) -> None:
+        """`display` shows another process, for each slot, when its call began and the seqs in it."""
+        self._plan = plan
+        self._size = plan.batch or 1
+        self._call_foreman = call_foreman
+        self._display = display
+        self._lock = threading.Lock()
+        self.slots: dict[int, Slot] = {}
+        self._idle: list[Slot] = []
+        self._waiting: deque[Lot] = deque()
+        self._stale_at = inf
+        self._report = Report()
+        self._pace = AHEAD_SECONDS
+        """Seconds for one call. It rises at once, and falls by steps."""
+        self._seconds = 0.0
+        self._calls = 0
+
+    # The foreman
+
+    @property
+    def busy(self) -> bool:
+        return len(self._idle) < len(self.slots)
+
+    def add(self, slot: Slot) -> None:
+        with self._lock:
+            self.slots[slot.number] = slot
+            self._idle.append(slot)
+            self._hand_out()
+
+    def appetite(self) -> int:
+        """How many entries to claim now."""
+        with self._lock:
+            if not self._idle:
+                return 0
+            if self._calls:
+                self._pace = max(self._seconds / self._calls, self._pace / 4, 1e-9)
+                self._seconds, self._calls = 0.0, 0
+            ahead = int(AHEAD_SECONDS / self._pace - 1) * len(self._idle) if self._pace < AHEAD_SECONDS else 0
+            return (len(self._idle) + min(ahead, MOST_AHEAD // self._size)) * self._size
+
+    def post(self, lots: Iterable[Lot]) -> None:
+        with self._lock:
+            self._waiting.extend(lots)
+            self._stale_at = monotonic() + STALE_SECONDS
+            self._hand_out()
+
+    def give_back(self, claims: Iterable[Claim]) -> None:
+        with self._lock:
+            self._end(claims, "release")
+
+    def sweep(self, everything: bool) -> None:
+        """Give back what has not started: the stale part of it, or all."""
+        now = monotonic()
+        with self._lock:
+            if everything or now > self._stale_at:
+                while self._waiting:
+                    self._drop(self._waiting.popleft())
+            for slot in self.slots.values():
+                if slot.lot and (everything or (now > slot.stale_at and not slot.untouched)):
+                    self._drop(slot.lot)
+
+    def retire(self, slot: Slot, how: How, reason: str | None = None, begun_before: float = inf) -> bool:
+        """Take a worker off the board, and end what it is running. Whatever it says later is ignored."""
+        with self._lock:
+            if slot.retired or (begun_before < inf and not (slot.running and slot.started < begun_before)):
+                return False
+            slot.retired = True
+            del self.slots[slot.number]
+            if slot in self._idle:
+                self._idle.remove(slot)
+            self._drop(slot.lot)
+            if reason and slot.running:
+                self._fail(slot.running, how, reason, True)
+            else:
+                self._end(slot.running, how)
+            self._leave_call(slot)
+        slot.wake()
+        return True
+
+    def take_report(self) -> Report | None:
+        with self._lock:
+            report = self._report
+            if not (report.endings or report.failures or report.waiting):
+                return None
+            self._report = Report()
+            return report
+
+    def resume(self, slots: list[Slot]) -> None:
+        for slot in slots:
+            slot.asleep = False
+            slot.wake()
+
+    # A worker
+
+    def begin(self, slot: Slot) -> tuple[Any, ...] | None:
+        """The arguments for its next call. With None, it must sleep until it is woken."""
+        with self._lock:
+            if slot.asleep or slot.retired:
+                return None
+            now = monotonic()
+            while True:
+                if not slot.lot:
+                    if not self._waiting:
+                        break
+                    slot.lot, slot.stale_at = self._waiting.popleft(), self._stale_at
+                lot = slot.lot
+                if now > slot.stale_at and not slot.untouched:
+                    self._drop(lot)
+                    continue
+                slot.untouched = False
+                claims = [claim for claim in lot[: self._size] if not claim.lost]
+                del lot[: self._size]
+                if claims:
+                    slot.running, slot.started = claims, now
+                    if self._display is not None:
+                        self._show(slot.number, now, claims)
+                    if self._plan.batch is None:
+                        return (claims[0].entry, claims[0]) if self._plan.wants_claim else (claims[0].entry,)
+                    entries = [claim.entry for claim in claims]
+                    return (entries, claims.copy()) if self._plan.wants_claim else (entries,)
+            slot.asleep = True
+            self._idle.append(slot)
+        self._call_foreman()
+        return None
+
+    def returned(self, slot: Slot, result: Any) -> None:
+        claims = slot.running
+        if result is not None or len(claims) != 1 or claims[0]._writes:
+            self._returned_with_care(slot, claims, result)
+            return
+        with self._lock:
+            if not slot.retired:
+                self._end(claims, "done")
+                self._leave_call(slot)
+
+    def raised(self, slot: Slot, error: BaseException) -> None:
+        if error.__traceback__ is not None:
+            error = error.with_traceback(error.__traceback__.tb_next)  # The worker's own frame is of no interest.
+        reason, chosen = reason_text(error), isinstance(error, Reject)
+        with self._lock:
+            if not slot.retired:
+                self._drop(slot.lot)
+                self._fail(slot.running, "reject" if chosen else "fail", reason, not chosen)
+                self._leave_call(slot)
+
+    def _returned_with_care(self, slot: Slot, claims: Sequence[Claim], result: Any) -> None:
+        try:
+            results = self._one_each(result, len(claims))
+        except TypeError as error:
+            self.raised(slot, error)
+            return
+        outcomes = [_storable(claim, each) for claim, each in zip(claims, results)]
+        with self._lock:
+            if slot.retired:
+                return
+            for claim, outcome in zip(claims, outcomes):
+                if isinstance(outcome, str):
+                    self._drop(slot.lot)
+                    self._fail((claim,), "reject", outcome, True)
+                elif claim._writes and not claim._ended:
+                    ending = claim._ending("done")
+                    ending.results, ending.writes = [outcome], claim._writes
+                    self._report.endings.append(ending)
+                    self._report.kinds.update(claim._kinds)
+                    if slot.lot and not slot.asleep:  # Writes can be refused, and then the group must not run on.
+                        slot.asleep = True
+                        self._report.waiting.append(slot)
+                else:
+                    self._end((claim,), "done", result=outcome)
+            self._leave_call(slot)
+        if slot.asleep:
+            self._call_foreman()
+
+    def _one_each(self, result: Any, count: int) -> list[Any]:
+        if inspect.iscoroutine(result):
+            result.close()
+            raise TypeError("the handler returned a coroutine; declare it with `async def`, and await that")
+        if self._plan.batch is None or result is None:
+            return [result] * count
+        if isinstance(result, str | bytes | dict | set) or not hasattr(result, "__len__") or len(result) != count:
+            raise TypeError(f"a batch handler returns None, or a list with one result for each of its {count} entries")
+        return list(result)
+
+    # With the lock
+
+    def _hand_out(self) -> None:
+        while self._idle and self._waiting:
+            slot = self._idle.pop()
+            slot.lot, slot.stale_at = self._waiting.popleft(), self._stale_at
+            slot.untouched, slot.asleep = True, False
+            slot.wake()
+
+    def _leave_call(self, slot: Slot) -> None:
+        if slot.running:
+            self._seconds += monotonic() - slot.started
+            self._calls += 1
+            slot.running = ()
+            if self._display is not None:
+                self._display[slot.number * (self._size + 1)] = 0
+
+    def _show(self, number: int, now: float, claims: Lot) -> None:
+        assert self._display is not None
+        start, blanks = number * (self._size + 1), [0] * (self._size - len(claims))
+        self._display[start : start + self._size + 1] = [int(now * 1e6), *[claim._seq for claim in claims], *blanks]
+
+    def _drop(self, lot: Lot) -> None:
+        if lot:
+            self._end(lot, "release")
+            self._pace = max(self._pace, AHEAD_SECONDS)
+            lot.clear()
+
+    def _fail(self, claims: Sequence[Claim], how: How, reason: str, is_error: bool) -> None:
+        first = claims[0]
+        others = f" and {len(claims) - 1} more" if len(claims) > 1 else ""
+        message = f"{first.entry!r:.200}{others} failed on attempt {first.attempt}: {reason}"
+        self._report.failures.append((message, is_error))
+        self._end(claims, "reject" if is_error and self._plan.fail_fast else how, reason)
+
+    def _end(self, claims: Iterable[Claim], how: How, reason: str | None = None, result: bytes | None = None) -> None:
+        """Alike endings that follow one another become one."""
+        endings = self._report.endings
+        for claim in claims:
+            if claim._ended:
+                continue
+            last = endings[-1] if endings else None
+            if (
+                last is None
+                or last.hold != claim._marks.hold
+                or last.how != how
+                or last.type != claim.type
+                or last.reason is not reason
+                or last.writes
+                or (last.results is None) != (result is None)
+            ):
+                last = Ending(claim.type, claim._marks.hold, [], how, None if result is None else [], reason=reason)
+                endings.append(last)
+            last.seqs.append(claim._seq)
+            if last.results is not None:
+                last.results.append(result)
+
+
+def _storable(claim: Claim, result: Any) -> bytes | str | None:
+    """The packed result, or why the claim cannot be done."""
+    if claim._ended:
+        return None
+    try:
+        check_size(claim._writes)
+        return None if result is None else pack_result(result)
+    except Exception as error:
+        return f"the result cannot be stored: {error if isinstance(error, SpaceError) else repr(error)}"

@@ -1,0 +1,100 @@
+"""`pool`, as a method of both spaces. The rest of the package, and asyncio, are imported on first use."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypedDict, TypeVar, Unpack, overload
+
+from space_client.arguments import Duration
+from space_client.queries import E, Snapshot
+
+if TYPE_CHECKING:
+    from space_client import aio
+    from space_client.blocking import Claim
+    from space_client.pools.blocking import Pool
+    from space_client.pools.plan import Plan
+    from space_client.pools.running import AsyncPool
+
+PoolT = TypeVar("PoolT")
+
+ClaimHandler: TypeAlias = Callable[[E, "Claim[E]"], object] | Callable[[E, "aio.Claim[E]"], Awaitable[object]]
+Results: TypeAlias = Sequence[object] | None
+BatchHandler: TypeAlias = (
+    Callable[[list[E]], Results | Awaitable[Results]]
+    | Callable[[list[E], "list[Claim[E]]"], Results]
+    | Callable[[list[E], "list[aio.Claim[E]]"], Awaitable[Results]]
+)
+
+
+class Options(TypedDict, total=False):
+    workers: int
+    processes: int
+    time_limit: Duration | None
+    grace: Duration | None
+
+
+class Pools(Generic[PoolT]):
+    _fail_fast = False
+
+    def _make_pool(self, plan: "Plan") -> PoolT:
+        raise NotImplementedError
+
+    @overload
+    def pool(
+        self,
+        source: type[E] | Snapshot[E],
+        handler: Callable[[E], object],
+        *,
+        batch: None = None,
+        **options: Unpack[Options],
+    ) -> PoolT: ...
+
+    @overload
+    def pool(
+        self, source: type[E] | Snapshot[E], handler: ClaimHandler[E], *, batch: None = None, **options: Unpack[Options]
+    ) -> PoolT: ...
+
+    @overload
+    def pool(
+        self, source: type[E] | Snapshot[E], handler: BatchHandler[E], *, batch: int, **options: Unpack[Options]
+    ) -> PoolT: ...
+
+    @overload
+    def pool(
+        self, source: str, handler: Callable[..., object], *, batch: int | None = None, **options: Unpack[Options]
+    ) -> PoolT: ...
+
+    def pool(
+        self,
+        source: Any,
+        handler: Any,
+        *,
+        workers: int = 1,
+        processes: int = 0,
+        batch: int | None = None,
+        time_limit: Duration | None = None,
+        grace: Duration | None = 30,
+    ) -> PoolT:
+        """Call the handler on every match. Returning makes the entry done, with that result; raising fails it.
+
+        `workers` is threads, or tasks for an async handler, in each of `processes` children, or in this process. With
+        `batch` the handler gets a list of up to that many entries. It may take the claim, or claims, as a second
+        argument. A call fails at `time_limit`. On stopping, running calls get `grace` to finish.
+        """
+        from space_client.pools.plan import make_plan
+
+        return self._make_pool(
+            make_plan(source, handler, workers, processes, batch, time_limit, grace, self._fail_fast)
+        )
+
+
+class BlockingPools(Pools["Pool"]):
+    def _make_pool(self, plan: "Plan") -> "Pool":
+        from space_client.pools.blocking import Pool
+
+        return Pool(self, plan)
+
+
+class AsyncPools(Pools["AsyncPool"]):
+    def _make_pool(self, plan: "Plan") -> "AsyncPool":
+        from space_client.pools.running import AsyncPool
+
+        return AsyncPool(self, plan)

@@ -1,0 +1,75 @@
+"""What a pool has been asked to do, checked before anything starts."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from space.wire.errors import QueryError
+from space_client import arguments
+from space_client.queries import kind_of
+
+Handler = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Plan:
+    source: Any
+    handler: Handler
+    workers: int
+    processes: int
+    batch: int | None
+    time_limit: float | None
+    grace: float | None
+    is_async: bool
+    wants_claim: bool
+    fail_fast: bool
+    """A handler's error is never retried, and ends the pool."""
+
+
+def make_plan(
+    source: Any, handler: Any, workers: Any, processes: Any, batch: Any, time_limit: Any, grace: Any, fail_fast: bool
+) -> Plan:
+    kind_of(source)
+    if not callable(handler):
+        raise QueryError(f"the handler must be a function, not {handler!r}")
+    time_limit = arguments.seconds(time_limit, "time_limit")
+    if time_limit == 0:
+        raise QueryError("time_limit must be above 0, or None")
+    return Plan(
+        source,
+        handler,
+        _at_least(1, workers, "workers"),
+        _at_least(0, processes, "processes"),
+        None if batch is None else _at_least(1, batch, "batch"),
+        time_limit,
+        arguments.seconds(grace, "grace"),
+        any(map(inspect.iscoroutinefunction, (handler, type(handler).__call__))),
+        _wants_claim(handler),
+        fail_fast,
+    )
+
+
+def _at_least(least: int, value: Any, name: str) -> int:
+    number = arguments.count(value, name)
+    if number is None or number < least:
+        raise QueryError(f"{name} must be at least {least}, not {value!r}")
+    return number
+
+
+def _wants_claim(handler: Handler) -> bool:
+    """A second parameter with a default gets the claim only if its name or annotation asks for it."""
+    try:
+        signature = inspect.signature(handler)
+    except ValueError:  # Some built-ins have none.
+        return False
+    positional = [each for each in signature.parameters.values() if each.kind <= each.POSITIONAL_OR_KEYWORD]
+    wanted = any(
+        second.default is second.empty or second.name in ("claim", "claims") or "Claim" in str(second.annotation)
+        for second in positional[1:2]
+    )
+    try:
+        signature.bind(*[None] * (1 + wanted))
+    except TypeError as error:
+        raise QueryError(f"a handler takes the entry, and may take its claim too; {handler!r} {error}") from None
+    return wanted

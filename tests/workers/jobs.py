@@ -1,0 +1,81 @@
+"""Entries and handlers that spawned children can import. A handler leaves its traces in the file that the job names."""
+
+import asyncio
+import ctypes
+import os
+import signal
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from space_client import Reject, entry
+
+
+@entry(id="id", ordered=["priority"])
+@dataclass
+class Job:
+    id: int
+    priority: int = 5
+    tenant: str = "a"
+    act: str = ""
+    seconds: float = 0.0
+    trace: str = ""
+
+
+@entry(id="id", group="key")
+@dataclass
+class Step:
+    id: int
+    key: str
+
+
+@entry(id="id")
+@dataclass
+class Receipt:
+    id: int
+
+
+def note(job, event):
+    if job.trace:
+        with open(job.trace, "a") as file:
+            file.write(f"{event} {job.id} {os.getpid()} {time.monotonic()}\n")
+
+
+def traces(path, event):
+    """(id, pid, time) of each."""
+    lines = [line.split() for line in Path(path).read_text().splitlines()] if Path(path).exists() else []
+    return [(int(id), int(pid), float(at)) for what, id, pid, at in lines if what == event]
+
+
+def perform(job: Job):
+    note(job, "start")
+    match job.act:
+        case "crash":
+            os.kill(os.getpid(), signal.SIGKILL)
+        case "raise":
+            raise ValueError("no such \x1b[31mluck")
+        case "reject":
+            raise Reject("not for us")
+        case "hog":
+            ctypes.PyDLL(None).sleep(int(job.seconds))  # PyDLL keeps the GIL.
+        case _ if job.seconds:
+            time.sleep(job.seconds)
+    note(job, "end")
+    return os.getpid()
+
+
+async def perform_async(job: Job):
+    if job.act:
+        return perform(job)
+    note(job, "start")
+    await asyncio.sleep(job.seconds)
+    note(job, "end")
+    return os.getpid()
+
+
+def perform_batch(jobs: list[Job]):
+    return [perform(job) for job in jobs]
+
+
+def untyped(job):
+    return job["id"]

@@ -8,6 +8,7 @@ from google.protobuf.message_factory import GetMessageClass
 
 from space.server import unary_replies as replies
 from space.server.calls import Caller, Calls
+from space.server.unary_collections import COLLECTION_RPCS
 from space.server.unary_requests import RPCS, UNNUMBERED, Rpc, query
 from space.wire import errors, space_pb2
 from space.wire.commands import Command, Poll, Watch
@@ -38,6 +39,7 @@ Handler = Callable[[Any, Any], Awaitable[Any]]
 
 def add_to_server(server: grpc.aio.Server, caller: Caller) -> None:
     handlers: dict[str, grpc.RpcMethodHandler[Any, Any]] = {}
+    rpcs = RPCS | COLLECTION_RPCS
     for method in _SERVICE.methods:
         parse = GetMessageClass(method.input_type).FromString
         serialize = GetMessageClass(method.output_type).SerializeToString
@@ -45,7 +47,7 @@ def add_to_server(server: grpc.aio.Server, caller: Caller) -> None:
             handlers[method.name] = grpc.unary_stream_rpc_method_handler(_watcher(caller), parse, serialize)
         else:
             # The handler serializes, so that a failure to do so still gives back what the call took.
-            handlers[method.name] = grpc.unary_unary_rpc_method_handler(_handler(caller, RPCS[method.name]), parse)
+            handlers[method.name] = grpc.unary_unary_rpc_method_handler(_handler(caller, rpcs[method.name]), parse)
     server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICE_NAME, handlers)])
 
 

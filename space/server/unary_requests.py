@@ -33,7 +33,7 @@ def _seconds(value: float, name: str) -> float:
     return value
 
 
-def _optional_seconds(request: Any, name: str) -> float | None:
+def optional_seconds(request: Any, name: str) -> float | None:
     return _seconds(getattr(request, name), name) if request.HasField(name) else None
 
 
@@ -77,7 +77,7 @@ def query(message: pb.Query, state: str = "ready") -> bytes:
 
 
 def _batches(request: pb.WriteRequest, awaited: bool = False) -> list[cmd.Batch]:
-    ttl, delay = _optional_seconds(request, "ttl"), _optional_seconds(request, "delay")
+    ttl, delay = optional_seconds(request, "ttl"), optional_seconds(request, "delay")
     if_exists = one_of(request.if_exists or "replace", Literal["replace", "skip", "fail"], "if_exists")
     return [
         cmd.Batch(name, [pack(plain_dict(entry.fields), what=name) for entry in run], ttl, delay, if_exists, awaited)
@@ -100,7 +100,7 @@ def _change(request: pb.ChangeRequest) -> cmd.Change:
     edits: dict[str, Any] = {how: plain_dict(getattr(request, how)) for how in ("set", "add", "append", "remove")}
     edits["unset"] = list(request.unset)
     packed = pack({how: edit for how, edit in edits.items() if edit}, what="the edits")
-    return cmd.Change(UNNUMBERED, query(request.query), packed, _optional_seconds(request, "ttl"), request.transaction)
+    return cmd.Change(UNNUMBERED, query(request.query), packed, optional_seconds(request, "ttl"), request.transaction)
 
 
 def _select(request: pb.SelectRequest) -> cmd.Select:
@@ -120,7 +120,7 @@ def _done(request: pb.DoneRequest) -> cmd.Finish:
 
 def _fail(request: pb.FailRequest) -> cmd.Finish:
     how = "reject" if request.no_retry else "fail"
-    return _finish(request.hold, how, reason=request.reason, delay=_optional_seconds(request, "delay"))
+    return _finish(request.hold, how, reason=request.reason, delay=optional_seconds(request, "delay"))
 
 
 def _expect(request: pb.ExpectRequest) -> cmd.Expect:
@@ -162,7 +162,7 @@ RPCS: dict[str, Rpc] = {
     ),
     "Done": Rpc(_done, replies.nothing),
     "Fail": Rpc(_fail, replies.nothing),
-    "Release": Rpc(lambda r: _finish(r.hold, "release", delay=_optional_seconds(r, "delay")), replies.nothing),
+    "Release": Rpc(lambda r: _finish(r.hold, "release", delay=optional_seconds(r, "delay")), replies.nothing),
     "Revive": Rpc(lambda r: cmd.Revive(UNNUMBERED, query(r, state="dead")), replies.total),
     "Drain": Rpc(lambda r: cmd.Drain(UNNUMBERED, query(r.query), timeout(r)), replies.verdict),
     "Begin": Rpc(lambda r: cmd.Begin(UNNUMBERED, _time_limit(r)), replies.transaction),

@@ -499,3 +499,115 @@ class Outcome(_message.Message):
     done: bool
     result: Value
     def __init__(self, done: bool = ..., result: _Optional[_Union[Value, _Mapping]] = ...) -> None: ...
+
+class Collection(_message.Message):
+    __slots__ = ("name", "kind")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    kind: str
+    def __init__(self, name: _Optional[str] = ..., kind: _Optional[str] = ...) -> None: ...
+
+class Item(_message.Message):
+    __slots__ = ("value", "score")
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    SCORE_FIELD_NUMBER: _ClassVar[int]
+    value: Value
+    score: Value
+    def __init__(self, value: _Optional[_Union[Value, _Mapping]] = ..., score: _Optional[_Union[Value, _Mapping]] = ...) -> None: ...
+
+class Items(_message.Message):
+    __slots__ = ("items",)
+    ITEMS_FIELD_NUMBER: _ClassVar[int]
+    items: _containers.RepeatedCompositeFieldContainer[Item]
+    def __init__(self, items: _Optional[_Iterable[_Union[Item, _Mapping]]] = ...) -> None: ...
+
+class PushRequest(_message.Message):
+    __slots__ = ("collection", "values", "scores", "front", "unique", "only_if", "capacity", "overflow")
+    COLLECTION_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    SCORES_FIELD_NUMBER: _ClassVar[int]
+    FRONT_FIELD_NUMBER: _ClassVar[int]
+    UNIQUE_FIELD_NUMBER: _ClassVar[int]
+    ONLY_IF_FIELD_NUMBER: _ClassVar[int]
+    CAPACITY_FIELD_NUMBER: _ClassVar[int]
+    OVERFLOW_FIELD_NUMBER: _ClassVar[int]
+    collection: Collection
+    values: _containers.RepeatedCompositeFieldContainer[Value]
+    scores: _containers.RepeatedCompositeFieldContainer[Value]
+    front: bool
+    unique: bool
+    only_if: str
+    capacity: int
+    overflow: bool
+    def __init__(self, collection: _Optional[_Union[Collection, _Mapping]] = ..., values: _Optional[_Iterable[_Union[Value, _Mapping]]] = ..., scores: _Optional[_Iterable[_Union[Value, _Mapping]]] = ..., front: bool = ..., unique: bool = ..., only_if: _Optional[str] = ..., capacity: _Optional[int] = ..., overflow: bool = ...) -> None: ...
+
+class Pushed(_message.Message):
+    __slots__ = ("length", "added", "evicted")
+    LENGTH_FIELD_NUMBER: _ClassVar[int]
+    ADDED_FIELD_NUMBER: _ClassVar[int]
+    EVICTED_FIELD_NUMBER: _ClassVar[int]
+    length: int
+    added: int
+    evicted: _containers.RepeatedCompositeFieldContainer[Item]
+    def __init__(self, length: _Optional[int] = ..., added: _Optional[int] = ..., evicted: _Optional[_Iterable[_Union[Item, _Mapping]]] = ...) -> None: ...
+
+class PopRequest(_message.Message):
+    __slots__ = ("collection", "limit", "timeout", "back")
+    COLLECTION_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_FIELD_NUMBER: _ClassVar[int]
+    TIMEOUT_FIELD_NUMBER: _ClassVar[int]
+    BACK_FIELD_NUMBER: _ClassVar[int]
+    collection: Collection
+    limit: int
+    timeout: float
+    back: bool
+    def __init__(self, collection: _Optional[_Union[Collection, _Mapping]] = ..., limit: _Optional[int] = ..., timeout: _Optional[float] = ..., back: bool = ...) -> None: ...
+
+class SliceRequest(_message.Message):
+    __slots__ = ("collection", "start", "stop")
+    COLLECTION_FIELD_NUMBER: _ClassVar[int]
+    START_FIELD_NUMBER: _ClassVar[int]
+    STOP_FIELD_NUMBER: _ClassVar[int]
+    collection: Collection
+    start: int
+    stop: int
+    def __init__(self, collection: _Optional[_Union[Collection, _Mapping]] = ..., start: _Optional[int] = ..., stop: _Optional[int] = ...) -> None: ...
+
+class BetweenRequest(_message.Message):
+    __slots__ = ("collection", "low", "high")
+    COLLECTION_FIELD_NUMBER: _ClassVar[int]
+    LOW_FIELD_NUMBER: _ClassVar[int]
+    HIGH_FIELD_NUMBER: _ClassVar[int]
+    collection: Collection
+    low: Value
+    high: Value
+    def __init__(self, collection: _Optional[_Union[Collection, _Mapping]] = ..., low: _Optional[_Union[Value, _Mapping]] = ..., high: _Optional[_Union[Value, _Mapping]] = ...) -> None: ...
+
+class IndexOfRequest(_message.Message):
+    __slots__ = ("collection", "values")
+    COLLECTION_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    collection: Collection
+    values: _containers.RepeatedCompositeFieldContainer[Value]
+    def __init__(self, collection: _Optional[_Union[Collection, _Mapping]] = ..., values: _Optional[_Iterable[_Union[Value, _Mapping]]] = ...) -> None: ...
+
+class Indexes(_message.Message):
+    __slots__ = ("indexes",)
+    INDEXES_FIELD_NUMBER: _ClassVar[int]
+    indexes: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, indexes: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class ExpireRequest(_message.Message):
+    __slots__ = ("collection", "after")
+    COLLECTION_FIELD_NUMBER: _ClassVar[int]
+    AFTER_FIELD_NUMBER: _ClassVar[int]
+    collection: Collection
+    after: float
+    def __init__(self, collection: _Optional[_Union[Collection, _Mapping]] = ..., after: _Optional[float] = ...) -> None: ...
+
+class Lifetime(_message.Message):
+    __slots__ = ("seconds",)
+    SECONDS_FIELD_NUMBER: _ClassVar[int]
+    seconds: float
+    def __init__(self, seconds: _Optional[float] = ...) -> None: ...

@@ -194,6 +194,51 @@ class SpaceStub(object):
                 request_serializer=space_dot_wire_dot_space__pb2.Ticket.SerializeToString,
                 response_deserializer=space_dot_wire_dot_space__pb2.Verdict.FromString,
                 _registered_method=True)
+        self.Push = channel.unary_unary(
+                '/spacegrid.v1.Space/Push',
+                request_serializer=space_dot_wire_dot_space__pb2.PushRequest.SerializeToString,
+                response_deserializer=space_dot_wire_dot_space__pb2.Pushed.FromString,
+                _registered_method=True)
+        self.Pop = channel.unary_unary(
+                '/spacegrid.v1.Space/Pop',
+                request_serializer=space_dot_wire_dot_space__pb2.PopRequest.SerializeToString,
+                response_deserializer=space_dot_wire_dot_space__pb2.Items.FromString,
+                _registered_method=True)
+        self.Length = channel.unary_unary(
+                '/spacegrid.v1.Space/Length',
+                request_serializer=space_dot_wire_dot_space__pb2.Collection.SerializeToString,
+                response_deserializer=space_dot_wire_dot_space__pb2.Total.FromString,
+                _registered_method=True)
+        self.Slice = channel.unary_unary(
+                '/spacegrid.v1.Space/Slice',
+                request_serializer=space_dot_wire_dot_space__pb2.SliceRequest.SerializeToString,
+                response_deserializer=space_dot_wire_dot_space__pb2.Items.FromString,
+                _registered_method=True)
+        self.Between = channel.unary_unary(
+                '/spacegrid.v1.Space/Between',
+                request_serializer=space_dot_wire_dot_space__pb2.BetweenRequest.SerializeToString,
+                response_deserializer=space_dot_wire_dot_space__pb2.Items.FromString,
+                _registered_method=True)
+        self.IndexOf = channel.unary_unary(
+                '/spacegrid.v1.Space/IndexOf',
+                request_serializer=space_dot_wire_dot_space__pb2.IndexOfRequest.SerializeToString,
+                response_deserializer=space_dot_wire_dot_space__pb2.Indexes.FromString,
+                _registered_method=True)
+        self.Expire = channel.unary_unary(
+                '/spacegrid.v1.Space/Expire',
+                request_serializer=space_dot_wire_dot_space__pb2.ExpireRequest.SerializeToString,
+                response_deserializer=space_dot_wire_dot_space__pb2.Verdict.FromString,
+                _registered_method=True)
+        self.TimeLeft = channel.unary_unary(
+                '/spacegrid.v1.Space/TimeLeft',
+                request_serializer=space_dot_wire_dot_space__pb2.Collection.SerializeToString,
+                response_deserializer=space_dot_wire_dot_space__pb2.Lifetime.FromString,
+                _registered_method=True)
+        self.Destroy = channel.unary_unary(
+                '/spacegrid.v1.Space/Destroy',
+                request_serializer=space_dot_wire_dot_space__pb2.Collection.SerializeToString,
+                response_deserializer=space_dot_wire_dot_space__pb2.Total.FromString,
+                _registered_method=True)
 
 
 class SpaceServicer(object):
@@ -419,6 +464,66 @@ class SpaceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Push(self, request, context):
+        """Adds all the values to a queue, stack, deque or priority queue, or none. See docs/collections.md.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Pop(self, request, context):
+        """Waits for one value, then removes up to `limit` of them. They are lost if the reply is.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Length(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Slice(self, request, context):
+        """Values by position in pop order. They stay inside.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Between(self, request, context):
+        """A priority queue's values by score. They stay inside.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def IndexOf(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Expire(self, request, context):
+        """Sets the whole collection's lifetime, and says whether there is such a collection.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def TimeLeft(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Destroy(self, request, context):
+        """Removes all its values, and says how many.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_SpaceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -581,6 +686,51 @@ def add_SpaceServicer_to_server(servicer, server):
                     servicer.Withdraw,
                     request_deserializer=space_dot_wire_dot_space__pb2.Ticket.FromString,
                     response_serializer=space_dot_wire_dot_space__pb2.Verdict.SerializeToString,
+            ),
+            'Push': grpc.unary_unary_rpc_method_handler(
+                    servicer.Push,
+                    request_deserializer=space_dot_wire_dot_space__pb2.PushRequest.FromString,
+                    response_serializer=space_dot_wire_dot_space__pb2.Pushed.SerializeToString,
+            ),
+            'Pop': grpc.unary_unary_rpc_method_handler(
+                    servicer.Pop,
+                    request_deserializer=space_dot_wire_dot_space__pb2.PopRequest.FromString,
+                    response_serializer=space_dot_wire_dot_space__pb2.Items.SerializeToString,
+            ),
+            'Length': grpc.unary_unary_rpc_method_handler(
+                    servicer.Length,
+                    request_deserializer=space_dot_wire_dot_space__pb2.Collection.FromString,
+                    response_serializer=space_dot_wire_dot_space__pb2.Total.SerializeToString,
+            ),
+            'Slice': grpc.unary_unary_rpc_method_handler(
+                    servicer.Slice,
+                    request_deserializer=space_dot_wire_dot_space__pb2.SliceRequest.FromString,
+                    response_serializer=space_dot_wire_dot_space__pb2.Items.SerializeToString,
+            ),
+            'Between': grpc.unary_unary_rpc_method_handler(
+                    servicer.Between,
+                    request_deserializer=space_dot_wire_dot_space__pb2.BetweenRequest.FromString,
+                    response_serializer=space_dot_wire_dot_space__pb2.Items.SerializeToString,
+            ),
+            'IndexOf': grpc.unary_unary_rpc_method_handler(
+                    servicer.IndexOf,
+                    request_deserializer=space_dot_wire_dot_space__pb2.IndexOfRequest.FromString,
+                    response_serializer=space_dot_wire_dot_space__pb2.Indexes.SerializeToString,
+            ),
+            'Expire': grpc.unary_unary_rpc_method_handler(
+                    servicer.Expire,
+                    request_deserializer=space_dot_wire_dot_space__pb2.ExpireRequest.FromString,
+                    response_serializer=space_dot_wire_dot_space__pb2.Verdict.SerializeToString,
+            ),
+            'TimeLeft': grpc.unary_unary_rpc_method_handler(
+                    servicer.TimeLeft,
+                    request_deserializer=space_dot_wire_dot_space__pb2.Collection.FromString,
+                    response_serializer=space_dot_wire_dot_space__pb2.Lifetime.SerializeToString,
+            ),
+            'Destroy': grpc.unary_unary_rpc_method_handler(
+                    servicer.Destroy,
+                    request_deserializer=space_dot_wire_dot_space__pb2.Collection.FromString,
+                    response_serializer=space_dot_wire_dot_space__pb2.Total.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -1447,6 +1597,249 @@ class Space(object):
             '/spacegrid.v1.Space/Withdraw',
             space_dot_wire_dot_space__pb2.Ticket.SerializeToString,
             space_dot_wire_dot_space__pb2.Verdict.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Push(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/spacegrid.v1.Space/Push',
+            space_dot_wire_dot_space__pb2.PushRequest.SerializeToString,
+            space_dot_wire_dot_space__pb2.Pushed.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Pop(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/spacegrid.v1.Space/Pop',
+            space_dot_wire_dot_space__pb2.PopRequest.SerializeToString,
+            space_dot_wire_dot_space__pb2.Items.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Length(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/spacegrid.v1.Space/Length',
+            space_dot_wire_dot_space__pb2.Collection.SerializeToString,
+            space_dot_wire_dot_space__pb2.Total.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Slice(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/spacegrid.v1.Space/Slice',
+            space_dot_wire_dot_space__pb2.SliceRequest.SerializeToString,
+            space_dot_wire_dot_space__pb2.Items.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Between(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/spacegrid.v1.Space/Between',
+            space_dot_wire_dot_space__pb2.BetweenRequest.SerializeToString,
+            space_dot_wire_dot_space__pb2.Items.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def IndexOf(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/spacegrid.v1.Space/IndexOf',
+            space_dot_wire_dot_space__pb2.IndexOfRequest.SerializeToString,
+            space_dot_wire_dot_space__pb2.Indexes.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Expire(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/spacegrid.v1.Space/Expire',
+            space_dot_wire_dot_space__pb2.ExpireRequest.SerializeToString,
+            space_dot_wire_dot_space__pb2.Verdict.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def TimeLeft(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/spacegrid.v1.Space/TimeLeft',
+            space_dot_wire_dot_space__pb2.Collection.SerializeToString,
+            space_dot_wire_dot_space__pb2.Lifetime.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Destroy(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/spacegrid.v1.Space/Destroy',
+            space_dot_wire_dot_space__pb2.Collection.SerializeToString,
+            space_dot_wire_dot_space__pb2.Total.FromString,
             options,
             channel_credentials,
             insecure,

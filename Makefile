@@ -4,21 +4,25 @@ WORKERS ?= 3
 STUBS_OUT ?= .
 BIN := .venv/bin
 
-.PHONY: demo test soak bench stubs check-stubs setup
+.PHONY: demo test soak bench stubs check-stubs setup nats-server
 
 demo: .venv/.installed
 	$(BIN)/python -m examples.priorityq $(ARGS)
 
-test: .venv/.installed-dev
+test: .venv/.installed-dev nats-server
 	$(BIN)/pytest -q -n $(WORKERS) --dist worksteal $(ARGS)
 
-soak: .venv/.installed-dev
+soak: .venv/.installed-dev nats-server
 	$(BIN)/pytest -m soak --timeout 0 $(ARGS)
 
 bench: .venv/.installed-bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
 setup: .venv/.installed-dev
+
+# For the cluster's tests, unless the PATH has one that is new enough.
+nats-server: .venv/.installed-dev
+	$(BIN)/python -m tests.support.nats
 
 stubs: .venv-stubs/.installed
 	.venv-stubs/bin/python -m grpc_tools.protoc -Ispace/wire=proto \

@@ -1,11 +1,14 @@
 """Fixtures for real server processes."""
 
 import os
-from contextlib import ExitStack
+import secrets
+from contextlib import ExitStack, closing
 
 import pytest
 
 from tests.support import Server
+from tests.support.nats import nats_program
+from tests.support.server import free_port
 
 
 def pytest_configure():
@@ -44,3 +47,30 @@ def shared_server(tmp_path_factory):
 @pytest.fixture
 def soak_seconds():
     return float(os.environ.get("SOAK_SECONDS", 600))
+
+
+@pytest.fixture(scope="session")
+def nats(tmp_path_factory):
+    """A connection to a lone nats-server, configured as a node's is."""
+    from space.cluster.nodes import nats_server
+    from space.cluster.nodes.layout import NATS_OFFSET, Layout
+    from space.journal.streams import Nats
+
+    layout = Layout((f"127.0.0.1:{free_port() - NATS_OFFSET}",) * 3, 1)
+    config = nats_server.configuration(layout, 0, "127.0.0.1", "token", None)
+    del config["cluster"]
+    with (
+        closing(nats_server.NatsServer(nats_program(), tmp_path_factory.mktemp("nats"), config)) as server,
+        closing(Nats(server.url, nats_server.USER, server.password, server.check_running)) as connection,
+    ):
+        yield connection
+
+
+@pytest.fixture
+def nats_stream(nats):
+    """A new, empty JetStream stream."""
+    from space.journal.streams import Stream
+
+    stream = Stream(nats, f"test{secrets.token_hex(6)}")
+    stream.create(replicas=1)
+    return stream

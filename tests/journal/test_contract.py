@@ -1,11 +1,15 @@
 """What every durable journal must do. Another kind joins by adding a store to `STORES`."""
 
 import random
+from contextlib import closing
 
 import pytest
 
+from space.journal import Deposed
+from space.journal.jetstream import JetStreamJournal
 from space.journal.memory import NoJournal
 from space.journal.sqlite import SqliteJournal
+from space.wire.errors import StorageError
 from space.wire.limits import MIB
 
 
@@ -13,7 +17,11 @@ def sqlite_store(sync):
     return lambda request: lambda: SqliteJournal(request.getfixturevalue("tmp_path") / "data", sync)
 
 
-STORES = {"sqlite-commit": sqlite_store("commit"), "sqlite-second": sqlite_store("second")}
+def jetstream_store(request):
+    return lambda: JetStreamJournal(request.getfixturevalue("nats_stream"))
+
+
+STORES = {"sqlite-commit": sqlite_store("commit"), "sqlite-second": sqlite_store("second"), "nats": jetstream_store}
 """Given pytest's `request`, each makes a new store and returns a function that opens its journal."""
 
 
@@ -81,6 +89,23 @@ def test_random_use_agrees_with_a_list(reopen, seed):
             journal = reopen() if roll < 0.96 else journal
             assert list(journal.replay()) == model
     assert list(reopen().replay()) == model
+
+
+def test_two_writers_never_both_commit(request, tmp_path):
+    """SQLite keeps the second writer out. JetStream lets it in, and deposes the first for good."""
+    with closing(SqliteJournal(tmp_path)), pytest.raises(StorageError):
+        SqliteJournal(tmp_path)
+    open_journal = jetstream_store(request)
+    old, new = open_journal(), open_journal()
+    list(old.replay())
+    old.append(b"acknowledged")
+    assert list(new.replay()) == [(1, b"acknowledged")]
+    for number in range(2, 5):  # The old writer's later messages would each have the right expected number.
+        for stale in (lambda: old.append(b"stale"), lambda: old.trim(2), lambda: list(old.replay())):
+            with pytest.raises(Deposed):
+                stale()
+        assert new.append(b"new") == number
+    assert [record for _, record in open_journal().replay()] == [b"acknowledged", b"new", b"new", b"new"]
 
 
 def test_no_journal_counts_records_and_keeps_none():

@@ -1,0 +1,83 @@
+"""What all nodes must agree on, the ports that follow from it, and the file in which a node remembers it."""
+
+import os
+from enum import StrEnum
+from pathlib import Path
+
+from msgspec import DecodeError, Struct, json
+
+from space.wire.errors import Conflict, StorageError
+
+NODES = 3
+PORTS = 100
+"""A node uses no port outside this many, counted from its own."""
+ROUTE_OFFSET, NATS_OFFSET, FIRST_PARTITION_OFFSET = 1, 2, 3
+MOST_PARTITIONS = PORTS - FIRST_PARTITION_OFFSET
+MEMBERSHIP_FILE = "cluster.json"
+
+
+class Layout(Struct, frozen=True):
+    nodes: tuple[str, ...]
+    """HOST:PORT, sorted. A node is known by its position here."""
+    partitions: int
+
+    def address(self, node: int, offset: int = 0) -> tuple[str, int]:
+        host, _, port = self.nodes[node].rpartition(":")
+        return host.strip("[]"), int(port) + offset
+
+    def offsets(self) -> range:
+        return range(FIRST_PARTITION_OFFSET + self.partitions)
+
+    def preference(self, partition: int) -> list[int]:
+        """Its owner while all is well, then its standby, then the last resort."""
+        return [(partition + rank) % NODES for rank in range(NODES)]
+
+    def __str__(self) -> str:
+        return f"--cluster {','.join(self.nodes)} --partitions {self.partitions}"
+
+
+class Stage(StrEnum):
+    NEW = "new"
+    RESTORING = "restoring"
+    FORMED = "formed"
+    """The streams exist. From now on this node never creates one, since that would hide its loss."""
+
+
+class Membership(Struct):
+    layout: Layout
+    node: int
+    stage: Stage = Stage.NEW
+
+    @classmethod
+    def stored(cls, directory: Path) -> "Membership | None":
+        path = directory / MEMBERSHIP_FILE
+        try:
+            return json.decode(path.read_bytes(), type=cls)
+        except FileNotFoundError:
+            return None
+        except (OSError, DecodeError) as error:
+            raise StorageError(f"cannot read {path}: {error}") from None
+
+    def check_same(self, layout: Layout, node: int, directory: Path) -> None:
+        if self.layout != layout:
+            raise Conflict(
+                f"{directory} belongs to a cluster started with {self.layout}, and not {layout}. To change the nodes "
+                "or the number of partitions, back the space up, and restore it into a new cluster with --restore."
+            )
+        if self.node != node:
+            raise Conflict(f"{directory} belongs to the node {layout.nodes[self.node]}; give each node its own --data")
+        if self.stage == Stage.RESTORING:
+            raise StorageError("a restore into this cluster did not finish; empty every node's folder, and start again")
+
+    def save(self, directory: Path) -> None:
+        draft = directory / f"{MEMBERSHIP_FILE}.new"
+        with draft.open("wb") as file:
+            file.write(json.encode(self))
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(directory / MEMBERSHIP_FILE)
+        folder = os.open(directory, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)

@@ -1,0 +1,118 @@
+"""A node's nats-server: a child with a configuration that we write, and which does not outlive us."""
+
+import hmac
+import json
+import re
+import shutil
+import subprocess
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from space.cluster.nodes.layout import NATS_OFFSET, NODES, ROUTE_OFFSET, Layout
+from space.wire.errors import SpaceError
+
+OLDEST_VERSION = (2, 10, 23)
+USER = "space"
+STOP_SECONDS = 10.0
+LOG_BYTES = 16 << 20
+
+TETHER = 'exec 3<&0; (read _ <&3; kill -KILL 0) & exec "$@"'
+"""Our end of its standard input closes however we die, and a shell then kills the child's own process group."""
+
+
+@dataclass(frozen=True)
+class TlsFiles:
+    certificate: Path
+    key: Path
+    authority: Path
+
+
+def secret(token: str | None, purpose: str) -> str:
+    """The same on every node that has the token, and of no use for finding the token."""
+    return hmac.new((token or "").encode(), purpose.encode(), "sha256").hexdigest()
+
+
+def find_program() -> str:
+    needed = f"a cluster needs nats-server {'.'.join(map(str, OLDEST_VERSION))} or later on the PATH"
+    program = shutil.which("nats-server")
+    if program is None:
+        raise SpaceError(f"{needed}, and there is none. Install it from your distribution, or from nats.io.")
+    try:
+        said = subprocess.run([program, "--version"], capture_output=True, text=True, errors="replace").stdout.strip()
+    except OSError as error:
+        raise SpaceError(f"{needed}, and {program} cannot be run: {error.strerror}") from None
+    version = re.search(r"v(\d+)\.(\d+)\.(\d+)", said)
+    if not version or tuple(map(int, version.groups())) < OLDEST_VERSION:
+        raise SpaceError(f"{needed}, and {program} says {said[:80]!r}. An older one can lose what it has acknowledged.")
+    return program
+
+
+def configuration(layout: Layout, node: int, ip: str, token: str | None, tls: TlsFiles | None) -> dict[str, Any]:
+    """Only the routes are open to other machines. Paths without a folder lie in the child's."""
+    password = secret(token, "route")
+    cluster = {
+        "name": "spacegrid",
+        "listen": _join(ip, layout.address(node, ROUTE_OFFSET)[1]),
+        "no_advertise": True,
+        "authorization": {"user": USER, "password": password, "timeout": 10},
+        "routes": [
+            f"nats-route://{USER}:{password}@{_join(*layout.address(other, ROUTE_OFFSET))}"
+            for other in range(NODES)
+            if other != node
+        ],
+    }
+    if tls:
+        files = {"cert_file": tls.certificate, "key_file": tls.key, "ca_file": tls.authority}
+        cluster["tls"] = {name: str(path.absolute()) for name, path in files.items()} | {"timeout": 10}
+    return {
+        "server_name": f"node{node}",
+        "listen": _join("127.0.0.1", layout.address(node, NATS_OFFSET)[1]),
+        "authorization": {"user": USER, "password": secret(token, "client"), "timeout": 10},
+        "ping_interval": "2s",
+        "ping_max": 3,
+        "log_file": "nats.log",
+        "logfile_size_limit": LOG_BYTES,
+        "logfile_max_num": 2,
+        # JetStream acknowledges before it flushes, unless told otherwise. We watch the disk's room ourselves.
+        "jetstream": {"store_dir": ".", "sync_interval": "always", "max_file_store": 1 << 60},
+        "cluster": cluster,
+    }
+
+
+def _join(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+class NatsServer:
+    def __init__(self, program: str, folder: Path, config: dict[str, Any], lock: int | None = None) -> None:
+        """The child keeps the descriptor `lock` open, so that the folder stays locked until it too is gone."""
+        self.url = f"nats://{config['listen']}"
+        self.password: str = config["authorization"]["password"]
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        self._log, path = folder / "nats.log", folder / "nats.conf"
+        path.touch(0o600)
+        path.write_text(json.dumps(config, indent=2, ensure_ascii=False))
+        with self._log.open("ab") as log:
+            self._child = subprocess.Popen(
+                ["/bin/sh", "-c", TETHER, "sh", str(Path(program).absolute()), "--config", path.name],
+                cwd=folder,
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+                pass_fds=() if lock is None else (lock,),
+            )
+
+    def check_running(self) -> None:
+        if (code := self._child.poll()) is not None:
+            last = self._log.read_text(errors="replace").strip().rpartition("\n")[2]
+            raise SpaceError(f"nats-server ended with code {code}. The last line of {self._log} is: {last}")
+
+    def close(self) -> None:
+        """On SIGTERM it hands its streams' leadership on, which spares the others an election."""
+        self._child.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            self._child.wait(STOP_SECONDS)
+        self._child.communicate()

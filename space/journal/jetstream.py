@@ -1,0 +1,213 @@
+"""A journal in a replicated JetStream stream, which many may follow and one may write.
+
+Every message is stored at the place after the last that its writer knows of, or not at all, and one is in flight at a
+time. So whoever stores an epoch message has read all that came before, and no earlier writer can store anything again.
+A record is one message, or several if it is long; one that an epoch interrupts was never committed. Each message
+continues the checksum of the one before, and says where replay starts.
+"""
+
+import secrets
+import struct
+from array import array
+from collections.abc import Callable, Iterator
+from enum import IntEnum
+from typing import NamedTuple
+from zlib import crc32
+
+from space.journal import Deposed
+from space.journal.streams import Stream
+from space.wire.errors import StorageError
+from space.wire.limits import KIB
+
+FORMAT_VERSION = 1
+PART_BYTES = 512 * KIB
+"""Still under NATS's limit of 1 MiB when it is read back in base64."""
+READ_AHEAD = 32
+CHECKSUM = struct.Struct(">I")
+HEADER = struct.Struct(">BBQQIQQI")
+REMEDY = "Restore a backup into a new cluster with `space serve --cluster ... --restore FILE`."
+
+
+class Kind(IntEnum):
+    EPOCH = 0
+    PART = 1
+    TRIM = 2
+
+
+class Header(NamedTuple):
+    format: int
+    kind: int
+    writer: int
+    """Random, so that two writers never make the same message."""
+    committed: int
+    """The number of the last whole record before this message."""
+    parts_left: int
+    first: int
+    first_seq: int
+    checksum_before: int
+
+
+class Overtaken(StorageError):
+    """What a follower was about to read has been trimmed and purged. It must `rewind`."""
+
+
+class JetStreamJournal:
+    """Become the writer with `replay`, or with `follow` and then `claim`. Any failure to write ends that role."""
+
+    durable = True
+
+    def __init__(self, stream: Stream, has_room: Callable[[], bool] = lambda: True) -> None:
+        self._stream = stream
+        self.has_room = has_room
+        self.epoch = 0
+        """While this is the writer: the place of its epoch message, which is greater for each new writer."""
+        self._writer = 0
+        self._seen = self._purged = self._purgeable = 0
+        self.rewind()
+
+    def rewind(self) -> None:
+        """The next `follow` starts from the last trim."""
+        self._seq = self._committed = self._checksum = 0
+        self._first = self._first_seq = 1
+        self._starts = array("Q")  # of the records from `_first` on
+        self._parts: list[bytes] = []
+
+    def follow(self) -> Iterator[tuple[int, bytes]]:
+        """The records that have been committed since the last call."""
+        end, message = self._stream.last() or (0, b"")
+        if end <= self._seq:
+            return
+        last = self._open(end, message)[0]
+        cold = self._seq == 0
+        if cold:
+            self._first, self._first_seq, self._seq = last.first, last.first_seq, last.first_seq - 1
+            self._committed = last.first - 1
+        while self._seq < end:
+            seqs = range(self._seq + 1, min(self._seq + READ_AHEAD, end) + 1)
+            try:
+                messages = self._stream.read(seqs)
+                if cold and messages[0] is not None:
+                    self._checksum, cold = self._open(seqs[0], messages[0])[0].checksum_before, False
+            finally:
+                if cold:
+                    self.rewind()
+            for seq, found in zip(seqs, messages):
+                if found is None:
+                    raise self._missing(seq)
+                if (record := self._absorb(seq, found)) is not None:
+                    yield self._committed, record
+
+    def claim(self) -> bool:
+        """Depose the writer and take its place. False if there is more to follow first."""
+        if self._seq < self._seen:
+            raise StorageError(f"{self._stream.name} ends at message {self._seq}, and once had {self._seen}. {REMEDY}")
+        self.epoch, self._writer = 0, secrets.randbits(64)
+        if self._put(Kind.EPOCH):
+            self.epoch = self._seq
+        return bool(self.epoch)
+
+    def replay(self) -> Iterator[tuple[int, bytes]]:
+        was_writer, end = self._writer != 0, self._seq
+        self.rewind()
+        yield from self.follow()
+        if was_writer:
+            # It must not come back from here: its caller would run again what a later writer may have run since.
+            if not self.epoch or self._seq != end:
+                raise self._deposed()
+            return
+        while not self.claim():
+            yield from self.follow()
+
+    def append(self, record: bytes) -> int:
+        parts = max(1, -(-len(record) // PART_BYTES))
+        for part in range(parts):
+            self._write(Kind.PART, record[part * PART_BYTES : (part + 1) * PART_BYTES], parts - part - 1)
+        return self._committed
+
+    def trim(self, first: int) -> None:
+        first = min(first, self._committed + 1)
+        if first > self._first:
+            kept = first - self._first
+            self._write(Kind.TRIM, start=(first, self._starts[kept] if first <= self._committed else self._seq + 1))
+
+    def may_have_lost(self, since: float) -> bool:
+        return False
+
+    def may_have_lost(self, since: float) -> bool:
+        return False
+
+    def maintain(self) -> float | None:
+        """Purges only up to the trim before the last, which leaves followers time to read on."""
+        if self.epoch and self._purgeable > self._purged:
+            self._stream.purge_before(self._purgeable)
+            self._purged = self._purgeable
+        return None
+
+    def close(self) -> None:
+        self.epoch = 0
+
+    def _write(self, kind: Kind, body: bytes = b"", parts_left: int = 0, start: tuple[int, int] | None = None) -> None:
+        epoch, self.epoch = self.epoch, 0  # It stays 0 after any exception: the message may yet be stored.
+        if not (epoch and self._put(kind, body, parts_left, start)):
+            raise self._deposed()
+        self.epoch = epoch
+
+    def _put(self, kind: Kind, body: bytes = b"", parts_left: int = 0, start: tuple[int, int] | None = None) -> bool:
+        first, first_seq = start or (self._first, self._first_seq)
+        header = Header(
+            FORMAT_VERSION, kind, self._writer, self._committed, parts_left, first, first_seq, self._checksum
+        )
+        content = HEADER.pack(*header) + body
+        checksum = crc32(content)
+        stored = self._stream.put(self._seq + 1, content + CHECKSUM.pack(checksum))
+        if stored:
+            self._advance(header, body, checksum)
+        return stored
+
+    def _absorb(self, seq: int, message: bytes) -> bytes | None:
+        header, body, checksum = self._open(seq, message)
+        if header.checksum_before != self._checksum or header.committed != self._committed:
+            raise self._damaged(seq, "does not continue the one before")
+        return self._advance(header, body, checksum)
+
+    def _advance(self, header: Header, body: bytes, checksum: int) -> bytes | None:
+        """Move past a message. Gives the record that it completes."""
+        self._seq += 1
+        self._seen, self._checksum = max(self._seen, self._seq), checksum
+        if header.first > self._first:
+            del self._starts[: header.first - self._first]
+            self._purgeable, self._first, self._first_seq = self._first_seq, header.first, header.first_seq
+        if header.kind != Kind.PART:
+            self._parts = []
+            return None
+        self._parts.append(body)
+        if header.parts_left:
+            return None
+        parts, self._parts = self._parts, []
+        self._committed += 1
+        self._starts.append(self._seq - len(parts) + 1)
+        return b"".join(parts)
+
+    def _open(self, seq: int, message: bytes) -> tuple[Header, bytes, int]:
+        content, checksum = message[: -CHECKSUM.size], crc32(message[: -CHECKSUM.size])
+        if len(content) < HEADER.size or message[-CHECKSUM.size :] != CHECKSUM.pack(checksum):
+            raise self._damaged(seq, "is damaged")
+        header = Header(*HEADER.unpack_from(content))
+        if header.format != FORMAT_VERSION:
+            raise StorageError(
+                f"{self._stream.name} has format {header.format}, and this version of spacegrid reads "
+                f"{FORMAT_VERSION}. Upgrade spacegrid."
+            )
+        return header, content[HEADER.size :], checksum
+
+    def _missing(self, seq: int) -> StorageError:
+        if (last := self._stream.last()) and self._open(*last)[0].first_seq > seq:
+            return Overtaken(f"{self._stream.name} was trimmed faster than it was read")
+        return self._damaged(seq, "is missing")
+
+    def _damaged(self, seq: int, how: str) -> StorageError:
+        return StorageError(f"message {seq} of the stream {self._stream.name} {how}. {REMEDY}")
+
+    def _deposed(self) -> Deposed:
+        self.epoch = 0
+        return Deposed(f"another node has taken over {self._stream.name}")

@@ -8,6 +8,7 @@ import heapq
 import logging
 from collections.abc import Iterator
 from functools import partial
+from itertools import islice
 from math import inf
 from types import GeneratorType
 
@@ -20,7 +21,7 @@ from space.engine.handlers import holding, writing
 from space.engine.session import Call, Session
 from space.engine.state import HANDLERS, Handler, Space, Task
 from space.wire import limits
-from space.wire.commands import Batch, Bye, Cancel, Claim, Command, Define, Take, Write
+from space.wire.commands import Batch, Bye, Cancel, Claim, Command, Define, Finish, Rollback, Take, Write
 from space.wire.errors import Denied, SpaceError, StorageError, TooLarge
 from space.wire.frames import Hello
 from space.wire.results import Answer, Data, Entries, Events, Failure, Selected
@@ -43,6 +44,7 @@ class Engine:
         self.running: tuple[Session, list[Command]] | None = None
         """The calls that were being run when a handler failed halfway."""
         self._arrivals = 0
+        self._thawed = Line()
 
     def connect(self, hello: Hello, read_only: bool) -> Session:
         session, welcome = self.clients.admit(hello, read_only)
@@ -115,6 +117,7 @@ class Engine:
         number = command.number
         if number in session.outcomes:
             self._reply(session, command, session.outcomes[number])
+            self.clients.correct(session, session.outcomes[number])
         elif number not in session.waiting:
             self._attempt(session, command, None)
 
@@ -125,7 +128,14 @@ class Engine:
             command, Cancel | Bye
         ):
             return TooLarge(f"a client has at most {limits.CALLS_PER_CLIENT:,} calls in flight")
-        return self.frozen if command.mutates else None
+        if self.frozen is None or _lets_go(command):
+            return None
+        return self.frozen if command.mutates or getattr(command, "transaction", False) else None
+
+    def thaw(self) -> None:
+        self.frozen = None
+        self.core.wake(self._thawed)
+        self._serve()
 
     def _attempt(self, session: Session, command: Command, call: Call | None) -> None:
         core = self.core
@@ -134,6 +144,8 @@ class Engine:
         try:
             if (call is None or self.frozen) and (refusal := self._refusal(session, command)):
                 answer = Failure.of(refusal)
+            elif self.frozen and _lets_go(command):
+                raise Wait(self._thawed)
             else:
                 answer = self.handlers[type(command)](self.space, session, command)
         except Wait as wait:
@@ -200,20 +212,18 @@ class Engine:
         kind = _batch_kind(first)
         if kind is None or first.number in session.outcomes or self._refusal(session, first):
             return []
-        inbox, calls = session.inbox, [first]
-        while inbox and len(calls) < CALLS_PER_TURN:
-            command = inbox[0]
-            if isinstance(command, list) or _batch_kind(command) != kind or command.number <= calls[-1].number:
+        inbox, outcomes, waiting = session.inbox, session.outcomes, session.waiting
+        calls, last = [first], first.number
+        for command in islice(inbox, CALLS_PER_TURN) if last not in waiting else ():
+            if isinstance(command, list) or _batch_kind(command) != kind:
                 break
-            if command.number in session.outcomes or command.number in session.waiting:
+            if (number := command.number) <= last or number in outcomes or number in waiting:
                 break
             calls.append(command)
+            last = number
+        for _ in range(len(calls) - 1):
             inbox.popleft()
-        return calls if len(calls) > 1 and first.number not in session.waiting else self._put_back(session, calls)
-
-    def _put_back(self, session: Session, calls: list[Command]) -> list[Command]:
-        session.inbox.extendleft(reversed(calls[1:]))
-        return []
+        return calls if len(calls) > 1 else []
 
     def _run_together(self, session: Session, calls: list[Command]) -> None:
         first = calls[0]
@@ -222,7 +232,7 @@ class Engine:
         try:
             if isinstance(first, Write):
                 rows = [call.batches[0].rows[0] for call in calls]  # type: ignore[attr-defined]
-                writing.write(self.space, session, Write(0, [structs.replace(first.batches[0], rows=rows)]))
+                writing.write(self.space, session, Write(0, [structs.replace(first.batches[0], rows=rows)]), False)
                 answers = [1] * len(calls)
             else:
                 handler = holding.take if isinstance(first, Take) else holding.claim
@@ -314,6 +324,8 @@ class Engine:
         if call := session.waiting.get(command.call):
             self._unpark(call)
         outcome = session.outcomes.get(command.call)
+        if self.frozen and isinstance(outcome, Entries):
+            raise Wait(self._thawed)
         if command.unreadable is not None and isinstance(outcome, Entries):
             session.pass_over(set(command.unreadable) & set(outcome.seqs))
             for name in set(outcome.types) & space.catalog.tables.keys():
@@ -341,6 +353,13 @@ def _without(entries: Entries, seqs: set[int]) -> Entries | None:
     marks = [one.marks[0] for one in kept if one.marks] or None
     columns = [one.types[0] for one in kept], [one.seqs[0] for one in kept], [one.rows[0] for one in kept]
     return Entries(*columns, marks, entries.schemas, entries.skew)
+
+
+def _lets_go(command: Command) -> bool:
+    """No client sends such a call twice, so while the journal is out of order it must wait rather than be refused."""
+    if isinstance(command, Finish):
+        return all(ending.how == "release" for ending in command.endings)
+    return isinstance(command, Rollback)
 
 
 def _failure(error: Exception) -> Failure:

@@ -1,0 +1,102 @@
+"""The time from starting a write until a taker that is blocked in another process has the entry."""
+
+import multiprocessing
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from multiprocessing.connection import Connection
+from typing import Any
+
+import redis
+from msgspec import msgpack
+
+from benchmarks.harness import Comparison, Measure, Setting
+from benchmarks.servers import RedisServer, space_address, space_server
+from benchmarks.workload import MOST_URGENT, Job
+from space_client import connect
+
+WAKE_UPS = 1_000
+PAUSE_SECONDS = 0.001
+"""Long enough for the taker to be waiting again."""
+
+
+def report(take: Callable[[], Job | None], pipe: Connection) -> None:
+    pipe.send(None)
+    while job := take():
+        pipe.send((time.monotonic_ns() - job.created) / 1000)
+
+
+def our_taker(address: str, pipe: Connection) -> None:
+    space = connect(address)
+    query = space.snapshot(Job, MOST_URGENT)
+    report(lambda: space.take(query, timeout=None), pipe)
+
+
+def their_taker(options: dict[str, Any], pipe: Connection) -> None:
+    client: Any = redis.Redis(**options)
+    decode = msgpack.Decoder(Job).decode
+    report(lambda: decode(client.bzpopmin("jobs")[1]), pipe)
+
+
+@contextmanager
+def wake_ups(
+    taker: Callable[[Connection], None], write: Callable[[Job], object], percentile: int, setting: Setting
+) -> Iterator[Measure]:
+    context = multiprocessing.get_context("spawn")
+    results, pipe = context.Pipe(duplex=False)
+    process = context.Process(target=taker, args=(pipe,))
+    process.start()
+
+    def microseconds() -> float:
+        times = []
+        for id in range(setting.scaled(WAKE_UPS)):
+            time.sleep(PAUSE_SECONDS)
+            write(Job(id, 1, time.monotonic_ns(), "x" * 64))
+            times.append(float(results.recv()))
+        return statistics.quantiles(times, n=100)[percentile - 1]
+
+    try:
+        results.recv()
+        yield microseconds
+    finally:
+        process.kill()
+        process.join()
+
+
+@contextmanager
+def ours(percentile: int, setting: Setting) -> Iterator[Measure]:
+    with (
+        space_server(setting.folder) as server,
+        connect(address := space_address(server, "socket")) as space,
+        wake_ups(partial(our_taker, address), space.write, percentile, setting) as measure,
+    ):
+        yield measure
+
+
+@contextmanager
+def theirs(percentile: int, setting: Setting) -> Iterator[Measure]:
+    def write(job: Job) -> None:
+        client.zadd("jobs", {msgpack.encode(job): job.priority})
+
+    with (
+        RedisServer(setting.folder) as server,
+        redis.Redis(**server.options()) as client,
+        wake_ups(partial(their_taker, server.options()), write, percentile, setting) as measure,
+    ):
+        yield measure
+
+
+COMPARISONS = [
+    Comparison(
+        f"write to a blocked taker's wake-up, p{percentile}, Unix socket",
+        "Redis BZPOPMIN",
+        "us",
+        partial(ours, percentile),
+        partial(theirs, percentile),
+        1.0,
+        lower_is_better=True,
+    )
+    for percentile in (50, 99)
+]

@@ -18,7 +18,7 @@ from space.partition.backups import Backup
 from space.partition.link import Link
 from space.partition.records import FORMAT_VERSION, RECORD_OVERHEAD_BYTES, Record, Replay, encode_record
 from space.wire import commands, limits
-from space.wire.errors import Lagged, SpaceError, StorageError
+from space.wire.errors import Lagged, SpaceError, StorageError, Unavailable
 from space.wire.frames import Frame, Hello
 from space.wire.results import Data, Entries, Failure, Welcome
 
@@ -45,7 +45,11 @@ class Partition:
         clock: Clock | None = None,
         restart_grace: float = limits.RESTART_GRACE_SECONDS,
         memory_ceiling: int | None = None,
+        taken_over: Replay | None = None,
     ) -> None:
+        """`taken_over` is a standby's replay of a shared journal that it has just claimed. Another node may claim it in
+        turn, so every reply then waits for an append, and a failed append ends the partition: `step` raises."""
+        self._shared = taken_over is not None
         self._journal = journal
         self._clock: Clock = clock or time
         self._restart_grace = restart_grace
@@ -56,14 +60,20 @@ class Partition:
         self._busy: dict[Link, Session] = {}
         self._dismissed: list[tuple[Link, SpaceError | None]] = []
         self._failures = 0
+        self._may_thaw = False
+        self._committing: tuple[int, bytes] | None = None
+        """This turn's record, with the last number known before it."""
         self._checkpoint_retry_at = -inf
-        replay = Replay(journal.replay())
+        replay = taken_over or Replay(journal.replay())
         self._origin = replay.time_at(self._clock.time()) - self._clock.monotonic()
         self._start(replay)
 
     def attach(self, link: Link, hello: Hello, read_only: bool) -> None:
         engine = self.engine
         earlier = engine.space.sessions.get(hello.client)
+        if earlier is not None and 0 < hello.attempt < earlier.attempt:
+            self._dismissed.append((link, Unavailable("this client has connected again since that greeting")))
+            return
         if earlier is not None and earlier.read_only == read_only and (stale := self._links.get(earlier)):
             self.detach(stale)
             self._dismissed.append((stale, None))
@@ -98,10 +108,14 @@ class Partition:
         try:
             self._turn(now)
         except BaseException as error:
+            if self._shared and isinstance(error, StorageError):
+                raise
             self._recover(error)
             if not isinstance(error, Exception):
                 raise
             return 0.0
+        finally:
+            self._committing = None
         self._deliver()
         more = self._checkpoint is not None or (self._busy and any(not link.congested for link in self._busy))
         delay = 0.0 if more else engine.next_deadline() - now
@@ -126,6 +140,8 @@ class Partition:
         self.engine = Engine(replay.image, self._now(), replay.last.last_seq if replay.last else 0, self._restart_grace)
         self.engine.core.memory_ceiling = self._memory_ceiling
         self.engine.handlers[commands.Backup] = self._backup_piece
+        if replay.last and self._journal.may_have_lost(replay.last.wall):
+            self.engine.clients.end_all_holds()  # or a transaction could commit without its lost steps
         self._last_number, self._cost = replay.last_number, replay.cost
         self._checkpoint: Iterator[list[Effect]] | None = None
         self._checkpoint_start = self._cost_before_checkpoint = 0
@@ -140,7 +156,9 @@ class Partition:
             core.skew = self._wall - now
         core.disk_full = not self._journal.has_room()
         if engine.frozen:
-            self._try_to_thaw()
+            if self._may_thaw:  # not at once: a call that is too large for the disk would fail again, for ever
+                self._try_to_thaw()
+            self._may_thaw = True
         engine.advance(now)
         for link, session in tuple(self._busy.items()):
             if not link.congested:
@@ -152,6 +170,8 @@ class Partition:
             return  # only the passing of time has effects now, and they wait for the thaw
         if effects := engine.take_effects():
             self._commit(effects)
+        elif self._shared and engine.replying:
+            self._append(self._record([]))  # Only the journal knows whether this is still the owner.
         for backup in self._backups.values():
             backup.restate_more()
         if self._checkpoint is not None or self._cost > self.checkpoint_floor:
@@ -165,6 +185,7 @@ class Partition:
     def _commit(self, effects: list[Effect]) -> None:
         if self._journal.durable or self._backups:
             record = self._record(effects)
+            self._committing = self._last_number, record
             self._append(record)
             for backup in self._backups.values():
                 backup.committed(record)
@@ -210,7 +231,7 @@ class Partition:
         replying = self.engine.replying
         if replying:
             self.engine.replying = {}
-            for session in replying:
+            for session in reversed(replying):  # a woken taker before the writer that woke it
                 replies = session.replies
                 session.replies, session.answered, session.reply_bytes = [], [], 0
                 if replies and (link := self._links.get(session)):
@@ -234,10 +255,10 @@ class Partition:
                 self.detach(link)
                 self._dismissed.append((link, None))
             return
-        old, last_number = dict(self._sessions), self._last_number
+        old = dict(self._sessions)
         current = self.engine.running
         replay = Replay(self._journal.replay())
-        committed = replay.last_number > last_number and isinstance(error, StorageError)
+        committed = self._was_committed(replay)
         self._start(replay)
         self._sessions, self._links, self._busy = {}, {}, {}
         for link, was in old.items():
@@ -247,7 +268,14 @@ class Partition:
                 self._sessions[link].replies += [(command.number, failure) for command in current[1]]
                 self.engine.replying[self._sessions[link]] = None
         if isinstance(error, StorageError) and self._failures > 1:
-            self.engine.frozen = error
+            self.engine.frozen, self._may_thaw = error, False
+
+    def _was_committed(self, replay: Replay) -> bool:
+        """An append that failed may be stored all the same, so a new record is not always this turn's."""
+        if self._committing is None:
+            return False
+        before, record = self._committing
+        return self._last_number > before or (replay.last_number > before and replay.last_data == record)
 
     def _reattach(self, link: Link, was: Session, committed: bool) -> None:
         again = [] if committed else was.answered
@@ -272,8 +300,10 @@ class Partition:
             self._commit(effects)
         except StorageError:
             return
+        finally:
+            self._committing = None
         engine.core.effects.clear()
-        engine.frozen = None
+        engine.thaw()
 
     def _backup_piece(self, space: Space, session: Session, command: commands.Backup) -> Data | None:
         if command.piece == 0:

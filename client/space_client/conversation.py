@@ -226,6 +226,8 @@ class Conversation:
     def _settle(self, call: Call, answer: Any, now: float) -> None:
         if type(call.command) in _ABOUT_HOLDS:
             self._follow_holds(call.command, answer)
+        elif type(call.command) is Commit and isinstance(answer, Failure) and answer.code == "StorageError":
+            self.post(Rollback(0, call.command.transaction), now)  # It was refused before it could roll itself back.
         call.answer = answer
         if call.attended:
             self._wake(call)

@@ -7,7 +7,7 @@ from typing import Any, Generic, Literal, Protocol, TypeVar
 
 from space.wire import commands, limits
 from space.wire.commands import Batch, Begin, Command, Commit, Ending, Finish, Rollback
-from space.wire.errors import HoldLost, SpaceError, TooLarge, Unavailable, UnknownShape
+from space.wire.errors import HoldLost, SpaceError, StorageError, TooLarge, Unavailable, UnknownShape
 from space.wire.results import Marks, Refusals
 from space.wire.values import pack
 from space_client import arguments
@@ -167,6 +167,9 @@ def leave_claim(claim: BaseClaim[Any], error: BaseException | None) -> Operation
             yield from fail(claim, error, retry=not isinstance(error, Reject))
         except SpaceError as trouble:  # It must not hide the error that is on its way out.
             log.warning("could not record the failure of a claimed %s: %s", claim.type, trouble)
+            if isinstance(trouble, StorageError):  # A release waits for the storage to return.
+                claim._ended = True
+                claim._space._connection.post(Finish(0, [claim._ending("release")]))
     else:
         claim._ended = True
         if not claim.read_only:

@@ -2,13 +2,13 @@
 
 from msgspec import msgpack
 
-from space.engine.effects import CLIENT_TOPIC, Answered, Confirmed, Image
+from space.engine.effects import CLIENT_TOPIC, Answered, Confirmed, Image, spread
 from space.engine.session import Session
 from space.engine.state import Space
 from space.wire import limits
 from space.wire.errors import Denied, Lagged, ProtocolError
 from space.wire.frames import Hello
-from space.wire.results import Answer, Entries, Welcome
+from space.wire.results import Answer, Entries, Lost, Welcome
 
 RESEND_MARGIN_SECONDS = 30.0
 
@@ -20,9 +20,9 @@ class Clients:
         self._absent: dict[Session, None] = {}
         self._confirmed: dict[str, list[int]] = {}
         for client, note in list(self._core.notes[CLIENT_TOPIC].items()):
-            read_only, retry_for = msgpack.decode(note)
+            read_only, retry_for, *attempt = msgpack.decode(note)
             session = space.sessions[client] = Session(client, read_only, retry_for, space.selections)
-            session.outcomes = image.outcomes.get(client, {})
+            session.outcomes, session.attempt = image.outcomes.get(client, {}), max(attempt, default=0)
             self.leave(session, restart_grace)
         space.subscriptions.restore()
 
@@ -34,12 +34,15 @@ class Clients:
         welcome = Welcome(resumed=session is not None and not session.was_forgotten)
         if session is None:
             session = Session(hello.client, read_only, retry_for, self._space.selections)
-            session.was_forgotten = hello.resume
+            session.was_forgotten, session.attempt = hello.resume, hello.attempt
             if hello.client:
                 sessions[hello.client] = session
-                self._core.note(CLIENT_TOPIC, hello.client, (read_only, retry_for))
+                self._core.note(CLIENT_TOPIC, hello.client, (read_only, retry_for, hello.attempt))
         elif session.read_only != read_only:
             raise Denied("a client cannot change from one token to the other")
+        elif hello.attempt > session.attempt:
+            session.attempt = hello.attempt
+            self._core.note(CLIENT_TOPIC, hello.client, (read_only, session.retry_for, hello.attempt))
         self._stop_counting(session)
         session.connected = True
         for broker in self._space.subscriptions.brokers.values():
@@ -57,6 +60,17 @@ class Clients:
             self._confirmed.setdefault(session.client, []).extend(numbers)
             if len(self._confirmed[session.client]) > limits.CALLS_PER_CLIENT:
                 self._core.effects += self.confirmations()
+
+    def correct(self, session: Session, outcome: Answer) -> None:
+        """A claim is being answered again. The notices of the holds that have ended since were lost with its reply."""
+        if not isinstance(outcome, Entries) or not _is_claim(outcome):
+            return
+        held, lost = self._core.holds.get(session.client, {}), dict[int, list[int]]()
+        for seq, marks in zip(outcome.seqs, spread(outcome.marks or [], len(outcome.seqs))):
+            if marks and (seq not in held or held[seq].marks[seq].hold != marks.hold):
+                lost.setdefault(marks.hold, []).append(seq)
+        for hold, seqs in lost.items():
+            self._core.notices.append((session.client, Lost(hold, seqs, "it ended while the connection was down")))
 
     def confirmations(self) -> list[Confirmed]:
         """They are worth no commit of their own, so they ride with the next."""
@@ -88,6 +102,13 @@ class Clients:
             del self._space.sessions[session.client]
             self._confirmed.pop(session.client, None)
             self._core.note(CLIENT_TOPIC, session.client, None)
+
+    def end_all_holds(self) -> None:
+        for session in self._space.sessions.values():
+            self._end_holds(session, "died")
+        for tx in list(self._space.transactions.open.values()):
+            self._space.transactions.rollback(tx)
+        self._core.settle()
 
     def _stop_counting(self, session: Session) -> None:
         self._absent.pop(session, None)

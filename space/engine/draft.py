@@ -16,7 +16,7 @@ from space.query import NULL, Column
 from space.wire import limits
 from space.wire.commands import Batch
 from space.wire.errors import Conflict, Full, SchemaError, StorageError, TooLarge
-from space.wire.results import Failure, Marks, Successor
+from space.wire.results import Failure, Marks, State, Successor
 
 DRAINING_HEADROOM = 1.1
 """Work that also finishes entries may pass the memory ceiling by this much, or a full space could not drain."""
@@ -28,6 +28,8 @@ class Options(Struct, frozen=True, array_like=True):
     awaited: bool = False
     edited: bool = False
     """A `change`: the entry stays in its state."""
+    state: State = READY
+    """That state, as a transaction goes on seeing it."""
 
 
 class Pending(Struct, gc=False):
@@ -40,6 +42,8 @@ class Pending(Struct, gc=False):
     """Where the stored entry that this replaces is."""
     old_seq: int = 0
     """Its seq, which is this one's too unless it had finished."""
+    place: int = 0
+    """Where it comes among the call's writes, in case it cannot keep the place of what it replaces."""
 
 
 class Draft:
@@ -94,7 +98,9 @@ class Draft:
             else:
                 old = table if len(table.kin) == 1 else next(kin for kin in table.kin if kin.row_of(seq))
                 self.consulted.append((old, seq))
-                self.pending[seq] = Pending(table, seq, row, record, edited, old, seq)
+                state = READY if seq in old.successors else old.marks_of(seq).state
+                options = edited if state is READY else structs.replace(edited, state=state)
+                self.pending[seq] = Pending(table, seq, row, record, options, old, seq)
 
     def add(self, pending: Pending) -> None:
         self.pending[pending.seq] = pending
@@ -106,6 +112,10 @@ class Draft:
         if pending.table.identity is not None:
             del self.by_id[pending.table.kin[0].name, pending.table.identity.keys([pending.record])[0]]
         return pending
+
+    def hides_a_step(self, stored: int) -> bool:
+        """Made one by one, these writes could show a watcher more, or break a unique index on the way."""
+        return len(self.pending) < stored or any(one.old and one.table.uniques for one in self.pending.values())
 
     def check_room(self) -> None:
         core = self.core
@@ -149,7 +159,7 @@ class Draft:
         for pending in self.pending.values():
             if not self._apply_singly(pending):
                 old = pending.old.marks_of(pending.seq) if pending.old else None
-                plain.append((pending.table, old, self._marks(pending.options, pending.table, old), pending))
+                plain.append((pending.table, old, self._marks(pending.options, old, pending.place), pending))
         for (table, old, marks), some in groupby(plain, lambda item: item[:3]):
             batch = sorted((item[3] for item in some), key=lambda pending: pending.seq)
             run = Run([p.seq for p in batch], [p.row for p in batch], [p.record for p in batch], marks)
@@ -190,11 +200,12 @@ class Draft:
             return False
         if old is not pending.table:
             old.remove(old.runs([pending.seq])[0], "unmatched")
-            pending.table.insert(Run([pending.seq], [pending.row], [pending.record], self._marks(options, old, marks)))
+            marks = self._marks(options, marks, pending.place)
+            pending.table.insert(Run([pending.seq], [pending.row], [pending.record], marks))
             return True
         return False
 
-    def _marks(self, options: Options, table: Table | None = None, old: Marks | None = None) -> Marks:
+    def _marks(self, options: Options, old: Marks | None = None, place: int = 0) -> Marks:
         now = self.core.now
         if options.edited and old is not None:
             if options.ttl is None:
@@ -202,9 +213,10 @@ class Draft:
             start = now if old.due is None or old.started else max(now, old.due)
             return structs.replace(old, expires=start + options.ttl)
         due = now + options.delay if options.delay else None
-        place = 0
-        if old is not None and due is None and table is not None and table.groups is not None:
-            place = old.place if in_play(old) else self.core.new_seq()
+        if old is None or due is not None:
+            place = 0
+        elif in_play(old):
+            place = old.place
         return Marks(
             state=READY if due is None else DELAYED,
             due=due,
@@ -275,7 +287,8 @@ class Draft:
             seq = self.core.new_seq() if finished else current.seq
             if current.options.awaited:
                 options = structs.replace(options, awaited=True)
-            pending = Pending(table, seq, row, record, options, current.old, current.old_seq)
+            place = current.place or (self.core.new_seq() if table.groups else 0)
+            pending = Pending(table, seq, row, record, options, current.old, current.old_seq, place)
         self.pending[pending.seq] = pending
         if table.identity is not None:
             self.by_id[table.kin[0].name, key] = pending
@@ -292,11 +305,8 @@ class Draft:
             table = pending.table
             for name, peers in table.uniques.items():
                 for key in uniqueness.keys_of(table, name, pending.record):
-                    owners = uniqueness.owners(table, name, key)
-                    if (peers[0], name, key) in claimed or any(
-                        seq not in self.pending and (seq not in self.leaving or any(seq in p.successors for p in peers))
-                        for seq in owners
-                    ):
+                    owners = uniqueness.owners(table, name, key, self.leaving)
+                    if (peers[0], name, key) in claimed or any(seq not in self.pending for seq in owners):
                         raise uniqueness.clash(table, name, pending.record)
                     claimed.add((peers[0], name, key))
 

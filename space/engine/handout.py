@@ -30,8 +30,8 @@ class Handout:
         self.limit = limit
         self.to_hold = to_hold
         self.tx = tx
-        self.one_caller = one_caller
-        """Only then may the batch have several entries of a group."""
+        self.with_followers = one_caller or not to_hold
+        """The batch may have several entries of a group, as no two callers will hold them at once."""
         self.refused: dict[Regulator, list[Key]] = {}
 
     def __iter__(self) -> Iterator[Piece]:
@@ -55,7 +55,7 @@ class Handout:
             pieces = [(shelf, seqs)] if seqs else []
         else:
             pieces = selection.find(selection.shelves(parts, offered=True), limit, self.tx)
-        if limit != 1 and self.one_caller and self.tx is None and any(shelf.table.groups for shelf, _ in pieces):
+        if limit != 1 and self.with_followers and self.tx is None and any(shelf.table.groups for shelf, _ in pieces):
             pieces = self._with_followers(pieces, limit)
         if selection.catalog.core.stored_bytes > limits.COMMIT_BYTES:
             pieces = within_reply_limit(pieces)

@@ -3,8 +3,8 @@
 write -> delayed -> ready <-> held -> done, or dead until revived
 """
 
+from collections import Counter
 from collections.abc import Iterable
-from itertools import takewhile
 from zlib import crc32
 
 from msgspec import structs
@@ -45,13 +45,14 @@ class Lifecycle:
         if table.groups is None:
             return
         finishing = {seq for run in runs for seq in run.seqs}
-        for run in runs:
-            for seq, key in zip(run.seqs, table.groups.keys(table, run)):
-                for owner, earlier in takewhile(lambda member: member[1] != seq, table.groups.members(key)):  # noqa: B023
-                    if earlier not in finishing and owner.marks_of(earlier).hold == run.marks.hold:
-                        raise Conflict(f"an earlier entry of this {table.name} group is still held; finish it first")
-                    if earlier in finishing:
+        counts = Counter((key, run.marks.hold) for run in runs for key in table.groups.keys(table, run))
+        for (key, hold), left in counts.items():
+            for owner, seq in table.groups.members(key):
+                if seq in finishing:
+                    if not (left := left - 1):
                         break
+                elif owner.marks_of(seq).hold == hold:
+                    raise Conflict(f"an earlier entry of this {table.name} group is still held; finish it first")
 
     def done(self, table: Table, runs: list[Run], results: dict[int, bytes]) -> None:
         keep_done = self.catalog.rules(table).keep_done

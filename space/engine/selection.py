@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterable
 from copy import copy
 from fnmatch import fnmatchcase
 from functools import cached_property
-from itertools import chain, groupby, repeat
+from itertools import chain, groupby, islice, repeat
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
@@ -164,16 +164,16 @@ class Selection:
     ) -> list[Piece]:
         """Each shelf's first matches, as the transaction sees them."""
         pieces, wait = [], None
-        hidden = tx.draft.pending if tx else {}
+        hidden = tx.hidden() if tx else 0
         for part, shelf in shelves:
             try:
-                seqs = part.plan(shelf).find(None if limit is None else limit + len(hidden), after)
+                seqs = part.plan(shelf).find(None if limit is None else limit + hidden, after)
             except Wait as raised:
                 wait = raised  # go on, so that all the views are built side by side
                 continue
             if tx is not None:
                 tx.looked_for(part.plan(shelf))
-                seqs = [seq for seq in seqs if seq not in hidden and seq not in tx.draft.leaving][:limit]
+                seqs = list(islice((seq for seq in seqs if not tx.hides(shelf.table, seq)), limit))
                 if own := tx.shelf_like(shelf):
                     plan = Plan(own, part.bound, None, part.test, False)
                     pieces.append((own, plan.sift(first_of(own.rows.after(after), None), limit)))

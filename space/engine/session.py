@@ -22,6 +22,8 @@ class Session:
         self.read_only = read_only
         self.retry_for = retry_for
         self.connected = False
+        self.attempt = 0
+        """The latest `Hello.attempt`."""
         self.was_forgotten = False
         """It came back unknown, and has not yet shown by calling that it was told so."""
         self.alarms: list[Alarm] = []

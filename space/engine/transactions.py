@@ -17,7 +17,6 @@ from space.engine.shelf import Record, Shelf
 from space.engine.table import DELAYED, DONE, READY, Run, Table
 from space.query import NULL
 from space.wire.errors import Conflict, HoldLost, SpaceError
-from space.wire.results import Marks
 from space.wire.values import pack, unpack
 
 TOPIC = "transaction"
@@ -40,10 +39,20 @@ class Step(Struct, omit_defaults=True):
     absent: list[tuple[str, bytes]] = []
     """A type, with a packed id and perhaps routing value."""
     doomed: str | None = None
+    unheld: list[int] = []
+    """Taken by way of its own write, from a state that cannot be held."""
 
 
-def digest(row: bytes) -> bytes:
-    return blake2b(row, digest_size=12).digest()
+def digest(table: Table, seq: int, row: bytes) -> bytes:
+    return blake2b(row, digest_size=12, salt=b"done" if table.marks_of(seq).state is DONE else b"").digest()
+
+
+def _namesake(pending: Pending) -> tuple[Table, int] | None:
+    """The stored entry that has a write's id now, which may have come since the write."""
+    if (identity := pending.table.identity) is None:
+        return (pending.old, pending.seq) if pending.old and pending.old.row_of(pending.seq) else None
+    (key,) = identity.keys([pending.record])
+    return next(((kin, seq) for kin in pending.table.kin if kin.identity and (seq := kin.identity.seqs.get(key))), None)
 
 
 class Transaction:
@@ -60,6 +69,8 @@ class Transaction:
         self._read: dict[int, tuple[str, bytes]] = {}
         self._absent: set[tuple[str, bytes]] = set()
         self._doomed: str | None = None
+        self._unheld: set[int] = set()
+        self._written_types: set[str | None] = set()
 
     def record(self, step: Step) -> None:
         if step != Step():
@@ -77,15 +88,30 @@ class Transaction:
                 tables[name], seq, row, tables[name].codec.decode([row])[0], options, tables.get(old or ""), old_seq
             )
             self.draft.add(pending)
+            self._written_types.update((name, old))
             self._shelf_of(pending).rows.add([seq], [row])
         self.taken.update({seq: name for name, seq in step.taken})
         for name, seq, seen in step.read:
             self._read.setdefault(seq, (name, seen))
         self._absent.update(step.absent)
+        self._unheld.update(step.unheld)
         self._doomed = self._doomed or step.doomed
 
     def concerns(self, table: Table) -> bool:
-        return any(table in (pending.table, pending.old) for pending in self.draft.pending.values())
+        """Even a write that it has taken back counts, since a restart plays all its steps again."""
+        return table.name in self._written_types
+
+    def hidden(self) -> int:
+        """The most ready entries that `hides` can be true of."""
+        return len(self.draft.pending) + len(self._unheld)
+
+    def hides(self, table: Table, seq: int) -> bool:
+        """It has taken this stored entry, or written over its id, perhaps before the entry came."""
+        if seq in self.taken or seq in self.draft.pending:
+            return True
+        if table.identity is None or not self.draft.by_id:
+            return False
+        return (table.kin[0].name, table.identity.keys(table.runs([seq])[0].records)[0]) in self.draft.by_id
 
     def shelf_like(self, shelf: Shelf) -> Shelf | None:
         """Its own writes that would be on this shelf."""
@@ -125,7 +151,7 @@ class Transaction:
                     (p.table.name, p.seq, p.row, p.options, p.old.name if p.old else None, p.old_seq)
                     for p in child.pending.values()
                 ],
-                read=[(table.name, seq, digest(table.latest(seq)[1])) for table, seq in child.consulted],
+                read=[(table.name, seq, digest(table, seq, table.latest(seq)[1])) for table, seq in child.consulted],
                 absent=[
                     (table.name, _packed_id(table, record)) for table, record in child.found_absent if table.identity
                 ],
@@ -134,7 +160,7 @@ class Transaction:
 
     def saw(self, table: Table, seqs: list[int], rows: list[bytes]) -> None:
         fresh = [(seq, row) for seq, row in zip(seqs, rows) if seq not in self._read and seq not in self.draft.pending]
-        self.record(Step(read=[(table.name, seq, digest(row)) for seq, row in fresh]))
+        self.record(Step(read=[(table.name, seq, digest(table, seq, row)) for seq, row in fresh]))
 
     def looked_for(self, plan: Plan) -> None:
         """A query by id relies on the absence of those that it does not find, as `get` does."""
@@ -142,11 +168,7 @@ class Transaction:
         if plan.by_id and table.identity is not None:
             column = table.identity.column
             keys = plan.bound.conditions[column.path].values or ()
-            absent = [
-                key
-                for key in keys
-                if key is not NULL and not any(kin.identity and kin.identity.find(key) for kin in table.kin)
-            ]
+            absent = [key for key in keys if key is not NULL and not any(_has_live(kin, key) for kin in table.kin)]
             found = [(table.name, pack([key[1] if column.dynamic else key])) for key in absent]
             self.record(Step(absent=[one for one in found if one not in self._absent]))
 
@@ -157,20 +179,22 @@ class Transaction:
         if dropped:
             pendings = [self.draft.pending[seq] for seq in dropped]
             stored = [pair for pair in stored if pair[1] not in self.draft.pending]
-            stored += [(p.old, p.seq) for p in pendings if p.old and p.old.row_of(p.seq)]
-        taken, read, doomed = [], [], None
+            stored += filter(None, map(_namesake, pendings))
+        taken, read, unheld, doomed = [], [], [], None
         for table, seq in stored:
             (run,) = table.runs([seq])
+            if run.marks.state is DONE or seq in self.taken:
+                continue
             if run.marks.hold:
                 doomed = f"{describe(table, run.records[0])} is held by another"
                 continue
-            if run.marks.state is not READY:
-                lifecycle.make_ready(table, run, Marks(expires=run.marks.expires, awaited=run.marks.awaited))
-                (run,) = table.runs([seq])
-            lifecycle.hold(table, run, self.number, self.holder, None)
+            if run.marks.state is READY:
+                lifecycle.hold(table, run, self.number, self.holder, None)
+            else:
+                unheld.append(seq)  # a rollback must leave it as it is
             taken.append((table.name, seq))
-            read.append((table.name, seq, digest(run.rows[0])))
-        self.record(Step(dropped=dropped, taken=taken, read=read, doomed=doomed))
+            read.append((table.name, seq, digest(table, seq, run.rows[0])))
+        self.record(Step(dropped=dropped, taken=taken, read=read, doomed=doomed, unheld=unheld))
 
     def prepare(self) -> tuple[Draft, list[tuple[Table, list[Run]]]]:
         """Check everything, and give the writes to apply and the held entries to finish first."""
@@ -179,13 +203,15 @@ class Transaction:
             raise Conflict(self._doomed)
         held: dict[Table, list[int]] = {}
         for seq, name in self.taken.items():
-            if name not in tables or tables[name].marks_of(seq).hold != self.number:
+            if name not in tables or (tables[name].marks_of(seq).hold != self.number and seq not in self._unheld):
                 raise HoldLost(f"an entry of {name} that the transaction took is no longer held by it")
             held.setdefault(tables[name], []).append(seq)
         for seq, (name, seen) in self._read.items():
             table = tables.get(name)
-            if table is None or digest(table.latest(seq)[1]) != seen or table.marks_of(seq).state is DONE:
+            if table is None or digest(table, seq, table.latest(seq)[1]) != seen:
                 raise Conflict(f"an entry of {name} that the transaction read has changed since")
+            if seq in self._unheld and table.marks_of(seq).hold:
+                raise Conflict(f"an entry of {name} that the transaction took is held by another")
         for name, packed in self._absent:
             self._check_absent(name, unpack(packed))
         draft = Draft(self.catalog, self.taken.keys())
@@ -209,13 +235,15 @@ class Transaction:
     def _shelf_of(self, pending: Pending) -> Shelf:
         like = next((shelf for shelf, own in self._shelves.items() if own.rows.get(pending.seq)), None)
         if like is None:
-            state = DELAYED if pending.options.delay else READY
-            if pending.options.edited and pending.old is not None and pending.seq not in pending.old.successors:
-                state = pending.old.marks_of(pending.seq).state
-            like = pending.table.shelves[state]
+            like = pending.table.shelves[DELAYED if pending.options.delay else pending.options.state]
         if like not in self._shelves:
             self._shelves[like] = Shelf(pending.table, self.catalog.core)
         return self._shelves[like]
+
+
+def _has_live(table: Table, id_key: object) -> bool:
+    seqs = table.identity.find(id_key) if table.identity else ()
+    return any(table.marks_of(seq).state is not DONE for seq in seqs)
 
 
 def _packed_id(table: Table, record: Record) -> bytes:

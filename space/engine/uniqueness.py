@@ -1,6 +1,6 @@
 """Unique indexes: hash indexes whose keys are checked before a write. Null keys and finished entries do not count."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from itertools import chain
 
 from space.engine.shelf import IndexName, Record
@@ -15,11 +15,11 @@ def keys_of(table: Table, name: IndexName, record: Record) -> list[Key]:
     return [key for key in keys if (key is not NULL if len(name.paths) == 1 else NULL not in key)]
 
 
-def owners(table: Table, name: IndexName, key: Key) -> Iterator[int]:
+def owners(table: Table, name: IndexName, key: Key, leaving: Container[int] = ()) -> Iterator[int]:
     """The seqs that have this key now, or will once their holds end."""
     for peer in table.uniques[name]:
         for shelf in peer.shelves[:DONE]:
-            yield from chain.from_iterable(shelf.indexes[name].store.under(key))
+            yield from (seq for seq in chain.from_iterable(shelf.indexes[name].store.under(key)) if seq not in leaving)
         for seq in peer.successors:
             successor = peer.marks[seq].successor
             assert successor is not None

@@ -3,6 +3,12 @@
 from collections.abc import Iterator
 from typing import Protocol
 
+from space.wire.errors import StorageError
+
+
+class Deposed(StorageError):
+    """The writer of a shared journal is not, or may no longer be, the only one. It must end without another answer."""
+
 
 class Journal(Protocol):
     """An append-only list of records, numbered from 1, whose old end can be cut off. Failures are `StorageError`s."""
@@ -18,6 +24,9 @@ class Journal(Protocol):
 
     def trim(self, first: int) -> None:
         """Records before `first` are no longer needed. `maintain` frees their room."""
+
+    def may_have_lost(self, since: float) -> bool:
+        """Records appended after this wall time may have vanished, as unflushed ones do when the machine stops."""
 
     def has_room(self) -> bool:
         """False after the disk has filled and until the reserve is back: only what drains the space may be stored."""

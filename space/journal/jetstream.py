@@ -133,9 +133,6 @@ class JetStreamJournal:
     def may_have_lost(self, since: float) -> bool:
         return False
 
-    def may_have_lost(self, since: float) -> bool:
-        return False
-
     def maintain(self) -> float | None:
         """Purges only up to the trim before the last, which leaves followers time to read on."""
         if self.epoch and self._purgeable > self._purged:

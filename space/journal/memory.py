@@ -19,6 +19,9 @@ class NoJournal:
     def trim(self, first: int) -> None:
         pass
 
+    def may_have_lost(self, since: float) -> bool:
+        return False
+
     def has_room(self) -> bool:
         return True
 

@@ -16,6 +16,8 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from zlib import crc32
 
+import psutil
+
 from space.journal.files import HighWaterMark, Reserve, open_private
 from space.wire.errors import StorageError
 from space.wire.limits import KIB, MIB
@@ -235,6 +237,9 @@ class SqliteJournal:
             self._flush()
         except (sqlite3.Error, OSError) as error:
             raise self._cannot_write(error) from None
+
+    def may_have_lost(self, since: float) -> bool:
+        return not self._flushes_each_commit and since < psutil.boot_time()
 
     def has_room(self) -> bool:
         return self._reserve.held or self._reserve.regain()

@@ -1,4 +1,4 @@
-"""Backups of a live space, and restoring them. A backup is a checkpoint, written to the client instead of the journal."""
+"""Backups of a live space, and restoring them. A backup is a checkpoint, sent to the client and not the journal."""
 
 from collections import deque
 from collections.abc import Callable, Iterator

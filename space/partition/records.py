@@ -35,6 +35,7 @@ class Replay:
         self.image = Image()
         self.last: Record | None = None
         self.last_number = 0
+        self.last_data = b""
         self.cost = 0
         for number, data in records:
             self.add(number, data)
@@ -51,7 +52,7 @@ class Replay:
             raise StorageError(f"record {number} cannot be read ({error}); restore the space from a backup") from None
         self.image.apply(record.effects)
         record.effects = []
-        self.last, self.last_number = record, number
+        self.last, self.last_number, self.last_data = record, number, data
         self.cost += len(data) + RECORD_OVERHEAD_BYTES
 
     def time_at(self, wall: float) -> float:

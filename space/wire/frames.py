@@ -43,6 +43,8 @@ class Hello(Struct):
     unconfirmed: list[int] = []
     """When resuming: the calls that it may still resend or cancel. Other outcomes are dropped."""
     retry_for: Seconds = 30.0
+    attempt: int = 0
+    """Rises with each greeting, or is 0. One that a stalled node passes on late must not undo a later one."""
 
 
 class Frame(Struct, array_like=True):

@@ -108,8 +108,7 @@ def get(space: Space, session: Session, command: Get) -> Entries:
         found = [
             (*table.latest(seq), table, seq)
             for table, seq in locate(selection, id_value, command.routing)
-            if (command.marks or table.marks_of(seq).state is not DONE)
-            and not (tx and (seq in tx.taken or seq in tx.draft.pending))
+            if (command.marks or table.marks_of(seq).state is not DONE) and not (tx and tx.hides(table, seq))
         ]
         if tx is not None:
             found += [
@@ -120,7 +119,7 @@ def get(space: Space, session: Session, command: Get) -> Entries:
             raise ambiguous(selection, id_value)
         if not found:
             shares.append((selection.name, [0], [b""], None))
-            if tx is not None and id_value is not None and not locate(selection, id_value, command.routing):
+            if tx is not None and id_value is not None:
                 tx.record(Step(absent=[(selection.name, pack([id_value, *routing]))]))
             continue
         name, row, table, seq = found[0]

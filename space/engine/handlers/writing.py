@@ -9,7 +9,7 @@ from space.engine.state import Space, handles
 from space.engine.table import DEAD, HELD, READY, Table
 from space.engine.transactions import Transaction
 from space.wire.commands import Change, Clear, Revive, Write
-from space.wire.errors import QueryError
+from space.wire.errors import Conflict, QueryError
 from space.wire.results import Entries
 
 
@@ -22,12 +22,14 @@ def _finish(draft: Draft, tx: Transaction | None, timeout: float | None = 0.0) -
 
 
 @handles(Write)
-def write(space: Space, session: Session, command: Write) -> Entries | int:
+def write(space: Space, session: Session, command: Write, one_caller: bool = True) -> Entries | int:
     tx = space.transaction(session, command.transaction)
     if tx is not None and any(batch.awaited for batch in command.batches):
         raise QueryError("a transaction cannot submit; write the entry, and ask for its future after the commit")
     draft = Draft(space.catalog) if tx is None else tx.child()
     stored = draft.write(command.batches)
+    if not one_caller and draft.pending and draft.hides_a_step(stored):
+        raise Conflict("these writes must be made one by one")
     _finish(draft, tx, command.timeout)
     if not draft.written:
         return stored
@@ -69,7 +71,7 @@ def _editable(space: Space, selection: Selection, tx: Transaction | None) -> lis
     for part in selection.parts if READY in selection.states or HELD in selection.states else ():
         for seq in part.table.successors:
             name, row = part.table.latest(seq)
-            if name in parts and not (tx and (seq in tx.draft.pending or seq in tx.taken)):
+            if name in parts and not (tx and tx.hides(part.table, seq)):
                 table = parts[name].table
                 if parts[name].wants(seq, row, table.codec.decode([row])[0]):
                     found.append((table, [seq], [row]))

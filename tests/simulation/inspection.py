@@ -1,0 +1,114 @@
+"""Looks inside a partition that is at rest: what it holds, and whether its structures and its journal agree."""
+
+from collections import Counter
+from itertools import chain, compress
+
+from msgspec import msgpack
+
+from space.engine.table import DELAYED, DONE, HELD, PLAIN, READY, in_play, timer_of
+from space.index.keyed import OrderedIndex
+from space.partition.records import Replay
+from tests.simulation.model import TYPES, Next, Row
+
+
+def to_row(encoded):
+    return Row(**msgpack.decode(encoded))
+
+
+def seqs_on(shelf):
+    return list(chain.from_iterable(shelf.rows.after(0)))
+
+
+def stored(table):
+    """Seqs, rows and marks, in write order."""
+    return sorted((seq, shelf.rows.get(seq), table.marks_of(seq)) for shelf in table.shelves for seq in seqs_on(shelf))
+
+
+def contents(space):
+    entries, members = [], []
+    for name in TYPES:
+        for seq, encoded, m in stored(space.catalog.tables[name]):
+            row, heir = (
+                to_row(encoded),
+                m.successor and Next(to_row(m.successor.row), m.successor.due, m.successor.expires),
+            )
+            lease = m.state is not DONE and m.expires
+            entries.append(
+                (name, row, m.state.name.lower(), m.attempts, m.redelivered, m.due, lease, m.holder or None, heir)
+            )
+            if name == "Job" and in_play(m):
+                members.append((row.g, m.place or seq, row))
+    return entries, [row for *_, row in sorted(members)], sorted(tx.holder for tx in space.transactions.open.values())
+
+
+def check_index(store, pairs, what):
+    """It has exactly these (key, seq) pairs."""
+    expected = {}
+    for key, seq in pairs:
+        expected.setdefault(key, []).append(seq)
+    assert {key: list(chain.from_iterable(store.under(key))) for key in expected} == expected, f"{what} is stale"
+    assert store.size == sum(map(len, expected.values())), f"{what} has too much"
+    assert not isinstance(store, OrderedIndex) or list(store.keys) == sorted(expected), f"{what} has stale keys"
+
+
+def check_shelf(shelf):
+    seqs = seqs_on(shelf)
+    assert seqs == sorted(set(seqs)) and len(seqs) == shelf.rows.size
+    rows, records = shelf.load(seqs) if seqs else ([], [])
+    for listing in (*shelf.indexes.values(), *shelf.views.values()):
+        assert listing.built
+        wanted = listing.test(seqs, rows, records) if listing.test else [True] * len(seqs)
+        check_index(listing.store, compress(zip(listing.keys(records), seqs), wanted), "an index or a view")
+
+
+def check_groups(table, entries):
+    groups, members = table.groups, {}
+    for seq, row, marks in sorted(entries, key=lambda entry: entry[2].place or entry[0]):
+        if in_play(marks):
+            members.setdefault(to_row(row).g, []).append((seq, marks.state))
+    assert groups._places.size == sum(map(len, members.values()))
+    for key, some in members.items():
+        assert [seq for _, seq in groups.members(key)] == [seq for seq, _ in some]
+    assert groups._held == Counter(key for key, some in members.items() for _, state in some if state is HELD)
+    free = [some[0][0] for key, some in members.items() if some[0][1] is READY and key not in groups._held]
+    assert seqs_on(table.offered) == sorted(free), "the free heads are stale"
+    assert all(table.offered.rows.get(seq) == table.ready.rows.get(seq) for seq in free)
+
+
+def check_structures(space):
+    core, holds = space.core, {}
+    for table in space.catalog.tables.values():
+        entries = stored(table)
+        for shelf in table.all_shelves():
+            check_shelf(shelf)
+        assert all(table.shelves[marks.state].rows.get(seq) for seq, _, marks in entries)
+        assert table.marks == {seq: marks for seq, _, marks in entries if marks != PLAIN}
+        assert (table.size, table.row_bytes) == (len(entries), sum(len(row) for _, row, _ in entries))
+        timers = [(timer_of(marks), seq) for seq, _, marks in entries if timer_of(marks) is not None]
+        check_index(table.timers, timers, "the index of timers")
+        assert all(core.next_alarm <= time for time, _ in timers)
+        assert table.successors == {seq for seq, _, marks in entries if marks.successor}
+        assert table.backing_off == {seq for seq, _, marks in entries if marks.state is DELAYED and marks.started}
+        if table.identity:
+            keys = table.identity.keys(table.codec.decode([row for _, row, _ in entries]))
+            assert table.identity.seqs.get_many(keys) == [seq for seq, _, _ in entries]
+            assert len(table.identity.seqs) == len(entries)
+        if table.groups:
+            check_groups(table, entries)
+        for seq, _, marks in entries:
+            if marks.state is HELD:
+                holds.setdefault(marks.holder, {})[seq] = table
+    assert core.holds == holds and holds.keys() <= space.sessions.keys(), "the holds are stale"
+    assert core.stored_entries == sum(table.size for table in space.catalog.tables.values())
+
+
+def check_replay(space, journal):
+    image = Replay(journal.records_kept()).image
+    for name, table in space.catalog.tables.items():
+        replayed = sorted((seq, row, image.marks[name].get(seq, PLAIN)) for seq, row in image.rows[name].items())
+        assert replayed == stored(table), "replay differs from the live entries"
+    for topic in {*image.notes, *space.core.notes}:
+        assert image.notes[topic] == space.core.notes[topic], "replay differs from the live notes"
+    for client, session in space.sessions.items():
+        for number, outcome in session.outcomes.items():  # confirmations may lag, so the journal can have more
+            assert image.outcomes[client].get(number, "lost") == outcome, "replay differs from the live outcomes"

@@ -1,0 +1,109 @@
+"""The partition and the SDK's conversation against the model; and planted bugs, to show that it would notice."""
+
+import time
+from collections import Counter
+from itertools import count
+
+import pytest
+from msgspec import structs
+
+from space.engine.clients import Clients
+from space.engine.effects import Answered, Handed, Image, Mark
+from space.engine.engine import Engine
+from space.engine.lifecycle import Lifecycle
+from space.partition import partition
+from space_client.conversation import Conversation
+from tests.simulation.run import simulate
+
+SEEDS = range(70)
+MUST_HAPPEN = [
+    *("Write", "Take", "Claim", "Finish", "Change", "Clear", "Revive", "Begin", "Commit", "Rollback", "Read", "Get"),
+    *("Count", "Select", "Scan", "Define", "DropIndex", "Conflict", "HoldLost", "StorageError"),
+    *("cancel", "lost reply", "crash", "lost write", "checkpoint", "frozen step"),
+    *(f"storage: {mishap}" for mishap in ("fail", "crash", "store, then fail", "store, then crash")),
+    *(f"event: {kind}" for kind in ("written", "changed", "taken", "expired", "unmatched")),
+]
+
+
+def test_the_space_does_what_the_model_does():
+    tally = sum(map(simulate, SEEDS), Counter())
+    assert [name for name in MUST_HAPPEN if tally[name] < 5] == []
+
+
+def test_a_seed_repeats_its_run():
+    assert simulate(1) == simulate(1)
+
+
+@pytest.mark.soak
+def test_new_seeds_for_a_long_time(soak_seconds):
+    deadline, first = time.monotonic() + soak_seconds, int(time.time())
+    for seed in count(first):
+        simulate(seed, episodes=400)
+        if time.monotonic() > deadline:
+            break
+    print(f"seeds {first} to {seed}, of 400 episodes each")
+
+
+def holds_a_death_is_not_marked(patch):
+    after = Lifecycle._after
+    patch(Lifecycle, "_after", lambda *args: structs.replace(after(*args), redelivered=False))
+
+
+def holds_a_failure_keeps_the_rest_of_its_group(patch):
+    patch(Lifecycle, "_followers", lambda *_: {})
+
+
+def holds_a_dead_client_keeps_them(patch):
+    patch(Clients, "_end_holds", lambda *_: None)
+
+
+def retries_the_client_omits_what_it_may_resend(patch):
+    hello = Conversation.hello
+    patch(Conversation, "hello", lambda self: structs.replace(hello(self), unconfirmed=[]))
+
+
+def retries_a_resend_runs_again(patch):
+    patch(Engine, "_start", lambda self, session, command: self._attempt(session, command, None))
+
+
+def replay_without(patch, kinds):
+    apply = Image.apply
+    patch(Image, "apply", lambda self, effects: apply(self, [one for one in effects if not isinstance(one, kinds)]))
+
+
+def recovery_forgets_outcomes(patch):
+    replay_without(patch, Answered | Handed)
+
+
+def recovery_forgets_changes_of_state(patch):
+    replay_without(patch, Mark)
+
+
+def recovery_takes_a_failed_commit_for_stored(patch):
+    patch(partition.Partition, "_was_committed", lambda *_: True)
+
+
+def recovery_from_a_checkpoint_that_lacks_a_slice(patch):
+    restate = partition.restate
+    patch(partition, "restate", lambda space: (some for at, some in enumerate(restate(space)) if at != 2))
+
+
+@pytest.mark.parametrize(
+    "plant",
+    [
+        holds_a_death_is_not_marked,
+        holds_a_failure_keeps_the_rest_of_its_group,
+        holds_a_dead_client_keeps_them,
+        retries_the_client_omits_what_it_may_resend,
+        retries_a_resend_runs_again,
+        recovery_forgets_outcomes,
+        recovery_forgets_changes_of_state,
+        recovery_takes_a_failed_commit_for_stored,
+        recovery_from_a_checkpoint_that_lacks_a_slice,
+    ],
+)
+def test_a_planted_bug_is_caught(plant, monkeypatch):
+    plant(monkeypatch.setattr)
+    with pytest.raises(AssertionError, match=r"no order of the calls|the contents differ|replay differs"):
+        for seed in SEEDS:
+            simulate(seed)

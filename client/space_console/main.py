@@ -19,6 +19,7 @@ COMMANDS = {
     "import": ("space_console.transfer.importing:import_", "Store the rows of a CSV or JSON Lines file."),
     "export": ("space_console.transfer.exporting:export", "Print entries as CSV or JSON Lines."),
     "stats": ("space_console.operating:stats", "Show counts, rates and waiters."),
+    "ui": ("space_console.dashboard.command:ui", "Serve a live dashboard."),
     "types": ("space_console.operating:types", "List the types."),
     "describe": ("space_console.operating:describe", "Show a type's fields and indexes."),
     "regulate": ("space_console.operating:regulate", "Set a type's rules, pause it or resume it."),

@@ -51,6 +51,7 @@ def column(space):
         CLEAN.replace("\n", ",\n"),
         CLEAN.replace("\n2", "\n\n  \n,,,\n2") + "\n\n",
         "Prices, as of today\n\n" + CLEAN,
+        "Prices, as of today\n" + CLEAN.replace(",", ";").replace('"b; c"', "b, c"),
         "Prices,,,\n,,,\n" + CLEAN,
     ],
 )
@@ -129,6 +130,8 @@ def test_a_type_is_inferred_from_the_whole_column(load, space, chunking, cells, 
         ("n,v\n1,a\n2,b\n1,c\n", ["--id", "n"], ["line 4", "line 2", "--if-exists"]),
         ("n,v\n1,a\n,b\n", ["--id", "n"], ["line 3", "no value for the id"]),
         ("key,v\n1,a\n", ["--id", "kye"], ["did you mean 'key'"]),
+        ("k,v\na,1\nb,2\nTotal,3\n", [], ["line 4", "--last-line 3"]),
+        ("n;v\n1;12\n2;1.234\n", [], ["line 3", "'1.234'", "--decimal comma"]),
         ("", [], ["empty"]),
         ("n,v\n", [], ["no rows"]),
         ('{"n": 1}\n\n{"n": 2,}\n', ["--format", "jsonl"], ["line 3", "not valid JSON"]),
@@ -146,11 +149,13 @@ def test_a_bad_file_stores_nothing_and_is_told_where(load, space, chunking, cont
 
 
 def test_options_settle_what_was_refused(load, space):
-    text = "x\n,k,2027\n0,1,Zoë\n1,1,Chloé\n".encode("cp1252")
+    text = "x\n,k,2027\n0,1,Zoë\n1,1,Chloé\n,Total,2\n".encode("cp1252")
     load(
         text,
         "--encoding",
         "cp1252",
+        "--last-line",
+        4,
         "--header-line",
         2,
         "--ignore",
@@ -221,11 +226,15 @@ def test_a_failure_of_the_space_says_how_much_was_stored(load, space, monkeypatc
     assert column(space) == ["1", "2", "3"]
 
 
-def test_memory_does_not_grow_with_the_file(load, run, space, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("suffix", "header", "row"),
+    [(".csv", "id,text\n", "%060d,%s\n"), (".jsonl", "", '{"id": "%060d", "text": "%s"}\n')],
+)
+def test_memory_does_not_grow_with_the_file(load, run, space, tmp_path, monkeypatch, suffix, header, row):
     monkeypatch.setattr(lines, "CHUNK_CHARS", 8192)
     load("id,text\n" + f"{'x' * 60},a\n", "--id", "id")
-    path = tmp_path / "large.csv"
-    path.write_text("id,text\n" + "".join(f"{number:060},{'y' * 140}\n" for number in range(20_000)))
+    path = tmp_path / f"large{suffix}"
+    path.write_text(header + "".join(row % (number, "y" * 140) for number in range(20_000)))
     tracemalloc.start()
     try:
         run("import", "T", path)

@@ -2,7 +2,9 @@
 
 import csv
 import io
+import math
 import random
+import sys
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
@@ -11,8 +13,11 @@ from uuid import UUID
 
 import pytest
 
-PIECES = ["", "NA", "null", "007", "12", "1,5", "true", "2027-01-02", "01/02/2027", "=1+1", "+1", "-x", "@a", "'", '"', " ", "\t", "\r", "\n", ";", ",", "ë", "\x00", "\ufeff", "\u2028", "[1]", "a", ":str", "$date"]  # fmt: skip
-FLOATS = [0.0, -0.0, 1.0, 0.1 + 0.2, 1e22, 5e-324, 1.7976931348623157e308, -0.00012345678901234567, float("nan"), float("-inf")]  # fmt: skip
+PIECES = [
+    "", "NA", "null", "007", "12", "1,5", "true", "2027-01-02", "01/02/2027", "=1+1", "+1", "-x", "@a", "'", '"', " ",
+    "\t", "\r", "\n", ";", ",", "ë", "\x00", "\ufeff", "\u2028", "[1]", "a", ":str", "$date", "Total",
+]  # fmt: skip
+FLOATS = [0.0, -0.0, 1.0, 0.1 + 0.2, 1e22, 5e-324, sys.float_info.max, -0.00012345678901234567, math.nan, -math.inf]
 
 
 @dataclass
@@ -101,6 +106,15 @@ def test_a_plain_file_comes_back_byte_for_byte(run):
     file = b'name,gpus,spec,zip,share,at\npod-1,1,,007,0.5,2027-01-02T03:04:05Z\npod-2,-2,"A|B, C",123,,\n'
     run("import", "T", "-", "--id", "name", input=file)
     assert run("export", "T").stdout_bytes == file
+
+
+@pytest.mark.parametrize("name", ["\ufeffv", "a;b", "2027", "v:int", " v"])
+def test_one_column_of_separators(run, space, name):
+    space.define("T")
+    space.define("Copy")
+    space.write_many([{name: "a;b;c"}, {name: "d,e;f\tg"}], type="T")
+    run("import", "Copy", "-", input=run("export", "T").stdout_bytes)
+    assert stored(space, "Copy") == stored(space, "T")
 
 
 def test_no_cell_is_a_formula(run, space):

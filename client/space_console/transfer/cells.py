@@ -28,6 +28,7 @@ def _grouped_number(point: str, thousands: str) -> str:
 
 
 NUMBER_WITH = {"point": _grouped_number(".", ","), "comma": _grouped_number(",", ".")}
+DECIMAL_HINT = "say which mark begins a fraction, with --decimal comma or --decimal point"
 NOT_FINITE = r"(?i:nan|-?inf(?:inity)?)"
 _TO_PLAIN = {
     "point": str.maketrans("\u2212", "-", ",\xa0\u202f"),
@@ -101,9 +102,7 @@ def plain_numbers(cells: Sequence[str], conventions: Conventions) -> Sequence[st
             return cells
         for cell in cells:
             if "," in cell and all_match("|".join(NUMBER_WITH.values()), [cell]):
-                raise ValueError(
-                    "has a comma; say which mark begins a fraction, with --decimal comma or --decimal point"
-                )
+                raise ValueError(f"has a comma; {DECIMAL_HINT}")
         mark = "point"
     if not all_match(rf"{NUMBER_WITH[mark]}|[-+]?[0-9]+|{NOT_FINITE}", cells):
         raise ValueError(f"is not a number{f' with a decimal {mark}' if conventions.decimal else ''}")
@@ -119,16 +118,16 @@ def _decimals(cells: Sequence[str], conventions: Conventions) -> list[Decimal]:
 
 
 def _ints(cells: Sequence[str], conventions: Conventions) -> list[int]:
-    numbers: list[Any]
-    try:
-        numbers = list(map(int, cells))
-    except ValueError:
-        numbers = _decimals(cells, conventions)
-        if not all(number.is_finite() and number == number.to_integral_value() for number in numbers):
-            raise ValueError("is not a whole number") from None
-    if numbers and (min(numbers) < INT_MIN or max(numbers) > INT_MAX):
+    with suppress(ValueError):
+        ints = list(map(int, cells))
+        if min(ints) >= INT_MIN and max(ints) <= INT_MAX:
+            return ints
+    numbers = _decimals(cells, conventions)
+    if not all(number.is_finite() and number == number.to_integral_value() for number in numbers):
+        raise ValueError("is not a whole number")
+    if not all(INT_MIN <= number <= INT_MAX for number in numbers):
         raise ValueError("does not fit in 64 bits")
-    return list(map(int, numbers)) if numbers and type(numbers[0]) is not int else numbers
+    return list(map(int, numbers))
 
 
 def _floats(cells: Sequence[str], conventions: Conventions) -> list[float]:

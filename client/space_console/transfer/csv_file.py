@@ -1,6 +1,7 @@
 """A CSV file as entries. CleverCSV finds the separator, and the standard library parses."""
 
 import csv
+import re
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from itertools import compress, islice, repeat
@@ -28,6 +29,7 @@ ABSENT: Final[Any] = object()
 """An entry of an open type lacks the field."""
 
 _VALUE = "|".join([*readers.NUMBER_WITH.values(), readers.ISO_DATE, readers.ISO_TIME, readers.LOCAL_DATE])
+_QUOTED_CELL = re.compile(r'(?<![^,;\t\r\n]) *"(?:[^"]|"")*+"?')
 _HEADER_HINT = "If the column names are on another line, give it with --header-line"
 
 
@@ -36,6 +38,9 @@ class Column:
         self.name = name
         self.kind = kind
         self.guess = None if kind else Guess(name, conventions)
+        self.may_group_with_points = False
+        """The file looks like those in which 1.234 is over a thousand, and no cell has shown otherwise."""
+        self.doubt: BadLine | None = None
         self.blank: Any = None
         self.blanks = self.spelled_nulls = 0
         self._conventions = conventions
@@ -56,6 +61,8 @@ class Column:
     def check(self, raw: Sequence[str], lines: Sequence[int]) -> Sequence[Any]:
         """Gives the values, or the text while the type is not known; None for a null."""
         cells = self.trim(raw)
+        if self.may_group_with_points:
+            self._weigh_points(cells, lines)
         if self.guess is None:
             self._count_nulls(cells)
             return self.read(raw, lines)
@@ -66,6 +73,13 @@ class Column:
         filled = [cell not in self._nulls for cell in cells]
         self.guess.observe(list(compress(cells, filled)), list(compress(lines, filled)))
         return [cell if is_filled else None for cell, is_filled in zip(cells, filled)]
+
+    def _weigh_points(self, cells: list[str], lines: Sequence[int]) -> None:
+        if not all_match(readers.NUMBER_WITH["comma"], [cell for cell in cells if cell not in self._nulls]):
+            self.may_group_with_points, self.doubt = False, None
+        elif self.doubt is None and "." in "".join(cells):
+            line, cell = next((line, cell) for line, cell in zip(lines, cells) if "." in cell)
+            self.doubt = BadLine(line, f"{self.name} is {clip(repr(cell))}, which is ambiguous; {readers.DECIMAL_HINT}")
 
     def _count_nulls(self, cells: list[str]) -> None:
         for null in self._nulls.intersection(cells):
@@ -87,11 +101,19 @@ class Column:
         return located(values, self.trim(raw), self.name, lines)
 
 
+def _is_totals(row: list[str]) -> bool:
+    filled = list(filter(None, row))
+    return len(filled) > 1 and filled[0].lower() in marks.TOTALS_LABELS and all_match(_VALUE, filled[1:])
+
+
 class CsvFile:
-    def __init__(self, lines: Lines, layout: Layout, separator: str | None, header_line: int | None) -> None:
+    def __init__(
+        self, lines: Lines, layout: Layout, separator: str | None, header_line: int | None, last_line: int | None
+    ) -> None:
         csv.field_size_limit(LINE_CHARS)
         self._lines = lines
         self._layout = layout
+        self._last_line = last_line
         self._skipped = header_line - 1 if header_line else 0
         self._separator = separator or self._find_separator()
         if not separator and self._separator != ",":
@@ -112,7 +134,8 @@ class CsvFile:
 
     def _find_separator(self) -> str:
         sample = "".join(self._sample())[:SAMPLE_CHARS]
-        candidates = [separator for separator in SEPARATORS if separator in sample]
+        unquoted = _QUOTED_CELL.sub("", sample)
+        candidates = [separator for separator in SEPARATORS if separator in unquoted]
         if len(candidates) < 2:
             return candidates[0] if candidates else ","
         import clevercsv
@@ -175,14 +198,15 @@ class CsvFile:
             kind = chosen.get(name) or (kind_named(marked) if marked else None)
             if declared is not None and declared.kind.name != "any":
                 kind = declared.kind
-            columns.append(Column(name, kind, declared, layout.conventions))
+            columns.append(column := Column(name, kind, declared, layout.conventions))
+            column.may_group_with_points = self._separator == ";" and layout.conventions.decimal is None
         return columns
 
     # The rows
 
     def _rows(self) -> Iterator[list[str]]:
         """From the header on."""
-        lines = iter(self._lines)
+        lines = islice(self._lines, self._last_line)
         deque(islice(lines, self._skipped), 0)
         return self._parsed(csv.reader(lines, delimiter=self._separator, skipinitialspace=True, strict=True))
 
@@ -243,15 +267,25 @@ class CsvFile:
 
     def check(self) -> Iterator[Checked]:
         keys = self._layout.key_names(column.name for column in self._columns if column)
+        last_row, last_line = [], 0
         for table, lines in self._chunks():
             values = {column.name: column.check(cells, lines) for column, cells in table}
             yield Checked(lines, [values.get(key) or [None] * len(lines) for key in keys])
+            last_row, last_line = [cells[-1].strip() for _, cells in table], lines[-1]
+        if self._last_line is None and _is_totals(last_row):
+            raise BadLine(
+                last_line,
+                f"this looks like a row of totals; leave it out with --last-line {last_line - 1}, "
+                f"or keep it with --last-line {self._lines.number}",
+            )
 
     def settle(self) -> dict[str, Kind]:
         """After the check: the type of each column."""
         kinds, notes = {}, self._layout.notes
         for column in filter(None, self._columns):
             kind = column.kind or Kind(column.guess.kind() if column.guess else "any")
+            if column.doubt and kind.name in ("int", "float", "decimal"):
+                raise column.doubt
             if column.guess and column.guess.why_text:
                 notes.append(f"{column.name} is text, because {column.guess.why_text}.")
             if kind.name == "str" and column.spelled_nulls and self._layout.conventions.nulls is marks.NULLS:

@@ -1,6 +1,7 @@
 """`space import`: checks a whole file, defines its type if that is new, and then stores it."""
 
 import codecs
+import gc
 import io
 import shutil
 import sqlite3
@@ -8,6 +9,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import PurePath
 from typing import Any, BinaryIO
 from zoneinfo import ZoneInfo
@@ -28,7 +30,8 @@ from space_console.transfer.jsonl_file import JsonlFile
 from space_console.transfer.layout import Checked, Layout, find, require
 from space_console.transfer.lines import BadLine, Lines
 
-Source = CsvFile | JsonlFile
+YOUNG_OBJECTS = 50_000
+"""More than a chunk has, so that the garbage collector does not walk rows that are about to be freed."""
 
 
 def format_of(path: str) -> str:
@@ -76,6 +79,7 @@ def _kinds(_context: click.Context, _parameter: click.Parameter, given: tuple[st
 @click.option("--encoding", default="utf-8", show_default=True, callback=_encoding, help="Such as cp1252 or utf-16.")
 @click.option("--separator", metavar="CHARACTER", callback=_separator, help="By default, a comma, semicolon or tab.")
 @click.option("--header-line", type=click.IntRange(1, 2**31), metavar="N", help="The line with the column names.")
+@click.option("--last-line", type=click.IntRange(1, 2**62), metavar="N", help="Ignore what follows, such as totals.")
 @click.option("--null", metavar="TEXT", multiple=True, help="What means null, in place of NA and the like. Repeatable.")
 @click.option("--decimal", type=click.Choice(["point", "comma"]), help="The mark that begins a fraction.")
 @click.option("--date-format", metavar="FORMAT", multiple=True, help="Such as '%d/%m/%Y'. Repeatable.")
@@ -88,6 +92,8 @@ def import_(space: Space, name: str, file: BinaryIO, as_json: bool, **options: A
 
     If TYPE exists, values take the types of its fields. Otherwise it is defined from what the whole file holds.
     """
+    click.get_current_context().call_on_close(partial(gc.set_threshold, *gc.get_threshold()))
+    gc.set_threshold(YOUNG_OBJECTS)
     schema = next((each for each in space.describe() if each.name == name), None)
     if schema is not None:
         _refuse_redeclaring(schema, options)
@@ -100,7 +106,7 @@ def import_(space: Space, name: str, file: BinaryIO, as_json: bool, **options: A
         lines = Lines(io.TextIOWrapper(binary, options["encoding"], newline=""))
         try:
             source = (
-                CsvFile(lines, layout, options["separator"], options["header_line"])
+                CsvFile(lines, layout, options["separator"], options["header_line"], options["last_line"])
                 if is_csv
                 else JsonlFile(lines, layout)
             )

@@ -56,6 +56,9 @@ class Lines:
     def __iter__(self) -> Iterator[str]:
         self._file.seek(0)
         self.number = self.chars = 0
+        return self._read()
+
+    def _read(self) -> Iterator[str]:
         try:
             for line in iter(partial(self._file.readline, LINE_CHARS), ""):
                 self.number += 1

@@ -1,14 +1,16 @@
 """What an exported CSV file says beyond its values, so that importing it gives the same entries.
 
-An apostrophe *guards* text that an import would take for null or would trim, or that a spreadsheet would run. A heading
-such as `zip:str` gives a column's type where its values alone would suggest another.
+An apostrophe *guards* text that a spreadsheet would run, or that an import would trim, or take for null or for the
+label of a totals row. A heading such as `zip:str` gives a column's type where its values would suggest another.
 """
 
 from space.wire.conform import SCALARS
 
 NULLS = frozenset({"", "NA", "N/A", "n/a", "#N/A", "NULL", "null"})
+TOTALS_LABELS = frozenset({"total", "totals", "total:", "grand total"})
 KINDS = (*SCALARS, "json")
-_FORMULA_STARTS = tuple("=+-@")
+_RISKY_STARTS = tuple("=+-@\ufeff")
+"""Those of a formula, and a byte-order mark."""
 
 
 def kind_of_all(classes: set[type]) -> str:
@@ -18,7 +20,7 @@ def kind_of_all(classes: set[type]) -> str:
 
 def _needs_guard(text: str) -> bool:
     bare = text.lstrip("'")
-    return bare in NULLS or bare.startswith(_FORMULA_STARTS) or bare != bare.strip()
+    return bare in NULLS or bare.startswith(_RISKY_STARTS) or bare != bare.strip() or bare.lower() in TOTALS_LABELS
 
 
 def guarded(text: str) -> str:

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
 
 import psutil
@@ -77,6 +78,20 @@ def test_a_pool_resumes_after_a_server_restart_and_no_job_runs_twice(server, tra
             assert pool.drain(timeout=60)
     assert sorted(id for id, _, _ in traces(trace, "start")) == list(range(1000))
     assert min(at for _, _, at in traces(trace, "start") if at > back) - back < 2
+
+
+def test_a_stopping_pool_waits_for_an_absent_server_to_record_its_work(server, trace):
+    with connect(server.address) as space, ThreadPoolExecutor() as threads:
+        space.write(Job(1, seconds=0.3, trace=trace))
+        pool = space.pool(Job, perform)
+        eventually(lambda: traces(trace, "start"))
+        server.kill()
+        stopping = threads.submit(pool.stop)
+        eventually(lambda: traces(trace, "end"))
+        assert wait([stopping], timeout=0.3).not_done
+        server.start()
+        stopping.result(20)
+        assert space.count(Job, state="any") == 0
 
 
 @pytest.fixture

@@ -20,6 +20,8 @@ T = TypeVar("T")
 
 SIGNAL_POLL_SECONDS = 0.2
 """A signal that another thread receives does not wake the main one."""
+JOIN_SECONDS = 5.0
+"""A task that ignores its cancellation must not hang the caller."""
 
 open_pools: dict["Pool", None] = {}
 """Those whose end the caller has not seen."""
@@ -33,6 +35,7 @@ class Pool:
         self._loop = asyncio.new_event_loop()
         self._lock = threading.Lock()
         self._accepting = True
+        self._calls: list[Future[Any]] = []
         self._ended = asyncio.Event()
         self._thread = threading.Thread(target=self._run_loop, name="space-pool", daemon=True)
         self._thread.start()
@@ -64,7 +67,7 @@ class Pool:
         finally:
             if self._pool._orders.stop_by is not None:
                 open_pools.pop(self, None)
-                self._thread.join(SIGNAL_POLL_SECONDS * 25)
+                self._thread.join(JOIN_SECONDS)
 
     def __enter__(self) -> Self:
         return self
@@ -83,7 +86,9 @@ class Pool:
             call.close()
             raise SpaceError("an async handler cannot wait for its own pool; use asyncio.to_thread")
         with self._lock:
-            future: Future[T] | None = asyncio.run_coroutine_threadsafe(call, self._loop) if self._accepting else None
+            future = asyncio.run_coroutine_threadsafe(call, self._loop) if self._accepting else None
+            if future is not None:
+                self._calls = [future, *(earlier for earlier in self._calls if not earlier.done())]
         if future is None:
             return self._run_after_the_end(call)
         try:
@@ -106,7 +111,8 @@ class Pool:
             runner.run(self._ended.wait())
             with self._lock:
                 self._accepting = False
-            runner.run(asyncio.sleep(0.01))  # Calls that were waiting for the end now return.
+            while not all(call.done() for call in self._calls):
+                runner.run(asyncio.sleep(0))
 
 
 @atexit.register

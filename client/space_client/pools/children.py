@@ -12,6 +12,7 @@ from collections.abc import Callable, MutableSequence
 from contextlib import suppress
 from functools import partial
 from itertools import groupby
+from math import inf
 from multiprocessing.connection import Connection as Pipe
 from time import monotonic
 from typing import Any
@@ -24,13 +25,15 @@ from space_client.aio.connection import Connection
 from space_client.conversation import log
 from space_client.dialing import Dialer, RemoteDialer
 from space_client.pools.board import TIME_LIMIT_PASSED, Claim, How
-from space_client.pools.foreman import LAST_WORDS_SECONDS, Foreman, Orders
+from space_client.pools.foreman import Foreman, Orders
 from space_client.pools.plan import Plan
 
 POLL_SECONDS = 0.02
 CANCEL_SECONDS = 1.0
 """A child cancels its own tasks, and is killed only if it has not done so within this long."""
 EXIT_SECONDS = 1.0
+HANG_UP_SECONDS = 0.05
+"""For the space to see that a child has gone. Until then its waiting claim could be given its entries again."""
 RESPAWN_SECONDS = 1.0
 """The pause after a child that died before it was ready."""
 IMPORTABLE = (
@@ -67,7 +70,7 @@ async def run_children(
                 while child.works():
                     await asyncio.sleep(POLL_SECONDS)
             finally:
-                child.bury()
+                await child.bury()
             if child.error is not None:
                 raise child.error
             if not child.ready and orders.stop_by is None:
@@ -98,6 +101,7 @@ class _Child:
         self._held: Held = {}
         self._told: float | None = None
         self._overdue: set[int] = set()
+        self._exit_by = inf
         self.ready = False
         self.error: SpaceError | None = None
         context = multiprocessing.get_context("spawn")
@@ -122,7 +126,7 @@ class _Child:
                 self._told = stop_by
                 with suppress(OSError):
                     self._pipe.send(stop_by - monotonic())
-            if not self.ready or monotonic() > stop_by + EXIT_SECONDS + (0 if self._held else LAST_WORDS_SECONDS):
+            if not self.ready or monotonic() > stop_by + EXIT_SECONDS:
                 return False
         if self._plan.time_limit is not None:
             begun_before = (monotonic() - self._plan.time_limit - CANCEL_SECONDS * self._plan.is_async) * 1e6
@@ -130,9 +134,9 @@ class _Child:
                 shown = self._display[start : start + self._width]
                 if 0 < shown[0] < begun_before:
                     self._overdue.update(shown[1:])
-        return self._process.is_alive() and not self._overdue
+        return self._process.is_alive() and not self._overdue and monotonic() < self._exit_by
 
-    def bury(self) -> None:
+    async def bury(self) -> None:
         """Make sure that it is gone, and end its holds. Those that it had ended itself are simply refused."""
         died = not self._process.is_alive()
         self._process.kill()
@@ -151,6 +155,7 @@ class _Child:
                     endings.append(Ending(name, hold, late, "fail", reason=TIME_LIMIT_PASSED))
                 endings.append(Ending(name, hold, seqs, how, reason=reason))
         if endings:
+            await asyncio.sleep(HANG_UP_SECONDS)
             self._connection.post(Finish(0, endings))
         if self._overdue:
             self._orders.on_failure(f"worker process {self._process.pid} is replaced: {TIME_LIMIT_PASSED}", True)
@@ -176,7 +181,7 @@ class _Child:
                 self.ready = True
                 self._on_ready()
             case ("left", error):
-                self._held, self.error = {}, error
+                self._held, self.error, self._exit_by = {}, error, monotonic() + EXIT_SECONDS
         return True
 
 

@@ -109,9 +109,7 @@ class Foreman:
         if self._over.done():
             return
         board, stop_by = self._board, self._orders.stop_by
-        if stop_by is not None and (not board.busy or monotonic() >= stop_by):
-            self._over.set_result(None)
-            return
+        working = board.busy
         if self._reporting is None:
             # Asked first: a worker that is idle has its last ending on the board, which then goes ahead of the claim.
             limit = self._appetite() if self._claiming is None and stop_by is None else 0
@@ -120,7 +118,9 @@ class Foreman:
                 make = aio.Claim if self._plan.is_async else blocking.Claim
                 claiming = holds.claim_many(self._desk, make, (self._plan.source, ABSENT, ()), limit, None, None)
                 self._claiming = self._follow(self._receive(self._connection.start(_or_error(claiming))))
-        if board.busy and self._timer is None:
+        if stop_by is not None and (not (working or self._reporting) or monotonic() >= stop_by):
+            self._over.set_result(None)
+        elif (board.busy or stop_by is not None) and self._timer is None:
             self._timer = self._loop.call_later(TICK_SECONDS, self._tick)
 
     def _appetite(self) -> int:

@@ -17,7 +17,7 @@ from space_client.arguments import Duration, seconds
 from space_client.calling import ask
 from space_client.dialing import Dialer
 from space_client.pools.children import run_children
-from space_client.pools.foreman import Foreman, Orders
+from space_client.pools.foreman import TICK_SECONDS, Foreman, Orders
 from space_client.pools.plan import Plan
 from space_client.queries import ABSENT, name_of, query_for
 
@@ -68,8 +68,8 @@ class AsyncPool:
                 asking.cancel()
             if self._orders.stop_by is None:
                 drained = asking.done() and bool(asking.result())
-                if self._plan.fail_fast and self._plan.processes:
-                    await asyncio.sleep(CLOSED_POLL_SECONDS)  # A child's word of a failure follows the failure itself.
+                if self._plan.fail_fast:
+                    await asyncio.sleep(TICK_SECONDS)  # Word of a failure follows the failure itself.
                 if self._error is None:
                     return drained
             elif asking.done():
@@ -154,8 +154,8 @@ class AsyncPool:
 
     def _stop_if_closed(self) -> None:
         if self._space._connection.conversation.ended is not None:
-            self._orders.stop(self._plan.grace)
-        elif self._orders.stop_by is None:
+            self._orders.stop(0)
+        elif not self._started().done():
             self._loop.call_later(CLOSED_POLL_SECONDS, self._stop_if_closed)
 
     def _on_failure(self, message: str, is_error: bool) -> None:

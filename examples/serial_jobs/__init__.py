@@ -1,0 +1,1 @@
+"""Jobs with one key run in order, while different keys run in parallel."""

@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -52,6 +53,17 @@ def choose_directory(data: Path | None, memory: bool) -> Path | None:
     return None if memory else data or platformdirs.user_data_path("spacegrid")
 
 
+def cluster_node(options: dict[str, Any]) -> Callable[..., None]:
+    from space.cluster.nodes.nats_server import TlsFiles
+    from space.server import clustered
+
+    nodes = [address.strip() for address in options["cluster"].split(",")]
+    certificate = options["tls_cert"]
+    tls = TlsFiles(certificate, options["tls_key"], options["tls_ca"] or certificate) if certificate else None
+    settings = clustered.ClusterSettings(nodes, options.get("partitions") or len(nodes), tls, options["restore"])
+    return partial(clustered.serve, cluster=settings)
+
+
 @click.command()
 @setting("--listen", default="127.0.0.1:7410", metavar="HOST:PORT", help="Where to listen. Port 0 picks a free one.")
 @setting("--data", type=click.Path(file_okay=False, path_type=Path), help="The data folder; by default, the user's.")
@@ -76,6 +88,10 @@ def choose_directory(data: Path | None, memory: bool) -> Path | None:
 @setting("--read-token-file", type=FILE, help="A file that holds it.")
 @setting("--tls-cert", type=FILE, help="The server's certificate chain, in PEM.")
 @setting("--tls-key", type=FILE, help="Its private key, in PEM.")
+@setting("--tls-ca", type=FILE, help="With --cluster: who signed the nodes' certificates; by default, --tls-cert.")
+@setting("--cluster", metavar="A,B,C", help="Be one node of a cluster. The list has every node's --listen.")
+@setting("--restore", type=FILE, help="With --cluster, on one node of a new cluster: start from this backup.")
+@setting("--metrics", metavar="HOST:PORT", help="Serve Prometheus metrics there, at /metrics.")
 @setting("--insecure", is_flag=True, help="Listen beyond loopback without both a token and TLS.")
 @setting("--log-level", type=LOG_LEVELS, default="info", help="The least severe messages to log.")
 def serve(**options: Any) -> None:
@@ -95,12 +111,21 @@ def serve(**options: Any) -> None:
         raise click.UsageError("The read-only token must differ from the full one.")
     if bool(options["tls_cert"]) != bool(options["tls_key"]):
         raise click.UsageError("Give --tls-cert and --tls-key together.")
+    if not options["cluster"] and (options["tls_ca"] or options["restore"]):
+        raise click.UsageError("--tls-ca and --restore are for --cluster. For one server, see `space restore`.")
+    run = cluster_node(options) if options["cluster"] else process.serve
     directory = choose_directory(options["data"], options["memory"])
     kept = f"data in {directory}" if directory else "nothing is kept on disk"
     try:
         tls = Tls.load(options["tls_cert"], options["tls_key"]) if options["tls_cert"] else None
-        process.serve(
-            process.DoorSettings(options["listen"], tokens, tls, options["insecure"]),
+        metrics = None
+        if options["metrics"]:
+            from space.server.metrics import MetricsSettings
+
+            files = (options["tls_cert"], options["tls_key"]) if tls else None
+            metrics = MetricsSettings.check(options["metrics"], tokens, files, options["insecure"])
+        run(
+            process.DoorSettings(options["listen"], tokens, tls, options["insecure"], metrics=metrics),
             SpaceSettings(directory, options["sync"], options["restart_grace"], options["memory_ceiling"]),
             ready=lambda endpoint: click.echo(f"Serving on {'grpcs://' if tls else ''}{endpoint} ({kept})"),
         )

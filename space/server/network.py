@@ -35,13 +35,16 @@ class Endpoint(NamedTuple):
     def __str__(self) -> str:
         return f"[{self.ip}]:{self.port}" if ":" in self.ip else f"{self.ip}:{self.port}"
 
-    def check_free(self) -> None:
+    def listen(self) -> socket.socket:
+        return socket.create_server(self, family=socket.AF_INET6 if ":" in self.ip else socket.AF_INET)
+
+    def check_free(self, option: str = "--listen") -> None:
         """Fail now, with the reason, rather than after a long recovery and without one."""
         try:
-            socket.create_server(self, family=socket.AF_INET6 if ":" in self.ip else socket.AF_INET).close()
+            self.listen().close()
         except OSError as error:
             if error.errno == errno.EADDRINUSE:
-                raise CannotServe(f"the port {self} is in use. Stop what is using it, or change --listen.") from None
+                raise CannotServe(f"the port {self} is in use. Stop what is using it, or change {option}.") from None
             raise CannotServe(f"cannot listen on {self}: {error.strerror}") from None
 
     def check_safe(self, tokens: Tokens, tls: "Tls | None") -> None:

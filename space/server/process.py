@@ -6,6 +6,7 @@ import signal
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import uvloop
 
@@ -19,6 +20,9 @@ from space.server.network import Endpoint, Tls
 from space.server.service import SpaceSettings, open_service
 from space.server.unix import UnixDoor
 
+if TYPE_CHECKING:
+    from space.server.metrics import MetricsSettings
+
 log = logging.getLogger("space.server")
 
 STOP_GRACE_SECONDS = 1.0
@@ -31,6 +35,8 @@ class DoorSettings:
     tokens: Tokens = field(default_factory=Tokens)
     tls: Tls | None = None
     insecure: bool = False
+    unix: bool = True
+    metrics: "MetricsSettings | None" = None
 
 
 def serve(doors: DoorSettings, space: SpaceSettings, ready: Callable[[Endpoint], None]) -> None:
@@ -56,13 +62,16 @@ async def run_doors(service: Service, at: Endpoint, doors: DoorSettings, ready: 
     entrance = Entrance(driver, doors.tokens)
     unix_door = None
     try:
-        unix_door = UnixDoor(str(grpc_door.endpoint))
-        await unix_door.open(entrance)
+        if doors.unix:
+            unix_door = UnixDoor(str(grpc_door.endpoint))
+            await unix_door.open(entrance)
     except OSError as error:
         log.warning("clients on this machine will use gRPC, which is slower, for want of a Unix socket: %s", error)
     await grpc_door.open(entrance)
     collector = asyncio.create_task(garbage.collect_when_harmless(driver))
+    metrics_door = None
     try:
+        metrics_door = doors.metrics.open(driver, doors.tokens) if doors.metrics else None
         ready(grpc_door.endpoint)
         if failure := await reasons_to_stop.get():
             raise failure
@@ -74,3 +83,5 @@ async def run_doors(service: Service, at: Endpoint, doors: DoorSettings, ready: 
             unix_door.stop_listening()
             await unix_door.close(STOP_GRACE_SECONDS)
         await grpc_door.close(STOP_GRACE_SECONDS)
+        if metrics_door:
+            await asyncio.to_thread(metrics_door.close)

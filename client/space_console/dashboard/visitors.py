@@ -1,0 +1,62 @@
+"""A connection for each token that visitors bring. The space alone judges a token, and what it may do."""
+
+import hmac
+import secrets
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from space_client import Denied, Full, Space, StorageError
+from space_console.common import Target
+
+MOST_CONNECTIONS = 8
+"""A space without a token accepts any, so their number needs a bound."""
+
+
+@dataclass(frozen=True)
+class Visit:
+    space: Space
+    read_only: bool
+
+
+class Visitors:
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self._visits: dict[str, Visit] = {}
+        self._lock = threading.Lock()
+        self.key = secrets.token_urlsafe(24) if target.token else ""
+        """Stands for the command's own token, which thus stays out of links and browsers."""
+
+    @contextmanager
+    def admit(self, token: str) -> Iterator[Visit]:
+        if self._target.token and hmac.compare_digest(token.encode(), self.key.encode()):
+            token = self._target.token
+        visit = self._visits.get(token) or self._connect(token)
+        try:
+            yield visit
+        except Denied:  # The space may have come back with other tokens.
+            with self._lock:
+                self._visits.pop(token, None)
+            raise
+
+    def close(self) -> None:
+        for visit in list(self._visits.values()):
+            visit.space.close()
+
+    def _connect(self, token: str) -> Visit:
+        """A connection that is dropped here closes itself once its last user has done."""
+        space = replace(self._target, token=token or None).connect()
+        visit = Visit(space, _is_read_only(space))
+        with self._lock:
+            if len(self._visits) >= MOST_CONNECTIONS:
+                del self._visits[next(iter(self._visits))]
+            return self._visits.setdefault(token, visit)
+
+
+def _is_read_only(space: Space) -> bool:
+    try:
+        space.write_many([])
+    except (Denied, Full, StorageError) as refusal:
+        return isinstance(refusal, Denied)
+    return False

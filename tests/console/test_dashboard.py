@@ -1,0 +1,134 @@
+"""`space ui` over HTTP: who gets in, and what its calls do to the space."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from decimal import Decimal
+
+import pytest
+
+from space_client import connect
+from tests.support.dashboard import bury, dashboard
+
+
+@pytest.fixture(scope="module")
+def ui(console_server):
+    with dashboard(f"unix:{console_server.socket}", "--allow-host", "Ops.example") as ui:
+        yield ui
+
+
+def test_the_page_comes_with_a_strict_policy_and_nothing_else_is_served(ui):
+    page = ui.request("/")
+    assert page.status == 200
+    assert "default-src 'none'" in page.headers["Content-Security-Policy"]
+    assert "unsafe" not in page.headers["Content-Security-Policy"]
+    assert [ui.request(path).status for path in ("/app.js", "/../views.py", "/api/stats")] == [200, 404, 404]
+
+
+@pytest.mark.parametrize(
+    ("host", "status"),
+    [("localhost:9", 200), ("[::1]:9", 200), ("ops.example", 200), ("other.example", 403), ("localhost.example", 403)],
+)
+def test_the_host_is_checked(ui, host, status):
+    assert ui.request("/", Host=host).status == status
+    assert ui.request("/api/stats", "{}", Host=host, Origin=f"http://{host}").status == status
+
+
+@pytest.mark.parametrize("origin", [None, "null", "http://other.example", "http://127.0.0.1:1"])
+def test_another_origin_changes_nothing(ui, space, origin):
+    space.define("Job")
+    assert ui.request("/api/pause", '{"type": "Job"}', Origin=origin).status == 403
+    assert not space.stats()["types"]["Job"]["rules"]["paused"]
+
+
+def test_bad_requests_get_a_sentence(ui, space):
+    space.define("Job", fields={"size": int})
+    assert "size" in ui.ask("query", 400, type="Job", query="sise > 1")["error"]
+    assert "state" in ui.ask("query", 400, type="Job", state="lost")["error"]
+    assert "Gone" in ui.ask("dead", 400, type="Gone")["error"]
+    assert ui.request("/api/stats", b'{"type": "\xff"}').status == 400
+    assert ui.request("/api/stats", "", **{"Content-Length": "99999999"}).status == 413
+
+
+def test_values_arrive_as_exact_text_and_reads_are_limited(ui, space):
+    space.define("Job")
+    first = {"n": 2**63 - 1, "cost": Decimal("1.10"), "deep": [-(2**63)], "none": None, "long": "x" * 5000}
+    space.write_many([first, *({"n": n} for n in range(500))], type="Job")
+    reply = ui.ask("query", type="Job")
+    shown = {name: text for name, (_, text) in zip(reply["columns"], reply["rows"][0])}
+    assert shown.pop("long").endswith("x… (5,000 characters)")
+    assert shown == {"n": "9223372036854775807", "cost": "1.10", "deep": "[-9223372036854775808]", "none": "null"}
+    assert (len(reply["rows"]), reply["more"]) == (100, True)
+    bury(space, "Job", [])
+    dead = ui.ask("dead", type="Job")
+    assert (dead["total"], len(dead["entries"])) == (501, 25)
+
+
+def test_one_dead_entry_is_chosen_by_its_id_and_routing_value(ui, space):
+    space.define("Job", id="id", routing="shop")
+    jobs = [{"id": 2**63 - 1, "shop": "a"}, {"id": 2**63 - 2, "shop": "a"}, {"id": 2**63 - 1, "shop": "b"}]
+    bury(space, "Job", jobs)
+    first, second, _ = (entry["fingerprint"] for entry in ui.ask("dead", type="Job")["entries"])
+    assert ui.ask("revive", type="Job", fingerprint=first) == {"count": 1}
+    assert "no longer dead" in ui.ask("clear", 400, type="Job", fingerprint=first)["error"]
+    assert ui.ask("clear", type="Job", fingerprint=second) == {"count": 1}
+    assert (space.read_many("Job"), space.read_many("Job", state="dead")) == ([jobs[0]], [jobs[2]])
+
+
+def test_a_dead_entry_without_an_id_never_takes_a_different_one_with_it(ui, space):
+    space.define("Job")
+    odd = {"odd name": datetime(2027, 1, 2, tzinfo=UTC), "x": [float("nan")], "none": None}
+    bury(space, "Job", [{"a": 1}, {"a": 1, "b": 2}, odd])
+    subset, superset, last = (entry["fingerprint"] for entry in ui.ask("dead", type="Job")["entries"])
+    assert "filter the list" in ui.ask("clear", 400, type="Job", fingerprint=subset)["error"]
+    assert space.count("Job", state="dead") == 3
+    for fingerprint in (last, superset, subset):
+        assert ui.ask("clear", type="Job", fingerprint=fingerprint) == {"count": 1}
+
+
+def test_dead_entries_that_differ_only_inside_a_container_are_told_apart(ui, space):
+    @dataclass
+    class Call:
+        name: str
+        args: list[int]
+        options: dict[str, int]
+
+    space.write_many([Call("f", [1], {"a": 1}), Call("f", [2], {"a": 1}), Call("f", [1], {"a": 2})])
+    bury(space, "Call", [])
+    first = ui.ask("dead", type="Call")["entries"][0]["fingerprint"]
+    assert ui.ask("revive", type="Call", fingerprint=first) == {"count": 1}
+    assert space.read_many(Call) == [Call("f", [1], {"a": 1})]
+
+
+def test_clearing_touches_only_dead_matches(ui, space):
+    space.define("Job")
+    bury(space, "Job", [{"n": 1}, {"n": 2}])
+    space.write({"n": 1}, type="Job")
+    assert ui.ask("clear", type="Job", query="n = 1", state="any") == {"count": 1}
+    assert (space.count("Job"), space.read_many("Job", state="dead")) == (1, [{"n": 2}])
+
+
+def test_tokens_are_the_visitors_own(start_server):
+    server = start_server("--token", "full", "--read-token", "look")
+    with connect(server.address, token="full") as space, dashboard(server.address, SPACE_TOKEN="full") as ui:
+        space.define("Job")
+        bury(space, "Job", [{"n": 1}])
+        for token in ("", "wrong", "é\n"):
+            ui.ask("stats", 401, token=token)
+        key = ui.link.partition("#key=")[2]
+        assert key not in ("", "full")
+        assert [ui.ask("stats", token=token)["read_only"] for token in ("full", key, "look")] == [False, False, True]
+        assert ui.ask("dead", token="look", type="Job")["total"] == 1
+        for view in ("revive", "clear", "pause", "resume"):
+            assert "read-only" in ui.ask(view, 401, token="look", type="Job")["error"]
+        assert space.count("Job", state="dead") == 1
+
+        server.args = ["--token", "newer", "--read-token", "full"]
+        server.restart()
+        ui.ask("stats", 401, token="look")
+        ui.process.terminate()
+        assert ui.process.wait() == 0
+
+
+def test_it_refuses_a_port_that_is_public_or_taken(run, ui):
+    assert "--insecure" in run("ui", "--listen", "0.0.0.0:0", code=2).output
+    assert "in use" in run("ui", "--listen", ui.host, code=6).output

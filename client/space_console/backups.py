@@ -9,6 +9,7 @@ from pathlib import Path
 import click
 from rich.filesize import decimal as size_in_words
 
+from space.wire import limits
 from space_client import Space
 from space_console.common import Exit, Failure, counted, errors_as_sentences, json_option, pass_space
 from space_console.showing import progress, report
@@ -37,20 +38,33 @@ def backup(space: Space, file: Path, as_json: bool) -> None:
     show_envvar=True,
     help="A new or empty folder.",
 )
+@click.option(
+    "--partitions",
+    type=click.IntRange(1, limits.PARTITIONS),
+    default=1,
+    envvar="SPACE_PARTITIONS",
+    show_envvar=True,
+    metavar="N",
+    help="How many partitions the new space has, whatever the old one had.",
+)
 @json_option
 @errors_as_sentences()
-def restore(file: Path, data: Path, as_json: bool) -> None:
+def restore(file: Path, data: Path, partitions: int, as_json: bool) -> None:
     """Make a data folder from a backup, for `space serve --data`. Entries that were held are ready again."""
     from space.journal.sqlite import SqliteJournal
     from space.partition import backups
+    from space.server import partitioned_folder
 
     if data.exists() and any(path.name != "lost+found" for path in data.iterdir()):
         raise Failure(f"{data} is not empty; restore into a new or empty folder", Exit.REFUSED)
     data.mkdir(0o700, parents=True, exist_ok=True)
     # Inside the folder, which may be a mount point. No server looks there, so a failure leaves no part of a space.
     with progress("Restoring"), tempfile.TemporaryDirectory(prefix=".restoring-", dir=data) as draft:
-        with closing(SqliteJournal(draft)) as journal:
-            entries = backups.restore(file, journal, time.time())
+        if partitions > 1:
+            entries = partitioned_folder.restore(file, Path(draft), partitions)
+        else:
+            with closing(SqliteJournal(draft)) as journal:
+                entries = backups.restore(file, journal, time.time())
         # The database goes last: until it is in place, the other files make a server refuse the folder.
         for path in sorted(Path(draft).iterdir(), key=lambda path: path.suffix == ".db"):
             path.rename(data / path.name)

@@ -89,6 +89,12 @@ def cluster_node(options: dict[str, Any]) -> Callable[..., None]:
 @setting("--tls-cert", type=FILE, help="The server's certificate chain, in PEM.")
 @setting("--tls-key", type=FILE, help="Its private key, in PEM.")
 @setting("--tls-ca", type=FILE, help="With --cluster: who signed the nodes' certificates; by default, --tls-cert.")
+@setting(
+    "--partitions",
+    type=click.IntRange(1, limits.PARTITIONS),
+    metavar="N",
+    help="Spread the space over N processes. By default 1, or one for each node of a cluster.",
+)
 @setting("--cluster", metavar="A,B,C", help="Be one node of a cluster. The list has every node's --listen.")
 @setting("--restore", type=FILE, help="With --cluster, on one node of a new cluster: start from this backup.")
 @setting("--metrics", metavar="HOST:PORT", help="Serve Prometheus metrics there, at /metrics.")
@@ -114,6 +120,10 @@ def serve(**options: Any) -> None:
     if not options["cluster"] and (options["tls_ca"] or options["restore"]):
         raise click.UsageError("--tls-ca and --restore are for --cluster. For one server, see `space restore`.")
     run = cluster_node(options) if options["cluster"] else process.serve
+    if not options["cluster"] and (options["partitions"] or 1) > 1:
+        from space.server import partitioned
+
+        run = partial(partitioned.serve, count=options["partitions"])
     directory = choose_directory(options["data"], options["memory"])
     kept = f"data in {directory}" if directory else "nothing is kept on disk"
     try:

@@ -26,7 +26,7 @@ class Channel(Protocol):
     """Much is waiting to be sent, so the router stops reading from its client."""
 
     def send(self, frame: Frame) -> None:
-        """Called only after the welcome. The router does not touch the frame again, but may share its commands' parts."""
+        """Called only after the welcome. Its commands may share parts with other frames."""
 
     def set_reading(self, reading: bool) -> None:
         """Stop receiving while the client is not reading, or start again."""

@@ -4,9 +4,10 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from space.engine.effects import Effect
-from space.engine.engine import Engine
+from space.engine import broker, parcels, transactions
+from space.engine.effects import CLIENT_TOPIC, Effect
 from space.engine.restate import restate
+from space.engine.state import Space
 from space.journal import Journal
 from space.journal.backup import BackupWriter, read_backup
 from space.partition.records import FORMAT_VERSION, Record, Replay, encode_record
@@ -63,14 +64,31 @@ class Backup:
 
 
 def restore(path: Path, journal: Journal, wall: float) -> int:
-    """Fill an empty journal from a backup file, and give the number of entries. What was held is ready again."""
+    """Fill an empty journal from a backup file, and count its entries and collections' values. Holds are given back."""
+    require_empty(journal)
+    space = load(path, wall)
+    for effects in restate(space):
+        journal.append(encode_record(Record(FORMAT_VERSION, space.core.now, wall, space.core.last_seq, effects)))
+    return sum(table.size for table in space.catalog.tables.values())
+
+
+def require_empty(journal: Journal) -> None:
     if next(journal.replay(), None) is not None:
         raise Conflict("the data folder already holds a space; restore into an empty one")
-    replay = Replay(enumerate(read_backup(path), 1))
-    now = replay.time_at(wall)
-    engine = Engine(replay.image, now, replay.last.last_seq if replay.last else 0, 0.0)
-    for session in list(engine.space.sessions.values()):
-        engine.clients.forget(session, "release")
-    for effects in restate(engine.space):
-        journal.append(encode_record(Record(FORMAT_VERSION, now, wall, engine.core.last_seq, effects)))
-    return sum(table.size for table in engine.space.catalog.tables.values())
+
+
+def load(path: Path, wall: float) -> Space:
+    """The space in a backup from any layout, without its clients. Several partitions follow one another in the file."""
+    replay, now, last_seq = Replay(), 0.0, 0
+    for number, data in enumerate(read_backup(path), 1):
+        replay.add(number, data)
+        assert replay.last is not None
+        now, last_seq = max(now, replay.time_at(wall)), max(last_seq, replay.last.last_seq)
+    for topic in (CLIENT_TOPIC, broker.TOPIC, transactions.TOPIC, transactions.STEP_TOPIC):
+        replay.image.notes.pop(topic, None)
+    space = Space(replay.image, now or wall, last_seq)
+    for holder in list(space.core.holds):
+        while held := space.lifecycle.held_by(holder):
+            space.lifecycle.give_back(*held.popitem(), "release")
+    parcels.store_all(space.catalog)
+    return space

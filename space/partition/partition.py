@@ -10,6 +10,8 @@ import psutil
 
 from space.engine.effects import Effect
 from space.engine.engine import Engine
+from space.engine.handlers.peers import take_place
+from space.engine.placement import Place
 from space.engine.restate import restate
 from space.engine.session import Session
 from space.engine.state import Space
@@ -45,12 +47,14 @@ class Partition:
         clock: Clock | None = None,
         restart_grace: float = limits.RESTART_GRACE_SECONDS,
         memory_ceiling: int | None = None,
+        place: Place | None = None,
         taken_over: Replay | None = None,
     ) -> None:
         """`taken_over` is a standby's replay of a shared journal that it has just claimed. Another node may claim it in
         turn, so every reply then waits for an append, and a failed append ends the partition: `step` raises."""
         self._shared = taken_over is not None
         self._journal = journal
+        self._place = place
         self._clock: Clock = clock or time
         self._restart_grace = restart_grace
         self._memory_ceiling = memory_ceiling or int(psutil.virtual_memory().total * limits.MEMORY_CEILING_FRACTION)
@@ -140,6 +144,8 @@ class Partition:
         self.engine = Engine(replay.image, self._now(), replay.last.last_seq if replay.last else 0, self._restart_grace)
         self.engine.core.memory_ceiling = self._memory_ceiling
         self.engine.handlers[commands.Backup] = self._backup_piece
+        if self._place is not None:
+            self.engine.handlers.update(take_place(self.engine.space, self._place))
         if replay.last and self._journal.may_have_lost(replay.last.wall):
             self.engine.clients.end_all_holds()  # or a transaction could commit without its lost steps
         self._last_number, self._cost = replay.last_number, replay.cost

@@ -8,6 +8,7 @@ from space.journal.memory import NoJournal
 from space.journal.sqlite import SqliteJournal
 from space.partition.link import Service
 from space.partition.partition import Partition
+from space.server.partitioned_folder import check_count
 from space.wire import limits
 
 
@@ -23,6 +24,8 @@ class SpaceSettings:
 
 def open_service(settings: SpaceSettings, clock: Any = None) -> Service:
     """Recover the space. A clock has `monotonic()` and `time()`, as the time module does."""
+    if settings.directory is not None:
+        check_count(Path(settings.directory), 1)
     journal = NoJournal() if settings.directory is None else SqliteJournal(settings.directory, settings.sync)
     try:
         return Partition(

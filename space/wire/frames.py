@@ -16,6 +16,7 @@ from space.wire import limits
 from space.wire.collections import CollectionCommand, CollectionQuestion
 from space.wire.commands import Command, Query, Question, Seconds
 from space.wire.errors import ProtocolError, TooLarge
+from space.wire.peers import PeerCommand, PeerQuestion
 from space.wire.results import Failure, Reply
 
 T = TypeVar("T")
@@ -23,7 +24,7 @@ T = TypeVar("T")
 PROTOCOL_VERSION = 1
 LENGTH = struct.Struct(">I")
 
-_BASES = (Command, Question, CollectionCommand, CollectionQuestion)
+_BASES = (Command, Question, CollectionCommand, CollectionQuestion, PeerCommand, PeerQuestion)
 COMMANDS = [cls for base in _BASES for cls in base.__subclasses__() if cls not in _BASES]
 if TYPE_CHECKING:
     AnyCommand = Command

@@ -28,6 +28,7 @@ UNREAD_REPLY_BYTES = 8 * MIB
 """A client with this much unread gets no further calls run until it reads."""
 WATCH_BACKLOG_EVENTS = 100_000
 WATCH_BACKLOG_BYTES = 64 * MIB
+PARTITIONS = 64
 
 RECONNECT_GRACE_SECONDS = 4.0
 RESTART_GRACE_SECONDS = 60.0

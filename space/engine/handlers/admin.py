@@ -9,11 +9,12 @@ from space.engine.core import SEQS_PER_SECOND
 from space.engine.selection import unpack_as
 from space.engine.session import Session
 from space.engine.shelf import first_of
-from space.engine.state import Space, handles
+from space.engine.state import HANDLERS, Space, handles
 from space.engine.table import Table
 from space.wire.commands import Define, Describe, DropIndex, DropType, Regulate, Stats
-from space.wire.errors import TooLarge
+from space.wire.errors import ProtocolError, TooLarge
 from space.wire.evolution import merge
+from space.wire.peers import PeerCommand, PeerQuestion
 from space.wire.results import Data, Described, State
 from space.wire.schema import shape_of
 from space.wire.values import pack
@@ -67,6 +68,13 @@ def drop_type(space: Space, session: Session, command: DropType) -> int:
 def regulate(space: Space, session: Session, command: Regulate) -> Data:
     rules = space.catalog.regulate(space.catalog.table(command.type), unpack_as(dict, command.rules, "the rules"))
     return Data(pack(structs.asdict(rules)))
+
+
+def stand_alone(space: Space, session: Session, command: PeerCommand) -> None:
+    raise ProtocolError(f"only a router sends {type(command).__name__}, and this space has one partition")
+
+
+HANDLERS.update(dict.fromkeys([*PeerCommand.__subclasses__(), *PeerQuestion.__subclasses__()], stand_alone))
 
 
 @handles(Stats)

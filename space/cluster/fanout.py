@@ -1,0 +1,71 @@
+"""What the routes share, and the table in which they register."""
+
+from collections.abc import Callable, Coroutine, Hashable
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary, WeakSet
+
+from msgspec import structs
+
+from space.cluster.backups import JoinedBackup
+from space.cluster.client import Client, answers_of
+from space.cluster.desks import Desk
+from space.cluster.office import Courier, Mirror, Office
+from space.cluster.peers import Peers
+from space.cluster.watches import MergedWatch
+from space.wire.commands import Command
+from space.wire.peers import Recall
+
+Work = Coroutine[Any, Any, Any]
+Route = Callable[["Fanout", Client, Any], int | Work]
+"""Gives the one partition that can answer a call by itself, or else the work that answers it.
+
+If it raises before giving either, it has sent nothing.
+"""
+ROUTES: dict[type[Command], Route] = {}
+R = TypeVar("R", bound=Route)
+
+
+def routes(*commands: type[Command]) -> Callable[[R], R]:
+    def register(route: R) -> R:
+        ROUTES.update(dict.fromkeys(commands, route))
+        return route
+
+    return register
+
+
+class Fanout:
+    """None of this is durable: a client that resends to a new router gets the same answers."""
+
+    def __init__(self, peers: Peers) -> None:
+        self.peers = peers
+        self.count = peers.count
+        self.everywhere = list(range(peers.count))
+        self.office = Office(peers)
+        self.mirror = Mirror(self.office)
+        self.couriers = [Courier(self.office, origin) for origin in self.everywhere]
+        self.desks: dict[Hashable, Desk] = {}
+        self.particular: WeakSet[Client] = WeakSet()
+        """Clients that have given back entries which they could not read, and so see other heads than the rest."""
+        self.watches: dict[Hashable, dict[int, MergedWatch]] = {}
+        """By `name_of` the client."""
+        self.backups: WeakKeyDictionary[Client, JoinedBackup] = WeakKeyDictionary()
+
+    async def recall(self, client: Client, command: Command) -> list[int]:
+        """The partitions in which a resent call has had effect already."""
+        if command.number not in client.resent:
+            return []
+        answers = await answers_of(client.ask_each(self.everywhere, lambda: Recall(0, command.number)))
+        return [partition for partition, known in enumerate(answers) if known]
+
+
+def name_of(client: Client) -> Hashable:
+    return client.hello.client or client
+
+
+async def broadcast(client: Client, partitions: list[int], command: Command) -> list[Any]:
+    """The same call, under its own number, in each of them."""
+    return await answers_of(client.ask_each(partitions, lambda: structs.replace(command)))
+
+
+async def total(client: Client, partitions: list[int], command: Command) -> int:
+    return sum(await broadcast(client, partitions, command))

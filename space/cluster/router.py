@@ -1,0 +1,165 @@
+"""Stands behind the doors in place of one partition, and makes several look like one.
+
+A call that is evident to one partition is passed through. Any other is coordinated here, by its route (`routes_*.py`).
+The router keeps nothing durable. If it loses a partition it hangs up on the client, which resumes and resends.
+"""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import Hashable
+from contextlib import suppress
+from functools import partial
+
+from space.cluster import routes_admin, routes_looking, routes_taking, routes_writing  # noqa: F401 (they register)
+from space.cluster.client import Client
+from space.cluster.fanout import ROUTES, Fanout, Work, name_of
+from space.cluster.peers import Peers
+from space.engine.clients import RESEND_MARGIN_SECONDS
+from space.partition.link import Link
+from space.wire import limits
+from space.wire.collections import CollectionCommand
+from space.wire.commands import Bye, Cancel, Command, Define
+from space.wire.errors import Denied, ProtocolError, SpaceError, TooLarge, Unavailable
+from space.wire.frames import Frame, Hello
+from space.wire.results import Failure
+
+log = logging.getLogger("space.cluster")
+
+BACKLOG_CHECK_SECONDS = 0.005
+
+
+class Router:
+    """A `Service`. It must be driven on an event loop, since replies also arrive between its steps."""
+
+    def __init__(self, peers: Peers) -> None:
+        self._fanout = Fanout(peers)
+        self._clients: dict[Link, Client] = {}
+        self._links: dict[Client, Link] = {}
+        self._named: dict[Hashable, Client] = {}
+        self._inboxes: dict[Client, deque[Frame]] = {}
+        self._chores: list[asyncio.Task[None]] = []
+
+    def attach(self, link: Link, hello: Hello, read_only: bool) -> None:
+        fanout = self._fanout
+        client = Client(fanout.peers, fanout.office.clock, hello, read_only, link, self._closed)
+        earlier = self._named.get(hello.client)
+        if earlier is not None and earlier.read_only == read_only and not 0 < hello.attempt < earlier.hello.attempt:
+            earlier.hang_up(Unavailable("the client has connected again", True))
+        self._clients[link], self._links[client] = client, link
+        self._named.setdefault(name_of(client), client)
+        client.greet()
+
+    def submit(self, link: Link, frame: Frame) -> None:
+        if (client := self._clients.get(link)) is not None:
+            self._inboxes.setdefault(client, deque()).append(frame)
+
+    def backlogged(self, link: Link) -> bool:
+        return self._clients.get(link) in self._inboxes
+
+    def detach(self, link: Link) -> None:
+        if (client := self._clients.get(link)) is not None:
+            client.link = None
+            self._run(client, self._inboxes.pop(client, deque()))
+            client.loop.call_soon(client.close)  # after the routes of its last calls have begun
+
+    def step(self) -> float | None:
+        if not self._chores:
+            chores = [self._fanout.mirror.follow(), *(courier.run() for courier in self._fanout.couriers)]
+            self._chores = list(map(asyncio.create_task, chores))
+        for client in list(self._inboxes):
+            if client.greeted and not client.congested:
+                self._run(client, self._inboxes.pop(client))
+        return BACKLOG_CHECK_SECONDS if self._inboxes else None
+
+    def close(self) -> None:
+        """The partitions are their owner's to stop."""
+        with suppress(RuntimeError):  # the loop has closed, and the conversations with it
+            for chore in self._chores:
+                chore.cancel()
+            for client in list(self._links):
+                client.close()
+            self._fanout.office.close()
+
+    def _closed(self, client: Client) -> None:
+        del self._clients[self._links.pop(client)]
+        self._inboxes.pop(client, None)
+        name = name_of(client)
+        if self._named.get(name) is client:
+            del self._named[name]
+        if name in self._fanout.watches:
+            keep = min(client.hello.retry_for, limits.RETRY_FOR_SECONDS) + RESEND_MARGIN_SECONDS
+            client.loop.call_later(keep if client.hello.client else 0, self._forget_watches, name)
+
+    def _forget_watches(self, name: Hashable) -> None:
+        if name not in self._named:
+            self._fanout.watches.pop(name, None)
+
+    def _run(self, client: Client, frames: deque[Frame]) -> None:
+        for frame in frames:
+            for command in frame.calls:
+                if command.number not in client.tasks:
+                    self._start(client, command)
+            if frame.confirmed:
+                client.confirm(frame.confirmed)
+        client.flush()
+
+    def _start(self, client: Client, command: Command) -> None:
+        if refusal := _refusal(client, command):
+            if isinstance(refusal, ProtocolError) and command.number <= 0:
+                client.hang_up(refusal)
+            else:
+                client.reply(command.number, Failure.of(refusal))
+            return
+        current = self._fanout.mirror.current or isinstance(command, Cancel | Bye)
+        try:
+            route = self._route(client, command) if current else self._route_afresh(client, command)
+        except Exception:  # perhaps only because the catalog has just changed
+            route = self._route_afresh(client, command)
+        if isinstance(route, int):
+            client.forward(route, command)
+        else:
+            task = client.loop.create_task(route)
+            client.tasks[command.number] = command, task
+            task.add_done_callback(partial(_finished, client, command.number))
+
+    def _route(self, client: Client, command: Command) -> int | Work:
+        if isinstance(command, CollectionCommand):
+            return self._fanout.mirror.placement.of_key(command.name)
+        return ROUTES[type(command)](self._fanout, client, command)
+
+    async def _route_afresh(self, client: Client, command: Command) -> object:
+        await self._fanout.mirror.refresh()
+        route = self._route(client, command)
+        return await (client.ask(route, command) if isinstance(route, int) else route)
+
+
+def _refusal(client: Client, command: Command) -> SpaceError | None:
+    if command.number <= 0:
+        return ProtocolError("a call's number must be positive")
+    if type(command) not in ROUTES and not isinstance(command, CollectionCommand):
+        return ProtocolError(f"a space with several partitions does not take {type(command).__name__} from a client")
+    if command.mutates and client.read_only and not (isinstance(command, Define) and client.hello.client):
+        return Denied("this token is read-only")
+    if len(client.tasks) >= limits.CALLS_PER_CLIENT and not isinstance(command, Cancel | Bye):
+        return TooLarge(f"a client has at most {limits.CALLS_PER_CLIENT:,} calls in flight")
+    return None
+
+
+def _finished(client: Client, number: int, task: "asyncio.Task[object]") -> None:
+    del client.tasks[number]
+    if task.cancelled():
+        return
+    error = task.exception()
+    answer = task.result() if error is None else error
+    if isinstance(answer, Failure) and answer.code == Unavailable.__name__:
+        answer = answer.error()
+    if isinstance(answer, Unavailable):
+        client.hang_up(answer)  # a partition is out of reach, and the client may yet ride it out
+    elif isinstance(answer, SpaceError):
+        client.reply(number, Failure.of(answer))
+    elif error is not None:
+        log.error("a call across partitions failed", exc_info=error)
+        client.reply(number, Failure.of(Unavailable(f"internal error: {error!r:.500}", True)))
+    else:
+        client.reply(number, answer)

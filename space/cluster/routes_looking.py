@@ -1,0 +1,214 @@
+"""Routes for the calls that look at entries."""
+
+import asyncio
+import heapq
+from itertools import islice, repeat
+from typing import Any
+
+from msgspec import msgpack, structs
+
+from space.cluster.client import Client, answer_of, answers_of
+from space.cluster.desks import order_of
+from space.cluster.fanout import Fanout, Work, broadcast, name_of, routes, total
+from space.cluster.merging import Item, as_entries, found, items_of, merged, ranked, records_of
+from space.cluster.routes_taking import queue
+from space.cluster.watches import MergedWatch
+from space.engine.handlers import selecting
+from space.engine.handlers.futures import DRAIN_POLL_SECONDS
+from space.engine.handlers.peers import bind_select
+from space.engine.handlers.reading import ambiguous
+from space.engine.selection import Selection, unpack_as
+from space.query import BoundSelect
+from space.wire.commands import Await, Count, Drain, Expect, Explain, Get, Poll, Read, Scan, Select, Unwatch, Watch
+from space.wire.errors import Lagged
+from space.wire.peers import Gather, Ledger, Locate
+from space.wire.results import Data, Entries, Events, Failure, Selected
+from space.wire.values import pack, unpack
+
+RECORDS_PER_SLICE = 2_000
+
+
+@routes(Count)
+def count(fanout: Fanout, client: Client, command: Count) -> int | Work:
+    homes = fanout.mirror.homes(client, command.query)
+    return homes[0] if len(homes) == 1 else total(client, homes, command)
+
+
+@routes(Read)
+def read(fanout: Fanout, client: Client, command: Read) -> int | Work:
+    homes = fanout.mirror.placement.of_selection(fanout.mirror.select(client, command.query))
+    return homes[0] if len(homes) == 1 or command.limit == 0 else _read(fanout, client, command, homes)
+
+
+async def _read(fanout: Fanout, client: Client, command: Read, homes: list[int]) -> Any:
+    if not command.transaction:  # a transaction must note only what it is given
+        answers = found(homes, await broadcast(client, homes, structs.replace(command, timeout=0.0)))
+        if answers or command.timeout == 0:
+            return merged(await order_of(fanout.mirror, client, command.query, answers), answers, command.limit)
+    return await queue(fanout, client, command, homes)
+
+
+@routes(Scan)
+def scan(fanout: Fanout, client: Client, command: Scan) -> int | Work:
+    homes = fanout.mirror.homes(client, command.query)
+    return homes[0] if len(homes) == 1 else _scan(client, command, homes)
+
+
+async def _scan(client: Client, command: Scan, homes: list[int]) -> Entries | None:
+    page = structs.replace(command, limit=-(-command.limit // len(homes)))
+    answers = found(homes, await broadcast(client, homes, page))
+    if not answers:
+        return None
+    horizon = min(entries.seqs[-1] for entries in answers.values())  # beyond it, a partition may have more
+    items = [item for item in ranked(None, answers, command.limit) if item[1] <= horizon]
+    return as_entries(items, answers.values())
+
+
+def homes_of_id(fanout: Fanout, selection: Selection, id_value: object, routing: bytes | None) -> list[int]:
+    placement, homes = fanout.mirror.placement, set()
+    for part in selection.parts:
+        if (identity := part.table.identity) is None or id_value is None:
+            continue
+        if identity.routing is None:
+            homes.add(placement.of_key(identity.column.key_of(id_value)))
+        elif routing is not None:
+            homes.add(placement.of_key(identity.routing.key_of(unpack(routing, "the routing value"))))
+        else:
+            return fanout.everywhere
+    return sorted(homes) or [0]
+
+
+@routes(Get)
+def get(fanout: Fanout, client: Client, command: Get) -> int | Work:
+    selection, ids = fanout.mirror.select(client, command.query), unpack_as(list, command.ids, "the ids")
+    positions: dict[int, list[int]] = {}
+    for position, id_value in enumerate(ids):
+        for partition in homes_of_id(fanout, selection, id_value, command.routing):
+            positions.setdefault(partition, []).append(position)
+    return next(iter(positions), 0) if len(positions) <= 1 else _get(client, command, selection, ids, positions)
+
+
+async def _get(
+    client: Client, command: Get, selection: Selection, ids: list[Any], positions: dict[int, list[int]]
+) -> Entries:
+    answers = await answers_of(
+        [
+            client.ask(partition, structs.replace(command, ids=pack([ids[at] for at in some])))
+            for partition, some in positions.items()
+        ]
+    )
+    items: list[Item] = [(0, 0, 0, selection.name, b"", None)] * len(ids)
+    for (partition, some), entries in zip(positions.items(), answers):
+        for position, item in zip(some, items_of(partition, entries)):
+            if item[1] and items[position][1]:
+                raise ambiguous(selection, ids[position])
+            if item[1]:
+                items[position] = item
+    return as_entries(items, answers)
+
+
+@routes(Expect)
+def expect(fanout: Fanout, client: Client, command: Expect) -> int | Work:
+    selection, id_value = fanout.mirror.select(client, command.query), unpack(command.id, "the id")
+    homes = homes_of_id(fanout, selection, id_value, command.routing)
+
+    async def expect_anywhere() -> Entries | None:
+        answers = found(homes, await broadcast(client, homes, command))
+        if len(answers) > 1:
+            raise ambiguous(selection, id_value)
+        return merged(None, answers, None)
+
+    return homes[0] if len(homes) == 1 else expect_anywhere()
+
+
+@routes(Await)
+async def await_end(fanout: Fanout, client: Client, command: Await) -> Any:
+    answers = await answers_of(client.ask_each(fanout.everywhere, lambda: Locate(0, command.type, command.seq)))
+    return await client.ask(answers.index(max(answers)), command)
+
+
+@routes(Explain)
+def explain(fanout: Fanout, client: Client, command: Explain) -> int | Work:
+    if command.check:
+        return fanout.count - 1
+    homes = fanout.mirror.placement.of_selection(fanout.mirror.select(client, command.query))
+
+    async def explain_each() -> Data:
+        plans = [unpack(answer.packed).split("\n") for answer in await broadcast(client, homes, command)]
+        lines = [f"{line}, in partition {home}" for home, plan in zip(homes, plans) for line in plan[:-1]]
+        return Data(pack("\n".join([*lines, plans[0][-1]])))
+
+    return explain_each()
+
+
+@routes(Select)
+def select(fanout: Fanout, client: Client, command: Select) -> int | Work:
+    mirror = fanout.mirror
+    bound, selection = bind_select(mirror.space, mirror.session(client), command)
+    homes = mirror.placement.of_selection(selection)
+    return homes[0] if len(homes) == 1 else _select(client, command, bound, selection, homes)
+
+
+async def _select(client: Client, command: Select, bound: BoundSelect, selection: Selection, homes: list[int]) -> Any:
+    if bound.counts_only:
+        counts = [unpack(answer.parts[0])[0][0] for answer in await broadcast(client, homes, command)]
+        return Selected(bound.columns, [pack([[sum(counts)]])])
+    gathers = client.ask_each(homes, lambda: Gather(0, command.sql, command.params, command.state, command.transaction))
+    fields = None if bound.fields is None else bound.fields | bound.where.fields
+    sources = [
+        zip(entries.seqs, records_of(selection, entries, fields))
+        for entries in found(homes, await answers_of(gathers)).values()
+    ]
+    sort_key = bound.where.sort_key or (lambda _: 0)
+    ordered = heapq.merge(*sources, key=lambda pair: (sort_key(pair[1]), pair[0]))
+    slices = iter(lambda: [record for _, record in islice(ordered, RECORDS_PER_SLICE)], [])
+    task = selecting._run(bound, [zip(repeat([]), slices)])
+    try:
+        while True:
+            next(task)
+            await asyncio.sleep(0)
+    except StopIteration as stop:
+        return stop.value
+
+
+@routes(Drain)
+async def drain(fanout: Fanout, client: Client, command: Drain) -> int:
+    """The partitions answer at different moments. That is as good as one moment if no parcel crossed in between."""
+    deadline = None if command.timeout is None else client.loop.time() + command.timeout
+    while True:
+        checks = client.ask_each(fanout.everywhere, lambda: Drain(0, command.query, 0.0))
+        ledgers = client.ask_each(fanout.everywhere, lambda: Ledger(0))
+        states = [await check for check in checks]
+        posted, stored = zip(*(msgpack.decode(answer.packed) for answer in await answers_of(ledgers)))
+        failure = next((state for state in states if isinstance(state, Failure)), None)
+        if failure is not None and (failure.code != "Conflict" or 0 not in states):
+            raise failure.error()
+        if 0 not in states:
+            if list(map(tuple, posted)) == list(zip(*stored)):
+                return 1
+            for done in [courier.flush() for courier in fanout.couriers]:
+                await done
+        if deadline is not None and client.loop.time() >= deadline:
+            return 0
+        await asyncio.sleep(DRAIN_POLL_SECONDS)
+
+
+@routes(Watch)
+async def watch(fanout: Fanout, client: Client, command: Watch) -> int:
+    numbers: list[int] = await broadcast(client, fanout.everywhere, command)
+    fanout.watches.setdefault(name_of(client), {})[numbers[0]] = MergedWatch(numbers, fanout.couriers)
+    return numbers[0]
+
+
+@routes(Poll)
+async def poll(fanout: Fanout, client: Client, command: Poll) -> Events | None:
+    if (merged_watch := fanout.watches.get(name_of(client), {}).get(command.watch)) is None:
+        raise Lagged("the watch did not outlast a restart or a long disconnection; read the entries, and watch again")
+    return await merged_watch.poll(client, command)
+
+
+@routes(Unwatch)
+async def unwatch(fanout: Fanout, client: Client, command: Unwatch) -> None:
+    if merged_watch := fanout.watches.get(name_of(client), {}).pop(command.watch, None):
+        for pending in [client.ask(one, Unwatch(0, number)) for one, number in enumerate(merged_watch.numbers)]:
+            await answer_of(pending)

@@ -1,0 +1,146 @@
+"""Routes for writes, changes and transactions."""
+
+from typing import Any
+
+from msgspec import msgpack
+
+from space.cluster.client import Client, answer_of, answers_of
+from space.cluster.fanout import Fanout, Work, broadcast, routes, total
+from space.engine.handlers.forwarding import cannot_forward, check_ids
+from space.engine.placement import Share
+from space.wire import limits
+from space.wire.commands import Begin, Change, Clear, Commit, Revive, Rollback, Withdraw, Write
+from space.wire.errors import QueryError, SpaceError, TooLarge
+from space.wire.peers import Clock, Conclude, Editable, Footprint, Inspect, Join, Spread, Stage, Tally
+from space.wire.results import Failure
+
+_decode_footprint = msgpack.Decoder(Footprint).decode
+
+
+@routes(Write)
+def write(fanout: Fanout, client: Client, command: Write) -> int | Work:
+    placement = fanout.mirror.placement
+    shares = placement.split(command.batches)
+    if len(shares) <= 1:
+        return next(iter(shares), 0)
+    conditions = {one: why for one, share in shares.items() if (why := placement.condition_in(share.batches))}
+    if len(conditions) > 1 or (conditions and command.transaction) or any(one.awaited for one in command.batches):
+        raise cannot_forward(next(iter(conditions.values())))
+    if command.transaction:
+        check_ids(placement, command.batches)
+        return _stage(fanout, client, command, shares)
+    if conditions and command.timeout != 0:
+        raise cannot_forward("it would wait for room")
+    return _spread(fanout, client, command, next(iter(conditions or shares)), list(shares))
+
+
+async def _spread(fanout: Fanout, client: Client, command: Write, home: int, partitions: list[int]) -> int:
+    home = next(iter(await fanout.recall(client, command)), home)
+    stored, ticket = msgpack.decode((await answer_of(client.ask(home, Spread(command.number, command.batches)))).packed)
+    await fanout.couriers[home].flush()
+    others = [partition for partition in partitions if partition != home and ticket]
+    tallies = await answers_of(client.ask_each(others, lambda: Tally(0, ticket)))
+    if None in tallies:
+        raise SpaceError("the write has happened, but how many entries it skipped is no longer known")
+    return int(stored + sum(tallies))
+
+
+async def _stage(fanout: Fanout, client: Client, command: Write, shares: dict[int, Share]) -> int:
+    count = sum(len(share.positions) for share in shares.values())
+    last = await answer_of(client.ask(0, Clock(0, client.clock.last_seq, count)))
+    first = last - (count - 1) * fanout.count
+    pendings = []
+    for partition, share in shares.items():
+        seqs = [first + position * fanout.count for position in share.positions]
+        pendings.append(client.ask(partition, Stage(command.number, command.transaction, share.batches, seqs)))
+    try:
+        return sum(await answers_of(pendings))
+    except SpaceError:
+        await _roll_back(client, fanout.everywhere, command.transaction)  # or it could commit half of this write
+        raise
+
+
+@routes(Clear, Revive)
+def clear(fanout: Fanout, client: Client, command: Clear | Revive) -> int | Work:
+    homes = fanout.mirror.homes(client, command.query)
+    return homes[0] if len(homes) == 1 else total(client, homes, command)
+
+
+@routes(Withdraw)
+def withdraw(fanout: Fanout, client: Client, command: Withdraw) -> Work:
+    return total(client, fanout.everywhere, command)
+
+
+@routes(Change)
+def change(fanout: Fanout, client: Client, command: Change) -> int | Work:
+    homes = fanout.mirror.homes(client, command.query)
+
+    async def change_in_one() -> Any:
+        chosen = await fanout.recall(client, command)
+        if not chosen:
+            matching = await answers_of(client.ask_each(homes, lambda: Editable(0, command.query, command.transaction)))
+            chosen = [partition for partition, matches in zip(homes, matching) if matches]
+        if len(chosen) > 1:
+            raise QueryError(
+                "a change cannot be atomic across partitions, and this one has matches in several. "
+                "Nothing was changed. Name one routing value in the query"
+            )
+        return await client.ask((chosen or homes)[0], command)
+
+    return homes[0] if len(homes) == 1 else change_in_one()
+
+
+@routes(Begin)
+async def begin(fanout: Fanout, client: Client, command: Begin) -> int:
+    transaction: int = await answer_of(client.ask(0, command))
+    try:
+        await broadcast(client, fanout.everywhere[1:], Join(command.number, transaction, command.time_limit))
+    except SpaceError:
+        await _roll_back(client, fanout.everywhere, transaction)
+        raise
+    return transaction
+
+
+@routes(Rollback)
+async def rollback(fanout: Fanout, client: Client, command: Rollback) -> None:
+    await broadcast(client, fanout.everywhere, command)
+
+
+async def _roll_back(client: Client, partitions: list[int], transaction: int) -> None:
+    for pending in client.ask_each(partitions, lambda: Rollback(0, transaction)):
+        await pending
+
+
+@routes(Commit)
+async def commit(fanout: Fanout, client: Client, command: Commit) -> Failure | None:
+    """One partition commits, and forwards the writes of the others. There the transaction is simply rolled back."""
+    homes, elsewhere = await fanout.recall(client, command), dict[int, Footprint]()
+    try:
+        if not homes:
+            homes, elsewhere = await _plan_commit(fanout, client, command.transaction)
+            # Several partitions have only reads to check. The one that answers a resend goes last.
+            await answers_of(client.ask_each(homes[1:], lambda: Commit(0, command.transaction)))
+    except SpaceError:
+        await _roll_back(client, fanout.everywhere, command.transaction)
+        raise
+    outcome: Failure | None = await client.ask(homes[0], Conclude(command.number, command.transaction, elsewhere))
+    carried = fanout.couriers[homes[0]].flush()
+    await _roll_back(client, [one for one in fanout.everywhere if outcome or one != homes[0]], command.transaction)
+    await carried
+    return outcome
+
+
+async def _plan_commit(fanout: Fanout, client: Client, transaction: int) -> tuple[list[int], dict[int, Footprint]]:
+    answers = await answers_of(client.ask_each(fanout.everywhere, lambda: Inspect(0, transaction)))
+    if sum(len(answer.packed) for answer in answers) > limits.COMMIT_BYTES + limits.ENTRY_BYTES:
+        raise TooLarge(f"one commit holds at most {limits.COMMIT_BYTES // limits.MIB} MiB of entries; split it")
+    footprints = dict(enumerate(_decode_footprint(answer.packed) for answer in answers))
+    readers = [partition for partition, footprint in footprints.items() if footprint.read]
+    writers = [partition for partition, footprint in footprints.items() if footprint.batches]
+    if len(readers) > 1 and (writers or any(footprint.took for footprint in footprints.values())):
+        raise QueryError(
+            "a transaction's reads, takes and conditional writes must lie in one partition, and these lie in "
+            f"{len(readers)}. It was rolled back. Give its entries one routing value"
+        )
+    homes = readers or writers[:1] or [0]
+    return homes, {partition: footprints[partition] for partition in writers if partition != homes[0]}

@@ -1,0 +1,224 @@
+"""A partition's part in writes that reach other partitions: a batch's, a claim's and a transaction's."""
+
+from itertools import groupby
+
+from msgspec import msgpack, structs
+
+from space.engine import parcels
+from space.engine.core import Line, Wait
+from space.engine.draft import _identified
+from space.engine.handlers import holding
+from space.engine.parcels import PlacedDraft
+from space.engine.placement import Place, Placement, Share
+from space.engine.session import Session
+from space.engine.state import Space
+from space.engine.transactions import TOPIC, Header
+from space.wire import limits
+from space.wire.commands import Batch, Ending, Finish
+from space.wire.errors import QueryError, SpaceError, TooLarge
+from space.wire.peers import (
+    Conclude,
+    Deliver,
+    Footprint,
+    Inspect,
+    Join,
+    Ledger,
+    Outbox,
+    Parcel,
+    Seal,
+    Shipped,
+    Spread,
+    Stage,
+    Tally,
+)
+from space.wire.results import Data, Failure, Refusals
+
+SEAL_CHECK_SECONDS = 0.1
+
+
+class Forwarding:
+    def __init__(self, space: Space, place: Place) -> None:
+        self._here = place.partition
+        self._placement = Placement(space.catalog, place.partitions)
+        self._seals: dict[Session, float] = {}
+        self._unsealed = Line()
+
+    def spread(self, space: Space, session: Session, command: Spread) -> Data:
+        shares = self._placement.split(command.batches)
+        draft = PlacedDraft(space.catalog)
+        stored, outgoing = self._prepare(draft, shares)
+        ticket = 0
+        if any(batch.if_exists == "skip" for batch in command.batches):
+            ticket = space.core.new_seq()
+        else:
+            stored += sum(len(parcel.seqs) for parcel in outgoing)
+        draft.apply()
+        for parcel in outgoing:
+            parcel.ticket = ticket
+            parcels.post(space.core, parcel)
+        return Data(msgpack.encode((stored, ticket)))
+
+    def finish(self, space: Space, session: Session, command: Finish) -> Refusals | None:
+        if not any(ending.writes for ending in command.endings):
+            return holding.finish(space, session, command)
+        refusals = []
+        for position, ending in enumerate(command.endings):
+            try:
+                if refused := self._end(space, session, ending):
+                    refusals.append((position, *refused.endings[0][1:]))
+            except SpaceError as error:
+                refusals.append((position, Failure.of(error), ending.seqs))
+        return Refusals(refusals) if refusals else None
+
+    def _end(self, space: Space, session: Session, ending: Ending) -> Refusals | None:
+        _, held, lost = holding._split_held(space, ending.type, ending.hold, ending.seqs)
+        shares = self._placement.split(ending.writes) if ending.writes and ending.how == "done" and not lost else {}
+        if not held or shares.keys() <= {self._here}:
+            return holding.finish(space, session, Finish(0, [ending]))
+        draft = PlacedDraft(space.catalog, set(held))
+        _, outgoing = self._prepare(draft, shares)
+        if refused := holding.finish(space, session, Finish(0, [structs.replace(ending, writes=None)])):
+            return refused
+        draft.apply()
+        for parcel in outgoing:
+            parcels.post(space.core, parcel)
+        return None
+
+    def _prepare(self, draft: PlacedDraft, shares: dict[int, Share]) -> tuple[int, list[Parcel]]:
+        """Check everything. Gives how many rows the draft will store here, and the parcels of the others."""
+        size = sum(sum(map(len, batch.rows)) for share in shares.values() for batch in share.batches)
+        if size > limits.COMMIT_BYTES:
+            raise TooLarge(f"one commit holds at most {limits.COMMIT_BYTES // limits.MIB} MiB of entries; split it")
+        seqs = draft.core.new_seqs(sum(len(share.positions) for share in shares.values()))
+        stored, outgoing = 0, []
+        for partition, share in shares.items():
+            promised = [seqs[position] for position in share.positions]
+            if partition == self._here:
+                stored = draft.write_at(share.batches, promised)
+                continue
+            if condition := self._placement.condition_in(share.batches):
+                raise cannot_forward(condition)
+            check_ids(self._placement, share.batches)
+            outgoing.append(Parcel(self._here, partition, 0, share.batches, promised))
+        draft.check_room()
+        draft.check()
+        return stored, outgoing
+
+    # Parcels
+
+    def outbox(self, space: Space, session: Session, command: Outbox) -> Data | None:
+        notes, size, more = [], 0, False
+        for number, target, key in parcels.kept(space.core):
+            if number > command.after[target]:
+                note = space.core.notes[parcels.OUTBOX_TOPIC][key]
+                if more := size > 0 and size + len(note) > limits.UNREAD_REPLY_BYTES:
+                    break
+                notes.append(note)
+                size += len(note)
+        return Data(msgpack.encode((notes, more))) if notes else None
+
+    def deliver(self, space: Space, session: Session, command: Deliver) -> None:
+        core = space.core
+        self._seals = {holder: end for holder, end in self._seals.items() if holder.connected and end > core.now}
+        if self._seals:
+            core.wake_at(core.now + SEAL_CHECK_SECONDS, self._unsealed)
+            raise Wait(self._unsealed)
+        for parcel in command.parcels:
+            parcels.store(space.catalog, parcel)
+
+    def shipped(self, space: Space, session: Session, command: Shipped) -> None:
+        for number, target, key in parcels.kept(space.core):
+            if number <= command.up_to[target]:
+                space.core.note(parcels.OUTBOX_TOPIC, key, None)
+
+    def tally(self, space: Space, session: Session, command: Tally) -> int | None:
+        note = space.core.notes[parcels.TALLY_TOPIC].get(str(command.ticket))
+        return None if note is None else int(msgpack.decode(note))
+
+    def ledger(self, space: Space, session: Session, command: Ledger) -> Data:
+        core, here, others = space.core, self._here, self._placement.everywhere
+        posted = [parcels.counter(core, parcels.POSTED_TOPIC, here, other) for other in others]
+        stored = [parcels.counter(core, parcels.STORED_TOPIC, other, here) for other in others]
+        return Data(msgpack.encode((posted, stored)))
+
+    def seal(self, space: Space, session: Session, command: Seal) -> int:
+        unbroken = self._seals.pop(session, None) is not None  # a seal that has let a parcel through is gone
+        if command.seconds:
+            self._seals[session] = space.core.now + command.seconds
+        else:
+            space.core.wake(self._unsealed)
+        return int(unbroken)
+
+    # Transactions. Each is open in every partition under one number, and keeps its writes where they belong.
+
+    def join(self, space: Space, session: Session, command: Join) -> None:
+        deadline = None if command.time_limit is None else space.core.now + command.time_limit
+        header = Header(session.client, deadline)
+        space.core.note(TOPIC, str(command.transaction), header)
+        space.transactions._open(command.transaction, header)
+
+    def stage(self, space: Space, session: Session, command: Stage) -> int:
+        tx = space.transactions.get(session.client, command.transaction)
+        space.core.last_seq = max(space.core.last_seq, command.seqs[-1])
+        draft = PlacedDraft(space.catalog, tx.taken.keys(), tx.draft)
+        stored = draft.write_at(command.batches, command.seqs)
+        tx.absorb(draft)
+        return stored
+
+    def inspect(self, space: Space, session: Session, command: Inspect) -> Data:
+        tx = space.transactions.get(session.client, command.transaction)
+        writes = list(tx.draft.pending.values())
+        batches = [
+            Batch(table.name, [pending.row for pending in some], options.ttl, options.delay)
+            for (table, options), some in groupby(writes, lambda pending: (pending.table, pending.options))
+        ]
+        read = bool(tx.taken or tx._read or tx._absent or tx._doomed or self._placement.condition_in(batches))
+        # A replacement has the seq of the old entry, which must not be taken for the time of this write.
+        seqs, latest = [], command.transaction
+        for pending in writes:
+            seqs.append(latest := max(latest, pending.seq))
+        return Data(msgpack.encode(Footprint(read, bool(tx.taken), batches, seqs)))
+
+    def conclude(self, space: Space, session: Session, command: Conclude) -> None:
+        tx = space.transactions.get(session.client, command.transaction)
+        core, last_seq = space.core, space.core.last_seq
+        try:
+            draft, held = tx.prepare()
+        except SpaceError:
+            space.transactions.rollback(tx)
+            raise
+        # New entries get their seqs now, in the order in which they were written, wherever that was.
+        written_at = {id(pending.row): pending.seq for pending in tx.draft.pending.values()}
+        new = [draft.pending.pop(seq) for seq in list(draft.pending) if seq > last_seq]
+        order = [(written_at[id(pending.row)], self._here, at) for at, pending in enumerate(new)]
+        order += [(seq, other, at) for other, part in command.elsewhere.items() for at, seq in enumerate(part.seqs)]
+        promised: dict[int, list[int]] = {other: [] for other in command.elsewhere}
+        for (_, partition, at), seq in zip(sorted(order), core.new_seqs(len(order))):
+            if partition == self._here:
+                new[at].seq = seq
+                draft.pending[seq] = new[at]
+            else:
+                promised[partition].append(seq)
+        for table, runs in held:
+            space.lifecycle.done(table, runs, {})
+        space.transactions._close(tx)
+        draft.apply()
+        for other, part in command.elsewhere.items():
+            parcels.post(core, Parcel(self._here, other, 0, part.batches, promised[other], stored=True))
+
+
+def check_ids(placement: Placement, batches: list[Batch]) -> None:
+    """The one check on a write that does not depend on what is stored, and that splitting it has not made."""
+    for batch in batches:
+        writer = placement.catalog.writer(batch.target)
+        table = writer.table
+        if table.identity is not None and table.identity.column.nullable:
+            rows = table.codec.from_plain(batch.rows) if writer.codec is None else batch.rows
+            _identified(table, table.codec.decode(rows))
+
+
+def cannot_forward(condition: str) -> QueryError:
+    return QueryError(
+        f"a write cannot go to another partition than the rest of its call if it might be refused there: {condition}. "
+        "Nothing was changed. Write it by itself, or give the entries one routing value"
+    )

@@ -1,0 +1,183 @@
+"""Which partition an entry belongs in, and which declarations can be kept when there are several.
+
+The hash is part of the stored format: entries would not be found under another.
+"""
+
+from collections.abc import Iterable
+from datetime import UTC, date, datetime, timedelta
+from typing import NamedTuple
+from uuid import UUID
+from weakref import WeakKeyDictionary
+from zlib import crc32
+
+from msgspec import structs
+
+from space.engine.catalog import Catalog, declared
+from space.engine.draft import _checked
+from space.engine.regulator import Regulator
+from space.engine.selection import Selection
+from space.engine.shelf import Record
+from space.engine.table import Table
+from space.index.keyed import Key
+from space.query import NULL, Column
+from space.wire.commands import Batch
+from space.wire.errors import QueryError, SchemaError
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+
+
+class Place(NamedTuple):
+    """One partition's position among several."""
+
+    partition: int
+    partitions: int
+
+
+class Share(NamedTuple):
+    """The rows of a write that belong in one partition."""
+
+    batches: list[Batch]
+    positions: list[int]
+    """Of its rows, among all the rows of the write."""
+
+
+def stable_hash(key: Key) -> int:
+    value = key[1] if type(key) is tuple else key
+    if isinstance(value, str):
+        return crc32(value.encode("utf-8", "surrogatepass"))
+    if isinstance(value, bytes):
+        return crc32(value)
+    if value is NULL:
+        return 0
+    if isinstance(value, datetime):
+        value = (value - _EPOCH) // _MICROSECOND
+    elif isinstance(value, timedelta):
+        value //= _MICROSECOND
+    elif isinstance(value, date):
+        value = value.toordinal()
+    elif isinstance(value, UUID):
+        value = value.int
+    # The language defines the hash of a number, and makes it the same for 1, 1.0 and Decimal(1).
+    return crc32(hash(value).to_bytes(8, signed=True))
+
+
+class Placement:
+    def __init__(self, catalog: Catalog, count: int) -> None:
+        self.catalog = catalog
+        self.count = count
+        self.everywhere = list(range(count))
+        self._columns: dict[Table, Column | None] = {}
+        self._homes: WeakKeyDictionary[Selection, list[int]] = WeakKeyDictionary()
+        catalog.on_change[self._columns.clear] = None
+
+    def of_key(self, key: Key) -> int:
+        return stable_hash(key) % self.count
+
+    def column(self, table: Table) -> Column | None:
+        if table not in self._columns:
+            field = table.schema.routing_field
+            self._columns[table] = None if field is None else Column(table.schema, field)
+        return self._columns[table]
+
+    def home(self, table: Table) -> int:
+        """Where a type without a routing field is kept whole, with its relatives."""
+        return self.of_key(table.schema.bases[-1] if table.schema.bases else table.name)
+
+    def of_records(self, table: Table, records: list[Record]) -> list[int]:
+        column, count = self.column(table), self.count
+        if column is None:
+            return [self.home(table)] * len(records)
+        return [stable_hash(key) % count for key in column.keys(records)]
+
+    def of_selection(self, selection: Selection) -> list[int]:
+        """The partitions that can have a match."""
+        if (homes := self._homes.get(selection)) is None:
+            found: set[int] = set()
+            for part in selection.parts:
+                if (column := self.column(part.table)) is None:
+                    found.add(self.home(part.table))
+                elif (condition := part.bound.conditions.get(column.path)) and condition.values is not None:
+                    found.update(map(self.of_key, condition.values))
+                else:
+                    found.update(self.everywhere)
+            open_ended = selection.query.pattern or not selection.parts
+            homes = self._homes[selection] = self.everywhere if open_ended else sorted(found) or [0]
+        return homes
+
+    def split(self, batches: list[Batch]) -> dict[int, Share]:
+        """By partition, the one of the first row first. Rows that belong in several partitions are all checked."""
+        shares: dict[int, Share] = {}
+        start = 0
+        for batch in batches:
+            writer = self.catalog.writer(batch.target)
+            if len(batches) == 1 and self.column(writer.table) is None:
+                return {self.home(writer.table): Share(batches, list(range(len(batch.rows))))}
+            if not batch.rows:
+                continue
+            chosen: dict[int, list[int]] = {}
+            for at, partition in enumerate(self.of_records(writer.table, _checked(writer, batch.rows)[1])):
+                chosen.setdefault(partition, []).append(at)
+            for partition, some in chosen.items():
+                share = shares.setdefault(partition, Share([], []))
+                share.batches.append(
+                    batch if len(chosen) == 1 else structs.replace(batch, rows=[batch.rows[at] for at in some])
+                )
+                share.positions.extend([start + at for at in some])
+            start += len(batch.rows)
+        return shares
+
+    def condition_in(self, batches: Iterable[Batch]) -> str | None:
+        """Why the partition that they belong in might refuse these valid writes, if it might."""
+        for batch in batches:
+            table = self.catalog.table(batch.target)
+            if batch.awaited:
+                return "it has a future"
+            if batch.if_exists == "fail" and table.identity is not None:
+                return 'it has if_exists="fail"'
+            if table.schema.version is not None:
+                return f"{table.name} has a version field"
+            if table.uniques:
+                return f"{table.name} has a unique index"
+            if any(one.rules.capacity is not None and one.rules.when_full == "wait" for one in table.regulators):
+                return f"{table.name} has a capacity"
+        return None
+
+    def in_one_partition(self, tables: list[Table]) -> bool:
+        return all(self.column(table) is None for table in tables) and len(set(map(self.home, tables))) <= 1
+
+    def is_shared(self, regulator: Regulator) -> bool:
+        """Its rate or concurrency covers entries in several partitions, so no partition can keep it alone."""
+        rules = regulator.rules
+        limits = rules.rate is not None or rules.concurrency is not None
+        return limits and rules.per is None and not self.in_one_partition(regulator.tables)
+
+    def check(self) -> None:
+        """Refuse the declarations that could not be kept."""
+        for table in self.catalog.tables.values():
+            family = self.catalog.family(table.name)
+            if self.in_one_partition(family):
+                continue
+            fields = {column.path if (column := self.column(member)) else None for member in family}
+            routing = fields.pop() if len(fields) == 1 else None
+            for kind, paths in declared(table.schema):
+                if kind == "unique" and routing not in paths:
+                    raise SchemaError(
+                        f"the unique index on ({', '.join(paths)}) of {table.name} cannot be kept across partitions: "
+                        "it must include the routing field; declare one of its fields with routing="
+                    )
+            for regulator in table.regulators:
+                rules = regulator.rules
+                if regulator.tables[0] is not table:
+                    continue
+                if rules.capacity is not None:
+                    raise QueryError(
+                        f"a capacity cannot be kept across partitions, and {table.name} is spread over them; "
+                        "only a type without an id, group or routing field can have one"
+                    )
+                limits = rules.rate is not None or rules.concurrency is not None
+                if limits and rules.per is not None and Column(table.schema, rules.per).path != routing:
+                    raise QueryError(
+                        f"per={rules.per!r} cannot be kept across partitions unless it is the routing field of "
+                        f"{table.name}; declare the type with routing={rules.per!r}"
+                    )

@@ -1,0 +1,237 @@
+"""`space serve --partitions N`: a router behind the doors, and a supervised process for each partition."""
+
+import asyncio
+import fcntl
+import logging
+import os
+import secrets
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+from typing import cast
+
+import psutil
+import uvloop
+from msgspec import json, structs
+
+from space.cluster.peers import Listener
+from space.cluster.router import Router
+from space.engine.placement import Place
+from space.server.access import Tokens
+from space.server.network import CannotServe, Endpoint
+from space.server.partitioned_child import READY, Orders
+from space.server.partitioned_folder import check_count, partition_folder, record_count, stored_count
+from space.server.process import DoorSettings, run_doors
+from space.server.service import SpaceSettings
+from space.server.unix import socket_path
+from space.wire import limits
+from space.wire.errors import SpaceError, StorageError
+from space.wire.frames import LENGTH, Frame, Hello, decode_replies, encode
+
+log = logging.getLogger("space.server")
+
+
+def serve(doors: DoorSettings, space: SpaceSettings, ready: Callable[[Endpoint], None], count: int) -> None:
+    """As `process.serve`."""
+    endpoint = Endpoint.resolve(doors.listen)
+    if not doors.insecure:
+        endpoint.check_safe(doors.tokens, doors.tls)
+    endpoint.check_free()
+    with ExitStack() as stack:
+        if space.directory is not None:
+            stack.callback(os.close, _claim_folder(space.directory, count))
+        children = stack.enter_context(closing(Children(space, count)))
+        children.start()
+        uvloop.run(_route(children, endpoint, doors, ready))
+    if children.failure is not None:
+        raise children.failure
+
+
+async def _route(children: "Children", at: Endpoint, doors: DoorSettings, ready: Callable[[Endpoint], None]) -> None:
+    with closing(Router(children)) as router:
+        children.supervise()
+        await run_doors(router, at, doors, ready)
+
+
+def _claim_folder(directory: Path, count: int) -> int:
+    """Gives the descriptor that holds the lock."""
+    try:
+        directory.mkdir(0o700, parents=True, exist_ok=True)
+        lock = os.open(directory, os.O_RDONLY)
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        check_count(directory, count)
+        folders = [partition_folder(directory, partition) for partition in range(count)]
+        if stored_count(directory) is None:
+            for folder in folders:
+                folder.mkdir(0o700, exist_ok=True)
+            record_count(directory, count)
+    except BlockingIOError:
+        raise StorageError(f"the data folder {directory} is in use by another process") from None
+    except OSError as error:
+        raise StorageError(f"cannot use the data folder {directory}: {error.strerror}") from None
+    for folder in folders:
+        if not folder.is_dir():
+            raise StorageError(f"{folder} is missing, and part of the space with it. Put it back, or restore a backup.")
+    return lock
+
+
+class Children:
+    """The partitions' processes. They are `Peers`."""
+
+    def __init__(self, space: SpaceSettings, count: int) -> None:
+        self.count = count
+        self.failure: SpaceError | None = None
+        """Why the server had to stop."""
+        self._tokens = Tokens(secrets.token_hex(16), secrets.token_hex(16))
+        ceiling = space.memory_ceiling or int(psutil.virtual_memory().total * limits.MEMORY_CEILING_FRACTION)
+        self._orders = [
+            Orders(
+                Place(partition, count),
+                None if space.directory is None else str(partition_folder(space.directory, partition)),
+                space.sync,
+                space.restart_grace,
+                max(1, ceiling // count),
+                secrets.token_hex(16),
+                self._tokens,
+                log.getEffectiveLevel(),
+            )
+            for partition in range(count)
+        ]
+        try:
+            self._sockets = [socket_path(orders.identity) for orders in self._orders]
+        except OSError as error:
+            raise CannotServe(f"partitions are reached through Unix sockets, and {error}") from None
+        self._processes: dict[int, subprocess.Popen[bytes]] = {}
+        self._spawning = threading.Lock()
+        self._closing = False
+
+    def start(self) -> None:
+        """They recover side by side."""
+        for partition in range(self.count):
+            self._spawn(partition)
+        for partition in range(self.count):
+            self._await_ready(partition)
+
+    def supervise(self) -> None:
+        for partition in range(self.count):
+            threading.Thread(target=self._keep_running, args=(partition,), daemon=True).start()
+
+    def close(self) -> None:
+        with self._spawning:
+            self._closing = True
+        for process in self._processes.values():
+            _close_input(process)
+        for partition, process in self._processes.items():
+            process.wait()
+            self._sockets[partition].unlink(missing_ok=True)
+
+    async def open(self, partition: int, hello: Hello, read_only: bool, listener: Listener) -> "SocketChannel":
+        loop, channel = asyncio.get_running_loop(), SocketChannel(listener)
+        await loop.create_unix_connection(lambda: channel, str(self._sockets[partition]))
+        channel.send(structs.replace(hello, token=self._tokens.read_only if read_only else self._tokens.full))
+        return channel
+
+    def owners(self) -> list[str]:
+        return [f"process {self._processes[partition].pid}" for partition in range(self.count)]
+
+    def _spawn(self, partition: int) -> None:
+        # In a session of its own, so that Ctrl-C stops the router first. -P keeps the current folder off its path.
+        command = [sys.executable, "-P", "-m", "space.server.partitioned_child"]
+        process = subprocess.Popen(command, 0, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
+        self._processes[partition] = process
+        assert process.stdin is not None
+        with suppress(BrokenPipeError):
+            process.stdin.write(json.encode(self._orders[partition]) + b"\n")
+
+    def _await_ready(self, partition: int) -> None:
+        """Or until it is killed, which says nothing about the next attempt."""
+        process = self._processes[partition]
+        assert process.stdout is not None
+        with process.stdout as output:
+            said = output.readline().decode(errors="replace").strip()
+        if said != READY and process.wait() >= 0:
+            raise CannotServe(f"partition {partition} cannot start: {said or 'see the log'}")
+
+    def _keep_running(self, partition: int) -> None:
+        try:
+            while True:
+                process = self._processes[partition]
+                code = process.wait()
+                with self._spawning:
+                    if self._closing:
+                        return
+                    if self._orders[partition].directory is None:
+                        raise StorageError(f"partition {partition} has died, and with --memory its entries are lost")
+                    log.warning("partition %d exited with %d; starting it again", partition, code)
+                    _close_input(process)
+                    self._spawn(partition)
+                self._await_ready(partition)
+        except (SpaceError, OSError) as error:
+            self.failure = error if isinstance(error, SpaceError) else CannotServe(f"partition {partition}: {error}")
+            os.kill(os.getpid(), signal.SIGTERM)
+
+
+def _close_input(process: "subprocess.Popen[bytes]") -> None:
+    assert process.stdin is not None
+    process.stdin.close()
+
+
+class SocketChannel(asyncio.Protocol):
+    """A `Channel` over a Unix socket."""
+
+    def __init__(self, listener: Listener) -> None:
+        self.congested = False
+        self._listener: Listener | None = listener
+        self._buffer = bytearray()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._transport.set_write_buffer_limits(limits.UNREAD_REPLY_BYTES)
+
+    def data_received(self, data: bytes) -> None:
+        buffer = self._buffer
+        buffer += data
+        while self._listener is not None and len(buffer) >= LENGTH.size:
+            end = LENGTH.size + LENGTH.unpack_from(buffer)[0]
+            if end > len(buffer):
+                break
+            replies = decode_replies(buffer[LENGTH.size : end])
+            del buffer[:end]
+            self._listener.received(replies)
+        if self._listener is None:
+            buffer.clear()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        listener, self._listener = self._listener, None
+        if listener is not None:
+            listener.dropped()
+
+    def pause_writing(self) -> None:
+        self.congested = True
+
+    def resume_writing(self) -> None:
+        self.congested = False
+
+    def send(self, frame: Frame | Hello) -> None:
+        if not self._transport.is_closing():
+            message = encode(frame)
+            self._transport.write(LENGTH.pack(len(message)) + message)
+
+    def set_reading(self, reading: bool) -> None:
+        if self._transport.is_closing():
+            return
+        if reading:
+            self._transport.resume_reading()
+        else:
+            self._transport.pause_reading()
+
+    def close(self) -> None:
+        """Only the sending side, or a reply to a closed socket could make the partition drop the last calls unread."""
+        self._listener = None
+        if not self._transport.is_closing():
+            self._transport.resume_reading()
+            self._transport.write_eof()

@@ -1,0 +1,65 @@
+"""The data folder of a space with several partitions: a folder for each, and a file that says how many there are."""
+
+import os
+import time
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from space.journal import Journal
+from space.journal.sqlite import SqliteJournal
+from space.wire.errors import StorageError
+
+COUNT_FILE = "partitions"
+
+
+def partition_folder(directory: Path, partition: int) -> Path:
+    return directory / f"partition-{partition}"
+
+
+def stored_count(directory: Path) -> int | None:
+    """None if the folder holds no space."""
+    path = directory / COUNT_FILE
+    if not os.path.exists(path):
+        if os.path.exists(partition_folder(directory, 0) / "journal.db"):
+            raise StorageError(f"{path} is missing. Write the number of partition-* folders into it.")
+        return 1 if os.path.exists(directory / "journal.db") else None
+    text = path.read_text("ascii", errors="replace").strip()
+    if not text.isdecimal() or len(text) > 9:
+        raise StorageError(f"{path} is damaged. Write the number of partition-* folders into it.")
+    return int(text)
+
+
+def check_count(directory: Path, count: int) -> None:
+    if (stored := stored_count(directory)) not in (None, count):
+        raise StorageError(
+            f"the space in {directory} has {stored} partition{'s' * (stored != 1)}, not {count}. Serve it with "
+            f"--partitions {stored}. To change the number, run `space backup`, and then "
+            f"`space restore --partitions {count}` into an empty folder."
+        )
+
+
+def restore(backup: Path, directory: Path, count: int) -> int:
+    """Fill an empty folder from a backup of any layout, and give the number of entries."""
+    from space.cluster import backups
+
+    with ExitStack() as stack:
+        folders = [partition_folder(directory, partition) for partition in range(count)]
+        journals: list[Journal] = [stack.enter_context(closing(SqliteJournal(folder))) for folder in folders]
+        entries = backups.restore(backup, journals, time.time())
+    record_count(directory, count)
+    return entries
+
+
+def record_count(directory: Path, count: int) -> None:
+    """Whole or not at all, and durably."""
+    draft = directory / f".{COUNT_FILE}"
+    with open(draft, "w", encoding="ascii") as file:
+        file.write(f"{count}\n")
+        file.flush()
+        os.fsync(file.fileno())
+    draft.rename(directory / COUNT_FILE)
+    folder = os.open(directory, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)

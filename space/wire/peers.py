@@ -1,0 +1,182 @@
+"""What a router asks of a partition, beyond what clients ask. Users never send these."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from space.wire.commands import Batch, Command, Limit, Question, Seconds, StateName
+
+
+class Parcel(Struct, array_like=True, gc=False):
+    """Writes that one partition has committed for another. This is a stored format."""
+
+    origin: int
+    target: int
+    number: int
+    """Counts from 1 for each origin and target."""
+    batches: list[Batch]
+    seqs: list[int]
+    """One for each row."""
+    stored: bool = False
+    """The rows come from a transaction: each target is a type's name, and the rows are as its table keeps them."""
+    ticket: int = 0
+    """Under which the target keeps how many rows it stored, for `Tally`."""
+
+
+class Footprint(Struct, array_like=True, gc=False):
+    """What a transaction has done in one partition."""
+
+    read: bool
+    """It has read or taken something, or made a write that can be refused."""
+    took: bool
+    batches: list[Batch]
+    """Its writes, in the stored form."""
+    seqs: list[int]
+
+
+class PeerCommand(Command):
+    pass
+
+
+class PeerQuestion(PeerCommand):
+    mutates = Question.mutates
+
+
+class Clock(PeerQuestion):
+    """Give later seqs than `floor` from now on, and set `reserve` of them aside. Answers the last seq."""
+
+    floor: int
+    reserve: int = 0
+
+
+class Types(PeerQuestion):
+    """Answers `Data`: the notes of the catalog, once their digest is not this one."""
+
+    digest: bytes
+
+
+class Recall(PeerQuestion):
+    """Answers 1 if the outcome of this client's call is remembered, or 0."""
+
+    call: int
+
+
+class Peek(PeerQuestion):
+    """What a read, take or claim would get, with no effect. Answers `Entries`, without rows if the order needs none."""
+
+    query: bytes
+    purpose: Literal["read", "take", "claim"]
+    limit: Limit
+    timeout: Seconds | None
+    transaction: int = 0
+    one_caller: bool = True
+
+
+class Ration(PeerQuestion):
+    """Wait for the sole right to hand out a query's entries. Answers how many the space's rates allow, or None: any."""
+
+    query: bytes
+
+
+class Spend(PeerQuestion):
+    """End a `Ration`."""
+
+    query: bytes
+    count: int
+
+
+class Occupied(PeerQuestion):
+    """Answers how many entries of a type and its subclasses are held."""
+
+    type: str
+
+
+class Editable(PeerQuestion):
+    """Answers 1 if a `Change` would find something, or 0."""
+
+    query: bytes
+    transaction: int
+
+
+class Locate(PeerQuestion):
+    """Answers 1 if this entry is here, or 0."""
+
+    type: str
+    seq: int
+
+
+class Gather(PeerQuestion):
+    """Answers the `Entries` that a `Select` needs, in its order, or None."""
+
+    sql: str
+    params: bytes | None
+    state: StateName
+    transaction: int
+
+
+class Spread(PeerCommand):
+    """A write to several partitions. Answers `Data`: how many rows it stores for sure, and its parcels' ticket or 0."""
+
+    batches: list[Batch]
+
+
+class Tally(PeerQuestion):
+    """Answers how many rows of the parcel with this ticket were stored, or None if that is forgotten."""
+
+    ticket: int
+
+
+class Outbox(PeerQuestion):
+    """Answers `Data`: the parcels numbered above `after[target]`, and whether there are more. None: there are none."""
+
+    after: list[int]
+
+
+class Deliver(PeerCommand):
+    """Store each parcel, unless it has been stored already."""
+
+    parcels: list[Parcel]
+
+
+class Shipped(PeerCommand):
+    """Parcels up to `up_to[target]` have been stored."""
+
+    up_to: list[int]
+
+
+class Ledger(PeerQuestion):
+    """Answers `Data`: the last parcel posted to each partition, and the last stored from each."""
+
+
+class Seal(PeerQuestion):
+    """Store no parcel for this long, or until this client seals again. Answers 1 if its seal was unbroken, or 0."""
+
+    seconds: Seconds
+
+
+class Join(PeerCommand):
+    """Open here the transaction that another partition has begun."""
+
+    transaction: int
+    time_limit: Seconds | None
+
+
+class Stage(PeerCommand):
+    """A transaction's write, under reserved seqs. Answers how many rows were stored."""
+
+    transaction: int
+    batches: list[Batch]
+    seqs: list[int]
+
+
+class Inspect(PeerQuestion):
+    """Answers `Data`: a `Footprint`."""
+
+    transaction: int
+
+
+class Conclude(PeerCommand):
+    """Commit, with the writes that the transaction has made in other partitions."""
+
+    transaction: int
+    elsewhere: dict[int, Footprint]

@@ -148,6 +148,14 @@ def test_a_bad_file_stores_nothing_and_is_told_where(load, space, chunking, cont
     assert space.describe() == []
 
 
+@pytest.mark.parametrize(
+    "option",
+    ["--date-format=%d %d", "--date-format=%d/%m", "--timezone=../x", "--encoding=hex", "--separator=ab", "--field=v"],
+)
+def test_a_bad_option_is_named(load, option):
+    assert option.partition("=")[0] in load(CLEAN, option, code=2).stderr
+
+
 def test_options_settle_what_was_refused(load, space):
     text = "x\n,k,2027\n0,1,Zoë\n1,1,Chloé\n,Total,2\n".encode("cp1252")
     load(

@@ -19,10 +19,11 @@ from space_console.transfer import cells as readers
 from space_console.transfer import marks
 from space_console.transfer.cells import Conventions, all_match, reader_for
 from space_console.transfer.inference import Guess
-from space_console.transfer.layout import MOST_FIELDS, Checked, Layout, default_of, kind_named, require
+from space_console.transfer.layout import Checked, Layout, default_of, kind_named, require
 from space_console.transfer.lines import LINE_CHARS, BadLine, Lines, located, too_large
 
 SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs"}
+MOST_COLUMNS = 10_000
 SAMPLE_LINES = 100
 SAMPLE_CHARS = 64 * limits.KIB
 ABSENT: Final[Any] = object()
@@ -175,8 +176,8 @@ class CsvFile:
     def _read_header(self) -> list[Column | None]:
         line, layout = self._skipped + 1, self._layout
         header = [marks.trimmed(cell) for cell in next(self._rows(), [])]
-        if not any(header) or len(header) > MOST_FIELDS:
-            raise BadLine(line, f"this should hold 1 to {MOST_FIELDS:,} column names")
+        if not any(header) or len(header) > MOST_COLUMNS:
+            raise BadLine(line, f"this should hold 1 to {MOST_COLUMNS:,} column names")
         self._unnamed = [place for place, cell in enumerate(header) if not cell and "" not in layout.ignored]
         headings = [marks.split_heading(cell) for cell in header]
         names = [layout.field_for(name, line) if cell else None for cell, (name, _) in zip(header, headings)]

@@ -29,6 +29,7 @@ from space_console.transfer.inference import Guess
 Page = list[dict[str, Any]]
 
 PAGE_ENTRIES = 500
+_ORDER_BY = re.compile(r"\border\s+by\b", re.IGNORECASE)
 _INFERABLE = ("bool", "int", "float", "date", "datetime")
 # More than the format asks for, so that no program which tries another separator can find a formula inside a cell.
 _NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
@@ -65,6 +66,8 @@ def export(
         remark(f"Wrote {counted(exported)} to {output}.")
     if state == "ready" and (others := space.count(name, query, state="any") - space.count(name, query)) > 0:
         remark(f"Left out {counted(others)} in other states than ready; --state any includes them.")
+    if query and _ORDER_BY.search(query):
+        remark("An export is in write order, whatever the ORDER BY. `space sql --json` and `space read -n` sort.")
     if heirs:
         remark(f"Entries of {', '.join(heirs)} are included, and the file does not say which type each has.")
 

@@ -3,12 +3,14 @@
 import codecs
 import gc
 import io
+import re
 import shutil
 import sqlite3
 import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from datetime import UTC, datetime
 from functools import partial
 from pathlib import PurePath
 from typing import Any, BinaryIO
@@ -53,6 +55,18 @@ def _zone(_context: click.Context, _parameter: click.Parameter, name: str | None
         raise click.BadParameter(f"{name!r} is not a time zone such as UTC or Europe/Paris.") from None
 
 
+def _date_formats(_context: click.Context, _parameter: click.Parameter, formats: tuple[str, ...]) -> tuple[str, ...]:
+    example = datetime(2027, 11, 23, tzinfo=UTC)
+    for form in formats:
+        try:
+            readable = datetime.strptime(example.strftime(form), form).year == example.year
+        except (ValueError, re.error):
+            readable = False
+        if not readable or "%Z" in form:  # strptime reads a zone's name and then drops it.
+            raise click.BadParameter(f"{form!r} is not a format such as '%d/%m/%Y %H:%M', with a year and no %Z.")
+    return formats
+
+
 def _separator(_context: click.Context, _parameter: click.Parameter, text: str | None) -> str | None:
     text = "\t" if text in ("tab", "\\t") else text
     if text is not None and (len(text) != 1 or text in ' "\r\n'):
@@ -82,7 +96,7 @@ def _kinds(_context: click.Context, _parameter: click.Parameter, given: tuple[st
 @click.option("--last-line", type=click.IntRange(1, 2**62), metavar="N", help="Ignore what follows, such as totals.")
 @click.option("--null", metavar="TEXT", multiple=True, help="What means null, in place of NA and the like. Repeatable.")
 @click.option("--decimal", type=click.Choice(["point", "comma"]), help="The mark that begins a fraction.")
-@click.option("--date-format", metavar="FORMAT", multiple=True, help="Such as '%d/%m/%Y'. Repeatable.")
+@click.option("--date-format", metavar="FORMAT", multiple=True, callback=_date_formats, help="Such as '%d/%m/%Y'.")
 @click.option("--timezone", metavar="ZONE", callback=_zone, help="For times without an offset, such as Europe/Paris.")
 @click.option("--dry-run", is_flag=True, help="Check the file and say what was chosen, but store nothing.")
 @json_option

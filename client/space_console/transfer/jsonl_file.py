@@ -16,12 +16,14 @@ from space.wire.values import clip, pack
 from space_console import jsonform
 from space_console.transfer.cells import reader_for
 from space_console.transfer.inference import EXACT_IN_FLOAT, Guess
-from space_console.transfer.layout import MOST_FIELDS, Checked, Layout, find, kind_named
+from space_console.transfer.layout import Checked, Layout, find, kind_named
 from space_console.transfer.lines import BadLine, Lines, located, too_large
 from space_console.transfer.marks import kind_of_all
 
 Entry = dict[str, Any]
 
+MOST_KEYS = 1000
+"""Of a new type, each of whose entries would have them all."""
 _ONE_EACH = "JSON Lines has one whole object on each line (`jq -c '.[]'` makes that of an array)"
 
 
@@ -91,8 +93,8 @@ class JsonlFile:
         if type(key) is not str:
             raise BadLine(line, "the name of a field must be text")
         name = self._names[key] = self._layout.field_for(key, line)
-        if len(self._names) > MOST_FIELDS and not self._layout.is_open:
-            raise BadLine(line, f"the file has more than {MOST_FIELDS:,} different keys; import it into an open type")
+        if len(self._names) > MOST_KEYS and self._layout.schema is None:
+            raise BadLine(line, f"the file has more than {MOST_KEYS:,} different keys; import it into an open type")
         if name is None or self._layout.fields is not None:
             return
         if chosen := find(name, self._layout.kinds):

@@ -14,8 +14,6 @@ from space_console.common import Failure
 from space_console.transfer.cells import Conventions
 from space_console.transfer.lines import BadLine
 
-MOST_FIELDS = 10_000
-
 
 class Checked(NamedTuple):
     """A chunk of a file that has passed its checks."""

@@ -131,6 +131,20 @@ def test_tokens_and_a_server_that_goes_away(page, start_server):
         expect(page.locator("#away")).to_contain_text("“space ui” has stopped")
 
 
+def test_partitions_and_their_owners(page, start_server):
+    server = start_server("--partitions", 2, "--token", "full", "--read-token", "look")
+    with connect(server.address, token="full") as space, dashboard(server.address, "--token", "full") as ui:
+        space.define("Job", id="id")
+        bury(space, "Job", [{"id": n} for n in range(40)])
+        page.goto(ui.link)
+        owners = [partition["owner"] for partition in space.stats()["partitions"]]
+        expect(page.locator("#partitions td:nth-child(2)")).to_have_text(owners)
+        page.click("#types a")
+        page.locator("[data-verb=Revive]").first.click()
+        expect(page.locator("#tile-dead b")).to_have_text("39")
+        assert [ui.ask("stats", token=token)["read_only"] for token in ("full", "look")] == [False, True]
+
+
 @pytest.mark.soak
 def test_a_million_entries(page, server):
     """Run with -s to see the times: from the action until the page has been drawn with its answer."""

@@ -33,8 +33,9 @@ def at():
     return f"127.0.0.1:{free_port()}"
 
 
-def test_the_figures_follow_the_space_and_no_label_holds_a_value(start_server, at):
-    server = start_server("--metrics", at)
+@pytest.mark.parametrize("layout", [(), ("--partitions", 2)], ids=["single", "partitioned"])
+def test_the_figures_follow_the_space_and_no_label_holds_a_value(start_server, at, layout):
+    server = start_server("--metrics", at, *layout)
     name = 'Job "a" \\ é'
     with connect(server.address) as space, ThreadPoolExecutor() as threads:
         space.define(name, id="id")

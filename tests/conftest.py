@@ -44,6 +44,13 @@ def shared_server(tmp_path_factory):
         yield server
 
 
+@pytest.fixture(scope="session")
+def partitioned_server(tmp_path_factory):
+    """Like `shared_server`, with four partitions."""
+    with Server(tmp_path_factory.mktemp("partitioned"), "--partitions", 4) as server:
+        yield server
+
+
 @pytest.fixture
 def soak_seconds():
     return float(os.environ.get("SOAK_SECONDS", 600))

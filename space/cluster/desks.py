@@ -33,6 +33,8 @@ PURPOSES: dict[type, Literal["read", "take", "claim"]] = {Take: "take", Claim: "
 CALLERS_PER_ROUND = 1024
 PAUSE_SECONDS = 0.01
 """Between rounds that find entries and get none: a shared rule holds them back, or others were quicker."""
+SPREAD_SECONDS = 0.25
+"""A desk that the first part of a write has woken waits this long at most for the rest, which may be better."""
 KEEPER = 0
 """The partition that keeps the rates of the whole space."""
 
@@ -120,9 +122,11 @@ class Desk:
                 self._stirred.clear()
                 if await self._round() or not self.callers:
                     continue
-                if self._empty:
+                if self._empty and not any(caller.expired for caller in self.callers):
                     self._post_lookouts(next(iter(self.callers)).client)
                     await self._stirred.wait()
+                    if self._office.spreading:
+                        await asyncio.wait(self._office.spreading, timeout=SPREAD_SECONDS)
                 else:
                     await asyncio.sleep(PAUSE_SECONDS)
         except Exception as error:

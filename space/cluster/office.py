@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from contextlib import suppress
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from msgspec import msgpack
@@ -40,6 +41,8 @@ class Office:
     def __init__(self, peers: Peers) -> None:
         self.peers = peers
         self.clock = SharedClock()
+        self.spreading: set[asyncio.Task[Any]] = set()
+        """The writes to several partitions that are under way."""
         self._clients: dict[int, Client] = {}
 
     def ask(self, partition: int, command: Command) -> Pending:

@@ -35,6 +35,9 @@ def write(fanout: Fanout, client: Client, command: Write) -> int | Work:
 
 
 async def _spread(fanout: Fanout, client: Client, command: Write, home: int, partitions: list[int]) -> int:
+    task = client.tasks[command.number][1]
+    fanout.office.spreading.add(task)
+    task.add_done_callback(fanout.office.spreading.discard)
     home = next(iter(await fanout.recall(client, command)), home)
     stored, ticket = msgpack.decode((await answer_of(client.ask(home, Spread(command.number, command.batches)))).packed)
     await fanout.couriers[home].flush()

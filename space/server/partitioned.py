@@ -12,12 +12,12 @@ import threading
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
-from typing import cast
 
 import psutil
 import uvloop
 from msgspec import json, structs
 
+from space.cluster.channel import SocketChannel
 from space.cluster.peers import Listener
 from space.cluster.router import Router
 from space.engine.placement import Place
@@ -30,7 +30,7 @@ from space.server.service import SpaceSettings
 from space.server.unix import socket_path
 from space.wire import limits
 from space.wire.errors import SpaceError, StorageError
-from space.wire.frames import LENGTH, Frame, Hello, decode_replies, encode
+from space.wire.frames import Hello
 
 log = logging.getLogger("space.server")
 
@@ -178,60 +178,3 @@ class Children:
 def _close_input(process: "subprocess.Popen[bytes]") -> None:
     assert process.stdin is not None
     process.stdin.close()
-
-
-class SocketChannel(asyncio.Protocol):
-    """A `Channel` over a Unix socket."""
-
-    def __init__(self, listener: Listener) -> None:
-        self.congested = False
-        self._listener: Listener | None = listener
-        self._buffer = bytearray()
-
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport = cast(asyncio.Transport, transport)
-        self._transport.set_write_buffer_limits(limits.UNREAD_REPLY_BYTES)
-
-    def data_received(self, data: bytes) -> None:
-        buffer = self._buffer
-        buffer += data
-        while self._listener is not None and len(buffer) >= LENGTH.size:
-            end = LENGTH.size + LENGTH.unpack_from(buffer)[0]
-            if end > len(buffer):
-                break
-            replies = decode_replies(buffer[LENGTH.size : end])
-            del buffer[:end]
-            self._listener.received(replies)
-        if self._listener is None:
-            buffer.clear()
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        listener, self._listener = self._listener, None
-        if listener is not None:
-            listener.dropped()
-
-    def pause_writing(self) -> None:
-        self.congested = True
-
-    def resume_writing(self) -> None:
-        self.congested = False
-
-    def send(self, frame: Frame | Hello) -> None:
-        if not self._transport.is_closing():
-            message = encode(frame)
-            self._transport.write(LENGTH.pack(len(message)) + message)
-
-    def set_reading(self, reading: bool) -> None:
-        if self._transport.is_closing():
-            return
-        if reading:
-            self._transport.resume_reading()
-        else:
-            self._transport.pause_reading()
-
-    def close(self) -> None:
-        """Only the sending side, or a reply to a closed socket could make the partition drop the last calls unread."""
-        self._listener = None
-        if not self._transport.is_closing():
-            self._transport.resume_reading()
-            self._transport.write_eof()

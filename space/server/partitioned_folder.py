@@ -5,6 +5,7 @@ import time
 from contextlib import ExitStack, closing
 from pathlib import Path
 
+from space.cluster.nodes.layout import MEMBERSHIP_FILE
 from space.journal import Journal
 from space.journal.sqlite import SqliteJournal
 from space.wire.errors import StorageError
@@ -18,6 +19,8 @@ def partition_folder(directory: Path, partition: int) -> Path:
 
 def stored_count(directory: Path) -> int | None:
     """None if the folder holds no space."""
+    if os.path.exists(directory / MEMBERSHIP_FILE):
+        raise StorageError(f"{directory} belongs to a node of a cluster. Serve it with --cluster.")
     path = directory / COUNT_FILE
     if not os.path.exists(path):
         if os.path.exists(partition_folder(directory, 0) / "journal.db"):

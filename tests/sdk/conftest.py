@@ -13,6 +13,7 @@ DOORS = {
     "socket": lambda request: request.getfixturevalue("shared_server").address,
     "grpc": lambda request: request.getfixturevalue("shared_server").grpc_address,
     "embedded": lambda request: "memory:",
+    "4 partitions": lambda request: request.getfixturevalue("partitioned_server").address,
 }
 """Each gives an address. Another layout of the server is one more line."""
 

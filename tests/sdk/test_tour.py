@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from space_client import Conflict, HoldLost, JobFailed, Reject, SchemaError, SpaceError, StorageError
+from space_client import Conflict, HoldLost, JobFailed, QueryError, Reject, SchemaError, SpaceError, StorageError
 from tests.sdk.support import Note, Order, background, ids
 from tests.support.waiting import eventually
 
@@ -42,11 +42,12 @@ def test_a_late_holder_is_told(space, other):
     assert claim.lost
 
 
-def test_a_claim_that_cannot_be_done_is_not_left_held(space):
+def test_a_claim_that_cannot_be_done_is_not_left_held(space, door):
     space.write_many([Order(1), Order(2), Order(3)])
     with pytest.raises(SchemaError, match="result"):
         space.claim(Order).done(object())
-    with pytest.raises(Conflict), (claim := space.claim(Order)):
+    refusal = QueryError if door == "4 partitions" else Conflict  # a conditional write is not forwarded
+    with pytest.raises(refusal), (claim := space.claim(Order)):
         claim.write(Order(3), if_exists="fail")
     assert [each.state for each in space.statuses(Order, [1, 2, 3])] == ["dead", "delayed", "ready"]
 

@@ -61,6 +61,5 @@ class UnknownShape(SchemaError):
     """The call names a class that the space has not been told of. The SDK defines it and calls again."""
 
 
-ERROR_CLASSES: dict[str, type[SpaceError]] = {
-    error.__name__: error for error in (SpaceError, *SpaceError.__subclasses__(), UnknownShape)
-}
+_ERRORS: list[type[SpaceError]] = [SpaceError, *SpaceError.__subclasses__(), UnknownShape]
+ERROR_CLASSES = {error.__name__: error for error in _ERRORS}

@@ -19,8 +19,8 @@ from benchmarks.workload import Job, batches, make_jobs
 from space_client import connect
 
 OUR_JOBS = 100_000
-PEERS = {"pgqueuer": (10_000, 500), "Dramatiq": (3000, 8), "huey": (3000, 8), "Celery": (1000, 1)}
-"""How many jobs, and the threads (for pgqueuer, the batch size) that were fastest on two cores."""
+PEERS = {"pgqueuer": (40_000, 1000), "Dramatiq": (6000, 128), "huey": (6000, 32), "Celery": (1500, 1)}
+"""How many jobs, and the threads (for pgqueuer, the batch size): the best of a sweep on two cores."""
 PATIENCE_SECONDS = 300
 
 

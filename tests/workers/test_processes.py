@@ -11,7 +11,7 @@ from contextlib import ExitStack
 import psutil
 import pytest
 
-from space_client import QueryError, connect
+from space_client import Denied, JobFailed, QueryError, connect
 from tests.support import eventually
 from tests.support.server import SPACE
 from tests.workers.jobs import Job, perform, perform_async, perform_batch, traces
@@ -66,6 +66,23 @@ def test_a_handler_that_children_cannot_import_is_explained(space, tmp_path):
     script.write_text("import space_client\nspace_client.connect('memory:').pool('Job', print, processes=1)\n")
     ended = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=60)
     assert "could not start" in ended.stderr.splitlines()[-1]
+
+
+def test_a_childs_error_can_fail_the_test(space):
+    space.fail_fast()
+    space.write(Job(1, act="raise"))
+    with pytest.raises(JobFailed, match="ValueError: no such"), space.pool(Job, perform, processes=1) as pool:
+        pool.drain(timeout=30)
+
+
+def test_children_use_the_parents_token_and_a_read_only_one_ends_the_pool(start_server):
+    server = start_server("--token", "full", "--read-token", "look")
+    with connect(server.address, token="full") as space, space.pool(Job, perform, processes=1):
+        assert space.submit(Job(1)).result(30) != os.getpid()
+    with connect(server.address, token="look") as space:
+        for processes in (0, 1):
+            with pytest.raises(Denied), space.pool(Job, perform, processes=processes) as pool:
+                pool.wait()
 
 
 def test_a_pool_resumes_after_a_server_restart_and_no_job_runs_twice(server, trace):

@@ -9,10 +9,8 @@ from msgspec import DecodeError, Struct, json
 from space.wire.errors import Conflict, StorageError
 
 NODES = 3
-PORTS = 100
-"""A node uses no port outside this many, counted from its own."""
 ROUTE_OFFSET, NATS_OFFSET, FIRST_PARTITION_OFFSET = 1, 2, 3
-MOST_PARTITIONS = PORTS - FIRST_PARTITION_OFFSET
+"""From a node's own port. Even with `limits.PARTITIONS`, it uses none beyond the 100 from there."""
 MEMBERSHIP_FILE = "cluster.json"
 
 

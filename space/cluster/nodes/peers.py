@@ -2,66 +2,42 @@
 
 import asyncio
 import ssl
-from typing import cast
 
 from msgspec import structs
 
+from space.cluster.channel import SocketChannel
 from space.cluster.nodes.layout import FIRST_PARTITION_OFFSET
 from space.cluster.nodes.ownership import Owner, Roster
 from space.cluster.peers import Channel, Listener
-from space.wire import limits
-from space.wire.errors import SpaceError, Unavailable
-from space.wire.frames import LENGTH, Frame, Hello, decode_replies, encode
+from space.wire.errors import Unavailable
+from space.wire.frames import LENGTH, Hello
 from space.wire.results import Failure
 
 CONNECT_SECONDS = 3.0
+CLIENT_LEFT, TURNED_AWAY = b"\0", b"\1"
 
 
-class PeerChannel(asyncio.Protocol):
-    def __init__(self, listener: Listener, channels: "set[PeerChannel]") -> None:
-        self.congested = False
-        self._listener = listener
-        self._channels = channels
-        self._unread = bytearray()
+class PeerChannel(SocketChannel):
+    def __init__(self, listener: Listener, life: bytes, channels: "set[PeerChannel]") -> None:
+        super().__init__(listener)
+        self._life, self._channels, self._speaks_for = life, channels, listener
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self.transport = cast(asyncio.Transport, transport)
-        self.transport.set_write_buffer_limits(limits.UNREAD_REPLY_BYTES)
+        super().connection_made(transport)
+        self._transport.write(self._life)
         self._channels.add(self)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._channels.discard(self)
-        self._listener.dropped()
+        super().connection_lost(exc)
 
-    def data_received(self, data: bytes) -> None:
-        unread = self._unread
-        unread += data
-        while len(unread) >= LENGTH.size and len(unread) >= (end := LENGTH.size + LENGTH.unpack_from(unread)[0]):
-            try:
-                replies = decode_replies(unread[LENGTH.size : end])
-            except SpaceError:
-                self.transport.abort()
-                return
-            del unread[:end]
-            self._listener.received(replies)
+    def abort(self) -> None:
+        self._transport.abort()
 
-    def pause_writing(self) -> None:
-        self.congested = True
-
-    def resume_writing(self) -> None:
-        self.congested = False
-
-    def send(self, frame: Frame | Hello) -> None:
-        if not self.transport.is_closing():
-            message = encode(frame)
-            self.transport.writelines((LENGTH.pack(len(message)), message))
-
-    def set_reading(self, reading: bool) -> None:
-        if not self.transport.is_closing():
-            (self.transport.resume_reading if reading else self.transport.pause_reading)()
-
-    def close(self) -> None:
-        self.transport.close()
+    def _end_sending(self) -> None:
+        """TLS cannot be half closed. A last word is no frame, so the owner runs what came before and hangs up."""
+        last_word = CLIENT_LEFT if self._speaks_for.client_left else TURNED_AWAY
+        self._transport.write(LENGTH.pack(len(last_word)) + last_word)
 
 
 class ClusterPeers:
@@ -84,14 +60,13 @@ class ClusterPeers:
         channels = self._channels.setdefault((partition, owner), set())
         async with asyncio.timeout(CONNECT_SECONDS):
             _, channel = await asyncio.get_running_loop().create_connection(
-                lambda: PeerChannel(listener, channels),
+                lambda: PeerChannel(listener, roster.mine.life, channels),
                 *roster.layout.address(owner.node, FIRST_PARTITION_OFFSET + partition),
                 ssl=self._tls,
             )
-        if self._channels.get((partition, owner)) is not channels or channel.transport.is_closing():
-            channel.transport.abort()
+        if self._channels.get((partition, owner)) is not channels:
+            channel.abort()
             raise Unavailable(f"partition {partition} is moving")
-        channel.transport.write(roster.mine.life)
         channel.send(structs.replace(hello, token=self._tokens[read_only]))
         return channel
 
@@ -99,7 +74,7 @@ class ClusterPeers:
         for partition, owner in list(self._channels):
             if self._roster.owner(partition) != owner:
                 for channel in list(self._channels.pop((partition, owner))):
-                    channel.transport.abort()
+                    channel.abort()
 
     def owners(self) -> list[str]:
         return [self._describe(partition) for partition in range(self.count)]

@@ -1,0 +1,170 @@
+"""The life of a cluster's node: check the settings, join, take a seat at each partition, and route behind the doors."""
+
+import asyncio
+import logging
+import os
+import ssl
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from functools import partial
+from importlib.util import find_spec
+from itertools import combinations
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import psutil
+import uvloop
+
+from space.cluster import backups
+from space.cluster.nodes import nats_server
+from space.cluster.nodes.layout import FIRST_PARTITION_OFFSET, NODES, Layout
+from space.cluster.nodes.nats_server import NatsServer, TlsFiles, secret
+from space.cluster.nodes.peers import ClusterPeers
+from space.cluster.router import Router
+from space.engine.placement import Place
+from space.journal import Journal
+from space.partition.partition import Partition
+from space.partition.records import Replay
+from space.server import garbage
+from space.server.access import Tokens
+from space.server.network import CannotServe, Endpoint
+from space.server.process import DoorSettings, run_doors
+from space.server.service import SpaceSettings
+from space.wire import limits
+
+if TYPE_CHECKING:
+    from space.cluster.nodes.node import Node
+
+log = logging.getLogger("space.cluster")
+
+LOOK_SECONDS = 0.05
+FORSAKEN_FLOOR_SECONDS = 10.0
+
+
+@dataclass(frozen=True)
+class ClusterSettings:
+    nodes: list[str]
+    partitions: int = NODES
+    tls: TlsFiles | None = None
+    restore: Path | None = None
+
+
+def serve(
+    doors: DoorSettings, space: SpaceSettings, ready: Callable[[Endpoint], None], cluster: ClusterSettings
+) -> None:
+    """Run until SIGTERM or SIGINT. Raises a `SpaceError` if the node cannot start or go on."""
+    layout = _layout(cluster)
+    directory = _check_settings(doors, space, layout)
+    me, endpoint = layout.nodes.index(doors.listen), Endpoint.resolve(doors.listen)
+    if not doors.insecure:
+        endpoint.check_safe(doors.tokens, doors.tls)
+    program = nats_server.find_program()
+    if find_spec("nats") is None:
+        raise CannotServe("a cluster needs nats-py: pip install 'spacegrid[cluster]'")
+
+    from space.cluster.nodes.node import Node, lock_folder
+    from space.server.clustered_seat import Seat, SeatSettings
+
+    token = doors.tokens.full
+    peer_tokens = {False: secret(token, "peer"), True: secret(token, "read-only peer")}
+    accepting, dialing = _tls_contexts(cluster.tls)
+    with garbage.recovering(), ExitStack() as starting:
+        lock = lock_folder(directory)
+        starting.callback(os.close, lock)
+        node = Node(directory, layout, me, partial(_restore, cluster.restore) if cluster.restore else None)
+        for offset in layout.offsets():
+            endpoint._replace(port=endpoint.port + offset).check_free()
+        config = nats_server.configuration(layout, me, endpoint.ip, token, cluster.tls)
+        node.start(lambda: NatsServer(program, directory / "nats", config, lock))
+        starting.callback(node.close)
+        settings = SeatSettings(
+            Tokens(peer_tokens[False], peer_tokens[True]),
+            accepting,
+            max(space.restart_grace, FORSAKEN_FLOOR_SECONDS),
+            partial(_open_partition, space, layout.partitions),
+        )
+        for partition in range(layout.partitions):
+            port = endpoint.port + FIRST_PARTITION_OFFSET + partition
+            thread = Seat(node, partition, endpoint._replace(port=port), settings).thread
+            thread.start()
+            starting.callback(thread.join)
+        starting.callback(node.leave)
+        running = starting.pop_all()
+    peers = ClusterPeers(node.roster, peer_tokens, dialing)
+    with running:
+        # A client on a Unix socket would never notice that its node had frozen, and so would never try another.
+        uvloop.run(_route(node, peers, endpoint, replace(doors, unix=False), ready))
+
+
+async def _route(
+    node: "Node", peers: ClusterPeers, at: Endpoint, doors: DoorSettings, ready: Callable[[Endpoint], None]
+) -> None:
+    with closing(Router(peers)) as router:
+        serving = asyncio.create_task(run_doors(router, at, doors, ready))
+        while not serving.done() and node.failure is None:
+            await asyncio.wait([serving], timeout=LOOK_SECONDS)
+            peers.drop_moved()
+        if node.failure is not None:
+            serving.cancel()
+            await asyncio.wait([serving])
+            raise node.failure
+        serving.result()
+
+
+def _open_partition(space: SpaceSettings, count: int, index: int, journal: Journal, replay: Replay) -> Partition:
+    """Once a node is lost, each of the others holds every partition, as its owner or its standby."""
+    ceiling = space.memory_ceiling or int(psutil.virtual_memory().total * limits.MEMORY_CEILING_FRACTION)
+    return Partition(
+        journal,
+        restart_grace=space.restart_grace,
+        memory_ceiling=max(1, ceiling // count),
+        place=Place(index, count),
+        taken_over=replay,
+    )
+
+
+def _restore(path: Path, journals: list[Journal]) -> None:
+    log.info("restored %d entries from %s", backups.restore(path, journals, time.time()), path)
+
+
+def _layout(cluster: ClusterSettings) -> Layout:
+    if len(set(cluster.nodes)) != NODES or len(cluster.nodes) != NODES:
+        raise CannotServe(f"--cluster needs {NODES} different addresses, such as one:7410,two:7410,three:7410")
+    if not 1 <= cluster.partitions <= limits.PARTITIONS:
+        raise CannotServe(f"a cluster has from 1 to {limits.PARTITIONS} partitions")
+    for address in cluster.nodes:
+        host, _, port = address.rpartition(":")
+        if not (host and port.isdecimal() and len(port) <= 5 and int(port)):
+            raise CannotServe(f"{address!r} in --cluster is not HOST:PORT, such as 10.0.0.1:7410")
+    layout = Layout(tuple(sorted(cluster.nodes)), cluster.partitions)
+    ports, addresses = len(layout.offsets()), [layout.address(node) for node in range(NODES)]
+    if any(port + ports > 2**16 for _, port in addresses) or any(
+        one[0] == other[0] and abs(one[1] - other[1]) < ports for one, other in combinations(addresses, 2)
+    ):
+        raise CannotServe(f"each node needs {ports} ports from its own on, below 65536 and shared with no other node")
+    return layout
+
+
+def _check_settings(doors: DoorSettings, space: SpaceSettings, layout: Layout) -> Path:
+    if doors.listen not in layout.nodes:
+        raise CannotServe(f"--listen {doors.listen} must be one of the addresses in --cluster, written the same way")
+    if space.directory is None or space.sync != "commit":
+        raise CannotServe("a cluster flushes every commit to disk, so it takes neither --memory nor --sync second")
+    if doors.tokens.required and doors.tokens.full is None:
+        raise CannotServe("the nodes of a cluster know each other by the full token, so give one (--token-file)")
+    return space.directory
+
+
+def _tls_contexts(files: TlsFiles | None) -> tuple[ssl.SSLContext | None, ssl.SSLContext | None]:
+    """For accepting other nodes' connections, and for making them."""
+    if files is None:
+        return None, None
+    accepting, dialing = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    accepting.load_cert_chain(files.certificate, files.key)
+    try:
+        dialing.load_verify_locations(files.authority)
+    except OSError as error:
+        raise CannotServe(f"{files.authority} is not a PEM certificate: {error}") from None
+    return accepting, dialing

@@ -1,0 +1,161 @@
+"""Starting, stopping and restoring a cluster, and the errors for settings that would not be safe."""
+
+import json
+import shutil
+import socket
+import subprocess
+import sys
+from contextlib import closing
+from dataclasses import dataclass
+
+import pytest
+
+from space.cluster.nodes.layout import FIRST_PARTITION_OFFSET, NATS_OFFSET
+from space.cluster.nodes.node import LIFE_BYTES
+from space.wire.frames import LENGTH, Hello, decode_replies, encode
+from space_client import Denied, StorageError, connect, entry
+from tests.chaos.workload import ROOT
+from tests.cluster.three_nodes import PATIENCE_SECONDS, REGISTERS, Cluster, Register
+from tests.support import eventually
+from tests.support.server import clean_environment
+
+pytestmark = pytest.mark.timeout(300)
+
+
+@entry
+@dataclass
+class Ballast:
+    load: bytes
+
+
+def refusal(node, *args, **env):
+    """What the node says when it is started with more options or variables."""
+    usual = node.args, node.env
+    node.args, node.env = [*node.args, *map(str, args)], node.env | env
+    said = len(node.log)
+    try:
+        with pytest.raises(ChildProcessError):
+            node.start()
+    finally:
+        node.args, node.env = usual
+    assert "Traceback" not in node.log
+    return node.log[said:]
+
+
+@pytest.fixture
+def lone(tmp_path):
+    """A node that has not been started."""
+    with closing(Cluster(tmp_path).nodes[0]) as node:
+        yield node
+
+
+def test_unsafe_or_senseless_settings_are_refused(lone):
+    here, port = lone.address, lone.port
+    assert "3 different addresses" in refusal(lone, "--cluster", f"{here},{here},127.0.0.1:1")
+    assert "is not HOST:PORT" in refusal(lone, "--cluster", f"{here},127.0.0.1:1,localhost")
+    assert "needs 6 ports" in refusal(lone, "--cluster", f"{here},127.0.0.1:{port + 1},127.0.0.1:1")
+    assert "must be one of" in refusal(lone, "--listen", "127.0.0.1:1")
+    assert "flushes every commit" in refusal(lone, "--sync", "second")
+    assert "full token" in refusal(lone, "--read-token", "x")
+    with socket.create_server(("127.0.0.1", port + NATS_OFFSET)):
+        assert f"{port + NATS_OFFSET} is in use" in refusal(lone)
+
+
+def test_what_is_missing_or_old_is_named(lone, tmp_path):
+    assert "2.10.23 or later on the PATH, and there is none" in refusal(lone, PATH=str(tmp_path))
+    program = tmp_path / "nats-server"
+    program.write_text('#!/bin/sh\n[ "$1" = --version ] && echo "nats-server: v$VERSION" || { echo broken; exit 3; }')
+    program.chmod(0o700)
+    assert "says 'nats-server: v2.9.10'" in refusal(lone, PATH=str(tmp_path), VERSION="2.9.10")
+    assert "ended with code 3" in refusal(lone, PATH=str(tmp_path), VERSION="2.11.0")
+    without = "import sys; sys.modules['nats'] = None; from space_console.main import main; main()"
+    command = [sys.executable, "-c", without, "serve", "--listen", lone.address, "--data", lone.data, *lone.args]
+    ended = subprocess.run(command, env=clean_environment(**lone.env), capture_output=True, text=True)
+    assert "spacegrid[cluster]" in ended.stderr
+
+
+def test_a_backup_grows_into_a_cluster_that_keeps_its_shape(tmp_path, server):
+    registers = [Register(id, id) for id in range(500)]
+    with connect(server.address) as space:
+        space.write_many(registers)
+        space.backup(backup := tmp_path / "backup")
+    server.stop()
+    cluster = Cluster(tmp_path, partitions=4)
+    first, second, restorer = cluster.nodes
+    assert "holds the space of a single server" in refusal(first, "--data", server.data)
+    usual, restorer.args = restorer.args, [*restorer.args, "--restore", str(backup)]
+    with cluster:
+        assert cluster.space.read_many(Register, limit=None) == registers
+        assert all(partition["entries"] for partition in cluster.space.stats()["partitions"])
+        assert "another node is using" in refusal(Cluster(tmp_path, partitions=4).nodes[0], "--data", first.data)
+        assert restorer.stop() == 0
+        assert "already holds a space" in refusal(restorer)
+        restorer.args = usual
+        assert "--partitions 4, and not" in refusal(restorer, "--partitions", 2)
+        with pytest.raises(StorageError, match="a node of a cluster"):
+            connect(restorer.data).count(Register)
+        restorer.start()
+        cluster.wait_until_balanced()
+        cluster.stop(second)
+        cluster.wait_until_balanced()
+        cluster.check_fresh(cluster.space)
+        print(dict(cluster.outages))
+
+
+def test_every_port_needs_the_token_and_a_node_ends_with_its_nats_server(tmp_path, monkeypatch):
+    monkeypatch.setenv("SPACE_TOKEN", "full")
+    with Cluster(tmp_path, "--token", "full", "--read-token", "reader") as cluster:
+        node = cluster.nodes[0]
+        cluster.write_everywhere()
+        with connect(cluster.address, token="reader") as reader:
+            cluster.check_fresh(reader)
+            with pytest.raises(Denied):
+                reader.write(Register(0, 0))
+        with socket.create_connection((node.host, node.port + FIRST_PARTITION_OFFSET)) as peer:
+            hello = encode(Hello(token="wrong"))
+            peer.sendall(bytes(LIFE_BYTES) + LENGTH.pack(len(hello)) + hello)
+            assert decode_replies(peer.makefile("rb").read()[LENGTH.size :])[0][1].code == "Denied"
+        with socket.create_connection((node.host, node.port + NATS_OFFSET)) as stranger:
+            stranger.sendall(b"CONNECT {}\r\n")
+            assert b"Authorization Violation" in stranger.makefile("rb").read()
+        config = node.data / "nats/nats.conf"
+        assert json.loads(config.read_text())["jetstream"]["sync_interval"] == "always"
+        assert config.stat().st_mode & 0o077 == 0
+        next(child for child in node.family() if child.name() == "nats-server").terminate()
+        assert node.process.wait(60) == 1
+        assert "nats-server ended" in node.log
+
+
+def test_holds_outlast_the_loss_of_a_node_but_not_of_their_client(tmp_path):
+    with Cluster(tmp_path, "--restart-grace", 600) as cluster, cluster.client_of(node := cluster.nodes[0]) as stranded:
+        claims = stranded.claim_many(Register, "id > 0", limit=REGISTERS)
+        node.kill()
+        eventually(lambda: node.address not in " ".join(cluster.owners()), PATIENCE_SECONDS)
+        program = (
+            "import os, sys; from space_client import connect; from tests.cluster.three_nodes import Register;"
+            "space = connect(sys.argv[1]); claim = space.claim(Register); os._exit(claim.entry.id)"
+        )
+        assert subprocess.run([sys.executable, "-c", program, cluster.address], cwd=ROOT).returncode == 0
+        assert [register.id for register in cluster.space.take_many(Register, timeout=PATIENCE_SECONDS)] == [0]
+        node.start()
+        for claim in claims:
+            claim.done()
+        assert (len(claims), cluster.space.count(Register, state="any")) == (REGISTERS - 1, 0)
+
+
+@pytest.mark.soak
+def test_checkpoints_bound_the_streams_and_a_node_with_a_new_disk_catches_up(tmp_path):
+    def stream_bytes():
+        return sum(file.stat().st_size for file in cluster.nodes[1].data.glob("nats/**/streams/*/msgs/*.blk"))
+
+    with Cluster(tmp_path, partitions=1) as cluster:
+        cluster.write_everywhere()
+        for _ in range(100):
+            cluster.space.write(Ballast(bytes(2_000_000)))
+            cluster.space.take(Ballast)
+        eventually(lambda: 0 < stream_bytes() < 60_000_000)
+        cluster.nodes[0].kill()
+        shutil.rmtree(cluster.nodes[0].data)
+        cluster.nodes[0].start()
+        cluster.wait_until_balanced()
+        cluster.check_fresh(cluster.space)

@@ -1,0 +1,187 @@
+"""Three real nodes, each with its nats-server, and the faults that they must survive."""
+
+import signal
+import time
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass
+
+import psutil
+
+from space.cluster.nodes.layout import FIRST_PARTITION_OFFSET
+from space.server.network import CannotServe, Endpoint
+from space_client import connect, entry
+from tests.support import Server, eventually
+from tests.support.nats import path_with_nats
+from tests.support.server import free_port
+
+PATIENCE_SECONDS = 90
+REGISTERS = 12
+"""Enough for every partition to have one."""
+
+
+@entry(id="id")
+@dataclass
+class Register:
+    id: int
+    value: int
+
+
+def free_ports(count):
+    """The first of so many in a row."""
+    while True:
+        first = free_port()
+        with suppress(CannotServe):
+            for port in range(first, first + count):
+                Endpoint("127.0.0.1", port).check_free()
+            return first
+
+
+class Node(Server):
+    host = "127.0.0.1"
+
+    @property
+    def address(self):
+        return f"{self.host}:{self.port}"
+
+    def family(self):
+        process = psutil.Process(self.pid)
+        return [process, *process.children(recursive=True)]
+
+
+class Cluster:
+    """`with Cluster(folder) as cluster` starts the nodes. `outages` has the seconds that each fault cost."""
+
+    def __init__(self, folder, *args, partitions=None, hosts=("127.0.0.1",) * 3, prefixes=((),) * 3):
+        ports = FIRST_PARTITION_OFFSET + (partitions or 3)
+        first = free_ports(3 * ports)
+        self.nodes = []
+        for index, (host, prefix) in enumerate(zip(hosts, prefixes)):
+            node = Node(folder / f"node{index}", env={"PATH": path_with_nats()}, prefix=prefix)
+            node.host, node.port = host, first + index * ports
+            self.nodes.append(node)
+        self.nodes.sort(key=lambda node: node.address)
+        self.address = ",".join(node.address for node in self.nodes)
+        for node in self.nodes:
+            node.args = ["--cluster", self.address, *map(str, args)]
+            node.args += ["--partitions", str(partitions)] if partitions else []
+        self.outages = defaultdict(list)
+        self._value = 0
+        self._stack = ExitStack()
+
+    def __enter__(self):
+        with ExitStack() as stack:
+            for node in self.nodes:
+                stack.enter_context(closing(node))
+            self.start()
+            self.space = stack.enter_context(connect(self.address, retry_for=PATIENCE_SECONDS))
+            self.wait_until_balanced()
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_):
+        self._stack.close()
+
+    def start(self):
+        with ThreadPoolExecutor() as threads:
+            list(threads.map(Node.start, self.nodes))
+
+    def owners(self):
+        return [partition["owner"] for partition in self.space.stats()["partitions"]]
+
+    def wait_until_balanced(self):
+        names = [node.address for node in self.nodes]
+
+        def balanced():
+            owners = self.owners()
+            return owners == [f"{names[p % 3]} (standby {names[(p + 1) % 3]})" for p in range(len(owners))]
+
+        eventually(balanced, PATIENCE_SECONDS)
+
+    def write_everywhere(self, space=None):
+        self._value += 1
+        for id in range(REGISTERS):
+            (space or self.space).write(Register(id, self._value))
+
+    def check_fresh(self, space):
+        assert [space.get(Register, id) for id in range(REGISTERS)] == [
+            Register(id, self._value) for id in range(REGISTERS)
+        ]
+
+    def client_of(self, *nodes, retry_for=PATIENCE_SECONDS):
+        """Connected to the first of the nodes, and known to every partition."""
+        space = connect(",".join(node.address for node in nodes), retry_for=retry_for)
+        self.write_everywhere(space)
+        return space
+
+    def others(self, node):
+        return [other for other in self.nodes if other is not node]
+
+    def measure(self, name, node, fault, attached=True):
+        """From the fault until a client has written to every partition. An attached one starts at that very node."""
+        with self.client_of(*[node] * attached, *self.others(node)) as space:
+            started = time.monotonic()
+            fault()
+            self.write_everywhere(space)
+            self.outages[name].append(round(time.monotonic() - started, 2))
+
+    # Faults. Each ends with the cluster whole again.
+
+    def kill(self, node):
+        family = node.family()
+        self.measure("kill", node, node.kill)
+        eventually(lambda: not any(map(is_alive, family)))
+        node.start()
+
+    def stop(self, node):
+        self.measure("stop", node, lambda: node.process.send_signal(signal.SIGTERM))
+        assert node.process.wait(30) == 0
+        node.start()
+
+    def freeze_owner(self, node):
+        """Its nats-server runs on, so that only the fence stands between the thawed owner and its journal."""
+        self._freeze("freeze owner", node, node.family()[:1], attached=False)
+
+    def freeze_node(self, node):
+        """To the others, and to its clients, this is a power cut."""
+        self._freeze("freeze node", node, node.family(), attached=True)
+
+    def _freeze(self, name, node, processes, attached):
+        with self.client_of(node) as stuck, ThreadPoolExecutor() as thread:
+            try:
+                self.measure(name, node, lambda: [process.suspend() for process in processes], attached)
+                reading = thread.submit(self.check_fresh, stuck)
+                time.sleep(0.1)  # The read is now waiting at an owner that does not know it is deposed.
+            finally:
+                for process in processes:
+                    process.resume()
+            reading.result()
+
+    def kill_all(self, _node):
+        self.write_everywhere()
+        for node in self.nodes:
+            node.process.kill()
+        for node in self.nodes:
+            node.process.wait()
+        started = time.monotonic()
+        self.start()
+        self.check_fresh(self.space)
+        self.outages["kill all"].append(round(time.monotonic() - started, 2))
+
+    def in_turn(self, faults):
+        """A `kill_server` for the chaos workload."""
+        faults = iter(faults)
+
+        def strike(rng):
+            next(faults)(rng.choice(self.nodes))
+            self.wait_until_balanced()
+            self.check_fresh(self.space)
+
+        return strike
+
+
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False

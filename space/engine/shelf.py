@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from space.engine.table import Table
 
 Record = Any
+Loaded = tuple[list[bytes], list[Record]]
 Test = Callable[[list[int], list[bytes], list[Record]], list[bool]]
 """Which of these seqs, rows and records match."""
 
@@ -127,13 +128,26 @@ class Shelf:
 
     def add(self, ascending: list[int], rows: list[bytes], records: list[Record]) -> None:
         self.rows.add(ascending, rows)
-        self.enlist(ascending, rows, records)
+        for index in self.indexes.values():
+            index.add(ascending, rows, records)
+        if self.views:
+            self._add_to_views(ascending, rows, records)
 
     def remove(self, seqs: list[int], rows: list[bytes], records: list[Record]) -> None:
         self.rows.remove(seqs)
         self.unlist(seqs, rows, records)
 
-    def load(self, seqs: list[int]) -> tuple[list[bytes], list[Record]]:
+    def replace(self, ascending: list[int], old: Loaded, new: Loaded) -> None:
+        self.rows.replace(ascending, new[0])
+        for index in self.indexes.values():
+            if index.many or not index.built or index.keys(old[1]) != index.keys(new[1]):
+                index.remove(ascending, *old)
+                index.add(ascending, *new)
+        for view in self.views.values():
+            view.remove(ascending, *old)
+        self._add_to_views(ascending, *new)
+
+    def load(self, seqs: list[int]) -> Loaded:
         rows = self.rows.get_many(seqs)
         return rows, self.table.codec.decode(rows)
 
@@ -185,16 +199,13 @@ class Shelf:
         for view in self.views.values():
             view.remove(seqs, rows, records)
 
-    def enlist(self, ascending: list[int], rows: list[bytes], records: list[Record]) -> None:
-        for index in self.indexes.values():
-            index.add(ascending, rows, records)
-        if self.views:
-            for key, view in tuple(self.views.items()):
-                view.allowance -= len(rows)
-                if view.allowance < 0:
-                    self.drop_view(key)
-                else:
-                    view.add(ascending, rows, records)
+    def _add_to_views(self, ascending: list[int], rows: list[bytes], records: list[Record]) -> None:
+        for key, view in tuple(self.views.items()):
+            view.allowance -= len(rows)
+            if view.allowance < 0:
+                self.drop_view(key)
+            else:
+                view.add(ascending, rows, records)
 
 
 def first_of(chunks: Iterator[list[int]], limit: int | None) -> list[int]:

@@ -214,9 +214,7 @@ class Table:
         self._detach(old)
         shelf = self.shelves[old.marks.state]
         if new.marks.state is old.marks.state:
-            shelf.unlist(old.seqs, old.rows, old.records)
-            shelf.rows.replace(new.seqs, new.rows)
-            shelf.enlist(new.seqs, new.rows, new.records)
+            shelf.replace(new.seqs, (old.rows, old.records), (new.rows, new.records))
         else:
             shelf.remove(old.seqs, old.rows, old.records)
             self.shelves[new.marks.state].add(new.seqs, new.rows, new.records)
@@ -231,6 +229,10 @@ class Table:
         if first < (inf if self._alarm is None else self._alarm[0]):
             self.core.disarm(self._alarm)
             self._alarm = self.core.arm(first, self._ring)
+
+    def disarm(self) -> None:
+        """Once it is dropped: an alarm for a distant timer would keep it in memory until then."""
+        self.core.disarm(self._alarm)
 
     def _ring(self) -> None:
         self._alarm = None

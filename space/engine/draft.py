@@ -71,6 +71,8 @@ class Draft:
             if not batch.rows:
                 continue
             rows, records = _checked(writer, batch.rows)
+            if writer.codec is None:  # defaults have been filled in
+                self._count_bytes(sum(map(len, rows)) - sum(map(len, batch.rows)))
             table = writer.table
             keys = _identified(table, records)
             if len(batches) == 1 and self._all_new(table, keys) and not batch.awaited:
@@ -303,7 +305,7 @@ class Draft:
         claimed: set[Hashable] = set()
         for pending in self.pending.values():
             table = pending.table
-            for name, peers in table.uniques.items():
+            for name, peers in table.uniques.items() if pending.options.state is not DONE else ():
                 for key in uniqueness.keys_of(table, name, pending.record):
                     owners = uniqueness.owners(table, name, key, self.leaving)
                     if (peers[0], name, key) in claimed or any(seq not in self.pending for seq in owners):

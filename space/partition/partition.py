@@ -104,7 +104,8 @@ class Partition:
             self._busy.pop(link, None)
             self._backups.pop(session, None)
             self.engine.core.now = self._now()  # its grace starts now, not at the last step
-            self.engine.disconnect(session)
+            grace = self._restart_grace if getattr(link, "interrupted", False) else 0.0
+            self.engine.disconnect(session, max(grace, limits.RECONNECT_GRACE_SECONDS))
 
     def step(self) -> float | None:
         engine = self.engine
@@ -275,6 +276,7 @@ class Partition:
                 self.engine.replying[self._sessions[link]] = None
         if isinstance(error, StorageError) and self._failures > 1:
             self.engine.frozen, self._may_thaw = error, False
+        self._deliver()  # these replies stand, and another failed turn would drop them
 
     def _was_committed(self, replay: Replay) -> bool:
         """An append that failed may be stored all the same, so a new record is not always this turn's."""

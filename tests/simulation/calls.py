@@ -4,10 +4,9 @@ from itertools import count
 
 from msgspec import msgpack
 
-from space.engine.effects import spread
 from space.wire import commands
 from space.wire.commands import Batch, Ending, Query
-from space.wire.results import Failure, Refusals, Selected
+from space.wire.results import Failure, Refusals, Selected, spread
 from space.wire.schema import Field, Kind, Schema
 from space.wire.values import pack, unpack
 from space_client.conversation import Call

@@ -1,4 +1,4 @@
-"""One seeded run. `python -m tests.simulation.run FIRST_SEED [COUNT]` repeats it and shows what went wrong.
+"""One seeded run. `python -m tests.simulation.run SEED` repeats it and shows what went wrong.
 
 A run is a series of episodes. In each, time stands still while a few calls race one another and some faults. Once all
 is quiet, some order of those calls must make the model give the same answers and reach the same contents.
@@ -26,6 +26,7 @@ TICK = 2.0**-20
 """Times are multiples of it, so that sums are exact and unrelated timers do not tie."""
 ANY = object()
 BLOCKED_CALLS = 3
+LONG_EPISODES = 400
 SIZES = {
     "SLICE_ENTRIES": [2, 5, 2000], "PAGE_ROWS": [4, 8], "CHUNK_SEQS": [2, 4], "FEW_CANDIDATES": [1, 4],
     "VIEWS_PER_SHELF": [3, 256], "CALLS_PER_TURN": [2, 4096], "FEW_CROWDS": [0, 4], "EVENTS_PER_REPLY": [2, 2000],
@@ -312,6 +313,4 @@ def simulate(seed, episodes=150):
 
 
 if __name__ == "__main__":
-    first, count = map(int, [*sys.argv[1:], 1][:2])
-    for seed in range(first, first + count):
-        simulate(seed)
+    print(simulate(int(sys.argv[1]), LONG_EPISODES))

@@ -13,7 +13,7 @@ from space.engine.engine import Engine
 from space.engine.lifecycle import Lifecycle
 from space.partition import partition
 from space_client.conversation import Conversation
-from tests.simulation.run import simulate
+from tests.simulation.run import LONG_EPISODES, simulate
 
 SEEDS = range(70)
 MUST_HAPPEN = [
@@ -38,10 +38,10 @@ def test_a_seed_repeats_its_run():
 def test_new_seeds_for_a_long_time(soak_seconds):
     deadline, first = time.monotonic() + soak_seconds, int(time.time())
     for seed in count(first):
-        simulate(seed, episodes=400)
+        simulate(seed, LONG_EPISODES)
         if time.monotonic() > deadline:
             break
-    print(f"seeds {first} to {seed}, of 400 episodes each")
+    print(f"seeds {first} to {seed}, of {LONG_EPISODES} episodes each")
 
 
 def holds_a_death_is_not_marked(patch):

@@ -42,7 +42,7 @@ class Claim(holds.BaseClaim[E]):
         delay: Delay | None = None,
         if_exists: IfExists = "replace",
     ) -> None:
-        """Store an entry in the commit that makes this claim done, and not otherwise."""
+        """Store an entry in the commit that makes this claim done, and not otherwise. It cannot wait for room."""
         self._stage(entry, type, ttl, delay, if_exists)
 
     done = blocking(holds.done)

@@ -8,7 +8,7 @@ from typing import Any, Generic, Literal, Protocol, TypeVar
 from space.wire import commands, limits
 from space.wire.commands import Batch, Begin, Command, Commit, Ending, Finish, Rollback
 from space.wire.errors import HoldLost, SpaceError, StorageError, TooLarge, Unavailable, UnknownShape
-from space.wire.results import Marks, Refusals
+from space.wire.results import Marks, Refusals, shortened
 from space.wire.values import pack
 from space_client import arguments
 from space_client.arguments import Delay, Duration, IfExists, seconds
@@ -203,11 +203,7 @@ def pack_result(result: Any) -> bytes:
 
 def reason_text(reason: object) -> str:
     text = "".join(traceback.format_exception(reason)).rstrip() if isinstance(reason, BaseException) else str(reason)
-    text = text.encode(errors="backslashreplace").decode()
-    if len(text) <= limits.REASON_CHARS:
-        return text
-    half = limits.REASON_CHARS // 2 - 3
-    return f"{text[:half]}\n...\n{text[-half:]}"
+    return shortened(text.encode(errors="backslashreplace").decode())
 
 
 class BaseTransaction:

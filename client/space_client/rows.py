@@ -9,7 +9,7 @@ from typing import Any, Final
 from space.wire import limits
 from space.wire.commands import Batch
 from space.wire.errors import SchemaError, TooLarge
-from space.wire.results import Entries, Marks
+from space.wire.results import Entries, Marks, spread
 from space.wire.rows import codec_for
 from space.wire.values import pack
 from space_client import arguments
@@ -95,12 +95,11 @@ def _decode(answer: Entries, kind: Kind, name: str, rows: list[bytes]) -> list[A
 
 
 def types_of(answer: Entries) -> list[str]:
-    return answer.types * len(answer.seqs) if len(answer.types) == 1 else answer.types
+    return spread(answer.types, len(answer.seqs))
 
 
 def marks_of(answer: Entries) -> list[Marks]:
-    marks = [mark or _UNMARKED for mark in answer.marks or [None]]
-    return marks * len(answer.seqs) if len(marks) == 1 else marks
+    return spread([mark or _UNMARKED for mark in answer.marks or [None]], len(answer.seqs))
 
 
 def wall_time(space_seconds: float, skew: float) -> datetime:

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from msgspec import structs
 
+from space.wire import limits
 from space.wire.commands import Collect, Subscribe, Unsubscribe
 from space.wire.errors import HoldLost, QueryError
 from space.wire.frames import decode_query, encode
@@ -28,9 +29,12 @@ class BaseSubscription(BaseFeed[C]):
         decoded = decode_query(query)
         if isinstance(decoded.target, str) and set(decoded.target) & set("*?["):
             query = encode(structs.replace(decoded, pattern=True))
-        if not arguments.count(depth, "depth"):
-            raise QueryError("depth must be at least 1")
-        self._terms = Subscribe(0, query, arguments.text(member, "member"), depth, bool(sticky))
+        depth, member = arguments.count(depth, "depth") or 0, arguments.text(member, "member")
+        if not 1 <= depth <= limits.SUBSCRIPTION_DEPTH:
+            raise QueryError(f"depth must be at least 1 and at most {limits.SUBSCRIPTION_DEPTH:,}")
+        if len(member) > limits.NAME_CHARS:
+            raise QueryError(f"a member's name has at most {limits.NAME_CHARS} characters")
+        self._terms = Subscribe(0, query, member, depth, bool(sticky))
         self._space = space
         self._make = make
         self._claims: deque[C] = deque()

@@ -50,6 +50,8 @@ class Subscriber:
         self.copies: deque[Delivery] = deque()
         self.copy_bytes = 0
         self.lagged = False
+        self.stalled = False
+        """Its query could not be run when it was last to be dealt to."""
 
     def copy(self, delivery: Delivery) -> None:
         self.copies.append(delivery)
@@ -132,14 +134,19 @@ class Broker:
                 continue
             try:
                 handout = Handout(self._share(holder), 1, True, None, False)
-                if self._deal(handout, member):
+                dealt, holder.stalled = self._deal(handout, member), False
+                if dealt:
                     hungry.append(member)
                 else:
                     lines.add(handout.line(self))
+                    if self._space.select(holder.session, holder.terms.query).may_pass_over:
+                        self._core.wake(holder.line)  # collecting reports it
             except Wait as wait:
                 lines.add(wait.line)
             except SpaceError:
-                continue  # its type was dropped; it learns why when it next collects
+                if not holder.stalled:  # its type was dropped; collecting tells it so
+                    holder.stalled = True
+                    self._core.wake(holder.line)
         for line in lines:
             line.listeners.add(self.stir)
         for line in self._lines - lines:

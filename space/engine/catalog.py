@@ -14,12 +14,13 @@ from space.engine.groups import Groups
 from space.engine.regulator import Regulator, Rules
 from space.engine.shelf import Index, IndexName
 from space.engine.table import HELD, Table
-from space.query import Column, canonical
+from space.query import Column, canonical, path_steps
 from space.wire.commands import Target
 from space.wire.errors import QueryError, SchemaError, SpaceError, UnknownShape
 from space.wire.evolution import cover, inherit, knows_all, merge
 from space.wire.rows import RowCodec, validate
 from space.wire.schema import Paths, Schema, shape_of
+from space.wire.validation import ROLES
 
 SHAPE_TOPIC = "shape"
 RULES_TOPIC = "rules"
@@ -101,6 +102,9 @@ class Catalog:
         heirs = [table for table in self.tables.values() if name in table.schema.bases]
         return [self.tables[name], *heirs] if name in self.tables else heirs
 
+    def has_entry(self, seq: int) -> bool:
+        return any(table.row_of(seq) for table in self.tables.values())
+
     def query_schema(self, name: str, ordered: tuple[Paths, ...]) -> Schema:
         """What a query on a type is bound to. It is the same object each time, since binding caches by identity."""
         if (name, ordered) not in self._query_schemas:
@@ -134,7 +138,12 @@ class Catalog:
                 types[schema.name] = StoredType(with_indexes(schema, []), schema.ordered)
         if types != self.types:
             for name in types:
-                _effective(name, types)
+                effective = _effective(name, types)
+                for regulated in (name, *effective.bases):
+                    try:
+                        _check_per(effective, self._given_rules(regulated).get("per"))
+                    except QueryError as error:
+                        raise SchemaError(f"{name} does not fit the rule `per` of {regulated}: {error}") from None
             for name, stored in types.items():
                 self._store(name, stored)
             self._refresh()
@@ -166,7 +175,9 @@ class Catalog:
         if table.groups is not None:
             table.groups.drop(table)
         self.core.overdue.discard(table)
+        table.disarm()
         del self.tables[table.name]
+        self._groups = {name: groups for name, groups in self._groups.items() if groups.in_use()}
         self._refresh()
 
     def regulate(self, table: Table, changes: dict[str, Any]) -> Rules:
@@ -177,8 +188,8 @@ class Catalog:
             rules = convert(given, Rules)
         except ValidationError as error:
             raise QueryError(f"cannot regulate {table.name}: {error}") from None
-        if rules.per is not None and Column(table.schema, rules.per).many:
-            raise QueryError(f"per={rules.per!r} must name one value, not a collection's elements")
+        for member in self.family(table.name):
+            _check_per(member.schema, rules.per)
         if changes:
             self.core.note(RULES_TOPIC, table.name, given or None)
             for shelf in [member.offered for member in self.family(table.name)]:
@@ -318,12 +329,20 @@ class Catalog:
 
 def check_schema(schema: Schema) -> None:
     validate(schema)
+    for role in ROLES:
+        if (name := getattr(schema, role)) is not None and path_steps(name, schema) != (name,):
+            raise SchemaError(f"the {role} of {schema.name} must be a field of its own, and {name!r} is a path")
     try:
         for _, paths in declared(schema):
             for path in paths:
                 Column(schema, path)
     except QueryError as error:
         raise SchemaError(f"{schema.name} cannot have this index: {error}") from None
+
+
+def _check_per(schema: Schema, per: str | None) -> None:
+    if per is not None and Column(schema, per).many:
+        raise QueryError(f"per={per!r} must name one value, not a collection's elements")
 
 
 def _effective(name: str, types: dict[str, StoredType]) -> Schema:

@@ -2,13 +2,13 @@
 
 from msgspec import msgpack
 
-from space.engine.effects import CLIENT_TOPIC, Answered, Confirmed, Image, spread
+from space.engine.effects import CLIENT_TOPIC, Answered, Confirmed, Image
 from space.engine.session import Session
 from space.engine.state import Space
 from space.wire import limits
 from space.wire.errors import Denied, Lagged, ProtocolError
 from space.wire.frames import Hello
-from space.wire.results import Answer, Entries, Lost, Welcome
+from space.wire.results import Answer, Entries, Lost, Welcome, spread
 
 RESEND_MARGIN_SECONDS = 30.0
 

@@ -8,12 +8,11 @@ These classes, and the `Marks`, `Schema` and results inside them, are a stored f
 
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from space.wire.results import Answer, Entries, Marks
+from space.wire.results import Answer, Entries, Marks, spread
 
 
 class _Effect(Struct, array_like=True, tag=True, tag_field="op", gc=False):
@@ -70,11 +69,6 @@ Effect = Put | Mark | Remove | Note | Answered | Handed | Confirmed
 
 TYPE_TOPIC = "type"
 CLIENT_TOPIC = "client"
-
-
-def spread(values: list[Any], count: int) -> list[Any]:
-    """Undo the shorthand of `Entries`, in which a single value stands for all."""
-    return values * count if len(values) == 1 else values
 
 
 def deal(entries: Entries, calls: int) -> list[Entries]:

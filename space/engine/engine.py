@@ -52,14 +52,14 @@ class Engine:
         self.replying[session] = None
         return session
 
-    def disconnect(self, session: Session) -> None:
+    def disconnect(self, session: Session, grace: float = limits.RECONNECT_GRACE_SECONDS) -> None:
         """Its unanswered calls are dropped: it will resend them."""
         for call in list(session.waiting.values()):
             self._unpark(call)
         session.inbox.clear()
         session.replies, session.answered, session.reply_bytes = [], [], 0
         self.replying.pop(session, None)
-        self.clients.leave(session)
+        self.clients.leave(session, grace)
 
     def advance(self, now: float) -> None:
         core = self.core
@@ -327,7 +327,8 @@ class Engine:
         if self.frozen and isinstance(outcome, Entries):
             raise Wait(self._thawed)
         if command.unreadable is not None and isinstance(outcome, Entries):
-            session.pass_over(set(command.unreadable) & set(outcome.seqs))
+            rows = dict(zip(outcome.seqs, outcome.rows))
+            session.pass_over({seq: rows[seq] for seq in command.unreadable if seq in rows}, space.catalog.has_entry)
             for name in set(outcome.types) & space.catalog.tables.keys():
                 space.catalog.tables[name].passed_over += len(command.unreadable)
         if isinstance(outcome, Entries) and outcome.rows:

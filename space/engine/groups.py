@@ -35,6 +35,9 @@ class Groups:
     def drop(self, table: Table) -> None:
         del self._columns[table]
 
+    def in_use(self) -> bool:
+        return bool(self._columns)
+
     def keys(self, table: Table, run: Run) -> list[Key]:
         """An entry whose field is null is a group by itself."""
         keys = self._columns[table].keys(run.records)

@@ -15,7 +15,7 @@ from space.engine.shelf import first_of
 from space.engine.table import DEAD, DELAYED, DONE, HELD, PLAIN, READY, Run, Table
 from space.wire import limits
 from space.wire.errors import Conflict
-from space.wire.results import Lost, Marks
+from space.wire.results import Lost, Marks, shortened
 
 
 class Lifecycle:
@@ -155,7 +155,7 @@ class Lifecycle:
         old, rules = run.marks, self.catalog.rules(table)
         costs = how in ("fail", "reject") or (how == "died" and old.redelivered)
         attempts = old.attempts + costs
-        reason = _shortened(reason or "") if costs else old.reason
+        reason = shortened(reason or "") if costs else old.reason
         redelivered = old.redelivered or how == "died"
         if how == "reject" or (costs and attempts >= rules.max_attempts):
             return Marks(DEAD, attempts, redelivered, None, old.expires, reason, awaited=old.awaited)
@@ -198,8 +198,3 @@ class Lifecycle:
 
 def singles(run: Run) -> Iterable[Run]:
     return (Run([seq], [row], [record], run.marks) for seq, row, record in zip(run.seqs, run.rows, run.records))
-
-
-def _shortened(reason: str) -> str:
-    half = limits.REASON_CHARS // 2
-    return reason if len(reason) <= limits.REASON_CHARS else f"{reason[:half]}\n...\n{reason[-half:]}"

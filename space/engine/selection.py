@@ -14,7 +14,7 @@ from space.engine.catalog import Catalog
 from space.engine.core import Line, Wait
 from space.engine.planner import Plan
 from space.engine.session import Session
-from space.engine.shelf import Record, Shelf, Test, first_of
+from space.engine.shelf import Record, Shelf, Test
 from space.engine.table import Table
 from space.engine.waitlist import Crowd
 from space.query import Bound, Column, bind
@@ -93,7 +93,7 @@ class Selection:
         self.query = query
         self.states = list(State) if query.state == "any" else [State[query.state.upper()]]
         self.warning: str | None = None
-        self._unreadable = session.unreadable or None
+        self._unreadable = None if isinstance(query.target, str) else session.unreadable or None
         self._client = session.client
         self._lines: dict[Hashable, Line] = {}
         self._versions: dict[str, Schema] | None = None
@@ -145,6 +145,10 @@ class Selection:
         narrow.readable = [Part(part.table, part.bound, (part.key, name), test_for(part)) for part in self.readable]
         return narrow
 
+    @property
+    def may_pass_over(self) -> bool:
+        return self.readable != self.parts
+
     def report_unreadable(self, session: Session) -> None:
         if len(self.readable) < len(self.parts):
             for table in {part.table for part in self.parts} - {part.table for part in self.readable}:
@@ -176,7 +180,7 @@ class Selection:
                 seqs = list(islice((seq for seq in seqs if not tx.hides(shelf.table, seq)), limit))
                 if own := tx.shelf_like(shelf):
                     plan = Plan(own, part.bound, None, part.test, False)
-                    pieces.append((own, plan.sift(first_of(own.rows.after(after), None), limit)))
+                    pieces.append((own, plan.sift(tx.candidates(plan, after), limit)))
             pieces.append((shelf, seqs))
         if wait is not None:
             raise wait
@@ -216,7 +220,8 @@ class Selection:
                 regulator.throttled.discard(line)
 
         line = self._lines[purpose] = Line(alike=True, on_empty=disband)
-        crowds = [(part.table, Crowd(line, part.bound, self.in_words())) for part in self.readable]
+        # An entry that the caller cannot read wakes it too, so that it is logged and counted.
+        crowds = [(part.table, Crowd(line, part.bound, self.in_words())) for part in self.parts]
         for table, crowd in crowds:
             table.waitlist.add(crowd, table.schema)
         self.catalog.on_change[wake] = None
@@ -244,7 +249,7 @@ class Selection:
             return False
 
     def _reader(self, part: Part, codec: RowCodec | None) -> Test:
-        matches, unreadable = part.bound.matches, self._unreadable or ()
+        matches, unreadable = part.bound.matches, self._unreadable or {}
 
         def can_read(seq: int, row: bytes, record: Record) -> bool:
             if matches is not None and not matches(record):
@@ -253,7 +258,7 @@ class Selection:
             if why is not None:
                 part.table.passed_over += 1
                 self.warning = f"passing over entries of {part.table.name} that this class cannot read: {why}"
-            return why is None and seq not in unreadable
+            return why is None and (seq not in unreadable or unreadable[seq] != hash(row))
 
         return lambda seqs, rows, records: list(map(can_read, seqs, rows, records))
 

@@ -1,6 +1,7 @@
 """What the space knows of one client, and of one of its calls that waits."""
 
 from collections import deque
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from space.engine.core import Alarm, Line
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from space.engine.watch import Watcher
 
 WARNINGS_REMEMBERED = 100
+FEW_UNREADABLE = 64
 
 
 class Session:
@@ -39,14 +41,20 @@ class Session:
         self.selections = selections
         """Shared by all clients, until one sees the space differently."""
         self.own_shapes: dict[int, Schema] = {}
-        self.unreadable: set[int] = set()
+        self.unreadable: dict[int, int] = {}
+        """By seq, the hash of a row that its class refused. Once the row is changed, the entry is offered again."""
+        self._prune_at = FEW_UNREADABLE
         self.watchers: dict[int, Watcher] = {}
         self._warned: set[str] = set()
 
-    def pass_over(self, seqs: set[int]) -> None:
+    def pass_over(self, rows: dict[int, bytes], is_stored: Callable[[int], bool]) -> None:
         if not self.unreadable:
             self.selections = {}
-        self.unreadable |= seqs
+        if len(self.unreadable) > self._prune_at:
+            for seq in [seq for seq in self.unreadable if not is_stored(seq)]:
+                del self.unreadable[seq]
+            self._prune_at = FEW_UNREADABLE + 2 * len(self.unreadable)
+        self.unreadable.update({seq: hash(row) for seq, row in rows.items()})
 
     def warn(self, message: str) -> None:
         if message not in self._warned and len(self._warned) < WARNINGS_REMEMBERED:

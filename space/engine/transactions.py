@@ -13,7 +13,7 @@ from space.engine.core import Alarm
 from space.engine.draft import Draft, Options, Pending, describe
 from space.engine.lifecycle import Lifecycle
 from space.engine.planner import Plan
-from space.engine.shelf import Record, Shelf
+from space.engine.shelf import Record, Shelf, first_of
 from space.engine.table import DELAYED, DONE, READY, Run, Table
 from space.query import NULL
 from space.wire.errors import Conflict, HoldLost, SpaceError
@@ -117,6 +117,15 @@ class Transaction:
         """Its own writes that would be on this shelf."""
         table = shelf.table
         return self._shelves.get(table.ready if shelf is table.offered else shelf)
+
+    def candidates(self, plan: Plan, after: int) -> list[int]:
+        """Those on one of its own shelves that a query must examine."""
+        rows, table = plan.shelf.rows, plan.shelf.table
+        if not plan.by_id or table.identity is None or table.identity.routing is not None:
+            return first_of(rows.after(after), None)
+        keys = plan.bound.conditions[table.identity.column.path].values or ()
+        named = (self.draft.by_id.get((table.kin[0].name, key)) for key in keys)
+        return [pending.seq for pending in named if pending and pending.seq > after and rows.get(pending.seq)]
 
     def owns(self, shelf: Shelf) -> bool:
         return shelf in self._shelves.values()

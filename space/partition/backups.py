@@ -69,7 +69,8 @@ def restore(path: Path, journal: Journal, wall: float) -> int:
     space = load(path, wall)
     for effects in restate(space):
         journal.append(encode_record(Record(FORMAT_VERSION, space.core.now, wall, space.core.last_seq, effects)))
-    return sum(table.size for table in space.catalog.tables.values())
+    values = sum(len(collection.order) for collection in space.collections.named.values())
+    return values + sum(table.size for table in space.catalog.tables.values())
 
 
 def require_empty(journal: Journal) -> None:

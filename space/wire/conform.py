@@ -209,6 +209,32 @@ def _class(kind: Kind, leniency: Leniency, depth: int) -> Conformer:
     return conform
 
 
+def default_meter(kind: Kind) -> Callable[[Any], int] | None:
+    """What measures the bytes that defaults would add to a value, without adding them. None if they add none."""
+    if kind.name == "class":
+        costs = {field.name: len(field.name) + len(field.default) for field in kind.fields if field.default}
+        total = sum(costs.values())
+        inner = {field.name: meter for field in kind.fields if (meter := default_meter(field.kind))}
+
+        def measure(value: Any) -> int:
+            if not isinstance(value, dict):
+                return 0
+            nested = sum(inner[name](item) for name, item in value.items() if name in inner)
+            return total + nested - sum(costs.get(name, 0) for name in value)
+
+        return measure if costs or inner else None
+    meters = [default_meter(item) for item in kind.items]
+    if kind.name == "tuple" and any(meters):
+        return lambda value: sum(one(item) for one, item in zip(meters, _items(value)) if one)
+    if meters and (last := meters[-1]):
+        return lambda value: sum(map(last, _items(value)))
+    return None
+
+
+def _items(value: Any) -> Iterable[Any]:
+    return value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
+
+
 def _default(field: Field) -> Raw:
     if field.default is None:
         raise Misfit("is missing and has no default; give it a value")

@@ -26,6 +26,7 @@ ABSENT_CLIENTS = 10_000
 RETRY_FOR_SECONDS = 24 * 3600.0
 UNREAD_REPLY_BYTES = 8 * MIB
 """A client with this much unread gets no further calls run until it reads."""
+SUBSCRIPTION_DEPTH = 100_000
 WATCH_BACKLOG_EVENTS = 100_000
 WATCH_BACKLOG_BYTES = 64 * MIB
 PARTITIONS = 64

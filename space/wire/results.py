@@ -1,11 +1,15 @@
 """What a call is answered with."""
 
 from enum import IntEnum
+from typing import TypeVar
 
 from msgspec import Struct
 
 from space.wire.errors import ERROR_CLASSES, SpaceError, Unavailable
+from space.wire.limits import REASON_CHARS
 from space.wire.schema import Schema
+
+T = TypeVar("T")
 
 
 class State(IntEnum):
@@ -50,6 +54,12 @@ class Marks(Struct, array_like=True, frozen=True, gc=False):
     """Through which it is held."""
 
 
+def shortened(reason: str) -> str:
+    """A failure's reason, as `Marks` keeps it."""
+    half = REASON_CHARS // 2 - 3
+    return reason if len(reason) <= REASON_CHARS else f"{reason[:half]}\n...\n{reason[-half:]}"
+
+
 class Result(Struct, array_like=True, tag=True, gc=False):
     pass
 
@@ -65,6 +75,11 @@ class Entries(Result):
     """For a caller that gave a type's name: the encoded `Schema` with which to read each type's rows."""
     skew: float = 0.0
     """Add it to the space's time to get the wall clock's."""
+
+
+def spread(values: list[T], count: int) -> list[T]:
+    """Undo the shorthand of `Entries`, in which a single value stands for all."""
+    return values * count if len(values) == 1 else values
 
 
 class Events(Result):
@@ -117,7 +132,7 @@ class Welcome(Result):
     """The path of a Unix socket that reaches the same instance."""
     resumed: bool = False
     """False in answer to a resuming client: it was forgotten, and must not resend a call that may have had effect."""
-    holds: dict[int, list[int]] = {}  # noqa: RUF012 (msgspec copies it)
+    holds: dict[int, list[int]] = {}
     """The seqs still held by this client, by hold."""
 
 

@@ -5,7 +5,7 @@ types, are packed data (`values.py`). A *record* is a decoded row: a Struct that
 `schema.attribute(name)`, or a dict for an open type.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from typing import Any
@@ -13,9 +13,9 @@ from typing import Any
 from msgspec import Raw, msgpack
 
 from space.wire import values
-from space.wire.conform import Conformer, Leniency, conformer, encode_row, too_large
-from space.wire.errors import SchemaError
-from space.wire.limits import ENTRY_BYTES
+from space.wire.conform import Conformer, Leniency, conformer, default_meter, encode_row, too_large
+from space.wire.errors import SchemaError, TooLarge
+from space.wire.limits import COMMIT_BYTES, ENTRY_BYTES, MIB
 from space.wire.records import Use, bulk_decoder, contains, dict_maker, record_type
 from space.wire.schema import Kind, Schema
 from space.wire.validation import validate
@@ -94,22 +94,21 @@ class RowCodec:
         if self._open:
             self.check(rows)
             return list(rows)
-        name, conform = self.schema.name, self._conform_plain
+        name = self.schema.name
         if rows and len(longest := max(rows, key=len)) > 2 * ENTRY_BYTES:  # base64 shrinks, but not by half
             raise too_large(name, longest)
-        if decode_simple := self._decode_simple:
+        if (decode_simple := self._decode_simple) and len(rows) * self._default_bytes <= COMMIT_BYTES:
             with suppress(*values.MALFORMED):  # The conformer may yet accept it, or else says better why not.
                 conformed = list(map(values.encode_packable, map(decode_simple, rows)))
                 if any(kind.name == "datetime" for kind in self._kinds.values()):
                     self.decode(conformed)  # Text with an offset can name a time that UTC lacks.
                 if max(map(len, conformed)) <= ENTRY_BYTES:
                     return conformed
-        return [encode_row(name, conform, values.unpack(row, name)) for row in rows]
+        return self._encode_all(self._conform_plain, (values.unpack(row, name) for row in rows))
 
-    def from_dicts(self, dicts: Sequence[dict[str, Any]]) -> list[bytes]:
+    def from_dicts(self, dicts: Iterable[dict[str, Any]]) -> list[bytes]:
         """The inverse of `to_dicts`. It checks as `from_plain` does."""
-        name, conform = self.schema.name, self._conform_edited
-        return [encode_row(name, conform, fields) for fields in dicts]
+        return self._encode_all(self._conform_edited, dicts)
 
     def keep_unknown(self, old_row: bytes, new_row: bytes) -> bytes:
         """`new_row`, with the fields of `old_row` that this schema does not know."""
@@ -135,6 +134,28 @@ class RowCodec:
         return encode_row(self.schema.name, _unchanged, fields)
 
     # Parts
+
+    def _encode_all(self, conform: Conformer, dicts: Iterable[Any]) -> list[bytes]:
+        """Defaults and edits can make rows far larger than the call that asks for them, so it stops at the limits."""
+        name, meter = self.schema.name, self._nested_default_meter
+        rows, total = [], 0
+        for fields in dicts:
+            if meter and meter(fields) > ENTRY_BYTES:
+                raise TooLarge(f"with its defaults filled in, an entry of {name} is more than {ENTRY_BYTES // MIB} MiB")
+            rows.append(encode_row(name, conform, fields))
+            if (total := total + len(rows[-1])) > COMMIT_BYTES:
+                raise TooLarge(f"one commit holds at most {COMMIT_BYTES // MIB} MiB of entries; split it")
+        return rows
+
+    @cached_property
+    def _default_bytes(self) -> int:
+        meter = default_meter(self._kind)
+        return meter({}) if meter else 0
+
+    @cached_property
+    def _nested_default_meter(self) -> Callable[[Any], int] | None:
+        """The type's own defaults come once each, and so are bounded by the size of a schema."""
+        return default_meter(self._kind) if any(map(default_meter, self._kinds.values())) else None
 
     @cached_property
     def _check_one(self) -> Callable[[bytes], Any]:

@@ -55,10 +55,10 @@ def _check_role(schema: Schema, role: str, name: str) -> None:
     kind = kinds[name]
     if role == "version" and (kind.name != "int" or kind.choices):
         raise SchemaError(f"{schema.name}.{name} is the version, so it must be a plain int, not {describe(kind)}")
-    if not _is_key(kind):
+    if kind.name not in SCALARS and kind.name != "any":
         raise SchemaError(
             f"{schema.name}.{name} is {describe(kind)} and cannot be the {role}; use a single value, such as an int "
-            "or a str, or a tuple of fixed length"
+            "or a str"
         )
 
 

@@ -222,7 +222,11 @@ class Space(Collections, AsyncPools, _Entries):
         if_exists: IfExists = "replace",
         timeout: Duration | None = 0,
     ) -> asyncio.Future[R]:
-        """Write an entry, and give the future of its result. Cancelling that removes the entry, unless it is held."""
+        """Write an entry, and give the future of its result.
+
+        Cancelling that, as `asyncio.wait_for` does on a timeout, removes the entry unless it is held. Either way the
+        future is cancelled: `cancel()` cannot wait to hear which.
+        """
         return self._follow(
             await self._connection.run(jobs.submit(entry, returns, type, ttl, delay, if_exists, timeout))
         )

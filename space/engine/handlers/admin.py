@@ -61,6 +61,8 @@ def drop_type(space: Space, session: Session, command: DropType) -> int:
             for run in table.runs(seqs):
                 space.lifecycle.remove(table, run)
         space.catalog.drop_type(table)
+    for selections in (space.selections, *(client.selections for client in space.sessions.values())):
+        selections.clear()  # they are all stale, and would keep the tables in memory
     return dropped
 
 

@@ -3,7 +3,6 @@
 from msgspec import structs
 
 from space.engine.draft import Draft
-from space.engine.effects import spread
 from space.engine.handlers.answers import Share, entries_of, wait_for_match
 from space.engine.handout import Handout
 from space.engine.selection import Selection
@@ -15,7 +14,7 @@ from space.wire import limits
 from space.wire.collections import VALUES_TYPE
 from space.wire.commands import Begin, Claim, Commit, Ending, Finish, Renew, Rollback, Take
 from space.wire.errors import Conflict, HoldLost, QueryError, SpaceError, TooLarge
-from space.wire.results import Entries, Failure, Marks, Refusals
+from space.wire.results import Entries, Failure, Marks, Refusals, spread
 from space.wire.values import unpack
 
 
@@ -143,7 +142,7 @@ def undo(space: Space, entries: Entries, only: set[int] | None) -> None:
         space.collections.put_back(entries)
         return
     count = len(entries.rows)
-    names, all_marks = spread(entries.types, count), spread(entries.marks or [None], count)
+    names, all_marks = spread(entries.types, count), spread(entries.marks, count) if entries.marks else [None] * count
     for name, seq, row, marks in zip(names, entries.seqs, entries.rows, all_marks):
         table = space.catalog.tables.get(name)
         if table is None or (only is not None and seq not in only):

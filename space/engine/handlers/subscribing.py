@@ -54,8 +54,13 @@ def collect(space: Space, session: Session, command: Collect) -> Entries | None:
     if subscriber.lagged:
         raise Lagged(f"this subscriber fell too far behind the one that holds {subscriber.terms.member!r}'s entries")
     selection = space.select(session, subscriber.terms.query)
-    if unreadable := [one for one in _held_after(space, subscriber, 0) if one[1] in command.unreadable]:
-        session.pass_over({seq for _, seq, _, _ in unreadable})
+    if subscriber.stalled:
+        space.subscriptions.brokers[subscriber.terms.broker].stir()
+    refused = set(command.unreadable)
+    if refused and (unreadable := [one for one in _held_after(space, subscriber, 0) if one[1] in refused]):
+        session.pass_over({seq: row for _, seq, row, _ in unreadable}, space.catalog.has_entry)
+        for name, _, _, _ in unreadable:
+            space.catalog.tables[name].passed_over += 1
         _release(space, unreadable)
     selection.report_unreadable(session)
     subscriber.forget_copies(command.after)

@@ -1,5 +1,10 @@
 """Calls that store, edit and remove entries."""
 
+from collections import deque
+from collections.abc import Iterator
+from itertools import repeat
+from typing import Any
+
 from space.engine.draft import Draft, version_of
 from space.engine.edits import Edits
 from space.engine.handlers.futures import expect_entry
@@ -47,16 +52,20 @@ def change(space: Space, session: Session, command: Change) -> int:
     Edits(selection.schema, given)
     draft = Draft(space.catalog) if tx is None else tx.child()
     for table, seqs, rows in _editable(space, selection, tx):
-        edits, version = Edits(table.schema, given), table.schema.version
-        entries = table.codec.to_dicts(rows)
-        for entry in entries:
-            edits.apply(entry)
-        if version is not None:
-            for entry, record in zip(entries, table.codec.decode(rows)):
-                entry[version] = version_of(table, record) + 1
-        draft.edit(table, seqs, table.codec.from_dicts(entries), command.ttl)
+        draft.edit(table, seqs, table.codec.from_dicts(_edited(table, rows, Edits(table.schema, given))), command.ttl)
     _finish(draft, tx)
     return len(draft.pending)
+
+
+def _edited(table: Table, rows: list[bytes], edits: Edits) -> Iterator[dict[str, Any]]:
+    """One at a time: each gets its own copy of what the edits give, which may be large."""
+    version, entries = table.schema.version, deque(table.codec.to_dicts(rows))
+    for record in repeat(None, len(rows)) if version is None else table.codec.decode(rows):
+        entry = entries.popleft()
+        edits.apply(entry)
+        if version is not None:
+            entry[version] = version_of(table, record) + 1
+        yield entry
 
 
 def _editable(space: Space, selection: Selection, tx: Transaction | None) -> list[tuple[Table, list[int], list[bytes]]]:
@@ -69,7 +78,10 @@ def _editable(space: Space, selection: Selection, tx: Transaction | None) -> lis
             found.append((shelf.table, seqs, shelf.rows.get_many(seqs)))
     parts = {part.table.name: part for part in selection.parts}
     for part in selection.parts if READY in selection.states or HELD in selection.states else ():
-        for seq in part.table.successors:
+        successors = part.table.successors
+        if successors and (plan := part.plan(part.table.ready)).by_id:
+            successors = successors.intersection(plan.ids())
+        for seq in successors:
             name, row = part.table.latest(seq)
             if name in parts and not (tx and tx.hides(part.table, seq)):
                 table = parts[name].table

@@ -46,7 +46,7 @@ class Upstream:
         self.calls: list[Command] = []
         self.confirmed: list[int] = []
         self.pending: dict[int, Pending] = {}
-        self.writing = False
+        self.writing = self.client_left = False
         self._last_seq = 0
         self.dialing = client.loop.create_task(self._dial())
 
@@ -289,6 +289,8 @@ class Client:
     def close(self, failure: Failure | None = None) -> None:
         if self.closed:
             return
+        for upstream in self._upstreams.values():
+            upstream.client_left = self.greeted and self.link is None and failure is None
         self.link = None
         self._flush_all()
         self.closed = failure or Failure.of(Unavailable("the client has gone", True))

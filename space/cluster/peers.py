@@ -12,6 +12,9 @@ from space.wire.results import Reply
 
 
 class Listener(Protocol):
+    client_left: bool
+    """At `Channel.close`: the client ended a working conversation, and may be dead. Otherwise it was turned away."""
+
     def received(self, replies: list[Reply]) -> None:
         """The first is `(0, Welcome | Failure)`. Never called from within `Channel.send`."""
 

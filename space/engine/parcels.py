@@ -70,6 +70,8 @@ class PlacedDraft(Draft):
             del self.pending[pending.seq]
             pending.seq = self._seq
             self.pending[pending.seq] = pending
+        elif pending.place > last_seq:
+            pending.place = self._seq
         return pending
 
 

@@ -1,6 +1,6 @@
 """A partition's part in writes that reach other partitions: a batch's, a claim's and a transaction's."""
 
-from itertools import groupby
+from itertools import accumulate, groupby
 
 from msgspec import msgpack, structs
 
@@ -12,7 +12,7 @@ from space.engine.parcels import PlacedDraft
 from space.engine.placement import Place, Placement, Share
 from space.engine.session import Session
 from space.engine.state import Space
-from space.engine.transactions import TOPIC, Header
+from space.engine.transactions import TOPIC, Header, Transaction
 from space.wire import limits
 from space.wire.commands import Batch, Ending, Finish
 from space.wire.errors import QueryError, SpaceError, TooLarge
@@ -173,11 +173,7 @@ class Forwarding:
             for (table, options), some in groupby(writes, lambda pending: (pending.table, pending.options))
         ]
         read = bool(tx.taken or tx._read or tx._absent or tx._doomed or self._placement.condition_in(batches))
-        # A replacement has the seq of the old entry, which must not be taken for the time of this write.
-        seqs, latest = [], command.transaction
-        for pending in writes:
-            seqs.append(latest := max(latest, pending.seq))
-        return Data(msgpack.encode(Footprint(read, bool(tx.taken), batches, seqs)))
+        return Data(msgpack.encode(Footprint(read, bool(tx.taken), batches, _times_of_writes(tx))))
 
     def conclude(self, space: Space, session: Session, command: Conclude) -> None:
         tx = space.transactions.get(session.client, command.transaction)
@@ -188,23 +184,30 @@ class Forwarding:
             space.transactions.rollback(tx)
             raise
         # New entries get their seqs now, in the order in which they were written, wherever that was.
-        written_at = {id(pending.row): pending.seq for pending in tx.draft.pending.values()}
-        new = [draft.pending.pop(seq) for seq in list(draft.pending) if seq > last_seq]
+        written_at = dict(zip((id(pending.row) for pending in tx.draft.pending.values()), _times_of_writes(tx)))
+        new = [pending for pending in draft.pending.values() if max(pending.seq, pending.place) > last_seq]
         order = [(written_at[id(pending.row)], self._here, at) for at, pending in enumerate(new)]
         order += [(seq, other, at) for other, part in command.elsewhere.items() for at, seq in enumerate(part.seqs)]
         promised: dict[int, list[int]] = {other: [] for other in command.elsewhere}
         for (_, partition, at), seq in zip(sorted(order), core.new_seqs(len(order))):
-            if partition == self._here:
-                new[at].seq = seq
-                draft.pending[seq] = new[at]
-            else:
+            if partition != self._here:
                 promised[partition].append(seq)
+            elif new[at].seq > last_seq:
+                draft.pending[seq] = draft.pending.pop(new[at].seq)
+                new[at].seq = seq
+            else:
+                new[at].place = seq
         for table, runs in held:
             space.lifecycle.done(table, runs, {})
         space.transactions._close(tx)
         draft.apply()
         for other, part in command.elsewhere.items():
             parcels.post(core, Parcel(self._here, other, 0, part.batches, promised[other], stored=True))
+
+
+def _times_of_writes(tx: Transaction) -> list[int]:
+    """A replacement has the seq of the old entry, so it counts as made when the write before it was."""
+    return list(accumulate(tx.draft.pending, max, initial=tx.number))[1:]
 
 
 def check_ids(placement: Placement, batches: list[Batch]) -> None:

@@ -17,7 +17,7 @@ from typing import Any, Literal
 from msgspec import structs
 
 from space.cluster.client import Client, Pending, answer_of, answers_of
-from space.cluster.merging import found, merged, ranked
+from space.cluster.merging import fair_share, found, merged, ranked
 from space.cluster.office import Mirror, Office
 from space.engine.regulator import Regulator
 from space.engine.selection import Selection
@@ -169,16 +169,13 @@ class Desk:
         lead, reading = callers[0].client, self._purpose == "read"
         limits = [caller.command.limit for caller in callers]
         wanted = None if None in limits else (max if reading else sum)(limit or 0 for limit in limits)
-        peeks = lead.ask_each(
-            self._partitions,
-            lambda: Peek(0, self._query, self._purpose, wanted, 0.0, self._transaction, len(callers) == 1),
-        )
-        heads = found(self._partitions, await answers_of(peeks))
-        self._empty = not heads
-        if not heads:
+        each = wanted and fair_share(wanted, len(self._partitions))
+        selection, homes = await self._peek(lead, wanted, each, len(callers) == 1)
+        if each != wanted and each in Counter(homes).values():  # that partition may have more that are as good
+            selection, homes = await self._peek(lead, wanted, wanted, len(callers) == 1)
+        self._empty = not homes
+        if not homes:
             return False, callers
-        selection = await order_of(self._mirror, lead, self._query, heads)
-        homes = [item[2] for item in ranked(selection, heads, wanted)]
         rules = [] if reading or selection is None else shared_rules(self._mirror, selection)
         if not rules:
             count, unserved = await self._deal(callers, homes, selection)
@@ -191,6 +188,17 @@ class Desk:
         finally:
             self._office.ask(KEEPER, Spend(0, self._query, count))
         return count > 0, unserved
+
+    async def _peek(
+        self, lead: Client, wanted: int | None, each: int | None, one_caller: bool
+    ) -> tuple[Selection | None, list[int]]:
+        """Gives the partition of each of the best heads, in order."""
+        peeks = lead.ask_each(
+            self._partitions, lambda: Peek(0, self._query, self._purpose, each, 0.0, self._transaction, one_caller)
+        )
+        heads = found(self._partitions, await answers_of(peeks))
+        selection = await order_of(self._mirror, lead, self._query, heads)
+        return selection, [item[2] for item in ranked(selection, heads, wanted)]
 
     async def _allowance(self, rules: list[Regulator]) -> int | None:
         """Until it is spent, no other desk of any router hands out these types, so what is held can only fall."""
@@ -205,7 +213,7 @@ class Desk:
     async def _deal(
         self, callers: list[Caller], homes: list[int], selection: Selection | None
     ) -> tuple[int, list[Caller]]:
-        """`homes` has the partition of each head, best first. Gives how many were handed out, and who got no share."""
+        """Gives how many entries were handed out, and who got no share."""
         asked: list[tuple[Caller, list[int], list[Pending]]] = []
         unserved, start = [], 0
         for caller in callers:

@@ -2,7 +2,8 @@
 
 import heapq
 from collections.abc import Iterable, Iterator
-from itertools import groupby, islice, repeat
+from itertools import chain, groupby, islice, repeat
+from math import isqrt
 from operator import itemgetter
 from typing import Any
 
@@ -37,7 +38,15 @@ def ranked(selection: Selection | None, answers: dict[int, Entries], limit: int 
         else:
             records = records_of(selection, entries, selection.bound.fields)
             sources.append(items_of(partition, entries, map(selection.bound.sort_key, records)))
+    if selection is not None and all(part.table.groups is None for part in selection.parts):
+        return sorted(chain.from_iterable(sources))[:limit]  # the same, and quicker
     return list(islice(heapq.merge(*sources), limit))
+
+
+def fair_share(limit: int, partitions: int) -> int:
+    """How many to ask each partition for at first. It is nearly always enough if the entries are spread evenly."""
+    share = limit // partitions
+    return min(limit, share + 4 * isqrt(share) + 8)
 
 
 def as_entries(items: list[Item], sources: Iterable[Entries]) -> Entries:

@@ -2,6 +2,7 @@
 
 import asyncio
 import heapq
+from functools import partial
 from itertools import islice, repeat
 from typing import Any
 
@@ -10,7 +11,7 @@ from msgspec import msgpack, structs
 from space.cluster.client import Client, answer_of, answers_of
 from space.cluster.desks import order_of
 from space.cluster.fanout import Fanout, Work, broadcast, name_of, routes, total
-from space.cluster.merging import Item, as_entries, found, items_of, merged, ranked, records_of
+from space.cluster.merging import Item, as_entries, fair_share, found, items_of, merged, records_of
 from space.cluster.routes_taking import queue
 from space.cluster.watches import MergedWatch
 from space.engine.handlers import selecting
@@ -19,6 +20,7 @@ from space.engine.handlers.peers import bind_select
 from space.engine.handlers.reading import ambiguous
 from space.engine.selection import Selection, unpack_as
 from space.query import BoundSelect
+from space.wire import limits
 from space.wire.commands import Await, Count, Drain, Expect, Explain, Get, Poll, Read, Scan, Select, Unwatch, Watch
 from space.wire.errors import Lagged
 from space.wire.peers import Gather, Ledger, Locate
@@ -55,13 +57,23 @@ def scan(fanout: Fanout, client: Client, command: Scan) -> int | Work:
 
 
 async def _scan(client: Client, command: Scan, homes: list[int]) -> Entries | None:
-    page = structs.replace(command, limit=-(-command.limit // len(homes)))
-    answers = found(homes, await broadcast(client, homes, page))
-    if not answers:
-        return None
-    horizon = min(entries.seqs[-1] for entries in answers.values())  # beyond it, a partition may have more
-    items = [item for item in ranked(None, answers, command.limit) if item[1] <= horizon]
-    return as_entries(items, answers.values())
+    """An entry is next only if every partition has shown a later one, or has no more."""
+    page, items, sources, size = fair_share(command.limit, len(homes)), list[Item](), list[Entries](), 0
+    shown, horizon = dict.fromkeys(homes, command.after), command.after
+    while shown and sum(item[1] <= horizon for item in items) < command.limit and size < limits.UNREAD_REPLY_BYTES:
+        behind = [partition for partition, last in shown.items() if last == horizon]
+        pages = client.ask_each(behind, partial(structs.replace, command, after=horizon, limit=page))
+        for partition, entries in zip(behind, await answers_of(pages)):
+            if entries is None:
+                del shown[partition]
+                continue
+            shown[partition] = entries.seqs[-1]
+            items += items_of(partition, entries)
+            sources.append(entries)
+            size += sum(map(len, entries.rows))
+        horizon = min(shown.values(), default=limits.INT_MAX)
+    items = [item for item in sorted(items)[: command.limit] if item[1] <= horizon]
+    return as_entries(items, sources) if items else None
 
 
 def homes_of_id(fanout: Fanout, selection: Selection, id_value: object, routing: bytes | None) -> list[int]:

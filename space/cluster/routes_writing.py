@@ -6,12 +6,11 @@ from msgspec import msgpack
 
 from space.cluster.client import Client, answer_of, answers_of
 from space.cluster.fanout import Fanout, Work, broadcast, routes, total
-from space.engine.handlers.forwarding import cannot_forward, check_ids
-from space.engine.placement import Share
+from space.engine.handlers.forwarding import cannot_forward
 from space.wire import limits
 from space.wire.commands import Begin, Change, Clear, Commit, Revive, Rollback, Withdraw, Write
 from space.wire.errors import QueryError, SpaceError, TooLarge
-from space.wire.peers import Clock, Conclude, Editable, Footprint, Inspect, Join, Spread, Stage, Tally
+from space.wire.peers import Clock, Conclude, Editable, Footprint, Inspect, Join, Share, Spread, Stage, Tally
 from space.wire.results import Failure
 
 _decode_footprint = msgpack.Decoder(Footprint).decode
@@ -27,21 +26,20 @@ def write(fanout: Fanout, client: Client, command: Write) -> int | Work:
     if len(conditions) > 1 or (conditions and command.transaction) or any(one.awaited for one in command.batches):
         raise cannot_forward(next(iter(conditions.values())))
     if command.transaction:
-        check_ids(placement, command.batches)
         return _stage(fanout, client, command, shares)
     if conditions and command.timeout != 0:
         raise cannot_forward("it would wait for room")
-    return _spread(fanout, client, command, next(iter(conditions or shares)), list(shares))
+    return _spread(fanout, client, command, next(iter(conditions or shares)), shares)
 
 
-async def _spread(fanout: Fanout, client: Client, command: Write, home: int, partitions: list[int]) -> int:
+async def _spread(fanout: Fanout, client: Client, command: Write, home: int, shares: dict[int, Share]) -> int:
     task = client.tasks[command.number][1]
     fanout.office.spreading.add(task)
     task.add_done_callback(fanout.office.spreading.discard)
     home = next(iter(await fanout.recall(client, command)), home)
-    stored, ticket = msgpack.decode((await answer_of(client.ask(home, Spread(command.number, command.batches)))).packed)
+    stored, ticket = msgpack.decode((await answer_of(client.ask(home, Spread(command.number, shares)))).packed)
     await fanout.couriers[home].flush()
-    others = [partition for partition in partitions if partition != home and ticket]
+    others = [partition for partition in shares if partition != home and ticket]
     tallies = await answers_of(client.ask_each(others, lambda: Tally(0, ticket)))
     if None in tallies:
         raise SpaceError("the write has happened, but how many entries it skipped is no longer known")

@@ -13,7 +13,7 @@ from zlib import crc32
 from msgspec import structs
 
 from space.engine.catalog import Catalog, declared
-from space.engine.draft import _checked
+from space.engine.draft import _checked, _identified
 from space.engine.regulator import Regulator
 from space.engine.selection import Selection
 from space.engine.shelf import Record
@@ -22,6 +22,7 @@ from space.index.keyed import Key
 from space.query import NULL, Column
 from space.wire.commands import Batch
 from space.wire.errors import QueryError, SchemaError
+from space.wire.peers import Share
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
@@ -32,14 +33,6 @@ class Place(NamedTuple):
 
     partition: int
     partitions: int
-
-
-class Share(NamedTuple):
-    """The rows of a write that belong in one partition."""
-
-    batches: list[Batch]
-    positions: list[int]
-    """Of its rows, among all the rows of the write."""
 
 
 def stable_hash(key: Key) -> int:
@@ -88,6 +81,8 @@ class Placement:
         column, count = self.column(table), self.count
         if column is None:
             return [self.home(table)] * len(records)
+        if column.kind.name == "int" and not column.nullable:  # `stable_hash`, without its tests
+            return [crc32(hash(key).to_bytes(8, signed=True)) % count for key in column.keys(records)]
         return [stable_hash(key) % count for key in column.keys(records)]
 
     def of_selection(self, selection: Selection) -> list[int]:
@@ -116,7 +111,10 @@ class Placement:
             if not batch.rows:
                 continue
             chosen: dict[int, list[int]] = {}
-            for at, partition in enumerate(self.of_records(writer.table, _checked(writer, batch.rows)[1])):
+            table, records = writer.table, _checked(writer, batch.rows)[1]
+            if table.identity is not None and table.identity.column.nullable:
+                _identified(table, records)
+            for at, partition in enumerate(self.of_records(table, records)):
                 chosen.setdefault(partition, []).append(at)
             for partition, some in chosen.items():
                 share = shares.setdefault(partition, Share([], []))

@@ -23,6 +23,14 @@ class Parcel(Struct, array_like=True, gc=False):
     """Under which the target keeps how many rows it stored, for `Tally`."""
 
 
+class Share(Struct, array_like=True, gc=False):
+    """The rows of a write that belong in one partition."""
+
+    batches: list[Batch]
+    positions: list[int]
+    """Of its rows, among all the rows of the write."""
+
+
 class Footprint(Struct, array_like=True, gc=False):
     """What a transaction has done in one partition."""
 
@@ -117,7 +125,8 @@ class Gather(PeerQuestion):
 class Spread(PeerCommand):
     """A write to several partitions. Answers `Data`: how many rows it stores for sure, and its parcels' ticket or 0."""
 
-    batches: list[Batch]
+    shares: dict[int, Share]
+    """By partition. The router has checked their rows."""
 
 
 class Tally(PeerQuestion):

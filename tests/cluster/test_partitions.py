@@ -11,10 +11,13 @@ from uuid import UUID
 import pytest
 
 from space.engine.placement import stable_hash
+from space.wire import space_pb2 as pb
+from space.wire.commands import Cancel, Count, Take
 from space.wire.peers import Deliver
+from space.wire.space_pb2_grpc import SpaceStub
 from space_client import QueryError, SchemaError, connect, entry
 from tests.support import eventually
-from tests.support.raw import RawSocket
+from tests.support.raw import RawSocket, channel_to, query
 
 
 @entry(id="id", ordered=["priority"])
@@ -138,6 +141,19 @@ def test_a_scan_gives_each_entry_once_in_write_order(space):
     assert list(space.scan(Task)) == tasks
 
 
+def test_order_is_exact_when_the_best_entries_share_a_partition(space):
+    slips = [Slip(1)] * 300 + [Slip(number) for number in range(2, 302)]
+    space.write_many(slips[::-1])
+    assert space.take_many(Slip, "ORDER BY number", limit=350) == slips[:350]
+
+
+def test_a_batch_with_a_null_id_is_refused_whole(space):
+    space.define("Open", id="key")
+    with pytest.raises(SchemaError, match="is the id"):
+        space.write_many([*({"key": key} for key in range(9)), {}], type="Open")
+    assert space.count("Open") == 0
+
+
 def test_waiting_takers_are_counted_and_woken(space):
     space.count(Task)
     with ThreadPoolExecutor(5) as threads:
@@ -183,6 +199,29 @@ def test_rules_for_each_routing_value_hold(space):
     space.regulate(Slip, concurrency=2, per="number")
     space.write_many([Slip(number) for _ in range(3) for number in range(6)])
     assert [claim.entry.number for claim in space.claim_many(Slip)] == [*range(6), *range(6)]
+
+
+def test_a_cancelled_take_gives_back_in_every_partition(space, partitioned_server):
+    tasks = [Task(id) for id in range(10)]
+    space.write_many(tasks)
+    with RawSocket(partitioned_server) as client:
+        client.greet()
+        assert len(client.call(Take(1, query("Task"), 8)).seqs) == 8
+        client.submit(Take(2, query("Task", "id = 77 OR priority = 77"), 1, None))
+        client.call(Cancel(3, 1))
+        client.call(Cancel(4, 2))
+        space.write(Task(77))
+        assert client.call(Count(5, query("Task"))) == 11
+    assert space.take_many(Task) == [*tasks, Task(77)]
+
+
+def test_a_plain_rpc_is_coordinated_too(space, partitioned_server):
+    space.write_many([Task(id, -id) for id in range(9)])
+    with channel_to(partitioned_server) as channel:
+        rpc, urgent = SpaceStub(channel), pb.Query(type="Task", where="ORDER BY priority")
+        assert len(rpc.Scan(pb.ScanRequest(query=urgent, limit=7)).entries) == 7
+        assert len(rpc.Take(pb.TakeRequest(query=urgent, limit=6)).entries) == 6
+    assert [task.id for task in space.read_many(Task)] == [0, 1, 2]
 
 
 def test_a_pool_drains_work_that_makes_more_work(space):

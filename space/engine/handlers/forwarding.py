@@ -6,10 +6,9 @@ from msgspec import msgpack, structs
 
 from space.engine import parcels
 from space.engine.core import Line, Wait
-from space.engine.draft import _identified
 from space.engine.handlers import holding
 from space.engine.parcels import PlacedDraft
-from space.engine.placement import Place, Placement, Share
+from space.engine.placement import Place, Placement
 from space.engine.session import Session
 from space.engine.state import Space
 from space.engine.transactions import TOPIC, Header, Transaction
@@ -26,6 +25,7 @@ from space.wire.peers import (
     Outbox,
     Parcel,
     Seal,
+    Share,
     Shipped,
     Spread,
     Stage,
@@ -44,11 +44,10 @@ class Forwarding:
         self._unsealed = Line()
 
     def spread(self, space: Space, session: Session, command: Spread) -> Data:
-        shares = self._placement.split(command.batches)
         draft = PlacedDraft(space.catalog)
-        stored, outgoing = self._prepare(draft, shares)
+        stored, outgoing = self._prepare(draft, command.shares)
         ticket = 0
-        if any(batch.if_exists == "skip" for batch in command.batches):
+        if any(batch.if_exists == "skip" for share in command.shares.values() for batch in share.batches):
             ticket = space.core.new_seq()
         else:
             stored += sum(len(parcel.seqs) for parcel in outgoing)
@@ -98,7 +97,6 @@ class Forwarding:
                 continue
             if condition := self._placement.condition_in(share.batches):
                 raise cannot_forward(condition)
-            check_ids(self._placement, share.batches)
             outgoing.append(Parcel(self._here, partition, 0, share.batches, promised))
         draft.check_room()
         draft.check()
@@ -208,16 +206,6 @@ class Forwarding:
 def _times_of_writes(tx: Transaction) -> list[int]:
     """A replacement has the seq of the old entry, so it counts as made when the write before it was."""
     return list(accumulate(tx.draft.pending, max, initial=tx.number))[1:]
-
-
-def check_ids(placement: Placement, batches: list[Batch]) -> None:
-    """The one check on a write that does not depend on what is stored, and that splitting it has not made."""
-    for batch in batches:
-        writer = placement.catalog.writer(batch.target)
-        table = writer.table
-        if table.identity is not None and table.identity.column.nullable:
-            rows = table.codec.from_plain(batch.rows) if writer.codec is None else batch.rows
-            _identified(table, table.codec.decode(rows))
 
 
 def cannot_forward(condition: str) -> QueryError:

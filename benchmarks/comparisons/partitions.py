@@ -1,6 +1,7 @@
-"""Throughput, and the server's CPU for each entry, with 2 and 4 partitions beside 1.
+"""Throughput, and the server's CPU for each entry, with 2 and 4 partitions and on three nodes, beside 1 partition.
 
-Each entry is written and then taken. The CPU is that of the router and all partitions together.
+Each entry is written and then taken. The CPU is that of the router and all partitions together. On three
+nodes it includes their nats-servers, and the three share this machine's cores and its disk.
 """
 
 import asyncio
@@ -8,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -16,6 +18,8 @@ from benchmarks.harness import Comparison, Measure, Setting
 from benchmarks.servers import space_address, space_server
 from benchmarks.workload import BATCH, MOST_URGENT, Job, batches, check_all_came_back, make_jobs
 from space_client import aio, connect
+from tests.cluster.three_nodes import Cluster
+from tests.support import nats
 
 TASKS = 64
 TICK_SECONDS = 0.01
@@ -47,20 +51,32 @@ def one_by_one(by_id: bool, address: str, jobs: list[Any]) -> list[Job]:
 
 
 @contextmanager
-def served(partitions: int, work: Work, entries: int, cpu: bool, setting: Setting) -> Iterator[Measure]:
+def one_machine(partitions: int, folder: Path) -> Iterator[tuple[str, list[psutil.Process]]]:
+    with space_server(folder, "commit", "--partitions", str(partitions)) as server:
+        yield space_address(server, "socket"), [psutil.Process(server.pid), *psutil.Process(server.pid).children()]
+
+
+@contextmanager
+def three_nodes(folder: Path) -> Iterator[tuple[str, list[psutil.Process]]]:
+    nats.provide()
+    with Cluster(folder, "--log-level", "warning") as cluster:
+        yield cluster.address, [process for node in cluster.nodes for process in node.family()]
+
+
+@contextmanager
+def served(layout: Callable[[Path], Any], work: Work, entries: int, cpu: bool, setting: Setting) -> Iterator[Measure]:
     def cpu_seconds() -> float:
         return sum(sum(process.cpu_times()[:2]) for process in processes)
 
     def measure() -> float:
         used, started = cpu_seconds(), time.perf_counter()
-        taken = work(space_address(server, "socket"), jobs)
+        taken = work(address, jobs)
         seconds, used = time.perf_counter() - started, cpu_seconds() - used
         check_all_came_back(jobs, taken)
         return max(used, TICK_SECONDS) / len(jobs) * 1e6 if cpu else len(jobs) / seconds
 
     jobs = make_jobs(setting.scaled(entries))
-    with space_server(setting.folder, "commit", "--partitions", str(partitions)) as server:
-        processes = [psutil.Process(server.pid), *psutil.Process(server.pid).children()]
+    with layout(setting.folder) as (address, processes):
         yield measure
 
 
@@ -70,16 +86,18 @@ WORKLOADS: dict[str, tuple[Work, int]] = {
     f"{TASKS} tasks, by id": (partial(one_by_one, True), 5_000),
 }
 
+LAYOUTS = {"2 partitions": partial(one_machine, 2), "4 partitions": partial(one_machine, 4), "3 nodes": three_nodes}
+
 COMPARISONS = [
     Comparison(
-        f"{partitions} partitions, {'server CPU' if cpu else 'throughput'}: {name}",
+        f"{label}, {'server CPU' if cpu else 'throughput'}: {name}",
         "1 partition",
         "us/entry" if cpu else "entries/s",
-        partial(served, partitions, work, entries, cpu),
-        partial(served, 1, work, entries, cpu),
+        partial(served, layout, work, entries, cpu),
+        partial(served, partial(one_machine, 1), work, entries, cpu),
         lower_is_better=cpu,
     )
     for name, (work, entries) in WORKLOADS.items()
     for cpu in (False, True)
-    for partitions in (2, 4)
+    for label, layout in LAYOUTS.items()
 ]

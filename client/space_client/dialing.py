@@ -2,6 +2,7 @@
 
 import os
 import re
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
@@ -26,7 +27,10 @@ DEFAULT_PORT = 7410
 DEFAULT_ADDRESS = f"localhost:{DEFAULT_PORT}"
 GREETING_SECONDS = (2.0, 10.0)
 """One attempt may take `retry_for`, brought within these bounds."""
+NODE_GREETING_SECONDS = 3.0
+"""The most where there is another node to try."""
 
+_attempts = count(1)
 _NODE = re.compile(r"(?:(grpcs?)://)?(\[[0-9A-Za-z:.%]+\]|\w[\w.-]*)(?::([0-9]{1,5}))?/?")
 
 
@@ -127,7 +131,8 @@ class RemoteDialer:
         self._nodes = [Node.parse(part.strip()) for part in parts]
         self._token = token
         self._ca = ca
-        self._timeout = min(max(retry_for, GREETING_SECONDS[0]), GREETING_SECONDS[1])
+        longest = NODE_GREETING_SECONDS if len(self._nodes) > 1 else GREETING_SECONDS[1]
+        self._timeout = min(max(retry_for, GREETING_SECONDS[0]), longest)
         self._offer: Welcome | None = None
 
     def dial(self, hello: Hello) -> tuple[Link, list[Reply]]:
@@ -135,7 +140,10 @@ class RemoteDialer:
         causes = []
         for node in list(self._nodes):
             try:
-                return self._reach(node, hello)
+                link, replies = self._reach(node, structs.replace(hello, attempt=next(_attempts)))
+                if replies and isinstance(replies[0][1], Failure):  # It may be cut off from the other nodes.
+                    self._nodes.append(self._nodes.pop(0))
+                return link, replies
             except (OSError, Unavailable) as error:
                 causes.append(f"{node.target}: {error}" if len(self._nodes) > 1 else str(error))
                 self._nodes.append(self._nodes.pop(0))

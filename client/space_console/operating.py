@@ -39,6 +39,11 @@ def stats(space: Space, name: str | None, as_json: bool) -> None:
     if waiting:
         say("")
         show_table(waiting)
+    if partitions := figures.get("partitions"):
+        say("")
+        show_table(
+            [{"partition": n, "owner": one["owner"], "entries": one["entries"]} for n, one in enumerate(partitions)]
+        )
     for each, own in types.items():
         if own["unreadable"]:
             say(f"{each}: a client's class could not read an entry {counted(own['unreadable'], 'time', 'times')}.")

@@ -60,7 +60,7 @@ def cluster_node(options: dict[str, Any]) -> Callable[..., None]:
     nodes = [address.strip() for address in options["cluster"].split(",")]
     certificate = options["tls_cert"]
     tls = TlsFiles(certificate, options["tls_key"], options["tls_ca"] or certificate) if certificate else None
-    settings = clustered.ClusterSettings(nodes, options.get("partitions") or len(nodes), tls, options["restore"])
+    settings = clustered.ClusterSettings(nodes, options["partitions"] or len(nodes), tls, options["restore"])
     return partial(clustered.serve, cluster=settings)
 
 

@@ -7,7 +7,11 @@ from space.wire.results import Reply
 
 
 class Link(Protocol):
-    """One client's connection, as a door implements it. Hashable by identity."""
+    """One client's connection, as a door implements it. Hashable by identity.
+
+    One that ends through a fault of the space's own may say so with `interrupted = True`. Its client's holds then wait
+    as long as after a restart.
+    """
 
     congested: bool
     """The client is not reading. None of its calls run until this is False again and `step` is called."""

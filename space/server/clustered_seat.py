@@ -1,6 +1,7 @@
 """A node's place at one partition, on a thread of its own: it stands by, claims the journal, serves, and resigns."""
 
 import asyncio
+import gc
 import logging
 import socket
 import ssl
@@ -89,7 +90,7 @@ class Seat:
             try:
                 self._stand_by()
             except Deposed as error:
-                log.info("partition %d: %s", self._partition, error)
+                log.warning("partition %d: %s", self._partition, error)
                 self._set_warm(False)
             except Overtaken:
                 self._start_over()
@@ -113,18 +114,20 @@ class Seat:
                     return
             self._set_warm(True)
             if roster.should_claim(partition):
-                uvloop.run(self._claim())
+                if uvloop.run(self._claim()) and not roster.mine.leaving:
+                    gc.collect()  # The engine is one great cycle, and full collections are otherwise rare here.
             else:
                 self._wait(FOLLOW_SECONDS, lambda: roster.should_claim(partition))
 
-    async def _claim(self) -> None:
+    async def _claim(self) -> bool:
+        """Serve for as long as this node should. False if it could not begin."""
         connections: dict[UnixConversation, int] = {}
         ended: list[Exception] = []
         mine, partition = self._roster.mine, self._partition
         # Connections wait in the port's queue until the engine is built.
         with self._endpoint.listen() as listener:
             if not self._journal.claim():
-                return
+                return False
             log.info("this node owns partition %d", partition)
             mine.epochs[partition] = self._journal.epoch
             self._node.announce()
@@ -156,6 +159,7 @@ class Seat:
                 del mine.epochs[partition]
                 self._node.announce()
                 await _hang_up(connections)
+        return True
 
     def _drop_forsaken(self, connections: dict[UnixConversation, int]) -> None:
         for one in list(connections):

@@ -17,7 +17,7 @@ from space_client import Denied, StorageError, connect, entry
 from tests.chaos.workload import ROOT
 from tests.cluster.three_nodes import PATIENCE_SECONDS, REGISTERS, Cluster, Register
 from tests.support import eventually
-from tests.support.server import clean_environment
+from tests.support.server import SPACE, clean_environment
 
 pytestmark = pytest.mark.timeout(300)
 
@@ -87,6 +87,8 @@ def test_a_backup_grows_into_a_cluster_that_keeps_its_shape(tmp_path, server):
     with cluster:
         assert cluster.space.read_many(Register, limit=None) == registers
         assert all(partition["entries"] for partition in cluster.space.stats()["partitions"])
+        shown = subprocess.check_output([*SPACE, "stats", "--address", cluster.address], text=True)
+        assert f"{second.address} (standby {restorer.address})" in shown
         assert "another node is using" in refusal(Cluster(tmp_path, partitions=4).nodes[0], "--data", first.data)
         assert restorer.stop() == 0
         assert "already holds a space" in refusal(restorer)

@@ -135,8 +135,16 @@ class Cluster:
         node.start()
 
     def stop(self, node):
-        self.measure("stop", node, lambda: node.process.send_signal(signal.SIGTERM))
-        assert node.process.wait(30) == 0
+        """Its partitions move first, and its streams' leadership later, so the cost is the longest round of writes."""
+        with self.client_of(node, *self.others(node)) as space:
+            node.process.send_signal(signal.SIGTERM)
+            rounds, running = [], True
+            while running:
+                running, started = node.running, time.monotonic()
+                self.write_everywhere(space)
+                rounds.append(time.monotonic() - started)
+        self.outages["stop"].append(round(max(rounds), 2))
+        assert node.process.wait() == 0
         node.start()
 
     def freeze_owner(self, node):
@@ -175,7 +183,9 @@ class Cluster:
 
         def strike(rng):
             next(faults)(rng.choice(self.nodes))
+            started = time.monotonic()
             self.wait_until_balanced()
+            self.outages["until balanced again"].append(round(time.monotonic() - started, 2))
             self.check_fresh(self.space)
 
         return strike

@@ -6,6 +6,7 @@ import pytest
 
 import space_client
 from space_client import aio
+from tests.cluster.three_nodes import Cluster
 from tests.sdk.bridge import Loop
 
 SDKS = ["blocking", "asyncio"]
@@ -14,6 +15,7 @@ DOORS = {
     "grpc": lambda request: request.getfixturevalue("shared_server").grpc_address,
     "embedded": lambda request: "memory:",
     "4 partitions": lambda request: request.getfixturevalue("partitioned_server").address,
+    "3 nodes": lambda request: request.getfixturevalue("shared_cluster").address,
 }
 """Each gives an address. Another layout of the server is one more line."""
 
@@ -23,7 +25,13 @@ def sdk(request):
     return request.param
 
 
-@pytest.fixture(params=DOORS)
+@pytest.fixture(scope="session")
+def shared_cluster(tmp_path_factory):
+    with Cluster(tmp_path_factory.mktemp("cluster")) as cluster:
+        yield cluster
+
+
+@pytest.fixture(params=[pytest.param(door, marks=[pytest.mark.soak] * (door == "3 nodes")) for door in DOORS])
 def door(request):
     return request.param
 

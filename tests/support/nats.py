@@ -48,9 +48,13 @@ def fetch():
         subprocess.run(["dpkg-deb", "--extract", next(scratch.glob("*.deb")), UNPACKED], check=True)
 
 
-if __name__ == "__main__":
+def provide():
     try:
         find_program()
     except SpaceError:
         if not UNPACKED.exists():
             fetch()
+
+
+if __name__ == "__main__":
+    provide()

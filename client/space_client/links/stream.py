@@ -17,8 +17,9 @@ from space.wire.results import Reply
 from space_client.links import Deliver, send_cut
 
 METHOD = "/spacegrid.v1.Stream/Exchange"
-KEEPALIVE_MILLISECONDS = 10_000
-PING_TIMEOUT_MILLISECONDS = 10_000
+KEEPALIVE_MILLISECONDS = 2_000
+PING_TIMEOUT_MILLISECONDS = 4_000
+"""Together, how long a client stays with a node that has frozen or lost its power."""
 
 _open: "WeakSet[StreamLink]" = WeakSet()
 _not_forking = threading.RLock()

@@ -8,10 +8,11 @@ one waiting peek in each partition, however many callers it has.
 
 import asyncio
 import logging
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
-from itertools import islice
+from itertools import accumulate, islice
 from typing import Any, Literal
 
 from msgspec import structs
@@ -21,6 +22,7 @@ from space.cluster.merging import fair_share, found, merged, ranked
 from space.cluster.office import Mirror, Office
 from space.engine.regulator import Regulator
 from space.engine.selection import Selection
+from space.wire import limits
 from space.wire.commands import Claim, Read, Take
 from space.wire.errors import QueryError, SpaceError
 from space.wire.peers import Occupied, Peek, Ration, Spend
@@ -167,8 +169,8 @@ class Desk:
     async def _serve(self, callers: list[Caller]) -> tuple[bool, list[Caller]]:
         """Says whether anyone was served, and gives those for whom there is nothing."""
         lead, reading = callers[0].client, self._purpose == "read"
-        limits = [caller.command.limit for caller in callers]
-        wanted = None if None in limits else (max if reading else sum)(limit or 0 for limit in limits)
+        asked = [caller.command.limit for caller in callers]
+        wanted = None if None in asked else (max if reading else sum)(limit or 0 for limit in asked)
         each = wanted and fair_share(wanted, len(self._partitions))
         selection, homes = await self._peek(lead, wanted, each, len(callers) == 1)
         if each != wanted and each in Counter(homes).values():  # that partition may have more that are as good
@@ -198,7 +200,11 @@ class Desk:
         )
         heads = found(self._partitions, await answers_of(peeks))
         selection = await order_of(self._mirror, lead, self._query, heads)
-        return selection, [item[2] for item in ranked(selection, heads, wanted)]
+        best = ranked(selection, heads, wanted)
+        if self._purpose != "read":  # what is taken must fit into one reply
+            sizes = accumulate(marks.place if marks else len(row) for _, _, _, _, row, marks in best)
+            del best[bisect_right(list(sizes), limits.COMMIT_BYTES) :]
+        return selection, [item[2] for item in best]
 
     async def _allowance(self, rules: list[Regulator]) -> int | None:
         """Until it is spent, no other desk of any router hands out these types, so what is held can only fall."""

@@ -10,9 +10,14 @@ from space.cluster.client import Client, Pending, answers_of
 from space.cluster.desks import Asking, Caller, Desk, order_of, shared_rules
 from space.cluster.fanout import Fanout, Work, broadcast, name_of, routes
 from space.cluster.merging import found, merged
+from space.wire import limits
 from space.wire.commands import Bye, Cancel, Claim, Collect, Finish, Renew, Subscribe, Take, Unsubscribe
-from space.wire.errors import QueryError
+from space.wire.errors import QueryError, SpaceError
+from space.wire.peers import Settle, Share
 from space.wire.results import Failure, Refusals
+
+ROOM_BYTES = (limits.FRAME_BYTES - limits.COMMIT_BYTES) // 4
+"""Up to here, a reply has room for one more take."""
 
 
 @routes(Take, Claim)
@@ -53,7 +58,8 @@ async def _take_again(fanout: Fanout, client: Client, command: Take | Claim, hom
     answers = found(done, await broadcast(client, done, command))
     left = None if command.limit is None else command.limit - sum(len(one.seqs) for one in answers.values())
     others = [partition for partition in homes if partition not in done]
-    if others and left != 0:
+    size = sum(len(row) for entries in answers.values() for row in entries.rows)
+    if others and left != 0 and size <= ROOM_BYTES:
         rest = await queue(fanout, client, structs.replace(command, limit=left, timeout=0.0), others)
         answers |= found(others[:1], [rest])
     return merged(await order_of(fanout.mirror, client, command.query, answers), answers, None)
@@ -64,13 +70,11 @@ def finish(fanout: Fanout, client: Client, command: Finish) -> int | Work:
     positions: dict[int, list[int]] = {}
     for position, ending in enumerate(command.endings):
         positions.setdefault(ending.hold % fanout.count, []).append(position)
-    writing = {ending.hold % fanout.count for ending in command.endings if ending.writes}
+    calls = {one: _settling(fanout, one, command, some) for one, some in positions.items()}
+    writing = [partition for partition, call in calls.items() if isinstance(call, Settle)]
     if len(positions) <= 1 and not writing:
         return next(iter(positions), 0)
-    pendings = [
-        client.ask(partition, Finish(command.number, [command.endings[at] for at in some]))
-        for partition, some in positions.items()
-    ]
+    pendings = [client.ask(partition, call) for partition, call in calls.items()]
 
     async def gather_refusals() -> Refusals | Failure | None:
         answers, refusals = [await pending for pending in pendings], []
@@ -86,6 +90,20 @@ def finish(fanout: Fanout, client: Client, command: Finish) -> int | Work:
         return Refusals(sorted(refusals, key=lambda refusal: refusal[0])) if refusals else None
 
     return gather_refusals()
+
+
+def _settling(fanout: Fanout, partition: int, command: Finish, positions: list[int]) -> Finish | Settle:
+    """Writes are checked here, since only the router's catalog shows that every partition knows their types."""
+    endings = [command.endings[position] for position in positions]
+    writes: dict[int, dict[int, Share] | Failure] = {}
+    for at, ending in enumerate(endings):
+        if ending.writes and ending.how == "done":
+            try:
+                if (shares := fanout.mirror.placement.split(ending.writes)).keys() - {partition}:
+                    writes[at] = shares
+            except SpaceError as error:
+                writes[at] = Failure.of(error)
+    return Settle(command.number, endings, writes) if writes else Finish(command.number, endings)
 
 
 @routes(Renew)

@@ -116,8 +116,9 @@ async def _roll_back(client: Client, partitions: list[int], transaction: int) ->
 async def commit(fanout: Fanout, client: Client, command: Commit) -> Failure | None:
     """One partition commits, and forwards the writes of the others. There the transaction is simply rolled back."""
     homes, elsewhere = await fanout.recall(client, command), dict[int, Footprint]()
+    resent = bool(homes)
     try:
-        if not homes:
+        if not resent:
             homes, elsewhere = await _plan_commit(fanout, client, command.transaction)
             # Several partitions have only reads to check. The one that answers a resend goes last.
             await answers_of(client.ask_each(homes[1:], lambda: Commit(0, command.transaction)))
@@ -125,9 +126,10 @@ async def commit(fanout: Fanout, client: Client, command: Commit) -> Failure | N
         await _roll_back(client, fanout.everywhere, command.transaction)
         raise
     outcome: Failure | None = await client.ask(homes[0], Conclude(command.number, command.transaction, elsewhere))
-    carried = fanout.couriers[homes[0]].flush()
+    carried = fanout.couriers[homes[0]].flush() if elsewhere or resent else None
     await _roll_back(client, [one for one in fanout.everywhere if outcome or one != homes[0]], command.transaction)
-    await carried
+    if carried is not None:
+        await carried
     return outcome
 
 

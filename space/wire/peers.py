@@ -4,7 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from space.wire.commands import Batch, Command, Limit, Question, Seconds, StateName
+from space.wire.commands import Batch, Command, Ending, Limit, Question, Seconds, StateName
+from space.wire.results import Failure
 
 
 class Parcel(Struct, array_like=True, gc=False):
@@ -70,7 +71,10 @@ class Recall(PeerQuestion):
 
 
 class Peek(PeerQuestion):
-    """What a read, take or claim would get, with no effect. Answers `Entries`, without rows if the order needs none."""
+    """What a read, take or claim would get, with no effect. Answers `Entries`.
+
+    They have no rows if the order needs none. If the rows are large, each one's length is then its `Marks.place`.
+    """
 
     query: bytes
     purpose: Literal["read", "take", "claim"]
@@ -127,6 +131,14 @@ class Spread(PeerCommand):
 
     shares: dict[int, Share]
     """By partition. The router has checked their rows."""
+
+
+class Settle(PeerCommand):
+    """A `Finish` whose writes may belong in other partitions."""
+
+    endings: list[Ending]
+    writes: dict[int, dict[int, Share] | Failure]
+    """By an ending's position: its writes by partition, or why the router has refused them."""
 
 
 class Tally(PeerQuestion):

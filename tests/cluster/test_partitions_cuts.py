@@ -13,6 +13,7 @@ from space.cluster.router import Router
 from space.engine.placement import Place
 from space.journal.memory import NoJournal
 from space.partition.partition import Partition
+from space.wire import limits
 from space.wire.commands import Batch, Begin, Claim, Clear, Commit, Define, Ending, Finish, Read, Take, Write
 from space.wire.frames import Frame, Hello, decode_frame, encode
 from space.wire.results import Failure
@@ -170,6 +171,38 @@ async def cut(prepare, frames, returns):
         assert await caller.ids("Receipt") == (receipts if journaled else [])
     caller.router.close()
     return answered
+
+
+def test_no_write_is_forwarded_to_a_partition_that_does_not_know_its_type():
+    async def scenario():
+        caller = Caller()
+        caller.connect()
+        await caller.call(Define(0, [Schema("Job", id="id")]))
+        await caller.call(Write(0, rows("Job", JOBS)))
+        for partition in caller.partitions[:-1]:  # another client's definition is still on its way
+            partition.engine.space.catalog.define([Schema("Receipt", routing="id")])
+        claims = [await caller.call(Claim(0, query("Job"))) for _ in JOBS]
+        endings = [Ending("Job", one.marks[0].hold, one.seqs, writes=rows("Receipt", RECEIPTS)) for one in claims]
+        refusals = await caller.call(Finish(0, endings))
+        assert [failure.code for _, failure, _ in refusals.endings] == ["SchemaError"] * len(JOBS)
+        await caller.call(Define(0, [Schema("Receipt", routing="id")]))
+        assert await caller.call(Finish(0, endings)) is None
+        assert sorted(await caller.ids("Receipt")) == sorted(RECEIPTS * len(JOBS))
+
+    asyncio.run(scenario())
+
+
+@pytest.mark.parametrize("order", [None, "ORDER BY id"])
+def test_a_take_gets_no_more_than_one_reply_holds(monkeypatch, order):
+    async def scenario():
+        caller = Caller()
+        caller.connect()
+        await caller.call(Define(0, [Schema("Job", id="id")]))
+        await caller.call(Write(0, [Batch("Job", [pack({"id": id, "load": bytes(2**20)}) for id in JOBS])]))
+        monkeypatch.setattr(limits, "COMMIT_BYTES", 8 * 2**20)
+        assert ids_in(await caller.call(Take(0, query("Job", order), None))) == JOBS[:7]
+
+    asyncio.run(scenario())
 
 
 def cut_everywhere(prepare, returns):

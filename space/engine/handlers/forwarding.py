@@ -25,6 +25,7 @@ from space.wire.peers import (
     Outbox,
     Parcel,
     Seal,
+    Settle,
     Share,
     Shipped,
     Spread,
@@ -57,23 +58,24 @@ class Forwarding:
             parcels.post(space.core, parcel)
         return Data(msgpack.encode((stored, ticket)))
 
-    def finish(self, space: Space, session: Session, command: Finish) -> Refusals | None:
-        if not any(ending.writes for ending in command.endings):
-            return holding.finish(space, session, command)
+    def settle(self, space: Space, session: Session, command: Settle) -> Refusals | None:
         refusals = []
         for position, ending in enumerate(command.endings):
             try:
-                if refused := self._end(space, session, ending):
+                if refused := self._end(space, session, ending, command.writes.get(position)):
                     refusals.append((position, *refused.endings[0][1:]))
             except SpaceError as error:
                 refusals.append((position, Failure.of(error), ending.seqs))
         return Refusals(refusals) if refusals else None
 
-    def _end(self, space: Space, session: Session, ending: Ending) -> Refusals | None:
+    def _end(
+        self, space: Space, session: Session, ending: Ending, shares: dict[int, Share] | Failure | None
+    ) -> Refusals | None:
         _, held, lost = holding._split_held(space, ending.type, ending.hold, ending.seqs)
-        shares = self._placement.split(ending.writes) if ending.writes and ending.how == "done" and not lost else {}
-        if not held or shares.keys() <= {self._here}:
+        if shares is None or lost or not held:
             return holding.finish(space, session, Finish(0, [ending]))
+        if isinstance(shares, Failure):
+            raise shares.error()
         draft = PlacedDraft(space.catalog, set(held))
         _, outgoing = self._prepare(draft, shares)
         if refused := holding.finish(space, session, Finish(0, [structs.replace(ending, writes=None)])):

@@ -25,11 +25,13 @@ from space.engine.table import HELD, READY, Run, Table
 from space.engine.watch import Watcher
 from space.query import BoundSelect, parse_select
 from space.wire import limits, peers
-from space.wire.commands import Command, Finish, Query, Select, Watch
+from space.wire.commands import Command, Query, Select, Watch
 from space.wire.errors import Lagged, QueryError, SchemaError, TooLarge
 from space.wire.results import Data, Entries, Events, Marks
 
 CATALOG_TOPICS = (TYPE_TOPIC, SHAPE_TOPIC, RULES_TOPIC)
+NEGLIGIBLE_BYTES = 1 * limits.MIB
+"""A frame has room for this much from every partition, beside a full commit."""
 RATION_CHECK_SECONDS = 0.05
 RATION_SECONDS = 10.0
 """After this long, a router that has not spent its ration is taken for stuck."""
@@ -40,7 +42,6 @@ def take_place(space: Space, place: Place) -> dict[type[Command], Handler]:
     space.core.new_seqs = _seqs_of(space.core, place)  # type: ignore[method-assign,assignment]
     forwarding, member = Forwarding(space, place), Member(space, place)
     return {
-        Finish: forwarding.finish,
         Watch: watch,
         peers.Clock: clock,
         peers.Recall: recall,
@@ -53,6 +54,7 @@ def take_place(space: Space, place: Place) -> dict[type[Command], Handler]:
         peers.Ration: member.ration,
         peers.Spend: member.spend,
         peers.Spread: forwarding.spread,
+        peers.Settle: forwarding.settle,
         peers.Tally: forwarding.tally,
         peers.Outbox: forwarding.outbox,
         peers.Deliver: forwarding.deliver,
@@ -118,12 +120,7 @@ def peek(space: Space, session: Session, command: peers.Peek) -> Entries | None:
             holding._refuse_if_held(selection, tx)
     selection.report_unreadable(session)
     if pieces:
-        keyed = selection.bound.sort_key is not None
-        shares = [
-            (shelf.table.name, seqs, shelf.rows.get_many(seqs) if keyed else [], None)
-            for shelf, seqs in (within_reply_limit(pieces) if keyed else pieces)
-        ]
-        return entries_of(selection, list(shares))
+        return _heads(selection, pieces, handout is None)
     if command.timeout == 0:
         return None
     purpose = ("peek", command.purpose, command.transaction)
@@ -131,6 +128,17 @@ def peek(space: Space, session: Session, command: peers.Peek) -> Entries | None:
     if selection.states != [READY]:
         space.core.wake_at(space.core.now + reading.STATE_POLL_SECONDS, line)
     raise wait_for_match(line, command.timeout, tx)
+
+
+def _heads(selection: Selection, pieces: list[Piece], to_read: bool) -> Entries:
+    if to_read and selection.catalog.core.stored_bytes > limits.COMMIT_BYTES and within_reply_limit(pieces) != pieces:
+        raise reading._too_large()
+    entries = entries_of(selection, reading._shares(pieces, None))
+    if selection.bound.sort_key is None:
+        sizes, entries.rows = list(map(len, entries.rows)), []
+        if sum(sizes) > NEGLIGIBLE_BYTES:
+            entries.marks = [Marks(place=size) for size in sizes]
+    return entries
 
 
 def _preview(handout: Handout) -> list[Piece]:

@@ -1,9 +1,12 @@
 """Real partition processes: kills, the stored count, and backups between layouts."""
 
+import itertools
 import os
+import random
 import signal
 import subprocess
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import psutil
@@ -54,6 +57,39 @@ def test_nothing_is_lost_or_repeated_when_a_partition_or_the_whole_is_killed(sta
 
     print(workload.run(server.address, tmp_path / "evidence", kill, kills))
     assert "Traceback" not in server.log
+
+
+@pytest.mark.parametrize("kills", [3, pytest.param(100, marks=pytest.mark.soak)])
+def test_forwarded_writes_arrive_once_through_kills(start_server, kills):
+    server, stop, rng = start_server("--partitions", 3), threading.Event(), random.Random(0)
+
+    def work(first):
+        """Tasks and their slips mostly lie in different partitions. A slip has no id, so a second one would show."""
+        written = []
+        with connect(server.address, retry_for=120) as worker:
+            for start in itertools.count(first, 16):
+                if stop.is_set():
+                    return written
+                written += range(start, start + 4)
+                worker.write_many([Task(id) for id in written[-4:]])
+                for _ in range(2):
+                    with (claim := worker.claim(Task, timeout=None)) as task:
+                        claim.write(Slip(task.id + 1))
+                    with worker.transaction() as tx:
+                        tx.write(Slip(tx.take(Task, timeout=None).id + 1))
+
+    with ThreadPoolExecutor(4) as threads, connect(server.address, retry_for=120) as space:
+        workers = [threads.submit(work, first) for first in range(0, 16, 4)]
+        try:
+            for kill in range(kills):
+                before = space.count(Slip)
+                eventually(lambda: space.count(Slip) > before + 20, 90)  # noqa: B023
+                server.restart() if kill % 3 == 1 else rng.choice(children_of(server)).kill()
+        finally:
+            stop.set()
+        written = sorted(id for worker in workers for id in worker.result())
+        assert sorted(slip.number - 1 for slip in space.scan(Slip)) == written
+        assert space.count(Task, state="any") == 0
 
 
 def test_partitions_end_with_their_parent_and_holds_outlast_it(start_server):

@@ -1,0 +1,53 @@
+"""A space with some of everything that is stored. `python -m tests.formats.sample FILE` backs it up.
+
+Add a file whenever a format's version rises, and never rewrite an old one.
+"""
+
+import sys
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from decimal import Decimal
+
+from space_client import connect, entry
+
+CENTURY_SECONDS = 100 * 365 * 86_400
+AT = datetime(2027, 1, 2, tzinfo=UTC)
+
+
+@entry(id="id", group="customer", ordered=["price"], unique=["code"])
+@dataclass
+class Sale:
+    id: int
+    customer: str
+    code: bytes
+    price: Decimal
+    at: datetime = AT
+
+
+@dataclass
+class Refund(Sale):
+    reason: str = "broken"
+
+
+def sale(id):
+    return Sale(id, f"c{id}", bytes([id]), Decimal("9.50") - id)
+
+
+def fill(space):
+    space.regulate(Sale, max_attempts=7, keep_done=CENTURY_SECONDS)
+    space.write_many(map(sale, range(4)))
+    space.claim(Sale).done({"total": 3})
+    space.claim(Sale).fail("no stock", retry=False)
+    space.claim(Sale)
+    space.write(sale(4), delay=CENTURY_SECONDS)
+    space.write(Refund(5, "c5", b"r", Decimal(1)), ttl=CENTURY_SECONDS)
+    space.define("Event", id="key")
+    space.write({"key": "a", "pair": (1, AT)}, type="Event")
+    space.deque("recent").push_back(1, "two")
+    space.priority_queue("scores").push({"low": 0.5, "high": 2**60})
+
+
+if __name__ == "__main__":
+    with connect("memory:") as space:
+        fill(space)
+        space.backup(sys.argv[1])

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from space.cluster.nodes.layout import MEMBERSHIP_FILE
 from space.journal import Journal
+from space.journal.files import write_durably
 from space.journal.sqlite import SqliteJournal
 from space.wire.errors import StorageError
 
@@ -54,15 +55,4 @@ def restore(backup: Path, directory: Path, count: int) -> int:
 
 
 def record_count(directory: Path, count: int) -> None:
-    """Whole or not at all, and durably."""
-    draft = directory / f".{COUNT_FILE}"
-    with open(draft, "w", encoding="ascii") as file:
-        file.write(f"{count}\n")
-        file.flush()
-        os.fsync(file.fileno())
-    draft.rename(directory / COUNT_FILE)
-    folder = os.open(directory, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
+    write_durably(directory / COUNT_FILE, b"%d\n" % count)

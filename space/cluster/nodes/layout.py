@@ -1,11 +1,11 @@
 """What all nodes must agree on, the ports that follow from it, and the file in which a node remembers it."""
 
-import os
 from enum import StrEnum
 from pathlib import Path
 
 from msgspec import DecodeError, Struct, json
 
+from space.journal.files import write_durably
 from space.wire.errors import Conflict, StorageError
 
 NODES = 3
@@ -68,14 +68,4 @@ class Membership(Struct):
             raise StorageError("a restore into this cluster did not finish; empty every node's folder, and start again")
 
     def save(self, directory: Path) -> None:
-        draft = directory / f"{MEMBERSHIP_FILE}.new"
-        with draft.open("wb") as file:
-            file.write(json.encode(self))
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(directory / MEMBERSHIP_FILE)
-        folder = os.open(directory, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+        write_durably(directory / MEMBERSHIP_FILE, json.encode(self))

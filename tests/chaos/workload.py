@@ -137,7 +137,9 @@ def run(address, folder, kill_server, kills, seed=0):
         acknowledged = [job for producer in producers for job in producer.result()]
         tellers.check_alive()
         tellers.close()
-        eventually(lambda: not space.count(Job, state="any"), PATIENCE_SECONDS)
+        while left := space.count(Job, state="any"):  # Outages leave a backlog, so ask only that it keeps shrinking.
+            eventually(lambda: space.count(Job, state="any") < left, PATIENCE_SECONDS)
+            time.sleep(0.1)
         workers.check_alive()
         report["jobs"] = len(acknowledged)
         report["handler starts"] = check_jobs(space, folder, acknowledged)

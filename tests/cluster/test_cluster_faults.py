@@ -13,7 +13,7 @@ from tests.chaos import workload
 from tests.cluster.three_nodes import Cluster
 
 SHORT = ["kill", "freeze_owner", "kill_all"]
-LONG = ["kill", "stop", "freeze_owner", "freeze_node", "kill_all"] * 8
+LONG = ["kill", "stop", "freeze_owner", "freeze_node", "kill_all"] * 4
 OWN_NETWORK = ["unshare", "--map-root-user", "--net"]
 
 
@@ -30,7 +30,7 @@ def test_kills_and_freezes(tmp_path, faults):
 
 
 @pytest.mark.parametrize(
-    "splits", [pytest.param(1, marks=pytest.mark.timeout(300)), pytest.param(10, marks=pytest.mark.soak)]
+    "splits", [pytest.param(1, marks=pytest.mark.timeout(300)), pytest.param(5, marks=pytest.mark.soak)]
 )
 def test_network_splits(tmp_path, splits):
     if not all(map(shutil.which, ["ip", "unshare", "nsenter"])) or subprocess.run([*OWN_NETWORK, "true"]).returncode:

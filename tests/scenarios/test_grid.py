@@ -172,9 +172,8 @@ def test_a_watch_has_no_gap_across_a_reconnect_and_lags_after_a_restart(server, 
         proxy.cut()
         writer.write(Order(3))
         assert (first.result(20).entry.id, kinds(watch)) == (1, [("written", 2), ("written", 3)])
-        server.kill()
         proxy.refusing = True
-        server.start()
+        server.restart()
         proxy.refusing = False
         with pytest.raises(Lagged):
             watch.poll()

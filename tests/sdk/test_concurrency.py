@@ -164,7 +164,7 @@ def test_ctrl_c_at_any_moment_loses_nothing(address):
             while space.count(Order):
                 order = None
                 try:
-                    signal.setitimer(signal.ITIMER_REAL, 10 ** chance.uniform(-5.5, -2.5))
+                    signal.setitimer(signal.ITIMER_REAL, 10 ** chance.uniform(-5.5, -1.5))
                     order = space.take(Order)
                     signal.setitimer(signal.ITIMER_REAL, 0)
                 except KeyboardInterrupt:

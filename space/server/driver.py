@@ -15,6 +15,7 @@ log = logging.getLogger("space.server")
 
 TIMER_RESOLUTION_SECONDS = 0.001
 RETRY_STEP_SECONDS = 0.1
+LINGER_SECONDS = 0.0001
 
 
 class DrivenLink(Link, Protocol):
@@ -27,12 +28,15 @@ class Driver:
         """`on_fatal` is called if the service can no longer read its own journal."""
         self.loop = loop
         self.steps = 0
+        self.may_linger = False
+        """Polling pays only in a process that has the whole space, and nothing else, to run."""
         self._service = service
         self._on_fatal = on_fatal
         self._links: set[DrivenLink] = set()
         self._submitted: set[DrivenLink] = set()
         self._paused: set[DrivenLink] = set()
-        self._scheduled = self._stopped = False
+        self._scheduled = self._stopped = self._lingering = False
+        self._linger_until = 0.0
         self._timer: asyncio.TimerHandle | None = None
         self._timer_at = inf
         self.wake()
@@ -70,6 +74,19 @@ class Driver:
             self._step()
         else:
             self.wake()
+
+    def run_and_linger(self) -> None:
+        """Then, if calls are coming back to back, poll for the next: waking from sleep costs more than a call does."""
+        brisk = self.may_linger and monotonic() < self._linger_until + LINGER_SECONDS
+        self.run()
+        self._linger_until = monotonic() + LINGER_SECONDS
+        if brisk and not self._lingering:
+            self._linger()
+
+    def _linger(self) -> None:
+        self._lingering = monotonic() < self._linger_until
+        if self._lingering:
+            self.loop.call_soon(self._linger)
 
     def wake(self) -> None:
         if not self._scheduled:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import uvloop
 
 from space.partition.link import Service
+from space.partition.partition import Partition
 from space.server import garbage
 from space.server.access import Tokens
 from space.server.conversation import Entrance
@@ -59,6 +60,7 @@ async def run_doors(service: Service, at: Endpoint, doors: DoorSettings, ready: 
 
     grpc_door = GrpcDoor(at, doors.tokens, doors.tls)
     driver = Driver(service, loop, reasons_to_stop.put_nowait)
+    driver.may_linger = isinstance(service, Partition)
     entrance = Entrance(driver, doors.tokens)
     unix_door = None
     try:

@@ -115,7 +115,7 @@ class UnixConversation(Conversation, asyncio.Protocol):
         except SpaceError as error:
             self.refuse(error)
         if start:
-            self._driver.run()
+            self._driver.run_and_linger()
 
     def send(self, message: bytes | bytearray) -> None:
         if self._transport.is_closing():

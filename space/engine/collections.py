@@ -234,9 +234,10 @@ class Collections:
         self.core.tasks.append(self._sweep(name, remains))
 
     def _sweep(self, name: str, remains: Iterator[int]) -> Iterator[None]:
+        yield  # so that the reply to `destroy` goes first
         while seqs := list(islice(remains, self.table.ready.slice_size())):
-            yield
             self._discard(seqs)
+            yield
         self._sweeps[name] -= 1
         if not self._sweeps[name]:
             del self._sweeps[name]

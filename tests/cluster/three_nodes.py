@@ -10,7 +10,6 @@ from dataclasses import dataclass
 import psutil
 
 from space.cluster.nodes.layout import FIRST_PARTITION_OFFSET
-from space.server.network import CannotServe, Endpoint
 from space_client import connect, entry
 from tests.support import Server, eventually
 from tests.support.nats import path_with_nats
@@ -26,16 +25,6 @@ REGISTERS = 12
 class Register:
     id: int
     value: int
-
-
-def free_ports(count):
-    """The first of so many in a row."""
-    while True:
-        first = free_port()
-        with suppress(CannotServe):
-            for port in range(first, first + count):
-                Endpoint("127.0.0.1", port).check_free()
-            return first
 
 
 class Node(Server):
@@ -55,7 +44,7 @@ class Cluster:
 
     def __init__(self, folder, *args, partitions=None, hosts=("127.0.0.1",) * 3, prefixes=((),) * 3):
         ports = FIRST_PARTITION_OFFSET + (partitions or 3)
-        first = free_ports(3 * ports)
+        first = free_port(3 * ports)
         self.nodes = []
         for index, (host, prefix) in enumerate(zip(hosts, prefixes)):
             node = Node(folder / f"node{index}", env={"PATH": path_with_nats()}, prefix=prefix)

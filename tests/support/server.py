@@ -1,5 +1,6 @@
 """A real `space serve` process."""
 
+import itertools
 import os
 import random
 import re
@@ -19,11 +20,21 @@ def clean_environment(**variables):
     return {name: value for name, value in os.environ.items() if not name.startswith("SPACE_")} | variables
 
 
-def free_port():
-    """Below the range that the kernel deals out, so that no connection takes the port while its server is down."""
+# Each pytest worker deals ports in turn from a band of its own, so that no other test takes one while its server is
+# down. The bands lie below the range that the kernel deals out, so that no connection does either.
+_BAND_PORTS = 2000
+_BAND = 10_000 + _BAND_PORTS * (int(os.environ.get("PYTEST_XDIST_WORKER", "gw10")[2:]) % 11)
+_turns = itertools.count(random.SystemRandom().randrange(_BAND_PORTS))
+
+
+def free_port(in_a_row=1):
     while True:
-        with suppress(OSError), socket.create_server(("127.0.0.1", random.SystemRandom().randrange(10000, 32000))) as s:
-            return s.getsockname()[1]
+        ports = [_BAND + next(_turns) % _BAND_PORTS for _ in range(in_a_row)]
+        with suppress(OSError):
+            for port in ports:
+                socket.create_server(("127.0.0.1", port)).close()
+            if ports[-1] - ports[0] == in_a_row - 1:
+                return ports[0]
 
 
 class Server:

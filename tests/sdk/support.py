@@ -101,7 +101,7 @@ class Proxy:
     def _copy(self, source, sink, mutable):
         with source, suppress(OSError):
             while data := source.recv(1 << 16):
-                if not (mutable and self.muted):
+                if not (mutable and (self.muted or source not in self._sockets)):
                     sink.sendall(data)
         with suppress(OSError):
             sink.shutdown(socket.SHUT_RDWR)
@@ -109,10 +109,10 @@ class Proxy:
     def cut(self):
         """End every connection. New ones are heard again."""
         sockets, self._sockets = self._sockets, []
+        self.muted = False  # First, or a quick reconnection would lose its welcome.
         for each in sockets:
             with suppress(OSError):
                 each.shutdown(socket.SHUT_RDWR)
-        self.muted = False
 
     def close(self):
         with self._listener, suppress(OSError):

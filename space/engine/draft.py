@@ -270,7 +270,7 @@ class Draft:
             if options.awaited:
                 self.written.append(((current.old or current.table).name, current.seq))
             return False
-        if current is not None and not (stored and current.old and current.old.marks_of(current.seq).state is DONE):
+        if current is not None and not _is_kept_result(current):
             replacement = _replacing(writer, current, row, record)
             if replacement is not row:
                 row, record = replacement, table.codec.decode([replacement])[0]
@@ -285,8 +285,7 @@ class Draft:
         if current is None:
             pending = Pending(table, self.core.new_seq(), row, record, options)
         else:
-            finished = current.record is None and current.old and current.old.marks_of(current.seq).state is DONE
-            seq = self.core.new_seq() if finished else current.seq
+            seq = self.core.new_seq() if _is_kept_result(current) else current.seq
             if current.options.awaited:
                 options = structs.replace(options, awaited=True)
             place = current.place or (self.core.new_seq() if table.groups else 0)
@@ -330,6 +329,10 @@ def describe(table: Table, record: Record) -> str:
     if table.identity is None:
         return f"an entry of {table.name}"
     return f"{table.name} with {table.identity.column.path} = {table.identity.column.value(record)!r:.200}"
+
+
+def _is_kept_result(current: Pending) -> bool:
+    return current.record is None and current.old is not None and current.old.marks_of(current.seq).state is DONE
 
 
 def _checked(writer: Writer, rows: list[bytes]) -> tuple[list[bytes], list[Record]]:

@@ -57,23 +57,18 @@ class Space:
         self.transactions = Transactions(self.lifecycle)
         self.core.settle()
 
-    def select(self, session: Session, query: bytes) -> Selection:
-        selection = session.selections.get(query)
+    def select(self, session: Session, query: bytes, ordered: bool = True, wait: bool = True) -> Selection:
+        key = query if ordered else UNORDERED + query
+        selection = session.selections.get(key)
         if selection is None or selection.revision != self.catalog.revision:
-            selection = self._prepare(session, query, query, ordered=True)
-        if self.core.overdue:
+            selection = self._prepare(session, key, query, ordered)
+        if wait and self.core.overdue:
             self.await_timers(selection)
         return selection
 
     def match(self, session: Session, query: bytes, wait: bool = True) -> Selection:
         """For calls that go in write order, whatever the query says or implies."""
-        key = UNORDERED + query
-        selection = session.selections.get(key)
-        if selection is None or selection.revision != self.catalog.revision:
-            selection = self._prepare(session, key, query, ordered=False)
-        if wait and self.core.overdue:
-            self.await_timers(selection)
-        return selection
+        return self.select(session, query, ordered=False, wait=wait)
 
     def _prepare(self, session: Session, key: bytes, query: bytes, ordered: bool) -> Selection:
         if len(query) > limits.QUERY_BYTES + limits.ENTRY_BYTES:

@@ -8,7 +8,7 @@ import struct
 from collections.abc import Iterator
 from functools import reduce
 from operator import or_
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from msgspec import DecodeError, Struct, msgpack
 
@@ -18,8 +18,6 @@ from space.wire.commands import Command, Query, Question, Seconds
 from space.wire.errors import ProtocolError, TooLarge
 from space.wire.peers import PeerCommand, PeerQuestion
 from space.wire.results import Failure, Reply
-
-T = TypeVar("T")
 
 PROTOCOL_VERSION = 1
 LENGTH = struct.Struct(">I")

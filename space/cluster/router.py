@@ -11,7 +11,13 @@ from collections.abc import Hashable
 from contextlib import suppress
 from functools import partial
 
-from space.cluster import routes_admin, routes_looking, routes_taking, routes_writing  # noqa: F401 (they register)
+from space.cluster import (  # noqa: F401 (they register)
+    routes_admin,
+    routes_looking,
+    routes_subscribing,
+    routes_taking,
+    routes_writing,
+)
 from space.cluster.client import Client
 from space.cluster.fanout import ROUTES, Fanout, Work, name_of
 from space.cluster.peers import Peers

@@ -1,4 +1,4 @@
-"""Routes for takes, claims and subscriptions, and for how their holds end."""
+"""Routes for takes and claims, and for how their holds end."""
 
 from collections.abc import Hashable
 from functools import partial
@@ -11,7 +11,7 @@ from space.cluster.desks import Asking, Caller, Desk, order_of, shared_rules
 from space.cluster.fanout import Fanout, Work, broadcast, name_of, routes
 from space.cluster.merging import found, merged
 from space.wire import limits
-from space.wire.commands import Bye, Cancel, Claim, Collect, Finish, Renew, Subscribe, Take, Unsubscribe
+from space.wire.commands import Bye, Cancel, Claim, Finish, Renew, Take
 from space.wire.errors import QueryError, SpaceError
 from space.wire.peers import Settle, Share
 from space.wire.results import Failure, Refusals
@@ -109,23 +109,6 @@ def _settling(fanout: Fanout, partition: int, command: Finish, positions: list[i
 @routes(Renew)
 def renew(fanout: Fanout, client: Client, command: Renew) -> int:
     return command.hold % fanout.count
-
-
-@routes(Subscribe)
-def subscribe(fanout: Fanout, client: Client, command: Subscribe) -> int:
-    selection = fanout.mirror.select(client, command.query)
-    homes = fanout.mirror.placement.of_selection(selection)
-    if len(homes) > 1 or shared_rules(fanout.mirror, selection):
-        raise QueryError(
-            f"a subscription cannot be kept across partitions, and {selection.name} is spread over them; "
-            "use a pool, or name one routing value in the query"
-        )
-    return homes[0]
-
-
-@routes(Collect, Unsubscribe)
-def collect(fanout: Fanout, client: Client, command: Collect | Unsubscribe) -> int:
-    return command.subscription % fanout.count
 
 
 @routes(Cancel)

@@ -8,15 +8,14 @@ from msgspec import Struct, structs
 
 from space.engine import uniqueness
 from space.engine.catalog import Catalog, Writer
-from space.engine.core import Wait
 from space.engine.regulator import Regulator
-from space.engine.shelf import Record, first_of
+from space.engine.shelf import Record
 from space.engine.table import DEAD, DELAYED, DONE, HELD, PLAIN, READY, Run, Table, in_play
 from space.query import NULL, Column
 from space.wire import limits
 from space.wire.commands import Batch
 from space.wire.errors import Conflict, Full, SchemaError, StorageError, TooLarge
-from space.wire.results import Failure, Marks, State, Successor
+from space.wire.results import Marks, State, Successor
 
 DRAINING_HEADROOM = 1.1
 """Work that also finishes entries may pass the memory ceiling by this much, or a full space could not drain."""
@@ -135,7 +134,7 @@ class Draft:
             self.check_room()
             table, run = self._fresh
             for regulator in table.regulators:
-                self._check_capacity(regulator, len(run.seqs), len(run.seqs) * (run.marks.state is READY), timeout)
+                regulator.check_capacity(len(run.seqs), len(run.seqs) * (run.marks.state is READY), timeout)
         elif self.pending:
             self.check_room()
             self._check_uniques()
@@ -146,14 +145,14 @@ class Draft:
                     ready.update(() if pending.options.delay else pending.table.regulators)
             for regulator, count in growth.items():
                 freed = sum(1 for seq in self.leaving for table in regulator.tables if seq in table.marks)
-                self._check_capacity(regulator, count - freed, ready[regulator], timeout)
+                regulator.check_capacity(count - freed, ready[regulator], timeout)
 
     def apply(self) -> None:
         if self._fresh is not None:
             table, run = self._fresh
             table.insert(run)
             for regulator in table.regulators:
-                _evict(regulator)
+                regulator.evict()
             return
         if self.leaving:
             self._displace_finished()
@@ -170,7 +169,7 @@ class Draft:
             else:
                 table.replace(table.runs(run.seqs)[0], run)
         for regulator in {one for pending in self.pending.values() for one in pending.table.regulators}:
-            _evict(regulator)
+            regulator.evict()
 
     def _displace_finished(self) -> None:
         """An entry that was leaving may have left a kept result under an id that is being written."""
@@ -311,19 +310,6 @@ class Draft:
                         raise uniqueness.clash(table, name, pending.record)
                     claimed.add((peers[0], name, key))
 
-    def _check_capacity(self, regulator: Regulator, growth: int, new_ready: int, timeout: float | None) -> None:
-        capacity = regulator.rules.capacity
-        if capacity is None or growth <= 0:
-            return
-        excess = regulator.occupancy() + growth - capacity
-        if regulator.rules.when_full == "evict":
-            excess -= new_ready + sum(table.ready.rows.size for table in regulator.tables)
-        if excess > 0:
-            error = Full(f"{regulator.tables[0].name} has no room for {growth} more: its capacity is {capacity}")
-            if timeout == 0 or growth > capacity:
-                raise error
-            raise Wait(regulator.writers, timeout, Failure.of(error))
-
 
 def describe(table: Table, record: Record) -> str:
     if table.identity is None:
@@ -375,15 +361,3 @@ def _replacing(writer: Writer, current: Pending, row: bytes, record: Record) -> 
 def version_of(table: Table, record: Record) -> int:
     value = Column(table.schema, table.schema.version).value(record) if table.schema.version else 0
     return value if isinstance(value, int) else 0
-
-
-def _evict(regulator: Regulator) -> None:
-    capacity = regulator.rules.capacity
-    if capacity is None or regulator.rules.when_full != "evict" or (excess := regulator.occupancy() - capacity) <= 0:
-        return
-    oldest = sorted(
-        (seq, i) for i, table in enumerate(regulator.tables) for seq in first_of(table.ready.rows.after(0), excess)
-    )
-    for i, table in enumerate(regulator.tables):
-        for run in table.runs([seq for seq, owner in oldest[:excess] if owner == i]):
-            table.remove(run, "expired")

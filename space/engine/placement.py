@@ -150,6 +150,14 @@ class Placement:
         limits = rules.rate is not None or rules.concurrency is not None
         return limits and rules.per is None and not self.in_one_partition(regulator.tables)
 
+    def shares_capacity(self, regulator: Regulator) -> bool:
+        """Its capacity covers entries in several partitions, so a write may need room that only a router can find."""
+        return regulator.rules.capacity is not None and not self.in_one_partition(regulator.tables)
+
+    def keeps_alone(self, table: Table) -> bool:
+        """A partition can keep all of this type's rules, for writes and for takes, with no help from a router."""
+        return not any(self.is_shared(one) or self.shares_capacity(one) for one in table.regulators)
+
     def check(self) -> None:
         """Refuse the declarations that could not be kept."""
         for table in self.catalog.tables.values():

@@ -7,12 +7,14 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from space.engine.core import Core, Line
-from space.engine.shelf import Record
+from space.engine.core import Core, Line, Wait
+from space.engine.shelf import Record, first_of
 from space.engine.table import DELAYED, HELD, READY, Table
 from space.index.keyed import Key
 from space.query import Column
 from space.wire.commands import Seconds
+from space.wire.errors import Full
+from space.wire.results import Failure
 
 BURST_SECONDS = 0.04
 """Unused rate is saved up for this long, which makes up for late wake-ups and no more."""
@@ -54,6 +56,38 @@ class Regulator:
 
     def occupancy(self) -> int:
         return sum(table.shelves[state].rows.size for table in self.tables for state in (READY, DELAYED, HELD))
+
+    def count_ready(self) -> int:
+        return sum(table.ready.rows.size for table in self.tables)
+
+    def oldest_ready(self, count: int) -> list[int]:
+        return sorted(seq for table in self.tables for seq in first_of(table.ready.rows.after(0), count))[:count]
+
+    def check_capacity(self, growth: int, new_ready: int, timeout: float | None) -> None:
+        """Raises `Wait` if there is no room and the caller will wait."""
+        capacity = self.rules.capacity
+        if capacity is None or growth <= 0:
+            return
+        excess = self.occupancy() + growth - capacity
+        if self.rules.when_full == "evict":
+            excess -= new_ready + self.count_ready()
+        if excess > 0:
+            error = Full(f"{self.tables[0].name} has no room for {growth} more: its capacity is {capacity}")
+            if timeout == 0 or growth > capacity:
+                raise error
+            raise Wait(self.writers, timeout, Failure.of(error))
+
+    def evict(self) -> None:
+        """After a write: drop what does not fit."""
+        capacity = self.rules.capacity
+        if capacity is not None and self.rules.when_full == "evict" and (excess := self.occupancy() - capacity) > 0:
+            self.drop(self.oldest_ready(excess))
+
+    def drop(self, seqs: list[int]) -> None:
+        """Those of them that are ready."""
+        for table in self.tables:
+            for run in table.runs([seq for seq in seqs if table.ready.rows.get(seq) is not None]):
+                table.remove(run, "expired")
 
     def count_held(self, table: Table, records: list[Record], sign: int) -> None:
         if self.rules.concurrency is None:

@@ -27,7 +27,8 @@ class Identity:
         return ids if self.routing is None else list(zip(ids, self.routing.keys(records)))
 
     def add(self, ascending: list[int], records: list[Record]) -> None:
-        self.seqs.add_many(self.keys(records), ascending)
+        keys = self.keys(records)
+        self.seqs.add_all({keys[0]: ascending[0]} if len(keys) == 1 else dict(zip(keys, ascending)))
         if self.routing is not None:
             self._by_id_alone.add(self.column.keys(records), ascending)
 

@@ -11,7 +11,6 @@ from msgspec import structs
 
 from space.engine import uniqueness
 from space.engine.catalog import Catalog
-from space.engine.shelf import first_of
 from space.engine.table import DEAD, DELAYED, DONE, HELD, PLAIN, READY, Run, Table
 from space.wire import limits
 from space.wire.errors import Conflict
@@ -115,8 +114,8 @@ class Lifecycle:
 
     def run_timers(self, table: Table) -> None:
         """One slice of those that are due."""
-        core, timers = self.core, table.timers
-        due = first_of(timers.walk(timers.keys.irange(maximum=core.now), 64), table.ready.slice_size())
+        core = self.core
+        due = table.timers.head(table.ready.slice_size(), high=core.now)
         late = []
         for run in table.runs(due):
             marks = run.marks
@@ -131,7 +130,7 @@ class Lifecycle:
                 self.make_ready(table, run, structs.replace(marks, state=READY, due=None))
         if late:
             self.give_back(table, late, "fail", "the time limit passed")
-        if timers.size and timers.keys[0] <= core.now:
+        if table.next_timer() <= core.now:
             core.overdue.add(table)
         elif table in core.overdue:
             core.overdue.remove(table)

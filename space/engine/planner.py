@@ -64,7 +64,7 @@ class Access:
             return len(self._prefixes)
         keys = self.index.store.keys
         ends = map(self._ends, self._prefixes)
-        return sum(keys.bisect_right(high) - (0 if low is None else keys.bisect_left(low)) for low, high, _ in ends)
+        return sum(keys.count(low, high) for low, high, _ in ends)
 
     def _key(self, parts: tuple[Key, ...]) -> Key:
         return parts[0] if len(self.index.columns) == 1 else parts

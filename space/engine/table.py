@@ -223,9 +223,12 @@ class Table:
         self.core.effects.append(Put(self.name, new.seqs, new.rows, _stored(new.marks)))
         self._tell(old, new, "unmatched")
 
+    def next_timer(self) -> float:
+        return self.timers.keys.lowest(1)[0] if self.timers.size else inf
+
     def arm_timers(self) -> None:
         """Make sure that the alarm rings by the earliest timer. It may ring for nothing."""
-        first = self.timers.keys[0] if self.timers.size else inf
+        first = self.next_timer()
         if first < (inf if self._alarm is None else self._alarm[0]):
             self.core.disarm(self._alarm)
             self._alarm = self.core.arm(first, self._ring)

@@ -3,14 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
-from typing import Any
 
-from sortedcontainers import SortedList
-
+from space.index.ordered import BOTH, Inclusive, SortedKeys
+from space.index.ordered import Key as Key
 from space.index.seqs import CHUNK_SEQS, Seqs
 from space.index.sharded import ShardedMap
-
-Key = Any
 
 
 def _by_key(keys: Sequence[Key], seqs: list[int]) -> Iterable[tuple[Key, list[int]]]:
@@ -31,32 +28,33 @@ class HashIndex:
         self._buckets: ShardedMap[int | Seqs] = ShardedMap()
         self.size = 0
 
-    def add(self, keys: Sequence[Key], ascending: list[int]) -> None:
+    def add(self, keys: list[Key], ascending: list[int]) -> None:
         buckets = self._buckets
         self.size += len(keys)
-        if buckets.get(keys[0]) is None and len(set(keys)) == len(keys) and not buckets.has_any(keys):
-            buckets.add_many(keys, ascending)
-            self._appeared(keys)
-            return
-        for key, seqs in _by_key(keys, ascending):
+        if len(keys) > 1 and buckets.get(keys[0]) is None:
+            fresh = dict(zip(keys, ascending))
+            if len(fresh) == len(keys) and not buckets.has_any(fresh):
+                buckets.add_all(fresh)
+                self._appeared(keys)
+                return
+        for key, seqs in ((keys[0], ascending),) if len(keys) == 1 else _by_key(keys, ascending):
             bucket = buckets.get(key)
-            if bucket is None:
-                buckets.add_many((key,), (Seqs(seqs) if len(seqs) > 1 else seqs[0],))
-                self._appeared((key,))
-            elif isinstance(bucket, int):
-                buckets.replace(key, Seqs(sorted([bucket, *seqs])))
-            else:
+            if isinstance(bucket, Seqs):
                 bucket.add(seqs)
+            elif bucket is None:
+                buckets.add_all({key: Seqs(seqs) if len(seqs) > 1 else seqs[0]})
+                self._appeared([key])
+            else:
+                buckets.replace(key, Seqs(sorted([bucket, *seqs])))
 
-    def discard(self, keys: Sequence[Key], seqs: list[int]) -> None:
+    def discard(self, keys: list[Key], seqs: list[int]) -> None:
         buckets = self._buckets
-        vanished: Sequence[Key]
-        if buckets.get(keys[0]) == seqs[0] and buckets.get_many(keys) == seqs:
+        if buckets.get(keys[0]) == seqs[0] and (len(keys) == 1 or buckets.get_many(keys) == seqs):
             vanished = keys
             self.size -= len(keys)
         else:
             vanished = []
-            for key, leaving in _by_key(keys, seqs):
+            for key, leaving in ((keys[0], seqs),) if len(keys) == 1 else _by_key(keys, seqs):
                 bucket = buckets.get(key)
                 if isinstance(bucket, Seqs):
                     self.size -= bucket.size
@@ -99,10 +97,10 @@ class HashIndex:
                 yield singles
             step = min(step * 4, CHUNK_SEQS)
 
-    def _appeared(self, keys: Sequence[Key]) -> None:
+    def _appeared(self, keys: list[Key]) -> None:
         pass
 
-    def _vanished(self, keys: Sequence[Key]) -> None:
+    def _vanished(self, keys: list[Key]) -> None:
         pass
 
 
@@ -113,23 +111,28 @@ class OrderedIndex(HashIndex):
 
     def __init__(self) -> None:
         super().__init__()
-        self.keys: SortedList[Key] = SortedList()
+        self.keys = SortedKeys()
 
-    def _appeared(self, keys: Sequence[Key]) -> None:
-        if len(keys) == 1:
-            self.keys.add(keys[0])
+    def head(self, limit: int, low: Key = None, high: Key = None, inclusive: Inclusive = BOTH) -> list[int]:
+        """The first seqs of a range of keys: what walking it would begin with."""
+        seqs: list[int] = []
+        get = self._buckets.get
+        for key in self.keys.lowest(limit, low, high, inclusive):
+            bucket = get(key)
+            if isinstance(bucket, int):
+                seqs.append(bucket)
+            elif bucket is not None:
+                for chunk in bucket.chunks:
+                    if len(seqs) + len(chunk) >= limit:
+                        return (seqs + chunk[:limit])[:limit] if seqs else chunk[:limit]
+                    seqs += chunk
+        return seqs[:limit]
+
+    def _appeared(self, keys: list[Key]) -> None:
+        self.keys.add(keys)
+
+    def _vanished(self, keys: list[Key]) -> None:
+        if self.size:
+            self.keys.remove(keys)
         else:
-            self.keys.update(sorted(keys))  # in order, each lands near the last in memory
-
-    def _vanished(self, keys: Sequence[Key]) -> None:
-        if not self.size:
             self.keys.clear()
-            return
-        if len(keys) > 1 and list(islice(self.keys, len(keys))) == keys:
-            pop = self.keys.pop
-            for _ in keys:
-                pop(0)
-            return
-        remove = self.keys.remove
-        for key in keys:
-            remove(key)

@@ -2,21 +2,23 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
-from itertools import islice, pairwise, repeat
+from itertools import islice, pairwise
 from operator import gt
 
 PAGE_ROWS = 1024
+FEW_SEQS = 16
 
 
 class Pages:
-    """Page i holds, in ascending order, seqs from `_starts[i]` up to the next start. O(log pages) a row."""
+    """Page i holds the seqs from `_starts[i]` up to the next start. O(log pages) a row."""
 
-    __slots__ = ("_highest", "_pages", "_shared", "_starts", "size")
+    __slots__ = ("_highest", "_pages", "_shared", "_starts", "_unsorted", "size")
 
     def __init__(self) -> None:
         self._starts = [0]
         self._pages: list[dict[int, bytes]] = [{}]
         self._shared: set[int] = set()  # ids of the pages that a snapshot may still read
+        self._unsorted: set[int] = set()  # starts of the pages that must be put in order before they are walked
         self._highest = 0
         self.size = 0
 
@@ -25,19 +27,26 @@ class Pages:
 
     def get_many(self, seqs: list[int]) -> list[bytes]:
         """They must be present."""
-        pages = self._pages
+        pages, starts = self._pages, self._starts
+        if len(seqs) == 1:
+            return [pages[bisect_right(starts, seqs[0]) - 1][seqs[0]]]
         if len(pages) == 1:
             return list(map(pages[0].__getitem__, seqs))
-        if stretches := self._stretches(seqs):
-            return [row for position, some in stretches for row in map(pages[position].__getitem__, some)]
-        return [pages[after - 1][seq] for after, seq in zip(map(bisect_right, repeat(self._starts), seqs), seqs)]
+        rows: list[bytes] = []
+        if len(seqs) > FEW_SEQS and (stretches := self._stretches(seqs)):
+            for position, some in stretches:
+                rows += map(pages[position].__getitem__, some)
+        else:
+            for seq in seqs:
+                rows.append(pages[bisect_right(starts, seq) - 1][seq])
+        return rows
 
     def add(self, ascending: list[int], rows: list[bytes]) -> None:
         self.size += len(rows)
         if ascending[0] > self._highest:
             self._highest = ascending[-1]
-            if len(self._pages[-1]) + len(rows) <= PAGE_ROWS and not self._shared:
-                self._pages[-1].update(zip(ascending, rows))
+            if len(self._pages[-1]) + len(rows) <= PAGE_ROWS:
+                _put(self._own(-1) if self._shared else self._pages[-1], ascending, rows)
                 return
             for start in range(0, len(rows), PAGE_ROWS):
                 page = dict(zip(ascending[start : start + PAGE_ROWS], rows[start : start + PAGE_ROWS]))
@@ -47,12 +56,17 @@ class Pages:
                     self._starts.append(ascending[start])
                     self._pages.append(page)
             return
-        self._highest = max(self._highest, ascending[-1])
+        if ascending[-1] > self._highest:
+            self._highest = ascending[-1]
         end = len(ascending)
         while end:  # from the back, so that splitting a page moves none that is still to come
             position = bisect_right(self._starts, ascending[end - 1]) - 1
-            start = bisect_right(ascending, self._starts[position] - 1, 0, end)
-            self._merge_into(position, ascending[start:end], rows[start:end])
+            start = bisect_left(ascending, self._starts[position], 0, end)
+            page = self._own(position) if self._shared else self._pages[position]
+            _put(page, ascending[start:end], rows[start:end])
+            self._unsorted.add(self._starts[position])
+            if len(page) > PAGE_ROWS:
+                self._sort(position)
             end = start
 
     def replace(self, seqs: list[int], rows: list[bytes]) -> None:
@@ -61,34 +75,34 @@ class Pages:
 
     def remove(self, seqs: list[int]) -> list[bytes]:
         """They must be present. Gives their rows."""
-        pages = self._pages
+        pages, starts, thin = self._pages, self._starts, PAGE_ROWS // 4
         self.size -= len(seqs)
-        if len(pages) == 1 and not self._shared:
-            rows = list(map(pages[0].pop, seqs))
-            if not self.size:
-                pages[0].clear()
-                self._highest = 0
-            return rows
-        if stretches := self._stretches(seqs):
-            rows = []
+        rows: list[bytes] = []
+        if len(seqs) > FEW_SEQS and (stretches := self._stretches(seqs)):
             for position, some in stretches:
                 rows += map(self._own(position).pop, some)
-            touched = [position for position, _ in stretches]
+            for position, _ in reversed(stretches):
+                if len(pages[position]) <= thin:
+                    self._join_neighbour(position)
         else:
-            afters = list(map(bisect_right, repeat(self._starts), seqs))
-            touched = [after - 1 for after in sorted(set(afters))]
-            for position in touched if self._shared else ():
-                self._own(position)
-            rows = [pages[after - 1].pop(seq) for after, seq in zip(afters, seqs)]
-        for position in reversed(touched):
-            if len(pages[position]) < PAGE_ROWS // 4:
-                self._join_neighbour(position)
+            for seq in seqs:
+                position = bisect_right(starts, seq) - 1
+                page = self._own(position) if self._shared else pages[position]
+                rows.append(page.pop(seq))
+                if (not page or len(page) == thin) and len(pages) > 1:
+                    self._join_neighbour(position)
+        if not self.size:
+            self._starts, self._pages, self._highest = [0], [{}], 0
+            self._unsorted.clear()
+            self._shared.clear()
         return rows
 
     def after(self, seq: int) -> Iterator[list[int]]:
         """The seqs past one, ascending. The first few come alone, as most callers want no more."""
         few = 4
         for position in range(bisect_right(self._starts, seq) - 1, len(self._pages)):
+            if self._starts[position] in self._unsorted:
+                self._sort(position)
             page = self._pages[position]
             if seq and self._starts[position] <= seq:
                 rest = list(page)
@@ -103,6 +117,7 @@ class Pages:
         """A copy to read from, for O(pages)."""
         copy = Pages()
         copy._starts, copy._pages, copy.size = self._starts[:], self._pages[:], self.size
+        copy._unsorted = self._unsorted.copy()
         self._shared = set(map(id, self._pages))
         return copy
 
@@ -110,10 +125,8 @@ class Pages:
         """The seqs by page, if they ascend and lie close enough together for that to be the quicker way."""
         starts = self._starts
         first = bisect_right(starts, seqs[0])
-        if len(seqs) == 1:
-            return [(first - 1, seqs)]
         last = bisect_right(starts, seqs[-1])
-        if not 0 <= last - first <= len(seqs) // 8 or any(map(gt, seqs, islice(seqs, 1, None))):
+        if len(starts) > 1 and (not 0 <= last - first <= len(seqs) // 8 or any(map(gt, seqs, islice(seqs, 1, None)))):
             return []
         ends = [0, *(bisect_left(seqs, start) for start in starts[first:last]), len(seqs)]
         return [(position, seqs[a:b]) for position, (a, b) in enumerate(pairwise(ends), first - 1) if a < b]
@@ -125,15 +138,14 @@ class Pages:
             page = self._pages[position] = page.copy()
         return page
 
-    def _merge_into(self, position: int, ascending: list[int], rows: list[bytes]) -> None:
-        page = self._own(position)
-        in_order = not page or next(reversed(page)) < ascending[0]
-        page.update(zip(ascending, rows))
-        if in_order and len(page) <= PAGE_ROWS:
-            return
+    def _sort(self, position: int) -> None:
+        """Put a page in order, and split it if it is too long."""
+        page = self._pages[position]
+        self._unsorted.remove(self._starts[position])
+        self._shared.discard(id(page))
         seqs = sorted(page)
         step = PAGE_ROWS if len(seqs) <= PAGE_ROWS else PAGE_ROWS // 2
-        parts = [seqs[start : start + step] for start in range(0, len(seqs), step)]
+        parts = [seqs[start : start + step] for start in range(0, len(seqs), step)] or [[]]
         self._pages[position : position + 1] = [dict(zip(part, map(page.__getitem__, part))) for part in parts]
         self._starts[position + 1 : position + 1] = [part[0] for part in parts[1:]]
 
@@ -149,5 +161,15 @@ class Pages:
                     pages[left] = {**pages[left], **pages[left + 1]}
                 elif left == position:
                     pages[left] = pages[left + 1]
+                if self._starts[left + 1] in self._unsorted:
+                    self._unsorted.remove(self._starts[left + 1])
+                    self._unsorted.add(self._starts[left])
                 del pages[left + 1], self._starts[left + 1]
                 return
+
+
+def _put(page: dict[int, bytes], seqs: list[int], rows: list[bytes]) -> None:
+    if len(seqs) == 1:
+        page[seqs[0]] = rows[0]
+    else:
+        page.update(zip(seqs, rows))

@@ -4,9 +4,23 @@ from bisect import bisect_left, bisect_right, insort
 from collections.abc import Iterator
 from itertools import islice
 from operator import itemgetter
+from typing import Any
 
 CHUNK_SEQS = 1024
 _last = itemgetter(-1)
+
+
+def cut_prefix(chunk: list[Any], leaving: list[Any], start: int) -> int:
+    """Delete the front of a chunk, as far as it is the same as `leaving[start:]`. Gives how many went."""
+    if chunk[0] != leaving[start]:
+        return 0
+    count = len(leaving) - start
+    if count > 1:
+        count = min(count, len(chunk))
+        if chunk[count - 1] != leaving[start + count - 1] or chunk[:count] != leaving[start : start + count]:
+            count = next(offset for offset in range(count) if chunk[offset] != leaving[start + offset])
+    del chunk[:count]
+    return count
 
 
 class Seqs:
@@ -39,16 +53,13 @@ class Seqs:
         """In any order; absent ones are ignored. Once `size` is 0 the set must not be used again."""
         chunks = self.chunks
         done = 0
-        while chunks and done < len(seqs):
-            first = chunks[0]
-            count = min(len(first), len(seqs) - done)
-            if first[:count] != seqs[done : done + count]:
-                break
-            del first[:count]
-            if not first:
-                del chunks[0]
+        while count := cut_prefix(chunks[0], seqs, done):
             done += count
             self.size -= count
+            if not chunks[0]:
+                del chunks[0]
+            if done == len(seqs) or not chunks:
+                return
         for seq in seqs[done:]:
             position = bisect_left(chunks, seq, key=_last)
             if position < len(chunks):

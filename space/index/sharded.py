@@ -1,31 +1,30 @@
 """A dict that never stalls in one big resize: once it is large, further keys go to many small dicts."""
 
-from collections.abc import Hashable, Iterable, Sequence
-from typing import Generic, TypeVar
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from typing import Any, Generic, TypeVar
 
 V = TypeVar("V")
 
 FIRST_KEYS = 170_000
-"""The first dict takes this many. Growing it to that size takes a few milliseconds."""
+"""The first dict grows to this many. Growing it to that size takes a few milliseconds."""
+WHOLE_KEYS = 2_000_000
+"""Or, at a restart, it is given up to this many at once, and takes no more until it is small again."""
 SHARDS = 251  # prime, so that evenly spaced integers spread
 
 
 class ShardedMap(Generic[V]):
     """Every operation is O(1) a key. Values are never None."""
 
-    __slots__ = ("_first", "_sharded_count", "_shards")
+    __slots__ = ("_first", "_sharded_count", "_shards", "get")
 
     def __init__(self) -> None:
         self._first: dict[Hashable, V] = {}
         self._shards: list[dict[Hashable, V]] = []
         self._sharded_count = 0
+        self.get: Callable[[Hashable], V | None] = self._first.get
 
     def __len__(self) -> int:
         return len(self._first) + self._sharded_count
-
-    def get(self, key: Hashable) -> V | None:
-        value = self._first.get(key)
-        return self._shards[hash(key) % SHARDS].get(key) if value is None and self._shards else value
 
     def get_many(self, keys: Sequence[Hashable]) -> list[V | None]:
         values = list(map(self._first.get, keys))
@@ -33,20 +32,27 @@ class ShardedMap(Generic[V]):
             return [shards[hash(key) % SHARDS].get(key) if v is None else v for key, v in zip(keys, values)]
         return values
 
-    def has_any(self, keys: Sequence[Hashable]) -> bool:
-        if not self._first.keys().isdisjoint(keys):
+    def has_any(self, keys: Collection[Hashable]) -> bool:
+        if self._first and not self._first.keys().isdisjoint(keys):
             return True
-        shards = self._shards
-        return bool(shards) and True in [key in shards[hash(key) % SHARDS] for key in keys]
+        if shards := self._shards:
+            for key in keys:
+                if key in shards[hash(key) % SHARDS]:
+                    return True
+        return False
 
-    def add_many(self, keys: Sequence[Hashable], values: Iterable[V]) -> None:
-        """The keys must be distinct and absent."""
-        if len(self._first) + len(keys) <= FIRST_KEYS:
-            self._first.update(zip(keys, values))
+    def add_all(self, items: Mapping[Any, V]) -> None:
+        """The keys must be absent."""
+        first = self._first
+        if len(first) + len(items) <= (FIRST_KEYS if first else WHOLE_KEYS):
+            first.update(items)
             return
-        shards = self._shards = self._shards or [{} for _ in range(SHARDS)]
-        self._sharded_count += len(keys)
-        for key, value in zip(keys, values):
+        if not self._shards:
+            self._shards = [{} for _ in range(SHARDS)]
+            self.get = _getter(first, self._shards)
+        shards = self._shards
+        self._sharded_count += len(items)
+        for key, value in items.items():
             shards[hash(key) % SHARDS][key] = value
 
     def replace(self, key: Hashable, value: V) -> None:
@@ -67,6 +73,14 @@ class ShardedMap(Generic[V]):
                 del shards[hash(key) % SHARDS][key]
                 self._sharded_count -= 1
         if self._sharded_count < FIRST_KEYS // 32 and len(self) <= FIRST_KEYS // 2:
-            self._shards, self._sharded_count = [], 0
+            self._shards, self._sharded_count, self.get = [], 0, first.get
             for shard in shards:
                 first.update(shard)
+
+
+def _getter(first: dict[Hashable, V], shards: list[dict[Hashable, V]]) -> Callable[[Hashable], V | None]:
+    def get(key: Hashable) -> V | None:
+        value = first.get(key)
+        return shards[hash(key) % SHARDS].get(key) if value is None else value
+
+    return get

@@ -2,7 +2,7 @@ import pytest
 
 from space.engine import planner, shelf
 from space.engine.shelf import Shelf
-from space.index import keyed, pages, seqs, sharded
+from space.index import keyed, ordered, pages, seqs, sharded
 from space_client import connect
 
 
@@ -34,9 +34,12 @@ def tiny(monkeypatch):
     """Sizes at which a hundred entries cross every page, chunk, shard and slice boundary."""
     for module, name, value in [
         (pages, "PAGE_ROWS", 8),
+        (pages, "FEW_SEQS", 2),
         (seqs, "CHUNK_SEQS", 4),
+        (ordered, "CHUNK_KEYS", 4),
         (keyed, "CHUNK_SEQS", 4),
         (sharded, "FIRST_KEYS", 64),
+        (sharded, "WHOLE_KEYS", 80),
         (sharded, "SHARDS", 3),
         (shelf, "SLICE_ENTRIES", 16),
         (planner, "SLICE_ENTRIES", 16),

@@ -1,0 +1,149 @@
+"""Distinct keys in order, made for what a priority queue does to them: batches land anywhere and leave from the front.
+
+The keys lie in chunks, by range. One that arrives only joins its chunk's unsorted tail, which is merged in when the
+chunk is next looked at or has doubled. So a batch costs little more than sorting it would.
+"""
+
+from bisect import bisect_left, bisect_right, insort
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import Any
+
+from space.index.seqs import cut_prefix
+
+Key = Any
+Inclusive = tuple[bool, bool]
+
+CHUNK_KEYS = 2048
+BOTH = (True, True)
+
+
+class SortedKeys:
+    """Amortised O(log n) a key. An end of None is no end. Only a sole chunk can be empty."""
+
+    __slots__ = ("_bounds", "_chunks", "_tails")
+
+    def __init__(self) -> None:
+        self.clear()
+
+    def clear(self) -> None:
+        self._chunks: list[list[Key]] = [[]]
+        self._tails: list[list[Key]] = [[]]
+        self._bounds: list[Key] = []  # where each chunk after the first begins
+
+    def __iter__(self) -> Iterator[Key]:
+        return self.irange()
+
+    def add(self, keys: Sequence[Key]) -> None:
+        """They must be absent."""
+        bounds, tails = self._bounds, self._tails
+        if len(keys) == 1 or not bounds:
+            position = bisect_right(bounds, keys[0])
+            tails[position] += keys
+            if len(tails[position]) > CHUNK_KEYS:
+                self._merge(position)
+            return
+        for key in keys:
+            position = bisect_right(bounds, key)
+            tail = tails[position]
+            tail.append(key)
+            if len(tail) > CHUNK_KEYS:
+                self._merge(position)
+
+    def remove(self, keys: list[Key]) -> None:
+        """They must be present."""
+        chunks, done = self._chunks, 0
+        while done < len(keys):
+            position = bisect_right(self._bounds, keys[done])
+            if self._tails[position]:
+                self._merge(position)
+                continue
+            chunk = chunks[position]
+            if count := cut_prefix(chunk, keys, done):
+                done += count
+            else:
+                del chunk[bisect_left(chunk, keys[done])]
+                done += 1
+            if not chunk and self._bounds:
+                del chunks[position], self._tails[position], self._bounds[max(position - 1, 0)]
+
+    def lowest(self, count: int, low: Key = None, high: Key = None, inclusive: Inclusive = BOTH) -> list[Key]:
+        """The first few within a range."""
+        position, offset = (0, 0) if low is None else self._find(low, not inclusive[0])
+        keys: list[Key] = []
+        while len(keys) < count and position < len(self._chunks):
+            if self._tails[position]:
+                self._merge(position)
+            keys += self._chunks[position][offset : offset + count - len(keys)]
+            if high is not None and keys and not keys[-1] < high:
+                del keys[(bisect_right if inclusive[1] else bisect_left)(keys, high) :]
+                break
+            position, offset = position + 1, 0
+        return keys
+
+    def highest(self, count: int, low: Key = None, high: Key = None, inclusive: Inclusive = BOTH) -> list[Key]:
+        """The last few within a range, descending."""
+        keys: list[Key] = []
+        if high is None:
+            while self._tails[-1]:
+                self._merge(len(self._tails) - 1)
+            position, offset = len(self._bounds), len(self._chunks[-1])
+        else:
+            position, offset = self._find(high, inclusive[1])
+        while True:
+            chunk = self._chunks[position]
+            start = 0 if low is None else (bisect_left if inclusive[0] else bisect_right)(chunk, low)
+            keys += reversed(chunk[max(start, offset - count + len(keys)) : offset])
+            if start or not position or len(keys) == count:
+                return keys
+            position, offset = self._find(self._bounds[position - 1], False, before=True)
+
+    def irange(
+        self, minimum: Key = None, maximum: Key = None, inclusive: Inclusive = BOTH, reverse: bool = False
+    ) -> Iterator[Key]:
+        return chain.from_iterable(self._slices(minimum, maximum, inclusive, reverse))
+
+    def count(self, low: Key, high: Key) -> int:
+        """How many lie between two keys, both included."""
+        first, before = (0, 0) if low is None else self._find(low, False)
+        last, through = self._find(high, True)
+        if last < first:
+            return 0
+        return max(0, sum(map(len, self._chunks[first:last] + self._tails[first:last])) + through - before)
+
+    def _slices(self, low: Key, high: Key, inclusive: Inclusive, reverse: bool) -> Iterator[list[Key]]:
+        """The first few come alone, as most callers want no more."""
+        count = 16
+        while True:
+            keys = (self.highest if reverse else self.lowest)(count, low, high, inclusive)
+            yield keys
+            if len(keys) < count:
+                return
+            if reverse:
+                high, inclusive = keys[-1], (inclusive[0], False)
+            else:
+                low, inclusive = keys[-1], (False, inclusive[1])
+            count = min(count * 8, CHUNK_KEYS)
+
+    def _find(self, key: Key, past: bool, before: bool = False) -> tuple[int, int]:
+        """The chunk, now merged, and the offset at or `past` a key. `before` a bound is the end of the chunk before."""
+        while self._tails[position := (bisect_left if before else bisect_right)(self._bounds, key)]:
+            self._merge(position)
+        return position, (bisect_right if past else bisect_left)(self._chunks[position], key)
+
+    def _merge(self, position: int) -> None:
+        """Sort a chunk's tail into it, and split it if it has grown long."""
+        chunk, tail = self._chunks[position], self._tails[position]
+        if len(tail) * 16 < len(chunk):
+            for key in tail:
+                insort(chunk, key)
+        else:
+            chunk += tail
+            chunk.sort()
+        tail.clear()
+        if len(chunk) > CHUNK_KEYS:
+            size = len(chunk) // (2 * len(chunk) // CHUNK_KEYS) + 1
+            parts = [chunk[start : start + size] for start in range(0, len(chunk), size)]
+            self._chunks[position : position + 1] = parts
+            self._tails[position:position] = [[] for _ in parts[1:]]
+            self._bounds[position:position] = [part[0] for part in parts[1:]]

@@ -54,8 +54,8 @@ def delay_seconds(value: Any) -> float | None:
 
 def count(value: Any, name: str) -> int | None:
     """None stays None."""
-    if value is None:
-        return None
+    if value is None or (type(value) is int and 0 <= value <= limits.INT_MAX):
+        return value
     if isinstance(value, bool) or not hasattr(value, "__index__") or operator.index(value) < 0:
         raise QueryError(f"{name} must be a whole number that is not negative, or None, not {value!r}")
     return min(operator.index(value), limits.INT_MAX)
@@ -72,7 +72,7 @@ def text(value: Any, name: str) -> str:
         raise QueryError(f"{name} must be text, not {value!r}")
     if len(value) > limits.QUERY_BYTES:
         raise TooLarge(f"{name} is longer than {limits.QUERY_BYTES // limits.MIB} MiB; pass long values as parameters")
-    return str.__str__(value)
+    return value if type(value) is str else str.__str__(value)
 
 
 def many(values: Iterable[T], name: str) -> list[T]:

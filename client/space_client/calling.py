@@ -52,12 +52,17 @@ def awaitable(
 def ask(command: Command, kinds: Kinds = ()) -> Operation[Any]:
     """A command's answer. A failure is raised. `kinds` are the classes that it names, defined here on first use."""
     answer = yield command
+    return (yield from ask_again(command, kinds, answer)) if type(answer) is Failure else answer
+
+
+def ask_again(command: Command, kinds: Kinds, failure: Failure) -> Operation[Any]:
+    """The rest of `ask`. The commonest operations yield their commands themselves, which saves them a generator."""
+    answer: Any = failure
+    if failure.code == UnknownShape.__name__:
+        yield from register(kinds)
+        answer = yield command
     if type(answer) is Failure:
-        if answer.code == UnknownShape.__name__:
-            yield from register(kinds)
-            answer = yield command
-        if type(answer) is Failure:
-            raise answer.error()
+        raise answer.error()
     return answer
 
 

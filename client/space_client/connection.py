@@ -69,17 +69,17 @@ class Connection:
         self._closing = threading.RLock()
 
     def run(self, operation: Operation[T]) -> T:
-        calls: list[Call] = []
-        answer = None
+        calls: tuple[Call, ...] = ()
         try:
             try:
+                call = Call(next(operation))
                 while True:
-                    call = Call(operation.send(answer))
-                    if calls and not calls[-1].command.mutates:
-                        with self._lock:  # There is nothing to give back, and its answer may be large.
-                            self.conversation.confirm((calls.pop(),))
-                    calls.append(call)
-                    answer = self._exchange(call)
+                    calls += (call,)
+                    call = Call(operation.send(self._exchange(call)))
+                    if not calls[-1].command.mutates:  # There is nothing to give back, and its answer may be large.
+                        with self._lock:
+                            self.conversation.confirm(calls[-1:])
+                        calls = calls[:-1]
             except StopIteration as stop:
                 with self._lock:
                     self.conversation.confirm(calls)
@@ -154,9 +154,8 @@ class Connection:
     def _exchange(self, call: Call) -> Any:
         lock = self._lock
         try:
-            with lock:
-                self.conversation.start(call, monotonic())
-            self._flush()
+            if line := self._flush(call):
+                self._read(line, call)
             while call.answer is PENDING:
                 with lock:
                     line = self._line
@@ -196,20 +195,25 @@ class Connection:
         self._flush()
         return True
 
-    def _flush(self) -> None:
-        """Send what waits, unless another thread is sending: that one will."""
+    def _flush(self, call: Call | None = None) -> _Line | None:
+        """Send what waits, unless another thread is sending: that one will.
+
+        A caller's own call is started first. If the line is then given back, the caller has become its reader.
+        """
         lock, conversation = self._lock, self.conversation
         line = None
         try:
             with lock:
+                if call is not None:
+                    conversation.start(call, monotonic())
                 line = self._line
                 if line is None:
                     if conversation.ended is None:
                         self._spawn(self._keep)
-                    return
+                    return None
                 if line.writer or (frame := conversation.frame()) is None:
-                    return
-                line.writer = get_ident()
+                    return None
+                line.writer = thread = get_ident()
             while frame is not None:
                 if refused := line.link.send(frame):
                     self._deliver(line, refused)
@@ -223,31 +227,37 @@ class Connection:
                             frame = conversation.frame()
                     if frame is None:
                         line.writer = 0
+                        if call is not None and call.answer is PENDING and line.source and not line.reader:
+                            line.reader = thread
+                            return line
         except (OSError, SpaceError):
             self._drop(line)
         except BaseException:
             self._drop(line)
             raise
+        return None
 
     def _read(self, line: _Line, call: Call | None) -> None:
         """Read until the call is answered, or once without a call; then pass the reading on."""
         assert line.source is not None
         conversation = self.conversation
-        with suppress(OSError, SpaceError):
-            while True:
+        while True:
+            try:
                 replies = line.source.receive()
-                with self._lock:
-                    if line is not self._line or not conversation.receive(replies, monotonic()):
-                        break
-                    if conversation.outbox and not line.writer:
-                        self._errands.put(None)  # A reader never sends: it could wait for itself to read.
-                    if call is None or call.answer is not PENDING:
-                        line.reader = 0
-                        if self._followers:
-                            self._followers.popitem()[1].release()
-                        elif self._listeners:
-                            line.rouse_watcher()
-                        return
+            except (OSError, SpaceError):
+                break
+            with self._lock:
+                if line is not self._line or not conversation.receive(replies, monotonic()):
+                    break
+                if conversation.outbox and not line.writer:
+                    self._errands.put(None)  # A reader never sends: it could wait for itself to read.
+                if call is None or call.answer is not PENDING:
+                    line.reader = 0
+                    if self._followers:
+                        self._followers.popitem()[1].release()
+                    elif self._listeners:
+                        line.rouse_watcher()
+                    return
         self._drop(line)
 
     # Any thread

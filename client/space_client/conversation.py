@@ -10,7 +10,7 @@ import secrets
 from collections.abc import Callable, Iterable
 from typing import Any, Final
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from space.wire import commands
 from space.wire.collections import Pop
@@ -29,24 +29,22 @@ QUIET_OUTAGE_SECONDS = 1.0
 _RELEASING = frozenset({commands.Unsubscribe, Finish, Rollback, Unwatch, Cancel})
 """Dropping one of these would leave something held for as long as the client lives, so they outlast their callers."""
 _OPENING = frozenset({commands.Subscribe, Begin, Watch})
-_ABOUT_HOLDS = frozenset({commands.Collect, commands.Unsubscribe, Claim, Finish, Cancel})
+_ABOUT_HOLDS = frozenset({commands.Collect, commands.Unsubscribe, Claim, Finish, Commit, Cancel})
 
 
 class Greeting(commands.Question):
     """Never sent: it is answered as soon as the space has welcomed the client."""
 
 
-class Call:
-    __slots__ = ("answer", "attended", "command", "number", "sent", "started")
-
-    started: float
-
-    def __init__(self, command: Command) -> None:
-        self.command = command
-        self.answer: Any = PENDING
-        self.number = 0
-        self.sent = False
-        self.attended = True
+class Call(Struct, eq=False):
+    command: Command
+    answer: Any = PENDING
+    number: int = 0
+    started: float = 0.0
+    sent: bool = False
+    attended: bool = True
+    waiter: Any = None
+    """Whatever the connection wakes its caller by."""
 
 
 class Conversation:
@@ -80,17 +78,15 @@ class Conversation:
             call.answer = self._refusal
             return
         call.started = now
-        call.number = call.command.number = self.last_number = self.last_number + 1
-        self._calls[call.number] = call
+        call.number = call.command.number = self.last_number = number = self.last_number + 1
+        self._calls[number] = call
         self.outbox.append(call)
         if type(call.command) is Bye:
             self._refusal = CLOSED  # A take that followed it could never be given back.
 
     def post(self, command: Command, now: float) -> None:
         """Start a call whose answer nobody waits for. It is retried for as long as the space is open."""
-        call = Call(command)
-        call.attended = False
-        self.start(call, now)
+        self.start(Call(command, attended=False), now)
 
     def confirm(self, calls: Iterable[Call]) -> None:
         """These calls' answers have reached their caller."""
@@ -120,7 +116,7 @@ class Conversation:
         self.ended = self._refusal = self.ended or failure
         self.held.clear()
         self.outbox = []
-        for call in self._pending():
+        for call in self.pending():
             call.answer = structs.replace(failure, may_have_happened=call.sent and call.command.mutates)
             self._wake(call)
         self._calls.clear()
@@ -143,7 +139,7 @@ class Conversation:
         for hold, seqs in list(self.held.items()):
             self._let_go(hold, seqs.difference(welcome.holds.get(hold, ())))
         self.outbox = []
-        for call in self._pending():
+        for call in self.pending():
             if isinstance(call.command, Greeting):
                 self._settle(call, None, now)
             elif forgotten and call.sent and call.command.mutates:
@@ -170,10 +166,10 @@ class Conversation:
 
     def receive(self, replies: list[Reply], now: float) -> bool:
         """False if the space has ended this connection."""
+        calls = self._calls
         for number, answer in replies:
-            call = self._calls.get(number)
-            if call is not None:
-                if call.answer is PENDING:
+            if number in calls:
+                if (call := calls[number]).answer is PENDING:
                     self._setbacks = 0
                     self._settle(call, answer, now)
             elif number != 0:
@@ -186,7 +182,7 @@ class Conversation:
             elif isinstance(answer, Failure):
                 if answer.code in ("ProtocolError", "TooLarge"):
                     # Sending the same again would end the next connection too.
-                    for refused in self._pending():
+                    for refused in self.pending():
                         if refused.sent:
                             self._fail(refused, answer, now, for_good=True)
                 return False
@@ -205,7 +201,7 @@ class Conversation:
         """Dialing has failed. Fail the calls that have waited long enough, or that waiting cannot help."""
         self.disconnected(now)
         assert self._down_since is not None
-        for call in self._pending():
+        for call in self.pending():
             waited = now - max(call.started, self._down_since)
             if not call.attended:
                 continue
@@ -218,29 +214,38 @@ class Conversation:
             self._warned = True
             log.warning("cannot reach the space at %s (%s); still trying", self._address, error)
 
-    # Inside
-
-    def _pending(self) -> list[Call]:
+    def pending(self) -> list[Call]:
         return [call for _, call in sorted(self._calls.items()) if call.answer is PENDING]
+
+    def unfinished(self) -> int:
+        return len(self._calls)
+
+    # Inside
 
     def _settle(self, call: Call, answer: Any, now: float) -> None:
         if type(call.command) in _ABOUT_HOLDS:
-            self._follow_holds(call.command, answer)
-        elif type(call.command) is Commit and isinstance(answer, Failure) and answer.code == "StorageError":
-            self.post(Rollback(0, call.command.transaction), now)  # It was refused before it could roll itself back.
+            self._follow_holds(call.command, answer, now)
         call.answer = answer
         if call.attended:
             self._wake(call)
         else:
             self._undo(call, now)
 
-    def _follow_holds(self, command: Command, answer: Any) -> None:
-        if isinstance(command, Finish):
-            if not isinstance(answer, Failure):
-                kept = _still_held(command, answer)
-                for ending in command.endings:
-                    if ending not in kept:
-                        self._let_go(ending.hold, ending.seqs)
+    def _follow_holds(self, command: Command, answer: Any, now: float) -> None:
+        if type(answer) is Entries:
+            holds = _holds_in(answer)
+            for hold, seqs in holds:
+                self.held.setdefault(hold, set()).update(seqs)
+            if type(command) is commands.Collect:
+                self._dealt[command.subscription] = [hold for hold, _ in holds]
+        elif isinstance(command, Finish):
+            kept = () if answer is None else _still_held(command, answer)
+            for ending in command.endings:
+                if ending not in kept:
+                    self._let_go(ending.hold, ending.seqs)
+        elif isinstance(command, Commit):
+            if isinstance(answer, Failure) and answer.code == "StorageError":
+                self.post(Rollback(0, command.transaction), now)  # It was refused before it could roll itself back.
         elif isinstance(command, Cancel):
             if (cancelled := self._calls.get(command.call)) is None:
                 self._confirmed.append(command.call)
@@ -250,17 +255,11 @@ class Conversation:
             for hold in self._dealt.pop(command.subscription, ()):
                 if hold > command.after:
                     self.held.pop(hold, None)
-        elif isinstance(answer, Entries):
-            for hold, seq in _holds_in(answer):
-                self.held.setdefault(hold, set()).add(seq)
-            if isinstance(command, commands.Collect):
-                self._dealt[command.subscription] = [hold for hold, _ in _holds_in(answer)]
 
     def _give_back(self, answer: Entries, seqs: Iterable[int]) -> None:
         leaving = set(seqs)
-        for hold, seq in _holds_in(answer):
-            if seq in leaving:
-                self._let_go(hold, (seq,))
+        for hold, held in _holds_in(answer):
+            self._let_go(hold, leaving.intersection(held))
 
     def _let_go(self, hold: int, seqs: Iterable[int]) -> None:
         if (held := self.held.get(hold)) is not None:
@@ -301,8 +300,7 @@ class Conversation:
         if for_good and not call.attended:
             del self._calls[call.number]
         elif type(call.command) in _RELEASING and not for_good:
-            heir = self._calls[call.number] = Call(call.command)
-            heir.number, heir.started, heir.sent, heir.attended = call.number, call.started, call.sent, False
+            self._calls[call.number] = structs.replace(call, answer=PENDING, attended=False, waiter=None)
             call.number = 0
         else:
             self._drop(call, now)
@@ -323,11 +321,11 @@ class Conversation:
         return Failure.of(Unavailable(message, happened))
 
 
-def _holds_in(answer: Entries) -> Iterable[tuple[int, int]]:
+def _holds_in(answer: Entries) -> list[tuple[int, list[int]]]:
     marks = answer.marks or ()
     if len(marks) == 1:
-        marks = list(marks) * len(answer.seqs)
-    return [(mark.hold, seq) for mark, seq in zip(marks, answer.seqs) if mark is not None and mark.holder]
+        return [(marks[0].hold, answer.seqs)] if marks[0] is not None and marks[0].holder else []
+    return [(mark.hold, [seq]) for mark, seq in zip(marks, answer.seqs) if mark is not None and mark.holder]
 
 
 def _still_held(finish: Finish, answer: Any) -> list[commands.Ending]:

@@ -3,20 +3,21 @@
 import traceback
 from collections.abc import Callable
 from datetime import datetime
+from itertools import repeat
 from typing import Any, Generic, Literal, Protocol, TypeVar
 
 from space.wire import commands, limits
 from space.wire.commands import Batch, Begin, Command, Commit, Ending, Finish, Rollback
 from space.wire.errors import HoldLost, SpaceError, StorageError, TooLarge, Unavailable, UnknownShape
-from space.wire.results import Marks, Refusals, shortened
+from space.wire.results import Entries, Failure, Marks, Refusals, shortened
 from space.wire.values import pack
 from space_client import arguments
 from space_client.arguments import Delay, Duration, IfExists, seconds
-from space_client.calling import Operation, ask, register
+from space_client.calling import Operation, ask, ask_again, register
 from space_client.conversation import Conversation, log
 from space_client.operations import hand_over
 from space_client.queries import E, Kind, query_for
-from space_client.rows import UNREADABLE, check_size, marks_of, to_batches, types_of, wall_time
+from space_client.rows import check_size, marks_of, to_batches, types_of, wall_time
 
 C = TypeVar("C", bound="BaseClaim[Any]")
 
@@ -108,17 +109,16 @@ def claim_many(
     timeout: Duration | None,
     time_limit: Duration | None,
 ) -> Operation[list[C]]:
+    def claims(answer: Entries, entries: list[Any]) -> list[C]:
+        if len(entries) == 1 and answer.marks and (marks := answer.marks[0]):
+            return [make(space, entries[0], answer.types[0], answer.seqs[0], marks, answer.skew)]
+        columns = entries, types_of(answer), answer.seqs, marks_of(answer)
+        return list(map(make, repeat(space), *columns, repeat(answer.skew)))
+
     encoded, kind = query_for(*query)
     limit = arguments.count(limit, "limit")
     command = commands.Claim(0, encoded, limit, seconds(timeout, "timeout"), seconds(time_limit, "time_limit"))
-    answer, entries, _ = yield from hand_over(command, kind)
-    if answer is None:
-        return []
-    return [
-        make(space, entry, name, seq, marks, answer.skew)
-        for entry, name, seq, marks in zip(entries, types_of(answer), answer.seqs, marks_of(answer))
-        if entry is not UNREADABLE
-    ]
+    return hand_over(command, kind, claims)
 
 
 def done(self: BaseClaim[Any], result: Any = None) -> Operation[None]:
@@ -128,12 +128,16 @@ def done(self: BaseClaim[Any], result: Any = None) -> Operation[None]:
         try:
             ending.results = [pack_result(result)]
         except SpaceError as error:
-            yield from fail(self, f"the result cannot be stored: {error}", retry=False)
-            raise
+            return _reject_result(self, error)
     if self._writes:
         check_size(self._writes)
         ending.writes = self._writes
-    yield from _end(self, ending)
+    return _end(self, ending)
+
+
+def _reject_result(claim: BaseClaim[Any], error: SpaceError) -> Operation[None]:
+    yield from fail(claim, f"the result cannot be stored: {error}", retry=False)
+    raise error
 
 
 def fail(
@@ -182,7 +186,10 @@ def _end(claim: BaseClaim[Any], ending: Ending) -> Operation[None]:
     if claim.read_only:
         return
     try:
-        answer = yield from ask(Finish(0, [ending]), claim._kinds)
+        if (answer := (yield (command := Finish(0, [ending])))) is None:
+            return
+        if isinstance(answer, Failure):
+            answer = yield from ask_again(command, claim._kinds, answer)
         if isinstance(answer, Refusals) and answer.endings[0][1].code == UnknownShape.__name__:
             yield from register(claim._kinds)
             answer = yield from ask(Finish(0, [ending]))

@@ -1,25 +1,29 @@
 """The reading and writing methods that a space and a transaction share. Users see these docstrings."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from time import monotonic
-from typing import Any, Generic, Literal, cast
+from typing import Any, Generic, Literal, TypeVar, cast
 
 from msgspec import structs
 
 from space.wire import commands
 from space.wire.commands import Cancel, Change, Clear, Count, Get, Read, Scan, Select, StateName, Take, Write
 from space.wire.errors import QueryError
-from space.wire.results import Entries, State
+from space.wire.results import Entries, Failure, State
 from space.wire.values import unpack
 from space_client import arguments
 from space_client.arguments import Delay, Duration, IfExists, seconds
-from space_client.calling import Operation, Scope, ask
+from space_client.calling import Operation, Scope, ask, ask_again
 from space_client.queries import ABSENT, E, Kind, Snapshot, Source, pack_argument, pack_params, query_for, query_for_ids
-from space_client.rows import UNREADABLE, marks_of, to_batches, to_entries, wall_time
+from space_client.rows import UNREADABLE, marks_of, readable_part, to_batches, to_entries, wall_time
+
+T = TypeVar("T")
 
 EntryState = Literal["ready", "delayed", "held", "dead", "done"]
+
+_NOTHING = Entries([], [], [])
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +53,10 @@ def write(
 ) -> Operation[bool]:
     """Store a copy of the entry, and say whether it was stored. `timeout` is how long to wait for room."""
     batches, kinds = to_batches((entry,), type, ttl, delay, if_exists)
-    return bool((yield from ask(Write(0, batches, seconds(timeout, "timeout"), self._transaction), kinds)))
+    stored = yield (command := Write(0, batches, seconds(timeout, "timeout"), self._transaction))
+    if stored.__class__ is Failure:
+        stored = yield from ask_again(command, kinds, stored)
+    return bool(stored)
 
 
 def write_many(
@@ -97,8 +104,7 @@ def take(
 ) -> Operation[E | None]:
     """Remove the first match and give it; or None if there is none within `timeout`."""
     query, kind = query_for(source, where, params)
-    _, entries, _ = yield from hand_over(Take(0, query, 1, seconds(timeout, "timeout"), self._transaction), kind)
-    return entries[0] if entries else None
+    return hand_over(Take(0, query, 1, seconds(timeout, "timeout"), self._transaction), kind, _first)
 
 
 def take_many(
@@ -112,8 +118,7 @@ def take_many(
     """Wait for one match, then remove and give up to `limit` of them, in order."""
     query, kind = query_for(source, where, params)
     command = Take(0, query, arguments.count(limit, "limit"), seconds(timeout, "timeout"), self._transaction)
-    _, entries, unreadable = yield from hand_over(command, kind)
-    return _readable(entries) if unreadable else entries
+    return hand_over(command, kind, _all)
 
 
 def get(self: Scope, source: type[E] | str, id: Any, *, routing: Any = None) -> Operation[E | None]:
@@ -227,17 +232,31 @@ class Scanner:
         return _readable(to_entries(answer, self._kind)[0])
 
 
-def hand_over(command: Take | commands.Claim, kind: Kind) -> Operation[tuple[Entries | None, list[Any], list[int]]]:
-    """Take or claim, and give back what the caller's class cannot read. Gives the answer, and `to_entries` of it."""
-    began, timeout = monotonic(), command.timeout
-    while answer := (yield from ask(command, (kind,))):
+def hand_over(command: Take | commands.Claim, kind: Kind, result: Callable[[Entries, list[Any]], T]) -> Operation[T]:
+    """Take or claim, and give back what the caller's class cannot read. `result` is given the rest, and its entries."""
+    timeout = command.timeout
+    began = monotonic() if timeout else 0.0
+    while True:
+        answer = yield command
+        if type(answer) is Failure:
+            answer = yield from ask_again(command, (kind,), answer)
+        if answer is None:
+            return result(_NOTHING, [])
         entries, unreadable = to_entries(answer, kind)
-        if unreadable:
-            yield Cancel(0, command.number, unreadable)  # If the space is away, this is sent on its return.
-        if not unreadable or len(unreadable) < len(entries):
-            return answer, entries, unreadable
+        if not unreadable:
+            return result(answer, entries)
+        yield Cancel(0, command.number, unreadable)  # If the space is away, this is sent on its return.
+        if len(unreadable) < len(entries):
+            return result(*readable_part(answer, entries))
         command = structs.replace(command, timeout=timeout and max(0.0, timeout - (monotonic() - began)))
-    return None, [], []
+
+
+def _first(_: Entries, entries: list[Any]) -> Any:
+    return entries[0] if entries else None
+
+
+def _all(_: Entries, entries: list[Any]) -> list[Any]:
+    return entries
 
 
 def _look(command: Read, kind: Kind) -> Operation[list[Any]]:

@@ -3,14 +3,14 @@
 import logging
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from itertools import groupby
+from itertools import compress, groupby
 from typing import Any, Final
 
 from space.wire import limits
 from space.wire.commands import Batch
 from space.wire.errors import SchemaError, TooLarge
 from space.wire.results import Entries, Marks, spread
-from space.wire.rows import codec_for
+from space.wire.rows import RowsDecoder, codec_for
 from space.wire.values import pack
 from space_client import arguments
 from space_client.entries import entry_type
@@ -70,13 +70,13 @@ def to_entries(answer: Entries, kind: Kind) -> tuple[list[Any], list[int]]:
     """An item for each row, and the seqs of those that are `UNREADABLE`. An absent entry is None."""
     if len(answer.types) == 1 and 0 not in answer.seqs:
         try:
-            return _decode(answer, kind, answer.types[0], answer.rows), []
+            return _decoder(answer, kind, answer.types[0])(answer.rows), []
         except Exception:  # Validators raise what they like. Find out whose it was.
             pass
     entries, unreadable = [], []
     for name, seq, row in zip(types_of(answer), answer.seqs, answer.rows):
         try:
-            entries.append(_decode(answer, kind, name, [row])[0] if seq else None)
+            entries.append(_decoder(answer, kind, name)([row])[0] if seq else None)
         except Exception as error:
             log.warning("passing over a stored %s that this program's class cannot read: %s", name, error)
             entries.append(UNREADABLE)
@@ -84,14 +84,24 @@ def to_entries(answer: Entries, kind: Kind) -> tuple[list[Any], list[int]]:
     return entries, unreadable
 
 
-def _decode(answer: Entries, kind: Kind, name: str, rows: list[bytes]) -> list[Any]:
+def _decoder(answer: Entries, kind: Kind, name: str) -> RowsDecoder:
     if kind is None:
         assert answer.schemas is not None
-        return codec_for(answer.schemas[name]).to_dicts(rows)
-    reader = kind if name == kind.name else next((each for each in kind.subclasses() if each.name == name), None)
-    if reader is None:
-        raise SchemaError(f"no subclass of {kind.name} has that name")
-    return reader.decode(rows)
+        return codec_for(answer.schemas[name]).to_dicts
+    if name == kind.name:
+        return kind.decode
+    for subclass in kind.subclasses():
+        if subclass.name == name:
+            return subclass.decode
+    raise SchemaError(f"no subclass of {kind.name} has that name")
+
+
+def readable_part(answer: Entries, entries: list[Any]) -> tuple[Entries, list[Any]]:
+    """The answer and its entries, without those that are `UNREADABLE`."""
+    kept = [entry is not UNREADABLE for entry in entries]
+    columns: list[list[Any]] = [types_of(answer), answer.seqs, answer.rows, marks_of(answer), entries]
+    types, seqs, rows, marks, readable = (list(compress(column, kept)) for column in columns)
+    return Entries(types, seqs, rows, marks, answer.schemas, answer.skew), readable
 
 
 def types_of(answer: Entries) -> list[str]:

@@ -110,10 +110,9 @@ class Connection:
         process.open_connections[self] = None
 
     def _reset(self) -> None:
-        self.conversation = Conversation(self.dialer.name, self._retry_for, self._wake)
+        self.conversation = Conversation(self.dialer.name, self._retry_for, _wake)
         self._loop: asyncio.AbstractEventLoop | None = None
         self._line: _Line | None = None
-        self._waiters: dict[Call, asyncio.Future[None]] = {}
         self._tasks: set[asyncio.Task[Any]] = set()
         self._flush_due = False
         self._half = 0
@@ -124,24 +123,25 @@ class Connection:
         loop = asyncio.get_running_loop()
         if loop is not self._loop:
             self._move_to(loop)
-        calls: list[Call] = []
+        calls: tuple[Call, ...] = ()
         conversation = self.conversation
         try:
-            call = started or Call(operation.send(None))
+            call = started or Call(next(operation))
             while True:
-                calls.append(call)
+                calls += (call,)
                 if call is not started:
                     conversation.start(call, monotonic())
                 if call.answer is PENDING:
                     if not self._flush_due:
                         self._flush_soon()
-                    waiter = self._waiters[call] = loop.create_future()
+                    waiter = call.waiter = loop.create_future()
                     if len(conversation.outbox) == self._half:
                         self._flush()
                     await waiter
                 call = Call(operation.send(call.answer))
                 if not calls[-1].command.mutates:  # There is nothing to give back, and its answer may be large.
-                    conversation.confirm((calls.pop(),))
+                    conversation.confirm(calls[-1:])
+                    calls = calls[:-1]
         except StopIteration as stop:
             conversation.confirm(calls)
             result: T = stop.value
@@ -151,7 +151,7 @@ class Connection:
             raise
         except BaseException:
             for call in calls:
-                self._waiters.pop(call, None)
+                call.waiter = None
             conversation.abandon(calls, monotonic())
             self._flush_soon()
             raise
@@ -175,11 +175,11 @@ class Connection:
             self.conversation.confirm((call,))
             then(call.answer)
 
-        waiter = self._waiters[call] = self._loop.create_future()
-        waiter.add_done_callback(complete)
+        call.waiter = self._loop.create_future()
+        call.waiter.add_done_callback(complete)
         self.conversation.start(call, monotonic())
         if call.answer is not PENDING:
-            self._wake(call)
+            _wake(call)
         self._flush_soon()
 
     def post(self, command: Command) -> None:
@@ -211,7 +211,7 @@ class Connection:
     def close_at_exit(self) -> None:
         """Without the loop, which has usually gone by now."""
         line, self._line = self._line, None
-        self._waiters.clear()
+        self._forsake_waiters()
         if line is not None:
             self.conversation.post(Bye(0), monotonic())
             line.heard = threading.Event()
@@ -238,7 +238,7 @@ class Connection:
     def deliver(self, line: _Line, replies: list[Reply]) -> None:
         if line is not self._line:
             return
-        waiting = len(self._waiters)
+        waiting = self.conversation.unfinished()
         self._half = (waiting + 1) // 2 if waiting >= 2 * WORTH_A_FRAME_CALLS else 0
         if not self.conversation.receive(replies, monotonic()):
             self.drop(line)
@@ -252,10 +252,12 @@ class Connection:
             self.conversation.disconnected(monotonic())
             self._redial()
 
-    def _wake(self, call: Call) -> None:
-        waiter = self._waiters.pop(call, None)
-        if waiter is not None and not waiter.done():
-            waiter.set_result(None)
+    def _forsake_waiters(self) -> list[Call]:
+        """Their loop has gone."""
+        calls = [call for call in self.conversation.pending() if call.waiter is not None]
+        for call in calls:
+            call.waiter = None
+        return calls
 
     def _keep(self, task: asyncio.Task[T]) -> asyncio.Task[T]:
         self._tasks.add(task)
@@ -268,8 +270,7 @@ class Connection:
         line, self._line = self._line, None
         if line is not None:
             line.close()
-        self.conversation.abandon(list(self._waiters), monotonic())
-        self._waiters.clear()
+        self.conversation.abandon(self._forsake_waiters(), monotonic())
         self._loop = loop
         self._flush_due = False
         self._redial()
@@ -336,6 +337,14 @@ class Connection:
             self.drop(line)
             raise
         self._flush_soon()
+
+
+def _wake(call: Call) -> None:
+    if call.waiter is not None:
+        try:  # noqa: SIM105 (`suppress` costs more than the rest of the wake-up)
+            call.waiter.set_result(None)
+        except asyncio.InvalidStateError:  # Its task was cancelled, and is about to find out.
+            pass
 
 
 def _bye() -> Operation[None]:

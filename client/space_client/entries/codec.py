@@ -30,24 +30,25 @@ def row_encoder(name: str, form: Form) -> Callable[[Sequence[Any]], list[bytes]]
     mirror: Any = msgspec.defstruct(name, [(field, guard or Any) for field, guard in guards.items()], gc=False)
     mirrors = list[mirror]
     textual = any(contains(member.kind, "bytes", "datetime", "date", "timedelta") for _, member in form.members)
-    builtin_types = _NEVER_FROM_TEXT if textual else None
+    mirrored = _convert_textual if textual else _convert
     conform = conformer(form.kind, Leniency())
     read_back = _form_decoder(form) if form.narrower else None
-    convert, encode_record = msgspec.convert, values.encode_packable
+
+    def conform_and_encode(record: Any) -> bytes:
+        for field, conform_field in unguarded:
+            setattr(record, field, conform_field(getattr(record, field)))
+        return values.encode_packable(record)
+
+    encode_record = conform_and_encode if unguarded else values.encode_packable
 
     def encode(entries: Sequence[Any]) -> list[bytes]:
         try:
             if len(entries) == 1:
-                records = [convert(entries[0], mirror, from_attributes=True, builtin_types=builtin_types)]
+                rows = [encode_record(mirrored(entries[0], mirror))]
             else:
-                records = convert(entries, mirrors, from_attributes=True, builtin_types=builtin_types)
-            for field, conform_field in unguarded:
-                for record in records:
-                    setattr(record, field, conform_field(getattr(record, field)))
-            rows = list(map(encode_record, records))
-            for row in rows:
-                if len(row) > ENTRY_BYTES:
-                    raise OverflowError
+                rows = list(map(encode_record, mirrored(entries, mirrors)))
+            if len(rows[0] if len(rows) == 1 else max(rows, key=len, default=b"")) > ENTRY_BYTES:
+                raise OverflowError
         except values.MALFORMED:
             rows = [encode_row(name, conform, entry) for entry in entries]
         if read_back:
@@ -58,6 +59,15 @@ def row_encoder(name: str, form: Form) -> Callable[[Sequence[Any]], list[bytes]]
         return rows
 
     return encode
+
+
+def _convert(value: Any, mirror: Any) -> Any:
+    return msgspec.convert(value, mirror, from_attributes=True)
+
+
+def _convert_textual(value: Any, mirror: Any) -> Any:
+    """Apart, since one more keyword costs a lone entry as much as encoding it."""
+    return msgspec.convert(value, mirror, from_attributes=True, builtin_types=_NEVER_FROM_TEXT)
 
 
 def row_decoder(name: str, cls: type, form: Form) -> Callable[[Sequence[bytes]], list[Any]]:

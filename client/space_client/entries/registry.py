@@ -54,11 +54,12 @@ class EntryType(Generic[T]):
             inherit(base, self.schema)
         self.encode = row_encoder(self.name, Former(self.name, writing=True).form(cls))
         self.decode = row_decoder(self.name, cls, form)
+        self._children: Callable[[], list[type]] = vars(type)["__subclasses__"].__get__(cls)
         self._descendants: tuple[list[type], tuple[EntryType[Any], ...]] = ([], ())
 
     def subclasses(self) -> "tuple[EntryType[Any], ...]":
         """Every loaded descendant that is a valid entry type. Of those that share a name, the newest."""
-        found: list[type] = type.__subclasses__(self.cls)
+        found = self._children()
         if not found:
             return ()
         for cls in found:  # grows as it goes

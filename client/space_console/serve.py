@@ -95,6 +95,12 @@ def cluster_node(options: dict[str, Any]) -> Callable[..., None]:
     metavar="N",
     help="Spread the space over N processes. By default 1, or one for each node of a cluster.",
 )
+@setting(
+    "--partition-port",
+    type=click.IntRange(1, 65535),
+    metavar="PORT",
+    help="With --partitions: the first of the N ports at which SDKs reach the partitions. By default, any free ones.",
+)
 @setting("--cluster", metavar="A,B,C", help="Be one node of a cluster. The list has every node's --listen.")
 @setting("--restore", type=FILE, help="With --cluster, on one node of a new cluster: start from this backup.")
 @setting("--metrics", metavar="HOST:PORT", help="Serve Prometheus metrics there, at /metrics.")
@@ -124,6 +130,8 @@ def serve(**options: Any) -> None:
         from space.server import partitioned
 
         run = partial(partitioned.serve, count=options["partitions"])
+    elif options["partition_port"]:
+        raise click.UsageError("--partition-port is for --partitions 2 or more, without --cluster.")
     directory = choose_directory(options["data"], options["memory"])
     kept = f"data in {directory}" if directory else "nothing is kept on disk"
     try:
@@ -135,7 +143,14 @@ def serve(**options: Any) -> None:
             files = (options["tls_cert"], options["tls_key"]) if tls else None
             metrics = MetricsSettings.check(options["metrics"], tokens, files, options["insecure"])
         run(
-            process.DoorSettings(options["listen"], tokens, tls, options["insecure"], metrics=metrics),
+            process.DoorSettings(
+                options["listen"],
+                tokens,
+                tls,
+                options["insecure"],
+                metrics=metrics,
+                partition_port=options["partition_port"],
+            ),
             SpaceSettings(directory, options["sync"], options["restart_grace"], options["memory_ceiling"]),
             ready=lambda endpoint: click.echo(f"Serving on {'grpcs://' if tls else ''}{endpoint} ({kept})"),
         )

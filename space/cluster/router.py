@@ -14,6 +14,7 @@ from functools import partial
 from space.cluster import (  # noqa: F401 (they register)
     routes_admin,
     routes_finishing,
+    routes_guiding,
     routes_looking,
     routes_subscribing,
     routes_taking,

@@ -76,26 +76,12 @@ async def _scan(client: Client, command: Scan, homes: list[int]) -> Entries | No
     return as_entries(items, sources) if items else None
 
 
-def homes_of_id(fanout: Fanout, selection: Selection, id_value: object, routing: bytes | None) -> list[int]:
-    placement, homes = fanout.mirror.placement, set()
-    for part in selection.parts:
-        if (identity := part.table.identity) is None or id_value is None:
-            continue
-        if identity.routing is None:
-            homes.add(placement.of_key(identity.column.key_of(id_value)))
-        elif routing is not None:
-            homes.add(placement.of_key(identity.routing.key_of(unpack(routing, "the routing value"))))
-        else:
-            return fanout.everywhere
-    return sorted(homes) or [0]
-
-
 @routes(Get)
 def get(fanout: Fanout, client: Client, command: Get) -> int | Work:
     selection, ids = fanout.mirror.select(client, command.query), unpack_as(list, command.ids, "the ids")
     positions: dict[int, list[int]] = {}
     for position, id_value in enumerate(ids):
-        for partition in homes_of_id(fanout, selection, id_value, command.routing):
+        for partition in fanout.mirror.placement.of_id(selection, id_value, command.routing):
             positions.setdefault(partition, []).append(position)
     return next(iter(positions), 0) if len(positions) <= 1 else _get(client, command, selection, ids, positions)
 
@@ -122,7 +108,7 @@ async def _get(
 @routes(Expect)
 def expect(fanout: Fanout, client: Client, command: Expect) -> int | Work:
     selection, id_value = fanout.mirror.select(client, command.query), unpack(command.id, "the id")
-    homes = homes_of_id(fanout, selection, id_value, command.routing)
+    homes = fanout.mirror.placement.of_id(selection, id_value, command.routing)
 
     async def expect_anywhere() -> Entries | None:
         answers = found(homes, await broadcast(client, homes, command))

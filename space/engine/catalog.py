@@ -72,6 +72,8 @@ class Catalog:
         self.revision = 0
         """Rises with every change here, which makes plans stale."""
         self.on_change: dict[Callable[[], None], None] = {}
+        self.vet: Callable[[Table, list[Any]], None] | None = None
+        """While set, it is shown the records of each write, and may refuse them (`guard.py`)."""
         self._writers: dict[Target, Writer] = {}
         self._query_schemas: dict[tuple[str, tuple[Paths, ...]], Schema] = {}
         self._groups: dict[str, Groups] = {}

@@ -74,6 +74,8 @@ class Draft:
                 self._count_bytes(sum(map(len, rows)) - sum(map(len, batch.rows)))
             table = writer.table
             keys = _identified(table, records)
+            if self.catalog.vet is not None:
+                self.catalog.vet(table, records)
             if len(batches) == 1 and self._all_new(table, keys) and not batch.awaited:
                 marks = PLAIN if batch.ttl is None and not batch.delay else self._marks(Options(batch.ttl, batch.delay))
                 self._fresh = table, Run(self.core.new_seqs(len(rows)), rows, records, marks)

@@ -6,18 +6,19 @@ A turn is `advance`, then `run` for each client with calls, then `work`. Its rep
 
 import heapq
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
 from math import inf
 from types import GeneratorType
+from typing import Any
 
 from msgspec import structs
 
 from space.engine.clients import Clients
 from space.engine.core import Line, Wait
 from space.engine.effects import Answered, Effect, Handed, Image, deal
-from space.engine.handlers import holding, writing
+from space.engine.handlers import holding
 from space.engine.session import Call, Session
 from space.engine.state import HANDLERS, Handler, Space, Task
 from space.wire import limits
@@ -147,7 +148,7 @@ class Engine:
             elif self.frozen and _lets_go(command):
                 raise Wait(self._thawed)
             else:
-                answer = self.handlers[type(command)](self.space, session, command)
+                answer = (session.guarded or self.handlers)[type(command)](self.space, session, command)
         except Wait as wait:
             call = call or self._new_call(session, command)
             if self._park(call, wait):
@@ -229,14 +230,14 @@ class Engine:
         first = calls[0]
         whole: Answer = None
         answers: list[Answer] = []
+        handler: Callable[..., Any] = (session.guarded or HANDLERS)[type(first)]
         try:
             if isinstance(first, Write):
                 rows = [call.batches[0].rows[0] for call in calls]  # type: ignore[attr-defined]
-                writing.write(self.space, session, Write(0, [structs.replace(first.batches[0], rows=rows)]), False)
+                handler(self.space, session, Write(0, [structs.replace(first.batches[0], rows=rows)]), False)
                 answers = [1] * len(calls)
             else:
-                handler = holding.take if isinstance(first, Take) else holding.claim
-                whole = handler(self.space, session, structs.replace(first, limit=len(calls), timeout=0), False)  # type: ignore[arg-type]
+                whole = handler(self.space, session, structs.replace(first, limit=len(calls), timeout=0), False)
                 answers = list(deal(whole, len(whole.seqs))) if whole else []
         except (SpaceError, Wait):
             pass  # each call finds out for itself, below

@@ -1,12 +1,7 @@
-"""Which partition an entry belongs in, and which declarations can be kept when there are several.
-
-The hash is part of the stored format: entries would not be found under another.
-"""
+"""Which partition an entry belongs in, and which declarations can be kept when there are several."""
 
 from collections.abc import Iterable
-from datetime import UTC, date, datetime, timedelta
 from typing import NamedTuple
-from uuid import UUID
 from weakref import WeakKeyDictionary
 from zlib import crc32
 
@@ -19,13 +14,12 @@ from space.engine.selection import Selection
 from space.engine.shelf import Record
 from space.engine.table import Table
 from space.index.keyed import Key
-from space.query import NULL, Column
+from space.query import Column
 from space.wire.commands import Batch
 from space.wire.errors import QueryError, SchemaError
 from space.wire.peers import Share
-
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_MICROSECOND = timedelta(microseconds=1)
+from space.wire.routing import stable_hash
+from space.wire.values import unpack
 
 
 class Place(NamedTuple):
@@ -33,26 +27,6 @@ class Place(NamedTuple):
 
     partition: int
     partitions: int
-
-
-def stable_hash(key: Key) -> int:
-    value = key[1] if type(key) is tuple else key
-    if isinstance(value, str):
-        return crc32(value.encode("utf-8", "surrogatepass"))
-    if isinstance(value, bytes):
-        return crc32(value)
-    if value is NULL:
-        return 0
-    if isinstance(value, datetime):
-        value = (value - _EPOCH) // _MICROSECOND
-    elif isinstance(value, timedelta):
-        value //= _MICROSECOND
-    elif isinstance(value, date):
-        value = value.toordinal()
-    elif isinstance(value, UUID):
-        value = value.int
-    # The language defines the hash of a number, and makes it the same for 1, 1.0 and Decimal(1).
-    return crc32(hash(value).to_bytes(8, signed=True))
 
 
 class Placement:
@@ -99,6 +73,20 @@ class Placement:
             open_ended = selection.query.pattern or not selection.parts
             homes = self._homes[selection] = self.everywhere if open_ended else sorted(found) or [0]
         return homes
+
+    def of_id(self, selection: Selection, id_value: object, routing: bytes | None) -> list[int]:
+        """The partitions that can have the entry with this id. `routing` is packed."""
+        homes = set()
+        for part in selection.parts:
+            if (identity := part.table.identity) is None or id_value is None:
+                continue
+            if identity.routing is None:
+                homes.add(self.of_key(identity.column.key_of(id_value)))
+            elif routing is not None:
+                homes.add(self.of_key(identity.routing.key_of(unpack(routing, "the routing value"))))
+            else:
+                return self.everywhere
+        return sorted(homes) or [0]
 
     def split(self, batches: list[Batch]) -> dict[int, Share]:
         """By partition, the one of the first row first. Rows that belong in several partitions are all checked."""

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from space.engine.core import Alarm, Line
 from space.wire.commands import Command
@@ -24,6 +24,8 @@ class Session:
         self.read_only = read_only
         self.retry_for = retry_for
         self.connected = False
+        self.guarded: dict[type[Command], Callable[..., Any]] | None = None
+        """Its own handlers, if it has come straight to one partition of several (`guard.py`)."""
         self.attempt = 0
         """The latest `Hello.attempt`."""
         self.was_forgotten = False

@@ -10,7 +10,7 @@ class Link(Protocol):
     """One client's connection, as a door implements it. Hashable by identity.
 
     One that ends through a fault of the space's own may say so with `interrupted = True`. Its client's holds then wait
-    as long as after a restart.
+    as long as after a restart. One that has come straight to one partition of several has `direct = True`.
     """
 
     congested: bool

@@ -8,8 +8,10 @@ from typing import Protocol
 
 import psutil
 
+from space.engine.commons import Commons, share_seqs
 from space.engine.effects import Effect
 from space.engine.engine import Engine
+from space.engine.guard import Guard
 from space.engine.handlers.peers import take_place
 from space.engine.placement import Place
 from space.engine.restate import restate
@@ -48,6 +50,7 @@ class Partition:
         restart_grace: float = limits.RESTART_GRACE_SECONDS,
         memory_ceiling: int | None = None,
         place: Place | None = None,
+        commons: Commons | None = None,
         taken_over: Replay | None = None,
     ) -> None:
         """`taken_over` is a standby's replay of a shared journal that it has just claimed. Another node may claim it in
@@ -55,6 +58,7 @@ class Partition:
         self._shared = taken_over is not None
         self._journal = journal
         self._place = place
+        self._commons = commons
         self._clock: Clock = clock or time
         self._restart_grace = restart_grace
         self._memory_ceiling = memory_ceiling or int(psutil.virtual_memory().total * limits.MEMORY_CEILING_FRACTION)
@@ -87,6 +91,7 @@ class Partition:
             self._dismissed.append((link, error))
         else:
             self._links[session] = link
+            session.guarded = self._guard.handlers if getattr(link, "direct", False) else None
 
     def submit(self, link: Link, frame: Frame) -> None:
         if (session := self._sessions.get(link)) is not None:
@@ -147,6 +152,9 @@ class Partition:
         self.engine.handlers[commands.Backup] = self._backup_piece
         if self._place is not None:
             self.engine.handlers.update(take_place(self.engine.space, self._place))
+            if self._commons is not None:
+                share_seqs(self.engine, self._place, self._commons)
+                self._guard = Guard(self.engine.space, self._place, self._commons, self.engine.handlers)
         if replay.last and self._journal.may_have_lost(replay.last.wall):
             self.engine.clients.end_all_holds()  # or a transaction could commit without its lost steps
         self._last_number, self._cost = replay.last_number, replay.cost

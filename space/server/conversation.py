@@ -13,7 +13,7 @@ from space.server.driver import Driver
 from space.wire import limits
 from space.wire.errors import ProtocolError, SpaceError, TooLarge
 from space.wire.frames import PROTOCOL_VERSION, decode_frame, decode_hello, encode, encode_replies
-from space.wire.results import Failure, Reply, Welcome
+from space.wire.results import Failure, PartitionDoor, Reply, Welcome
 
 GREETING_SECONDS = 10.0
 PROBES_PER_CONNECTION = 4
@@ -35,6 +35,10 @@ class Entrance:
     tokens: Tokens = field(default_factory=Tokens)
     socket: str | None = None
     instance: str = field(default_factory=lambda: secrets.token_hex(16))
+    partitions: list[PartitionDoor] = field(default_factory=list)
+    """A router's map of its partitions' own doors."""
+    direct: bool = False
+    """These are such doors."""
 
 
 class Conversation(ABC):
@@ -45,6 +49,7 @@ class Conversation(ABC):
     def __init__(self, entrance: Entrance) -> None:
         self.congested = False
         self.ended = False
+        self.direct = entrance.direct
         self.message_limit = limits.HELLO_BYTES
         self._entrance = entrance
         self._driver = entrance.driver
@@ -105,7 +110,8 @@ class Conversation(ABC):
         self.send(encode([(0, self._sign(Welcome()))]))
 
     def _sign(self, welcome: Welcome) -> Welcome:
-        return structs.replace(welcome, instance=self._entrance.instance, socket=self._entrance.socket)
+        way = self._entrance
+        return structs.replace(welcome, instance=way.instance, socket=way.socket, partitions=way.partitions)
 
     # To the client
 

@@ -12,8 +12,10 @@ from space.server.access import Tokens
 from space.server.calls import Caller
 from space.server.conversation import Entrance
 from space.server.network import CannotServe, Endpoint, Tls
-from space.wire import limits
+from space.wire import limits, stream_pb2
 from space.wire.errors import Denied
+from space.wire.frames import encode
+from space.wire.results import Welcome
 
 MESSAGE_BYTES = limits.FRAME_BYTES + limits.KIB
 PENDING_CALLS = 1_000_000
@@ -37,8 +39,10 @@ OPTIONS = (
 
 
 class GrpcDoor:
-    def __init__(self, endpoint: Endpoint, tokens: Tokens, tls: Tls | None) -> None:
-        self._server = grpc.aio.server(options=OPTIONS, interceptors=[TokenGuard(tokens)] if tokens.required else [])
+    def __init__(self, endpoint: Endpoint, tokens: Tokens, tls: Tls | None, shown_instance: str = "") -> None:
+        """A partition's own door shows its instance id to strangers, so that a client sends its token to no other."""
+        guards = [TokenGuard(tokens, shown_instance)] if tokens.required else []
+        self._server = grpc.aio.server(options=OPTIONS, interceptors=guards)
         self._health = health.aio.HealthServicer()  # type: ignore[attr-defined]
         try:
             if tls:
@@ -52,8 +56,10 @@ class GrpcDoor:
 
     async def open(self, entrance: Entrance) -> None:
         stream.add_to_server(self._server, entrance)
-        unary.add_to_server(self._server, Caller(entrance.driver, entrance.tokens))
-        names = [stream.SERVICE_NAME, unary.SERVICE_NAME]
+        names = [stream.SERVICE_NAME]
+        if not entrance.direct:  # A plain client could not follow a refusal to the router.
+            unary.add_to_server(self._server, Caller(entrance.driver, entrance.tokens))
+            names.append(unary.SERVICE_NAME)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
         for name in names:
             await self._health.set(name, health_pb2.HealthCheckResponse.SERVING)
@@ -70,16 +76,29 @@ class TokenGuard(grpc.aio.ServerInterceptor):  # type: ignore[type-arg]
 
     EXEMPT = (f"/{health.SERVICE_NAME}/", f"/{stream.SERVICE_NAME}/")
 
-    def __init__(self, tokens: Tokens) -> None:
+    def __init__(self, tokens: Tokens, shown_instance: str) -> None:
         self._tokens = tokens
+        self._shown_instance = shown_instance
 
     async def intercept_service(self, continuation: Callable[[Any], Awaitable[Any]], handler_call_details: Any) -> Any:
-        if not handler_call_details.method.startswith(self.EXEMPT):
+        method, metadata = handler_call_details.method, handler_call_details.invocation_metadata
+        if self._shown_instance and stream.SERVICE_NAME in method and "authorization" not in dict(metadata):
+            return _introduction(self._shown_instance)
+        if not method.startswith(self.EXEMPT):
             try:
-                self._tokens.admit_bearer(handler_call_details.invocation_metadata)
+                self._tokens.admit_bearer(metadata)
             except Denied as error:
                 return _refusal(str(error))
         return await continuation(handler_call_details)
+
+
+def _introduction(instance: str) -> Any:
+    """The answer to a probe, given without reading one."""
+
+    async def introduce(_requests: object, context: Any) -> None:
+        await context.write(stream_pb2.Frame(message=encode([(0, Welcome(instance))])).SerializeToString())
+
+    return grpc.stream_stream_rpc_method_handler(introduce)
 
 
 def _refusal(message: str) -> Any:

@@ -11,6 +11,8 @@ from typing import NamedTuple
 from space.server.access import Tokens
 from space.wire.errors import SpaceError
 
+LAST_PORT = 65535
+
 
 class CannotServe(SpaceError):
     """The server's settings are unsafe, or name something that it cannot have."""
@@ -24,7 +26,7 @@ class Endpoint(NamedTuple):
     def resolve(cls, address: str) -> "Endpoint":
         """One address, IPv4 if there is a choice. Given a name, gRPC would settle for any address that was free."""
         host, _, port = address.rpartition(":")
-        if not (host and port.isdecimal() and len(port) <= 5 and int(port) <= 65535):
+        if not (host and port.isdecimal() and len(port) <= 5 and int(port) <= LAST_PORT):
             raise CannotServe(f"{address!r} is not HOST:PORT, such as 127.0.0.1:7410")
         try:
             found = socket.getaddrinfo(host.strip("[]"), None, type=socket.SOCK_STREAM)

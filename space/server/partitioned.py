@@ -22,8 +22,9 @@ from space.cluster.peers import Listener
 from space.cluster.router import Router
 from space.engine.placement import Place
 from space.server.access import Tokens
-from space.server.network import CannotServe, Endpoint
-from space.server.partitioned_child import READY, Orders
+from space.server.network import LAST_PORT, CannotServe, Endpoint
+from space.server.partitioned_child import READY, DirectDoors, Orders
+from space.server.partitioned_commons import create_commons
 from space.server.partitioned_folder import check_count, partition_folder, record_count, stored_count
 from space.server.process import DoorSettings, run_doors
 from space.server.service import SpaceSettings
@@ -31,6 +32,7 @@ from space.server.unix import socket_path
 from space.wire import limits
 from space.wire.errors import SpaceError, StorageError
 from space.wire.frames import Hello
+from space.wire.results import PartitionDoor
 
 log = logging.getLogger("space.server")
 
@@ -41,10 +43,15 @@ def serve(doors: DoorSettings, space: SpaceSettings, ready: Callable[[Endpoint],
     if not doors.insecure:
         endpoint.check_safe(doors.tokens, doors.tls)
     endpoint.check_free()
+    ports = _partition_ports(endpoint, doors.partition_port, count)
     with ExitStack() as stack:
         if space.directory is not None:
             stack.callback(os.close, _claim_folder(space.directory, count))
-        children = stack.enter_context(closing(Children(space, count)))
+        direct = [
+            DirectDoors(secrets.token_hex(16), doors.unix, at, at.port != 0, doors.tokens, doors.tls) for at in ports
+        ]
+        commons = stack.enter_context(create_commons(count))
+        children = stack.enter_context(closing(Children(space, direct, commons.fileno())))
         children.start()
         uvloop.run(_route(children, endpoint, doors, ready))
     if children.failure is not None:
@@ -54,7 +61,21 @@ def serve(doors: DoorSettings, space: SpaceSettings, ready: Callable[[Endpoint],
 async def _route(children: "Children", at: Endpoint, doors: DoorSettings, ready: Callable[[Endpoint], None]) -> None:
     with closing(Router(children)) as router:
         children.supervise()
-        await run_doors(router, at, doors, ready)
+        await run_doors(router, at, doors, ready, children.doors)
+
+
+def _partition_ports(own: Endpoint, first: int | None, count: int) -> list[Endpoint]:
+    if first is None:
+        return [own._replace(port=0)] * count
+    endpoints = [own._replace(port=first + partition) for partition in range(count)]
+    if own in endpoints or endpoints[-1].port > LAST_PORT:
+        raise CannotServe(
+            f"--partition-port {first} needs the ports {first} to {endpoints[-1].port}, "
+            f"which must end by {LAST_PORT} and leave out the port of --listen"
+        )
+    for endpoint in endpoints:
+        endpoint.check_free("--partition-port")
+    return endpoints
 
 
 def _claim_folder(directory: Path, count: int) -> int:
@@ -82,8 +103,8 @@ def _claim_folder(directory: Path, count: int) -> int:
 class Children:
     """The partitions' processes. They are `Peers`."""
 
-    def __init__(self, space: SpaceSettings, count: int) -> None:
-        self.count = count
+    def __init__(self, space: SpaceSettings, direct: list[DirectDoors], commons: int) -> None:
+        self.count = count = len(direct)
         self.failure: SpaceError | None = None
         """Why the server had to stop."""
         self._tokens = Tokens(secrets.token_hex(16), secrets.token_hex(16))
@@ -98,11 +119,17 @@ class Children:
                 secrets.token_hex(16),
                 self._tokens,
                 log.getEffectiveLevel(),
+                commons,
+                direct[partition],
             )
             for partition in range(count)
         ]
         try:
             self._sockets = [socket_path(orders.identity) for orders in self._orders]
+            self.doors = [
+                PartitionDoor(one.instance, str(socket_path(one.instance)) if one.unix else None, 0) for one in direct
+            ]
+            """The map that clients are given. A port is filled in whenever its partition starts."""
         except OSError as error:
             raise CannotServe(f"partitions are reached through Unix sockets, and {error}") from None
         self._processes: dict[int, subprocess.Popen[bytes]] = {}
@@ -128,6 +155,8 @@ class Children:
         for partition, process in self._processes.items():
             process.wait()
             self._sockets[partition].unlink(missing_ok=True)
+            if socket := self.doors[partition].socket:
+                Path(socket).unlink(missing_ok=True)
 
     async def open(self, partition: int, hello: Hello, read_only: bool, listener: Listener) -> "SocketChannel":
         loop, channel = asyncio.get_running_loop(), SocketChannel(listener)
@@ -141,7 +170,8 @@ class Children:
     def _spawn(self, partition: int) -> None:
         # In a session of its own, so that Ctrl-C stops the router first. -P keeps the current folder off its path.
         command = [sys.executable, "-P", "-m", "space.server.partitioned_child"]
-        process = subprocess.Popen(command, 0, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
+        pipe, commons = subprocess.PIPE, self._orders[partition].commons
+        process = subprocess.Popen(command, 0, stdin=pipe, stdout=pipe, start_new_session=True, pass_fds=[commons])
         self._processes[partition] = process
         assert process.stdin is not None
         with suppress(BrokenPipeError):
@@ -153,7 +183,12 @@ class Children:
         assert process.stdout is not None
         with process.stdout as output:
             said = output.readline().decode(errors="replace").strip()
-        if said != READY and process.wait() >= 0:
+        word, _, port = said.partition(" ")
+        if word == READY:
+            direct = self._orders[partition].direct
+            direct.endpoint = direct.endpoint._replace(port=int(port))
+            self.doors[partition] = structs.replace(self.doors[partition], port=int(port))
+        elif process.wait() >= 0:
             raise CannotServe(f"partition {partition} cannot start: {said or 'see the log'}")
 
     def _keep_running(self, partition: int) -> None:

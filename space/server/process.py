@@ -20,6 +20,7 @@ from space.server.grpc_door import GrpcDoor
 from space.server.network import Endpoint, Tls
 from space.server.service import SpaceSettings, open_service
 from space.server.unix import UnixDoor
+from space.wire.results import PartitionDoor
 
 if TYPE_CHECKING:
     from space.server.metrics import MetricsSettings
@@ -38,6 +39,8 @@ class DoorSettings:
     insecure: bool = False
     unix: bool = True
     metrics: "MetricsSettings | None" = None
+    partition_port: int | None = None
+    """The first of the partitions' own gRPC ports. None picks free ones."""
 
 
 def serve(doors: DoorSettings, space: SpaceSettings, ready: Callable[[Endpoint], None]) -> None:
@@ -52,7 +55,13 @@ def serve(doors: DoorSettings, space: SpaceSettings, ready: Callable[[Endpoint],
         uvloop.run(run_doors(service, endpoint, doors, ready))
 
 
-async def run_doors(service: Service, at: Endpoint, doors: DoorSettings, ready: Callable[[Endpoint], None]) -> None:
+async def run_doors(
+    service: Service,
+    at: Endpoint,
+    doors: DoorSettings,
+    ready: Callable[[Endpoint], None],
+    partitions: list[PartitionDoor] | None = None,
+) -> None:
     loop = asyncio.get_running_loop()
     reasons_to_stop: asyncio.Queue[Exception | None] = asyncio.Queue()
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -61,7 +70,7 @@ async def run_doors(service: Service, at: Endpoint, doors: DoorSettings, ready: 
     grpc_door = GrpcDoor(at, doors.tokens, doors.tls)
     driver = Driver(service, loop, reasons_to_stop.put_nowait)
     driver.may_linger = isinstance(service, Partition)
-    entrance = Entrance(driver, doors.tokens)
+    entrance = Entrance(driver, doors.tokens, partitions=partitions or [])
     unix_door = None
     try:
         if doors.unix:

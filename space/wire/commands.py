@@ -348,6 +348,18 @@ class Cancel(Question):
     unreadable: list[int] | None = None
 
 
+class Ping(Question):
+    """Answers None, behind the calls that were sent before it."""
+
+
+class Directions(Question):
+    """Answers `Data`, a `routing.Guide` to the partition of such calls; or None if they are the router's to place."""
+
+    query: bytes
+    rows: bool = False
+    """For writes to the query's target."""
+
+
 class Backup(Question):
     """Answers `Data` holding the next raw piece of a backup file, or None after the last. `piece` counts from 0."""
 

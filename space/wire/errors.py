@@ -57,6 +57,10 @@ class ProtocolError(SpaceError):
     """A frame is malformed."""
 
 
+class Misrouted(SpaceError):
+    """A call that came straight to a partition is not wholly its own. The SDK sends it to the router instead."""
+
+
 class UnknownShape(SchemaError):
     """The call names a class that the space has not been told of. The SDK defines it and calls again."""
 

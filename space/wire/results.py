@@ -122,6 +122,15 @@ class Refusals(Result):
     to its other entries. After any other failure the entries are still held."""
 
 
+class PartitionDoor(Struct, array_like=True, frozen=True, gc=False):
+    """Where a client can reach one partition, without the router."""
+
+    instance: str
+    socket: str | None
+    port: int
+    """Of gRPC, on the router's host."""
+
+
 # Sent unasked, under the number 0.
 
 
@@ -134,6 +143,8 @@ class Welcome(Result):
     """False in answer to a resuming client: it was forgotten, and must not resend a call that may have had effect."""
     holds: dict[int, list[int]] = {}
     """The seqs still held by this client, by hold."""
+    partitions: list[PartitionDoor] = []
+    """Empty unless calls can go straight to partitions."""
 
 
 class Lost(Result):

@@ -10,10 +10,10 @@ from uuid import UUID
 
 import pytest
 
-from space.engine.placement import stable_hash
 from space.wire import space_pb2 as pb
 from space.wire.commands import Cancel, Count, Take
 from space.wire.peers import Deliver
+from space.wire.routing import stable_hash
 from space.wire.space_pb2_grpc import SpaceStub
 from space_client import QueryError, SchemaError, connect, entry
 from tests.support import eventually

@@ -11,7 +11,7 @@ from space.engine.session import Session
 from space.engine.shelf import first_of
 from space.engine.state import HANDLERS, Space, handles
 from space.engine.table import Table
-from space.wire.commands import Define, Describe, DropIndex, DropType, Regulate, Stats
+from space.wire.commands import Define, Describe, Directions, DropIndex, DropType, Ping, Regulate, Stats
 from space.wire.errors import ProtocolError, TooLarge
 from space.wire.evolution import merge
 from space.wire.peers import PeerCommand, PeerQuestion
@@ -79,6 +79,12 @@ def stand_alone(space: Space, session: Session, command: PeerCommand) -> None:
 HANDLERS.update(dict.fromkeys([*PeerCommand.__subclasses__(), *PeerQuestion.__subclasses__()], stand_alone))
 
 
+@handles(Ping)
+@handles(Directions)
+def nothing(space: Space, session: Session, command: Ping | Directions) -> None:
+    """Only a router has directions to give."""
+
+
 @handles(Stats)
 def stats(space: Space, session: Session, command: Stats) -> Data:
     core = space.core
@@ -87,7 +93,7 @@ def stats(space: Space, session: Session, command: Stats) -> Data:
             {
                 "types": {name: _type_stats(space, table) for name, table in space.catalog.tables.items()},
                 "collections": space.collections.stats(),
-                "clients": sum(session.connected for session in space.sessions.values()),
+                "clients": sum(session.connected and not session.guarded for session in space.sessions.values()),
                 "transactions": len(space.transactions.open),
                 "memory_bytes": core.memory_bytes,
                 "memory_ceiling": core.memory_ceiling,

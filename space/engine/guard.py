@@ -1,0 +1,156 @@
+"""Lets a partition serve clients that come straight to it, with no router to place their calls.
+
+Such a client's choice of partition is only a guess. A call that is not wholly this partition's gets `Misrouted`, with
+no effect. A call that waits is checked again each time that it is woken, as it is by any change of types or rules.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from hashlib import blake2b
+from typing import Any, NoReturn
+
+from msgspec import msgpack
+
+from space.engine.commons import Commons
+from space.engine.placement import Place, Placement
+from space.engine.selection import Selection, unpack_as
+from space.engine.session import Session
+from space.engine.shelf import Record
+from space.engine.state import Handler, Space
+from space.engine.table import Table
+from space.wire import commands
+from space.wire.collections import CollectionCommand
+from space.wire.commands import Command, Finish, Get, Write
+from space.wire.errors import Misrouted
+
+IN_QUERY_ORDER = (commands.Read, commands.Take, commands.Claim)
+IN_WRITE_ORDER = (commands.Count, commands.Scan, commands.Change, commands.Clear, commands.Revive)
+ALWAYS_WELCOME = (commands.Cancel, commands.Ping, commands.Bye)
+
+Check = Callable[[Session, Any], None]
+
+
+class Guard:
+    def __init__(self, space: Space, place: Place, commons: Commons, handlers: dict[type[Command], Handler]) -> None:
+        self._space = space
+        self._here = place.partition
+        self._placement = Placement(space.catalog, place.partitions)
+        self._commons = commons
+        self._types: set[bytes] = set()
+        self._agreed: set[bytes] = set()
+        """Those that every partition has been seen to know."""
+        self._servable: set[Table] = set()
+        self.handlers: dict[type[Command], Handler] = defaultdict(lambda: _refuse)
+        """For the sessions of those clients."""
+        for kind, handler in handlers.items():
+            if kind in ALWAYS_WELCOME:
+                self.handlers[kind] = handler
+            elif kind is Write:
+                self.handlers[kind] = self._vetting_rows(handler)
+            elif check := self._check_for(kind):
+                self.handlers[kind] = _after(check, handler)
+        self._declare()
+        space.catalog.on_change[self._declare] = None
+
+    def _check_for(self, kind: type[Command]) -> Check | None:
+        if kind in IN_QUERY_ORDER or kind in IN_WRITE_ORDER:
+            return self._check_query
+        if issubclass(kind, CollectionCommand):
+            return self._check_collection
+        checks: dict[type[Command], Check] = {Get: self._check_get, Finish: self._check_finish}
+        return checks.get(kind)
+
+    def _vetting_rows(self, write: Callable[..., Any]) -> Handler:
+        """The draft shows the records that it has decoded anyway."""
+        catalog, check = self._space.catalog, self._check_records
+
+        def vetted(space: Space, session: Session, command: Write, *more: Any) -> Any:
+            if command.transaction:
+                _refuse()
+            catalog.vet = check
+            try:
+                return write(space, session, command, *more)
+            finally:
+                catalog.vet = None
+
+        return vetted
+
+    def _check_records(self, table: Table, records: list[Record]) -> None:
+        if table not in self._servable:
+            self._admit(table)
+        placement = self._placement
+        column = placement.column(table)
+        self._require([placement.home(table)] if column is None else map(placement.of_key, set(column.keys(records))))
+
+    def _check_query(self, session: Session, command: Any) -> None:
+        selection = self._select(session, command, type(command) in IN_QUERY_ORDER)
+        self._require(self._placement.of_selection(selection))
+
+    def _check_get(self, session: Session, command: Get) -> None:
+        selection = self._select(session, command, True)
+        for id_value in unpack_as(list, command.ids, "the ids"):
+            self._require(self._placement.of_id(selection, id_value, command.routing))
+
+    def _check_finish(self, session: Session, command: Finish) -> None:
+        catalog = self._space.catalog
+        for ending in command.endings:
+            table = catalog.tables.get(ending.type)
+            if table is None or ending.hold % self._placement.count != self._here:
+                _refuse()
+            if table not in self._servable:
+                self._admit(table)
+            if ending.writes:
+                for batch in ending.writes:
+                    self._admit(catalog.table(batch.target))
+                self._require(self._placement.split(ending.writes))
+
+    def _check_collection(self, session: Session, command: CollectionCommand) -> None:
+        if self._placement.of_key(command.name) != self._here:
+            _refuse()
+
+    def _select(self, session: Session, command: Any, ordered: bool) -> Selection:
+        selection = self._space.select(session, command.query, ordered, wait=False)
+        if not selection.parts or getattr(command, "transaction", False):
+            _refuse()
+        for part in selection.parts:
+            if part.table not in self._servable:
+                self._admit(part.table)
+        return selection
+
+    def _require(self, partitions: Iterable[int]) -> None:
+        for partition in partitions:
+            if partition != self._here:
+                _refuse()
+
+    def _admit(self, table: Table) -> None:
+        if table in self._servable:
+            return
+        if self._commons.unanimous():
+            self._agreed = self._types
+        if _outline(table) not in self._agreed or not self._placement.keeps_alone(table):
+            _refuse()
+        self._servable.add(table)
+
+    def _declare(self) -> None:
+        self._types = set(map(_outline, self._space.catalog.tables.values()))
+        self._agreed = self._agreed & self._types
+        self._servable.clear()
+        self._commons.declare(int.from_bytes(blake2b(b"".join(sorted(self._types)), digest_size=7).digest()))
+
+
+def _outline(table: Table) -> bytes:
+    """The same in partitions that learnt of a type's versions in different orders."""
+    fields = sorted(table.schema.fields or (), key=lambda field: field.name)
+    return msgpack.encode((table.name, table.schema.routing_field, [(field.name, field.kind) for field in fields]))
+
+
+def _after(check: Check, handler: Callable[..., Any]) -> Handler:
+    def checked(space: Space, session: Session, command: Command, *more: Any) -> Any:
+        check(session, command)
+        return handler(space, session, command, *more)
+
+    return checked
+
+
+def _refuse(*_: object) -> NoReturn:
+    raise Misrouted("this partition cannot serve the call by itself; send it to the space's own address")

@@ -1,0 +1,48 @@
+"""The few words of memory that one machine's partitions share: the last seq given out, and which types each knows.
+
+One counter gives write order across partitions, whether a write came through the router or not. Nothing here outlasts
+the server: each partition recovers its own last seq from its journal, and reserves from there before it serves.
+"""
+
+import mmap
+import tempfile
+from fcntl import LOCK_EX, LOCK_UN, lockf
+from typing import IO
+
+from space.engine.placement import Place
+
+WORD_BYTES = 8
+
+
+def create_commons(partitions: int) -> IO[bytes]:
+    """A nameless file, for the partitions' processes to inherit."""
+    file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (its caller closes it)
+    file.write(bytes(WORD_BYTES * (1 + partitions)))
+    return file
+
+
+class MappedCommons:
+    """A `Commons`. Its lock ends with the process that holds it."""
+
+    def __init__(self, descriptor: int, place: Place) -> None:
+        self._descriptor = descriptor
+        self._place = place
+        words = memoryview(mmap.mmap(descriptor, 0)).cast("q")
+        self._last_seq, self._digests = words[:1], words[1:]
+
+    def reserve(self, first: int, count: int, remainder: int | None = None) -> int:
+        lockf(self._descriptor, LOCK_EX)
+        try:
+            first = max(first, self._last_seq[0] + 1)
+            if remainder is not None:
+                first += (remainder - first) % self._place.partitions
+            self._last_seq[0] = first + count - 1
+        finally:
+            lockf(self._descriptor, LOCK_UN)
+        return first
+
+    def declare(self, digest: int) -> None:
+        self._digests[self._place.partition] = digest
+
+    def unanimous(self) -> bool:
+        return len(set(self._digests)) == 1

@@ -1,0 +1,53 @@
+"""What a server and an SDK must agree on for a call to go straight to its partition.
+
+The hash is part of the stored format: entries would not be found under another.
+"""
+
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+from typing import Any
+from uuid import UUID
+from zlib import crc32
+
+from msgspec import Struct
+
+from space.wire.schema import KindName
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+
+
+class Guide(Struct, array_like=True, frozen=True):
+    """How to find the partition of a query's calls, whatever its parameters, template or ids; and of a type's rows."""
+
+    partition: int | None = None
+    """They all have this one."""
+    field: str | None = None
+    """Otherwise the routing field, which rows and templates name."""
+    kind: KindName = "any"
+    """Of that field."""
+    parameter: int | None = None
+    """The position of the parameter that it must equal, or be among."""
+    is_id: bool = False
+
+
+def stable_hash(key: Any) -> int:
+    """Of a routing value, or of its key in an index."""
+    value = key[1] if type(key) is tuple else key
+    if isinstance(value, str):
+        return crc32(value.encode("utf-8", "surrogatepass"))
+    if not isinstance(value, (int, float, Decimal)):
+        if isinstance(value, bytes):
+            return crc32(value)
+        if isinstance(value, datetime):
+            value = (value - _EPOCH) // _MICROSECOND
+        elif isinstance(value, timedelta):
+            value //= _MICROSECOND
+        elif isinstance(value, date):
+            value = value.toordinal()
+        elif isinstance(value, UUID):
+            value = value.int
+        else:
+            return 0  # null
+    # The language defines the hash of a number, and makes it the same for 1, 1.0 and Decimal(1).
+    return crc32(hash(value).to_bytes(8, signed=True))

@@ -12,7 +12,7 @@ from typing import Any
 from space.cluster.peers import Channel, Peers
 from space.partition.link import Link
 from space.wire.commands import Cancel, Command
-from space.wire.errors import SpaceError, Unavailable
+from space.wire.errors import NoRoom, SpaceError, Unavailable
 from space.wire.frames import Frame, Hello
 from space.wire.peers import Clock
 from space.wire.results import Failure, Reply, Welcome
@@ -95,6 +95,8 @@ class Upstream:
                 client.welcomed()
             elif number == 0 and isinstance(answer, Failure):
                 client.hang_up(answer.error())
+            elif type(answer) is Failure and answer.code == NoRoom.__name__:  # a resent write goes by the usher
+                client.hang_up(Unavailable("the type has just been given a capacity; nothing was changed"))
             elif number >= 0:
                 passing.append(reply)
         if passing:

@@ -11,6 +11,7 @@ from space.cluster.client import Client, answers_of
 from space.cluster.desks import Desk
 from space.cluster.office import Courier, Mirror, Office
 from space.cluster.peers import Peers
+from space.cluster.usher import Usher
 from space.cluster.watches import MergedWatch
 from space.wire.commands import Command
 from space.wire.peers import Recall
@@ -43,12 +44,17 @@ class Fanout:
         self.office = Office(peers)
         self.mirror = Mirror(self.office)
         self.couriers = [Courier(self.office, origin) for origin in self.everywhere]
+        self.usher = Usher(self.office, self.mirror, self.couriers)
         self.desks: dict[Hashable, Desk] = {}
         self.particular: WeakSet[Client] = WeakSet()
         """Clients that have given back entries which they could not read, and so see other heads than the rest."""
         self.watches: dict[Hashable, dict[int, MergedWatch]] = {}
         """By `name_of` the client."""
         self.backups: WeakKeyDictionary[Client, JoinedBackup] = WeakKeyDictionary()
+
+    def chores(self) -> list[Work]:
+        """What a router does all its life."""
+        return [self.mirror.follow(), self.usher.run(), self.usher.sweep(), *(one.run() for one in self.couriers)]
 
     async def recall(self, client: Client, command: Command) -> list[int]:
         """The partitions in which a resent call has had effect already."""

@@ -50,6 +50,9 @@ class Office:
             client = self._clients[partition] = Client(self.peers, self.clock, Hello())
         return client.ask(partition, command)
 
+    def withdraw(self, partition: int, number: int) -> None:
+        self._clients[partition].withdraw(partition, number)
+
     def close(self) -> None:
         for client in self._clients.values():
             client.close()

@@ -73,8 +73,7 @@ class Router:
 
     def step(self) -> float | None:
         if not self._chores:
-            chores = [self._fanout.mirror.follow(), *(courier.run() for courier in self._fanout.couriers)]
-            self._chores = list(map(asyncio.create_task, chores))
+            self._chores = list(map(asyncio.create_task, self._fanout.chores()))
         for client in list(self._inboxes):
             if client.greeted and not client.congested:
                 self._run(client, self._inboxes.pop(client))

@@ -14,10 +14,9 @@ def finish(fanout: Fanout, client: Client, command: Finish) -> int | Work:
     for position, ending in enumerate(command.endings):
         positions.setdefault(ending.hold % fanout.count, []).append(position)
     calls = {one: _settling(fanout, one, command, some) for one, some in positions.items()}
-    writing = [partition for partition, call in calls.items() if isinstance(call, Settle)]
-    if len(positions) <= 1 and not writing:
-        return next(iter(positions), 0)
-    pendings = [client.ask(partition, call) for partition, call in calls.items()]
+    if len(calls) <= 1 and not any(_is_ushered(fanout, client, call) for call in calls.values()):
+        return next(iter(calls), 0)
+    pendings = [fanout.usher.submit(client, partition, call) for partition, call in calls.items()]
 
     async def gather_refusals() -> Refusals | Failure | None:
         answers, refusals = [await pending for pending in pendings], []
@@ -28,11 +27,16 @@ def finish(fanout: Fanout, client: Client, command: Finish) -> int | Work:
                 refusals += [(position, answer, command.endings[position].seqs) for position in some]
             elif answer is not None:
                 refusals += [(some[at], failure, seqs) for at, failure, seqs in answer.endings]
-        for done in [fanout.couriers[partition].flush() for partition in writing]:
-            await done
         return Refusals(sorted(refusals, key=lambda refusal: refusal[0])) if refusals else None
 
     return gather_refusals()
+
+
+def _is_ushered(fanout: Fanout, client: Client, call: Finish | Settle) -> bool:
+    if isinstance(call, Settle) or call.number in client.resent:
+        return True
+    writes = (batch for ending in call.endings if ending.how == "done" for batch in ending.writes or ())
+    return fanout.mirror.placement.needs_room(writes)
 
 
 def _settling(fanout: Fanout, partition: int, command: Finish, positions: list[int]) -> Finish | Settle:

@@ -11,7 +11,7 @@ from space.cluster.desks import Asking, Caller, Desk, order_of, shared_rules
 from space.cluster.fanout import Fanout, Work, broadcast, name_of, routes
 from space.cluster.merging import found, merged
 from space.wire import limits
-from space.wire.commands import Bye, Cancel, Claim, Take
+from space.wire.commands import Bye, Cancel, Claim, Take, Write
 from space.wire.errors import QueryError
 
 ROOM_BYTES = (limits.FRAME_BYTES - limits.COMMIT_BYTES) // 4
@@ -70,7 +70,8 @@ def cancel(fanout: Fanout, client: Client, command: Cancel) -> Work:
         fanout.particular.add(client)
     if (running := client.tasks.get(command.call)) is not None:
         call, task = running
-        if isinstance(call, Take | Claim) or not call.mutates:
+        waits_for_room = isinstance(call, Write) and call.timeout != 0 and not call.transaction
+        if isinstance(call, Take | Claim) or waits_for_room or not call.mutates:
             task.cancel()
             for partition in fanout.everywhere:
                 client.withdraw(partition, command.call)

@@ -21,7 +21,20 @@ def write(fanout: Fanout, client: Client, command: Write) -> int | Work:
     placement = fanout.mirror.placement
     shares = placement.split(command.batches)
     if len(shares) <= 1:
-        return next(iter(shares), 0)
+        home = next(iter(shares), 0)
+        if command.transaction or not (placement.needs_room(command.batches) or command.number in client.resent):
+            return home
+        tables = [placement.catalog.table(batch.target) for batch in command.batches]
+        if (
+            command.timeout != 0
+            and placement.needs_room(command.batches)
+            and any(map(placement.waits_for_room, tables))
+        ):
+            raise QueryError(
+                "one write cannot wait both for a capacity that partitions share and for one that they do not. "
+                "Nothing was changed. Write each type by itself"
+            )
+        return _write_in_one(fanout, client, command, home)
     conditions = {one: why for one, share in shares.items() if (why := placement.condition_in(share.batches))}
     if len(conditions) > 1 or (conditions and command.transaction) or any(one.awaited for one in command.batches):
         raise cannot_forward(next(iter(conditions.values())))
@@ -32,13 +45,14 @@ def write(fanout: Fanout, client: Client, command: Write) -> int | Work:
     return _spread(fanout, client, command, next(iter(conditions or shares)), shares)
 
 
+async def _write_in_one(fanout: Fanout, client: Client, command: Write, home: int) -> Any:
+    return await fanout.usher.submit(client, home, command, command.timeout)
+
+
 async def _spread(fanout: Fanout, client: Client, command: Write, home: int, shares: dict[int, Share]) -> int:
-    task = client.tasks[command.number][1]
-    fanout.office.spreading.add(task)
-    task.add_done_callback(fanout.office.spreading.discard)
     home = next(iter(await fanout.recall(client, command)), home)
-    stored, ticket = msgpack.decode((await answer_of(client.ask(home, Spread(command.number, shares)))).packed)
-    await fanout.couriers[home].flush()
+    answer = await answer_of(fanout.usher.submit(client, home, Spread(command.number, shares), command.timeout))
+    stored, ticket = msgpack.decode(answer.packed)
     others = [partition for partition in shares if partition != home and ticket]
     tallies = await answers_of(client.ask_each(others, lambda: Tally(0, ticket)))
     if None in tallies:
@@ -61,10 +75,26 @@ async def _stage(fanout: Fanout, client: Client, command: Write, shares: dict[in
         raise
 
 
-@routes(Clear, Revive)
-def clear(fanout: Fanout, client: Client, command: Clear | Revive) -> int | Work:
+@routes(Clear)
+def clear(fanout: Fanout, client: Client, command: Clear) -> int | Work:
     homes = fanout.mirror.homes(client, command.query)
     return homes[0] if len(homes) == 1 else total(client, homes, command)
+
+
+@routes(Revive)
+def revive(fanout: Fanout, client: Client, command: Revive) -> Work:
+    mirror, homes = fanout.mirror, fanout.mirror.homes(client, command.query)
+    selection = mirror.space.match(mirror.session(client), command.query)
+    regulators = {one for part in selection.parts for one in part.table.regulators}
+    shared = [one.tables[0].name for one in regulators if mirror.placement.shares_capacity(one)]
+
+    async def revive_and_recount() -> int:
+        revived = await total(client, homes, command)
+        if revived and shared:
+            await fanout.usher.recount(shared)
+        return revived
+
+    return revive_and_recount()
 
 
 @routes(Withdraw)
@@ -115,21 +145,19 @@ async def _roll_back(client: Client, partitions: list[int], transaction: int) ->
 @routes(Commit)
 async def commit(fanout: Fanout, client: Client, command: Commit) -> Failure | None:
     """One partition commits, and forwards the writes of the others. There the transaction is simply rolled back."""
-    homes, elsewhere = await fanout.recall(client, command), dict[int, Footprint]()
-    resent = bool(homes)
+    homes, writes = await fanout.recall(client, command), dict[int, Footprint]()
     try:
-        if not resent:
-            homes, elsewhere = await _plan_commit(fanout, client, command.transaction)
+        if not homes:
+            homes, writes = await _plan_commit(fanout, client, command.transaction)
             # Several partitions have only reads to check. The one that answers a resend goes last.
             await answers_of(client.ask_each(homes[1:], lambda: Commit(0, command.transaction)))
     except SpaceError:
         await _roll_back(client, fanout.everywhere, command.transaction)
         raise
-    outcome: Failure | None = await client.ask(homes[0], Conclude(command.number, command.transaction, elsewhere))
-    carried = fanout.couriers[homes[0]].flush() if elsewhere or resent else None
+    staged = writes.pop(homes[0]).batches if homes[0] in writes else None
+    conclude = Conclude(command.number, command.transaction, writes)
+    outcome: Failure | None = await fanout.usher.submit(client, homes[0], conclude, staged=staged)
     await _roll_back(client, [one for one in fanout.everywhere if outcome or one != homes[0]], command.transaction)
-    if carried is not None:
-        await carried
     return outcome
 
 
@@ -146,4 +174,4 @@ async def _plan_commit(fanout: Fanout, client: Client, transaction: int) -> tupl
             f"{len(readers)}. It was rolled back. Give its entries one routing value"
         )
     homes = readers or writers[:1] or [0]
-    return homes, {partition: footprints[partition] for partition in writers if partition != homes[0]}
+    return homes, {partition: footprints[partition] for partition in writers}

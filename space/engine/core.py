@@ -68,6 +68,8 @@ class Core:
         self.overdue: set[Table] = set()
         """Tables with more timers due than one slice handles. Calls about them wait in `caught_up`."""
         self.caught_up = Line()
+        self.halted: set[Table] = set()
+        """Tables that stay `overdue` while a router evicts from them, so that nobody sees or takes what must go."""
         self.memory_ceiling: float = inf
         self.disk_full = False
         self.turns = 0

@@ -146,8 +146,7 @@ class Draft:
                     growth.update(pending.table.regulators)
                     ready.update(() if pending.options.delay else pending.table.regulators)
             for regulator, count in growth.items():
-                freed = sum(1 for seq in self.leaving for table in regulator.tables if seq in table.marks)
-                regulator.check_capacity(count - freed, ready[regulator], timeout)
+                regulator.check_capacity(count - regulator.freed_by(self.leaving), ready[regulator], timeout)
 
     def apply(self) -> None:
         if self._fresh is not None:

@@ -25,6 +25,8 @@ OUTBOX_TOPIC = "outbox"
 POSTED_TOPIC = "posted"
 STORED_TOPIC = "stored"
 TALLY_TOPIC = "tally"
+OVERFULL_TOPIC = "overfull"
+"""The capacities that a write has passed, until a router has evicted."""
 TALLIES_KEPT = 4096
 
 decode_parcel = msgpack.Decoder(Parcel).decode
@@ -131,6 +133,9 @@ def store_all(catalog: Catalog) -> None:
     core = catalog.core
     for _, _, key in kept(core):
         store(catalog, decode_parcel(core.notes[OUTBOX_TOPIC][key]))
-    for topic in (OUTBOX_TOPIC, POSTED_TOPIC, STORED_TOPIC, TALLY_TOPIC):
+    for name in core.notes[OVERFULL_TOPIC].keys() & catalog.tables.keys():
+        for regulator in catalog.tables[name].regulators:
+            regulator.evict()
+    for topic in (OUTBOX_TOPIC, POSTED_TOPIC, STORED_TOPIC, TALLY_TOPIC, OVERFULL_TOPIC):
         core.notes[topic].clear()
     core.settle()

@@ -125,9 +125,16 @@ class Placement:
                 return f"{table.name} has a version field"
             if table.uniques:
                 return f"{table.name} has a unique index"
-            if any(one.rules.capacity is not None and one.rules.when_full == "wait" for one in table.regulators):
+            if self.waits_for_room(table):
                 return f"{table.name} has a capacity"
         return None
+
+    def waits_for_room(self, table: Table) -> bool:
+        """It has a capacity that one partition keeps, and that holds writers back."""
+        return any(
+            one.rules.capacity is not None and one.rules.when_full == "wait" and not self.shares_capacity(one)
+            for one in table.regulators
+        )
 
     def in_one_partition(self, tables: list[Table]) -> bool:
         return all(self.column(table) is None for table in tables) and len(set(map(self.home, tables))) <= 1
@@ -141,6 +148,10 @@ class Placement:
     def shares_capacity(self, regulator: Regulator) -> bool:
         """Its capacity covers entries in several partitions, so a write may need room that only a router can find."""
         return regulator.rules.capacity is not None and not self.in_one_partition(regulator.tables)
+
+    def needs_room(self, batches: Iterable[Batch]) -> bool:
+        tables = (self.catalog.table(batch.target) for batch in batches)
+        return any(self.shares_capacity(regulator) for table in tables for regulator in table.regulators)
 
     def keeps_alone(self, table: Table) -> bool:
         """A partition can keep all of this type's rules, for writes and for takes, with no help from a router."""
@@ -164,11 +175,6 @@ class Placement:
                 rules = regulator.rules
                 if regulator.tables[0] is not table:
                     continue
-                if rules.capacity is not None:
-                    raise QueryError(
-                        f"a capacity cannot be kept across partitions, and {table.name} is spread over them; "
-                        "only a type without an id, group or routing field can have one"
-                    )
                 limits = rules.rate is not None or rules.concurrency is not None
                 if limits and rules.per is not None and Column(table.schema, rules.per).path != routing:
                     raise QueryError(

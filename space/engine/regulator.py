@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from math import inf
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from msgspec import Meta, Struct
 
@@ -15,6 +15,9 @@ from space.query import Column
 from space.wire.commands import Seconds
 from space.wire.errors import Full
 from space.wire.results import Failure
+
+if TYPE_CHECKING:
+    from space.engine.quotas import Quota
 
 BURST_SECONDS = 0.04
 """Unused rate is saved up for this long, which makes up for late wake-ups and no more."""
@@ -42,6 +45,8 @@ class Regulator:
         keyed = self.throttles and rules.per is not None
         self.columns = {table: Column(table.schema, rules.per) for table in tables if keyed and rules.per}
         self.writers = Line()
+        self.quota: Quota | None = None
+        """What this partition has of a capacity that it shares with others."""
         self.throttled: set[Line] = set()
         self._held: Counter[Key] = Counter()
         self.spent_until: dict[Key, float] = {}
@@ -57,6 +62,14 @@ class Regulator:
     def occupancy(self) -> int:
         return sum(table.shelves[state].rows.size for table in self.tables for state in (READY, DELAYED, HELD))
 
+    def freed_by(self, leaving: Iterable[int]) -> int:
+        """The room that finishing these entries makes. A successor keeps its entry's."""
+        return sum(
+            table.marks_of(seq).state in (DELAYED, HELD) and seq not in table.successors
+            for seq in leaving
+            for table in self.tables
+        )
+
     def count_ready(self) -> int:
         return sum(table.ready.rows.size for table in self.tables)
 
@@ -66,20 +79,25 @@ class Regulator:
     def check_capacity(self, growth: int, new_ready: int, timeout: float | None) -> None:
         """Raises `Wait` if there is no room and the caller will wait."""
         capacity = self.rules.capacity
+        if self.quota is not None:
+            self.quota.check(growth, new_ready)
+            return
         if capacity is None or growth <= 0:
             return
         excess = self.occupancy() + growth - capacity
         if self.rules.when_full == "evict":
             excess -= new_ready + self.count_ready()
         if excess > 0:
-            error = Full(f"{self.tables[0].name} has no room for {growth} more: its capacity is {capacity}")
             if timeout == 0 or growth > capacity:
-                raise error
-            raise Wait(self.writers, timeout, Failure.of(error))
+                raise self.full(growth)
+            raise Wait(self.writers, timeout, Failure.of(self.full(growth)))
+
+    def full(self, growth: int) -> Full:
+        return Full(f"{self.tables[0].name} has no room for {growth} more: its capacity is {self.rules.capacity}")
 
     def evict(self) -> None:
         """After a write: drop what does not fit."""
-        capacity = self.rules.capacity
+        capacity = self.rules.capacity if self.quota is None else None
         if capacity is not None and self.rules.when_full == "evict" and (excess := self.occupancy() - capacity) > 0:
             self.drop(self.oldest_ready(excess))
 

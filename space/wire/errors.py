@@ -65,5 +65,9 @@ class UnknownShape(SchemaError):
     """The call names a class that the space has not been told of. The SDK defines it and calls again."""
 
 
-_ERRORS: list[type[SpaceError]] = [SpaceError, *SpaceError.__subclasses__(), UnknownShape]
+class NoRoom(Full):
+    """A partition has not been given room for a write. It changed nothing, and its router finds out if there is any."""
+
+
+_ERRORS: list[type[SpaceError]] = [SpaceError, *SpaceError.__subclasses__(), UnknownShape, NoRoom]
 ERROR_CLASSES = {error.__name__: error for error in _ERRORS}

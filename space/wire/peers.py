@@ -201,3 +201,91 @@ class Conclude(PeerCommand):
 
     transaction: int
     elsewhere: dict[int, Footprint]
+
+
+# Work that one router at a time does for the whole space (`cluster/turns.py`)
+
+
+class TakeTurn(PeerQuestion):
+    """Wait until no other router is at this work."""
+
+    work: bytes
+
+
+class EndTurn(PeerQuestion):
+    work: bytes
+
+
+# Capacities that partitions share (`engine/quotas.py`). Each is named by the type that has the rule.
+
+
+class Headcount(Struct, array_like=True, gc=False):
+    """A type and its subclasses in one partition."""
+
+    capacity: int
+    evicts: bool
+    entries: int
+    ready: int
+    overfull: bool
+    """A write here may have left entries to evict."""
+    oldest: list[int]
+    """The seqs of the first ready entries."""
+
+
+class Census(PeerQuestion):
+    """Admit no new entries of these types but under `token`. Answers `Data`: a `Counted`."""
+
+    types: list[str]
+    previous: int
+    token: int
+    oldest: int
+
+
+class Counted(Struct, array_like=True, gc=False):
+    steady: bool
+    """Since the census with the previous token, nobody else has had a say, and nothing was leased or forwarded."""
+    revision: int
+    headcounts: dict[str, Headcount]
+
+
+class Growth(PeerQuestion):
+    """Answers `Data`: by capacity, how much room these writes would take now."""
+
+    batches: list[Batch]
+    stored: bool
+
+
+class Admit(PeerQuestion):
+    """The call that follows may take this much room."""
+
+    call: int
+    token: int
+    room: dict[str, int]
+    forwarded: list[dict[str, int]]
+    """What its writes to other partitions take of it: for each of its endings, or else for the whole call."""
+    final: bool
+    """If that is too little, it is `Full` rather than `NoRoom`."""
+
+
+class Evict(PeerCommand):
+    token: int
+    type: str
+    seqs: list[int]
+
+
+class Lease(PeerCommand):
+    """End a census. Each type may grow to this many entries here. Answers 1, or 0 if the token is no longer good."""
+
+    token: int
+    ceilings: dict[str, int | None]
+
+
+class Vacancy(PeerQuestion):
+    """Wait until less room is taken than this, or the catalog is at another revision."""
+
+    taken: dict[str, int]
+    revision: int
+
+
+class Unevicted(PeerQuestion):
+    """Answers `Data`: the types whose eviction has begun and not ended."""

@@ -67,6 +67,16 @@ def test_capacity_holds_a_writer_back_until_the_pool_makes_room(space):
         assert [future.result(10) for future in futures] == list(range(2, 30))
 
 
+def test_finishing_an_entry_that_has_a_successor_makes_no_room(space):
+    space.regulate(Job, capacity=1)
+    space.write(Job(1))
+    claim = space.claim(Job)
+    space.write(Job(1))
+    claim.write(Job(2))
+    with pytest.raises(Full):
+        claim.done()
+
+
 def test_an_evicted_entrys_future_fails(space):
     space.regulate(Job, capacity=1, when_full="evict")
     evicted = space.submit(Job(1))

@@ -9,6 +9,7 @@ from space.engine.core import Line, Wait
 from space.engine.handlers import holding
 from space.engine.parcels import PlacedDraft
 from space.engine.placement import Place, Placement
+from space.engine.quotas import Quotas
 from space.engine.session import Session
 from space.engine.state import Space
 from space.engine.transactions import TOPIC, Header, Transaction
@@ -41,12 +42,13 @@ class Forwarding:
     def __init__(self, space: Space, place: Place) -> None:
         self._here = place.partition
         self._placement = Placement(space.catalog, place.partitions)
+        self.quotas = Quotas(space, self._placement, place.partition)
         self._seals: dict[Session, float] = {}
         self._unsealed = Line()
 
     def spread(self, space: Space, session: Session, command: Spread) -> Data:
         draft = PlacedDraft(space.catalog)
-        stored, outgoing = self._prepare(draft, command.shares)
+        stored, outgoing = self._prepare(draft, command.shares, 0)
         ticket = 0
         if any(batch.if_exists == "skip" for share in command.shares.values() for batch in share.batches):
             ticket = space.core.new_seq()
@@ -62,14 +64,14 @@ class Forwarding:
         refusals = []
         for position, ending in enumerate(command.endings):
             try:
-                if refused := self._end(space, session, ending, command.writes.get(position)):
+                if refused := self._end(space, session, ending, command.writes.get(position), position):
                     refusals.append((position, *refused.endings[0][1:]))
             except SpaceError as error:
                 refusals.append((position, Failure.of(error), ending.seqs))
         return Refusals(refusals) if refusals else None
 
     def _end(
-        self, space: Space, session: Session, ending: Ending, shares: dict[int, Share] | Failure | None
+        self, space: Space, session: Session, ending: Ending, shares: dict[int, Share] | Failure | None, position: int
     ) -> Refusals | None:
         _, held, lost = holding._split_held(space, ending.type, ending.hold, ending.seqs)
         if shares is None or lost or not held:
@@ -77,7 +79,7 @@ class Forwarding:
         if isinstance(shares, Failure):
             raise shares.error()
         draft = PlacedDraft(space.catalog, set(held))
-        _, outgoing = self._prepare(draft, shares)
+        _, outgoing = self._prepare(draft, shares, position)
         if refused := holding.finish(space, session, Finish(0, [structs.replace(ending, writes=None)])):
             return refused
         draft.apply()
@@ -85,7 +87,7 @@ class Forwarding:
             parcels.post(space.core, parcel)
         return None
 
-    def _prepare(self, draft: PlacedDraft, shares: dict[int, Share]) -> tuple[int, list[Parcel]]:
+    def _prepare(self, draft: PlacedDraft, shares: dict[int, Share], position: int) -> tuple[int, list[Parcel]]:
         """Check everything. Gives how many rows the draft will store here, and the parcels of the others."""
         size = sum(sum(map(len, batch.rows)) for share in shares.values() for batch in share.batches)
         if size > limits.COMMIT_BYTES:
@@ -93,7 +95,7 @@ class Forwarding:
         seqs = draft.core.new_seqs(sum(len(share.positions) for share in shares.values()))
         stored, outgoing = 0, []
         for partition, share in shares.items():
-            promised = [seqs[position] for position in share.positions]
+            promised = [seqs[at] for at in share.positions]
             if partition == self._here:
                 stored = draft.write_at(share.batches, promised)
                 continue
@@ -101,7 +103,8 @@ class Forwarding:
                 raise cannot_forward(condition)
             outgoing.append(Parcel(self._here, partition, 0, share.batches, promised))
         draft.check_room()
-        draft.check()
+        with self.quotas.forwarding(position, draft.leaving):
+            draft.check()
         return stored, outgoing
 
     # Parcels
@@ -179,7 +182,8 @@ class Forwarding:
         tx = space.transactions.get(session.client, command.transaction)
         core, last_seq = space.core, space.core.last_seq
         try:
-            draft, held = tx.prepare()
+            with self.quotas.forwarding(0, tx.taken.keys()):
+                draft, held = tx.prepare()
         except SpaceError:
             space.transactions.rollback(tx)
             raise

@@ -15,17 +15,18 @@ from space.engine.effects import TYPE_TOPIC
 from space.engine.handlers import futures, holding, reading, writing
 from space.engine.handlers.answers import entries_of, wait_for_match
 from space.engine.handlers.forwarding import Forwarding
+from space.engine.handlers.turns import Turns
 from space.engine.handout import Handout, within_reply_limit
 from space.engine.placement import Place, Placement
 from space.engine.regulator import Regulator, Rules
 from space.engine.selection import Piece, Selection, schema_for, unpack_as
 from space.engine.session import Session
-from space.engine.state import Handler, Space
+from space.engine.state import HANDLERS, Handler, Space
 from space.engine.table import HELD, READY, Run, Table
 from space.engine.watch import Watcher
 from space.query import BoundSelect, parse_select
 from space.wire import limits, peers
-from space.wire.commands import Command, Query, Select, Watch
+from space.wire.commands import Command, Finish, Query, Select, Watch, Write
 from space.wire.errors import Lagged, QueryError, SchemaError, TooLarge
 from space.wire.results import Data, Entries, Events, Marks
 
@@ -41,8 +42,11 @@ def take_place(space: Space, place: Place) -> dict[type[Command], Handler]:
     """Make a space one partition of several, and give the handlers that it then needs."""
     space.core.new_seqs = _seqs_of(space.core, place)  # type: ignore[method-assign,assignment]
     forwarding, member = Forwarding(space, place), Member(space, place)
+    quotas, turns = forwarding.quotas, Turns()
     return {
         Watch: watch,
+        Write: quotas.guarding(HANDLERS[Write]),
+        Finish: quotas.guarding(HANDLERS[Finish]),
         peers.Clock: clock,
         peers.Recall: recall,
         peers.Peek: peek,
@@ -53,8 +57,8 @@ def take_place(space: Space, place: Place) -> dict[type[Command], Handler]:
         peers.Types: member.types,
         peers.Ration: member.ration,
         peers.Spend: member.spend,
-        peers.Spread: forwarding.spread,
-        peers.Settle: forwarding.settle,
+        peers.Spread: quotas.guarding(forwarding.spread),
+        peers.Settle: quotas.guarding(forwarding.settle),
         peers.Tally: forwarding.tally,
         peers.Outbox: forwarding.outbox,
         peers.Deliver: forwarding.deliver,
@@ -64,7 +68,16 @@ def take_place(space: Space, place: Place) -> dict[type[Command], Handler]:
         peers.Join: forwarding.join,
         peers.Stage: forwarding.stage,
         peers.Inspect: forwarding.inspect,
-        peers.Conclude: forwarding.conclude,
+        peers.Conclude: quotas.guarding(forwarding.conclude),
+        peers.TakeTurn: turns.take,
+        peers.EndTurn: turns.end,
+        peers.Census: quotas.census,
+        peers.Growth: quotas.growth,
+        peers.Admit: quotas.admit,
+        peers.Evict: quotas.evict,
+        peers.Lease: quotas.lease,
+        peers.Vacancy: quotas.vacancy,
+        peers.Unevicted: quotas.unevicted,
     }
 
 

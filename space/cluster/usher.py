@@ -1,0 +1,321 @@
+"""Sees writes in: sends each to its home partition, has its parcels carried, and finds it room if it needs any.
+
+A partition that has no lease for a write to a shared capacity (`engine/quotas.py`) answers `NoRoom`, and the write
+queues here. A round counts the whole space, admits those that fit in arrival order, evicts, and leases out the room
+that is left. While that lasts, writes cost nothing extra.
+"""
+
+import asyncio
+import logging
+from collections import Counter
+from contextlib import suppress
+from typing import Any
+
+from msgspec import msgpack
+
+from space.cluster.client import Client, Pending, answers_of
+from space.cluster.office import RETRY_SECONDS, SWEEP_SECONDS, Courier, Mirror, Office
+from space.cluster.turns import Lookouts, Turn
+from space.engine.quotas import Writes, batches_in, writes_in
+from space.wire.commands import Batch, Command, Finish, Write
+from space.wire.errors import Full, NoRoom, SpaceError, Unavailable
+from space.wire.peers import Admit, Census, Conclude, Counted, Evict, Growth, Headcount, Lease, Unevicted, Vacancy
+from space.wire.results import Failure
+
+log = logging.getLogger("space.cluster")
+
+_decode_counted = msgpack.Decoder(Counted).decode
+
+Room = dict[str, int]
+"""By the name of a capacity."""
+
+
+class Applicant:
+    def __init__(self, client: Client, home: int, command: Command) -> None:
+        self.client = client
+        self.home = home
+        self.command = command
+        self.answer: Pending = client.loop.create_future()
+        self.forwards = not isinstance(command, Write | Finish)
+        if isinstance(command, Conclude):
+            self.forwards = bool(command.elsewhere) or command.number in client.resent
+        self.expired = True
+        """It will not wait for room."""
+        self.writes: list[Writes] = []
+        self.lineages: dict[int | str, tuple[str, ...]] = {}
+        """For each target of its writes, the types whose capacities count it."""
+        self.refused_with: Room | None = None
+        """It is not worth trying again until there is more room than this."""
+
+    def most_room(self, capacities: dict[str, "Capacity"], writes: Writes | None = None) -> Room:
+        """What all its writes, or these, take if every entry is new."""
+        room = Counter[str]()
+        for batch in batches_in(self.writes if writes is None else [writes]):
+            for name in capacities.keys() & self.lineages[batch.target]:
+                room[name] += len(batch.rows) if batch.delay or not capacities[name].evicts else 0
+        return dict(room)
+
+    def forwarded(self) -> list[Writes]:
+        return [{partition: some[partition] for partition in some.keys() - {self.home}} for some in self.writes]
+
+
+class Capacity:
+    """One capacity, as a census has found it. The partitions differ on the rule only while it is being changed."""
+
+    def __init__(self, headcounts: dict[int, Headcount], partitions: int) -> None:
+        counts = headcounts.values()
+        self.headcounts = headcounts
+        self.agreed = len(counts) == partitions and len({(one.capacity, one.evicts) for one in counts}) == 1
+        self.evicts = all(one.evicts for one in counts)
+        self.spare = min(one.capacity for one in counts) - sum(one.entries for one in counts)
+        self.free = self.spare + sum(one.ready for one in counts if self.evicts)
+        overfull = self.evicts and any(one.overfull for one in counts)
+        self.excess = min(-self.spare, self.free - self.spare) if overfull else 0
+
+
+class Usher:
+    def __init__(self, office: Office, mirror: Mirror, couriers: list[Courier]) -> None:
+        self._office = office
+        self._mirror = mirror
+        self._couriers = couriers
+        self._turn = Turn(office, b"capacities")
+        self._queue: dict[Applicant, None] = {}
+        self._types: set[str] = set()
+        """Those that a round must still see to its end."""
+        self._stirred = asyncio.Event()
+        self._lookouts = Lookouts(office, self._stirred)
+        self._revisions: list[int] = []
+        self._oldest = 0
+        """How many of its oldest entries a census asks each partition for."""
+
+    # Calls
+
+    def submit(
+        self,
+        client: Client,
+        home: int,
+        command: Command,
+        timeout: float | None = 0.0,
+        staged: list[Batch] | None = None,
+    ) -> Pending:
+        """Sends it at once. The answer waits until its writes are stored. `staged` are those that its home has."""
+        applicant = Applicant(client, home, command)
+
+        def sent(attempt: Pending) -> None:
+            if not attempt.cancelled() and not self._settle(applicant, attempt.result()):
+                self._enqueue(applicant, timeout, staged)
+
+        self._send(applicant).add_done_callback(sent)
+        return applicant.answer
+
+    def _send(self, applicant: Applicant) -> Pending:
+        pending = applicant.client.ask(applicant.home, applicant.command)
+        if not applicant.forwards:
+            return pending
+        carrying = asyncio.create_task(self._carry(applicant.home, pending))
+        self._office.spreading.add(carrying)
+        carrying.add_done_callback(self._office.spreading.discard)
+        return carrying
+
+    async def _carry(self, home: int, pending: Pending) -> Any:
+        if not isinstance(answer := await pending, Failure):
+            await self._couriers[home].flush()
+        return answer
+
+    def _settle(self, applicant: Applicant, answer: Any) -> bool:
+        if _is(answer, NoRoom):
+            return False
+        if not applicant.answer.done():
+            applicant.answer.set_result(answer)
+        return True
+
+    def _enqueue(self, applicant: Applicant, timeout: float | None, staged: list[Batch] | None) -> None:
+        def expire() -> None:
+            applicant.expired = True
+            self._stirred.set()
+
+        def leave(_: object) -> None:
+            del self._queue[applicant]
+            if timer is not None:
+                timer.cancel()
+            if not self._queue:
+                self._lookouts.recall()
+
+        applicant.writes = writes_in(applicant.command, applicant.home)
+        if staged:
+            applicant.writes[0][applicant.home] = staged
+        for target in {batch.target for batch in batches_in(applicant.writes)}:
+            applicant.lineages[target] = ()
+            with suppress(SpaceError):  # its home says what is wrong
+                schema = self._mirror.space.catalog.table(target).schema
+                applicant.lineages[target] = (schema.name, *schema.bases)
+        applicant.expired = timeout == 0
+        timer = applicant.client.loop.call_later(timeout, expire) if timeout else None
+        self._queue[applicant] = None
+        applicant.answer.add_done_callback(leave)
+        self._stirred.set()
+
+    async def recount(self, types: list[str]) -> None:
+        """End the leases of types that have grown without a write."""
+        await answers_of([self._office.ask(one, Census(0, types, 0, 0, 0)) for one in range(len(self._couriers))])
+        self._types.update(types)
+        self._stirred.set()
+
+    # Rounds
+
+    async def run(self) -> None:
+        while True:
+            await self._stirred.wait()
+            self._stirred.clear()
+            try:
+                if self._queue or self._types:
+                    async with self._turn.taken():
+                        await self._round()
+            except Exception as error:
+                log.log(logging.DEBUG if isinstance(error, SpaceError) else logging.ERROR, "no room found: %r", error)
+                await asyncio.sleep(RETRY_SECONDS)
+                self._stirred.set()
+
+    async def sweep(self) -> None:
+        """Finish the evictions of routers that died."""
+        while True:
+            await asyncio.sleep(SWEEP_SECONDS if self._mirror.current else RETRY_SECONDS)
+            placement = self._mirror.placement
+            regulators = [one for table in placement.catalog.tables.values() for one in table.regulators]
+            if any(one.rules.when_full == "evict" and placement.shares_capacity(one) for one in regulators):
+                with suppress(SpaceError):
+                    answers = await answers_of([self._office.ask(one, Unevicted(0)) for one in placement.everywhere])
+                    if types := [name for answer in answers for name in msgpack.decode(answer.packed)]:
+                        self._types.update(types)
+                        self._stirred.set()
+
+    async def _round(self) -> None:
+        applicants = list(self._queue)
+        self._types.update(name for one in applicants for names in one.lineages.values() for name in names)
+        types, self._oldest = sorted(self._types), 0
+        capacities = await self._census(types)
+        while await self._evict(capacities) or await self._serve(applicants, capacities):
+            capacities = await self._census(types)
+        waiting = [one for one in applicants if not one.answer.done()]
+        wanted = {name for one in waiting for name in one.most_room(capacities)}
+        if not await self._lease(capacities, wanted):
+            self._revisions = []
+            self._stirred.set()
+            return
+        self._types.difference_update(types)
+        if any(one.expired for one in waiting):
+            self._stirred.set()
+        elif waiting:
+            self._lookouts.post(
+                Vacancy(0, {name: _taken(capacities[name], partition) for name in wanted}, revision)
+                for partition, revision in enumerate(self._revisions)
+            )
+
+    async def _census(self, types: list[str]) -> dict[str, Capacity]:
+        """Counts until nothing can be on its way."""
+        while True:
+            answers = await self._turn.look(lambda _, previous, token: Census(0, types, previous, token, self._oldest))
+            counted = [_decode_counted(answer.packed) for answer in answers]
+            if all(one.steady for one in counted):
+                break
+            for done in [courier.flush() for courier, one in zip(self._couriers, counted) if not one.steady]:
+                await done
+        if (revisions := [one.revision for one in counted]) != self._revisions:
+            self._revisions = revisions
+            for applicant in self._queue:
+                applicant.refused_with = None
+        found: dict[str, dict[int, Headcount]] = {}
+        for partition, one in enumerate(counted):
+            for name, headcount in one.headcounts.items():
+                found.setdefault(name, {})[partition] = headcount
+        return {name: Capacity(headcounts, len(counted)) for name, headcounts in found.items()}
+
+    async def _evict(self, capacities: dict[str, Capacity]) -> bool:
+        """One capacity at a time, since an entry may count in several. Says whether to count again."""
+        for name, capacity in capacities.items():
+            if capacity.excess > self._oldest:
+                self._oldest = capacity.excess
+                return True
+            if capacity.excess > 0:
+                oldest = sorted((seq, at) for at, one in capacity.headcounts.items() for seq in one.oldest)
+                doomed: dict[int, list[int]] = {}
+                for seq, partition in oldest[: capacity.excess]:
+                    doomed.setdefault(partition, []).append(seq)
+                token, self._oldest = self._turn.token, 0
+                await answers_of([self._office.ask(at, Evict(0, token, name, seqs)) for at, seqs in doomed.items()])
+                return True
+        return False
+
+    async def _serve(self, applicants: list[Applicant], capacities: dict[str, Capacity]) -> bool:
+        """Says whether to count again."""
+        free = {name: capacity.free for name, capacity in capacities.items()}
+        sure = []
+        for applicant in applicants:
+            room = applicant.most_room(capacities)
+            if not applicant.answer.done() and all(count <= free[name] for name, count in room.items()):
+                free.update({name: free[name] - count for name, count in room.items()})
+                forwarded = [applicant.most_room(capacities, writes) for writes in applicant.forwarded()]
+                sure.append(self._admit(applicant, room, forwarded))
+        if sure:
+            self._oldest = len(sure)
+            await asyncio.gather(*sure)
+            return True
+        # Replacing an entry takes no room, and finishing one makes some. So the rest may fit too, one at a time.
+        for applicant in applicants:
+            room, least = {name: free[name] for name in applicant.most_room(capacities)}, applicant.refused_with
+            hopeful = applicant.expired or least is None or any(room[name] > least.get(name, 0) for name in room)
+            if hopeful and not applicant.answer.done():
+                forwarded = [await self._growth(applicant, writes, capacities) for writes in applicant.forwarded()]
+                answer = await self._admit(applicant, room, forwarded)
+                if not _is(answer, NoRoom) and not _is(answer, Full):
+                    return True
+                applicant.refused_with = room
+        return False
+
+    async def _growth(self, applicant: Applicant, writes: Writes, capacities: dict[str, Capacity]) -> Room:
+        """The room that these forwarded writes would take now."""
+        most, stored = applicant.most_room(capacities, writes), isinstance(applicant.command, Conclude)
+        growth = Counter(dict.fromkeys(most, 0))
+        asked = [self._office.ask(partition, Growth(0, writes[partition], stored)) for partition in writes if most]
+        try:
+            for answer in await answers_of(asked):
+                growth.update(msgpack.decode(answer.packed))
+        except Unavailable:
+            raise
+        except SpaceError:
+            return most
+        return dict(growth)
+
+    async def _admit(self, applicant: Applicant, room: Room, forwarded: list[Room]) -> Any:
+        client, command = applicant.client, applicant.command
+        if applicant.answer.done():
+            return None
+        client.ask(applicant.home, Admit(0, command.number, self._turn.token, room, forwarded, applicant.expired))
+        client.lent += 1  # others wait for this answer, so it must be read even if the client is not reading
+        client.pace()
+        try:
+            answer = await self._send(applicant)
+        finally:
+            client.lent -= 1
+        self._settle(applicant, answer)
+        return answer
+
+    async def _lease(self, capacities: dict[str, Capacity], wanted: set[str]) -> bool:
+        """Room that queued writes wait for is kept for them. Says whether the token was good to the end."""
+        partitions, leases = len(self._couriers), []
+        for partition in range(partitions):
+            ceilings: dict[str, int | None] = dict.fromkeys(capacities)
+            for name, capacity in capacities.items():
+                if capacity.agreed and capacity.spare > 0 and name not in wanted:
+                    ceilings[name] = capacity.headcounts[partition].entries + (capacity.spare + partition) // partitions
+            leases.append(self._office.ask(partition, Lease(0, self._turn.token, ceilings)))
+        return all(await answers_of(leases))
+
+
+def _is(answer: Any, error: type[SpaceError]) -> bool:
+    return isinstance(answer, Failure) and answer.code == error.__name__
+
+
+def _taken(capacity: Capacity, partition: int) -> int:
+    headcount = capacity.headcounts.get(partition)
+    return 0 if headcount is None else headcount.entries - headcount.ready * headcount.evicts

@@ -1,0 +1,273 @@
+"""A partition's part in a capacity that covers entries in several partitions. The router's is `cluster/usher.py`.
+
+A partition admits new entries only as far as a router has allowed: under a *lease*, which any write may use, or an
+*admission*, which is for one call. Each is good only under the token of the latest census, and a census ends both. So a
+router that has counted all partitions under its own token knows how much room there is. A restart or a change to the
+catalog forgets all that was allowed, which is always safe.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Set
+from contextlib import contextmanager
+from math import inf
+from typing import Any
+
+from msgspec import msgpack
+
+from space.engine.core import Line, Wait
+from space.engine.parcels import OVERFULL_TOPIC, PlacedDraft
+from space.engine.placement import Placement
+from space.engine.regulator import Regulator
+from space.engine.session import Session
+from space.engine.state import Handler, Space
+from space.engine.table import Table
+from space.wire.commands import Batch, Command, Finish, Write
+from space.wire.errors import NoRoom, SchemaError
+from space.wire.peers import (
+    Admit,
+    Census,
+    Conclude,
+    Counted,
+    Evict,
+    Growth,
+    Headcount,
+    Lease,
+    Settle,
+    Spread,
+    Unevicted,
+    Vacancy,
+)
+from space.wire.results import Data
+
+Writes = dict[int, list[Batch]]
+"""Writes that are all or nothing, by the partition that they belong in."""
+
+
+def writes_in(command: Command, home: int) -> list[Writes]:
+    """One for each of a call's endings, or else for the whole call. Of a commit, only those that it forwards."""
+    if isinstance(command, Write):
+        return [{home: command.batches}]
+    if isinstance(command, Spread):
+        return [{partition: share.batches for partition, share in command.shares.items()}]
+    if isinstance(command, Conclude):
+        return [{partition: part.batches for partition, part in command.elsewhere.items()}]
+    assert isinstance(command, Finish | Settle)
+    writes = [{home: ending.writes or []} for ending in command.endings]
+    for position, shares in command.writes.items() if isinstance(command, Settle) else ():
+        if isinstance(shares, dict):
+            writes[position] = {partition: share.batches for partition, share in shares.items()}
+    return writes
+
+
+def batches_in(writes: list[Writes]) -> Iterator[Batch]:
+    return (batch for some in writes for batches in some.values() for batch in batches)
+
+
+class Quota:
+    """Of one regulator. A write that evicts needs room only for its delayed entries: the ready ones make their own."""
+
+    def __init__(self, regulator: Regulator) -> None:
+        self.regulator = regulator
+        self.name = regulator.tables[0].name
+        self.evicts = regulator.rules.when_full == "evict"
+        self.token = 0
+        self.steady = False
+        self.ceiling: float = -inf
+        self.admission: Admit | None = None
+        self.forwarding = 0
+        """The room for what the write that is being checked sends to other partitions."""
+        self.asked = 0
+        """The room that the last write to be checked needed here."""
+
+    def taken(self) -> int:
+        """The room that no write can have."""
+        return self.regulator.occupancy() - (self.regulator.count_ready() if self.evicts else 0)
+
+    def check(self, growth: int, new_ready: int) -> None:
+        self.asked = growth - new_ready * self.evicts
+        growth += self.forwarding
+        if self.admission is None:
+            excess = self.regulator.occupancy() + growth - self.ceiling
+        else:
+            excess = self.taken() + self.asked + self.forwarding - self.ceiling
+        if growth > 0 and excess > 0:
+            if self.admission is not None and (self.admission.final or growth > (self.regulator.rules.capacity or 0)):
+                raise self.regulator.full(growth)
+            raise self.no_room()
+
+    def no_room(self) -> NoRoom:
+        return NoRoom(f"this partition has been given no room for more of {self.name}")
+
+
+class Quotas:
+    def __init__(self, space: Space, placement: Placement, here: int) -> None:
+        self._space = space
+        self._core = space.core
+        self._placement = placement
+        self._here = here
+        self._quotas: dict[str, Quota] = {}
+        self._admission: tuple[Session, Admit] | None = None
+        self._forwarded: list[Counter[Quota]] = []
+        """For the call that is running: as in `Admit`."""
+        self._halted = set(self._core.notes[OVERFULL_TOPIC])
+        self._vacated = Line()
+        space.catalog.on_change[self._adopt_rules] = None
+        self._adopt_rules()
+
+    def _adopt_rules(self) -> None:
+        regulators = {one: None for table in self._space.catalog.tables.values() for one in table.regulators}
+        self._quotas = {quota.name: quota for quota in map(Quota, filter(self._placement.shares_capacity, regulators))}
+        for quota in self._quotas.values():
+            quota.regulator.quota = quota
+            quota.regulator.writers.listeners.add(self._wake)
+        self._resume([name for name in self._halted if name not in self._quotas or not self._quotas[name].evicts])
+        self._wake()
+
+    def _wake(self) -> None:
+        self._core.wake(self._vacated)
+
+    # Writes
+
+    def guarding(self, handler: Callable[..., Any]) -> Handler:
+        def guarded(space: Space, session: Session, command: Any, *more: Any) -> Any:
+            if not self._quotas:
+                return handler(space, session, command, *more)
+            (holder, admission), self._admission = self._admission or (None, None), None
+            admission = admission if holder is session and admission and admission.call == command.number else None
+            quotas = self._allow(session, command, admission)
+            effects = len(self._core.effects)
+            try:
+                return handler(space, session, command, *more)
+            finally:
+                self._forwarded = []
+                for quota in quotas if admission else ():
+                    quota.admission, quota.ceiling = None, -inf
+                    if quota.evicts and len(self._core.effects) > effects:
+                        self._core.note(OVERFULL_TOPIC, quota.name, True)
+
+        return guarded
+
+    def _allow(self, session: Session, command: Command, admission: Admit | None) -> Iterable[Quota]:
+        """A claim or a transaction that has begun to end cannot be put off, so it needs a lease for all of its rows."""
+        writes = writes_in(command, self._here)
+        rows = self._rows(batches_in(writes))
+        if isinstance(command, Conclude) and (tx := self._space.transactions.open.get(command.transaction)):
+            rows.update(quota for pending in tx.draft.pending.values() for quota in _quotas_of(pending.table))
+        for quota, count in rows.items():
+            if admission is not None:
+                if quota.token != admission.token or quota.name not in admission.room:
+                    raise quota.no_room()
+            elif not isinstance(command, Write) and quota.regulator.occupancy() + count > quota.ceiling:
+                raise quota.no_room()
+        if admission is None:
+            self._forwarded = [
+                self._rows(batch for partition in some.keys() - {self._here} for batch in some[partition])
+                for some in writes
+            ]
+            return rows
+        for quota in rows:
+            quota.admission, quota.ceiling = admission, quota.taken() + admission.room[quota.name]
+        self._forwarded = [
+            Counter({quota: room[quota.name] for quota in rows if quota.name in room}) for room in admission.forwarded
+        ]
+        return rows
+
+    def _rows(self, batches: Iterable[Batch]) -> Counter[Quota]:
+        rows = Counter[Quota]()
+        for batch in batches:
+            try:
+                table = self._space.catalog.table(batch.target)
+            except SchemaError:
+                continue  # the handler says so
+            rows.update(dict.fromkeys(_quotas_of(table), len(batch.rows)))
+        return rows
+
+    @contextmanager
+    def forwarding(self, position: int, leaving: Set[int]) -> Iterator[None]:
+        """Check a draft in here, and it is checked together with what it forwards, which then takes its room along."""
+        forwarded = self._forwarded[position] if self._forwarded else {}
+        try:
+            for quota, room in forwarded.items():
+                quota.forwarding = room
+            yield
+            for quota in forwarded:  # the draft may have nothing of its type
+                quota.check(-quota.regulator.freed_by(leaving), 0)
+        finally:
+            for quota in forwarded:
+                quota.forwarding = 0
+        for quota, room in forwarded.items():
+            quota.ceiling -= room
+            quota.steady = False
+
+    # What a router asks
+
+    def census(self, space: Space, session: Session, command: Census) -> Data:
+        steady, headcounts = True, {}
+        for name in command.types:
+            if (quota := self._quotas.get(name)) is None:
+                continue
+            steady &= quota.steady and quota.token == command.previous
+            quota.token, quota.steady, quota.ceiling = command.token, True, -inf
+            regulator, overfull = quota.regulator, name in self._core.notes[OVERFULL_TOPIC]
+            entries, ready = regulator.occupancy(), regulator.count_ready()
+            oldest = regulator.oldest_ready(command.oldest) if quota.evicts else []
+            headcounts[name] = Headcount(regulator.rules.capacity or 0, quota.evicts, entries, ready, overfull, oldest)
+            if quota.evicts:
+                self._halted.add(name)
+        self._resume([])
+        return Data(msgpack.encode(Counted(steady, space.catalog.revision, headcounts)))
+
+    def growth(self, space: Space, session: Session, command: Growth) -> Data:
+        draft, seqs = PlacedDraft(space.catalog), space.core.new_seqs(sum(len(one.rows) for one in command.batches))
+        (draft.put_at if command.stored else draft.write_at)(command.batches, seqs)
+        ceilings = {quota: quota.ceiling for quota in self._rows(command.batches)}
+        try:
+            for quota in ceilings:
+                quota.ceiling, quota.asked = inf, 0
+            draft.check()
+        finally:
+            for quota, ceiling in ceilings.items():
+                quota.ceiling = ceiling
+        return Data(msgpack.encode({quota.name: quota.asked for quota in ceilings}))
+
+    def admit(self, space: Space, session: Session, command: Admit) -> None:
+        self._admission = session, command
+
+    def evict(self, space: Space, session: Session, command: Evict) -> None:
+        if (quota := self._quotas.get(command.type)) and quota.token == command.token:
+            quota.regulator.drop(command.seqs)
+
+    def lease(self, space: Space, session: Session, command: Lease) -> int:
+        quotas = [self._quotas[name] for name in command.ceilings if name in self._quotas]
+        if any(quota.token != command.token for quota in quotas):
+            return 0
+        for quota in quotas:
+            if (ceiling := command.ceilings[quota.name]) is not None:
+                quota.ceiling, quota.steady = ceiling, False
+        self._resume(list(command.ceilings))
+        return 1
+
+    def vacancy(self, space: Space, session: Session, command: Vacancy) -> None:
+        if space.catalog.revision == command.revision and all(
+            quota.taken() >= command.taken.get(name, 0) for name, quota in self._quotas.items()
+        ):
+            raise Wait(self._vacated)
+
+    def unevicted(self, space: Space, session: Session, command: Unevicted) -> Data:
+        return Data(msgpack.encode(self._halted))
+
+    def _resume(self, names: list[str]) -> None:
+        """End these evictions, and halt the tables of the others."""
+        core = self._core
+        for name in names:
+            self._halted.discard(name)
+            core.note(OVERFULL_TOPIC, name, None)
+        halted, core.halted = core.halted, {one for name in self._halted for one in self._space.catalog.family(name)}
+        core.overdue |= core.halted
+        for table in halted - core.halted:
+            self._space.lifecycle.run_timers(table)
+            core.wake(core.caught_up)
+
+
+def _quotas_of(table: Table) -> list[Quota]:
+    return [regulator.quota for regulator in table.regulators if regulator.quota is not None]

@@ -1,0 +1,105 @@
+"""What must hold for the whole space holds at every instant, with several routers that race and die."""
+
+import asyncio
+import random
+
+import pytest
+
+from space.wire.commands import Claim, Count, Define, Ending, Finish, Read, Regulate, Take, Write
+from space.wire.schema import Schema
+from space.wire.values import pack
+from tests.cluster.routers import Caller, Grid
+from tests.cluster.test_partitions_cuts import ids_in, rows
+from tests.support.raw import query
+
+SEEDS = [*range(3), *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(3, 100))]
+CAPACITY = 6
+FRAMES_PER_KILL = 150
+
+
+def tables(grid):
+    return [table for space in grid.spaces if (table := space.catalog.tables.get("Job"))]
+
+
+async def regulated(grid, schema, **rules):
+    admin = Caller(grid, "admin")
+    await grid.run(admin.call(Define(0, [schema])))
+    await grid.run(admin.call(Regulate(0, "Job", pack(rules))))
+    return admin
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_capacity_is_never_passed(seed):
+    rng, most = random.Random(seed), []
+
+    async def write(caller):
+        for _ in range(15):
+            ids = rng.sample(range(14), rng.randint(1, 3))
+            answer = await caller.call(Write(0, rows("Job", ids), rng.choice([0.0, 0.02])))
+            assert answer == len(ids) or answer.code == "Full"
+
+    async def work(caller):
+        for _ in range(15):
+            if held := await caller.call(Claim(0, query("Job"), 1, 0.02)):
+                writes = rows("Job", rng.sample(range(14), rng.choice([0, 1, 1, 2])))
+                ending = Ending("Job", held.marks[0].hold, held.seqs, writes=writes)
+                if refusals := await caller.call(Finish(0, [ending])):
+                    assert refusals.endings[0][1].code == "Full"
+                    await caller.call(Finish(0, [Ending("Job", ending.hold, ending.seqs)]))
+
+    async def scenario():
+        grid = Grid(rng, check=lambda: most.append(sum(table.size for table in tables(grid))))
+        admin = await regulated(grid, Schema("Job", id="id"), capacity=CAPACITY)
+        roles = [role(Caller(grid, str(at))) for at, role in enumerate([write, write, write, work, work])]
+        await grid.run(asyncio.gather(*roles), FRAMES_PER_KILL)
+        for id in range(100, 100 + CAPACITY):
+            await grid.run(admin.call(Write(0, rows("Job", [id]))))
+        assert await grid.run(admin.call(Count(0, query("Job")))) == CAPACITY == max(most)
+
+    asyncio.run(scenario())
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_waiting_writes_all_get_through(seed):
+    async def write(caller, first):
+        for id in range(first, first + 20, 2):
+            assert await caller.call(Write(0, rows("Job", [id, id + 1]), None)) == 2
+
+    async def take(caller):
+        return [id for _ in range(60) for id in ids_in(await caller.call(Take(0, query("Job"), 1, None)))]
+
+    def check():
+        assert sum(table.size for table in tables(grid)) <= CAPACITY
+
+    async def scenario():
+        await regulated(grid, Schema("Job", routing="id"), capacity=CAPACITY)
+        writers = [write(Caller(grid, str(first)), first) for first in (0, 20, 40)]
+        taken, *_ = await grid.run(asyncio.gather(take(Caller(grid, "taker")), *writers), FRAMES_PER_KILL)
+        assert sorted(taken) == list(range(60))
+
+    grid = Grid(random.Random(seed), check=check)
+    asyncio.run(scenario())
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_evicting_keeps_the_newest_and_never_shows_more(seed):
+    rng, written = random.Random(seed), {}
+
+    async def write(caller, first):
+        for id in range(first, first + 30, 3):
+            ids = range(id, id + rng.randint(1, 3))
+            assert await caller.call(Write(0, rows("Job", ids))) == len(ids)
+
+    def check():
+        shown = [table for table in tables(grid) if table not in table.core.overdue]
+        assert sum(table.size for table in shown) <= CAPACITY
+        written.update({seq: None for table in tables(grid) for seqs in table.slices() for seq in seqs})
+
+    async def scenario():
+        admin = await regulated(grid, Schema("Job", routing="id"), capacity=CAPACITY, when_full="evict")
+        await grid.run(asyncio.gather(*(write(Caller(grid, str(at)), at) for at in (0, 30, 60))), FRAMES_PER_KILL)
+        kept = await grid.run(admin.call(Read(0, query("Job"), None)))
+        assert kept.seqs == sorted(written)[-CAPACITY:]
+
+    grid = Grid(rng, check=check)
+    asyncio.run(scenario())

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 from zlib import crc32
 
 from msgspec import structs
@@ -35,7 +34,6 @@ class Placement:
         self.count = count
         self.everywhere = list(range(count))
         self._columns: dict[Table, Column | None] = {}
-        self._homes: WeakKeyDictionary[Selection, list[int]] = WeakKeyDictionary()
         catalog.on_change[self._columns.clear] = None
 
     def of_key(self, key: Key) -> int:
@@ -61,7 +59,7 @@ class Placement:
 
     def of_selection(self, selection: Selection) -> list[int]:
         """The partitions that can have a match."""
-        if (homes := self._homes.get(selection)) is None:
+        if (homes := selection.homes) is None:
             found: set[int] = set()
             for part in selection.parts:
                 if (column := self.column(part.table)) is None:
@@ -71,7 +69,7 @@ class Placement:
                 else:
                     found.update(self.everywhere)
             open_ended = selection.query.pattern or not selection.parts
-            homes = self._homes[selection] = self.everywhere if open_ended else sorted(found) or [0]
+            homes = selection.homes = self.everywhere if open_ended else sorted(found) or [0]
         return homes
 
     def of_id(self, selection: Selection, id_value: object, routing: bytes | None) -> list[int]:

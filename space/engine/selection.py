@@ -1,28 +1,27 @@
 """A query bound to the tables that it covers: a type and its subclasses, or the types that fit a pattern."""
 
-from collections.abc import Callable, Hashable, Iterable
-from copy import copy
-from fnmatch import fnmatchcase
-from functools import cached_property
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import partial
 from itertools import chain, groupby, islice, repeat
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
-from msgspec import structs
+from msgspec import Struct, structs
 
+from space.engine.access import Route, shape_of
 from space.engine.catalog import Catalog
 from space.engine.core import Line, Wait
+from space.engine.coverage import Coverage, Source
 from space.engine.planner import Plan
+from space.engine.regulator import Regulator
 from space.engine.session import Session
 from space.engine.shelf import Record, Shelf, Test
 from space.engine.table import Table
 from space.engine.waitlist import Crowd
-from space.query import Bound, Column, bind
+from space.query import Bound
 from space.wire.commands import Query
 from space.wire.errors import QueryError
-from space.wire.evolution import reads_all
 from space.wire.results import State
-from space.wire.rows import RowCodec
 from space.wire.schema import Schema
 from space.wire.values import unpack
 
@@ -40,96 +39,56 @@ def unpack_as(kind: type, data: bytes | None, what: str) -> Any:
     return value
 
 
-def schema_for(catalog: Catalog, name: str, version: Schema | None = None) -> Schema:
-    """The stored fields, with the declarations that imply an order for this caller. An unknown type is just empty."""
-    if name not in catalog.tables:
-        return version or Schema(name)
-    return catalog.query_schema(name, catalog.types[name].first_ordered if version is None else version.ordered)
-
-
-def bind_query(schema: Schema, query: Query, ordered: bool = True, partial: bool = False) -> Bound:
-    where = query.where if query.template is None else unpack_as(dict, query.template, "the template")
-    if query.fair_by is not None and Column(schema, query.fair_by).many:
-        raise QueryError(f"fair_by={query.fair_by!r} must name one value, not a collection's elements")
-    params = unpack_as(list, query.params, "the parameters")
-    bound = bind(schema, where, params, partial=partial, imply_order=ordered)
-    return structs.replace(bound, order=(), sort_key=None) if bound.order and not ordered else bound
-
-
-class Part:
+class Part(Struct, eq=False):
     """One table's share of a selection."""
 
-    def __init__(self, table: Table, bound: Bound, key: Hashable, can_read: Test | None = None) -> None:
-        self.table = table
-        self.bound = bound
-        self.key = key
-        self.plain = can_read is None
-        self.test = can_read
-        self._plans: dict[Shelf, Plan] = {}
-        if can_read is None and (matches := bound.matches) is not None:
-            self.test = lambda _seqs, _rows, records: list(map(matches, records))
+    source: Source
+    table: Table
+    bound: Bound
+    key: Hashable
+    test: Test | None
+    plain: bool
+    """The test is no more than the query."""
+    plans: dict[Shelf, Plan] = {}
 
     def plan(self, shelf: Shelf) -> Plan:
-        if (plan := self._plans.get(shelf)) is None:
-            plan = self._plans[shelf] = Plan(shelf, self.bound, self.key, self.test, self.plain)
+        if (plan := self.plans.get(shelf)) is None:
+            bound, plain = self.bound, self.plain
+            route = self.source.route(shelf, bound, plain)
+            plan = self.plans[shelf] = Plan(shelf, route, bound, self.key, self.test, bound.fields if plain else None)
         return plan
+
+    def plan_passing(self, shelf: Shelf) -> Plan:
+        """For a shelf that does not last, and that the table's ids do not cover."""
+        route = Route(shelf, shape_of(self.bound.conditions), self.bound.order, False)
+        return Plan(shelf, route, self.bound, None, self.test, None)
+
+    def stricter(self, name: Hashable, test: Test) -> "Part":
+        return Part(self.source, self.table, self.bound, (self.key, name), test, False)
 
     def wants(self, seq: int, row: bytes, record: Record) -> bool:
         return self.test is None or self.test([seq], [row], [record])[0]
 
 
-class Selection:
-    def __init__(
-        self,
-        catalog: Catalog,
-        session: Session,
-        key: bytes,
-        query: Query,
-        ordered: bool = True,
-        bound: Bound | None = None,
-    ) -> None:
-        self.catalog = catalog
-        self.revision = catalog.revision
-        self.query = query
-        self.states = list(State) if query.state == "any" else [State[query.state.upper()]]
-        self.warning: str | None = None
-        self._unreadable = None if isinstance(query.target, str) else session.unreadable or None
-        self._client = session.client
-        self._lines: dict[Hashable, Line] = {}
-        self._versions: dict[str, Schema] | None = None
-        target = query.target
-        if not isinstance(target, str):
-            versions = [
-                session.own_shapes.get(shape) or catalog.version(shape) for shape in (target, *query.subclasses)
-            ]
-            self._versions = {version.name: version for version in reversed(versions)}
-            target = versions[0].name
-        self.name = target
-        self.schema = schema_for(catalog, target, (self._versions and self._versions[target]) or None)
-        self.bound = bound or bind_query(self.schema, query, ordered)
-        self.parts = [Part(table, self._bound_on(table), key) for table in catalog.family(target)]
-        if query.pattern:
-            tables = [table for name, table in catalog.tables.items() if fnmatchcase(name, target)]
-            self.parts = [
-                Part(table, bind_query(schema_for(catalog, table.name), query, ordered), key) for table in tables
-            ]
-        self.schemas = None if self._versions else {part.table.name: part.table.encoded_schema for part in self.parts}
-        self.regulators = list({one: None for part in self.parts for one in part.table.regulators if one.throttles})
-
-    @cached_property
-    def readable(self) -> list[Part]:
-        """The parts for calls that return entries: without those that the caller's classes cannot read."""
-        parts = []
-        for part in self.parts:
-            version = part.table.schema if self._versions is None else self._versions.get(part.table.name)
-            if version is None:
-                continue
-            codec = None if reads_all(version, part.table.schema) else RowCodec(version)
-            if codec is not None or self._unreadable:
-                key = (part.key, self._client if self._unreadable else "")
-                part = Part(part.table, part.bound, key, self._reader(part, codec))
-            parts.append(part)
-        return parts
+class Selection(Struct, eq=False, weakref=True):
+    coverage: Coverage
+    catalog: Catalog
+    revision: int
+    name: str
+    schema: Schema
+    states: list[State]
+    schemas: dict[str, bytes] | None
+    regulators: list[Regulator]
+    key: Hashable
+    """Equal for the selections of one coverage that find the same entries."""
+    query: Query
+    bound: Bound
+    parts: list[Part]
+    readable: list[Part]
+    """The parts for calls that return entries: without those that the caller's classes cannot read."""
+    warning: str | None = None
+    homes: list[int] | None = None
+    """The partitions that can have a match, once a `Placement` has been asked."""
 
     def narrowed(self, name: Hashable, wanted: Callable[[Table, int, Record], bool]) -> "Selection":
         """The same, handing out only some of the matches."""
@@ -140,10 +99,8 @@ class Selection:
                 for seq, row, record in zip(seqs, rows, records)
             ]
 
-        narrow = copy(self)
-        narrow._lines = {}
-        narrow.readable = [Part(part.table, part.bound, (part.key, name), test_for(part)) for part in self.readable]
-        return narrow
+        readable = [part.stricter(name, test_for(part)) for part in self.readable]
+        return structs.replace(self, key=(self.key, name), readable=readable)
 
     @property
     def may_pass_over(self) -> bool:
@@ -179,7 +136,7 @@ class Selection:
                 tx.looked_for(part.plan(shelf))
                 seqs = list(islice((seq for seq in seqs if not tx.hides(shelf.table, seq)), limit))
                 if own := tx.shelf_like(shelf):
-                    plan = Plan(own, part.bound, None, part.test, False)
+                    plan = part.plan_passing(own)
                     pieces.append((own, plan.sift(tx.candidates(plan, after), limit)))
             pieces.append((shelf, seqs))
         if wait is not None:
@@ -204,27 +161,26 @@ class Selection:
 
     def line(self, purpose: Hashable) -> Line:
         """Where to wait for a match. It is woken by one, and by any change to the types or rules."""
-        if purpose in self._lines:
-            return self._lines[purpose]
-        core = self.catalog.core
-
-        def wake() -> None:
-            core.wake(line)
+        lines, name = self.coverage.lines, (self.key, purpose)
+        if name in lines:
+            return lines[name]
+        catalog = self.catalog
 
         def disband() -> None:
-            del self._lines[purpose], self.catalog.on_change[wake]
-            core.disarm(line.alarm)
-            for table, crowd in crowds:
-                table.waitlist.remove(crowd)
+            del lines[name], catalog.on_change[wake]
+            line.on_empty = None  # which frees it all at once, with no cycle to collect
+            if line.alarm is not None:
+                catalog.core.disarm(line.alarm)
+            for part in self.parts:
+                part.table.waitlist.remove(line)
             for regulator in self.regulators:
                 regulator.throttled.discard(line)
 
-        line = self._lines[purpose] = Line(alike=True, on_empty=disband)
-        # An entry that the caller cannot read wakes it too, so that it is logged and counted.
-        crowds = [(part.table, Crowd(line, part.bound, self.in_words())) for part in self.parts]
-        for table, crowd in crowds:
-            table.waitlist.add(crowd, table.schema)
-        self.catalog.on_change[wake] = None
+        line = lines[name] = Line(True, disband)
+        for part in self.parts:  # an entry that the caller cannot read wakes it too, so that it is logged and counted
+            part.table.waitlist.add(Crowd(line, part.bound, self.in_words), part.table.schema)
+        wake = partial(catalog.core.wake, line)
+        catalog.on_change[wake] = None
         return line
 
     def in_words(self) -> str:
@@ -234,22 +190,9 @@ class Selection:
         params = unpack_as(list, query.params, "the parameters")
         return f"{query.where or '':.500}" + (f" with {params!r:.200}" if params else "")
 
-    def _bound_on(self, table: Table) -> Bound:
-        """A subclass that gives a type to an `Any` field has other keys for it, which the conditions do not fit."""
-        bound = self.bound
-        if table.name == self.name:
-            return bound
-        fitting = {path: condition for path, condition in bound.conditions.items() if self._same_keys(table, path)}
-        return bound if fitting == bound.conditions else structs.replace(bound, conditions=fitting, exact=False)
-
-    def _same_keys(self, table: Table, path: str) -> bool:
-        try:
-            return Column(table.schema, path).dynamic == Column(self.schema, path).dynamic
-        except QueryError:
-            return False
-
-    def _reader(self, part: Part, codec: RowCodec | None) -> Test:
-        matches, unreadable = part.bound.matches, self._unreadable or {}
+    def reading(self, part: Part, unreadable: dict[int, int]) -> Test:
+        """The test for a caller whose class refuses some rows."""
+        matches, codec = part.bound.matches, part.source.codec
 
         def can_read(seq: int, row: bytes, record: Record) -> bool:
             if matches is not None and not matches(record):
@@ -261,6 +204,49 @@ class Selection:
             return why is None and (seq not in unreadable or unreadable[seq] != hash(row))
 
         return lambda seqs, rows, records: list(map(can_read, seqs, rows, records))
+
+
+def selection_of(
+    coverage: Coverage, session: Session, key: Hashable, query: Query, bound: Bound, parameters: Sequence[Any]
+) -> Selection:
+    """`bound` is the coverage's `where` with these parameters."""
+    parts = []
+    for source in coverage.sources:
+        fitted = source.own.bind(parameters) if source.own else source.fitted(bound) if source.is_heir else bound
+        test = None if fitted.matches is None else partial(_test_records, fitted.matches)
+        parts.append(Part(source, source.table, fitted, key, test, True))
+    catalog = coverage.catalog
+    selection = Selection(
+        coverage,
+        catalog,
+        catalog.revision,
+        coverage.name,
+        coverage.schema,
+        coverage.states,
+        coverage.schemas,
+        coverage.regulators,
+        key,
+        query,
+        bound,
+        parts,
+        parts,
+    )
+    unreadable = session.unreadable if session.unreadable and coverage.by_class else {}
+    if unreadable or not coverage.reads_all:
+        caller = session.client if unreadable else ""
+        selection.key = key, caller
+        selection.readable = [
+            part.stricter(caller, selection.reading(part, unreadable)) if unreadable or part.source.codec else part
+            for part in parts
+            if part.source.is_known
+        ]
+    return selection
+
+
+def _test_records(
+    matches: Callable[[Record], bool], _seqs: list[int], _rows: list[bytes], records: list[Record]
+) -> list[bool]:
+    return list(map(matches, records))
 
 
 def as_pieces(matches: Iterable[tuple[Shelf, int]]) -> list[Piece]:

@@ -147,9 +147,10 @@ class Shelf:
             view.remove(ascending, *old)
         self._add_to_views(ascending, *new)
 
-    def load(self, seqs: list[int]) -> Loaded:
-        rows = self.rows.get_many(seqs)
-        return rows, self.table.codec.decode(rows)
+    def load(self, seqs: list[int], fields: frozenset[str] | None = None) -> Loaded:
+        """With `fields`, the records may have no others."""
+        rows, codec = self.rows.get_many(seqs), self.table.codec
+        return rows, codec.decode(rows) if fields is None else codec.decoder(fields)(rows)
 
     def slices(self, candidates: list[int] | None = None) -> Iterator[list[int]]:
         """Ascending seqs, each slice as it is when asked for. Entries that arrive later may be left out."""

@@ -10,21 +10,17 @@ from space.engine.collections import Collections
 from space.engine.core import Core, Wait
 from space.engine.effects import Image
 from space.engine.lifecycle import Lifecycle
+from space.engine.queries import Queries
 from space.engine.selection import Selection
 from space.engine.session import Session
 from space.engine.table import PLAIN, Run, Table
 from space.engine.transactions import Transaction, Transactions
 from space.wire import limits
 from space.wire.commands import Command
-from space.wire.errors import TooLarge
-from space.wire.frames import decode_query
 from space.wire.results import Answer
 
 UNORDERED = b"\xc1"
 """Starts no msgpack value, so no encoded query."""
-SELECTIONS_CACHED = 4096
-CACHED_QUERY_BYTES = 4096
-LONG_SELECTIONS_CACHED = 16
 
 Task = Generator[None, None, Answer]
 Handler = Callable[["Space", Session, Any], Answer | Task]
@@ -49,7 +45,7 @@ class Space:
         self.lifecycle = Lifecycle(self.catalog)
         self.sessions: dict[str, Session] = {}
         self.selections: dict[bytes, Selection] = {}
-        self._long_selections = 0
+        self.queries = Queries(self.catalog)
         for table in self.catalog.tables.values():
             _restore(table, image)
         self.subscriptions = Subscriptions(self)
@@ -61,7 +57,7 @@ class Space:
         key = query if ordered else UNORDERED + query
         selection = session.selections.get(key)
         if selection is None or selection.revision != self.catalog.revision:
-            selection = self._prepare(session, key, query, ordered)
+            selection = self.queries.select(session, key, query, ordered)
         if wait and self.core.overdue:
             self.await_timers(selection)
         return selection
@@ -69,17 +65,6 @@ class Space:
     def match(self, session: Session, query: bytes, wait: bool = True) -> Selection:
         """For calls that go in write order, whatever the query says or implies."""
         return self.select(session, query, ordered=False, wait=wait)
-
-    def _prepare(self, session: Session, key: bytes, query: bytes, ordered: bool) -> Selection:
-        if len(query) > limits.QUERY_BYTES + limits.ENTRY_BYTES:
-            raise TooLarge(f"a query's parameters hold at most {limits.ENTRY_BYTES // limits.MIB} MiB")
-        selection = Selection(self.catalog, session, key, decode_query(query), ordered)
-        self._long_selections += len(query) > CACHED_QUERY_BYTES
-        if len(session.selections) >= SELECTIONS_CACHED or self._long_selections > LONG_SELECTIONS_CACHED:
-            session.selections.clear()
-            self._long_selections = 0
-        session.selections[key] = selection
-        return selection
 
     def await_timers(self, selection: Selection) -> None:
         if any(part.table in self.core.overdue for part in selection.parts):

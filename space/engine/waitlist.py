@@ -16,12 +16,16 @@ FEW_CROWDS = 4
 
 
 class Crowd:
-    def __init__(self, line: Line, bound: Bound, words: str) -> None:
+    __slots__ = ("bound", "condition", "in_words", "line", "matches", "path")
+
+    def __init__(self, line: Line, bound: Bound, in_words: Callable[[], str]) -> None:
         self.line = line
+        self.bound = bound
         self.matches: Callable[[Record], bool] | None = bound.matches
-        self.words = words
-        self.condition: Condition | None
-        self.path, self.condition = max(bound.conditions.items(), key=_sharpness, default=("", None))
+        self.in_words = in_words
+        self.path = ""
+        self.condition: Condition | None = None
+        """The one on `path` by which it has been filed."""
 
 
 def _sharpness(item: tuple[str, Condition]) -> int:
@@ -80,37 +84,47 @@ def _width(condition: Condition) -> float | None:
 
 
 class Waitlist:
+    """A few crowds are simply tested. Filing them is put off until there are more."""
+
     def __init__(self, core: Core) -> None:
         self._core = core
-        self.crowds: set[Crowd] = set()
+        self.crowds: dict[Line, Crowd] = {}
+        self._unfiled: set[Crowd] = set()
         self._unkeyed: set[Crowd] = set()
         self._finders: dict[str, _Finder] = {}
 
     def add(self, crowd: Crowd, schema: Schema) -> None:
-        self.crowds.add(crowd)
-        condition = crowd.condition
-        if condition is None or (condition.values is None and condition.low is None and condition.high is None):
-            self._unkeyed.add(crowd)
-            return
-        if crowd.path not in self._finders:
-            self._finders[crowd.path] = _Finder(Column(schema, crowd.path))
-        self._finders[crowd.path].add(crowd, condition)
+        self.crowds[crowd.line] = crowd
+        self._unfiled.add(crowd)
+        while len(self.crowds) > FEW_CROWDS and self._unfiled:
+            self._file(self._unfiled.pop(), schema)
 
-    def remove(self, crowd: Crowd) -> None:
-        self.crowds.remove(crowd)
-        if crowd in self._unkeyed or crowd.condition is None:
-            self._unkeyed.remove(crowd)
+    def remove(self, line: Line) -> None:
+        crowd = self.crowds.pop(line)
+        if crowd.condition is None:
+            self._unfiled.discard(crowd)
+            self._unkeyed.discard(crowd)
             return
         finder = self._finders[crowd.path]
         finder.remove(crowd, crowd.condition)
         if not finder.size:
             del self._finders[crowd.path]
 
+    def _file(self, crowd: Crowd, schema: Schema) -> None:
+        sharpest = max(crowd.bound.conditions.items(), key=_sharpness, default=None)
+        if sharpest is None or not _sharpness(sharpest):
+            self._unkeyed.add(crowd)
+            return
+        path, condition = crowd.path, crowd.condition = sharpest
+        if path not in self._finders:
+            self._finders[path] = _Finder(Column(schema, path))
+        self._finders[path].add(crowd, condition)
+
     def offer(self, records: list[Record]) -> None:
         """Wake the crowds that want any of these."""
         woken = self._core.woken
         few = len(self.crowds) <= FEW_CROWDS
-        for crowd in self.crowds if few else self._unkeyed:
+        for crowd in self.crowds.values() if few else self._unkeyed:
             if crowd.line not in woken and (crowd.matches is None or any(map(crowd.matches, records))):
                 woken.add(crowd.line)
         if few:

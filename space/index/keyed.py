@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 
 from space.index.ordered import BOTH, Inclusive, SortedKeys
 from space.index.ordered import Key as Key
@@ -72,6 +72,22 @@ class HashIndex:
     def first(self, key: Key) -> int | None:
         bucket = self._buckets.get(key)
         return bucket.chunks[0][0] if isinstance(bucket, Seqs) else bucket
+
+    def head_under(self, key: Key, limit: int) -> list[int]:
+        """One key's first seqs."""
+        bucket = self._buckets.get(key)
+        if not isinstance(bucket, Seqs):
+            return [] if bucket is None else [bucket][:limit]
+        if len(bucket.chunks) == 1 or limit <= len(bucket.chunks[0]):
+            return bucket.chunks[0][:limit]
+        return list(islice(chain.from_iterable(bucket.chunks), limit))
+
+    def count(self, keys: list[Key]) -> int:
+        """The seqs under these keys, at O(1) a key."""
+        total = 0
+        for bucket in self._buckets.get_many(keys):
+            total += bucket.size if isinstance(bucket, Seqs) else bucket is not None
+        return total
 
     def under(self, key: Key, after: int = 0) -> Iterator[list[int]]:
         """One key's seqs past `after`, in lists that the caller must not change or keep."""

@@ -1,12 +1,12 @@
 """The query language: text -> tokens -> syntax tree -> closures. It knows schemas and records, and no storage."""
 
 from space.query.accumulators import Accumulator
-from space.query.bound import Bound, bind
+from space.query.bound import Bound, Outline, Prepared, prepare, split_template
 from space.query.columns import Column
 from space.query.conditions import Condition
 from space.query.keys import NULL, TOP
 from space.query.paths import canonical, kind_at, path_steps
-from space.query.select import BoundSelect, Statement, parse_select
+from space.query.select import BoundSelect, PreparedSelect, Statement, parse_select
 from space.query.syntax import EACH
 
 __all__ = [
@@ -18,10 +18,14 @@ __all__ = [
     "BoundSelect",
     "Column",
     "Condition",
+    "Outline",
+    "Prepared",
+    "PreparedSelect",
     "Statement",
-    "bind",
     "canonical",
     "kind_at",
     "parse_select",
     "path_steps",
+    "prepare",
+    "split_template",
 ]

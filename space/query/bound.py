@@ -1,4 +1,4 @@
-"""A query's text or template, with its parameters, made ready to run against one type."""
+"""A query's text or template, prepared once for a type, and then bound to each call's parameters."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from space.query import syntax
-from space.query.binder import Binder, checked_parameters
+from space.query.binder import Binder, Build, Parameters, miscounted
 from space.query.clauses import ALWAYS
 from space.query.coercion import show
 from space.query.columns import Catalog, Reader, catalog_of
@@ -45,26 +45,60 @@ class Bound(Struct, frozen=True, eq=False):
         return f"{terms}{reason}, ties in write order"
 
 
-def bind(
-    schema: Schema,
-    where: str | Mapping[str, Any] | None,
-    params: Sequence[Any] = (),
-    *,
-    partial: bool = False,
-    imply_order: bool = True,
-) -> Bound:
-    """`partial` only checks the query, and lets parameters be missing.
+class Prepared(Struct, frozen=True, eq=False):
+    """All of a `Bound` that does not depend on the parameters' values."""
 
-    A call that has no use for an order, such as a count, turns `imply_order` off, and may then range over two ordered
-    fields.
-    """
+    text: str
+    parameters: Sequence[syntax.Parameter]
+    build: Build
+    order: tuple[tuple[str, bool], ...]
+    sort_key: Getter | None
+    fields: frozenset[str]
+    order_is_implied: bool
+
+    def bind(self, parameters: Parameters, partial: bool = False) -> Bound:
+        """`partial` only checks the query, and lets parameters be missing."""
+        try:
+            if len(parameters) != len(self.parameters):
+                missing = len(self.parameters) - len(parameters)
+                if missing < 0 or not partial:
+                    raise miscounted(self.parameters, parameters)
+                parameters = [*parameters, *[None] * missing]  # null fits every place
+            clause = self.build(parameters)
+        except Fault as fault:
+            raise fault.shown_in(self.text) from None
+        matches = None if clause is ALWAYS else clause.matches
+        return Bound(
+            matches, clause.conditions, clause.exact, self.order, self.sort_key, self.fields, self.order_is_implied
+        )
+
+
+Outline = str | tuple[tuple[Any, bool], ...] | None
+"""A query without its values: its text, or a template's keys, each with whether it asks for null."""
+
+
+def split_template(template: Mapping[str, Any], parameters: Parameters) -> tuple[Outline, Parameters]:
+    """Its outline, and the values to bind that to."""
+    if parameters:
+        raise miscounted((), parameters).shown_in("")
+    outline, values = [], []
+    for name, value in template.items():
+        outline.append((name, value is None))
+        if value is not None:
+            values.append(value)
+    return tuple(outline), values
+
+
+def prepare(schema: Schema, outline: Outline, *, ordered: bool = True) -> Prepared:
+    """A call that has no use for an order, such as a count, turns `ordered` off, and may range over any fields."""
+    text = outline if isinstance(outline, str) else ""
     try:
-        tree = query_tree(where) if isinstance(where, str) else _template_tree(schema, where)
+        tree = query_tree(outline) if isinstance(outline, str) else _template_tree(schema, outline or ())
         scope = Scope(catalog_of(schema))
-        order = explicit_order([(scope.resolve(term.by), term) for term in tree.order]) if tree.order else []
-        return scope.bound(tree.where, checked_parameters(tree.parameters, params, partial), order, imply_order)
+        order = explicit_order([(scope.resolve(term.by), term) for term in tree.order])
+        return scope.prepared(text, tree.where, tree.parameters, order if ordered else [], imply=ordered)
     except Fault as fault:
-        raise fault.shown_in(where if isinstance(where, str) else "") from None
+        raise fault.shown_in(text) from None
 
 
 class Scope:
@@ -83,35 +117,33 @@ class Scope:
         self.fields.add(reader.field)
         return reader
 
-    def bound(self, where: syntax.Expression | None, parameters: Sequence[Any], order: Order, imply: bool) -> Bound:
-        clause = ALWAYS if where is None else Binder(self.resolve, parameters).clause(where)
+    def prepared(
+        self,
+        text: str,
+        where: syntax.Expression | None,
+        parameters: Sequence[syntax.Parameter],
+        order: Order,
+        imply: bool,
+    ) -> Prepared:
+        build = (lambda _: ALWAYS) if where is None else Binder(self.resolve).build(where)
         implied = False
         if imply and not order and where is not None and self._catalog.ordered:
             order = implied_order(self._catalog, where)
             implied = bool(order)
-        return Bound(
-            None if clause is ALWAYS else clause.matches,
-            {reader.path: condition for reader, condition in clause.demands},
-            clause.exact,
-            tuple([(reader.path, descending) for reader, descending in order]),
-            sort_key(order),
-            frozenset(self.fields),
-            implied,
-        )
+        paths = tuple((reader.path, descending) for reader, descending in order)
+        return Prepared(text, parameters, build, paths, sort_key(order), frozenset(self.fields), implied)
 
 
-def _template_tree(schema: Schema, template: Mapping[str, Any] | None) -> syntax.Query:
-    if template is None:
-        return syntax.Query(None, (), ())
-    if not isinstance(template, Mapping):
-        raise Fault(f"a query is text, or a dict of fields that must be equal, not {show(template)}")
+def _template_tree(schema: Schema, keys: tuple[tuple[Any, bool], ...]) -> syntax.Query:
     tests: list[syntax.Expression] = []
-    for name, value in template.items():
+    parameters: list[syntax.Parameter] = []
+    for name, is_null in keys:
         if not isinstance(name, str):
             raise Fault(f"a template's keys are fields or paths, not {show(name)}")
         path = syntax.Path(NOWHERE, path_steps(name, schema))
-        if value is None:
+        if is_null:
             tests.append(syntax.IsNull(NOWHERE, path, False))
         else:
-            tests.append(syntax.Comparison(NOWHERE, path, "=", syntax.Constant(NOWHERE, value)))
-    return syntax.Query(syntax.And(NOWHERE, tuple(tests)), (), ())
+            parameters.append(syntax.Parameter(NOWHERE, len(parameters)))
+            tests.append(syntax.Comparison(NOWHERE, path, "=", parameters[-1]))
+    return syntax.Query(syntax.And(NOWHERE, tuple(tests)) if tests else None, (), tuple(parameters))

@@ -5,7 +5,7 @@ down to the single tests. Values arrive coerced, with None for null.
 """
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
@@ -42,18 +42,18 @@ _MAYBE_NULL: dict[str, Callable[[Getter, Any], Predicate]] = {
 
 class Clause(Struct):
     matches: Predicate
-    demands: Sequence[tuple[Reader, Condition]] = ()
-    """Every match meets all of these. A path has at most one."""
+    conditions: dict[str, Condition] = {}
+    """By path. Every match meets them all."""
     exact: bool = False
     """Whatever meets them all is a match."""
 
 
-ALWAYS = Clause(lambda record: True, (), True)
+ALWAYS = Clause(lambda record: True, {}, True)
 NEVER = Clause(lambda record: False)
 
 
 def _demanding(matches: Predicate, reader: Reader, condition: Condition, exact: bool = True) -> Clause:
-    return Clause(matches, ((reader, condition),), exact)
+    return Clause(matches, {reader.path: condition}, exact)
 
 
 def impossible(reader: Reader) -> Clause:
@@ -69,13 +69,15 @@ def compare(reader: Reader, symbol: str, other: Any) -> Clause:
         matches = (_MAYBE_NULL if reader.kind.optional else _NEVER_NULL)[symbol](reader.raw, other)
     else:
         matches = (_MAYBE_NULL if reader.nullable else _NEVER_NULL)[symbol](reader.value, other)
-    if symbol == "!=":
-        return Clause(matches)
     if symbol == "=":
-        return _demanding(matches, reader, Condition((other,)))
-    if symbol[0] == "<":
-        return _demanding(matches, reader, Condition(None, None, other, False, symbol == "<"))
-    return _demanding(matches, reader, Condition(None, other, None, symbol == ">", False))
+        condition = Condition((other,))
+    elif symbol == "!=":
+        return Clause(matches)
+    elif symbol[0] == "<":
+        condition = Condition(None, None, other, False, symbol == "<")
+    else:
+        condition = Condition(None, other, None, symbol == ">", False)
+    return Clause(matches, {reader.path: condition}, True)
 
 
 def _compare_dynamic(reader: Reader, symbol: str, other: Any) -> Clause:
@@ -204,55 +206,57 @@ def over_elements(reader: Reader, clause: Clause, every: bool) -> Clause:
     elements, test = reader.raw, clause.matches
     if every:
         return Clause(lambda record: all(map(test, elements(record))))
-    demands = [(reader, condition) for _, condition in clause.demands]
-    return Clause(lambda record: any(map(test, elements(record))), demands, clause.exact and bool(demands))
+    exact = clause.exact and bool(clause.conditions)
+    return Clause(lambda record: any(map(test, elements(record))), clause.conditions, exact)
 
 
-def all_of(clauses: Sequence[Clause]) -> Clause:
-    clauses = [clause for clause in clauses if clause is not ALWAYS]
-    if len(clauses) <= 1:
-        return clauses[0] if clauses else ALWAYS
-    exact = True
-    by_path: dict[str, tuple[Reader, list[Condition]]] = {}
+def all_of(clauses: Sequence[Clause], readers: Mapping[str, Reader]) -> Clause:
+    """`readers` has those of the clauses' paths."""
+    tests, exact = [], True
+    conditions: dict[str, Condition] = {}
+    repeated: dict[str, list[Condition]] = {}
     for clause in clauses:
-        exact &= clause.exact
-        for reader, condition in clause.demands:
-            by_path.setdefault(reader.path, (reader, []))[1].append(condition)
-    demands = []
-    for reader, conditions in by_path.values():
-        if len(conditions) == 1:
-            demands.append((reader, conditions[0]))
-        elif reader.many:  # each may be met by a different element
-            demands.append((reader, min(conditions, key=lambda condition: condition.values is None)))
-            exact = False
+        if clause is not ALWAYS:
+            tests.append(clause.matches)
+            exact &= clause.exact
+            for path, condition in clause.conditions.items():
+                if path in conditions:
+                    repeated.setdefault(path, [conditions[path]]).append(condition)
+                else:
+                    conditions[path] = condition
+    if len(tests) <= 1:
+        return next((clause for clause in clauses if clause is not ALWAYS), ALWAYS)
+    for path, several in repeated.items():
+        if readers[path].many:  # each may be met by a different element
+            conditions[path], exact = min(several, key=lambda condition: condition.values is None), False
         else:
-            demands.append((reader, intersection(conditions)))
-    return Clause(_all_true([clause.matches for clause in clauses]), demands, exact)
+            conditions[path] = intersection(several)
+    return Clause(_all_true(tests), conditions, exact)
 
 
-def any_of(clauses: Sequence[Clause]) -> Clause:
+def any_of(clauses: Sequence[Clause], readers: Mapping[str, Reader]) -> Clause:
     if any(clause is ALWAYS for clause in clauses):
         return ALWAYS
     clauses = [clause for clause in clauses if clause is not NEVER]
     if len(clauses) <= 1:
         return clauses[0] if clauses else NEVER
-    by_path: dict[str, tuple[Reader, list[tuple[Any, ...]]]] = {}
+    by_path: dict[str, list[tuple[Any, ...]]] = {}
     for clause in clauses:
-        for reader, condition in clause.demands:
+        for path, condition in clause.conditions.items():
             if condition.values is not None:
-                by_path.setdefault(reader.path, (reader, []))[1].append(condition.values)
-    shared = [
-        (reader, tuple(dict.fromkeys(chain.from_iterable(values))))
-        for reader, values in by_path.values()
+                by_path.setdefault(path, []).append(condition.values)
+    shared = {
+        path: tuple(dict.fromkeys(chain.from_iterable(values)))
+        for path, values in by_path.items()
         if len(values) == len(clauses)
-    ]
-    if shared and all(clause.exact and len(clause.demands) == 1 for clause in clauses):
-        reader, keys = shared[0]
-        if reader.many:
+    }
+    if shared and all(clause.exact and len(clause.conditions) == 1 for clause in clauses):
+        path, keys = shared.popitem()
+        if (reader := readers[path]).many:
             return over_elements(reader, _with_keys(reader.element, keys), every=False)
         return _with_keys(reader, keys)
-    demands = [(reader, Condition(keys)) for reader, keys in shared]
-    return Clause(_any_true([clause.matches for clause in clauses]), demands)
+    conditions = {path: Condition(keys) for path, keys in shared.items()}
+    return Clause(_any_true([clause.matches for clause in clauses]), conditions)
 
 
 def _all_true(tests: list[Predicate]) -> Predicate:

@@ -50,6 +50,9 @@ _CONVERSIONS: dict[str, dict[type, Callable[[Any], Any]]] = {
     "any": dict.fromkeys(RANKS, _same),
 }
 
+_ALWAYS_COMPARABLE = frozenset({bool, int, str, bytes, date, timedelta, UUID})
+"""Neither NaN nor naive."""
+
 _DESCRIPTIONS = {
     "bool": "a bool (TRUE or FALSE)",
     "int": "an int",
@@ -81,6 +84,12 @@ def _mismatch(kind: Kind, value: Any, path: str, at: int) -> Fault:
     return Fault(
         f"{shorten(path)} is {describe(kind)} and cannot be compared with the {type(value).__name__} {show(value)}", at
     )
+
+
+def unchanged_types(kind: Kind) -> frozenset[type]:
+    """The types of the values that `coerce` always gives back as they are."""
+    conversions = _CONVERSIONS.get(kind.name, {}) if kind.choices is None else {}
+    return _ALWAYS_COMPARABLE.intersection(cls for cls, convert in conversions.items() if convert is _same)
 
 
 def coerce(kind: Kind, value: Any, path: str, at: int, *, equality: bool) -> Any:

@@ -5,7 +5,7 @@ from functools import cached_property
 from operator import neg
 from typing import Any
 
-from space.query.coercion import CONTAINER_KINDS, coerce, describe
+from space.query.coercion import CONTAINER_KINDS, coerce, describe, unchanged_types
 from space.query.faults import NOWHERE, Fault, shorten
 from space.query.keys import (
     NULL,
@@ -27,7 +27,7 @@ _CACHED_SCHEMAS = 256
 _CACHED_PATHS = 256
 
 
-def _itself(value: Any) -> Any:
+def itself(value: Any) -> Any:
     return value
 
 
@@ -41,6 +41,7 @@ class Reader:
         self.many = many
         self.dynamic = kind.name == "any"
         self.scalar = kind.name not in CONTAINER_KINDS
+        self.unchanged_types = unchanged_types(kind)
         may_be_nan = kind.name in ("float", "decimal", "any")
         self.nullable = kind.optional or may_be_nan
         self._plain_floats = kind.name == "float" and not kind.optional and not many
@@ -68,7 +69,7 @@ class Reader:
     @cached_property
     def element(self) -> "Reader":
         """Treats one element of a `[*]` path as if it were the record."""
-        return Reader(self.path, self.field, self.kind, _itself)
+        return Reader(self.path, self.field, self.kind, itself)
 
     @cached_property
     def descending_key(self) -> Getter:
@@ -96,11 +97,12 @@ class Reader:
 
     def key_of(self, value: Any) -> Key:
         """The key of a user's value, which is coerced as a parameter would be."""
-        try:
-            coerced = coerce(self.kind, value, self.path, NOWHERE, equality=True)
-        except Fault as fault:
-            raise fault.shown_in("") from None
-        return dynamic_key(coerced) if self.dynamic else NULL if coerced is None else coerced
+        if type(value) not in self.unchanged_types:
+            try:
+                value = coerce(self.kind, value, self.path, NOWHERE, equality=True)
+            except Fault as fault:
+                raise fault.shown_in("") from None
+        return dynamic_key(value) if self.dynamic else NULL if value is None else value
 
     def require_scalar(self, at: int) -> None:
         if self.scalar:

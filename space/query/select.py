@@ -1,16 +1,15 @@
-"""Binds a SELECT: which records it wants, in what order, and how they become rows."""
+"""Prepares and binds a SELECT: which records it wants, in what order, and how they become rows."""
 
 from collections.abc import Callable, Sequence
 from operator import itemgetter
-from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from space.query import syntax
 from space.query.accumulators import Accumulator, Grouping, GroupPlan, OpenProjection, Projection, Window
 from space.query.aggregates import Fold, fold_of
-from space.query.binder import Binder, checked_parameters, value_of
-from space.query.bound import Bound, Scope
+from space.query.binder import Binder, Parameters, value_of
+from space.query.bound import Bound, Prepared, Scope
 from space.query.coercion import show
 from space.query.columns import Reader, catalog_of
 from space.query.faults import Fault, shorten
@@ -21,6 +20,8 @@ from space.query.paths import NULL_LIST
 from space.query.syntax import Aggregate, Constant, Operand, Path, Reference, Steps, spell
 from space.wire.limits import INT_MAX
 from space.wire.schema import Schema
+
+_MSGPACK_KINDS = frozenset({"bool", "int", "float", "str", "bytes"})
 
 
 class BoundSelect(Struct, frozen=True, eq=False):
@@ -34,7 +35,36 @@ class BoundSelect(Struct, frozen=True, eq=False):
     """The whole result is the number of matches."""
     fields: frozenset[str] | None
     """Every top-level field that is read. None for `*`."""
+    plain: bool
+    """Its rows hold only stored values of msgpack's own types."""
     start: Callable[[], Accumulator]
+
+
+_Starter = Callable[[Parameters, list[str], int, int | None], Callable[[], Accumulator]]
+"""From the parameters, columns, offset and limit to `BoundSelect.start`."""
+
+
+class PreparedSelect(Struct, frozen=True, eq=False):
+    tree: syntax.Select
+    where: Prepared
+    columns: list[str]
+    fields: frozenset[str] | None
+    starter: _Starter
+    row_per_record: bool = False
+    only_a_count: bool = False
+    plain: bool = False
+
+    def bind(self, parameters: Parameters) -> BoundSelect:
+        tree, where, columns = self.tree, self.where.bind(parameters), self.columns[:]
+        try:
+            limit = None if tree.limit is None else _count(tree.limit, parameters, "LIMIT")
+            offset = 0 if tree.offset is None else _count(tree.offset, parameters, "OFFSET") or 0
+            start = self.starter(parameters, columns, offset, limit)
+        except Fault as fault:
+            raise fault.shown_in(self.where.text) from None
+        needed = min(limit + offset, INT_MAX) if limit is not None and self.row_per_record else None
+        counts_only = self.only_a_count and limit is None and not offset
+        return BoundSelect(where, columns, needed, counts_only, self.fields, self.plain, start)
 
 
 class Statement:
@@ -43,9 +73,9 @@ class Statement:
         self._tree = tree
         self.type_name = tree.type_name
 
-    def bind(self, schema: Schema, params: Sequence[Any] = ()) -> BoundSelect:
+    def prepare(self, schema: Schema) -> PreparedSelect:
         try:
-            return _SelectBinder(self._tree, schema, params).bound()
+            return _Preparer(self._sql, self._tree, schema).prepared()
         except Fault as fault:
             raise fault.shown_in(self._sql) from None
 
@@ -57,15 +87,13 @@ def parse_select(sql: str) -> Statement:
         raise fault.shown_in(sql) from None
 
 
-class _SelectBinder:
-    def __init__(self, tree: syntax.Select, schema: Schema, params: Sequence[Any]) -> None:
+class _Preparer:
+    def __init__(self, sql: str, tree: syntax.Select, schema: Schema) -> None:
+        self._sql = sql
         self._tree = tree
         self._open_star = tree.items is None and schema.fields is None
-        self._parameters = checked_parameters(tree.parameters, params, partial=False)
         self._filtered = Scope(catalog_of(schema))
         self._selected = Scope(catalog_of(schema))
-        self._limit = self._count(tree.limit, "LIMIT")
-        self._offset = self._count(tree.offset, "OFFSET") or 0
         items = tree.items or [syntax.Item(Path(tree.at, (field.name,)), None) for field in schema.fields or ()]
         self._sources = [item.source for item in items]
         self._aliases: dict[Steps, Reference] = {(i.alias,): i.source for i in items if i.alias is not None}
@@ -74,29 +102,30 @@ class _SelectBinder:
         """What a finished group holds, by its canonical text."""
         self._folds: list[Fold] = []
 
-    def bound(self) -> BoundSelect:
+    def prepared(self) -> PreparedSelect:
         tree = self._tree
         terms = [*self._sources, *(term.by for term in tree.order)]
         if tree.group or tree.having is not None or any(isinstance(term, Aggregate) for term in terms):
             return self._grouped()
         return self._projected()
 
-    def _projected(self) -> BoundSelect:
+    def _projected(self) -> PreparedSelect:
         tree = self._tree
         readers = [self._selected.resolve(source) for source in self._sources]
         order = explicit_order([(self._filtered.resolve(self._named(term.by)), term) for term in tree.order])
-        where = self._filtered.bound(tree.where, self._parameters, order, imply=True)
-        needed = None if self._limit is None or tree.distinct else min(self._limit + self._offset, INT_MAX)
-        outputs = list(map(_output, readers))
+        where = self._filtered.prepared(self._sql, tree.where, tree.parameters, order, imply=True)
+        outputs, open_star = list(map(_output, readers)), self._open_star
+        identity = self._identity([OpenProjection.identity] if open_star else [reader.identity for reader in readers])
 
-        def start() -> Accumulator:
-            if self._open_star:
-                return OpenProjection(self._columns, self._window([OpenProjection.identity]))
-            return Projection(outputs, self._window([reader.identity for reader in readers]))
+        def starter(_: Parameters, columns: list[str], offset: int, limit: int | None) -> Callable[[], Accumulator]:
+            if open_star:
+                return lambda: OpenProjection(columns, Window(identity, offset, limit))
+            return lambda: Projection(outputs, Window(identity, offset, limit))
 
-        return BoundSelect(where, self._columns, needed, False, self._fields(), start)
+        plain = not open_star and all(reader.kind.name in _MSGPACK_KINDS for reader in readers)
+        return PreparedSelect(tree, where, self._columns, self._fields(), starter, not tree.distinct, plain=plain)
 
-    def _grouped(self) -> BoundSelect:
+    def _grouped(self) -> PreparedSelect:
         tree = self._tree
         if tree.items is None:
             raise Fault("* cannot be grouped; name the grouped fields and the aggregates", tree.at)
@@ -111,24 +140,25 @@ class _SelectBinder:
                 self._slots[reader.path] = Reader(reader.path, "", reader.kind, itemgetter(len(self._slots)))
                 grouped.append(reader)
         readers = [self._slot(source) for source in self._sources]
-        where = self._filtered.bound(tree.where, self._parameters, [], imply=False)
-        having = None if tree.having is None else Binder(self._tested, self._parameters).clause(tree.having).matches
+        where = self._filtered.prepared(self._sql, tree.where, tree.parameters, [], imply=False)
+        having = None if tree.having is None else Binder(self._tested).build(tree.having)
         order = explicit_order([(self._slot(self._named(term.by)), term) for term in tree.order])
         plan = GroupPlan(
             joined([reader.identity for reader in grouped]) if grouped else None,
             [reader.value for reader in grouped],
             self._folds,
-            having,
+            None,
             sort_key(order),
             list(map(_output, readers)),
         )
-        unlimited = having is None and self._limit is None and not self._offset
-        counts_only = unlimited and len(readers) == 1 and list(self._slots) == ["count(*)"]
+        identity = self._identity([reader.identity for reader in readers])
 
-        def start() -> Accumulator:
-            return Grouping(plan, self._window([reader.identity for reader in readers]))
+        def starter(parameters: Parameters, _: list[str], offset: int, limit: int | None) -> Callable[[], Accumulator]:
+            tested = plan if having is None else structs.replace(plan, having=having(parameters).matches)
+            return lambda: Grouping(tested, Window(identity, offset, limit))
 
-        return BoundSelect(where, self._columns, None, counts_only, self._fields(), start)
+        only_a_count = having is None and len(readers) == 1 and list(self._slots) == ["count(*)"]
+        return PreparedSelect(tree, where, self._columns, self._fields(), starter, only_a_count=only_a_count)
 
     def _named(self, term: Operand) -> Reference:
         """What a term of GROUP BY or ORDER BY stands for: it may be a column's alias or position."""
@@ -157,18 +187,18 @@ class _SelectBinder:
             self._slots[text] = Reader(text, "", fold.kind, itemgetter(len(self._slots)))
         return self._slots[text]
 
-    def _count(self, node: syntax.Value | None, clause: str) -> int | None:
-        if node is None or (value := value_of(node, self._parameters)) is None:
-            return None
-        if type(value) is not int or value < 0:
-            raise Fault(f"{clause} takes a whole number, 0 or more, not {show(value)}", node.at)
-        return value
-
-    def _window(self, identities: list[Getter]) -> Window:
-        return Window(joined(identities) if self._tree.distinct else None, self._offset, self._limit)
+    def _identity(self, of_columns: list[Getter]) -> Getter | None:
+        return joined(of_columns) if self._tree.distinct else None
 
     def _fields(self) -> frozenset[str] | None:
         return None if self._tree.items is None else frozenset(self._filtered.fields | self._selected.fields)
+
+
+def _count(node: syntax.Value, parameters: Parameters, clause: str) -> int | None:
+    value = value_of(node, parameters)
+    if value is not None and (type(value) is not int or value < 0):
+        raise Fault(f"{clause} takes a whole number, 0 or more, not {show(value)}", node.at)
+    return value
 
 
 def _spelled(node: Reference) -> str:

@@ -1,6 +1,6 @@
 import pytest
 
-from space.engine import planner, shelf
+from space.engine import access, planner, shelf
 from space.engine.shelf import Shelf
 from space.index import keyed, ordered, pages, seqs, sharded
 from space_client import connect
@@ -44,7 +44,7 @@ def tiny(monkeypatch):
         (shelf, "SLICE_ENTRIES", 16),
         (planner, "SLICE_ENTRIES", 16),
         (planner, "FEW_CANDIDATES", 4),
-        (planner, "MANY_KEYS", 20),
+        (access, "MANY_KEYS", 20),
         (planner, "MANY_CANDIDATES", 40),
     ]:
         monkeypatch.setattr(module, name, value)
@@ -56,9 +56,9 @@ def examined(monkeypatch):
     counts = []
     load = Shelf.load
 
-    def counting(self, seqs):
+    def counting(self, seqs, *fields):
         counts.append(len(seqs))
-        return load(self, seqs)
+        return load(self, seqs, *fields)
 
     monkeypatch.setattr(Shelf, "load", counting)
     return counts

@@ -1,6 +1,6 @@
 """The schema of the generator's entries, and short ways to run a query over records."""
 
-from space.query import bind, parse_select
+from space.query import parse_select, prepare, split_template
 from space.wire import values
 from space.wire.rows import RowCodec
 from space.wire.schema import Field, Kind, Schema
@@ -53,6 +53,12 @@ def records_of(schema, entries):
     return codec.decode(codec.from_plain(list(map(values.pack, dicts))))
 
 
+def bind(schema, where, params, *, partial=False, ordered=True):
+    if isinstance(where, dict):
+        where, params = split_template(where, params)
+    return prepare(schema, where, ordered=ordered).bind(params, partial)
+
+
 def run(bound, records):
     found = list(filter(bound.matches, records) if bound.matches else records)
     return sorted(found, key=bound.sort_key) if bound.sort_key else found
@@ -73,5 +79,5 @@ def rows_of(bound, records, batch=7):
 
 
 def select(schema, records, sql, *params):
-    bound = parse_select(sql).bind(schema, params)
+    bound = parse_select(sql).prepare(schema).bind(params)
     return [dict(zip(bound.columns, row, strict=True)) for row in rows_of(bound, records)]

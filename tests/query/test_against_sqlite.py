@@ -2,12 +2,12 @@
 
 import pytest
 
-from space.query import NULL, Column, bind, parse_select
+from space.query import NULL, Column, parse_select
 from space.wire.rows import RowCodec
 from space.wire.values import pack
 
 from .generate import Generator, Oracle, as_dict, assert_same_rows
-from .samples import OPEN, ORDERED, TYPED, records_of, rows_of, run
+from .samples import OPEN, ORDERED, TYPED, bind, records_of, rows_of, run
 
 pytestmark = [
     pytest.mark.parametrize("schema", [TYPED, OPEN], ids=["typed", "open"]),
@@ -37,7 +37,7 @@ def test_select(schema, seed):
     oracle = Oracle(entries)
     for _ in range(500):
         case = generator.select("Sample")
-        bound = parse_select(case.text).bind(schema, case.params)
+        bound = parse_select(case.text).prepare(schema).bind(case.params)
         assert_same_rows(rows_of(bound, records), oracle.rows(case), case)
 
 
@@ -47,7 +47,7 @@ def test_the_declared_fields_are_enough(schema, seed):
     rows = codec.from_plain([pack(as_dict(entry)) for entry in entries])
     for _ in range(100):
         case = generator.select("Sample")
-        bound = parse_select(case.text).bind(schema, case.params)
+        bound = parse_select(case.text).prepare(schema).bind(case.params)
         if schema is OPEN:
             narrow = [{name: record[name] for name in bound.fields} for record in records]
         else:

@@ -4,16 +4,16 @@ from datetime import date, datetime
 
 import pytest
 
-from space.query import Column, bind, kind_at, parse_select
+from space.query import Column, kind_at, parse_select
 from space.wire.errors import QueryError, TooLarge
 from space.wire.limits import QUERY_BYTES, QUERY_DEPTH
 
-from .samples import OPEN, TYPED, positions
+from .samples import OPEN, TYPED, bind, positions
 
 
 def refusal(text, params):
     with pytest.raises(QueryError) as caught:
-        parse_select(text).bind(TYPED, params) if text.startswith("SELECT") else bind(TYPED, text, params)
+        parse_select(text).prepare(TYPED).bind(params) if text.startswith("SELECT") else bind(TYPED, text, params)
     return str(caught.value)
 
 

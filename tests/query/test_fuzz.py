@@ -11,11 +11,11 @@ from decimal import Decimal
 
 import pytest
 
-from space.query import Column, bind, canonical, parse_select
+from space.query import Column, canonical, parse_select
 from space.wire.errors import QueryError, TooLarge
 
 from .generate import POOLS, Generator
-from .samples import OPEN, TYPED, records_of, rows_of, run
+from .samples import OPEN, TYPED, bind, records_of, rows_of, run
 
 VOCABULARY = r"""
     ship tags marks extra[*] extra.a extra[0] ship[*] tags[-9] ( ) ( ) [ ] . , * ? ? = != < >= - + ; ' " \ %
@@ -52,7 +52,7 @@ def attempt(schema, records, generator, rng):
         if form == "query":
             run(bind(schema, text, params, partial=rng.random() < 0.2), records)
         elif form == "select":
-            rows_of(parse_select(text).bind(schema, params), records)
+            rows_of(parse_select(text).prepare(schema).bind(params), records)
         elif form == "template":
             run(bind(schema, {path: value}, ()), records)
         else:

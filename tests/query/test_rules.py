@@ -8,13 +8,13 @@ from uuid import UUID
 import pytest
 from sortedcontainers import SortedList
 
-from space.query import EACH, NULL, TOP, Column, Condition, bind, canonical, parse_select, path_steps
+from space.query import EACH, NULL, TOP, Column, Condition, canonical, parse_select, path_steps
 from space.query.accumulators import CHUNK_ROWS
 from space.query.tables import FIRST_PART_KEYS
 from space.wire.schema import Field, Kind, Schema
 
 from .generate import POOLS, Generator
-from .samples import OPEN, TYPED, fields, positions, records_of, select
+from .samples import OPEN, TYPED, bind, fields, positions, records_of, select
 
 MOMENT = datetime(2027, 1, 2, tzinfo=UTC)
 PART = Kind("class", fields=(*fields(sku="str"), Field("unit price", Kind("decimal"))))
@@ -172,7 +172,7 @@ def test_order_in_words():
     assert bind(TYPED, "name > 'a' AND priority = 1", ()).order_in_words == "write order"
     assert bind(TYPED, "priority < 3", ()).order_in_words.startswith("priority ascending (implied")
     assert bind(TYPED, "ORDER BY at DESC, id", ()).order_in_words.startswith("at descending, then id ascending, ties")
-    assert bind(TYPED, "priority < 3 AND at < ?", (MOMENT,), imply_order=False).order == ()
+    assert bind(TYPED, "priority < 3 AND at < ?", (MOMENT,), ordered=False).order == ()
 
 
 def test_select_gives_plain_values():
@@ -220,12 +220,12 @@ def test_durations_add_up():
     ],
 )
 def test_what_a_select_needs(sql, needed, counts_only, read):
-    bound = parse_select(sql).bind(TYPED, ())
+    bound = parse_select(sql).prepare(TYPED).bind(())
     assert (bound.needed, bound.counts_only, bound.fields) == (needed, counts_only, read)
 
 
 def test_a_select_stops_when_it_has_enough():
-    accumulator = parse_select("SELECT DISTINCT a FROM T LIMIT 2").bind(OPEN, ()).start()
+    accumulator = parse_select("SELECT DISTINCT a FROM T LIMIT 2").prepare(OPEN).bind(()).start()
     assert accumulator.add([{"a": 1}, {"a": 1.0}])
     assert not accumulator.add([{"a": True}, {"a": 3}])
     assert list(accumulator.finish()) == [[[1], [True]]]
@@ -234,7 +234,7 @@ def test_a_select_stops_when_it_has_enough():
 @pytest.mark.parametrize("rest", ["", "GROUP BY a ORDER BY a DESC"])
 def test_large_results_come_in_chunks(rest):
     count = 3 * CHUNK_ROWS + 5
-    accumulator = parse_select(f"SELECT a FROM T {rest}").bind(OPEN, ()).start()
+    accumulator = parse_select(f"SELECT a FROM T {rest}").prepare(OPEN).bind(()).start()
     accumulator.add([{"a": number} for number in range(count)])
     chunks = list(accumulator.finish())
     assert max(map(len, chunks)) <= CHUNK_ROWS

@@ -106,7 +106,7 @@ def stats(space: Space, session: Session, command: Stats) -> Data:
 def _type_stats(space: Space, table: Table) -> dict[str, Any]:
     now = space.core.now
     oldest = first_of(table.ready.rows.after(0), 1)
-    crowds = sorted(table.waitlist.crowds, key=lambda crowd: -len(crowd.line.calls))
+    crowds = sorted(table.waitlist.crowds.values(), key=lambda crowd: -len(crowd.line.calls))
     return {
         **{state.name.lower(): table.shelves[state].rows.size for state in State},
         "written": table.written.total,
@@ -116,7 +116,7 @@ def _type_stats(space: Space, table: Table) -> dict[str, Any]:
         "oldest_ready_seconds": max(0.0, now - oldest[0] / SEQS_PER_SECOND) if oldest else None,
         "waiters": sum(len(crowd.line.calls) for crowd in crowds),
         "waiting": [
-            {"query": crowd.words, "waiters": len(crowd.line.calls)} for crowd in crowds[:WAITING_QUERIES_SHOWN]
+            {"query": crowd.in_words(), "waiters": len(crowd.line.calls)} for crowd in crowds[:WAITING_QUERIES_SHOWN]
         ],
         "unreadable": table.passed_over,
         "bytes": table.row_bytes,

@@ -19,15 +19,15 @@ from space.engine.handlers.turns import Turns
 from space.engine.handout import Handout, within_reply_limit
 from space.engine.placement import Place, Placement
 from space.engine.regulator import Regulator, Rules
-from space.engine.selection import Piece, Selection, schema_for, unpack_as
+from space.engine.selection import Piece, Selection
 from space.engine.session import Session
 from space.engine.state import HANDLERS, Handler, Space
 from space.engine.table import HELD, READY, Run, Table
 from space.engine.watch import Watcher
-from space.query import BoundSelect, parse_select
+from space.query import BoundSelect
 from space.wire import limits, peers
-from space.wire.commands import Command, Finish, Query, Select, Watch, Write
-from space.wire.errors import Lagged, QueryError, SchemaError, TooLarge
+from space.wire.commands import Command, Finish, Select, Watch, Write
+from space.wire.errors import Lagged, TooLarge
 from space.wire.results import Data, Entries, Events, Marks
 
 CATALOG_TOPICS = (TYPE_TOPIC, SHAPE_TOPIC, RULES_TOPIC)
@@ -189,16 +189,7 @@ def _allowed_in_lanes(handout: Handout, limit: int | None) -> list[Piece]:
 
 
 def bind_select(space: Space, session: Session, command: Select | peers.Gather) -> tuple[BoundSelect, Selection]:
-    statement = parse_select(command.sql)
-    try:
-        space.catalog.table(statement.type_name)
-    except SchemaError as error:
-        raise QueryError(str(error)) from None
-    params = unpack_as(list, command.params, "the parameters")
-    bound = statement.bind(schema_for(space.catalog, statement.type_name), params)
-    key = msgpack.encode(("select", command.sql, command.params))
-    query = Query(statement.type_name, state=command.state)
-    return bound, Selection(space.catalog, session, key, query, bound=bound.where)
+    return space.queries.statement(session, command.sql, command.params, command.state)
 
 
 def gather(space: Space, session: Session, command: peers.Gather) -> Entries | None:

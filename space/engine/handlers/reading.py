@@ -3,9 +3,11 @@
 from msgspec import msgpack, structs
 
 from space.engine.core import Wait
+from space.engine.coverage import prepare_on
 from space.engine.handlers.answers import Share, entries_of, wait_for_match
 from space.engine.handout import within_reply_limit
-from space.engine.selection import Piece, Selection, bind_query, unpack_as
+from space.engine.queries import outline_of
+from space.engine.selection import Piece, Selection, unpack_as
 from space.engine.session import Session
 from space.engine.state import Space, handles
 from space.engine.table import DONE, PLAIN, READY, Table
@@ -136,7 +138,8 @@ def explain(space: Space, session: Session, command: Explain) -> Data | None:
     if command.check:
         query = decode_query(command.query)
         bare = msgpack.encode(structs.replace(query, where=None, template=None, params=None))
-        bind_query(space.select(session, bare).schema, query, partial=True)
+        outline, parameters = outline_of(query)
+        prepare_on(space.select(session, bare).schema, query, outline).bind(parameters, partial=True)
         return None
     selection = space.select(session, command.query)
     lines = []

@@ -5,39 +5,27 @@ from collections.abc import Iterator
 from itertools import chain, islice, repeat
 from typing import Any
 
-from msgspec import msgpack
-
 from space.engine.core import SLICE_ENTRIES
 from space.engine.handlers.reading import count_matches
-from space.engine.selection import Piece, Selection, schema_for, unpack_as
+from space.engine.selection import Piece
 from space.engine.session import Session
 from space.engine.shelf import Record
 from space.engine.state import Space, Task, handles
-from space.query import BoundSelect, parse_select
+from space.query import BoundSelect
 from space.wire import limits
-from space.wire.commands import Query, Select
-from space.wire.errors import QueryError, SchemaError, TooLarge
+from space.wire.commands import Select
+from space.wire.errors import TooLarge
 from space.wire.results import Selected
-from space.wire.values import pack
+from space.wire.values import encode_packable, pack
 
 _Slices = Iterator[tuple[list[int], list[Record]]]
 
 
 @handles(Select)
 def select(space: Space, session: Session, command: Select) -> Selected | Task:
-    statement = parse_select(command.sql)
-    try:
-        space.catalog.table(statement.type_name)
-    except SchemaError as error:
-        raise QueryError(str(error)) from None
-    bound = statement.bind(
-        schema_for(space.catalog, statement.type_name), unpack_as(list, command.params, "the parameters")
-    )
-    key = msgpack.encode(("select", command.sql, command.params))
-    selection = Selection(
-        space.catalog, session, key, Query(statement.type_name, state=command.state), bound=bound.where
-    )
-    space.await_timers(selection)
+    bound, selection = space.queries.statement(session, command.sql, command.params, command.state)
+    if space.core.overdue:
+        space.await_timers(selection)
     tx = space.transaction(session, command.transaction)
     if bound.counts_only:
         return Selected(bound.columns, [pack([[count_matches(selection, tx)]])])
@@ -45,13 +33,18 @@ def select(space: Space, session: Session, command: Select) -> Selected | Task:
     for shelf, seqs in pieces if tx else ():
         assert tx is not None
         tx.saw(shelf.table, seqs, shelf.rows.get_many(seqs))
-    return _run(bound, [_frozen(piece, bound) for piece in pieces])
+    task = _run(bound, [_frozen(piece, bound) for piece in pieces])
+    try:
+        next(task)
+    except StopIteration as stop:
+        return stop.value  # type: ignore[no-any-return]
+    return task
 
 
 def _frozen(piece: Piece, bound: BoundSelect) -> _Slices:
     shelf, seqs = piece
     codec, size = shelf.table.codec, shelf.slice_size()
-    decode = codec.decode if bound.fields is None else codec.decoder(bound.fields | bound.where.fields)
+    decode = codec.decode if bound.fields is None else codec.decoder(bound.fields)
     if len(seqs) <= size:
         return iter([(seqs, decode(shelf.rows.get_many(seqs)))])
     rows = shelf.rows.snapshot()
@@ -86,7 +79,7 @@ def _run(bound: BoundSelect, sources: list[_Slices]) -> Task:
         if position:
             yield
         if rows:
-            parts.append(pack(rows, what="the result"))
+            parts.append(encode_packable(rows) if bound.plain else pack(rows, what="the result"))
             if (size := size + len(parts[-1])) > limits.COMMIT_BYTES:
                 raise TooLarge(f"the result is more than {limits.COMMIT_BYTES // limits.MIB} MiB; add a LIMIT")
     return Selected(bound.columns, parts)

@@ -20,7 +20,7 @@ from space.engine.state import Space
 from space.wire.commands import Command
 from space.wire.errors import SpaceError
 from space.wire.frames import Hello
-from space.wire.peers import Deliver, Outbox, Parcel, Shipped, Types
+from space.wire.peers import Deliver, Outbox, Parcel, Shipped, Types, Unshipped
 from space.wire.schema import Schema
 
 log = logging.getLogger("space.cluster")
@@ -126,6 +126,16 @@ class Courier:
         return done
 
     async def run(self) -> None:
+        await asyncio.gather(self._carry_when_wanted(), self._sweep())
+
+    async def _sweep(self) -> None:
+        """It waits at the partition, since in a cluster each answer costs a commit."""
+        while True:
+            await self._office.ask(self._origin, Unshipped(0))
+            await self.flush()
+            await asyncio.sleep(SWEEP_SECONDS)
+
+    async def _carry_when_wanted(self) -> None:
         loop = asyncio.get_running_loop()
         reported, reported_at = list(self._carried), loop.time()
         while True:
@@ -139,7 +149,7 @@ class Courier:
                 reported, reported_at = list(self._carried), loop.time()
                 self._office.ask(self._origin, Shipped(0, reported))  # if it is lost, a later one says the same
             with suppress(TimeoutError):
-                async with asyncio.timeout(SWEEP_SECONDS if reported == self._carried else RECEIPT_SECONDS):
+                async with asyncio.timeout(None if reported == self._carried else RECEIPT_SECONDS):
                     await self._wanted.wait()
 
     async def _carry_all(self) -> None:

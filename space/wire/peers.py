@@ -153,6 +153,10 @@ class Outbox(PeerQuestion):
     after: list[int]
 
 
+class Unshipped(PeerQuestion):
+    """Answers None once the outbox has a parcel, which it looks for every second."""
+
+
 class Deliver(PeerCommand):
     """Store each parcel, unless it has been stored already."""
 

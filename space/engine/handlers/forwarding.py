@@ -32,10 +32,12 @@ from space.wire.peers import (
     Spread,
     Stage,
     Tally,
+    Unshipped,
 )
 from space.wire.results import Data, Failure, Refusals
 
 SEAL_CHECK_SECONDS = 0.1
+OUTBOX_CHECK_SECONDS = 1.0
 
 
 class Forwarding:
@@ -44,7 +46,7 @@ class Forwarding:
         self._placement = Placement(space.catalog, place.partitions)
         self.quotas = Quotas(space, self._placement, place.partition)
         self._seals: dict[Session, float] = {}
-        self._unsealed = Line()
+        self._unsealed, self._outbox_checked = Line(), Line()
 
     def spread(self, space: Space, session: Session, command: Spread) -> Data:
         draft = PlacedDraft(space.catalog)
@@ -119,6 +121,11 @@ class Forwarding:
                 notes.append(note)
                 size += len(note)
         return Data(msgpack.encode((notes, more))) if notes else None
+
+    def unshipped(self, space: Space, session: Session, command: Unshipped) -> None:
+        if not space.core.notes[parcels.OUTBOX_TOPIC]:
+            space.core.wake_at(space.core.now + OUTBOX_CHECK_SECONDS, self._outbox_checked)
+            raise Wait(self._outbox_checked)
 
     def deliver(self, space: Space, session: Session, command: Deliver) -> None:
         core = space.core

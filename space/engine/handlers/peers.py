@@ -61,6 +61,7 @@ def take_place(space: Space, place: Place) -> dict[type[Command], Handler]:
         peers.Settle: quotas.guarding(forwarding.settle),
         peers.Tally: forwarding.tally,
         peers.Outbox: forwarding.outbox,
+        peers.Unshipped: forwarding.unshipped,
         peers.Deliver: forwarding.deliver,
         peers.Shipped: forwarding.shipped,
         peers.Ledger: forwarding.ledger,

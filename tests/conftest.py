@@ -66,8 +66,10 @@ def nats(tmp_path_factory):
     layout = Layout((f"127.0.0.1:{free_port() - NATS_OFFSET}",) * 3, 1)
     config = nats_server.configuration(layout, 0, "127.0.0.1", "token", None)
     del config["cluster"]
+    folder = tmp_path_factory.mktemp("nats")
+    (folder / "jetstream").mkdir()
     with (
-        closing(nats_server.NatsServer(nats_program(), tmp_path_factory.mktemp("nats"), config)) as server,
+        closing(nats_server.NatsServer(nats_program(), folder, config)) as server,
         closing(Nats(server.url, nats_server.USER, server.password, server.check_running)) as connection,
     ):
         yield connection

@@ -90,9 +90,10 @@ class Reserve:
 
 
 def write_durably(path: Path, content: bytes) -> None:
-    """The file appears whole or not at all."""
+    """The file appears whole or not at all, and is private to its user."""
     draft = path.with_name(f".{path.name}.new")
-    with draft.open("wb") as file:
+    with open(open_private(draft), "wb") as file:
+        file.truncate()
         file.write(content)
         file.flush()
         os.fsync(file.fileno())

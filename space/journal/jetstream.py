@@ -72,6 +72,11 @@ class JetStreamJournal:
         self._starts = array("Q")  # of the records from `_first` on
         self._parts: list[bytes] = []
 
+    @property
+    def end(self) -> int:
+        """The place of the last message that this has read or written."""
+        return self._seq
+
     def follow(self) -> Iterator[tuple[int, bytes]]:
         """The records that have been committed since the last call."""
         end, message = self._stream.last() or (0, b"")

@@ -45,10 +45,15 @@ class _Message(Struct):
     data: bytes = b""
 
 
+class _Replicas(Struct):
+    leader: str = ""
+
+
 class _Answer(Struct):
     error: _Error | None = None
     seq: int = 0
     message: _Message | None = None
+    cluster: _Replicas | None = None
 
 
 _decode = json.Decoder(_Answer).decode
@@ -72,6 +77,7 @@ class Nats:
             user=user,
             password=password,
             error_cb=note,
+            no_echo=True,
             max_reconnect_attempts=-1,
             reconnect_time_wait=PAUSE_SECONDS,  # type: ignore[arg-type]
         )
@@ -149,6 +155,12 @@ class Stream:
     def purge_before(self, seq: int) -> None:
         if seq > 1:  # To JetStream, 0 means everything.
             self._nats.run(self._ask("PURGE", {"seq": seq}))
+
+    def draw_leader_to(self, server: str) -> None:
+        """One try: a leader that is another server steps down, in favour of any replica that it can reach."""
+        replicas = self._nats.run(self._ask("INFO", {})).cluster
+        if replicas and replicas.leader not in ("", server):
+            self._nats.run(self._ask("LEADER.STEPDOWN", {}))
 
     async def _put(self, seq: int, message: bytes) -> bool:
         headers = {"Nats-Expected-Last-Sequence": str(seq - 1)}

@@ -6,7 +6,7 @@ import os
 import ssl
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, aclosing, closing
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib.util import find_spec
@@ -29,6 +29,7 @@ from space.partition.partition import Partition
 from space.partition.records import Replay
 from space.server import garbage
 from space.server.access import Tokens
+from space.server.health import Health
 from space.server.network import CannotServe, Endpoint
 from space.server.process import DoorSettings, run_doors
 from space.server.service import SpaceSettings
@@ -39,7 +40,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("space.cluster")
 
-LOOK_SECONDS = 0.05
 FORSAKEN_FLOOR_SECONDS = 10.0
 
 
@@ -101,11 +101,17 @@ def serve(
 async def _route(
     node: "Node", peers: ClusterPeers, at: Endpoint, doors: DoorSettings, ready: Callable[[Endpoint], None]
 ) -> None:
+    health = Health(serving=False)
     with closing(Router(peers)) as router:
-        serving = asyncio.create_task(run_doors(router, at, doors, ready))
-        while not serving.done() and node.failure is None:
-            await asyncio.wait([serving], timeout=LOOK_SECONDS)
-            peers.drop_moved()
+        serving = asyncio.create_task(run_doors(router, at, doors, ready, health=health))
+        serving.add_done_callback(lambda _: node.news.tell())
+        async with aclosing(node.news.each()) as news:
+            async for _ in news:
+                if serving.done() or node.failure is not None:
+                    break
+                peers.drop_moved()
+                if node.roster.serving() != health.serving:
+                    await health.report(not health.serving)
         if node.failure is not None:
             serving.cancel()
             await asyncio.wait([serving])

@@ -8,6 +8,7 @@ import ssl
 import threading
 import time
 from collections.abc import Callable
+from contextlib import aclosing
 from dataclasses import dataclass
 
 import uvloop
@@ -29,8 +30,8 @@ from space.wire.frames import decode_hello
 
 log = logging.getLogger("space.cluster")
 
-LOOK_SECONDS = 0.05
-FOLLOW_SECONDS = 0.25
+FORSAKEN_CHECK_SECONDS = 1.0
+RETRY_SECONDS = 0.25
 RETRY_DAMAGED_SECONDS = 5.0
 LAST_REPLIES_SECONDS = 0.2
 
@@ -82,84 +83,102 @@ class Seat:
         self._partition, self._endpoint, self._settings = partition, endpoint, settings
         self._journal = node.journal(partition)
         self._replay = Replay()
+        self._told = threading.Event()
         self.thread = threading.Thread(target=node.run, args=(self._run,), name=f"space-{partition}", daemon=True)
         """It ends once the node is leaving."""
 
     def _run(self) -> None:
-        while not self._roster.mine.leaving:
-            try:
-                self._stand_by()
-            except Deposed as error:
-                log.warning("partition %d: %s", self._partition, error)
-                self._set_warm(False)
-            except Overtaken:
-                self._start_over()
-            except (StorageError, OSError) as error:
-                log.error("this node cannot serve partition %d: %s", self._partition, error)
-                self._start_over()
-                self._wait(RETRY_DAMAGED_SECONDS, lambda: False)
+        with self._node.news.heard_by(self._told.set):
+            while not self._roster.mine.leaving:
+                try:
+                    self._told.clear()
+                    if not self._stand_by() and not self._roster.mine.leaving:
+                        self._told.wait()
+                except Deposed as error:
+                    log.warning("partition %d: %s", self._partition, error)
+                    self._set_warm(False)
+                    self._rest(RETRY_SECONDS)
+                except Overtaken:
+                    self._start_over()
+                except (StorageError, OSError) as error:
+                    log.error("this node cannot serve partition %d: %s", self._partition, error)
+                    self._start_over()
+                    self._rest(RETRY_DAMAGED_SECONDS)
 
-    def _stand_by(self) -> None:
+    def _stand_by(self) -> bool:
+        """False if there is nothing to do until there is news."""
         roster, partition = self._roster, self._partition
-        if not (roster.mine.formed and roster.in_majority()):
+        if not (roster.mine.formed and roster.eligible()):
             self._set_warm(False)
-            time.sleep(LOOK_SECONDS)
-        elif not roster.should_follow(partition):
+            return False
+        if not roster.should_follow(partition):
             self._start_over()
-            time.sleep(LOOK_SECONDS)
-        else:
+            return False
+        behind = partition not in roster.mine.warm or self._journal.end < roster.end(partition)
+        if behind or roster.should_claim(partition):
             for number, record in self._journal.follow():
                 self._replay.add(number, record)
                 if roster.mine.leaving:
-                    return
+                    return False
             self._set_warm(True)
-            if roster.should_claim(partition):
-                if uvloop.run(self._claim()) and not roster.mine.leaving:
-                    gc.collect()  # The engine is one great cycle, and full collections are otherwise rare here.
-            else:
-                self._wait(FOLLOW_SECONDS, lambda: roster.should_claim(partition))
+        if not roster.should_claim(partition):
+            return False
+        if uvloop.run(self._claim()) and not roster.mine.leaving:
+            gc.collect()  # The engine is one great cycle, and full collections are otherwise rare here.
+        return True
 
     async def _claim(self) -> bool:
         """Serve for as long as this node should. False if it could not begin."""
         connections: dict[UnixConversation, int] = {}
-        ended: list[Exception] = []
-        mine, partition = self._roster.mine, self._partition
+        partition, cause = self._partition, None
         # Connections wait in the port's queue until the engine is built.
         with self._endpoint.listen() as listener:
             if not self._journal.claim():
                 return False
             log.info("this node owns partition %d", partition)
-            mine.epochs[partition] = self._journal.epoch
+            clock_lead = self._roster.take(partition, self._journal.epoch)
             self._node.announce()
             try:
-                loop = asyncio.get_running_loop()
-                replay, self._replay = self._replay, Replay()
-                driver = Driver(self._settings.open_partition(partition, self._journal, replay), loop, ended.append)
-                del replay
-                entrance = Entrance(driver, self._settings.tokens)
-                tls = self._settings.tls
-                server = await loop.create_server(
-                    lambda: PeerConversation(entrance, connections),
-                    sock=listener.dup(),
-                    backlog=socket.SOMAXCONN,
-                    ssl=tls,
-                    ssl_handshake_timeout=GREETING_SECONDS if tls else None,
-                )
-                try:
-                    while self._journal.epoch and not ended and self._roster.should_keep(partition):
-                        self._drop_forsaken(connections)
-                        await asyncio.sleep(LOOK_SECONDS)
-                finally:
-                    server.close()
-                    driver.stop()
-                    self._journal.close()
+                if self._replay.last:
+                    self._replay.last.wall += clock_lead  # Or the clocks' difference would count as time gone by.
+                cause = await self._serve(listener, connections)
             finally:
-                log.info("this node has given up partition %d%s", partition, f": {ended[0]}" if ended else "")
+                log.info("this node has given up partition %d%s", partition, f": {cause}" if cause else "")
                 self._start_over()
-                del mine.epochs[partition]
+                del self._roster.mine.epochs[partition]
                 self._node.announce()
                 await _hang_up(connections)
         return True
+
+    async def _serve(self, listener: socket.socket, connections: dict[UnixConversation, int]) -> Exception | None:
+        """Gives the failure that ended it, if one did."""
+        failures: list[Exception] = []
+
+        def fail(error: Exception) -> None:
+            failures.append(error)
+            self._node.news.tell()
+
+        loop, tls = asyncio.get_running_loop(), self._settings.tls
+        driver = Driver(self._settings.open_partition(self._partition, self._journal, self._replay), loop, fail)
+        self._replay = Replay()
+        entrance = Entrance(driver, self._settings.tokens)
+        server = await loop.create_server(
+            lambda: PeerConversation(entrance, connections),
+            sock=listener.dup(),
+            backlog=socket.SOMAXCONN,
+            ssl=tls,
+            ssl_handshake_timeout=GREETING_SECONDS if tls else None,
+        )
+        try:
+            async with aclosing(self._node.news.each(FORSAKEN_CHECK_SECONDS)) as news:
+                async for _ in news:
+                    if failures or not self._journal.epoch or not self._roster.should_keep(self._partition):
+                        break
+                    self._drop_forsaken(connections)
+        finally:
+            server.close()
+            driver.stop()
+        return failures[0] if failures else None
 
     def _drop_forsaken(self, connections: dict[UnixConversation, int]) -> None:
         for one in list(connections):
@@ -175,15 +194,14 @@ class Seat:
         self._replay = Replay()
 
     def _set_warm(self, warm: bool) -> None:
-        mine = self._roster.mine
-        if warm != (self._partition in mine.warm):
-            mine.warm ^= {self._partition}
+        if self._roster.set_warm(self._partition, warm):
             self._node.announce()
 
-    def _wait(self, seconds: float, until: Callable[[], bool]) -> None:
+    def _rest(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
-        while time.monotonic() < deadline and not self._roster.mine.leaving and not until():
-            time.sleep(LOOK_SECONDS)
+        while not self._roster.mine.leaving and (left := deadline - time.monotonic()) > 0:
+            self._told.wait(left)
+            self._told.clear()
 
 
 async def _hang_up(connections: dict[UnixConversation, int]) -> None:

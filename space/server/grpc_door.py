@@ -4,13 +4,14 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 import grpc
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_health.v1 import health, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from space.server import stream, unary
 from space.server.access import Tokens
 from space.server.calls import Caller
 from space.server.conversation import Entrance
+from space.server.health import Health
 from space.server.network import CannotServe, Endpoint, Tls
 from space.wire import limits, stream_pb2
 from space.wire.errors import Denied
@@ -39,11 +40,18 @@ OPTIONS = (
 
 
 class GrpcDoor:
-    def __init__(self, endpoint: Endpoint, tokens: Tokens, tls: Tls | None, shown_instance: str = "") -> None:
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        tokens: Tokens,
+        tls: Tls | None,
+        shown_instance: str = "",
+        status: Health | None = None,
+    ) -> None:
         """A partition's own door shows its instance id to strangers, so that a client sends its token to no other."""
         guards = [TokenGuard(tokens, shown_instance)] if tokens.required else []
         self._server = grpc.aio.server(options=OPTIONS, interceptors=guards)
-        self._health = health.aio.HealthServicer()  # type: ignore[attr-defined]
+        self._health = status or Health()
         try:
             if tls:
                 credentials = grpc.ssl_server_credentials([(tls.key, tls.certificate)])
@@ -60,14 +68,13 @@ class GrpcDoor:
         if not entrance.direct:  # A plain client could not follow a refusal to the router.
             unary.add_to_server(self._server, Caller(entrance.driver, entrance.tokens))
             names.append(unary.SERVICE_NAME)
-        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
-        for name in names:
-            await self._health.set(name, health_pb2.HealthCheckResponse.SERVING)
+        health_pb2_grpc.add_HealthServicer_to_server(self._health.servicer, self._server)
+        await self._health.cover(names)
         reflection.enable_server_reflection([*names, health.SERVICE_NAME, reflection.SERVICE_NAME], self._server)
         await self._server.start()
 
     async def close(self, grace: float) -> None:
-        await self._health.enter_graceful_shutdown()
+        await self._health.servicer.enter_graceful_shutdown()
         await self._server.stop(grace)
 
 

@@ -17,6 +17,7 @@ from space.server.access import Tokens
 from space.server.conversation import Entrance
 from space.server.driver import Driver
 from space.server.grpc_door import GrpcDoor
+from space.server.health import Health
 from space.server.network import Endpoint, Tls
 from space.server.service import SpaceSettings, open_service
 from space.server.unix import UnixDoor
@@ -61,13 +62,14 @@ async def run_doors(
     doors: DoorSettings,
     ready: Callable[[Endpoint], None],
     partitions: list[PartitionDoor] | None = None,
+    health: Health | None = None,
 ) -> None:
     loop = asyncio.get_running_loop()
     reasons_to_stop: asyncio.Queue[Exception | None] = asyncio.Queue()
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, reasons_to_stop.put_nowait, None)
 
-    grpc_door = GrpcDoor(at, doors.tokens, doors.tls)
+    grpc_door = GrpcDoor(at, doors.tokens, doors.tls, status=health)
     driver = Driver(service, loop, reasons_to_stop.put_nowait)
     driver.may_linger = isinstance(service, Partition)
     entrance = Entrance(driver, doors.tokens, partitions=partitions or [])

@@ -1,21 +1,26 @@
 """Three nodes with TLS and a token, on a network that splits. Run it in a network namespace of its own:
 
-    unshare --map-root-user --net python -m tests.cluster.split FOLDER SPLITS
+    unshare --map-root-user --net python -m tests.cluster.split FOLDER FAULT...
 
 The clients stay in that namespace, with the bridge, and can reach every node throughout.
 """
 
+import json
 import os
 import subprocess
 import sys
+import time
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
+import pytest
 import trustme
 
 from space_client import Unavailable
 from tests.chaos import workload
-from tests.cluster.three_nodes import REGISTERS, Cluster, Register
+from tests.cluster.three_nodes import PATIENCE_SECONDS, REGISTERS, Cluster, Register
+from tests.support import eventually
 
 HOSTS = ["10.74.10.1", "10.74.10.2", "10.74.10.3"]
 
@@ -35,25 +40,47 @@ def add_machine(stack, index):
     return prefix
 
 
+def set_links(verb, node, others):
+    for other in others:
+        ip(node.prefix, f"route {verb} blackhole {other.host}")
+        ip(other.prefix, f"route {verb} blackhole {node.host}")
+
+
 def split(cluster, node):
-    def routes(verb):
-        for other in cluster.others(node):
-            ip(node.prefix, f"route {verb} blackhole {other.host}")
-            ip(other.prefix, f"route {verb} blackhole {node.host}")
-
-    with cluster.client_of(node) as patient, ExitStack() as stack:
-        stranded = stack.enter_context(cluster.client_of(node, retry_for=2))
-        cluster.measure("split", node, lambda: routes("add"))
-        try:
-            answer = stranded.read_many(Register, limit=REGISTERS)
-        except Unavailable:
-            routes("delete")
-        else:
-            raise AssertionError(f"a node that is cut off has answered {answer}")
+    others = cluster.others(node)
+    with cluster.client_of(node) as patient, cluster.client_of(node, retry_for=2) as stranded:
+        cluster.measure("split", node, lambda: set_links("add", node, others))
+        with pytest.raises(Unavailable):
+            stranded.read_many(Register, limit=REGISTERS)
+        assert [one.healthy() for one in (node, *others)] == [False, True, True]
+        set_links("delete", node, others)
         cluster.check_fresh(patient)
+    eventually(node.healthy, PATIENCE_SECONDS)
 
 
-def main(folder, splits):
+def break_link(seconds, cluster, node):
+    """Every node serves on, and no partition moves a second time."""
+    far, bridge = cluster.others(node)
+
+    def claims():
+        return [one.log.count("this node owns") for one in cluster.nodes]
+
+    cluster.measure("one link", node, lambda: set_links("add", node, [far]))
+    eventually(lambda: all(owner.startswith(bridge.address) for owner in cluster.owners()), PATIENCE_SECONDS)
+    with ExitStack() as stack:
+        clients = [stack.enter_context(cluster.client_of(one)) for one in cluster.nodes]
+        settled, deadline = claims(), time.monotonic() + seconds
+        cluster.longest_pause("one link, settled", clients, lambda: time.monotonic() < deadline)
+        assert claims() == settled
+        assert all(one.healthy() for one in cluster.nodes)
+    set_links("delete", node, [far])
+
+
+FAULTS = {"split": split, "link": partial(break_link, 1), "lasting link": partial(break_link, 20)}
+"""The last outlasts two of JetStream's elections."""
+
+
+def main(folder, faults):
     authority = trustme.CA()
     authority.cert_pem.write_to_path(folder / "ca.pem")
     authority.issue_cert(*HOSTS).private_key_and_cert_chain_pem.write_to_path(pair := folder / "node.pem")
@@ -64,10 +91,11 @@ def main(folder, splits):
         prefixes = [add_machine(stack, index) for index in range(3)]
         cluster = Cluster(folder, *security, "--restart-grace", 5, hosts=HOSTS, prefixes=prefixes)
         stack.enter_context(cluster)
-        strike = cluster.in_turn([lambda node: split(cluster, node)] * splits)
-        print(workload.run(cluster.address, folder / "evidence", strike, 3 * splits), dict(cluster.outages))
+        strike = cluster.in_turn([partial(FAULTS[fault], cluster) for fault in faults])
+        print(workload.run(cluster.address, folder / "evidence", strike, 3 * len(faults)), dict(cluster.outages))
         assert not any("Traceback" in node.log for node in cluster.nodes)
+    (folder / "outages.json").write_text(json.dumps(cluster.outages))
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), int(sys.argv[2]))
+    main(Path(sys.argv[1]), sys.argv[2:])

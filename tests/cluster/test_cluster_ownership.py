@@ -1,9 +1,13 @@
 """What a node concludes from the heartbeats that it has heard."""
 
+import random
+from copy import deepcopy
+from itertools import combinations
+
 import pytest
 
 from space.cluster.nodes.layout import Layout
-from space.cluster.nodes.ownership import SILENCE_SECONDS, Beat, Owner, Roster
+from space.cluster.nodes.ownership import BEAT_SECONDS, DEFERENCE_SECONDS, SILENCE_SECONDS, Beat, Owner, Roster
 
 LAYOUT = Layout(("a:1", "b:1", "c:1"), 3)
 
@@ -15,8 +19,10 @@ def beat(node, **fields):
 class Clock:
     now = 0.0
 
-    def __call__(self):
+    def monotonic(self):
         return self.now
+
+    time = monotonic
 
 
 @pytest.fixture
@@ -28,24 +34,24 @@ def clock():
 def standby(clock):
     """Node 1, which stands by for partition 0."""
     roster = Roster(beat(1, formed=True, warm={0}), clock)
-    roster.hear(beat(0, epochs={0: 5}, warm={0}))
-    roster.hear(beat(2))
+    roster.hear(beat(0, epochs={0: 5}, warm={0}), 0)
+    roster.hear(beat(2), 0)
     return roster
 
 
 def test_the_standby_claims_once_the_owner_falls_silent(standby, clock):
     assert [standby.should_follow(partition) for partition in range(3)] == [True, True, False]
     clock.now += SILENCE_SECONDS - 0.1
-    standby.hear(beat(2))
+    standby.hear(beat(2), 0)
     assert (standby.owner(0), standby.should_claim(0)) == (Owner(5, 0), False)
     clock.now += 0.2
     assert (standby.owner(0), standby.should_claim(0), standby.should_follow(2)) == (None, True, True)
 
 
 def test_a_leaving_owner_is_replaced_as_soon_as_it_has_let_go(standby):
-    standby.hear(beat(0, leaving=True, epochs={0: 5}, warm={0}))
+    standby.hear(beat(0, leaving=True, epochs={0: 5}, warm={0}), 0)
     assert not standby.should_claim(0)
-    standby.hear(beat(0, leaving=True, warm={0}))
+    standby.hear(beat(0, leaving=True, warm={0}), 0)
     assert standby.should_claim(0)
 
 
@@ -54,15 +60,15 @@ def test_a_node_on_its_own_neither_keeps_nor_claims_nor_routes(standby, clock):
     assert standby.should_keep(1)
     clock.now += SILENCE_SECONDS
     assert (standby.should_keep(1), standby.should_claim(0), standby.owner(1)) == (False, False, None)
-    standby.hear(beat(2))
+    standby.hear(beat(2), 0)
     assert not standby.should_claim(0), "the owner's next beat may be on its way"
 
 
 def test_a_partition_goes_back_only_once_its_first_choice_has_caught_up(standby):
     standby.mine.epochs[0] = 9
-    standby.hear(beat(0))
+    standby.hear(beat(0), 0)
     assert standby.should_keep(0)
-    standby.hear(beat(0, warm={0}))
+    standby.hear(beat(0, warm={0}), 0)
     assert not standby.should_keep(0)
     del standby.mine.epochs[0]
     assert not standby.should_claim(0)
@@ -70,20 +76,102 @@ def test_a_partition_goes_back_only_once_its_first_choice_has_caught_up(standby)
 
 def test_the_later_epoch_wins(standby):
     standby.mine.epochs[1] = 7
-    standby.hear(beat(2, epochs={1: 8}))
+    standby.hear(beat(2, epochs={1: 8}), 0)
     assert (standby.owner(1), standby.should_keep(1)) == (Owner(8, 2), False)
 
 
 def test_streams_are_created_only_when_no_node_remembers_them(clock):
     roster = Roster(beat(0), clock)
-    roster.hear(beat(1))
+    roster.hear(beat(1), 0)
     assert roster.founder() is None
     for third, founder in (beat(2), 0), (beat(2, restores=True), 2), (beat(2, formed=True), None):
-        roster.hear(third)
+        roster.hear(third, 0)
         assert roster.founder() == founder
+
+
+def test_an_empty_node_votes_only_in_a_new_cluster_or_one_that_serves_without_it(clock):
+    roster = Roster(beat(0), clock)
+    roster.hear(beat(1), 0)
+    assert not roster.may_store()
+    for third, may in (
+        (beat(2), True),
+        (beat(2, formed=True), False),
+        (beat(2, formed=True, epochs={0: 1, 1: 1}), False),
+        (beat(2, formed=True, epochs={0: 1, 1: 1, 2: 1}), True),
+    ):
+        roster.hear(third, 0)
+        assert roster.may_store() == may
+
+
+def test_a_second_choice_that_is_ready_first_waits_a_moment(standby, clock):
+    standby.hear(beat(0), 0)
+    standby.set_warm(0, False)
+    standby.set_warm(0, True)
+    assert not standby.should_claim(0)
+    clock.now += DEFERENCE_SECONDS + 0.1
+    assert standby.should_claim(0)
+
+
+def test_a_new_owner_knows_how_far_its_clock_is_ahead_of_the_last_owners(standby, clock):
+    standby.hear(beat(2, epochs={0: 6}), clock.now - 60)
+    standby.hear(beat(0, epochs={0: 5}), clock.now - 900)
+    assert [standby.take(0, 7), standby.take(0, 8), standby.take(1, 1)] == [60, 0, 0]
+
+
+class Network:
+    """Three rosters that beat out of step, and do at once what they conclude."""
+
+    def __init__(self, clock, seed):
+        self.clock, self.rng = clock, random.Random(seed)
+        self.rosters = [Roster(beat(node, formed=True), clock) for node in range(3)]
+        self.broken, self.epoch = set(), 0
+
+    def run(self):
+        """Gives who claimed which partition, in a minute."""
+        claims, order = [], self.rng.sample(self.rosters, 3)
+        for roster in order * int(60 / BEAT_SECONDS):
+            self.clock.now += BEAT_SECONDS / 3
+            mine = roster.mine
+            roster.reflect()
+            for partition in range(3):
+                if partition in mine.epochs and not roster.should_keep(partition):
+                    del mine.epochs[partition]
+                roster.set_warm(partition, partition in mine.epochs or roster.should_follow(partition))
+                if partition in mine.warm and roster.should_claim(partition):
+                    self.epoch += 1
+                    roster.take(partition, self.epoch)
+                    claims.append((mine.node, partition))
+            for other in self.rosters:
+                if tuple(sorted((mine.node, other.mine.node))) not in self.broken:
+                    other.hear(deepcopy(mine), 0)
+        return sorted(claims)
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("link", list(combinations(range(3), 2)))
+def test_with_one_link_down_each_partition_moves_once_to_the_node_that_reaches_both(clock, link, seed):
+    network, bridge = Network(clock, seed), 3 - sum(link)
+    network.run()
+    network.broken = {link}
+    assert network.run() == [(bridge, partition) for partition in link]
+    assert [(roster.serving(), roster.is_bridge()) for roster in network.rosters] == [
+        (True, node == bridge) for node in range(3)
+    ]
+    network.broken = set()
+    assert network.run() == [(node, node) for node in link]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_node_that_is_lost_and_returns_moves_only_its_own_partition(clock, seed):
+    network = Network(clock, seed)
+    network.run()
+    network.broken = {(0, 1), (0, 2)}
+    assert network.run() == [(1, 0)]
+    network.broken = set()
+    assert network.run() == [(0, 0)]
 
 
 def test_one_full_disk_stops_writes_everywhere(standby):
     assert standby.has_room()
-    standby.hear(beat(2, has_room=False))
+    standby.hear(beat(2, has_room=False), 0)
     assert not standby.has_room()

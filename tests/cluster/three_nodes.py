@@ -1,13 +1,17 @@
 """Three real nodes, each with its nats-server, and the faults that they must survive."""
 
+import os
 import signal
 import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
+from pathlib import Path
 
+import grpc
 import psutil
+from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from space.cluster.nodes.layout import FIRST_PARTITION_OFFSET
 from space_client import connect, entry
@@ -33,6 +37,15 @@ class Node(Server):
     @property
     def address(self):
         return f"{self.host}:{self.port}"
+
+    def healthy(self):
+        if authority := os.environ.get("SPACE_CA"):
+            channel = grpc.secure_channel(self.address, grpc.ssl_channel_credentials(Path(authority).read_bytes()))
+        else:
+            channel = grpc.insecure_channel(self.address)
+        with channel:
+            answer = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest(), PATIENCE_SECONDS)
+        return answer.status == answer.SERVING
 
     def family(self):
         process = psutil.Process(self.pid)
@@ -115,6 +128,17 @@ class Cluster:
             self.write_everywhere(space)
             self.outages[name].append(round(time.monotonic() - started, 2))
 
+    def longest_pause(self, name, clients, going_on):
+        """The longest that a round of writes to every partition takes. The last round starts once it is over."""
+        rounds, more = [], True
+        while more:
+            more = going_on()
+            for space in clients:
+                started = time.monotonic()
+                self.write_everywhere(space)
+                rounds.append(time.monotonic() - started)
+        self.outages[name].append(round(max(rounds), 2))
+
     # Faults. Each ends with the cluster whole again.
 
     def kill(self, node):
@@ -127,12 +151,7 @@ class Cluster:
         """Its partitions move first, and its streams' leadership later, so the cost is the longest round of writes."""
         with self.client_of(node, *self.others(node)) as space:
             node.process.send_signal(signal.SIGTERM)
-            rounds, running = [], True
-            while running:
-                running, started = node.running, time.monotonic()
-                self.write_everywhere(space)
-                rounds.append(time.monotonic() - started)
-        self.outages["stop"].append(round(max(rounds), 2))
+            self.longest_pause("stop", [space], lambda: node.running)
         assert node.process.wait() == 0
         node.start()
 

@@ -11,10 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from space.cluster.nodes.layout import NATS_OFFSET, NODES, ROUTE_OFFSET, Layout
+from space.journal.files import write_durably
 from space.wire.errors import SpaceError
 
 OLDEST_VERSION = (2, 10, 23)
 USER = "space"
+CONFIG_FILE = "nats.conf"
 STOP_SECONDS = 10.0
 LOG_BYTES = 16 << 20
 
@@ -49,6 +51,10 @@ def find_program() -> str:
     return program
 
 
+def server_name(node: int) -> str:
+    return f"node{node}"
+
+
 def configuration(layout: Layout, node: int, ip: str, token: str | None, tls: TlsFiles | None) -> dict[str, Any]:
     """Only the routes are open to other machines. Paths without a folder lie in the child's."""
     password = secret(token, "route")
@@ -67,7 +73,7 @@ def configuration(layout: Layout, node: int, ip: str, token: str | None, tls: Tl
         files = {"cert_file": tls.certificate, "key_file": tls.key, "ca_file": tls.authority}
         cluster["tls"] = {name: str(path.absolute()) for name, path in files.items()} | {"timeout": 10}
     return {
-        "server_name": f"node{node}",
+        "server_name": server_name(node),
         "listen": _join("127.0.0.1", layout.address(node, NATS_OFFSET)[1]),
         "authorization": {"user": USER, "password": secret(token, "client"), "timeout": 10},
         "ping_interval": "2s",
@@ -86,23 +92,35 @@ def _join(host: str, port: int) -> str:
 
 
 class NatsServer:
+    """One that has no store yet only carries messages until `start_storing`, and so has no vote."""
+
     def __init__(self, program: str, folder: Path, config: dict[str, Any], lock: int | None = None) -> None:
         """The child keeps the descriptor `lock` open, so that the folder stays locked until it too is gone."""
         self.url = f"nats://{config['listen']}"
         self.password: str = config["authorization"]["password"]
+        self.stores = (folder / "jetstream").exists()
+        self._program, self._folder, self._config, self._lock = Path(program).absolute(), folder, config, lock
+        self._log = folder / "nats.log"
         folder.mkdir(0o700, parents=True, exist_ok=True)
-        self._log, path = folder / "nats.log", folder / "nats.conf"
-        path.touch(0o600)
-        path.write_text(json.dumps(config, indent=2, ensure_ascii=False))
+        self._launch()
+
+    def start_storing(self) -> None:
+        self.close()
+        self.stores = True
+        self._launch()
+
+    def _launch(self) -> None:
+        config = {key: value for key, value in self._config.items() if self.stores or key != "jetstream"}
+        write_durably(self._folder / CONFIG_FILE, json.dumps(config, indent=2, ensure_ascii=False).encode())
         with self._log.open("ab") as log:
             self._child = subprocess.Popen(
-                ["/bin/sh", "-c", TETHER, "sh", str(Path(program).absolute()), "--config", path.name],
-                cwd=folder,
+                ["/bin/sh", "-c", TETHER, "sh", self._program, "--config", CONFIG_FILE],
+                cwd=self._folder,
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
                 start_new_session=True,
-                pass_fds=() if lock is None else (lock,),
+                pass_fds=() if self._lock is None else (self._lock,),
             )
 
     def check_running(self) -> None:

@@ -8,13 +8,14 @@ import shutil
 import threading
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from msgspec import DecodeError, msgpack
 
 from space.cluster.nodes import nats_server
 from space.cluster.nodes.layout import Layout, Membership, Stage
+from space.cluster.nodes.news import News
 from space.cluster.nodes.ownership import BEAT_SECONDS, Beat, Roster
 from space.journal import Deposed, Journal
 from space.journal.files import open_private
@@ -31,6 +32,8 @@ LOCK_SECONDS = 2.0
 """The nats-server of a node that was killed takes a moment to follow it."""
 DISK_RESERVE_BYTES = 2 * limits.COMMIT_BYTES
 """JetStream stores a message twice for a while, and does not recover well from a full disk."""
+
+_decode_beat = msgpack.Decoder(tuple[Beat, float]).decode
 
 Restore = Callable[[list[Journal]], object]
 
@@ -54,7 +57,7 @@ def lock_folder(directory: Path) -> int:
 
 
 class Node:
-    """`failure` is set, from any thread, when the node cannot go on."""
+    """`failure` is set, from any thread, when the node cannot go on. `news` tells of that, and of any in `roster`."""
 
     def __init__(self, directory: Path, layout: Layout, node: int, restore: Restore | None) -> None:
         self._directory, self._restore = directory, restore
@@ -68,6 +71,8 @@ class Node:
         formed = self._membership.stage == Stage.FORMED
         self.roster = Roster(Beat(layout, node, secrets.token_bytes(LIFE_BYTES), formed, restore is not None))
         self.failure: SpaceError | None = None
+        self.news = News()
+        self._journals: dict[int, JetStreamJournal] = {}
         self._changed = threading.Event()
         self._closed = False
         self._strangers: set[Layout] = set()
@@ -82,18 +87,20 @@ class Node:
             self._nats = Nats(self._server.url, nats_server.USER, self._server.password, self._server.check_running)
             resources.callback(self._nats.close)
             self._nats.listen(BEATS, self._hear)
-            for job in (self._beat, self._join):
+            for job in (self._beat, self._join, self._bridge):
                 thread = threading.Thread(target=self.run, args=(job,), name=f"space{job.__name__}", daemon=True)
                 thread.start()
                 resources.callback(thread.join)
             self._resources = resources.pop_all()
 
     def journal(self, partition: int) -> JetStreamJournal:
-        return JetStreamJournal(self._stream(partition), self.roster.has_room)
+        self._journals[partition] = JetStreamJournal(self._stream(partition), self.roster.has_room)
+        return self._journals[partition]
 
     def announce(self) -> None:
         """Beat now, since `roster.mine` has changed."""
         self._changed.set()
+        self.news.tell()
 
     def leave(self) -> None:
         """Give up every partition, and take no other."""
@@ -105,8 +112,8 @@ class Node:
         self.leave()
         self._resources.close()
 
-    def _stream(self, partition: int) -> Stream:
-        return Stream(self._nats, f"partition{partition}", self.roster.in_majority)
+    def _stream(self, partition: int, worth_waiting: Callable[[], bool] | None = None) -> Stream:
+        return Stream(self._nats, f"partition{partition}", worth_waiting or self.roster.eligible)
 
     def run(self, job: Callable[[], None]) -> None:
         """The body of a thread without which the node cannot go on."""
@@ -117,45 +124,75 @@ class Node:
         except Exception as error:
             log.exception("the node has failed")
             self.failure = SpaceError(f"the node cannot go on: {error}")
+        self.news.tell()
 
     def _beat(self) -> None:
-        mine, closed, present = self.roster.mine, False, {self.roster.mine.node}
+        roster, closed = self.roster, False
         while not closed:
             self._changed.wait(BEAT_SECONDS)
             self._changed.clear()
             closed = self._closed
             self._server.check_running()
-            mine.has_room = shutil.disk_usage(self._directory).free > DISK_RESERVE_BYTES
-            self._nats.announce(BEATS, msgpack.encode(mine))
-            before, present = present, set(self.roster.beats())
-            for node in before ^ present:
-                log.info("the node %s is %s", mine.layout.nodes[node], "here" if node in present else "gone")
+            if self._take_stock() or not roster.serving():  # A partition without an owner may be waiting on time alone.
+                self.news.tell()
+            self._nats.announce(BEATS, msgpack.encode((roster.mine, time.time())))
+            if not (self._server.stores or closed) and roster.may_store():
+                self._server.start_storing()
+
+    def _take_stock(self) -> bool:
+        """Bring this node's beat up to date. True if its links have changed."""
+        mine = self.roster.mine
+        heard, sidelined = mine.hears, mine.sidelined
+        self.roster.reflect()
+        mine.has_room = shutil.disk_usage(self._directory).free > DISK_RESERVE_BYTES
+        mine.ends = {partition: self._journals[partition].end for partition in list(mine.epochs)}
+        for node in (heard ^ mine.hears) - {mine.node}:
+            log.info("the node %s is %s", mine.layout.nodes[node], "here" if node in mine.hears else "gone")
+        if mine.sidelined and not sidelined:
+            log.warning("the link to one node has failed, so the node that reaches both will own every partition")
+        return (heard, sidelined) != (mine.hears, mine.sidelined)
 
     def _hear(self, data: bytes) -> None:
         try:
-            beat = msgpack.decode(data, type=Beat)
+            beat, wall = _decode_beat(data)
         except DecodeError as error:
             log.warning("ignoring a heartbeat that cannot be read: %s", error)
             return
         mine = self.roster.mine
         if beat.layout == mine.layout:
-            self.roster.hear(beat)
+            if self.roster.hear(beat, wall):
+                self.news.tell()
         elif beat.layout not in self._strangers:
             self._strangers.add(beat.layout)
             message = f"the node {beat.layout.nodes[beat.node]} has {beat.layout}, and this one {mine.layout}"
             if beat.formed and not mine.formed:
                 self.failure = Conflict(message)
+                self.news.tell()
             else:
                 log.error("%s", message)
 
+    def _bridge(self) -> None:
+        """A stream's leader at one end of a failed link would be voted out by the other end, again and again."""
+        name = nats_server.server_name(self.roster.mine.node)
+        with self.news.heard_by((told := threading.Event()).set):
+            while not self._closed:
+                told.wait(BEAT_SECONDS if self.roster.is_bridge() else None)
+                told.clear()
+                for partition in range(self.roster.layout.partitions) if self.roster.is_bridge() else ():
+                    with suppress(Deposed):
+                        self._stream(partition, worth_waiting=lambda: False).draw_leader_to(name)
+
     def _join(self) -> None:
         mine = self.roster.mine
-        if not mine.formed:
-            log.info("a new cluster starts once all its nodes are here, with the same token and certificates")
+        if not self._server.stores:
+            log.info(
+                "this node has no data. It waits for both others, with the same token and certificates, "
+                "to be new as well or to be serving."
+            )
         while not mine.formed and not self._closed:
             if any(beat.formed for beat in self.roster.beats().values()):
                 self._check_not_restoring()
-            elif not (self.roster.founder() == mine.node and self._found()):
+            elif not (self._server.stores and self.roster.founder() == mine.node and self._found()):
                 time.sleep(BEAT_SECONDS / 5)
                 continue
             self._enter(Stage.FORMED)

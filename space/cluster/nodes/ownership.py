@@ -3,18 +3,22 @@
 This is only a hint. The journal decides who the owner is, so a wrong or stale view costs time and never data.
 """
 
-from collections.abc import Callable
+import time
 from math import inf
-from time import monotonic
 from typing import NamedTuple
 
 from msgspec import Struct
 
 from space.cluster.nodes.layout import NODES, Layout
+from space.partition.partition import Clock
 
-BEAT_SECONDS = 0.25
+BEAT_SECONDS = 0.5
 SILENCE_SECONDS = 3.0
 """A node that has not been heard for this long is taken for lost."""
+SETTLE_SECONDS = 3 * BEAT_SECONDS
+"""Two nodes may disagree about the third for this long, merely because one has noticed a change first."""
+DEFERENCE_SECONDS = 1.0
+"""How long a standby that has only just caught up waits for a better choice to do the same."""
 
 
 class Beat(Struct):
@@ -26,8 +30,13 @@ class Beat(Struct):
     restores: bool = False
     leaving: bool = False
     has_room: bool = True
+    hears: set[int] = set()
+    sidelined: bool = False
+    """Its link to one node has failed, while the third reaches both. So only that one should own anything."""
     epochs: dict[int, int] = {}
     """The partitions that it owns."""
+    ends: dict[int, int] = {}
+    """How far it has written their journals."""
     warm: set[int] = set()
     """Those that it has followed to the end, and could serve at once."""
 
@@ -38,23 +47,53 @@ class Owner(NamedTuple):
 
 
 class Roster:
-    """Any thread may ask. One thread calls `hear`, and a partition's own thread sets its part of `mine`."""
+    """Any thread may ask. One calls `hear`, one `reflect`, and a partition's own thread sets its part of `mine`."""
 
-    def __init__(self, mine: Beat, clock: Callable[[], float] = monotonic) -> None:
+    def __init__(self, mine: Beat, clock: Clock | None = None) -> None:
         self.mine = mine
         self.layout = mine.layout
-        self._clock = clock
+        self._clock, self._wall = (clock or time).monotonic, (clock or time).time
         self._heard: dict[int, tuple[float, Beat]] = {}
         self._lives: dict[bytes, float] = {}
-        self._alone_until = -inf
+        self._alone_until, self._left_out_since = -inf, inf
+        self._warm_since: dict[int, float] = {}
+        self._clock_leads: dict[int, tuple[int, float]] = {}
+        """For each partition: the latest epoch heard of, and how far this node's clock is ahead of its owner's."""
 
-    def hear(self, beat: Beat) -> None:
-        if beat.node != self.mine.node:
-            now = self._clock()
-            if len(self.beats()) == 1:
-                self._alone_until = now
-            self._heard[beat.node] = now, beat
-            self._lives[beat.life] = now
+    def hear(self, beat: Beat, wall: float) -> bool:
+        """`wall` is the sender's time. True if the beat says something new."""
+        if beat.node == self.mine.node:
+            return False
+        now, before = self._clock(), self.beats()
+        if len(before) == 1:
+            self._alone_until = now
+        for partition, epoch in beat.epochs.items():
+            if epoch >= self._clock_leads.get(partition, (0,))[0]:
+                self._clock_leads[partition] = epoch, self._wall() - wall
+        self._heard[beat.node] = now, beat
+        self._lives[beat.life] = now
+        return before.get(beat.node) != beat
+
+    def reflect(self) -> None:
+        """Before each of its own beats: bring what this node says of its links up to date."""
+        now = self._clock()
+        self._left_out_since = min(self._left_out_since, now) if self._left_out() else inf
+        self.mine.hears = set(self.beats())
+        self.mine.sidelined = now - self._left_out_since >= SETTLE_SECONDS
+
+    def set_warm(self, partition: int, warm: bool) -> bool:
+        """True if that is a change."""
+        if changed := warm != (partition in self.mine.warm):
+            self._warm_since[partition] = self._clock()
+            self.mine.warm ^= {partition}
+        return changed
+
+    def take(self, partition: int, epoch: int) -> float:
+        """Gives how far this node's clock is ahead of the last owner's. A beat's delay can only make it seem more."""
+        lead = self._clock_leads.get(partition, (0, 0.0))[1]
+        self._clock_leads[partition] = epoch, 0.0
+        self.mine.epochs[partition] = epoch
+        return lead
 
     def beats(self) -> dict[int, Beat]:
         since = self._clock() - SILENCE_SECONDS
@@ -67,6 +106,21 @@ class Roster:
 
     def in_majority(self) -> bool:
         return not self.mine.leaving and 2 * sum(not beat.leaving for beat in self.beats().values()) > NODES
+
+    def serving(self) -> bool:
+        return all(self.owner(partition) for partition in range(self.layout.partitions))
+
+    def eligible(self) -> bool:
+        return self.in_majority() and not self.mine.sidelined
+
+    def is_bridge(self) -> bool:
+        """Both others reach this node, and not each other."""
+        return not self.mine.leaving and sum(beat.sidelined for beat in self.beats().values()) == NODES - 1
+
+    def may_store(self) -> bool:
+        """For a node with an empty disk, whose vote could elect a replica that lacks what has been acknowledged."""
+        beats = self.beats()
+        return len(beats) == NODES and (self.serving() or not any(beat.formed for beat in beats.values()))
 
     def has_room(self) -> bool:
         """Every node stores every partition."""
@@ -85,6 +139,9 @@ class Roster:
         epochs = [(beat.epochs.get(partition), node) for node, beat in self.beats().items()]
         return max((Owner(epoch, node) for epoch, node in epochs if epoch), default=None)
 
+    def end(self, partition: int) -> int:
+        return max(beat.ends.get(partition, 0) for beat in self.beats().values())
+
     def standbys(self, partition: int) -> list[int]:
         beats = self.beats()
         return [node for node in self._candidates(partition, beats) if partition in beats[node].warm]
@@ -93,17 +150,27 @@ class Roster:
         return self.in_majority() and self.mine.node in self._candidates(partition, self.beats())[:2]
 
     def should_claim(self, partition: int) -> bool:
+        if not self.eligible() or self.owner(partition) or self._outranked(partition) or self._left_out():
+            return False
+        now, beats = self._clock(), self.beats()
         # A node that has just found the others may not have heard the owner yet.
-        informed = len(self.beats()) == NODES or self._clock() > self._alone_until + SILENCE_SECONDS
-        return informed and self.in_majority() and self.owner(partition) is None and not self._outranked(partition)
+        informed = len(beats) == NODES or now > self._alone_until + SILENCE_SECONDS
+        first_choice = self._candidates(partition, beats)[:1] == [self.mine.node]
+        return informed and (first_choice or now > self._warm_since.get(partition, -inf) + DEFERENCE_SECONDS)
 
     def should_keep(self, partition: int) -> bool:
         owner = self.owner(partition)
         return owner is not None and owner.node == self.mine.node and not self._outranked(partition)
 
+    def _left_out(self) -> bool:
+        """Another node hears one that this one does not, which may well be serving still."""
+        beats = self.beats()
+        return any(beat.hears - beats.keys() for node, beat in beats.items() if node != self.mine.node)
+
     def _candidates(self, partition: int, beats: dict[int, Beat]) -> list[int]:
-        return [node for node in self.layout.preference(partition) if node in beats and not beats[node].leaving]
+        willing = {node for node, beat in beats.items() if not (beat.leaving or beat.sidelined)}
+        return [node for node in self.layout.preference(partition) if node in willing]
 
     def _outranked(self, partition: int) -> bool:
         rank = self.layout.preference(partition).index
-        return any(rank(node) < rank(self.mine.node) for node in self.standbys(partition))
+        return any(self.mine.sidelined or rank(node) < rank(self.mine.node) for node in self.standbys(partition))

@@ -41,7 +41,7 @@ class PeerChannel(SocketChannel):
 
 
 class ClusterPeers:
-    """`Peers`. Call `drop_moved` often: an owner that has frozen or been cut off never hangs up by itself."""
+    """`Peers`. Call `drop_moved` on any news: an owner that has frozen or been cut off never hangs up by itself."""
 
     def __init__(self, roster: Roster, tokens: dict[bool, str], tls: ssl.SSLContext | None) -> None:
         """`tokens` has the owners' token for each value of `read_only`."""

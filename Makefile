@@ -4,7 +4,7 @@ WORKERS ?= 3
 STUBS_OUT ?= .
 BIN := .venv/bin
 
-.PHONY: demo test soak bench stubs check-stubs setup nats-server
+.PHONY: demo test soak bench bench-wide stubs check-stubs setup nats-server
 
 demo: .venv/.installed
 	$(BIN)/python -m examples.priorityq $(ARGS)
@@ -17,6 +17,9 @@ soak: .venv/.installed-dev nats-server
 
 bench: .venv/.installed-bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+bench-wide: .venv/.installed-bench
+	$(BIN)/python -m benchmarks.wide $(ARGS)
 
 setup: .venv/.installed-dev
 

@@ -1,89 +1,76 @@
 """`python -m benchmarks`: runs the comparisons and prints one table of median ratios."""
 
-import json
-import os
-import platform
-from pathlib import Path
-from statistics import median
+import time
+import traceback
+from contextlib import ExitStack
+from typing import BinaryIO
 
 import click
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
+import msgspec
 
-from benchmarks import harness
-from benchmarks.harness import Outcome
-from benchmarks.peers import PEERS
+from benchmarks import harness, tables
+from benchmarks.harness import Comparison, Outcome
 
-TABLE_WIDTH = 200
+GROUPS = harness.discover()
+GROUP = click.Choice(list(GROUPS))
 
 
-def figure(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+def matches(row: Comparison, only: tuple[str, ...]) -> bool:
+    about = f"{row.name} {row.peer}".lower()
+    return not only or any(all(word in about for word in words.lower().split()) for words in only)
 
 
-def as_json(outcome: Outcome) -> str:
-    about = {key: getattr(outcome.comparison, key) for key in ("name", "peer", "unit", "target", "lower_is_better")}
-    return json.dumps(about | {key: getattr(outcome, key) for key in ("ratio", "met", "ours", "theirs")})
-
-
-def as_table(outcomes: list[Outcome]) -> Table:
-    table = Table("Work", "Peer", "Unit", box=box.MARKDOWN)
-    for heading in ("Ours", "Theirs", "Ours / theirs", "Range", "Target", "Met"):
-        table.add_column(heading, justify="right")
-    for outcome in outcomes:
-        comparison = outcome.comparison
-        bound = "at most" if comparison.lower_is_better else "at least"
-        table.add_row(
-            *map(Text, (comparison.name, comparison.peer, comparison.unit)),
-            figure(median(outcome.ours)),
-            figure(median(outcome.theirs)),
-            f"{outcome.ratio:.2f}x",
-            f"{min(outcome.ratios):.2f}-{max(outcome.ratios):.2f}",
-            "" if comparison.target is None else f"{bound} {comparison.target:g}x",
-            {True: "yes", False: "no", None: ""}[outcome.met],
-        )
-    return table
-
-
-@click.command()
+@click.command(epilog=f"Groups: {', '.join(GROUPS)}.")
+@click.argument("groups", metavar="[GROUP]...", type=GROUP, nargs=-1)
+@click.option("--skip", type=GROUP, multiple=True, metavar="GROUP", help="Leave this group out. Repeatable.")
 @click.option("--only", multiple=True, metavar="WORDS", help="Rows whose name or peer has all these words. Repeatable.")
 @click.option("--runs", type=click.IntRange(1), help="Interleaved runs of each side.  [default: 5; with --quick, 1]")
 @click.option("--quick", is_flag=True, help="Do a small part of the work, only to see that it runs.")
-@click.option("--json", "json_lines", is_flag=True, help="Print JSON Lines, with every run's figure.")
+@click.option("--json", "results", type=click.File("ab"), help="Add each row to this file, for `benchmarks.publish`.")
 @click.option("--list", "list_only", is_flag=True, help="Print the rows' names, and run nothing.")
-def main(only: tuple[str, ...], runs: int | None, quick: bool, json_lines: bool, list_only: bool) -> None:
+def main(
+    groups: tuple[str, ...],
+    skip: tuple[str, ...],
+    only: tuple[str, ...],
+    runs: int | None,
+    quick: bool,
+    results: BinaryIO | None,
+    list_only: bool,
+) -> None:
     """Measure spacegrid beside its peers, which are installed into .peers/ when first needed."""
-    runs = runs or (1 if quick else 5)
-    chosen = [
-        comparison
-        for comparison in harness.discover()
-        if any(
-            all(word in f"{comparison.name} {comparison.peer}".lower() for word in words.lower().split())
-            for words in only or [""]
-        )
-    ]
-    if not chosen:
-        raise click.UsageError("No row matches --only. See --list.")
+    chosen = {
+        name: [row for row in GROUPS[name] if matches(row, only)] for name in groups or GROUPS if name not in skip
+    }
+    if not any(chosen.values()):
+        raise click.UsageError("No row is chosen. See --list.")
+    if quick and results:
+        raise click.UsageError("The figures of --quick mean nothing, so --json does not keep them.")
     if list_only:
-        click.echo("\n".join(f"{comparison.name} ({comparison.peer})" for comparison in chosen))
+        click.echo("\n".join(f"{name}: {row.name} ({row.peer})" for name, rows in chosen.items() for row in rows))
         return
-    scratch = Path(PEERS, "scratch")  # Not the temporary folder, which may be in memory, where a flush is free.
-    scratch.mkdir(parents=True, exist_ok=True)
-    outcomes = []
-    for number, comparison in enumerate(chosen, 1):
-        click.echo(f"[{number}/{len(chosen)}] {comparison.name}: ", err=True, nl=False)
-        outcomes.append(harness.run(comparison, runs, quick, scratch))
-        click.echo(f"{outcomes[-1].ratio:.2f}x", err=True)
-        if json_lines:
-            click.echo(as_json(outcomes[-1]))
-    if not json_lines:
-        Console(width=TABLE_WIDTH).print(as_table(outcomes))
-        machine = f"{os.cpu_count()} cores, {platform.system()} {platform.machine()}"
-        click.echo(f"Medians of {runs} interleaved runs; {machine}, Python {platform.python_version()}.")
-        if quick:
-            click.echo("--quick does too little work for these figures to mean anything.")
+    runs, started = runs or (1 if quick else 5), time.monotonic()
+    outcomes: list[Outcome] = []
+    failed = []
+    for name, rows in chosen.items():
+        with ExitStack() as stack:
+            group = harness.Group(name, runs, quick, stack)
+            for row in rows:
+                click.echo(f"[{time.monotonic() - started:4.0f} s] {row.name} ({row.peer}): ", err=True, nl=False)
+                try:
+                    outcomes.append(group.run(row))
+                except Exception:  # The other rows are still worth having.
+                    traceback.print_exc()
+                    failed.append(row.name)
+                    continue
+                click.echo(f"{outcomes[-1].ratio:.2f}x", err=True)
+                if results:
+                    click.echo(msgspec.json.encode(outcomes[-1]), results)
+    click.echo(tables.padded(tables.ratios(outcomes)))
+    click.echo(f"Medians of {runs} interleaved runs, flushing every commit unless a row says so; {tables.machine()}.")
+    if quick:
+        click.echo("--quick does too little work for these figures to mean anything.")
+    if failed:
+        raise click.ClickException(f"these rows failed: {'; '.join(failed)}")
 
 
 if __name__ == "__main__":

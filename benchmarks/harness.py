@@ -3,13 +3,19 @@
 import pkgutil
 import statistics
 import tempfile
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
+from typing import Any, TypeVar
+
+import click
 
 from benchmarks import comparisons
+from benchmarks.peers import PEERS
+
+T = TypeVar("T")
 
 QUICK_DIVISOR = 50
 
@@ -19,12 +25,22 @@ class Setting:
     folder: Path
     """An empty folder for this side's data."""
     quick: bool
+    group: "Group"
 
     def scaled(self, count: int) -> int:
         return max(1, count // QUICK_DIVISOR) if self.quick else count
 
+    def shared(self, resource: Callable[..., AbstractContextManager[T]], *args: Hashable) -> T:
+        """What `resource(*args, setting)` gives. It is opened for the first row of the group that asks, and kept."""
+        opened = self.group.resources
+        if (resource, args) not in opened:
+            setting = self.group.stack.enter_context(self.group.setting())
+            opened[resource, args] = self.group.stack.enter_context(resource(*args, setting))
+        found: T = opened[resource, args]
+        return found
 
-Measure = Callable[[], float]
+
+Measure = Callable[[], float | Mapping[str, float]]
 Side = Callable[[Setting], AbstractContextManager[Measure]]
 """Starts what it needs, and gives a function that does the work once, checks the outcome, and returns the figure."""
 
@@ -39,13 +55,28 @@ class Comparison:
     target: float | None = None
     """For ours divided by theirs: the least that will do, or the most if lower is better."""
     lower_is_better: bool = False
+    figure: str | None = None
+    """Which of several that each run returns. Rows whose two sides are the same objects share their runs."""
+    warm_up: bool = True
+    """Not where each run starts a process of its own, or where the first run must count."""
 
 
 @dataclass(frozen=True)
 class Outcome:
-    comparison: Comparison
+    """One row of the table, as it is kept in JSON."""
+
+    group: str
+    name: str
+    peer: str
+    unit: str
+    target: float | None
+    lower_is_better: bool
     ours: list[float]
     theirs: list[float]
+
+    @property
+    def label(self) -> str:
+        return self.name.removesuffix(", flush every commit")
 
     @property
     def ratios(self) -> list[float]:
@@ -56,30 +87,66 @@ class Outcome:
         return statistics.median(self.ratios)
 
     @property
-    def met(self) -> bool | None:
-        if (target := self.comparison.target) is None:
-            return None
-        return self.ratio <= target if self.comparison.lower_is_better else self.ratio >= target
+    def met(self) -> bool:
+        return self.target is None or (self.ratio <= self.target if self.lower_is_better else self.ratio >= self.target)
 
 
-def discover() -> list[Comparison]:
-    modules = pkgutil.iter_modules(comparisons.__path__, f"{comparisons.__name__}.")
-    return [comparison for module in modules for comparison in import_module(module.name).COMPARISONS]
+def discover() -> dict[str, list[Comparison]]:
+    """By group, which is the name of their module."""
+    modules = pkgutil.iter_modules(comparisons.__path__)
+    return {module.name: import_module(f"{comparisons.__name__}.{module.name}").COMPARISONS for module in modules}
 
 
-def run(comparison: Comparison, runs: int, quick: bool, scratch: Path) -> Outcome:
-    outcome = Outcome(comparison, [], [])
-    with (
-        tempfile.TemporaryDirectory(dir=scratch) as our_folder,
-        tempfile.TemporaryDirectory(dir=scratch) as their_folder,
-        comparison.ours(Setting(Path(our_folder), quick)) as ours,
-        comparison.theirs(Setting(Path(their_folder), quick)) as theirs,
-    ):
-        sides = [(ours, outcome.ours), (theirs, outcome.theirs)]
-        for measure, _ in sides:
-            measure()
-        for _ in range(runs):
-            for measure, figures in sides:
-                figures.append(measure())
-            sides.reverse()  # Neither side always inherits the other's dirty pages.
-    return outcome
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """Not in the temporary folder, which may be in memory, where a flush is free."""
+    (scratch := PEERS / "scratch").mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=scratch) as folder:
+        yield Path(folder)
+
+
+class Group:
+    """Runs rows that may share servers and data. Closing `stack` ends those."""
+
+    def __init__(self, name: str, runs: int, quick: bool, stack: ExitStack) -> None:
+        self.stack = stack
+        self.resources: dict[Hashable, Any] = {}
+        self._name, self._runs, self._quick = name, runs, quick
+        self._measured: dict[tuple[Side, Side], tuple[list[Any], list[Any]]] = {}
+
+    @contextmanager
+    def setting(self) -> Iterator[Setting]:
+        with scratch_folder() as folder:
+            yield Setting(folder, self._quick, self)
+
+    def run(self, row: Comparison) -> Outcome:
+        if (sides := (row.ours, row.theirs)) not in self._measured:
+            self._measured[sides] = self._interleave(row)
+        ours, theirs = ([run[row.figure] if row.figure else run for run in runs] for runs in self._measured[sides])
+        return Outcome(self._name, row.name, row.peer, row.unit, row.target, row.lower_is_better, ours, theirs)
+
+    def _interleave(self, row: Comparison) -> tuple[list[Any], list[Any]]:
+        results: tuple[list[Any], list[Any]] = [], []
+        with (
+            self.setting() as our_setting,
+            self.setting() as their_setting,
+            row.ours(our_setting) as ours,
+            row.theirs(their_setting) as theirs,
+        ):
+            sides = list(zip((ours, theirs), results))
+            for measure, _ in sides if row.warm_up else ():
+                measure()
+            for _ in range(self._runs):
+                for measure, figures in sides:
+                    figures.append(measure())
+                sides.reverse()  # Neither side always inherits the other's dirty pages.
+        return results
+
+
+def fastest(candidates: Mapping[str, Callable[[], float]], trials: int = 1) -> Callable[[], float]:
+    """Of a peer's settings or clients, the one whose trials give the highest rate on this machine."""
+    best, *others = candidates
+    if others:
+        best = max(candidates, key=lambda name: max(candidates[name]() for _ in range(trials)))
+        click.echo(f"with {best}, ", err=True, nl=False)
+    return candidates[best]

@@ -1,4 +1,4 @@
-"""A PostgreSQL server of the benchmark's own, which flushes every commit."""
+"""A PostgreSQL server of the benchmark's own, with the durability of ours."""
 
 import os
 import shutil
@@ -6,16 +6,17 @@ import subprocess
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
+from benchmarks.harness import Setting
 from benchmarks.peers import program
 
 PACKAGES = ["postgresql-15", "libpq5"]
 
 
 @contextmanager
-def postgres_server(folder: Path) -> Iterator[str]:
+def running_postgres(sync: str, setting: Setting) -> Iterator[str]:
     """Gives the folder of its Unix socket. The user `postgres` needs no password there."""
+    folder = setting.folder
     user = "nobody" if os.geteuid() == 0 else None  # It refuses to run as root.
 
     def run(name: str, *args: str) -> None:
@@ -26,7 +27,9 @@ def postgres_server(folder: Path) -> Iterator[str]:
         for path in (folder, sockets) if user else ():
             shutil.chown(path, user)
         run("initdb", "--username=postgres", "--auth=trust", "--no-sync", "--locale=C")
-        options = f"-k {sockets} -c listen_addresses= -c shared_buffers=512MB -c jit=off"
+        options = f"-k {sockets} -c listen_addresses= -c shared_buffers=512MB -c max_wal_size=8GB -c jit=off"
+        if sync == "second":
+            options += " -c synchronous_commit=off -c wal_writer_delay=1s"
         run("pg_ctl", "start", "--wait", "--log", str(folder / "log"), "--options", options)
         try:
             yield sockets

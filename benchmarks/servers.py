@@ -3,11 +3,14 @@
 import subprocess
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
 import redis
 
+from benchmarks.harness import Setting
 from benchmarks.peers import program
 from tests.support.server import Server, free_port
 
@@ -66,3 +69,24 @@ class RedisServer:
         self._process.terminate()  # Unlike a kill, this also ends a child that is rewriting the log.
         self._process.wait()
         self._socket_folder.cleanup()
+
+
+def fastest_redis_client(options: dict[str, Any]) -> Any:
+    """valkey-py is a fork of redis-py, and executes about half as many instructions for the same calls."""
+    import valkey
+
+    return valkey.Valkey(**options)
+
+
+@contextmanager
+def running_space(sync: str, setting: Setting) -> Iterator[Server]:
+    """For `Setting.shared`. Each row must leave it as empty as it found it."""
+    with space_server(setting.folder, sync) as server:
+        yield server
+
+
+@contextmanager
+def running_redis(sync: str, setting: Setting) -> Iterator[RedisServer]:
+    """Likewise."""
+    with RedisServer(setting.folder, sync) as server:
+        yield server

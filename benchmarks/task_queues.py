@@ -9,7 +9,8 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
 
@@ -20,6 +21,22 @@ from benchmarks.workload import Job, batches, make_jobs
 Handler = Callable[..., None]
 
 
+@contextmanager
+def queueing(socket: str) -> Iterator[None]:
+    """Empties Redis, and spares it the flushes while jobs are queued, which is not timed."""
+    import redis
+
+    with redis.Redis(unix_socket_path=socket, decode_responses=True) as client:
+        policy = client.config_get("appendfsync")["appendfsync"]
+        client.config_set("appendfsync", "no")
+        try:
+            client.flushall()
+            yield
+        finally:
+            client.config_set("appendfsync", policy)
+        client.set("queued", 1)  # Its flush takes the jobs' with it.
+
+
 def dramatiq_worker(socket: str, jobs: list[Any], handle: Handler, threads: int) -> None:
     import dramatiq
     import redis
@@ -27,8 +44,9 @@ def dramatiq_worker(socket: str, jobs: list[Any], handle: Handler, threads: int)
 
     broker = RedisBroker(client=redis.Redis(unix_socket_path=socket), middleware=[])
     actor = dramatiq.actor(handle, broker=broker, actor_name="empty")
-    for job in jobs:
-        actor.send(*structs.astuple(job))
+    with queueing(socket):
+        for job in jobs:
+            actor.send(*structs.astuple(job))
     dramatiq.Worker(broker, worker_threads=threads).start()
 
 
@@ -38,8 +56,9 @@ def huey_worker(socket: str, jobs: list[Any], handle: Handler, threads: int) -> 
 
     huey = RedisHuey(url=f"unix://{socket}", results=False)
     task = huey.task(name="empty")(handle)
-    for job in jobs:
-        task(*structs.astuple(job))
+    with queueing(socket):
+        for job in jobs:
+            task(*structs.astuple(job))
     huey.create_consumer(workers=threads, worker_type="thread", periodic=False).start()
 
 
@@ -51,8 +70,9 @@ def celery_worker(socket: str, jobs: list[Any], handle: Handler, threads: int) -
         task_acks_late=True, task_ignore_result=True, worker_prefetch_multiplier=0, worker_enable_remote_control=False
     )
     task = app.task(name="empty")(handle)
-    for job in jobs:
-        task.delay(*structs.astuple(job))
+    with queueing(socket):
+        for job in jobs:
+            task.delay(*structs.astuple(job))
     pool = ["--pool=solo"] if threads == 1 else ["--pool=threads", f"--concurrency={threads}"]
     app.worker_main(["--quiet", "worker", *pool, "--without-gossip", "--without-mingle", "--without-heartbeat"])
 

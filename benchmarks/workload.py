@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import TypeVar
 
 import msgspec
@@ -31,7 +32,9 @@ class ScoredJob(msgspec.Struct, gc=False):
     payload: str
 
 
+@lru_cache(2)
 def make_jobs(count: int, priorities: str = "nine") -> list[Job] | list[ScoredJob]:
+    """Both sides of a row get the same list, and must not change it."""
     rng = random.Random(count)
     if priorities == "nine":
         return [Job(id, rng.randint(1, 9), 1_800_000_000 + id, rng.randbytes(32).hex()) for id in range(count)]

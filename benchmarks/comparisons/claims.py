@@ -1,6 +1,7 @@
-"""Write, claim and done from 8 threads, beside beanstalkd with a flush on every write.
+"""Write, claim and done from 8 threads, beside beanstalkd.
 
 Each thread writes its share of the entries, one call each, and then claims and finishes as many, most urgent first.
+beanstalkd logs no claim, where we do. Its priorities are whole numbers, so floats are scaled to the same order.
 """
 
 import subprocess
@@ -17,13 +18,14 @@ from msgspec import msgpack
 
 from benchmarks.harness import Comparison, Measure, Setting
 from benchmarks.peers import program
-from benchmarks.servers import SYNCS, TRANSPORTS, space_address, space_server
-from benchmarks.workload import MOST_URGENT, Job, check_all_came_back, make_jobs
+from benchmarks.servers import SYNCS, TRANSPORTS, running_space, space_address
+from benchmarks.workload import MOST_URGENT, PRIORITIES, Job, check_all_came_back, make_jobs
 from space_client import connect
 from tests.support.server import free_port
 
 THREADS = 8
-ENTRIES = 4000
+ENTRIES = 2400
+PRIORITY_SCALE = 10**8
 
 
 def rate(jobs: list[Any], work: Callable[[int, list[Job]], list[Job]]) -> float:
@@ -36,7 +38,7 @@ def rate(jobs: list[Any], work: Callable[[int, list[Job]], list[Job]]) -> float:
 
 
 @contextmanager
-def ours(transport: str, setting: Setting) -> Iterator[Measure]:
+def ours(sync: str, transport: str, priorities: str, setting: Setting) -> Iterator[Measure]:
     def work(_thread: int, share: list[Job]) -> list[Job]:
         for job in share:
             space.write(job)
@@ -47,9 +49,10 @@ def ours(transport: str, setting: Setting) -> Iterator[Measure]:
                 claim.done()
         return finished
 
-    with space_server(setting.folder) as server, connect(space_address(server, transport)) as space:
-        query = space.snapshot(Job, MOST_URGENT)
-        yield partial(rate, make_jobs(setting.scaled(ENTRIES)), work)
+    jobs = make_jobs(setting.scaled(ENTRIES), priorities)
+    with connect(space_address(setting.shared(running_space, sync), transport)) as space:
+        query = space.snapshot(type(jobs[0]), MOST_URGENT)
+        yield partial(rate, jobs, work)
 
 
 def connect_when_up(server: subprocess.Popen[bytes], address: Any) -> greenstalk.Client[bytes]:
@@ -62,13 +65,14 @@ def connect_when_up(server: subprocess.Popen[bytes], address: Any) -> greenstalk
 
 
 @contextmanager
-def theirs(transport: str, setting: Setting) -> Iterator[Measure]:
-    encode, decode = msgpack.Encoder().encode, msgpack.Decoder(Job).decode
+def theirs(sync: str, transport: str, priorities: str, setting: Setting) -> Iterator[Measure]:
+    jobs = make_jobs(setting.scaled(ENTRIES), priorities)
+    encode, decode = msgpack.Encoder().encode, msgpack.Decoder(type(jobs[0])).decode
 
     def work(thread: int, share: list[Job]) -> list[Job]:
         client = clients[thread]
         for job in share:
-            client.put(encode(job), priority=job.priority)
+            client.put(encode(job), priority=int(job.priority * PRIORITY_SCALE))
         finished = []
         for _ in share:
             reserved = client.reserve()
@@ -79,22 +83,28 @@ def theirs(transport: str, setting: Setting) -> Iterator[Measure]:
     with ExitStack() as stack:
         path, port = f"{stack.enter_context(tempfile.TemporaryDirectory())}/socket", free_port()
         listen = ["-l", f"unix:{path}"] if transport == "socket" else ["-l", "127.0.0.1", "-p", str(port)]
-        command = [*program("beanstalkd", None, ["beanstalkd"]), *listen, "-b", str(setting.folder), "-f", "0"]
+        log = ["-b", str(setting.folder), "-f", "0" if sync == "commit" else "1000"]
+        command = [*program("beanstalkd", None, ["beanstalkd"]), *listen, *log]
         server = stack.enter_context(subprocess.Popen(command))
         stack.callback(server.kill)
         address = path if transport == "socket" else ("127.0.0.1", port)
         clients = [stack.enter_context(connect_when_up(server, address)) for _ in range(THREADS)]
-        yield partial(rate, make_jobs(setting.scaled(ENTRIES)), work)
+        yield partial(rate, jobs, work)
 
 
 COMPARISONS = [
     Comparison(
-        f"write, claim, done: {THREADS} threads, {TRANSPORTS[transport]}, {SYNCS['commit']}",
+        f"write, claim, done: {THREADS} threads, {TRANSPORTS[transport]}, {PRIORITIES[priorities]}, {SYNCS[sync]}",
         "beanstalkd",
         "entries/s",
-        partial(ours, transport),
-        partial(theirs, transport),
-        2 if transport == "socket" else None,
+        partial(ours, sync, transport, priorities),
+        partial(theirs, sync, transport, priorities),
+        target,
     )
-    for transport in TRANSPORTS
+    for sync, transport, priorities, target in [
+        ("commit", "socket", "nine", 2),
+        ("commit", "socket", "float", 2),
+        ("commit", "tcp", "nine", None),
+        ("second", "socket", "nine", None),
+    ]
 ]

@@ -2,7 +2,7 @@
 
 Only the call is timed. Whatever it adds or removes is put right after each one, so the length stays as named. Values
 are short strings, since fastrq gives back nothing else. `index` seeks the value in the middle, and `unique`
-pushes a new one.
+pushes a new one. fastrq keeps the client that it is written for, redis-py.
 """
 
 import time
@@ -19,12 +19,14 @@ from fastrq.queue import CappedQueue, OfCappedQueue, Queue
 from fastrq.stack import Stack
 
 from benchmarks.harness import Comparison, Measure, Setting
-from benchmarks.servers import SYNCS, RedisServer, space_address, space_server
+from benchmarks.servers import SYNCS, running_redis, running_space, space_address
 from benchmarks.workload import batches
 from space_client import connect
 
 LENGTHS = (100, 100_000)
-RUN_SECONDS = 0.2
+RUN_SECONDS = 0.08
+LEAST_CALLS = 3
+"""The first call after the other side's run finds the caches cold, so it must not be a run's only one."""
 NAME = "bench"
 NEW = "a new value"
 HUNDRED = [f"new-{number}" for number in range(100)]
@@ -88,7 +90,7 @@ def calls_per_second(
 ) -> float:
     growth = -length if work.growth is None else work.growth
     calls, seconds, end = 0, 0.0, time.perf_counter() + RUN_SECONDS
-    while (started := time.perf_counter()) < end or not calls:
+    while (started := time.perf_counter()) < end or calls < LEAST_CALLS:
         call(collection, length)
         seconds += time.perf_counter() - started
         calls += 1
@@ -114,17 +116,20 @@ def capacity(work: Work, length: int) -> int | None:
 @contextmanager
 def ours(work: Work, length: int, setting: Setting) -> Iterator[Measure]:
     length = max(LENGTHS[0], setting.scaled(length))
-    with space_server(setting.folder) as server, connect(space_address(server, "socket")) as space:
+    with connect(space_address(setting.shared(running_space, "commit"), "socket")) as space:
         q = getattr(space, work.kind)(NAME, capacity=capacity(work, length), overflow=work.bound == "overflow")
         fill = filler(work, q.push if work.kind == "priority_queue" else lambda values: q.push(*values))
         fill(length)
-        yield partial(calls_per_second, work, length, work.ours, q, fill, q.pop_many)
+        try:
+            yield partial(calls_per_second, work, length, work.ours, q, fill, q.pop_many)
+        finally:
+            q.pop_many(None)  # What `destroy` sweeps up later would fall in the next row's time.
 
 
 @contextmanager
 def theirs(work: Work, length: int, setting: Setting) -> Iterator[Measure]:
     length = max(LENGTHS[0], setting.scaled(length))
-    with RedisServer(setting.folder) as server, redis.Redis(**server.options(), decode_responses=True) as client:
+    with redis.Redis(**setting.shared(running_redis, "commit").options(), decode_responses=True) as client:
         if work.bound is None:
             q = THEIR_CLASSES[work.kind](NAME)
         else:
@@ -133,7 +138,10 @@ def theirs(work: Work, length: int, setting: Setting) -> Iterator[Measure]:
         push, pop = (q.push_back, q.pop_front) if work.kind == "deque" else (q.push, q.pop)
         fill = filler(work, push)
         fill(length)
-        yield partial(calls_per_second, work, length, work.theirs, q, fill, pop)
+        try:
+            yield partial(calls_per_second, work, length, work.theirs, q, fill, pop)
+        finally:
+            q.destruct()
 
 
 COMPARISONS = [

@@ -12,21 +12,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
-import redis
 from msgspec import msgpack
 
 from benchmarks.harness import Comparison, Measure, Setting
-from benchmarks.servers import RedisServer, space_address, space_server
+from benchmarks.servers import RedisServer, fastest_redis_client, space_address, space_server
 from space_client import connect
 from tests.support.server import SPACE
 
-ROWS = 1_000_000
+ROWS = 500_000
 ROWS_PER_COMMAND = 2000
 
 
-def write_file(setting: Setting) -> tuple[Path, int]:
+@contextmanager
+def csv_file(setting: Setting) -> Iterator[tuple[Path, int]]:
     path, rows, rng = setting.folder / "tasks.csv", setting.scaled(ROWS), random.Random(1)
     with path.open("w") as file:
         file.write("name,cpu,memory,share,model,phase,retried,created\n")
@@ -36,7 +35,7 @@ def write_file(setting: Setting) -> tuple[Path, int]:
                 f"{rng.choice(['', 'small', 'large'])},{rng.choice(['running', 'failed'])},"
                 f"{rng.choice(['true', 'false'])},2027-01-{rng.randint(1, 31):02}T09:{rng.randrange(60):02}:00Z\n"
             )
-    return path, rows
+    yield path, rows
 
 
 def rate(stored: int, rows: int, seconds: float) -> float:
@@ -47,8 +46,8 @@ def rate(stored: int, rows: int, seconds: float) -> float:
 
 @contextmanager
 def ours(setting: Setting) -> Iterator[Measure]:
-    path, rows = write_file(setting)
-    with space_server(setting.folder / "data") as server, connect(address := space_address(server, "socket")) as space:
+    path, rows = setting.shared(csv_file)
+    with space_server(setting.folder) as server, connect(address := space_address(server, "socket")) as space:
 
         def rows_per_second() -> float:
             started = time.perf_counter()
@@ -62,9 +61,9 @@ def ours(setting: Setting) -> Iterator[Measure]:
 
 @contextmanager
 def theirs(setting: Setting) -> Iterator[Measure]:
-    path, rows = write_file(setting)
+    path, rows = setting.shared(csv_file)
     with RedisServer(setting.folder) as server:
-        client: Any = redis.Redis(**server.options())
+        client = fastest_redis_client(server.options())
 
         def rows_per_second() -> float:
             client.flushall()
@@ -80,4 +79,6 @@ def theirs(setting: Setting) -> Iterator[Measure]:
             yield rows_per_second
 
 
-COMPARISONS = [Comparison(f"import {ROWS:,} rows of CSV", "Redis hash, unchecked text", "rows/s", ours, theirs)]
+COMPARISONS = [
+    Comparison(f"import {ROWS:,} rows of CSV", "Redis hash, unchecked text", "rows/s", ours, theirs, warm_up=False)
+]

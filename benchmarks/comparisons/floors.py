@@ -15,17 +15,17 @@ from msgspec import msgpack
 
 from benchmarks.comparisons import sorted_set
 from benchmarks.harness import Comparison, Measure, Setting
-from benchmarks.workload import MOST_URGENT, Job, make_jobs
+from benchmarks.workload import MOST_URGENT, PRIORITIES, Job, make_jobs
 from space_client import connect
 
-EMBEDDED_ENTRIES = 10_000
+EMBEDDED_ENTRIES = 5_000
 
 
 @contextmanager
-def embedded(setting: Setting) -> Iterator[Measure]:
-    jobs = make_jobs(setting.scaled(EMBEDDED_ENTRIES))
+def embedded(priorities: str, setting: Setting) -> Iterator[Measure]:
+    jobs = make_jobs(setting.scaled(EMBEDDED_ENTRIES), priorities)
     with connect(setting.folder, sync="second") as space:
-        query = space.snapshot(Job, MOST_URGENT)
+        query = space.snapshot(type(jobs[0]), MOST_URGENT)
 
         def work() -> list[Any]:
             for job in jobs:
@@ -36,9 +36,10 @@ def embedded(setting: Setting) -> Iterator[Measure]:
 
 
 @contextmanager
-def deque(setting: Setting) -> Iterator[Measure]:
-    """Its default is SQLite's log without a flush at each commit, as ours is here."""
-    jobs, decode = make_jobs(setting.scaled(EMBEDDED_ENTRIES)), msgpack.Decoder(Job).decode
+def deque(priorities: str, setting: Setting) -> Iterator[Measure]:
+    """Its default is SQLite's log without a flush at each commit, as ours is here. It ignores priorities."""
+    jobs = make_jobs(setting.scaled(EMBEDDED_ENTRIES), priorities)
+    decode = msgpack.Decoder(type(jobs[0])).decode
     queue = diskcache.Deque(directory=setting.folder)
 
     def work() -> list[Any]:
@@ -85,7 +86,17 @@ def echo(setting: Setting) -> Iterator[Measure]:
 
 
 COMPARISONS = [
-    Comparison("embedded write then take, flush once a second", "diskcache Deque", "entries/s", embedded, deque, 3),
+    *(
+        Comparison(
+            f"embedded write then take, {words}, flush once a second",
+            "diskcache Deque",
+            "entries/s",
+            partial(embedded, priorities),
+            partial(deque, priorities),
+            3,
+        )
+        for priorities, words in PRIORITIES.items()
+    ),
     Comparison(
         "write then take: lone calls, gRPC, flush once a second",
         "bare grpcio stream echo",

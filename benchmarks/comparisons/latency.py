@@ -9,11 +9,10 @@ from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any
 
-import redis
 from msgspec import msgpack
 
 from benchmarks.harness import Comparison, Measure, Setting
-from benchmarks.servers import RedisServer, space_address, space_server
+from benchmarks.servers import SYNCS, RedisServer, fastest_redis_client, space_address, space_server
 from benchmarks.workload import MOST_URGENT, Job
 from space_client import connect
 
@@ -35,27 +34,27 @@ def our_taker(address: str, pipe: Connection) -> None:
 
 
 def their_taker(options: dict[str, Any], pipe: Connection) -> None:
-    client: Any = redis.Redis(**options)
+    client = fastest_redis_client(options)
     decode = msgpack.Decoder(Job).decode
     report(lambda: decode(client.bzpopmin("jobs")[1]), pipe)
 
 
 @contextmanager
 def wake_ups(
-    taker: Callable[[Connection], None], write: Callable[[Job], object], percentile: int, setting: Setting
+    taker: Callable[[Connection], None], write: Callable[[Job], object], setting: Setting
 ) -> Iterator[Measure]:
     context = multiprocessing.get_context("spawn")
     results, pipe = context.Pipe(duplex=False)
     process = context.Process(target=taker, args=(pipe,))
     process.start()
 
-    def microseconds() -> float:
+    def microseconds() -> dict[str, float]:
         times = []
         for id in range(setting.scaled(WAKE_UPS)):
             time.sleep(PAUSE_SECONDS)
             write(Job(id, 1, time.monotonic_ns(), "x" * 64))
             times.append(float(results.recv()))
-        return statistics.quantiles(times, n=100)[percentile - 1]
+        return {"p50": statistics.median(times), "p99": statistics.quantiles(times, n=100)[-1]}
 
     try:
         results.recv()
@@ -66,37 +65,39 @@ def wake_ups(
 
 
 @contextmanager
-def ours(percentile: int, setting: Setting) -> Iterator[Measure]:
+def ours(sync: str, setting: Setting) -> Iterator[Measure]:
     with (
-        space_server(setting.folder) as server,
+        space_server(setting.folder, sync) as server,
         connect(address := space_address(server, "socket")) as space,
-        wake_ups(partial(our_taker, address), space.write, percentile, setting) as measure,
+        wake_ups(partial(our_taker, address), space.write, setting) as measure,
     ):
         yield measure
 
 
 @contextmanager
-def theirs(percentile: int, setting: Setting) -> Iterator[Measure]:
+def theirs(sync: str, setting: Setting) -> Iterator[Measure]:
     def write(job: Job) -> None:
         client.zadd("jobs", {msgpack.encode(job): job.priority})
 
     with (
-        RedisServer(setting.folder) as server,
-        redis.Redis(**server.options()) as client,
-        wake_ups(partial(their_taker, server.options()), write, percentile, setting) as measure,
+        RedisServer(setting.folder, sync) as server,
+        fastest_redis_client(server.options()) as client,
+        wake_ups(partial(their_taker, server.options()), write, setting) as measure,
     ):
         yield measure
 
 
+SIDES = {sync: (partial(ours, sync), partial(theirs, sync)) for sync in SYNCS}
 COMPARISONS = [
     Comparison(
-        f"write to a blocked taker's wake-up, p{percentile}, Unix socket",
+        f"write to a blocked taker's wake-up, {percentile}, Unix socket, {SYNCS[sync]}",
         "Redis BZPOPMIN",
         "us",
-        partial(ours, percentile),
-        partial(theirs, percentile),
-        1.0,
+        *SIDES[sync],
+        1 if sync == "commit" else None,
         lower_is_better=True,
+        figure=percentile,
     )
-    for percentile in (50, 99)
+    for sync in SYNCS
+    for percentile in ("p50", "p99")
 ]

@@ -9,11 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-import redis
 from msgspec import msgpack
 
 from benchmarks.harness import Comparison, Measure, Setting
-from benchmarks.servers import RedisServer, space_address, space_server
+from benchmarks.servers import RedisServer, fastest_redis_client, space_address, space_server
 from benchmarks.workload import MOST_URGENT, PRIORITIES, batches, make_jobs
 from space_client import connect
 
@@ -41,16 +40,14 @@ class Theirs:
         self.server = RedisServer(folder)
 
     def fill(self, jobs: list[Any]) -> None:
-        client: Any = redis.Redis(**self.server.options())
-        with client:
+        with fastest_redis_client(self.server.options()) as client:
             for batch in batches(jobs):
                 client.zadd("jobs", {msgpack.encode(job): job.priority for job in batch})
             while client.info("persistence")["aof_rewrite_in_progress"]:
                 time.sleep(0.05)
 
     def count(self, jobs: list[Any]) -> int:
-        client: Any = redis.Redis(**self.server.options())
-        with client:
+        with fastest_redis_client(self.server.options()) as client:
             client.zrange("jobs", 0, 0)
             return int(client.zcard("jobs"))
 
@@ -61,46 +58,37 @@ def check_all_there(store: Ours | Theirs, jobs: list[Any]) -> None:
 
 
 @contextmanager
-def memory(kind: type[Ours | Theirs], priorities: str, setting: Setting) -> Iterator[Measure]:
+def holding(kind: type[Ours | Theirs], priorities: str, setting: Setting) -> Iterator[Measure]:
     jobs = make_jobs(setting.scaled(ENTRIES), priorities)
 
-    def bytes_per_entry() -> float:
+    def fill_and_restart() -> dict[str, float]:
         with tempfile.TemporaryDirectory(dir=setting.folder) as folder, (store := kind(Path(folder))).server:
             process = psutil.Process(store.server.pid)
             empty = process.memory_info().rss
             store.fill(jobs)
             check_all_there(store, jobs)
-            return float(process.memory_info().rss - empty) / len(jobs)
+            grown = process.memory_info().rss - empty
+            store.server.kill()
+            started = time.perf_counter()
+            store.server.start()
+            check_all_there(store, jobs)
+            return {"memory": grown / len(jobs), "restart": time.perf_counter() - started}
 
-    yield bytes_per_entry
-
-
-@contextmanager
-def restart(kind: type[Ours | Theirs], priorities: str, setting: Setting) -> Iterator[Measure]:
-    jobs, store = make_jobs(setting.scaled(ENTRIES), priorities), kind(setting.folder)
-
-    def seconds() -> float:
-        store.server.kill()
-        started = time.perf_counter()
-        store.server.start()
-        check_all_there(store, jobs)
-        return time.perf_counter() - started
-
-    with store.server:
-        store.fill(jobs)
-        yield seconds
+    yield fill_and_restart
 
 
+SIDES = {kind: (partial(holding, Ours, kind), partial(holding, Theirs, kind)) for kind in PRIORITIES}
 COMPARISONS = [
     Comparison(
-        f"{side.__name__} with {ENTRIES:,} entries, {PRIORITIES[priorities]}",
+        f"{figure} with {ENTRIES:,} entries, {PRIORITIES[priorities]}",
         "Redis sorted set",
         unit,
-        partial(side, Ours, priorities),
-        partial(side, Theirs, priorities),
+        *SIDES[priorities],
         target,
         lower_is_better=True,
+        figure=figure,
+        warm_up=False,
     )
-    for side, unit, target in [(memory, "resident B/entry", 2.5), (restart, "s", 2.0)]
     for priorities in PRIORITIES
+    for figure, unit, target in [("memory", "resident B/entry", 2.5), ("restart", "s", 2)]
 ]

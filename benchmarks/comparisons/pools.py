@@ -1,6 +1,7 @@
-"""One worker process draining a backlog of empty jobs, beside other task queues. Every server flushes every commit.
+"""One worker process draining a backlog of empty jobs, beside other task queues.
 
 Our time runs from starting the pool until the space has recorded the last `done`. A peer's leaves out both ends.
+Each peer keeps the Redis or PostgreSQL client that it is written for.
 """
 
 import subprocess
@@ -10,22 +11,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
-import redis
-
-from benchmarks.harness import Comparison, Measure, Setting
-from benchmarks.postgres import postgres_server
-from benchmarks.servers import SYNCS, RedisServer, space_address, space_server
+from benchmarks.harness import Comparison, Measure, Setting, fastest
+from benchmarks.postgres import running_postgres
+from benchmarks.servers import SYNCS, running_redis, running_space, space_address
 from benchmarks.workload import Job, batches, make_jobs
 from space_client import connect
 
 OUR_JOBS = 100_000
-PEERS = {"pgqueuer": (40_000, 1000), "Dramatiq": (6000, 128), "huey": (6000, 32), "Celery": (1500, 1)}
-"""How many jobs, and the threads (for pgqueuer, the batch size): the best of a sweep on two cores."""
+PEERS = {"pgqueuer": (40_000, [1000]), "Dramatiq": (6000, [128, 256, 512]), "huey": (5000, [32]), "Celery": (750, [1])}
+"""How many jobs, and the threads (for pgqueuer, the batch size): the best of a sweep on two cores, or those to try."""
 PATIENCE_SECONDS = 300
 
 
 @contextmanager
-def ours(setting: Setting) -> Iterator[Measure]:
+def ours(sync: str, setting: Setting) -> Iterator[Measure]:
     jobs = make_jobs(setting.scaled(OUR_JOBS))
 
     def measure() -> float:
@@ -40,7 +39,7 @@ def ours(setting: Setting) -> Iterator[Measure]:
             raise AssertionError(f"the pool ran {len(seen)} of {len(jobs)} jobs")
         return len(jobs) / seconds
 
-    with space_server(setting.folder) as server, connect(space_address(server, "socket")) as space:
+    with connect(space_address(setting.shared(running_space, sync), "socket")) as space:
         yield measure
 
 
@@ -53,22 +52,24 @@ def their_rate(name: str, socket: str, count: int, width: int) -> float:
 
 
 @contextmanager
-def theirs(name: str, setting: Setting) -> Iterator[Measure]:
-    count, width = PEERS[name]
-    if name == "pgqueuer":
-        with postgres_server(setting.folder) as socket:
-            yield partial(their_rate, name, socket, setting.scaled(count), width)
-        return
-
-    def measure() -> float:
-        client.flushall()
-        return their_rate(name, server.socket, setting.scaled(count), width)
-
-    with RedisServer(setting.folder) as server, redis.Redis(**server.options()) as client:
-        yield measure
+def theirs(name: str, sync: str, setting: Setting) -> Iterator[Measure]:
+    count, widths = PEERS[name]
+    socket = (
+        setting.shared(running_postgres, sync) if name == "pgqueuer" else setting.shared(running_redis, sync).socket
+    )
+    yield fastest({f"{n} threads": partial(their_rate, name, socket, setting.scaled(count), n) for n in widths})
 
 
 COMPARISONS = [
-    Comparison(f"a pool drains empty jobs, {SYNCS['commit']}", name, "jobs/s", ours, partial(theirs, name), 5)
+    Comparison(
+        f"a pool drains empty jobs, {SYNCS[sync]}",
+        name,
+        "jobs/s",
+        partial(ours, sync),
+        partial(theirs, name, sync),
+        5 if sync == "commit" else None,
+        warm_up=False,
+    )
+    for sync in SYNCS
     for name in PEERS
 ]

@@ -1,7 +1,7 @@
 """Beside PostgreSQL through asyncpg, with the same indexes: filtered claims, and indexed changes, counts and selects.
 
-Both sides use asyncio and a Unix socket, and flush every commit. PostgreSQL's claim is its cheapest kind: a row lock in
-an open transaction, so that only the `done` is flushed. Ours flushes the claim too.
+Both sides use asyncio and a Unix socket. PostgreSQL's claim is its cheapest kind: a row lock in an open transaction, so
+that only the `done` is flushed. Ours flushes the claim too.
 """
 
 import asyncio
@@ -9,23 +9,24 @@ import random
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import lru_cache, partial
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import asyncpg  # type: ignore[import-untyped]
 import msgspec
 
 from benchmarks.comparisons.sorted_set import event_loop
 from benchmarks.harness import Comparison, Measure, Setting
-from benchmarks.postgres import postgres_server
-from benchmarks.servers import space_address, space_server
-from benchmarks.workload import batches
-from space_client import aio, entry
+from benchmarks.postgres import running_postgres
+from benchmarks.servers import SYNCS, space_address, space_server
+from benchmarks.workload import PRIORITIES, batches
+from space_client import aio, connect, entry
 
 WORKERS = 16
 MATCHES = 10
 CALLS = 2_000
+MILLION = 1_000_000
 
 Call = Callable[[int], Awaitable[int]]
 """Given a worker's number or an owner, does the work once and gives how many entries it concerned."""
@@ -41,20 +42,43 @@ class Task(msgspec.Struct, gc=False):
     payload: str
 
 
-def make_tasks(count: int) -> list[Task]:
-    rng = random.Random(count)
-    owners = count // MATCHES
-    return [Task(id, id % WORKERS, rng.randint(1, 9), id % owners, 0, rng.randbytes(32).hex()) for id in range(count)]
+@entry(id="id", ordered=[("kind", "priority")], hashed=["owner"])
+class ScoredTask(msgspec.Struct, gc=False):
+    id: int
+    kind: int
+    priority: float
+    owner: int
+    visits: int
+    payload: str
 
 
-async def per_second(work: str, call: Call, count: int, calls: int) -> float:
+class Backlog(NamedTuple):
+    """Rows with the same one share their two servers."""
+
+    entries: int
+    priorities: str = "nine"
+    sync: str = "commit"
+
+    @property
+    def type(self) -> Any:
+        return Task if self.priorities == "nine" else ScoredTask
+
+
+@lru_cache(1)
+def make_tasks(cls: Any, count: int) -> list[Any]:
+    rng, owners = random.Random(count), count // MATCHES
+    priority = rng.randint if cls is Task else rng.uniform
+    return [cls(id, id % WORKERS, priority(1, 9), id % owners, 0, rng.randbytes(32).hex()) for id in range(count)]
+
+
+async def per_second(work: str, call: Call, count: int, calls: int, rng: random.Random) -> float:
     async def worker(arguments: list[int]) -> int:
         return sum([await call(argument) for argument in arguments])
 
     if work == "claim":
         shares, expected = [[kind] * (calls // WORKERS) for kind in range(WORKERS)], calls // WORKERS * WORKERS
     else:
-        shares, expected = [[random.randrange(count // MATCHES) for _ in range(calls)]], calls * MATCHES
+        shares, expected = [[rng.randrange(count // MATCHES) for _ in range(calls)]], calls * MATCHES
     started = time.perf_counter()
     concerned = sum(await asyncio.gather(*map(worker, shares)))
     seconds = time.perf_counter() - started
@@ -64,7 +88,16 @@ async def per_second(work: str, call: Call, count: int, calls: int) -> float:
 
 
 @contextmanager
-def ours(work: str, entries: int, setting: Setting) -> Iterator[Measure]:
+def our_server(backlog: Backlog, setting: Setting) -> Iterator[str]:
+    with space_server(setting.folder, backlog.sync) as server:
+        with connect(address := space_address(server, "socket")) as space:
+            for batch in batches(make_tasks(backlog.type, setting.scaled(backlog.entries))):
+                space.write_many(batch)
+        yield address
+
+
+@contextmanager
+def ours(work: str, backlog: Backlog, setting: Setting) -> Iterator[Measure]:
     async def claim(kind: int) -> int:
         held = await space.claim(urgent[kind])
         assert held is not None
@@ -80,30 +113,47 @@ def ours(work: str, entries: int, setting: Setting) -> Iterator[Measure]:
         "count": lambda owner: space.count(Task, "owner = ?", owner),
         "select": select,
     }
-    count = setting.scaled(entries)
-    with space_server(setting.folder) as server, event_loop() as (runner, resources):
-        space = runner.run(resources.enter_async_context(aio.connect(space_address(server, "socket"))))
-        for batch in batches(make_tasks(count)):
-            runner.run(space.write_many(batch))
-        urgent = [runner.run(space.snapshot(Task, "kind = ? ORDER BY priority", kind)) for kind in range(WORKERS)]
-        yield lambda: runner.run(per_second(work, calls[work], count, setting.scaled(CALLS)))
+    count, rng = setting.scaled(backlog.entries), random.Random(work)
+    with event_loop() as (runner, resources):
+        space = runner.run(resources.enter_async_context(aio.connect(setting.shared(our_server, backlog))))
+        urgent = [runner.run(space.snapshot(backlog.type, "kind = ? ORDER BY priority", n)) for n in range(WORKERS)]
+        yield lambda: runner.run(per_second(work, calls[work], count, setting.scaled(CALLS), rng))
 
 
 SCHEMA = """
-    CREATE TABLE tasks (id bigint PRIMARY KEY, kind bigint, priority bigint, owner bigint, visits bigint, payload text)
+    CREATE TABLE tasks (id bigint, kind bigint, priority {}, owner bigint, visits bigint, payload text)
 """
-INDEXES = "CREATE INDEX ON tasks (kind, priority, id); CREATE INDEX ON tasks (owner)"
+INDEXES = """
+    ALTER TABLE tasks ADD PRIMARY KEY (id); CREATE INDEX ON tasks (kind, priority, id); CREATE INDEX ON tasks (owner)
+"""
 CLAIM = """
     DELETE FROM tasks
-    WHERE id = (SELECT id FROM tasks WHERE kind = $1 ORDER BY priority, id LIMIT 1 FOR UPDATE SKIP LOCKED) RETURNING *
+    WHERE ctid = (SELECT ctid FROM tasks WHERE kind = $1 ORDER BY priority, id LIMIT 1 FOR UPDATE SKIP LOCKED)
+    RETURNING *
 """
 
 
 @contextmanager
-def theirs(work: str, entries: int, setting: Setting) -> Iterator[Measure]:
+def their_server(backlog: Backlog, setting: Setting) -> Iterator[str]:
+    async def fill() -> None:
+        connection = await asyncpg.connect(host=socket, user="postgres")
+        await connection.execute(SCHEMA.format("bigint" if backlog.type is Task else "float8"))
+        tasks = make_tasks(backlog.type, setting.scaled(backlog.entries))
+        await connection.copy_records_to_table("tasks", records=map(msgspec.structs.astuple, tasks))
+        for statement in (INDEXES, "VACUUM ANALYZE", "CHECKPOINT"):
+            await connection.execute(statement)
+        await connection.close()
+
+    with running_postgres(backlog.sync, setting) as socket:
+        asyncio.run(fill())
+        yield socket
+
+
+@contextmanager
+def theirs(work: str, backlog: Backlog, setting: Setting) -> Iterator[Measure]:
     async def claim(kind: int) -> int:
         async with connections[kind].transaction():
-            Task(*await connections[kind].fetchrow(CLAIM, kind))
+            backlog.type(*await connections[kind].fetchrow(CLAIM, kind))
         return 1
 
     async def change(owner: int) -> int:
@@ -119,28 +169,35 @@ def theirs(work: str, entries: int, setting: Setting) -> Iterator[Measure]:
         "count": lambda owner: first.fetchval("SELECT count(*) FROM tasks WHERE owner = $1", owner),
         "select": select,
     }
-    count = setting.scaled(entries)
-    with postgres_server(setting.folder) as socket, event_loop() as (runner, resources):
+    count, rng, socket = setting.scaled(backlog.entries), random.Random(work), setting.shared(their_server, backlog)
+    with event_loop() as (runner, resources):
         connections: list[Any] = [runner.run(asyncpg.connect(host=socket, user="postgres")) for _ in range(WORKERS)]
         for connection in connections:
             resources.push_async_callback(connection.close)
         first = connections[0]
-        runner.run(first.execute(SCHEMA))
-        runner.run(first.copy_records_to_table("tasks", records=map(msgspec.structs.astuple, make_tasks(count))))
-        for statement in (INDEXES, "VACUUM ANALYZE", "CHECKPOINT"):
-            runner.run(first.execute(statement))
-        yield lambda: runner.run(per_second(work, calls[work], count, setting.scaled(CALLS)))
+        yield lambda: runner.run(per_second(work, calls[work], count, setting.scaled(CALLS), rng))
 
 
-def comparison(name: str, work: str, entries: int, target: float | None = None) -> Comparison:
-    sides = partial(ours, work, entries), partial(theirs, work, entries)
-    return Comparison(f"{name} from {entries:,}", "PostgreSQL", "calls/s", *sides, target)
+def comparison(name: str, work: str, backlog: Backlog, target: float | None = None) -> Comparison:
+    return Comparison(
+        name, "PostgreSQL", "calls/s", partial(ours, work, backlog), partial(theirs, work, backlog), target
+    )
 
 
+# The claims come last, since they leave owners with fewer entries.
 COMPARISONS = [
-    comparison(f"{WORKERS} workers: filtered, ordered claim and done", "claim", 1_000_000, 3),
     *(
-        comparison(f"indexed {work} of {MATCHES} entries", work, entries)
-        for work, entries in product(["change", "count", "select"], [10_000, 1_000_000])
+        comparison(f"indexed {work} of {MATCHES} entries from {entries:,}", work, Backlog(entries))
+        for work, entries in product(["count", "select", "change"], [10_000, MILLION])
+    ),
+    *(
+        comparison(
+            f"{WORKERS} workers: filtered, ordered claim and done from {MILLION:,}, "
+            f"{PRIORITIES[priorities]}, {SYNCS[sync]}",
+            "claim",
+            Backlog(MILLION, priorities, sync),
+            target,
+        )
+        for priorities, sync, target in [("nine", "commit", 3), ("float", "commit", 3), ("nine", "second", None)]
     ),
 ]

@@ -1,6 +1,7 @@
 """Write then take, beside a Redis sorted set: lone blocking calls, 64 asyncio tasks, and batches of 1,000.
 
 A run writes all its entries and then takes them all, most urgent first. The figure counts an entry once for both.
+Redis's tasks use valkey-py with a connection each, or GLIDE (TCP only) with one for all, whichever proves faster.
 """
 
 import asyncio
@@ -11,19 +12,25 @@ from functools import partial
 from itertools import product
 from typing import Any
 
-import redis
-import redis.asyncio
 import uvloop
 from msgspec import msgpack
 
-from benchmarks.harness import Comparison, Measure, Setting
-from benchmarks.servers import SYNCS, TRANSPORTS, RedisServer, space_address, space_server
+from benchmarks.harness import Comparison, Measure, Setting, fastest
+from benchmarks.servers import (
+    SYNCS,
+    TRANSPORTS,
+    RedisServer,
+    fastest_redis_client,
+    running_redis,
+    running_space,
+    space_address,
+)
 from benchmarks.workload import BATCH, MOST_URGENT, PRIORITIES, batches, check_all_came_back, make_jobs
 from space_client import aio, connect
 
 TASKS = 64
 STYLES = {"lone": "lone calls", "tasks": f"{TASKS} asyncio tasks", "batches": f"batches of {BATCH:,}"}
-ENTRIES = {"lone": 2_000, "tasks": 10_000, "batches": 100_000}
+ENTRIES = {"lone": 1_000, "tasks": 10_000, "batches": 100_000}
 TARGETS = {("lone", "socket"): 1.2, ("tasks", "socket"): 5, ("tasks", "tcp"): 3}
 TARGETS |= {("batches", "socket"): 2, ("batches", "tcp"): 1.5}
 
@@ -56,7 +63,7 @@ def event_loop() -> Iterator[tuple[asyncio.Runner, AsyncExitStack]]:
 
 
 @contextmanager
-def our_blocking_calls(address: str, jobs: list[Any], style: str) -> Iterator[Callable[[], list[Any]]]:
+def our_blocking_calls(address: str, jobs: list[Any], style: str) -> Iterator[Measure]:
     with connect(address) as space:
         query = space.snapshot(type(jobs[0]), MOST_URGENT)
 
@@ -70,13 +77,13 @@ def our_blocking_calls(address: str, jobs: list[Any], style: str) -> Iterator[Ca
                 space.write_many(batch)
             return [job for _ in batches(jobs) for job in space.take_many(query, limit=BATCH)]
 
-        yield lone if style == "lone" else batched
+        yield partial(rate, jobs, lone if style == "lone" else batched)
 
 
 @contextmanager
-def their_blocking_calls(options: dict[str, Any], jobs: list[Any], style: str) -> Iterator[Callable[[], list[Any]]]:
+def their_blocking_calls(options: dict[str, Any], jobs: list[Any], style: str) -> Iterator[Measure]:
     decode = msgpack.Decoder(type(jobs[0])).decode
-    client: Any = redis.Redis(**options)
+    client = fastest_redis_client(options)
 
     def lone() -> list[Any]:
         for job in jobs:
@@ -89,11 +96,11 @@ def their_blocking_calls(options: dict[str, Any], jobs: list[Any], style: str) -
         return [decode(member) for _ in batches(jobs) for member, _ in client.zpopmin("jobs", BATCH)]
 
     with client:
-        yield lone if style == "lone" else batched
+        yield partial(rate, jobs, lone if style == "lone" else batched)
 
 
 @contextmanager
-def our_tasks(address: str, jobs: list[Any], _style: str) -> Iterator[Callable[[], list[Any]]]:
+def our_tasks(address: str, jobs: list[Any]) -> Iterator[Measure]:
     async def write(_task: int, share: list[Any]) -> None:
         for job in share:
             await space.write(job)
@@ -104,39 +111,55 @@ def our_tasks(address: str, jobs: list[Any], _style: str) -> Iterator[Callable[[
     with event_loop() as (runner, resources):
         space = runner.run(resources.enter_async_context(aio.connect(address)))
         query = runner.run(space.snapshot(type(jobs[0]), MOST_URGENT))
-        yield lambda: runner.run(in_tasks(jobs, write, take))
+        yield partial(rate, jobs, lambda: runner.run(in_tasks(jobs, write, take)))
 
 
 @contextmanager
-def their_tasks(options: dict[str, Any], jobs: list[Any], _style: str) -> Iterator[Callable[[], list[Any]]]:
+def their_tasks(server: RedisServer, transport: str, jobs: list[Any]) -> Iterator[Measure]:
+    import glide
+    from valkey.asyncio import Valkey
+
     decode = msgpack.Decoder(type(jobs[0])).decode
 
-    async def write(task: int, share: list[Any]) -> None:
+    async def write(clients: list[Any], task: int, share: list[Any]) -> None:
         for job in share:
             await clients[task].zadd("jobs", {encode(job): job.priority})
 
     async def take(task: int, share: list[Any]) -> list[Any]:
-        return [decode((await clients[task].zpopmin("jobs"))[0][0]) for _ in share]
+        return [decode((await own[task].zpopmin("jobs"))[0][0]) for _ in share]
+
+    async def take_by_glide(_task: int, share: list[Any]) -> list[Any]:
+        return [decode(member) for _ in share for member in await common.zpopmin("jobs")]
+
+    def measure(clients: list[Any], take: Callable[..., Any]) -> Callable[[], float]:
+        return partial(rate, jobs, lambda: runner.run(in_tasks(jobs, partial(write, clients), take)))
 
     with event_loop() as (runner, resources):
-        clients: Any = [runner.run(resources.enter_async_context(redis.asyncio.Redis(**options))) for _ in range(TASKS)]
-        yield lambda: runner.run(in_tasks(jobs, write, take))
+        own = [runner.run(resources.enter_async_context(Valkey(**server.options(transport)))) for _ in range(TASKS)]
+        where = glide.GlideClientConfiguration([glide.NodeAddress("127.0.0.1", server.port)], request_timeout=60_000)
+        common = runner.run(glide.GlideClient.create(where))
+        resources.push_async_callback(common.close)
+        yield fastest({"valkey-py": measure(own, take), "GLIDE": measure([common] * TASKS, take_by_glide)}, trials=2)
 
 
 @contextmanager
 def ours(sync: str, style: str, transport: str, priorities: str, setting: Setting) -> Iterator[Measure]:
     jobs = make_jobs(setting.scaled(ENTRIES[style]), priorities)
-    calls = our_tasks if style == "tasks" else our_blocking_calls
-    with space_server(setting.folder, sync) as server, calls(space_address(server, transport), jobs, style) as work:
-        yield partial(rate, jobs, work)
+    address = space_address(setting.shared(running_space, sync), transport)
+    with our_tasks(address, jobs) if style == "tasks" else our_blocking_calls(address, jobs, style) as measure:
+        yield measure
 
 
 @contextmanager
 def theirs(sync: str, style: str, transport: str, priorities: str, setting: Setting) -> Iterator[Measure]:
     jobs = make_jobs(setting.scaled(ENTRIES[style]), priorities)
-    calls = their_tasks if style == "tasks" else their_blocking_calls
-    with RedisServer(setting.folder, sync) as server, calls(server.options(transport), jobs, style) as work:
-        yield partial(rate, jobs, work)
+    server = setting.shared(running_redis, sync)
+    with (
+        their_tasks(server, transport, jobs)
+        if style == "tasks"
+        else their_blocking_calls(server.options(transport), jobs, style)
+    ) as measure:
+        yield measure
 
 
 COMPARISONS = [

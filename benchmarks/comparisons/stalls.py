@@ -48,16 +48,18 @@ def elsewhere(work: Callable[[Space, int], None], address: str, count: int) -> N
 
 
 @contextmanager
-def slowest_call(work: Callable[[Space, int], None], setting: Setting) -> Iterator[Measure]:
-    count = setting.scaled(ENTRIES)
-    with (
-        space_server(setting.folder) as server,
-        connect(address := space_address(server, "socket")) as space,
-        ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as other,
-    ):
-        for batch in batches(make_jobs(count)):
+def filled(setting: Setting) -> Iterator[str]:
+    with space_server(setting.folder) as server, connect(address := space_address(server, "socket")) as space:
+        for batch in batches(make_jobs(setting.scaled(ENTRIES))):
             space.write_many(batch)
         space.define("Probe")
+        yield address
+
+
+@contextmanager
+def slowest_call(work: Callable[[Space, int], None], setting: Setting) -> Iterator[Measure]:
+    count, address = setting.scaled(ENTRIES), setting.shared(filled)
+    with connect(address) as space, ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as other:
 
         def milliseconds() -> float:
             slowest, working = 0.0, other.submit(elsewhere, work, address, count)
@@ -88,6 +90,7 @@ COMPARISONS = [
         budget,
         1.0,
         lower_is_better=True,
+        warm_up=False,
     )
     for what, work in [("a checkpoint", checkpoint), ("a select", select), ("a scan", scan), ("indexing", add_index)]
 ]

@@ -1,0 +1,1 @@
+"""Times every public operation through every door, as the backlog and the payload grow. It has no peer."""

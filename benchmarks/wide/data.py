@@ -1,0 +1,111 @@
+"""What a sweep's space holds, and the queries that are put to it: made-up items, or the GPU cluster trace."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from examples.gpu_cluster.__main__ import MOST_URGENT_THAT_FITS
+from examples.gpu_cluster.trace import Shape, Task, read_shapes, read_tasks
+from space_client import Snapshot, entry
+
+TEN = 10
+Query = tuple[Any, ...]
+"""Its text, and then its parameters."""
+
+
+def query_of(source: Any, where: str | None = None, *params: Any) -> Snapshot[Any]:
+    """Either form of a selecting method's arguments."""
+    return source if isinstance(source, Snapshot) else Snapshot(source, where, params, None)
+
+
+@entry(id="id", ordered=["priority"], hashed=["owner"])
+class Item(msgspec.Struct, gc=False):
+    id: int
+    priority: int
+    owner: int
+    size: int
+    payload: str
+
+
+@dataclass(frozen=True)
+class Data:
+    """Calls only look at the residents. What they add or remove are *spares*, so that the backlog stays as it is."""
+
+    case: str
+    entries: int
+    payload_bytes: int
+    type: Any
+    name: str
+    id_field: str
+    number_field: str
+    """In no index, and never negative."""
+    fair_field: str
+    residents: Callable[[], Iterable[Any]]
+    resident_id: Callable[[int], Any]
+    ten: Callable[[int], Query]
+    """An index finds its ten residents. Each number gives other parameters."""
+    spare: Callable[[int], Any]
+    spares: Query
+    urgent: Query
+    """It matches many, and the spares first."""
+    descending: str
+    low_range: str
+    shapes: tuple[Shape, ...] = ()
+
+    @property
+    def values(self) -> int:
+        """The length of each collection."""
+        return self.entries // 10
+
+    def value(self, number: int) -> str:
+        return str(number).zfill(self.payload_bytes)
+
+
+def items(entries: int, payload_bytes: int) -> Data:
+    payload = "x" * payload_bytes
+    return Data(
+        f"{entries:,} x {payload_bytes:,} B",
+        entries,
+        payload_bytes,
+        Item,
+        "Item",
+        id_field="id",
+        number_field="size",
+        fair_field="priority",
+        residents=lambda: (Item(id, 1 + id % 9, id // TEN, 1, payload) for id in range(entries)),
+        resident_id=lambda number: number * 7919 % entries,
+        ten=lambda number: ("owner = ?", number * 7919 % (entries // TEN)),
+        spare=lambda number: Item(entries + number, 0, -1, 1, payload),
+        spares=("owner = ?", -1),
+        urgent=("priority >= ?", 0),
+        descending="ORDER BY priority DESC",
+        low_range="priority < 5",
+    )
+
+
+def trace(folder: Path) -> Data:
+    tasks, shapes = read_tasks(folder / "tasks.csv"), read_shapes(folder / "nodes.csv")
+    names = [task.name for task in tasks]
+    easy = Task("", cpu_milli=0, memory_mib=0, gpus=0, gpu_models=None, urgency=-1, created=0)
+    return Data(
+        "trace",
+        len(tasks),
+        64,
+        Task,
+        "GpuTask",
+        id_field="name",
+        number_field="memory_mib",
+        fair_field="gpus",
+        residents=lambda: tasks,
+        resident_id=lambda number: names[number * 7919 % len(names)],
+        ten=lambda number: (f"name IN ({', '.join('?' * TEN)})", *names[number % (len(names) - TEN) :][:TEN]),
+        spare=lambda number: replace(easy, name=f"spare-{number}"),
+        spares=("urgency = ?", -1),
+        urgent=(MOST_URGENT_THAT_FITS, *shapes[len(shapes) // 2]),
+        descending="ORDER BY urgency DESC, created DESC",
+        low_range="urgency < 2",
+        shapes=tuple(shapes),
+    )

@@ -1,0 +1,105 @@
+"""The sweep's cells as Markdown tables, and those among them whose cost grows faster than their answer."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
+
+from msgspec import Struct
+
+from benchmarks.tables import figure, markdown
+
+DOORS = ("blocking", "asyncio", "gRPC", "embedded", "unary", "command")
+TRACE = "trace"
+TOLERANCE = 2.5
+"""Caches alone make a call this much slower in a space that is much larger."""
+SLACK_US = 50
+SLOW_FIRST_US = 100_000
+
+
+class Cell(Struct):
+    case: str
+    entries: int
+    payload_bytes: int
+    call: str
+    door: str
+    carries: bool
+    whole: bool
+    median_us: float | None = None
+    """None if it was left out for its length, or failed."""
+    first_us: float | None = None
+    repeats: int = 0
+    failed: bool = False
+
+
+def _table(cells: Sequence[Cell], column_of: Callable[[Cell], str], columns: Sequence[str]) -> str:
+    """A dash: the door lacks the call."""
+    rows: defaultdict[str, dict[str, str]] = defaultdict(dict)
+    for cell in cells:
+        shown = "failed" if cell.failed else "not run" if cell.median_us is None else figure(cell.median_us)
+        rows[cell.call][column_of(cell)] = shown
+    lines = ([call, *(row.get(column, "-") for column in columns)] for call, row in rows.items())
+    return markdown(["Call", *columns], lines)
+
+
+def _by_door(cells: Sequence[Cell], case: str) -> str:
+    doors = [door for door in DOORS if any(cell.door == door for cell in cells)]
+    return _table([cell for cell in cells if cell.case == case], lambda cell: cell.door, doors)
+
+
+def by_door(cells: Sequence[Cell]) -> str:
+    return _by_door(cells, cells[0].case)
+
+
+def on_the_trace(cells: Sequence[Cell]) -> str:
+    return _by_door(cells, TRACE)
+
+
+def by_size(cells: Sequence[Cell]) -> str:
+    """Each call through the first door that has it."""
+    doors = {cell.call: cell.door for cell in sorted(cells, key=lambda cell: -DOORS.index(cell.door))}
+    chosen = [cell for cell in cells if cell.door == doors[cell.call] and cell.case != TRACE]
+    cases = dict.fromkeys(cell.case for cell in sorted(chosen, key=lambda cell: (cell.payload_bytes, cell.entries)))
+    return _table(chosen, lambda cell: cell.case, list(cases))
+
+
+def outgrowing(cells: Sequence[Cell]) -> Iterator[tuple[Cell, Cell]]:
+    """Pairs of cells that differ in backlog or in payload alone, of which the larger costs more than it may."""
+    series: defaultdict[tuple[object, ...], dict[int, Cell]] = defaultdict(dict)
+    for cell in cells:
+        if cell.median_us is not None and cell.case != TRACE:
+            series[cell.call, cell.door, "backlog", cell.payload_bytes][cell.entries] = cell
+            series[cell.call, cell.door, "payload", cell.entries][cell.payload_bytes] = cell
+    for (_, _, varying, _), along in series.items():
+        sizes = sorted(along)
+        may_grow = along[sizes[0]].whole if varying == "backlog" else along[sizes[0]].carries
+        for small, large in pairwise(sizes) if may_grow else ((sizes[0], size) for size in sizes[1:]):
+            allowed = along[small].median_us * (large / small if may_grow else 1)
+            if along[large].median_us > allowed * TOLERANCE + SLACK_US:
+                yield along[small], along[large]
+
+
+def growth(cells: Sequence[Cell]) -> str:
+    rows = [
+        [large.call, large.door, small.case, large.case, figure(small.median_us), figure(large.median_us)]
+        for small, large in outgrowing(cells)
+    ]
+    if not rows:
+        return f"No cost grows more than {TOLERANCE:g} times as fast as its answer."
+    return markdown(["Grows faster than its answer", "Door", "From", "To", "Cost before", "Cost after"], rows, 4)
+
+
+def first_calls(cells: Sequence[Cell]) -> str:
+    """A median hides the call that builds a view."""
+    rows = [
+        [cell.call, cell.door, cell.case, figure(cell.first_us), figure(cell.median_us)]
+        for cell in cells
+        if cell.first_us and cell.first_us > max(SLOW_FIRST_US, 10 * cell.median_us)
+    ]
+    return (
+        markdown(["Slow the first time", "Door", "Case", "First", "Later"], rows, 3)
+        if rows
+        else "No first call is slow."
+    )
+
+
+TABLES = {"doors": by_door, "sizes": by_size, "trace": on_the_trace, "growth": growth, "first": first_calls}

@@ -7,7 +7,8 @@ go under the call's own number, at most once in each partition. Whatever else th
 import asyncio
 from collections.abc import Callable, Iterable
 from itertools import count
-from typing import Any
+from operator import attrgetter
+from typing import Any, Protocol
 
 from space.cluster.peers import Channel, Peers
 from space.partition.link import Link
@@ -29,10 +30,39 @@ CONFIRM_SECONDS = 0.05
 """How long a confirmation waits for a frame to ride in."""
 
 
+number_of = attrgetter("number")
+
+
 class SharedClock:
     """The latest seq that any partition has reported. Passing it on makes write order the same in all of them."""
 
     last_seq = 0
+
+
+class Tray:
+    """The answers to several calls in one partition. Like a `Pending`, it never raises."""
+
+    def __init__(self, count: int, full: "asyncio.Future[None]") -> None:
+        self.answers: dict[int, Any] = {}
+        self.count = count
+        self.full = full
+
+
+class Queued(Protocol):
+    """Where a call waits that has no task."""
+
+    partitions: list[int]
+
+    def leave(self, number: int) -> None: ...
+
+
+def _resolve(pending: Pending | Tray, number: int, answer: Any) -> None:
+    if isinstance(pending, Tray):
+        pending.answers[number] = answer
+        if len(pending.answers) == pending.count and not pending.full.done():
+            pending.full.set_result(None)
+    elif not pending.done():
+        pending.set_result(answer)
 
 
 class Upstream:
@@ -45,7 +75,9 @@ class Upstream:
         self.welcome: Welcome | None = None
         self.calls: list[Command] = []
         self.confirmed: list[int] = []
-        self.pending: dict[int, Pending] = {}
+        self.unconfirmed = set(client.hello.unconfirmed)
+        """The calls whose outcomes the partition may have."""
+        self.pending: dict[int, Pending | Tray] = {}
         self.writing = self.client_left = False
         self._last_seq = 0
         self.dialing = client.loop.create_task(self._dial())
@@ -79,16 +111,17 @@ class Upstream:
         self.channel.send(frame)
 
     def received(self, replies: list[Reply]) -> None:
-        client, passing = self.client, []
+        client, passing, waiting = self.client, [], self.pending
         for reply in replies:
             number, answer = reply
-            if number == CLOCK:
+            if number in waiting:
+                _resolve(waiting.pop(number), number, answer)
+            elif number > 0 and type(answer) is not Failure:
+                passing.append(reply)
+            elif number == CLOCK:
                 if isinstance(answer, int):
                     self._last_seq = answer
                     client.clock.last_seq = max(client.clock.last_seq, answer)
-            elif (pending := self.pending.pop(number, None)) is not None:
-                if not pending.done():
-                    pending.set_result(answer)
             elif number == 0 and isinstance(answer, Welcome):
                 self.welcome = answer
                 self.flush()
@@ -128,13 +161,12 @@ class Client:
         self.resent = set(hello.unconfirmed)
         """The calls that may have had effect before this conversation."""
         self.tasks: dict[int, tuple[Command, asyncio.Task[Any]]] = {}
-        self.lent = 0
+        self.queued: dict[int, Queued] = {}
+        self._lent = 0
         """How many desks are asking through its conversations. Others depend on those, so they must be read."""
         self._on_close = on_close
         self._upstreams: dict[int, Upstream] = {}
         self._numbers = count(CLOCK - 1, -1)
-        self._effects: dict[int, int] = {}
-        """For each unconfirmed call, a bit for each partition that it went to."""
         self._unsent: dict[Upstream, None] = {}
         self._replies: list[Reply] = []
         self.greeted = self._flushing = self._confirming = self._pacing = False
@@ -166,6 +198,14 @@ class Client:
         self._replies.append((number, answer))
         self._flush_soon()
 
+    def reply_all(self, replies: list[Reply]) -> None:
+        self._replies += replies
+        self._flush_soon()
+
+    def hold_up(self, number: int, error: SpaceError) -> None:
+        """A partition that this call needs is out of reach. The client may yet ride it out."""
+        self.hang_up(error)
+
     def deliver(self, replies: list[Reply]) -> None:
         self._replies += replies
         self._deliver()
@@ -177,9 +217,13 @@ class Client:
             if self.link.congested:
                 self.pace()
 
+    def lend(self, change: int) -> None:
+        self._lent += change
+        self.pace()
+
     def pace(self) -> None:
         """Leave replies with the partitions while the client is not reading."""
-        reading = self.link is None or not self.link.congested or self.lent > 0
+        reading = self.link is None or not self.link.congested or self._lent > 0
         if reading != self._reading:
             self._reading = reading
             for upstream in self._upstreams.values():
@@ -201,30 +245,27 @@ class Client:
         )
 
     def confirm(self, numbers: list[int]) -> None:
-        for number in numbers:
-            partitions = self._effects.pop(number, 0)
-            if number in self.resent:
-                self.resent.remove(number)
-                partitions = -1
-            for upstream in self._upstreams.values():
-                if partitions >> upstream.partition & 1:
-                    upstream.confirmed.append(number)
+        self.resent.difference_update(numbers)
+        for upstream in self._upstreams.values():
+            known = upstream.unconfirmed.intersection(numbers)
+            upstream.unconfirmed -= known
+            upstream.confirmed += known
         if not self._confirming:
             self._confirming = True
             self.loop.call_later(CONFIRM_SECONDS, self._flush_all)
 
     # The partitions' side
 
-    def forward(self, partition: int, command: Command) -> Upstream:
-        """The answer goes straight to the client."""
+    def forward(self, partition: int, commands: list[Command]) -> Upstream:
+        """Calls of one kind. Their answers go straight to the client."""
         upstream = self._upstream(partition)
-        upstream.calls.append(command)
-        if command.mutates:
+        upstream.calls += commands
+        if commands[0].mutates:
             upstream.writing = True
-            if command.number > 0:
-                self._effects[command.number] = self._effects.get(command.number, 0) | 1 << partition
+            if commands[0].number > 0:
+                upstream.unconfirmed.update(map(number_of, commands))
             else:
-                upstream.confirmed.append(command.number)
+                upstream.confirmed += map(number_of, commands)
         self._unsent[upstream] = None
         self._flush_soon()
         return upstream
@@ -236,8 +277,17 @@ class Client:
             pending.set_result(self.closed)
             return pending
         command.number = command.number or next(self._numbers)
-        self.forward(partition, command).pending[command.number] = pending
+        self.forward(partition, [command]).pending[command.number] = pending
         return pending
+
+    def ask_all(self, partition: int, commands: list[Command]) -> Tray:
+        """The client's own calls, all of one kind."""
+        tray = Tray(len(commands), self.loop.create_future())
+        if self.closed:
+            tray.full.set_result(None)
+        else:
+            self.forward(partition, commands).pending.update(dict.fromkeys(map(number_of, commands), tray))
+        return tray
 
     def ask_each(self, partitions: Iterable[int], make: Callable[[], Command]) -> list[Pending]:
         return [self.ask(partition, make()) for partition in partitions]
@@ -246,10 +296,9 @@ class Client:
         """Stop waiting for an answer, and for one of the router's own, have the partition stop too."""
         upstream = self._upstreams.get(partition)
         if upstream is not None and (pending := upstream.pending.pop(number, None)) is not None:
-            if not pending.done():
-                pending.set_result(None)
+            _resolve(pending, number, None)
             if number < 0 and not self.closed:
-                self.forward(partition, Cancel(next(self._numbers), number))
+                self.forward(partition, [Cancel(next(self._numbers), number)])
 
     def _upstream(self, partition: int) -> Upstream:
         if (upstream := self._upstreams.get(partition)) is None:
@@ -279,6 +328,10 @@ class Client:
 
     # The end
 
+    def leave_queues(self) -> None:
+        for number, queued in list(self.queued.items()):
+            queued.leave(number)
+
     def hang_up(self, error: SpaceError) -> None:
         """The client will resume, and resend what has no answer."""
         link = None if self.closed else self.link
@@ -298,14 +351,15 @@ class Client:
         self.closed = failure or Failure.of(Unavailable("the client has gone", True))
         for _, task in list(self.tasks.values()):
             task.cancel()
+        self.leave_queues()
         for upstream in self._upstreams.values():
             if upstream.channel is not None:
                 upstream.channel.close()
             else:
                 upstream.dialing.cancel()
             while upstream.pending:
-                if not (pending := upstream.pending.popitem()[1]).done():
-                    pending.set_result(self.closed)
+                number, pending = upstream.pending.popitem()
+                _resolve(pending, number, self.closed)
         if self._on_close is not None:
             self._on_close(self)
 

@@ -1,256 +1,224 @@
 """Takes, claims and waiting reads across partitions.
 
-All who ask a router the same thing queue at one desk. In each round it peeks at every partition's heads, deals the best
+All who ask a router the same thing queue at one desk. In each round it looks at every partition's heads, deals the best
 to its callers in arrival order, and has each caller take its share under its own number. Rounds never overlap, so
 concurrent callers do not all rush to the one partition that had the best head. With nothing to deal, the desk leaves
 one waiting peek in each partition, however many callers it has.
+
+A call is dealt only from a look that was sent after it arrived, so it sees every write that had returned by then.
 """
 
 import asyncio
 import logging
-from bisect import bisect_right
 from collections import Counter
-from collections.abc import Callable
-from contextlib import suppress
-from itertools import accumulate, islice
-from typing import Any, Literal
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 
-from msgspec import structs
-
-from space.cluster.client import Client, Pending, answer_of, answers_of
-from space.cluster.merging import fair_share, found, merged, ranked
+from space.cluster.choosing import Choice, Look, next_in_lanes, spent_on
+from space.cluster.client import Client, Pending
 from space.cluster.office import Mirror, Office
-from space.engine.regulator import Regulator
-from space.engine.selection import Selection
-from space.wire import limits
+from space.cluster.parties import Asking, Hand, Party
+from space.cluster.rations import Rations, shared_rules
+from space.engine.handout import goes_by_lanes
+from space.engine.heads import Account, pack_keys
 from space.wire.commands import Claim, Read, Take
-from space.wire.errors import QueryError, SpaceError
-from space.wire.peers import Occupied, Peek, Ration, Spend
+from space.wire.errors import SpaceError, Unavailable
+from space.wire.peers import Peek, Purpose, Served, Survey
 from space.wire.results import Entries, Failure
 
 log = logging.getLogger("space.cluster")
 
-Asking = Take | Claim | Read
-PURPOSES: dict[type, Literal["read", "take", "claim"]] = {Take: "take", Claim: "claim", Read: "read"}
+PURPOSES: dict[type, Purpose] = {Take: "take", Claim: "claim", Read: "read"}
 CALLERS_PER_ROUND = 1024
 PAUSE_SECONDS = 0.01
 """Between rounds that find entries and get none: a shared rule holds them back, or others were quicker."""
 SPREAD_SECONDS = 0.25
 """A desk that the first part of a write has woken waits this long at most for the rest, which may be better."""
-KEEPER = 0
-"""The partition that keeps the rates of the whole space."""
-
-
-class Caller:
-    def __init__(self, client: Client, command: Asking) -> None:
-        self.client = client
-        self.command = command
-        self.answer: Pending = client.loop.create_future()
-        self.expired = command.timeout == 0
-
-
-def shared_rules(mirror: Mirror, selection: Selection) -> list[Regulator]:
-    """The rules on a take that no one partition can keep."""
-    if not selection.regulators:
-        return []
-    shared = [regulator for regulator in selection.regulators if mirror.placement.is_shared(regulator)]
-    for regulator in shared:
-        if any(part.table not in regulator.tables for part in selection.parts):
-            raise QueryError(
-                f"{regulator.tables[0].name} has a rate or concurrency, which cannot be kept across partitions in a "
-                f"take that covers other types too; take it apart from the rest of {selection.name}"
-            )
-    return shared
-
-
-async def order_of(mirror: Mirror, client: Client, query: bytes, answers: dict[int, Entries]) -> Selection | None:
-    """What sorts these entries. None if their type has been dropped since: they must be handed over all the same."""
-    names = {name for entries in answers.values() for name in entries.types}
-    with suppress(SpaceError):
-        if not names <= mirror.space.catalog.tables.keys():
-            await mirror.refresh()
-        if names <= mirror.space.catalog.tables.keys():
-            return mirror.select(client, query)
-    return None
 
 
 class Desk:
     def __init__(
-        self, office: Office, mirror: Mirror, first: Caller, partitions: list[int], on_empty: Callable[[], None]
+        self,
+        office: Office,
+        mirror: Mirror,
+        client: Client,
+        call: Asking,
+        partitions: list[int],
+        on_empty: Callable[[], None],
     ) -> None:
-        self.callers: dict[Caller, None] = {first: None}
-        self.selection = mirror.select(first.client, first.command.query)
+        """For calls like this one. The first must `join` at once."""
+        self.selection = mirror.select(client, call.query)
         self.lookouts: dict[int, tuple[Client, int]] = {}
         """The waiting peeks, by partition."""
         self._office = office
         self._mirror = mirror
         self._partitions = partitions
         self._on_empty = on_empty
-        self._purpose = PURPOSES[type(first.command)]
-        self._query = first.command.query
-        self._transaction = getattr(first.command, "transaction", 0)
+        self._purpose = PURPOSES[type(call)]
+        self._query = call.query
+        self._transaction = getattr(call, "transaction", 0)
+        self._to_hold = self._purpose == "claim" or bool(self._transaction)
+        self._parties: list[Party] = []
+        self._ahead: tuple[Look, list[Party]] | None = None
+        """A look that rode with the last round's takes, and for whom it is good."""
+        self._held_back: set[Account] = set()
         self._stirred = asyncio.Event()
-        self._empty = False
-        """The last round found less than it looked for."""
-        self._task = first.client.loop.create_task(self._run())
+        self._task = client.loop.create_task(self._run())
 
-    def join(self, caller: Caller) -> None:
-        self.callers[caller] = None
-        self._stirred.set()
+    @property
+    def callers(self) -> int:
+        return _calls_of(self._parties)
 
-    async def wait(self, caller: Caller) -> Any:
-        timeout = caller.command.timeout
-        timer = caller.client.loop.call_later(timeout, self._expire, caller) if timeout else None
-        try:
-            return await caller.answer
-        finally:
-            if timer is not None:
-                timer.cancel()
-            if self.callers.pop(caller, self) is None:
-                self._stirred.set()
-
-    def _expire(self, caller: Caller) -> None:
-        caller.expired = True
-        self._stirred.set()
-
-    def _answer(self, caller: Caller, answer: Any) -> None:
-        self.callers.pop(caller, None)
-        if not caller.answer.done():
-            caller.answer.set_result(answer)
+    def join(self, party: Party) -> None:
+        self._parties.append(party)
+        party.stir = self._stirred.set
+        party.stir()
 
     async def _run(self) -> None:
         try:
-            while self.callers:
+            while parties := self._next_parties():
                 self._stirred.clear()
-                if await self._round() or not self.callers:
+                progress, empty = await self._round(parties)
+                if not (parties := self._next_parties()) or (progress and not empty):
                     continue
-                if self._empty and not any(caller.expired for caller in self.callers):
-                    self._post_lookouts(next(iter(self.callers)).client)
+                if not empty:
+                    await asyncio.sleep(PAUSE_SECONDS)
+                elif not any(party.expired for party in self._parties):
+                    self._post_lookouts(parties[0].client)
                     await self._stirred.wait()
                     if self._office.spreading:
                         await asyncio.wait(self._office.spreading, timeout=SPREAD_SECONDS)
-                else:
-                    await asyncio.sleep(PAUSE_SECONDS)
         except Exception as error:
             log.exception("a take across partitions failed")
-            for caller in list(self.callers):  # each resends, and is given what it may have taken
-                caller.client.hang_up(SpaceError(f"internal error: {error!r:.500}"))
+            for party in self._parties:  # each resends, and is given what it may have taken
+                if party.calls:
+                    party.client.hang_up(SpaceError(f"internal error: {error!r:.500}"))
         finally:
             self._on_empty()
             self._recall_lookouts(list(self.lookouts))
 
-    async def _round(self) -> bool:
-        """Whether to go on at once."""
-        present = list(self.callers)
-        for caller in present:
-            if caller.answer.done() or caller.client.closed:
-                del self.callers[caller]
-        if not self.callers:
-            return True
-        callers = list(islice(self.callers, CALLERS_PER_ROUND))
-        lent = {caller.client for caller in callers}
-        for client in lent:
-            self._lend(client, +1)
+    def _next_parties(self, busy: int = 0) -> list[Party]:
+        """As many as one round serves, after the first `busy`."""
+        if not busy:
+            self._parties = [party for party in self._parties if party.calls]
+        parties, calls = [], 0
+        for party in self._parties[busy:]:
+            if party.calls:
+                parties.append(party)
+                if (calls := calls + len(party.calls)) >= CALLERS_PER_ROUND:
+                    break
+        return parties
+
+    async def _round(self, parties: list[Party]) -> tuple[bool, bool]:
+        """Says whether anyone was served, and whether some were left for whom the partitions have nothing."""
+        look = None
+        if self._ahead is not None:
+            (look, covered), self._ahead = self._ahead, None
+            parties = [party for party in covered if party.calls]
+            if not parties or parties[0].client is not look.client:
+                return True, False
+        lead, present = parties[0], list(self._parties)
         try:
-            progress, unserved = await self._serve(callers)
+            with _lending({party.client for party in parties}):
+                served, left_out = await self._serve(parties, look)
         except SpaceError as error:
-            if not callers[0].client.closed:
-                self._answer(callers[0], Failure.of(error))
-            return True
-        finally:
-            for client in lent:
-                self._lend(client, -1)
-        if unserved:
-            for caller in [*unserved, *(one for one in present[len(callers) :] if one in self.callers)]:
-                if caller.expired:
-                    self._answer(caller, None)
-        return progress and not unserved
+            self._fail(lead, error)
+            return True, False
+        if left_out:
+            if look is None:
+                left_out += [(party, list(party.calls)) for party in present[len(parties) :]]
+            for party, numbers in left_out:
+                if party.expired:
+                    party.answer([(number, None) for number in numbers])
+        return served > 0 and not (left_out and self._held_back), bool(left_out) and not self._held_back
 
-    async def _serve(self, callers: list[Caller]) -> tuple[bool, list[Caller]]:
-        """Says whether anyone was served, and gives those for whom there is nothing."""
-        lead, reading = callers[0].client, self._purpose == "read"
-        asked = [caller.command.limit for caller in callers]
-        wanted = None if None in asked else (max if reading else sum)(limit or 0 for limit in asked)
-        each = wanted and fair_share(wanted, len(self._partitions))
-        selection, homes = await self._peek(lead, wanted, each, len(callers) == 1)
-        if each != wanted and each in Counter(homes).values():  # that partition may have more that are as good
-            selection, homes = await self._peek(lead, wanted, wanted, len(callers) == 1)
-        self._empty = not homes
-        if not homes:
-            return False, callers
-        rules = [] if reading or selection is None else shared_rules(self._mirror, selection)
-        if not rules:
-            count, unserved = await self._deal(callers, homes, selection)
-            self._empty = bool(unserved and count)
-            return count > 0, unserved
-        count = 0
+    def _fail(self, party: Party, error: SpaceError) -> None:
+        if isinstance(error, Unavailable):
+            for number in list(party.calls):
+                party.leave(number)
+                party.client.hold_up(number, error)
+        else:
+            party.answer_all(Failure.of(error))
+
+    async def _serve(self, parties: list[Party], look: Look | None) -> tuple[int, list[tuple[Party, list[int]]]]:
+        """Gives how many entries were handed out, and the calls that got no share."""
+        lead, reading = parties[0].client, self._purpose == "read"
+        selection = self.selection = self._mirror.select(lead, self._query)
+        rules = shared_rules(self._mirror, selection) if selection.regulators and not reading else []
+        rations, spent = Rations(self._office, self._query, rules, self._to_hold), Counter[Account]()
         try:
-            allowed = await self._allowance(rules)
-            count, unserved = await self._deal(callers, homes[:allowed], selection)
+            if not reading and goes_by_lanes(selection):
+                await rations.learn([*rations.keyless, *self._held_back])
+                survey = Survey(0, self._query, self._purpose, self._transaction, _calls_of(parties) == 1, 0, 0, b"")
+                choice = await next_in_lanes(lead, self._partitions, survey, selection, self._wanted(parties), rations)
+            else:
+                choice = await self._best(parties, look, rations)
+            self._held_back = choice.held_back
+            handed, left_out = await self._deal(parties, choice, may_look_ahead=not selection.regulators)
+            if rules:
+                spent = spent_on(choice, handed, rations)
+            return len(handed), left_out
         finally:
-            self._office.ask(KEEPER, Spend(0, self._query, count))
-        return count > 0, unserved
+            rations.spend(spent)
 
-    async def _peek(
-        self, lead: Client, wanted: int | None, each: int | None, one_caller: bool
-    ) -> tuple[Selection | None, list[int]]:
-        """Gives the partition of each of the best heads, in order."""
-        peeks = lead.ask_each(
-            self._partitions, lambda: Peek(0, self._query, self._purpose, each, 0.0, self._transaction, one_caller)
+    async def _best(self, parties: list[Party], look: Look | None, rations: Rations) -> Choice:
+        """May add to `parties` those that have arrived meanwhile."""
+        choice = await (look or self._look(parties)).best(self.selection, self._wanted(parties))
+        if look is None and choice.homes and (calls := _calls_of(parties)) >= len(self._partitions):
+            later = self._next_parties(self._parties.index(parties[-1]) + 1)
+            if calls <= 2 * _calls_of(later) and all(party.client is parties[0].client for party in later):
+                parties += later  # another look costs less than another commit in each partition
+                choice = await self._look(parties).best(self.selection, self._wanted(parties))
+        if choice.homes and rations.keyless:
+            await rations.learn(rations.keyless)
+            if (allowed := min(rations.allowed.values())) < len(choice.homes):
+                choice = Choice(choice.homes[: int(allowed)], choice.seqs, held_back=set(rations.keyless))
+        return choice
+
+    def _wanted(self, parties: list[Party]) -> int | None:
+        if any(party.limit is None for party in parties):
+            return None
+        if self._purpose == "read":
+            return max(party.limit or 0 for party in parties)
+        return max(1, sum(len(party.calls) * (party.limit or 0) for party in parties))
+
+    def _look(self, parties: list[Party]) -> Look:
+        peek = Peek(
+            0, self._query, self._purpose, self._wanted(parties), 0.0, self._transaction, _calls_of(parties) == 1
         )
-        heads = found(self._partitions, await answers_of(peeks))
-        selection = await order_of(self._mirror, lead, self._query, heads)
-        best = ranked(selection, heads, wanted)
-        if self._purpose != "read":  # what is taken must fit into one reply
-            sizes = accumulate(marks.place if marks else len(row) for _, _, _, _, row, marks in best)
-            del best[bisect_right(list(sizes), limits.COMMIT_BYTES) :]
-        return selection, [item[2] for item in best]
-
-    async def _allowance(self, rules: list[Regulator]) -> int | None:
-        """Until it is spent, no other desk of any router hands out these types, so what is held can only fall."""
-        allowed: int | None = await answer_of(self._office.ask(KEEPER, Ration(0, self._query)))
-        for regulator in rules if self._purpose == "claim" or self._transaction else ():
-            if (concurrency := regulator.rules.concurrency) is not None:
-                name, everywhere = regulator.tables[0].name, self._mirror.placement.everywhere
-                held = sum(await answers_of([self._office.ask(one, Occupied(0, name)) for one in everywhere]))
-                allowed = max(0, concurrency - held if allowed is None else min(allowed, concurrency - held))
-        return allowed
+        return Look(parties[0].client, self._partitions, peek)
 
     async def _deal(
-        self, callers: list[Caller], homes: list[int], selection: Selection | None
-    ) -> tuple[int, list[Caller]]:
-        """Gives how many entries were handed out, and who got no share."""
-        asked: list[tuple[Caller, list[int], list[Pending]]] = []
-        unserved, start = [], 0
-        for caller in callers:
-            command = caller.command
-            if caller.answer.done():
-                continue
-            share = Counter(homes[start : None if command.limit is None else start + command.limit])
-            if not share:
-                unserved.append(caller)
-                continue
-            start += 0 if self._purpose == "read" else share.total()
-            pendings = [
-                caller.client.ask(partition, structs.replace(command, limit=limit, timeout=0.0))
-                for partition, limit in share.items()
-            ]
-            asked.append((caller, list(share), pendings))
-        count = 0
-        for caller, partitions, pendings in asked:
-            answers = [await pending for pending in pendings]
-            if got := found(partitions, answers):
-                count += sum(len(entries.seqs) for entries in got.values())
-                if len(got) > 1:
-                    selection = await order_of(self._mirror, caller.client, self._query, got)
-                self._answer(caller, merged(selection, got, None))
-            elif failure := next(filter(None, answers), None):
-                self._answer(caller, failure)
-        return count, unserved
+        self, parties: list[Party], choice: Choice, may_look_ahead: bool
+    ) -> tuple[list[int], list[tuple[Party, list[int]]]]:
+        """Gives the seqs that were handed out, and the calls that got no share."""
+        hands, start, lead = [], 0, parties[0].client
+        for party in parties:
+            hands.append(Hand(party, choice, start, self._purpose == "read"))
+            start = hands[-1].end
+        left_out = [(hand.party, hand.left_out) for hand in hands if hand.left_out and not choice.cut]
+        told: list[Pending] = []
+        if choice.turns:
+            turns = pack_keys(list(dict(choice.turns[:start]).items()))
+            told = lead.ask_each(self._partitions, lambda: Served(0, self._query, turns))
+        elif may_look_ahead and not (left_out or choice.cut):
+            self._look_ahead(parties)
+        collected = [await hand.collect(self._mirror) for hand in hands]
+        for pending in told:
+            await pending
+        handed: list[int] = []
+        for hand, replies in zip(hands, collected):
+            handed += [seq for _, answer in replies if type(answer) is Entries for seq in answer.seqs]
+            hand.party.answer(replies)
+        if any(party.calls for party in parties):
+            self._ahead = None  # they must go first
+        return handed, left_out
 
-    def _lend(self, client: Client, change: int) -> None:
-        client.lent += change
-        client.pace()
+    def _look_ahead(self, parties: list[Party]) -> None:
+        """Only in the conversation that has all the takes is a peek sure to be run after them."""
+        later, client = self._next_parties(self._parties.index(parties[-1]) + 1), parties[0].client
+        if later and later[0].client is client and all(party.client is client for party in parties):
+            self._ahead = self._look(later), later
 
     def _post_lookouts(self, client: Client) -> None:
         self._recall_lookouts([one for one, (other, _) in self.lookouts.items() if other is not client])
@@ -260,16 +228,16 @@ class Desk:
 
     def _post_lookout(self, client: Client, partition: int) -> None:
         def answered(pending: Pending) -> None:
-            self._lend(client, -1)
+            client.lend(-1)
             if self.lookouts.get(partition) == lookout:
                 del self.lookouts[partition]
                 if self._transaction and isinstance(failure := pending.result(), Failure):
-                    for caller in list(self.callers):
-                        self._answer(caller, failure)
+                    for party in self._parties:
+                        party.answer_all(failure)
                 self._stirred.set()
 
         peek = Peek(0, self._query, self._purpose, 1, None, self._transaction)
-        self._lend(client, +1)
+        client.lend(+1)
         client.ask(partition, peek).add_done_callback(answered)
         lookout = self.lookouts[partition] = client, peek.number
 
@@ -277,3 +245,18 @@ class Desk:
         for partition in partitions:
             client, number = self.lookouts.pop(partition)
             client.withdraw(partition, number)
+
+
+def _calls_of(parties: list[Party]) -> int:
+    return sum(len(party.calls) for party in parties)
+
+
+@contextmanager
+def _lending(clients: Iterable[Client]) -> Iterator[None]:
+    for client in clients:
+        client.lend(+1)
+    try:
+        yield
+    finally:
+        for client in clients:
+            client.lend(-1)

@@ -34,6 +34,24 @@ def routes(*commands: type[Command]) -> Callable[[R], R]:
     return register
 
 
+RunRoute = Callable[["Fanout", Client, list[Any]], bool]
+"""Starts a frame's run of new calls of one kind, with no work for each. False if it has left them to their `Route`.
+
+If it raises, it has started none.
+"""
+RUN_ROUTES: dict[type[Command], tuple[Callable[[Any], object], RunRoute]] = {}
+"""With each, what the calls of a run must have in common."""
+RR = TypeVar("RR", bound=RunRoute)
+
+
+def routes_runs(*commands: type[Command], alike: Callable[[Any], object]) -> Callable[[RR], RR]:
+    def register(route: RR) -> RR:
+        RUN_ROUTES.update(dict.fromkeys(commands, (alike, route)))
+        return route
+
+    return register
+
+
 class Fanout:
     """None of this is durable: a client that resends to a new router gets the same answers."""
 

@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Hashable
 from contextlib import suppress
 from functools import partial
+from itertools import groupby
 
 from space.cluster import (  # noqa: F401 (they register)
     routes_admin,
@@ -20,8 +21,8 @@ from space.cluster import (  # noqa: F401 (they register)
     routes_taking,
     routes_writing,
 )
-from space.cluster.client import Client
-from space.cluster.fanout import ROUTES, Fanout, Work, name_of
+from space.cluster.client import Client, number_of
+from space.cluster.fanout import ROUTES, RUN_ROUTES, Fanout, RunRoute, Work, name_of
 from space.cluster.peers import Peers
 from space.engine.clients import RESEND_MARGIN_SECONDS
 from space.partition.link import Link
@@ -104,14 +105,32 @@ class Router:
 
     def _run(self, client: Client, frames: deque[Frame]) -> None:
         for frame in frames:
-            for command in frame.calls:
-                if command.number not in client.tasks:
-                    self._start(client, command)
+            for kind, calls in groupby(frame.calls, type):
+                alike, route = RUN_ROUTES.get(kind, (type, None))
+                for _, some in groupby(calls, alike):
+                    run = list(some)
+                    if route is None or not self._start_run(client, run, route):
+                        for command in run:
+                            self._start(client, command)
             if frame.confirmed:
                 client.confirm(frame.confirmed)
         client.flush()
 
+    def _start_run(self, client: Client, run: list[Command], route: RunRoute) -> bool:
+        numbers = set(map(number_of, run))
+        new = len(numbers) == len(run) and min(numbers) > 0 and numbers.isdisjoint(client.resent)
+        if not (new and client.tasks.keys().isdisjoint(numbers) and client.queued.keys().isdisjoint(numbers)):
+            return False
+        if not self._fanout.mirror.current or _refusal(client, run[0], len(run)):
+            return False
+        try:
+            return route(self._fanout, client, run)
+        except Exception:
+            return False  # each call finds out for itself
+
     def _start(self, client: Client, command: Command) -> None:
+        if command.number in client.tasks or command.number in client.queued:
+            return
         if refusal := _refusal(client, command):
             if isinstance(refusal, ProtocolError) and command.number <= 0:
                 client.hang_up(refusal)
@@ -124,7 +143,7 @@ class Router:
         except Exception:  # perhaps only because the catalog has just changed
             route = self._route_afresh(client, command)
         if isinstance(route, int):
-            client.forward(route, command)
+            client.forward(route, [command])
         else:
             task = client.loop.create_task(route)
             client.tasks[command.number] = command, task
@@ -141,14 +160,16 @@ class Router:
         return await (client.ask(route, command) if isinstance(route, int) else route)
 
 
-def _refusal(client: Client, command: Command) -> SpaceError | None:
+def _refusal(client: Client, command: Command, count: int = 1) -> SpaceError | None:
     if command.number <= 0:
         return ProtocolError("a call's number must be positive")
     if type(command) not in ROUTES and not isinstance(command, CollectionCommand):
         return ProtocolError(f"a space with several partitions does not take {type(command).__name__} from a client")
     if command.mutates and client.read_only and not (isinstance(command, Define) and client.hello.client):
         return Denied("this token is read-only")
-    if len(client.tasks) >= limits.CALLS_PER_CLIENT and not isinstance(command, Cancel | Bye):
+    if len(client.tasks) + len(client.queued) + count > limits.CALLS_PER_CLIENT and not isinstance(
+        command, Cancel | Bye
+    ):
         return TooLarge(f"a client has at most {limits.CALLS_PER_CLIENT:,} calls in flight")
     return None
 
@@ -162,7 +183,7 @@ def _finished(client: Client, number: int, task: "asyncio.Task[object]") -> None
     if isinstance(answer, Failure) and answer.code == Unavailable.__name__:
         answer = answer.error()
     if isinstance(answer, Unavailable):
-        client.hang_up(answer)  # a partition is out of reach, and the client may yet ride it out
+        client.hold_up(number, answer)
     elif isinstance(answer, SpaceError):
         client.reply(number, Failure.of(answer))
     elif error is not None:

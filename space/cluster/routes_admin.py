@@ -71,7 +71,7 @@ async def stats(fanout: Fanout, client: Client, command: Stats) -> Data:
             waiting[crowd["query"]] += crowd["waiters"]
         for desk in fanout.desks.values():  # a partition sees one waiter for a whole desk
             if desk.lookouts and any(part.table.name == name for part in desk.selection.parts):
-                unseen = len(desk.callers) - len(desk.lookouts)
+                unseen = desk.callers - len(desk.lookouts)
                 waiting[desk.selection.in_words()] += unseen
                 figures["waiters"] = max(0, figures["waiters"] + unseen)
         crowds = (+waiting).most_common(WAITING_QUERIES_SHOWN)

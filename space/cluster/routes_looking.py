@@ -9,9 +9,8 @@ from typing import Any
 from msgspec import msgpack, structs
 
 from space.cluster.client import Client, answer_of, answers_of
-from space.cluster.desks import order_of
 from space.cluster.fanout import Fanout, Work, broadcast, name_of, routes, total
-from space.cluster.merging import Item, as_entries, fair_share, found, items_of, merged, records_of
+from space.cluster.merging import Item, as_entries, fair_share, found, items_of, merged, order_of, records_of
 from space.cluster.routes_taking import queue
 from space.cluster.watches import MergedWatch
 from space.engine.handlers import selecting

@@ -1,8 +1,8 @@
 """Routes for subscriptions."""
 
 from space.cluster.client import Client
-from space.cluster.desks import shared_rules
 from space.cluster.fanout import Fanout, routes
+from space.cluster.rations import shared_rules
 from space.wire.commands import Collect, Subscribe, Unsubscribe
 from space.wire.errors import QueryError
 

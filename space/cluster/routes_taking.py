@@ -2,17 +2,19 @@
 
 from collections.abc import Hashable
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 from msgspec import structs
 
 from space.cluster.client import Client, Pending, answers_of
-from space.cluster.desks import Asking, Caller, Desk, order_of, shared_rules
-from space.cluster.fanout import Fanout, Work, broadcast, name_of, routes
-from space.cluster.merging import found, merged
+from space.cluster.desks import CALLERS_PER_ROUND, Desk
+from space.cluster.fanout import Fanout, Work, broadcast, name_of, routes, routes_runs
+from space.cluster.merging import found, merged, order_of
+from space.cluster.parties import Asking, Party
+from space.cluster.rations import shared_rules
 from space.wire import limits
 from space.wire.commands import Bye, Cancel, Claim, Take, Write
-from space.wire.errors import QueryError
 
 ROOM_BYTES = (limits.FRAME_BYTES - limits.COMMIT_BYTES) // 4
 """Up to here, a reply has room for one more take."""
@@ -20,32 +22,52 @@ ROOM_BYTES = (limits.FRAME_BYTES - limits.COMMIT_BYTES) // 4
 
 @routes(Take, Claim)
 def take(fanout: Fanout, client: Client, command: Take | Claim) -> int | Work:
+    homes, alone = _homes(fanout, client, command)
+    if alone:
+        return homes[0]
+    return (_take_again if command.number in client.resent else queue)(fanout, client, command, homes)
+
+
+@routes_runs(Take, alike=attrgetter("query", "limit", "timeout", "transaction"))
+@routes_runs(Claim, alike=attrgetter("query", "limit", "timeout", "time_limit"))
+def take_together(fanout: Fanout, client: Client, calls: list[Any]) -> bool:
+    homes, alone = _homes(fanout, client, calls[0])
+    if alone:
+        client.forward(homes[0], calls)
+    else:
+        for start in range(0, len(calls), CALLERS_PER_ROUND):
+            _join(fanout, client, calls[start : start + CALLERS_PER_ROUND], homes, None)
+    return True
+
+
+def _homes(fanout: Fanout, client: Client, command: Take | Claim) -> tuple[list[int], bool]:
+    """The partitions that can have a match, and whether the first can answer by itself."""
     selection = fanout.mirror.select(client, command.query)
     homes = fanout.mirror.placement.of_selection(selection)
-    shared = shared_rules(fanout.mirror, selection)
-    unlimited = isinstance(command, Claim) and not client.hello.client and command.time_limit is None
-    if (len(homes) == 1 and not shared) or command.limit == 0 or unlimited:
-        return homes[0]
-    if selection.query.fair_by is not None:
-        raise QueryError(
-            f"fair_by cannot be kept across partitions, and {selection.name} is spread over them; "
-            "name one routing value in the query, or use a type without an id, group or routing field"
-        )
-    if command.number in client.resent:
-        return _take_again(fanout, client, command, homes)
-    return queue(fanout, client, command, homes)
+    if len(homes) == 1 and not (selection.regulators and shared_rules(fanout.mirror, selection)):
+        return homes, True
+    refused = isinstance(command, Claim) and not client.hello.client and command.time_limit is None
+    return homes, refused or command.limit == 0
 
 
 async def queue(fanout: Fanout, client: Client, command: Asking, homes: list[int]) -> Any:
-    caller, transaction = Caller(client, command), getattr(command, "transaction", 0)
+    answer = client.loop.create_future()
+    party = _join(fanout, client, [structs.replace(command)], homes, answer)
+    try:
+        return await answer
+    finally:
+        party.leave(command.number)
+
+
+def _join(fanout: Fanout, client: Client, calls: list[Asking], homes: list[int], answer: Pending | None) -> Party:
+    first, transaction = calls[0], getattr(calls[0], "transaction", 0)
     private = transaction or client.read_only or client in fanout.particular
-    key: Hashable = (type(command), command.query, transaction, client if private else None, *homes)
+    key: Hashable = (type(first), first.query, transaction, client if private else None, *homes)
     if (desk := fanout.desks.get(key)) is None:
         on_empty = partial(fanout.desks.__delitem__, key)
-        desk = fanout.desks[key] = Desk(fanout.office, fanout.mirror, caller, homes, on_empty)
-    else:
-        desk.join(caller)
-    return await desk.wait(caller)
+        desk = fanout.desks[key] = Desk(fanout.office, fanout.mirror, client, first, homes, on_empty)
+    desk.join(party := Party(client, calls, homes, answer))
+    return party
 
 
 async def _take_again(fanout: Fanout, client: Client, command: Take | Claim, homes: list[int]) -> Any:
@@ -68,13 +90,16 @@ def cancel(fanout: Fanout, client: Client, command: Cancel) -> Work:
     """A call that changes several partitions runs to its end. Any other stops here, before it can take more."""
     if command.unreadable is not None:
         fanout.particular.add(client)
+    stops = command.call in client.queued
+    if stops:
+        client.queued[command.call].leave(command.call)
     if (running := client.tasks.get(command.call)) is not None:
         call, task = running
         waits_for_room = isinstance(call, Write) and call.timeout != 0 and not call.transaction
-        if isinstance(call, Take | Claim) or waits_for_room or not call.mutates:
+        if stops := isinstance(call, Take | Claim) or waits_for_room or not call.mutates:
             task.cancel()
-            for partition in fanout.everywhere:
-                client.withdraw(partition, command.call)
+    for partition in fanout.everywhere if stops else ():
+        client.withdraw(partition, command.call)
     return _nothing(client.ask_each(fanout.everywhere, lambda: structs.replace(command)))
 
 
@@ -85,6 +110,7 @@ async def _nothing(pendings: list[Pending]) -> None:
 @routes(Bye)
 async def bye(fanout: Fanout, client: Client, command: Bye) -> None:
     fanout.watches.pop(name_of(client), None)
+    client.leave_queues()
     for call, task in client.tasks.values():
         if isinstance(call, Take | Claim):
             task.cancel()

@@ -5,10 +5,10 @@ from typing import Any
 from msgspec import msgpack
 
 from space.cluster.client import Client, answer_of, answers_of
-from space.cluster.fanout import Fanout, Work, broadcast, routes, total
+from space.cluster.fanout import Fanout, Work, broadcast, routes, routes_runs, total
 from space.engine.handlers.forwarding import cannot_forward
 from space.wire import limits
-from space.wire.commands import Begin, Change, Clear, Commit, Revive, Rollback, Withdraw, Write
+from space.wire.commands import Batch, Begin, Change, Clear, Commit, Revive, Rollback, Target, Withdraw, Write
 from space.wire.errors import QueryError, SpaceError, TooLarge
 from space.wire.peers import Clock, Conclude, Editable, Footprint, Inspect, Join, Share, Spread, Stage, Tally
 from space.wire.results import Failure
@@ -43,6 +43,22 @@ def write(fanout: Fanout, client: Client, command: Write) -> int | Work:
     if conditions and command.timeout != 0:
         raise cannot_forward("it would wait for room")
     return _spread(fanout, client, command, next(iter(conditions or shares)), shares)
+
+
+def _lone_target(command: Write) -> Target | None:
+    batches = command.batches
+    return batches[0].target if len(batches) == 1 and len(batches[0].rows) == 1 else None
+
+
+@routes_runs(Write, alike=_lone_target)
+def write_together(fanout: Fanout, client: Client, calls: list[Write]) -> bool:
+    """Lone writes are placed as one batch, and each goes on as it came."""
+    placement = fanout.mirror.placement
+    if (target := _lone_target(calls[0])) is None or placement.needs_room(calls[0].batches):
+        return False
+    for home, share in placement.split([Batch(target, [call.batches[0].rows[0] for call in calls])]).items():
+        client.forward(home, list(map(calls.__getitem__, share.positions)))
+    return True
 
 
 async def _write_in_one(fanout: Fanout, client: Client, command: Write, home: int) -> Any:

@@ -291,12 +291,11 @@ class Usher:
         if applicant.answer.done():
             return None
         client.ask(applicant.home, Admit(0, command.number, self._turn.token, room, forwarded, applicant.expired))
-        client.lent += 1  # others wait for this answer, so it must be read even if the client is not reading
-        client.pace()
+        client.lend(+1)  # others wait for this answer, so it must be read even if the client is not reading
         try:
             answer = await self._send(applicant)
         finally:
-            client.lent -= 1
+            client.lend(-1)
         self._settle(applicant, answer)
         return answer
 

@@ -26,6 +26,16 @@ class Dealer:
     def heads(self) -> Iterator[Head]:
         return iter(self._heads)
 
+    def turn(self, value: Key) -> float | None:
+        return self._turns.get(value)
+
+    def lanes(self, value: Key) -> Iterator[tuple[Hashable, Iterator[tuple[Key, int]]]]:
+        """One value's lanes, the best head first: the rest of each lane's key, and its sort keys and seqs."""
+        lanes = self._lanes.get(value, {})
+        alone = lanes and len(self._lanes) == 1
+        for _, _, _, (_, rest) in self._heads if alone else sorted(self._head((value, rest)) for rest in lanes):
+            yield rest, iter(lanes[rest])
+
     def add(self, keys: list[tuple[Lane, Key]], ascending: list[int]) -> None:
         for (lane, sort_key), seq in zip(keys, ascending):
             value, rest = lane
@@ -61,12 +71,12 @@ class Dealer:
             if not self._lanes[value]:
                 del self._lanes[value], self._turns[value]
 
-    def served(self, value: Key) -> None:
+    def served(self, value: Key, turn: float) -> None:
         lanes = [(value, rest) for rest in self._lanes.get(value, ())]
         for lane in lanes:
             self._heads.remove(self._head(lane))
         if lanes:
-            self._turns[value] = self._clock()
+            self._turns[value] = turn
         for lane in lanes:
             self._heads.add(self._head(lane))
 

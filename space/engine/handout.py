@@ -37,9 +37,7 @@ class Handout:
     def __iter__(self) -> Iterator[Piece]:
         selection, limit = self.selection, self.limit
         regulators = selection.regulators
-        if selection.query.fair_by or (
-            regulators and (len(selection.parts) > 1 or any(regulator.columns for regulator in regulators))
-        ):
+        if (regulators or selection.query.fair_by) and goes_by_lanes(selection):
             return self._deal()
         for regulator in regulators:
             allowed = regulator.allowance(None, self.to_hold)
@@ -96,14 +94,18 @@ class Handout:
                     heapq.heappush(heap, (sort_key(record), seq, table, rest))
         return as_pieces(chosen)
 
-    def _deal(self) -> Iterator[Piece]:
-        core, fair = self.selection.catalog.core, self.selection.query.fair_by is not None
+    def dealers(self) -> dict[Table, Dealer]:
         views = {part.table: self._view(part) for part in self.selection.readable}
         dealers = {}
         for part in self.selection.readable:
             dealer = part.plan(part.table.offered).use(views[part.table], lasting=True).store
             assert isinstance(dealer, Dealer)
             dealers[part.table] = dealer
+        return dealers
+
+    def _deal(self) -> Iterator[Piece]:
+        core, fair = self.selection.catalog.core, self.selection.query.fair_by is not None
+        dealers = self.dealers()
         count = size = 0
         while count != self.limit and size <= limits.COMMIT_BYTES - limits.ENTRY_BYTES:
             heads = [(head, table) for table, dealer in dealers.items() if (head := self._allowed(table, dealer))]
@@ -119,7 +121,7 @@ class Handout:
             if fair:
                 core.turns += 1
                 for dealer in dealers.values():
-                    dealer.served(value)
+                    dealer.served(value, core.turns)
 
     def _allowed(self, table: Table, dealer: Dealer) -> Head | None:
         for head in dealer.heads():
@@ -151,6 +153,15 @@ class Handout:
         view = View(Dealer(lambda: core.turns if fair_by else 0), keys, part.test)
         part.plan(shelf).start(key, view)
         return view
+
+
+def goes_by_lanes(selection: Selection) -> bool:
+    """Its takes cannot just go down the query's order until one count is used up."""
+    regulators = selection.regulators
+    return bool(
+        selection.query.fair_by
+        or (regulators and (len(selection.parts) > 1 or any(regulator.columns for regulator in regulators)))
+    )
 
 
 def within_reply_limit(pieces: list[Piece]) -> list[Piece]:

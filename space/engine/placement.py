@@ -15,7 +15,7 @@ from space.engine.table import Table
 from space.index.keyed import Key
 from space.query import Column
 from space.wire.commands import Batch
-from space.wire.errors import QueryError, SchemaError
+from space.wire.errors import SchemaError
 from space.wire.peers import Share
 from space.wire.routing import stable_hash
 from space.wire.values import unpack
@@ -141,7 +141,12 @@ class Placement:
         """Its rate or concurrency covers entries in several partitions, so no partition can keep it alone."""
         rules = regulator.rules
         limits = rules.rate is not None or rules.concurrency is not None
-        return limits and rules.per is None and not self.in_one_partition(regulator.tables)
+        if not limits or self.in_one_partition(regulator.tables):
+            return False
+        return not regulator.columns or any(
+            (routing := self.column(table)) is None or routing.path != column.path
+            for table, column in regulator.columns.items()
+        )
 
     def shares_capacity(self, regulator: Regulator) -> bool:
         """Its capacity covers entries in several partitions, so a write may need room that only a router can find."""
@@ -168,14 +173,4 @@ class Placement:
                     raise SchemaError(
                         f"the unique index on ({', '.join(paths)}) of {table.name} cannot be kept across partitions: "
                         "it must include the routing field; declare one of its fields with routing="
-                    )
-            for regulator in table.regulators:
-                rules = regulator.rules
-                if regulator.tables[0] is not table:
-                    continue
-                limits = rules.rate is not None or rules.concurrency is not None
-                if limits and rules.per is not None and Column(table.schema, rules.per).path != routing:
-                    raise QueryError(
-                        f"per={rules.per!r} cannot be kept across partitions unless it is the routing field of "
-                        f"{table.name}; declare the type with routing={rules.per!r}"
                     )

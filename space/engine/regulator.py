@@ -59,6 +59,14 @@ class Regulator:
     def key_of(self, table: Table, record: Record) -> Key:
         return self.columns[table].key(record) if self.columns else None
 
+    @property
+    def name(self) -> str:
+        return self.tables[0].name
+
+    def held(self, key: Key) -> int:
+        """Counted only under a `concurrency`."""
+        return self._held[key]
+
     def occupancy(self) -> int:
         return sum(table.shelves[state].rows.size for table in self.tables for state in (READY, DELAYED, HELD))
 

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from space.wire.commands import Batch, Command, Ending, Limit, Question, Seconds, StateName
+from space.wire.commands import Batch, Claim, Command, Ending, Limit, Question, Seconds, StateName, Take
 from space.wire.results import Failure
 
 
@@ -43,6 +43,35 @@ class Footprint(Struct, array_like=True, gc=False):
     seqs: list[int]
 
 
+Purpose = Literal["read", "take", "claim"]
+
+
+class Heads(Struct, array_like=True, gc=False):
+    """A partition's first matches. *Keys* are packed by `engine/heads.py`."""
+
+    seqs: list[int]
+    keys: bytes | None
+    """Their sort keys, or a single one for them all. None in write order."""
+    sizes: list[int] | None
+    """Of their rows, if those are large."""
+
+
+class Lanes(Struct, array_like=True, gc=False):
+    """A partition's first matches for each `fair_by` value. An *account* is a regulated type's name and a `per` key."""
+
+    clock: int
+    """The last turn that was served."""
+    values: bytes
+    """Keys: the value, its turn, and whether it has more than is shown."""
+    more_values: bool
+    heads: list[bytes]
+    """For each value, keys: an entry's sort key, seq, size and accounts, and the seq that must go before it or 0."""
+    allowed: bytes
+    """Keys: an account, and how many entries this partition's own count allows."""
+    held_back: bytes
+    """Keys: the accounts of `Survey.allowed` that have hidden an entry."""
+
+
 class PeerCommand(Command):
     pass
 
@@ -71,36 +100,69 @@ class Recall(PeerQuestion):
 
 
 class Peek(PeerQuestion):
-    """What a read, take or claim would get, with no effect. Answers `Entries`.
+    """What a read, take or claim would get, with no effect. Answers `Data`: `Heads`; or None.
 
-    They have no rows if the order needs none. If the rows are large, each one's length is then its `Marks.place`.
+    A take that chooses among lanes is shown one entry at most. `Survey` shows more.
     """
 
     query: bytes
-    purpose: Literal["read", "take", "claim"]
+    purpose: Purpose
     limit: Limit
     timeout: Seconds | None
     transaction: int = 0
     one_caller: bool = True
 
 
-class Ration(PeerQuestion):
-    """Wait for the sole right to hand out a query's entries. Answers how many the space's rates allow, or None: any."""
+class Survey(PeerQuestion):
+    """What a take that chooses among lanes could get. Answers `Data`: `Lanes`."""
 
     query: bytes
+    purpose: Purpose
+    transaction: int
+    one_caller: bool
+    values: bytes | int
+    """The keys of the `fair_by` values to show, or how many of those whose turn is next."""
+    depth: int
+    """How many entries to show of each."""
+    allowed: bytes
+    """Keys: an account, and how many entries the whole space allows."""
+
+
+class Pick(PeerCommand):
+    """A take or claim of just these entries, as far as they are still on offer."""
+
+    call: Take | Claim
+    seqs: list[int]
+    transaction: int
+
+
+class Served(PeerQuestion):
+    """These `fair_by` values have had their turns. Keys: a value and its turn."""
+
+    query: bytes
+    turns: bytes
+
+
+class Ration(PeerQuestion):
+    """Wait for the sole right to hand out a query's entries, or keep it. Answers `Data`: what the rates allow."""
+
+    query: bytes
+    ticket: int
+    accounts: bytes
 
 
 class Spend(PeerQuestion):
-    """End a `Ration`."""
+    """End a `Ration`. Keys: an account, and how many entries were handed out under it."""
 
-    query: bytes
-    count: int
+    ticket: int
+    spent: bytes
 
 
 class Occupied(PeerQuestion):
-    """Answers how many entries of a type and its subclasses are held."""
+    """Answers `Data`: how many entries are held under each account."""
 
-    type: str
+    query: bytes
+    accounts: bytes
 
 
 class Editable(PeerQuestion):

@@ -252,8 +252,6 @@ def read_two_and_write(space):
         (lambda space: space.write_many([*[Slip(n) for n in range(9)], Task(1, "high")]), SchemaError, "priority"),
         (read_two_and_write, QueryError, "one partition"),
         (lambda space: space.define("Unique", id="id", unique=["email"]), SchemaError, "routing field"),
-        (lambda space: space.regulate(Task, rate=5, per="tenant"), QueryError, "routing field"),
-        (lambda space: space.take(space.snapshot(Task, fair_by="tenant")), QueryError, "fair_by"),
         (lambda space: next(iter(space.subscribe(Task, member="a"))), QueryError, "subscription"),
     ],
 )

@@ -21,7 +21,11 @@ from space.wire.values import unpack
 @handles(Take)
 def take(space: Space, session: Session, command: Take, one_caller: bool = True) -> Entries | None:
     selection, tx = space.select(session, command.query), space.transaction(session, command.transaction)
-    handout = Handout(selection, command.limit, tx is not None, tx, one_caller)
+    return take_from(space, session, command, Handout(selection, command.limit, tx is not None, tx, one_caller))
+
+
+def take_from(space: Space, session: Session, command: Take, handout: Handout) -> Entries | None:
+    selection, tx = handout.selection, handout.tx
     shares: list[Share] = []
     for shelf, seqs in handout:
         table = shelf.table
@@ -35,7 +39,7 @@ def take(space: Space, session: Session, command: Take, one_caller: bool = True)
         for run in table.take(seqs):
             shares.append((table.name, run.seqs, run.rows, None if run.marks is PLAIN else run.marks))
     if not shares and tx is not None:
-        _refuse_if_held(selection, tx)
+        refuse_if_held(selection, tx)
     return _answer(session, command, handout, shares)
 
 
@@ -44,6 +48,10 @@ def claim(space: Space, session: Session, command: Claim, one_caller: bool = Tru
     if not session.client and command.time_limit is None:
         raise QueryError("a claim needs a time limit when there is no stream to show that its holder is alive")
     handout = Handout(space.select(session, command.query), command.limit, True, None, one_caller)
+    return claim_from(space, session, command, handout)
+
+
+def claim_from(space: Space, session: Session, command: Claim, handout: Handout) -> Entries | None:
     hold = space.core.new_seq()
     shares: list[Share] = []
     for shelf, seqs in handout:
@@ -64,7 +72,7 @@ def _answer(session: Session, command: Take | Claim, handout: Handout, shares: l
     raise wait_for_match(handout.line((type(command), handout.tx)), command.timeout, handout.tx)
 
 
-def _refuse_if_held(selection: Selection, tx: Transaction) -> None:
+def refuse_if_held(selection: Selection, tx: Transaction) -> None:
     for part in selection.parts:
         plan = part.plan(part.table.shelves[HELD])
         if plan.by_id and any(seq not in tx.taken for seq in plan.find(None)):

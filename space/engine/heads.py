@@ -1,0 +1,73 @@
+"""How a partition shows a router its first entries: by their keys, without their rows."""
+
+from collections.abc import Sequence
+from decimal import Decimal
+from typing import Any
+
+from msgspec import msgpack
+
+from space.engine.selection import Selection
+from space.engine.table import Table
+from space.index.keyed import Key
+from space.query import NULL
+from space.wire.limits import INT_MAX, INT_MIN
+from space.wire.values import encode_packable, ext_hook, packable
+
+Account = tuple[str, Key]
+"""What a `rate` or `concurrency` is counted under: the regulated type's name, and its `per` key or None."""
+Head = tuple[Key, int, int, tuple[Account, ...], int]
+"""Of a lane: an entry's sort key, seq, size and accounts, and the seq that must be taken before it or 0."""
+Stored = list[Any] | dict[int, "Stored"]
+"""Keys, or the columns of keys that are tuples."""
+
+_NATIVE = frozenset({float, str, bytes})
+_decode = msgpack.Decoder(ext_hook=ext_hook).decode
+
+
+def sort_keys(selection: Selection, table: Table, rows: list[bytes]) -> list[Key]:
+    """Of rows in the order in which a take hands them out."""
+    sort_key, decode = selection.bound.sort_key, table.codec.decoder(selection.bound.fields)
+    assert sort_key is not None
+    if len(rows) > 2 and table.groups is None and selection.query.fair_by is None:
+        first, last = map(sort_key, decode([rows[0], rows[-1]]))
+        if first == last:
+            return [first] * len(rows)
+    return list(map(sort_key, decode(rows)))
+
+
+def pack_keys(keys: Sequence[Key]) -> bytes:
+    """Keys, or tuples of them. They come back equal, and so in the same order."""
+    return encode_packable(_stored(keys))
+
+
+def unpack_keys(packed: bytes) -> list[Key]:
+    return _restored(_decode(packed))
+
+
+def _stored(keys: Sequence[Key]) -> Stored:
+    kinds = set(map(type, keys))
+    if kinds == {tuple} and keys[0] and len(set(map(len, keys))) == 1:
+        return dict(enumerate(map(_stored, zip(*keys))))
+    if kinds <= _NATIVE or (kinds == {int} and min(keys) >= INT_MIN and max(keys) <= INT_MAX):
+        return list(keys)
+    return list(map(_stored_key, keys))
+
+
+def _stored_key(key: Key) -> Any:
+    if type(key) is tuple:
+        return list(map(_stored_key, key))
+    if key is NULL:
+        return {}
+    return packable(Decimal(key) if type(key) is int and not INT_MIN <= key <= INT_MAX else key)
+
+
+def _restored(stored: Stored) -> list[Key]:
+    if isinstance(stored, dict):
+        return list(zip(*map(_restored, stored.values())))
+    return stored if {list, dict}.isdisjoint(map(type, stored)) else list(map(_restored_key, stored))
+
+
+def _restored_key(stored: Any) -> Key:
+    if type(stored) is list:
+        return tuple(map(_restored_key, stored))
+    return NULL if type(stored) is dict else stored

@@ -81,7 +81,7 @@ class Seat:
     def __init__(self, node: Node, partition: int, endpoint: Endpoint, settings: SeatSettings) -> None:
         self._node, self._roster = node, node.roster
         self._partition, self._endpoint, self._settings = partition, endpoint, settings
-        self._journal = node.journal(partition)
+        self._journal = node.journals[partition]
         self._replay = Replay()
         self._told = threading.Event()
         self.thread = threading.Thread(target=node.run, args=(self._run,), name=f"space-{partition}", daemon=True)

@@ -1,7 +1,7 @@
 """Prometheus metrics. Each scrape asks the service for `Stats`, as any client would.
 
-The only labels are a type's name, a state and a collection's kind. Queries and collections' names may hold entries'
-values, and there is no bound on how many there are.
+The only labels are a type's name, a state, a collection's kind, and a partition with its owner. Queries and
+collections' names may hold entries' values, and there is no bound on how many there are.
 """
 
 import asyncio
@@ -67,6 +67,11 @@ class Scrape:
             if self.stats[key] is not None:
                 yield GaugeMetricFamily(f"space_{name}", meaning, self.stats[key])
         yield from self._of_collections([each for each in self.stats["collections"].values() if each["kind"]])
+        if partitions := self.stats.get("partitions"):
+            entries = GaugeMetricFamily("space_partition_entries", "Entries in each.", labels=["partition", "owner"])
+            for number, figures in enumerate(partitions):
+                entries.add_metric([str(number), figures["owner"]], figures["entries"])
+            yield entries
         yield from ProcessCollector(registry=None).collect()
 
     def _of_types(self, types: dict[str, dict[str, Any]]) -> Iterator[Metric]:

@@ -5,6 +5,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import time
 from contextlib import closing
 from dataclasses import dataclass
 
@@ -13,7 +14,7 @@ import pytest
 from space.cluster.nodes.layout import FIRST_PARTITION_OFFSET, NATS_OFFSET
 from space.cluster.nodes.node import LIFE_BYTES
 from space.wire.frames import LENGTH, Hello, decode_replies, encode
-from space_client import Denied, StorageError, connect, entry
+from space_client import Denied, StorageError, Unavailable, connect, entry
 from tests.chaos.workload import ROOT
 from tests.cluster.three_nodes import PATIENCE_SECONDS, REGISTERS, Cluster, Register
 from tests.support import eventually
@@ -40,6 +41,10 @@ def refusal(node, *args, **env):
         node.args, node.env = usual
     assert "Traceback" not in node.log
     return node.log[said:]
+
+
+def stream_bytes(node):
+    return sum(file.stat().st_size for file in node.data.glob("nats/**/streams/*/msgs/*.blk"))
 
 
 @pytest.fixture
@@ -145,17 +150,58 @@ def test_holds_outlast_the_loss_of_a_node_but_not_of_their_client(tmp_path):
         assert (len(claims), cluster.space.count(Register, state="any")) == (REGISTERS - 1, 0)
 
 
+def test_an_idle_cluster_stores_nothing_and_a_clock_that_is_ahead_ends_no_delay(tmp_path):
+    def stays_the_same():
+        before = stream_bytes(first)
+        time.sleep(2)
+        return stream_bytes(first) == before > 0
+
+    cluster = Cluster(tmp_path, partitions=1)
+    first, hasty, last = cluster.nodes
+    an_hour_ahead = (
+        "import sys, time; true_time = time.time; time.time = lambda: true_time() + 3600;"
+        f"del sys.argv[1:{1 + len(SPACE)}]; from space_console.main import main; main()"
+    )
+    hasty.prefix = [sys.executable, "-c", an_hour_ahead]
+    with cluster:
+        cluster.space.write(Register(0, 0), delay=1800)
+        eventually(stays_the_same, PATIENCE_SECONDS)
+        first.stop()
+        assert cluster.owners()[0].startswith(hasty.address)
+        assert (cluster.space.count(Register), cluster.space.count(Register, state="delayed")) == (0, 1)
+        assert last.healthy()
+        hasty.kill()
+        eventually(lambda: not last.healthy(), PATIENCE_SECONDS)
+
+
+@pytest.mark.soak
+def test_an_empty_disk_does_not_outvote_the_only_full_copy(tmp_path):
+    with Cluster(tmp_path, partitions=1) as cluster:
+        full, emptied, stale = cluster.nodes
+        cluster.write_everywhere()
+        stale.stop()
+        cluster.write_everywhere()
+        full.kill()
+        emptied.kill()
+        shutil.rmtree(emptied.data)
+        stale.start()
+        emptied.start()
+        with pytest.raises(Unavailable), connect(cluster.address, retry_for=25) as space:
+            space.count(Register)
+        full.start()
+        cluster.wait_until_balanced()
+        cluster.check_fresh(cluster.space)
+        eventually(lambda: stream_bytes(emptied) > 0, PATIENCE_SECONDS)
+
+
 @pytest.mark.soak
 def test_checkpoints_bound_the_streams_and_a_node_with_a_new_disk_catches_up(tmp_path):
-    def stream_bytes():
-        return sum(file.stat().st_size for file in cluster.nodes[1].data.glob("nats/**/streams/*/msgs/*.blk"))
-
     with Cluster(tmp_path, partitions=1) as cluster:
         cluster.write_everywhere()
         for _ in range(100):
             cluster.space.write(Ballast(bytes(2_000_000)))
             cluster.space.take(Ballast)
-        eventually(lambda: 0 < stream_bytes() < 60_000_000)
+        eventually(lambda: 0 < stream_bytes(cluster.nodes[1]) < 60_000_000)
         cluster.nodes[0].kill()
         shutil.rmtree(cluster.nodes[0].data)
         cluster.nodes[0].start()

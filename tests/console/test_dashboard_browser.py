@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import statistics
+import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,7 +12,10 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from space_client import connect
+from tests.cluster.three_nodes import REGISTERS, Cluster
+from tests.server.test_metrics import scrape
 from tests.support.dashboard import bury, dashboard
+from tests.support.server import SPACE, free_port
 
 MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
 
@@ -131,6 +135,11 @@ def test_tokens_and_a_server_that_goes_away(page, start_server):
         expect(page.locator("#away")).to_contain_text("“space ui” has stopped")
 
 
+def owners_in_stats(address, *args):
+    shown = subprocess.check_output([*SPACE, "stats", "--address", address, *args], text=True)
+    return re.findall(r"^ +\d+ {3}(\S.*?) +\d+$", shown, re.MULTILINE)
+
+
 def test_partitions_and_their_owners(page, start_server):
     server = start_server("--partitions", 2, "--token", "full", "--read-token", "look")
     with connect(server.address, token="full") as space, dashboard(server.address, "--token", "full") as ui:
@@ -139,10 +148,33 @@ def test_partitions_and_their_owners(page, start_server):
         page.goto(ui.link)
         owners = [partition["owner"] for partition in space.stats()["partitions"]]
         expect(page.locator("#partitions td:nth-child(2)")).to_have_text(owners)
+        assert owners_in_stats(server.address, "--token", "look") == owners
         page.click("#types a")
         page.locator("[data-verb=Revive]").first.click()
         expect(page.locator("#tile-dead b")).to_have_text("39")
         assert [ui.ask("stats", token=token)["read_only"] for token in ("full", "look")] == [False, True]
+
+
+@pytest.mark.timeout(300)
+def test_a_cluster_shows_who_owns_what_as_a_node_leaves(page, tmp_path):
+    def check_shown(*pairs):
+        owners = [f"{owner.address} (standby {standby.address})" for owner, standby in pairs]
+        expect(page.locator("#partitions td:nth-child(2)")).to_have_text(owners)
+        assert owners_in_stats(cluster.address) == owners
+        entries = {key[1:]: value for key, value in scrape(metrics).items() if key[0] == "space_partition_entries"}
+        assert list(entries) == [(owner, str(number)) for number, owner in enumerate(owners)]
+        assert sum(entries.values()) == REGISTERS
+
+    cluster, metrics = Cluster(tmp_path), f"127.0.0.1:{free_port()}"
+    a, b, c = cluster.nodes
+    c.args += ["--metrics", metrics]
+    with cluster, dashboard(cluster.address) as ui:
+        cluster.write_everywhere()
+        page.goto(ui.url)
+        check_shown((a, b), (b, c), (c, a))
+        a.stop()
+        check_shown((b, c), (b, c), (c, b))
+        expect(page.locator("#link")).to_have_text("Live")
 
 
 @pytest.mark.soak

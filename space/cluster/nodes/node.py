@@ -72,7 +72,6 @@ class Node:
         self.roster = Roster(Beat(layout, node, secrets.token_bytes(LIFE_BYTES), formed, restore is not None))
         self.failure: SpaceError | None = None
         self.news = News()
-        self._journals: dict[int, JetStreamJournal] = {}
         self._changed = threading.Event()
         self._closed = False
         self._strangers: set[Layout] = set()
@@ -86,16 +85,13 @@ class Node:
             resources.callback(self._server.close)
             self._nats = Nats(self._server.url, nats_server.USER, self._server.password, self._server.check_running)
             resources.callback(self._nats.close)
+            self.journals = self._new_journals()
             self._nats.listen(BEATS, self._hear)
             for job in (self._beat, self._join, self._bridge):
                 thread = threading.Thread(target=self.run, args=(job,), name=f"space{job.__name__}", daemon=True)
                 thread.start()
                 resources.callback(thread.join)
             self._resources = resources.pop_all()
-
-    def journal(self, partition: int) -> JetStreamJournal:
-        self._journals[partition] = JetStreamJournal(self._stream(partition), self.roster.has_room)
-        return self._journals[partition]
 
     def announce(self) -> None:
         """Beat now, since `roster.mine` has changed."""
@@ -111,6 +107,10 @@ class Node:
         self._closed = True
         self.leave()
         self._resources.close()
+
+    def _new_journals(self) -> list[JetStreamJournal]:
+        partitions = range(self.roster.layout.partitions)
+        return [JetStreamJournal(self._stream(partition), self.roster.has_room) for partition in partitions]
 
     def _stream(self, partition: int, worth_waiting: Callable[[], bool] | None = None) -> Stream:
         return Stream(self._nats, f"partition{partition}", worth_waiting or self.roster.eligible)
@@ -145,7 +145,7 @@ class Node:
         heard, sidelined = mine.hears, mine.sidelined
         self.roster.reflect()
         mine.has_room = shutil.disk_usage(self._directory).free > DISK_RESERVE_BYTES
-        mine.ends = {partition: self._journals[partition].end for partition in list(mine.epochs)}
+        mine.ends = {partition: self.journals[partition].end for partition in list(mine.epochs)}
         for node in (heard ^ mine.hears) - {mine.node}:
             log.info("the node %s is %s", mine.layout.nodes[node], "here" if node in mine.hears else "gone")
         if mine.sidelined and not sidelined:
@@ -200,16 +200,15 @@ class Node:
             self.announce()
 
     def _found(self) -> bool:
-        partitions = range(self.roster.layout.partitions)
         try:
-            for partition in partitions:
+            for partition in range(self.roster.layout.partitions):
                 self._stream(partition).create()
         except Deposed as error:
             log.warning("%s", error)
             return False
         if self._restore:
             self._enter(Stage.RESTORING)
-            self._restore([self.journal(partition) for partition in partitions])
+            self._restore([*self._new_journals()])
         return True
 
     def _enter(self, stage: Stage) -> None:

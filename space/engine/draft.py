@@ -1,7 +1,7 @@
 """Writes and changes that are checked in full before any is applied, so that a call is all or nothing."""
 
 from collections import Counter
-from collections.abc import Hashable, Set
+from collections.abc import Hashable, Iterable, Set
 from itertools import groupby
 
 from msgspec import Struct, structs
@@ -90,8 +90,13 @@ class Draft:
         key = table.identity.keys([record])[0] if table.identity else None
         return self._put(table, key, row, record, options, self._current(table, key))
 
-    def edit(self, table: Table, seqs: list[int], rows: list[bytes], ttl: float | None) -> None:
-        """Give entries, stored or written earlier in the transaction, new valid rows."""
+    def edit(self, table: Table, seqs: list[int], new_rows: Iterable[bytes], ttl: float | None) -> None:
+        """Give entries, stored or written earlier in the transaction, new valid rows. They are counted as they come."""
+        rows, room = [], limits.COMMIT_BYTES - self.bytes
+        for row in new_rows:
+            rows.append(row)
+            if (room := room - len(row)) < 0:
+                break
         self._count_bytes(sum(map(len, rows)))
         edited = Options(ttl, edited=True)
         for seq, row, record in zip(seqs, rows, table.codec.decode(rows)):
@@ -324,6 +329,8 @@ def _is_kept_result(current: Pending) -> bool:
 
 def _checked(writer: Writer, rows: list[bytes]) -> tuple[list[bytes], list[Record]]:
     codec = writer.table.codec
+    if writer.codec is not None:
+        codec.check_defaults(rows)
     if writer.codec is codec:
         return rows, codec.check(rows)
     if writer.codec is None:

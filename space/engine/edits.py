@@ -1,46 +1,109 @@
-"""The edits of `change`, applied to an entry as a dict. The row codec then checks the result against the type."""
+"""The edits of `change`. Only the fields that they touch are decoded and checked; the others are copied as they are."""
 
+from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
 from typing import Any
 
+from msgspec import msgpack
+
 from space.query import EACH, canonical, kind_at, path_steps
+from space.wire.conform import Leniency, conformer, default_guard, encode_row
 from space.wire.errors import QueryError, SchemaError
-from space.wire.schema import Kind, Schema
+from space.wire.records import Use, annotation, dict_maker
+from space.wire.rows import split_row
+from space.wire.schema import Field, Kind, Schema
+from space.wire.values import NIL, ext_hook
 
 VERBS = ("set", "add", "append", "remove", "unset")
+_ANY = Kind("any")
+_NOT_NUMBERS = frozenset({bool, str, bytes, list, tuple, dict})
+
+Outline = tuple[tuple[str, str], ...]
+"""Edits without their values: each one's verb and path."""
 
 
-class Edits:
-    def __init__(self, schema: Schema, edits: dict[str, Any]) -> None:
-        self._name = schema.name
-        self._steps: list[tuple[str, str, tuple[Any, ...], Any]] = []
-        fixed = {schema.id: "id", schema.group: "group", schema.routing: "routing", schema.version: "version"}
-        for verb, given in edits.items():
-            if given is None:
-                continue
-            if verb == "unset" and isinstance(given, list | tuple) and all(isinstance(path, str) for path in given):
-                given = dict.fromkeys(given)
-            if verb not in VERBS or not isinstance(given, dict) or not all(isinstance(path, str) for path in given):
-                raise QueryError("set, add, append and remove each take a dict from field to value, and unset a list")
-            for text, value in given.items():
-                path = canonical(text, schema)
-                kind_at(schema, path)
-                steps = path_steps(path)
-                if EACH in steps:
-                    raise QueryError(f"cannot {verb} {path}: name one element, or the whole list")
-                if steps[0] in fixed:
-                    raise QueryError(f"cannot {verb} {path}: it is the {fixed[str(steps[0])]} field of {schema.name}")
-                if verb == "unset" and _is_optional_field(schema, steps):
-                    self._steps.append(("set", path, steps, None))
-                    continue
-                self._steps.append((verb, path, steps, value))
+def split_edits(edits: dict[str, Any]) -> tuple[Outline, list[Any]]:
+    outline, values = [], []
+    for verb, given in edits.items():
+        if given is None:
+            continue
+        if verb == "unset" and isinstance(given, list | tuple) and all(isinstance(path, str) for path in given):
+            given = dict.fromkeys(given)
+        if verb not in VERBS or not isinstance(given, dict):
+            raise _malformed()
+        for path, value in given.items():
+            if not isinstance(path, str):
+                raise _malformed()
+            outline.append((verb, path))
+            values.append(None if verb == "unset" else value)
+    return tuple(outline), values
 
-    def apply(self, entry: dict[str, Any]) -> None:
-        for verb, path, steps, value in self._steps:
-            try:
-                _edit(entry, verb, steps, deepcopy(value) if isinstance(value, list | dict) else value)
-            except (TypeError, LookupError, ArithmeticError) as error:
-                raise SchemaError(f"cannot {verb} {self._name}.{path}: {error}; nothing was changed") from None
+
+def _malformed() -> QueryError:
+    return QueryError("set, add, append and remove each take a dict from field to value, and unset a list")
+
+
+class Editor:
+    """One outline, checked against one type."""
+
+    def __init__(self, schema: Schema, outline: Outline) -> None:
+        self._schema = schema
+        self._edits = [_resolved(schema, verb, text) for verb, text in outline]
+        names = dict.fromkeys(steps[0] for _, _, steps in self._edits)
+        if schema.version is not None:
+            names[schema.version] = None
+        if schema.fields is None:
+            fields = [Field(name, _ANY) for name in names]
+        else:
+            fields = [field for field in schema.fields if field.name in names]
+        absent = None if schema.fields is None else NIL
+        self._readers = [(field.name, _reader(field.kind), field.default or absent) for field in fields]
+        touched = Kind("class", fields=tuple(fields))
+        self._conform = conformer(_ANY if schema.fields is None else touched, Leniency(text=True, keep_ints=True))
+        self._guard = default_guard(schema.name, touched)
+
+    def edited(self, rows: Sequence[bytes], values: Sequence[Any]) -> Iterator[bytes]:
+        """One at a time: each gets its own copy of what the edits give, which may be large."""
+        name, version, conform_touched, guard = self._schema.name, self._schema.version, self._conform, self._guard
+        edits = [(*edit, value, isinstance(value, list | dict)) for edit, value in zip(self._edits, values)]
+
+        def conform(row: bytes) -> dict[str, Any]:
+            fields, touched = split_row(row), {}
+            for field, read, default in self._readers:
+                if (stored := fields.get(field, default)) is not None:
+                    touched[field] = read(stored)
+            for verb, path, steps, value, is_mutable in edits:
+                try:
+                    _edit(touched, verb, steps, deepcopy(value) if is_mutable else value)
+                except (TypeError, LookupError, ArithmeticError) as error:
+                    raise SchemaError(f"cannot {verb} {name}.{path}: {error}; nothing was changed") from None
+                if verb == "unset" and steps[0] not in touched:
+                    fields.pop(steps[0], None)
+            if version is not None:
+                touched[version] = 1 + (old if isinstance(old := touched.get(version), int) else 0)
+            if guard is not None:
+                guard(touched, 0)
+            fields.update(conform_touched(touched))
+            return fields
+
+        return (encode_row(name, conform, row) for row in rows)
+
+
+def _resolved(schema: Schema, verb: str, text: str) -> tuple[str, str, tuple[Any, ...]]:
+    path = canonical(text, schema)
+    kind_at(schema, path)
+    steps = path_steps(path)
+    if EACH in steps:
+        raise QueryError(f"cannot {verb} {path}: name one element, or the whole list")
+    fixed = {schema.id: "id", schema.group: "group", schema.routing: "routing", schema.version: "version"}
+    if steps[0] in fixed:
+        raise QueryError(f"cannot {verb} {path}: it is the {fixed[str(steps[0])]} field of {schema.name}")
+    return "set" if verb == "unset" and _is_optional_field(schema, steps) else verb, path, steps
+
+
+def _reader(kind: Kind) -> Callable[[Any], Any]:
+    decode, as_dicts = msgpack.Decoder(annotation(kind, Use.DECODE), ext_hook=ext_hook).decode, dict_maker(kind)
+    return decode if as_dicts is None else lambda stored: as_dicts(decode(stored))
 
 
 def _is_optional_field(schema: Schema, steps: tuple[Any, ...]) -> bool:
@@ -56,8 +119,8 @@ def _is_optional_field(schema: Schema, steps: tuple[Any, ...]) -> bool:
 
 
 def _edit(container: Any, verb: str, steps: tuple[Any, ...], value: Any) -> None:
-    *parents, last = steps
-    for step in parents:
+    last = steps[-1]
+    for step in steps[:-1]:
         if isinstance(container, dict) and container.get(step) is None:
             if verb in ("remove", "unset"):
                 return
@@ -72,7 +135,7 @@ def _edit(container: Any, verb: str, steps: tuple[Any, ...], value: Any) -> None
         if isinstance(container, list) or last in container:
             del container[last]  # a typed field then takes its default
     elif verb == "add":
-        if any(isinstance(operand, bool | str | bytes | list | tuple | dict) for operand in (old, value)):
+        if type(old) in _NOT_NUMBERS or type(value) in _NOT_NUMBERS:
             raise TypeError(f"{old!r:.50} and {value!r:.50} are not both numbers")
         container[last] = value if old is None else old + value
     elif verb == "remove" and isinstance(old, dict):

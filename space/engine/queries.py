@@ -7,6 +7,7 @@ parameters that never recur take no room and push nothing out.
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+from space.engine import edits
 from space.engine.catalog import Catalog
 from space.engine.coverage import Coverage, schema_for
 from space.engine.selection import Selection, selection_of, unpack_as
@@ -16,6 +17,7 @@ from space.wire import limits
 from space.wire.commands import Query, StateName
 from space.wire.errors import QueryError, SchemaError, TooLarge
 from space.wire.frames import decode_query
+from space.wire.schema import Schema
 
 SELECTIONS_KEPT = 4096
 SHORT_QUERY_BYTES = 4096
@@ -72,6 +74,13 @@ class Queries:
         statement, coverage, query = prepared
         bound = statement.bind(unpack_as(list, params, "the parameters"))
         return bound, selection_of(coverage, session, (sql, params), query, bound.where, ())
+
+    def editor(self, schema: Schema, outline: edits.Outline) -> edits.Editor:
+        name = id(schema), outline  # an editor keeps its schema alive
+        if (editor := self._prepared.get(name)) is None:
+            editor = edits.Editor(schema, outline)
+            self._keep_prepared(name, editor, sum(len(path) + 100 for _, path in outline))
+        return editor
 
     def _prepare_statement(self, sql: str, state: StateName) -> tuple[PreparedSelect, Coverage, Query]:
         parsed = parse_select(sql)

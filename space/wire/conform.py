@@ -209,12 +209,44 @@ def _class(kind: Kind, leniency: Leniency, depth: int) -> Conformer:
     return conform
 
 
+def default_guard(type_name: str, kind: Kind) -> Callable[[Any, int], int] | None:
+    """What adds the defaults of nested classes to the size of an entry's fields, and refuses it if that is too much.
+
+    The entry's own defaults come once each, and so are bounded by the size of a schema.
+    """
+    meter = default_meter(kind)
+    if meter is None or not any(default_meter(field.kind) for field in kind.fields):
+        return None
+
+    def guard(fields: Any, size: int) -> int:
+        if (size := size + meter(fields)) > limits.ENTRY_BYTES:
+            most = limits.ENTRY_BYTES // limits.MIB
+            raise TooLarge(f"with its defaults filled in, an entry of {type_name} is more than {most} MiB")
+        return size
+
+    return guard
+
+
+def default_size(field: Field, meter: Callable[[Any], int] | None) -> int:
+    """With the defaults that it leaves to its own classes, which the `default_meter` of its kind measures."""
+    default = field.default or values.NIL
+    return (
+        len(field.name) + len(default) + (meter(values.unpack(default, f"the default of {field.name}")) if meter else 0)
+    )
+
+
+def default_bytes(kind: Kind) -> int:
+    """Of all the defaults in a kind: no class in it gains more."""
+    own = sum(default_size(field, default_meter(field.kind)) for field in kind.fields if field.default)
+    return own + sum(map(default_bytes, (*kind.items, *(field.kind for field in kind.fields))))
+
+
 def default_meter(kind: Kind) -> Callable[[Any], int] | None:
     """What measures the bytes that defaults would add to a value, without adding them. None if they add none."""
     if kind.name == "class":
-        costs = {field.name: len(field.name) + len(field.default) for field in kind.fields if field.default}
-        total = sum(costs.values())
         inner = {field.name: meter for field in kind.fields if (meter := default_meter(field.kind))}
+        costs = {field.name: default_size(field, inner.get(field.name)) for field in kind.fields if field.default}
+        total = sum(costs.values())
 
         def measure(value: Any) -> int:
             if not isinstance(value, dict):

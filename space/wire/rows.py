@@ -13,18 +13,27 @@ from typing import Any
 from msgspec import Raw, msgpack
 
 from space.wire import values
-from space.wire.conform import Conformer, Leniency, conformer, default_meter, encode_row, too_large
+from space.wire.conform import (
+    Conformer,
+    Leniency,
+    conformer,
+    default_bytes,
+    default_guard,
+    encode_row,
+    too_large,
+)
 from space.wire.errors import SchemaError, TooLarge
 from space.wire.limits import COMMIT_BYTES, ENTRY_BYTES, MIB
 from space.wire.records import Use, bulk_decoder, contains, dict_maker, record_type
 from space.wire.schema import Kind, Schema
 from space.wire.validation import validate
 
-__all__ = ["RowCodec", "codec_for", "validate"]
+__all__ = ["RowCodec", "codec_for", "split_row", "validate"]
 
 RowsDecoder = Callable[[Sequence[bytes]], list[Any]]
 
-_split = msgpack.Decoder(dict[str, Raw]).decode
+split_row: Callable[[bytes], dict[str, Any]] = msgpack.Decoder(dict[str, Raw]).decode
+"""A row's fields, still encoded and not copied."""
 _DECODERS_KEPT = 256
 _SIMPLE_KINDS = frozenset({"bool", "int", "float", "str", "date", "datetime"})
 """What msgspec accepts for these, a conformer accepts too, and with the same result."""
@@ -58,6 +67,20 @@ class RowCodec:
             except values.MALFORMED as error:
                 raise self._refusal(row, error) from None
         return records
+
+    def check_defaults(self, rows: Sequence[bytes]) -> None:
+        """Refuse untrusted rows that leave so much to the defaults of nested classes that they pass the limits."""
+        if (guard := self._default_guard) is None:
+            return
+        growth = 1 + self._default_bytes  # a class takes at least a byte
+        if max(map(len, rows)) * growth <= ENTRY_BYTES and sum(map(len, rows)) * growth <= COMMIT_BYTES:
+            return
+        total = 0
+        for row in rows:
+            if len(row) > ENTRY_BYTES:
+                raise too_large(self.schema.name, row)
+            if (total := total + guard(values.unpack(row, self.schema.name), len(row))) > COMMIT_BYTES:
+                raise _commit_too_large()
 
     @cached_property
     def decode(self) -> RowsDecoder:
@@ -114,8 +137,8 @@ class RowCodec:
         """`new_row`, with the fields of `old_row` that this schema does not know."""
         if self._open:
             return new_row
-        merged: dict[str, Any] = _split(new_row)
-        for name, old in _split(old_row).items():
+        merged = split_row(new_row)
+        for name, old in split_row(old_row).items():
             if (kind := self._kinds.get(name)) is None:
                 merged.setdefault(name, old)
             elif name in merged and contains(kind, "class"):
@@ -126,7 +149,7 @@ class RowCodec:
 
     def with_field(self, row: bytes, name: str, value: Any) -> bytes:
         conform = conformer(self._kinds.get(name, Kind("any")), Leniency(), 1)
-        fields: dict[str, Any] = _split(row)
+        fields = split_row(row)
         try:
             fields[name] = conform(value)
         except values.Misfit as misfit:
@@ -137,25 +160,23 @@ class RowCodec:
 
     def _encode_all(self, conform: Conformer, dicts: Iterable[Any]) -> list[bytes]:
         """Defaults and edits can make rows far larger than the call that asks for them, so it stops at the limits."""
-        name, meter = self.schema.name, self._nested_default_meter
+        name, guard = self.schema.name, self._default_guard
         rows, total = [], 0
         for fields in dicts:
-            if meter and meter(fields) > ENTRY_BYTES:
-                raise TooLarge(f"with its defaults filled in, an entry of {name} is more than {ENTRY_BYTES // MIB} MiB")
+            if guard is not None:
+                guard(fields, 0)
             rows.append(encode_row(name, conform, fields))
             if (total := total + len(rows[-1])) > COMMIT_BYTES:
-                raise TooLarge(f"one commit holds at most {COMMIT_BYTES // MIB} MiB of entries; split it")
+                raise _commit_too_large()
         return rows
 
     @cached_property
     def _default_bytes(self) -> int:
-        meter = default_meter(self._kind)
-        return meter({}) if meter else 0
+        return default_bytes(self._kind)
 
     @cached_property
-    def _nested_default_meter(self) -> Callable[[Any], int] | None:
-        """The type's own defaults come once each, and so are bounded by the size of a schema."""
-        return default_meter(self._kind) if any(map(default_meter, self._kinds.values())) else None
+    def _default_guard(self) -> Callable[[Any, int], int] | None:
+        return default_guard(self.schema.name, self._kind)
 
     @cached_property
     def _check_one(self) -> Callable[[bytes], Any]:
@@ -200,6 +221,10 @@ class RowCodec:
 @lru_cache(maxsize=1024)
 def codec_for(encoded_schema: bytes) -> RowCodec:
     return RowCodec(msgpack.decode(encoded_schema, type=Schema))
+
+
+def _commit_too_large() -> TooLarge:
+    return TooLarge(f"one commit holds at most {COMMIT_BYTES // MIB} MiB of entries; split it")
 
 
 def _unchanged(value: Any) -> Any:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec import msgpack
 
 from space.wire import limits, values
-from space.wire.conform import SCALARS, describe, suggestion
+from space.wire.conform import SCALARS, default_meter, default_size, describe, suggestion
 from space.wire.errors import SchemaError
 from space.wire.records import Use, annotation
 from space.wire.schema import Field, Kind, Schema
@@ -76,6 +76,8 @@ def _check_fields(fields: Sequence[Field], place: str, depth: int) -> None:
             raise SchemaError(f"the name of {where} has a double quote or a backslash; rename it")
         _check_kind(field.kind, where, depth)
         if field.default is not None:
+            if default_size(field, default_meter(field.kind)) > limits.SCHEMA_BYTES:
+                raise SchemaError(f"the default of {where} is over {limits.SCHEMA_BYTES:,} bytes, once it is filled in")
             try:
                 decoder = msgpack.Decoder(annotation(field.kind, Use.CHECK, depth), ext_hook=values.ext_hook)
                 values.audit(decoder.decode(field.default), depth)

@@ -1,12 +1,7 @@
 """Calls that store, edit and remove entries."""
 
-from collections import deque
-from collections.abc import Iterator
-from itertools import repeat
-from typing import Any
-
-from space.engine.draft import Draft, version_of
-from space.engine.edits import Edits
+from space.engine.draft import Draft
+from space.engine.edits import split_edits
 from space.engine.handlers.futures import expect_entry
 from space.engine.selection import Selection, unpack_as
 from space.engine.session import Session
@@ -49,23 +44,15 @@ def change(space: Space, session: Session, command: Change) -> int:
     given = unpack_as(dict, command.edits, "the edits")
     if command.ttl is None and not any(given.values()):
         raise QueryError("change needs something to do: set=, add=, append=, remove=, unset= or ttl=")
-    Edits(selection.schema, given)
+    outline, values = split_edits(given)
+    space.queries.editor(selection.schema, outline)  # which refuses bad paths even if nothing matches
     draft = Draft(space.catalog) if tx is None else tx.child()
+    changed = 0
     for table, seqs, rows in _editable(space, selection, tx):
-        draft.edit(table, seqs, table.codec.from_dicts(_edited(table, rows, Edits(table.schema, given))), command.ttl)
+        draft.edit(table, seqs, space.queries.editor(table.schema, outline).edited(rows, values), command.ttl)
+        changed += len(seqs)
     _finish(draft, tx)
-    return len(draft.pending)
-
-
-def _edited(table: Table, rows: list[bytes], edits: Edits) -> Iterator[dict[str, Any]]:
-    """One at a time: each gets its own copy of what the edits give, which may be large."""
-    version, entries = table.schema.version, deque(table.codec.to_dicts(rows))
-    for record in repeat(None, len(rows)) if version is None else table.codec.decode(rows):
-        entry = entries.popleft()
-        edits.apply(entry)
-        if version is not None:
-            entry[version] = version_of(table, record) + 1
-        yield entry
+    return changed
 
 
 def _editable(space: Space, selection: Selection, tx: Transaction | None) -> list[tuple[Table, list[int], list[bytes]]]:
@@ -76,11 +63,13 @@ def _editable(space: Space, selection: Selection, tx: Transaction | None) -> lis
             seqs = [seq for seq in seqs if seq not in shelf.table.successors]
         if seqs:
             found.append((shelf.table, seqs, shelf.rows.get_many(seqs)))
-    parts = {part.table.name: part for part in selection.parts}
-    for part in selection.parts if READY in selection.states or HELD in selection.states else ():
+    for part in selection.parts:
         successors = part.table.successors
-        if successors and (plan := part.plan(part.table.ready)).by_id:
+        if not successors or not (READY in selection.states or HELD in selection.states):
+            continue
+        if (plan := part.plan(part.table.ready)).by_id:
             successors = successors.intersection(plan.ids())
+        parts = {part.table.name: part for part in selection.parts}
         for seq in successors:
             name, row = part.table.latest(seq)
             if name in parts and not (tx and tx.hides(part.table, seq)):

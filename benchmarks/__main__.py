@@ -48,6 +48,7 @@ def main(
     if list_only:
         click.echo("\n".join(f"{name}: {row.name} ({row.peer})" for name, rows in chosen.items() for row in rows))
         return
+    harness.compile_sources()
     runs, started = runs or (1 if quick else 5), time.monotonic()
     outcomes: list[Outcome] = []
     failed = []

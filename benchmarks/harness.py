@@ -1,5 +1,6 @@
 """What a comparison is, and how one is run: both sides set up once, warmed up, and then measured in turn."""
 
+import compileall
 import pkgutil
 import statistics
 import tempfile
@@ -95,6 +96,12 @@ def discover() -> dict[str, list[Comparison]]:
     """By group, which is the name of their module."""
     modules = pkgutil.iter_modules(comparisons.__path__)
     return {module.name: import_module(f"{comparisons.__name__}.{module.name}").COMPARISONS for module in modules}
+
+
+def compile_sources() -> None:
+    """An installed package has bytecode, as the peers' have. With PYTHONDONTWRITEBYTECODE a checkout never gets any."""
+    for folder in ("space", "client"):
+        compileall.compile_dir(PEERS.parent / folder, quiet=1)
 
 
 @contextmanager

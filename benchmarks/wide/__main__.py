@@ -8,7 +8,7 @@ import click
 import msgspec
 import uvloop
 
-from benchmarks import tables
+from benchmarks import harness, tables
 from benchmarks.wide import data, report
 from benchmarks.wide.calls import CALLS, SCHEDULE
 from benchmarks.wide.report import DOORS, Cell
@@ -44,6 +44,7 @@ def main(
     shapes = [(SMALLEST, payload) for payload in (SMALL_PAYLOAD_BYTES, *payloads)]
     shapes += [(size, SMALL_PAYLOAD_BYTES) for size in sizes]
     cases = [data.items(*shape) for shape in dict.fromkeys(shapes)] + ([data.trace(trace)] if trace else [])
+    harness.compile_sources()
     cells: list[Cell] = []
     started = time.monotonic()
 

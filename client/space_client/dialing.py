@@ -14,6 +14,7 @@ from space.wire.frames import Hello
 from space.wire.results import Failure, Reply, Welcome
 from space_client.arguments import seconds
 from space_client.links import Link
+from space_client.links.nearby import socket_of_port
 from space_client.links.unix import UnixLink
 
 if TYPE_CHECKING:
@@ -155,7 +156,7 @@ class RemoteDialer:
             if node.scheme == "unix":
                 link = UnixLink(node.target, self._timeout)
             # An instance's id is no secret, so a token goes only to a socket that gRPC has just vouched for.
-            elif self._token is None and self._offer and (link := self._socket_of(self._offer)):
+            elif self._token is None and (link := self._known_socket(node)):
                 pass
             else:
                 from space_client.links import stream
@@ -173,6 +174,11 @@ class RemoteDialer:
             if link is not None:
                 link.close()
             raise
+
+    def _known_socket(self, node: Node) -> UnixLink | None:
+        if self._offer:
+            return self._socket_of(self._offer)
+        return socket_of_port(node.target, self._timeout) if node.scheme is None and self._ca is None else None
 
     def _socket_of(self, offer: Welcome) -> UnixLink | None:
         """The port may be a tunnel, and the offered path may then lead to another server, or to none."""

@@ -3,9 +3,8 @@
 import errno
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from difflib import get_close_matches
 from enum import IntEnum
 from functools import wraps
 from typing import Any
@@ -142,13 +141,14 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON L
 
 def schema_of(space: Space, name: str) -> Schema:
     """To a space, a type that was never defined is merely empty. At a prompt it is more likely a slip."""
-    schemas = {schema.name: schema for schema in space.describe()}
-    if name not in schemas:
-        raise Failure(f"there is no type {name!r}; {hint_for_type(name, list(schemas))}")
-    return schemas[name]
+    with suppress(space_client.SchemaError, space_client.QueryError):
+        return space.describe(name)[0]
+    raise Failure(f"there is no type {name!r}; {hint_for_type(name, [schema.name for schema in space.describe()])}")
 
 
 def hint_for_type(name: str, known: list[str]) -> str:
+    from difflib import get_close_matches
+
     folded = {each.casefold(): each for each in known}
     if nearest := get_close_matches(name.casefold(), folded, n=1):
         return f"did you mean {folded[nearest[0]]!r}?"

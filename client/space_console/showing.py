@@ -7,19 +7,12 @@ from contextlib import contextmanager
 from typing import Any
 
 import click
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 from space_client import Schema
 from space_console import jsonform
 from space_console.common import Exit, Failure, inert
 
 Row = dict[str, Any]
-
-NARROWEST_COLUMN = 10
-UNLIMITED_WIDTH = 10_000
 
 
 def on_terminal() -> bool:
@@ -62,61 +55,16 @@ def report(as_json: bool, figures: Row, sentence: str) -> None:
         say(sentence)
 
 
-def _cell(value: Any) -> Text:
-    if isinstance(value, Text):
-        return value
-    if value is None:
-        return Text("null", "dim italic")
-    if isinstance(value, float):
-        return Text(repr(value))
-    if not isinstance(value, str):
-        value = jsonform.encode(jsonform.tagged(value, declared=True)).decode().strip('"')
-    return Text(inert(value))
-
-
-def _console() -> Console:
-    return Console(width=None if on_terminal() else UNLIMITED_WIDTH)
-
-
-def _print(console: Console, table: Table) -> None:
-    with console.capture() as captured:
-        console.print(table)
-    emit("".join(f"{line.rstrip(' ')}\n" for line in captured.get().splitlines()).encode())
-
-
 def show_table(rows: Sequence[Row], right: Iterable[str] = ()) -> None:
-    """Nothing is cut off: long values wrap, and rows with too many columns are shown a field to a line."""
-    console = _console()
-    names = list(dict.fromkeys(name for row in rows for name in row))
-    if not names:
-        return
-    cells = [[_cell(row.get(name, "")) for name in names] for row in rows]
-    widths = [
-        max(len(name), *(min(cell.cell_len, NARROWEST_COLUMN) for cell in column))
-        for name, column in zip(names, zip(*cells))
-    ]
-    if sum(widths) + 3 * (len(names) - 1) > console.width:
-        show_records(rows)
-        return
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for name, width in zip(names, widths):
-        numeric = name in right or any(type(row.get(name)) in (int, float) for row in rows)
-        table.add_column(_cell(name), justify="right" if numeric else "left", overflow="fold", min_width=width)
-    for line in cells:
-        table.add_row(*line)
-    _print(console, table)
+    from space_console.tables import as_table
+
+    emit(as_table(rows, right, on_terminal()).encode())
 
 
 def show_records(rows: Sequence[Row]) -> None:
-    table = Table.grid(padding=(0, 2))
-    table.add_column(style="bold", overflow="fold")
-    table.add_column(overflow="fold")
-    for row in rows:
-        if table.row_count:
-            table.add_row()
-        for name, value in row.items():
-            table.add_row(_cell(name), _cell(value))
-    _print(_console(), table)
+    from space_console.tables import as_records
+
+    emit(as_records(rows, on_terminal()).encode())
 
 
 def show_entries(entries: Sequence[Row], schema: Schema | None, as_json: bool) -> None:
@@ -133,6 +81,7 @@ def progress(label: str, total: int | None = None, shown: bool = True) -> Iterat
     if not (shown and sys.stderr is not None and sys.stderr.isatty()):
         yield lambda _: None
         return
+    from rich.console import Console
     from rich.progress import Progress
 
     with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:

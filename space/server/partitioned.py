@@ -28,11 +28,11 @@ from space.server.partitioned_commons import create_commons
 from space.server.partitioned_folder import check_count, partition_folder, record_count, stored_count
 from space.server.process import DoorSettings, run_doors
 from space.server.service import SpaceSettings
-from space.server.unix import socket_path
 from space.wire import limits
 from space.wire.errors import SpaceError, StorageError
 from space.wire.frames import Hello
 from space.wire.results import PartitionDoor
+from space.wire.sockets import socket_path
 
 log = logging.getLogger("space.server")
 

@@ -1,32 +1,18 @@
 """The Unix socket door: a conversation's messages, each after its 4-byte length."""
 
 import asyncio
-import os
 import socket
-import stat
-from hashlib import sha256
-from pathlib import Path
 from typing import cast
 
 from space.server.conversation import Conversation, Entrance
 from space.wire import limits
 from space.wire.errors import SpaceError
 from space.wire.frames import LENGTH
+from space.wire.sockets import socket_path
 
 SEND_BUFFER_BYTES = 1 * limits.MIB
 COPY_BYTES = 64 * limits.KIB
 """Up to this length, joining a message to its prefix is cheaper than writing twice."""
-
-
-def socket_path(identity: str) -> Path:
-    """A path that is the same for the same identity, in a folder that only this user can enter."""
-    # Not $TMPDIR, which differs from shell to shell and can be longer than a socket's address may be.
-    folder = Path(f"/tmp/spacegrid-{os.getuid()}")
-    folder.mkdir(0o700, exist_ok=True)
-    found = folder.lstat()
-    if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid() or found.st_mode & 0o077:
-        raise PermissionError(f"{folder} is not a folder private to this user; remove it")
-    return folder / f"{sha256(os.fsencode(identity)).hexdigest()[:20]}.sock"
 
 
 class UnixDoor:

@@ -220,3 +220,12 @@ def test_the_overview_loads_nothing_heavy(run):
     assert "click" in loaded and not {"space_client", "rich", "msgspec", "grpc"} & set(loaded)
     for name in COMMANDS:
         assert f"Usage: space {name}" in run(name, "--help").stdout
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere, gRPC must vouch for the socket")
+def test_a_count_on_this_machine_loads_neither_grpc_nor_rich(space, console_server):
+    space.define("Event")
+    code = "import sys; from space_console.main import main; main(standalone_mode=False); print(*sys.modules)"
+    command = [sys.executable, "-c", code, "count", "Event", "--address", f"localhost:{console_server.port}"]
+    count, loaded = subprocess.check_output(command, text=True).splitlines()
+    assert count == "0" and not {"rich", "grpc", "asyncio", "space.engine"} & set(loaded.split())

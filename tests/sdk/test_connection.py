@@ -1,5 +1,7 @@
 """Reaching a space, and losing it for a while."""
 
+import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -69,10 +71,18 @@ def test_a_token_is_checked_at_once(connect, start_server, monkeypatch):
 
 
 def test_a_socket_of_another_instance_is_not_used(shared_server):
-    with space_client.connect(shared_server.address) as space:
+    with space_client.connect(shared_server.address, token="so that gRPC is asked first") as space:
         dialer = space._connection.dialer
         assert dialer._socket_of(dialer._offer) is not None
         assert dialer._socket_of(Welcome("behind a tunnel", dialer._offer.socket)) is None
+
+
+def test_a_socket_in_another_network_namespace_is_not_taken_for_the_port(shared_server):
+    code = f"import space_client; space_client.connect({shared_server.address!r}, retry_for=0)"
+    if subprocess.run(["sh", "-c", "unshare --net true"], capture_output=True).returncode:
+        pytest.skip("no network namespace can be made here")
+    ended = subprocess.run(["unshare", "--net", sys.executable, "-c", code], capture_output=True, text=True)
+    assert "Unavailable" in ended.stderr
 
 
 @remote

@@ -230,9 +230,8 @@ def default_guard(type_name: str, kind: Kind) -> Callable[[Any, int], int] | Non
 def default_size(field: Field, meter: Callable[[Any], int] | None) -> int:
     """With the defaults that it leaves to its own classes, which the `default_meter` of its kind measures."""
     default = field.default or values.NIL
-    return (
-        len(field.name) + len(default) + (meter(values.unpack(default, f"the default of {field.name}")) if meter else 0)
-    )
+    nested = meter(values.unpack(default, f"the default of {field.name}")) if meter else 0
+    return len(field.name) + len(default) + nested
 
 
 def default_bytes(kind: Kind) -> int:

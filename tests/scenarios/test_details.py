@@ -142,6 +142,7 @@ def test_a_batch_stops_growing_at_the_size_of_a_commit(local, monkeypatch):
         local.write_many([{}] * 1000, type="Padded")
     local.define("Note")
     local.write_many([{}] * 1000, type="Note")
+    monkeypatch.setattr(limits, "COMMIT_BYTES", limits.MIB)
     with refused_within(8):
         local.change("Note", set={"parts": ["x" * 50] * 2000})
     assert (local.count(Padded), local.count("Note", "parts IS NULL")) == (0, 1000)

@@ -3,8 +3,9 @@
 NOT is pushed down on the way: "is false" of a test is "is true" of its opposite, in three-valued logic too.
 """
 
-from collections.abc import Callable, Sequence
-from operator import itemgetter
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
+from operator import attrgetter, itemgetter
 from typing import Any
 
 from space.query import clauses, syntax
@@ -53,8 +54,8 @@ class Binder:
             return self.build(node.part, not negated)
         elif isinstance(node, (syntax.And, syntax.Or)):
             parts = []
-            for part in node.parts:  # a comprehension would double the depth of the stack
-                parts.append(self.build(part, negated))
+            for part in self._gathered(node.parts) if isinstance(node, syntax.Or) else node.parts:
+                parts.append(self.build(part, negated))  # a comprehension would double the depth of the stack
             build = self._joined(parts, isinstance(node, syntax.And) != negated)
         else:
             build = self._other_test(node, negated)
@@ -62,6 +63,15 @@ class Binder:
             return build
         clause = build(())
         return lambda _: clause
+
+    def _gathered(self, alternatives: Sequence[syntax.Expression]) -> Iterator[syntax.Expression]:
+        """A run of `field = constant` becomes one IN, which needs no clause for each."""
+        for steps, run in groupby(alternatives, _equated_path):
+            tests: list[Any] = list(run)
+            if steps is not None and len(tests) > 1 and self._resolve(tests[0].left).scalar:
+                yield syntax.In(tests[0].at, tests[0].left, tuple(map(attrgetter("right"), tests)), False)
+            else:
+                yield from tests
 
     def _joined(self, parts: list[Build], conjunction: bool) -> Build:
         if len(parts) == 1:
@@ -234,6 +244,12 @@ class Binder:
             return clauses.like(reader, Pattern(pattern, escape, node.ignore_case, node.pattern.at), negated)
 
         return build
+
+
+def _equated_path(node: syntax.Expression) -> syntax.Steps | None:
+    if type(node) is syntax.Comparison and node.operator == "=" and type(node.right) is Constant:
+        return node.left.steps if type(node.left) is Path else None
+    return None
 
 
 def _text(node: Value, parameters: Parameters, what: str) -> str | None:

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from space.query import syntax
 from space.query.faults import Fault, shorten
-from space.query.lexer import Token, tokenize
+from space.query.lexer import Kind, kind_of, tokenize, unquoted
 from space.query.syntax import EACH, RESERVED, Constant, Expression, Operand, Parameter, Path, Steps, Value
 from space.wire.errors import TooLarge
 from space.wire.limits import KIB, QUERY_DEPTH
@@ -27,28 +27,31 @@ _INTEGER_DIGITS = 40
 
 class _Parser:
     def __init__(self, text: str) -> None:
-        self._tokens = tokenize(text)
+        self._texts, self._words, self._starts = tokenize(text)
         self._index = 0
-        self._next = self._tokens[0]
+        self._word = self._words[0]
+        """Of the next token."""
+        self._plain_fields: dict[str, Steps] = {}
+        """The names that have been read as a field."""
         self._depth = 0
         self._parameters: list[Parameter] = []
 
     def query(self) -> syntax.Query:
-        if self._next.word == "WHERE" and self._peek().kind != "end" and self._peek().word not in _AFTER_FIELD:
+        if self._word == "WHERE" and self._texts[1] and self._peek() not in _AFTER_FIELD:
             self._advance()
-        if self._next.word == "SELECT" and (self._peek().word == "*" or any(t.word == "FROM" for t in self._tokens)):
-            raise Fault("only the part after WHERE belongs here; a whole SELECT goes to select()", self._next.at)
-        where = None if self._next.kind == "end" or self._at_clause("ORDER") else self._expression()
+        if self._word == "SELECT" and (self._peek() == "*" or "FROM" in self._words):
+            raise Fault("only the part after WHERE belongs here; a whole SELECT goes to select()", self._at())
+        where = None if self._kind() == "end" or self._at_clause("ORDER") else self._expression()
         order = self._order()
-        if self._next.word == "LIMIT":
-            raise Fault("LIMIT belongs to select(); pass limit= to this call", self._next.at)
+        if self._word == "LIMIT":
+            raise Fault("LIMIT belongs to select(); pass limit= to this call", self._at())
         self._end("a comma or the end of the query" if order else "AND, OR, ORDER BY or the end of the query")
         return syntax.Query(where, order, tuple(self._parameters))
 
     def select(self) -> syntax.Select:
         self._expect("SELECT")
-        distinct = self._peek().word not in (",", "FROM", "AS", ".", "[") and self._accept("DISTINCT")
-        at = self._next.at
+        distinct = self._peek() not in (",", "FROM", "AS", ".", "[") and self._accept("DISTINCT")
+        at = self._at()
         items = None if self._accept("*") else self._list(self._item)
         self._expect("FROM")
         names = [self._name("a type's name")]
@@ -68,12 +71,12 @@ class _Parser:
 
     def lone_path(self) -> Steps:
         path = self._path("a field")
-        if self._next.kind != "end":
+        if self._kind() != "end":
             raise self._unexpected("the end of the path")
         return path.steps
 
     def _item(self) -> syntax.Item:
-        if self._next.word == "FROM":
+        if self._word == "FROM":
             raise self._unexpected("a field, an aggregate or *")
         source = self._reference("a field or an aggregate")
         return syntax.Item(source, self._name("a name") if self._accept("AS") else None)
@@ -85,30 +88,34 @@ class _Parser:
         by = self._operand()
         descending = not self._accept("ASC") and self._accept("DESC")
         if self._accept("NULLS") and not self._accept("LAST"):
-            raise Fault("nulls always sort last", self._next.at)
+            raise Fault("nulls always sort last", self._at())
         return syntax.Ordering(by, descending)
 
     def _expression(self) -> Expression:
-        at = self._next.at
+        at = self._at()
         alternatives = []
         while True:
-            parts = [self._factor()]
-            while self._accept("AND"):
-                parts.append(self._factor())
-            alternatives.append(parts[0] if len(parts) == 1 else syntax.And(parts[0].at, tuple(parts)))
+            term = self._factor()
+            if self._word == "AND":
+                parts = [term]
+                while self._accept("AND"):
+                    parts.append(self._factor())
+                term = syntax.And(term.at, tuple(parts))
+            alternatives.append(term)
             if not self._accept("OR"):
                 return alternatives[0] if len(alternatives) == 1 else syntax.Or(at, tuple(alternatives))
 
     def _factor(self) -> Expression:
-        if self._next.word not in ("NOT", "("):
+        if self._word not in ("NOT", "("):
             return self._test()
-        opening = self._advance()
+        at, is_not = self._at(), self._word == "NOT"
+        self._advance()
         self._depth += 1
         if self._depth > QUERY_DEPTH:
             raise TooLarge(f"a query may nest brackets and NOT at most {QUERY_DEPTH} levels deep")
         inner: Expression
-        if opening.word == "NOT":
-            inner = syntax.Not(opening.at, self._factor())
+        if is_not:
+            inner = syntax.Not(at, self._factor())
         else:
             inner = self._expression()
             self._expect(")", "AND, OR or a closing bracket")
@@ -117,8 +124,8 @@ class _Parser:
 
     def _test(self) -> Expression:
         left = self._operand()
-        at = self._next.at
-        if operator := _OPERATORS.get(self._next.word):
+        at = self._starts[self._index]
+        if operator := _OPERATORS.get(self._word):
             self._advance()
             return syntax.Comparison(at, left, operator, self._operand())
         if self._accept("IS"):
@@ -132,51 +139,64 @@ class _Parser:
             low = self._operand()
             self._expect("AND")
             return syntax.Between(at, left, low, self._operand(), negated)
-        if self._next.word in ("LIKE", "ILIKE"):
-            ignore_case = self._advance().word == "ILIKE"
+        if self._word in ("LIKE", "ILIKE"):
+            ignore_case = self._advance().upper() == "ILIKE"
             pattern = self._value("a pattern in single quotes, or ?")
             escape = self._value("a character in single quotes, or ?") if self._accept("ESCAPE") else None
             return syntax.Like(at, left, pattern, escape, ignore_case, negated)
         if negated:
             raise self._unexpected("IN, BETWEEN, LIKE or ILIKE")
-        if self._next.kind != "end" and self._next.word not in _AFTER_CONDITION:
+        if self._kind() != "end" and self._word not in _AFTER_CONDITION:
             raise self._unexpected("a comparison such as =, <, IN, BETWEEN, LIKE or IS NULL")
         return syntax.Comparison(left.at, left, "=", Constant(left.at, True))
 
     def _members(self) -> tuple[Operand, ...] | Parameter:
-        if self._next.word == "?":
+        if self._word == "?":
             return self._parameter()
         self._expect("(", "a list in brackets, or ?")
-        members = () if self._next.word == ")" else self._list(self._operand)
+        members = () if self._word == ")" else self._list(self._operand)
         self._expect(")", "a comma or a closing bracket")
         return members
 
     def _operand(self) -> Operand:
-        if self._next.kind in ("name", "quoted") and self._next.word not in _WORD_CONSTANTS:
-            return self._reference("a field or a value")
-        return self._value("a field or a value")
+        """Long lists and chains are mostly whole numbers and fields that came before, so those are looked for first."""
+        index = self._index
+        text, following = self._texts[index], self._words[index + 1]
+        if text.isdecimal() and len(text) <= _INTEGER_DIGITS:
+            self._index, self._word = index + 1, following
+            return Constant(self._starts[index], int(text), text)
+        if following in _OPERATORS and text in self._plain_fields:
+            self._index, self._word = index + 1, following
+            return Path(self._starts[index], self._plain_fields[text])
+        if kind_of(text) not in ("name", "quoted") or self._word in _WORD_CONSTANTS:
+            return self._value("a field or a value")
+        reference = self._reference("a field or a value")
+        if isinstance(reference, Path) and len(reference.steps) == 1:
+            self._plain_fields[text] = reference.steps
+        return reference
 
     def _reference(self, expected: str) -> syntax.Reference:
-        if self._next.kind != "name" or self._peek().word != "(":
+        if self._kind() != "name" or self._peek() != "(":
             return self._path(expected)
+        at, function = self._at(), self._word
         name = self._advance()
-        if name.word not in _FUNCTIONS:
-            raise Fault(f"there is no function {shorten(name.text)}; SELECT has count, sum, min, max and avg", name.at)
+        if function not in _FUNCTIONS:
+            raise Fault(f"there is no function {shorten(name)}; SELECT has count, sum, min, max and avg", at)
         self._advance()
-        distinct = self._peek().word not in (")", ".", "[") and self._accept("DISTINCT")
-        argument = None if name.word == "COUNT" and not distinct and self._accept("*") else self._path("a field")
+        distinct = self._peek() not in (")", ".", "[") and self._accept("DISTINCT")
+        argument = None if function == "COUNT" and not distinct and self._accept("*") else self._path("a field")
         self._expect(")", "a closing bracket")
-        return syntax.Aggregate(name.at, name.word.lower(), argument, distinct)
+        return syntax.Aggregate(at, function.lower(), argument, distinct)
 
     def _path(self, expected: str) -> Path:
-        at = self._next.at
-        if self._next.word in RESERVED or self._at_clause("ORDER") or self._at_clause("GROUP"):
+        at = self._at()
+        if self._word in RESERVED or self._at_clause("ORDER") or self._at_clause("GROUP"):
             raise self._unexpected(expected)
         steps: list[str | int | syntax.Each] = [self._name(expected)]
-        while self._next.word in (".", "["):
+        while self._word in (".", "["):
             if len(steps) == QUERY_DEPTH:
                 raise TooLarge(f"a path may be at most {QUERY_DEPTH} levels deep")
-            steps.append(self._name("a field") if self._advance().word == "." else self._subscript())
+            steps.append(self._name("a field") if self._advance() == "." else self._subscript())
         return Path(at, tuple(steps))
 
     def _subscript(self) -> str | int | syntax.Each:
@@ -190,33 +210,35 @@ class _Parser:
         return step
 
     def _value(self, expected: str) -> Value:
-        token = self._next
-        if token.word == "?":
+        at, kind, word = self._at(), self._kind(), self._word
+        if kind == "text":
+            return Constant(at, unquoted(self._advance()))
+        if word == "?":
             return self._parameter()
-        if token.kind == "text":
-            return Constant(token.at, self._advance().text)
-        if token.word in _WORD_CONSTANTS:
-            return Constant(token.at, _WORD_CONSTANTS[self._advance().word])
-        if token.kind == "bytes":
+        if word in _WORD_CONSTANTS:
+            self._advance()
+            return Constant(at, _WORD_CONSTANTS[word])
+        if kind == "bytes":
             try:
-                return Constant(token.at, bytes.fromhex(self._advance().text))
+                return Constant(at, bytes.fromhex(unquoted(self._advance())))
             except ValueError:
-                raise Fault("bytes are written as pairs of hexadecimal digits, as in x'00ff'", token.at) from None
-        sign = self._advance().word if token.word in ("-", "+") else ""
-        if self._next.kind != "number":
+                raise Fault("bytes are written as pairs of hexadecimal digits, as in x'00ff'", at) from None
+        sign = self._advance() if word in ("-", "+") else ""
+        if self._kind() != "number":
             raise self._unexpected("a number" if sign else expected)
-        digits = self._advance().text
+        digits = self._advance()
         whole = digits.isdigit() and len(digits) <= _INTEGER_DIGITS
-        return Constant(token.at, int(sign + digits) if whole else float(sign + digits), sign + digits)
+        return Constant(at, int(sign + digits) if whole else float(sign + digits), sign + digits)
 
     def _parameter(self) -> Parameter:
-        self._parameters.append(Parameter(self._advance().at, len(self._parameters)))
+        self._parameters.append(Parameter(self._at(), len(self._parameters)))
+        self._advance()
         return self._parameters[-1]
 
     def _name(self, expected: str) -> str:
-        if self._next.kind not in ("name", "quoted"):
+        if self._kind() not in ("name", "quoted"):
             raise self._unexpected(expected)
-        return self._advance().text
+        return unquoted(self._advance())
 
     def _list(self, element: Callable[[], T]) -> tuple[T, ...]:
         elements = [element()]
@@ -225,7 +247,7 @@ class _Parser:
         return tuple(elements)
 
     def _at_clause(self, word: str) -> bool:
-        return self._next.word == word and self._peek().word == "BY"
+        return self._word == word and self._peek() == "BY"
 
     def _clause(self, word: str) -> bool:
         found = self._accept(word)
@@ -235,32 +257,39 @@ class _Parser:
 
     def _end(self, expected: str) -> None:
         self._accept(";")
-        if self._next.kind != "end":
+        if self._kind() != "end":
             raise self._unexpected(expected)
 
-    def _peek(self) -> Token:
-        return self._tokens[min(self._index + 1, len(self._tokens) - 1)]
+    def _at(self) -> int:
+        return self._starts[self._index]
 
-    def _advance(self) -> Token:
-        """Never called at the end token."""
-        token = self._next
-        self._index += 1
-        self._next = self._tokens[self._index]
-        return token
+    def _kind(self) -> Kind:
+        return kind_of(self._texts[self._index])
+
+    def _peek(self) -> str:
+        """The word after the next."""
+        return self._words[self._index + 1]
+
+    def _advance(self) -> str:
+        """Gives the token as written. Never called at the end."""
+        index = self._index = self._index + 1
+        self._word = self._words[index]
+        return self._texts[index - 1]
 
     def _accept(self, word: str) -> bool:
-        found = self._next.word == word
-        if found:
-            self._advance()
-        return found
+        if self._word != word:
+            return False
+        index = self._index = self._index + 1
+        self._word = self._words[index]
+        return True
 
     def _expect(self, word: str, expected: str = "") -> None:
         if not self._accept(word):
             raise self._unexpected(expected or word)
 
     def _unexpected(self, expected: str) -> Fault:
-        found = "the end of the query" if self._next.kind == "end" else repr(shorten(self._next.text))
-        return Fault(f"expected {expected}, but found {found}", self._next.at)
+        found = "the end of the query" if self._kind() == "end" else repr(shorten(unquoted(self._texts[self._index])))
+        return Fault(f"expected {expected}, but found {found}", self._at())
 
 
 def _cached(rule: Callable[[_Parser], T]) -> Callable[[str], T]:

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from itertools import compress, groupby
+from operator import itemgetter
 from typing import Any
 
 from space.server.unary_values import definition_of, fill, fill_fields
 from space.wire import space_pb2 as pb
-from space.wire.results import Data, Described, Entries, Events, Marks, Refusals, Selected, State
+from space.wire.results import Data, Described, Entries, Events, Marks, Refusals, Selected, State, spread
 from space.wire.rows import codec_for
 from space.wire.values import unpack
 
@@ -63,7 +65,8 @@ def table(answer: Selected) -> pb.Table:
 def tickets(answer: Entries | None) -> pb.Tickets:
     if answer is None:
         return pb.Tickets()
-    return pb.Tickets(tickets=[pb.Ticket(type=_at(answer.types, n), seq=seq) for n, seq in enumerate(answer.seqs)])
+    types = spread(answer.types, len(answer.seqs))
+    return pb.Tickets(tickets=[pb.Ticket(type=name, seq=seq) for name, seq in zip(types, answer.seqs)])
 
 
 def entries(answer: Entries | None) -> pb.Entries:
@@ -79,9 +82,9 @@ def claims(answer: Entries | None) -> pb.Entries:
 
 
 def events(answer: Events) -> Iterator[pb.Event]:
-    for place, kind in enumerate(answer.kinds):
-        event = pb.Event(kind=kind)
-        _fill_entry(event.entry, answer.entries, place)
+    for kind, (name, seq, fields) in zip(answer.kinds, _decoded(answer.entries)):
+        event = pb.Event(kind=kind, entry=pb.Entry(type=name, seq=seq))
+        fill_fields(event.entry.fields, fields)
         yield event
 
 
@@ -89,36 +92,33 @@ def _entries(answer: Entries | None, status: bool, hold: bool = False) -> pb.Ent
     reply = pb.Entries()
     if answer is None:
         return reply
-    for place, seq in enumerate(answer.seqs):
-        if not seq:  # an absent id
-            continue
-        entry = reply.entries.add()
-        _fill_entry(entry, answer, place)
+    present = compress(spread(answer.marks or [None], len(answer.seqs)), answer.seqs)
+    for (name, seq, fields), marks in zip(_decoded(answer), present):
+        entry = reply.entries.add(type=name, seq=seq)
+        fill_fields(entry.fields, fields)
         if status:
-            marks = _at(answer.marks or [None], place) or Marks()
+            marks = marks or Marks()
             _fill_status(entry.status, marks, answer.skew)
             if hold:
-                entry.hold.CopyFrom(pb.Hold(type=entry.type, id=marks.hold, seq=seq))
+                entry.hold.CopyFrom(pb.Hold(type=name, id=marks.hold, seq=seq))
     return reply
 
 
-def _fill_entry(entry: pb.Entry, answer: Entries, place: int) -> None:
-    entry.type, entry.seq = _at(answer.types, place), answer.seqs[place]
+def _decoded(answer: Entries) -> Iterator[tuple[str, int, dict[str, Any]]]:
+    """The type, seq and fields of each entry. An absent id, whose seq is 0, is left out."""
     assert answer.schemas is not None, "a call by name is answered with schemas"
-    fill_fields(entry.fields, codec_for(answer.schemas[entry.type]).to_dicts([answer.rows[place]])[0])
+    columns = zip(spread(answer.types, len(answer.seqs)), answer.seqs, answer.rows)
+    for name, run in groupby(compress(columns, answer.seqs), itemgetter(0)):
+        names, seqs, rows = zip(*run)
+        yield from zip(names, seqs, codec_for(answer.schemas[name]).to_dicts(rows))
 
 
 def _fill_status(status: pb.EntryStatus, marks: Marks, skew: float) -> None:
     status.state = marks.state.name.lower()
-    status.attempt = marks.attempts + (marks.state is State.HELD)
+    status.attempt = marks.attempts + (marks.state in (State.HELD, State.DONE))
     status.redelivered = marks.redelivered
     status.reason = marks.reason or ""
     if marks.due is not None:
         status.due_at = datetime.fromtimestamp(min(marks.due + skew, _LATEST_SECONDS), UTC).isoformat()
     if marks.result is not None:
         fill(status.result, unpack(marks.result))
-
-
-def _at(column: list[Any], place: int) -> Any:
-    """A column has an item for each entry, or a single one for them all."""
-    return column[place if len(column) > 1 else 0]

@@ -192,6 +192,7 @@ def test_the_life_of_a_claim(rpc, jobs):
     assert not rpc.Drain(drain).yes
     rpc.Done(pb.DoneRequest(hold=jobs.claim().hold, result=value("ok"), write=jobs.request(2)))
     assert (jobs.status(1).state, plain(jobs.status(1).result), jobs.status(2).state) == ("done", "ok", "ready")
+    assert jobs.status(1).attempt == 1
     assert rpc.Drain(drain).yes
 
 

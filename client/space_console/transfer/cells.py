@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, tzinfo
 from decimal import Decimal, InvalidOperation
 from functools import lru_cache
+from itertools import repeat
+from operator import attrgetter
 from typing import Any
 
 from space.wire.conform import Leniency, conformer
@@ -160,6 +162,10 @@ def moment(cell: str, formats: tuple[str, ...]) -> date:
     raise ValueError(f"is not a date such as 2027-01-02; say how to read it with {_date_formats_like(cell)}")
 
 
+def _moments(cells: Sequence[str], conventions: Conventions) -> list[date]:
+    return [moment(cell, conventions.date_formats) for cell in cells]
+
+
 def _date_formats_like(cell: str) -> str:
     clocks = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
     orders = ("%d/%m/%Y", "%m/%d/%Y", "%Y/%m/%d", "%d/%b/%Y", "%d/%m/%y", "%m/%d/%y", "%d/%b/%y")
@@ -175,20 +181,21 @@ def _dates(cells: Sequence[str], conventions: Conventions) -> list[date]:
     if not conventions.date_formats and all_match(ISO_DATE, cells):
         with suppress(ValueError):
             return list(map(date.fromisoformat, cells))
-    days = [moment(cell, conventions.date_formats) for cell in cells]
+    days = _moments(cells, conventions)
     if any(isinstance(day, datetime) and (day.tzinfo or day.time() != time.min) for day in days):
         raise ValueError("has a time of day, but the field holds dates")
     return [date(day.year, day.month, day.day) for day in days]
 
 
 def _datetimes(cells: Sequence[str], conventions: Conventions) -> list[datetime]:
-    moments: Sequence[date] = ()
+    moments: list[datetime] = []
     if not conventions.date_formats and all_match(ISO_TIME, cells):
         with suppress(ValueError):
             moments = list(map(datetime.fromisoformat, cells))
-    moments = moments or [moment(cell, conventions.date_formats) for cell in cells]
+    if not moments or None in map(attrgetter("tzinfo"), moments):
+        moments = [_zoned(each, conventions.timezone) for each in moments or _moments(cells, conventions)]
     try:
-        return [_zoned(each, conventions.timezone).astimezone(UTC) for each in moments]
+        return list(map(datetime.astimezone, moments, repeat(UTC)))
     except OverflowError:
         raise ValueError("lies outside the years 1 to 9999 in UTC") from None
 

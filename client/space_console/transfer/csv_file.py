@@ -307,7 +307,7 @@ class CsvFile:
             yield entries, lines
 
     def _for_writing(self, column: Column, values: list[Any]) -> list[Any]:
-        """A declared field takes its dates as text, which is much quicker to send."""
+        """A declared field takes its dates and times as text, which is much quicker to send."""
         declared = column.kind if self._layout.schema is None else (self._layout.fields or {}).get(column.name)
         kind = declared.kind if isinstance(declared, Field) else declared
-        return msgspec.to_builtins(values) if kind and kind.name == "date" else values
+        return msgspec.to_builtins(values) if kind and kind.name in ("date", "datetime") else values

@@ -115,7 +115,7 @@ class Guess:
         def check(kind: KindName) -> None:
             located(reader_for(Kind(kind), self._conventions), cells, self._name, lines)
 
-        if any(":" in cell for cell in cells) or self._has_clock(cells):
+        if ":" in "".join(cells) or self._has_clock(cells):
             self._seen.add("datetime")
             check("datetime")
             return

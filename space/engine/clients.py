@@ -45,7 +45,7 @@ class Clients:
             self._core.note(CLIENT_TOPIC, hello.client, (read_only, session.retry_for, hello.attempt))
         self._stop_counting(session)
         session.connected = True
-        for broker in self._space.subscriptions.brokers.values():
+        for broker in self._space.subscriptions.brokers.values() if hello.client else ():  # an RPC subscribes to none
             broker.stir()
         self.confirm(session, list(session.outcomes.keys() - set(hello.unconfirmed)))
         for seq, table in self._core.holds.get(hello.client, {}).items() if hello.client else ():

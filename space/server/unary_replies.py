@@ -92,12 +92,11 @@ def _entries(answer: Entries | None, status: bool, hold: bool = False) -> pb.Ent
     reply = pb.Entries()
     if answer is None:
         return reply
-    present = compress(spread(answer.marks or [None], len(answer.seqs)), answer.seqs)
-    for (name, seq, fields), marks in zip(_decoded(answer), present):
+    each = spread([marks or Marks() for marks in answer.marks or [None]], len(answer.seqs))
+    for (name, seq, fields), marks in zip(_decoded(answer), compress(each, answer.seqs)):
         entry = reply.entries.add(type=name, seq=seq)
         fill_fields(entry.fields, fields)
         if status:
-            marks = marks or Marks()
             _fill_status(entry.status, marks, answer.skew)
             if hold:
                 entry.hold.CopyFrom(pb.Hold(type=name, id=marks.hold, seq=seq))

@@ -1,8 +1,11 @@
 """Clients come and go. One that is gone keeps its holds for a grace, and its outcomes for as long as it may resend."""
 
+from collections.abc import Callable
+from functools import partial
+
 from msgspec import msgpack
 
-from space.engine.effects import CLIENT_TOPIC, Answered, Confirmed, Image
+from space.engine.effects import CLIENT_TOPIC, Answered, Confirmed, Effect, Image
 from space.engine.session import Session
 from space.engine.state import Space
 from space.wire import limits
@@ -14,11 +17,13 @@ RESEND_MARGIN_SECONDS = 30.0
 
 
 class Clients:
-    def __init__(self, space: Space, image: Image, restart_grace: float) -> None:
+    def __init__(self, space: Space, image: Image, restart_grace: float, is_frozen: Callable[[], bool]) -> None:
         self._space = space
         self._core = space.core
         self._absent: dict[Session, None] = {}
-        self._confirmed: dict[str, list[int]] = {}
+        self._confirmed: dict[str, Confirmed] = {}
+        self._is_frozen = is_frozen
+        self._reprieved: dict[Session, Callable[[], None]] = {}
         for client, note in list(self._core.notes[CLIENT_TOPIC].items()):
             read_only, retry_for, *attempt = msgpack.decode(note)
             session = space.sessions[client] = Session(client, read_only, retry_for, space.selections)
@@ -57,9 +62,12 @@ class Clients:
         for number in numbers:
             outcomes.pop(number, None)
         if numbers and session.client:
-            self._confirmed.setdefault(session.client, []).extend(numbers)
-            if len(self._confirmed[session.client]) > limits.CALLS_PER_CLIENT:
-                self._core.effects += self.confirmations()
+            if (earlier := self._confirmed.get(session.client)) is None:
+                self._confirmed[session.client] = Confirmed(session.client, numbers[:])
+                return
+            earlier.numbers += numbers
+            if len(earlier.numbers) > limits.CALLS_PER_CLIENT:
+                self.add_confirmations(self._core.effects)
 
     def correct(self, session: Session, outcome: Answer) -> None:
         """A claim is being answered again. The notices of the holds that have ended since were lost with its reply."""
@@ -72,12 +80,11 @@ class Clients:
         for hold, seqs in lost.items():
             self._core.notices.append((session.client, Lost(hold, seqs, "it ended while the connection was down")))
 
-    def confirmations(self) -> list[Confirmed]:
+    def add_confirmations(self, effects: list[Effect]) -> None:
         """They are worth no commit of their own, so they ride with the next."""
-        if not self._confirmed:
-            return []
-        confirmed, self._confirmed = self._confirmed, {}
-        return [Confirmed(client, numbers) for client, numbers in confirmed.items()]
+        if self._confirmed:
+            effects += self._confirmed.values()
+            self._confirmed = {}
 
     def leave(self, session: Session, grace: float = limits.RECONNECT_GRACE_SECONDS) -> None:
         session.connected = False
@@ -85,9 +92,12 @@ class Clients:
             self._close_watchers(session)
             return
         now = self._core.now
+        give_up = partial(self._give_up, session)
         session.alarms = [
-            self._core.arm(now + grace, lambda: self._end_holds(session, "died")),
-            self._core.arm(now + grace + session.retry_for + RESEND_MARGIN_SECONDS, lambda: self.forget(session)),
+            self._core.arm(now + grace, partial(give_up, partial(self._end_holds, session, "died"))),
+            self._core.arm(
+                now + grace + session.retry_for + RESEND_MARGIN_SECONDS, partial(give_up, partial(self.forget, session))
+            ),
         ]
         self._absent[session] = None
         if len(self._absent) > limits.ABSENT_CLIENTS:
@@ -110,7 +120,19 @@ class Clients:
             self._space.transactions.rollback(tx)
         self._core.settle()
 
+    def thaw(self) -> None:
+        while self._reprieved:
+            self._reprieved.pop(next(iter(self._reprieved)))()
+
+    def _give_up(self, session: Session, action: Callable[[], None]) -> None:
+        """Not while nothing can be stored. A client that came back would be told of an end that a crash could undo."""
+        if self._is_frozen():
+            self._reprieved[session] = action
+        else:
+            action()
+
     def _stop_counting(self, session: Session) -> None:
+        self._reprieved.pop(session, None)
         self._absent.pop(session, None)
         while session.alarms:
             self._core.disarm(session.alarms.pop())

@@ -12,7 +12,8 @@ from space.engine.effects import Effect, Note
 from space.wire.results import Answer
 
 if TYPE_CHECKING:
-    from space.engine.table import Table
+    from space.engine.shelf import Shelf
+    from space.engine.table import Run, Table
 
 SEQS_PER_SECOND = 1_000_000
 SLICE_ENTRIES = 2_000
@@ -63,6 +64,9 @@ class Core:
         self.on_room: dict[int, Callable[[], None]] = {}
         self.unsettled: dict[Callable[[], None], None] = {}
         """Upkeep that is put off until the end of the call, so that a batch pays for it once."""
+        self.lag: tuple[Table, Shelf | None, Shelf | None, Run] | None = None
+        """The last entries to move, from a shelf or to one. Their rows and marks have moved, and their ids, listings
+        and byte counts have not. That waits for `relist`, so that the reply need not: whatever looks must call it."""
         self.notices: list[tuple[str, Answer]] = []
         """What to tell clients unasked."""
         self.overdue: set[Table] = set()
@@ -82,9 +86,11 @@ class Core:
         self._alarm_count = 0
 
     def new_seqs(self, count: int) -> list[int]:
-        first = max(self.last_seq + 1, int(self.now * SEQS_PER_SECOND))
+        first = int(self.now * SEQS_PER_SECOND)
+        if first <= self.last_seq:
+            first = self.last_seq + 1
         self.last_seq = first + count - 1
-        return list(range(first, first + count))
+        return [first] if count == 1 else list(range(first, first + count))
 
     def new_seq(self) -> int:
         return self.new_seqs(1)[0]
@@ -109,9 +115,17 @@ class Core:
             self.disarm(line.alarm)
             line.alarm = self.arm(time, lambda: self.wake(line))
 
+    def relist(self) -> None:
+        if self.lag is not None:
+            table, source, target, run = self.lag
+            self.lag = None
+            table.relist(source, target, run)
+
     def settle(self) -> None:
+        self.relist()
         while self.unsettled:
             self.unsettled.popitem()[0]()
+            self.relist()
 
     def arm(self, time: float, action: Callable[[], None]) -> Alarm:
         self._alarm_count += 1
@@ -130,4 +144,5 @@ class Core:
         for alarm in list(self._alarms.irange(maximum=(self.now, inf))):  # type: ignore[arg-type]
             if alarm in self._alarms:
                 self.disarm(alarm)
+                self.relist()
                 alarm[2]()

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Hashable, Iterable, Set
 from itertools import groupby
+from math import inf
 
 from msgspec import Struct, structs
 
@@ -16,6 +17,7 @@ from space.wire import limits
 from space.wire.commands import Batch
 from space.wire.errors import Conflict, Full, SchemaError, StorageError, TooLarge
 from space.wire.results import Marks, State, Successor
+from space.wire.rows import total_bytes
 
 DRAINING_HEADROOM = 1.1
 """Work that also finishes entries may pass the memory ceiling by this much, or a full space could not drain."""
@@ -48,7 +50,9 @@ class Pending(Struct, gc=False):
 class Draft:
     def __init__(self, catalog: Catalog, leaving: Set[int] = frozenset(), parent: "Draft | None" = None) -> None:
         self.catalog = catalog
-        self.core = catalog.core
+        self.core = core = catalog.core
+        if core.lag is not None:
+            core.relist()
         self.leaving = leaving
         """Held entries that the same commit finishes first."""
         self.parent = parent
@@ -66,12 +70,12 @@ class Draft:
         stored = 0
         for batch in batches:
             writer = self.catalog.writer(batch.target)
-            self._count_bytes(sum(map(len, batch.rows)))
+            self._count_bytes(size := total_bytes(batch.rows))
             if not batch.rows:
                 continue
-            rows, records = _checked(writer, batch.rows)
+            rows, records = _checked(writer, batch.rows, size)
             if writer.codec is None:  # defaults have been filled in
-                self._count_bytes(sum(map(len, rows)) - sum(map(len, batch.rows)))
+                self._count_bytes(total_bytes(rows) - size)
             table = writer.table
             keys = _identified(table, records)
             if self.catalog.vet is not None:
@@ -156,10 +160,11 @@ class Draft:
     def apply(self) -> None:
         if self._fresh is not None:
             table, run = self._fresh
-            table.insert(run)
+            table.insert(run, lagging=True)
             for regulator in table.regulators:
                 regulator.evict()
             return
+        self.core.relist()
         if self.leaving:
             self._displace_finished()
         plain = []
@@ -242,7 +247,9 @@ class Draft:
             return False
         if table.identity is None or keys is None:
             return True
-        return not table.identity.seqs.has_any(keys) and (len(keys) == 1 or len(set(keys)) == len(keys))
+        if len(keys) == 1:
+            return table.identity.seqs.get(keys[0]) is None
+        return not table.identity.seqs.has_any(keys) and len(set(keys)) == len(keys)
 
     def _current(self, table: Table, key: Hashable) -> Pending | None:
         """What has this id, as this draft sees it. For a stored entry the record is left out."""
@@ -327,16 +334,16 @@ def _is_kept_result(current: Pending) -> bool:
     return current.record is None and current.old is not None and current.old.marks_of(current.seq).state is DONE
 
 
-def _checked(writer: Writer, rows: list[bytes]) -> tuple[list[bytes], list[Record]]:
+def _checked(writer: Writer, rows: list[bytes], size: float = inf) -> tuple[list[bytes], list[Record]]:
     codec = writer.table.codec
     if writer.codec is not None:
         codec.check_defaults(rows)
     if writer.codec is codec:
-        return rows, codec.check(rows)
+        return rows, codec.check(rows, size)
     if writer.codec is None:
         rows = codec.from_plain(rows)
     else:
-        writer.codec.check(rows)
+        writer.codec.check(rows, size)
     return rows, codec.decode(rows)
 
 

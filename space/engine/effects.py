@@ -75,6 +75,9 @@ def deal(entries: Entries, calls: int) -> list[Entries]:
     """The answer of each call that shared one take."""
     if calls == 1:
         return [entries]
+    if len(entries.types) == 1 and len(entries.marks or ()) <= 1:
+        types, shared, schemas, skew = entries.types, entries.marks, entries.schemas, entries.skew
+        return [Entries(types, [seq], [row], shared, schemas, skew) for seq, row in zip(entries.seqs, entries.rows)]
     marks = [[one] for one in spread(entries.marks, calls)] if entries.marks else [None] * calls
     return [
         Entries([name], [seq], [row], mark, entries.schemas, entries.skew)

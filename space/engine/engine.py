@@ -1,20 +1,19 @@
 """Runs calls: once each however often they are resent, alike ones together, and waiting ones in arrival order.
 
 A turn is `advance`, then `run` for each client with calls, then `work`. Its replies may be sent once the effects from
-`take_effects` are durable.
+`take_effects` are durable. `core.relist` ends it, and may follow the replies.
 """
 
 import heapq
 import logging
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from math import inf
 from types import GeneratorType
 from typing import Any
 
-from msgspec import structs
-
+from space.engine.alike import WAYS
 from space.engine.clients import Clients
 from space.engine.core import Line, Wait
 from space.engine.effects import Answered, Effect, Handed, Image, deal
@@ -22,10 +21,11 @@ from space.engine.handlers import holding
 from space.engine.session import Call, Session
 from space.engine.state import HANDLERS, Handler, Space, Task
 from space.wire import limits
-from space.wire.commands import Batch, Bye, Cancel, Claim, Command, Define, Finish, Rollback, Take, Write
+from space.wire.commands import Bye, Cancel, Command, Define, Finish, Rollback
 from space.wire.errors import Denied, SpaceError, StorageError, TooLarge
 from space.wire.frames import Hello
 from space.wire.results import Answer, Data, Entries, Events, Failure, Selected
+from space.wire.rows import total_bytes
 
 log = logging.getLogger("space.engine")
 
@@ -37,7 +37,7 @@ class Engine:
     def __init__(self, image: Image, now: float, last_seq: int, restart_grace: float) -> None:
         self.space = Space(image, now, last_seq)
         self.core = self.space.core
-        self.clients = Clients(self.space, image, restart_grace)
+        self.clients = Clients(self.space, image, restart_grace, lambda: self.frozen is not None)
         self.handlers: dict[type[Command], Handler] = {**HANDLERS, Cancel: self._cancel, Bye: self._bye}
         self.replying: dict[Session, None] = {}
         self.frozen: StorageError | None = None
@@ -92,6 +92,7 @@ class Engine:
         """One slice of long work."""
         core = self.core
         if core.tasks:
+            core.relist()
             task = core.tasks.popleft()
             if next(task, core) is not core:
                 core.tasks.append(task)
@@ -105,14 +106,11 @@ class Engine:
 
     def take_effects(self) -> list[Effect]:
         effects = self.core.effects
-        if effects:
-            self.core.effects = []
-            effects += self.clients.confirmations()
-            return effects
-        return []
-
-    def next_deadline(self) -> float:
-        return self.core.now if self.core.tasks else self.core.next_alarm
+        if not effects:
+            return []
+        self.core.effects = []
+        self.clients.add_confirmations(effects)
+        return effects
 
     def _start(self, session: Session, command: Command) -> None:
         number = command.number
@@ -123,7 +121,7 @@ class Engine:
             self._attempt(session, command, None)
 
     def _refusal(self, session: Session, command: Command) -> SpaceError | None:
-        if command.mutates and session.read_only:
+        if session.read_only and command.mutates:
             return None if isinstance(command, Define) and session.client else Denied("this token is read-only")
         if len(session.outcomes) + len(session.waiting) >= limits.CALLS_PER_CLIENT and not isinstance(
             command, Cancel | Bye
@@ -135,11 +133,14 @@ class Engine:
 
     def thaw(self) -> None:
         self.frozen = None
+        self.clients.thaw()
         self.core.wake(self._thawed)
         self._serve()
 
     def _attempt(self, session: Session, command: Command, call: Call | None) -> None:
         core = self.core
+        if core.lag is not None:
+            core.relist()
         effects_before = len(core.effects)
         answer: Answer | Task
         try:
@@ -160,7 +161,7 @@ class Engine:
                 session.waiting.pop(command.number, None)
                 raise  # half done: only recovering from the journal is safe
             answer = _failure(error)
-        if isinstance(answer, GeneratorType):
+        if type(answer) is GeneratorType:
             call = call or self._new_call(session, command)
             self._unpark(call)
             session.waiting[command.number] = call
@@ -172,7 +173,8 @@ class Engine:
             self._unpark(call)
         # A call without effects needs no outcome: running it again is as good as the reply that was lost.
         if command.mutates and len(core.effects) > effects_before:
-            self._remember(session, [command], answer, [answer])  # type: ignore[arg-type,list-item]
+            session.outcomes[command.number] = answer  # type: ignore[assignment]
+            self._journal(session, command, [command.number], answer, [answer])  # type: ignore[arg-type,list-item]
         self._reply(session, command, answer)  # type: ignore[arg-type]
 
     def _drive(self, call: Call, task: Task) -> Iterator[None]:
@@ -190,12 +192,13 @@ class Engine:
         self._unpark(call)
         self._reply(session, call.command, answer)
 
-    def _remember(self, session: Session, commands: list[Command], whole: Answer, answers: list[Answer]) -> None:
-        numbers = [command.number for command in commands]
-        session.outcomes.update(zip(numbers, answers))
+    def _journal(
+        self, session: Session, command: Command, numbers: list[int], whole: Answer, answers: list[Answer]
+    ) -> None:
+        """Say the outcomes of calls like this one, which together were answered with `whole`."""
         if not session.client:
             return
-        if isinstance(whole, Entries) and whole.rows and not getattr(commands[0], "transaction", 0):
+        if type(whole) is Entries and whole.rows and not getattr(command, "transaction", 0):
             rowless = Entries(whole.types, whole.seqs, [], whole.marks, whole.schemas, whole.skew)
             self.core.effects.append(Handed(session.client, numbers, rowless))
         else:
@@ -205,40 +208,39 @@ class Engine:
         session.replies.append((command.number, answer))
         session.answered.append(command)
         self.replying[session] = None
-        if answer is not None and not isinstance(answer, int):
+        inbox = session.inbox
+        if inbox and (len(inbox) > 1 or type(inbox[0]) is not list):  # the size matters only to the calls that follow
             session.reply_bytes += _size(answer)
 
     def _take_alike(self, session: Session, first: Command) -> list[Command]:
         """The calls from `first` on that one batch can serve. They leave the inbox."""
-        kind = _batch_kind(first)
-        if kind is None or first.number in session.outcomes or self._refusal(session, first):
-            return []
         inbox, outcomes, waiting = session.inbox, session.outcomes, session.waiting
-        calls, last = [first], first.number
-        for command in islice(inbox, CALLS_PER_TURN) if last not in waiting else ():
-            if isinstance(command, list) or _batch_kind(command) != kind:
+        way = WAYS.get(type(first))
+        if way is None or len(way.leading(first, (first, inbox[0]))) < 2:
+            return []
+        if first.number in outcomes or first.number in waiting or self._refusal(session, first):
+            return []
+        calls = way.leading(first, chain((first,), islice(inbox, CALLS_PER_TURN)))
+        last = first.number
+        for position in range(1, len(calls)):
+            if (number := calls[position].number) <= last or number in outcomes or number in waiting:
+                del calls[position:]
                 break
-            if (number := command.number) <= last or number in outcomes or number in waiting:
-                break
-            calls.append(command)
             last = number
-        for _ in range(len(calls) - 1):
             inbox.popleft()
         return calls if len(calls) > 1 else []
 
     def _run_together(self, session: Session, calls: list[Command]) -> None:
-        first = calls[0]
+        first, core = calls[0], self.core
+        way = WAYS[type(first)]
+        handler: Callable[..., Any] = (session.guarded or HANDLERS)[type(first)]
+        core.relist()
+        effects_before = len(core.effects)
         whole: Answer = None
         answers: list[Answer] = []
-        handler: Callable[..., Any] = (session.guarded or HANDLERS)[type(first)]
         try:
-            if isinstance(first, Write):
-                rows = [call.batches[0].rows[0] for call in calls]  # type: ignore[attr-defined]
-                handler(self.space, session, Write(0, [structs.replace(first.batches[0], rows=rows)]), False)
-                answers = [1] * len(calls)
-            else:
-                whole = handler(self.space, session, structs.replace(first, limit=len(calls), timeout=0), False)
-                answers = list(deal(whole, len(whole.seqs))) if whole else []
+            whole = handler(self.space, session, way.join(calls), False)
+            answers += way.share_out(whole, len(calls))
         except (SpaceError, Wait):
             pass  # each call finds out for itself, below
         except Exception:
@@ -246,8 +248,12 @@ class Engine:
             raise
         if answers:
             served = calls[: len(answers)]
-            self._remember(session, served, whole, answers)
-            session.replies += zip([call.number for call in served], answers)
+            numbers = [call.number for call in served]
+            replies = list(zip(numbers, answers))
+            if len(core.effects) > effects_before:
+                session.outcomes.update(replies)
+                self._journal(session, first, numbers, whole, answers)
+            session.replies += replies
             session.answered += served
             session.reply_bytes += _size(whole)
             self.replying[session] = None
@@ -265,7 +271,7 @@ class Engine:
         if call.line is not line:
             self._leave_line(call)
             call.line = line
-            last = next(reversed(line.calls), 0)
+            last = next(reversed(line.calls)) if line.calls else 0
             line.calls[call.arrival] = call
             if last > call.arrival:
                 for arrival in [arrival for arrival in line.calls if arrival > call.arrival]:
@@ -286,8 +292,9 @@ class Engine:
 
     def _unpark(self, call: Call) -> None:
         self._leave_line(call)
-        self.core.disarm(call.alarm)
-        call.alarm = None
+        if call.alarm is not None:
+            self.core.disarm(call.alarm)
+            call.alarm = None
         call.session.waiting.pop(call.command.number, None)
 
     def _leave_line(self, call: Call) -> None:
@@ -302,10 +309,12 @@ class Engine:
         core = self.core
         heap: list[tuple[int, int, Line]] = []
         while True:
-            core.settle()
+            if core.unsettled:
+                core.settle()
             while core.woken:
                 line = core.woken.pop()
                 for listener in line.listeners:
+                    core.relist()
                     listener()
                 for arrival in line.calls:
                     heapq.heappush(heap, (arrival, id(line), line))
@@ -336,7 +345,8 @@ class Engine:
             leaving = None if command.unreadable is None else set(command.unreadable)
             holding.undo(space, outcome, leaving)
             if leaving is not None and (rest := _without(outcome, leaving)):
-                self._remember(session, [Command(command.call)], None, [rest])  # its caller may yet go without these
+                session.outcomes[command.call] = rest  # its caller may yet go without these
+                self._journal(session, command, [command.call], None, [rest])
                 return
         if command.call in session.outcomes:
             self.clients.confirm(session, [command.call])
@@ -345,7 +355,7 @@ class Engine:
         for call in list(session.waiting.values()):
             self._unpark(call)
         self.clients.forget(session, "release")
-        session.client = ""
+        session.left_as, session.client = session.left_as or session.client, ""
 
 
 def _without(entries: Entries, seqs: set[int]) -> Entries | None:
@@ -371,24 +381,9 @@ def _failure(error: Exception) -> Failure:
     return Failure.of(SpaceError(f"internal error, with nothing changed: {error!r:.500}"))
 
 
-def _batch_kind(command: Command) -> object:
-    """Equal for calls that can be served as one."""
-    if type(command) is Write:
-        if len(command.batches) == 1 and not command.transaction:
-            batch: Batch = command.batches[0]
-            if len(batch.rows) == 1 and batch.if_exists == "replace" and not batch.awaited:
-                return batch.target, batch.ttl, batch.delay
-    elif type(command) is Take:
-        if command.limit == 1 and not command.transaction:
-            return command.query
-    elif type(command) is Claim and command.limit == 1:
-        return command.query, command.time_limit
-    return None
-
-
 def _size(answer: Answer) -> int:
     if isinstance(answer, Entries):
-        return sum(map(len, answer.rows)) + 16 * len(answer.seqs)
+        return total_bytes(answer.rows) + 16 * len(answer.seqs)
     if isinstance(answer, Events):
         return _size(answer.entries)
     if isinstance(answer, Selected):

@@ -1,6 +1,7 @@
 """Finding a type's entries by id. An id is unique within its routing value."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import chain
 
 from space.engine.shelf import Record
@@ -8,6 +9,10 @@ from space.index.keyed import HashIndex, Key
 from space.index.sharded import ShardedMap
 from space.query import Column
 from space.wire.schema import Schema
+
+
+def _paired_keys(column: Column, routing: Column, records: Sequence[Record]) -> list[Key]:
+    return list(zip(column.keys(records), routing.keys(records)))
 
 
 class Identity:
@@ -21,10 +26,8 @@ class Identity:
         assert schema.id is not None and schema.routing_field is not None
         self.column = Column(schema, schema.id)
         self.routing = None if schema.routing_field == schema.id else Column(schema, schema.routing_field)
-
-    def keys(self, records: list[Record]) -> list[Hashable]:
-        ids = self.column.keys(records)
-        return ids if self.routing is None else list(zip(ids, self.routing.keys(records)))
+        self.keys: Callable[[Sequence[Record]], list[Key]]
+        self.keys = self.column.keys if self.routing is None else partial(_paired_keys, self.column, self.routing)
 
     def add(self, ascending: list[int], records: list[Record]) -> None:
         keys = self.keys(records)

@@ -21,6 +21,8 @@ class Session:
     def __init__(self, client: str, read_only: bool, retry_for: float, selections: "dict[bytes, Selection]") -> None:
         self.client = client
         """Empty if nothing is remembered for it."""
+        self.left_as = ""
+        """What `client` was until it said goodbye, in case that is not committed."""
         self.read_only = read_only
         self.retry_for = retry_for
         self.connected = False

@@ -99,7 +99,12 @@ class Index(Listing):
         return list(parts[0] if len(parts) == 1 else product(*parts))
 
     def _compound_keys(self, records: list[Record]) -> list[Key]:
-        return list(zip(*[column.keys(records) for column in self.columns]))
+        if len(records) != 1:
+            return list(zip(*[column.keys(records) for column in self.columns]))
+        key: tuple[Key, ...] = ()
+        for column in self.columns:
+            key += (column.key(records[0]),)
+        return [key]
 
     def _apply(
         self, action: Callable[[list[Key], list[int]], None], seqs: list[int], rows: list[bytes], records: list[Record]
@@ -128,10 +133,7 @@ class Shelf:
 
     def add(self, ascending: list[int], rows: list[bytes], records: list[Record]) -> None:
         self.rows.add(ascending, rows)
-        for index in self.indexes.values():
-            index.add(ascending, rows, records)
-        if self.views:
-            self._add_to_views(ascending, rows, records)
+        self.enlist(ascending, rows, records)
 
     def remove(self, seqs: list[int], rows: list[bytes], records: list[Record]) -> None:
         self.rows.remove(seqs)
@@ -194,11 +196,24 @@ class Shelf:
             self.drop_view(key)
         self._sweep_alarm = self.core.arm(now + VIEW_IDLE_SECONDS, self._sweep) if self.views else None
 
+    def enlist(self, ascending: list[int], rows: list[bytes], records: list[Record]) -> None:
+        for index in self.indexes.values():
+            if index.built and not index.many:
+                index.store.add(index.keys(records), ascending)
+            else:
+                index.add(ascending, rows, records)
+        if self.views:
+            self._add_to_views(ascending, rows, records)
+
     def unlist(self, seqs: list[int], rows: list[bytes], records: list[Record]) -> None:
         for index in self.indexes.values():
-            index.remove(seqs, rows, records)
-        for view in self.views.values():
-            view.remove(seqs, rows, records)
+            if index.many:
+                index.remove(seqs, rows, records)
+            else:
+                index.store.discard(index.keys(records), seqs)
+        if self.views:
+            for view in self.views.values():
+                view.remove(seqs, rows, records)
 
     def _add_to_views(self, ascending: list[int], rows: list[bytes], records: list[Record]) -> None:
         for key, view in tuple(self.views.items()):

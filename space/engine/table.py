@@ -2,7 +2,7 @@
 step and say the effect. They refuse nothing: callers check first.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 from math import inf
 from typing import TYPE_CHECKING, Any
@@ -17,7 +17,7 @@ from space.engine.shelf import IndexName, Record, Shelf, first_of
 from space.engine.waitlist import Waitlist
 from space.index.keyed import OrderedIndex
 from space.wire.results import Marks, State
-from space.wire.rows import RowCodec
+from space.wire.rows import RowCodec, total_bytes
 from space.wire.schema import Schema
 
 if TYPE_CHECKING:
@@ -37,6 +37,7 @@ class Run(Struct, gc=False):
     seqs: list[int]
     rows: list[bytes]
     records: list[Record]
+    """Empty if nothing has needed the rows decoded."""
     marks: Marks = PLAIN
 
     def ascending(self) -> "Run":
@@ -47,7 +48,10 @@ class Run(Struct, gc=False):
     def at(self, positions: list[int]) -> "Run":
         seqs, rows, records = self.seqs, self.rows, self.records
         return Run(
-            [seqs[i] for i in positions], [rows[i] for i in positions], [records[i] for i in positions], self.marks
+            [seqs[i] for i in positions],
+            [rows[i] for i in positions],
+            [records[i] for i in positions] if records else [],
+            self.marks,
         )
 
 
@@ -120,9 +124,16 @@ class Table:
 
     def runs(self, seqs: list[int]) -> list[Run]:
         """These entries, which must be present, in the order given."""
-        if not self.marks:
-            return [Run(seqs, *self.ready.load(seqs))] if seqs else []
         return [Run(some, *self.shelves[marks.state].load(some), marks) for marks, some in self.by_marks(seqs)]
+
+    def runs_to_hold(self, seqs: list[int]) -> list[Run]:
+        """Likewise, for ready entries that will only be marked as held. Their listings may then lag."""
+        if self._is_followed():
+            return self.runs(seqs)
+        runs = []
+        for marks, some in self.by_marks(seqs):
+            runs.append(Run(some, self.ready.rows.get_many(some), [], marks))
+        return runs
 
     def slices(self) -> Iterator[list[int]]:
         """Every entry that is present throughout, once, however it moves between states meanwhile."""
@@ -135,9 +146,10 @@ class Table:
             cursor = seqs[-1]
             yield seqs
 
-    def by_marks(self, seqs: list[int]) -> Iterator[tuple[Marks, list[int]]]:
-        for marks, some in groupby(seqs, self.marks.get):
-            yield marks or PLAIN, list(some)
+    def by_marks(self, seqs: list[int]) -> Iterable[tuple[Marks, list[int]]]:
+        if len(seqs) == 1 or (seqs and not self.marks):
+            return ((self.marks.get(seqs[0], PLAIN), seqs),)
+        return [(marks or PLAIN, list(some)) for marks, some in groupby(seqs, self.marks.get)]
 
     def latest(self, seq: int) -> tuple[str, bytes]:
         """The type and row that `get` and writers address: a held entry's successor, if it has one."""
@@ -146,64 +158,62 @@ class Table:
             return marks.successor.type, marks.successor.row
         return self.name, self.shelves[marks.state].rows.get(seq) or b""
 
-    def insert(self, run: Run) -> None:
-        """The run must be ascending."""
-        self.restore(run)
-        self.core.effects.append(Put(self.name, run.seqs, run.rows, _stored(run.marks)))
-        self.written.add(self.core.now, len(run.seqs))
-        self._tell(None, run)
+    def insert(self, run: Run, lagging: bool = False) -> None:
+        """The run must be ascending. `lagging`: see `Core.lag`."""
+        core, marks = self.core, run.marks
+        self.restore(run, lagging)
+        core.effects.append(Put(self.name, run.seqs, run.rows, None if marks is PLAIN else _stored(marks)))
+        self.written.add(core.now, len(run.seqs))
+        if self.watchers:
+            self._tell(None, run)
 
-    def restore(self, run: Run) -> None:
-        self.shelves[run.marks.state].add(run.seqs, run.rows, run.records)
-        if self.identity is not None:
-            self.identity.add(run.seqs, run.records)
-        self._account(len(run.rows), sum(map(len, run.rows)))
+    def restore(self, run: Run, lagging: bool = False) -> None:
+        shelf = self.shelves[run.marks.state]
+        shelf.rows.add(run.seqs, run.rows)
+        self._moved(None, shelf, run, lagging)
         self._attach(run)
 
     def remove(self, run: Run, event: str = "taken") -> None:
-        self.shelves[run.marks.state].remove(run.seqs, run.rows, run.records)
-        self._removed(run, event)
-
-    def take(self, seqs: list[int]) -> list[Run]:
-        """Remove ready entries, and give them. The usual kind is looked up once, and only its keys are decoded."""
-        ready = self.ready
-        if self.marks or ready.views or self.watchers or self.groups is not None:
-            runs = self.runs(seqs)
-            for run in runs:
-                self.remove(run)
-            return runs
-        rows = ready.rows.remove(seqs)
-        run = Run(seqs, rows, self.decode_keys(rows))
-        ready.unlist(seqs, rows, run.records)
-        self._removed(run, "taken")
-        return [run]
-
-    def decode_keys(self, rows: list[bytes]) -> list[Record]:
-        """Records with just the fields that the id, the group, the indexes and the rules need."""
-        if self._key_decoder is None:
-            columns = [column for index in self.ready.indexes.values() for column in index.columns]
-            columns += [regulator.columns[self] for regulator in self.regulators if regulator.columns]
-            fields = {column.field for column in columns} | {self.schema.id, self.schema.routing_field}
-            self._key_decoder = self.codec.decoder(frozenset(field for field in fields if field))
-        return self._key_decoder(rows)
-
-    def keys_changed(self) -> None:
-        self._key_decoder = None
-
-    def _removed(self, run: Run, event: str) -> None:
-        if self.identity is not None:
-            self.identity.remove(run.seqs, run.records)
-        self._account(-len(run.rows), -sum(map(len, run.rows)))
-        self._detach(run)
+        shelf = self.shelves[run.marks.state]
+        shelf.rows.remove(run.seqs)
+        self._moved(shelf, None, run, False)
         self.core.effects.append(Remove(self.name, run.seqs))
+        self._detach(run)
         self._tell(run, None, event)
+
+    def take(self, seqs: list[int], state: State = READY) -> list[Run]:
+        """Remove entries that are all in one state, and give them. Their listings lag."""
+        shelf = self.shelves[state]
+        rows = shelf.rows.remove(seqs)
+        alone = self.groups is None and not self.regulators and not self.watchers
+        whole = Run(seqs, rows, [])
+        if not alone and self._is_followed():
+            whole.records = self._decode(rows, self.watchers or shelf.views or self.offered.views)
+        self._moved(shelf, None, whole, True)
+        self.core.effects.append(Remove(self.name, seqs))
+        if alone and not self.marks:
+            return [whole]
+        runs, start = [], 0
+        for marks, some in self.by_marks(seqs):
+            end = start + len(some)
+            run = Run(some, rows[start:end], whole.records[start:end], marks)
+            self._detach(run)
+            if self.watchers:
+                self._tell(run, None, "taken")
+            runs.append(run)
+            start = end
+        return runs
 
     def mark(self, run: Run, marks: Marks) -> None:
         self._detach(run)
-        new = Run(run.seqs, run.rows, run.records, marks).ascending()
+        new = Run(run.seqs, run.rows, run.records, marks)
+        if len(run.seqs) > 1:
+            new = new.ascending()
         if marks.state is not run.marks.state:
-            self.shelves[run.marks.state].remove(run.seqs, run.rows, run.records)
-            self.shelves[marks.state].add(new.seqs, new.rows, new.records)
+            source, target = self.shelves[run.marks.state], self.shelves[marks.state]
+            source.rows.remove(run.seqs)
+            target.rows.add(new.seqs, new.rows)
+            self._moved(source, target, run, not run.records)
         self._attach(new)
         self.core.effects.append(Mark(self.name, run.seqs, _stored(marks)))
         if self.watchers and in_play(run.marks) != in_play(marks):
@@ -211,6 +221,7 @@ class Table:
 
     def replace(self, old: Run, new: Run) -> None:
         """New rows and marks for the same ascending seqs and ids."""
+        self.core.relist()
         self._detach(old)
         shelf = self.shelves[old.marks.state]
         if new.marks.state is old.marks.state:
@@ -218,10 +229,37 @@ class Table:
         else:
             shelf.remove(old.seqs, old.rows, old.records)
             self.shelves[new.marks.state].add(new.seqs, new.rows, new.records)
-        self._account(0, sum(map(len, new.rows)) - sum(map(len, old.rows)))
+        self._account(0, total_bytes(new.rows) - total_bytes(old.rows))
         self._attach(new)
         self.core.effects.append(Put(self.name, new.seqs, new.rows, _stored(new.marks)))
         self._tell(old, new, "unmatched")
+
+    def relist(self, source: Shelf | None, target: Shelf | None, run: Run) -> None:
+        """Bring the listings, ids and byte counts into step with entries that have moved. None is outside the table."""
+        seqs, rows, records = run.seqs, run.rows, run.records
+        if not records:
+            records = self._decode(rows, (source and source.views) or (target and target.views))
+        if source is not None and (source.indexes or source.views):
+            source.unlist(seqs, rows, records)
+        if target is None:
+            if self.identity is not None:
+                self.identity.remove(seqs, records)
+            self._account(-len(rows), -total_bytes(rows))
+        elif source is None:
+            target.enlist(seqs, rows, records)
+            if self.identity is not None:
+                self.identity.add(seqs, records)
+            self._account(len(rows), total_bytes(rows))
+        elif target.indexes or target.views:
+            moved = Run(seqs, rows, records).ascending()
+            target.enlist(moved.seqs, moved.rows, moved.records)
+
+    def decode_keys(self, rows: list[bytes]) -> list[Record]:
+        """Records with just the fields that the id, the group, the indexes and the rules need."""
+        return self._decode(rows, False)
+
+    def keys_changed(self) -> None:
+        self._key_decoder = None
 
     def next_timer(self) -> float:
         return self.timers.keys.lowest(1)[0] if self.timers.size else inf
@@ -242,54 +280,84 @@ class Table:
         self._on_timer(self)
         self.arm_timers()
 
+    def _is_followed(self) -> bool:
+        """Something needs the records of entries as they move."""
+        if self.groups is not None or self.watchers:
+            return True
+        return bool(self.regulators) and any(one.rules.concurrency is not None for one in self.regulators)
+
+    def _moved(self, source: Shelf | None, target: Shelf | None, run: Run, lagging: bool) -> None:
+        core = self.core
+        if core.lag is not None:
+            core.relist()
+        if lagging:
+            core.lag = self, source, target, run
+        else:
+            self.relist(source, target, run)
+
+    def _decode(self, rows: list[bytes], whole: object) -> list[Record]:
+        if whole:
+            return self.codec.decode(rows)
+        if self._key_decoder is None:
+            schema = self.schema
+            columns = [column for index in self.ready.indexes.values() for column in index.columns]
+            columns += [regulator.columns[self] for regulator in self.regulators if regulator.columns]
+            fields = {column.field for column in columns} | {schema.id, schema.routing_field, schema.group}
+            self._key_decoder = self.codec.decoder(frozenset(field for field in fields if field))
+        return self._key_decoder(rows)
+
     def _account(self, count: int, row_bytes: int) -> None:
+        core = self.core
         self.size += count
         self.row_bytes += row_bytes
-        self.core.stored_entries += count
-        self.core.stored_bytes += row_bytes
+        core.stored_entries += count
+        core.stored_bytes += row_bytes
         memory = self.row_bytes + self.size * (ENTRY_OVERHEAD_BYTES + INDEX_OVERHEAD_BYTES * len(self.ready.indexes))
-        self.core.memory_bytes += memory - self._memory_bytes
+        core.memory_bytes += memory - self._memory_bytes
         self._memory_bytes = memory
 
     def _attach(self, run: Run) -> None:
-        marks, seqs = run.marks, run.seqs
+        marks = run.marks
         if marks is not PLAIN and marks != PLAIN:
-            self.marks.update(dict.fromkeys(seqs, marks))
-            if (time := timer_of(marks)) is not None:
+            seqs = run.seqs
+            _note(self.marks, seqs, marks)
+            if (marks.due is not None or marks.expires is not None) and (time := timer_of(marks)) is not None:
                 self.timers.add([time] * len(seqs), seqs)
                 self.arm_timers()
-            if marks.state is DELAYED and marks.started:
-                self.backing_off.update(seqs)
-            elif marks.state is HELD:
-                self.core.holds.setdefault(marks.holder, {}).update(dict.fromkeys(seqs, self))
+            if marks.state is HELD:
+                _note(self.core.holds.setdefault(marks.holder, {}), seqs, self)
                 if marks.subscription:
-                    self.core.dealt.setdefault(marks.subscription, {}).update(dict.fromkeys(seqs, self))
+                    _note(self.core.dealt.setdefault(marks.subscription, {}), seqs, self)
                 if marks.successor is not None:
                     self.successors.update(seqs)
                 for regulator in self.regulators:
                     regulator.count_held(self, run.records, +1)
+            elif marks.state is DELAYED and marks.started:
+                self.backing_off.update(seqs)
         if self.groups is not None and in_play(marks):
             self.groups.join(self, run)
         if marks.state is READY and self.waitlist.crowds:
             self.waitlist.offer(run.records)
 
     def _detach(self, run: Run) -> None:
-        marks, seqs = run.marks, run.seqs
+        marks = run.marks
         if marks is not PLAIN and marks != PLAIN:
+            seqs = run.seqs
             _forget(self.marks, seqs)
-            if (time := timer_of(marks)) is not None:
+            if (marks.due is not None or marks.expires is not None) and (time := timer_of(marks)) is not None:
                 self.timers.discard([time] * len(seqs), seqs)
-            if marks.state is DELAYED:
-                self.backing_off.difference_update(seqs)
-            elif marks.state is HELD:
+            if marks.state is HELD:
                 _let_go(self.core.holds, marks.holder, seqs)
                 if marks.subscription:
                     _let_go(self.core.dealt, marks.subscription, seqs)
                     if stir := self.core.on_room.get(marks.subscription):
                         stir()
-                self.successors.difference_update(seqs)
+                if marks.successor is not None:
+                    self.successors.difference_update(seqs)
                 for regulator in self.regulators:
                     regulator.count_held(self, run.records, -1)
+            elif marks.state is DELAYED:
+                self.backing_off.difference_update(seqs)
             if marks.awaited and self.endings:
                 for seq in seqs:
                     if line := self.endings.get(seq):
@@ -310,10 +378,16 @@ def _stored(marks: Marks) -> Marks | None:
     return None if marks == PLAIN else marks
 
 
+def _note(mapping: dict[int, Any], seqs: list[int], value: object) -> None:
+    for seq in seqs:
+        mapping[seq] = value
+
+
 def _let_go(holds: dict[Any, dict[int, Table]], holder: str | int, seqs: list[int]) -> None:
-    _forget(holds[holder], seqs)
-    if not holds[holder]:
-        del holds[holder]
+    if len(holds[holder]) == len(seqs):
+        holds.pop(holder).clear()
+    else:
+        _forget(holds[holder], seqs)
 
 
 def _forget(mapping: dict[int, Any], seqs: list[int]) -> None:

@@ -114,21 +114,29 @@ class Partition:
 
     def step(self) -> float | None:
         engine = self.engine
-        now = self._now()
+        core = engine.core
+        now = self._origin + self._clock.monotonic()
         try:
             self._turn(now)
         except BaseException as error:
-            if self._shared and isinstance(error, StorageError):
-                raise
-            self._recover(error)
-            if not isinstance(error, Exception):
-                raise
-            return 0.0
-        finally:
-            self._committing = None
+            return self._fail(error)
+        self._committing = None
         self._deliver()
-        more = self._checkpoint is not None or (self._busy and any(not link.congested for link in self._busy))
-        delay = 0.0 if more else engine.next_deadline() - now
+        try:  # The rest is done while the clients are busy with their replies.
+            if core.lag is not None:
+                core.relist()
+            if (self._cost > self.checkpoint_floor or self._checkpoint is not None) and not engine.frozen:
+                self._advance_checkpoint()
+        except BaseException as error:
+            return self._fail(error)
+        if (
+            core.tasks
+            or self._checkpoint is not None
+            or (self._busy and not all(link.congested for link in self._busy))
+        ):
+            delay = 0.0
+        else:
+            delay = core.next_alarm - now
         try:
             upkeep = self._journal.maintain()
         except StorageError as error:
@@ -138,7 +146,7 @@ class Partition:
             delay = upkeep
         if engine.frozen:
             delay = min(delay, RETRY_STORAGE_SECONDS)
-        return None if delay == inf else max(delay, 0.0)
+        return None if delay == inf else delay if delay > 0 else 0.0
 
     def close(self) -> None:
         self._journal.close()
@@ -166,16 +174,16 @@ class Partition:
     def _turn(self, now: float) -> None:
         engine = self.engine
         core = engine.core
-        self._wall = self._clock.time()
-        if abs(self._wall - now - core.skew) > 1:
-            core.skew = self._wall - now
+        self._wall = wall = self._clock.time()
+        if not -1.0 <= wall - now - core.skew <= 1.0:
+            core.skew = wall - now
         core.disk_full = not self._journal.has_room()
         if engine.frozen:
             if self._may_thaw:  # not at once: a call that is too large for the disk would fail again, for ever
                 self._try_to_thaw()
             self._may_thaw = True
         engine.advance(now)
-        for link, session in tuple(self._busy.items()):
+        for link, session in self._busy.copy().items():
             if not link.congested:
                 engine.run(session)
                 if not session.inbox:
@@ -187,10 +195,9 @@ class Partition:
             self._commit(effects)
         elif self._shared and engine.replying:
             self._append(self._record([]))  # Only the journal knows whether this is still the owner.
-        for backup in self._backups.values():
-            backup.restate_more()
-        if self._checkpoint is not None or self._cost > self.checkpoint_floor:
-            self._advance_checkpoint()
+        if self._backups:
+            for backup in self._backups.values():
+                backup.restate_more()
         self._failures = 0
 
     def _record(self, effects: list[Effect]) -> bytes:
@@ -202,8 +209,9 @@ class Partition:
             record = self._record(effects)
             self._committing = self._last_number, record
             self._append(record)
-            for backup in self._backups.values():
-                backup.committed(record)
+            if self._backups:
+                for backup in self._backups.values():
+                    backup.committed(record)
 
     def _append(self, record: bytes) -> None:
         if self._journal.durable:
@@ -225,7 +233,8 @@ class Partition:
             self._checkpoint_start, self._cost_before_checkpoint = self._last_number + 1, self._cost
         try:
             if (effects := next(self._checkpoint, None)) is not None:
-                self._append(self._record([*effects, *self.engine.clients.confirmations()]))
+                self.engine.clients.add_confirmations(effects)
+                self._append(self._record(effects))
                 return
             self._journal.trim(self._checkpoint_start)
             self._cost -= self._cost_before_checkpoint
@@ -256,6 +265,17 @@ class Partition:
             if error is not None:
                 link.deliver([(0, Failure.of(error))])
             link.close()
+
+    def _fail(self, error: BaseException) -> float:
+        try:
+            if self._shared and isinstance(error, StorageError):
+                raise error
+            self._recover(error)
+        finally:
+            self._committing = None
+        if not isinstance(error, Exception):
+            raise error
+        return 0.0
 
     def _recover(self, error: BaseException) -> None:
         """A failed turn leaves no trace: start again from the journal, and run its calls anew."""
@@ -296,7 +316,9 @@ class Partition:
     def _reattach(self, link: Link, was: Session, committed: bool) -> None:
         again = [] if committed else was.answered
         cancelled = [command.call for command in again if isinstance(command, commands.Cancel)]
-        hello = Hello(client=was.client, unconfirmed=[*was.outcomes, *cancelled], retry_for=was.retry_for)
+        client = was.left_as if any(isinstance(command, commands.Bye) for command in again) else was.client
+        unconfirmed = [*was.outcomes, *cancelled, *(command.number for command in again)]
+        hello = Hello(client=client, unconfirmed=unconfirmed, retry_for=was.retry_for)
         self.attach(link, hello, was.read_only)
         session = self._sessions[link]
         if not any(isinstance(answer, Welcome) for _, answer in was.replies):
@@ -311,7 +333,8 @@ class Partition:
 
     def _try_to_thaw(self) -> None:
         engine = self.engine
-        effects = [*engine.core.effects, *engine.clients.confirmations()]
+        effects = engine.core.effects[:]
+        engine.clients.add_confirmations(effects)
         try:
             self._commit(effects)
         except StorageError:

@@ -89,6 +89,8 @@ class Reader:
         return lambda record: identity_of(raw(record))
 
     def keys(self, records: Sequence[Record]) -> list[Key]:
+        if len(records) == 1:
+            return [self.key(records[0])]
         if self._plain_floats:
             values = list(map(self.raw, records))
             if (total := sum(values)) == total:  # so none is NaN

@@ -14,6 +14,9 @@ from space.wire.conform import SCALARS
 from space.wire.limits import INT_MAX
 from space.wire.schema import Field, Kind, attribute
 
+JOINED_ROW_BYTES = 1024
+"""Copying a longer row, to decode it with others, costs more than a call of its own."""
+
 Int64 = Annotated[int, Meta(le=INT_MAX)]
 AwareDatetime = Annotated[datetime, Meta(tz=True)]
 
@@ -126,6 +129,8 @@ def bulk_decoder(record: Any) -> Callable[[Sequence[bytes]], list[Any]]:
     def decode(rows: Sequence[bytes]) -> list[Any]:
         if len(rows) == 1:
             return [one(rows[0])]
+        if rows and len(rows[0]) > JOINED_ROW_BYTES:
+            return list(map(one, rows))
         return many(b"".join([b"\xdd" + len(rows).to_bytes(4), *rows]))
 
     return decode

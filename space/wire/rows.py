@@ -8,6 +8,7 @@ types, are packed data (`values.py`). A *record* is a decoded row: a Struct that
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
+from math import inf
 from typing import Any
 
 from msgspec import Raw, msgpack
@@ -28,7 +29,7 @@ from space.wire.records import Use, bulk_decoder, contains, dict_maker, record_t
 from space.wire.schema import Kind, Schema
 from space.wire.validation import validate
 
-__all__ = ["RowCodec", "codec_for", "split_row", "validate"]
+__all__ = ["RowCodec", "codec_for", "split_row", "total_bytes", "validate"]
 
 RowsDecoder = Callable[[Sequence[bytes]], list[Any]]
 
@@ -52,10 +53,13 @@ class RowCodec:
 
     # Reading
 
-    def check(self, rows: Sequence[bytes]) -> list[Any]:
-        """The records of untrusted rows. A row that passes can be decoded under any schema merged from this one."""
+    def check(self, rows: Sequence[bytes], total: float = inf) -> list[Any]:
+        """The records of untrusted rows. A row that passes can be decoded under any schema merged from this one.
+
+        `total` is their size together, if that is known.
+        """
         check_one = self._check_one
-        if len(rows) > 1 and max(map(len, rows)) <= ENTRY_BYTES:
+        if len(rows) > 1 and (total <= ENTRY_BYTES or max(map(len, rows)) <= ENTRY_BYTES):
             with suppress(*values.MALFORMED):  # the loop finds out which
                 return list(map(check_one, rows))
         records = []
@@ -216,6 +220,10 @@ class RowCodec:
         except SchemaError as explained:
             return explained
         return SchemaError(f"an entry does not fit {name}: {values.clip(str(error), 500)}")
+
+
+def total_bytes(rows: Sequence[bytes]) -> int:
+    return len(rows[0]) if len(rows) == 1 else sum(map(len, rows))
 
 
 @lru_cache(maxsize=1024)

@@ -8,6 +8,7 @@ import pytest
 from msgspec import msgpack
 
 from space.journal.sqlite import SqliteJournal
+from space.partition.records import Replay
 from space.wire import commands
 from space.wire.commands import Begin, Claim, Commit, Ending, Finish, Read, Rollback, Take, Write
 from space.wire.errors import StorageError
@@ -15,7 +16,7 @@ from space.wire.values import pack
 from space_client.conversation import Call
 from tests.simulation.calls import SCHEMAS, batch, rows_of
 from tests.simulation.model import Row
-from tests.simulation.world import Client, World
+from tests.simulation.world import GRACE, Client, World
 
 ITEMS, JOBS = (msgpack.encode(commands.Query(name)) for name in ("Item", "Job"))
 
@@ -197,3 +198,55 @@ def test_a_finished_entry_may_be_changed_to_a_unique_key_that_is_in_use(stage):
     stage.ask(write(2, code=7))
     finished = msgpack.encode(commands.Query("Item", state="done"))
     assert stage.ask(commands.Change(0, finished, pack({"set": {"code": 7}}))) == 1
+
+
+def test_a_goodbye_whose_commit_fails_still_releases_its_holds(stage):
+    stage.ask(write(1))
+    stage.ask(Claim(0, ITEMS))
+    stage.disk.mishaps.append("fail")
+    stage.run(commands.Bye(0))
+    assert stage.tally["storage: fail"] == 1
+    assert not stage.space.core.holds and not stage.space.sessions
+    assert not Replay(stage.disk.replay()).image.marks["Item"]
+
+
+def test_a_client_that_is_away_while_storage_fails_is_not_told_of_a_loss_that_a_crash_undoes(stage):
+    stage.ask(write(1))
+    stage.ask(Claim(0, ITEMS))
+    stage.freeze(200)
+    (client,) = stage.clients
+    stage.hang_up(client)
+    stage.clock.now += 2 * GRACE
+    stage.partition.step()
+    stage.settle()
+    assert stage.tally["storage: crash"] == 1
+    assert stage.ids("held") == [1]
+    assert stage.conversation.held, "the space has a hold that its client has given up"
+
+
+def test_a_client_that_dies_while_storage_fails_loses_its_holds_when_it_returns(stage):
+    stage.ask(write(1))
+    stage.ask(Claim(0, ITEMS))
+    stage.freeze(200)
+    stage.hang_up(stage.clients[0])
+    stage.clock.now += 2 * GRACE
+    stage.partition.step()
+    stage.disk.mishaps.clear()
+    stage.partition.step()
+    assert not stage.space.core.holds
+    assert [marks.redelivered for marks in Replay(stage.disk.replay()).image.marks["Item"].values()] == [True]
+
+
+def test_finishes_that_share_a_frame_each_get_their_own_answer(stage):
+    stage.ask(write(1, 2, 3))
+    held = [stage.ask(Claim(0, ITEMS)) for _ in range(3)]
+    one, two, three = (Ending("Item", entries.marks[0].hold, entries.seqs) for entries in held)
+    calls = stage.run(*(Finish(0, [ending]) for ending in (one, one, two)))
+    assert [call.answer and [(at, failure.code) for at, failure, _ in call.answer.endings] for call in calls] == [
+        None,
+        [(0, "HoldLost")],
+        None,
+    ]
+    assert stage.ids("held") == [3]
+    assert stage.ask(Finish(0, [three])) is None
+    assert stage.ids("any") == []

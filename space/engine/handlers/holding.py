@@ -57,7 +57,7 @@ def claim_from(space: Space, session: Session, command: Claim, handout: Handout)
     for shelf, seqs in handout:
         table = shelf.table
         table.taken.add(space.core.now, len(seqs))
-        for run in table.runs(seqs):
+        for run in table.runs_to_hold(seqs):
             marks = space.lifecycle.hold(table, run, hold, session.client, command.time_limit)
             shares.append((table.name, run.seqs, run.rows, marks))
     return _answer(session, command, handout, shares)
@@ -97,7 +97,9 @@ def _hold_lost(name: str) -> HoldLost:
 
 
 @handles(Finish)
-def finish(space: Space, session: Session, command: Finish) -> Refusals | None:
+def finish(space: Space, session: Session, command: Finish, _one_caller: bool = True) -> Refusals | None:
+    if _remove_together(space, command.endings):
+        return None
     refusals = []
     for position, ending in enumerate(command.endings):
         table, held, lost = _split_held(space, ending.type, ending.hold, ending.seqs)
@@ -109,6 +111,29 @@ def finish(space: Space, session: Session, command: Finish) -> Refusals | None:
         except SpaceError as error:
             refusals.append((position, Failure.of(error), ending.seqs))
     return Refusals(refusals) if refusals else None
+
+
+def _remove_together(space: Space, endings: list[Ending]) -> bool:
+    """In one step, if all that the endings come to is that held entries of one type go."""
+    table = space.catalog.tables.get(endings[0].type) if endings else None
+    if table is None or table.groups is not None or table.successors or space.catalog.rules(table).keep_done:
+        return False
+    seqs: list[int] = []
+    for ending in endings:
+        hold = ending.hold
+        if ending.how != "done" or ending.writes or ending.results or ending.type != table.name:
+            return False
+        if not hold or hold in space.transactions.open:
+            return False
+        for seq in ending.seqs:
+            marks = table.marks.get(seq, PLAIN)
+            if marks.hold != hold or marks.awaited:
+                return False
+        seqs += ending.seqs
+    if len(seqs) != 1 and not 0 < len(set(seqs)) == len(seqs):
+        return False
+    table.take(seqs, HELD)
+    return True
 
 
 def _end(space: Space, table: Table, held: list[int], ending: Ending) -> None:

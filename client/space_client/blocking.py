@@ -15,6 +15,7 @@ from space_client.dialing import Address, Authority, Sync, dialer_for, patience
 from space_client.feeds import BaseFeed
 from space_client.futures import JobFuture
 from space_client.jobs import R
+from space_client.lanes import Lanes
 from space_client.pools.methods import BlockingPools
 from space_client.queries import ABSENT, E, Source
 from space_client.subscribing import BaseSubscription
@@ -256,4 +257,4 @@ def connect(
     except BaseException:
         connection.close()
         raise
-    return Space(connection)
+    return Space(Lanes.around(connection, retry_for))

@@ -56,6 +56,8 @@ class Conversation:
         self.last_number = 0
         self.held: dict[int, set[int]] = {}
         """The seqs that are claimed, as far as is known, by hold."""
+        self.lanes: dict[int, Conversation] = {}
+        """The same caller's conversations with single partitions. Their holds can end through this one."""
         self.known = False
         """The space has welcomed this client before."""
         self.ended: Failure | None = None
@@ -110,6 +112,9 @@ class Conversation:
             else:
                 call.answer = None
                 self._drop(call, now)
+
+    def holds(self, hold: int, seq: int) -> bool:
+        return seq in self.held.get(hold, ()) or any(lane.holds(hold, seq) for lane in list(self.lanes.values()))
 
     def end(self, failure: Failure) -> None:
         """Fail what is pending, and every later call."""
@@ -265,7 +270,10 @@ class Conversation:
         if (held := self.held.get(hold)) is not None:
             held.difference_update(seqs)
             if not held:
-                del self.held[hold]
+                self.held.pop(hold, None)
+        elif self.lanes:
+            for lane in list(self.lanes.values()):
+                lane._let_go(hold, seqs)
 
     def _undo(self, call: Call, now: float) -> None:
         """Nobody will see this answer, so let go of whatever it hands over."""

@@ -2,6 +2,9 @@
 
 import os
 import re
+from collections.abc import Callable
+from contextlib import closing
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
@@ -11,8 +14,9 @@ from msgspec import structs
 from space.wire import limits
 from space.wire.errors import ProtocolError, QueryError, SpaceError, Unavailable
 from space.wire.frames import Hello
-from space.wire.results import Failure, Reply, Welcome
+from space.wire.results import Failure, PartitionDoor, Reply, Welcome
 from space_client.arguments import seconds
+from space_client.conversation import log
 from space_client.links import Link
 from space_client.links.nearby import socket_of_port
 from space_client.links.unix import UnixLink
@@ -135,6 +139,8 @@ class RemoteDialer:
         longest = NODE_GREETING_SECONDS if len(self._nodes) > 1 else GREETING_SECONDS[1]
         self._timeout = min(max(retry_for, GREETING_SECONDS[0]), longest)
         self._offer: Welcome | None = None
+        self.partitions = 0
+        """How many partitions had doors of their own at the last welcome."""
 
     def dial(self, hello: Hello) -> tuple[Link, list[Reply]]:
         hello = structs.replace(hello, token=self._token)
@@ -144,6 +150,8 @@ class RemoteDialer:
                 link, replies = self._reach(node, structs.replace(hello, attempt=next(_attempts)))
                 if replies and isinstance(replies[0][1], Failure):  # It may be cut off from the other nodes.
                     self._nodes.append(self._nodes.pop(0))
+                elif replies and isinstance(welcome := replies[0][1], Welcome):
+                    self.partitions = len(welcome.partitions)
                 return link, replies
             except (OSError, Unavailable) as error:
                 causes.append(f"{node.target}: {error}" if len(self._nodes) > 1 else str(error))
@@ -159,10 +167,7 @@ class RemoteDialer:
             elif self._token is None and (link := self._known_socket(node)):
                 pass
             else:
-                from space_client.links import stream
-
-                tls = node.scheme == "grpcs" or self._ca is not None
-                link = stream.StreamLink(node.target, tls, self._ca, self._token)
+                link = self._stream_to(node, self._token)
                 if node.scheme is None:
                     offer = _welcome_in(link.greet(Hello(probe=True, token=self._token), self._timeout))
                     self._offer = None
@@ -180,6 +185,38 @@ class RemoteDialer:
             return self._socket_of(self._offer)
         return socket_of_port(node.target, self._timeout) if node.scheme is None and self._ca is None else None
 
+    def dial_partition(self, partition: int, count: int, hello: Hello) -> tuple[Link, list[Reply]]:
+        """By the kind of link that reaches the router, which is asked each time: a restart moves the doors."""
+        to_router, offer, _ = dial(self, Hello(probe=True))
+        to_router.close()
+        if len(offer.partitions) != count:
+            raise Unavailable(f"the space no longer has {count} partitions")
+        door = offer.partitions[partition]
+        on_socket = isinstance(to_router, UnixLink)
+        link = self._socket_of(Welcome(door.instance, door.socket)) if on_socket else self._stream_of(door)
+        if link is None:
+            raise Unavailable("the partition is not at its door")
+        try:
+            hello = structs.replace(hello, token=self._token, attempt=next(_attempts))
+            _welcome_in(replies := link.greet(hello, self._timeout))
+        except BaseException:
+            link.close()
+            raise
+        return link, replies
+
+    def _stream_to(self, node: Node, token: str | None) -> "StreamLink":
+        from space_client.links import stream
+
+        return stream.StreamLink(node.target, node.scheme == "grpcs" or self._ca is not None, self._ca, token)
+
+    def _stream_of(self, door: PartitionDoor) -> "StreamLink | None":
+        """Behind a tunnel the port may be anyone's, so it gets the token only once it has said who it is."""
+        scheme, router = self._nodes[0]
+        node = Node(scheme, f"{router.rpartition(':')[0]}:{door.port}")
+        with closing(self._stream_to(node, None)) as probe:
+            same = _welcome_in(probe.greet(Hello(probe=True), self._timeout)).instance == door.instance
+        return self._stream_to(node, self._token) if same else None
+
     def _socket_of(self, offer: Welcome) -> UnixLink | None:
         """The port may be a tunnel, and the offered path may then lead to another server, or to none."""
         if not offer.socket:
@@ -196,3 +233,37 @@ class RemoteDialer:
 
     def close(self) -> None:
         pass
+
+
+class PartitionDialer:
+    """Dials one partition of the space that `router` reaches. If the first attempt fails, it calls `give_up`."""
+
+    def __init__(self, router: RemoteDialer, partition: int, count: int, give_up: Callable[[], None]) -> None:
+        self.name = f"{router.name} (partition {partition})"
+        self.address = router.address
+        self.up = False
+        """The last attempt succeeded. A connection begins the next as soon as its link breaks."""
+        self._dial = partial(router.dial_partition, partition, count)
+        self._give_up = give_up
+        self._reached: bool | None = None
+
+    def dial(self, hello: Hello) -> tuple[Link, list[Reply]]:
+        self.up = False
+        if self._reached is False:
+            raise Unavailable("the partition has been given up")
+        try:
+            dialed = self._dial(hello)
+        except Exception as error:
+            if self._reached is None:
+                self._reached = False
+                log.info("calls for %s stay with the router, since it cannot be reached: %s", self.name, error)
+                self._give_up()
+            raise
+        self.up = self._reached = True
+        return dialed
+
+    def refusal_in_child(self) -> str | None:
+        return None
+
+    def close(self) -> None:
+        self.up = False

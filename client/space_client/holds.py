@@ -80,7 +80,7 @@ class BaseClaim(Generic[E]):
             return False
         if self._ended:
             return self._lost
-        return self._seq not in self._space._connection.conversation.held.get(self._marks.hold, ())
+        return not self._space._connection.conversation.holds(self._marks.hold, self._seq)
 
     def __repr__(self) -> str:
         return f"Claim({self.entry!r}, attempt={self.attempt})"

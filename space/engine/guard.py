@@ -22,9 +22,8 @@ from space.wire import commands
 from space.wire.collections import CollectionCommand
 from space.wire.commands import Command, Finish, Get, Write
 from space.wire.errors import Misrouted
+from space.wire.routing import IN_QUERY_ORDER, IN_WRITE_ORDER
 
-IN_QUERY_ORDER = (commands.Read, commands.Take, commands.Claim)
-IN_WRITE_ORDER = (commands.Count, commands.Scan, commands.Change, commands.Clear, commands.Revive)
 ALWAYS_WELCOME = (commands.Cancel, commands.Ping, commands.Bye)
 
 Check = Callable[[Session, Any], None]
@@ -92,16 +91,13 @@ class Guard:
             self._require(self._placement.of_id(selection, id_value, command.routing))
 
     def _check_finish(self, session: Session, command: Finish) -> None:
-        catalog = self._space.catalog
+        """No rule stands in the way of ending a hold."""
         for ending in command.endings:
-            table = catalog.tables.get(ending.type)
-            if table is None or ending.hold % self._placement.count != self._here:
+            if ending.hold % self._placement.count != self._here:
                 _refuse()
-            if table not in self._servable:
-                self._admit(table)
             if ending.writes:
                 for batch in ending.writes:
-                    self._admit(catalog.table(batch.target))
+                    self._admit(self._space.catalog.table(batch.target))
                 self._require(self._placement.split(ending.writes))
 
     def _check_collection(self, session: Session, command: CollectionCommand) -> None:

@@ -11,7 +11,12 @@ from zlib import crc32
 
 from msgspec import Struct
 
+from space.wire.commands import Change, Claim, Clear, Count, Read, Revive, Scan, Take
 from space.wire.schema import KindName
+
+IN_QUERY_ORDER = (Read, Take, Claim)
+IN_WRITE_ORDER = (Count, Scan, Change, Clear, Revive)
+"""Together, the calls whose query can show that one partition is enough."""
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)

@@ -8,6 +8,7 @@ import space_client
 from space_client import aio
 from tests.cluster.three_nodes import Cluster
 from tests.sdk.bridge import Loop
+from tests.support.lanes import eager_lanes
 
 SDKS = ["blocking", "asyncio"]
 DOORS = {
@@ -15,6 +16,7 @@ DOORS = {
     "grpc": lambda request: request.getfixturevalue("shared_server").grpc_address,
     "embedded": lambda request: "memory:",
     "4 partitions": lambda request: request.getfixturevalue("partitioned_server").address,
+    "4 partitions, direct": lambda request: request.getfixturevalue("directly").address,
     "3 nodes": lambda request: request.getfixturevalue("shared_cluster").address,
 }
 """Each gives an address. Another layout of the server is one more line."""
@@ -29,6 +31,12 @@ def sdk(request):
 def shared_cluster(tmp_path_factory):
     with Cluster(tmp_path_factory.mktemp("cluster")) as cluster:
         yield cluster
+
+
+@pytest.fixture
+def directly(partitioned_server):
+    with eager_lanes(partitioned_server.address):
+        yield partitioned_server
 
 
 @pytest.fixture(params=[pytest.param(door, marks=[pytest.mark.soak] * (door == "3 nodes")) for door in DOORS])

@@ -9,6 +9,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
 
+from space.wire.commands import Directions, Ping
 from space_client import entry
 from tests.support.server import clean_environment
 from tests.support.waiting import eventually
@@ -50,10 +51,19 @@ def background(function, *args, **kwargs):
 def waiting(space, function, *args, **kwargs):
     """As `background`, for a call on `space` that blocks. Returns once the space has the call."""
     space.define(Order)
-    conversation = space._connection.conversation
-    before = conversation.last_number
+    connection = space._connection
+    main = connection.conversation
+
+    def calls():
+        """Those that only a caller makes: a lane opens with a call of its own."""
+        everywhere = [call for one in (main, *list(main.lanes.values())) for call in list(one._calls.values())]
+        return {call for call in everywhere if not isinstance(call.command, Ping | Directions)}
+
+    before = calls()
     future = background(function, *args, **kwargs)
-    eventually(lambda: conversation.last_number > before)
+    eventually(lambda: future.done() or calls() - before)
+    for lane in list(getattr(connection, "_lanes", {}).values()):
+        connection._unsettle(lane.connection)
     space.describe()  # One client's calls arrive in order.
     return future
 
@@ -69,15 +79,15 @@ def run_program(source, *args, **environment):
 class Proxy:
     """Stands between a client and one of the test's servers, and loses what the server says when told to."""
 
-    def __init__(self, server, door, folder):
+    def __init__(self, server, door, folder, host="127.0.0.1"):
         if door == "socket":
             self._family, self._target = socket.AF_UNIX, str(server.socket)
             self._listener = socket.create_server(str(folder / "p"), family=socket.AF_UNIX)
             self.address = f"unix:{folder / 'p'}"
         else:
             self._family, self._target = socket.AF_INET, ("127.0.0.1", server.port)
-            self._listener = socket.create_server(("127.0.0.1", 0))
-            self.address = f"grpc://127.0.0.1:{self._listener.getsockname()[1]}"
+            self._listener = socket.create_server((host, 0))
+            self.address = f"grpc://{host}:{self._listener.getsockname()[1]}"
         self.muted = False
         """What the server says is thrown away."""
         self.refusing = False

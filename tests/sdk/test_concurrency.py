@@ -117,6 +117,7 @@ def test_cancelling_the_work_on_a_claim_releases_it(address):
     asyncio.run(scenario())
 
 
+@pytest.mark.parametrize("door", ["socket", "grpc", "embedded"])
 def test_the_calls_of_one_loop_turn_share_a_frame(address):
     async def scenario():
         async with aio.connect(address) as space:
@@ -192,7 +193,7 @@ def test_futures_are_standard_and_cost_no_thread_each(address):
         futures = [space.submit(Order(0))]
         threads = threading.active_count()
         futures += [space.submit(Order(n)) for n in range(1, 50)]
-        assert threading.active_count() <= threads
+        assert threading.active_count() <= threads + 2 * len(space._connection.conversation.lanes)
         futures[0].add_done_callback(lambda _: space.write(Note("from a callback")))
         assert futures[-1].cancel()
         claims = space.claim_many(Order)

@@ -46,7 +46,7 @@ def test_a_claim_that_cannot_be_done_is_not_left_held(space, door):
     space.write_many([Order(1), Order(2), Order(3)])
     with pytest.raises(SchemaError, match="result"):
         space.claim(Order).done(object())
-    refusal = QueryError if door in ("4 partitions", "3 nodes") else Conflict  # a conditional write is not forwarded
+    refusal = QueryError if door[0].isdigit() else Conflict  # a conditional write is not forwarded
     with pytest.raises(refusal), (claim := space.claim(Order)):
         claim.write(Order(3), if_exists="fail")
     assert [each.state for each in space.statuses(Order, [1, 2, 3])] == ["dead", "delayed", "ready"]

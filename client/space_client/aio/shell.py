@@ -9,6 +9,7 @@ from space.wire.commands import StateName, Withdraw
 from space_client import holds, jobs, management, operations
 from space_client.aio.collections import Collections
 from space_client.aio.connection import Connection
+from space_client.aio.lanes import Lanes
 from space_client.arguments import Delay, Duration, IfExists
 from space_client.calling import awaitable
 from space_client.dialing import Address, Authority, Sync, dialer_for, patience
@@ -163,7 +164,8 @@ class Space(Collections, AsyncPools, _Entries):
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        weakref.finalize(self, connection.close_soon).atexit = False
+        self._finalizer = weakref.finalize(self, connection.close_soon)
+        self._finalizer.atexit = False
 
     @property
     def address(self) -> str:
@@ -296,17 +298,18 @@ def connect(
 ) -> Connecting:
     """As `space_client.connect`, for `async with` or `await`."""
 
-    def prepare() -> Space:
-        seconds = patience(retry_for)
+    def prepare(seconds: float) -> Space:
         return Space(Connection(dialer_for(address, token, ca, sync, seconds, _clock), seconds))
 
     async def opening() -> Space:
-        space = await asyncio.to_thread(prepare)  # An embedded space may have a journal to replay.
+        seconds = patience(retry_for)
+        space = await asyncio.to_thread(prepare, seconds)  # An embedded space may have a journal to replay.
         try:
             await space._connection.run(management.greet())
         except BaseException:
             await space.close()
             raise
-        return space
+        space._finalizer.detach()
+        return Space(Lanes.around(space._connection, seconds))
 
     return Connecting(opening)

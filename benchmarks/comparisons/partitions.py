@@ -1,103 +1,164 @@
 """Throughput, and the server's CPU for each entry, with 2 and 4 partitions and on three nodes, beside 1 partition.
 
-Each entry is written and then taken. The CPU is that of the router and all partitions together. On three
-nodes it includes their nats-servers, and the three share this machine's cores and its disk.
+Each entry is written and then taken, by a client that stays connected. The CPU is that of the router and all partitions
+together. On three nodes it includes their nats-servers, and the three share this machine's cores and its disk.
 """
 
 import asyncio
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import psutil
 
 from benchmarks.harness import Comparison, Measure, Setting
 from benchmarks.servers import space_address, space_server
 from benchmarks.workload import BATCH, MOST_URGENT, Job, batches, check_all_came_back, make_jobs
-from space_client import aio, connect
+from space_client import Space, aio, connect, entry
 from tests.cluster.three_nodes import Cluster
 from tests.support import nats
 
 TASKS = 64
-TICK_SECONDS = 0.01
-"""The least CPU time that the kernel reports."""
-Work = Callable[[str, list[Any]], list[Job]]
+TENANTS = 8
+MOST_URGENT_OF_TENANT = f"tenant = ? AND {MOST_URGENT}"
+
+Served = tuple[str, list[psutil.Process]]
+Work = Callable[[list[Any]], list[Any]]
+TaskWork = Callable[[aio.Space, list[Any]], Coroutine[Any, Any, list[Any]]]
 
 
-def in_batches(address: str, jobs: list[Any]) -> list[Job]:
-    with connect(address) as space:
-        for batch in batches(jobs):
-            space.write_many(batch)
-        return [job for _ in batches(jobs) for job in space.take_many(Job, MOST_URGENT, limit=BATCH)]
+@entry(id="id", routing="tenant", ordered=["priority"])
+class TenantJob(msgspec.Struct, gc=False):
+    id: int
+    priority: int
+    created: int
+    payload: str
+    tenant: int
 
 
-def one_by_one(by_id: bool, address: str, jobs: list[Any]) -> list[Job]:
-    async def work(space: aio.Space, share: list[Job]) -> list[Job | None]:
-        for job in share:
-            await space.write(job)
-        if by_id:
-            return [await space.take(Job, "id = ?", job.id) for job in share]
-        return [await space.take(Job, MOST_URGENT, timeout=None) for _ in share]
+def tenant_jobs(run: int, count: int) -> list[TenantJob]:
+    """The tenants take turns, each with `run` jobs in a row."""
+    return [TenantJob(*msgspec.structs.astuple(job), job.id // run % TENANTS) for job in make_jobs(count)]
 
-    async def main() -> list[Job]:
-        async with aio.connect(address) as space:
-            shares = await asyncio.gather(*(work(space, jobs[task::TASKS]) for task in range(TASKS)))
-        return [job for share in shares for job in share if job is not None]
 
-    return asyncio.run(main())
+def in_batches(space: Space, jobs: list[Job]) -> list[Job]:
+    for batch in batches(jobs):
+        space.write_many(batch)
+    return [job for _ in batches(jobs) for job in space.take_many(Job, MOST_URGENT, limit=BATCH)]
+
+
+def in_batches_by_tenant(space: Space, jobs: list[TenantJob]) -> list[TenantJob]:
+    for batch in batches(jobs):
+        space.write_many(batch)
+    tenants = [batch[0].tenant for batch in batches(jobs)]
+    return [job for tenant in tenants for job in space.take_many(TenantJob, MOST_URGENT_OF_TENANT, tenant, limit=BATCH)]
+
+
+async def by_priority(space: aio.Space, jobs: list[Job]) -> list[Job | None]:
+    return [await space.take(Job, MOST_URGENT, timeout=None) for _ in jobs]
+
+
+async def by_id(space: aio.Space, jobs: list[Job]) -> list[Job | None]:
+    return [await space.take(Job, "id = ?", job.id) for job in jobs]
+
+
+async def by_tenant(space: aio.Space, jobs: list[TenantJob]) -> list[TenantJob | None]:
+    return [await space.take(TenantJob, MOST_URGENT_OF_TENANT, job.tenant, timeout=None) for job in jobs]
+
+
+async def claimed_by_tenant(space: aio.Space, jobs: list[TenantJob]) -> list[TenantJob]:
+    finished = []
+    for job in jobs:
+        claim = await space.claim(TenantJob, MOST_URGENT_OF_TENANT, job.tenant, timeout=None)
+        assert claim is not None
+        await claim.done()
+        finished.append(claim.entry)
+    return finished
 
 
 @contextmanager
-def one_machine(partitions: int, folder: Path) -> Iterator[tuple[str, list[psutil.Process]]]:
+def one_caller(work: Callable[[Space, list[Any]], list[Any]], address: str) -> Iterator[Work]:
+    with connect(address) as space:
+        yield partial(work, space)
+
+
+@contextmanager
+def many_tasks(take: TaskWork, address: str) -> Iterator[Work]:
+    """Each task writes its share one by one, and then takes as many."""
+
+    async def task(share: list[Any]) -> list[Any]:
+        for job in share:
+            await space.write(job)
+        return await take(space, share)
+
+    async def work(jobs: list[Any]) -> list[Any]:
+        shares = await asyncio.gather(*(task(jobs[number::TASKS]) for number in range(TASKS)))
+        return [job for share in shares for job in share if job is not None]
+
+    with asyncio.Runner() as runner:
+        space = runner.run(aio.connect(address).__aenter__())
+        try:
+            yield lambda jobs: runner.run(work(jobs))
+        finally:
+            runner.run(space.close())
+
+
+@contextmanager
+def one_machine(partitions: int, folder: Path) -> Iterator[Served]:
     with space_server(folder, "commit", "--partitions", str(partitions)) as server:
         yield space_address(server, "socket"), [psutil.Process(server.pid), *psutil.Process(server.pid).children()]
 
 
 @contextmanager
-def three_nodes(folder: Path) -> Iterator[tuple[str, list[psutil.Process]]]:
+def three_nodes(folder: Path) -> Iterator[Served]:
     nats.provide()
     with Cluster(folder, "--log-level", "warning") as cluster:
         yield cluster.address, [process for node in cluster.nodes for process in node.family()]
 
 
+def cpu_seconds(processes: list[psutil.Process]) -> float:
+    """From Linux's clock for each process, as clock_getcpuclockid(3) names it. /proc counts only in 10 ms ticks."""
+    return sum(time.clock_gettime(~process.pid << 3 | 2) for process in processes)
+
+
 @contextmanager
-def served(layout: Callable[[Path], Any], work: Work, entries: int, cpu: bool, setting: Setting) -> Iterator[Measure]:
-    def cpu_seconds() -> float:
-        return sum(sum(process.cpu_times()[:2]) for process in processes)
-
-    def measure() -> float:
-        used, started = cpu_seconds(), time.perf_counter()
-        taken = work(address, jobs)
-        seconds, used = time.perf_counter() - started, cpu_seconds() - used
+def served(layout: Callable[[Path], Any], workload: str, setting: Setting) -> Iterator[Measure]:
+    def measure() -> dict[str, float]:
+        used, started = cpu_seconds(processes), time.perf_counter()
+        taken = work(jobs)
+        seconds, used = time.perf_counter() - started, cpu_seconds(processes) - used
         check_all_came_back(jobs, taken)
-        return max(used, TICK_SECONDS) / len(jobs) * 1e6 if cpu else len(jobs) / seconds
+        return {"throughput": len(jobs) / seconds, "server CPU": used / len(jobs) * 1e6}
 
-    jobs = make_jobs(setting.scaled(entries))
-    with layout(setting.folder) as (address, processes):
+    client, make, entries = WORKLOADS[workload]
+    jobs = make(setting.scaled(entries))
+    with layout(setting.folder) as (address, processes), client(address) as work:
         yield measure
 
 
-WORKLOADS: dict[str, tuple[Work, int]] = {
-    f"batches of {BATCH}, by priority": (in_batches, 50_000),
-    f"{TASKS} tasks, by priority": (partial(one_by_one, False), 10_000),
-    f"{TASKS} tasks, by id": (partial(one_by_one, True), 5_000),
+WORKLOADS: dict[str, tuple[Callable[[str], Any], Callable[[int], list[Any]], int]] = {
+    f"batches of {BATCH}, by priority": (partial(one_caller, in_batches), make_jobs, 50_000),
+    f"{TASKS} tasks, by priority": (partial(many_tasks, by_priority), make_jobs, 10_000),
+    # In the rest, each call shows its partition.
+    f"{TASKS} tasks, by id": (partial(many_tasks, by_id), make_jobs, 5_000),
+    f"batches of {BATCH}, by tenant": (partial(one_caller, in_batches_by_tenant), partial(tenant_jobs, BATCH), 48_000),
+    f"{TASKS} tasks, by tenant": (partial(many_tasks, by_tenant), partial(tenant_jobs, 1), 10_000),
+    f"{TASKS} tasks, claims by tenant": (partial(many_tasks, claimed_by_tenant), partial(tenant_jobs, 1), 5_000),
 }
 
 LAYOUTS = {"2 partitions": partial(one_machine, 2), "4 partitions": partial(one_machine, 4), "3 nodes": three_nodes}
 
-COMPARISONS = [
-    Comparison(
-        f"{label}, {'server CPU' if cpu else 'throughput'}: {name}",
-        "1 partition",
-        "us/entry" if cpu else "entries/s",
-        partial(served, layout, work, entries, cpu),
-        partial(served, partial(one_machine, 1), work, entries, cpu),
-        lower_is_better=cpu,
-    )
-    for name, (work, entries) in WORKLOADS.items()
-    for cpu in (False, True)
-    for label, layout in LAYOUTS.items()
-]
+
+def rows(label: str, workload: str) -> Iterator[Comparison]:
+    """Both figures come from the same runs."""
+    sides = partial(served, LAYOUTS[label], workload), partial(served, partial(one_machine, 1), workload)
+    for figure, unit in (("throughput", "entries/s"), ("server CPU", "us/entry")):
+        name = f"{label}, {figure}: {workload}"
+        yield Comparison(name, "1 partition", unit, *sides, lower_is_better=figure == "server CPU", figure=figure)
+
+
+COMPARISONS = [row for workload in WORKLOADS for label in LAYOUTS for row in rows(label, workload)]

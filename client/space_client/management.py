@@ -1,7 +1,6 @@
 """The methods of a space that concern types, rules, queries and the space as a whole. Users see these docstrings."""
 
 import os
-import tempfile
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
 from itertools import count
@@ -10,6 +9,7 @@ from typing import Any, Literal, TypedDict, Unpack
 
 from space.wire.commands import Backup, Define, Describe, DropIndex, DropType, Explain, Regulate, Revive, Stats
 from space.wire.errors import QueryError, SchemaError, StorageError
+from space.wire.files import whole_file
 from space.wire.schema import Schema
 from space.wire.values import unpack
 from space_client import arguments
@@ -142,28 +142,11 @@ def backup(self: Scope, path: str | os.PathLike[str]) -> Operation[int]:
     target = Path(path).expanduser()
     size = 0
     try:
-        descriptor, draft = tempfile.mkstemp(prefix=f".{target.name}.", dir=target.parent)
-        try:
-            with open(descriptor, "wb") as file:
-                for number in count():
-                    if (piece := (yield from ask(Backup(0, number)))) is None:
-                        break
-                    size += file.write(piece.packed)
-                file.flush()
-                os.fsync(descriptor)
-            os.replace(draft, target)
-        finally:
-            Path(draft).unlink(missing_ok=True)
-        _flush_folder(target.parent)
+        with whole_file(target) as file:
+            for number in count():
+                if (piece := (yield from ask(Backup(0, number)))) is None:
+                    break
+                size += file.write(piece.packed)
     except OSError as error:
         raise StorageError(f"cannot write the backup {target}: {error.strerror}") from error
     return size
-
-
-def _flush_folder(folder: Path) -> None:
-    if os.name == "posix":
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)

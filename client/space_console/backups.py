@@ -1,6 +1,5 @@
 """`space backup` and `space restore`."""
 
-import os
 import tempfile
 import time
 from contextlib import closing
@@ -10,8 +9,10 @@ import click
 from rich.filesize import decimal as size_in_words
 
 from space.wire import limits
+from space.wire.files import flush_folder
 from space_client import Space
 from space_console.common import Exit, Failure, counted, errors_as_sentences, json_option, pass_space
+from space_console.settings import setting
 from space_console.showing import progress, report
 
 
@@ -30,20 +31,16 @@ def backup(space: Space, file: Path, as_json: bool) -> None:
 
 @click.command()
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
-@click.option(
+@setting(
     "--data",
     type=click.Path(file_okay=False, resolve_path=True, path_type=Path),
     required=True,
-    envvar="SPACE_DATA",
-    show_envvar=True,
     help="A new or empty folder.",
 )
-@click.option(
+@setting(
     "--partitions",
     type=click.IntRange(1, limits.PARTITIONS),
     default=1,
-    envvar="SPACE_PARTITIONS",
-    show_envvar=True,
     metavar="N",
     help="How many partitions the new space has, whatever the old one had.",
 )
@@ -68,9 +65,5 @@ def restore(file: Path, data: Path, partitions: int, as_json: bool) -> None:
         # The database goes last: until it is in place, the other files make a server refuse the folder.
         for path in sorted(Path(draft).iterdir(), key=lambda path: path.suffix == ".db"):
             path.rename(data / path.name)
-    descriptor = os.open(data, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+    flush_folder(data)
     report(as_json, {"data": str(data), "entries": entries}, f"Restored {counted(entries)} into {data}.")

@@ -13,6 +13,7 @@ import click
 
 import space_client
 from space_client import Schema, Space
+from space_console.settings import setting
 
 Command = Callable[..., None]
 
@@ -95,22 +96,17 @@ class Target:
         return space_client.connect(self.address, token=self.token, ca=self.ca, retry_for=self.retry_for)
 
 
-def _setting(name: str, **attributes: Any) -> Callable[[Command], Command]:
-    return click.option(name, envvar="SPACE" + name[1:].upper().replace("-", "_"), show_envvar=True, **attributes)
-
-
 def pass_target(retry_for: float = RETRY_FOR_SECONDS) -> Callable[[Command], Command]:
     """Adds --address, --token, --ca and --retry-for, passes a `Target` first, and reports errors as sentences."""
 
     def decorate(command: Command) -> Command:
-        @_setting("--address", metavar="ADDRESS", help="The space: HOST:PORT or file:DIR; by default, localhost:7410.")
-        @_setting("--token", help="The space's token. Other users can see options: prefer the variable.")
-        @_setting("--ca", type=click.Path(dir_okay=False), help="A PEM file with the certificates to trust for TLS.")
-        @_setting(
+        @setting("--address", metavar="ADDRESS", help="The space: HOST:PORT or file:DIR; by default, localhost:7410.")
+        @setting("--token", help="The space's token. Other users can see options: prefer the variable.")
+        @setting("--ca", type=click.Path(dir_okay=False), help="A PEM file with the certificates to trust for TLS.")
+        @setting(
             "--retry-for",
             type=click.FloatRange(0),
             default=retry_for,
-            show_default=True,
             metavar="SECONDS",
             help="How long to wait for a space that is away.",
         )

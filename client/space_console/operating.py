@@ -8,6 +8,7 @@ from rich.filesize import decimal as size_in_words
 
 from space.wire.conform import describe as spell
 from space.wire.schema import Field
+from space.wire.validation import INDEX_KINDS, ROLES
 from space.wire.values import unpack
 from space_client import Schema, Space
 from space_console.arguments import Duration, type_argument
@@ -15,8 +16,6 @@ from space_console.common import counted, json_option, pass_space, schema_of
 from space_console.showing import Row, emit_json, say, show_records, show_table
 
 STATES = ("ready", "delayed", "held", "dead", "done")
-ROLES = ("id", "group", "routing", "version")
-INDEX_KINDS = ("hashed", "ordered", "unique")
 RULES = "max-attempts backoff max-backoff capacity when-full rate concurrency per paused keep-done"
 
 

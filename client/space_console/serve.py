@@ -5,23 +5,16 @@ import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 from click.core import ParameterSource
 
 from space.wire import limits
-
-F = TypeVar("F", bound=Callable[..., Any])
+from space_console.settings import setting
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 LOG_LEVELS = click.Choice(["debug", "info", "warning", "error"], case_sensitive=False)
-
-
-def setting(name: str, **attributes: Any) -> Callable[[F], F]:
-    """An option that a variable can set too: SPACE_TLS_KEY for --tls-key."""
-    variable = "SPACE" + name[1:].upper().replace("-", "_")
-    return click.option(name, envvar=variable, show_envvar=True, show_default=True, **attributes)
 
 
 def parse_size(_context: click.Context, _parameter: click.Parameter, text: str | None) -> int | None:

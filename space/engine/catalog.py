@@ -20,11 +20,10 @@ from space.wire.errors import QueryError, SchemaError, SpaceError, UnknownShape
 from space.wire.evolution import cover, inherit, knows_all, merge
 from space.wire.rows import RowCodec, validate
 from space.wire.schema import Paths, Schema, shape_of
-from space.wire.validation import ROLES
+from space.wire.validation import INDEX_KINDS, ROLES
 
 SHAPE_TOPIC = "shape"
 RULES_TOPIC = "rules"
-INDEX_KINDS = ("hashed", "ordered", "unique")
 DEFAULT_RULES = Rules()
 
 

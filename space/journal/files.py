@@ -87,19 +87,3 @@ class Reserve:
                 file.write(bytes(limits.DISK_RESERVE_BYTES))
             else:
                 os.posix_fallocate(file.fileno(), 0, limits.DISK_RESERVE_BYTES)
-
-
-def write_durably(path: Path, content: bytes) -> None:
-    """The file appears whole or not at all, and is private to its user."""
-    draft = path.with_name(f".{path.name}.new")
-    with open(open_private(draft), "wb") as file:
-        file.truncate()
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from space.cluster.nodes.layout import MEMBERSHIP_FILE
 from space.journal import Journal
-from space.journal.files import write_durably
 from space.journal.sqlite import SqliteJournal
 from space.wire.errors import StorageError
+from space.wire.files import write_durably
 
 COUNT_FILE = "partitions"
 

@@ -14,7 +14,7 @@ from space.wire.conform import Leniency, conformer
 from space.wire.errors import QueryError, SchemaError
 from space.wire.records import Use, annotation, dict_maker
 from space.wire.schema import Field, Kind, KindName, Schema
-from space.wire.validation import ROLES, validate
+from space.wire.validation import INDEX_KINDS, ROLES, validate
 
 VALUE_DEPTH = 24
 """A level of containers costs up to three of messages, and protobuf libraries stop at 100."""
@@ -22,7 +22,6 @@ VALUE_DEPTH = 24
 _NATIVE = {bool: "boolean", int: "integer", float: "number", str: "text", bytes: "binary"}
 _TEXTUAL = {datetime: "time", date: "date", timedelta: "duration", Decimal: "decimal", UUID: "uuid"}
 _TEXTUAL_TYPES = {name: cls for cls, name in _TEXTUAL.items()}
-_INDEXES = ("hashed", "ordered", "unique")
 
 
 def one_of(word: str, allowed: Any, what: str) -> Any:
@@ -96,7 +95,7 @@ def fill_fields(target: Mapping[str, pb.Value], fields: Mapping[str, Any], depth
 
 def schema_of(definition: pb.Definition) -> Schema:
     declared: dict[str, Any] = {role: getattr(definition, role) or None for role in ROLES}
-    for kind in _INDEXES:
+    for kind in INDEX_KINDS:
         declared[kind] = tuple(tuple(index.paths) for index in getattr(definition, kind))
     fields = tuple(_field_of(field, definition.name) for field in definition.fields)
     return Schema(definition.name, fields or None, **declared)
@@ -129,7 +128,7 @@ def _kind_of(field: pb.Field, type_name: str) -> Kind:
 
 def definition_of(schema: Schema) -> pb.Definition:
     declared: dict[str, Any] = {role: getattr(schema, role) for role in ROLES}
-    for kind in _INDEXES:
+    for kind in INDEX_KINDS:
         declared[kind] = [pb.Index(paths=paths) for paths in getattr(schema, kind)]
     return pb.Definition(
         name=schema.name, fields=map(_field_message, schema.fields or ()), bases=schema.bases, **declared

@@ -9,6 +9,7 @@ from typing import Annotated, ClassVar, Literal
 
 from msgspec import Meta, Struct
 
+from space.wire import limits
 from space.wire.schema import Paths, Schema
 
 Seconds = Annotated[float, Meta(ge=0, le=1e12)]
@@ -192,7 +193,7 @@ class Explain(Question):
 
 
 class Stats(Question):
-    """Answers `Data`: see `engine/stats.py`."""
+    """Answers `Data`: see `engine/handlers/admin.py`."""
 
 
 class Watch(Question):
@@ -279,8 +280,8 @@ class Subscribe(Command):
     """Have a query's entries dealt to this client, as claims, in turn with the other members. Answers an id."""
 
     query: bytes
-    member: Annotated[str, Meta(max_length=256)]
-    depth: Annotated[int, Meta(ge=1, le=100_000)] = 10
+    member: Annotated[str, Meta(max_length=limits.NAME_CHARS)]
+    depth: Annotated[int, Meta(ge=1, le=limits.SUBSCRIPTION_DEPTH)] = 10
     sticky: bool = True
 
 

@@ -12,6 +12,7 @@ from space.wire.schema import Field, Kind, Schema
 
 ROLES = ("id", "group", "routing", "version")
 """The declarations that each name one field."""
+INDEX_KINDS = ("hashed", "ordered", "unique")
 _ITEM_COUNTS = {"list": 1, "dict": 2}
 
 

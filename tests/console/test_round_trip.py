@@ -5,6 +5,7 @@ import io
 import math
 import random
 import sys
+import tracemalloc
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
@@ -151,3 +152,15 @@ def test_the_fields_of_subclasses_are_exported(run, space):
     space.write_many([Shape("a"), Circle("b", 2.0)])
     result = run("export", "Shape")
     assert result.stdout == "name,radius\na,\nb,2.0\n" and "Circle" in result.stderr
+
+
+def test_an_export_holds_few_large_entries_at_a_time(run, space, tmp_path):
+    space.define("Blob", fields={"text": str})
+    space.write_many([{"text": "x" * 2**20}] * 100, type="Blob")
+    tracemalloc.start()
+    try:
+        run("export", "Blob", "--output", tmp_path / "blobs.jsonl")
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 100 * 2**20 < (tmp_path / "blobs.jsonl").stat().st_size

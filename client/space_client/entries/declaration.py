@@ -6,12 +6,10 @@ from typing import Any
 
 from space.wire.errors import SchemaError
 from space.wire.schema import Field, Paths, Schema
-from space.wire.validation import ROLES
+from space.wire.validation import INDEX_KINDS, ROLES
 
 Index = str | Sequence[str]
 """A field or a path, or several for a compound index."""
-
-INDEX_KINDS = ("hashed", "ordered", "unique")
 
 
 @dataclass(frozen=True)

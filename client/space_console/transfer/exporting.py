@@ -5,7 +5,7 @@ import re
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,8 @@ import msgspec
 
 from space.wire.commands import StateName
 from space.wire.conform import SCALARS
+from space.wire.files import whole_file
+from space.wire.limits import MIB
 from space.wire.schema import Schema
 from space.wire.values import pack, unpack
 from space_client import Space
@@ -21,14 +23,14 @@ from space_console import jsonform
 from space_console.arguments import selection_arguments, state_option
 from space_console.common import Failure, counted, pass_space, schema_of
 from space_console.showing import emit_data, on_terminal, progress, remark
-from space_console.transfer import marks
+from space_console.transfer import format_of, marks
 from space_console.transfer.cells import Conventions
-from space_console.transfer.importing import format_of
 from space_console.transfer.inference import Guess
 
 Page = list[dict[str, Any]]
 
 PAGE_ENTRIES = 500
+PAGE_BYTES = 4 * MIB
 _ORDER_BY = re.compile(r"\border\s+by\b", re.IGNORECASE)
 _INFERABLE = ("bool", "int", "float", "date", "datetime")
 # More than the format asks for, so that no program which tries another separator can find a formula inside a cell.
@@ -54,7 +56,7 @@ def export(
 
         def pages() -> Iterator[Page]:
             nonlocal exported
-            while page := list(islice(entries, PAGE_ENTRIES)):
+            while page := _next_page(entries):
                 exported += len(page)
                 advance(len(page))
                 yield page
@@ -72,6 +74,15 @@ def export(
         remark(f"Entries of {', '.join(heirs)} are included, and the file does not say which type each has.")
 
 
+def _next_page(entries: Iterator[dict[str, Any]]) -> Page:
+    page, size, encode = [], 0, msgspec.msgpack.encode
+    for entry in entries:
+        page.append(entry)
+        if (size := size + len(encode(entry))) >= PAGE_BYTES or len(page) == PAGE_ENTRIES:
+            break
+    return page
+
+
 @contextmanager
 def _destination(output: str | None) -> Iterator[Callable[[bytes], object]]:
     if output is None or output == "-":
@@ -83,14 +94,10 @@ def _destination(output: str | None) -> Iterator[Callable[[bytes], object]]:
         target = Path(output).resolve()
         if not target.parent.is_dir():
             raise Failure(f"there is no folder {target.parent}")
-        with tempfile.TemporaryDirectory(prefix=".exporting-", dir=target.parent) as folder:
-            with open(draft := Path(folder, target.name), "wb") as file:
-                yield file.write
-                file.flush()
-                os.fsync(file.fileno())
+        with whole_file(target, 0o600 if target.exists() else 0o666) as file:
             if target.exists():
-                draft.chmod(target.stat().st_mode)
-            draft.replace(target)
+                os.fchmod(file.fileno(), target.stat().st_mode)
+            yield file.write
 
 
 def _as_jsonl(pages: Iterator[Page], schema: Schema) -> Iterator[bytes]:

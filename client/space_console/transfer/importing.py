@@ -12,7 +12,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime
 from functools import partial
-from pathlib import PurePath
 from typing import Any, BinaryIO
 from zoneinfo import ZoneInfo
 
@@ -25,7 +24,7 @@ from space_client import Schema, Space, SpaceError, Unavailable
 from space_console.arguments import type_argument
 from space_console.common import Failure, counted, json_option, pass_space
 from space_console.showing import emit_json, progress, say, show_table
-from space_console.transfer import marks
+from space_console.transfer import format_of, marks
 from space_console.transfer.cells import Conventions
 from space_console.transfer.csv_file import CsvFile
 from space_console.transfer.jsonl_file import JsonlFile
@@ -34,10 +33,6 @@ from space_console.transfer.lines import BadLine, Lines
 
 YOUNG_OBJECTS = 50_000
 """More than a chunk has, so that the garbage collector does not walk rows that are about to be freed."""
-
-
-def format_of(path: str) -> str:
-    return "jsonl" if PurePath(path).suffix.lower() in (".jsonl", ".ndjson", ".json") else "csv"
 
 
 def _encoding(_context: click.Context, _parameter: click.Parameter, name: str) -> str:

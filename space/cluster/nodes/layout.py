@@ -5,8 +5,8 @@ from pathlib import Path
 
 from msgspec import DecodeError, Struct, json
 
-from space.journal.files import write_durably
 from space.wire.errors import Conflict, StorageError
+from space.wire.files import write_durably
 
 NODES = 3
 ROUTE_OFFSET, NATS_OFFSET, FIRST_PARTITION_OFFSET = 1, 2, 3

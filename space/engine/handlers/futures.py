@@ -1,5 +1,7 @@
 """Waiting for entries to end: one, for a future, or all of a query's, for a pool."""
 
+from itertools import islice
+
 from msgspec import structs
 
 from space.engine.core import Line, Wait
@@ -73,14 +75,13 @@ def withdraw(space: Space, session: Session, command: Withdraw) -> int:
 
 
 def _backing_off(part: Part) -> bool:
-    delayed = part.table.shelves[DELAYED]
-    seqs = list(part.table.backing_off)
-    return any(part.plan(delayed).sift(seqs[start : start + 64], 1) for start in range(0, len(seqs), 64))
+    delayed, seqs = part.table.shelves[DELAYED], iter(part.table.backing_off)
+    return any(part.plan(delayed).sift(some, 1) for some in iter(lambda: list(islice(seqs, 64)), []))
 
 
 @handles(Drain)
 def drain(space: Space, session: Session, command: Drain) -> int:
-    """Checked a few times a second rather than at each change, which would tax the work that it waits for."""
+    """Checked at short intervals rather than at each change, which would tax the work that it waits for."""
     selection = space.match(session, command.query)
     moving = stuck = False
     for part in selection.readable:

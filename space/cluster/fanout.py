@@ -8,8 +8,9 @@ from msgspec import structs
 
 from space.cluster.backups import JoinedBackup
 from space.cluster.client import Client, answers_of
+from space.cluster.courier import Courier
 from space.cluster.desks import Desk
-from space.cluster.office import Courier, Mirror, Office
+from space.cluster.office import Mirror, Office
 from space.cluster.peers import Peers
 from space.cluster.usher import Usher
 from space.cluster.watches import MergedWatch

@@ -1,18 +1,15 @@
-"""What a router does on its own account: it keeps a copy of the catalog, and carries parcels between partitions."""
+"""What a router does on its own account: it has conversations of its own, and keeps a copy of the catalog."""
 
 import asyncio
-import logging
-from contextlib import suppress
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from msgspec import msgpack
 
-from space.cluster.client import Client, Pending, SharedClock, answer_of, answers_of
+from space.cluster.client import Client, Pending, SharedClock, answer_of
 from space.cluster.peers import Peers
 from space.engine.effects import Image
 from space.engine.handlers.peers import digest_of
-from space.engine.parcels import decode_parcel
 from space.engine.placement import Placement
 from space.engine.selection import Selection
 from space.engine.session import Session
@@ -20,19 +17,12 @@ from space.engine.state import Space
 from space.wire.commands import Command
 from space.wire.errors import SpaceError
 from space.wire.frames import Hello
-from space.wire.peers import Deliver, Outbox, Parcel, Shipped, Types, Unshipped
+from space.wire.peers import Types
 from space.wire.schema import Schema
 
-log = logging.getLogger("space.cluster")
-
 RETRY_SECONDS = 0.1
-SWEEP_SECONDS = 1.0
-"""How often to look for parcels whose router or client died before they were carried."""
-RECEIPT_SECONDS = 0.1
-"""An origin is told this often of the parcels that have arrived, since being told costs it a commit."""
 
 _decode_notes = msgpack.Decoder(dict[str, dict[str, bytes]]).decode
-_decode_outbox = msgpack.Decoder(tuple[list[bytes], bool]).decode
 
 
 class Office:
@@ -54,6 +44,8 @@ class Office:
         self._clients[partition].withdraw(partition, number)
 
     def close(self) -> None:
+        for task in self.spreading:
+            task.cancel()
         for client in self._clients.values():
             client.close()
 
@@ -107,69 +99,3 @@ class Mirror:
             except SpaceError:
                 self.current = False
                 await asyncio.sleep(RETRY_SECONDS)
-
-
-class Courier:
-    """Carries one partition's parcels (`engine/parcels.py`). Any number of routers may do so at once."""
-
-    def __init__(self, office: Office, origin: int) -> None:
-        self._office = office
-        self._origin = origin
-        self._carried = [0] * office.peers.count
-        self._wanted = asyncio.Event()
-        self._waiting: list[asyncio.Future[None]] = []
-
-    def flush(self) -> "asyncio.Future[None]":
-        """Done once all that the partition had committed at this call has been stored where it belongs."""
-        self._waiting.append(done := asyncio.get_running_loop().create_future())
-        self._wanted.set()
-        return done
-
-    async def run(self) -> None:
-        await asyncio.gather(self._carry_when_wanted(), self._sweep())
-
-    async def _sweep(self) -> None:
-        """It waits at the partition, since in a cluster each answer costs a commit."""
-        while True:
-            await self._office.ask(self._origin, Unshipped(0))
-            await self.flush()
-            await asyncio.sleep(SWEEP_SECONDS)
-
-    async def _carry_when_wanted(self) -> None:
-        loop = asyncio.get_running_loop()
-        reported, reported_at = list(self._carried), loop.time()
-        while True:
-            self._wanted.clear()
-            waiting, self._waiting = self._waiting, []
-            await self._carry_all()
-            for done in waiting:
-                if not done.done():
-                    done.set_result(None)
-            if reported != self._carried and loop.time() >= reported_at + RECEIPT_SECONDS:
-                reported, reported_at = list(self._carried), loop.time()
-                self._office.ask(self._origin, Shipped(0, reported))  # if it is lost, a later one says the same
-            with suppress(TimeoutError):
-                async with asyncio.timeout(None if reported == self._carried else RECEIPT_SECONDS):
-                    await self._wanted.wait()
-
-    async def _carry_all(self) -> None:
-        more = True
-        while more:
-            try:
-                more = await self._carry()
-            except SpaceError as error:
-                log.debug("the parcels of partition %d must wait: %s", self._origin, error)
-                await asyncio.sleep(RETRY_SECONDS)
-
-    async def _carry(self) -> bool:
-        answer = await answer_of(self._office.ask(self._origin, Outbox(0, list(self._carried))))
-        if answer is None:
-            return False
-        notes, more = _decode_outbox(answer.packed)
-        by_target: dict[int, list[Parcel]] = {}
-        for parcel in map(decode_parcel, notes):
-            by_target.setdefault(parcel.target, []).append(parcel)
-        await answers_of([self._office.ask(target, Deliver(0, parcels)) for target, parcels in by_target.items()])
-        for target, parcels in by_target.items():
-            self._carried[target] = parcels[-1].number
-        return more

@@ -1,10 +1,15 @@
 """Routes for how holds end, with the writes that ride on them."""
 
-from space.cluster.client import Client
-from space.cluster.fanout import Fanout, Work, routes
+import asyncio
+from functools import partial
+
+from space.cluster.client import Client, Tray
+from space.cluster.fanout import Fanout, Work, routes, routes_runs
+from space.engine.placement import pick
+from space.engine.quotas import batches_in
 from space.wire.commands import Finish, Renew
-from space.wire.errors import SpaceError
-from space.wire.peers import Settle, Share
+from space.wire.errors import NoRoom, SpaceError, Unavailable
+from space.wire.peers import Settle
 from space.wire.results import Failure, Refusals
 
 
@@ -13,8 +18,8 @@ def finish(fanout: Fanout, client: Client, command: Finish) -> int | Work:
     positions: dict[int, list[int]] = {}
     for position, ending in enumerate(command.endings):
         positions.setdefault(ending.hold % fanout.count, []).append(position)
-    calls = {one: _settling(fanout, one, command, some) for one, some in positions.items()}
-    if len(calls) <= 1 and not any(_is_ushered(fanout, client, call) for call in calls.values()):
+    calls = {one: _settling(fanout, command, some) for one, some in positions.items()}
+    if len(calls) <= 1 and not any(isinstance(call, Settle) for call in calls.values()):
         return next(iter(calls), 0)
     pendings = [fanout.usher.submit(client, partition, call) for partition, call in calls.items()]
 
@@ -32,25 +37,53 @@ def finish(fanout: Fanout, client: Client, command: Finish) -> int | Work:
     return gather_refusals()
 
 
-def _is_ushered(fanout: Fanout, client: Client, call: Finish | Settle) -> bool:
-    if isinstance(call, Settle) or call.number in client.resent:
-        return True
-    writes = (batch for ending in call.endings if ending.how == "done" for batch in ending.writes or ())
-    return fanout.mirror.placement.needs_room(writes)
+def _settling(fanout: Fanout, command: Finish, positions: list[int]) -> Finish | Settle:
+    part = Finish(command.number, pick(command.endings, positions))
+    if not batches_in(part):
+        return part
+    refused = {}
+    for at, ending in enumerate(part.endings):
+        try:
+            fanout.mirror.placement.check_known(ending.writes or ())
+        except SpaceError as error:
+            refused[at] = Failure.of(error)
+    return Settle(command.number, part.endings, refused)
 
 
-def _settling(fanout: Fanout, partition: int, command: Finish, positions: list[int]) -> Finish | Settle:
-    """Writes are checked here, since only the router's catalog shows that every partition knows their types."""
-    endings = [command.endings[position] for position in positions]
-    writes: dict[int, dict[int, Share] | Failure] = {}
-    for at, ending in enumerate(endings):
-        if ending.writes and ending.how == "done":
-            try:
-                if (shares := fanout.mirror.placement.split(ending.writes)).keys() - {partition}:
-                    writes[at] = shares
-            except SpaceError as error:
-                writes[at] = Failure.of(error)
-    return Settle(command.number, endings, writes) if writes else Finish(command.number, endings)
+@routes_runs(Finish, alike=type)
+def finish_together(fanout: Fanout, client: Client, calls: list[Finish]) -> bool:
+    """Calls that each concern one partition. All that they forward from there is carried at once."""
+    placement, runs = fanout.mirror.placement, dict[int, list[Finish]]()
+    for call in calls:
+        if len(homes := {ending.hold % fanout.count for ending in call.endings}) != 1:
+            return False
+        runs.setdefault(homes.pop(), []).append(call)
+    writes = {home: [batch for call in run for batch in batches_in(call)] for home, run in runs.items()}
+    for batches in writes.values():
+        placement.check_known(batches)
+        if placement.needs_room({batch.target: batch for batch in batches}.values()):
+            return False
+    for home, run in runs.items():
+        if writes[home]:
+            tray = client.ask_all(home, [Settle(call.number, call.endings, {}) for call in run])
+            fanout.couriers[home].follow(client).add_done_callback(partial(_reply, client, tray))
+        else:
+            client.forward(home, list(run))
+    return True
+
+
+def _reply(client: Client, tray: Tray, carried: "asyncio.Task[None]") -> None:
+    """A partition that is refusing room has a capacity that is news here. A resent call goes by the usher."""
+
+    def reply(_: object) -> None:
+        for number, answer in tray.answers.items():
+            if isinstance(answer, Failure) and answer.code in (Unavailable.__name__, NoRoom.__name__):
+                client.hold_up(number, Unavailable(answer.message, answer.may_have_happened))
+            else:
+                client.reply(number, answer)
+
+    if not carried.cancelled():
+        tray.full.add_done_callback(reply)
 
 
 @routes(Renew)

@@ -7,10 +7,11 @@ from msgspec import msgpack
 from space.cluster.client import Client, answer_of, answers_of
 from space.cluster.fanout import Fanout, Work, broadcast, routes, routes_runs, total
 from space.engine.handlers.forwarding import cannot_forward
+from space.engine.placement import Share, pick
 from space.wire import limits
 from space.wire.commands import Batch, Begin, Change, Clear, Commit, Revive, Rollback, Target, Withdraw, Write
 from space.wire.errors import QueryError, SpaceError, TooLarge
-from space.wire.peers import Clock, Conclude, Editable, Footprint, Inspect, Join, Share, Spread, Stage, Tally
+from space.wire.peers import Clock, Conclude, Editable, Footprint, Inspect, Join, Spread, Stage, Tally
 from space.wire.results import Failure
 
 _decode_footprint = msgpack.Decoder(Footprint).decode
@@ -18,31 +19,44 @@ _decode_footprint = msgpack.Decoder(Footprint).decode
 
 @routes(Write)
 def write(fanout: Fanout, client: Client, command: Write) -> int | Work:
-    placement = fanout.mirror.placement
-    shares = placement.split(command.batches)
+    placement, batches = fanout.mirror.placement, command.batches
+    if (home := placement.of_types(batches)) is not None:
+        return _write_in(fanout, client, command, home)
+    several = sum(len(batch.rows) for batch in batches) > 1
+    if several and not command.transaction and not placement.condition_in(batches):
+        # Any partition could commit it, and sorts it out. The first row's is likeliest to have them all.
+        placement.check_known(batches)
+        first = next(batch for batch in batches if batch.rows)
+        return _spread(fanout, client, command, placement.of_rows(first.target, first.rows[:1])[0])
+    shares = placement.split(batches)
     if len(shares) <= 1:
-        home = next(iter(shares), 0)
-        if command.transaction or not (placement.needs_room(command.batches) or command.number in client.resent):
-            return home
-        tables = [placement.catalog.table(batch.target) for batch in command.batches]
-        if (
-            command.timeout != 0
-            and placement.needs_room(command.batches)
-            and any(map(placement.waits_for_room, tables))
-        ):
-            raise QueryError(
-                "one write cannot wait both for a capacity that partitions share and for one that they do not. "
-                "Nothing was changed. Write each type by itself"
-            )
-        return _write_in_one(fanout, client, command, home)
+        return _write_in(fanout, client, command, next(iter(shares), 0))
     conditions = {one: why for one, share in shares.items() if (why := placement.condition_in(share.batches))}
-    if len(conditions) > 1 or (conditions and command.transaction) or any(one.awaited for one in command.batches):
+    if len(conditions) > 1 or (conditions and command.transaction) or any(one.awaited for one in batches):
         raise cannot_forward(next(iter(conditions.values())))
     if command.transaction:
         return _stage(fanout, client, command, shares)
     if conditions and command.timeout != 0:
         raise cannot_forward("it would wait for room")
-    return _spread(fanout, client, command, next(iter(conditions or shares)), shares)
+    return _spread(fanout, client, command, next(iter(conditions or shares)))
+
+
+def _write_in(fanout: Fanout, client: Client, command: Write, home: int) -> int | Work:
+    placement = fanout.mirror.placement
+    needs_room = placement.needs_room(command.batches)
+    if command.transaction or not (needs_room or command.number in client.resent):
+        return home
+    tables = [placement.catalog.table(batch.target) for batch in command.batches]
+    if needs_room and command.timeout != 0 and any(map(placement.waits_for_room, tables)):
+        raise QueryError(
+            "one write cannot wait both for a capacity that partitions share and for one that they do not. "
+            "Nothing was changed. Write each type by itself"
+        )
+
+    async def ushered() -> Any:
+        return await fanout.usher.submit(client, home, command, command.timeout)
+
+    return ushered()
 
 
 def _lone_target(command: Write) -> Target | None:
@@ -56,20 +70,20 @@ def write_together(fanout: Fanout, client: Client, calls: list[Write]) -> bool:
     placement = fanout.mirror.placement
     if (target := _lone_target(calls[0])) is None or placement.needs_room(calls[0].batches):
         return False
+    if (home := placement.of_types(calls[0].batches)) is not None:
+        client.forward(home, list(calls))
+        return True
     for home, share in placement.split([Batch(target, [call.batches[0].rows[0] for call in calls])]).items():
-        client.forward(home, list(map(calls.__getitem__, share.positions)))
+        client.forward(home, list(pick(calls, share.positions)))
     return True
 
 
-async def _write_in_one(fanout: Fanout, client: Client, command: Write, home: int) -> Any:
-    return await fanout.usher.submit(client, home, command, command.timeout)
-
-
-async def _spread(fanout: Fanout, client: Client, command: Write, home: int, shares: dict[int, Share]) -> int:
+async def _spread(fanout: Fanout, client: Client, command: Write, home: int) -> int:
     home = next(iter(await fanout.recall(client, command)), home)
-    answer = await answer_of(fanout.usher.submit(client, home, Spread(command.number, shares), command.timeout))
-    stored, ticket = msgpack.decode(answer.packed)
-    others = [partition for partition in shares if partition != home and ticket]
+    spread = Spread(command.number, command.batches)
+    if isinstance(answer := await answer_of(fanout.usher.submit(client, home, spread, command.timeout)), int):
+        return answer
+    stored, ticket, others = msgpack.decode(answer.packed)
     tallies = await answers_of(client.ask_each(others, lambda: Tally(0, ticket)))
     if None in tallies:
         raise SpaceError("the write has happened, but how many entries it skipped is no longer known")

@@ -14,18 +14,34 @@ from typing import Any
 from msgspec import msgpack
 
 from space.cluster.client import Client, Pending, answers_of
-from space.cluster.office import RETRY_SECONDS, SWEEP_SECONDS, Courier, Mirror, Office
+from space.cluster.courier import SWEEP_SECONDS, Courier
+from space.cluster.office import RETRY_SECONDS, Mirror, Office
 from space.cluster.turns import Lookouts, Turn
-from space.engine.quotas import Writes, batches_in, writes_in
+from space.engine.placement import Placement
+from space.engine.quotas import batches_in
 from space.wire.commands import Batch, Command, Finish, Write
 from space.wire.errors import Full, NoRoom, SpaceError, Unavailable
-from space.wire.peers import Admit, Census, Conclude, Counted, Evict, Growth, Headcount, Lease, Unevicted, Vacancy
+from space.wire.peers import (
+    Admit,
+    Census,
+    Conclude,
+    Counted,
+    Evict,
+    Growth,
+    Headcount,
+    Lease,
+    Settle,
+    Unevicted,
+    Vacancy,
+)
 from space.wire.results import Failure
 
 log = logging.getLogger("space.cluster")
 
 _decode_counted = msgpack.Decoder(Counted).decode
 
+Writes = dict[int, list[Batch]]
+"""Writes that are all or nothing, by the partition that they belong in."""
 Room = dict[str, int]
 """By the name of a capacity."""
 
@@ -42,15 +58,34 @@ class Applicant:
         self.expired = True
         """It will not wait for room."""
         self.writes: list[Writes] = []
+        """One for each of its endings, or else for the whole call."""
         self.lineages: dict[int | str, tuple[str, ...]] = {}
         """For each target of its writes, the types whose capacities count it."""
         self.refused_with: Room | None = None
         """It is not worth trying again until there is more room than this."""
 
+    def place(self, placement: Placement, staged: list[Batch]) -> None:
+        """Raises if a type has been dropped. Whatever else is wrong with its writes is for its home to say."""
+        command = self.command
+        if isinstance(command, Conclude):
+            self.writes = [{self.home: staged} | {one: part.batches for one, part in command.elsewhere.items()}]
+        elif isinstance(command, Finish | Settle):
+            self.writes = [self._split(placement, ending.writes or []) for ending in command.endings]
+        else:
+            self.writes = [self._split(placement, batches_in(command))]
+        for target in {batch.target for batch in _flat(self.writes)}:
+            schema = placement.catalog.table(target).schema
+            self.lineages[target] = (schema.name, *schema.bases)
+
+    def _split(self, placement: Placement, batches: list[Batch]) -> Writes:
+        with suppress(SpaceError):
+            return {partition: share.batches for partition, share in placement.split(batches).items()}
+        return {self.home: batches}
+
     def most_room(self, capacities: dict[str, "Capacity"], writes: Writes | None = None) -> Room:
         """What all its writes, or these, take if every entry is new."""
         room = Counter[str]()
-        for batch in batches_in(self.writes if writes is None else [writes]):
+        for batch in _flat(self.writes if writes is None else [writes]):
             for name in capacities.keys() & self.lineages[batch.target]:
                 room[name] += len(batch.rows) if batch.delay or not capacities[name].evicts else 0
         return dict(room)
@@ -112,15 +147,9 @@ class Usher:
         pending = applicant.client.ask(applicant.home, applicant.command)
         if not applicant.forwards:
             return pending
-        carrying = asyncio.create_task(self._carry(applicant.home, pending))
-        self._office.spreading.add(carrying)
-        carrying.add_done_callback(self._office.spreading.discard)
-        return carrying
-
-    async def _carry(self, home: int, pending: Pending) -> Any:
-        if not isinstance(answer := await pending, Failure):
-            await self._couriers[home].flush()
-        return answer
+        client, number = applicant.client, applicant.command.number
+        carried = self._couriers[applicant.home].follow(client, number in client.resent)
+        return asyncio.create_task(_once(carried, pending))
 
     def _settle(self, applicant: Applicant, answer: Any) -> bool:
         if _is(answer, NoRoom):
@@ -141,14 +170,11 @@ class Usher:
             if not self._queue:
                 self._lookouts.recall()
 
-        applicant.writes = writes_in(applicant.command, applicant.home)
-        if staged:
-            applicant.writes[0][applicant.home] = staged
-        for target in {batch.target for batch in batches_in(applicant.writes)}:
-            applicant.lineages[target] = ()
-            with suppress(SpaceError):  # its home says what is wrong
-                schema = self._mirror.space.catalog.table(target).schema
-                applicant.lineages[target] = (schema.name, *schema.bases)
+        try:
+            applicant.place(self._mirror.placement, staged or [])
+        except SpaceError as error:
+            self._settle(applicant, Failure.of(error))
+            return
         applicant.expired = timeout == 0
         timer = applicant.client.loop.call_later(timeout, expire) if timeout else None
         self._queue[applicant] = None
@@ -309,6 +335,15 @@ class Usher:
                     ceilings[name] = capacity.headcounts[partition].entries + (capacity.spare + partition) // partitions
             leases.append(self._office.ask(partition, Lease(0, self._turn.token, ceilings)))
         return all(await answers_of(leases))
+
+
+def _flat(writes: list[Writes]) -> list[Batch]:
+    return [batch for some in writes for batches in some.values() for batch in batches]
+
+
+async def _once(carried: "asyncio.Task[None]", answer: Pending) -> Any:
+    await carried
+    return await answer
 
 
 def _is(answer: Any, error: type[SpaceError]) -> bool:

@@ -6,18 +6,26 @@ ignored. Their rows carry the seqs that the origin gave them, which keeps the or
 """
 
 import logging
-from collections.abc import Hashable, Iterator, Set
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Set
+from itertools import groupby
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from msgspec import msgpack, structs
 
 from space.engine.catalog import Catalog, Writer
 from space.engine.core import Core
 from space.engine.draft import Draft, Options, Pending
+from space.engine.effects import Effect, Note
+from space.engine.placement import Place
+from space.engine.session import Session
 from space.engine.shelf import Record
 from space.engine.table import READY, Table
+from space.wire import limits
 from space.wire.commands import Batch
-from space.wire.errors import SchemaError
-from space.wire.peers import Parcel
+from space.wire.errors import SchemaError, TooLarge
+from space.wire.peers import Mail, Parcel
 
 log = logging.getLogger("space.engine")
 
@@ -82,43 +90,123 @@ def counter(core: Core, topic: str, origin: int, target: int) -> int:
     return 0 if note is None else int(msgpack.decode(note))
 
 
-def post(core: Core, parcel: Parcel) -> None:
-    """Number a parcel, and keep it."""
-    parcel.number = counter(core, POSTED_TOPIC, parcel.origin, parcel.target) + 1
-    core.note(POSTED_TOPIC, f"{parcel.origin} {parcel.target}", parcel.number)
-    core.note(OUTBOX_TOPIC, f"{parcel.origin} {parcel.target} {parcel.number}", parcel)
-
-
-def kept(core: Core) -> list[tuple[int, int, str]]:
+def _kept(core: Core) -> list[tuple[int, int, str]]:
     """The number, target and key of each parcel in the outbox, oldest first."""
     return sorted((int(key.split()[2]), int(key.split()[1]), key) for key in core.notes[OUTBOX_TOPIC])
 
 
-def store(catalog: Catalog, parcel: Parcel) -> None:
-    """Nothing is refused: the origin has checked the rows, and its commit cannot be undone."""
-    core = catalog.core
-    if parcel.number != counter(core, STORED_TOPIC, parcel.origin, parcel.target) + 1:
-        return
-    overtaken = parcel.seqs[0] <= core.last_seq
-    core.last_seq = max(core.last_seq, parcel.seqs[-1])
-    stored = start = 0
-    for batch in parcel.batches:
-        seqs = parcel.seqs[start : start + len(batch.rows)]
-        start += len(seqs)
-        draft = PlacedDraft(catalog)
-        try:
-            stored += (draft.put_at if parcel.stored else draft.write_at)([batch], seqs)
-        except SchemaError as error:
-            log.warning("%d entries were on their way here when their type was dropped: %s", len(seqs), error)
-            continue
-        draft.apply()
-        if overtaken:
-            _join_groups_at_the_end(catalog.table(batch.target), seqs)
-    core.note(STORED_TOPIC, f"{parcel.origin} {parcel.target}", parcel.number)
-    if parcel.ticket:
-        core.note(TALLY_TOPIC, str(parcel.ticket), stored)
+class Mailbag:
+    """One partition's outbox."""
+
+    def __init__(self, core: Core, place: Place) -> None:
+        self._core = core
+        self._here = place.partition
+        self.posted = [counter(core, POSTED_TOPIC, self._here, target) for target in range(place.partitions)]
+        self._arrived = list(self.posted)
+        for number, target, _ in reversed(_kept(core)):
+            self._arrived[target] = number - 1
+        self._forgotten: list[Effect] = []
+        self._unfetched: WeakKeyDictionary[Session, list[tuple[int, int]]] = WeakKeyDictionary()
+
+    def post(self, session: Session, parcel: Parcel) -> None:
+        """Number a parcel, and keep it."""
+        core, target = self._core, parcel.target
+        parcel.number = self.posted[target] = self.posted[target] + 1
+        core.effects += self._forgotten
+        self._forgotten.clear()
+        core.note(POSTED_TOPIC, f"{self._here} {target}", parcel.number)
+        core.note(OUTBOX_TOPIC, self._key(target, parcel.number), parcel)
+        self._unfetched.setdefault(session, []).append((target, parcel.number))
+
+    def forget(self, stored: list[int]) -> None:
+        """That is worth no commit: the journal learns it with the next parcel, and one that comes twice is ignored."""
+        for target, last in enumerate(stored):
+            for number in range(self._arrived[target] + 1, min(last, self.posted[target]) + 1):
+                key, self._arrived[target] = self._key(target, number), number
+                self._core.notes[OUTBOX_TOPIC].pop(key, None)
+                self._forgotten.append(Note(OUTBOX_TOPIC, key, None))
+
+    def fetch(self, poster: Session | None) -> Mail:
+        """What has not arrived: all of it, or what this client has posted since it was last fetched for."""
+        wanted: Iterable[tuple[int, int]] = (
+            (target, number)
+            for target, last in enumerate(self.posted)
+            for number in range(self._arrived[target] + 1, last + 1)
+        )
+        mail, size = Mail({}, {}, False), 0
+        for target, number in wanted if poster is None else self._unfetched.pop(poster, ()):
+            if (note := self._core.notes[OUTBOX_TOPIC].get(self._key(target, number))) is None:
+                continue
+            if size and size + len(note) > limits.UNREAD_REPLY_BYTES:
+                mail.more = True
+                break
+            mail.parcels.setdefault(target, []).append(note)
+            mail.last[target], size = number, size + len(note)
+        return mail
+
+    def _key(self, target: int, number: int) -> str:
+        return f"{self._here} {target} {number}"
+
+
+class _Load(NamedTuple):
+    """One batch of a parcel."""
+
+    batch: Batch
+    seqs: list[int]
+    stored: bool
+    ticket: int
+
+    def kind(self) -> Hashable:
+        """Equal for those that can be stored as one."""
+        batch = self.batch
+        return batch.target, batch.ttl, batch.delay, batch.if_exists, self.stored, self.ticket
+
+
+def store(catalog: Catalog, origin: int, target: int, parcels: Iterable[Parcel]) -> int:
+    """Gives the number of the last one stored. None is refused: the origin's checks and commit cannot be undone."""
+    core, loads = catalog.core, []
+    last = counter(core, STORED_TOPIC, origin, target)
+    for parcel in parcels:
+        if parcel.number == last + 1:
+            last, start = parcel.number, 0
+            for batch in parcel.batches:
+                loads.append(_Load(batch, parcel.seqs[start : start + len(batch.rows)], parcel.stored, parcel.ticket))
+                start += len(batch.rows)
+    tallies, latest = Counter[int](), core.last_seq
+    core.last_seq = max([latest, *(load.seqs[-1] for load in loads)])
+    overtaken = False
+    for _, some in groupby(loads, _Load.kind):
+        alike = list(some)
+        overtaken |= alike[0].seqs[0] <= latest
+        tallies[alike[0].ticket] += _store_alike(catalog, alike, overtaken)
+    if loads:
+        core.note(STORED_TOPIC, f"{origin} {target}", last)
+    for ticket in tallies.keys() - {0}:
+        core.note(TALLY_TOPIC, str(ticket), tallies[ticket])
         if len(core.notes[TALLY_TOPIC]) > TALLIES_KEPT:
             core.note(TALLY_TOPIC, min(core.notes[TALLY_TOPIC]), None)
+    return last
+
+
+def _store_alike(catalog: Catalog, loads: list[_Load], overtaken: bool) -> int:
+    """As one write, unless that would come to anything else than they do one by one."""
+    batch, seqs, in_stored_form, _ = loads[0]
+    if len(loads) > 1:
+        batch = structs.replace(batch, rows=[row for load in loads for row in load.batch.rows])
+        seqs = [seq for load in loads for seq in load.seqs]
+    draft, stored = PlacedDraft(catalog), None
+    try:
+        stored = (draft.put_at if in_stored_form else draft.write_at)([batch], seqs)
+    except (SchemaError, TooLarge) as error:
+        if len(loads) == 1:
+            log.warning("%d entries were on their way here when their type was dropped: %s", len(seqs), error)
+            return 0
+    if stored is None or (len(loads) > 1 and draft.pending and draft.hides_a_step(stored)):
+        return sum(_store_alike(catalog, [load], overtaken) for load in loads)
+    draft.apply()
+    if overtaken:
+        _join_groups_at_the_end(catalog.table(batch.target), seqs)
+    return stored
 
 
 def _join_groups_at_the_end(table: Table, seqs: list[int]) -> None:
@@ -131,8 +219,9 @@ def _join_groups_at_the_end(table: Table, seqs: list[int]) -> None:
 def store_all(catalog: Catalog) -> None:
     """For the backups of all partitions read as one: finish what was on its way, and forget the layout."""
     core = catalog.core
-    for _, _, key in kept(core):
-        store(catalog, decode_parcel(core.notes[OUTBOX_TOPIC][key]))
+    for _, _, key in _kept(core):
+        parcel = decode_parcel(core.notes[OUTBOX_TOPIC][key])
+        store(catalog, parcel.origin, parcel.target, [parcel])
     for name in core.notes[OVERFULL_TOPIC].keys() & catalog.tables.keys():
         for regulator in catalog.tables[name].regulators:
             regulator.evict()

@@ -1,7 +1,10 @@
 """Which partition an entry belongs in, and which declarations can be kept when there are several."""
 
+from collections import defaultdict
 from collections.abc import Iterable
-from typing import NamedTuple
+from operator import itemgetter
+from struct import Struct
+from typing import NamedTuple, TypeVar
 from zlib import crc32
 
 from msgspec import structs
@@ -14,11 +17,14 @@ from space.engine.shelf import Record
 from space.engine.table import Table
 from space.index.keyed import Key
 from space.query import Column
-from space.wire.commands import Batch
+from space.wire.commands import Batch, Target
 from space.wire.errors import SchemaError
-from space.wire.peers import Share
 from space.wire.routing import stable_hash
 from space.wire.values import unpack
+
+T = TypeVar("T")
+
+_pack_hash = Struct(">q").pack
 
 
 class Place(NamedTuple):
@@ -26,6 +32,18 @@ class Place(NamedTuple):
 
     partition: int
     partitions: int
+
+
+class Share(NamedTuple):
+    """The rows of a write that belong in one partition."""
+
+    batches: list[Batch]
+    positions: list[int]
+    """Of its rows, among all the rows of the write."""
+
+
+def pick(items: list[T], positions: list[int]) -> list[T]:
+    return list(itemgetter(*positions)(items)) if len(positions) > 1 else [items[at] for at in positions]
 
 
 class Placement:
@@ -54,7 +72,9 @@ class Placement:
         if column is None:
             return [self.home(table)] * len(records)
         if column.kind.name == "int" and not column.nullable:  # `stable_hash`, without its tests
-            return [crc32(hash(key).to_bytes(8, signed=True)) % count for key in column.keys(records)]
+            return [code % count for code in map(crc32, map(_pack_hash, map(hash, column.keys(records))))]
+        if column.kind.name == "str" and not column.nullable:
+            return [code % count for code in map(crc32, map(str.encode, column.keys(records)))]
         return [stable_hash(key) % count for key in column.keys(records)]
 
     def of_selection(self, selection: Selection) -> list[int]:
@@ -86,30 +106,47 @@ class Placement:
                 return self.everywhere
         return sorted(homes) or [0]
 
+    def of_rows(self, target: Target, rows: list[bytes]) -> list[int]:
+        """They are checked in full."""
+        writer = self.catalog.writer(target)
+        table, records = writer.table, _checked(writer, rows)[1]
+        if table.identity is not None and table.identity.column.nullable:
+            _identified(table, records)
+        return self.of_records(table, records)
+
+    def of_types(self, batches: list[Batch]) -> int | None:
+        """The one partition of these writes, if their types alone tell it."""
+        tables = [self.catalog.table(batch.target) for batch in batches]
+        return (self.home(tables[0]) if tables else 0) if self.in_one_partition(tables) else None
+
     def split(self, batches: list[Batch]) -> dict[int, Share]:
-        """By partition, the one of the first row first. Rows that belong in several partitions are all checked."""
+        """By partition, the one of the first row first. All rows are checked."""
         shares: dict[int, Share] = {}
         start = 0
         for batch in batches:
-            writer = self.catalog.writer(batch.target)
-            if len(batches) == 1 and self.column(writer.table) is None:
-                return {self.home(writer.table): Share(batches, list(range(len(batch.rows))))}
-            if not batch.rows:
+            if not (rows := batch.rows):
+                self.catalog.table(batch.target)
                 continue
-            chosen: dict[int, list[int]] = {}
-            table, records = writer.table, _checked(writer, batch.rows)[1]
-            if table.identity is not None and table.identity.column.nullable:
-                _identified(table, records)
-            for at, partition in enumerate(self.of_records(table, records)):
-                chosen.setdefault(partition, []).append(at)
+            homes = self.of_rows(batch.target, rows)
+            chosen: defaultdict[int, list[int]] = defaultdict(list)
+            for at, partition in enumerate(homes):
+                chosen[partition].append(at)
             for partition, some in chosen.items():
                 share = shares.setdefault(partition, Share([], []))
-                share.batches.append(
-                    batch if len(chosen) == 1 else structs.replace(batch, rows=[batch.rows[at] for at in some])
-                )
-                share.positions.extend([start + at for at in some])
-            start += len(batch.rows)
+                share.batches.append(batch if len(chosen) == 1 else structs.replace(batch, rows=pick(rows, some)))
+                share.positions.extend([start + at for at in some] if start else some)
+            start += len(rows)
         return shares
+
+    def check_known(self, batches: Iterable[Batch]) -> None:
+        """In a router, whose catalog shows what every partition knows: raise unless each could read these writes.
+
+        A class's rows read the same wherever that class is known, so they are left for a partition to check.
+        """
+        for batch in batches:
+            writer = self.catalog.writer(batch.target)
+            if writer.codec is None and writer.table.schema.fields is not None:
+                writer.table.codec.from_plain(batch.rows)
 
     def condition_in(self, batches: Iterable[Batch]) -> str | None:
         """Why the partition that they belong in might refuse these valid writes, if it might."""

@@ -39,28 +39,15 @@ from space.wire.peers import (
 )
 from space.wire.results import Data
 
-Writes = dict[int, list[Batch]]
-"""Writes that are all or nothing, by the partition that they belong in."""
 
-
-def writes_in(command: Command, home: int) -> list[Writes]:
-    """One for each of a call's endings, or else for the whole call. Of a commit, only those that it forwards."""
-    if isinstance(command, Write):
-        return [{home: command.batches}]
-    if isinstance(command, Spread):
-        return [{partition: share.batches for partition, share in command.shares.items()}]
+def batches_in(command: Command) -> list[Batch]:
+    """What a call would write. Of a commit, only what it forwards."""
     if isinstance(command, Conclude):
-        return [{partition: part.batches for partition, part in command.elsewhere.items()}]
-    assert isinstance(command, Finish | Settle)
-    writes = [{home: ending.writes or []} for ending in command.endings]
-    for position, shares in command.writes.items() if isinstance(command, Settle) else ():
-        if isinstance(shares, dict):
-            writes[position] = {partition: share.batches for partition, share in shares.items()}
-    return writes
-
-
-def batches_in(writes: list[Writes]) -> Iterator[Batch]:
-    return (batch for some in writes for batches in some.values() for batch in batches)
+        return [batch for part in command.elsewhere.values() for batch in part.batches]
+    if isinstance(command, Finish | Settle):
+        return [batch for ending in command.endings if ending.how == "done" for batch in ending.writes or ()]
+    assert isinstance(command, Write | Spread)
+    return command.batches
 
 
 class Quota:
@@ -100,15 +87,12 @@ class Quota:
 
 
 class Quotas:
-    def __init__(self, space: Space, placement: Placement, here: int) -> None:
+    def __init__(self, space: Space, placement: Placement) -> None:
         self._space = space
         self._core = space.core
         self._placement = placement
-        self._here = here
         self._quotas: dict[str, Quota] = {}
         self._admission: tuple[Session, Admit] | None = None
-        self._forwarded: list[Counter[Quota]] = []
-        """For the call that is running: as in `Admit`."""
         self._halted = set(self._core.notes[OVERFULL_TOPIC])
         self._vacated = Line()
         space.catalog.on_change[self._adopt_rules] = None
@@ -139,7 +123,6 @@ class Quotas:
             try:
                 return handler(space, session, command, *more)
             finally:
-                self._forwarded = []
                 for quota in quotas if admission else ():
                     quota.admission, quota.ceiling = None, -inf
                     if quota.evicts and len(self._core.effects) > effects:
@@ -149,8 +132,7 @@ class Quotas:
 
     def _allow(self, session: Session, command: Command, admission: Admit | None) -> Iterable[Quota]:
         """A claim or a transaction that has begun to end cannot be put off, so it needs a lease for all of its rows."""
-        writes = writes_in(command, self._here)
-        rows = self._rows(batches_in(writes))
+        rows = self._rows(batches_in(command))
         if isinstance(command, Conclude) and (tx := self._space.transactions.open.get(command.transaction)):
             rows.update(quota for pending in tx.draft.pending.values() for quota in _quotas_of(pending.table))
         for quota, count in rows.items():
@@ -159,22 +141,14 @@ class Quotas:
                     raise quota.no_room()
             elif not isinstance(command, Write) and quota.regulator.occupancy() + count > quota.ceiling:
                 raise quota.no_room()
-        if admission is None:
-            self._forwarded = [
-                self._rows(batch for partition in some.keys() - {self._here} for batch in some[partition])
-                for some in writes
-            ]
-            return rows
-        for quota in rows:
-            quota.admission, quota.ceiling = admission, quota.taken() + admission.room[quota.name]
-        self._forwarded = [
-            Counter({quota: room[quota.name] for quota in rows if quota.name in room}) for room in admission.forwarded
-        ]
+        if admission is not None:
+            for quota in rows:
+                quota.admission, quota.ceiling = admission, quota.taken() + admission.room[quota.name]
         return rows
 
     def _rows(self, batches: Iterable[Batch]) -> Counter[Quota]:
         rows = Counter[Quota]()
-        for batch in batches:
+        for batch in filter(lambda batch: batch.rows, batches):
             try:
                 table = self._space.catalog.table(batch.target)
             except SchemaError:
@@ -183,9 +157,12 @@ class Quotas:
         return rows
 
     @contextmanager
-    def forwarding(self, position: int, leaving: Set[int]) -> Iterator[None]:
+    def forwarding(self, position: int, batches: Iterable[Batch], leaving: Set[int]) -> Iterator[None]:
         """Check a draft in here, and it is checked together with what it forwards, which then takes its room along."""
-        forwarded = self._forwarded[position] if self._forwarded else {}
+        forwarded = {
+            quota: rows if quota.admission is None else quota.admission.forwarded[position].get(quota.name, rows)
+            for quota, rows in (self._rows(batches).items() if self._quotas else ())
+        }
         try:
             for quota, room in forwarded.items():
                 quota.forwarding = room

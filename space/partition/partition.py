@@ -328,7 +328,8 @@ class Partition:
         if was.own_shapes or was.unreadable:
             session.own_shapes, session.unreadable, session.selections = was.own_shapes, was.unreadable, {}
         calls = {command.number: command for command in (*again, *(call.command for call in was.waiting.values()))}
-        session.inbox.extend([*(calls[number] for number in sorted(calls)), *was.inbox])
+        order = sorted(calls, key=lambda number: (number < 0, abs(number)))  # a router's own may ask about the others
+        session.inbox.extend([*map(calls.__getitem__, order), *was.inbox])
         self._busy[link] = session
 
     def _try_to_thaw(self) -> None:

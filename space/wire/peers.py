@@ -24,12 +24,13 @@ class Parcel(Struct, array_like=True, gc=False):
     """Under which the target keeps how many rows it stored, for `Tally`."""
 
 
-class Share(Struct, array_like=True, gc=False):
-    """The rows of a write that belong in one partition."""
+class Mail(Struct, array_like=True, gc=False):
+    """Some of a partition's outbox, by target."""
 
-    batches: list[Batch]
-    positions: list[int]
-    """Of its rows, among all the rows of the write."""
+    parcels: dict[int, list[bytes]]
+    last: dict[int, int]
+    """The number of the last of them."""
+    more: bool
 
 
 class Footprint(Struct, array_like=True, gc=False):
@@ -189,18 +190,20 @@ class Gather(PeerQuestion):
 
 
 class Spread(PeerCommand):
-    """A write to several partitions. Answers `Data`: how many rows it stores for sure, and its parcels' ticket or 0."""
+    """A write whose rows may belong in other partitions. Answers how many it stores.
 
-    shares: dict[int, Share]
-    """By partition. The router has checked their rows."""
+    If they may skip some, it answers `Data`: how many it stored here, its parcels' ticket, and their targets.
+    """
+
+    batches: list[Batch]
 
 
 class Settle(PeerCommand):
     """A `Finish` whose writes may belong in other partitions."""
 
     endings: list[Ending]
-    writes: dict[int, dict[int, Share] | Failure]
-    """By an ending's position: its writes by partition, or why the router has refused them."""
+    refused: dict[int, Failure]
+    """By an ending's position: why some partition could not store its writes."""
 
 
 class Tally(PeerQuestion):
@@ -210,9 +213,11 @@ class Tally(PeerQuestion):
 
 
 class Outbox(PeerQuestion):
-    """Answers `Data`: the parcels numbered above `after[target]`, and whether there are more. None: there are none."""
+    """Parcels up to `stored[target]` have arrived. Answers `Data`: the `Mail` that is left, or None."""
 
-    after: list[int]
+    stored: list[int]
+    own: bool = False
+    """Only what this client's calls have posted since it last asked."""
 
 
 class Unshipped(PeerQuestion):
@@ -220,15 +225,10 @@ class Unshipped(PeerQuestion):
 
 
 class Deliver(PeerCommand):
-    """Store each parcel, unless it has been stored already."""
+    """Store each encoded parcel that is the next from its origin. Answers the number of the last to be stored."""
 
-    parcels: list[Parcel]
-
-
-class Shipped(PeerCommand):
-    """Parcels up to `up_to[target]` have been stored."""
-
-    up_to: list[int]
+    origin: int
+    parcels: list[bytes]
 
 
 class Ledger(PeerQuestion):

@@ -278,4 +278,4 @@ def test_a_type_without_a_routing_field_keeps_every_feature(space):
 def test_a_client_cannot_speak_as_a_router(request, layout):
     with RawSocket(request.getfixturevalue(layout)) as client:
         client.greet()
-        assert client.call(Deliver(1, [])).code == "ProtocolError"
+        assert client.call(Deliver(1, 0, [])).code == "ProtocolError"

@@ -7,8 +7,8 @@ from msgspec import msgpack, structs
 from space.engine import parcels
 from space.engine.core import Line, Wait
 from space.engine.handlers import holding
-from space.engine.parcels import PlacedDraft
-from space.engine.placement import Place, Placement
+from space.engine.parcels import Mailbag, PlacedDraft
+from space.engine.placement import Place, Placement, pick
 from space.engine.quotas import Quotas
 from space.engine.session import Session
 from space.engine.state import Space
@@ -27,8 +27,6 @@ from space.wire.peers import (
     Parcel,
     Seal,
     Settle,
-    Share,
-    Shipped,
     Spread,
     Stage,
     Tally,
@@ -44,102 +42,90 @@ class Forwarding:
     def __init__(self, space: Space, place: Place) -> None:
         self._here = place.partition
         self._placement = Placement(space.catalog, place.partitions)
-        self.quotas = Quotas(space, self._placement, place.partition)
+        self.quotas = Quotas(space, self._placement)
+        self._mailbag = Mailbag(space.core, place)
         self._seals: dict[Session, float] = {}
         self._unsealed, self._outbox_checked = Line(), Line()
 
-    def spread(self, space: Space, session: Session, command: Spread) -> Data:
+    def spread(self, space: Space, session: Session, command: Spread) -> Data | int:
         draft = PlacedDraft(space.catalog)
-        stored, outgoing = self._prepare(draft, command.shares, 0)
-        ticket = 0
-        if any(batch.if_exists == "skip" for share in command.shares.values() for batch in share.batches):
-            ticket = space.core.new_seq()
-        else:
-            stored += sum(len(parcel.seqs) for parcel in outgoing)
+        stored, outgoing = self._prepare(draft, command.batches, 0)
+        skips = outgoing and any(batch.if_exists == "skip" for batch in command.batches)
+        ticket = space.core.new_seq() if skips else 0
         draft.apply()
         for parcel in outgoing:
             parcel.ticket = ticket
-            parcels.post(space.core, parcel)
-        return Data(msgpack.encode((stored, ticket)))
+            self._mailbag.post(session, parcel)
+        if skips:
+            return Data(msgpack.encode((stored, ticket, [parcel.target for parcel in outgoing])))
+        return stored + sum(len(parcel.seqs) for parcel in outgoing)
 
     def settle(self, space: Space, session: Session, command: Settle) -> Refusals | None:
         refusals = []
         for position, ending in enumerate(command.endings):
             try:
-                if refused := self._end(space, session, ending, command.writes.get(position), position):
+                if refused := self._end(space, session, ending, command.refused.get(position), position):
                     refusals.append((position, *refused.endings[0][1:]))
             except SpaceError as error:
                 refusals.append((position, Failure.of(error), ending.seqs))
         return Refusals(refusals) if refusals else None
 
     def _end(
-        self, space: Space, session: Session, ending: Ending, shares: dict[int, Share] | Failure | None, position: int
+        self, space: Space, session: Session, ending: Ending, failure: Failure | None, position: int
     ) -> Refusals | None:
         _, held, lost = holding._split_held(space, ending.type, ending.hold, ending.seqs)
-        if shares is None or lost or not held:
+        if not ending.writes or ending.how != "done" or lost or not held:
             return holding.finish(space, session, Finish(0, [ending]))
-        if isinstance(shares, Failure):
-            raise shares.error()
+        if failure is not None:
+            raise failure.error()
         draft = PlacedDraft(space.catalog, set(held))
-        _, outgoing = self._prepare(draft, shares, position)
+        _, outgoing = self._prepare(draft, ending.writes, position)
         if refused := holding.finish(space, session, Finish(0, [structs.replace(ending, writes=None)])):
             return refused
         draft.apply()
         for parcel in outgoing:
-            parcels.post(space.core, parcel)
+            self._mailbag.post(session, parcel)
         return None
 
-    def _prepare(self, draft: PlacedDraft, shares: dict[int, Share], position: int) -> tuple[int, list[Parcel]]:
+    def _prepare(self, draft: PlacedDraft, batches: list[Batch], position: int) -> tuple[int, list[Parcel]]:
         """Check everything. Gives how many rows the draft will store here, and the parcels of the others."""
-        size = sum(sum(map(len, batch.rows)) for share in shares.values() for batch in share.batches)
-        if size > limits.COMMIT_BYTES:
+        if sum(sum(map(len, batch.rows)) for batch in batches) > limits.COMMIT_BYTES:
             raise TooLarge(f"one commit holds at most {limits.COMMIT_BYTES // limits.MIB} MiB of entries; split it")
-        seqs = draft.core.new_seqs(sum(len(share.positions) for share in shares.values()))
+        shares = self._placement.split(batches)
+        seqs = draft.core.new_seqs(sum(len(batch.rows) for batch in batches))
         stored, outgoing = 0, []
         for partition, share in shares.items():
-            promised = [seqs[at] for at in share.positions]
             if partition == self._here:
-                stored = draft.write_at(share.batches, promised)
-                continue
-            if condition := self._placement.condition_in(share.batches):
+                stored = draft.write_at(share.batches, pick(seqs, share.positions))
+            elif condition := self._placement.condition_in(share.batches):
                 raise cannot_forward(condition)
-            outgoing.append(Parcel(self._here, partition, 0, share.batches, promised))
+            elif share.positions:
+                outgoing.append(Parcel(self._here, partition, 0, share.batches, pick(seqs, share.positions)))
         draft.check_room()
-        with self.quotas.forwarding(position, draft.leaving):
+        forwarded = (batch for parcel in outgoing for batch in parcel.batches)
+        with self.quotas.forwarding(position, forwarded, draft.leaving):
             draft.check()
         return stored, outgoing
 
     # Parcels
 
     def outbox(self, space: Space, session: Session, command: Outbox) -> Data | None:
-        notes, size, more = [], 0, False
-        for number, target, key in parcels.kept(space.core):
-            if number > command.after[target]:
-                note = space.core.notes[parcels.OUTBOX_TOPIC][key]
-                if more := size > 0 and size + len(note) > limits.UNREAD_REPLY_BYTES:
-                    break
-                notes.append(note)
-                size += len(note)
-        return Data(msgpack.encode((notes, more))) if notes else None
+        self._mailbag.forget(command.stored)
+        mail = self._mailbag.fetch(session if command.own else None)
+        return Data(msgpack.encode(mail)) if mail.parcels else None
 
     def unshipped(self, space: Space, session: Session, command: Unshipped) -> None:
         if not space.core.notes[parcels.OUTBOX_TOPIC]:
             space.core.wake_at(space.core.now + OUTBOX_CHECK_SECONDS, self._outbox_checked)
             raise Wait(self._outbox_checked)
 
-    def deliver(self, space: Space, session: Session, command: Deliver) -> None:
+    def deliver(self, space: Space, session: Session, command: Deliver) -> int:
         core = space.core
         self._seals = {holder: end for holder, end in self._seals.items() if holder.connected and end > core.now}
         if self._seals:
             core.wake_at(core.now + SEAL_CHECK_SECONDS, self._unsealed)
             raise Wait(self._unsealed)
-        for parcel in command.parcels:
-            parcels.store(space.catalog, parcel)
-
-    def shipped(self, space: Space, session: Session, command: Shipped) -> None:
-        for number, target, key in parcels.kept(space.core):
-            if number <= command.up_to[target]:
-                space.core.note(parcels.OUTBOX_TOPIC, key, None)
+        return parcels.store(space.catalog, command.origin, self._here, map(parcels.decode_parcel, command.parcels))
 
     def tally(self, space: Space, session: Session, command: Tally) -> int | None:
         note = space.core.notes[parcels.TALLY_TOPIC].get(str(command.ticket))
@@ -147,9 +133,8 @@ class Forwarding:
 
     def ledger(self, space: Space, session: Session, command: Ledger) -> Data:
         core, here, others = space.core, self._here, self._placement.everywhere
-        posted = [parcels.counter(core, parcels.POSTED_TOPIC, here, other) for other in others]
         stored = [parcels.counter(core, parcels.STORED_TOPIC, other, here) for other in others]
-        return Data(msgpack.encode((posted, stored)))
+        return Data(msgpack.encode((self._mailbag.posted, stored)))
 
     def seal(self, space: Space, session: Session, command: Seal) -> int:
         unbroken = self._seals.pop(session, None) is not None  # a seal that has let a parcel through is gone
@@ -189,7 +174,8 @@ class Forwarding:
         tx = space.transactions.get(session.client, command.transaction)
         core, last_seq = space.core, space.core.last_seq
         try:
-            with self.quotas.forwarding(0, tx.taken.keys()):
+            forwarded = (batch for part in command.elsewhere.values() for batch in part.batches)
+            with self.quotas.forwarding(0, forwarded, tx.taken.keys()):
                 draft, held = tx.prepare()
         except SpaceError:
             space.transactions.rollback(tx)
@@ -213,7 +199,7 @@ class Forwarding:
         space.transactions._close(tx)
         draft.apply()
         for other, part in command.elsewhere.items():
-            parcels.post(core, Parcel(self._here, other, 0, part.batches, promised[other], stored=True))
+            self._mailbag.post(session, Parcel(self._here, other, 0, part.batches, promised[other], stored=True))
 
 
 def _times_of_writes(tx: Transaction) -> list[int]:

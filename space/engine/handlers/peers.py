@@ -58,7 +58,6 @@ def take_place(space: Space, place: Place) -> dict[type[Command], Handler]:
         peers.Outbox: forwarding.outbox,
         peers.Unshipped: forwarding.unshipped,
         peers.Deliver: forwarding.deliver,
-        peers.Shipped: forwarding.shipped,
         peers.Ledger: forwarding.ledger,
         peers.Seal: forwarding.seal,
         peers.Join: forwarding.join,

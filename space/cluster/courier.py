@@ -1,0 +1,88 @@
+"""Carries one partition's parcels (`engine/parcels.py`), unopened. Any number of routers may do so at once."""
+
+import asyncio
+import logging
+
+from msgspec import msgpack
+
+from space.cluster.client import Client, Pending, answer_of, answers_of
+from space.cluster.office import RETRY_SECONDS, Office
+from space.wire.errors import SpaceError
+from space.wire.peers import Deliver, Mail, Outbox, Unshipped
+
+log = logging.getLogger("space.cluster")
+
+SWEEP_SECONDS = 1.0
+"""How often to look for work that a router or a client left unfinished when it died."""
+
+_decode_mail = msgpack.Decoder(Mail).decode
+
+
+class Courier:
+    def __init__(self, office: Office, origin: int) -> None:
+        self._office = office
+        self._origin = origin
+        self._stored = [0] * office.peers.count
+        """The last parcel that each partition is known to have stored."""
+        self._wanted = asyncio.Event()
+        self._waiting: list[asyncio.Future[None]] = []
+
+    def flush(self) -> "asyncio.Future[None]":
+        """Done once all that the partition had committed at this call has been stored where it belongs."""
+        self._waiting.append(done := asyncio.get_running_loop().create_future())
+        self._wanted.set()
+        return done
+
+    def follow(self, client: Client, resent: bool = False) -> "asyncio.Task[None]":
+        """The same, for the calls that a client has just been made to send. Their parcels come with their answers."""
+        task = asyncio.create_task(self._follow(client.ask(self._origin, Outbox(0, list(self._stored), True)), resent))
+        self._office.spreading.add(task)
+        task.add_done_callback(self._office.spreading.discard)
+        return task
+
+    async def _follow(self, mail: Pending, resent: bool) -> None:
+        try:
+            if await self._carry(mail) and not resent:
+                return
+        except SpaceError:
+            pass  # a flush keeps trying
+        await self.flush()
+
+    async def run(self) -> None:
+        await asyncio.gather(self._flush_when_wanted(), self._sweep())
+
+    async def _sweep(self) -> None:
+        """It waits at the partition, since in a cluster each answer costs a commit."""
+        while True:
+            await self._office.ask(self._origin, Unshipped(0))
+            await self.flush()
+            await asyncio.sleep(SWEEP_SECONDS)
+
+    async def _flush_when_wanted(self) -> None:
+        while True:
+            await self._wanted.wait()
+            self._wanted.clear()
+            waiting, self._waiting = self._waiting, []
+            await self._carry_all()
+            for done in waiting:
+                if not done.done():
+                    done.set_result(None)
+
+    async def _carry_all(self) -> None:
+        while True:
+            try:
+                if await self._carry(self._office.ask(self._origin, Outbox(0, list(self._stored)))):
+                    return
+            except SpaceError as error:
+                log.debug("the parcels of partition %d must wait: %s", self._origin, error)
+                await asyncio.sleep(RETRY_SECONDS)
+
+    async def _carry(self, asked: Pending) -> bool:
+        """Says whether that was all, and all of it is stored. A parcel that has overtaken another is not."""
+        if (answer := await answer_of(asked)) is None:
+            return True
+        mail = _decode_mail(answer.packed)
+        deliveries = [self._office.ask(one, Deliver(0, self._origin, parcels)) for one, parcels in mail.parcels.items()]
+        for target, stored in zip(mail.parcels, await answers_of(deliveries)):
+            self._stored[target] = max(self._stored[target], stored)
+        return not mail.more and all(self._stored[target] >= last for target, last in mail.last.items())

@@ -8,6 +8,7 @@ import logging
 import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import wait
+from queue import SimpleQueue
 from time import monotonic
 from typing import Any, TypeVar
 
@@ -78,6 +79,7 @@ class Nats:
             password=password,
             error_cb=note,
             no_echo=True,
+            skip_subject_validation=True,
             max_reconnect_attempts=-1,
             reconnect_time_wait=PAUSE_SECONDS,  # type: ignore[arg-type]
         )
@@ -93,7 +95,10 @@ class Nats:
             raise
 
     def run(self, work: Coroutine[Any, Any, T]) -> T:
-        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+        """Every commit passes here, and a queue costs it less than `run_coroutine_threadsafe` does."""
+        done: SimpleQueue[asyncio.Task[T]] = SimpleQueue()
+        self._loop.call_soon_threadsafe(lambda: self._loop.create_task(work).add_done_callback(done.put))
+        return done.get().result()
 
     def announce(self, subject: str, data: bytes) -> None:
         """At most once, and without waiting. Nothing is buffered for later, when it would no longer be true."""

@@ -21,8 +21,8 @@ from space.journal.jetstream import JetStreamJournal, Overtaken
 from space.partition.link import Service
 from space.partition.records import Replay
 from space.server.access import Tokens
+from space.server.clustered_driver import GatheringDriver
 from space.server.conversation import GREETING_SECONDS, Entrance
-from space.server.driver import Driver
 from space.server.network import Endpoint
 from space.server.unix import UnixConversation
 from space.wire.errors import StorageError
@@ -159,7 +159,8 @@ class Seat:
             self._node.news.tell()
 
         loop, tls = asyncio.get_running_loop(), self._settings.tls
-        driver = Driver(self._settings.open_partition(self._partition, self._journal, self._replay), loop, fail)
+        service = self._settings.open_partition(self._partition, self._journal, self._replay)
+        driver = GatheringDriver(service, loop, fail)
         self._replay = Replay()
         entrance = Entrance(driver, self._settings.tokens)
         server = await loop.create_server(

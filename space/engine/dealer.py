@@ -1,17 +1,13 @@
 """A query's matches, split into lanes, for takes that must choose among them: by whose turn it is (`fair_by`), and by
-which keys a regulator allows. A take costs O(log n), plus a step for each lane that is refused.
+which keys a regulator allows. A take costs O(log n).
 """
 
 from collections.abc import Callable, Hashable, Iterator
 
 from sortedcontainers import SortedList
 
+from space.engine.frontier import Frontier, Head, Lane
 from space.index.keyed import Key
-
-Lane = tuple[Key, Hashable]
-"""The `fair_by` value, and whatever else decides if its entries may be handed out."""
-Head = tuple[float, Key, int, Lane]
-"""When the lane's value was last served, then its first entry's sort key and seq."""
 
 
 class Dealer:
@@ -22,9 +18,16 @@ class Dealer:
         self._lanes: dict[Key, dict[Hashable, SortedList[tuple[Key, int]]]] = {}
         self._turns: dict[Key, float] = {}
         self._heads: SortedList[Head] = SortedList()
+        self._frontiers: dict[bool, Frontier] = {}
 
     def heads(self) -> Iterator[Head]:
         return iter(self._heads)
+
+    def frontier(self, to_hold: bool, rules: object) -> Frontier:
+        """Takes have another than claims, since `concurrency` refuses only those."""
+        if to_hold not in self._frontiers or self._frontiers[to_hold].rules is not rules:
+            self._frontiers[to_hold] = Frontier(self._heads, self._head_if_any, rules)
+        return self._frontiers[to_hold]
 
     def turn(self, value: Key) -> float | None:
         return self._turns.get(value)
@@ -49,9 +52,9 @@ class Dealer:
                 entries.add((sort_key, seq))
                 continue
             else:
-                self._heads.remove(self._head(lane))
+                self._unlist(lane)
             entries.add((sort_key, seq))
-            self._heads.add(self._head(lane))
+            self._list(lane)
 
     def discard(self, keys: list[tuple[Lane, Key]], seqs: list[int]) -> None:
         for (lane, sort_key), seq in zip(keys, seqs):
@@ -62,10 +65,10 @@ class Dealer:
             if entries[0][1] != seq:
                 entries.discard((sort_key, seq))
                 continue
-            self._heads.remove(self._head(lane))
+            self._unlist(lane)
             entries.pop(0)
             if entries:
-                self._heads.add(self._head(lane))
+                self._list(lane)
                 continue
             del self._lanes[value][rest]
             if not self._lanes[value]:
@@ -74,11 +77,24 @@ class Dealer:
     def served(self, value: Key, turn: float) -> None:
         lanes = [(value, rest) for rest in self._lanes.get(value, ())]
         for lane in lanes:
-            self._heads.remove(self._head(lane))
+            self._unlist(lane)
         if lanes:
             self._turns[value] = turn
         for lane in lanes:
-            self._heads.add(self._head(lane))
+            self._list(lane)
+
+    def _list(self, lane: Lane) -> None:
+        self._heads.add(head := self._head(lane))
+        for frontier in self._frontiers.values():
+            frontier.added(head)
+
+    def _unlist(self, lane: Lane) -> None:
+        self._heads.remove(head := self._head(lane))
+        for frontier in self._frontiers.values():
+            frontier.removed(head)
+
+    def _head_if_any(self, lane: Lane) -> Head | None:
+        return self._head(lane) if lane[1] in self._lanes.get(lane[0], ()) else None
 
     def _head(self, lane: Lane) -> Head:
         sort_key, seq = self._lanes[lane[0]][lane[1]][0]

@@ -6,7 +6,8 @@ from itertools import accumulate, takewhile
 from math import inf
 
 from space.engine.core import Line
-from space.engine.dealer import Dealer, Head, Lane
+from space.engine.dealer import Dealer
+from space.engine.frontier import Frontier, Head, Lane
 from space.engine.regulator import Regulator
 from space.engine.selection import Part, Piece, Selection, as_pieces
 from space.engine.shelf import Record, Shelf, View
@@ -32,7 +33,8 @@ class Handout:
         self.tx = tx
         self.with_followers = one_caller or not to_hold
         """The batch may have several entries of a group, as no two callers will hold them at once."""
-        self.refused: dict[Regulator, list[Key]] = {}
+        self.refused: dict[Regulator, Key] = {}
+        self._held_back: list[tuple[Frontier, list[Regulator]]] = []
 
     def __iter__(self) -> Iterator[Piece]:
         selection, limit = self.selection, self.limit
@@ -43,7 +45,7 @@ class Handout:
             allowed = regulator.allowance(None, self.to_hold)
             if allowed < (inf if limit is None else limit):
                 limit = int(allowed)
-                self.refused[regulator] = [None]
+                self.refused[regulator] = None
         if limit == 0:
             return iter(())
         parts = selection.readable
@@ -64,8 +66,13 @@ class Handout:
     def line(self, purpose: object) -> Line:
         """Where to wait, after finding nothing."""
         line = self.selection.line(purpose)
-        for regulator, keys in self.refused.items():
-            regulator.wake_when_free(keys, line)
+        for regulator, key in self.refused.items():
+            regulator.wake_when_free(key, line)
+        for frontier, regulators in self._held_back:
+            if frontier.next_time < inf:
+                self.selection.catalog.core.wake_at(frontier.next_time, line)
+            for regulator in regulators:
+                regulator.wake_when_a_hold_ends(line)
         return line
 
     def _with_followers(self, heads: list[Piece], limit: int | None) -> list[Piece]:
@@ -124,15 +131,21 @@ class Handout:
                     dealer.served(value, core.turns)
 
     def _allowed(self, table: Table, dealer: Dealer) -> Head | None:
-        for head in dealer.heads():
-            keyed = zip(table.regulators, head[3][1])  # type: ignore[call-overload]
+        if not (regulators := table.regulators):
+            return next(dealer.heads(), None)
+        frontier = dealer.frontier(self.to_hold, regulators)
+        while head := frontier.first(table.core.now):
+            keyed = zip(regulators, head[3][1])  # type: ignore[call-overload]
             refusing = [(regulator, key) for regulator, key in keyed if not regulator.allowance(key, self.to_hold)]
             if not refusing:
                 return head
-            for regulator, key in refusing:
-                self.refused.setdefault(regulator, []).append(key)
-            if any(regulator.rules.paused or not regulator.columns for regulator, _ in refusing):
-                break
+            if of_all := [(one, key) for one, key in refusing if one.rules.paused or not one.columns]:
+                self.refused.update(of_all)
+                return None
+            regulator, key = refusing[0]
+            regulator.tell_when_free(key, frontier, head[3])
+            frontier.pass_first(head)
+        self._held_back.append((frontier, regulators))
         return None
 
     def _view(self, part: Part) -> View:

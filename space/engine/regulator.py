@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from msgspec import Meta, Struct
 
 from space.engine.core import Core, Line, Wait
+from space.engine.frontier import Frontier, Lane
 from space.engine.shelf import Record, first_of
 from space.engine.table import DELAYED, HELD, READY, Table
 from space.index.keyed import Key
@@ -49,6 +50,8 @@ class Regulator:
         """What this partition has of a capacity that it shares with others."""
         self.throttled: set[Line] = set()
         self._held: Counter[Key] = Counter()
+        self._passed_over: dict[Key, set[tuple[Frontier, Lane]]] = {}
+        """The lanes that wait for a hold on each key to end."""
         self.spent_until: dict[Key, float] = {}
         """For each key, the time up to which its rate has been used."""
         self._prune_at = 1024
@@ -123,6 +126,8 @@ class Regulator:
             self._held[key] += sign
             if not self._held[key]:
                 del self._held[key]
+            for frontier, lane in self._passed_over.pop(key, ()) if sign < 0 else ():
+                frontier.freed(lane)
         if sign < 0:
             for line in self.throttled:
                 self._core.wake(line)
@@ -147,11 +152,21 @@ class Regulator:
             self.spent_until = {key: time for key, time in self.spent_until.items() if time > stale}
             self._prune_at = 1024 + 2 * len(self.spent_until)
 
-    def wake_when_free(self, keys: Iterable[Key], line: Line) -> None:
+    def wake_when_free(self, key: Key, line: Line) -> None:
+        self.wake_when_a_hold_ends(line)
+        if (time := self.spent_until.get(key, 0)) > self._core.now:
+            self._core.wake_at(time, line)
+
+    def wake_when_a_hold_ends(self, line: Line) -> None:
         if self.rules.concurrency is not None:
             self.throttled.add(line)
-        if times := [time for key in keys if (time := self.spent_until.get(key, 0)) > self._core.now]:
-            self._core.wake_at(min(times), line)
+
+    def tell_when_free(self, key: Key, frontier: Frontier, lane: Lane) -> None:
+        """For a key that has no allowance now."""
+        if (time := self.spent_until.get(key, 0)) > self._core.now:
+            frontier.free_at(time, lane)
+        else:
+            self._passed_over.setdefault(key, set()).add((frontier, lane))
 
     def _spent(self, key: Key) -> float:
         return max(self.spent_until.get(key, 0), self._core.now - BURST_SECONDS)

@@ -16,7 +16,7 @@ from space.engine.placement import Place, Placement
 from space.engine.selection import Selection, unpack_as
 from space.engine.session import Session
 from space.engine.shelf import Record
-from space.engine.state import Handler, Space
+from space.engine.state import UNORDERED, Handler, Space
 from space.engine.table import Table
 from space.wire import commands
 from space.wire.collections import CollectionCommand
@@ -25,8 +25,6 @@ from space.wire.errors import Misrouted
 from space.wire.routing import IN_QUERY_ORDER, IN_WRITE_ORDER
 
 ALWAYS_WELCOME = (commands.Cancel, commands.Ping, commands.Bye)
-
-Check = Callable[[Session, Any], None]
 
 
 class Guard:
@@ -45,25 +43,21 @@ class Guard:
             if kind in ALWAYS_WELCOME:
                 self.handlers[kind] = handler
             elif kind is Write:
-                self.handlers[kind] = self._vetting_rows(handler)
-            elif check := self._check_for(kind):
-                self.handlers[kind] = _after(check, handler)
+                self.handlers[kind] = self._for_rows(handler)
+            elif kind in (*IN_QUERY_ORDER, *IN_WRITE_ORDER, Get):
+                self.handlers[kind] = self._for_query(handler, ordered=kind not in IN_WRITE_ORDER)
+            elif kind is Finish:
+                self.handlers[kind] = _after(self._check_finish, handler)
+            elif issubclass(kind, CollectionCommand):
+                self.handlers[kind] = _after(self._check_collection, handler)
         self._declare()
         space.catalog.on_change[self._declare] = None
 
-    def _check_for(self, kind: type[Command]) -> Check | None:
-        if kind in IN_QUERY_ORDER or kind in IN_WRITE_ORDER:
-            return self._check_query
-        if issubclass(kind, CollectionCommand):
-            return self._check_collection
-        checks: dict[type[Command], Check] = {Get: self._check_get, Finish: self._check_finish}
-        return checks.get(kind)
-
-    def _vetting_rows(self, write: Callable[..., Any]) -> Handler:
+    def _for_rows(self, write: Callable[..., Any]) -> Handler:
         """The draft shows the records that it has decoded anyway."""
         catalog, check = self._space.catalog, self._check_records
 
-        def vetted(space: Space, session: Session, command: Write, *more: Any) -> Any:
+        def checked(space: Space, session: Session, command: Write, *more: Any) -> Any:
             if command.transaction:
                 _refuse()
             catalog.vet = check
@@ -72,7 +66,22 @@ class Guard:
             finally:
                 catalog.vet = None
 
-        return vetted
+        return checked
+
+    def _for_query(self, handler: Callable[..., Any], ordered: bool) -> Handler:
+        def checked(space: Space, session: Session, command: Any, *more: Any) -> Any:
+            selection = space.select(session, command.query, ordered, wait=False)
+            self._check_selection(selection, command)
+            kept, key = session.selections, command.query if ordered else UNORDERED + command.query
+            if key in kept:
+                return handler(space, session, command, *more)
+            kept[key] = selection  # for this call alone, or its handler would bind the parameters again
+            try:
+                return handler(space, session, command, *more)
+            finally:
+                kept.pop(key, None)
+
+        return checked
 
     def _check_records(self, table: Table, records: list[Record]) -> None:
         if table not in self._servable:
@@ -81,37 +90,32 @@ class Guard:
         column = placement.column(table)
         self._require([placement.home(table)] if column is None else map(placement.of_key, set(column.keys(records))))
 
-    def _check_query(self, session: Session, command: Any) -> None:
-        selection = self._select(session, command, type(command) in IN_QUERY_ORDER)
-        self._require(self._placement.of_selection(selection))
+    def _check_selection(self, selection: Selection, command: Any) -> None:
+        if not selection.parts or getattr(command, "transaction", False):
+            _refuse()
+        for part in selection.parts:
+            if part.table not in self._servable:
+                self._admit(part.table)
+        if type(command) is Get:
+            for id_value in unpack_as(list, command.ids, "the ids"):
+                self._require(self._placement.of_id(selection, id_value, command.routing))
+        else:
+            self._require(self._placement.of_selection(selection))
 
-    def _check_get(self, session: Session, command: Get) -> None:
-        selection = self._select(session, command, True)
-        for id_value in unpack_as(list, command.ids, "the ids"):
-            self._require(self._placement.of_id(selection, id_value, command.routing))
-
-    def _check_finish(self, session: Session, command: Finish) -> None:
+    def _check_finish(self, command: Finish) -> None:
         """No rule stands in the way of ending a hold."""
         for ending in command.endings:
             if ending.hold % self._placement.count != self._here:
                 _refuse()
             if ending.writes:
                 for batch in ending.writes:
-                    self._admit(self._space.catalog.table(batch.target))
+                    if (table := self._space.catalog.table(batch.target)) not in self._servable:
+                        self._admit(table)
                 self._require(self._placement.split(ending.writes))
 
-    def _check_collection(self, session: Session, command: CollectionCommand) -> None:
+    def _check_collection(self, command: CollectionCommand) -> None:
         if self._placement.of_key(command.name) != self._here:
             _refuse()
-
-    def _select(self, session: Session, command: Any, ordered: bool) -> Selection:
-        selection = self._space.select(session, command.query, ordered, wait=False)
-        if not selection.parts or getattr(command, "transaction", False):
-            _refuse()
-        for part in selection.parts:
-            if part.table not in self._servable:
-                self._admit(part.table)
-        return selection
 
     def _require(self, partitions: Iterable[int]) -> None:
         for partition in partitions:
@@ -119,8 +123,6 @@ class Guard:
                 _refuse()
 
     def _admit(self, table: Table) -> None:
-        if table in self._servable:
-            return
         if self._commons.unanimous():
             self._agreed = self._types
         if _outline(table) not in self._agreed or not self._placement.keeps_alone(table):
@@ -140,9 +142,9 @@ def _outline(table: Table) -> bytes:
     return msgpack.encode((table.name, table.schema.routing_field, [(field.name, field.kind) for field in fields]))
 
 
-def _after(check: Check, handler: Callable[..., Any]) -> Handler:
+def _after(check: Callable[[Any], None], handler: Callable[..., Any]) -> Handler:
     def checked(space: Space, session: Session, command: Command, *more: Any) -> Any:
-        check(session, command)
+        check(command)
         return handler(space, session, command, *more)
 
     return checked

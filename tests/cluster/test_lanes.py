@@ -22,7 +22,7 @@ from space_client import Denied, HoldLost, Unavailable, aio, entry
 from tests.sdk.conftest import connect, sdk  # noqa: F401
 from tests.sdk.support import Note, Proxy, background, run_program, waiting
 from tests.support import Server, eventually
-from tests.support.lanes import doors_of, eager_lanes, stopped
+from tests.support.lanes import doors_of, eager_lanes, pid_of, stopped
 
 PARTITIONS = 3
 TENANTS = [
@@ -369,6 +369,20 @@ def test_tokens_and_tls_guard_the_lanes(start_server, tmp_path, connect):  # noq
                 space_client.connect(f"unix:{door.socket}", token=token)
         with pytest.raises(Denied):
             space_client.connect(f"grpcs://127.0.0.1:{doors[0].port}", token="wrong", ca=ca)
+
+
+def test_a_call_whose_reply_is_lost_is_resent_on_its_lane_alone(eager):
+    with space_client.connect(eager.address) as space:
+        space.write_many([Job(1, A), Job(2, A)])
+        lane, pid = space._connection._lanes[0].connection, pid_of(space, 0)
+        with unrouted(space):
+            with stopped(pid):
+                calls = background(space.write, Receipt(1, A)), background(space.take, Job, MINE, A)
+                eventually(lambda: sum(call.sent for call in lane.conversation.pending()) == 2)
+                lane._line.link.close()
+                assert space.read(Job, MINE, B) is None
+            assert [call.result() for call in calls] == [True, Job(1, A)]
+        assert (space.read_many(Receipt), space.read_many(Job)) == ([Receipt(1, A)], [Job(2, A)])
 
 
 @pytest.mark.parametrize("door", ["address", "grpc_address"])

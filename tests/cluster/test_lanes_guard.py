@@ -15,7 +15,7 @@ from space.wire.values import pack
 from space_client import connect
 from tests.sdk.support import background
 from tests.support import Server, eventually
-from tests.support.lanes import doors_of, stopped
+from tests.support.lanes import doors_of, pid_of, stopped
 from tests.support.raw import RawSocket, channel_to, query
 from tests.support.server import free_port
 
@@ -118,8 +118,7 @@ def test_a_rule_for_the_whole_space_is_left_to_the_router(space, direct, rule):
 
 def test_a_type_is_served_only_once_every_partition_knows_it(space, direct):
     assert answers(direct, Write(0, rows(HERE[0]))) == [1]
-    second = int(space.stats()["partitions"][1]["owner"].split()[1])
-    with stopped(second):
+    with stopped(pid_of(space, 1)):
         defining = background(space.define, "Fresh", id="id")
         eventually(lambda: answers(direct, Write(0, rows(HERE[0], type="Fresh"))) == ["Misrouted"])
         assert answers(direct, Write(0, rows(HERE[1]))) == [1]

@@ -44,6 +44,10 @@ def doors_of(server):
         return client.greet(probe=True).partitions
 
 
+def pid_of(space, partition):
+    return int(space.stats()["partitions"][partition]["owner"].removeprefix("process "))
+
+
 @contextmanager
 def stopped(pid):
     os.kill(pid, signal.SIGSTOP)

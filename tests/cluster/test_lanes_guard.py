@@ -86,7 +86,7 @@ def test_calls_that_concern_other_partitions_are_refused(space, direct):
         commands.Begin(0),
         commands.Stats(0),
         peers.Clock(0, 2**62),
-        peers.Deliver(0, [peers.Parcel(1, 0, 1, rows(HERE[6]), [1])]),
+        peers.Seal(0, 60),
     ]
     assert answers(direct, *calls) == ["Misrouted"] * len(calls)
     assert space.read_many("Item") == items and len(space.describe()) == 1

@@ -82,7 +82,7 @@ class Draft:
                 self.catalog.vet(table, records)
             if len(batches) == 1 and self._all_new(table, keys) and not batch.awaited:
                 marks = PLAIN if batch.ttl is None and not batch.delay else self._marks(Options(batch.ttl, batch.delay))
-                self._fresh = table, Run(self.core.new_seqs(len(rows)), rows, records, marks)
+                self._fresh = table, Run(self.core.new_seqs(len(rows)), rows, records, marks, keys)
                 return len(rows)
             options = Options(batch.ttl, batch.delay, batch.awaited)
             for row, record, key in zip(rows, records, keys or [None] * len(rows)):

@@ -22,6 +22,7 @@ class _Effect(Struct, array_like=True, tag=True, tag_field="op", gc=False):
 class Put(_Effect):
     type: str
     seqs: list[int]
+    """One for each row, or just the first if they count up from it."""
     rows: list[bytes]
     marks: Marks | None
 
@@ -58,6 +59,7 @@ class Handed(_Effect):
     numbers: list[int]
     """One call that got all the entries, or one call for each."""
     entries: Entries
+    """With no seqs if they are those of the effect before."""
 
 
 class Confirmed(_Effect):
@@ -97,24 +99,28 @@ class Image:
     def apply(self, effects: Iterable[Effect]) -> None:
         """The effects of one commit."""
         removed: dict[int, bytes] = {}
+        seqs: list[int] = []
         for effect in effects:
             if isinstance(effect, Put):
-                self.rows[effect.type].update(zip(effect.seqs, effect.rows))
-                self._mark(effect.type, effect.seqs, effect.marks)
+                seqs = effect.seqs
+                if len(seqs) < len(effect.rows):
+                    seqs = list(range(seqs[0], seqs[0] + len(effect.rows)))
+                self.rows[effect.type].update(zip(seqs, effect.rows))
+                self._mark(effect.type, seqs, effect.marks)
             elif isinstance(effect, Remove):
-                pop = self.rows[effect.type].pop
-                removed.update({seq: pop(seq, b"") for seq in effect.seqs})
-                self._mark(effect.type, effect.seqs, None)
+                seqs, pop = effect.seqs, self.rows[effect.type].pop
+                removed.update({seq: pop(seq, b"") for seq in seqs})
+                self._mark(effect.type, seqs, None)
             elif isinstance(effect, Mark):
-                rows = self.rows[effect.type]
-                self._mark(effect.type, [seq for seq in effect.seqs if seq in rows], effect.marks)
+                seqs, rows = effect.seqs, self.rows[effect.type]
+                self._mark(effect.type, [seq for seq in seqs if seq in rows], effect.marks)
             elif isinstance(effect, Answered):
                 self.outcomes[effect.client].update(zip(effect.numbers, effect.answers))
             elif isinstance(effect, Confirmed):
                 for number in effect.numbers:
                     self.outcomes[effect.client].pop(number, None)
             elif isinstance(effect, Handed):
-                self._hand(effect, removed)
+                self._hand(effect, effect.entries.seqs or seqs, removed)
             else:
                 self._note(effect)
 
@@ -125,12 +131,12 @@ class Image:
             for seq in seqs:
                 known.pop(seq, None)
 
-    def _hand(self, effect: Handed, removed: dict[int, bytes]) -> None:
+    def _hand(self, effect: Handed, seqs: list[int], removed: dict[int, bytes]) -> None:
         # A row can be unknown only within a checkpoint, which ends by saying the live outcomes again in full.
-        entries = effect.entries
-        names = spread(entries.types, len(entries.seqs))
-        rows = [self.rows[name].get(seq) or removed.get(seq, b"") for name, seq in zip(names, entries.seqs)]
-        self.outcomes[effect.client].update(zip(effect.numbers, deal(replace(entries, rows=rows), len(effect.numbers))))
+        names = spread(effect.entries.types, len(seqs))
+        rows = [self.rows[name].get(seq) or removed.get(seq, b"") for name, seq in zip(names, seqs)]
+        entries = replace(effect.entries, seqs=seqs, rows=rows)
+        self.outcomes[effect.client].update(zip(effect.numbers, deal(entries, len(effect.numbers))))
 
     def _note(self, note: Note) -> None:
         if note.value is not None:

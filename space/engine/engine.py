@@ -16,7 +16,7 @@ from typing import Any
 from space.engine.alike import WAYS
 from space.engine.clients import Clients
 from space.engine.core import Line, Wait
-from space.engine.effects import Answered, Effect, Handed, Image, deal
+from space.engine.effects import Answered, Effect, Handed, Image, Mark, Remove, deal
 from space.engine.handlers import holding
 from space.engine.session import Call, Session
 from space.engine.state import HANDLERS, Handler, Space, Task
@@ -198,11 +198,14 @@ class Engine:
         """Say the outcomes of calls like this one, which together were answered with `whole`."""
         if not session.client:
             return
+        effects = self.core.effects
         if type(whole) is Entries and whole.rows and not getattr(command, "transaction", 0):
-            rowless = Entries(whole.types, whole.seqs, [], whole.marks, whole.schemas, whole.skew)
-            self.core.effects.append(Handed(session.client, numbers, rowless))
+            last = effects[-1]
+            seqs = [] if (type(last) is Remove or type(last) is Mark) and last.seqs is whole.seqs else whole.seqs
+            rowless = Entries(whole.types, seqs, [], whole.marks, whole.schemas, whole.skew)
+            effects.append(Handed(session.client, numbers, rowless))
         else:
-            self.core.effects.append(Answered(session.client, numbers, answers))
+            effects.append(Answered(session.client, numbers, answers))
 
     def _reply(self, session: Session, command: Command, answer: Answer) -> None:
         session.replies.append((command.number, answer))
@@ -214,10 +217,10 @@ class Engine:
 
     def _take_alike(self, session: Session, first: Command) -> list[Command]:
         """The calls from `first` on that one batch can serve. They leave the inbox."""
-        inbox, outcomes, waiting = session.inbox, session.outcomes, session.waiting
-        way = WAYS.get(type(first))
-        if way is None or len(way.leading(first, (first, inbox[0]))) < 2:
+        inbox, way = session.inbox, WAYS.get(type(first))
+        if way is None or not way.leading(first, (inbox[0],)):
             return []
+        outcomes, waiting = session.outcomes, session.waiting
         if first.number in outcomes or first.number in waiting or self._refusal(session, first):
             return []
         calls = way.leading(first, chain((first,), islice(inbox, CALLS_PER_TURN)))

@@ -29,9 +29,9 @@ class Identity:
         self.keys: Callable[[Sequence[Record]], list[Key]]
         self.keys = self.column.keys if self.routing is None else partial(_paired_keys, self.column, self.routing)
 
-    def add(self, ascending: list[int], records: list[Record]) -> None:
-        keys = self.keys(records)
-        self.seqs.add_all({keys[0]: ascending[0]} if len(keys) == 1 else dict(zip(keys, ascending)))
+    def add(self, ascending: list[int], records: list[Record], keys: list[Key] | None) -> None:
+        keys = keys or self.keys(records)
+        self.seqs.add_all({keys[0]: ascending[0]} if len(keys) == 1 else zip(keys, ascending), len(keys))
         if self.routing is not None:
             self._by_id_alone.add(self.column.keys(records), ascending)
 

@@ -15,7 +15,7 @@ from space.engine.identity import Identity
 from space.engine.meter import Meter
 from space.engine.shelf import IndexName, Record, Shelf, first_of
 from space.engine.waitlist import Waitlist
-from space.index.keyed import OrderedIndex
+from space.index.keyed import Key, OrderedIndex
 from space.wire.results import Marks, State
 from space.wire.rows import RowCodec, total_bytes
 from space.wire.schema import Schema
@@ -39,6 +39,8 @@ class Run(Struct, gc=False):
     records: list[Record]
     """Empty if nothing has needed the rows decoded."""
     marks: Marks = PLAIN
+    ids: list[Key] | None = None
+    """The records' keys in the table's `Identity`, if they are at hand."""
 
     def ascending(self) -> "Run":
         if len(self.seqs) == 1 or self.seqs == sorted(self.seqs):
@@ -160,9 +162,11 @@ class Table:
 
     def insert(self, run: Run, lagging: bool = False) -> None:
         """The run must be ascending. `lagging`: see `Core.lag`."""
-        core, marks = self.core, run.marks
+        core, seqs, marks = self.core, run.seqs, run.marks
         self.restore(run, lagging)
-        core.effects.append(Put(self.name, run.seqs, run.rows, None if marks is PLAIN else _stored(marks)))
+        if len(seqs) > 1 and seqs[-1] - seqs[0] + 1 == len(seqs):
+            seqs = seqs[:1]
+        core.effects.append(Put(self.name, seqs, run.rows, None if marks is PLAIN else _stored(marks)))
         self.written.add(core.now, len(run.seqs))
         if self.watchers:
             self._tell(None, run)
@@ -248,7 +252,7 @@ class Table:
         elif source is None:
             target.enlist(seqs, rows, records)
             if self.identity is not None:
-                self.identity.add(seqs, records)
+                self.identity.add(seqs, records, run.ids)
             self._account(len(rows), total_bytes(rows))
         elif target.indexes or target.views:
             moved = Run(seqs, rows, records).ascending()

@@ -34,7 +34,7 @@ class HashIndex:
         if len(keys) > 1 and buckets.get(keys[0]) is None:
             fresh = dict(zip(keys, ascending))
             if len(fresh) == len(keys) and not buckets.has_any(fresh):
-                buckets.add_all(fresh)
+                buckets.add_all(fresh, len(keys))
                 self._appeared(keys)
                 return
         for key, seqs in ((keys[0], ascending),) if len(keys) == 1 else _by_key(keys, ascending):
@@ -42,7 +42,7 @@ class HashIndex:
             if isinstance(bucket, Seqs):
                 bucket.add(seqs)
             elif bucket is None:
-                buckets.add_all({key: Seqs(seqs) if len(seqs) > 1 else seqs[0]})
+                buckets.add_all({key: Seqs(seqs) if len(seqs) > 1 else seqs[0]}, 1)
                 self._appeared([key])
             else:
                 buckets.replace(key, Seqs(sorted([bucket, *seqs])))

@@ -1,6 +1,6 @@
 """A dict that never stalls in one big resize: once it is large, further keys go to many small dicts."""
 
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from typing import Any, Generic, TypeVar
 
 V = TypeVar("V")
@@ -41,18 +41,18 @@ class ShardedMap(Generic[V]):
                     return True
         return False
 
-    def add_all(self, items: Mapping[Any, V]) -> None:
-        """The keys must be absent."""
+    def add_all(self, items: dict[Any, V] | Iterable[tuple[Any, V]], count: int) -> None:
+        """The keys must be distinct and absent."""
         first = self._first
-        if len(first) + len(items) <= (FIRST_KEYS if first else WHOLE_KEYS):
+        if len(first) + count <= (FIRST_KEYS if first else WHOLE_KEYS):
             first.update(items)
             return
         if not self._shards:
             self._shards = [{} for _ in range(SHARDS)]
             self.get = _getter(first, self._shards)
         shards = self._shards
-        self._sharded_count += len(items)
-        for key, value in items.items():
+        self._sharded_count += count
+        for key, value in items.items() if isinstance(items, dict) else items:
             shards[hash(key) % SHARDS][key] = value
 
     def replace(self, key: Hashable, value: V) -> None:

@@ -2,7 +2,6 @@
 
 import logging
 import time
-from collections.abc import Iterator
 from math import inf
 from typing import Protocol
 
@@ -19,17 +18,16 @@ from space.engine.session import Session
 from space.engine.state import Space
 from space.journal import Journal
 from space.partition.backups import Backup
+from space.partition.checkpoints import FLOOR_BYTES, Checkpoints
 from space.partition.link import Link
 from space.partition.records import FORMAT_VERSION, RECORD_OVERHEAD_BYTES, Record, Replay, encode_record
 from space.wire import commands, limits
 from space.wire.errors import Lagged, SpaceError, StorageError, Unavailable
 from space.wire.frames import Frame, Hello
-from space.wire.results import Data, Entries, Failure, Welcome
+from space.wire.results import Data, Failure, Welcome
 
 log = logging.getLogger("space.partition")
 
-CHECKPOINT_FLOOR_BYTES = 8 * limits.MIB
-ENTRY_RECORD_BYTES = 16
 RETRY_STORAGE_SECONDS = 1.0
 
 
@@ -62,7 +60,7 @@ class Partition:
         self._clock: Clock = clock or time
         self._restart_grace = restart_grace
         self._memory_ceiling = memory_ceiling or int(psutil.virtual_memory().total * limits.MEMORY_CEILING_FRACTION)
-        self.checkpoint_floor = CHECKPOINT_FLOOR_BYTES
+        self.checkpoint_floor = FLOOR_BYTES
         self._sessions: dict[Link, Session] = {}
         self._links: dict[Session, Link] = {}
         self._busy: dict[Link, Session] = {}
@@ -71,7 +69,6 @@ class Partition:
         self._may_thaw = False
         self._committing: tuple[int, bytes] | None = None
         """This turn's record, with the last number known before it."""
-        self._checkpoint_retry_at = -inf
         replay = taken_over or Replay(journal.replay())
         self._origin = replay.time_at(self._clock.time()) - self._clock.monotonic()
         self._start(replay)
@@ -121,21 +118,19 @@ class Partition:
         except BaseException as error:
             return self._fail(error)
         self._committing = None
+        was_called = bool(engine.replying)
         self._deliver()
+        delay, checkpoints = inf, self._checkpoints
         try:  # The rest is done while the clients are busy with their replies.
             if core.lag is not None:
                 core.relist()
-            if (self._cost > self.checkpoint_floor or self._checkpoint is not None) and not engine.frozen:
-                self._advance_checkpoint()
+            if (checkpoints.cost > self.checkpoint_floor or checkpoints.running) and not engine.frozen:
+                delay = checkpoints.advance(self.checkpoint_floor, self._last_number, was_called, self._restate)
         except BaseException as error:
             return self._fail(error)
-        if (
-            core.tasks
-            or self._checkpoint is not None
-            or (self._busy and not all(link.congested for link in self._busy))
-        ):
+        if core.tasks or (self._busy and not all(link.congested for link in self._busy)):
             delay = 0.0
-        else:
+        elif core.next_alarm - now < delay:
             delay = core.next_alarm - now
         try:
             upkeep = self._journal.maintain()
@@ -165,9 +160,8 @@ class Partition:
                 self._guard = Guard(self.engine.space, self._place, self._commons, self.engine.handlers)
         if replay.last and self._journal.may_have_lost(replay.last.wall):
             self.engine.clients.end_all_holds()  # or a transaction could commit without its lost steps
-        self._last_number, self._cost = replay.last_number, replay.cost
-        self._checkpoint: Iterator[list[Effect]] | None = None
-        self._checkpoint_start = self._cost_before_checkpoint = 0
+        self._last_number = replay.last_number
+        self._checkpoints = Checkpoints(self.engine, self._journal, self._clock.monotonic, replay.cost)
         self._backups: dict[Session, Backup] = {}
         self._wall = self._clock.time()
 
@@ -213,43 +207,13 @@ class Partition:
                 for backup in self._backups.values():
                     backup.committed(record)
 
+    def _restate(self, effects: list[Effect]) -> None:
+        self._append(self._record(effects))
+
     def _append(self, record: bytes) -> None:
         if self._journal.durable:
             self._last_number = self._journal.append(record)
-            self._cost += len(record) + RECORD_OVERHEAD_BYTES
-
-    def _advance_checkpoint(self) -> None:
-        """Once the journal costs twice what the live entries would, say them again and drop what came before."""
-        core = self.engine.core
-        if self._checkpoint is None:
-            live = core.stored_bytes + ENTRY_RECORD_BYTES * core.stored_entries
-            if self._cost < 2 * live + self.checkpoint_floor:
-                return
-            if core.now < self._checkpoint_retry_at:
-                return
-            if core.disk_full and live + self._unconfirmed_bytes() > limits.DISK_RESERVE_BYTES // 4:
-                return
-            self._checkpoint = restate(self.engine.space)
-            self._checkpoint_start, self._cost_before_checkpoint = self._last_number + 1, self._cost
-        try:
-            if (effects := next(self._checkpoint, None)) is not None:
-                self.engine.clients.add_confirmations(effects)
-                self._append(self._record(effects))
-                return
-            self._journal.trim(self._checkpoint_start)
-            self._cost -= self._cost_before_checkpoint
-        except StorageError as error:
-            log.warning("giving up a checkpoint: %s", error)
-            self._checkpoint, self._checkpoint_retry_at = None, core.now + RETRY_STORAGE_SECONDS
-            return
-        self._checkpoint = None
-        # What no checkpoint can shrink must not call for another at once.
-        self._cost = min(self._cost, core.stored_bytes + ENTRY_RECORD_BYTES * core.stored_entries)
-
-    def _unconfirmed_bytes(self) -> int:
-        """Entries that were taken stay in a checkpoint until their takers confirm receipt."""
-        outcomes = (outcome for session in self.engine.space.sessions.values() for outcome in session.outcomes.values())
-        return sum(sum(map(len, outcome.rows)) for outcome in outcomes if isinstance(outcome, Entries))
+            self._checkpoints.cost += len(record) + RECORD_OVERHEAD_BYTES
 
     def _deliver(self) -> None:
         replying = self.engine.replying

@@ -7,7 +7,8 @@ from msgspec import DecodeError, Struct, msgpack
 from space.engine.effects import Effect, Image
 from space.wire.errors import StorageError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Version 1 differs only in that it always lists seqs in full."""
 RECORD_OVERHEAD_BYTES = 300
 """Replaying a record costs about as much as this many more bytes would."""
 
@@ -26,6 +27,7 @@ class _Header(Struct, array_like=True):
 
 encode_record = msgpack.Encoder().encode
 _decode = msgpack.Decoder(Record).decode
+_READABLE = {bytes([version]) for version in range(1, FORMAT_VERSION + 1)}
 
 
 class Replay:
@@ -42,11 +44,11 @@ class Replay:
 
     def add(self, number: int, data: bytes) -> None:
         try:
-            record = _decode(data) if data[1:2] == bytes([FORMAT_VERSION]) else None
+            record = _decode(data) if data[1:2] in _READABLE else None
             if record is None:
                 raise StorageError(
                     f"record {number} is in format {msgpack.decode(data, type=_Header).format}, "
-                    f"and this release reads format {FORMAT_VERSION}; upgrade spacegrid"
+                    f"and this release reads up to format {FORMAT_VERSION}; upgrade spacegrid"
                 )
         except DecodeError as error:
             raise StorageError(f"record {number} cannot be read ({error}); restore the space from a backup") from None

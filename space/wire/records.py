@@ -41,6 +41,7 @@ def annotation(kind: Kind, use: Use, depth: int = 1) -> Any:
     if kind.name == "any":
         return Any
     result: Any
+    integer: Any = int if use is Use.DECODE else Int64
     items = tuple(annotation(item, use, depth + 1) for item in kind.items)
     if kind.choices is not None and use is not Use.DECODE:
         result = Literal[kind.choices]
@@ -50,9 +51,9 @@ def annotation(kind: Kind, use: Use, depth: int = 1) -> Any:
         generic: Any = {"list": list, "tuple": tuple, "dict": dict}[kind.name]
         result = generic[items]
     elif kind.name == "float" and use is not Use.CONFORM:
-        result = Int64 | float  # a field that was widened keeps its stored integers exact
+        result = integer | float  # a field that was widened keeps its stored integers exact
     else:
-        result = {"int": Int64, "datetime": AwareDatetime}.get(kind.name) or SCALARS[kind.name]
+        result = {"int": integer, "datetime": AwareDatetime}.get(kind.name) or SCALARS[kind.name]
     return result | None if kind.optional or use is Use.DECODE else result
 
 

@@ -118,7 +118,7 @@ def test_a_sharded_map_is_a_dict_as_it_grows_and_shrinks(tiny, seed):
             new = {key: step for key in rng.sample(range(1000), rng.choice([1, 20, 70])) if key not in model}
             assert not sharded.has_any(new)
             model.update(new)
-            sharded.add_all(new)
+            sharded.add_all(rng.choice([new, new.items()]), len(new))
         else:
             gone = some_present(rng, model)
             assert sharded.get_many(gone) == [model.pop(key) for key in gone]

@@ -11,7 +11,7 @@ from tests.formats.sample import AT, Refund, Sale, sale
 from tests.support.server import SPACE
 
 
-@pytest.mark.parametrize("name", ["version-1.backup"])
+@pytest.mark.parametrize("name", ["version-1.backup", "version-2.backup"])
 def test_a_stored_backup_opens(name, tmp_path):
     subprocess.run([*SPACE, "restore", Path(__file__).with_name(name), "--data", tmp_path / "data"], check=True)
     with connect(tmp_path / "data") as space:

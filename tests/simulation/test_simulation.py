@@ -11,7 +11,7 @@ from space.engine.clients import Clients
 from space.engine.effects import Answered, Handed, Image, Mark
 from space.engine.engine import Engine
 from space.engine.lifecycle import Lifecycle
-from space.partition import partition
+from space.partition import checkpoints, partition
 from space_client.conversation import Conversation
 from tests.simulation.run import LONG_EPISODES, simulate
 
@@ -84,8 +84,8 @@ def recovery_takes_a_failed_commit_for_stored(patch):
 
 
 def recovery_from_a_checkpoint_that_lacks_a_slice(patch):
-    restate = partition.restate
-    patch(partition, "restate", lambda space: (some for at, some in enumerate(restate(space)) if at != 2))
+    restate = checkpoints.restate
+    patch(checkpoints, "restate", lambda space: (some for at, some in enumerate(restate(space)) if at != 2))
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,86 @@
+"""Keeping the journal short: once it costs twice what the live entries would, say them again and drop what came before.
+
+That goes a slice at a time. While calls keep coming, slices come only as often as they must to outrun the journal.
+"""
+
+import logging
+from collections.abc import Callable, Iterator
+from math import inf
+
+from space.engine.effects import Effect
+from space.engine.engine import Engine
+from space.engine.restate import restate
+from space.journal import Journal
+from space.wire import limits
+from space.wire.errors import StorageError
+from space.wire.results import Entries
+
+log = logging.getLogger("space.partition")
+
+FLOOR_BYTES = 8 * limits.MIB
+ENTRY_RECORD_BYTES = 16
+RETRY_SECONDS = 1.0
+QUIET_SECONDS = 0.002
+"""With no call for this long, slices follow one another at once."""
+LONGEST_PAUSE_SECONDS = 0.02
+SPEED = 4
+"""How many bytes a checkpoint must restate for each that the calls append meanwhile."""
+
+
+class Checkpoints:
+    def __init__(self, engine: Engine, journal: Journal, clock: Callable[[], float], cost: int) -> None:
+        self.cost = cost
+        """Of replaying the journal, in bytes. Whoever appends adds to it."""
+        self.running: Iterator[list[Effect]] | None = None
+        self._engine = engine
+        self._journal = journal
+        self._clock = clock
+        self._first_number = self._cost_before = self._slice_at_cost = 0
+        self._retry_at = self._quiet_at = self._slice_at = -inf
+
+    def advance(self, floor: int, last_number: int, was_called: bool, append: Callable[[list[Effect]], None]) -> float:
+        """Begin one or go on with it, if that is due. Gives the seconds until it may be due again."""
+        if self.running is None:
+            if not self._is_wanted(floor):
+                return inf
+            self.running = restate(self._engine.space)
+            self._first_number, self._cost_before, self._slice_at_cost = last_number + 1, self.cost, 0
+        now = self._clock()
+        if was_called:
+            self._quiet_at = now + QUIET_SECONDS
+        if self.cost >= self._slice_at_cost or now >= min(self._quiet_at, self._slice_at):
+            try:
+                self._restate_a_slice(self.running, append)
+            except StorageError as error:
+                log.warning("giving up a checkpoint: %s", error)
+                self.running, self._retry_at = None, self._engine.core.now + RETRY_SECONDS
+        return inf if self.running is None else max(0.0, min(self._quiet_at, self._slice_at) - self._clock())
+
+    def _is_wanted(self, floor: int) -> bool:
+        core, live = self._engine.core, self._live_cost()
+        if self.cost < 2 * live + floor or core.now < self._retry_at:
+            return False
+        return not core.disk_full or live + self._unconfirmed_bytes() <= limits.DISK_RESERVE_BYTES // 4
+
+    def _restate_a_slice(self, slices: Iterator[list[Effect]], append: Callable[[list[Effect]], None]) -> None:
+        if (effects := next(slices, None)) is None:
+            self._journal.trim(self._first_number)
+            self.running = None
+            # What no checkpoint can shrink must not call for another at once.
+            self.cost = min(self.cost - self._cost_before, self._live_cost())
+            return
+        before = self.cost
+        self._engine.clients.add_confirmations(effects)
+        append(effects)
+        self._slice_at_cost = self.cost + (self.cost - before) // SPEED
+        self._slice_at = self._clock() + LONGEST_PAUSE_SECONDS
+
+    def _live_cost(self) -> int:
+        core = self._engine.core
+        return core.stored_bytes + ENTRY_RECORD_BYTES * core.stored_entries
+
+    def _unconfirmed_bytes(self) -> int:
+        """Entries that were taken stay in a checkpoint until their takers confirm receipt."""
+        sessions = self._engine.space.sessions.values()
+        outcomes = (outcome for session in sessions for outcome in session.outcomes.values())
+        return sum(sum(map(len, outcome.rows)) for outcome in outcomes if isinstance(outcome, Entries))

@@ -17,7 +17,7 @@ from space.wire.collections import Pop
 from space.wire.commands import Begin, Bye, Cancel, Claim, Command, Commit, Finish, Rollback, Take, Unwatch, Watch
 from space.wire.errors import SpaceError, Unavailable
 from space.wire.frames import Frame, Hello
-from space.wire.results import Entries, Failure, Lost, Notice, Refusals, Reply, Welcome
+from space.wire.results import Entries, Failure, Lost, Notice, Overdue, Refusals, Reply, Welcome
 
 log = logging.getLogger("space_client")
 
@@ -70,6 +70,7 @@ class Conversation:
         self._dealt: dict[int, list[int]] = {}  # the holds that each subscription collected last
         self._confirmed: list[int] = []
         self._down_since: float | None = None
+        self._strangers: list[int] = []
         self._setbacks = 0
         self._warned = False
 
@@ -134,15 +135,18 @@ class Conversation:
         unconfirmed = {number for number, call in self._calls.items() if call.sent and call.command.mutates}
         unconfirmed.update(call.command.call for call in self._calls.values() if isinstance(call.command, Cancel))
         self._confirmed = []
-        return Hello(client=self.client, resume=self.known, unconfirmed=sorted(unconfirmed), retry_for=self._retry_for)
+        hello = Hello(client=self.client, resume=self.known, unconfirmed=sorted(unconfirmed), retry_for=self._retry_for)
+        hello.strangers = self._strangers
+        return hello
 
     def welcomed(self, welcome: Welcome, now: float) -> None:
         if self._warned:
             log.warning("reached the space at %s", self._address)
         forgotten = self.known and not welcome.resumed
+        if not self.known:
+            self._strangers = list(range(len(welcome.heard)))
         self.known, self._down_since, self._warned = True, None, False
-        for hold, seqs in list(self.held.items()):
-            self._let_go(hold, seqs.difference(welcome.holds.get(hold, ())))
+        self._hear(welcome)
         self.outbox = []
         for call in self.pending():
             if isinstance(call.command, Greeting):
@@ -182,6 +186,12 @@ class Conversation:
             elif isinstance(answer, Lost):
                 log.warning("the hold on %d claimed entries has ended: %s", len(answer.seqs), answer.reason)
                 self._let_go(answer.hold, answer.seqs)
+            elif isinstance(answer, Welcome):
+                self._hear(answer)
+            elif isinstance(answer, Overdue):
+                for call in [calls[number] for number in answer.numbers if number in calls]:
+                    if call.answer is PENDING and call.attended:
+                        self._fail(call, self._unavailable(call, Unavailable(answer.reason)), now)
             elif isinstance(answer, Notice):
                 log.warning("%s", answer.message)
             elif isinstance(answer, Failure):
@@ -226,6 +236,13 @@ class Conversation:
         return len(self._calls)
 
     # Inside
+
+    def _hear(self, welcome: Welcome) -> None:
+        heard = welcome.heard or [True]
+        self._strangers = [partition for partition in self._strangers if not heard[partition % len(heard)]]
+        for hold, seqs in list(self.held.items()):
+            if heard[hold % len(heard)]:
+                self._let_go(hold, seqs.difference(welcome.holds.get(hold, ())))
 
     def _settle(self, call: Call, answer: Any, now: float) -> None:
         if type(call.command) in _ABOUT_HOLDS:

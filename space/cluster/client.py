@@ -2,35 +2,33 @@
 
 So each partition keeps the client's holds and outcomes, and sees it die, exactly as if it stood alone. A call's effects
 go under the call's own number, at most once in each partition. Whatever else the router asks has a negative number.
+
+A client that can resend is welcomed without the partitions that are out of reach. Its calls for those wait, and the
+rest go on.
 """
 
 import asyncio
 from collections.abc import Callable, Iterable
 from itertools import count
-from operator import attrgetter
+from math import inf
 from typing import Any, Protocol
 
-from space.cluster.peers import Channel, Peers
+from space.cluster.peers import Peers
+from space.cluster.upstream import CLOCK, Pending, Tray, Upstream, number_of
 from space.partition.link import Link
 from space.wire.commands import Cancel, Command
-from space.wire.errors import NoRoom, SpaceError, Unavailable
-from space.wire.frames import Frame, Hello
-from space.wire.peers import Clock
-from space.wire.results import Failure, Reply, Welcome
+from space.wire.errors import SpaceError, Unavailable
+from space.wire.frames import Hello
+from space.wire.results import Failure, Overdue, Reply, Welcome
 
-Pending = asyncio.Future[Any]
-"""An answer to come. It never raises: losing the partition is a `Failure` like any other."""
-
-CLOCK = -1
 REACH_SECONDS = 3.0
-"""How long to try to reach a partition before hanging up. The client then tries again, for its `retry_for`."""
-REDIAL_SECONDS = 0.05
+"""How long to try for a caller that cannot resend, or that has reached no partition at all, before hanging up."""
+SILENCE_SECONDS = 1.0
+"""How long a welcome waits for a partition that neither answers nor refuses."""
+OUTAGE_CHECK_SECONDS = 0.25
 PACE_SECONDS = 0.005
 CONFIRM_SECONDS = 0.05
 """How long a confirmation waits for a frame to ride in."""
-
-
-number_of = attrgetter("number")
 
 
 class SharedClock:
@@ -39,104 +37,12 @@ class SharedClock:
     last_seq = 0
 
 
-class Tray:
-    """The answers to several calls in one partition. Like a `Pending`, it never raises."""
-
-    def __init__(self, count: int, full: "asyncio.Future[None]") -> None:
-        self.answers: dict[int, Any] = {}
-        self.count = count
-        self.full = full
-
-
 class Queued(Protocol):
     """Where a call waits that has no task."""
 
     partitions: list[int]
 
     def leave(self, number: int) -> None: ...
-
-
-def _resolve(pending: Pending | Tray, number: int, answer: Any) -> None:
-    if isinstance(pending, Tray):
-        pending.answers[number] = answer
-        if len(pending.answers) == pending.count and not pending.full.done():
-            pending.full.set_result(None)
-    elif not pending.done():
-        pending.set_result(answer)
-
-
-class Upstream:
-    """The conversation with one partition. A `Listener`."""
-
-    def __init__(self, client: "Client", partition: int) -> None:
-        self.client = client
-        self.partition = partition
-        self.channel: Channel | None = None
-        self.welcome: Welcome | None = None
-        self.calls: list[Command] = []
-        self.confirmed: list[int] = []
-        self.unconfirmed = set(client.hello.unconfirmed)
-        """The calls whose outcomes the partition may have."""
-        self.pending: dict[int, Pending | Tray] = {}
-        self.writing = self.client_left = False
-        self._last_seq = 0
-        self.dialing = client.loop.create_task(self._dial())
-
-    async def _dial(self) -> None:
-        client, cause = self.client, "no answer"
-        try:
-            async with asyncio.timeout(REACH_SECONDS):
-                while self.channel is None:
-                    try:
-                        self.channel = await client.peers.open(self.partition, client.hello, client.read_only, self)
-                    except (OSError, Unavailable) as error:
-                        cause = str(error)
-                        await asyncio.sleep(REDIAL_SECONDS)
-        except TimeoutError:
-            client.hang_up(Unavailable(f"partition {self.partition} cannot be reached ({cause})", True))
-        if self.channel is not None and client.closed:
-            self.channel.close()
-        self.flush()
-
-    def flush(self) -> None:
-        if self.channel is None or self.welcome is None or not (self.calls or self.confirmed):
-            return
-        calls = self.calls
-        if self.writing:
-            floor = self.client.clock.last_seq
-            calls = [Clock(CLOCK, floor), *calls] if floor > self._last_seq else calls
-            calls.append(Clock(CLOCK, 0))
-        frame = Frame(calls, self.confirmed)
-        self.calls, self.confirmed, self.writing = [], [], False
-        self.channel.send(frame)
-
-    def received(self, replies: list[Reply]) -> None:
-        client, passing, waiting = self.client, [], self.pending
-        for reply in replies:
-            number, answer = reply
-            if number in waiting:
-                _resolve(waiting.pop(number), number, answer)
-            elif number > 0 and type(answer) is not Failure:
-                passing.append(reply)
-            elif number == CLOCK:
-                if isinstance(answer, int):
-                    self._last_seq = answer
-                    client.clock.last_seq = max(client.clock.last_seq, answer)
-            elif number == 0 and isinstance(answer, Welcome):
-                self.welcome = answer
-                self.flush()
-                client.welcomed()
-            elif number == 0 and isinstance(answer, Failure):
-                client.hang_up(answer.error())
-            elif type(answer) is Failure and answer.code == NoRoom.__name__:  # a resent write goes by the usher
-                client.hang_up(Unavailable("the type has just been given a capacity; nothing was changed"))
-            elif number >= 0:
-                passing.append(reply)
-        if passing:
-            client.deliver(passing)
-
-    def dropped(self) -> None:
-        self.client.hang_up(Unavailable(f"the connection to partition {self.partition} was lost", True))
 
 
 class Client:
@@ -165,34 +71,53 @@ class Client:
         self._lent = 0
         """How many desks are asking through its conversations. Others depend on those, so they must be read."""
         self._on_close = on_close
-        self._upstreams: dict[int, Upstream] = {}
+        self.upstreams: dict[int, Upstream] = {}
         self._numbers = count(CLOCK - 1, -1)
         self._unsent: dict[Upstream, None] = {}
         self._replies: list[Reply] = []
         self.greeted = self._flushing = self._confirming = self._pacing = False
         self._reading = True
+        self._arrived = self.loop.time()
+        self._held_up: set[int] = set()
+        self._stuck_since: dict[int, float] = {}
 
     # The client's side
 
     def greet(self) -> None:
-        """A client that can resend is welcomed by every partition first, which also ends its older conversations."""
+        """A client that can resend is introduced to every partition, which also ends its older conversations."""
         if self.hello.client:
-            for partition in range(self.peers.count):
-                self._upstream(partition)
+            self.upstreams = {partition: Upstream(self, partition, inf) for partition in range(self.peers.count)}
+            self.loop.call_later(OUTAGE_CHECK_SECONDS, self._check_outage)
         else:
             self.greeted = True
             self.reply(0, Welcome())
 
-    def welcomed(self) -> None:
-        welcomes = [upstream.welcome for upstream in self._upstreams.values() if upstream.welcome]
-        if not self.greeted and len(welcomes) == self.peers.count:
+    def welcomed(self, upstream: Upstream) -> None:
+        if not self.greeted:
+            self.consider_welcome()
+        elif self._held_up and not self._absent():
+            self.hang_up(Unavailable("a partition is back, and some calls must be sent again", True))
+        elif self.hello.client:
+            self.reply(0, self._welcome_from([upstream]))
+
+    def consider_welcome(self) -> None:
+        if self.greeted:
+            return
+        present, absent = [one for one in self.upstreams.values() if one.welcome], self._absent()
+        if present and (self.loop.time() > self._arrived + SILENCE_SECONDS or all(one.trouble for one in absent)):
             self.greeted = True
-            holds: dict[int, list[int]] = {}
-            for welcome in welcomes:
-                for hold, seqs in welcome.holds.items():
-                    holds.setdefault(hold, []).extend(seqs)
-            self._replies.insert(0, (0, Welcome(resumed=all(one.resumed for one in welcomes), holds=holds)))
+            self._replies.insert(0, (0, self._welcome_from(present)))
             self._flush_soon()
+
+    def _welcome_from(self, upstreams: list[Upstream]) -> Welcome:
+        whole = Welcome(resumed=True, holds={})
+        for welcome in filter(None, (upstream.welcome for upstream in upstreams)):
+            whole.resumed &= welcome.resumed
+            for hold, seqs in welcome.holds.items():
+                whole.holds.setdefault(hold, []).extend(seqs)
+        if len(upstreams) < self.peers.count:
+            whole.heard = [upstream in upstreams for upstream in self.upstreams.values()]
+        return whole
 
     def reply(self, number: int, answer: Any) -> None:
         self._replies.append((number, answer))
@@ -201,10 +126,6 @@ class Client:
     def reply_all(self, replies: list[Reply]) -> None:
         self._replies += replies
         self._flush_soon()
-
-    def hold_up(self, number: int, error: SpaceError) -> None:
-        """A partition that this call needs is out of reach. The client may yet ride it out."""
-        self.hang_up(error)
 
     def deliver(self, replies: list[Reply]) -> None:
         self._replies += replies
@@ -226,7 +147,7 @@ class Client:
         reading = self.link is None or not self.link.congested or self._lent > 0
         if reading != self._reading:
             self._reading = reading
-            for upstream in self._upstreams.values():
+            for upstream in self.upstreams.values():
                 if upstream.channel is not None:
                     upstream.channel.set_reading(reading)
         if not reading and not self._pacing:
@@ -241,15 +162,13 @@ class Client:
     @property
     def congested(self) -> bool:
         return (self.link is not None and self.link.congested) or any(
-            upstream.channel is not None and upstream.channel.congested for upstream in self._upstreams.values()
+            upstream.channel is not None and upstream.channel.congested for upstream in self.upstreams.values()
         )
 
     def confirm(self, numbers: list[int]) -> None:
         self.resent.difference_update(numbers)
-        for upstream in self._upstreams.values():
-            known = upstream.unconfirmed.intersection(numbers)
-            upstream.unconfirmed -= known
-            upstream.confirmed += known
+        for upstream in self.upstreams.values():
+            upstream.confirm(numbers)
         if not self._confirming:
             self._confirming = True
             self.loop.call_later(CONFIRM_SECONDS, self._flush_all)
@@ -258,14 +177,9 @@ class Client:
 
     def forward(self, partition: int, commands: list[Command]) -> Upstream:
         """Calls of one kind. Their answers go straight to the client."""
-        upstream = self._upstream(partition)
-        upstream.calls += commands
-        if commands[0].mutates:
-            upstream.writing = True
-            if commands[0].number > 0:
-                upstream.unconfirmed.update(map(number_of, commands))
-            else:
-                upstream.confirmed += map(number_of, commands)
+        if (upstream := self.upstreams.get(partition)) is None:
+            upstream = self.upstreams[partition] = Upstream(self, partition, REACH_SECONDS)
+        upstream.add(commands)
         self._unsent[upstream] = None
         self._flush_soon()
         return upstream
@@ -294,16 +208,23 @@ class Client:
 
     def withdraw(self, partition: int, number: int) -> None:
         """Stop waiting for an answer, and for one of the router's own, have the partition stop too."""
-        upstream = self._upstreams.get(partition)
-        if upstream is not None and (pending := upstream.pending.pop(number, None)) is not None:
-            _resolve(pending, number, None)
-            if number < 0 and not self.closed:
-                self.forward(partition, [Cancel(next(self._numbers), number)])
+        upstream = self.upstreams.get(partition)
+        if upstream is None or number not in upstream.pending:
+            return
+        upstream.resolve(number, None)
+        if upstream.welcome is None:
+            upstream.unsend(number)
+        elif number < 0 and not self.closed:
+            self.forward(partition, [Cancel(next(self._numbers), number)])
 
-    def _upstream(self, partition: int) -> Upstream:
-        if (upstream := self._upstreams.get(partition)) is None:
-            upstream = self._upstreams[partition] = Upstream(self, partition)
-        return upstream
+    def give_up(self, number: int) -> list[int]:
+        """Its caller has cancelled this call. Gives the partitions that must be told."""
+        self._held_up.discard(number)
+        for upstream in self.upstreams.values():
+            upstream.waiters.pop(number, None)
+            if upstream.welcome is None and number not in upstream.pending:
+                upstream.unsend(number)
+        return list(range(self.peers.count)) if number in self.resent else self.within_reach()
 
     def _flush_soon(self) -> None:
         if not self._flushing:
@@ -323,8 +244,47 @@ class Client:
 
     def _flush_all(self) -> None:
         self._confirming = False
-        self._unsent.update(dict.fromkeys(self._upstreams.values()))
+        self._unsent.update(dict.fromkeys(self.upstreams.values()))
         self.flush()
+
+    # Partitions that are out of reach
+
+    def _absent(self) -> list[Upstream]:
+        return [upstream for upstream in self.upstreams.values() if upstream.welcome is None and self.hello.client]
+
+    def within_reach(self) -> list[int]:
+        absent = [upstream.partition for upstream in self._absent()]
+        return [partition for partition in range(self.peers.count) if partition not in absent]
+
+    def hold_up(self, number: int, error: SpaceError) -> None:
+        """This call has failed for want of a partition. The client is made to send it again, once that may help."""
+        if self._absent():
+            self._held_up.add(number)
+        else:
+            self.hang_up(error)
+
+    def _check_outage(self) -> None:
+        if self.closed or not (absent := self._absent()):
+            return
+        self.loop.call_later(OUTAGE_CHECK_SECONDS, self._check_outage)
+        self.consider_welcome()
+        now = self.loop.time()
+        if not self.greeted and now > self._arrived + REACH_SECONDS:
+            self.hang_up(absent[0].absence)
+        self._stuck_since = {number: self._stuck_since.get(number, now) for number in self._stuck(absent)}
+        if overdue := [number for number, since in self._stuck_since.items() if now >= since + self.hello.retry_for]:
+            self._stuck_since.update(dict.fromkeys(overdue, inf))
+            self.reply(0, Overdue(overdue, str(absent[0].absence)))
+
+    def _stuck(self, absent: list[Upstream]) -> set[int]:
+        """The calls that wait for these partitions, rather than for something to happen in another."""
+        partitions = {upstream.partition for upstream in absent}
+        stuck = self.tasks.keys() - self.queued.keys()
+        for upstream in self.upstreams.values():
+            stuck.difference_update(upstream.pending)
+        stuck.update(call.number for upstream in absent for call in upstream.unsent() if call.number > 0)
+        stuck.update(number for number, queued in self.queued.items() if partitions.intersection(queued.partitions))
+        return stuck | self._held_up
 
     # The end
 
@@ -344,7 +304,7 @@ class Client:
     def close(self, failure: Failure | None = None) -> None:
         if self.closed:
             return
-        for upstream in self._upstreams.values():
+        for upstream in self.upstreams.values():
             upstream.client_left = self.greeted and self.link is None and failure is None
         self.link = None
         self._flush_all()
@@ -352,14 +312,8 @@ class Client:
         for _, task in list(self.tasks.values()):
             task.cancel()
         self.leave_queues()
-        for upstream in self._upstreams.values():
-            if upstream.channel is not None:
-                upstream.channel.close()
-            else:
-                upstream.dialing.cancel()
-            while upstream.pending:
-                number, pending = upstream.pending.popitem()
-                _resolve(pending, number, self.closed)
+        for upstream in self.upstreams.values():
+            upstream.close(self.closed)
         if self._on_close is not None:
             self._on_close(self)
 

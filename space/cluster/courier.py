@@ -5,8 +5,9 @@ import logging
 
 from msgspec import msgpack
 
-from space.cluster.client import Client, Pending, answer_of, answers_of
+from space.cluster.client import Client, answer_of, answers_of
 from space.cluster.office import RETRY_SECONDS, Office
+from space.cluster.upstream import Pending
 from space.wire.errors import SpaceError
 from space.wire.peers import Deliver, Mail, Outbox, Unshipped
 

@@ -15,10 +15,12 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 from space.cluster.choosing import Choice, Look, next_in_lanes, spent_on
-from space.cluster.client import Client, Pending
-from space.cluster.office import Mirror, Office
-from space.cluster.parties import Asking, Hand, Party
+from space.cluster.client import Client
+from space.cluster.mirror import Mirror
+from space.cluster.office import Office
+from space.cluster.parties import Hand, Party
 from space.cluster.rations import Rations, shared_rules
+from space.cluster.upstream import Asking, Pending
 from space.engine.handout import goes_by_lanes
 from space.engine.heads import Account, pack_keys
 from space.wire.commands import Claim, Read, Take

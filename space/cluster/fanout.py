@@ -10,7 +10,8 @@ from space.cluster.backups import JoinedBackup
 from space.cluster.client import Client, answers_of
 from space.cluster.courier import Courier
 from space.cluster.desks import Desk
-from space.cluster.office import Mirror, Office
+from space.cluster.mirror import Mirror
+from space.cluster.office import Office
 from space.cluster.peers import Peers
 from space.cluster.usher import Usher
 from space.cluster.watches import MergedWatch
@@ -56,12 +57,12 @@ def routes_runs(*commands: type[Command], alike: Callable[[Any], object]) -> Cal
 class Fanout:
     """None of this is durable: a client that resends to a new router gets the same answers."""
 
-    def __init__(self, peers: Peers) -> None:
+    def __init__(self, peers: Peers, sole: bool) -> None:
         self.peers = peers
         self.count = peers.count
         self.everywhere = list(range(peers.count))
         self.office = Office(peers)
-        self.mirror = Mirror(self.office)
+        self.mirror = Mirror(self.office, sole)
         self.couriers = [Courier(self.office, origin) for origin in self.everywhere]
         self.usher = Usher(self.office, self.mirror, self.couriers)
         self.desks: dict[Hashable, Desk] = {}

@@ -9,7 +9,7 @@ from operator import itemgetter
 from typing import Any, TypeVar
 
 from space.cluster.client import Client
-from space.cluster.office import Mirror
+from space.cluster.mirror import Mirror
 from space.engine.selection import Selection
 from space.index.keyed import Key
 from space.wire.errors import SpaceError

@@ -9,14 +9,13 @@ from typing import Any
 from msgspec import structs
 
 from space.cluster.choosing import Choice
-from space.cluster.client import Client, Pending, Tray
+from space.cluster.client import Client
 from space.cluster.merging import found, gathered, merged, order_of
-from space.cluster.office import Mirror
-from space.wire.commands import Claim, Command, Read, Take
+from space.cluster.mirror import Mirror
+from space.cluster.upstream import Asking, Pending, Tray
+from space.wire.commands import Command, Read
 from space.wire.peers import Pick
 from space.wire.results import Entries, Reply
-
-Asking = Take | Claim | Read
 
 
 class Party:

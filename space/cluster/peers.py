@@ -2,7 +2,7 @@
 
 `Router(peers)` (router.py) is a `Service`. Behind a conversation is `Partition(journal, place=Place(index, count))`,
 which speaks the frames of `wire/frames.py` and the commands of `wire/peers.py`. A conversation may drop at any time:
-the router then hangs up on its client, which resumes and resends.
+the router then hangs up on its client, which resumes and resends. Calls for a partition that cannot be reached wait.
 """
 
 from typing import Protocol

@@ -7,7 +7,8 @@ from itertools import count
 from msgspec import msgpack
 
 from space.cluster.client import answer_of, answers_of
-from space.cluster.office import Mirror, Office
+from space.cluster.mirror import Mirror
+from space.cluster.office import Office
 from space.engine.heads import Account, pack_keys
 from space.engine.regulator import Regulator
 from space.engine.selection import Selection

@@ -21,9 +21,10 @@ from space.cluster import (  # noqa: F401 (they register)
     routes_taking,
     routes_writing,
 )
-from space.cluster.client import Client, number_of
+from space.cluster.client import Client
 from space.cluster.fanout import ROUTES, RUN_ROUTES, Fanout, RunRoute, Work, name_of
 from space.cluster.peers import Peers
+from space.cluster.upstream import number_of
 from space.engine.clients import RESEND_MARGIN_SECONDS
 from space.partition.link import Link
 from space.wire import limits
@@ -36,13 +37,16 @@ from space.wire.results import Failure
 log = logging.getLogger("space.cluster")
 
 BACKLOG_CHECK_SECONDS = 0.005
+FORWARDED = object()
 
 
 class Router:
     """A `Service`. It must be driven on an event loop, since replies also arrive between its steps."""
 
-    def __init__(self, peers: Peers) -> None:
-        self._fanout = Fanout(peers)
+    def __init__(self, peers: Peers, sole: bool = False) -> None:
+        """`sole`: no other router serves these partitions."""
+        self._fanout = Fanout(peers, sole)
+        self._fanout.mirror.on_change = self._reroute
         self._clients: dict[Link, Client] = {}
         self._links: dict[Client, Link] = {}
         self._named: dict[Hashable, Client] = {}
@@ -89,6 +93,10 @@ class Router:
                 client.close()
             self._fanout.office.close()
 
+    def _reroute(self) -> None:
+        for client in list(self._links):
+            routes_taking.reroute(self._fanout, client)
+
     def _closed(self, client: Client) -> None:
         del self._clients[self._links.pop(client)]
         self._inboxes.pop(client, None)
@@ -104,14 +112,15 @@ class Router:
             self._fanout.watches.pop(name, None)
 
     def _run(self, client: Client, frames: deque[Frame]) -> None:
+        current = self._fanout.mirror.is_current()
         for frame in frames:
             for kind, calls in groupby(frame.calls, type):
                 alike, route = RUN_ROUTES.get(kind, (type, None))
                 for _, some in groupby(calls, alike):
                     run = list(some)
-                    if route is None or not self._start_run(client, run, route):
+                    if not (route and current and self._start_run(client, run, route)):
                         for command in run:
-                            self._start(client, command)
+                            self._start(client, command, current)
             if frame.confirmed:
                 client.confirm(frame.confirmed)
         client.flush()
@@ -121,14 +130,14 @@ class Router:
         new = len(numbers) == len(run) and min(numbers) > 0 and numbers.isdisjoint(client.resent)
         if not (new and client.tasks.keys().isdisjoint(numbers) and client.queued.keys().isdisjoint(numbers)):
             return False
-        if not self._fanout.mirror.current or _refusal(client, run[0], len(run)):
+        if _refusal(client, run[0], len(run)):
             return False
         try:
             return route(self._fanout, client, run)
         except Exception:
             return False  # each call finds out for itself
 
-    def _start(self, client: Client, command: Command) -> None:
+    def _start(self, client: Client, command: Command, current: bool) -> None:
         if command.number in client.tasks or command.number in client.queued:
             return
         if refusal := _refusal(client, command):
@@ -137,11 +146,10 @@ class Router:
             else:
                 client.reply(command.number, Failure.of(refusal))
             return
-        current = self._fanout.mirror.current or isinstance(command, Cancel | Bye)
-        try:
-            route = self._route(client, command) if current else self._route_afresh(client, command)
-        except Exception:  # perhaps only because the catalog has just changed
-            route = self._route_afresh(client, command)
+        if current or isinstance(command, Cancel | CollectionCommand):
+            route = self._route_or_refresh(client, command)
+        else:
+            route = self._route_when_current(client, command)
         if isinstance(route, int):
             client.forward(route, [command])
         else:
@@ -154,10 +162,26 @@ class Router:
             return self._fanout.mirror.placement.of_key(command.name)
         return ROUTES[type(command)](self._fanout, client, command)
 
+    def _route_or_refresh(self, client: Client, command: Command) -> int | Work:
+        try:
+            return self._route(client, command)
+        except Exception:  # perhaps only because the catalog has just changed
+            return self._route_afresh(client, command)
+
+    async def _route_when_current(self, client: Client, command: Command) -> object:
+        await self._fanout.mirror.become_current()
+        return await _follow(client, command, self._route_or_refresh(client, command))
+
     async def _route_afresh(self, client: Client, command: Command) -> object:
         await self._fanout.mirror.refresh()
-        route = self._route(client, command)
-        return await (client.ask(route, command) if isinstance(route, int) else route)
+        return await _follow(client, command, self._route(client, command))
+
+
+async def _follow(client: Client, command: Command, route: int | Work) -> object:
+    if not isinstance(route, int):
+        return await route
+    client.forward(route, [command])
+    return FORWARDED
 
 
 def _refusal(client: Client, command: Command, count: int = 1) -> SpaceError | None:
@@ -167,9 +191,8 @@ def _refusal(client: Client, command: Command, count: int = 1) -> SpaceError | N
         return ProtocolError(f"a space with several partitions does not take {type(command).__name__} from a client")
     if command.mutates and client.read_only and not (isinstance(command, Define) and client.hello.client):
         return Denied("this token is read-only")
-    if len(client.tasks) + len(client.queued) + count > limits.CALLS_PER_CLIENT and not isinstance(
-        command, Cancel | Bye
-    ):
+    in_flight = len(client.tasks) + len(client.queued) + count
+    if in_flight > limits.CALLS_PER_CLIENT and not isinstance(command, Cancel | Bye):
         return TooLarge(f"a client has at most {limits.CALLS_PER_CLIENT:,} calls in flight")
     return None
 
@@ -189,5 +212,5 @@ def _finished(client: Client, number: int, task: "asyncio.Task[object]") -> None
     elif error is not None:
         log.error("a call across partitions failed", exc_info=error)
         client.reply(number, Failure.of(Unavailable(f"internal error: {error!r:.500}", True)))
-    else:
+    elif answer is not FORWARDED:
         client.reply(number, answer)

@@ -44,7 +44,7 @@ async def declare(fanout: Fanout, client: Client, command: Define | Regulate) ->
     answers = []
     for stage in (everywhere[:1], everywhere[1:-1], everywhere[1:][-1:]):  # the first settles who wins a race
         answers = await broadcast(client, stage, command) or answers
-    await mirror.refresh()
+    await mirror.publish(client)
     return answers[0]
 
 
@@ -54,6 +54,7 @@ async def drop(fanout: Fanout, client: Client, command: DropType | DropIndex) ->
     answers = [await client.ask(fanout.count - 1, structs.replace(command))]
     await fanout.mirror.refresh()
     answers += [await one for one in client.ask_each(fanout.everywhere[:-1], lambda: structs.replace(command))]
+    await fanout.mirror.publish(client)
     failures = [answer for answer in answers if not isinstance(answer, int | None)]
     for failure in failures:
         if len(failures) == len(answers) or failure.code != "SchemaError":

@@ -3,8 +3,9 @@
 import asyncio
 from functools import partial
 
-from space.cluster.client import Client, Tray
+from space.cluster.client import Client
 from space.cluster.fanout import Fanout, Work, routes, routes_runs
+from space.cluster.upstream import Tray
 from space.engine.placement import pick
 from space.engine.quotas import batches_in
 from space.wire.commands import Finish, Renew

@@ -18,7 +18,7 @@ from space.wire.routing import Guide
 
 @routes(Ping)
 async def ping(fanout: Fanout, client: Client, command: Ping) -> None:
-    await broadcast(client, fanout.everywhere, command)
+    await broadcast(client, client.within_reach(), command)
 
 
 @routes(Directions)

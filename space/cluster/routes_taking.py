@@ -1,20 +1,23 @@
 """Routes for takes and claims, and for giving them up."""
 
 from collections.abc import Hashable
+from contextlib import suppress
 from functools import partial
 from operator import attrgetter
 from typing import Any
 
 from msgspec import structs
 
-from space.cluster.client import Client, Pending, answers_of
+from space.cluster.client import Client, answers_of
 from space.cluster.desks import CALLERS_PER_ROUND, Desk
 from space.cluster.fanout import Fanout, Work, broadcast, name_of, routes, routes_runs
 from space.cluster.merging import found, merged, order_of
-from space.cluster.parties import Asking, Party
+from space.cluster.parties import Party
 from space.cluster.rations import shared_rules
+from space.cluster.upstream import Asking, Pending
 from space.wire import limits
 from space.wire.commands import Bye, Cancel, Claim, Take, Write
+from space.wire.errors import SpaceError, Unavailable
 
 ROOM_BYTES = (limits.FRAME_BYTES - limits.COMMIT_BYTES) // 4
 """Up to here, a reply has room for one more take."""
@@ -40,11 +43,11 @@ def take_together(fanout: Fanout, client: Client, calls: list[Any]) -> bool:
     return True
 
 
-def _homes(fanout: Fanout, client: Client, command: Take | Claim) -> tuple[list[int], bool]:
+def _homes(fanout: Fanout, client: Client, command: Asking) -> tuple[list[int], bool]:
     """The partitions that can have a match, and whether the first can answer by itself."""
     selection = fanout.mirror.select(client, command.query)
     homes = fanout.mirror.placement.of_selection(selection)
-    if len(homes) == 1 and not (selection.regulators and shared_rules(fanout.mirror, selection)):
+    if len(homes) == 1 and not (selection.regulators and command.mutates and shared_rules(fanout.mirror, selection)):
         return homes, True
     refused = isinstance(command, Claim) and not client.hello.client and command.time_limit is None
     return homes, refused or command.limit == 0
@@ -85,6 +88,23 @@ async def _take_again(fanout: Fanout, client: Client, command: Take | Claim, hom
     return merged(await order_of(fanout.mirror, client, command.query, answers), answers, None)
 
 
+def reroute(fanout: Fanout, client: Client) -> None:
+    """The catalog has changed. If a call of this client now waits in the wrong place, have it sent again."""
+    mirror = fanout.mirror
+    placed = {
+        (type(call), call.query, upstream.partition): call
+        for upstream in client.upstreams.values()
+        for call in upstream.waiters.values()
+    }
+    parties = {party for party in client.queued.values() if isinstance(party, Party)}
+    with suppress(SpaceError):  # its type has gone, which its partition tells it
+        if any(_homes(fanout, client, call) != ([home], True) for (_, _, home), call in placed.items()) or any(
+            not set(mirror.placement.of_selection(mirror.select(client, party.query))) <= set(party.partitions)
+            for party in parties
+        ):
+            client.hang_up(Unavailable("a type or its rules have changed while this call waited", True))
+
+
 @routes(Cancel)
 def cancel(fanout: Fanout, client: Client, command: Cancel) -> Work:
     """A call that changes several partitions runs to its end. Any other stops here, before it can take more."""
@@ -100,7 +120,7 @@ def cancel(fanout: Fanout, client: Client, command: Cancel) -> Work:
             task.cancel()
     for partition in fanout.everywhere if stops else ():
         client.withdraw(partition, command.call)
-    return _nothing(client.ask_each(fanout.everywhere, lambda: structs.replace(command)))
+    return _nothing(client.ask_each(client.give_up(command.call), lambda: structs.replace(command)))
 
 
 async def _nothing(pendings: list[Pending]) -> None:
@@ -114,4 +134,4 @@ async def bye(fanout: Fanout, client: Client, command: Bye) -> None:
     for call, task in client.tasks.values():
         if isinstance(call, Take | Claim):
             task.cancel()
-    await broadcast(client, fanout.everywhere, command)
+    await broadcast(client, client.within_reach(), command)

@@ -13,10 +13,12 @@ from typing import Any
 
 from msgspec import msgpack
 
-from space.cluster.client import Client, Pending, answers_of
+from space.cluster.client import Client, answers_of
 from space.cluster.courier import SWEEP_SECONDS, Courier
-from space.cluster.office import RETRY_SECONDS, Mirror, Office
+from space.cluster.mirror import Mirror
+from space.cluster.office import RETRY_SECONDS, Office
 from space.cluster.turns import Lookouts, Turn
+from space.cluster.upstream import Pending
 from space.engine.placement import Placement
 from space.engine.quotas import batches_in
 from space.wire.commands import Batch, Command, Finish, Write
@@ -205,7 +207,7 @@ class Usher:
     async def sweep(self) -> None:
         """Finish the evictions of routers that died."""
         while True:
-            await asyncio.sleep(SWEEP_SECONDS if self._mirror.current else RETRY_SECONDS)
+            await asyncio.sleep(SWEEP_SECONDS if self._mirror.loaded else RETRY_SECONDS)
             placement = self._mirror.placement
             regulators = [one for table in placement.catalog.tables.values() for one in table.regulators]
             if any(one.rules.when_full == "evict" and placement.shares_capacity(one) for one in regulators):

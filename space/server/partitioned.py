@@ -59,7 +59,7 @@ def serve(doors: DoorSettings, space: SpaceSettings, ready: Callable[[Endpoint],
 
 
 async def _route(children: "Children", at: Endpoint, doors: DoorSettings, ready: Callable[[Endpoint], None]) -> None:
-    with closing(Router(children)) as router:
+    with closing(Router(children, sole=True)) as router:
         children.supervise()
         await run_doors(router, at, doors, ready, children.doors)
 

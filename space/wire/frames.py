@@ -44,6 +44,8 @@ class Hello(Struct):
     retry_for: Seconds = 30.0
     attempt: int = 0
     """Rises with each greeting, or is 0. One that a stalled node passes on late must not undo a later one."""
+    strangers: list[int] = []
+    """When resuming: the partitions that were out of reach whenever it was welcomed, and so never knew it."""
 
 
 class Frame(Struct, array_like=True):

@@ -94,6 +94,16 @@ class Types(PeerQuestion):
     digest: bytes
 
 
+class Vouch(PeerQuestion):
+    """A router has the catalog with this digest, and no other. Answers 1, a lease, if it is this partition's too."""
+
+    digest: bytes
+
+
+class Outlast(PeerQuestion):
+    """Answers None once no router has a lease on another catalog than this partition's."""
+
+
 class Recall(PeerQuestion):
     """Answers 1 if the outcome of this client's call is remembered, or 0."""
 

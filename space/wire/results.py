@@ -145,11 +145,21 @@ class Welcome(Result):
     """The seqs still held by this client, by hold."""
     partitions: list[PartitionDoor] = []
     """Empty unless calls can go straight to partitions."""
+    heard: list[bool] = []
+    """If some partitions are out of reach: for each one, whether `holds` covers it. A hold is in the partition that is
+    its remainder. Each of the others follows with a `Welcome` of its own, when it is back."""
 
 
 class Lost(Result):
     hold: int
     seqs: list[int]
+    reason: str
+
+
+class Overdue(Result):
+    """These calls have waited for `retry_for` on a partition that is out of reach. They wait on until cancelled."""
+
+    numbers: list[int]
     reason: str
 
 
@@ -159,6 +169,8 @@ class Notice(Result):
     message: str
 
 
-Answer = Entries | Events | Selected | Described | Data | Failure | Refusals | Welcome | Lost | Notice | int | None
+Answer = (
+    Entries | Events | Selected | Described | Data | Failure | Refusals | Welcome | Lost | Overdue | Notice | int | None
+)
 Reply = tuple[int, Answer]
 """A call's number and its answer."""

@@ -2,15 +2,10 @@
 
 from collections import deque
 from collections.abc import Callable
-from hashlib import blake2b
 from itertools import islice
 
-from msgspec import msgpack
-
-from space.engine.catalog import RULES_TOPIC, SHAPE_TOPIC
-from space.engine.core import SEQS_PER_SECOND, Core, Line, Wait
-from space.engine.effects import TYPE_TOPIC
-from space.engine.handlers import futures, peeking, rationing, reading, writing
+from space.engine.core import SEQS_PER_SECOND, Core
+from space.engine.handlers import futures, peeking, rationing, reading, vouching, writing
 from space.engine.handlers.answers import entries_of
 from space.engine.handlers.forwarding import Forwarding
 from space.engine.handlers.turns import Turns
@@ -25,15 +20,13 @@ from space.query import BoundSelect
 from space.wire import limits, peers
 from space.wire.commands import Command, Finish, Select, Watch, Write
 from space.wire.errors import Lagged, TooLarge
-from space.wire.results import Data, Entries, Events, Marks
-
-CATALOG_TOPICS = (TYPE_TOPIC, SHAPE_TOPIC, RULES_TOPIC)
+from space.wire.results import Entries, Events, Marks
 
 
 def take_place(space: Space, place: Place) -> dict[type[Command], Handler]:
     """Make a space one partition of several, and give the handlers that it then needs."""
     space.core.new_seqs = _seqs_of(space.core, place)  # type: ignore[method-assign,assignment]
-    forwarding, member, keeper = Forwarding(space, place), Member(space), rationing.Keeper(space, place)
+    forwarding, voucher, keeper = Forwarding(space, place), vouching.Voucher(space), rationing.Keeper(space, place)
     quotas, turns = forwarding.quotas, Turns()
     return {
         Watch: watch,
@@ -49,7 +42,9 @@ def take_place(space: Space, place: Place) -> dict[type[Command], Handler]:
         peers.Editable: editable,
         peers.Locate: locate,
         peers.Gather: gather,
-        peers.Types: member.types,
+        peers.Types: voucher.types,
+        peers.Vouch: voucher.vouch,
+        peers.Outlast: voucher.outlast,
         peers.Ration: keeper.ration,
         peers.Spend: keeper.spend,
         peers.Spread: quotas.guarding(forwarding.spread),
@@ -158,21 +153,3 @@ def watch(space: Space, session: Session, command: Watch) -> int:
     session.watchers[number].close(Lagged("the watch is closed"))
     session.watchers[number] = StampedWatcher(lambda: space.match(session, command.query, wait=False))
     return number
-
-
-def digest_of(notes: bytes) -> bytes:
-    return blake2b(notes, digest_size=16).digest()
-
-
-class Member:
-    """What one partition keeps for all: routers copy the catalog from one."""
-
-    def __init__(self, space: Space) -> None:
-        self._changed = Line()
-        space.catalog.on_change[lambda: space.core.wake(self._changed)] = None
-
-    def types(self, space: Space, session: Session, command: peers.Types) -> Data:
-        notes = msgpack.encode({topic: space.core.notes[topic] for topic in CATALOG_TOPICS})
-        if digest_of(notes) == command.digest:
-            raise Wait(self._changed)
-        return Data(notes)

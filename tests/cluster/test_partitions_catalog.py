@@ -1,0 +1,143 @@
+"""No call is routed by a catalog that was replaced before it began, and none goes on waiting in the wrong place."""
+
+import asyncio
+import random
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from types import SimpleNamespace
+
+import pytest
+
+from space.cluster import mirror
+from space.engine.handlers import vouching
+from space.wire.commands import Batch, Claim, Count, Define, Regulate, Write
+from space.wire.schema import Schema
+from space.wire.values import pack
+from space_client import connect, entry
+from tests.cluster.routers import Caller, Grid
+from tests.support import eventually
+from tests.support.raw import query
+
+JOBS = [Batch("Job", [pack({"id": id}) for id in range(9)])]
+
+
+@pytest.fixture
+def grid(monkeypatch):
+    monkeypatch.setattr(vouching, "LEASE_SECONDS", 0.3)
+    monkeypatch.setattr(mirror, "TRUST_SECONDS", 0.27)
+    return Grid(random.Random(0))
+
+
+def caller_at(grid, at):
+    return Caller(SimpleNamespace(rng=grid.rng, nodes=[grid.nodes[at]]), f"caller {at}")
+
+
+def deafen(node):
+    """The router's own conversation with the last partition hears nothing, until the function it gives is called."""
+    upstream = node.router._fanout.office._clients[node.count - 1].upstreams[node.count - 1]
+    late, received = [], upstream.received
+    upstream.received = late.extend
+
+    def hear():
+        upstream.received = received
+        received(late)
+
+    return hear
+
+
+def test_a_rule_holds_at_a_router_that_hears_of_it_late(grid):
+    async def scenario():
+        one, other = caller_at(grid, 0), caller_at(grid, 1)
+        await one.call(Define(0, [Schema("Job", id="id")]))
+        await other.call(Write(0, JOBS))
+        hear = deafen(grid.nodes[1])
+        await one.call(Regulate(0, "Job", pack({"concurrency": 1})))
+        asyncio.get_running_loop().call_later(0.2, hear)
+        claims = [await other.call(Claim(0, query("Job", f"id = {id}"))) for id in range(9)]
+        assert [claim is not None for claim in claims] == [True] + [False] * 8
+
+    asyncio.run(grid.run(scenario()))
+
+
+def test_a_new_subclass_is_counted_at_a_router_that_hears_of_it_late(grid):
+    async def scenario():
+        one, other = caller_at(grid, 0), caller_at(grid, 1)
+        await one.call(Define(0, [Schema("Base")]))
+        assert await other.call(Count(0, query("Base"))) == 0
+        hear = deafen(grid.nodes[1])
+        await one.call(Define(0, [Schema("Job", bases=("Base",), id="id")]))
+        await one.call(Write(0, JOBS))
+        asyncio.get_running_loop().call_later(0.2, hear)
+        assert await other.call(Count(0, query("Base"))) == 9
+
+    asyncio.run(grid.run(scenario()))
+
+
+def test_any_partition_can_vouch_for_a_copy(grid):
+    async def scenario():
+        caller = caller_at(grid, 0)
+        await caller.call(Define(0, [Schema("Job", id="id")]))
+        await caller.call(Write(0, JOBS))
+        deafen(grid.nodes[0])
+        await asyncio.sleep(0.3)
+        assert await caller.call(Count(0, query("Job"))) == 9
+
+    asyncio.run(grid.run(scenario()))
+
+
+def test_a_change_does_not_wait_out_the_lease_of_a_router_that_listens(grid, monkeypatch):
+    monkeypatch.setattr(vouching, "LEASE_SECONDS", 1000)
+
+    async def scenario():
+        one, other = caller_at(grid, 0), caller_at(grid, 1)
+        await one.call(Define(0, [Schema("Job", id="id")]))
+        for paused in (True, False, True):
+            await one.call(Regulate(0, "Job", pack({"paused": paused})))
+            await other.call(Write(0, JOBS))
+            assert (await other.call(Claim(0, query("Job"))) is None) == paused
+
+    asyncio.run(grid.run(scenario()))
+
+
+@pytest.fixture
+def space(partitioned_server):
+    with connect(partitioned_server.address) as space:
+        yield space
+        for schema in sorted(space.describe(), key=lambda schema: -len(schema.bases)):
+            space.drop_type(schema.name)
+
+
+def waiters(space, name):
+    return space.stats()["types"][name]["waiters"]
+
+
+def test_waiting_claims_are_held_to_a_new_concurrency(space):
+    space.define("Job", id="id")
+    with ThreadPoolExecutor(8) as threads:
+        claims = [threads.submit(space.claim, "Job", "id = ?", id, timeout=60) for id in range(8)]
+        eventually(lambda: waiters(space, "Job") == 8)
+        space.regulate("Job", concurrency=1)
+        space.write_many([{"id": id} for id in range(8)], type="Job")
+        while claims:
+            eventually(lambda: any(claim.done() for claim in claims))
+            assert space.count("Job", state="held") == 1
+            claims.pop([claim.done() for claim in claims].index(True)).result().done()
+
+
+def test_a_waiting_take_finds_a_subclass_that_is_spread_later(space):
+    @dataclass
+    class Animal:
+        number: int
+
+    space.count(Animal)
+    with ThreadPoolExecutor(8) as threads:
+        takers = [threads.submit(space.take, "Animal", timeout=60) for _ in range(8)]
+        eventually(lambda: waiters(space, "Animal") == 8)
+
+        @entry(id="number")
+        @dataclass
+        class Bird(Animal):
+            pass
+
+        space.write_many([Bird(number) for number in range(8)])
+        assert sorted(taker.result(30)["number"] for taker in takers) == list(range(8))

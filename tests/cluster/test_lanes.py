@@ -385,7 +385,7 @@ def test_a_call_whose_reply_is_lost_is_resent_on_its_lane_alone(eager):
         assert (space.read_many(Receipt), space.read_many(Job)) == ([Receipt(1, A)], [Job(2, A)])
 
 
-@pytest.mark.parametrize("door", ["address", "grpc_address"])
+@pytest.mark.parametrize("door", ["address", pytest.param("grpc_address", marks=pytest.mark.soak)])
 def test_calls_on_lanes_have_one_effect_through_kills(start_server, door):
     server, stop = start_server("--partitions", PARTITIONS), threading.Event()
     moved = {tenant: [] for tenant in TENANTS}

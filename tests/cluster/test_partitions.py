@@ -3,6 +3,7 @@
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
@@ -17,6 +18,7 @@ from space.wire.routing import stable_hash
 from space.wire.space_pb2_grpc import SpaceStub
 from space_client import QueryError, SchemaError, connect, entry
 from tests.support import eventually
+from tests.support.lanes import eager_lanes
 from tests.support.raw import RawSocket, channel_to, query
 
 
@@ -123,10 +125,10 @@ def random_call(rng):
     )
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_one_caller_gets_exactly_what_one_partition_would_give(space, seed):
+@pytest.mark.parametrize(("seed", "lanes"), [(0, nullcontext), (1, nullcontext), (2, eager_lanes)])
+def test_one_caller_gets_exactly_what_one_partition_would_give(space, seed, lanes):
     rng = random.Random(seed)
-    with connect("memory:") as model:
+    with connect("memory:") as model, lanes(space.address):
         for one in (model, space):
             one.write_many([Task(0), Step(0, 0), Slip(0)])
         for position in range(300):

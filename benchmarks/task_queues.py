@@ -20,6 +20,9 @@ from benchmarks.workload import Job, batches, make_jobs
 
 Handler = Callable[..., None]
 
+DRAMATIQ_PREFETCH = 1000
+"""With its default of two jobs a thread, it keeps pausing to let them finish."""
+
 
 @contextmanager
 def queueing(socket: str) -> Iterator[None]:
@@ -42,12 +45,15 @@ def dramatiq_worker(socket: str, jobs: list[Any], handle: Handler, threads: int)
     import redis
     from dramatiq.brokers.redis import RedisBroker
 
-    broker = RedisBroker(client=redis.Redis(unix_socket_path=socket), middleware=[])
+    # By default redis-py refuses a 101st connection, and a thread whose acknowledgement fails sleeps for seconds.
+    broker = RedisBroker(client=redis.Redis(unix_socket_path=socket, max_connections=2 * threads), middleware=[])
     actor = dramatiq.actor(handle, broker=broker, actor_name="empty")
     with queueing(socket):
         for job in jobs:
             actor.send(*structs.astuple(job))
-    dramatiq.Worker(broker, worker_threads=threads).start()
+    worker = dramatiq.Worker(broker, worker_threads=threads)
+    worker.queue_prefetch = DRAMATIQ_PREFETCH
+    worker.start()
 
 
 def huey_worker(socket: str, jobs: list[Any], handle: Handler, threads: int) -> None:

@@ -18,7 +18,7 @@ from benchmarks.workload import Job, batches, make_jobs
 from space_client import connect
 
 OUR_JOBS = 100_000
-PEERS = {"pgqueuer": (40_000, [1000]), "Dramatiq": (6000, [128, 256, 512]), "huey": (5000, [32]), "Celery": (750, [1])}
+PEERS = {"pgqueuer": (40_000, [1000]), "Dramatiq": (6000, [32, 128, 512]), "huey": (5000, [32]), "Celery": (750, [1])}
 """How many jobs, and the threads (for pgqueuer, the batch size): the best of a sweep on two cores, or those to try."""
 PATIENCE_SECONDS = 300
 

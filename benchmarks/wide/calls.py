@@ -31,8 +31,7 @@ class Turn:
         self.urgent = Snapshot(data.type, data.urgent[0], data.urgent[1:], None)
         self.fair = Snapshot(data.type, data.urgent[0], data.urgent[1:], data.fair_field)
         self.only_spares = Snapshot(data.type, data.spares[0], data.spares[1:], None)
-        self.new, self.middle = data.value(data.values), data.values // 2
-        self.inside = data.value(self.middle)
+        self.new, self.inside, self.middle = data.new_value, data.middle_value, data.values // 2
 
 
 Step = Callable[[Turn], Any]
@@ -292,7 +291,7 @@ MANAGEMENT = [
     Call("export of 10", lambda t: t.space.export(t.only_spares, t.folder / "spares.csv"), TEN, spares(TEN), tidy),
     Call("import_file of 10", lambda t: t.space.import_file(t.type, t.folder / "spares.csv"), TEN, export_spares, tidy),
 ]
-# These come last, since a view's upkeep would be charged to the writes after it.
+# These follow the writes, since a view's upkeep would be charged to them.
 WITH_VIEWS = [
     Call("read, no index fits", lambda t: t.space.read(t.type, f"{t.data.number_field} < 0"), 0, carries=False),
     Call("claim and release, fair shares", claim_and("release", fairly=True)),
@@ -308,7 +307,7 @@ WHOLE = [
         whole=True,
     ),
 ]
-CALLS = [*ENTRIES, *WORK, *COLLECTIONS, *MANAGEMENT, *WHOLE, *WITH_VIEWS]
+CALLS = [*ENTRIES, *WORK, *COLLECTIONS, *MANAGEMENT, *WITH_VIEWS, *WHOLE]
 
 
 async def schedule(t: Turn) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,8 @@ from examples.gpu_cluster.trace import Shape, Task, read_shapes, read_tasks
 from space_client import Snapshot, entry
 
 TEN = 10
+STRIDE = 7919
+"""A prime, so that one call after another looks at another part of the backlog."""
 Query = tuple[Any, ...]
 """Its text, and then its parameters."""
 
@@ -60,6 +63,14 @@ class Data:
         """The length of each collection."""
         return self.entries // 10
 
+    @cached_property
+    def new_value(self) -> str:
+        return self.value(self.values)
+
+    @cached_property
+    def middle_value(self) -> str:
+        return self.value(self.values // 2)
+
     def value(self, number: int) -> str:
         return str(number).zfill(self.payload_bytes)
 
@@ -76,8 +87,8 @@ def items(entries: int, payload_bytes: int) -> Data:
         number_field="size",
         fair_field="priority",
         residents=lambda: (Item(id, 1 + id % 9, id // TEN, 1, payload) for id in range(entries)),
-        resident_id=lambda number: number * 7919 % entries,
-        ten=lambda number: ("owner = ?", number * 7919 % (entries // TEN)),
+        resident_id=lambda number: number * STRIDE % entries,
+        ten=lambda number: ("owner = ?", number * STRIDE % (entries // TEN)),
         spare=lambda number: Item(entries + number, 0, -1, 1, payload),
         spares=("owner = ?", -1),
         urgent=("priority >= ?", 0),
@@ -88,8 +99,11 @@ def items(entries: int, payload_bytes: int) -> Data:
 
 def trace(folder: Path) -> Data:
     tasks, shapes = read_tasks(folder / "tasks.csv"), read_shapes(folder / "nodes.csv")
-    names = [task.name for task in tasks]
     easy = Task("", cpu_milli=0, memory_mib=0, gpus=0, gpu_models=None, urgency=-1, created=0)
+
+    def name(number: int) -> str:
+        return tasks[number * STRIDE % len(tasks)].name
+
     return Data(
         "trace",
         len(tasks),
@@ -100,8 +114,8 @@ def trace(folder: Path) -> Data:
         number_field="memory_mib",
         fair_field="gpus",
         residents=lambda: tasks,
-        resident_id=lambda number: names[number * 7919 % len(names)],
-        ten=lambda number: (f"name IN ({', '.join('?' * TEN)})", *names[number % (len(names) - TEN) :][:TEN]),
+        resident_id=name,
+        ten=lambda number: (f"name IN ({', '.join('?' * TEN)})", *(name(number + n) for n in range(TEN))),
         spare=lambda number: replace(easy, name=f"spare-{number}"),
         spares=("urgency = ?", -1),
         urgent=(MOST_URGENT_THAT_FITS, *shapes[len(shapes) // 2]),

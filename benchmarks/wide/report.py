@@ -26,6 +26,8 @@ class Cell(Struct):
     whole: bool
     median_us: float | None = None
     """None if it was left out for its length, or failed."""
+    least_us: float | None = None
+    """Growth is judged by this, which a pause in the machine cannot raise."""
     first_us: float | None = None
     repeats: int = 0
     failed: bool = False
@@ -73,19 +75,19 @@ def outgrowing(cells: Sequence[Cell]) -> Iterator[tuple[Cell, Cell]]:
         sizes = sorted(along)
         may_grow = along[sizes[0]].whole if varying == "backlog" else along[sizes[0]].carries
         for small, large in pairwise(sizes) if may_grow else ((sizes[0], size) for size in sizes[1:]):
-            allowed = along[small].median_us * (large / small if may_grow else 1)
-            if along[large].median_us > allowed * TOLERANCE + SLACK_US:
+            allowed = along[small].least_us * (large / small if may_grow else 1)
+            if along[large].least_us > allowed * TOLERANCE + SLACK_US:
                 yield along[small], along[large]
 
 
 def growth(cells: Sequence[Cell]) -> str:
-    rows = [
-        [large.call, large.door, small.case, large.case, figure(small.median_us), figure(large.median_us)]
-        for small, large in outgrowing(cells)
-    ]
-    if not rows:
+    found: defaultdict[tuple[str, str, str], list[str]] = defaultdict(list)
+    for small, large in outgrowing(cells):
+        found[large.call, small.case, large.case].append(f"{large.door} {figure(large.least_us / small.least_us)}x")
+    if not found:
         return f"No cost grows more than {TOLERANCE:g} times as fast as its answer."
-    return markdown(["Grows faster than its answer", "Door", "From", "To", "Cost before", "Cost after"], rows, 4)
+    rows = ([*step, ", ".join(doors)] for step, doors in found.items())
+    return markdown(["Grows faster than its answer", "From", "To", "By"], rows, 4)
 
 
 def first_calls(cells: Sequence[Cell]) -> str:

@@ -25,6 +25,8 @@ SLOW_SECONDS = 0.2
 """A cell that has taken this long settles for fewer repeats."""
 WHOLE_SECONDS = 1.0
 """A call over the whole space that takes longer is timed once, and through the first door only."""
+SETTLE_SECONDS = 10.0
+PROMPT_SECONDS = 0.0005
 FILL_BYTES = 2**24
 
 
@@ -43,6 +45,14 @@ def size_of(answer: Any) -> int:
     if isinstance(answer, list):
         return sum(item is not None for item in answer)
     return answer if isinstance(answer, int) else int(answer is not None)
+
+
+def settle(helper: Space) -> None:
+    """Wait out a checkpoint that earlier cells have earned. While it lasts, even a trivial call waits for a slice."""
+    prompt, deadline = 0, perf_counter() + SETTLE_SECONDS
+    while prompt < 3 and (started := perf_counter()) < deadline:
+        helper.describe()
+        prompt = prompt + 1 if perf_counter() - started < PROMPT_SECONDS else 0
 
 
 async def time_once(call: Call, turn: Turn) -> float:
@@ -89,6 +99,7 @@ class Sweep:
         async def once() -> float:
             return await time_once(call, Turn(space, helper, self._data, self._folder, next(self._numbers)))
 
+        settle(helper)
         first, times = await once(), []
         if call.whole and first > SLOW_SECONDS:
             times.append(first)
@@ -98,7 +109,8 @@ class Sweep:
             started = perf_counter()
             while perf_counter() - started < (CELL_SECONDS if len(times) >= LEAST_REPEATS else SLOW_SECONDS):
                 times.append(await once())
-        cell.first_us, cell.median_us, cell.repeats = first * 1e6, statistics.median(times) * 1e6, len(times)
+        cell.median_us, cell.least_us = statistics.median(times) * 1e6, min(times) * 1e6
+        cell.first_us, cell.repeats = first * 1e6, len(times)
 
 
 async def sweep(data: Data, calls: Sequence[Call], doors: Sequence[str]) -> AsyncIterator[Cell]:

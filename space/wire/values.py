@@ -274,6 +274,8 @@ def unpack(data: bytes, what: str = "the value") -> Any:
     """Safe for untrusted bytes."""
     try:
         value = _decode(data)
+        if type(value) in _AS_THEY_ARE:
+            return value
         # Most data shows by its bytes alone that it has no wide integer and too few containers to be too deep.
         if _UINT64_BYTE in data or (len(data) > ENTRY_DEPTH and len(data.translate(None, _OTHER_BYTES)) > ENTRY_DEPTH):
             audit(value)

@@ -7,8 +7,8 @@ from benchmarks.wide import report
 from benchmarks.wide.calls import CALLS
 
 
-def cell(entries, payload_bytes, median_us, carries=False, whole=False, door="blocking"):
-    return report.Cell(f"{entries} x {payload_bytes}", entries, payload_bytes, "call", door, carries, whole, median_us)
+def cell(entries, payload_bytes, us, carries=False, whole=False, door="blocking"):
+    return report.Cell(f"{entries} x {payload_bytes}", entries, payload_bytes, "call", door, carries, whole, us, us)
 
 
 def test_each_method_of_a_space_is_swept():

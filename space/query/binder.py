@@ -3,9 +3,10 @@
 NOT is pushed down on the way: "is false" of a test is "is true" of its opposite, in three-valued logic too.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import groupby
-from operator import attrgetter, itemgetter
+from operator import attrgetter
 from typing import Any
 
 from space.query import clauses, syntax
@@ -21,7 +22,8 @@ REFERENCES = (Path, Aggregate)
 
 Parameters = Sequence[Any]
 Build = Callable[[Parameters], Clause]
-_Given = Callable[[Parameters], Any]
+_Staged = Clause | Build
+"""A part without parameters is built at once."""
 
 _OPPOSITE = {"=": "!=", "!=": "=", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 _MIRRORED = {"=": "=", "!=": "!=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
@@ -43,26 +45,21 @@ class Binder:
     def __init__(self, resolve: Callable[[syntax.Reference], Reader]) -> None:
         self._find_reader = resolve
         self._readers: dict[str, Reader] = {}
-        self._parameters_met = 0
 
-    def build(self, node: syntax.Expression, negated: bool = False) -> Build:
-        """A part without parameters is built here and now."""
-        met = self._parameters_met
+    def build(self, node: syntax.Expression) -> Build:
+        return _deferred(self._stage(node, False))
+
+    def _stage(self, node: syntax.Expression, negated: bool) -> _Staged:
         if isinstance(node, syntax.Comparison):
-            build = self._comparison(node.left, node.operator, node.right, negated)
-        elif isinstance(node, syntax.Not):
-            return self.build(node.part, not negated)
-        elif isinstance(node, (syntax.And, syntax.Or)):
-            parts = []
-            for part in self._gathered(node.parts) if isinstance(node, syntax.Or) else node.parts:
-                parts.append(self.build(part, negated))  # a comprehension would double the depth of the stack
-            build = self._joined(parts, isinstance(node, syntax.And) != negated)
-        else:
-            build = self._other_test(node, negated)
-        if self._parameters_met > met:
-            return build
-        clause = build(())
-        return lambda _: clause
+            return self._comparison(node.left, node.operator, node.right, negated)
+        if isinstance(node, syntax.Not):
+            return self._stage(node.part, not negated)
+        if isinstance(node, (syntax.And, syntax.Or)):
+            parts, conjunction = [], isinstance(node, syntax.And)
+            for part in node.parts if conjunction else self._gathered(node.parts):
+                parts.append(self._stage(part, negated))  # a comprehension would double the depth of the stack
+            return _joined(parts, conjunction != negated, self._readers)
+        return self._other_test(node, negated)
 
     def _gathered(self, alternatives: Sequence[syntax.Expression]) -> Iterator[syntax.Expression]:
         """A run of `field = constant` becomes one IN, which needs no clause for each."""
@@ -73,75 +70,36 @@ class Binder:
             else:
                 yield from tests
 
-    def _joined(self, parts: list[Build], conjunction: bool) -> Build:
-        if len(parts) == 1:
-            return parts[0]
-        join, readers = clauses.all_of if conjunction else clauses.any_of, self._readers
-
-        def build(parameters: Parameters) -> Clause:
-            built = []
-            for part in parts:
-                built.append(part(parameters))
-            return join(built, readers)
-
-        return build
-
     def _resolve(self, node: syntax.Reference) -> Reader:
         reader = self._find_reader(node)
         self._readers[reader.path] = reader
         return reader
 
-    def _given(self, node: Operand, reader: Reader = _A_VALUE) -> _Given:
-        if isinstance(node, Parameter):
-            self._parameters_met += 1
-            return itemgetter(node.index)
-        assert isinstance(node, Constant)
-        value = node.digits if node.digits and reader.kind.name == "decimal" else node.value
-        return lambda _: value
-
-    def _about(self, subject: Operand, negated: bool, test_of: Callable[[Reader], Build]) -> Build:
+    def _about(self, subject: Operand, negated: bool, test_of: Callable[..., _Staged], *details: Any) -> _Staged:
         """Applies a test of one value to its subject: a field, each element of a list, or a value that is given."""
-        if isinstance(subject, REFERENCES):
-            reader = self._resolve(subject)
-            if not reader.many:
-                return test_of(reader)
-            of_element = test_of(reader.element)
-            return lambda parameters: clauses.over_elements(reader, of_element(parameters), every=negated)
-        given, test = self._given(subject), test_of(_A_VALUE)
+        if not isinstance(subject, REFERENCES):
+            test = _deferred(test_of(_A_VALUE, *details))
 
-        def build(parameters: Parameters) -> Clause:
-            value = given(parameters)
-            coerce_whole(ANY, value, "a parameter", subject.at)
-            return ALWAYS if test(parameters).matches(value) else NEVER
+            def build(parameters: Parameters) -> Clause:
+                value = value_of(subject, parameters)
+                coerce_whole(ANY, value, "a parameter", subject.at)
+                return ALWAYS if test(parameters).matches(value) else NEVER
 
-        return build
+            return build
+        reader = self._resolve(subject)
+        if not reader.many:
+            return test_of(reader, *details)
+        of_element = _deferred(test_of(reader.element, *details))
+        return lambda parameters: clauses.over_elements(reader, of_element(parameters), every=negated)
 
-    def _comparison(self, left: Operand, symbol: str, right: Operand, negated: bool) -> Build:
-        if isinstance(right, REFERENCES) and not isinstance(left, REFERENCES):
-            left, symbol, right = right, _MIRRORED[symbol], left
+    def _comparison(self, left: Operand, symbol: str, right: Operand, negated: bool) -> _Staged:
         if negated:
             symbol = _OPPOSITE[symbol]
-        if isinstance(right, REFERENCES):
-            assert isinstance(left, REFERENCES)
-            clause = self._two_fields(left, symbol, right, negated)
-            return lambda _: clause
-        return self._about(left, negated, lambda reader: self._compare(reader, symbol, right))
-
-    def _compare(self, reader: Reader, symbol: str, other: Operand) -> Build:
-        given, equality = self._given(other, reader), symbol in ("=", "!=")
-
-        def build(parameters: Parameters) -> Clause:
-            value = given(parameters)
-            if type(value) not in reader.unchanged_types:
-                is_whole = isinstance(value, CONTAINERS) or (value is None and not reader.scalar)
-                if is_whole and equality and (reader.dynamic or not reader.scalar):
-                    whole = coerce_whole(reader.kind, value, reader.path, other.at)
-                    return clauses.compare_whole(reader, whole, symbol == "!=")
-                reader.require_scalar(other.at)
-                value = coerce(reader.kind, value, reader.path, other.at, equality=equality)
-            return clauses.compare(reader, symbol, value)
-
-        return build
+        if not isinstance(right, REFERENCES):
+            return self._about(left, negated, _compare, symbol, right)
+        if not isinstance(left, REFERENCES):
+            return self._about(right, negated, _compare, _MIRRORED[symbol], left)
+        return self._two_fields(left, symbol, right, negated)
 
     def _two_fields(self, first: syntax.Reference, symbol: str, second: syntax.Reference, negated: bool) -> Clause:
         left, right = self._resolve(first), self._resolve(second)
@@ -160,90 +118,116 @@ class Binder:
             left, symbol, right = right, _MIRRORED[symbol], left
         return clauses.compare_fields(left, symbol, right, every=negated)
 
-    def _other_test(self, node: syntax.In | syntax.Between | syntax.Like | syntax.IsNull, negated: bool) -> Build:
+    def _other_test(self, node: syntax.In | syntax.Between | syntax.Like | syntax.IsNull, negated: bool) -> _Staged:
         if isinstance(node, syntax.In):
-            others = () if isinstance(node.items, Parameter) else node.items
+            others = node.items if isinstance(node.items, tuple) else ()
         else:
             others = (node.low, node.high) if isinstance(node, syntax.Between) else ()
         opposite = negated != node.negated
         if set(map(type, others)).isdisjoint(REFERENCES):
-            return self._about(node.left, negated, lambda reader: self._test(reader, node, opposite))
+            return self._about(node.left, negated, _test, node, opposite)
         # With fields among its values, IN or BETWEEN becomes the comparisons that it stands for.
         if isinstance(node.left, REFERENCES) and self._resolve(node.left).many:
             raise Fault("after a path with [*], IN and BETWEEN take values, not fields", node.at)
         symbols = (">=", "<=") if isinstance(node, syntax.Between) else ("=",) * len(others)
         parts = [self._comparison(node.left, symbol, other, opposite) for symbol, other in zip(symbols, others)]
-        return self._joined(parts, isinstance(node, syntax.Between) != opposite)
+        return _joined(parts, isinstance(node, syntax.Between) != opposite, self._readers)
 
-    def _test(
-        self, reader: Reader, node: syntax.In | syntax.Between | syntax.Like | syntax.IsNull, negated: bool
-    ) -> Build:
-        if isinstance(node, syntax.IsNull):
-            return lambda _: clauses.is_null(reader, negated)
-        reader.require_scalar(node.left.at)
-        if isinstance(node, syntax.In):
-            among = clauses.not_among if negated else clauses.among
-            items = node.items
-            members = self._collection(reader, items) if isinstance(items, Parameter) else self._listed(reader, items)
-            return lambda parameters: among(reader, members(parameters))
-        if isinstance(node, syntax.Like):
-            return self._like(reader, node, negated)
-        above, below = ("<", ">") if negated else (">=", "<=")
-        ends = [self._compare(reader, above, node.low), self._compare(reader, below, node.high)]
-        join, readers = clauses.any_of if negated else clauses.all_of, {reader.path: reader}
-        return lambda parameters: join([end(parameters) for end in ends], readers)
 
-    def _collection(self, reader: Reader, node: Parameter) -> _Given:
-        given = self._given(node)
+def _deferred(staged: _Staged) -> Build:
+    return (lambda _: staged) if isinstance(staged, Clause) else staged
 
-        def members(parameters: Parameters) -> Any:
-            collection = given(parameters)
-            if collection is None:
-                return [None]
-            if not isinstance(collection, (list, tuple, set, frozenset)):
-                raise Fault(f"IN ? takes a list, tuple or set, not {show(collection)}", node.at)
-            if reader.unchanged_types.issuperset(map(type, collection)):
-                return collection
-            return [coerce(reader.kind, member, reader.path, node.at, equality=True) for member in collection]
 
-        return members
+def _staged(build: Build, values: Iterable[Any]) -> _Staged:
+    return build if Parameter in map(type, values) else build(())
 
-    def _listed(self, reader: Reader, items: Sequence[Any]) -> _Given:
-        """The items are constants and parameters."""
-        self._parameters_met += Parameter in map(type, items)
-        unchanged, by_digits = reader.unchanged_types, reader.kind.name == "decimal"
 
-        def members(parameters: Parameters) -> list[Any]:
-            found = []
-            for item in items:
-                is_constant = type(item) is Constant
-                value = item.value if is_constant else parameters[item.index]
-                if type(value) not in unchanged:
-                    if len(items) == 1 and isinstance(value, (list, tuple)):
-                        raise Fault("to pass a collection, write IN ? without brackets", item.at)
-                    if by_digits and is_constant and item.digits:
-                        value = item.digits
-                    value = coerce(reader.kind, value, reader.path, item.at, equality=True)
-                found.append(value)
-            return found
+def _joined(parts: list[Any], conjunction: bool, readers: dict[str, Reader]) -> _Staged:
+    join = clauses.all_of if conjunction else clauses.any_of
+    if not any(map(callable, parts)):
+        return join(parts, readers)
 
-        return members
+    def build(parameters: Parameters) -> Clause:
+        built = []
+        for part in parts:
+            built.append(part if type(part) is Clause else part(parameters))
+        return join(built, readers)
 
-    def _like(self, reader: Reader, node: syntax.Like, negated: bool) -> Build:
+    return build if len(parts) > 1 else parts[0]
+
+
+def _coerced(reader: Reader, node: Value, value: Any, equality: bool) -> Any:
+    if reader.kind.name == "decimal" and isinstance(node, Constant) and node.digits:
+        value = node.digits
+    return coerce(reader.kind, value, reader.path, node.at, equality=equality)
+
+
+def _compare(reader: Reader, symbol: str, other: Value) -> _Staged:
+    if isinstance(other, Constant):
+        return _compared(reader, symbol, other, ())
+    return partial(_compared, reader, symbol, other)
+
+
+def _compared(reader: Reader, symbol: str, other: Any, parameters: Parameters) -> Clause:
+    value = other.value if type(other) is Constant else parameters[other.index]
+    if type(value) not in reader.unchanged_types:
+        equality = symbol in ("=", "!=")
+        is_whole = isinstance(value, CONTAINERS) or (value is None and not reader.scalar)
+        if is_whole and equality and (reader.dynamic or not reader.scalar):
+            whole = coerce_whole(reader.kind, value, reader.path, other.at)
+            return clauses.compare_whole(reader, whole, symbol == "!=")
+        reader.require_scalar(other.at)
+        value = _coerced(reader, other, value, equality)
+    return clauses.compare(reader, symbol, value)
+
+
+def _test(reader: Reader, node: syntax.In | syntax.Between | syntax.Like | syntax.IsNull, negated: bool) -> _Staged:
+    if isinstance(node, syntax.IsNull):
+        return clauses.is_null(reader, negated)
+    reader.require_scalar(node.left.at)
+    if isinstance(node, syntax.In):
+        among, items = clauses.not_among if negated else clauses.among, node.items
+        if isinstance(items, tuple):
+            return _staged(lambda parameters: among(reader, _members(reader, items, parameters)), items)
+        return _staged(lambda parameters: among(reader, _collection(reader, items, parameters)), [items])
+    if isinstance(node, syntax.Like):
         if reader.kind.name not in ("str", "any"):
             raise Fault(f"LIKE needs text, and {shorten(reader.path)} is {describe(reader.kind)}", node.left.at)
-        self._parameters_met += isinstance(node.pattern, Parameter) or isinstance(node.escape, Parameter)
+        return _staged(partial(_like, reader, node, negated), (node.pattern, node.escape))
+    assert not isinstance(node.low, REFERENCES) and not isinstance(node.high, REFERENCES)
+    above, below = ("<", ">") if negated else (">=", "<=")
+    ends = [_compare(reader, above, node.low), _compare(reader, below, node.high)]
+    return _joined(ends, not negated, {reader.path: reader})
 
-        def build(parameters: Parameters) -> Clause:
-            pattern = _text(node.pattern, parameters, "a pattern")
-            escape = None if node.escape is None else _text(node.escape, parameters, "ESCAPE")
-            if node.escape is not None and escape is not None and len(escape) != 1:
-                raise Fault(f"ESCAPE takes one character, not {show(escape)}", node.escape.at)
-            if pattern is None or (node.escape is not None and escape is None):
-                return clauses.impossible(reader)
-            return clauses.like(reader, Pattern(pattern, escape, node.ignore_case, node.pattern.at), negated)
 
-        return build
+def _collection(reader: Reader, node: Value, parameters: Parameters) -> Sequence[Any]:
+    collection = value_of(node, parameters)
+    if collection is None:
+        return [None]
+    if not isinstance(collection, (list, tuple, set, frozenset)):
+        raise Fault(f"IN ? takes a list, tuple or set, not {show(collection)}", node.at)
+    if reader.unchanged_types.issuperset(map(type, collection)):
+        return list(collection)
+    return [_coerced(reader, node, member, True) for member in collection]
+
+
+def _members(reader: Reader, items: Sequence[Any], parameters: Parameters) -> list[Any]:
+    values = [item.value if type(item) is Constant else parameters[item.index] for item in items]
+    if reader.unchanged_types.issuperset(map(type, values)):
+        return values
+    if len(values) == 1 and isinstance(values[0], (list, tuple)):
+        raise Fault("to pass a collection, write IN ? without brackets", items[0].at)
+    return [_coerced(reader, item, value, True) for item, value in zip(items, values)]
+
+
+def _like(reader: Reader, node: syntax.Like, negated: bool, parameters: Parameters) -> Clause:
+    pattern = _text(node.pattern, parameters, "a pattern")
+    escape = None if node.escape is None else _text(node.escape, parameters, "ESCAPE")
+    if node.escape is not None and escape is not None and len(escape) != 1:
+        raise Fault(f"ESCAPE takes one character, not {show(escape)}", node.escape.at)
+    if pattern is None or (node.escape is not None and escape is None):
+        return clauses.impossible(reader)
+    return clauses.like(reader, Pattern(pattern, escape, node.ignore_case, node.pattern.at), negated)
 
 
 def _equated_path(node: syntax.Expression) -> syntax.Steps | None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+from space.query.lexer import offset_of
 from space.wire.errors import QueryError
 
 NOWHERE = -1
@@ -12,7 +13,7 @@ _CONTEXT_CHARS = 60
 
 
 class Fault(Exception):
-    """Raised where only a position is known. Whoever holds the text turns it into a `QueryError`."""
+    """Raised where only a token's position is known. Whoever holds the text turns it into a `QueryError`."""
 
     def __init__(self, message: str, at: int = NOWHERE) -> None:
         super().__init__(message)
@@ -22,8 +23,9 @@ class Fault(Exception):
     def shown_in(self, text: str) -> QueryError:
         message = self.message
         if text and self.at != NOWHERE:
-            before = text[max(0, self.at - _CONTEXT_CHARS - 1) : self.at].rpartition("\n")[2]
-            after = text[self.at : self.at + _CONTEXT_CHARS + 1].partition("\n")[0]
+            at = offset_of(text, self.at)
+            before = text[max(0, at - _CONTEXT_CHARS - 1) : at].rpartition("\n")[2]
+            after = text[at : at + _CONTEXT_CHARS + 1].partition("\n")[0]
             if len(before) > _CONTEXT_CHARS:
                 before = "..." + before[1:]
             line = "".join(char if char.isprintable() else " " for char in before + shorten(after))

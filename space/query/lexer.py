@@ -1,66 +1,69 @@
-"""Cuts query text into tokens, in one pass. Which words are keywords is the parser's business."""
+"""Cuts query text into tokens, running no Python for each. Which words are keywords is the parser's business."""
 
 import re
-from itertools import accumulate
-from typing import Literal, NamedTuple
+from itertools import islice
+from typing import Literal
 
-from space.query.faults import Fault
 from space.wire.errors import TooLarge
 from space.wire.limits import QUERY_BYTES
 
 NAME = r"[^\W\d]\w*"
+INTEGER_DIGITS = 40
+"""Longer runs of digits are read as floats: turning them into integers takes quadratic time."""
+LONG_LIST_MEMBERS = 32
+"""A bracketed list of more whole numbers or more texts than this is one token."""
 
-_split = re.compile(
-    rf"""(
-      [0-9]+(?:\.[0-9]*)?(?:[eE][-+]?[0-9]+)? | \.[0-9]+(?:[eE][-+]?[0-9]+)?
-    | [-+(),.*?;\[\]] | ==? | <[=>]? | >=? | !=
+_TEXT = r"'[^']*+(?:''[^']*+)*'"
+_INTEGER = rf"-?[0-9]{{1,{INTEGER_DIGITS}}}+"
+_LONG_LIST = "|".join(rf"\((?:\s*+{one}\s*+,){{{LONG_LIST_MEMBERS},}}\s*+{one}\s*+\)" for one in (_INTEGER, _TEXT))
+_TOKEN = re.compile(
+    rf"""\s*+(
+      (?:[0-9]++(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?
     | [xX]'[^']*'
     | {NAME}
-    | '[^']*(?:''[^']*)*'
-    | "[^"]*(?:""[^"]*)*"
+    | [=!<>]=|<>
+    | {_TEXT}
+    | "[^"]*+(?:""[^"]*+)*"
+    | {_LONG_LIST}
+    | .
     )""",
     re.VERBOSE,
-).split
+)
+_find_texts = re.compile(_TEXT).findall
+is_name = re.compile(NAME).fullmatch
 
-_PARAMETER_HINT = "; a parameter is written ?"
+Kind = Literal["name", "quoted", "text", "bytes", "number", "list", "symbol", "stray", "end"]
+_SYMBOLS = frozenset({*"-+=<>(),.*?;[]", "<=", ">=", "<>", "!=", "=="})
+_BY_FIRST: dict[str, Kind] = {"'": "text", '"': "quoted", "(": "list", ".": "number"}
+
 _HINTS = {"&": "; write AND", "|": "; write OR", "!": "; write NOT or !=", "`": '; quote a name as "name"'}
-_HINTS |= dict.fromkeys("%$:{", _PARAMETER_HINT)
+_HINTS |= dict.fromkeys("%$:{", "; a parameter is written ?")
 
 
-Kind = Literal["name", "quoted", "text", "bytes", "number", "symbol", "end"]
-_KINDS: dict[str, Kind] = {"": "end", "'": "text", '"': "quoted"}
-_KINDS |= dict.fromkeys("0123456789", "number")
-_KINDS |= dict.fromkeys("-+=<>!(),*?;[]", "symbol")
-
-
-class Tokens(NamedTuple):
-    """Side by side, so that no Python runs for each of a long text's tokens. The last two are the end, and empty."""
-
-    texts: list[str]
-    """As written, with any quotes."""
-    words: list[str]
-    """In capitals: what a keyword or a symbol is compared with."""
-    starts: list[int]
-
-
-def tokenize(source: str) -> Tokens:
+def tokenize(source: str) -> tuple[list[str], list[str]]:
+    """The tokens as written, and in capitals, to compare with keywords and symbols. Two empty ones are the end."""
     if len(source) > QUERY_BYTES or len(source.encode(errors="replace")) > QUERY_BYTES:
         raise TooLarge(f"query text is limited to {QUERY_BYTES:,} bytes; pass long values as parameters, as in IN ?")
-    pieces = _split(source)  # gaps and tokens, by turns
-    gaps, texts = pieces[::2], [*pieces[1::2], "", ""]
-    starts = [*list(accumulate(map(len, pieces)))[::2], len(source)]
-    if "".join(gaps).strip():
-        raise _stray(source, next(end - len(gap.lstrip()) for gap, end in zip(gaps, starts) if gap.strip()))
-    words = list(map(str.upper, texts)) if source.isascii() else [t.upper() if t.isascii() else "" for t in texts]
-    return Tokens(texts, words, starts)
+    texts = [*_TOKEN.findall(source.rstrip()), "", ""]
+    return texts, list(map(str.upper, texts)) if source.isascii() else [t.upper() if t.isascii() else "" for t in texts]
+
+
+def offset_of(source: str, position: int) -> int:
+    """Where the token at this position begins."""
+    match = next(islice(_TOKEN.finditer(source.rstrip()), position, None), None)
+    return len(source) if match is None else match.start(1)
 
 
 def kind_of(token: str) -> Kind:
-    if (kind := _KINDS.get(token[:1])) is not None:
-        return kind
-    if token[0] == ".":
-        return "symbol" if token == "." else "number"
-    return "bytes" if token[-1] == "'" else "name"
+    if token in _SYMBOLS:
+        return "symbol"
+    if not token:
+        return "end"
+    if "0" <= token[0] <= "9":
+        return "number"
+    if len(token) == 1:
+        return "name" if is_name(token) else "stray"
+    return _BY_FIRST.get(token[0]) or ("bytes" if token[-1] == "'" else "name")
 
 
 def unquoted(token: str) -> str:
@@ -68,7 +71,13 @@ def unquoted(token: str) -> str:
     return token[token.index(quote) + 1 : -1].replace(quote * 2, quote) if quote in "'\"" else token
 
 
-def _stray(source: str, at: int) -> Fault:
-    if (character := source[at]) in "'\"":
-        return Fault("this quote is never closed", at)
-    return Fault(f"unexpected character {character!r}{_HINTS.get(character, '')}", at)
+def members_of(long_list: str) -> list[int] | list[str]:
+    if "'" in long_list:
+        return [text[1:-1].replace("''", "'") for text in _find_texts(long_list)]
+    return list(map(int, map(str.strip, long_list[1:-1].split(","))))
+
+
+def about_stray(character: str) -> str:
+    if character in "'\"":
+        return "this quote is never closed"
+    return f"unexpected character {character!r}{_HINTS.get(character, '')}"

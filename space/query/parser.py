@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from space.query import syntax
 from space.query.faults import Fault, shorten
-from space.query.lexer import Kind, kind_of, tokenize, unquoted
+from space.query.lexer import INTEGER_DIGITS, Kind, about_stray, kind_of, members_of, tokenize, unquoted
 from space.query.syntax import EACH, RESERVED, Constant, Expression, Operand, Parameter, Path, Steps, Value
 from space.wire.errors import TooLarge
 from space.wire.limits import KIB, QUERY_DEPTH
@@ -21,13 +21,11 @@ _WORD_CONSTANTS = {"NULL": None, "TRUE": True, "FALSE": False}
 _FUNCTIONS = ("COUNT", "SUM", "MIN", "MAX", "AVG")
 _AFTER_CONDITION = frozenset({"AND", "OR", ")", ";", "ORDER", "GROUP", "HAVING", "LIMIT", "OFFSET"})
 _AFTER_FIELD = frozenset({*_OPERATORS, ".", "[", "IS", "IN", "BETWEEN", "LIKE", "ILIKE", "AND", "OR"})
-_INTEGER_DIGITS = 40
-"""Longer runs of digits are read as floats: turning them into integers takes quadratic time."""
 
 
 class _Parser:
     def __init__(self, text: str) -> None:
-        self._texts, self._words, self._starts = tokenize(text)
+        self._texts, self._words = tokenize(text)
         self._index = 0
         self._word = self._words[0]
         """Of the next token."""
@@ -40,18 +38,18 @@ class _Parser:
         if self._word == "WHERE" and self._texts[1] and self._peek() not in _AFTER_FIELD:
             self._advance()
         if self._word == "SELECT" and (self._peek() == "*" or "FROM" in self._words):
-            raise Fault("only the part after WHERE belongs here; a whole SELECT goes to select()", self._at())
+            raise Fault("only the part after WHERE belongs here; a whole SELECT goes to select()", self._index)
         where = None if self._kind() == "end" or self._at_clause("ORDER") else self._expression()
         order = self._order()
         if self._word == "LIMIT":
-            raise Fault("LIMIT belongs to select(); pass limit= to this call", self._at())
+            raise Fault("LIMIT belongs to select(); pass limit= to this call", self._index)
         self._end("a comma or the end of the query" if order else "AND, OR, ORDER BY or the end of the query")
         return syntax.Query(where, order, tuple(self._parameters))
 
     def select(self) -> syntax.Select:
         self._expect("SELECT")
         distinct = self._peek() not in (",", "FROM", "AS", ".", "[") and self._accept("DISTINCT")
-        at = self._at()
+        at = self._index
         items = None if self._accept("*") else self._list(self._item)
         self._expect("FROM")
         names = [self._name("a type's name")]
@@ -88,11 +86,11 @@ class _Parser:
         by = self._operand()
         descending = not self._accept("ASC") and self._accept("DESC")
         if self._accept("NULLS") and not self._accept("LAST"):
-            raise Fault("nulls always sort last", self._at())
+            raise Fault("nulls always sort last", self._index)
         return syntax.Ordering(by, descending)
 
     def _expression(self) -> Expression:
-        at = self._at()
+        at = self._index
         alternatives = []
         while True:
             term = self._factor()
@@ -108,7 +106,7 @@ class _Parser:
     def _factor(self) -> Expression:
         if self._word not in ("NOT", "("):
             return self._test()
-        at, is_not = self._at(), self._word == "NOT"
+        at, is_not = self._index, self._word == "NOT"
         self._advance()
         self._depth += 1
         if self._depth > QUERY_DEPTH:
@@ -124,7 +122,7 @@ class _Parser:
 
     def _test(self) -> Expression:
         left = self._operand()
-        at = self._starts[self._index]
+        at = self._index
         if operator := _OPERATORS.get(self._word):
             self._advance()
             return syntax.Comparison(at, left, operator, self._operand())
@@ -150,24 +148,26 @@ class _Parser:
             raise self._unexpected("a comparison such as =, <, IN, BETWEEN, LIKE or IS NULL")
         return syntax.Comparison(left.at, left, "=", Constant(left.at, True))
 
-    def _members(self) -> tuple[Operand, ...] | Parameter:
+    def _members(self) -> tuple[Operand, ...] | Value:
         if self._word == "?":
             return self._parameter()
+        if self._kind() == "list":
+            return Constant(self._index, members_of(self._advance()))
         self._expect("(", "a list in brackets, or ?")
         members = () if self._word == ")" else self._list(self._operand)
         self._expect(")", "a comma or a closing bracket")
         return members
 
     def _operand(self) -> Operand:
-        """Long lists and chains are mostly whole numbers and fields that came before, so those are looked for first."""
+        """Long chains are mostly whole numbers and fields that came before, so those are looked for first."""
         index = self._index
         text, following = self._texts[index], self._words[index + 1]
-        if text.isdecimal() and len(text) <= _INTEGER_DIGITS:
+        if text.isdecimal() and len(text) <= INTEGER_DIGITS:
             self._index, self._word = index + 1, following
-            return Constant(self._starts[index], int(text), text)
+            return Constant(index, int(text), text)
         if following in _OPERATORS and text in self._plain_fields:
             self._index, self._word = index + 1, following
-            return Path(self._starts[index], self._plain_fields[text])
+            return Path(index, self._plain_fields[text])
         if kind_of(text) not in ("name", "quoted") or self._word in _WORD_CONSTANTS:
             return self._value("a field or a value")
         reference = self._reference("a field or a value")
@@ -178,7 +178,7 @@ class _Parser:
     def _reference(self, expected: str) -> syntax.Reference:
         if self._kind() != "name" or self._peek() != "(":
             return self._path(expected)
-        at, function = self._at(), self._word
+        at, function = self._index, self._word
         name = self._advance()
         if function not in _FUNCTIONS:
             raise Fault(f"there is no function {shorten(name)}; SELECT has count, sum, min, max and avg", at)
@@ -189,7 +189,7 @@ class _Parser:
         return syntax.Aggregate(at, function.lower(), argument, distinct)
 
     def _path(self, expected: str) -> Path:
-        at = self._at()
+        at = self._index
         if self._word in RESERVED or self._at_clause("ORDER") or self._at_clause("GROUP"):
             raise self._unexpected(expected)
         steps: list[str | int | syntax.Each] = [self._name(expected)]
@@ -210,7 +210,7 @@ class _Parser:
         return step
 
     def _value(self, expected: str) -> Value:
-        at, kind, word = self._at(), self._kind(), self._word
+        at, kind, word = self._index, self._kind(), self._word
         if kind == "text":
             return Constant(at, unquoted(self._advance()))
         if word == "?":
@@ -227,11 +227,11 @@ class _Parser:
         if self._kind() != "number":
             raise self._unexpected("a number" if sign else expected)
         digits = self._advance()
-        whole = digits.isdigit() and len(digits) <= _INTEGER_DIGITS
+        whole = digits.isdigit() and len(digits) <= INTEGER_DIGITS
         return Constant(at, int(sign + digits) if whole else float(sign + digits), sign + digits)
 
     def _parameter(self) -> Parameter:
-        self._parameters.append(Parameter(self._at(), len(self._parameters)))
+        self._parameters.append(Parameter(self._index, len(self._parameters)))
         self._advance()
         return self._parameters[-1]
 
@@ -260,9 +260,6 @@ class _Parser:
         if self._kind() != "end":
             raise self._unexpected(expected)
 
-    def _at(self) -> int:
-        return self._starts[self._index]
-
     def _kind(self) -> Kind:
         return kind_of(self._texts[self._index])
 
@@ -288,8 +285,10 @@ class _Parser:
             raise self._unexpected(expected or word)
 
     def _unexpected(self, expected: str) -> Fault:
+        if self._kind() == "stray":
+            return Fault(about_stray(self._texts[self._index]), self._index)
         found = "the end of the query" if self._kind() == "end" else repr(shorten(unquoted(self._texts[self._index])))
-        return Fault(f"expected {expected}, but found {found}", self._at())
+        return Fault(f"expected {expected}, but found {found}", self._index)
 
 
 def _cached(rule: Callable[[_Parser], T]) -> Callable[[str], T]:

@@ -1,20 +1,17 @@
 """The syntax tree. It knows no schema and no parameter values, so one tree serves every use of a text.
 
-`at` is a position in the text. AND and OR hold all their parts side by side, so only brackets and NOT add depth.
+`at` is a token's position. AND and OR hold all their parts side by side, so only brackets and NOT add depth.
 """
 
-import re
 from enum import Enum
 from typing import Any, Final
 
 from msgspec import Struct
 
-from space.query.lexer import NAME
+from space.query.lexer import is_name
 
 RESERVED = frozenset({"AND", "OR", "NOT", "NULL", "TRUE", "FALSE"})
 """The only words that need quotes to be a field's name in a condition."""
-
-_is_name = re.compile(NAME).fullmatch
 
 
 class Each(Enum):
@@ -31,7 +28,7 @@ def spell(steps: Steps) -> str:
     for step in steps:
         if not isinstance(step, str):
             parts.append("[*]" if step is EACH else f"[{step}]")
-        elif _is_name(step) and step.upper() not in RESERVED:
+        elif is_name(step) and step.upper() not in RESERVED:
             parts.append(f".{step}")
         else:
             parts.append('."' + step.replace('"', '""') + '"')
@@ -76,7 +73,8 @@ class Comparison(Node, frozen=True):
 
 class In(Node, frozen=True):
     left: Operand
-    items: tuple[Operand, ...] | Parameter
+    items: tuple[Operand, ...] | Value
+    """A value is a whole collection: a parameter, or a long list."""
     negated: bool
 
 

@@ -1,6 +1,6 @@
 """Whatever plan is chosen, the whole space gives the entries that SQLite gives, in the same order."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, make_dataclass, replace
 
 import pytest
 
@@ -81,6 +81,50 @@ def test_reads_takes_counts_scans_changes_and_selects(tiny, space, seed, indexes
             expected = Oracle(list(live.values())).ids(taking)[:15]
             assert ids(space.take_many(cls, taking.text, *taking.params, limit=15)) == expected, taking
             live = {id: sample for id, sample in live.items() if id not in expected}
+
+
+@pytest.mark.parametrize("typed", [True, False], ids=["typed", "open"])
+@pytest.mark.parametrize("seed", range(3))
+def test_one_text_with_many_parameters_while_the_type_changes(tiny, space, seed, typed):
+    """What is prepared for one call must not bend the next one's answer."""
+
+    def define(extra_field=False, **indexes):
+        cls = copy_of_sample()
+        if typed and extra_field:
+            cls = make_dataclass("Row", [("added", int, 0)], bases=(cls,))
+        if typed:
+            space.define(entry(name="Sample", id="id", **indexes)(cls))
+        else:
+            space.define("Sample", id="id", **indexes)
+
+    def start_again():
+        space.drop_type("Sample")
+        define()
+        space.write_many(map(as_dict, entries), type="Sample")
+
+    generator = Generator(seed, typed=typed)
+    entries = generator.entries(60)
+    oracle = Oracle(entries)
+    queries = [case for _ in range(20) for case in generator.variants(generator.query, 8)]
+    selects = [case for _ in range(6) for case in generator.variants(lambda: generator.select("Sample"), 5)]
+    assert len({case.text for case in queries}) < 30
+    define()
+    for step in [
+        start_again,
+        lambda: define(**INDEXES["hashed"]),
+        lambda: define(extra_field=True, ordered=[*OTHERS_INDEXES, ("colour", "score"), ("order", "name", "at")]),
+        lambda: [space.drop_index("Sample", path) for path in ("order", "score", "name", "extra")],
+        start_again,
+    ]:
+        step()
+        for case in queries:
+            expected, query = oracle.ids(case), ("Sample", case.text, *case.params)
+            assert ids(space.read_many(*query)) == expected, case
+            assert ids(space.read_many(*query, limit=2)) == expected[:2], case
+            assert space.count(*query) == len(expected), case
+        for case in selects:
+            rows = [list(row.values()) for row in space.select(case.text, *case.params)]
+            assert_same_rows(rows, oracle.rows(case), case)
 
 
 @pytest.mark.parametrize("indexed", [False, True])

@@ -131,6 +131,18 @@ class Generator:
         self._typed = typed
         self._params = []
         self._focus = []
+        self._values = self.random
+        self._varying = False
+
+    def variants(self, make, count):
+        """Cases from `make`, such as `self.query`, that share a text and differ in their parameters and their kinds."""
+        outer, seed = self.random, self.random.random()
+        cases, self._varying = [], True
+        for _ in range(count):
+            self.random = random.Random(seed)
+            cases.append(make())
+        self.random, self._varying = outer, False
+        return cases
 
     def entries(self, count):
         return [self._entry(number) for number in range(count)]
@@ -145,7 +157,7 @@ class Generator:
         build = self._grouped if self._chance(0.6) else self._projected
         items, rest, sql = build(where)
         if self._chance(0.4):
-            limit, offset = self.random.choice([0, 1, 3, 50]), self.random.choice([0, 0, 1, 4])
+            limit, offset = self._values.choice([0, 1, 3, 50]), self.random.choice([0, 0, 1, 4])
             rest += f" LIMIT {self._write(limit)}" + (f" OFFSET {self._write(offset)}" if offset else "")
             sql += f" LIMIT {limit} OFFSET {offset}"
         return Case(f"SELECT {items} FROM {type_name} {where.text and 'WHERE'} {where.text} {rest}", self._params, sql)
@@ -198,18 +210,21 @@ class Generator:
             return _Part(f"{path} IS {no}NULL", f"{column} IS {no}NULL")
         pool = POOLS[path]
         if path == "extra":
-            is_text = self._chance(0.5)
+            is_text = self._values.random() < 0.5
             pool = [value for value in pool if isinstance(value, str) == is_text]
             column = f"(CASE WHEN (typeof(extra) = 'text') = {is_text} THEN extra END)"
-        elif path in _NUMBERS and self._chance(0.2):
+        elif path in _NUMBERS and self._values.random() < 0.2:
             pool = _INTS + _FLOATS
 
         def value():
-            return None if self._chance(0.04) else choose(pool)
+            if self._varying and self._values.random() < 0.15:
+                return self._values.choice([None, math.nan])
+            return None if self._values.random() < 0.04 else self._values.choice(pool)
 
         if form == "in":
-            members = [value() for _ in range(self.random.randrange(5))]
-            text = self._parameter(members) if self._chance(0.4) else f"({', '.join(map(self._write, members))})"
+            members = [value() for _ in range(self._values.randrange(5))]
+            whole = self._varying or self._chance(0.4)
+            text = self._parameter(members) if whole else f"({', '.join(map(self._write, members))})"
             return _Part(f"{path} {no}IN {text}", f"{column} {no}IN ({', '.join(map(_sql_literal, members))})")
         if form == "between":
             low, high = value(), value()
@@ -220,7 +235,9 @@ class Generator:
             )
         if form == "like" and isinstance(pool[0], str):
             pieces = ["a", "a", "b", "B", "c", "%", "%", "_", "!%", "!_", "\U0010ffff"]
-            pattern = "".join(self.random.choices(pieces, k=self.random.randrange(4))) + choose(["", "%"])
+            pattern = "".join(self._values.choices(pieces, k=self._values.randrange(4))) + self._values.choice(
+                ["", "%"]
+            )
             escape, word = choose(["", " ESCAPE '!'"]), choose(["LIKE", "LIKE", "ILIKE"])
             fold = "lower" if word == "ILIKE" else ""
             sql = f"{fold}({column}) {no}LIKE {fold}({_sql_literal(pattern)}){escape}"
@@ -242,7 +259,7 @@ class Generator:
 
     def _write(self, value):
         """As a parameter or as a literal."""
-        if self._chance(0.4) or (isinstance(value, timedelta) and not self._typed):
+        if self._varying or self._chance(0.4) or (isinstance(value, timedelta) and not self._typed):
             return self._parameter(value)
         if isinstance(value, datetime):
             return f"'{value.astimezone(timezone(timedelta(hours=self.random.choice([0, 2])))).isoformat()}'"
@@ -292,7 +309,7 @@ class Generator:
             sql += f" GROUP BY {', '.join(theirs for _, theirs in groups)}"
         if self._chance(0.4):
             ours, theirs = self._aggregate(numeric=True)
-            operator, bound = self.random.choice(_OPERATORS), self.random.choice([0, 1, 2, 2.5, 5])
+            operator, bound = self.random.choice(_OPERATORS), self._values.choice([0, 1, 2, 2.5, 5])
             text += f" HAVING {ours} {operator} {self._write(bound)}"
             sql += f" HAVING {theirs} {operator} {bound}"
         choices = items + aliases + [self._aggregate()]

@@ -132,6 +132,23 @@ def test_long_flat_chains(text, expected):
     assert positions(OPEN, [{"a": 0}, {"a": 19_999}, {"a": 50_000}], text) == expected
 
 
+def test_a_long_list_means_what_its_members_do():
+    records = [{"a": value} for value in (-3, 7, 99, "it's", "(,)", "99")]
+    numbers, texts = ", ".join(map(str, range(-5, 50))), "'x',\n" * 50 + "'it''s' , '(,)'"
+    assert positions(OPEN, records, f"a IN ( {numbers} )") == [0, 1]
+    assert positions(OPEN, records, f"a NOT IN ({numbers})") == [2]
+    assert positions(OPEN, records, f"a IN ({texts})") == [3, 4]
+    assert positions(OPEN, records, f"a IN ({numbers}, 99.0, {texts})") == [0, 1, 2, 3, 4]
+    for text, complaint in [
+        (f"name IN ({numbers})", "name is a str and cannot be compared with the int -5"),
+        (f"id IN ({numbers},)", "expected a field or a value, but found '\\)'"),
+        (f"id IN ({numbers}) AND nam = 1", r"AND nam = 1\n {60,}\^"),
+        (f"id = ({numbers})", "expected a field or a value"),
+    ]:
+        with pytest.raises(QueryError, match=complaint):
+            bind(TYPED, text, ())
+
+
 @pytest.mark.parametrize("operator", ["LIKE", "ILIKE"])
 @pytest.mark.parametrize("piece", ["%a", "%_a"])
 def test_like_does_not_backtrack(operator, piece):

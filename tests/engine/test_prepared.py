@@ -1,0 +1,74 @@
+"""A query is prepared once, and what is kept for that stays within bounds."""
+
+import msgspec
+import pytest
+
+from space.engine import access, coverage, queries
+from space_client import QueryError, entry
+
+
+@entry(id="id", routing="shop", ordered=[("owner", "size")], hashed=["owner"])
+class Item(msgspec.Struct):
+    id: int
+    shop: int
+    owner: int | None
+    size: int = 0
+
+
+@pytest.fixture
+def calls_of(monkeypatch):
+    def spy(owner, name):
+        calls, original = [], getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *args, **named: calls.append(args) or original(*args, **named))
+        return calls
+
+    return spy
+
+
+def test_new_parameters_need_no_preparing_planning_or_decoding(space, calls_of, examined):
+    space.write_many(Item(id, 0, id % 50) for id in range(500))
+    prepared, planned = calls_of(coverage, "prepare"), calls_of(access.Route, "__init__")
+    for owner in range(50):
+        assert space.count(Item, "owner = ?", owner) == space.count(Item, {"owner": owner}) == 10
+        assert len(space.read_many(Item, "owner = ? AND size < ? ORDER BY size", owner, 1 + owner)) == 10
+        assert space.read(Item, "id = ?", owner).id == owner
+    assert (len(prepared), len(planned), examined) == (4, 4, [])
+
+
+def test_an_id_is_not_taken_for_the_whole_query(space):
+    space.write_many([Item(1, 1, None), Item(1, 2, 5)])
+    for where, params, shops in [
+        ("id = ?", [1], [1, 2]),
+        ("id = ? AND shop = ?", [1, 2], [2]),
+        ("id = ? AND shop > ?", [1, 1], [2]),
+        ("id = ? AND owner = ?", [1, 5], [2]),
+        ("id = ? AND owner = ?", [1, None], []),
+        ("id IN ? AND owner != ?", [[1, 2], 5], []),
+        ({"id": 1, "owner": 5}, [], [2]),
+        ({"id": 1, "owner": None}, [], [1]),
+    ]:
+        assert [item.shop for item in space.read_many(Item, where, *params)] == shops, where
+    with pytest.raises(QueryError, match="id is an int"):
+        space.read(Item, "id = ?", "1")
+    with pytest.raises(QueryError, match=r"has 0 \? but got 1"):
+        space.read(Item, {"id": 1}, 1)
+
+
+def test_one_off_queries_push_out_no_repeated_one_and_leave_little(space, calls_of, monkeypatch):
+    monkeypatch.setattr(queries, "SELECTIONS_KEPT", 8)
+    monkeypatch.setattr(queries, "SIGHTINGS_KEPT", 8)
+    monkeypatch.setattr(queries, "PREPARED_KEPT", 8)
+    space.define(Item)
+    bound = calls_of(queries.Queries, "select")
+    space.count(Item, "size = 1")
+    space.count(Item, "size = 1")
+    for number in range(200):
+        space.count(Item, "owner = ?", number)
+        space.count(Item, "owner IN ?", list(range(number * 20)))
+        space.count(Item, f"owner = {number}")
+    kept, session = bound[0][:2]
+    bound.clear()
+    space.count(Item, "size = 1")
+    assert not bound
+    assert len(session.selections) == 1
+    assert max(len(kept._sighted), len(kept._prepared)) <= 8

@@ -79,6 +79,8 @@ class Core:
         self.turns = 0
         """How many fair shares have been served."""
         self.stored_entries = self.stored_bytes = 0
+        self.patched_bytes = 0
+        """Of the rows that effects have patched, since the journal's cost last took them in."""
         self.memory_bytes = 0
         """An estimate, with indexes. Unlike the process's size, it falls as soon as entries leave."""
         self.next_alarm = inf

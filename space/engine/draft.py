@@ -64,6 +64,8 @@ class Draft:
         self.written: list[tuple[str, int]] = []
         """For awaited batches: the type and seq of each entry, stored or skipped."""
         self._fresh: tuple[Table, Run] | None = None
+        self._edited: list[tuple[Table, list[int], list[bytes], list[str]]] = []
+        """Edits that no entry needs a decision of its own for: the arguments of `Table.edit`."""
         self.bytes = 0
 
     def write(self, batches: list[Batch]) -> int:
@@ -94,14 +96,28 @@ class Draft:
         key = table.identity.keys([record])[0] if table.identity else None
         return self._put(table, key, row, record, options, self._current(table, key))
 
-    def edit(self, table: Table, seqs: list[int], new_rows: Iterable[bytes], ttl: float | None) -> None:
-        """Give entries, stored or written earlier in the transaction, new valid rows. They are counted as they come."""
+    def edit(
+        self,
+        table: Table,
+        seqs: list[int],
+        new_rows: Iterable[bytes],
+        ttl: float | None,
+        fields: list[str] | None = None,
+    ) -> None:
+        """Give entries, stored or written earlier in the transaction, new valid rows. They are counted as they come.
+
+        With `fields`, they differ only in those, and the seqs ascend and are in one state.
+        """
         rows, room = [], limits.COMMIT_BYTES - self.bytes
         for row in new_rows:
             rows.append(row)
             if (room := room - len(row)) < 0:
                 break
         self._count_bytes(sum(map(len, rows)))
+        in_place = table.row_of(seqs[0]) is not None and table.marks_of(seqs[0]).state is not HELD
+        if in_place and fields is not None and ttl is None and self.parent is None and not table.uniques:
+            self._edited.append((table, seqs, rows, fields))
+            return
         edited = Options(ttl, edited=True)
         for seq, row, record in zip(seqs, rows, table.codec.decode(rows)):
             if earlier := self.parent.pending.get(seq) if self.parent else None:
@@ -146,6 +162,8 @@ class Draft:
             table, run = self._fresh
             for regulator in table.regulators:
                 regulator.check_capacity(len(run.seqs), len(run.seqs) * (run.marks.state is READY), timeout)
+        elif self._edited and not self.pending:
+            self.check_room()
         elif self.pending:
             self.check_room()
             self._check_uniques()
@@ -163,6 +181,10 @@ class Draft:
             table.insert(run, lagging=True)
             for regulator in table.regulators:
                 regulator.evict()
+            return
+        for table, seqs, rows, fields in self._edited:
+            table.edit(seqs, rows, fields)
+        if not self.pending:
             return
         self.core.relist()
         if self.leaving:

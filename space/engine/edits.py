@@ -10,7 +10,7 @@ from space.query import EACH, canonical, kind_at, path_steps
 from space.wire.conform import Leniency, conformer, default_guard, encode_row
 from space.wire.errors import QueryError, SchemaError
 from space.wire.records import Use, annotation, dict_maker
-from space.wire.rows import split_row
+from space.wire.rows import overlay, split_row
 from space.wire.schema import Field, Kind, Schema
 from space.wire.values import NIL, ext_hook
 
@@ -56,6 +56,8 @@ class Editor:
             fields = [Field(name, _ANY) for name in names]
         else:
             fields = [field for field in schema.fields if field.name in names]
+        self.fields = [field.name for field in fields]
+        """Those that may change."""
         absent = None if schema.fields is None else NIL
         self._readers = [(field.name, _reader(field.kind), field.default or absent) for field in fields]
         touched = Kind("class", fields=tuple(fields))
@@ -77,14 +79,11 @@ class Editor:
                     _edit(touched, verb, steps, deepcopy(value) if is_mutable else value)
                 except (TypeError, LookupError, ArithmeticError) as error:
                     raise SchemaError(f"cannot {verb} {name}.{path}: {error}; nothing was changed") from None
-                if verb == "unset" and steps[0] not in touched:
-                    fields.pop(steps[0], None)
             if version is not None:
                 touched[version] = 1 + (old if isinstance(old := touched.get(version), int) else 0)
             if guard is not None:
                 guard(touched, 0)
-            fields.update(conform_touched(touched))
-            return fields
+            return overlay(fields, self.fields, conform_touched(touched))
 
         return (encode_row(name, conform, row) for row in rows)
 

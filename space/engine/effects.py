@@ -9,10 +9,11 @@ These classes, and the `Marks`, `Schema` and results inside them, are a stored f
 from collections import defaultdict
 from collections.abc import Iterable
 
-from msgspec import Struct
+from msgspec import Struct, msgpack
 from msgspec.structs import replace
 
 from space.wire.results import Answer, Entries, Marks, spread
+from space.wire.rows import overlay, split_row
 
 
 class _Effect(Struct, array_like=True, tag=True, tag_field="op", gc=False):
@@ -25,6 +26,16 @@ class Put(_Effect):
     """One for each row, or just the first if they count up from it."""
     rows: list[bytes]
     marks: Marks | None
+
+
+class Patch(_Effect):
+    """New values for some fields of large rows, in place of a `Put` that would say the rest again."""
+
+    type: str
+    seqs: list[int]
+    fields: list[str]
+    parts: list[bytes]
+    """For each seq, a row of just those fields. One that it lacks is removed."""
 
 
 class Mark(_Effect):
@@ -67,7 +78,7 @@ class Confirmed(_Effect):
     numbers: list[int]
 
 
-Effect = Put | Mark | Remove | Note | Answered | Handed | Confirmed
+Effect = Put | Patch | Mark | Remove | Note | Answered | Handed | Confirmed
 
 TYPE_TOPIC = "type"
 CLIENT_TOPIC = "client"
@@ -95,6 +106,7 @@ class Image:
         self.marks: defaultdict[str, dict[int, Marks]] = defaultdict(dict)
         self.notes: defaultdict[str, dict[str, bytes]] = defaultdict(dict)
         self.outcomes: defaultdict[str, dict[int, Answer]] = defaultdict(dict)
+        self.patched_bytes = 0
 
     def apply(self, effects: Iterable[Effect]) -> None:
         """The effects of one commit."""
@@ -119,10 +131,19 @@ class Image:
             elif isinstance(effect, Confirmed):
                 for number in effect.numbers:
                     self.outcomes[effect.client].pop(number, None)
+            elif isinstance(effect, Patch):
+                self._patch(effect)
             elif isinstance(effect, Handed):
                 self._hand(effect, effect.entries.seqs or seqs, removed)
             else:
                 self._note(effect)
+
+    def _patch(self, patch: Patch) -> None:
+        rows = self.rows[patch.type]
+        for seq, part in zip(patch.seqs, patch.parts):
+            if seq in rows:
+                rows[seq] = msgpack.encode(overlay(split_row(rows[seq]), patch.fields, split_row(part)))
+                self.patched_bytes += len(rows[seq])
 
     def _mark(self, name: str, seqs: list[int], marks: Marks | None) -> None:
         if marks is not None:

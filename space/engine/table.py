@@ -3,6 +3,7 @@ step and say the effect. They refuse nothing: callers check first.
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
 from itertools import groupby
 from math import inf
 from typing import TYPE_CHECKING, Any
@@ -10,14 +11,14 @@ from typing import TYPE_CHECKING, Any
 from msgspec import Struct, msgpack
 
 from space.engine.core import Alarm, Core, Line
-from space.engine.effects import Mark, Put, Remove
+from space.engine.effects import Mark, Patch, Put, Remove
 from space.engine.identity import Identity
 from space.engine.meter import Meter
 from space.engine.shelf import IndexName, Record, Shelf, first_of
 from space.engine.waitlist import Waitlist
 from space.index.keyed import Key, OrderedIndex
 from space.wire.results import Marks, State
-from space.wire.rows import RowCodec, total_bytes
+from space.wire.rows import RowCodec, overlay, split_row, total_bytes
 from space.wire.schema import Schema
 
 if TYPE_CHECKING:
@@ -29,6 +30,8 @@ READY, DELAYED, HELD, DEAD, DONE = State
 PLAIN = Marks()
 ENTRY_OVERHEAD_BYTES = 200
 INDEX_OVERHEAD_BYTES = 90
+PATCHED_ROW_BYTES = 1024
+"""A change to rows this long is journaled as just the changed fields."""
 
 
 class Run(Struct, gc=False):
@@ -105,7 +108,8 @@ class Table:
         self.schema = schema
         self.encoded_schema = msgpack.encode(schema)
         self.codec = RowCodec(schema)
-        self._key_decoder: Callable[[list[bytes]], list[Record]] | None = None
+        self._key_decoder: Callable[[list[bytes]], list[Record]] | None
+        self.keys_changed()
         if self.identity is not None:
             self.identity.adopt(schema)
         for shelf in self.all_shelves():
@@ -223,8 +227,8 @@ class Table:
         if self.watchers and in_play(run.marks) != in_play(marks):
             self._tell(run, new, "taken" if marks.state is DONE else "unmatched")
 
-    def replace(self, old: Run, new: Run) -> None:
-        """New rows and marks for the same ascending seqs and ids."""
+    def replace(self, old: Run, new: Run, fields: list[str] | None = None) -> None:
+        """New rows and marks for the same ascending seqs and ids. With `fields`, nothing else differs."""
         self.core.relist()
         self._detach(old)
         shelf = self.shelves[old.marks.state]
@@ -233,10 +237,38 @@ class Table:
         else:
             shelf.remove(old.seqs, old.rows, old.records)
             self.shelves[new.marks.state].add(new.seqs, new.rows, new.records)
-        self._account(0, total_bytes(new.rows) - total_bytes(old.rows))
         self._attach(new)
-        self.core.effects.append(Put(self.name, new.seqs, new.rows, _stored(new.marks)))
+        self._rewritten(old, new, fields)
         self._tell(old, new, "unmatched")
+
+    def edit(self, ascending: list[int], rows: list[bytes], fields: list[str]) -> None:
+        """New rows that differ only in these fields. They are decoded only if something depends on those."""
+        self.core.relist()
+        start = 0
+        for marks, seqs in self.by_marks(ascending):
+            shelf = self.shelves[marks.state]
+            old, new = (
+                Run(seqs, shelf.rows.get_many(seqs), [], marks),
+                Run(seqs, rows[start : start + len(seqs)], [], marks),
+            )
+            start += len(seqs)
+            whole = shelf.views or self.waitlist.crowds or self._is_followed()
+            if whole or not self._key_fields.isdisjoint(fields):
+                old.records, new.records = self._decode(old.rows, whole), self._decode(new.rows, whole)
+                self.replace(old, new, fields)
+            else:
+                shelf.rows.replace(seqs, new.rows)
+                self._rewritten(old, new, fields)
+
+    def _rewritten(self, old: Run, new: Run, fields: list[str] | None) -> None:
+        size = total_bytes(new.rows)
+        self._account(0, size - total_bytes(old.rows))
+        if fields is None or size < PATCHED_ROW_BYTES * len(new.rows):
+            self.core.effects.append(Put(self.name, new.seqs, new.rows, _stored(new.marks)))
+            return
+        parts = [msgpack.encode(overlay({}, fields, split_row(row))) for row in new.rows]
+        self.core.effects.append(Patch(self.name, new.seqs, fields, parts))
+        self.core.patched_bytes += size
 
     def relist(self, source: Shelf | None, target: Shelf | None, run: Run) -> None:
         """Bring the listings, ids and byte counts into step with entries that have moved. None is outside the table."""
@@ -263,6 +295,7 @@ class Table:
         return self._decode(rows, False)
 
     def keys_changed(self) -> None:
+        vars(self).pop("_key_fields", None)
         self._key_decoder = None
 
     def next_timer(self) -> float:
@@ -303,12 +336,16 @@ class Table:
         if whole:
             return self.codec.decode(rows)
         if self._key_decoder is None:
-            schema = self.schema
-            columns = [column for index in self.ready.indexes.values() for column in index.columns]
-            columns += [regulator.columns[self] for regulator in self.regulators if regulator.columns]
-            fields = {column.field for column in columns} | {schema.id, schema.routing_field, schema.group}
-            self._key_decoder = self.codec.decoder(frozenset(field for field in fields if field))
+            self._key_decoder = self.codec.decoder(self._key_fields)
         return self._key_decoder(rows)
+
+    @cached_property
+    def _key_fields(self) -> frozenset[str]:
+        schema = self.schema
+        columns = [column for index in self.ready.indexes.values() for column in index.columns]
+        columns += [regulator.columns[self] for regulator in self.regulators if regulator.columns]
+        fields = {column.field for column in columns} | {schema.id, schema.routing_field, schema.group}
+        return frozenset(field for field in fields if field)
 
     def _account(self, count: int, row_bytes: int) -> None:
         core = self.core

@@ -20,7 +20,7 @@ from space.journal import Journal
 from space.partition.backups import Backup
 from space.partition.checkpoints import FLOOR_BYTES, Checkpoints
 from space.partition.link import Link
-from space.partition.records import FORMAT_VERSION, RECORD_OVERHEAD_BYTES, Record, Replay, encode_record
+from space.partition.records import FORMAT_VERSION, Record, Replay, cost_of, encode_record
 from space.wire import commands, limits
 from space.wire.errors import Lagged, SpaceError, StorageError, Unavailable
 from space.wire.frames import Frame, Hello
@@ -213,7 +213,9 @@ class Partition:
     def _append(self, record: bytes) -> None:
         if self._journal.durable:
             self._last_number = self._journal.append(record)
-            self._checkpoints.cost += len(record) + RECORD_OVERHEAD_BYTES
+            core = self.engine.core
+            self._checkpoints.cost += cost_of(record, core.patched_bytes)
+            core.patched_bytes = 0
 
     def _deliver(self) -> None:
         replying = self.engine.replying

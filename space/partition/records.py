@@ -11,6 +11,8 @@ FORMAT_VERSION = 2
 """Version 1 differs only in that it always lists seqs in full."""
 RECORD_OVERHEAD_BYTES = 300
 """Replaying a record costs about as much as this many more bytes would."""
+PATCH_DISCOUNT = 16
+"""Replaying a patch copies its row, which is about this many times cheaper than reading it would be."""
 
 
 class Record(Struct, array_like=True, gc=False):
@@ -28,6 +30,10 @@ class _Header(Struct, array_like=True):
 encode_record = msgpack.Encoder().encode
 _decode = msgpack.Decoder(Record).decode
 _READABLE = {bytes([version]) for version in range(1, FORMAT_VERSION + 1)}
+
+
+def cost_of(record: bytes, patched_bytes: int) -> int:
+    return len(record) + RECORD_OVERHEAD_BYTES + patched_bytes // PATCH_DISCOUNT
 
 
 class Replay:
@@ -52,10 +58,11 @@ class Replay:
                 )
         except DecodeError as error:
             raise StorageError(f"record {number} cannot be read ({error}); restore the space from a backup") from None
+        self.image.patched_bytes = 0
         self.image.apply(record.effects)
         record.effects = []
         self.last, self.last_number, self.last_data = record, number, data
-        self.cost += len(data) + RECORD_OVERHEAD_BYTES
+        self.cost += cost_of(data, self.image.patched_bytes)
 
     def time_at(self, wall: float) -> float:
         """The space's time never runs back, and moves on by the wall time that passed while it was stopped."""

@@ -29,7 +29,7 @@ from space.wire.records import Use, bulk_decoder, contains, dict_maker, record_t
 from space.wire.schema import Kind, Schema
 from space.wire.validation import validate
 
-__all__ = ["RowCodec", "codec_for", "split_row", "total_bytes", "validate"]
+__all__ = ["RowCodec", "codec_for", "overlay", "split_row", "total_bytes", "validate"]
 
 RowsDecoder = Callable[[Sequence[bytes]], list[Any]]
 
@@ -220,6 +220,16 @@ class RowCodec:
         except SchemaError as explained:
             return explained
         return SchemaError(f"an entry does not fit {name}: {values.clip(str(error), 500)}")
+
+
+def overlay(fields: dict[str, Any], names: Iterable[str], changed: dict[str, Any]) -> dict[str, Any]:
+    """Give a split row's named fields their changed values. One that has none is removed."""
+    for name in names:
+        if name in changed:
+            fields[name] = changed[name]
+        else:
+            fields.pop(name, None)
+    return fields
 
 
 def total_bytes(rows: Sequence[bytes]) -> int:

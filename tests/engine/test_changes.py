@@ -1,14 +1,15 @@
 """`change` works on the fields that it touches, and defaults cannot carry an entry past its limit."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import msgspec
 import pytest
 
+from space.partition import partition
 from space.wire.rows import validate
 from space.wire.schema import Field, Kind, Schema
 from space.wire.values import pack
-from space_client import SchemaError, TooLarge, entry
+from space_client import SchemaError, TooLarge, connect, entry
 
 
 def test_untouched_fields_stay_as_they_were(space):
@@ -59,6 +60,39 @@ def test_one_outline_serves_any_values_and_follows_the_type(space):
         space.change("Note", set={"value": "b"}, unset=["gone", "never"])
     space.change("Note", set={"value": 2}, unset=["gone", "never"])
     assert space.read(Note) == Note(1, 2, 7, None)
+
+
+@pytest.mark.parametrize("typed", [True, False], ids=["typed", "open"])
+def test_a_large_entry_is_changed_in_the_journal_by_its_fields_alone(tmp_path, monkeypatch, typed):
+    @entry(name="Film", id="id", hashed=["owner"])
+    @dataclass
+    class Film:
+        id: int
+        views: int = 0
+        owner: int = 0
+        tags: list[str] = field(default_factory=list)
+        data: bytes = b""
+
+    def everything(space):
+        return [(one.state, list(one.entry.items())) for one in space.statuses("Film", state="any")]
+
+    journaled, encode = [], partition.encode_record
+    monkeypatch.setattr(partition, "encode_record", lambda record: journaled.append(encode(record)) or journaled[-1])
+    with connect(tmp_path) as space:
+        space.define(Film) if typed else space.define("Film", id="id", hashed=["owner"])
+        films = [{"id": id, "views": 5, "owner": 1, "data": bytes([id]) * 100_000} for id in range(4)]
+        space.write_many(films[:3], type="Film")
+        space.write(films[3], type="Film", delay=1000)
+        journaled.clear()
+        assert space.change("Film", add={"views": 1}, append={"tags": "a"}, state="any") == 4
+        assert space.change("Film", "id > 0", set={"owner": 2}, unset=["views"]) == 2
+        assert space.take("Film", "owner = 2")["id"] == 1
+        assert 0 < sum(map(len, journaled)) < 2000
+        before = everything(space)
+    assert [dict(fields).get("views", 0) for _, fields in before] == [6, 0, 6]
+    with connect(tmp_path) as space:
+        assert everything(space) == before
+        assert space.count("Film", "owner = 2") == 1
 
 
 def test_an_older_class_cannot_pass_the_limit_by_what_it_leaves_out(space):

@@ -49,7 +49,8 @@ def change(space: Space, session: Session, command: Change) -> int:
     draft = Draft(space.catalog) if tx is None else tx.child()
     changed = 0
     for table, seqs, rows in _editable(space, selection, tx):
-        draft.edit(table, seqs, space.queries.editor(table.schema, outline).edited(rows, values), command.ttl)
+        editor = space.queries.editor(table.schema, outline)
+        draft.edit(table, seqs, editor.edited(rows, values), command.ttl, editor.fields)
         changed += len(seqs)
     _finish(draft, tx)
     return changed

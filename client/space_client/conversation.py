@@ -17,7 +17,7 @@ from space.wire.collections import Pop
 from space.wire.commands import Begin, Bye, Cancel, Claim, Command, Commit, Finish, Rollback, Take, Unwatch, Watch
 from space.wire.errors import SpaceError, Unavailable
 from space.wire.frames import Frame, Hello
-from space.wire.results import Entries, Failure, Lost, Notice, Overdue, Refusals, Reply, Welcome
+from space.wire.results import Entries, Failure, Lost, Notice, Overdue, Refusals, Reply, Subscribed, Welcome
 
 log = logging.getLogger("space_client")
 
@@ -275,7 +275,7 @@ class Conversation:
                 self._give_back(cancelled.answer, command.unreadable or ())
         elif isinstance(command, commands.Unsubscribe):
             for hold in self._dealt.pop(command.subscription, ()):
-                if hold > command.after:
+                if commands.is_after(hold, command.after):
                     self.held.pop(hold, None)
 
     def _give_back(self, answer: Entries, seqs: Iterable[int]) -> None:
@@ -304,8 +304,8 @@ class Conversation:
             self.post(Rollback(0, answer), now)
         elif isinstance(command, Watch) and isinstance(answer, int):
             self.post(Unwatch(0, answer), now)
-        elif isinstance(command, commands.Subscribe) and isinstance(answer, int):
-            self.post(commands.Unsubscribe(0, answer, 0), now)
+        elif isinstance(answer, Subscribed):
+            self.post(commands.Unsubscribe(0, answer.id, [0] * answer.partitions), now)
         elif isinstance(command, Finish):
             stuck = [ending for ending in _still_held(command, answer) if ending.how != "release"]
             if stuck:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from msgspec import structs
 
 from space.wire import limits
-from space.wire.commands import Collect, Subscribe, Unsubscribe
+from space.wire.commands import Collect, Cursor, Subscribe, Unsubscribe, is_after
 from space.wire.errors import HoldLost, QueryError
 from space.wire.frames import decode_query, encode
 from space_client import arguments
@@ -38,16 +38,17 @@ class BaseSubscription(BaseFeed[C]):
         self._space = space
         self._make = make
         self._claims: deque[C] = deque()
-        self._collected = 0
+        self._collected = [0]
         self._unreadable: list[int] = []
         self._leaving: Unsubscribe | None = None
         """Kept up to date with the last claim given out: those after it go back to the others."""
 
     def _open(self) -> Operation[None]:
-        number = yield from ask(structs.replace(self._terms), (self._kind,))
+        subscribed = yield from ask(structs.replace(self._terms), (self._kind,))
         if self._leaving is not None:
             self._leave.detach()
-        self._leaving = Unsubscribe(0, number, 0)
+        self._collected = [0] * subscribed.partitions
+        self._leaving = Unsubscribe(0, subscribed.id, list(self._collected))
         self._leave: weakref.finalize[Any, Any] = weakref.finalize(
             self, self._space._connection.post_soon, self._leaving
         )
@@ -62,11 +63,11 @@ class BaseSubscription(BaseFeed[C]):
             assert self._leaving is not None
             if self._claims:
                 claim = self._claims.popleft()
-                self._leaving.after = claim._marks.hold
+                _advance(self._leaving.after, claim._marks.hold)
                 if claim.lost:
                     continue
                 return claim
-            command = Collect(0, self._leaving.subscription, self._collected, self._unreadable, wait)
+            command = Collect(0, self._leaving.subscription, list(self._collected), self._unreadable, wait)
             try:
                 answer = yield from ask(command, (self._kind,))
             except HoldLost:  # Away for so long that the others took over: join again.
@@ -77,8 +78,8 @@ class BaseSubscription(BaseFeed[C]):
                 break
             entries, self._unreadable = to_entries(answer, self._kind)
             for entry, name, seq, marks in zip(entries, types_of(answer), answer.seqs, marks_of(answer)):
-                if marks.hold > self._collected:  # Otherwise another consumer has had the same answer.
-                    self._collected = marks.hold
+                if is_after(marks.hold, self._collected):  # Otherwise another consumer has had the same answer.
+                    _advance(self._collected, marks.hold)
                     if entry is not UNREADABLE:
                         self._claims.append(self._make(self._space, entry, name, seq, marks, answer.skew))
             wait = timeout and max(0.0, timeout - (monotonic() - began))
@@ -88,3 +89,7 @@ class BaseSubscription(BaseFeed[C]):
         self._closed = True
         if self._leaving is not None and self._leave.detach():
             self._space._connection.post(self._leaving)
+
+
+def _advance(cursor: Cursor, hold: int) -> None:
+    cursor[hold % len(cursor)] = hold

@@ -13,6 +13,7 @@ from space.cluster.desks import Desk
 from space.cluster.mirror import Mirror
 from space.cluster.office import Office
 from space.cluster.peers import Peers
+from space.cluster.stewards import Steward
 from space.cluster.usher import Usher
 from space.cluster.watches import MergedWatch
 from space.wire.commands import Command
@@ -70,6 +71,9 @@ class Fanout:
         """Clients that have given back entries which they could not read, and so see other heads than the rest."""
         self.watches: dict[Hashable, dict[int, MergedWatch]] = {}
         """By `name_of` the client."""
+        self.stewards: dict[bytes, Steward] = {}
+        self.subscriptions: WeakKeyDictionary[Client, dict[int, tuple[bytes, bytes]]] = WeakKeyDictionary()
+        """The broker and the query of those that have a steward."""
         self.backups: WeakKeyDictionary[Client, JoinedBackup] = WeakKeyDictionary()
 
     def chores(self) -> list[Work]:

@@ -109,13 +109,15 @@ def _like(sources: Iterable[Entries], entries: Entries) -> Entries:
     return entries
 
 
-def merged(selection: Selection | None, answers: dict[int, Entries], limit: int | None) -> Entries | None:
+def merged(
+    selection: Selection | None, answers: dict[int, Entries], limit: int | None, keep_each: bool = False
+) -> Entries | None:
     if len(answers) <= 1:
         return next(iter(answers.values()), None)
     sources, keys = list(answers.values()), None
     if selection is not None and (sort_key := selection.bound.sort_key) is not None:
         keys = [list(map(sort_key, records_of(selection, one, selection.bound.fields))) for one in sources]
-    order = merge_order(keys, [one.seqs for one in sources], selection is None or has_groups(selection))
+    order = merge_order(keys, [one.seqs for one in sources], keep_each or selection is None or has_groups(selection))
     return gathered(sources, order[:limit])
 
 

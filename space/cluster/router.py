@@ -87,7 +87,7 @@ class Router:
     def close(self) -> None:
         """The partitions are their owner's to stop."""
         with suppress(RuntimeError):  # the loop has closed, and the conversations with it
-            for chore in self._chores:
+            for chore in [*self._chores, *(steward.task for steward in self._fanout.stewards.values())]:
                 chore.cancel()
             for client in list(self._links):
                 client.close()

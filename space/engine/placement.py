@@ -92,6 +92,11 @@ class Placement:
             homes = selection.homes = self.everywhere if open_ended else sorted(found) or [0]
         return homes
 
+    def sole_home(self, selection: Selection) -> int | None:
+        """The partition that has all the matches, if there is one and it can keep their rules alone."""
+        homes = self.of_selection(selection)
+        return homes[0] if len(homes) == 1 and not any(map(self.is_shared, selection.regulators)) else None
+
     def of_id(self, selection: Selection, id_value: object, routing: bytes | None) -> list[int]:
         """The partitions that can have the entry with this id. `routing` is packed."""
         homes = set()

@@ -276,8 +276,16 @@ class Rollback(Command):
 # Subscriptions
 
 
+Cursor = Annotated[list[int], Meta(min_length=1)]
+"""The last hold that a subscriber has had from each partition that deals to it."""
+
+
+def is_after(hold: int, cursor: Cursor) -> bool:
+    return hold > cursor[hold % len(cursor)]
+
+
 class Subscribe(Command):
-    """Have a query's entries dealt to this client, as claims, in turn with the other members. Answers an id."""
+    """Have a query's entries dealt to this client, as claims, in turn with other members. Answers `Subscribed`."""
 
     query: bytes
     member: Annotated[str, Meta(max_length=limits.NAME_CHARS)]
@@ -289,7 +297,7 @@ class Collect(Question):
     """Answers `Entries` with marks: what was dealt under later holds than `after`. A copy has no holder."""
 
     subscription: int
-    after: int
+    after: Cursor
     unreadable: list[int]
     """Seqs to give back, and not to offer this client again."""
     timeout: Seconds | None = None
@@ -299,7 +307,7 @@ class Unsubscribe(Command):
     """What was dealt under later holds than `after` is released."""
 
     subscription: int
-    after: int
+    after: Cursor
 
 
 # Futures and pools

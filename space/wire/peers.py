@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from space.wire.commands import Batch, Claim, Command, Ending, Limit, Question, Seconds, StateName, Take
+from space.wire.commands import Batch, Claim, Command, Ending, Limit, Question, Seconds, StateName, Subscribe, Take
 from space.wire.results import Failure
 
 
@@ -365,3 +365,78 @@ class Vacancy(PeerQuestion):
 
 class Unevicted(PeerQuestion):
     """Answers `Data`: the types whose eviction has begun and not ended."""
+
+
+# Subscriptions that cover several partitions (`cluster/stewards.py`). A broker's name is that of `Terms.broker`.
+
+
+class Enrol(PeerCommand):
+    """Subscribe here under this id, or under a new one if it is 0. Answers `Subscribed`."""
+
+    call: Subscribe
+    subscription: int
+
+
+class Enrolled(PeerQuestion):
+    """Answers `Data`: the broker and the query of one of this client's subscriptions."""
+
+    subscription: int
+
+
+class Roll(PeerQuestion):
+    """Deal only under `token` from now on. Answers `Data`: a `RollCall`."""
+
+    broker: bytes
+    previous: int
+    token: int
+    limit: int
+    """Of each offer."""
+    allowed: bytes
+    """As in `Survey`."""
+    elsewhere: dict[str, int]
+    """How many slots each member owns in the other partitions."""
+    moves: list[tuple[str, str]]
+    """For each, first give a movable slot of the one member to the other."""
+
+
+class Standing(Struct, array_like=True, gc=False):
+    """A member in one partition."""
+
+    holder: int
+    """Its first subscription."""
+    depth: int
+    held: int
+    connected: bool
+    turn: int
+    """When it was last dealt to, or joined."""
+    slots: int
+    movable: int
+    """Those of its slots that it has not been dealt from since the members changed."""
+    offer: int | None
+
+
+class RollCall(Struct, array_like=True, gc=False):
+    steady: bool
+    """Nobody else has called the roll since the previous token."""
+    version: int
+    standings: dict[str, Standing]
+    offers: list[bytes]
+    """Each is the packed heads that some members could be dealt, in order."""
+    held_back: bytes
+    """The packed accounts that kept others from being shown."""
+
+
+class Deal(PeerCommand):
+    """Answers how many were dealt. One that has gone or changed since the roll is left out."""
+
+    broker: bytes
+    token: int
+    entries: list[tuple[int, int, int]]
+    """A holder, a seq and a turn."""
+
+
+class Stirred(PeerQuestion):
+    """Wait until the broker is at another version: then there may be something to deal."""
+
+    broker: bytes
+    version: int

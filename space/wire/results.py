@@ -101,6 +101,12 @@ class Data(Result):
     packed: bytes
 
 
+class Subscribed(Result):
+    id: int
+    partitions: int
+    """How many deal to it, each in the order of its own holds. A hold's remainder says which."""
+
+
 class Failure(Result):
     code: str
     message: str
@@ -170,7 +176,20 @@ class Notice(Result):
 
 
 Answer = (
-    Entries | Events | Selected | Described | Data | Failure | Refusals | Welcome | Lost | Overdue | Notice | int | None
+    Entries
+    | Events
+    | Selected
+    | Described
+    | Subscribed
+    | Data
+    | Failure
+    | Refusals
+    | Welcome
+    | Lost
+    | Overdue
+    | Notice
+    | int
+    | None
 )
 Reply = tuple[int, Answer]
 """A call's number and its answer."""

@@ -18,15 +18,26 @@ class Sample:
     step: int
 
 
+@entry(routing="number")
 @dataclass
 class Loose:
     number: int
 
 
-@pytest.fixture
-def space():
-    with connect("memory:") as space:
+@pytest.fixture(params=["embedded", "4 partitions"])
+def space(request):
+    address = "memory:" if request.param == "embedded" else request.getfixturevalue("partitioned_server").address
+    with connect(address) as space:
         yield space
+    if request.param != "embedded":
+        with connect(address) as space:
+            for schema in space.describe():
+                space.drop_type(schema.name)
+
+
+@pytest.fixture(params=[1, 4])
+def server(request, start_server):
+    return start_server("--partitions", request.param)
 
 
 def finish_all(subscription):
@@ -118,7 +129,7 @@ def test_rules_apply_to_subscribers(space):
     assert [claims.poll(timeout=5).entry.number for _ in range(2)] == [1, 2]
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", [0, 1, 2, *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(3, 30))])
 def test_members_come_and_go_and_nothing_is_lost_or_reordered(space, seed):
     rng = random.Random(seed)
     space.regulate(Sample, backoff=0, max_attempts=1000)

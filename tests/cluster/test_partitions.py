@@ -254,7 +254,7 @@ def read_two_and_write(space):
         (lambda space: space.write_many([*[Slip(n) for n in range(9)], Task(1, "high")]), SchemaError, "priority"),
         (read_two_and_write, QueryError, "one partition"),
         (lambda space: space.define("Unique", id="id", unique=["email"]), SchemaError, "routing field"),
-        (lambda space: next(iter(space.subscribe(Task, member="a"))), QueryError, "subscription"),
+        (lambda space: space.subscribe(space.snapshot(Task, fair_by="tenant"), member="a"), QueryError, "fair_by"),
     ],
 )
 def test_what_cannot_be_kept_is_refused_with_nothing_changed(space, call, error, words):

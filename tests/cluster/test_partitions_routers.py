@@ -2,12 +2,27 @@
 
 import asyncio
 import random
+from collections import Counter
 
 import pytest
 
-from space.wire.commands import Claim, Count, Define, Ending, Finish, Read, Regulate, Take, Write
+from space.wire.commands import (
+    Batch,
+    Claim,
+    Collect,
+    Count,
+    Define,
+    Ending,
+    Finish,
+    Read,
+    Regulate,
+    Subscribe,
+    Take,
+    Write,
+)
+from space.wire.results import spread
 from space.wire.schema import Schema
-from space.wire.values import pack
+from space.wire.values import pack, unpack
 from tests.cluster.routers import Caller, Grid
 from tests.cluster.test_partitions_cuts import ids_in, rows
 from tests.support.raw import query
@@ -102,4 +117,36 @@ def test_evicting_keeps_the_newest_and_never_shows_more(seed):
         assert kept.seqs == sorted(written)[-CAPACITY:]
 
     grid = Grid(rng, check=check)
+    asyncio.run(scenario())
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_members_never_hold_more_than_their_depth(seed):
+    rng, finished, depth = random.Random(seed), [], 3
+
+    async def member(caller):
+        subscribed = await caller.call(Subscribe(0, query("Job"), caller.name, depth))
+        cursor = [0] * subscribed.partitions
+        while len(finished) < 60:
+            if entries := await caller.call(Collect(0, subscribed.id, list(cursor), [], 0.02)):
+                for row, seq, marks in zip(entries.rows, entries.seqs, spread(entries.marks, len(entries.seqs))):
+                    cursor[marks.hold % len(cursor)] = marks.hold
+                    finished.append(unpack(row))
+                    assert await caller.call(Finish(0, [Ending("Job", marks.hold, [seq])])) is None
+
+    async def write(caller):
+        for step in range(6):
+            await caller.call(Write(0, [Batch("Job", [pack({"key": key, "step": step}) for key in range(10)])]))
+
+    def check():
+        held = Counter(number for space in grid.spaces for number, seqs in space.core.dealt.items() for _ in seqs)
+        assert max(held.values(), default=0) <= depth
+
+    async def scenario():
+        admin = await regulated(grid, Schema("Job", group="key"))
+        await grid.run(asyncio.gather(write(admin), *(member(Caller(grid, name)) for name in "abc")), FRAMES_PER_KILL)
+        for key in range(10):
+            assert [job["step"] for job in finished if job["key"] == key] == list(range(6))
+
+    grid = Grid(rng, routers=3, check=check)
     asyncio.run(scenario())

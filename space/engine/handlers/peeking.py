@@ -38,7 +38,7 @@ def peek(space: Space, session: Session, command: Peek) -> Data | None:
     else:
         # A handout by lanes finds its next entry only once the last has been removed.
         handout = _handout(selection, 1 if goes_by_lanes(selection) else command.limit, tx, command)
-        pieces = _preview(handout)
+        pieces = preview(handout)
         if not pieces and tx is not None:
             holding.refuse_if_held(selection, tx)
     selection.report_unreadable(session)
@@ -57,7 +57,7 @@ def _handout(selection: Selection, limit: int | None, tx: Transaction | None, co
     return Handout(selection, limit, command.purpose == "claim" or tx is not None, tx, command.one_caller)
 
 
-def _preview(handout: Handout) -> list[Piece]:
+def preview(handout: Handout) -> list[Piece]:
     """What a handout would give, with no rate spent."""
     regulators = handout.selection.regulators
     spent = [regulator.spent_until for regulator in regulators]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from itertools import islice
 
 from space.engine.core import SEQS_PER_SECOND, Core
-from space.engine.handlers import futures, peeking, rationing, reading, vouching, writing
+from space.engine.handlers import dealing, futures, peeking, rationing, reading, vouching, writing
 from space.engine.handlers.answers import entries_of
 from space.engine.handlers.forwarding import Forwarding
 from space.engine.handlers.turns import Turns
@@ -59,6 +59,11 @@ def take_place(space: Space, place: Place) -> dict[type[Command], Handler]:
         peers.Stage: forwarding.stage,
         peers.Inspect: forwarding.inspect,
         peers.Conclude: quotas.guarding(forwarding.conclude),
+        peers.Enrol: dealing.Dealing(space, place).enrol,
+        peers.Enrolled: dealing.enrolled,
+        peers.Roll: dealing.roll,
+        peers.Deal: dealing.deal,
+        peers.Stirred: dealing.stirred,
         peers.TakeTurn: turns.take,
         peers.EndTurn: turns.end,
         peers.Census: quotas.census,

@@ -1,5 +1,7 @@
 """Joining a broker, collecting what it has dealt, and leaving."""
 
+from contextlib import suppress
+
 from msgspec import msgpack
 
 from space.engine.broker import Delivery, Subscriber, Terms
@@ -9,36 +11,43 @@ from space.engine.session import Session
 from space.engine.state import Space, handles
 from space.engine.table import READY
 from space.wire import limits
-from space.wire.commands import Collect, Subscribe, Unsubscribe
-from space.wire.errors import HoldLost, Lagged, QueryError
-from space.wire.results import Entries
+from space.wire.commands import Collect, Cursor, Subscribe, Unsubscribe, is_after
+from space.wire.errors import HoldLost, Lagged, Misrouted, QueryError
+from space.wire.results import Entries, Subscribed
 
 
 @handles(Subscribe)
-def subscribe(space: Space, session: Session, command: Subscribe) -> int:
+def subscribe(space: Space, session: Session, command: Subscribe) -> Subscribed:
+    terms = terms_of(space, session, command, shared=False)
+    if not space.subscriptions.has_all(space.select(session, command.query)):
+        raise Misrouted("this partition cannot keep the subscription by itself")
+    return Subscribed(space.subscriptions.subscribe(terms), 1)
+
+
+def terms_of(space: Space, session: Session, command: Subscribe, shared: bool) -> Terms:
     if not session.client:
         raise QueryError("a subscription needs a stream to show that its member is alive; use claims instead")
     selection = space.select(session, command.query)
     if selection.states != [READY]:
         raise QueryError("only ready entries can be subscribed to")
     query = selection.query
-    broker = msgpack.encode((selection.name, query.where, query.template, query.params))
-    return space.subscriptions.subscribe(
-        Terms(session.client, command.query, command.member, command.depth, command.sticky, broker)
-    )
+    broker = msgpack.encode((selection.name, query.where, query.template, query.params, shared))
+    return Terms(session.client, command.query, command.member, command.depth, command.sticky, broker, shared)
 
 
-def _own(space: Space, session: Session, number: int) -> Subscriber | None:
+def subscriber_of(space: Space, session: Session, number: int) -> Subscriber:
     subscriber = space.subscriptions.open.get(number)
-    return subscriber if subscriber is not None and subscriber.session is session else None
+    if subscriber is None or subscriber.session is not session:
+        raise HoldLost("the subscription has ended")
+    return subscriber
 
 
-def _held_after(space: Space, subscriber: Subscriber, hold: int) -> list[Delivery]:
+def _held_after(space: Space, subscriber: Subscriber, cursor: Cursor) -> list[Delivery]:
     dealt = space.core.dealt.get(subscriber.number, {})
     return [
         (table.name, seq, table.row_of(seq) or b"", marks)
         for seq, table in dealt.items()
-        if (marks := table.marks[seq]).hold > hold
+        if is_after((marks := table.marks[seq]).hold, cursor)
     ]
 
 
@@ -49,15 +58,17 @@ def _release(space: Space, deliveries: list[Delivery]) -> None:
 
 @handles(Collect)
 def collect(space: Space, session: Session, command: Collect) -> Entries | None:
-    if (subscriber := _own(space, session, command.subscription)) is None:
-        raise HoldLost("the subscription has ended")
+    subscriber = subscriber_of(space, session, command.subscription)
     if subscriber.lagged:
         raise Lagged(f"this subscriber fell too far behind the one that holds {subscriber.terms.member!r}'s entries")
     selection = space.select(session, subscriber.terms.query)
+    if not subscriber.terms.shared and not space.subscriptions.has_all(selection):
+        unsubscribe(space, session, Unsubscribe(0, command.subscription, command.after))
+        raise HoldLost("the subscription has come to cover several partitions; subscribe again")
     if subscriber.stalled:
         space.subscriptions.brokers[subscriber.terms.broker].stir()
     refused = set(command.unreadable)
-    if refused and (unreadable := [one for one in _held_after(space, subscriber, 0) if one[1] in refused]):
+    if refused and (unreadable := [one for one in _held_after(space, subscriber, [0]) if one[1] in refused]):
         session.pass_over({seq: row for _, seq, row, _ in unreadable}, space.catalog.has_entry)
         for name, _, _, _ in unreadable:
             space.catalog.tables[name].passed_over += 1
@@ -81,6 +92,7 @@ def collect(space: Space, session: Session, command: Collect) -> Entries | None:
 
 @handles(Unsubscribe)
 def unsubscribe(space: Space, session: Session, command: Unsubscribe) -> None:
-    if subscriber := _own(space, session, command.subscription):
+    with suppress(HoldLost):
+        subscriber = subscriber_of(space, session, command.subscription)
         space.subscriptions.unsubscribe(subscriber)
         _release(space, _held_after(space, subscriber, command.after))

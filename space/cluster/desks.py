@@ -1,6 +1,6 @@
 """Takes, claims and waiting reads across partitions.
 
-All who ask a router the same thing queue at one desk. In each round it looks at every partition's heads, deals the best
+All who ask a router the same thing queue at one desk. In each round it looks at the partitions' heads, deals the best
 to its callers in arrival order, and has each caller take its share under its own number. Rounds never overlap, so
 concurrent callers do not all rush to the one partition that had the best head. With nothing to deal, the desk leaves
 one waiting peek in each partition, however many callers it has.
@@ -12,14 +12,16 @@ import asyncio
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from time import monotonic
 
-from space.cluster.choosing import Choice, Look, next_in_lanes, spent_on
 from space.cluster.client import Client
 from space.cluster.mirror import Mirror
 from space.cluster.office import Office
+from space.cluster.outlook import Choice, Outlook
 from space.cluster.parties import Hand, Party
 from space.cluster.rations import Rations, shared_rules
+from space.cluster.surveying import next_in_lanes, spent_on
 from space.cluster.upstream import Asking, Pending
 from space.engine.handout import goes_by_lanes
 from space.engine.heads import Account, pack_keys
@@ -32,6 +34,9 @@ log = logging.getLogger("space.cluster")
 
 PURPOSES: dict[type, Purpose] = {Take: "take", Claim: "claim", Read: "read"}
 CALLERS_PER_ROUND = 1024
+CROWD_CALLS = 16
+GATHER_SECONDS = 0.002
+"""After a round for a crowd, the next waits this long at most for as many calls, and no longer than that round took."""
 PAUSE_SECONDS = 0.01
 """Between rounds that find entries and get none: a shared rule holds them back, or others were quicker."""
 SPREAD_SECONDS = 0.25
@@ -45,7 +50,7 @@ class Desk:
         mirror: Mirror,
         client: Client,
         call: Asking,
-        partitions: list[int],
+        outlook: Outlook,
         on_empty: Callable[[], None],
     ) -> None:
         """For calls like this one. The first must `join` at once."""
@@ -54,15 +59,16 @@ class Desk:
         """The waiting peeks, by partition."""
         self._office = office
         self._mirror = mirror
-        self._partitions = partitions
+        self._outlook = outlook
+        self._partitions = outlook.partitions
         self._on_empty = on_empty
         self._purpose = PURPOSES[type(call)]
         self._query = call.query
         self._transaction = getattr(call, "transaction", 0)
         self._to_hold = self._purpose == "claim" or bool(self._transaction)
         self._parties: list[Party] = []
-        self._ahead: tuple[Look, list[Party]] | None = None
-        """A look that rode with the last round's takes, and for whom it is good."""
+        self._ahead: list[Party] = []
+        """Those for whom a look has ridden with the last round's takes."""
         self._held_back: set[Account] = set()
         self._stirred = asyncio.Event()
         self._task = client.loop.create_task(self._run())
@@ -80,6 +86,9 @@ class Desk:
         try:
             while parties := self._next_parties():
                 self._stirred.clear()
+                if self.callers < self._outlook.crowd:
+                    await self._gather()
+                    continue
                 progress, empty = await self._round(parties)
                 if not (parties := self._next_parties()) or (progress and not empty):
                     continue
@@ -99,6 +108,15 @@ class Desk:
             self._on_empty()
             self._recall_lookouts(list(self.lookouts))
 
+    async def _gather(self) -> None:
+        """A crowd that was just served comes back in several frames. A round for each would commit as often."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._outlook.crowd_until - monotonic()):
+                while self.callers < self._outlook.crowd:
+                    await self._stirred.wait()
+                    self._stirred.clear()
+        self._outlook.crowd = 0
+
     def _next_parties(self, busy: int = 0) -> list[Party]:
         """As many as one round serves, after the first `busy`."""
         if not busy:
@@ -113,21 +131,22 @@ class Desk:
 
     async def _round(self, parties: list[Party]) -> tuple[bool, bool]:
         """Says whether anyone was served, and whether some were left for whom the partitions have nothing."""
-        look = None
-        if self._ahead is not None:
-            (look, covered), self._ahead = self._ahead, None
-            parties = [party for party in covered if party.calls]
-            if not parties or parties[0].client is not look.client:
-                return True, False
-        lead, present = parties[0], list(self._parties)
+        ahead, self._ahead = self._ahead, []
+        if looked := bool(ahead and ahead[0].calls):
+            parties = ahead
+        lead, present, began = parties[0], list(self._parties), monotonic()
+        calls = _calls_of(parties)
         try:
             with _lending({party.client for party in parties}):
-                served, left_out = await self._serve(parties, look)
+                served, left_out = await self._serve(parties, looked)
         except SpaceError as error:
             self._fail(lead, error)
             return True, False
+        crowded = calls >= CROWD_CALLS and not left_out
+        self._outlook.crowd = min(calls + self.callers, CALLERS_PER_ROUND) if crowded else 0
+        self._outlook.crowd_until = (now := monotonic()) + min(now - began, GATHER_SECONDS)
         if left_out:
-            if look is None:
+            if not looked:
                 left_out += [(party, list(party.calls)) for party in present[len(parties) :]]
             for party, numbers in left_out:
                 if party.expired:
@@ -142,7 +161,7 @@ class Desk:
         else:
             party.answer_all(Failure.of(error))
 
-    async def _serve(self, parties: list[Party], look: Look | None) -> tuple[int, list[tuple[Party, list[int]]]]:
+    async def _serve(self, parties: list[Party], looked: bool) -> tuple[int, list[tuple[Party, list[int]]]]:
         """Gives how many entries were handed out, and the calls that got no share."""
         lead, reading = parties[0].client, self._purpose == "read"
         selection = self.selection = self._mirror.select(lead, self._query)
@@ -154,7 +173,7 @@ class Desk:
                 survey = Survey(0, self._query, self._purpose, self._transaction, _calls_of(parties) == 1, 0, 0, b"")
                 choice = await next_in_lanes(lead, self._partitions, survey, selection, self._wanted(parties), rations)
             else:
-                choice = await self._best(parties, look, rations)
+                choice = await self._best(parties, looked, rations)
             self._held_back = choice.held_back
             handed, left_out = await self._deal(parties, choice, may_look_ahead=not selection.regulators)
             if rules:
@@ -163,14 +182,11 @@ class Desk:
         finally:
             rations.spend(spent)
 
-    async def _best(self, parties: list[Party], look: Look | None, rations: Rations) -> Choice:
-        """May add to `parties` those that have arrived meanwhile."""
-        choice = await (look or self._look(parties)).best(self.selection, self._wanted(parties))
-        if look is None and choice.homes and (calls := _calls_of(parties)) >= len(self._partitions):
-            later = self._next_parties(self._parties.index(parties[-1]) + 1)
-            if calls <= 2 * _calls_of(later) and all(party.client is parties[0].client for party in later):
-                parties += later  # another look costs less than another commit in each partition
-                choice = await self._look(parties).best(self.selection, self._wanted(parties))
+    async def _best(self, parties: list[Party], looked: bool, rations: Rations) -> Choice:
+        lead, peek = parties[0].client, self._peek_for(parties)
+        if not looked:
+            self._outlook.look(lead, peek)
+        choice = await self._outlook.best(lead, peek, self.selection)
         if choice.homes and rations.keyless:
             await rations.learn(rations.keyless)
             if (allowed := min(rations.allowed.values())) < len(choice.homes):
@@ -184,11 +200,9 @@ class Desk:
             return max(party.limit or 0 for party in parties)
         return max(1, sum(len(party.calls) * (party.limit or 0) for party in parties))
 
-    def _look(self, parties: list[Party]) -> Look:
-        peek = Peek(
-            0, self._query, self._purpose, self._wanted(parties), 0.0, self._transaction, _calls_of(parties) == 1
-        )
-        return Look(parties[0].client, self._partitions, peek)
+    def _peek_for(self, parties: list[Party]) -> Peek:
+        alone = _calls_of(parties) == 1
+        return Peek(0, self._query, self._purpose, self._wanted(parties), 0.0, self._transaction, alone)
 
     async def _deal(
         self, parties: list[Party], choice: Choice, may_look_ahead: bool
@@ -212,15 +226,22 @@ class Desk:
         for hand, replies in zip(hands, collected):
             handed += [seq for _, answer in replies if type(answer) is Entries for seq in answer.seqs]
             hand.party.answer(replies)
-        if any(party.calls for party in parties):
-            self._ahead = None  # they must go first
+        dealt = choice.homes[:start]
+        if set(handed) == set(choice.seqs[:start]):
+            self._outlook.took(dealt)
+        else:
+            self._ahead = []  # those who got nothing must go first
+            for partition in set(dealt):
+                self._outlook.forget(partition)
         return handed, left_out
 
     def _look_ahead(self, parties: list[Party]) -> None:
         """Only in the conversation that has all the takes is a peek sure to be run after them."""
-        later, client = self._next_parties(self._parties.index(parties[-1]) + 1), parties[0].client
-        if later and later[0].client is client and all(party.client is client for party in parties):
-            self._ahead = self._look(later), later
+        if self._outlook.gauges is None and _calls_of(parties) < CROWD_CALLS:
+            later, client = self._next_parties(self._parties.index(parties[-1]) + 1), parties[0].client
+            if later and later[0].client is client and all(party.client is client for party in parties):
+                self._outlook.look(client, self._peek_for(later))
+                self._ahead = later
 
     def _post_lookouts(self, client: Client) -> None:
         self._recall_lookouts([one for one, (other, _) in self.lookouts.items() if other is not client])

@@ -1,6 +1,6 @@
 """What the routes share, and the table in which they register."""
 
-from collections.abc import Callable, Coroutine, Hashable
+from collections.abc import Callable, Coroutine, Hashable, Sequence
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary, WeakSet
 
@@ -12,12 +12,15 @@ from space.cluster.courier import Courier
 from space.cluster.desks import Desk
 from space.cluster.mirror import Mirror
 from space.cluster.office import Office
+from space.cluster.outlook import Outlook
 from space.cluster.peers import Peers
 from space.cluster.stewards import Steward
 from space.cluster.usher import Usher
 from space.cluster.watches import MergedWatch
 from space.wire.commands import Command
 from space.wire.peers import Recall
+
+OUTLOOKS_KEPT = 64
 
 Work = Coroutine[Any, Any, Any]
 Route = Callable[["Fanout", Client, Any], int | Work]
@@ -58,15 +61,17 @@ def routes_runs(*commands: type[Command], alike: Callable[[Any], object]) -> Cal
 class Fanout:
     """None of this is durable: a client that resends to a new router gets the same answers."""
 
-    def __init__(self, peers: Peers, sole: bool) -> None:
+    def __init__(self, peers: Peers, gauges: Sequence[int] | None) -> None:
         self.peers = peers
         self.count = peers.count
         self.everywhere = list(range(peers.count))
         self.office = Office(peers)
-        self.mirror = Mirror(self.office, sole)
+        self.mirror = Mirror(self.office, sole=gauges is not None)
         self.couriers = [Courier(self.office, origin) for origin in self.everywhere]
         self.usher = Usher(self.office, self.mirror, self.couriers)
         self.desks: dict[Hashable, Desk] = {}
+        self._outlooks: dict[Hashable, Outlook] = {}
+        self._gauges = gauges
         self.particular: WeakSet[Client] = WeakSet()
         """Clients that have given back entries which they could not read, and so see other heads than the rest."""
         self.watches: dict[Hashable, dict[int, MergedWatch]] = {}
@@ -79,6 +84,15 @@ class Fanout:
     def chores(self) -> list[Work]:
         """What a router does all its life."""
         return [self.mirror.follow(), self.usher.run(), self.usher.sweep(), *(one.run() for one in self.couriers)]
+
+    def outlook(self, key: Hashable | None, partitions: list[int]) -> Outlook:
+        """For a new desk. Under a key it outlasts the desk, which closes whenever its last caller has been served."""
+        outlook = self._outlooks.pop(key, None) or Outlook(partitions, self._gauges)
+        if key is not None:
+            self._outlooks[key] = outlook
+            if len(self._outlooks) > OUTLOOKS_KEPT:
+                del self._outlooks[next(iter(self._outlooks))]
+        return outlook
 
     async def recall(self, client: Client, command: Command) -> list[int]:
         """The partitions in which a resent call has had effect already."""

@@ -8,10 +8,10 @@ from typing import Any
 
 from msgspec import structs
 
-from space.cluster.choosing import Choice
 from space.cluster.client import Client
 from space.cluster.merging import found, gathered, merged, order_of
 from space.cluster.mirror import Mirror
+from space.cluster.outlook import Choice
 from space.cluster.upstream import Asking, Pending, Tray
 from space.wire.commands import Command, Read
 from space.wire.peers import Pick

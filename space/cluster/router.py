@@ -7,7 +7,7 @@ The router keeps nothing durable. If it loses a partition it hangs up on the cli
 import asyncio
 import logging
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import groupby
@@ -43,9 +43,9 @@ FORWARDED = object()
 class Router:
     """A `Service`. It must be driven on an event loop, since replies also arrive between its steps."""
 
-    def __init__(self, peers: Peers, sole: bool = False) -> None:
-        """`sole`: no other router serves these partitions."""
-        self._fanout = Fanout(peers, sole)
+    def __init__(self, peers: Peers, gauges: Sequence[int] | None = None) -> None:
+        """`gauges` are given if the partitions are on this machine. Then they have no other router."""
+        self._fanout = Fanout(peers, gauges)
         self._fanout.mirror.on_change = self._reroute
         self._clients: dict[Link, Client] = {}
         self._links: dict[Client, Link] = {}

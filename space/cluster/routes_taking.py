@@ -15,6 +15,7 @@ from space.cluster.merging import found, merged, order_of
 from space.cluster.parties import Party
 from space.cluster.rations import shared_rules
 from space.cluster.upstream import Asking, Pending
+from space.engine.queries import SHORT_QUERY_BYTES
 from space.wire import limits
 from space.wire.commands import Bye, Cancel, Claim, Take, Write
 from space.wire.errors import SpaceError, Unavailable
@@ -68,7 +69,9 @@ def _join(fanout: Fanout, client: Client, calls: list[Asking], homes: list[int],
     key: Hashable = (type(first), first.query, transaction, client if private else None, *homes)
     if (desk := fanout.desks.get(key)) is None:
         on_empty = partial(fanout.desks.__delitem__, key)
-        desk = fanout.desks[key] = Desk(fanout.office, fanout.mirror, client, first, homes, on_empty)
+        kept = not private and len(first.query) <= SHORT_QUERY_BYTES
+        outlook = fanout.outlook(key if kept else None, homes)
+        desk = fanout.desks[key] = Desk(fanout.office, fanout.mirror, client, first, outlook, on_empty)
     desk.join(party := Party(client, calls, homes, answer))
     return party
 

@@ -1,5 +1,6 @@
 """What the partitions of one machine share, and the write order that follows from it."""
 
+from collections.abc import MutableSequence
 from typing import Protocol
 
 from msgspec import structs
@@ -12,6 +13,9 @@ from space.wire.peers import Clock
 
 class Commons(Protocol):
     """What the partitions of one machine share."""
+
+    gauges: MutableSequence[int]
+    """This partition's own (`gauges.py`)."""
 
     def reserve(self, first: int, count: int, remainder: int | None = None) -> int:
         """The first of `count` seqs in a row: from `first` on, and later than any that a partition has been given.

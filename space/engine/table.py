@@ -100,6 +100,8 @@ class Table:
         self._alarm: Alarm | None = None
         self.written, self.taken = Meter(), Meter()
         self.passed_over = 0
+        self.arrivals = 0
+        """Rises whenever entries become ready or delayed, or change as such."""
         self.size = self.row_bytes = 0
         self._memory_bytes = 0
         self.adopt(schema)
@@ -359,6 +361,8 @@ class Table:
 
     def _attach(self, run: Run) -> None:
         marks = run.marks
+        if marks.state < HELD:
+            self.arrivals += 1
         if marks is not PLAIN and marks != PLAIN:
             seqs = run.seqs
             _note(self.marks, seqs, marks)

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from functools import partial
 from math import inf
 from typing import Protocol
 
@@ -10,7 +11,9 @@ import psutil
 from space.engine.commons import Commons, share_seqs
 from space.engine.effects import Effect
 from space.engine.engine import Engine
+from space.engine.gauges import Gauges
 from space.engine.guard import Guard
+from space.engine.handlers.peeking import peek
 from space.engine.handlers.peers import take_place
 from space.engine.placement import Place
 from space.engine.restate import restate
@@ -24,6 +27,7 @@ from space.partition.records import FORMAT_VERSION, Record, Replay, cost_of, enc
 from space.wire import commands, limits
 from space.wire.errors import Lagged, SpaceError, StorageError, Unavailable
 from space.wire.frames import Frame, Hello
+from space.wire.peers import Peek
 from space.wire.results import Data, Failure, Welcome
 
 log = logging.getLogger("space.partition")
@@ -57,6 +61,7 @@ class Partition:
         self._journal = journal
         self._place = place
         self._commons = commons
+        self._gauges: Gauges | None = None
         self._clock: Clock = clock or time
         self._restart_grace = restart_grace
         self._memory_ceiling = memory_ceiling or int(psutil.virtual_memory().total * limits.MEMORY_CEILING_FRACTION)
@@ -158,6 +163,8 @@ class Partition:
             if self._commons is not None:
                 share_seqs(self.engine, self._place, self._commons)
                 self._guard = Guard(self.engine.space, self._place, self._commons, self.engine.handlers)
+                self._gauges = Gauges(self.engine.space, self._commons.gauges)
+                self.engine.handlers[Peek] = partial(peek, gauges=self._gauges)
         if replay.last and self._journal.may_have_lost(replay.last.wall):
             self.engine.clients.end_all_holds()  # or a transaction could commit without its lost steps
         self._last_number = replay.last_number
@@ -183,6 +190,8 @@ class Partition:
                 if not session.inbox:
                     del self._busy[link]
         engine.work()
+        if self._gauges is not None:
+            self._gauges.update()
         if engine.frozen:
             return  # only the passing of time has effects now, and they wait for the thaw
         if effects := engine.take_effects():

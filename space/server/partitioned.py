@@ -9,7 +9,7 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
@@ -24,7 +24,7 @@ from space.engine.placement import Place
 from space.server.access import Tokens
 from space.server.network import LAST_PORT, CannotServe, Endpoint
 from space.server.partitioned_child import READY, DirectDoors, Orders
-from space.server.partitioned_commons import create_commons
+from space.server.partitioned_commons import all_gauges, create_commons
 from space.server.partitioned_folder import check_count, partition_folder, record_count, stored_count
 from space.server.process import DoorSettings, run_doors
 from space.server.service import SpaceSettings
@@ -53,13 +53,15 @@ def serve(doors: DoorSettings, space: SpaceSettings, ready: Callable[[Endpoint],
         commons = stack.enter_context(create_commons(count))
         children = stack.enter_context(closing(Children(space, direct, commons.fileno())))
         children.start()
-        uvloop.run(_route(children, endpoint, doors, ready))
+        uvloop.run(_route(children, all_gauges(commons.fileno(), count), endpoint, doors, ready))
     if children.failure is not None:
         raise children.failure
 
 
-async def _route(children: "Children", at: Endpoint, doors: DoorSettings, ready: Callable[[Endpoint], None]) -> None:
-    with closing(Router(children, sole=True)) as router:
+async def _route(
+    children: "Children", gauges: Sequence[int], at: Endpoint, doors: DoorSettings, ready: Callable[[Endpoint], None]
+) -> None:
+    with closing(Router(children, gauges)) as router:
         children.supervise()
         await run_doors(router, at, doors, ready, children.doors)
 

@@ -1,4 +1,4 @@
-"""The few words of memory that one machine's partitions share: the last seq given out, and which types each knows.
+"""The few words of memory that one machine's partitions share: the last seq, which types each knows, and their gauges.
 
 One counter gives write order across partitions, whether a write came through the router or not. Nothing here outlasts
 the server: each partition recovers its own last seq from its journal, and reserves from there before it serves.
@@ -6,9 +6,11 @@ the server: each partition recovers its own last seq from its journal, and reser
 
 import mmap
 import tempfile
+from collections.abc import MutableSequence
 from fcntl import LOCK_EX, LOCK_UN, lockf
-from typing import IO
+from typing import IO, cast
 
+from space.engine.gauges import GAUGES
 from space.engine.placement import Place
 
 WORD_BYTES = 8
@@ -17,8 +19,17 @@ WORD_BYTES = 8
 def create_commons(partitions: int) -> IO[bytes]:
     """A nameless file, for the partitions' processes to inherit."""
     file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (its caller closes it)
-    file.write(bytes(WORD_BYTES * (1 + partitions)))
+    file.write(bytes(WORD_BYTES * (1 + partitions + partitions * GAUGES)))
     return file
+
+
+def _words(descriptor: int) -> memoryview:
+    return memoryview(mmap.mmap(descriptor, 0)).cast("q")
+
+
+def all_gauges(descriptor: int, partitions: int) -> MutableSequence[int]:
+    """Each partition's in turn."""
+    return cast(MutableSequence[int], _words(descriptor)[1 + partitions :])
 
 
 class MappedCommons:
@@ -27,8 +38,9 @@ class MappedCommons:
     def __init__(self, descriptor: int, place: Place) -> None:
         self._descriptor = descriptor
         self._place = place
-        words = memoryview(mmap.mmap(descriptor, 0)).cast("q")
-        self._last_seq, self._digests = words[:1], words[1:]
+        words = _words(descriptor)
+        self._last_seq, self._digests = words[:1], words[1 : 1 + place.partitions]
+        self.gauges = all_gauges(descriptor, place.partitions)[place.partition * GAUGES :][:GAUGES]
 
     def reserve(self, first: int, count: int, remainder: int | None = None) -> int:
         lockf(self._descriptor, LOCK_EX)

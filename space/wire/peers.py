@@ -47,6 +47,14 @@ class Footprint(Struct, array_like=True, gc=False):
 Purpose = Literal["read", "take", "claim"]
 
 
+class Stamp(Struct, array_like=True, gc=False):
+    """Heads stand for as long as a gauge has this reading (`engine/gauges.py`), and for these seconds at most."""
+
+    gauge: int
+    reading: int
+    seconds: float
+
+
 class Heads(Struct, array_like=True, gc=False):
     """A partition's first matches. *Keys* are packed by `engine/heads.py`."""
 
@@ -55,6 +63,7 @@ class Heads(Struct, array_like=True, gc=False):
     """Their sort keys, or a single one for them all. None in write order."""
     sizes: list[int] | None
     """Of their rows, if those are large."""
+    stamp: Stamp | None = None
 
 
 class Lanes(Struct, array_like=True, gc=False):
@@ -111,7 +120,7 @@ class Recall(PeerQuestion):
 
 
 class Peek(PeerQuestion):
-    """What a read, take or claim would get, with no effect. Answers `Data`: `Heads`; or None.
+    """What a read, take or claim would get, with no effect. Answers `Data`: `Heads`. It may wait for one.
 
     A take that chooses among lanes is shown one entry at most. `Survey` shows more.
     """

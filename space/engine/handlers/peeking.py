@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec import msgpack
 
+from space.engine.gauges import Gauges
 from space.engine.handlers import holding, reading
 from space.engine.handlers.answers import wait_for_match
 from space.engine.handout import Handout, goes_by_lanes, within_reply_limit
@@ -28,7 +29,7 @@ NEGLIGIBLE_BYTES = 1 * limits.MIB
 """A frame has room for this much from every partition, beside a full commit."""
 
 
-def peek(space: Space, session: Session, command: Peek) -> Data | None:
+def peek(space: Space, session: Session, command: Peek, gauges: Gauges | None = None) -> Data:
     selection, tx = space.select(session, command.query), space.transaction(session, command.transaction)
     handout = None
     if command.purpose == "read":
@@ -42,15 +43,29 @@ def peek(space: Space, session: Session, command: Peek) -> Data | None:
         if not pieces and tx is not None:
             holding.refuse_if_held(selection, tx)
     selection.report_unreadable(session)
-    if pieces:
-        return Data(msgpack.encode(_heads(selection, pieces)))
-    if command.timeout == 0:
-        return None
+    if pieces or command.timeout == 0:
+        heads = _heads(selection, pieces)
+        if (
+            gauges is not None
+            and command.timeout == 0
+            and handout
+            and not session.unreadable
+            and _lasts(handout, heads)
+        ):
+            heads.stamp = gauges.stamp(selection)
+        return Data(msgpack.encode(heads))
     purpose = ("peek", command.purpose, command.transaction)
     line = selection.line(purpose) if handout is None else handout.line(purpose)
     if selection.states != [READY]:
         space.core.wake_at(space.core.now + reading.STATE_POLL_SECONDS, line)
     raise wait_for_match(line, command.timeout, tx)
+
+
+def _lasts(handout: Handout, heads: Heads) -> bool:
+    """Only a change to the ready entries can change these heads, and none was left out for its size."""
+    selection = handout.selection
+    plain = not (selection.regulators or selection.query.fair_by or handout.tx or heads.sizes)
+    return plain and all(part.table.groups is None for part in selection.parts)
 
 
 def _handout(selection: Selection, limit: int | None, tx: Transaction | None, command: Peek | Survey) -> Handout:

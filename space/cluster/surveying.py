@@ -1,76 +1,28 @@
-"""How a desk finds out which entries go next: the best of all partitions' heads, or the next of their lanes."""
+"""How a desk chooses among the lanes of all partitions (`engine/dealer.py`): for `fair_by`, and rules with `per=`."""
 
 import heapq
-from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from itertools import accumulate, chain, repeat
+from itertools import chain, repeat
 from math import ceil, inf
 
 from msgspec import msgpack, structs
 
 from space.cluster.client import Client, answers_of
-from space.cluster.merging import fair_share, has_groups, merge_order
+from space.cluster.merging import fair_share
+from space.cluster.outlook import Choice
 from space.cluster.rations import Rations
 from space.engine.heads import Account, Head, pack_keys, unpack_keys
 from space.engine.selection import Selection
 from space.index.keyed import Key
 from space.wire import limits
-from space.wire.peers import Heads, Lanes, Peek, Survey
-from space.wire.results import spread
+from space.wire.peers import Lanes, Survey
 
 FEW_VALUES = 16
 FIRST_DEPTH = 1024
 """How much to survey at first for a take without a limit."""
 
-_decode_heads = msgpack.Decoder(Heads).decode
 _decode_lanes = msgpack.Decoder(Lanes).decode
-
-
-@dataclass
-class Choice:
-    """The entries to hand out, in order."""
-
-    homes: list[int]
-    seqs: list[int]
-    accounts: list[tuple[Account, ...]] | None = None
-    """Given if they were chosen among lanes. Then a partition must be told which they are, not just how many."""
-    turns: list[tuple[Key, int]] = field(default_factory=list)
-    """The `fair_by` value of each, and its turn."""
-    held_back: set[Account] = field(default_factory=set)
-    """The shared accounts that kept others from being chosen."""
-    cut: bool = False
-    """There are more, which would not fit into one reply."""
-
-
-class Look:
-    """One peek at each partition. It is as good as a later one for the calls that arrived before it was sent."""
-
-    def __init__(self, client: Client, partitions: list[int], peek: Peek, in_full: bool = False) -> None:
-        self.client = client
-        self._partitions = partitions
-        self._peek = peek
-        self._depth = peek.limit if in_full else peek.limit and fair_share(peek.limit, len(partitions))
-        self._pendings = client.ask_each(partitions, lambda: structs.replace(peek, limit=self._depth))
-
-    async def best(self, selection: Selection, wanted: int | None) -> Choice:
-        answers = zip(self._partitions, await answers_of(self._pendings))
-        heads = {partition: _decode_heads(answer.packed) for partition, answer in answers if answer is not None}
-        seqs = [some.seqs for some in heads.values()]
-        keys = [spread(unpack_keys(some.keys), len(some.seqs)) for some in heads.values() if some.keys]
-        order = merge_order(keys if len(keys) == len(seqs) else None, seqs, has_groups(selection))[:wanted]
-        all_homes = list(chain.from_iterable(map(repeat, heads, map(len, seqs))))
-        homes = list(map(all_homes.__getitem__, order))
-        if self._depth is not None and self._depth < (wanted or inf) and self._depth in map(homes.count, heads):
-            deeper = structs.replace(self._peek, limit=wanted)  # that partition may have more that are as good
-            return await Look(self.client, self._partitions, deeper, in_full=True).best(selection, wanted)
-        choice = Choice(homes, list(map(list(chain.from_iterable(seqs)).__getitem__, order)))
-        if self._peek.purpose != "read" and any(some.sizes for some in heads.values()):
-            sizes = [size for some in heads.values() for size in some.sizes or [0] * len(some.seqs)]
-            fitting = bisect_right(list(accumulate(map(sizes.__getitem__, order))), limits.COMMIT_BYTES)
-            choice = Choice(homes[:fitting], choice.seqs[:fitting], cut=fitting < len(homes))
-        return choice
 
 
 class _Shallow(Exception):

@@ -28,8 +28,10 @@ def read(files: Iterable[Path]) -> tuple[dict[str, list[Outcome]], list[report.C
     for group, rows in harness.discover().items():
         groups[group] = [latest[row.name, row.peer] for row in rows if (row.name, row.peer) in latest]
         if 0 < len(groups[group]) < len(rows):
-            raise click.ClickException(f"the results lack some rows of {group}; add them with `--json` and `--only`")
-    return groups, [msgspec.convert(line, report.Cell) for line in lines if "door" in line]
+            click.echo(f"The results lack some rows of {group}; add them with --json and --only.", err=True)
+            groups[group] = []
+    cells = {(line["case"], line["call"], line["door"]): report.Cell(**line) for line in lines if "door" in line}
+    return groups, list(cells.values())
 
 
 @click.command()

@@ -7,6 +7,7 @@ truth: `hello` and `welcomed` rebuild the rest from it, so reconnecting repairs 
 
 import logging
 import secrets
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any, Final
 
@@ -350,7 +351,11 @@ def _holds_in(answer: Entries) -> list[tuple[int, list[int]]]:
     marks = answer.marks or ()
     if len(marks) == 1:
         return [(marks[0].hold, answer.seqs)] if marks[0] is not None and marks[0].holder else []
-    return [(mark.hold, [seq]) for mark, seq in zip(marks, answer.seqs) if mark is not None and mark.holder]
+    holds: defaultdict[int, list[int]] = defaultdict(list)
+    for mark, seq in zip(marks, answer.seqs):
+        if mark is not None and mark.holder:
+            holds[mark.hold].append(seq)
+    return list(holds.items())
 
 
 def _still_held(finish: Finish, answer: Any) -> list[commands.Ending]:

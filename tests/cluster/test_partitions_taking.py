@@ -17,6 +17,7 @@ import pytest
 from space.engine.heads import pack_keys, unpack_keys
 from space.query import NULL
 from space_client import aio, connect, entry
+from space_client.pools import foreman
 from tests.support import eventually
 
 
@@ -292,3 +293,14 @@ def test_a_transaction_takes_its_fair_share(space):
         with space.transaction() as tx:
             assert tx.take(fair).id == id
     assert space.count(Chore) == 5
+
+
+def test_a_pool_ends_each_hold_with_few_endings(space, monkeypatch):
+    reports, finish = [], foreman._finish
+    monkeypatch.setattr(foreman, "_finish", lambda report: reports.append(report.endings) or finish(report))
+    space.write_many([Chore(id) for id in range(2000)])
+    with space.pool(Chore, lambda chores: None, batch=100, workers=1) as pool:
+        assert pool.drain(timeout=60)
+    done = [ending for endings in reports for ending in endings if ending.how == "done"]
+    assert sum(len(ending.seqs) for ending in done) == 2000
+    assert len(done) <= 4 * 2000 // 100 * 2

@@ -52,12 +52,18 @@ class Slot:
 @dataclass
 class Report:
     endings: list[Ending] = field(default_factory=list)
+    latest: dict[int, Ending] = field(default_factory=dict)
+    """The last ending of each hold."""
     kinds: set[Kind] = field(default_factory=set)
     """The classes that the endings write."""
     waiting: list[Slot] = field(default_factory=list)
     """Workers that may go on only when the space has answered."""
     failures: list[tuple[str, bool]] = field(default_factory=list)
     """A message for each, and whether it is an error rather than the handler's choice."""
+
+    def add(self, ending: Ending) -> None:
+        self.endings.append(ending)
+        self.latest[ending.hold] = ending
 
 
 class Board:
@@ -223,7 +229,7 @@ class Board:
                 elif claim._writes and not claim._ended:
                     ending = claim._ending("done")
                     ending.results, ending.writes = [outcome], claim._writes
-                    self._report.endings.append(ending)
+                    self._report.add(ending)
                     self._report.kinds.update(claim._kinds)
                     if slot.lot and not slot.asleep:  # Writes can be refused, and then the group must not run on.
                         slot.asleep = True
@@ -280,15 +286,14 @@ class Board:
         self._end(claims, "reject" if is_error and self._plan.fail_fast else how, reason)
 
     def _end(self, claims: Iterable[Claim], how: How, reason: str | None = None, result: bytes | None = None) -> None:
-        """Alike endings that follow one another become one."""
-        endings = self._report.endings
+        """Alike endings that follow one another in a hold become one. A claim has a hold in each partition."""
+        report = self._report
         for claim in claims:
             if claim._ended:
                 continue
-            last = endings[-1] if endings else None
+            last = report.latest.get(claim._marks.hold)
             if (
                 last is None
-                or last.hold != claim._marks.hold
                 or last.how != how
                 or last.type != claim.type
                 or last.reason is not reason
@@ -296,7 +301,7 @@ class Board:
                 or (last.results is None) != (result is None)
             ):
                 last = Ending(claim.type, claim._marks.hold, [], how, None if result is None else [], reason=reason)
-                endings.append(last)
+                report.add(last)
             last.seqs.append(claim._seq)
             if last.results is not None:
                 last.results.append(result)

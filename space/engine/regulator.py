@@ -55,7 +55,7 @@ class Regulator:
         self.spent_until: dict[Key, float] = {}
         """For each key, the time up to which its rate has been used."""
         self._prune_at = 1024
-        for table in tables:
+        for table in tables if rules.concurrency is not None else ():
             for seqs in table.shelves[HELD].slices():
                 self.count_held(table, table.shelves[HELD].load(seqs)[1], +1)
 

@@ -11,12 +11,10 @@ from dataclasses import dataclass
 
 import pytest
 
-from space.cluster.nodes.layout import FIRST_PARTITION_OFFSET, NATS_OFFSET
-from space.cluster.nodes.node import LIFE_BYTES
-from space.wire.frames import LENGTH, Hello, decode_replies, encode
+from space.cluster.nodes.layout import NATS_OFFSET
 from space_client import Denied, StorageError, Unavailable, connect, entry
 from tests.chaos.workload import ROOT
-from tests.cluster.three_nodes import PATIENCE_SECONDS, REGISTERS, Cluster, Register
+from tests.cluster.three_nodes import PATIENCE_SECONDS, REGISTERS, Cluster, RawPeer, Register
 from tests.support import eventually
 from tests.support.server import SPACE, clean_environment
 
@@ -118,10 +116,8 @@ def test_every_port_needs_the_token_and_a_node_ends_with_its_nats_server(tmp_pat
             cluster.check_fresh(reader)
             with pytest.raises(Denied):
                 reader.write(Register(0, 0))
-        with socket.create_connection((node.host, node.port + FIRST_PARTITION_OFFSET)) as peer:
-            hello = encode(Hello(token="wrong"))
-            peer.sendall(bytes(LIFE_BYTES) + LENGTH.pack(len(hello)) + hello)
-            assert decode_replies(peer.makefile("rb").read()[LENGTH.size :])[0][1].code == "Denied"
+        with RawPeer(node, 0) as peer:
+            assert peer.greet(token="wrong").code == "Denied"
         with socket.create_connection((node.host, node.port + NATS_OFFSET)) as stranger:
             stranger.sendall(b"CONNECT {}\r\n")
             assert b"Authorization Violation" in stranger.makefile("rb").read()

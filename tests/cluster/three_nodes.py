@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
@@ -14,9 +15,14 @@ import psutil
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from space.cluster.nodes.layout import FIRST_PARTITION_OFFSET
+from space.cluster.nodes.nats_server import secret
+from space.cluster.nodes.node import LIFE_BYTES
+from space.wire.commands import Stats
+from space.wire.results import Welcome
 from space_client import connect, entry
 from tests.support import Server, eventually
 from tests.support.nats import path_with_nats
+from tests.support.raw import RawSocket
 from tests.support.server import free_port
 
 PATIENCE_SECONDS = 90
@@ -50,6 +56,16 @@ class Node(Server):
     def family(self):
         process = psutil.Process(self.pid)
         return [process, *process.children(recursive=True)]
+
+
+class RawPeer(RawSocket):
+    """Talks to a partition's owner as another node's router would."""
+
+    def __init__(self, node, partition):
+        address = node.host, node.port + FIRST_PARTITION_OFFSET + partition
+        self.socket = socket.create_connection(address, PATIENCE_SECONDS)
+        self.socket.sendall(bytes(LIFE_BYTES))
+        self._input = self.socket.makefile("rb")
 
 
 class Cluster:
@@ -164,14 +180,19 @@ class Cluster:
         self._freeze("freeze node", node, node.family(), attached=True)
 
     def _freeze(self, name, node, processes, attached):
-        with self.client_of(node) as stuck, ThreadPoolExecutor() as thread:
+        """A client's read, and a question put straight to the owner, wait for one that does not know it is deposed."""
+        with self.client_of(node) as stuck, RawPeer(node, self.nodes.index(node)) as peer, ThreadPoolExecutor() as pool:
+            assert isinstance(peer.greet(token=secret(None, "peer")), Welcome)
             try:
                 self.measure(name, node, lambda: [process.suspend() for process in processes], attached)
-                reading = thread.submit(self.check_fresh, stuck)
-                time.sleep(0.1)  # The read is now waiting at an owner that does not know it is deposed.
+                reading = pool.submit(self.check_fresh, stuck)
+                peer.submit(Stats(1))
+                time.sleep(0.1)
             finally:
                 for process in processes:
                     process.resume()
+            with suppress(ConnectionResetError):
+                assert peer.receive() is None, "a deposed owner has answered"
             reading.result()
 
     def kill_all(self, _node):

@@ -6,10 +6,11 @@ import os
 import ssl
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, aclosing, closing
+from contextlib import ExitStack, aclosing, closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib.util import find_spec
+from ipaddress import ip_address
 from itertools import combinations
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -58,6 +59,7 @@ def serve(
     layout = _layout(cluster)
     directory = _check_settings(doors, space, layout)
     me, endpoint = layout.nodes.index(doors.listen), Endpoint.resolve(doors.listen)
+    _check_reachable(doors.listen, endpoint, layout)
     if not doors.insecure:
         endpoint.check_safe(doors.tokens, doors.tls)
     program = nats_server.find_program()
@@ -161,6 +163,20 @@ def _check_settings(doors: DoorSettings, space: SpaceSettings, layout: Layout) -
     if doors.tokens.required and doors.tokens.full is None:
         raise CannotServe("the nodes of a cluster know each other by the full token, so give one (--token-file)")
     return space.directory
+
+
+def _check_reachable(name: str, endpoint: Endpoint, layout: Layout) -> None:
+    """The others would hear such a node, and never reach its partitions. It might send them passwords without TLS."""
+    remote = []
+    for address in layout.nodes if ip_address(endpoint.ip).is_loopback else ():
+        with suppress(CannotServe):  # A name may come to exist only once its machine is up.
+            if not ip_address(Endpoint.resolve(address).ip).is_loopback:
+                remote.append(address)
+    if remote:
+        raise CannotServe(
+            f"on this machine {name} means {endpoint.ip}, which {remote[0]} cannot reach. "
+            "Correct the name in /etc/hosts, or give addresses in --listen and --cluster."
+        )
 
 
 def _tls_contexts(files: TlsFiles | None) -> tuple[ssl.SSLContext | None, ssl.SSLContext | None]:

@@ -64,6 +64,12 @@ def test_unsafe_or_senseless_settings_are_refused(lone):
         assert f"{port + NATS_OFFSET} is in use" in refusal(lone)
 
 
+def test_a_node_on_loopback_is_refused_among_remote_ones(lone, tmp_path):
+    nodes = f"{lone.address},192.0.2.1:7410,192.0.2.2:7410"
+    without_nats = str(tmp_path)  # so that nothing could be dialled
+    assert "which 192.0.2.1:7410 cannot reach" in refusal(lone, "--cluster", nodes, PATH=without_nats)
+
+
 def test_what_is_missing_or_old_is_named(lone, tmp_path):
     assert "2.10.23 or later on the PATH, and there is none" in refusal(lone, PATH=str(tmp_path))
     program = tmp_path / "nats-server"

@@ -108,14 +108,12 @@ class Cluster:
     def owners(self):
         return [partition["owner"] for partition in self.space.stats()["partitions"]]
 
+    def balanced(self):
+        names, owners = [node.address for node in self.nodes], self.owners()
+        return owners == [f"{names[p % 3]} (standby {names[(p + 1) % 3]})" for p in range(len(owners))]
+
     def wait_until_balanced(self):
-        names = [node.address for node in self.nodes]
-
-        def balanced():
-            owners = self.owners()
-            return owners == [f"{names[p % 3]} (standby {names[(p + 1) % 3]})" for p in range(len(owners))]
-
-        eventually(balanced, PATIENCE_SECONDS)
+        eventually(self.balanced, PATIENCE_SECONDS)
 
     def write_everywhere(self, space=None):
         self._value += 1
@@ -146,13 +144,14 @@ class Cluster:
 
     def longest_pause(self, name, clients, going_on):
         """The longest that a round of writes to every partition takes. The last round starts once it is over."""
-        rounds, more = [], True
+        rounds, more, deadline = [], True, time.monotonic() + PATIENCE_SECONDS
         while more:
+            started = time.monotonic()
+            assert started < deadline
             more = going_on()
             for space in clients:
-                started = time.monotonic()
                 self.write_everywhere(space)
-                rounds.append(time.monotonic() - started)
+            rounds.append(time.monotonic() - started)
         self.outages[name].append(round(max(rounds), 2))
 
     # Faults. Each ends with the cluster whole again.
@@ -210,12 +209,15 @@ class Cluster:
         """A `kill_server` for the chaos workload."""
         faults = iter(faults)
 
+        def still_returning():
+            self.check_fresh(self.space)
+            return not self.balanced()
+
         def strike(rng):
             next(faults)(rng.choice(self.nodes))
             started = time.monotonic()
-            self.wait_until_balanced()
+            self.longest_pause("while returning", [self.space], still_returning)
             self.outages["until balanced again"].append(round(time.monotonic() - started, 2))
-            self.check_fresh(self.space)
 
         return strike
 

@@ -3,7 +3,7 @@
 import asyncio
 import heapq
 from functools import partial
-from itertools import islice, repeat
+from itertools import islice
 from typing import Any
 
 from msgspec import msgpack, structs
@@ -159,7 +159,7 @@ async def _select(client: Client, command: Select, bound: BoundSelect, selection
     sort_key = bound.where.sort_key or (lambda _: 0)
     ordered = heapq.merge(*sources, key=lambda pair: (sort_key(pair[1]), pair[0]))
     slices = iter(lambda: [record for _, record in islice(ordered, RECORDS_PER_SLICE)], [])
-    task = selecting._run(bound, [zip(repeat([]), slices)])
+    task = selecting.run(bound, slices)
     try:
         while True:
             next(task)

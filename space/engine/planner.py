@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from space.engine.access import Access, Route, Targets
 from space.engine.core import SLICE_ENTRIES, Wait
-from space.engine.shelf import Shelf, Test, View, first_of
+from space.engine.shelf import Record, Shelf, Test, View, first_of
 from space.index.keyed import HashIndex, OrderedIndex
 from space.query import Bound
 
@@ -69,6 +69,17 @@ class Plan(Struct, eq=False):
             return first_of(store.walk(iter(store.keys), SLICE_ENTRIES), None) if limit is None else store.head(limit)
         return first_of(store.under(0, after), limit)
 
+    def few_records(self, fields: frozenset[str] | None) -> list[Record] | None:
+        """All the matches in order, decoded just once, if they are few and an index has just them."""
+        if self.route.covering is None:
+            return None
+        seqs = self._fewest(FEW_CANDIDATES if self.route.can_walk else self.shelf.slice_size())
+        if seqs is None:
+            return None
+        seqs.sort()
+        records = self.shelf.load(seqs, fields)[1] if seqs else []
+        return records if self.bound.sort_key is None else sorted(records, key=self.bound.sort_key)
+
     def count(self) -> int:
         if self.test is None:
             return self.shelf.rows.size
@@ -88,7 +99,7 @@ class Plan(Struct, eq=False):
 
     def start(self, key: Hashable, view: View) -> None:
         candidates = self._fewest(MANY_CANDIDATES)
-        self.shelf.add_view(key, view, None if candidates is None else sorted(candidates))
+        self.shelf.add_view(key, view, self.bound.conditions, None if candidates is None else sorted(candidates))
 
     def use(self, view: View, lasting: bool) -> View:
         if not view.built:

@@ -17,7 +17,6 @@ from space.engine.regulator import Regulator
 from space.engine.session import Session
 from space.engine.shelf import Record, Shelf, Test
 from space.engine.table import Table
-from space.engine.waitlist import Crowd
 from space.query import Bound
 from space.wire.commands import Query
 from space.wire.errors import QueryError
@@ -178,7 +177,7 @@ class Selection(Struct, eq=False, weakref=True):
 
         line = lines[name] = Line(True, disband)
         for part in self.parts:  # an entry that the caller cannot read wakes it too, so that it is logged and counted
-            part.table.waitlist.add(Crowd(line, part.bound, self.in_words), part.table.schema)
+            part.table.waitlist.add(line, part.bound, self.in_words, part.table.schema)
         wake = partial(catalog.core.wake, line)
         catalog.on_change[wake] = None
         return line

@@ -1,13 +1,14 @@
 """A shelf is the entries of one type in one state. Listings (indexes and views) follow what comes and goes on it."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from itertools import compress, product
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from space.engine.core import SLICE_ENTRIES, Alarm, Core, Line
+from space.engine.sieve import Sieve
 from space.index.keyed import HashIndex, Key, OrderedIndex
 from space.index.pages import Pages
-from space.query import Column
+from space.query import Column, Condition
 from space.wire.schema import Paths, Schema
 
 if TYPE_CHECKING:
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 
 Record = Any
 Loaded = tuple[list[bytes], list[Record]]
+_Entries = tuple[list[int], list[bytes], list[Record]]
 Test = Callable[[list[int], list[bytes], list[Record]], list[bool]]
 """Which of these seqs, rows and records match."""
 
@@ -118,6 +120,7 @@ class Index(Listing):
 class View(Listing):
     """Just one query's matches, in its order. It goes once keeping it has cost more than building it again would."""
 
+    key: Hashable = None
     used_at = 0.0
     allowance = float("inf")
 
@@ -129,6 +132,7 @@ class Shelf:
         self.rows = Pages()
         self.indexes: dict[IndexName, Index] = {}
         self.views: dict[Hashable, View] = {}
+        self._view_sieve = Sieve[View]()
         self._sweep_alarm: Alarm | None = None
 
     def add(self, ascending: list[int], rows: list[bytes], records: list[Record]) -> None:
@@ -145,9 +149,9 @@ class Shelf:
             if index.many or not index.built or index.keys(old[1]) != index.keys(new[1]):
                 index.remove(ascending, *old)
                 index.add(ascending, *new)
-        for view in self.views.values():
-            view.remove(ascending, *old)
-        self._add_to_views(ascending, *new)
+        if self.views:
+            self._remove_from_views(ascending, *old)
+            self._add_to_views(ascending, *new)
 
     def load(self, seqs: list[int], fields: frozenset[str] | None = None) -> Loaded:
         """With `fields`, the records may have no others."""
@@ -171,12 +175,15 @@ class Shelf:
     def slice_size(self) -> int:
         return max(1, min(SLICE_ENTRIES, SLICE_BYTES // self.table.average_row_bytes()))
 
-    def add_view(self, key: Hashable, view: View, candidates: list[int] | None) -> None:
-        """A small one is built at once."""
+    def add_view(
+        self, key: Hashable, view: View, conditions: dict[str, Condition], candidates: list[int] | None
+    ) -> None:
+        """Its entries all meet the conditions. A small one is built at once."""
         if len(self.views) >= VIEWS_PER_SHELF and (built := [key for key, old in self.views.items() if old.built]):
             self.drop_view(min(built, key=lambda key: self.views[key].used_at))
         self.views[key] = view
-        view.used_at = self.core.now
+        self._view_sieve.add(view, conditions, self.table.schema)
+        view.key, view.used_at = key, self.core.now
         building = view.build(self, candidates)
         for _ in range(2):
             next(building, None)
@@ -187,6 +194,7 @@ class Shelf:
 
     def drop_view(self, key: Hashable) -> None:
         view = self.views.pop(key)
+        self._view_sieve.remove(view)
         view.dropped = True
         self.core.wake(view.line)
 
@@ -212,16 +220,30 @@ class Shelf:
             else:
                 index.store.discard(index.keys(records), seqs)
         if self.views:
-            for view in self.views.values():
-                view.remove(seqs, rows, records)
+            self._remove_from_views(seqs, rows, records)
 
     def _add_to_views(self, ascending: list[int], rows: list[bytes], records: list[Record]) -> None:
-        for key, view in tuple(self.views.items()):
-            view.allowance -= len(rows)
+        for view, some in self._concerned(ascending, rows, records):
+            view.allowance -= len(some[0])
             if view.allowance < 0:
-                self.drop_view(key)
+                self.drop_view(view.key)
             else:
-                view.add(ascending, rows, records)
+                view.add(*some)
+
+    def _remove_from_views(self, seqs: list[int], rows: list[bytes], records: list[Record]) -> None:
+        for view, some in self._concerned(seqs, rows, records):
+            view.remove(*some)
+
+    def _concerned(self, seqs: list[int], rows: list[bytes], records: list[Record]) -> Iterable[tuple[View, _Entries]]:
+        """The views that might have some of these entries, each with those."""
+        sieve = self._view_sieve
+        shares = dict.fromkeys(sieve.loose, (seqs, rows, records))
+        for view, position in sieve.candidates(records) if sieve.finders else ():
+            share = shares.get(view) or shares.setdefault(view, ([], [], []))
+            share[0].append(seqs[position])
+            share[1].append(rows[position])
+            share[2].append(records[position])
+        return shares.items()
 
 
 def first_of(chunks: Iterator[list[int]], limit: int | None) -> list[int]:

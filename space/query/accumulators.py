@@ -1,7 +1,7 @@
 """Turns batches of matching records into the rows of a SELECT, in slices so that other calls can run between."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from heapq import merge
 from itertools import islice
 from typing import Any, Protocol
@@ -30,7 +30,7 @@ class Window:
 
     def __init__(self, identity: Getter | None, offset: int, limit: int | None) -> None:
         self._identity = identity
-        self.seen = Table()
+        self._seen = None if identity is None else Table()
         self._to_skip = offset
         self._room = limit
 
@@ -39,8 +39,10 @@ class Window:
         return self._room == 0
 
     def admit(self, things: Sequence[Any]) -> Sequence[Any]:
-        if self._identity is not None:
-            things = self.seen.unseen(things, map(self._identity, things))
+        if self._identity is not None and self._seen is not None:
+            things = self._seen.unseen(things, map(self._identity, things))
+        if self._room is None and not self._to_skip:
+            return things
         skipped = min(self._to_skip, len(things))
         self._to_skip -= skipped
         if self._room is None:
@@ -48,6 +50,9 @@ class Window:
         things = things[skipped : skipped + self._room]
         self._room -= len(things)
         return things
+
+    def release(self) -> Iterable[list[Row]]:
+        return () if self._seen is None else self._seen.release()
 
 
 def _rows(outputs: Sequence[Getter], sources: Sequence[Any]) -> list[Row]:
@@ -69,7 +74,7 @@ class Projection:
         return not self._window.full
 
     def finish(self) -> Iterator[list[Row]]:
-        yield from self._window.seen.release()
+        yield from self._window.release()
         for chunk in _drain(self._records):
             yield _rows(self._outputs, chunk)
 
@@ -96,17 +101,20 @@ class OpenProjection:
 
     def finish(self) -> Iterator[list[Row]]:
         names = self._columns[:] = list(self._fields)
-        yield from self._window.seen.release()
+        yield from self._window.release()
         for chunk in _drain(self._records):
             yield [[plain(present(record.get(name))) for name in names] for record in chunk]
 
 
-def _drain(records: list[Record]) -> Iterator[list[Record]]:
+def _drain(records: list[Record]) -> Iterable[list[Record]]:
     """Lets go of each chunk as it is handed out, so that the records are not all freed in one pause."""
-    for start in range(0, len(records), CHUNK_ROWS):
+
+    def cut(start: int) -> list[Record]:
         chunk = records[start : start + CHUNK_ROWS]
         records[start : start + CHUNK_ROWS] = [None] * len(chunk)
-        yield chunk
+        return chunk
+
+    return [records] if len(records) <= CHUNK_ROWS else map(cut, range(0, len(records), CHUNK_ROWS))
 
 
 class GroupPlan(Struct, frozen=True):

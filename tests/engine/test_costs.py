@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import msgspec
 import pytest
 
-from space.engine import waitlist
+from space.engine import selection, waitlist
 from space_client import aio, entry
 
 
@@ -58,6 +58,20 @@ def test_an_indexed_call_costs_what_its_matches_cost(space, examined, call):
     assert sum(examined) <= 40
 
 
+@pytest.mark.parametrize("query", ["size = {0} ORDER BY owner", "size BETWEEN {0} AND {0}.5 ORDER BY owner"])
+def test_an_entry_is_tested_only_for_the_views_that_might_want_it(space, monkeypatch, query):
+    tested, test = [], selection._test_records
+    monkeypatch.setattr(selection, "_test_records", lambda *args: tested.extend(args[1]) or test(*args))
+    fill(space, [Job(id, 1, 10 * (id % 30), -id) for id in range(3000)])
+    queries = [query.format(10 * kind) for kind in range(30)]
+    assert [space.read(Job, text).id for text in queries] == list(range(2970, 3000))
+    assert all("view" in space.explain(Job, text) for text in queries)
+    tested.clear()
+    space.write_many(Job(id, 1, 10 * (id % 30), -id) for id in range(3000, 3030))
+    assert [space.take(Job, text).id for text in queries] == list(range(3000, 3030))
+    assert len(tested) <= 60
+
+
 def test_busy_groups_cost_a_take_nothing(space, examined):
     fill(space, [Step(number % 10) for number in range(100_000)])
     assert {space.claim(Step).entry.key for _ in range(10)} == set(range(10))
@@ -73,14 +87,12 @@ def test_busy_groups_cost_a_take_nothing(space, examined):
 )
 def test_a_write_does_not_test_ten_thousand_waiters(monkeypatch, query):
     tests = []
-    init = waitlist.Crowd.__init__
+    crowd = waitlist.Crowd
 
-    def counting(self, *args):
-        init(self, *args)
-        matches = self.matches
-        self.matches = lambda record: tests.append(1) or matches(record)
+    def counting(line, matches, in_words):
+        return crowd(line, lambda record: tests.append(1) or matches(record), in_words)
 
-    monkeypatch.setattr(waitlist.Crowd, "__init__", counting)
+    monkeypatch.setattr(waitlist, "Crowd", counting)
 
     async def scenario():
         async with aio.connect("memory:") as space:

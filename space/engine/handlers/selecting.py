@@ -1,16 +1,18 @@
 """`select`: the matches are fixed at one moment, then fed to the statement in slices."""
 
 import heapq
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice, repeat
+from operator import itemgetter
 from typing import Any
 
 from space.engine.core import SLICE_ENTRIES
 from space.engine.handlers.reading import count_matches
-from space.engine.selection import Piece
+from space.engine.selection import Piece, Selection
 from space.engine.session import Session
 from space.engine.shelf import Record
 from space.engine.state import Space, Task, handles
+from space.engine.transactions import Transaction
 from space.query import BoundSelect
 from space.wire import limits
 from space.wire.commands import Select
@@ -29,16 +31,27 @@ def select(space: Space, session: Session, command: Select) -> Selected | Task:
     tx = space.transaction(session, command.transaction)
     if bound.counts_only:
         return Selected(bound.columns, [pack([[count_matches(selection, tx)]])])
-    pieces = selection.gather(selection.shelves(selection.parts), bound.needed, tx)
-    for shelf, seqs in pieces if tx else ():
-        assert tx is not None
-        tx.saw(shelf.table, seqs, shelf.rows.get_many(seqs))
-    task = _run(bound, [_frozen(piece, bound) for piece in pieces])
+    task = run(bound, _batches(bound, selection, tx))
     try:
         next(task)
     except StopIteration as stop:
         return stop.value  # type: ignore[no-any-return]
     return task
+
+
+def _batches(bound: BoundSelect, selection: Selection, tx: Transaction | None) -> Iterable[list[Record]]:
+    """The matches' records in order, as they are now."""
+    shelves = selection.shelves(selection.parts)
+    if tx is None and len(shelves) == 1 and bound.needed is None:
+        part, shelf = shelves[0]
+        if (records := part.plan(shelf).few_records(bound.fields)) is not None:
+            return [records]
+    pieces = selection.gather(shelves, bound.needed, tx)
+    if tx is not None:
+        for shelf, seqs in pieces:
+            tx.saw(shelf.table, seqs, shelf.rows.get_many(seqs))
+    sources = [_frozen(piece, bound) for piece in pieces]
+    return map(itemgetter(1), sources[0]) if len(sources) == 1 else _merged(sources, bound)
 
 
 def _frozen(piece: Piece, bound: BoundSelect) -> _Slices:
@@ -52,9 +65,6 @@ def _frozen(piece: Piece, bound: BoundSelect) -> _Slices:
 
 
 def _merged(sources: list[_Slices], bound: BoundSelect) -> Iterator[list[Record]]:
-    if len(sources) == 1:
-        yield from (records for _, records in sources[0])
-        return
     sort_key = bound.where.sort_key
 
     def ranked(source: _Slices) -> Iterator[tuple[Any, int, Record]]:
@@ -67,9 +77,9 @@ def _merged(sources: list[_Slices], bound: BoundSelect) -> Iterator[list[Record]
         yield records
 
 
-def _run(bound: BoundSelect, sources: list[_Slices]) -> Task:
+def run(bound: BoundSelect, batches: Iterable[list[Record]]) -> Task:
     accumulator = bound.start()
-    for position, records in enumerate(_merged(sources, bound)):
+    for position, records in enumerate(batches):
         if position:
             yield
         if not accumulator.add(records):

@@ -1,13 +1,15 @@
 """The edits of `change`. Only the fields that they touch are decoded and checked; the others are copied as they are."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
+from functools import partial
 from typing import Any
 
 from msgspec import msgpack
 
 from space.query import EACH, canonical, kind_at, path_steps
-from space.wire.conform import Leniency, conformer, default_guard, encode_row
+from space.wire.conform import Conformer, Leniency, conformer, default_guard, encode_row
 from space.wire.errors import QueryError, SchemaError
 from space.wire.records import Use, annotation, dict_maker
 from space.wire.rows import overlay, split_row
@@ -16,7 +18,8 @@ from space.wire.values import NIL, ext_hook
 
 VERBS = ("set", "add", "append", "remove", "unset")
 _ANY = Kind("any")
-_NOT_NUMBERS = frozenset({bool, str, bytes, list, tuple, dict})
+_CONTAINERS = frozenset({list, tuple, dict})
+_NOT_NUMBERS = _CONTAINERS | {bool, str, bytes}
 
 Outline = tuple[tuple[str, str], ...]
 """Edits without their values: each one's verb and path."""
@@ -48,44 +51,68 @@ class Editor:
 
     def __init__(self, schema: Schema, outline: Outline) -> None:
         self._schema = schema
-        self._edits = [_resolved(schema, verb, text) for verb, text in outline]
-        names = dict.fromkeys(steps[0] for _, _, steps in self._edits)
+        edits = [_resolved(schema, verb, text) for verb, text in outline]
+        uses = Counter(steps[0] for _, _, steps in edits)
+        self._settings = {
+            steps[0]: place
+            for place, (verb, _, steps) in enumerate(edits)
+            if verb == "set" and len(steps) == 1 and uses[steps[0]] == 1
+        }
+        """The fields that become the same in every entry, and so are checked once, with the places of their values."""
+        self._edits = [(place, *edit) for place, edit in enumerate(edits) if edit[2][0] not in self._settings]
         if schema.version is not None:
-            names[schema.version] = None
+            uses[schema.version] += 1
         if schema.fields is None:
-            fields = [Field(name, _ANY) for name in names]
+            fields = [Field(name, _ANY) for name in uses]
         else:
-            fields = [field for field in schema.fields if field.name in names]
+            fields = [field for field in schema.fields if field.name in uses]
         self.fields = [field.name for field in fields]
         """Those that may change."""
+        varying = [field for field in fields if field.name not in self._settings]
         absent = None if schema.fields is None else NIL
-        self._readers = [(field.name, _reader(field.kind), field.default or absent) for field in fields]
-        touched = Kind("class", fields=tuple(fields))
-        self._conform = conformer(_ANY if schema.fields is None else touched, Leniency(text=True, keep_ints=True))
-        self._guard = default_guard(schema.name, touched)
+        self._readers = [(field.name, _reader(field.kind), field.default or absent) for field in varying]
+        self._conform_varying = _conformer(schema, varying)
+        self._conform_settings = _conformer(schema, [field for field in fields if field.name in self._settings])
 
     def edited(self, rows: Sequence[bytes], values: Sequence[Any]) -> Iterator[bytes]:
         """One at a time: each gets its own copy of what the edits give, which may be large."""
-        name, version, conform_touched, guard = self._schema.name, self._schema.version, self._conform, self._guard
-        edits = [(*edit, value, isinstance(value, list | dict)) for edit, value in zip(self._edits, values)]
+        name, version, settings = self._schema.name, self._schema.version, {}
+        if self._settings:
+            given = {field: values[place] for field, place in self._settings.items()}
+            settings = split_row(encode_row(name, self._conform_settings, given))
 
         def conform(row: bytes) -> dict[str, Any]:
             fields, touched = split_row(row), {}
             for field, read, default in self._readers:
                 if (stored := fields.get(field, default)) is not None:
                     touched[field] = read(stored)
-            for verb, path, steps, value, is_mutable in edits:
+            for place, verb, path, steps in self._edits:
+                value = values[place]
                 try:
-                    _edit(touched, verb, steps, deepcopy(value) if is_mutable else value)
+                    _edit(touched, verb, steps, deepcopy(value) if type(value) in _CONTAINERS else value)
                 except (TypeError, LookupError, ArithmeticError) as error:
                     raise SchemaError(f"cannot {verb} {name}.{path}: {error}; nothing was changed") from None
             if version is not None:
                 touched[version] = 1 + (old if isinstance(old := touched.get(version), int) else 0)
-            if guard is not None:
-                guard(touched, 0)
-            return overlay(fields, self.fields, conform_touched(touched))
+            if self._readers:
+                touched = self._conform_varying(touched)
+            return overlay(fields, self.fields, touched | settings if settings else touched)
 
-        return (encode_row(name, conform, row) for row in rows)
+        return map(partial(encode_row, name, conform), rows)
+
+
+def _conformer(schema: Schema, fields: list[Field]) -> Conformer:
+    """For a dict of just these fields."""
+    kind = Kind("class", fields=tuple(fields))
+    conform = conformer(_ANY if schema.fields is None else kind, Leniency(text=True, keep_ints=True))
+    if (guard := default_guard(schema.name, kind)) is None:
+        return conform
+
+    def guarded(given: dict[str, Any]) -> Any:
+        guard(given, 0)
+        return conform(given)
+
+    return guarded
 
 
 def _resolved(schema: Schema, verb: str, text: str) -> tuple[str, str, tuple[Any, ...]]:

@@ -83,7 +83,7 @@ class Fanout:
 
     def chores(self) -> list[Work]:
         """What a router does all its life."""
-        return [self.mirror.follow(), self.usher.run(), self.usher.sweep(), *(one.run() for one in self.couriers)]
+        return [self.mirror.follow(), self.usher.run(), *(one.run() for one in self.couriers)]
 
     def outlook(self, key: Hashable | None, partitions: list[int]) -> Outlook:
         """For a new desk. Under a key it outlasts the desk, which closes whenever its last caller has been served."""

@@ -26,8 +26,10 @@ def finish(fanout: Fanout, client: Client, command: Finish) -> int | Work:
 
     async def gather_refusals() -> Refusals | Failure | None:
         answers, refusals = [await pending for pending in pendings], []
-        if all(isinstance(answer, Failure) for answer in answers):
-            return answers[0]  # type: ignore[no-any-return]
+        failures = [answer for answer in answers if isinstance(answer, Failure)]
+        for failure in failures:
+            if failure.code == Unavailable.__name__ or len(failures) == len(answers):
+                return failure
         for some, answer in zip(positions.values(), answers):
             if isinstance(answer, Failure):
                 refusals += [(position, answer, command.endings[position].seqs) for position in some]

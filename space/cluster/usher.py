@@ -2,7 +2,7 @@
 
 A partition that has no lease for a write to a shared capacity (`engine/quotas.py`) answers `NoRoom`, and the write
 queues here. A round counts the whole space, admits those that fit in arrival order, evicts, and leases out the room
-that is left. While that lasts, writes cost nothing extra.
+that is left. While that lasts, a write needs no other partition than its own.
 """
 
 import asyncio
@@ -13,15 +13,14 @@ from typing import Any
 
 from msgspec import msgpack
 
-from space.cluster.client import Client, answers_of
+from space.cluster.applicants import Applicant, Capacity, Room, Writes
+from space.cluster.client import Client, answer_of, answers_of
 from space.cluster.courier import SWEEP_SECONDS, Courier
 from space.cluster.mirror import Mirror
 from space.cluster.office import RETRY_SECONDS, Office
 from space.cluster.turns import Lookouts, Turn
 from space.cluster.upstream import Pending
-from space.engine.placement import Placement
-from space.engine.quotas import batches_in
-from space.wire.commands import Batch, Command, Finish, Write
+from space.wire.commands import Batch, Command
 from space.wire.errors import Full, NoRoom, SpaceError, Unavailable
 from space.wire.peers import (
     Admit,
@@ -32,7 +31,6 @@ from space.wire.peers import (
     Growth,
     Headcount,
     Lease,
-    Settle,
     Unevicted,
     Vacancy,
 )
@@ -41,73 +39,6 @@ from space.wire.results import Failure
 log = logging.getLogger("space.cluster")
 
 _decode_counted = msgpack.Decoder(Counted).decode
-
-Writes = dict[int, list[Batch]]
-"""Writes that are all or nothing, by the partition that they belong in."""
-Room = dict[str, int]
-"""By the name of a capacity."""
-
-
-class Applicant:
-    def __init__(self, client: Client, home: int, command: Command) -> None:
-        self.client = client
-        self.home = home
-        self.command = command
-        self.answer: Pending = client.loop.create_future()
-        self.forwards = not isinstance(command, Write | Finish)
-        if isinstance(command, Conclude):
-            self.forwards = bool(command.elsewhere) or command.number in client.resent
-        self.expired = True
-        """It will not wait for room."""
-        self.writes: list[Writes] = []
-        """One for each of its endings, or else for the whole call."""
-        self.lineages: dict[int | str, tuple[str, ...]] = {}
-        """For each target of its writes, the types whose capacities count it."""
-        self.refused_with: Room | None = None
-        """It is not worth trying again until there is more room than this."""
-
-    def place(self, placement: Placement, staged: list[Batch]) -> None:
-        """Raises if a type has been dropped. Whatever else is wrong with its writes is for its home to say."""
-        command = self.command
-        if isinstance(command, Conclude):
-            self.writes = [{self.home: staged} | {one: part.batches for one, part in command.elsewhere.items()}]
-        elif isinstance(command, Finish | Settle):
-            self.writes = [self._split(placement, ending.writes or []) for ending in command.endings]
-        else:
-            self.writes = [self._split(placement, batches_in(command))]
-        for target in {batch.target for batch in _flat(self.writes)}:
-            schema = placement.catalog.table(target).schema
-            self.lineages[target] = (schema.name, *schema.bases)
-
-    def _split(self, placement: Placement, batches: list[Batch]) -> Writes:
-        with suppress(SpaceError):
-            return {partition: share.batches for partition, share in placement.split(batches).items()}
-        return {self.home: batches}
-
-    def most_room(self, capacities: dict[str, "Capacity"], writes: Writes | None = None) -> Room:
-        """What all its writes, or these, take if every entry is new."""
-        room = Counter[str]()
-        for batch in _flat(self.writes if writes is None else [writes]):
-            for name in capacities.keys() & self.lineages[batch.target]:
-                room[name] += len(batch.rows) if batch.delay or not capacities[name].evicts else 0
-        return dict(room)
-
-    def forwarded(self) -> list[Writes]:
-        return [{partition: some[partition] for partition in some.keys() - {self.home}} for some in self.writes]
-
-
-class Capacity:
-    """One capacity, as a census has found it. The partitions differ on the rule only while it is being changed."""
-
-    def __init__(self, headcounts: dict[int, Headcount], partitions: int) -> None:
-        counts = headcounts.values()
-        self.headcounts = headcounts
-        self.agreed = len(counts) == partitions and len({(one.capacity, one.evicts) for one in counts}) == 1
-        self.evicts = all(one.evicts for one in counts)
-        self.spare = min(one.capacity for one in counts) - sum(one.entries for one in counts)
-        self.free = self.spare + sum(one.ready for one in counts if self.evicts)
-        overfull = self.evicts and any(one.overfull for one in counts)
-        self.excess = min(-self.spare, self.free - self.spare) if overfull else 0
 
 
 class Usher:
@@ -192,6 +123,9 @@ class Usher:
     # Rounds
 
     async def run(self) -> None:
+        await asyncio.gather(self._hold_rounds(), *map(self._sweep, range(len(self._couriers))))
+
+    async def _hold_rounds(self) -> None:
         while True:
             await self._stirred.wait()
             self._stirred.clear()
@@ -199,23 +133,25 @@ class Usher:
                 if self._queue or self._types:
                     async with self._turn.taken():
                         await self._round()
-            except Exception as error:
-                log.log(logging.DEBUG if isinstance(error, SpaceError) else logging.ERROR, "no room found: %r", error)
-                await asyncio.sleep(RETRY_SECONDS)
-                self._stirred.set()
+                continue
+            except SpaceError as error:
+                log.debug("writes that need room must wait: %s", error)
+                for applicant in self._queue:
+                    if not applicant.client.hello.client:  # any other is told once it has waited for its `retry_for`
+                        self._settle(applicant, Failure.of(error))
+            except Exception:
+                log.exception("finding room for writes failed")
+            await asyncio.sleep(RETRY_SECONDS)
+            self._stirred.set()
 
-    async def sweep(self) -> None:
+    async def _sweep(self, partition: int) -> None:
         """Finish the evictions of routers that died."""
         while True:
-            await asyncio.sleep(SWEEP_SECONDS if self._mirror.loaded else RETRY_SECONDS)
-            placement = self._mirror.placement
-            regulators = [one for table in placement.catalog.tables.values() for one in table.regulators]
-            if any(one.rules.when_full == "evict" and placement.shares_capacity(one) for one in regulators):
-                with suppress(SpaceError):
-                    answers = await answers_of([self._office.ask(one, Unevicted(0)) for one in placement.everywhere])
-                    if types := [name for answer in answers for name in msgpack.decode(answer.packed)]:
-                        self._types.update(types)
-                        self._stirred.set()
+            with suppress(SpaceError):
+                answer = await answer_of(self._office.ask(partition, Unevicted(0)))
+                self._types.update(msgpack.decode(answer.packed))
+                self._stirred.set()
+            await asyncio.sleep(SWEEP_SECONDS)
 
     async def _round(self) -> None:
         applicants = list(self._queue)
@@ -235,7 +171,7 @@ class Usher:
             self._stirred.set()
         elif waiting:
             self._lookouts.post(
-                Vacancy(0, {name: _taken(capacities[name], partition) for name in wanted}, revision)
+                Vacancy(0, {name: capacities[name].taken_in(partition) for name in wanted}, revision)
                 for partition, revision in enumerate(self._revisions)
             )
 
@@ -339,10 +275,6 @@ class Usher:
         return all(await answers_of(leases))
 
 
-def _flat(writes: list[Writes]) -> list[Batch]:
-    return [batch for some in writes for batches in some.values() for batch in batches]
-
-
 async def _once(carried: "asyncio.Task[None]", answer: Pending) -> Any:
     await carried
     return await answer
@@ -350,8 +282,3 @@ async def _once(carried: "asyncio.Task[None]", answer: Pending) -> Any:
 
 def _is(answer: Any, error: type[SpaceError]) -> bool:
     return isinstance(answer, Failure) and answer.code == error.__name__
-
-
-def _taken(capacity: Capacity, partition: int) -> int:
-    headcount = capacity.headcounts.get(partition)
-    return 0 if headcount is None else headcount.entries - headcount.ready * headcount.evicts

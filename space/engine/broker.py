@@ -6,12 +6,12 @@ any moment without reordering anything.
 
 from bisect import insort
 from collections import Counter, deque
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from functools import partial
 from itertools import count
 from typing import TYPE_CHECKING, TypeVar
 
-from msgspec import Struct, msgpack, structs
+from msgspec import Struct, structs
 
 from space.engine.core import Line, Wait
 from space.engine.handout import Handout
@@ -267,44 +267,3 @@ class SharedBroker(Broker):
 
 def _slot_of(table: Table, seq: int, record: Record) -> int | None:
     return None if table.groups is None else hash(table.groups.key(table, seq, record)) % SLOTS
-
-
-class Subscriptions:
-    """They are noted in the journal, so they and their holds outlast a restart."""
-
-    def __init__(self, space: "Space") -> None:
-        self._space = space
-        self._core = space.core
-        self.open: dict[int, Subscriber] = {}
-        self.brokers: dict[Hashable, Broker] = {}
-        self.has_all: Callable[[Selection], bool] = lambda _: True
-        """Whether this partition can deal a query's entries by itself."""
-        self.stewards: dict[bytes, Line] = {}
-        """Routers that wait for a shared broker to stir."""
-
-    def restore(self) -> None:
-        """Once the clients are back."""
-        for number, note in sorted((int(key), note) for key, note in self._core.notes[TOPIC].items()):
-            self._open(number, msgpack.decode(note, type=Terms))
-
-    def subscribe(self, terms: Terms, number: int = 0) -> int:
-        number = number or self._core.new_seq()
-        self._core.note(TOPIC, str(number), terms)
-        self._open(number, terms)
-        return number
-
-    def unsubscribe(self, subscriber: Subscriber) -> None:
-        broker = self.brokers[subscriber.terms.broker]
-        broker.leave(subscriber)
-        if not broker.members:
-            del self.brokers[subscriber.terms.broker]
-        del self.open[subscriber.number], self._core.on_room[subscriber.number]
-        self._core.note(TOPIC, str(subscriber.number), None)
-        self._core.wake(subscriber.line)
-
-    def _open(self, number: int, terms: Terms) -> None:
-        subscriber = self.open[number] = Subscriber(number, terms, self._space.sessions[terms.client])
-        new = SharedBroker(self._space, terms.broker) if terms.shared else Broker(self._space)
-        broker = self.brokers.setdefault(terms.broker, new)
-        self._core.on_room[number] = broker.stir
-        broker.join(subscriber)

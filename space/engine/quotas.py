@@ -39,6 +39,8 @@ from space.wire.peers import (
 )
 from space.wire.results import Data
 
+HALT_CHECK_SECONDS = 1.0
+
 
 def batches_in(command: Command) -> list[Batch]:
     """What a call would write. Of a commit, only what it forwards."""
@@ -93,8 +95,9 @@ class Quotas:
         self._placement = placement
         self._quotas: dict[str, Quota] = {}
         self._admission: tuple[Session, Admit] | None = None
-        self._halted = set(self._core.notes[OVERFULL_TOPIC])
-        self._vacated = Line()
+        self._halted = set(space.catalog.tables)
+        """The capacities that a router is evicting for. After a restart, that may be any that evicts."""
+        self._vacated, self._halts_checked = Line(), Line()
         space.catalog.on_change[self._adopt_rules] = None
         self._adopt_rules()
 
@@ -231,6 +234,9 @@ class Quotas:
             raise Wait(self._vacated)
 
     def unevicted(self, space: Space, session: Session, command: Unevicted) -> Data:
+        if not self._halted:
+            self._core.wake_at(self._core.now + HALT_CHECK_SECONDS, self._halts_checked)
+            raise Wait(self._halts_checked)
         return Data(msgpack.encode(self._halted))
 
     def _resume(self, names: list[str]) -> None:

@@ -4,7 +4,6 @@ from collections.abc import Callable, Generator
 from itertools import groupby
 from typing import Any, TypeVar
 
-from space.engine.broker import Subscriptions
 from space.engine.catalog import Catalog
 from space.engine.collections import Collections
 from space.engine.core import Core, Wait
@@ -13,6 +12,7 @@ from space.engine.lifecycle import Lifecycle
 from space.engine.queries import Queries
 from space.engine.selection import Selection
 from space.engine.session import Session
+from space.engine.subscriptions import Subscriptions
 from space.engine.table import PLAIN, Run, Table
 from space.engine.transactions import Transaction, Transactions
 from space.wire import limits

@@ -373,7 +373,7 @@ class Vacancy(PeerQuestion):
 
 
 class Unevicted(PeerQuestion):
-    """Answers `Data`: the types whose eviction has begun and not ended."""
+    """Waits, and answers `Data`: the types whose eviction has begun and not ended."""
 
 
 # Subscriptions that cover several partitions (`cluster/stewards.py`). A broker's name is that of `Terms.broker`.

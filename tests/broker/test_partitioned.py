@@ -2,12 +2,14 @@
 
 import random
 import time
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 import pytest
 
 from space_client import connect, entry
 from tests.cluster.test_partitions_life import children_of
+from tests.cluster.three_nodes import Cluster
 from tests.support import eventually
 
 
@@ -145,3 +147,16 @@ def test_each_entry_comes_once_and_in_order_through_kills(start_server):
         assert space.count(Beat, state="any") == 0
     assert seen == {key: list(range(8)) for key in seen}
     assert "Traceback" not in server.log and "ERROR space.cluster" not in server.log
+
+
+@pytest.mark.soak
+@pytest.mark.timeout(300)
+def test_members_at_different_nodes_are_dealt_to_in_turn_and_share_a_name(tmp_path):
+    with Cluster(tmp_path) as cluster, ExitStack() as stack:
+        spaces = [stack.enter_context(connect(node.address)) for node in cluster.nodes]
+        members = [space.subscribe(Chore, member=name) for space, name in zip(spaces, "abc")]
+        copies = spaces[1].subscribe(Chore, member="a")
+        for id in range(9):
+            spaces[0].write(Chore(id))
+        assert [[claim.entry.id for claim in dealt(one)] for one in members] == [[0, 3, 6], [1, 4, 7], [2, 5, 8]]
+        assert [(claim.entry.id, claim.read_only) for claim in dealt(copies)] == [(0, True), (3, True), (6, True)]

@@ -1,7 +1,9 @@
 """Four partitions answer as one does, and refuse what they cannot keep."""
 
+import asyncio
 import random
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -16,7 +18,7 @@ from space.wire.commands import Cancel, Count, Take
 from space.wire.peers import Deliver
 from space.wire.routing import stable_hash
 from space.wire.space_pb2_grpc import SpaceStub
-from space_client import QueryError, SchemaError, connect, entry
+from space_client import QueryError, SchemaError, aio, connect, entry
 from tests.support import eventually
 from tests.support.lanes import eager_lanes
 from tests.support.raw import RawSocket, channel_to, query
@@ -175,6 +177,20 @@ def test_a_watch_keeps_the_order_of_events(space):
         expected = [("written", id) for id in range(3000)]
         expected += [event for id in range(20) for event in (("taken", id), ("changed", id + 20))]
         assert [(event.kind, event.entry.id) for _, event in zip(expected, watch)] == expected
+
+
+def test_a_watch_sees_each_of_the_writes_that_claims_forward_together(space, partitioned_server):
+    async def finish_together():
+        async with aio.connect(partitioned_server.address) as worker:
+            claims = await worker.claim_many(Slip)
+            for claim in claims:
+                claim.write(Task(claim.entry.number % 4))
+            await asyncio.gather(*(claim.done() for claim in claims))
+
+    space.write_many([Slip(number) for number in range(40)])
+    with space.watch(Task) as watch:
+        asyncio.run(finish_together())
+        assert Counter(watch.poll(timeout=30).kind for _ in range(40)) == {"written": 4, "changed": 36}
 
 
 def test_concurrency_holds_for_the_whole_space(space):

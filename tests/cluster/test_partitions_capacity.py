@@ -1,6 +1,7 @@
 """A capacity holds for the whole space, as it does in one partition."""
 
 import asyncio
+import itertools
 import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +12,8 @@ import pytest
 
 from space_client import Full, JobFailed, QueryError, SpaceError, aio, connect, entry
 from tests.cluster.test_partitions_life import children_of, restore
-from tests.support import Server
+from tests.cluster.three_nodes import Cluster
+from tests.support import Server, eventually
 
 
 @entry(id="id")
@@ -242,6 +244,40 @@ def test_the_capacity_is_met_exactly_through_kills(start_server):
 
     race_for_room([server.address], kill)
     assert "Traceback" not in server.log
+
+
+def test_an_eviction_is_finished_after_any_kill(start_server):
+    server, rng, stop = start_server("--partitions", 3), random.Random(0), threading.Event()
+    written = []
+
+    def write():
+        for number in itertools.count(0, 3):
+            space.write_many([Label(number), Label(number + 1), Label(number + 2)])
+            assert space.read_many(Label) == [Label(kept) for kept in range(max(0, number - 2), number + 3)]
+            written.append(number)
+            if stop.is_set():
+                return
+
+    with connect(server.address, retry_for=120) as space, ThreadPoolExecutor(1) as threads:
+        space.regulate(Label, capacity=5, when_full="evict")
+        writer = threads.submit(write)
+        try:
+            for kill in range(3):
+                before = len(written)
+                eventually(lambda: len(written) > before + 3 or writer.done(), 90)  # noqa: B023
+                server.restart() if kill == 1 else rng.choice(children_of(server)).kill()
+        finally:
+            stop.set()
+        writer.result()
+
+
+@pytest.mark.soak
+@pytest.mark.timeout(300)
+def test_the_capacity_is_met_exactly_by_the_routers_of_a_cluster(tmp_path):
+    with Cluster(tmp_path) as cluster:
+        nodes = [node.address for node in cluster.nodes]
+        addresses = [",".join(nodes[first:] + nodes[:first]) for first in range(3)]
+        race_for_room(addresses, lambda phase, rng: phase == 2 and cluster.kill(rng.choice(cluster.nodes)))
 
 
 def test_a_capacity_moves_between_layouts(tmp_path):

@@ -6,6 +6,8 @@ from collections import Counter
 
 import pytest
 
+from space.engine.parcels import OUTBOX_TOPIC
+from space.engine.placement import Placement
 from space.wire.commands import (
     Batch,
     Claim,
@@ -23,7 +25,7 @@ from space.wire.commands import (
 from space.wire.results import spread
 from space.wire.schema import Schema
 from space.wire.values import pack, unpack
-from tests.cluster.routers import Caller, Grid
+from tests.cluster.routers import Caller, Grid, Wire
 from tests.cluster.test_partitions_cuts import ids_in, rows
 from tests.support.raw import query
 
@@ -71,6 +73,31 @@ def test_a_capacity_is_never_passed(seed):
             await grid.run(admin.call(Write(0, rows("Job", [id]))))
         assert await grid.run(admin.call(Count(0, query("Job")))) == CAPACITY == max(most)
 
+    asyncio.run(scenario())
+
+
+@pytest.mark.parametrize("leased", [False, True])
+def test_entries_that_a_dead_router_left_on_their_way_take_up_room(leased):
+    def check():
+        if len(grid.nodes) > 1 and any(space.core.notes[OUTBOX_TOPIC] for space in grid.spaces):
+            grid.nodes.remove(doomed.node)
+            doomed.node.die()
+            writing.cancel()
+        assert sum(table.size for table in tables(grid)) <= 30
+
+    async def scenario():
+        nonlocal writing
+        await regulated(grid, Schema("Job", routing="id"), capacity=30)
+        for id in range(leased):
+            await grid.run(doomed.call(Write(0, rows("Job", [id]))))
+        writing = asyncio.create_task(doomed.call(Write(0, rows("Job", range(8)))))
+        await grid.run(asyncio.wait([writing]))
+        survivor = Caller(grid, "survivor")
+        assert (await grid.run(survivor.call(Write(0, rows("Job", [1] * (23 - leased)))))).code == "Full"
+        assert await grid.run(survivor.call(Write(0, rows("Job", [1] * (22 - leased))))) == 22 - leased
+
+    grid, writing = Grid(random.Random(0), check=check), None
+    doomed = Caller(grid, "doomed")
     asyncio.run(scenario())
 
 
@@ -150,3 +177,24 @@ def test_members_never_hold_more_than_their_depth(seed):
 
     grid = Grid(rng, routers=3, check=check)
     asyncio.run(scenario())
+
+
+@pytest.mark.parametrize("partitions", [2, 8])
+def test_a_write_that_spans_partitions_is_one_call_for_each_and_one_row_for_the_router(monkeypatch, partitions):
+    frames, placed, send, of_rows = [], [], Wire.send, Placement.of_rows
+
+    def counting(placement, target, some):
+        if placement.catalog not in [space.catalog for space in grid.spaces]:
+            placed.extend(some)
+        return of_rows(placement, target, some)
+
+    async def scenario():
+        caller = await regulated(grid, Schema("Job", id="id"))
+        monkeypatch.setattr(Wire, "send", lambda wire, frame: frames.append(frame) or send(wire, frame))
+        monkeypatch.setattr(Placement, "of_rows", counting)
+        assert await grid.run(caller.call(Write(0, rows("Job", range(200))))) == 200
+
+    grid = Grid(random.Random(0), partitions, routers=1)
+    asyncio.run(scenario())
+    kinds = Counter(type(call).__name__ for frame in frames for call in frame.calls if call.mutates)
+    assert (kinds, len(placed)) == ({"Spread": 1, "Deliver": partitions - 1}, 1)

@@ -1,0 +1,52 @@
+"""The open subscriptions, and their brokers. They are journaled, so they and their holds outlast a restart."""
+
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING
+
+from msgspec import msgpack
+
+from space.engine.broker import TOPIC, Broker, SharedBroker, Subscriber, Terms
+from space.engine.core import Line
+from space.engine.selection import Selection
+
+if TYPE_CHECKING:
+    from space.engine.state import Space
+
+
+class Subscriptions:
+    def __init__(self, space: "Space") -> None:
+        self._space = space
+        self._core = space.core
+        self.open: dict[int, Subscriber] = {}
+        self.brokers: dict[Hashable, Broker] = {}
+        self.has_all: Callable[[Selection], bool] = lambda _: True
+        """Whether this partition can deal a query's entries by itself."""
+        self.stewards: dict[bytes, Line] = {}
+        """Routers that wait for a shared broker to stir."""
+
+    def restore(self) -> None:
+        """Once the clients are back."""
+        for number, note in sorted((int(key), note) for key, note in self._core.notes[TOPIC].items()):
+            self._open(number, msgpack.decode(note, type=Terms))
+
+    def subscribe(self, terms: Terms, number: int = 0) -> int:
+        number = number or self._core.new_seq()
+        self._core.note(TOPIC, str(number), terms)
+        self._open(number, terms)
+        return number
+
+    def unsubscribe(self, subscriber: Subscriber) -> None:
+        broker = self.brokers[subscriber.terms.broker]
+        broker.leave(subscriber)
+        if not broker.members:
+            del self.brokers[subscriber.terms.broker]
+        del self.open[subscriber.number], self._core.on_room[subscriber.number]
+        self._core.note(TOPIC, str(subscriber.number), None)
+        self._core.wake(subscriber.line)
+
+    def _open(self, number: int, terms: Terms) -> None:
+        subscriber = self.open[number] = Subscriber(number, terms, self._space.sessions[terms.client])
+        new = SharedBroker(self._space, terms.broker) if terms.shared else Broker(self._space)
+        broker = self.brokers.setdefault(terms.broker, new)
+        self._core.on_room[number] = broker.stir
+        broker.join(subscriber)

@@ -220,49 +220,47 @@ class Engine:
         inbox, way = session.inbox, WAYS.get(type(first))
         if way is None or not way.leading(first, (inbox[0],)):
             return []
-        outcomes, waiting = session.outcomes, session.waiting
-        if first.number in outcomes or first.number in waiting or self._refusal(session, first):
+        if self._refusal(session, first):
             return []
         calls = way.leading(first, chain((first,), islice(inbox, CALLS_PER_TURN)))
-        last = first.number
-        for position in range(1, len(calls)):
-            if (number := calls[position].number) <= last or number in outcomes or number in waiting:
-                del calls[position:]
-                break
-            last = number
+        for _ in range(len(calls) - 1):
             inbox.popleft()
-        return calls if len(calls) > 1 else []
+        return calls
 
     def _run_together(self, session: Session, calls: list[Command]) -> None:
+        numbers = [call.number for call in calls]
+        distinct = set(numbers)
+        is_resent = not (session.outcomes.keys().isdisjoint(distinct) and session.waiting.keys().isdisjoint(distinct))
+        served = 0 if is_resent or len(distinct) < len(calls) else self._serve_jointly(session, calls, numbers)
+        for command in calls[served:]:
+            self._serve()
+            self._start(session, command)
+
+    def _serve_jointly(self, session: Session, calls: list[Command], numbers: list[int]) -> int:
+        """Gives how many of the first calls it has answered."""
         first, core = calls[0], self.core
         way = WAYS[type(first)]
         handler: Callable[..., Any] = (session.guarded or HANDLERS)[type(first)]
         core.relist()
         effects_before = len(core.effects)
-        whole: Answer = None
-        answers: list[Answer] = []
         try:
             whole = handler(self.space, session, way.join(calls), False)
-            answers += way.share_out(whole, len(calls))
         except (SpaceError, Wait):
-            pass  # each call finds out for itself, below
+            return 0  # each call finds out for itself
         except Exception:
             self.running = session, calls
             raise
+        answers = list(way.share_out(whole, len(calls)))
         if answers:
-            served = calls[: len(answers)]
-            numbers = [call.number for call in served]
             replies = list(zip(numbers, answers))
             if len(core.effects) > effects_before:
                 session.outcomes.update(replies)
-                self._journal(session, first, numbers, whole, answers)
+                self._journal(session, first, numbers[: len(answers)], whole, answers)
             session.replies += replies
-            session.answered += served
+            session.answered += calls[: len(answers)]
             session.reply_bytes += _size(whole)
             self.replying[session] = None
-        for command in calls[len(answers) :]:
-            self._serve()
-            self._start(session, command)
+        return len(answers)
 
     def _new_call(self, session: Session, command: Command) -> Call:
         self._arrivals += 1

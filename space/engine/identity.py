@@ -31,7 +31,10 @@ class Identity:
 
     def add(self, ascending: list[int], records: list[Record], keys: list[Key] | None) -> None:
         keys = keys or self.keys(records)
-        self.seqs.add_all({keys[0]: ascending[0]} if len(keys) == 1 else zip(keys, ascending), len(keys))
+        if len(keys) == 1:
+            self.seqs.add(keys[0], ascending[0])
+        else:
+            self.seqs.add_many(keys, ascending)
         if self.routing is not None:
             self._by_id_alone.add(self.column.keys(records), ascending)
 

@@ -62,6 +62,7 @@ class Plan(Struct, eq=False):
                 if sort_key is None
                 else View(OrderedIndex(), lambda records: list(map(sort_key, records)), self.test)
             )
+            view.fields = self.fields
             self.start(self.key, view)
         store = self.use(view, lasting=limit is not None).store
         assert isinstance(store, HashIndex)

@@ -38,6 +38,8 @@ class Listing:
         self.store = store
         self.keys = keys
         self.test = test
+        self.fields: frozenset[str] | None = None
+        """All that `keys` and `test` read, if that is known."""
         self.built = False
         self.dropped = False
         self.line = Line()
@@ -58,7 +60,7 @@ class Listing:
             if self._arrived:
                 seqs = [seq for seq in seqs if seq not in self._arrived]
             if seqs:
-                self._apply(self.store.add, seqs, *shelf.load(seqs))
+                self._apply(self.store.add, seqs, *shelf.load(seqs, self.fields))
             if len(seqs) > SLICE_ENTRIES // 2 or shelf.rows.size > SLICE_ENTRIES:
                 yield
         self.built = True
@@ -93,6 +95,7 @@ class Index(Listing):
 
     def adopt(self, schema: Schema) -> None:
         self.columns = [Column(schema, path) for path in self.name.paths]
+        self.fields = frozenset(column.field for column in self.columns)
         self.many = any(column.many for column in self.columns)
         self.keys = self.columns[0].keys if len(self.columns) == 1 else self._compound_keys
 

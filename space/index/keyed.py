@@ -2,12 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain, compress, islice
+from operator import is_, is_not
+from typing import cast
 
 from space.index.ordered import BOTH, Inclusive, SortedKeys
 from space.index.ordered import Key as Key
 from space.index.seqs import CHUNK_SEQS, Seqs
 from space.index.sharded import ShardedMap
+
+FEW_KEYS = 8
 
 
 def _by_key(keys: Sequence[Key], seqs: list[int]) -> Iterable[tuple[Key, list[int]]]:
@@ -31,18 +35,20 @@ class HashIndex:
     def add(self, keys: list[Key], ascending: list[int]) -> None:
         buckets = self._buckets
         self.size += len(keys)
-        if len(keys) > 1 and buckets.get(keys[0]) is None:
-            fresh = dict(zip(keys, ascending))
-            if len(fresh) == len(keys) and not buckets.has_any(fresh):
-                buckets.add_all(fresh, len(keys))
+        if len(keys) > FEW_KEYS and buckets.get(keys[0]) is None and len(set(keys[:FEW_KEYS])) == FEW_KEYS:
+            found = buckets.set_defaults(keys, ascending)  # most of them are likely to be new
+            if found == ascending:
                 self._appeared(keys)
                 return
+            self._appeared(list(compress(keys, map(is_, found, ascending))))
+            known = list(map(is_not, found, ascending))
+            keys, ascending = list(compress(keys, known)), list(compress(ascending, known))
         for key, seqs in ((keys[0], ascending),) if len(keys) == 1 else _by_key(keys, ascending):
             bucket = buckets.get(key)
             if isinstance(bucket, Seqs):
                 bucket.add(seqs)
             elif bucket is None:
-                buckets.add_all({key: Seqs(seqs) if len(seqs) > 1 else seqs[0]}, 1)
+                buckets.add(key, Seqs(seqs) if len(seqs) > 1 else seqs[0])
                 self._appeared([key])
             else:
                 buckets.replace(key, Seqs(sorted([bucket, *seqs])))
@@ -132,8 +138,10 @@ class OrderedIndex(HashIndex):
     def head(self, limit: int, low: Key = None, high: Key = None, inclusive: Inclusive = BOTH) -> list[int]:
         """The first seqs of a range of keys: what walking it would begin with."""
         seqs: list[int] = []
-        get = self._buckets.get
-        for key in self.keys.lowest(limit, low, high, inclusive):
+        keys, get = self.keys.lowest(limit, low, high, inclusive), self._buckets.get
+        if len(keys) > FEW_KEYS and set(map(type, found := self._buckets.get_many(keys))) == {int}:
+            return cast(list[int], found)
+        for key in keys:
             bucket = get(key)
             if isinstance(bucket, int):
                 seqs.append(bucket)

@@ -1,7 +1,7 @@
 """A dict that never stalls in one big resize: once it is large, further keys go to many small dicts."""
 
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable, Hashable, Sequence
+from typing import Generic, TypeVar
 
 V = TypeVar("V")
 
@@ -32,7 +32,7 @@ class ShardedMap(Generic[V]):
             return [shards[hash(key) % SHARDS].get(key) if v is None else v for key, v in zip(keys, values)]
         return values
 
-    def has_any(self, keys: Collection[Hashable]) -> bool:
+    def has_any(self, keys: Sequence[Hashable]) -> bool:
         if self._first and not self._first.keys().isdisjoint(keys):
             return True
         if shards := self._shards:
@@ -41,19 +41,37 @@ class ShardedMap(Generic[V]):
                     return True
         return False
 
-    def add_all(self, items: dict[Any, V] | Iterable[tuple[Any, V]], count: int) -> None:
+    def add(self, key: Hashable, value: V) -> None:
+        """The key must be absent."""
+        if len(self._first) < FIRST_KEYS:
+            self._first[key] = value
+        else:
+            self._own_shards()[hash(key) % SHARDS][key] = value
+            self._sharded_count += 1
+
+    def add_many(self, keys: Sequence[Hashable], values: Sequence[V]) -> None:
         """The keys must be distinct and absent."""
-        first = self._first
-        if len(first) + count <= (FIRST_KEYS if first else WHOLE_KEYS):
-            first.update(items)
+        if self._fits(len(keys)):
+            self._first.update(zip(keys, values))
             return
-        if not self._shards:
-            self._shards = [{} for _ in range(SHARDS)]
-            self.get = _getter(first, self._shards)
-        shards = self._shards
-        self._sharded_count += count
-        for key, value in items.items() if isinstance(items, dict) else items:
+        shards = self._own_shards()
+        self._sharded_count += len(keys)
+        for key, value in zip(keys, values):
             shards[hash(key) % SHARDS][key] = value
+
+    def set_defaults(self, keys: Sequence[Hashable], values: Sequence[V]) -> list[V]:
+        """`dict.setdefault` for each key in turn."""
+        first = self._first
+        if not self._shards and self._fits(len(keys)):
+            return list(map(first.setdefault, keys, values))
+        shards = self._own_shards()
+        before = sum(map(len, shards))
+        found = [
+            first[key] if key in first else shards[hash(key) % SHARDS].setdefault(key, value)
+            for key, value in zip(keys, values)
+        ]
+        self._sharded_count += sum(map(len, shards)) - before
+        return found
 
     def replace(self, key: Hashable, value: V) -> None:
         (self._first if key in self._first else self._shards[hash(key) % SHARDS])[key] = value
@@ -76,6 +94,15 @@ class ShardedMap(Generic[V]):
             self._shards, self._sharded_count, self.get = [], 0, first.get
             for shard in shards:
                 first.update(shard)
+
+    def _fits(self, count: int) -> bool:
+        return len(self._first) + count <= (FIRST_KEYS if self._first else WHOLE_KEYS)
+
+    def _own_shards(self) -> list[dict[Hashable, V]]:
+        if not self._shards:
+            self._shards = [{} for _ in range(SHARDS)]
+            self.get = _getter(self._first, self._shards)
+        return self._shards
 
 
 def _getter(first: dict[Hashable, V], shards: list[dict[Hashable, V]]) -> Callable[[Hashable], V | None]:

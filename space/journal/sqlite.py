@@ -245,9 +245,9 @@ class SqliteJournal:
         return self._reserve.held or self._reserve.regain()
 
     def maintain(self) -> float | None:
-        if self._tick_at is None and not self._deleting and not self._shrinking:
-            return None
         now = time.monotonic()
+        if not (self._deleting or self._shrinking) and (self._tick_at is None or now < self._tick_at):
+            return None if self._tick_at is None else self._tick_at - now
         try:
             if self._tick_at is not None and now >= self._tick_at:
                 self._tick(now)

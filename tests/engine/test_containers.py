@@ -54,7 +54,7 @@ def test_pages_keep_write_order_and_snapshots_stay_as_they_were(tiny, seed):
         assert [(seq, snapshot.get(seq)) for seq in flat(snapshot.after(0))] == sorted(then.items())
 
 
-@pytest.mark.parametrize("keys", [3, 10_000])
+@pytest.mark.parametrize("keys", [3, 200, 10_000])
 @pytest.mark.parametrize("seed", range(10))
 def test_an_ordered_index_walks_by_key_then_seq(tiny, seed, keys):
     rng = random.Random(seed)
@@ -118,7 +118,13 @@ def test_a_sharded_map_is_a_dict_as_it_grows_and_shrinks(tiny, seed):
             new = {key: step for key in rng.sample(range(1000), rng.choice([1, 20, 70])) if key not in model}
             assert not sharded.has_any(new)
             model.update(new)
-            sharded.add_all(rng.choice([new, new.items()]), len(new))
+            if len(new) == 1:
+                sharded.add(*new.popitem())
+            elif rng.random() < 0.5:
+                sharded.add_many(list(new), list(new.values()))
+            else:
+                keys = [*new, *rng.sample(sorted(model), min(3, len(model)))]
+                assert sharded.set_defaults(keys, [step] * len(keys)) == [model[key] for key in keys]
         else:
             gone = some_present(rng, model)
             assert sharded.get_many(gone) == [model.pop(key) for key in gone]

@@ -1,7 +1,7 @@
 """Everything that handlers work on, and the table in which they register."""
 
 from collections.abc import Callable, Generator
-from itertools import groupby
+from itertools import groupby, islice
 from typing import Any, TypeVar
 
 from space.engine.catalog import Catalog
@@ -19,6 +19,8 @@ from space.wire import limits
 from space.wire.commands import Command
 from space.wire.results import Answer
 
+RESTORED_AT_ONCE = 250_000
+"""Enough to fill the indexes quickly. More would leave large holes in the heap."""
 UNORDERED = b"\xc1"
 """Starts no msgpack value, so no encoded query."""
 
@@ -75,15 +77,17 @@ class Space:
 
 
 def _restore(table: Table, image: Image) -> None:
-    rows, marks = image.rows.pop(table.name, {}), image.marks.pop(table.name, {})
-    ascending = sorted(rows)
-    for mark, some in groupby(ascending, marks.get) if marks else [(None, ascending)] if rows else ():
-        seqs = list(some)
-        run_rows = list(map(rows.__getitem__, seqs))
-        size = max(1, 8 * limits.MIB // max(map(len, run_rows[:1000])))
-        records = [
-            record
-            for start in range(0, len(seqs), size)
-            for record in table.decode_keys(run_rows[start : start + size])
-        ]
-        table.restore(Run(seqs, run_rows, records, mark or PLAIN))
+    stored, marks = image.rows.pop(table.name, {}), image.marks.pop(table.name, {})
+    seqs, rows = list(stored), list(stored.values())
+    if (ascending := sorted(seqs)) != seqs:
+        seqs, rows = ascending, list(map(stored.__getitem__, ascending))
+    del stored, ascending  # so that the indexes can have their memory
+    start = 0
+    for mark, same in groupby(seqs, marks.get) if marks else [(None, iter(seqs))]:
+        while some := list(islice(same, RESTORED_AT_ONCE)):
+            run = Run(some, rows[start : start + len(some)], [], mark or PLAIN)
+            start += len(some)
+            size = max(1, 8 * limits.MIB // max(map(len, run.rows[:1000])))
+            for first in range(0, len(some), size):
+                run.records += table.decode_keys(run.rows[first : first + size])
+            table.restore(run)

@@ -15,6 +15,8 @@ Key = Any
 Inclusive = tuple[bool, bool]
 
 CHUNK_KEYS = 2048
+MANY_PER_CHUNK = 64
+"""A batch with this many keys for each chunk is sorted and cut up, rather than dealt out key by key."""
 BOTH = (True, True)
 
 
@@ -37,11 +39,14 @@ class SortedKeys:
     def add(self, keys: Sequence[Key]) -> None:
         """They must be absent."""
         bounds, tails = self._bounds, self._tails
-        if len(keys) == 1 or not bounds:
-            position = bisect_right(bounds, keys[0])
-            tails[position] += keys
-            if len(tails[position]) > CHUNK_KEYS:
-                self._merge(position)
+        if len(keys) > MANY_PER_CHUNK * len(tails):
+            ascending, end = sorted(keys), len(keys)
+            for position in reversed(range(len(tails))):  # so that a split moves none that is still to come
+                start = bisect_left(ascending, bounds[position - 1], 0, end) if position else 0
+                tails[position] += ascending[start:end]
+                if len(tails[position]) > CHUNK_KEYS:
+                    self._merge(position)
+                end = start
             return
         for key in keys:
             position = bisect_right(bounds, key)

@@ -1,11 +1,13 @@
 """The index containers against plain dicts and sorted lists."""
 
 import random
+import sys
 from itertools import chain
 
 import pytest
 
 from space.index import ordered
+from space.index import sharded as sharded_module
 from space.index.keyed import OrderedIndex
 from space.index.pages import Pages
 from space.index.sharded import ShardedMap
@@ -78,6 +80,7 @@ def test_an_ordered_index_walks_by_key_then_seq(tiny, seed, keys):
 @pytest.mark.parametrize("seed", range(15))
 def test_sorted_keys_answer_ranges_however_seldom_they_are_looked_at(monkeypatch, seed, chunk):
     monkeypatch.setattr(ordered, "CHUNK_KEYS", chunk)
+    monkeypatch.setattr(ordered, "MANY_PER_CHUNK", seed % 3)
     rng = random.Random(seed)
     keys, model = ordered.SortedKeys(), set()
     for step in range(300):
@@ -132,3 +135,13 @@ def test_a_sharded_map_is_a_dict_as_it_grows_and_shrinks(tiny, seed):
             sharded.delete_many(gone)
         assert len(sharded) == len(model)
         assert all(sharded.get(key) == model.get(key) for key in range(0, 1000, 7))
+
+
+def test_no_batch_makes_much_of_a_sharded_map_resize(monkeypatch):
+    monkeypatch.setattr(sharded_module, "FIRST_KEYS", 20_000)
+    sharded, most = ShardedMap(), 0
+    for start in range(0, 400_000, 1000):
+        sizes = list(map(sys.getsizeof, sharded._shards))
+        sharded.add_many(range(start, start + 1000), range(1000))
+        most = max(most, sum(len(one) for one, size in zip(sharded._shards, sizes) if sys.getsizeof(one) != size))
+    assert 0 < most < 40_000

@@ -72,7 +72,9 @@ class FullModel(Model):
 
     def tx_write(self, number, type, row, ttl, delay, if_exists):
         tx, key = self.open(number), identity(type, row)
-        stored = None if key in tx.taken else self.entries.get(key)
+        stored = self.entries.get(key)
+        if key in tx.taken and not (tx.taken[key] and stored and stored.hold == number and stored.successor):
+            stored = None  # a successor, which another has written meanwhile, is not what it took
         old = tx.writes[key].entry if key in tx.writes else stored
         if if_exists != "replace" and old:
             if if_exists == "fail":

@@ -15,7 +15,6 @@ from space.cluster.routes_taking import queue
 from space.cluster.watches import MergedWatch
 from space.engine.handlers import selecting
 from space.engine.handlers.futures import DRAIN_POLL_SECONDS
-from space.engine.handlers.peers import bind_select
 from space.engine.handlers.reading import ambiguous
 from space.engine.selection import Selection, unpack_as
 from space.query import BoundSelect
@@ -141,7 +140,9 @@ def explain(fanout: Fanout, client: Client, command: Explain) -> int | Work:
 @routes(Select)
 def select(fanout: Fanout, client: Client, command: Select) -> int | Work:
     mirror = fanout.mirror
-    bound, selection = bind_select(mirror.space, mirror.session(client), command)
+    bound, selection = mirror.space.queries.statement(
+        mirror.session(client), command.sql, command.params, command.state
+    )
     homes = mirror.placement.of_selection(selection)
     return homes[0] if len(homes) == 1 else _select(client, command, bound, selection, homes)
 

@@ -114,5 +114,7 @@ class Coverage:
         self.reads_all = all(source.is_known and source.codec is None for source in self.sources)
         self.schemas = None if self.by_class else {table.name: table.encoded_schema for table in tables}
         self.regulators = list({one: None for table in tables for one in table.regulators if one.throttles})
+        self.warning: str | None = None
+        """For its callers, once a test has passed over a row that their class cannot read."""
         self.lines: dict[Hashable, Line] = {}
         """Where its calls wait."""

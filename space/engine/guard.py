@@ -16,7 +16,7 @@ from space.engine.placement import Place, Placement
 from space.engine.selection import Selection, unpack_as
 from space.engine.session import Session
 from space.engine.shelf import Record
-from space.engine.state import UNORDERED, Handler, Space
+from space.engine.state import Handler, Space
 from space.engine.table import Table
 from space.wire import commands
 from space.wire.collections import CollectionCommand
@@ -70,16 +70,8 @@ class Guard:
 
     def _for_query(self, handler: Callable[..., Any], ordered: bool) -> Handler:
         def checked(space: Space, session: Session, command: Any, *more: Any) -> Any:
-            selection = space.select(session, command.query, ordered, wait=False)
-            self._check_selection(selection, command)
-            kept, key = session.selections, command.query if ordered else UNORDERED + command.query
-            if key in kept:
-                return handler(space, session, command, *more)
-            kept[key] = selection  # for this call alone, or its handler would bind the parameters again
-            try:
-                return handler(space, session, command, *more)
-            finally:
-                kept.pop(key, None)
+            self._check_selection(space.select(session, command.query, ordered, wait=False), command)
+            return handler(space, session, command, *more)
 
         return checked
 

@@ -43,9 +43,14 @@ class Queries:
         self._prepared_units = 0
         self._sighted: set[int] = set()
         self._long_selections = 0
+        self._latest: tuple[bytes, bool, dict[bytes, Selection], Selection] | None = None
+        """One call may ask more than once, which is no sign that its query recurs."""
         catalog.on_change[self._forget_prepared] = None
 
     def select(self, session: Session, key: bytes, encoded: bytes, ordered: bool) -> Selection:
+        latest = self._latest
+        if latest is not None and latest[0] is encoded and latest[1] == ordered and latest[2] is session.selections:
+            return latest[3]
         if len(encoded) > limits.QUERY_BYTES + limits.ENTRY_BYTES:
             raise TooLarge(f"a query's parameters hold at most {limits.ENTRY_BYTES // limits.MIB} MiB")
         query = decode_query(encoded)
@@ -55,8 +60,11 @@ class Queries:
             name = name, *(own_shapes.get(shape) for shape in (query.target, *query.subclasses))
         if (coverage := self._prepared.get(name)) is None:
             coverage = Coverage(self._catalog, own_shapes, query, outline, ordered)
-            self._keep_prepared(name, coverage, len(encoded) - len(query.params or b""))
+            values = len(query.params or b"") + len(query.template or b"")
+            keys = sum(len(key) for key, _ in outline) if isinstance(outline, tuple) else 0
+            self._keep_prepared(name, coverage, len(encoded) - values + keys)
         selection = selection_of(coverage, session, key, query, coverage.where.bind(parameters), parameters)
+        self._latest = encoded, ordered, session.selections, selection
         if (sighting := hash(key)) in self._sighted or key in session.selections:
             self._keep(session.selections, key, selection)
         else:
@@ -79,7 +87,7 @@ class Queries:
         name = id(schema), outline  # an editor keeps its schema alive
         if (editor := self._prepared.get(name)) is None:
             editor = edits.Editor(schema, outline)
-            self._keep_prepared(name, editor, sum(len(path) + 100 for _, path in outline))
+            self._keep_prepared(name, editor, sum(len(verb) + len(path) for verb, path in outline))
         return editor
 
     def _prepare_statement(self, sql: str, state: StateName) -> tuple[PreparedSelect, Coverage, Query]:
@@ -102,6 +110,7 @@ class Queries:
     def _forget_prepared(self) -> None:
         self._prepared.clear()
         self._prepared_units = 0
+        self._latest = None
 
     def _keep(self, selections: dict[bytes, Selection], key: bytes, selection: Selection) -> None:
         self._long_selections += len(key) > SHORT_QUERY_BYTES

@@ -69,7 +69,7 @@ class Part(Struct, eq=False):
         return self.test is None or self.test([seq], [row], [record])[0]
 
 
-class Selection(Struct, eq=False, weakref=True):
+class Selection(Struct, eq=False):
     coverage: Coverage
     catalog: Catalog
     revision: int
@@ -85,7 +85,6 @@ class Selection(Struct, eq=False, weakref=True):
     parts: list[Part]
     readable: list[Part]
     """The parts for calls that return entries: without those that the caller's classes cannot read."""
-    warning: str | None = None
     homes: list[int] | None = None
     """The partitions that can have a match, once a `Placement` has been asked."""
 
@@ -111,8 +110,8 @@ class Selection(Struct, eq=False, weakref=True):
                 if table.ready.rows.size:
                     table.passed_over = max(table.passed_over, table.ready.rows.size)
                     session.warn(f"passing over entries of {table.name}: this process has no such {self.name} subclass")
-        if self.warning is not None:
-            session.warn(self.warning)
+        if self.coverage.warning is not None:
+            session.warn(self.coverage.warning)
 
     def shelves(self, parts: list[Part], offered: bool = False) -> list[tuple[Part, Shelf]]:
         if offered:
@@ -189,21 +188,6 @@ class Selection(Struct, eq=False, weakref=True):
         params = unpack_as(list, query.params, "the parameters")
         return f"{query.where or '':.500}" + (f" with {params!r:.200}" if params else "")
 
-    def reading(self, part: Part, unreadable: dict[int, int]) -> Test:
-        """The test for a caller whose class refuses some rows."""
-        matches, codec = part.bound.matches, part.source.codec
-
-        def can_read(seq: int, row: bytes, record: Record) -> bool:
-            if matches is not None and not matches(record):
-                return False
-            why = codec.why_unreadable(row) if codec else None
-            if why is not None:
-                part.table.passed_over += 1
-                self.warning = f"passing over entries of {part.table.name} that this class cannot read: {why}"
-            return why is None and (seq not in unreadable or unreadable[seq] != hash(row))
-
-        return lambda seqs, rows, records: list(map(can_read, seqs, rows, records))
-
 
 def selection_of(
     coverage: Coverage, session: Session, key: Hashable, query: Query, bound: Bound, parameters: Sequence[Any]
@@ -235,11 +219,27 @@ def selection_of(
         caller = session.client if unreadable else ""
         selection.key = key, caller
         selection.readable = [
-            part.stricter(caller, selection.reading(part, unreadable)) if unreadable or part.source.codec else part
+            part.stricter(caller, _reading(coverage, part, unreadable)) if unreadable or part.source.codec else part
             for part in parts
             if part.source.is_known
         ]
     return selection
+
+
+def _reading(coverage: Coverage, part: Part, unreadable: dict[int, int]) -> Test:
+    """The test for a caller whose class refuses some rows."""
+    matches, codec = part.bound.matches, part.source.codec
+
+    def can_read(seq: int, row: bytes, record: Record) -> bool:
+        if matches is not None and not matches(record):
+            return False
+        why = codec.why_unreadable(row) if codec else None
+        if why is not None:
+            part.table.passed_over += 1
+            coverage.warning = f"passing over entries of {part.table.name} that this class cannot read: {why}"
+        return why is None and (seq not in unreadable or unreadable[seq] != hash(row))
+
+    return lambda seqs, rows, records: list(map(can_read, seqs, rows, records))
 
 
 def _test_records(

@@ -14,7 +14,14 @@ from space.wire.schema import Schema
 class Crowd(Struct, eq=False):
     line: Line
     matches: Callable[[Record], bool] | None
-    in_words: Callable[[], str]
+    describe: Callable[[], str]
+    words: str | None = None
+
+    def in_words(self) -> str:
+        """Worked out only if someone asks, and then once: the parameters may be long."""
+        if self.words is None:
+            self.words = self.describe()
+        return self.words
 
 
 class Waitlist:
@@ -23,8 +30,8 @@ class Waitlist:
         self.crowds: dict[Line, Crowd] = {}
         self._sieve = Sieve[Crowd]()
 
-    def add(self, line: Line, bound: Bound, in_words: Callable[[], str], schema: Schema) -> None:
-        crowd = self.crowds[line] = Crowd(line, bound.matches, in_words)
+    def add(self, line: Line, bound: Bound, describe: Callable[[], str], schema: Schema) -> None:
+        crowd = self.crowds[line] = Crowd(line, bound.matches, describe)
         self._sieve.add(crowd, bound.conditions, schema)
 
     def remove(self, line: Line) -> None:

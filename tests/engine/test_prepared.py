@@ -54,6 +54,18 @@ def test_an_id_is_not_taken_for_the_whole_query(space):
         space.read(Item, {"id": 1}, 1)
 
 
+def test_a_view_built_for_a_first_call_still_warns_of_what_it_passes_over(tiny, space, caplog):
+    def version(kind):
+        return entry(name="Reading")(msgspec.defstruct("Reading", [("n", int), ("value", kind)]))
+
+    old, new = version(int), version(int | None)
+    space.define(old)
+    space.write_many([*(new(n, 1) for n in range(100)), new(100, None), new(101, 1)])
+    assert space.read(old, "n > ?", 99) == old(101, 1)
+    assert space.count(old) == 102
+    assert "passing over entries of Reading" in caplog.text
+
+
 def test_one_off_queries_push_out_no_repeated_one_and_leave_little(space, calls_of, monkeypatch):
     monkeypatch.setattr(queries, "SELECTIONS_KEPT", 8)
     monkeypatch.setattr(queries, "SIGHTINGS_KEPT", 8)

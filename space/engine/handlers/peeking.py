@@ -35,7 +35,7 @@ def peek(space: Space, session: Session, command: Peek, gauges: Gauges | None = 
     if command.purpose == "read":
         pieces = selection.find(selection.shelves(selection.readable), command.limit, tx)
         if space.core.stored_bytes > limits.COMMIT_BYTES and within_reply_limit(pieces) != pieces:
-            raise reading._too_large()
+            raise reading.reply_too_large()
     else:
         # A handout by lanes finds its next entry only once the last has been removed.
         handout = _handout(selection, 1 if goes_by_lanes(selection) else command.limit, tx, command)

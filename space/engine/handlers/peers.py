@@ -16,9 +16,8 @@ from space.engine.session import Session
 from space.engine.state import HANDLERS, Handler, Space
 from space.engine.table import Run, Table
 from space.engine.watch import Watcher
-from space.query import BoundSelect
 from space.wire import limits, peers
-from space.wire.commands import Command, Finish, Select, Watch, Write
+from space.wire.commands import Command, Finish, Watch, Write
 from space.wire.errors import Lagged, TooLarge
 from space.wire.results import Entries, Events, Marks
 
@@ -104,19 +103,15 @@ def recall(space: Space, session: Session, command: peers.Recall) -> int:
 
 def editable(space: Space, session: Session, command: peers.Editable) -> int:
     selection, tx = space.match(session, command.query), space.transaction(session, command.transaction)
-    return int(bool(writing._editable(space, selection, tx)))
+    return int(bool(writing.editable(space, selection, tx)))
 
 
 def locate(space: Space, session: Session, command: peers.Locate) -> int:
     return int(futures._holder_of(space, command.type, command.seq) is not None)
 
 
-def bind_select(space: Space, session: Session, command: Select | peers.Gather) -> tuple[BoundSelect, Selection]:
-    return space.queries.statement(session, command.sql, command.params, command.state)
-
-
 def gather(space: Space, session: Session, command: peers.Gather) -> Entries | None:
-    bound, selection = bind_select(space, session, command)
+    bound, selection = space.queries.statement(session, command.sql, command.params, command.state)
     space.await_timers(selection)
     tx = space.transaction(session, command.transaction)
     pieces = selection.find(selection.shelves(selection.parts), bound.needed, tx)
@@ -125,7 +120,7 @@ def gather(space: Space, session: Session, command: peers.Gather) -> Entries | N
             f"a select across partitions reads at most {limits.COMMIT_BYTES // limits.MIB} MiB of entries from each; "
             "narrow its WHERE clause"
         )
-    return entries_of(selection, reading._shares(pieces, tx)) if pieces else None
+    return entries_of(selection, reading.shares_of(pieces, tx)) if pieces else None
 
 
 class StampedWatcher(Watcher):

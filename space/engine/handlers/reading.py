@@ -24,7 +24,7 @@ WATCHES_PER_CLIENT = 1024
 STATE_POLL_SECONDS = 0.05
 
 
-def _shares(pieces: list[Piece], tx: Transaction | None, with_marks: bool = False) -> list[Share]:
+def shares_of(pieces: list[Piece], tx: Transaction | None, with_marks: bool = False) -> list[Share]:
     shares: list[Share] = []
     for shelf, seqs in pieces:
         table = shelf.table
@@ -49,11 +49,11 @@ def read(space: Space, session: Session, command: Read) -> Entries | None:
             space.core.wake_at(space.core.now + STATE_POLL_SECONDS, line)
         raise wait_for_match(line, command.timeout, tx)
     if space.core.stored_bytes > limits.COMMIT_BYTES and within_reply_limit(pieces) != pieces:
-        raise _too_large()
-    return entries_of(selection, _shares(pieces, tx, command.marks))
+        raise reply_too_large()
+    return entries_of(selection, shares_of(pieces, tx, command.marks))
 
 
-def _too_large() -> TooLarge:
+def reply_too_large() -> TooLarge:
     return TooLarge(f"the matches are more than {limits.COMMIT_BYTES // limits.MIB} MiB; give a limit, or use scan()")
 
 
@@ -64,7 +64,7 @@ def scan(space: Space, session: Session, command: Scan) -> Entries | None:
     limit = min(command.limit, *(shelf.slice_size() for _, shelf in shelves)) if shelves else 1
     pieces = within_reply_limit(selection.find(shelves, limit, tx, command.after))
     selection.report_unreadable(session)
-    return entries_of(selection, _shares(pieces, tx)) if pieces else None
+    return entries_of(selection, shares_of(pieces, tx)) if pieces else None
 
 
 @handles(Count)
@@ -127,7 +127,7 @@ def get(space: Space, session: Session, command: Get) -> Entries:
         name, row, table, seq = found[0]
         shares.append((name, [seq], [row], table.marks_of(seq) if command.marks else None))
         if (size := size + len(row)) > limits.COMMIT_BYTES:
-            raise _too_large()
+            raise reply_too_large()
         if tx is not None:
             tx.saw(table, [seq], [row])
     return entries_of(selection, shares)

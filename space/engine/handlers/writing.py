@@ -48,7 +48,7 @@ def change(space: Space, session: Session, command: Change) -> int:
     space.queries.editor(selection.schema, outline)  # which refuses bad paths even if nothing matches
     draft = Draft(space.catalog) if tx is None else tx.child()
     changed = 0
-    for table, seqs, rows in _editable(space, selection, tx):
+    for table, seqs, rows in editable(space, selection, tx):
         editor = space.queries.editor(table.schema, outline)
         draft.edit(table, seqs, editor.edited(rows, values), command.ttl, editor.fields)
         changed += len(seqs)
@@ -56,7 +56,7 @@ def change(space: Space, session: Session, command: Change) -> int:
     return changed
 
 
-def _editable(space: Space, selection: Selection, tx: Transaction | None) -> list[tuple[Table, list[int], list[bytes]]]:
+def editable(space: Space, selection: Selection, tx: Transaction | None) -> list[tuple[Table, list[int], list[bytes]]]:
     """The matches. A successor stands in for its held entry, and counts as ready too, since it is still to be done."""
     found = []
     for shelf, seqs in selection.gather(selection.shelves(selection.parts), None, tx):

@@ -5,7 +5,8 @@ to its callers in arrival order, and has each caller take its share under its ow
 concurrent callers do not all rush to the one partition that had the best head. With nothing to deal, the desk leaves
 one waiting peek in each partition, however many callers it has.
 
-A call is dealt only from a look that was sent after it arrived, so it sees every write that had returned by then.
+A call is dealt only from heads that were seen, or confirmed, after it arrived. So it sees every write that had
+returned by then.
 """
 
 import asyncio
@@ -80,13 +81,14 @@ class Desk:
     def join(self, party: Party) -> None:
         self._parties.append(party)
         party.stir = self._stirred.set
-        party.stir()
+        if party.expired or self._outlook.crowd:  # for one that waits, the lookouts do
+            party.stir()
 
     async def _run(self) -> None:
         try:
             while parties := self._next_parties():
                 self._stirred.clear()
-                if self.callers < self._outlook.crowd:
+                if self._outlook.crowd and self.callers < self._outlook.crowd:
                     await self._gather()
                     continue
                 progress, empty = await self._round(parties)
@@ -137,7 +139,7 @@ class Desk:
         lead, present, began = parties[0], list(self._parties), monotonic()
         calls = _calls_of(parties)
         try:
-            with _lending({party.client for party in parties}):
+            with _lending([lead.client]):
                 served, left_out = await self._serve(parties, looked)
         except SpaceError as error:
             self._fail(lead, error)
@@ -147,7 +149,7 @@ class Desk:
         self._outlook.crowd_until = (now := monotonic()) + min(now - began, GATHER_SECONDS)
         if left_out:
             if not looked:
-                left_out += [(party, list(party.calls)) for party in present[len(parties) :]]
+                left_out += [(party, list(party.calls)) for party in present[len(parties) :] if party.expired]
             for party, numbers in left_out:
                 if party.expired:
                     party.answer([(number, None) for number in numbers])
@@ -174,7 +176,7 @@ class Desk:
                 choice = await next_in_lanes(lead, self._partitions, survey, selection, self._wanted(parties), rations)
             else:
                 choice = await self._best(parties, looked, rations)
-            self._held_back = choice.held_back
+            self._held_back, choice.fence = choice.held_back, rations.fence
             handed, left_out = await self._deal(parties, choice, may_look_ahead=not selection.regulators)
             if rules:
                 spent = spent_on(choice, handed, rations)
@@ -208,18 +210,24 @@ class Desk:
         self, parties: list[Party], choice: Choice, may_look_ahead: bool
     ) -> tuple[list[int], list[tuple[Party, list[int]]]]:
         """Gives the seqs that were handed out, and the calls that got no share."""
-        hands, start, lead = [], 0, parties[0].client
+        hands, start, lead = list[Hand](), 0, parties[0].client
         for party in parties:
+            if start == len(choice.homes):
+                break
             hands.append(Hand(party, choice, start, self._purpose == "read"))
             start = hands[-1].end
-        left_out = [(hand.party, hand.left_out) for hand in hands if hand.left_out and not choice.cut]
+        left_out = [(hand.party, hand.left_out) for hand in hands if hand.left_out]
+        left_out += [(party, list(party.calls)) for party in parties[len(hands) :] if party.calls]
+        if choice.cut:
+            left_out.clear()
         told: list[Pending] = []
         if choice.turns:
             turns = pack_keys(list(dict(choice.turns[:start]).items()))
             told = lead.ask_each(self._partitions, lambda: Served(0, self._query, turns))
         elif may_look_ahead and not (left_out or choice.cut):
             self._look_ahead(parties)
-        collected = [await hand.collect(self._mirror) for hand in hands]
+        with _lending({hand.party.client for hand in hands}):
+            collected = [await hand.collect(self._mirror) for hand in hands]
         for pending in told:
             await pending
         handed: list[int] = []
@@ -233,6 +241,8 @@ class Desk:
             self._ahead = []  # those who got nothing must go first
             for partition in set(dealt):
                 self._outlook.forget(partition)
+        if any(hand.party.client.closed for hand in hands):
+            return choice.seqs[:start], left_out  # for all that is known
         return handed, left_out
 
     def _look_ahead(self, parties: list[Party]) -> None:

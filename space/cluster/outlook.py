@@ -43,6 +43,8 @@ class Choice:
     """The `fair_by` value of each, and its turn."""
     held_back: set[Account] = field(default_factory=set)
     """The shared accounts that kept others from being chosen."""
+    fence: int = 0
+    """Of the `Rations` under which it was made."""
     cut: bool = False
     """There are more, which would not fit into one reply."""
 

@@ -79,7 +79,7 @@ class Hand:
         self._choice = choice
         self._spans: dict[int, slice] = {}
         asks: defaultdict[int, list[Command]] = defaultdict(list)
-        if party.limit == 1 and choice.accounts is None and not reading:
+        if party.limit == 1 and choice.accounts is None and not (choice.fence or reading):
             homes = choice.homes[start : start + len(party.calls)]
             for home, call in zip(homes, party.calls.values()):
                 asks[home].append(call)
@@ -100,10 +100,12 @@ class Hand:
         self._trays: dict[int, Tray] = {home: party.client.ask_all(home, calls) for home, calls in asks.items()}
 
     def _share_of(self, call: Asking, home: int, homes: list[int], span: slice) -> Command:
-        if self._choice.accounts is None or isinstance(call, Read):
-            return structs.replace(call, limit=homes.count(home))
-        seqs = [seq for seq, other in zip(self._choice.seqs[span], homes) if other == home]
-        return Pick(call.number, call, seqs, getattr(call, "transaction", 0))
+        choice, share, seqs = self._choice, structs.replace(call, limit=homes.count(home)), None
+        if choice.accounts is not None:
+            seqs = [seq for seq, other in zip(choice.seqs[span], homes) if other == home]
+        if isinstance(share, Read) or not (seqs or choice.fence):
+            return share
+        return Pick(call.number, share, seqs, getattr(call, "transaction", 0), choice.fence)
 
     async def collect(self, mirror: Mirror) -> list[Reply]:
         """A call that gets nothing, since another was quicker, has no reply yet."""

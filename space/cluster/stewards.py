@@ -218,7 +218,7 @@ class Steward:
             self.dealt.update(holders)
             spent.update(account for accounts in plan.accounts.values() for account in accounts)
             orders = [
-                self._office.ask(partition, Deal(0, self._broker, self._turn.token, entries))
+                self._office.ask(partition, Deal(0, self._broker, self._turn.token, entries, rations.fence))
                 for partition, entries in plan.entries.items()
             ]
             missed = sum(await answers_of(orders)) < len(holders)

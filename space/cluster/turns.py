@@ -17,7 +17,7 @@ from space.wire.commands import Command
 from space.wire.peers import EndTurn, TakeTurn
 
 KEEPER = 0
-"""The partition that says whose turn it is."""
+"""The partition that says whose turn it is, and keeps the rates of the whole space."""
 
 
 class Turn:

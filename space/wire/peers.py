@@ -149,11 +149,12 @@ class Survey(PeerQuestion):
 
 
 class Pick(PeerCommand):
-    """A take or claim of just these entries, as far as they are still on offer."""
+    """A take or claim of just these entries, as far as they are still on offer; or without `seqs`, of the first."""
 
     call: Take | Claim
-    seqs: list[int]
+    seqs: list[int] | None
     transaction: int
+    fence: int
 
 
 class Served(PeerQuestion):
@@ -179,10 +180,14 @@ class Spend(PeerQuestion):
 
 
 class Occupied(PeerQuestion):
-    """Answers `Data`: how many entries are held under each account."""
+    """Answers `Data`: how many entries are held under each account.
+
+    A `fence` other than 0 replaces the last. An order that bears another was given on an older count, and is ignored.
+    """
 
     query: bytes
     accounts: bytes
+    fence: int
 
 
 class Editable(PeerQuestion):
@@ -442,6 +447,7 @@ class Deal(PeerCommand):
     token: int
     entries: list[tuple[int, int, int]]
     """A holder, a seq and a turn."""
+    fence: int
 
 
 class Stirred(PeerQuestion):

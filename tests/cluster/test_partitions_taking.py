@@ -16,9 +16,16 @@ import pytest
 
 from space.engine.heads import pack_keys, unpack_keys
 from space.query import NULL
+from space.wire.commands import Batch, Claim, Ending, Finish, Write
+from space.wire.peers import Pick
+from space.wire.schema import Schema
+from space.wire.values import pack
 from space_client import aio, connect, entry
 from space_client.pools import foreman
+from tests.cluster.routers import Caller, Grid, Wire
+from tests.cluster.test_partitions_routers import SEEDS, regulated, tables
 from tests.support import eventually
+from tests.support.raw import query
 
 
 @entry(id="id", ordered=["priority"])
@@ -212,10 +219,10 @@ def test_workers_never_pass_a_concurrency_for_each_key(space, partitioned_server
     space.write_many([Chore(id, tenant=id % 3) for id in range(120)])
     running, peaks, lock = Counter(), [], Lock()
 
-    def work(query):
+    def work(order):
         with connect(partitioned_server.address) as worker:
             while worker.count(Chore):
-                if claim := worker.claim(Chore, query, timeout=0.05):
+                if claim := worker.claim(Chore, order, timeout=0.05):
                     with lock:
                         running[claim.entry.tenant] += 1
                         peaks.append(running[claim.entry.tenant])
@@ -304,3 +311,56 @@ def test_a_pool_ends_each_hold_with_few_endings(space, monkeypatch):
     done = [ending for endings in reports for ending in endings if ending.how == "done"]
     assert sum(len(ending.seqs) for ending in done) == 2000
     assert len(done) <= 4 * 2000 // 100 * 2
+
+
+@pytest.mark.parametrize("per", [None, "tenant"])
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_concurrency_is_never_passed_while_routers_race_and_die(seed, per):
+    finished, most = [], []
+
+    async def work(caller, order):
+        while len(finished) < 40:
+            if held := await caller.call(Claim(0, query("Job", order), 1, 0.02)):
+                assert await caller.call(Finish(0, [Ending("Job", held.marks[0].hold, held.seqs)])) is None
+                finished.extend(held.seqs)
+
+    async def scenario():
+        admin = await regulated(grid, Schema("Job", id="id"), concurrency=1, per=per)
+        await grid.run(admin.call(Write(0, [Batch("Job", [pack({"id": id, "tenant": 1}) for id in range(40)])])))
+        workers = [work(Caller(grid, str(at)), order) for at, order in enumerate([None, "ORDER BY id DESC"] * 2)]
+        await grid.run(asyncio.gather(*workers), frames_per_kill=40)
+        assert len(set(finished)) == len(finished) == 40 and max(most) == 1
+
+    grid = Grid(random.Random(seed), check=lambda: most.append(sum(len(table.marks) for table in tables(grid))))
+    asyncio.run(scenario())
+
+
+@pytest.mark.parametrize("per", [None, "tenant"])
+def test_a_dead_routers_late_claim_passes_no_concurrency(monkeypatch, per):
+    grid, late, send, close = Grid(random.Random(0)), [], Wire.send, Wire.close
+
+    def hold_back_the_first_pick(wire, frame):
+        if not late and any(isinstance(call, Pick) for call in frame.calls):
+            late.append((wire, frame))
+        else:
+            send(wire, frame)
+
+    async def scenario():
+        admin = await regulated(grid, Schema("Job", id="id"), concurrency=1, per=per)
+        await grid.run(admin.call(Write(0, [Batch("Job", [pack({"id": id, "tenant": 1}) for id in range(9)])])))
+        monkeypatch.setattr(Wire, "send", hold_back_the_first_pick)
+        monkeypatch.setattr(Wire, "close", lambda wire: wire is late[0][0] or close(wire))
+        stranded = Caller(grid, "stranded")
+        claiming = asyncio.create_task(stranded.call(Claim(0, query("Job"))))
+        while not late:
+            await grid.run(asyncio.sleep(0.001))
+        claiming.cancel()
+        grid.nodes.remove(stranded.node)
+        stranded.node.die()
+        assert await grid.run(Caller(grid, "next").call(Claim(0, query("Job", "ORDER BY id DESC"))))
+        wire, frame = late[0]
+        wire.partition.submit(wire, frame)
+        wire.partition.step()
+        assert sum(len(table.marks) for table in tables(grid)) == 1
+
+    asyncio.run(scenario())

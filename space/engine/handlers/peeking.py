@@ -230,6 +230,8 @@ class Picking(Handout):
 
 def pick(space: Space, session: Session, command: Pick) -> Entries | None:
     call = command.call
+    if command.seqs is None:
+        return holding.claim(space, session, call) if isinstance(call, Claim) else holding.take(space, session, call)
     selection, tx = space.select(session, call.query), space.transaction(session, command.transaction)
     if isinstance(call, Claim):
         return holding.claim_from(space, session, call, Picking(selection, command.seqs, True, None))

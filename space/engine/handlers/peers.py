@@ -26,7 +26,7 @@ def take_place(space: Space, place: Place) -> dict[type[Command], Handler]:
     """Make a space one partition of several, and give the handlers that it then needs."""
     space.core.new_seqs = _seqs_of(space.core, place)  # type: ignore[method-assign,assignment]
     forwarding, voucher, keeper = Forwarding(space, place), vouching.Voucher(space), rationing.Keeper(space, place)
-    quotas, turns = forwarding.quotas, Turns()
+    quotas, turns, fences = forwarding.quotas, Turns(), rationing.Fences()
     return {
         Watch: watch,
         Write: quotas.guarding(HANDLERS[Write]),
@@ -35,9 +35,9 @@ def take_place(space: Space, place: Place) -> dict[type[Command], Handler]:
         peers.Recall: recall,
         peers.Peek: peeking.peek,
         peers.Survey: peeking.survey,
-        peers.Pick: peeking.pick,
+        peers.Pick: fences.guarding(peeking.pick, None),
         peers.Served: peeking.served,
-        peers.Occupied: rationing.occupied,
+        peers.Occupied: fences.occupied,
         peers.Editable: editable,
         peers.Locate: locate,
         peers.Gather: gather,
@@ -61,7 +61,7 @@ def take_place(space: Space, place: Place) -> dict[type[Command], Handler]:
         peers.Enrol: dealing.Dealing(space, place).enrol,
         peers.Enrolled: dealing.enrolled,
         peers.Roll: dealing.roll,
-        peers.Deal: dealing.deal,
+        peers.Deal: fences.guarding(dealing.deal, 0),
         peers.Stirred: dealing.stirred,
         peers.TakeTurn: turns.take,
         peers.EndTurn: turns.end,

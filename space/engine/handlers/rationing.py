@@ -4,6 +4,7 @@ Every partition also applies such a rule to its own entries, which never binds b
 """
 
 from math import inf
+from typing import Any
 
 from msgspec import msgpack
 
@@ -12,19 +13,37 @@ from space.engine.heads import unpack_keys
 from space.engine.placement import Place, Placement
 from space.engine.regulator import Regulator, Rules
 from space.engine.session import Session
-from space.engine.state import Space
+from space.engine.state import Handler, Space
 from space.wire.peers import Occupied, Ration, Spend
-from space.wire.results import Data
+from space.wire.results import Answer, Data
 
 RATION_CHECK_SECONDS = 0.05
 RATION_SECONDS = 10.0
 """After this long, a router that has not spent its ration is taken for stuck."""
 
 
-def occupied(space: Space, session: Session, command: Occupied) -> Data:
-    regulators = {one.name: one for one in space.select(session, command.query).regulators}
-    accounts = unpack_keys(command.accounts)
-    return Data(msgpack.encode([regulators[name].held(key) if name in regulators else 0 for name, key in accounts]))
+class Fences:
+    """A router that has died may have orders on their way. Each is counted by the next router, or else ignored."""
+
+    def __init__(self) -> None:
+        self._standing: dict[int, set[str]] = {}
+        """With the regulated types that each is for."""
+
+    def occupied(self, space: Space, session: Session, command: Occupied) -> Data:
+        regulators = {one.name: one for one in space.select(session, command.query).regulators}
+        if command.fence:
+            self._standing = {fence: names for fence, names in self._standing.items() if names.isdisjoint(regulators)}
+            if regulators:
+                self._standing[command.fence] = set(regulators)
+        accounts = unpack_keys(command.accounts)
+        return Data(msgpack.encode([regulators[name].held(key) if name in regulators else 0 for name, key in accounts]))
+
+    def guarding(self, handler: Handler, otherwise: Answer) -> Handler:
+        def guarded(space: Space, session: Session, command: Any) -> Any:
+            obeyed = not command.fence or command.fence in self._standing
+            return handler(space, session, command) if obeyed else otherwise
+
+        return guarded
 
 
 class Keeper:

@@ -53,8 +53,9 @@ class Desk:
         call: Asking,
         outlook: Outlook,
         on_empty: Callable[[], None],
+        readers: Callable[[], "Desk | None"],
     ) -> None:
-        """For calls like this one. The first must `join` at once."""
+        """For calls like this one. The first must `join` at once. `readers` finds the desk that goes before it."""
         self.selection = mirror.select(client, call.query)
         self.lookouts: dict[int, tuple[Client, int]] = {}
         """The waiting peeks, by partition."""
@@ -63,6 +64,8 @@ class Desk:
         self._outlook = outlook
         self._partitions = outlook.partitions
         self._on_empty = on_empty
+        self._readers = readers
+        self._behind: list[asyncio.Future[None]] = []
         self._purpose = PURPOSES[type(call)]
         self._query = call.query
         self._transaction = getattr(call, "transaction", 0)
@@ -84,14 +87,32 @@ class Desk:
         if party.expired or self._outlook.crowd:  # for one that waits, the lookouts do
             party.stir()
 
+    def next_round(self) -> "asyncio.Future[None]":
+        """Done once this desk has looked afresh, and served whom it could."""
+        self._behind.append(done := asyncio.get_running_loop().create_future())
+        self._stirred.set()
+        return done
+
+    def _let_pass(self, count: int) -> None:
+        for done in self._behind[:count]:
+            if not done.done():
+                done.set_result(None)
+        del self._behind[:count]
+
     async def _run(self) -> None:
         try:
-            while parties := self._next_parties():
+            while self._next_parties():
                 self._stirred.clear()
                 if self._outlook.crowd and self.callers < self._outlook.crowd:
                     await self._gather()
                     continue
+                if (readers := self._readers()) is not None and readers is not self:
+                    await readers.next_round()  # or an entry could be taken unseen by those who waited to read it
+                if not (parties := self._next_parties()):
+                    break
+                behind = len(self._behind)
                 progress, empty = await self._round(parties)
+                self._let_pass(behind)
                 if not (parties := self._next_parties()) or (progress and not empty):
                     continue
                 if not empty:
@@ -108,6 +129,7 @@ class Desk:
                     party.client.hang_up(SpaceError(f"internal error: {error!r:.500}"))
         finally:
             self._on_empty()
+            self._let_pass(len(self._behind))
             self._recall_lookouts(list(self.lookouts))
 
     async def _gather(self) -> None:

@@ -17,7 +17,7 @@ from space.cluster.rations import shared_rules
 from space.cluster.upstream import Asking, Pending
 from space.engine.queries import SHORT_QUERY_BYTES
 from space.wire import limits
-from space.wire.commands import Bye, Cancel, Claim, Take, Write
+from space.wire.commands import Bye, Cancel, Claim, Read, Take, Write
 from space.wire.errors import SpaceError, Unavailable
 
 ROOM_BYTES = (limits.FRAME_BYTES - limits.COMMIT_BYTES) // 4
@@ -69,9 +69,10 @@ def _join(fanout: Fanout, client: Client, calls: list[Asking], homes: list[int],
     key: Hashable = (type(first), first.query, transaction, client if private else None, *homes)
     if (desk := fanout.desks.get(key)) is None:
         on_empty = partial(fanout.desks.__delitem__, key)
+        readers = partial(fanout.desks.get, (Read, first.query, 0, None, *homes))
         kept = not private and len(first.query) <= SHORT_QUERY_BYTES
         outlook = fanout.outlook(key if kept else None, homes)
-        desk = fanout.desks[key] = Desk(fanout.office, fanout.mirror, client, first, outlook, on_empty)
+        desk = fanout.desks[key] = Desk(fanout.office, fanout.mirror, client, first, outlook, on_empty, readers)
     desk.join(party := Party(client, calls, homes, answer))
     return party
 

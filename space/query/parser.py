@@ -162,7 +162,7 @@ class _Parser:
         """Long chains are mostly whole numbers and fields that came before, so those are looked for first."""
         index = self._index
         text, following = self._texts[index], self._words[index + 1]
-        if text.isdecimal() and len(text) <= INTEGER_DIGITS:
+        if text.isdecimal() and text.isascii() and len(text) <= INTEGER_DIGITS:
             self._index, self._word = index + 1, following
             return Constant(index, int(text), text)
         if following in _OPERATORS and text in self._plain_fields:

@@ -108,6 +108,11 @@ def test_the_size_limit_counts_bytes():
             bind(OPEN, text, ())
 
 
+def test_only_ascii_digits_make_a_number():
+    with pytest.raises(QueryError, match="unexpected character"):
+        bind(OPEN, "a = \u0663", ())
+
+
 def test_the_depth_limit():
     def nested(levels):
         return "a = 0 OR a > 0 AND (" * levels + "a = 1" + ")" * levels

@@ -75,11 +75,11 @@ class Draft:
             self._count_bytes(size := total_bytes(batch.rows))
             if not batch.rows:
                 continue
-            rows, records = _checked(writer, batch.rows, size)
+            rows, records = checked(writer, batch.rows, size)
             if writer.codec is None:  # defaults have been filled in
                 self._count_bytes(total_bytes(rows) - size)
             table = writer.table
-            keys = _identified(table, records)
+            keys = identified(table, records)
             if self.catalog.vet is not None:
                 self.catalog.vet(table, records)
             if len(batches) == 1 and self._all_new(table, keys) and not batch.awaited:
@@ -356,7 +356,7 @@ def _is_kept_result(current: Pending) -> bool:
     return current.record is None and current.old is not None and current.old.marks_of(current.seq).state is DONE
 
 
-def _checked(writer: Writer, rows: list[bytes], size: float = inf) -> tuple[list[bytes], list[Record]]:
+def checked(writer: Writer, rows: list[bytes], size: float = inf) -> tuple[list[bytes], list[Record]]:
     codec = writer.table.codec
     if writer.codec is not None:
         codec.check_defaults(rows)
@@ -369,7 +369,7 @@ def _checked(writer: Writer, rows: list[bytes], size: float = inf) -> tuple[list
     return rows, codec.decode(rows)
 
 
-def _identified(table: Table, records: list[Record]) -> list[Hashable] | None:
+def identified(table: Table, records: list[Record]) -> list[Hashable] | None:
     if table.identity is None:
         return None
     column = table.identity.column

@@ -10,7 +10,7 @@ from zlib import crc32
 from msgspec import structs
 
 from space.engine.catalog import Catalog, declared
-from space.engine.draft import _checked, _identified
+from space.engine.draft import checked, identified
 from space.engine.regulator import Regulator
 from space.engine.selection import Selection
 from space.engine.shelf import Record
@@ -114,9 +114,9 @@ class Placement:
     def of_rows(self, target: Target, rows: list[bytes]) -> list[int]:
         """They are checked in full."""
         writer = self.catalog.writer(target)
-        table, records = writer.table, _checked(writer, rows)[1]
+        table, records = writer.table, checked(writer, rows)[1]
         if table.identity is not None and table.identity.column.nullable:
-            _identified(table, records)
+            identified(table, records)
         return self.of_records(table, records)
 
     def of_types(self, batches: list[Batch]) -> int | None:

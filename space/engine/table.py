@@ -1,24 +1,25 @@
-"""One type's entries. All change goes through `insert`, `remove`, `mark` and `replace`, which keep every structure in
-step and say the effect. They refuse nothing: callers check first.
+"""One type's entries. All change goes through `insert`, `remove`, `take`, `mark`, `replace` and `edit`, which keep
+every structure in step and say the effect. They refuse nothing: callers check first.
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property
 from itertools import groupby
 from math import inf
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from msgspec import Struct, msgpack
 
 from space.engine.core import Alarm, Core, Line
 from space.engine.effects import Mark, Patch, Put, Remove
 from space.engine.identity import Identity
+from space.engine.marking import attach, detach
 from space.engine.meter import Meter
+from space.engine.runs import DEAD, DELAYED, DONE, HELD, PLAIN, READY, Run, in_play
 from space.engine.shelf import IndexName, Record, Shelf, first_of
 from space.engine.waitlist import Waitlist
-from space.index.keyed import Key, OrderedIndex
+from space.index.keyed import OrderedIndex
 from space.wire.results import Marks, State
-from space.wire.rows import RowCodec, overlay, split_row, total_bytes
+from space.wire.rows import RowCodec, RowsDecoder, overlay, split_row, total_bytes
 from space.wire.schema import Schema
 
 if TYPE_CHECKING:
@@ -26,54 +27,29 @@ if TYPE_CHECKING:
     from space.engine.regulator import Regulator
     from space.engine.watch import Watcher
 
-READY, DELAYED, HELD, DEAD, DONE = State
-PLAIN = Marks()
+__all__ = ["DEAD", "DELAYED", "DONE", "HELD", "PLAIN", "READY", "Run", "Table", "in_play"]
+
 ENTRY_OVERHEAD_BYTES = 200
 INDEX_OVERHEAD_BYTES = 90
 PATCHED_ROW_BYTES = 1024
 """A change to rows this long is journaled as just the changed fields."""
 
 
-class Run(Struct, gc=False):
-    """Some entries of one type that have the same marks."""
+class _Keys(Struct, frozen=True):
+    """The fields that the id, the group, the indexes and the rules need."""
 
-    seqs: list[int]
-    rows: list[bytes]
-    records: list[Record]
-    """Empty if nothing has needed the rows decoded."""
-    marks: Marks = PLAIN
-    ids: list[Key] | None = None
-    """The records' keys in the table's `Identity`, if they are at hand."""
-
-    def ascending(self) -> "Run":
-        if len(self.seqs) == 1 or self.seqs == sorted(self.seqs):
-            return self
-        return self.at(sorted(range(len(self.seqs)), key=self.seqs.__getitem__))
-
-    def at(self, positions: list[int]) -> "Run":
-        seqs, rows, records = self.seqs, self.rows, self.records
-        return Run(
-            [seqs[i] for i in positions],
-            [rows[i] for i in positions],
-            [records[i] for i in positions] if records else [],
-            self.marks,
-        )
-
-
-def in_play(marks: Marks) -> bool:
-    """Ready, held or backing off: what groups, watchers and `drain` count."""
-    return marks.state in (READY, HELD) or (marks.state is DELAYED and marks.started)
-
-
-def timer_of(marks: Marks) -> float | None:
-    if marks.state is READY:
-        return marks.expires
-    if marks.state is DELAYED and marks.expires is not None and marks.due is not None:
-        return min(marks.due, marks.expires)
-    return marks.due
+    fields: frozenset[str]
+    decode: RowsDecoder
 
 
 class Table:
+    __slots__ = (
+        "__weakref__", "_alarm", "_keys", "_memory_bytes", "_on_timer", "arrivals", "backing_off", "codec", "core",
+        "encoded_schema", "endings", "groups", "identity", "kin", "marks", "name", "offered", "passed_over", "ready",
+        "regulators", "row_bytes", "schema", "shelves", "size", "successors", "taken", "timers", "uniques", "waitlist",
+        "watchers", "written",
+    )  # fmt: skip
+
     def __init__(self, core: Core, schema: Schema, on_timer: Callable[["Table"], None]) -> None:
         self.core = core
         self.name = schema.name
@@ -110,8 +86,7 @@ class Table:
         self.schema = schema
         self.encoded_schema = msgpack.encode(schema)
         self.codec = RowCodec(schema)
-        self._key_decoder: Callable[[list[bytes]], list[Record]] | None
-        self.keys_changed()
+        self._keys: _Keys | None = None
         if self.identity is not None:
             self.identity.adopt(schema)
         for shelf in self.all_shelves():
@@ -181,14 +156,14 @@ class Table:
         shelf = self.shelves[run.marks.state]
         shelf.rows.add(run.seqs, run.rows)
         self._moved(None, shelf, run, lagging)
-        self._attach(run)
+        attach(self, run)
 
     def remove(self, run: Run, event: str = "taken") -> None:
         shelf = self.shelves[run.marks.state]
         shelf.rows.remove(run.seqs)
         self._moved(shelf, None, run, False)
         self.core.effects.append(Remove(self.name, run.seqs))
-        self._detach(run)
+        detach(self, run)
         self._tell(run, None, event)
 
     def take(self, seqs: list[int], state: State = READY) -> list[Run]:
@@ -207,7 +182,7 @@ class Table:
         for marks, some in self.by_marks(seqs):
             end = start + len(some)
             run = Run(some, rows[start:end], whole.records[start:end], marks)
-            self._detach(run)
+            detach(self, run)
             if self.watchers:
                 self._tell(run, None, "taken")
             runs.append(run)
@@ -215,7 +190,7 @@ class Table:
         return runs
 
     def mark(self, run: Run, marks: Marks) -> None:
-        self._detach(run)
+        detach(self, run)
         new = Run(run.seqs, run.rows, run.records, marks)
         if len(run.seqs) > 1:
             new = new.ascending()
@@ -224,7 +199,7 @@ class Table:
             source.rows.remove(run.seqs)
             target.rows.add(new.seqs, new.rows)
             self._moved(source, target, run, not run.records)
-        self._attach(new)
+        attach(self, new)
         self.core.effects.append(Mark(self.name, run.seqs, _stored(marks)))
         if self.watchers and in_play(run.marks) != in_play(marks):
             self._tell(run, new, "taken" if marks.state is DONE else "unmatched")
@@ -232,14 +207,14 @@ class Table:
     def replace(self, old: Run, new: Run, fields: list[str] | None = None) -> None:
         """New rows and marks for the same ascending seqs and ids. With `fields`, nothing else differs."""
         self.core.relist()
-        self._detach(old)
+        detach(self, old)
         shelf = self.shelves[old.marks.state]
         if new.marks.state is old.marks.state:
             shelf.replace(new.seqs, (old.rows, old.records), (new.rows, new.records))
         else:
             shelf.remove(old.seqs, old.rows, old.records)
             self.shelves[new.marks.state].add(new.seqs, new.rows, new.records)
-        self._attach(new)
+        attach(self, new)
         self._rewritten(old, new, fields)
         self._tell(old, new, "unmatched")
 
@@ -255,7 +230,7 @@ class Table:
             )
             start += len(seqs)
             whole = shelf.views or self.waitlist.crowds or self._is_followed()
-            if whole or not self._key_fields.isdisjoint(fields):
+            if whole or not (self._keys or self._find_keys()).fields.isdisjoint(fields):
                 old.records, new.records = self._decode(old.rows, whole), self._decode(new.rows, whole)
                 self.replace(old, new, fields)
             else:
@@ -293,12 +268,12 @@ class Table:
             target.enlist(moved.seqs, moved.rows, moved.records)
 
     def decode_keys(self, rows: list[bytes]) -> list[Record]:
-        """Records with just the fields that the id, the group, the indexes and the rules need."""
+        """Records with just the fields that the table's own upkeep needs."""
         return self._decode(rows, False)
 
     def keys_changed(self) -> None:
-        vars(self).pop("_key_fields", None)
-        self._key_decoder = None
+        """After a change of schema, indexes or rules."""
+        self._keys = None
 
     def next_timer(self) -> float:
         return self.timers.keys.lowest(1)[0] if self.timers.size else inf
@@ -335,19 +310,16 @@ class Table:
             self.relist(source, target, run)
 
     def _decode(self, rows: list[bytes], whole: object) -> list[Record]:
-        if whole:
-            return self.codec.decode(rows)
-        if self._key_decoder is None:
-            self._key_decoder = self.codec.decoder(self._key_fields)
-        return self._key_decoder(rows)
+        return self.codec.decode(rows) if whole else (self._keys or self._find_keys()).decode(rows)
 
-    @cached_property
-    def _key_fields(self) -> frozenset[str]:
+    def _find_keys(self) -> _Keys:
         schema = self.schema
         columns = [column for index in self.ready.indexes.values() for column in index.columns]
         columns += [regulator.columns[self] for regulator in self.regulators if regulator.columns]
-        fields = {column.field for column in columns} | {schema.id, schema.routing_field, schema.group}
-        return frozenset(field for field in fields if field)
+        names = {column.field for column in columns} | {schema.id, schema.routing_field, schema.group}
+        fields = frozenset(name for name in names if name)
+        self._keys = _Keys(fields, self.codec.decoder(fields))
+        return self._keys
 
     def _account(self, count: int, row_bytes: int) -> None:
         core = self.core
@@ -359,59 +331,6 @@ class Table:
         core.memory_bytes += memory - self._memory_bytes
         self._memory_bytes = memory
 
-    def _attach(self, run: Run) -> None:
-        marks = run.marks
-        if marks.state < HELD:
-            self.arrivals += 1
-        if marks is not PLAIN and marks != PLAIN:
-            seqs = run.seqs
-            _note(self.marks, seqs, marks)
-            if (marks.due is not None or marks.expires is not None) and (time := timer_of(marks)) is not None:
-                self.timers.add([time] * len(seqs), seqs)
-                self.arm_timers()
-            if marks.state is HELD:
-                _note(self.core.holds.setdefault(marks.holder, {}), seqs, self)
-                if marks.subscription:
-                    _note(self.core.dealt.setdefault(marks.subscription, {}), seqs, self)
-                if marks.successor is not None:
-                    self.successors.update(seqs)
-                for regulator in self.regulators:
-                    regulator.count_held(self, run.records, +1)
-            elif marks.state is DELAYED and marks.started:
-                self.backing_off.update(seqs)
-        if self.groups is not None and in_play(marks):
-            self.groups.join(self, run)
-        if marks.state is READY and self.waitlist.crowds:
-            self.waitlist.offer(run.records)
-
-    def _detach(self, run: Run) -> None:
-        marks = run.marks
-        if marks is not PLAIN and marks != PLAIN:
-            seqs = run.seqs
-            _forget(self.marks, seqs)
-            if (marks.due is not None or marks.expires is not None) and (time := timer_of(marks)) is not None:
-                self.timers.discard([time] * len(seqs), seqs)
-            if marks.state is HELD:
-                _let_go(self.core.holds, marks.holder, seqs)
-                if marks.subscription:
-                    _let_go(self.core.dealt, marks.subscription, seqs)
-                    if stir := self.core.on_room.get(marks.subscription):
-                        stir()
-                if marks.successor is not None:
-                    self.successors.difference_update(seqs)
-                for regulator in self.regulators:
-                    regulator.count_held(self, run.records, -1)
-            elif marks.state is DELAYED:
-                self.backing_off.difference_update(seqs)
-            if marks.awaited and self.endings:
-                for seq in seqs:
-                    if line := self.endings.get(seq):
-                        self.core.wake(line)
-        if self.groups is not None and in_play(marks):
-            self.groups.leave(self, run)
-        for regulator in self.regulators:
-            self.core.wake(regulator.writers)
-
     def _tell(self, old: Run | None, new: Run | None, gone: str = "") -> None:
         if self.watchers:
             before = old.ascending() if old is not None and new is not None else old
@@ -421,23 +340,3 @@ class Table:
 
 def _stored(marks: Marks) -> Marks | None:
     return None if marks == PLAIN else marks
-
-
-def _note(mapping: dict[int, Any], seqs: list[int], value: object) -> None:
-    for seq in seqs:
-        mapping[seq] = value
-
-
-def _let_go(holds: dict[Any, dict[int, Table]], holder: str | int, seqs: list[int]) -> None:
-    if len(holds[holder]) == len(seqs):
-        holds.pop(holder).clear()
-    else:
-        _forget(holds[holder], seqs)
-
-
-def _forget(mapping: dict[int, Any], seqs: list[int]) -> None:
-    if len(seqs) == len(mapping):
-        mapping.clear()  # also gives the memory back
-        return
-    for seq in seqs:
-        del mapping[seq]

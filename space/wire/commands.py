@@ -48,7 +48,7 @@ class Batch(Struct, array_like=True, gc=False):
     """Keep the result for a future."""
 
 
-class Command(Struct, array_like=True, tag=True, tag_field="op"):
+class Command(Struct, array_like=True, tag=True, tag_field="op", gc=False):
     number: int
     """With the client's id, names this call. Positive, and never used twice by one client."""
 

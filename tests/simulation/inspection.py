@@ -5,7 +5,7 @@ from itertools import chain, compress
 
 from msgspec import msgpack
 
-from space.engine.table import DELAYED, DONE, HELD, PLAIN, READY, in_play, timer_of
+from space.engine.runs import DELAYED, DONE, HELD, PLAIN, READY, in_play, timer_of
 from space.index.keyed import OrderedIndex
 from space.partition.records import Replay
 from tests.simulation.model import TYPES, Next, Row

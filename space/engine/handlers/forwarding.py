@@ -73,7 +73,7 @@ class Forwarding:
     def _end(
         self, space: Space, session: Session, ending: Ending, failure: Failure | None, position: int
     ) -> Refusals | None:
-        _, held, lost = holding._split_held(space, ending.type, ending.hold, ending.seqs)
+        _, held, lost = holding.split_held(space, ending.type, ending.hold, ending.seqs)
         if not ending.writes or ending.how != "done" or lost or not held:
             return holding.finish(space, session, Finish(0, [ending]))
         if failure is not None:

@@ -79,7 +79,7 @@ def refuse_if_held(selection: Selection, tx: Transaction) -> None:
             raise Conflict(f"the {part.table.name} with this id is held by another; run the transaction again")
 
 
-def _split_held(space: Space, name: str, hold: int, seqs: list[int]) -> tuple[Table | None, list[int], list[int]]:
+def split_held(space: Space, name: str, hold: int, seqs: list[int]) -> tuple[Table | None, list[int], list[int]]:
     """Those still under this hold, and the others."""
     table = space.catalog.tables.get(name)
     if table is None or not hold or hold in space.transactions.open:
@@ -102,7 +102,7 @@ def finish(space: Space, session: Session, command: Finish, _one_caller: bool = 
         return None
     refusals = []
     for position, ending in enumerate(command.endings):
-        table, held, lost = _split_held(space, ending.type, ending.hold, ending.seqs)
+        table, held, lost = split_held(space, ending.type, ending.hold, ending.seqs)
         try:
             if table is not None and held and not (lost and ending.writes):
                 _end(space, table, held, ending)
@@ -159,7 +159,7 @@ def _end(space: Space, table: Table, held: list[int], ending: Ending) -> None:
 
 @handles(Renew)
 def renew(space: Space, session: Session, command: Renew) -> None:
-    table, held, lost = _split_held(space, command.type, command.hold, command.seqs)
+    table, held, lost = split_held(space, command.type, command.hold, command.seqs)
     if table is None or lost:
         raise _hold_lost(command.type)
     for run in table.runs(held):

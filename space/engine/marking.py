@@ -1,0 +1,83 @@
+"""What follows from entries' marks: timers, holds, groups and wake-ups. A table calls these as entries come and go."""
+
+from typing import TYPE_CHECKING, Any
+
+from space.engine.runs import DELAYED, HELD, PLAIN, READY, Run, in_play, timer_of
+
+if TYPE_CHECKING:
+    from space.engine.table import Table
+
+
+def attach(table: "Table", run: Run) -> None:
+    marks = run.marks
+    if marks.state < HELD:
+        table.arrivals += 1
+    if marks is not PLAIN and marks != PLAIN:
+        seqs = run.seqs
+        _note(table.marks, seqs, marks)
+        if (marks.due is not None or marks.expires is not None) and (time := timer_of(marks)) is not None:
+            table.timers.add([time] * len(seqs), seqs)
+            table.arm_timers()
+        if marks.state is HELD:
+            _note(table.core.holds.setdefault(marks.holder, {}), seqs, table)
+            if marks.subscription:
+                _note(table.core.dealt.setdefault(marks.subscription, {}), seqs, table)
+            if marks.successor is not None:
+                table.successors.update(seqs)
+            for regulator in table.regulators:
+                regulator.count_held(table, run.records, +1)
+        elif marks.state is DELAYED and marks.started:
+            table.backing_off.update(seqs)
+    if table.groups is not None and in_play(marks):
+        table.groups.join(table, run)
+    if marks.state is READY and table.waitlist.crowds:
+        table.waitlist.offer(run.records)
+
+
+def detach(table: "Table", run: Run) -> None:
+    marks = run.marks
+    if marks is not PLAIN and run.seqs[0] in table.marks:
+        seqs = run.seqs
+        _forget(table.marks, seqs)
+        if (marks.due is not None or marks.expires is not None) and (time := timer_of(marks)) is not None:
+            table.timers.discard([time] * len(seqs), seqs)
+        if marks.state is HELD:
+            _let_go(table.core.holds, marks.holder, seqs)
+            if marks.subscription:
+                _let_go(table.core.dealt, marks.subscription, seqs)
+                if stir := table.core.on_room.get(marks.subscription):
+                    stir()
+            if marks.successor is not None:
+                table.successors.difference_update(seqs)
+            for regulator in table.regulators:
+                regulator.count_held(table, run.records, -1)
+        elif marks.state is DELAYED:
+            table.backing_off.difference_update(seqs)
+        if marks.awaited and table.endings:
+            for seq in seqs:
+                if line := table.endings.get(seq):
+                    table.core.wake(line)
+    if table.groups is not None and in_play(marks):
+        table.groups.leave(table, run)
+    for regulator in table.regulators:
+        table.core.wake(regulator.writers)
+
+
+def _note(mapping: dict[int, Any], seqs: list[int], value: object) -> None:
+    for seq in seqs:
+        mapping[seq] = value
+
+
+def _let_go(holds: dict[Any, dict[int, "Table"]], holder: str | int, seqs: list[int]) -> None:
+    if len(holds[holder]) == len(seqs):
+        holds.pop(holder).clear()
+    else:
+        _forget(holds[holder], seqs)
+
+
+def _forget(mapping: dict[int, Any], seqs: list[int]) -> None:
+    if len(seqs) == len(mapping):
+        mapping.clear()  # also gives the memory back
+        return
+    for seq in seqs:
+        del mapping[seq]

@@ -288,10 +288,6 @@ class Client:
 
     # The end
 
-    def leave_queues(self) -> None:
-        for number, queued in list(self.queued.items()):
-            queued.leave(number)
-
     def hang_up(self, error: SpaceError) -> None:
         """The client will resume, and resend what has no answer."""
         link = None if self.closed else self.link
@@ -311,7 +307,8 @@ class Client:
         self.closed = failure or Failure.of(Unavailable("the client has gone", True))
         for _, task in list(self.tasks.values()):
             task.cancel()
-        self.leave_queues()
+        for number, queued in list(self.queued.items()):
+            queued.leave(number)
         for upstream in self.upstreams.values():
             upstream.close(self.closed)
         if self._on_close is not None:

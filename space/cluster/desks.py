@@ -26,6 +26,7 @@ from space.cluster.surveying import next_in_lanes, spent_on
 from space.cluster.upstream import Asking, Pending
 from space.engine.handout import goes_by_lanes
 from space.engine.heads import Account, pack_keys
+from space.wire import limits
 from space.wire.commands import Claim, Read, Take
 from space.wire.errors import SpaceError, Unavailable
 from space.wire.peers import Peek, Purpose, Served, Survey
@@ -226,7 +227,8 @@ class Desk:
 
     def _peek_for(self, parties: list[Party]) -> Peek:
         alone = _calls_of(parties) == 1
-        return Peek(0, self._query, self._purpose, self._wanted(parties), 0.0, self._transaction, alone)
+        negligible = limits.COMMIT_BYTES // 4 // len(self._partitions)  # a frame has this room beside a full commit
+        return Peek(0, self._query, self._purpose, self._wanted(parties), 0.0, self._transaction, alone, negligible)
 
     async def _deal(
         self, parties: list[Party], choice: Choice, may_look_ahead: bool

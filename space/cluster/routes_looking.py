@@ -45,7 +45,7 @@ async def _read(fanout: Fanout, client: Client, command: Read, homes: list[int])
         answers = found(homes, await broadcast(client, homes, structs.replace(command, timeout=0.0)))
         if answers or command.timeout == 0:
             return merged(await order_of(fanout.mirror, client, command.query, answers), answers, command.limit)
-    return await queue(fanout, client, command, homes)
+    return await queue(fanout, client, command)
 
 
 @routes(Scan)

@@ -29,7 +29,9 @@ def take(fanout: Fanout, client: Client, command: Take | Claim) -> int | Work:
     homes, alone = _homes(fanout, client, command)
     if alone:
         return homes[0]
-    return (_take_again if command.number in client.resent else queue)(fanout, client, command, homes)
+    if command.number in client.resent:
+        return _take_again(fanout, client, command, homes)
+    return queue(fanout, client, command)
 
 
 @routes_runs(Take, alike=attrgetter("query", "limit", "timeout", "transaction"))
@@ -54,7 +56,8 @@ def _homes(fanout: Fanout, client: Client, command: Asking) -> tuple[list[int], 
     return homes, refused or command.limit == 0
 
 
-async def queue(fanout: Fanout, client: Client, command: Asking, homes: list[int]) -> Any:
+async def queue(fanout: Fanout, client: Client, command: Asking, homes: list[int] | None = None) -> Any:
+    homes = homes or _homes(fanout, client, command)[0]
     answer = client.loop.create_future()
     party = _join(fanout, client, [structs.replace(command)], homes, answer)
     try:
@@ -81,7 +84,7 @@ async def _take_again(fanout: Fanout, client: Client, command: Take | Claim, hom
     """What some partitions have handed over already is part of the answer. The others may have the rest."""
     done = await fanout.recall(client, command)
     if not done:
-        return await queue(fanout, client, command, homes)
+        return await queue(fanout, client, command)
     answers = found(done, await broadcast(client, done, command))
     left = None if command.limit is None else command.limit - sum(len(one.seqs) for one in answers.values())
     others = [partition for partition in homes if partition not in done]
@@ -94,28 +97,31 @@ async def _take_again(fanout: Fanout, client: Client, command: Take | Claim, hom
 
 def reroute(fanout: Fanout, client: Client) -> None:
     """The catalog has changed. If a call of this client now waits in the wrong place, have it sent again."""
-    mirror = fanout.mirror
-    placed = {
+    places = {
         (type(call), call.query, upstream.partition): call
         for upstream in client.upstreams.values()
         for call in upstream.waiters.values()
     }
-    parties = {party for party in client.queued.values() if isinstance(party, Party)}
-    with suppress(SpaceError):  # its type has gone, which its partition tells it
-        if any(_homes(fanout, client, call) != ([home], True) for (_, _, home), call in placed.items()) or any(
-            not set(mirror.placement.of_selection(mirror.select(client, party.query))) <= set(party.partitions)
-            for party in parties
-        ):
-            client.hang_up(Unavailable("a type or its rules have changed while this call waited", True))
+    waits = [(call, [partition], False) for (_, _, partition), call in places.items()]
+    for party in {party for party in client.queued.values() if isinstance(party, Party)}:
+        waits.append((next(iter(party.calls.values())), party.partitions, True))
+    for call, partitions, at_desk in waits:
+        with suppress(SpaceError):  # its type has gone, which its partition tells it
+            homes, alone = _homes(fanout, client, call)
+            if not (alone or at_desk) or not set(homes) <= set(partitions):
+                client.hang_up(Unavailable("a type or its rules have changed while this call waited", True))
 
 
 @routes(Cancel)
 def cancel(fanout: Fanout, client: Client, command: Cancel) -> Work:
-    """A call that changes several partitions runs to its end. Any other stops here, before it can take more."""
     if command.unreadable is not None:
         fanout.particular.add(client)
-    stops = command.call in client.queued
-    if stops:
+    return _nothing(_cancel(fanout, client, command))
+
+
+def _cancel(fanout: Fanout, client: Client, command: Cancel) -> list[Pending]:
+    """A call that changes several partitions runs to its end. Any other stops here, before it can take more."""
+    if stops := command.call in client.queued:
         client.queued[command.call].leave(command.call)
     if (running := client.tasks.get(command.call)) is not None:
         call, task = running
@@ -124,7 +130,7 @@ def cancel(fanout: Fanout, client: Client, command: Cancel) -> Work:
             task.cancel()
     for partition in fanout.everywhere if stops else ():
         client.withdraw(partition, command.call)
-    return _nothing(client.ask_each(client.give_up(command.call), lambda: structs.replace(command)))
+    return client.ask_each(client.give_up(command.call), lambda: structs.replace(command))
 
 
 async def _nothing(pendings: list[Pending]) -> None:
@@ -133,9 +139,9 @@ async def _nothing(pendings: list[Pending]) -> None:
 
 @routes(Bye)
 async def bye(fanout: Fanout, client: Client, command: Bye) -> None:
+    """What a take that is under way has got so far is given back, since nobody will receive it."""
     fanout.watches.pop(name_of(client), None)
-    client.leave_queues()
-    for call, task in client.tasks.values():
-        if isinstance(call, Take | Claim):
-            task.cancel()
+    taking = {number for number, (call, _) in client.tasks.items() if isinstance(call, Take | Claim)}
+    for number in taking.union(client.queued):
+        _cancel(fanout, client, Cancel(0, number))
     await broadcast(client, client.within_reach(), command)

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from decimal import Decimal
+from itertools import count, pairwise
 from typing import Any
 
 from msgspec import msgpack
 
 from space.engine.selection import Selection
-from space.engine.table import Table
+from space.engine.shelf import Shelf
 from space.index.keyed import Key
 from space.query import NULL
 from space.wire.limits import INT_MAX, INT_MIN
@@ -20,19 +21,27 @@ Head = tuple[Key, int, int, tuple[Account, ...], int]
 Stored = list[Any] | dict[int, "Stored"]
 """Keys, or the columns of keys that are tuples."""
 
+SAMPLE_STEP = 64
+
 _NATIVE = frozenset({float, str, bytes})
 _decode = msgpack.Decoder(ext_hook=ext_hook).decode
 
 
-def sort_keys(selection: Selection, table: Table, rows: list[bytes]) -> list[Key]:
-    """Of rows in the order in which a take hands them out."""
-    sort_key, decode = selection.bound.sort_key, table.codec.decoder(selection.bound.fields)
+def sort_keys(selection: Selection, shelf: Shelf, seqs: list[int]) -> list[Key]:
+    """Of entries in the order in which they are handed out. Between two with equal keys, none is looked at."""
+    sort_key, decode = selection.bound.sort_key, shelf.table.codec.decoder(selection.bound.fields)
     assert sort_key is not None
-    if len(rows) > 2 and table.groups is None and selection.query.fair_by is None:
-        first, last = map(sort_key, decode([rows[0], rows[-1]]))
-        if first == last:
-            return [first] * len(rows)
-    return list(map(sort_key, decode(rows)))
+
+    def keys_of(some: list[int]) -> list[Key]:
+        return list(map(sort_key, decode(shelf.rows.get_many(some))))
+
+    if len(seqs) <= 2 or shelf.table.groups is not None:
+        return keys_of(seqs)
+    keys, samples = list[Key](), keys_of([*seqs[::SAMPLE_STEP], seqs[-1]])
+    for start, (first, following) in zip(count(0, SAMPLE_STEP), pairwise(samples)):
+        some = seqs[start : start + SAMPLE_STEP]
+        keys += [first] * len(some) if first == following else keys_of(some)
+    return keys
 
 
 def pack_keys(keys: Sequence[Key]) -> bytes:

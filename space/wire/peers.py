@@ -131,6 +131,8 @@ class Peek(PeerQuestion):
     timeout: Seconds | None
     transaction: int = 0
     one_caller: bool = True
+    negligible_bytes: int = 0
+    """Rows that come to no more than this need no `Heads.sizes`."""
 
 
 class Survey(PeerQuestion):

@@ -16,7 +16,7 @@ from space.engine.placement import Place
 from space.journal.memory import NoJournal
 from space.partition.partition import Partition
 from space.server.partitioned_commons import MappedCommons, all_gauges, create_commons
-from space.wire.commands import Batch, Claim, Define, Ending, Finish, Take, Write
+from space.wire.commands import Batch, Bye, Claim, Define, Ending, Finish, Take, Write
 from space.wire.frames import Frame, Hello
 from space.wire.peers import Peek
 from space.wire.schema import Schema
@@ -130,7 +130,7 @@ class Caller:
         self.counts, self.replies, self.number = Counter(), asyncio.Queue(), 0
         places = [Place(at, partitions) for at in range(partitions)]
         peers = Peers([Counted(NoJournal(), place=place, commons=MappedCommons(commons, place)) for place in places])
-        peers.count = partitions
+        peers.count, self.partitions = partitions, peers.partitions
         for partition in peers.partitions:
             partition.counts = self.counts
         self.router = Router(peers, all_gauges(commons, partitions))
@@ -171,4 +171,24 @@ def test_a_take_costs_one_frame_however_many_partitions_there_are(partitions):
         caller.router.close()
 
     with create_commons(partitions) as commons:
+        asyncio.run(scenario())
+
+
+def test_a_goodbye_gives_back_a_take_that_is_under_way():
+    async def scenario():
+        caller = Caller(2, commons.fileno())
+        await caller.call(Define(0, [Schema("Job", id="id")]))
+        await caller.call(Write(0, [Batch("Job", [pack({"id": id}) for id in range(10)])]))
+        caller.router.submit(caller, Frame([Take(100, query("Job"), 8)], []))
+        while stored(caller) == 10:
+            caller.router.step()
+            await asyncio.sleep(0)
+        await caller.call(Bye(0))
+        assert stored(caller) == 10
+        caller.router.close()
+
+    def stored(caller):
+        return sum(partition.engine.core.stored_entries for partition in caller.partitions)
+
+    with create_commons(2) as commons:
         asyncio.run(scenario())

@@ -100,7 +100,7 @@ class _Offers:
             accounts = tuple((regulator.name, None) for regulator in selection.regulators)
             for shelf, seqs in () if by_lanes else pieces:
                 in_order = selection.bound.sort_key is not None
-                keys = sort_keys(selection, shelf.table, shelf.rows.get_many(seqs)) if in_order else [0] * len(seqs)
+                keys = sort_keys(selection, shelf, seqs) if in_order else [0] * len(seqs)
                 heads += [(key, seq, 0, accounts, 0) for key, seq in zip(keys, seqs)]
             self._positions[id(selection)] = len(self.packed)
             self.packed.append(pack_keys(heads))

@@ -25,9 +25,6 @@ from space.wire.commands import Claim
 from space.wire.peers import Heads, Lanes, Peek, Pick, Served, Survey
 from space.wire.results import Data, Entries
 
-NEGLIGIBLE_BYTES = 1 * limits.MIB
-"""A frame has room for this much from every partition, beside a full commit."""
-
 
 def peek(space: Space, session: Session, command: Peek, gauges: Gauges | None = None) -> Data:
     selection, tx = space.select(session, command.query), space.transaction(session, command.transaction)
@@ -44,7 +41,7 @@ def peek(space: Space, session: Session, command: Peek, gauges: Gauges | None = 
             holding.refuse_if_held(selection, tx)
     selection.report_unreadable(session)
     if pieces or command.timeout == 0:
-        heads = _heads(selection, pieces)
+        heads = _heads(selection, pieces, command)
         if (
             gauges is not None
             and command.timeout == 0
@@ -85,17 +82,18 @@ def preview(handout: Handout) -> list[Piece]:
             regulator.spent_until = before
 
 
-def _heads(selection: Selection, pieces: list[Piece]) -> Heads:
+def _heads(selection: Selection, pieces: list[Piece], command: Peek) -> Heads:
     all_seqs, keys, sizes = list[int](), list[Key](), list[int]()
+    may_be_large = command.transaction or selection.catalog.core.stored_bytes > command.negligible_bytes
     for shelf, seqs in pieces:
-        rows = shelf.rows.get_many(seqs)
         all_seqs += seqs
-        sizes += map(len, rows)
+        if may_be_large:
+            sizes += map(len, shelf.rows.get_many(seqs))
         if selection.bound.sort_key is not None:
-            keys += sort_keys(selection, shelf.table, rows)
+            keys += sort_keys(selection, shelf, seqs)
     if keys and keys.count(keys[0]) == len(keys):
         del keys[1:]
-    return Heads(all_seqs, pack_keys(keys) if keys else None, sizes if sum(sizes) > NEGLIGIBLE_BYTES else None)
+    return Heads(all_seqs, pack_keys(keys) if keys else None, sizes if sum(sizes) > command.negligible_bytes else None)
 
 
 def survey(space: Space, session: Session, command: Survey) -> Data:

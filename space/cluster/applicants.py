@@ -9,7 +9,8 @@ from space.engine.placement import Placement
 from space.engine.quotas import batches_in
 from space.wire.commands import Batch, Command, Finish, Write
 from space.wire.errors import SpaceError
-from space.wire.peers import Conclude, Headcount, Settle
+from space.wire.peers import Conclude, Settle
+from space.wire.turns import Headcount
 
 Writes = dict[int, list[Batch]]
 """Writes that are all or nothing, by the partition that they belong in."""

@@ -14,8 +14,8 @@ from space.cluster.stewards import Steward
 from space.wire import limits
 from space.wire.commands import Collect, Subscribe, Unsubscribe
 from space.wire.errors import HoldLost, Misrouted, SpaceError, Unavailable
-from space.wire.peers import Enrol, Enrolled
 from space.wire.results import Entries, Subscribed
+from space.wire.turns import Enrol, Enrolled
 
 
 @routes(Subscribe)

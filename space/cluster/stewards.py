@@ -24,7 +24,7 @@ from space.cluster.rations import Rations, shared_rules
 from space.cluster.turns import Lookouts, Turn
 from space.engine.heads import Account, Head, pack_keys, unpack_keys
 from space.wire.errors import SpaceError
-from space.wire.peers import Deal, Roll, RollCall, Standing, Stirred
+from space.wire.turns import Deal, Roll, RollCall, Standing, Stirred
 
 log = logging.getLogger("space.cluster")
 

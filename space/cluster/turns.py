@@ -14,7 +14,7 @@ from typing import Any
 from space.cluster.client import answer_of, answers_of
 from space.cluster.office import Office
 from space.wire.commands import Command
-from space.wire.peers import EndTurn, TakeTurn
+from space.wire.turns import EndTurn, TakeTurn
 
 KEEPER = 0
 """The partition that says whose turn it is, and keeps the rates of the whole space."""

@@ -22,19 +22,9 @@ from space.cluster.turns import Lookouts, Turn
 from space.cluster.upstream import Pending
 from space.wire.commands import Batch, Command
 from space.wire.errors import Full, NoRoom, SpaceError, Unavailable
-from space.wire.peers import (
-    Admit,
-    Census,
-    Conclude,
-    Counted,
-    Evict,
-    Growth,
-    Headcount,
-    Lease,
-    Unevicted,
-    Vacancy,
-)
+from space.wire.peers import Conclude
 from space.wire.results import Failure
+from space.wire.turns import Admit, Census, Counted, Evict, Growth, Headcount, Lease, Unevicted, Vacancy
 
 log = logging.getLogger("space.cluster")
 
@@ -156,7 +146,8 @@ class Usher:
     async def _round(self) -> None:
         applicants = list(self._queue)
         self._types.update(name for one in applicants for names in one.lineages.values() for name in names)
-        types, self._oldest = sorted(self._types), 0
+        family = self._mirror.space.catalog.family
+        types, self._oldest = sorted(self._types, key=lambda name: len(family(name))), 0
         capacities = await self._census(types)
         while await self._evict(capacities) or await self._serve(applicants, capacities):
             capacities = await self._census(types)
@@ -195,7 +186,7 @@ class Usher:
         return {name: Capacity(headcounts, len(counted)) for name, headcounts in found.items()}
 
     async def _evict(self, capacities: dict[str, Capacity]) -> bool:
-        """One capacity at a time, since an entry may count in several. Says whether to count again."""
+        """One capacity at a time, a subclass's first, since that makes room in its base's. Says if it did any."""
         for name, capacity in capacities.items():
             if capacity.excess > self._oldest:
                 self._oldest = capacity.excess

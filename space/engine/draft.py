@@ -201,7 +201,8 @@ class Draft:
                 table.insert(run)
             else:
                 table.replace(table.runs(run.seqs)[0], run)
-        for regulator in {one for pending in self.pending.values() for one in pending.table.regulators}:
+        regulators = {one for pending in self.pending.values() for one in pending.table.regulators}
+        for regulator in sorted(regulators, key=lambda one: len(one.tables)):  # a subclass's makes room in its base's
             regulator.evict()
 
     def _displace_finished(self) -> None:

@@ -23,21 +23,9 @@ from space.engine.state import Handler, Space
 from space.engine.table import Table
 from space.wire.commands import Batch, Command, Finish, Write
 from space.wire.errors import NoRoom, SchemaError
-from space.wire.peers import (
-    Admit,
-    Census,
-    Conclude,
-    Counted,
-    Evict,
-    Growth,
-    Headcount,
-    Lease,
-    Settle,
-    Spread,
-    Unevicted,
-    Vacancy,
-)
+from space.wire.peers import Conclude, Settle, Spread
 from space.wire.results import Data
+from space.wire.turns import Admit, Census, Counted, Evict, Growth, Headcount, Lease, Unevicted, Vacancy
 
 HALT_CHECK_SECONDS = 1.0
 

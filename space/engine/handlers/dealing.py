@@ -17,8 +17,9 @@ from space.engine.selection import Selection
 from space.engine.session import Session
 from space.engine.state import Space
 from space.wire.errors import QueryError, SpaceError
-from space.wire.peers import Deal, Enrol, Enrolled, Roll, RollCall, Standing, Stirred, Survey
+from space.wire.peers import Survey
 from space.wire.results import Data, Subscribed
+from space.wire.turns import Deal, Enrol, Enrolled, Roll, RollCall, Standing, Stirred
 
 
 class Dealing:

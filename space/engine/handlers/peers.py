@@ -16,7 +16,7 @@ from space.engine.session import Session
 from space.engine.state import HANDLERS, Handler, Space
 from space.engine.table import Run, Table
 from space.engine.watch import Watcher
-from space.wire import limits, peers
+from space.wire import limits, peers, turns
 from space.wire.commands import Command, Finish, Watch, Write
 from space.wire.errors import Lagged, TooLarge
 from space.wire.results import Entries, Events, Marks
@@ -26,7 +26,7 @@ def take_place(space: Space, place: Place) -> dict[type[Command], Handler]:
     """Make a space one partition of several, and give the handlers that it then needs."""
     space.core.new_seqs = _seqs_of(space.core, place)  # type: ignore[method-assign,assignment]
     forwarding, voucher, keeper = Forwarding(space, place), vouching.Voucher(space), rationing.Keeper(space, place)
-    quotas, turns, fences = forwarding.quotas, Turns(), rationing.Fences()
+    quotas, rota, fences = forwarding.quotas, Turns(), rationing.Fences()
     return {
         Watch: watch,
         Write: quotas.guarding(HANDLERS[Write]),
@@ -58,20 +58,20 @@ def take_place(space: Space, place: Place) -> dict[type[Command], Handler]:
         peers.Stage: forwarding.stage,
         peers.Inspect: forwarding.inspect,
         peers.Conclude: quotas.guarding(forwarding.conclude),
-        peers.Enrol: dealing.Dealing(space, place).enrol,
-        peers.Enrolled: dealing.enrolled,
-        peers.Roll: dealing.roll,
-        peers.Deal: fences.guarding(dealing.deal, 0),
-        peers.Stirred: dealing.stirred,
-        peers.TakeTurn: turns.take,
-        peers.EndTurn: turns.end,
-        peers.Census: quotas.census,
-        peers.Growth: quotas.growth,
-        peers.Admit: quotas.admit,
-        peers.Evict: quotas.evict,
-        peers.Lease: quotas.lease,
-        peers.Vacancy: quotas.vacancy,
-        peers.Unevicted: quotas.unevicted,
+        turns.Enrol: dealing.Dealing(space, place).enrol,
+        turns.Enrolled: dealing.enrolled,
+        turns.Roll: dealing.roll,
+        turns.Deal: fences.guarding(dealing.deal, 0),
+        turns.Stirred: dealing.stirred,
+        turns.TakeTurn: rota.take,
+        turns.EndTurn: rota.end,
+        turns.Census: quotas.census,
+        turns.Growth: quotas.growth,
+        turns.Admit: quotas.admit,
+        turns.Evict: quotas.evict,
+        turns.Lease: quotas.lease,
+        turns.Vacancy: quotas.vacancy,
+        turns.Unevicted: quotas.unevicted,
     }
 
 

@@ -3,7 +3,7 @@
 from space.engine.core import Line, Wait
 from space.engine.session import Session
 from space.engine.state import Space
-from space.wire.peers import EndTurn, TakeTurn
+from space.wire.turns import EndTurn, TakeTurn
 
 TURN_CHECK_SECONDS = 0.05
 TURN_SECONDS = 10.0

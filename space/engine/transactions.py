@@ -274,7 +274,10 @@ class Transactions:
                 tx.replay(msgpack.decode(step, type=Step))
 
     def begin(self, holder: str, time_limit: float | None) -> int:
-        number = self._core.new_seq()
+        return self.join(self._core.new_seq(), holder, time_limit)
+
+    def join(self, number: int, holder: str, time_limit: float | None) -> int:
+        """Begin under a number that may be another partition's."""
         header = Header(holder, None if time_limit is None else self._core.now + time_limit)
         self._core.note(TOPIC, str(number), header)
         return self._open(number, header).number
@@ -293,13 +296,13 @@ class Transactions:
             raise
         for table, runs in held:
             self._lifecycle.done(table, runs, {})
-        self._close(tx)
+        self.close(tx)
         draft.apply()
 
     def rollback(self, tx: Transaction) -> None:
         for table, seqs in self._lifecycle.held_by(tx.holder, tx.number).items():
             self._lifecycle.give_back(table, [seq for seq in seqs if table.marks_of(seq).hold == tx.number], "release")
-        self._close(tx)
+        self.close(tx)
 
     def _open(self, number: int, header: Header) -> Transaction:
         tx = self.open[number] = Transaction(self._lifecycle.catalog, number, header)
@@ -307,7 +310,7 @@ class Transactions:
             tx.alarm = self._core.arm(header.deadline, lambda: self.rollback(tx))
         return tx
 
-    def _close(self, tx: Transaction) -> None:
+    def close(self, tx: Transaction) -> None:
         del self.open[tx.number]
         self._core.disarm(tx.alarm)
         self._core.note(TOPIC, str(tx.number), None)

@@ -12,7 +12,7 @@ from space.engine.placement import Place, Placement, pick
 from space.engine.quotas import Quotas
 from space.engine.session import Session
 from space.engine.state import Space
-from space.engine.transactions import TOPIC, Header, Transaction
+from space.engine.transactions import Transaction
 from space.wire import limits
 from space.wire.commands import Batch, Ending, Finish
 from space.wire.errors import QueryError, SpaceError, TooLarge
@@ -147,10 +147,7 @@ class Forwarding:
     # Transactions. Each is open in every partition under one number, and keeps its writes where they belong.
 
     def join(self, space: Space, session: Session, command: Join) -> None:
-        deadline = None if command.time_limit is None else space.core.now + command.time_limit
-        header = Header(session.client, deadline)
-        space.core.note(TOPIC, str(command.transaction), header)
-        space.transactions._open(command.transaction, header)
+        space.transactions.join(command.transaction, session.client, command.time_limit)
 
     def stage(self, space: Space, session: Session, command: Stage) -> int:
         tx = space.transactions.get(session.client, command.transaction)
@@ -196,7 +193,7 @@ class Forwarding:
                 new[at].place = seq
         for table, runs in held:
             space.lifecycle.done(table, runs, {})
-        space.transactions._close(tx)
+        space.transactions.close(tx)
         draft.apply()
         for other, part in command.elsewhere.items():
             self._mailbag.post(session, Parcel(self._here, other, 0, part.batches, promised[other], stored=True))

@@ -37,8 +37,7 @@ class Courier:
     def follow(self, client: Client, resent: bool = False) -> "asyncio.Task[None]":
         """The same, for the calls that a client has just been made to send. Their parcels come with their answers."""
         task = asyncio.create_task(self._follow(client.ask(self._origin, Outbox(0, list(self._stored), True)), resent))
-        self._office.spreading.add(task)
-        task.add_done_callback(self._office.spreading.discard)
+        self._office.note_spreading(task)
         return task
 
     async def _follow(self, mail: Pending, resent: bool) -> None:

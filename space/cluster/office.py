@@ -18,14 +18,18 @@ class Office:
     def __init__(self, peers: Peers) -> None:
         self.peers = peers
         self.clock = SharedClock()
-        self.spreading: set[asyncio.Task[Any]] = set()
-        """The writes to several partitions that are under way."""
+        self.spreading: set[asyncio.Future[Any]] = set()
+        """The writes to several partitions, and the changes of rules, that are under way."""
         self._clients: dict[int, Client] = {}
 
     def ask(self, partition: int, command: Command) -> Pending:
         if (client := self._clients.get(partition)) is None or client.closed:
             client = self._clients[partition] = Client(self.peers, self.clock, Hello())
         return client.ask(partition, command)
+
+    def note_spreading(self, work: "asyncio.Future[Any]") -> None:
+        self.spreading.add(work)
+        work.add_done_callback(self.spreading.discard)
 
     def withdraw(self, partition: int, number: int) -> None:
         self._clients[partition].withdraw(partition, number)

@@ -42,8 +42,14 @@ async def declare(fanout: Fanout, client: Client, command: Define | Regulate) ->
     HANDLERS[type(command)](trial, Session("", False, 0, {}), command)
     placement.check()
     answers = []
-    for stage in (everywhere[:1], everywhere[1:-1], everywhere[1:][-1:]):  # the first settles who wins a race
-        answers = await broadcast(client, stage, command) or answers
+    applied = client.loop.create_future()
+    if isinstance(command, Regulate):  # or the first partition to end a pause would hand out its entries first
+        fanout.office.note_spreading(applied)
+    try:
+        for stage in (everywhere[:1], everywhere[1:-1], everywhere[1:][-1:]):  # the first settles who wins a race
+            answers = await broadcast(client, stage, command) or answers
+    finally:
+        applied.cancel()
     await mirror.publish(client)
     return answers[0]
 

@@ -19,7 +19,7 @@ from space.wire.values import pack, unpack
 DRAIN_POLL_SECONDS = 0.02
 
 
-def _holder_of(space: Space, name: str, seq: int) -> Table | None:
+def holder_of(space: Space, name: str, seq: int) -> Table | None:
     table = space.catalog.tables.get(name)
     return None if table is None else next((kin for kin in table.kin if kin.row_of(seq)), None)
 
@@ -46,7 +46,7 @@ def expect(space: Space, session: Session, command: Expect) -> Entries | None:
 @handles(Await)
 def await_end(space: Space, session: Session, command: Await) -> Data | None:
     seq = command.seq
-    table = _holder_of(space, command.type, seq)
+    table = holder_of(space, command.type, seq)
     if table is None:
         raise JobFailed(f"the {command.type} is gone with no result: it was taken, cleared, cancelled or it expired")
     marks = table.marks_of(seq)
@@ -67,7 +67,7 @@ def await_end(space: Space, session: Session, command: Await) -> Data | None:
 
 @handles(Withdraw)
 def withdraw(space: Space, session: Session, command: Withdraw) -> int:
-    table = _holder_of(space, command.type, command.seq)
+    table = holder_of(space, command.type, command.seq)
     if table is None or table.marks_of(command.seq).state in (HELD, DEAD, DONE):
         return 0
     table.remove(table.runs([command.seq])[0])

@@ -107,7 +107,7 @@ def editable(space: Space, session: Session, command: peers.Editable) -> int:
 
 
 def locate(space: Space, session: Session, command: peers.Locate) -> int:
-    return int(futures._holder_of(space, command.type, command.seq) is not None)
+    return int(futures.holder_of(space, command.type, command.seq) is not None)
 
 
 def gather(space: Space, session: Session, command: peers.Gather) -> Entries | None:

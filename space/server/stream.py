@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import deque
+from collections.abc import Coroutine
 from typing import Any
 
 import grpc
@@ -30,7 +31,7 @@ class StreamConversation(Conversation):
         self._handler = asyncio.current_task()
         self._outbox: deque[bytes] = deque()
         self._outbox_bytes = 0
-        self._outbox_changed = asyncio.Event()
+        self._finished = asyncio.Event()
         self._hanging_up = False
         self._reading = asyncio.Event()
         self._reading.set()
@@ -39,9 +40,7 @@ class StreamConversation(Conversation):
         """Returns after a hang-up. gRPC cancels it if the client disappears."""
         reader = asyncio.create_task(self._read())
         try:
-            await self._write()
-        except grpc.aio.BaseError:
-            pass  # The client went away in the middle of a write.
+            await self._finished.wait()
         finally:
             reader.cancel()
             self._handler = None
@@ -69,23 +68,26 @@ class StreamConversation(Conversation):
             self.close()
 
     async def _write(self) -> None:
-        while self._outbox or not self._hanging_up:
-            if not self._outbox:
-                self._outbox_changed.clear()
-                await self._outbox_changed.wait()
-                continue
-            await self._context.write(self._outbox[0])
-            self._outbox_bytes -= len(self._outbox.popleft())
-            if self.congested and self._outbox_bytes < limits.UNREAD_REPLY_BYTES // 2:
-                self.set_writable(True)
+        try:
+            while self._outbox:
+                await self._context.write(self._outbox[0])
+                self._outbox_bytes -= len(self._outbox[0])
+                if self.congested and self._outbox_bytes < limits.UNREAD_REPLY_BYTES // 2:
+                    self.set_writable(True)
+                self._outbox.popleft()  # Only now, or what that sends would start a second writer.
+        except grpc.aio.BaseError:  # The client went away in the middle of a write.
+            self._hanging_up = True
+        if self._hanging_up:
+            self._finished.set()
 
     def send(self, message: bytes | bytearray) -> None:
         data = stream_pb2.Frame(message=bytes(message)).SerializeToString()
         self._outbox.append(data)
         self._outbox_bytes += len(data)
-        self._outbox_changed.set()
         if self._outbox_bytes >= limits.UNREAD_REPLY_BYTES:
             self.set_writable(False)
+        if len(self._outbox) == 1:
+            _run_eagerly(self._write())
 
     def set_reading(self, reading: bool) -> None:
         if reading:
@@ -95,8 +97,18 @@ class StreamConversation(Conversation):
 
     def hang_up(self) -> None:
         self._hanging_up = True
-        self._outbox_changed.set()
+        if not self._outbox:
+            self._finished.set()
 
     def abort(self) -> None:
         if self._handler:
             self._handler.cancel()
+
+
+def _run_eagerly(coroutine: Coroutine[Any, Any, None]) -> None:
+    """A task would begin only in the loop's next turn, after the upkeep that follows a reply."""
+    try:
+        awaited: asyncio.Future[Any] = coroutine.send(None)
+    except StopIteration:
+        return
+    awaited.add_done_callback(lambda _: _run_eagerly(coroutine))

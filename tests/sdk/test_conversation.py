@@ -122,7 +122,7 @@ def test_frames_are_cut_by_bytes_and_a_call_that_fits_in_none_fails_alone(monkey
     monkeypatch.setattr(limits, "FRAME_BYTES", 300)
     calls = [Count(number, b"q" * size) for number, size in enumerate([200, 200, 400, 10], 1)]
     messages = []
-    [(number, failure)] = send_cut(Frame(calls, [9]), messages.append)
+    [(number, failure)] = send_cut(Frame(calls, [9]), lambda message, _: messages.append(message))
     frames = [decode_frame(message) for message in messages]
     assert (number, failure.code) == (3, "TooLarge")
     assert max(map(len, messages)) <= 300

@@ -24,7 +24,8 @@ from space_client.links.unix import UnixLink
 
 T = TypeVar("T")
 
-WORTH_A_FRAME_CALLS = 16
+WORTH_A_FRAME_CALLS = 24
+"""Fewer would not repay the commit that a frame of their own costs."""
 
 
 class _Line(asyncio.Protocol):
@@ -62,7 +63,7 @@ class _Line(asyncio.Protocol):
         if self._transport is not None and not self._loop.is_closed():
             self._transport.abort()
 
-    def _write(self, message: bytes) -> None:
+    def _write(self, message: bytes, _: Frame) -> None:
         self._transport.write(LENGTH.pack(len(message)) + message)
 
     def _pushed(self, replies: list[Reply]) -> None:

@@ -27,7 +27,7 @@ class PushingLink(Protocol):
         """Have replies pushed, from any thread."""
 
 
-def send_cut(frame: Frame, write: Callable[[bytes], object]) -> list[Reply]:
+def send_cut(frame: Frame, write: Callable[[bytes, Frame], object]) -> list[Reply]:
     """Write a frame as one message, or as many as the limit demands. A call that fits in none fails alone."""
     error: SpaceError
     try:
@@ -36,13 +36,13 @@ def send_cut(frame: Frame, write: Callable[[bytes], object]) -> list[Reply]:
         error = QueryError(f"an argument cannot be sent: {cause}")
     else:
         if len(message) <= limits.FRAME_BYTES:
-            write(message)
+            write(message, frame)
             return []
         del message
         error = TooLarge(f"the call is larger than {limits.FRAME_BYTES // limits.MIB} MiB; send less at a time")
     calls = frame.calls
     if len(calls) == 1:
-        write(encode(Frame([], frame.confirmed)))
+        send_cut(Frame([], frame.confirmed), write)
         return [(calls[0].number, Failure.of(error))]
     half = len(calls) // 2
     return send_cut(Frame(calls[:half], []), write) + send_cut(Frame(calls[half:], frame.confirmed), write)

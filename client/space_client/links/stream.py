@@ -4,7 +4,6 @@ import ipaddress
 import os
 import threading
 from collections.abc import Callable
-from queue import SimpleQueue
 from typing import Any
 from weakref import WeakSet
 
@@ -15,6 +14,7 @@ from space.wire.errors import SpaceError
 from space.wire.frames import Frame, Hello, decode_replies, encode
 from space.wire.results import Reply
 from space_client.links import Deliver, send_cut
+from space_client.links.outbox import Outbox
 
 METHOD = "/spacegrid.v1.Stream/Exchange"
 KEEPALIVE_MILLISECONDS = 2_000
@@ -57,7 +57,7 @@ class StreamLink:
         # The server wants the token before it reads the greeting. Metadata cannot carry one that no server would have.
         bearer = token if token and token.isascii() and token.isprintable() else None
         metadata = [("authorization", f"Bearer {bearer}")] if bearer else []
-        self._outgoing: SimpleQueue[bytes | None] = SimpleQueue()
+        self._outgoing = Outbox()
         with _not_forking:
             if tls:
                 channel = grpc.secure_channel(f"dns:///{target}", grpc.ssl_channel_credentials(ca), _options(target))
@@ -69,7 +69,7 @@ class StreamLink:
                 request_serializer=lambda message: stream_pb2.Frame(message=message).SerializeToString(),
                 response_deserializer=stream_pb2.Frame.FromString,
             )
-            self._incoming = exchange(iter(self._outgoing.get, None), metadata=metadata)
+            self._incoming = exchange(iter(self._outgoing), metadata=metadata)
             _open.add(self)
 
     def greet(self, hello: Hello, timeout: float) -> list[Reply]:
@@ -93,6 +93,8 @@ class StreamLink:
         except grpc.RpcError:
             cancelled = self._incoming.code() is grpc.StatusCode.CANCELLED
             raise ConnectionError("no answer" if cancelled else self._incoming.details()) from None
+        if replies:
+            self._outgoing.answered(replies[-1][0])
         return replies
 
     def listen(self, deliver: Deliver, closed: Callable[[], None]) -> None:
@@ -112,7 +114,7 @@ class StreamLink:
             if self in _open:
                 _open.discard(self)
                 self._incoming.cancel()
-                self._outgoing.put(None)
+                self._outgoing.close()
                 self._channel.close()
 
 

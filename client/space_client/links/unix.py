@@ -61,7 +61,7 @@ class UnixLink:
     def send(self, frame: Frame) -> list[Reply]:
         return send_cut(frame, self._write)
 
-    def _write(self, message: bytes) -> None:
+    def _write(self, message: bytes, _: Frame | None = None) -> None:
         self.socket.sendall(LENGTH.pack(len(message)) + message)
 
     def receive(self) -> list[Reply]:

@@ -1,0 +1,86 @@
+"""Frames on their way to the gRPC stream, where a message costs each end far more than the calls in it.
+
+While the space has messages to work on, further frames wait for a reply, and then leave as one.
+"""
+
+from collections import deque
+from collections.abc import Iterator
+from queue import Empty, SimpleQueue
+from time import monotonic
+
+from space.wire import limits
+from space.wire.frames import Frame, encode
+
+MESSAGES_AHEAD = 2
+"""One for the space to work on, and one for it to find next."""
+HOLD_SECONDS = 0.001
+"""The longest that a frame waits. No reply may be due: the space could be far away, or its calls could be blocked."""
+SHARED_BYTES = 256 * limits.KIB
+
+
+class Outbox:
+    """Any thread may fill it. One empties it, by iterating."""
+
+    def __init__(self) -> None:
+        self._waiting: deque[tuple[bytes, Frame | None]] = deque()
+        self._news: SimpleQueue[None] = SimpleQueue()
+        self._sent: deque[int] = deque(maxlen=MESSAGES_AHEAD)
+        """The number of the first call in each of the latest messages."""
+        self._answered = 0
+        self._holding = self._closed = False
+
+    def put(self, message: bytes, frame: Frame | None = None) -> None:
+        """With its frame, a message may be joined to others."""
+        self._waiting.append((message, frame))
+        if not self._holding:
+            self._news.put(None)
+
+    def answered(self, number: int) -> None:
+        """The space has got as far as this call."""
+        if number > self._answered:
+            self._answered = number
+            if self._holding:
+                self._news.put(None)
+
+    def close(self) -> None:
+        self._closed = True
+        self._news.put(None)
+
+    def __iter__(self) -> Iterator[bytes]:
+        sent, sent_at = self._sent, 0.0
+        while not self._closed:
+            if not self._waiting:
+                self._news.get()
+                continue
+            idle = not sent or sent[-1] <= self._answered
+            if not idle and len(sent) == MESSAGES_AHEAD:
+                self._hold(sent[0], sent_at + HOLD_SECONDS)
+            # An idle space can start on one frame while the next is on its way.
+            message, frame = self._waiting.popleft() if idle else self._joined()
+            if frame is not None and frame.calls:
+                sent.append(frame.calls[0].number)
+                sent_at = monotonic()
+            yield message
+            del message, frame  # An idle stream must not keep its last frame alive.
+
+    def _hold(self, number: int, deadline: float) -> None:
+        self._holding = True
+        try:
+            while self._answered < number:
+                self._news.get(timeout=max(0.0, deadline - monotonic()))
+        except Empty:
+            self._sent.clear()
+        self._holding = False
+
+    def _joined(self) -> tuple[bytes, Frame | None]:
+        waiting = self._waiting
+        message, first = waiting.popleft()
+        frames, size = [] if first is None else [first], len(message)
+        while frames and waiting and (frame := waiting[0][1]) and (size := size + len(waiting[0][0])) <= SHARED_BYTES:
+            frames.append(frame)
+            waiting.popleft()
+        if len(frames) <= 1:
+            return message, first
+        calls = [call for frame in frames for call in frame.calls]
+        joined = Frame(calls, [number for frame in frames for number in frame.confirmed])
+        return encode(joined), joined

@@ -2,6 +2,9 @@
 
 Each entry is written and then taken, by a client that stays connected. The CPU is that of the router and all partitions
 together. On three nodes it includes their nats-servers, and the three share this machine's cores and its disk.
+
+Every partition commits for itself, so 64 tasks share each commit among fewer calls as partitions are added. With 64
+tasks for each partition, the load grows with the space.
 """
 
 import asyncio
@@ -26,7 +29,8 @@ TASKS = 64
 TENANTS = 8
 MOST_URGENT_OF_TENANT = f"tenant = ? AND {MOST_URGENT}"
 
-Served = tuple[str, list[psutil.Process]]
+Served = tuple[str, int, list[psutil.Process]]
+"""The address, the number of partitions, and the server's processes."""
 Work = Callable[[list[Any]], list[Any]]
 TaskWork = Callable[[aio.Space, list[Any]], Coroutine[Any, Any, list[Any]]]
 
@@ -81,13 +85,13 @@ async def claimed_by_tenant(space: aio.Space, jobs: list[TenantJob]) -> list[Ten
 
 
 @contextmanager
-def one_caller(work: Callable[[Space, list[Any]], list[Any]], address: str) -> Iterator[Work]:
+def one_caller(work: Callable[[Space, list[Any]], list[Any]], address: str, _partitions: int) -> Iterator[Work]:
     with connect(address) as space:
         yield partial(work, space)
 
 
 @contextmanager
-def many_tasks(take: TaskWork, address: str) -> Iterator[Work]:
+def many_tasks(take: TaskWork, address: str, partitions: int, scaled: bool = False) -> Iterator[Work]:
     """Each task writes its share one by one, and then takes as many."""
 
     async def task(share: list[Any]) -> list[Any]:
@@ -96,9 +100,10 @@ def many_tasks(take: TaskWork, address: str) -> Iterator[Work]:
         return await take(space, share)
 
     async def work(jobs: list[Any]) -> list[Any]:
-        shares = await asyncio.gather(*(task(jobs[number::TASKS]) for number in range(TASKS)))
+        shares = await asyncio.gather(*(task(jobs[number::tasks]) for number in range(tasks)))
         return [job for share in shares for job in share if job is not None]
 
+    tasks = TASKS * partitions if scaled else TASKS
     with asyncio.Runner() as runner:
         space = runner.run(aio.connect(address).__aenter__())
         try:
@@ -110,14 +115,15 @@ def many_tasks(take: TaskWork, address: str) -> Iterator[Work]:
 @contextmanager
 def one_machine(partitions: int, folder: Path) -> Iterator[Served]:
     with space_server(folder, "commit", "--partitions", str(partitions)) as server:
-        yield space_address(server, "socket"), [psutil.Process(server.pid), *psutil.Process(server.pid).children()]
+        parent = psutil.Process(server.pid)
+        yield space_address(server, "socket"), partitions, [parent, *parent.children()]
 
 
 @contextmanager
 def three_nodes(folder: Path) -> Iterator[Served]:
     nats.provide()
     with Cluster(folder, "--log-level", "warning") as cluster:
-        yield cluster.address, [process for node in cluster.nodes for process in node.family()]
+        yield cluster.address, len(cluster.nodes), [process for node in cluster.nodes for process in node.family()]
 
 
 def cpu_seconds(processes: list[psutil.Process]) -> float:
@@ -136,15 +142,17 @@ def served(layout: Callable[[Path], Any], workload: str, setting: Setting) -> It
 
     client, make, entries = WORKLOADS[workload]
     jobs = make(setting.scaled(entries))
-    with layout(setting.folder) as (address, processes), client(address) as work:
+    with layout(setting.folder) as (address, partitions, processes), client(address, partitions) as work:
         yield measure
 
 
-WORKLOADS: dict[str, tuple[Callable[[str], Any], Callable[[int], list[Any]], int]] = {
+WORKLOADS: dict[str, tuple[Callable[[str, int], Any], Callable[[int], list[Any]], int]] = {
     f"batches of {BATCH}, by priority": (partial(one_caller, in_batches), make_jobs, 50_000),
     f"{TASKS} tasks, by priority": (partial(many_tasks, by_priority), make_jobs, 10_000),
+    f"{TASKS} tasks a partition, by priority": (partial(many_tasks, by_priority, scaled=True), make_jobs, 10_000),
     # In the rest, each call shows its partition.
     f"{TASKS} tasks, by id": (partial(many_tasks, by_id), make_jobs, 5_000),
+    f"{TASKS} tasks a partition, by id": (partial(many_tasks, by_id, scaled=True), make_jobs, 10_000),
     f"batches of {BATCH}, by tenant": (partial(one_caller, in_batches_by_tenant), partial(tenant_jobs, BATCH), 48_000),
     f"{TASKS} tasks, by tenant": (partial(many_tasks, by_tenant), partial(tenant_jobs, 1), 10_000),
     f"{TASKS} tasks, claims by tenant": (partial(many_tasks, claimed_by_tenant), partial(tenant_jobs, 1), 5_000),

@@ -45,6 +45,15 @@ def test_a_child_is_replaced_at_the_time_limit_even_if_it_holds_the_gil(space, t
         assert not psutil.pid_exists(first)
 
 
+def test_a_childs_holds_in_every_partition_are_ended_for_it(start_server):
+    with connect(start_server("--partitions", 3, data=None).address) as space:
+        space.regulate(Job, max_attempts=1)
+        space.write_many(Job(id, act="hog", seconds=60) for id in range(12))
+        with space.pool(Job, perform_batch, processes=1, batch=12, time_limit=0.3):
+            eventually(lambda: space.count(Job, state="dead"))
+        assert [status.reason for status in space.statuses(Job, state="any")] == ["the time limit passed"] * 12
+
+
 def test_a_rate_shared_by_three_processes_is_kept_and_costs_no_attempt(server, trace):
     with connect(server.address) as space:
         space.regulate(Job, rate=200, max_attempts=1)

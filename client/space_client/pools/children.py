@@ -11,7 +11,6 @@ import signal
 from collections.abc import Callable, MutableSequence
 from contextlib import suppress
 from functools import partial
-from itertools import groupby
 from math import inf
 from multiprocessing.connection import Connection as Pipe
 from time import monotonic
@@ -41,7 +40,7 @@ IMPORTABLE = (
     ' and a script must start its pool under `if __name__ == "__main__":`'
 )
 
-Held = dict[int, list[tuple[str, list[int]]]]
+Held = dict[int, dict[str, list[int]]]
 """By hold, each type's seqs."""
 
 
@@ -150,7 +149,7 @@ class _Child:
         reason = f"the process that ran it died ({self.fate})"
         endings = []
         for hold, shares in self._held.items():
-            for name, seqs in shares:
+            for name, seqs in shares.items():
                 if late := [seq for seq in seqs if seq in self._overdue]:
                     endings.append(Ending(name, hold, late, "fail", reason=TIME_LIMIT_PASSED))
                 endings.append(Ending(name, hold, seqs, how, reason=reason))
@@ -171,8 +170,8 @@ class _Child:
             asyncio.get_running_loop().remove_reader(self._pipe)
             return False
         match message:
-            case ("held", hold, shares, ended):
-                self._held[hold] = shares
+            case ("held", holds, ended):
+                self._held.update(holds)
                 for old in ended:
                     del self._held[old]
             case ("failure", text, is_error):
@@ -183,6 +182,14 @@ class _Child:
             case ("left", error):
                 self._held, self.error, self._exit_by = {}, error, monotonic() + EXIT_SECONDS
         return True
+
+
+def _by_hold(claims: list[Claim]) -> Held:
+    """One call has a hold in each partition that it claimed from."""
+    holds: Held = {}
+    for claim in claims:
+        holds.setdefault(claim._marks.hold, {}).setdefault(claim.type, []).append(claim._seq)
+    return holds
 
 
 def _main(brief: bytes, pipe: Pipe, display: MutableSequence[int] | None) -> None:
@@ -202,12 +209,11 @@ async def _work(plan: Plan, dialer: Dialer, pipe: Pipe, display: MutableSequence
             pipe.send(message)
 
     def tell_claimed(claims: list[Claim]) -> None:
-        held, hold = connection.conversation.held, claims[0]._marks.hold
+        held, holds = connection.conversation.held, _by_hold(claims)
         ended = known - held.keys() if len(known) > 2 * len(held) else set()
         known.difference_update(ended)
-        known.add(hold)
-        shares = [(name, [claim._seq for claim in run]) for name, run in groupby(claims, lambda claim: claim.type)]
-        tell("held", hold, shares, ended)
+        known.update(holds)
+        tell("held", holds, ended)
 
     def obey() -> None:
         try:

@@ -39,10 +39,7 @@ log = logging.getLogger("space.server")
 
 def serve(doors: DoorSettings, space: SpaceSettings, ready: Callable[[Endpoint], None], count: int) -> None:
     """As `process.serve`."""
-    endpoint = Endpoint.resolve(doors.listen)
-    if not doors.insecure:
-        endpoint.check_safe(doors.tokens, doors.tls)
-    endpoint.check_free()
+    endpoint = doors.checked_endpoint()
     ports = _partition_ports(endpoint, doors.partition_port, count)
     with ExitStack() as stack:
         if space.directory is not None:
@@ -160,7 +157,7 @@ class Children:
             if socket := self.doors[partition].socket:
                 Path(socket).unlink(missing_ok=True)
 
-    async def open(self, partition: int, hello: Hello, read_only: bool, listener: Listener) -> "SocketChannel":
+    async def open(self, partition: int, hello: Hello, read_only: bool, listener: Listener) -> SocketChannel:
         loop, channel = asyncio.get_running_loop(), SocketChannel(listener)
         await loop.create_unix_connection(lambda: channel, str(self._sockets[partition]))
         channel.send(structs.replace(hello, token=self._tokens.read_only if read_only else self._tokens.full))

@@ -4,6 +4,7 @@ import asyncio
 import fcntl
 import logging
 import os
+import signal
 import sys
 from contextlib import closing
 from pathlib import Path
@@ -93,6 +94,7 @@ async def _serve(service: Partition, orders: Orders) -> Exception | None:
     grpc_door = _grpc_door(direct)
     reasons_to_stop: asyncio.Queue[Exception | None] = asyncio.Queue()
     loop.add_reader(sys.stdin.fileno(), reasons_to_stop.put_nowait, None)
+    loop.add_signal_handler(signal.SIGTERM, lambda: None)  # systemd signals every process. The router stops first.
     driver = Driver(service, loop, reasons_to_stop.put_nowait)
     for_clients = Entrance(driver, direct.tokens, instance=direct.instance, direct=True)
     sockets = {UnixDoor(orders.identity): Entrance(driver, orders.tokens)}

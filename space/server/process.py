@@ -43,13 +43,18 @@ class DoorSettings:
     partition_port: int | None = None
     """The first of the partitions' own gRPC ports. None picks free ones."""
 
+    def checked_endpoint(self) -> Endpoint:
+        """Where to listen. Raises `CannotServe` unless that is safe and free."""
+        endpoint = Endpoint.resolve(self.listen)
+        if not self.insecure:
+            endpoint.check_safe(self.tokens, self.tls)
+        endpoint.check_free()
+        return endpoint
+
 
 def serve(doors: DoorSettings, space: SpaceSettings, ready: Callable[[Endpoint], None]) -> None:
     """Run until SIGTERM or SIGINT. Raises a `SpaceError` if the server cannot start or go on."""
-    endpoint = Endpoint.resolve(doors.listen)
-    if not doors.insecure:
-        endpoint.check_safe(doors.tokens, doors.tls)
-    endpoint.check_free()
+    endpoint = doors.checked_endpoint()
     with garbage.recovering():
         service = open_service(space)
     with closing(service):

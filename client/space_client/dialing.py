@@ -2,9 +2,9 @@
 
 import os
 import re
+from collections import deque
 from collections.abc import Callable
 from contextlib import closing
-from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
@@ -133,14 +133,15 @@ class RemoteDialer:
     def __init__(self, address: str, token: str | None, ca: bytes | None, retry_for: float) -> None:
         self.name = self.address = address
         parts = [address] if address.startswith("unix:") else address.split(",")
-        self._nodes = [Node.parse(part.strip()) for part in parts]
+        self._nodes = deque(Node.parse(part.strip()) for part in parts)
+        """The likeliest first. Several threads may dial at once."""
         self._token = token
         self._ca = ca
         longest = NODE_GREETING_SECONDS if len(self._nodes) > 1 else GREETING_SECONDS[1]
         self._timeout = min(max(retry_for, GREETING_SECONDS[0]), longest)
         self._offer: Welcome | None = None
-        self.partitions = 0
-        """How many partitions had doors of their own at the last welcome."""
+        self.partitions = 1
+        """How many there were at the last welcome. Only those with doors of their own count."""
 
     def dial(self, hello: Hello) -> tuple[Link, list[Reply]]:
         hello = structs.replace(hello, token=self._token)
@@ -149,13 +150,13 @@ class RemoteDialer:
             try:
                 link, replies = self._reach(node, structs.replace(hello, attempt=next(_attempts)))
                 if replies and isinstance(replies[0][1], Failure):  # It may be cut off from the other nodes.
-                    self._nodes.append(self._nodes.pop(0))
+                    self._nodes.rotate(-1)
                 elif replies and isinstance(welcome := replies[0][1], Welcome):
-                    self.partitions = len(welcome.partitions)
+                    self.partitions = len(welcome.partitions) or 1
                 return link, replies
             except (OSError, Unavailable) as error:
                 causes.append(f"{node.target}: {error}" if len(self._nodes) > 1 else str(error))
-                self._nodes.append(self._nodes.pop(0))
+                self._nodes.rotate(-1)
         raise Unavailable("; ".join(causes))
 
     def _reach(self, node: Node, hello: Hello) -> tuple[Link, list[Reply]]:
@@ -189,8 +190,8 @@ class RemoteDialer:
         """By the kind of link that reaches the router, which is asked each time: a restart moves the doors."""
         to_router, offer, _ = dial(self, Hello(probe=True))
         to_router.close()
-        if len(offer.partitions) != count:
-            raise Unavailable(f"the space no longer has {count} partitions")
+        if len(offer.partitions) != count or partition >= count:
+            raise Unavailable("the space has been replaced by one with another number of partitions")
         door = offer.partitions[partition]
         on_socket = isinstance(to_router, UnixLink)
         link = self._socket_of(Welcome(door.instance, door.socket)) if on_socket else self._stream_of(door)
@@ -236,29 +237,40 @@ class RemoteDialer:
 
 
 class PartitionDialer:
-    """Dials one partition of the space that `router` reaches. If the first attempt fails, it calls `give_up`."""
+    """Dials one of the `count` partitions of the space that `router` reaches.
 
-    def __init__(self, router: RemoteDialer, partition: int, count: int, give_up: Callable[[], None]) -> None:
+    It calls `give_up` if its first attempt fails, or once the space has another number of partitions.
+    """
+
+    def __init__(
+        self, router: RemoteDialer, partition: int, count: int, give_up: "Callable[[PartitionDialer], None]"
+    ) -> None:
         self.name = f"{router.name} (partition {partition})"
         self.address = router.address
+        self.partition = partition
+        self.count = count
         self.up = False
-        """The last attempt succeeded. A connection begins the next as soon as its link breaks."""
-        self._dial = partial(router.dial_partition, partition, count)
+        """An attempt has succeeded, and no other has begun. A connection begins one as soon as its link breaks."""
+        self.failing = False
+        """The last attempt to end has failed."""
+        self._router = router
         self._give_up = give_up
-        self._reached: bool | None = None
+        self._reached = self._given_up = False
 
     def dial(self, hello: Hello) -> tuple[Link, list[Reply]]:
         self.up = False
-        if self._reached is False:
+        if self._given_up:
             raise Unavailable("the partition has been given up")
         try:
-            dialed = self._dial(hello)
+            dialed = self._router.dial_partition(self.partition, self.count, hello)
         except Exception as error:
-            if self._reached is None:
-                self._reached = False
+            self.failing = True
+            if not self._reached or self._router.partitions != self.count:
+                self._given_up = True
                 log.info("calls for %s stay with the router, since it cannot be reached: %s", self.name, error)
-                self._give_up()
+                self._give_up(self)
             raise
+        self.failing = False
         self.up = self._reached = True
         return dialed
 

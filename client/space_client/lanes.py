@@ -5,12 +5,13 @@ need. An operation goes there if the lane is up and its first command seems to b
 router. It stays where it began, and so do its resends, unless the partition refuses it with no effect.
 
 A caller that has its answer is in order wherever it goes next. But a call that was posted or cancelled is still on its
-way, so before another connection is used, a `Ping` must come back behind that call.
+way, so before its partition is reached by the other way, a `Ping` must come back behind it. No other partition is
+waited for, since one may be down.
 """
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from math import inf
 from time import monotonic
@@ -41,12 +42,18 @@ class Carrier(Protocol):
 
     def __init__(self, dialer: Any, retry_for: float) -> None: ...
 
+    def ask_later(self, command: Command, then: Callable[[Any], None]) -> None: ...
+
     def post(self, command: Command) -> None: ...
 
     def close_soon(self) -> None: ...
 
 
 C = TypeVar("C", bound=Carrier)
+Pings = Sequence[tuple[C, Operation[None]]]
+"""To run first, each on its connection."""
+Unsettled = dict[int, object]
+"""The partitions to which a call may be on its way that nobody waits for, and a token for the latest."""
 
 
 class Detour(SpaceError):
@@ -73,15 +80,15 @@ class BaseLanes(ABC, Generic[C]):
     @classmethod
     def around(cls, main: C, retry_for: float) -> C:
         """A connection that has been welcomed, as it is if its space has no partitions to go to."""
-        partitioned = isinstance(main.dialer, RemoteDialer) and main.dialer.partitions
+        partitioned = isinstance(main.dialer, RemoteDialer) and main.dialer.partitions > 1
         return cast(C, cls(main, retry_for)) if partitioned else main
 
     def start_anew(self) -> None:
         self._guides = Guides(self._count, self._ask_later)
         self._lanes: dict[int, _Lane] = {}
-        self._open_at = [-inf] * self._count
-        self._unsettled: dict[C, object] = {}
-        """The connections with calls that nobody waits for, and a token for the latest."""
+        self._open_at: dict[int, float] = {}
+        self._by_router: Unsettled = {}
+        self._by_lane: Unsettled = {}
         self._lock = threading.RLock()
 
     def __getattr__(self, name: str) -> Any:
@@ -89,7 +96,7 @@ class BaseLanes(ABC, Generic[C]):
         return getattr(self.main, name)
 
     def post(self, command: Command) -> None:
-        carrier = self._choose(command)
+        carrier, _ = self._choose(command)
         carrier.post(command)
         self._unsettle(carrier)
 
@@ -101,22 +108,23 @@ class BaseLanes(ABC, Generic[C]):
         """Each connection sees to itself."""
         self._closed = True
 
-    @abstractmethod
-    def _ask_later(self, command: Command, then: Callable[[Any], None]) -> None: ...
+    def _ask_later(self, command: Command, then: Callable[[Any], None]) -> None:
+        self.main.ask_later(command, then)
 
     @abstractmethod
     def _begin_dialing(self, lane: C) -> None: ...
 
     # Running
 
-    def _choose(self, command: Command) -> C:
+    def _choose(self, command: Command) -> tuple[C, Pings[C]]:
         partition = self._holder_of(command) if type(command) is Finish else self._guides.partition_of(command)
         if partition is not None:
             lane = self._lanes.get(partition) or self._open(partition)
             if lane is not None and lane.dialer.up:
-                connection: C = lane.connection
-                return connection
-        return self.main
+                if partition in self._by_router and type(command) not in _ENDINGS:
+                    return lane.connection, [(self.main, self._settling(self._by_router, partition))]
+                return lane.connection, ()
+        return self.main, self._before_router(command, partition) if self._by_lane else ()
 
     def _holder_of(self, finish: Finish) -> int | None:
         """The partition whose lane has claimed the entries, unless they end with writes to another."""
@@ -146,47 +154,66 @@ class BaseLanes(ABC, Generic[C]):
             result: T = stop.value
             return result
 
+    # Calls that nobody waits for
+
     def _unsettle(self, carrier: C) -> None:
         with self._lock:
-            self._unsettled[carrier] = object()
+            if carrier is self.main:
+                self._by_router.update(dict.fromkeys(range(self._count), object()))
+            else:
+                self._by_lane[carrier.dialer.partition] = object()
 
-    def _ahead_of(self, carrier: C, command: Command) -> list[C]:
-        return [] if type(command) in _ENDINGS else [other for other in list(self._unsettled) if other is not carrier]
+    def _before_router(self, command: Command, partition: int | None = None) -> Pings[C]:
+        """Without a partition, the command may concern any."""
+        if type(command) in _ENDINGS:
+            return ()
+        return [
+            (lane.connection, self._settling(self._by_lane, one))
+            for one in list(self._by_lane)
+            if partition in (None, one) and (lane := self._lanes.get(one)) and not lane.dialer.failing
+        ]
 
-    def _settling(self, carrier: C) -> Operation[None]:
+    def _settling(self, unsettled: Unsettled, partition: int) -> Operation[None]:
         """If the answer is that the connection is down, there is nothing more to wait for either."""
-        token = self._unsettled.get(carrier)
-        yield Ping(0)
+        token = unsettled.get(partition)
+        yield Ping(0, partition)
         with self._lock:
-            if self._unsettled.get(carrier, self) is token:
-                del self._unsettled[carrier]
+            if unsettled.get(partition, self) is token:
+                del unsettled[partition]
 
     # Opening and closing
 
     def _open(self, partition: int) -> _Lane | None:
-        if monotonic() < self._open_at[partition]:
+        if monotonic() < self._open_at.get(partition, -inf):
             return None
         with self._lock:
             if self._closed or partition in self._lanes:
                 return None
-            dialer = PartitionDialer(self.main.dialer, partition, self._count, lambda: self._give_up(partition))
+            dialer = PartitionDialer(self.main.dialer, partition, self._count, self._give_up)
             connection = type(self.main)(dialer, self._retry_for)
             lane = self._lanes[partition] = _Lane(connection, dialer)
             self.main.conversation.lanes[partition] = connection.conversation
             self._begin_dialing(connection)
         return lane
 
-    def _give_up(self, partition: int) -> None:
-        """On the thread that dialed. The lane has never been up, so no caller has used it."""
-        self._open_at[partition] = monotonic() + REOPEN_SECONDS
-        if (lane := self._lanes.pop(partition, None)) is not None:
-            lane.connection.close_soon()
+    def _give_up(self, dialer: PartitionDialer) -> None:
+        """On the thread that dialed. The lane has never been up, or the space is no longer the one that it served."""
+        with self._lock:
+            if (count := self.main.dialer.partitions) != self._count:
+                self._count, self._guides = count, Guides(count, self._ask_later)
+            if dialer.count == count:
+                self._open_at[dialer.partition] = monotonic() + REOPEN_SECONDS
+            if (lane := self._lanes.pop(dialer.partition, None)) is not None:
+                lane.connection.close_soon()
+
+    def _carriers(self) -> list[C]:
+        """The main connection first: it may be carrying the end of a hold, which a lane's goodbye would release."""
+        return [self.main, *(lane.connection for lane in list(self._lanes.values()))]
 
     def _closing(self) -> list[C]:
-        """The main connection first: it may be carrying the end of a hold, which a lane's goodbye would release."""
         self._closed = True
-        lanes, self._lanes = self._lanes, {}
-        return [self.main, *(lane.connection for lane in list(lanes.values()))]
+        carriers, self._lanes = self._carriers(), {}
+        return carriers
 
 
 class Lanes(BaseLanes[Connection]):
@@ -198,14 +225,14 @@ class Lanes(BaseLanes[Connection]):
         except StopIteration as stop:
             result: T = stop.value
             return result
-        carrier = self._choose(command)
+        carrier, pings = self._choose(command)
         while True:
-            for other in self._ahead_of(carrier, command) if self._unsettled else ():
-                other.run(self._settling(other))
+            for other, ping in pings:
+                other.run(ping)
             try:
                 return carrier.run(self._resumed(operation, command))
             except Detour as detour:
-                carrier, command = self.main, detour.command
+                carrier, command, pings = self.main, detour.command, self._before_router(detour.command)
             except SpaceError:
                 raise
             except BaseException:
@@ -218,9 +245,6 @@ class Lanes(BaseLanes[Connection]):
         with ExitStack() as stack:
             for carrier in reversed(carriers):
                 stack.callback(carrier.close)
-
-    def _ask_later(self, command: Command, then: Callable[[Any], None]) -> None:
-        self.main.ask_later(command, then)
 
     def _begin_dialing(self, lane: Connection) -> None:
         lane.post(Ping(0))

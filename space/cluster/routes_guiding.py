@@ -18,7 +18,7 @@ from space.wire.routing import Guide
 
 @routes(Ping)
 async def ping(fanout: Fanout, client: Client, command: Ping) -> None:
-    await broadcast(client, client.within_reach(), command)
+    await broadcast(client, [command.partition % fanout.count], command)
 
 
 @routes(Directions)

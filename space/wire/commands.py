@@ -360,6 +360,9 @@ class Cancel(Question):
 class Ping(Question):
     """Answers None, behind the calls that were sent before it."""
 
+    partition: int = 0
+    """The one to which a router passes it on."""
+
 
 class Directions(Question):
     """Answers `Data`, a `routing.Guide` to the partition of such calls; or None if they are the router's to place."""

@@ -6,7 +6,6 @@ from contextlib import closing, contextmanager
 from unittest.mock import patch
 
 from space_client import guides, lanes
-from space_client.aio import lanes as aio_lanes
 from space_client.connection import Connection
 from space_client.dialing import dialer_for
 from tests.support.raw import RawSocket
@@ -32,8 +31,7 @@ def eager_lanes(address):
     with (
         closing(Connection(dialer_for(address, None, None, "commit", 30, None), 30)) as connection,
         patch.object(guides, "is_time_to_ask", lambda calls: True),
-        patch.object(lanes.Lanes, "_ask_later", ask_now),
-        patch.object(aio_lanes.Lanes, "_ask_later", ask_now),
+        patch.object(lanes.BaseLanes, "_ask_later", ask_now),
         patch.object(lanes.BaseLanes, "_open", open_now),
     ):
         yield

@@ -157,11 +157,15 @@ class Connection:
             self._flush_soon()
             raise
 
-    def start(self, operation: Operation[T]) -> asyncio.Task[T]:
-        """Run an operation in the background. Its first call is ahead of any that is made after this returns."""
+    def join_running_loop(self) -> asyncio.AbstractEventLoop:
         loop = asyncio.get_running_loop()
         if loop is not self._loop:
             self._move_to(loop)
+        return loop
+
+    def start(self, operation: Operation[T]) -> asyncio.Task[T]:
+        """Run an operation in the background. Its first call is ahead of any that is made after this returns."""
+        loop = self.join_running_loop()
         call = Call(next(operation))
         self.conversation.start(call, monotonic())
         self._flush_soon()

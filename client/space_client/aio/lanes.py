@@ -1,11 +1,9 @@
 """Lanes for asyncio callers. `space_client/lanes.py` has the logic, and its twin."""
 
 import asyncio
-from collections.abc import Callable
 from contextlib import AsyncExitStack
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from space.wire.commands import Command, Ping
 from space.wire.errors import SpaceError
 from space_client.aio.connection import Connection
 from space_client.calling import Operation
@@ -15,20 +13,26 @@ T = TypeVar("T")
 
 
 class Lanes(BaseLanes[Connection]):
+    _loop: asyncio.AbstractEventLoop | None = None
+
     async def run(self, operation: Operation[T]) -> T:
+        if (loop := asyncio.get_running_loop()) is not self._loop:
+            for carrier in self._carriers():  # Any that stayed on a loop that has ended would never be heard again.
+                carrier.join_running_loop()
+            self._loop = loop
         try:
             command = next(operation)
         except StopIteration as stop:
             result: T = stop.value
             return result
-        carrier = self._choose(command)
+        carrier, pings = self._choose(command)
         while True:
-            for other in self._ahead_of(carrier, command) if self._unsettled else ():
-                await other.run(self._settling(other))
+            for other, ping in pings:
+                await other.run(ping)
             try:
                 return await carrier.run(self._resumed(operation, command))
             except Detour as detour:
-                carrier, command = self.main, detour.command
+                carrier, command, pings = self.main, detour.command, self._before_router(detour.command)
             except SpaceError:
                 raise
             except BaseException:
@@ -44,12 +48,5 @@ class Lanes(BaseLanes[Connection]):
             for carrier in reversed(self._closing()):
                 stack.push_async_callback(carrier.close)
 
-    def _ask_later(self, command: Command, then: Callable[[Any], None]) -> None:
-        self.main.start(_asking(command, then))
-
     def _begin_dialing(self, lane: Connection) -> None:
-        lane.start(_asking(Ping(0), lambda _: None))
-
-
-def _asking(command: Command, then: Callable[[Any], None]) -> Operation[None]:
-    then((yield command))
+        lane.join_running_loop()

@@ -1,0 +1,107 @@
+"""Direct calls while things change around them: partitions that are away, another layout, another event loop."""
+
+import asyncio
+import signal
+from unittest.mock import patch
+
+import psutil
+import pytest
+
+import space_client
+from space_client import Unavailable, aio
+from tests.cluster.test_lanes import MINE, PARTITIONS, TENANTS, A, B, Job, eager, learn, server, shared  # noqa: F401
+from tests.sdk.conftest import connect, sdk  # noqa: F401
+from tests.sdk.support import background, waiting
+from tests.support import eventually
+from tests.support.lanes import pid_of, stopped
+
+PATIENCE_SECONDS = 5
+
+
+async def abandon(call):
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(call, 0.05)
+
+
+def test_a_call_cancelled_at_a_frozen_partition_holds_up_no_other(eager):  # noqa: F811
+    async def scenario(pid):
+        async with aio.connect(eager.address) as space:
+            await space.write(Job(1, A))
+            with stopped(pid):
+                await abandon(space.take(Job, MINE, A))
+                assert await asyncio.wait_for(space.write(Job(2, B)), PATIENCE_SECONDS)
+            assert await space.read_many(Job) == [Job(1, A), Job(2, B)]
+
+    with space_client.connect(eager.address) as space:
+        asyncio.run(scenario(pid_of(space, 0)))
+
+
+def test_a_call_posted_to_the_router_waits_for_no_frozen_partition(eager, connect):  # noqa: F811
+    space = connect(eager.address)
+    space.write(Job(1, B))
+    watch = space.watch(Job)
+    with stopped(pid_of(space, 0)):
+        watch.close()
+        assert background(space.take, Job, MINE, B).result(PATIENCE_SECONDS) == Job(1, B)
+
+
+def test_a_lane_that_is_down_holds_up_no_routed_call(eager):  # noqa: F811
+    async def scenario():
+        async with aio.connect(eager.address) as space:
+            await space.write(Job(1, B))
+            taking = asyncio.create_task(space.take(Job, MINE, A, timeout=None))
+            await space.count(Job, MINE, A)
+            lane = space._connection._lanes[0]
+            with patch.object(space._connection.dialer, "dial_partition", side_effect=OSError("cut off")) as dial:
+                lane.connection.drop(lane.connection._line)
+                await asyncio.to_thread(eventually, lambda: dial.call_count > 1)
+                await abandon(taking)
+                assert await asyncio.wait_for(space.take(Job), PATIENCE_SECONDS) == Job(1, B)
+
+    asyncio.run(scenario())
+
+
+def test_every_connection_follows_a_space_to_its_next_loop(eager):  # noqa: F811
+    async def first():
+        space = await aio.connect(eager.address)
+        await space.write(Job(1, A))
+        return space
+
+    async def second(space):
+        async with space:
+            future = await space.submit(Job(2, A, priority=1))
+            await (await space.claim(Job, MINE, A)).done("heard")
+            return await asyncio.wait_for(future, PATIENCE_SECONDS)
+
+    assert asyncio.run(second(asyncio.run(first()))) == "heard"
+
+
+def test_a_client_outlasts_a_change_in_the_number_of_partitions(start_server, connect):  # noqa: F811
+    old = start_server("--partitions", 2, data=None)
+    space = connect(old.address)
+
+    def work():
+        for tenant in map(str, range(12)):
+            space.write(Job(1, tenant))
+            assert space.take(Job, f"tenant = '{tenant}'") == Job(1, tenant)
+
+    learn(space, work)
+    for count in (1, PARTITIONS):
+        taking = waiting(space, space.take, Job, "tenant = '0'", timeout=None)
+        old.stop()
+        old = start_server("--partitions", count, data=None, port=old.port)
+        assert isinstance(taking.exception(PATIENCE_SECONDS), Unavailable)
+        eventually(lambda: not space._connection._lanes)
+        work()
+    learn(space, work)
+    assert len(space._connection._lanes) == PARTITIONS
+
+
+def test_a_signal_to_every_process_is_an_orderly_stop(start_server):
+    """As systemd sends it."""
+    whole = start_server("--partitions", 2, data=None)
+    with space_client.connect(whole.address, retry_for=0) as space:
+        for process in psutil.Process(whole.pid).children():
+            process.send_signal(signal.SIGTERM)
+        space.write_many(Job(1, tenant) for tenant in TENANTS)
+    assert whole.stop() == 0

@@ -123,7 +123,7 @@ class Partition:
         except BaseException as error:
             return self._fail(error)
         self._committing = None
-        was_called = bool(engine.replying)
+        was_called = bool(engine.replying or core.tasks)  # a long call's slices count as calls
         self._deliver()
         delay, checkpoints = inf, self._checkpoints
         try:  # The rest is done while the clients are busy with their replies.

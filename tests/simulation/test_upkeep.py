@@ -70,6 +70,15 @@ def test_a_checkpoint_gives_way_to_light_calls_and_ends_when_they_pause(checkpoi
     check_replay(stage.space, stage.disk)
 
 
+def test_a_checkpoint_gives_way_to_the_slices_of_a_long_call(checkpointing):
+    stage, records = checkpointing, len(checkpointing.disk.records)
+    stage.space.core.tasks.append(iter(range(10)))
+    while stage.space.core.tasks:
+        stage.clock.now += checkpoints.QUIET_SECONDS * 0.75
+        stage.partition.step()
+    assert len(stage.disk.records) - records <= 1
+
+
 def test_a_checkpoint_outruns_heavy_writes_that_never_pause(checkpointing):
     stage = checkpointing
     for _ in range(25):

@@ -64,6 +64,8 @@ class Client:
         self.read_only = read_only
         self.link = link
         self.closed: Failure | None = None
+        self.passes_over = False
+        """It has given back entries that it could not read, and so sees other heads than the rest."""
         self.resent = set(hello.unconfirmed)
         """The calls that may have had effect before this conversation."""
         self.tasks: dict[int, tuple[Command, asyncio.Task[Any]]] = {}

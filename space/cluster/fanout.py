@@ -2,25 +2,23 @@
 
 from collections.abc import Callable, Coroutine, Hashable, Sequence
 from typing import Any, TypeVar
-from weakref import WeakKeyDictionary, WeakSet
+from weakref import WeakKeyDictionary
 
 from msgspec import structs
 
 from space.cluster.backups import JoinedBackup
 from space.cluster.client import Client, answers_of
-from space.cluster.courier import Courier
-from space.cluster.desks import Desk
 from space.cluster.mirror import Mirror
 from space.cluster.office import Office
-from space.cluster.outlook import Outlook
 from space.cluster.peers import Peers
-from space.cluster.stewards import Steward
-from space.cluster.usher import Usher
+from space.cluster.rules import finish_changes
+from space.cluster.taking.seating import Seating
+from space.cluster.taking.stewards import Steward
 from space.cluster.watches import MergedWatch
+from space.cluster.writing.courier import Courier
+from space.cluster.writing.usher import Usher
 from space.wire.commands import Command
 from space.wire.peers import Recall
-
-OUTLOOKS_KEPT = 64
 
 Work = Coroutine[Any, Any, Any]
 Route = Callable[["Fanout", Client, Any], int | Work]
@@ -69,11 +67,7 @@ class Fanout:
         self.mirror = Mirror(self.office, sole=gauges is not None)
         self.couriers = [Courier(self.office, origin) for origin in self.everywhere]
         self.usher = Usher(self.office, self.mirror, self.couriers)
-        self.desks: dict[Hashable, Desk] = {}
-        self._outlooks: dict[Hashable, Outlook] = {}
-        self._gauges = gauges
-        self.particular: WeakSet[Client] = WeakSet()
-        """Clients that have given back entries which they could not read, and so see other heads than the rest."""
+        self.seating = Seating(self.office, self.mirror, gauges)
         self.watches: dict[Hashable, dict[int, MergedWatch]] = {}
         """By `name_of` the client."""
         self.stewards: dict[bytes, Steward] = {}
@@ -83,16 +77,8 @@ class Fanout:
 
     def chores(self) -> list[Work]:
         """What a router does all its life."""
-        return [self.mirror.follow(), self.usher.run(), *(one.run() for one in self.couriers)]
-
-    def outlook(self, key: Hashable | None, partitions: list[int]) -> Outlook:
-        """For a new desk. Under a key it outlasts the desk, which closes whenever its last caller has been served."""
-        outlook = self._outlooks.pop(key, None) or Outlook(partitions, self._gauges)
-        if key is not None:
-            self._outlooks[key] = outlook
-            if len(self._outlooks) > OUTLOOKS_KEPT:
-                del self._outlooks[next(iter(self._outlooks))]
-        return outlook
+        carrying = (courier.run() for courier in self.couriers)
+        return [self.mirror.follow(), finish_changes(self.office, self.mirror), self.usher.run(), *carrying]
 
     async def recall(self, client: Client, command: Command) -> list[int]:
         """The partitions in which a resent call has had effect already."""

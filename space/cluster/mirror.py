@@ -32,7 +32,7 @@ from space.wire.schema import Schema
 TRUST_SECONDS = 0.9 * LEASE_SECONDS
 """Counted from before the partition counts, and with room for clocks that run at different speeds."""
 
-_decode_notes = msgpack.Decoder(dict[str, dict[str, bytes]]).decode
+decode_notes = msgpack.Decoder(dict[str, dict[str, bytes]]).decode
 
 
 class Mirror:
@@ -55,7 +55,7 @@ class Mirror:
 
     def copy(self) -> tuple[Space, Placement]:
         image = Image()
-        image.notes.update(_decode_notes(self._notes))
+        image.notes.update(decode_notes(self._notes))
         space = Space(image, 0.0, 0)
         return space, Placement(space.catalog, self._office.peers.count)
 
@@ -82,7 +82,7 @@ class Mirror:
     async def refresh(self, unless: bytes = b"") -> None:
         """With a digest, wait until the catalog has another."""
         notes = (await answer_of(self._office.ask(self._source, Types(0, unless)))).packed
-        if (digest := digest_of(_decode_notes(notes))) == self._digest:
+        if (digest := digest_of(decode_notes(notes))) == self._digest:
             return
         self._notes, self._digest = notes, digest
         self.space, self.placement = self.copy()

@@ -10,6 +10,9 @@ from space.wire.commands import Command
 from space.wire.frames import Hello
 
 RETRY_SECONDS = 0.1
+SWEEP_SECONDS = 1.0
+"""How often to look for work that a router or a client left unfinished when it died."""
+SPREAD_SECONDS = 0.25
 
 
 class Office:
@@ -18,7 +21,7 @@ class Office:
     def __init__(self, peers: Peers) -> None:
         self.peers = peers
         self.clock = SharedClock()
-        self.spreading: set[asyncio.Future[Any]] = set()
+        self._spreading: set[asyncio.Future[Any]] = set()
         """The writes to several partitions, and the changes of rules, that are under way."""
         self._clients: dict[int, Client] = {}
 
@@ -28,14 +31,19 @@ class Office:
         return client.ask(partition, command)
 
     def note_spreading(self, work: "asyncio.Future[Any]") -> None:
-        self.spreading.add(work)
-        work.add_done_callback(self.spreading.discard)
+        self._spreading.add(work)
+        work.add_done_callback(self._spreading.discard)
+
+    async def let_spread(self) -> None:
+        """Whoever the first part of a write has woken waits a while for the rest, which may be better."""
+        if self._spreading:
+            await asyncio.wait(self._spreading, timeout=SPREAD_SECONDS)
 
     def withdraw(self, partition: int, number: int) -> None:
         self._clients[partition].withdraw(partition, number)
 
     def close(self) -> None:
-        for task in self.spreading:
+        for task in self._spreading:
             task.cancel()
         for client in self._clients.values():
             client.close()

@@ -1,6 +1,6 @@
 """Stands behind the doors in place of one partition, and makes several look like one.
 
-A call that is evident to one partition is passed through. Any other is coordinated here, by its route (`routes_*.py`).
+A call that is evident to one partition is passed through. Any other is coordinated here, by its route (`routes/`).
 The router keeps nothing durable. If it loses a partition it hangs up on the client, which resumes and resends.
 """
 
@@ -12,19 +12,20 @@ from contextlib import suppress
 from functools import partial
 from itertools import groupby
 
-from space.cluster import (  # noqa: F401 (they register)
-    routes_admin,
-    routes_finishing,
-    routes_guiding,
-    routes_looking,
-    routes_subscribing,
-    routes_taking,
-    routes_writing,
-)
 from space.cluster.client import Client
 from space.cluster.fanout import ROUTES, RUN_ROUTES, Fanout, RunRoute, Work, name_of
 from space.cluster.peers import Peers
-from space.cluster.upstream import number_of
+from space.cluster.routes import (  # noqa: F401 (they register)
+    admin,
+    directions,
+    finishing,
+    looking,
+    subscribing,
+    taking,
+    watching,
+    writing,
+)
+from space.cluster.upstream import failed_with, number_of
 from space.engine.clients import RESEND_MARGIN_SECONDS
 from space.partition.link import Link
 from space.wire import limits
@@ -95,7 +96,7 @@ class Router:
 
     def _reroute(self) -> None:
         for client in list(self._links):
-            routes_taking.reroute(self._fanout, client)
+            taking.reroute(self._fanout, client)
 
     def _closed(self, client: Client) -> None:
         del self._clients[self._links.pop(client)]
@@ -203,7 +204,7 @@ def _finished(client: Client, number: int, task: "asyncio.Task[object]") -> None
         return
     error = task.exception()
     answer = task.result() if error is None else error
-    if isinstance(answer, Failure) and answer.code == Unavailable.__name__:
+    if isinstance(answer, Failure) and failed_with(answer, Unavailable):
         answer = answer.error()
     if isinstance(answer, Unavailable):
         client.hold_up(number, answer)

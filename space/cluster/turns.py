@@ -17,14 +17,18 @@ from space.wire.commands import Command
 from space.wire.turns import EndTurn, TakeTurn
 
 KEEPER = 0
-"""The partition that says whose turn it is, and keeps the rates of the whole space."""
+"""The partition that says whose turn it is, and keeps the rules and rates of the whole space."""
+
+
+def new_token() -> int:
+    return 1 + secrets.randbits(62)
 
 
 class Turn:
     def __init__(self, office: Office, work: bytes) -> None:
         self._office = office
         self._work = work
-        self.token = secrets.randbits(62)
+        self.token = new_token()
 
     @asynccontextmanager
     async def taken(self) -> AsyncIterator[None]:
@@ -32,14 +36,14 @@ class Turn:
         try:
             yield
         except BaseException:
-            self.token = secrets.randbits(62)  # what the partitions last reported may have gone unheard
+            self.token = new_token()  # what the partitions last reported may have gone unheard
             raise
         finally:
             self._office.ask(KEEPER, EndTurn(0, self._work))
 
     async def look(self, make: Callable[[int, int, int], Command]) -> list[Any]:
         """`make` is given the partition, the previous token and the new one."""
-        previous, self.token = self.token, secrets.randbits(62)
+        previous, self.token = self.token, new_token()
         partitions = range(self._office.peers.count)
         return await answers_of([self._office.ask(one, make(one, previous, self.token)) for one in partitions])
 

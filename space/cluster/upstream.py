@@ -9,7 +9,7 @@ from msgspec import structs
 
 from space.cluster.peers import Channel
 from space.wire.commands import Claim, Command, Read, Take
-from space.wire.errors import NoRoom, Unavailable
+from space.wire.errors import Misrouted, NoRoom, SpaceError, Unavailable
 from space.wire.frames import Frame
 from space.wire.peers import Clock
 from space.wire.results import Failure, Reply, Welcome
@@ -24,8 +24,14 @@ Asking = Take | Claim | Read
 CLOCK = -1
 REDIAL_SECONDS = (0.02, 0.2)
 """The first pause between attempts, and the longest."""
+NEW_RULES_SECONDS = 0.1
+"""How long a change of rules is given to reach the router, before a call that ran into it is sent again."""
 
 number_of = attrgetter("number")
+
+
+def failed_with(answer: object, *errors: type[SpaceError]) -> bool:
+    return isinstance(answer, Failure) and any(answer.code == error.__name__ for error in errors)
 
 
 class Tray:
@@ -93,10 +99,7 @@ class Upstream:
         self._calls += commands
         if first.mutates:
             self._writing = True
-            if first.number > 0:
-                self._unconfirmed.update(map(number_of, commands))
-            else:
-                self._confirmed += map(number_of, commands)
+            self._unconfirmed.update(map(number_of, commands))
         if isinstance(first, Asking) and first.timeout != 0:
             self.waiters.update(zip(map(number_of, commands), commands))
 
@@ -132,7 +135,10 @@ class Upstream:
             pending.answers[number] = answer
             if len(pending.answers) == pending.count and not pending.full.done():
                 pending.full.set_result(None)
-        elif not pending.done():
+            return
+        if number < 0 and number in self._unconfirmed:  # no sooner, or a call that waits would keep its outcome
+            self.confirm([number])
+        if not pending.done():
             pending.set_result(answer)
 
     def received(self, replies: list[Reply]) -> None:
@@ -154,8 +160,9 @@ class Upstream:
                 self._welcomed(answer)
             elif number == 0 and isinstance(answer, Failure):
                 client.hang_up(answer.error())
-            elif type(answer) is Failure and answer.code == NoRoom.__name__:  # a resent write goes by the usher
-                client.hang_up(Unavailable("the type has just been given a capacity; nothing was changed"))
+            elif failed_with(answer, NoRoom, Misrouted):  # sent again, it goes by the usher or a desk
+                error = Unavailable("the type's rules have just changed; this call had no effect")
+                client.loop.call_later(NEW_RULES_SECONDS, client.hold_up, number, error)
             elif number >= 0:
                 passing.append(reply)
         if passing:

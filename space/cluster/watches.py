@@ -5,8 +5,8 @@ from collections import deque
 from itertools import islice
 
 from space.cluster.client import Client, answers_of, first_of
-from space.cluster.courier import Courier
 from space.cluster.merging import Item, as_entries, items_of
+from space.cluster.writing.courier import Courier
 from space.engine.watch import EVENTS_PER_REPLY
 from space.wire.commands import Poll
 from space.wire.errors import Lagged

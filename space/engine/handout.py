@@ -33,6 +33,8 @@ class Handout:
         self.tx = tx
         self.with_followers = one_caller or not to_hold
         """The batch may have several entries of a group, as no two callers will hold them at once."""
+        self.spends = True
+        """False for a look at what it would give, which uses up no rate."""
         self.refused: dict[Regulator, Key] = {}
         self._held_back: list[tuple[Frontier, list[Regulator]]] = []
 
@@ -60,7 +62,8 @@ class Handout:
         if selection.catalog.core.stored_bytes > limits.COMMIT_BYTES:
             pieces = within_reply_limit(pieces)
         for regulator in regulators:
-            regulator.spend(None, sum(len(seqs) for _, seqs in pieces))
+            if self.spends:
+                regulator.spend(None, sum(len(seqs) for _, seqs in pieces))
         return iter(pieces)
 
     def line(self, purpose: object) -> Line:
@@ -120,7 +123,8 @@ class Handout:
                 return
             (_, _, seq, (value, keys)), table = min(heads, key=lambda pair: pair[0][0 if fair else 1 : 3])
             for regulator, key in zip(table.regulators, keys):  # type: ignore[call-overload]
-                regulator.spend(key, 1)
+                if self.spends:
+                    regulator.spend(key, 1)
             count += 1
             size += len(table.offered.rows.get(seq) or b"")
             yield table.offered, [seq]

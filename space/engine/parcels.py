@@ -85,7 +85,7 @@ class PlacedDraft(Draft):
         return pending
 
 
-def counter(core: Core, topic: str, origin: int, target: int) -> int:
+def _counter(core: Core, topic: str, origin: int, target: int) -> int:
     note = core.notes[topic].get(f"{origin} {target}")
     return 0 if note is None else int(msgpack.decode(note))
 
@@ -101,8 +101,8 @@ class Mailbag:
     def __init__(self, core: Core, place: Place) -> None:
         self._core = core
         self._here = place.partition
-        self.posted = [counter(core, POSTED_TOPIC, self._here, target) for target in range(place.partitions)]
-        self._arrived = list(self.posted)
+        self._posted = [_counter(core, POSTED_TOPIC, self._here, target) for target in range(place.partitions)]
+        self._arrived = list(self._posted)
         for number, target, _ in reversed(_kept(core)):
             self._arrived[target] = number - 1
         self._forgotten: list[Effect] = []
@@ -111,7 +111,7 @@ class Mailbag:
     def post(self, session: Session, parcel: Parcel) -> None:
         """Number a parcel, and keep it."""
         core, target = self._core, parcel.target
-        parcel.number = self.posted[target] = self.posted[target] + 1
+        parcel.number = self._posted[target] = self._posted[target] + 1
         core.effects += self._forgotten
         self._forgotten.clear()
         core.note(POSTED_TOPIC, f"{self._here} {target}", parcel.number)
@@ -121,7 +121,7 @@ class Mailbag:
     def forget(self, stored: list[int]) -> None:
         """That is worth no commit: the journal learns it with the next parcel, and one that comes twice is ignored."""
         for target, last in enumerate(stored):
-            for number in range(self._arrived[target] + 1, min(last, self.posted[target]) + 1):
+            for number in range(self._arrived[target] + 1, min(last, self._posted[target]) + 1):
                 key, self._arrived[target] = self._key(target, number), number
                 self._core.notes[OUTBOX_TOPIC].pop(key, None)
                 self._forgotten.append(Note(OUTBOX_TOPIC, key, None))
@@ -130,7 +130,7 @@ class Mailbag:
         """What has not arrived: all of it, or what this client has posted since it was last fetched for."""
         wanted: Iterable[tuple[int, int]] = (
             (target, number)
-            for target, last in enumerate(self.posted)
+            for target, last in enumerate(self._posted)
             for number in range(self._arrived[target] + 1, last + 1)
         )
         mail, size = Mail({}, {}, False), 0
@@ -165,7 +165,7 @@ class _Load(NamedTuple):
 def store(catalog: Catalog, origin: int, target: int, parcels: Iterable[Parcel]) -> int:
     """Gives the number of the last one stored. None is refused: the origin's checks and commit cannot be undone."""
     core, loads = catalog.core, []
-    last = counter(core, STORED_TOPIC, origin, target)
+    last = _counter(core, STORED_TOPIC, origin, target)
     for parcel in parcels:
         if parcel.number == last + 1:
             last, start = parcel.number, 0

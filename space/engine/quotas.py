@@ -1,4 +1,4 @@
-"""A partition's part in a capacity that covers entries in several partitions. The router's is `cluster/usher.py`.
+"""A partition's part in a capacity that covers several partitions. The router's is `cluster/writing/usher.py`.
 
 A partition admits new entries only as far as a router has allowed: under a *lease*, which any write may use, or an
 *admission*, which is for one call. Each is good only under the token of the latest census, and a census ends both. So a

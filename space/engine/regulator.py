@@ -48,6 +48,8 @@ class Regulator:
         self.writers = Line()
         self.quota: Quota | None = None
         """What this partition has of a capacity that it shares with others."""
+        self.shared = False
+        """Its rate or concurrency covers other partitions too (`handlers/rationing.py`)."""
         self.throttled: set[Line] = set()
         self._held: Counter[Key] = Counter()
         self._passed_over: dict[Key, set[tuple[Frontier, Lane]]] = {}

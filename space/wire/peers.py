@@ -82,6 +82,25 @@ class Lanes(Struct, array_like=True, gc=False):
     """Keys: the accounts of `Survey.allowed` that have hidden an entry."""
 
 
+Limits = tuple[float | None, int | None, str | None]
+"""A type's `rate`, `concurrency` and `per`."""
+
+
+class Warrant(Struct, array_like=True, gc=False):
+    """How the whole space was counted for an order to hand out entries."""
+
+    limits: dict[str, Limits]
+    """By regulated type."""
+    fence: int
+    """Of `Occupied`, or 0 if no holds were counted."""
+
+
+class Rulebook(Struct, array_like=True, gc=False):
+    revision: int
+    rules: dict[str, bytes]
+    """By type, as the catalog notes them."""
+
+
 class PeerCommand(Command):
     pass
 
@@ -113,6 +132,17 @@ class Outlast(PeerQuestion):
     """Answers None once no router has a lease on another catalog than this partition's."""
 
 
+class ShowRules(PeerQuestion):
+    """Answers `Data`: a `Rulebook`."""
+
+
+class AdoptRules(PeerCommand):
+    """Have these rules and no others. Answers 1, or 0 with no effect if the catalog is at another revision."""
+
+    revision: int
+    rules: dict[str, bytes]
+
+
 class Recall(PeerQuestion):
     """Answers 1 if the outcome of this client's call is remembered, or 0."""
 
@@ -133,6 +163,8 @@ class Peek(PeerQuestion):
     one_caller: bool = True
     negligible_bytes: int = 0
     """Rows that come to no more than this need no `Heads.sizes`."""
+    for_all: bool = False
+    """The answer is for other clients too. It is `Misrouted` if this one passes over entries that it cannot read."""
 
 
 class Survey(PeerQuestion):
@@ -148,6 +180,8 @@ class Survey(PeerQuestion):
     """How many entries to show of each."""
     allowed: bytes
     """Keys: an account, and how many entries the whole space allows."""
+    for_all: bool = False
+    """As in `Peek`."""
 
 
 class Pick(PeerCommand):
@@ -156,7 +190,7 @@ class Pick(PeerCommand):
     call: Take | Claim
     seqs: list[int] | None
     transaction: int
-    fence: int
+    warrant: Warrant | None
 
 
 class Served(PeerQuestion):
@@ -167,7 +201,10 @@ class Served(PeerQuestion):
 
 
 class Ration(PeerQuestion):
-    """Wait for the sole right to hand out a query's entries, or keep it. Answers `Data`: what the rates allow."""
+    """Wait for the sole right to hand out a query's entries, or keep it.
+
+    Answers `Data`: what the rates allow each account, and the fence of the last `Spend`.
+    """
 
     query: bytes
     ticket: int
@@ -178,17 +215,21 @@ class Spend(PeerQuestion):
     """End a `Ration`. Keys: an account, and how many entries were handed out under it."""
 
     ticket: int
+    fence: int
     spent: bytes
 
 
 class Occupied(PeerQuestion):
-    """Answers `Data`: how many entries are held under each account.
+    """Answers `Data`: False if the fence that it replaces is not `previous`, and how many each account holds.
 
-    A `fence` other than 0 replaces the last. An order that bears another was given on an older count, and is ignored.
+    A `fence` other than 0 replaces the last for these types. An order that bears another was given on an older count,
+    and is ignored.
     """
 
     query: bytes
     accounts: bytes
+    types: list[str]
+    previous: int
     fence: int
 
 
@@ -255,10 +296,6 @@ class Deliver(PeerCommand):
 
     origin: int
     parcels: list[bytes]
-
-
-class Ledger(PeerQuestion):
-    """Answers `Data`: the last parcel posted to each partition, and the last stored from each."""
 
 
 class Seal(PeerQuestion):

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from space.wire.commands import Batch, Subscribe
-from space.wire.peers import PeerCommand, PeerQuestion
+from space.wire.peers import PeerCommand, PeerQuestion, Warrant
 
 
 class TakeTurn(PeerQuestion):
@@ -91,7 +91,7 @@ class Unevicted(PeerQuestion):
     """Waits, and answers `Data`: the types whose eviction has begun and not ended."""
 
 
-# Subscriptions that cover several partitions (`cluster/stewards.py`). A broker's name is that of `Terms.broker`.
+# Subscriptions that cover several partitions (`cluster/taking/stewards.py`). A broker's name is that of `Terms.broker`.
 
 
 class Enrol(PeerCommand):
@@ -157,7 +157,7 @@ class Deal(PeerCommand):
     token: int
     entries: list[tuple[int, int, int]]
     """A holder, a seq and a turn."""
-    fence: int
+    warrant: Warrant | None
 
 
 class Stirred(PeerQuestion):

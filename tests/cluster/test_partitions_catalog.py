@@ -14,7 +14,7 @@ from space.wire.commands import Batch, Claim, Count, Define, Regulate, Write
 from space.wire.schema import Schema
 from space.wire.values import pack
 from space_client import connect, entry
-from tests.cluster.routers import Caller, Grid
+from tests.cluster.routers import Caller, Grid, Wire
 from tests.support import eventually
 from tests.support.raw import query
 
@@ -111,13 +111,17 @@ def waiters(space, name):
     return space.stats()["types"][name]["waiters"]
 
 
-def test_waiting_claims_are_held_to_a_new_concurrency(space):
+@pytest.mark.parametrize("paused", [False, True])
+def test_waiting_claims_are_held_to_a_new_concurrency(space, paused):
+    jobs = [{"id": id} for id in range(8)]
     space.define("Job", id="id")
+    space.regulate("Job", paused=paused)
+    space.write_many(jobs if paused else [], type="Job")
     with ThreadPoolExecutor(8) as threads:
         claims = [threads.submit(space.claim, "Job", "id = ?", id, timeout=60) for id in range(8)]
         eventually(lambda: waiters(space, "Job") == 8)
-        space.regulate("Job", concurrency=1)
-        space.write_many([{"id": id} for id in range(8)], type="Job")
+        space.regulate("Job", concurrency=1, paused=False)
+        space.write_many([] if paused else jobs, type="Job")
         while claims:
             eventually(lambda: any(claim.done() for claim in claims))
             assert space.count("Job", state="held") == 1
@@ -141,3 +145,76 @@ def test_a_waiting_take_finds_a_subclass_that_is_spread_later(space):
 
         space.write_many([Bird(number) for number in range(8)])
         assert sorted(taker.result(30)["number"] for taker in takers) == list(range(8))
+
+
+@pytest.mark.parametrize("rule", [{"concurrency": 1}, {"rate": 0.001}])
+@pytest.mark.parametrize("where", ["id = {}", "id >= 0"])
+def test_a_pause_that_ends_with_a_new_rule_lets_no_waiter_pass_it(grid, rule, where):
+    async def scenario():
+        admin = caller_at(grid, 0)
+        await admin.call(Define(0, [Schema("Job", id="id")]))
+        await admin.call(Regulate(0, "Job", pack({"paused": True})))
+        await admin.call(Write(0, JOBS))
+        callers = [Caller(SimpleNamespace(rng=grid.rng, nodes=[grid.nodes[1]]), str(id)) for id in range(9)]
+        calls = [one.call(Claim(0, query("Job", where.format(one.name)), 1, None)) for one in callers]
+        claims = list(map(asyncio.create_task, calls))
+        await asyncio.sleep(0.1)
+        hear = deafen(grid.nodes[1])
+        await admin.call(Regulate(0, "Job", pack({"paused": False, **rule})))
+        hear()
+        await asyncio.wait(claims, return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.sleep(0.2)
+        assert sum(claim.done() for claim in claims) == 1
+
+    asyncio.run(grid.run(scenario()))
+
+
+def rules_in(grid):
+    return {space.catalog.rules(space.catalog.tables["Job"]) for space in grid.spaces}
+
+
+@pytest.mark.parametrize("partition", [1, 2])
+def test_a_change_that_is_overtaken_leaves_all_partitions_with_the_same_rules(grid, monkeypatch, partition):
+    late, send = [], Wire.send
+
+    def hold_back_the_first_change(wire, frame):
+        if not late and wire.partition is grid.partitions[partition] and any(call.mutates for call in frame.calls):
+            late.extend([wire, frame])
+        else:
+            send(wire, frame)
+
+    async def scenario():
+        one, other = caller_at(grid, 0), caller_at(grid, 1)
+        await one.call(Define(0, [Schema("Job", id="id")]))
+        monkeypatch.setattr(Wire, "send", hold_back_the_first_change)
+        overtaken = asyncio.create_task(one.call(Regulate(0, "Job", pack({"max_attempts": 1}))))
+        while not late:
+            await asyncio.sleep(0.001)
+        await other.call(Regulate(0, "Job", pack({"max_attempts": 2})))
+        send(*late)
+        await overtaken
+        assert [rules.max_attempts for rules in rules_in(grid)] == [2]
+
+    asyncio.run(grid.run(scenario()))
+
+
+def test_a_change_is_finished_if_its_router_and_its_client_die(grid):
+    def die_halfway():
+        if len(grid.nodes) > 1 and len(rules_in(grid)) > 1:
+            regulating.cancel()
+            grid.nodes.pop(0).die()
+
+    async def scenario():
+        nonlocal regulating
+        doomed = caller_at(grid, 0)
+        await doomed.call(Define(0, [Schema("Job", id="id")]))
+        grid.check = die_halfway
+        regulating = asyncio.create_task(doomed.call(Regulate(0, "Job", pack({"paused": True}))))
+        await asyncio.wait([regulating])
+        assert regulating.cancelled()
+        async with asyncio.timeout(10):
+            while [rules.paused for rules in rules_in(grid)] != [True]:
+                await asyncio.sleep(0.05)
+
+    regulating = None
+    asyncio.run(grid.run(scenario()))

@@ -3,17 +3,21 @@
 import asyncio
 import random
 from collections import Counter
+from itertools import count
 
 import pytest
 
+from space.cluster.routes import watching
 from space.engine.parcels import OUTBOX_TOPIC
 from space.engine.placement import Placement
 from space.wire.commands import (
+    Backup,
     Batch,
     Claim,
     Collect,
     Count,
     Define,
+    Drain,
     Ending,
     Finish,
     Read,
@@ -176,6 +180,56 @@ def test_members_never_hold_more_than_their_depth(seed):
             assert [job["step"] for job in finished if job["key"] == key] == list(range(6))
 
     grid = Grid(rng, routers=3, check=check)
+    asyncio.run(scenario())
+
+
+@pytest.mark.parametrize("riding", [False, True])
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_drain_outlasts_work_that_moves_between_partitions(monkeypatch, seed, riding):
+    """Each job writes the next, by itself or with its end. So there is always one, until the last is done."""
+    monkeypatch.setattr(watching, "DRAIN_POLL_SECONDS", 0)
+    last, begun = 60, []
+
+    async def work(caller):
+        for id in range(last + 1):
+            held = await caller.call(Claim(0, query("Job"), 1, None))
+            begun.append(id)
+            writes = rows("Job", [id + 1]) if id < last else None
+            if writes and not riding:
+                await caller.call(Write(0, writes))
+            ending = Ending("Job", held.marks[0].hold, held.seqs, writes=writes if riding else None)
+            assert await caller.call(Finish(0, [ending])) is None
+
+    async def drain(caller):
+        assert await caller.call(Drain(0, query("Job"), None)) == 1
+        assert begun[-1] == last
+
+    async def scenario():
+        admin = await regulated(grid, Schema("Job", id="id"))
+        await grid.run(admin.call(Write(0, rows("Job", [0]))))
+        await grid.run(asyncio.gather(work(admin), *(drain(Caller(grid, name)) for name in "ab")))
+        await grid.run(asyncio.sleep(0.05))
+        assert not any(table.watchers for table in tables(grid))
+
+    grid = Grid(random.Random(seed))
+    asyncio.run(scenario())
+
+
+def test_parcels_that_waited_for_a_backup_leave_no_outcomes_behind():
+    async def scenario():
+        grid = Grid(random.Random(0), routers=1)
+        admin, writer = await regulated(grid, Schema("Job", routing="id")), Caller(grid, "writer")
+        for _ in range(5):
+            await grid.run(admin.call(Backup(0, 0)))
+            writing = asyncio.create_task(writer.call(Write(0, rows("Job", range(20)))))
+            await grid.run(asyncio.sleep(0.02))
+            for piece in count(1):
+                if await grid.run(admin.call(Backup(0, piece))) is None:
+                    break
+            assert await grid.run(writing) == 20
+        sessions = [session for partition in grid.partitions for session in partition._sessions.values()]
+        assert max(len(session.outcomes) for session in sessions if not session.client) <= 1
+
     asyncio.run(scenario())
 
 

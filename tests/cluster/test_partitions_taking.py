@@ -14,11 +14,13 @@ from uuid import UUID
 
 import pytest
 
+from space.engine.handlers import turns
 from space.engine.heads import pack_keys, unpack_keys
 from space.query import NULL
-from space.wire.commands import Batch, Claim, Ending, Finish, Write
+from space.wire.commands import Batch, Cancel, Claim, Ending, Finish, Query, Take, Write
+from space.wire.frames import encode
 from space.wire.peers import Pick
-from space.wire.schema import Schema
+from space.wire.schema import Schema, shape_of
 from space.wire.values import pack
 from space_client import aio, connect, entry
 from space_client.pools import foreman
@@ -313,9 +315,11 @@ def test_a_pool_ends_each_hold_with_few_endings(space, monkeypatch):
     assert len(done) <= 4 * 2000 // 100 * 2
 
 
-@pytest.mark.parametrize("per", [None, "tenant"])
+@pytest.mark.parametrize(("per", "turn_seconds"), [(None, 10), ("tenant", 10), (None, 0), ("tenant", 0)])
 @pytest.mark.parametrize("seed", SEEDS)
-def test_a_concurrency_is_never_passed_while_routers_race_and_die(seed, per):
+def test_a_concurrency_is_never_passed_while_routers_race_and_die(monkeypatch, seed, per, turn_seconds):
+    """With turns of no length, every router is taken for stuck, and all deal at once."""
+    monkeypatch.setattr(turns, "TURN_SECONDS", turn_seconds)
     finished, most = [], []
 
     async def work(caller, order):
@@ -362,5 +366,23 @@ def test_a_dead_routers_late_claim_passes_no_concurrency(monkeypatch, per):
         wire.partition.submit(wire, frame)
         wire.partition.step()
         assert sum(len(table.marks) for table in tables(grid)) == 1
+
+    asyncio.run(scenario())
+
+
+@pytest.mark.parametrize("fair_by", [None, "id"])
+def test_a_client_that_cannot_read_an_entry_hides_it_from_no_other(fair_by):
+    async def scenario():
+        grid, schema = Grid(random.Random(0), routers=1), Schema("Job", id="id")
+        choosy, jobs = await regulated(grid, schema), encode(Query(shape_of(schema), fair_by=fair_by))
+        await grid.run(choosy.call(Write(0, [Batch("Job", [pack({"id": 1})])])))
+        taken = await grid.run(choosy.call(take := Take(0, jobs)))
+        await grid.run(choosy.call(Cancel(0, take.number, taken.seqs)))
+        grid.kill_a_router()  # the next does not know
+        waiting = asyncio.create_task(choosy.call(Take(0, jobs, 1, None)))
+        await grid.run(asyncio.sleep(0.05))
+        assert await grid.run(Caller(grid, "other").call(Take(0, jobs)))
+        await grid.run(Caller(grid, "writer").call(Write(0, [Batch("Job", [pack({"id": 2})])])))
+        assert (await grid.run(waiting)).rows == [pack({"id": 2})]
 
     asyncio.run(scenario())

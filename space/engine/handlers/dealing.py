@@ -1,5 +1,5 @@
 """A partition's part in a subscription that covers several: it shows what each member could be dealt, and deals what a
-router's steward (`cluster/stewards.py`) chooses.
+router's steward (`cluster/taking/stewards.py`) chooses.
 """
 
 from itertools import islice
@@ -10,6 +10,7 @@ from space.engine.broker import SharedBroker
 from space.engine.core import Line, Wait
 from space.engine.handlers import subscribing
 from space.engine.handlers.peeking import Picking, Surveyor, preview
+from space.engine.handlers.rationing import Fences
 from space.engine.handout import Handout, goes_by_lanes
 from space.engine.heads import Account, Head, pack_keys, sort_keys
 from space.engine.placement import Place, Placement
@@ -108,7 +109,7 @@ class _Offers:
         return self._positions[id(selection)]
 
 
-def deal(space: Space, session: Session, command: Deal) -> int:
+def deal(fences: Fences, space: Space, session: Session, command: Deal) -> int:
     broker, dealt = _broker(space, command.broker), 0
     if broker is None or broker.token != command.token:
         return 0
@@ -120,7 +121,8 @@ def deal(space: Space, session: Session, command: Deal) -> int:
             picking = Picking(broker.share(holder), [seq], True, None)
         except (SpaceError, Wait):
             continue  # the next roll finds out
-        if holder.session.connected and broker.deal(picking, holder.terms.member):
+        obeyed = holder.session.connected and fences.obeys(picking.selection, command.warrant)
+        if obeyed and broker.deal(picking, holder.terms.member):
             broker.turns[holder.terms.member] = turn
             dealt += 1
     return dealt

@@ -22,7 +22,6 @@ from space.wire.peers import (
     Footprint,
     Inspect,
     Join,
-    Ledger,
     Outbox,
     Parcel,
     Seal,
@@ -130,11 +129,6 @@ class Forwarding:
     def tally(self, space: Space, session: Session, command: Tally) -> int | None:
         note = space.core.notes[parcels.TALLY_TOPIC].get(str(command.ticket))
         return None if note is None else int(msgpack.decode(note))
-
-    def ledger(self, space: Space, session: Session, command: Ledger) -> Data:
-        core, here, others = space.core, self._here, self._placement.everywhere
-        stored = [parcels.counter(core, parcels.STORED_TOPIC, other, here) for other in others]
-        return Data(msgpack.encode((self._mailbag.posted, stored)))
 
     def seal(self, space: Space, session: Session, command: Seal) -> int:
         unbroken = self._seals.pop(session, None) is not None  # a seal that has let a parcel through is gone

@@ -13,7 +13,7 @@ from space.engine.transactions import Step, Transaction
 from space.wire import limits
 from space.wire.collections import VALUES_TYPE
 from space.wire.commands import Begin, Claim, Commit, Ending, Finish, Renew, Rollback, Take
-from space.wire.errors import Conflict, HoldLost, QueryError, SpaceError, TooLarge
+from space.wire.errors import Conflict, HoldLost, Misrouted, QueryError, SpaceError, TooLarge
 from space.wire.results import Entries, Failure, Marks, Refusals, spread
 from space.wire.values import unpack
 
@@ -21,7 +21,14 @@ from space.wire.values import unpack
 @handles(Take)
 def take(space: Space, session: Session, command: Take, one_caller: bool = True) -> Entries | None:
     selection, tx = space.select(session, command.query), space.transaction(session, command.transaction)
+    if selection.regulators:
+        _refuse_shared_rules(selection, command)
     return take_from(space, session, command, Handout(selection, command.limit, tx is not None, tx, one_caller))
+
+
+def _refuse_shared_rules(selection: Selection, command: Take | Claim) -> None:
+    if command.limit != 0 and any(regulator.shared for regulator in selection.regulators):
+        raise Misrouted("the type has just been given a rate or concurrency that covers several partitions")
 
 
 def take_from(space: Space, session: Session, command: Take, handout: Handout) -> Entries | None:
@@ -47,8 +54,10 @@ def take_from(space: Space, session: Session, command: Take, handout: Handout) -
 def claim(space: Space, session: Session, command: Claim, one_caller: bool = True) -> Entries | None:
     if not session.client and command.time_limit is None:
         raise QueryError("a claim needs a time limit when there is no stream to show that its holder is alive")
-    handout = Handout(space.select(session, command.query), command.limit, True, None, one_caller)
-    return claim_from(space, session, command, handout)
+    selection = space.select(session, command.query)
+    if selection.regulators:
+        _refuse_shared_rules(selection, command)
+    return claim_from(space, session, command, Handout(selection, command.limit, True, None, one_caller))
 
 
 def claim_from(space: Space, session: Session, command: Claim, handout: Handout) -> Entries | None:

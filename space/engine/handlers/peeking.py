@@ -11,6 +11,7 @@ from msgspec import msgpack
 from space.engine.gauges import Gauges
 from space.engine.handlers import holding, reading
 from space.engine.handlers.answers import wait_for_match
+from space.engine.handlers.rationing import Fences
 from space.engine.handout import Handout, goes_by_lanes, within_reply_limit
 from space.engine.heads import Account, Head, pack_keys, sort_keys, unpack_keys
 from space.engine.selection import Part, Piece, Selection
@@ -22,12 +23,13 @@ from space.index.keyed import Key
 from space.query import Column
 from space.wire import limits
 from space.wire.commands import Claim
+from space.wire.errors import Misrouted
 from space.wire.peers import Heads, Lanes, Peek, Pick, Served, Survey
 from space.wire.results import Data, Entries
 
 
 def peek(space: Space, session: Session, command: Peek, gauges: Gauges | None = None) -> Data:
-    selection, tx = space.select(session, command.query), space.transaction(session, command.transaction)
+    selection, tx = _look_up(space, session, command)
     handout = None
     if command.purpose == "read":
         pieces = selection.find(selection.shelves(selection.readable), command.limit, tx)
@@ -42,13 +44,7 @@ def peek(space: Space, session: Session, command: Peek, gauges: Gauges | None = 
     selection.report_unreadable(session)
     if pieces or command.timeout == 0:
         heads = _heads(selection, pieces, command)
-        if (
-            gauges is not None
-            and command.timeout == 0
-            and handout
-            and not session.unreadable
-            and _lasts(handout, heads)
-        ):
+        if gauges and command.timeout == 0 and handout and not session.unreadable and _lasts(handout, heads):
             heads.stamp = gauges.stamp(selection)
         return Data(msgpack.encode(heads))
     purpose = ("peek", command.purpose, command.transaction)
@@ -56,6 +52,12 @@ def peek(space: Space, session: Session, command: Peek, gauges: Gauges | None = 
     if selection.states != [READY]:
         space.core.wake_at(space.core.now + reading.STATE_POLL_SECONDS, line)
     raise wait_for_match(line, command.timeout, tx)
+
+
+def _look_up(space: Space, session: Session, command: Peek | Survey) -> tuple[Selection, Transaction | None]:
+    if command.for_all and session.unreadable:
+        raise Misrouted("this client passes over entries that others may be able to read")
+    return space.select(session, command.query), space.transaction(session, command.transaction)
 
 
 def _lasts(handout: Handout, heads: Heads) -> bool:
@@ -71,15 +73,8 @@ def _handout(selection: Selection, limit: int | None, tx: Transaction | None, co
 
 def preview(handout: Handout) -> list[Piece]:
     """What a handout would give, with no rate spent."""
-    regulators = handout.selection.regulators
-    spent = [regulator.spent_until for regulator in regulators]
-    for regulator in regulators:
-        regulator.spent_until = dict(regulator.spent_until)
-    try:
-        return list(islice(handout, handout.limit))  # and no step further, or a fair share would count as served
-    finally:
-        for regulator, before in zip(regulators, spent):
-            regulator.spent_until = before
+    handout.spends = False
+    return list(islice(handout, handout.limit))  # and no step further, or a fair share would count as served
 
 
 def _heads(selection: Selection, pieces: list[Piece], command: Peek) -> Heads:
@@ -97,7 +92,7 @@ def _heads(selection: Selection, pieces: list[Piece], command: Peek) -> Heads:
 
 
 def survey(space: Space, session: Session, command: Survey) -> Data:
-    selection, tx = space.select(session, command.query), space.transaction(session, command.transaction)
+    selection, tx = _look_up(space, session, command)
     surveyor = Surveyor(_handout(selection, None, tx, command), command)
     values: list[tuple[Key, float, bool]] = []
     heads, more_values = [], False
@@ -226,14 +221,16 @@ class Picking(Handout):
         return True
 
 
-def pick(space: Space, session: Session, command: Pick) -> Entries | None:
-    call = command.call
-    if command.seqs is None:
-        return holding.claim(space, session, call) if isinstance(call, Claim) else holding.take(space, session, call)
+def pick(fences: Fences, space: Space, session: Session, command: Pick) -> Entries | None:
+    call, seqs = command.call, command.seqs
     selection, tx = space.select(session, call.query), space.transaction(session, command.transaction)
+    if not fences.obeys(selection, command.warrant):
+        return None
+    to_hold = isinstance(call, Claim) or tx is not None
+    handout = Picking(selection, seqs, to_hold, tx) if seqs else Handout(selection, call.limit, to_hold, tx, True)
     if isinstance(call, Claim):
-        return holding.claim_from(space, session, call, Picking(selection, command.seqs, True, None))
-    return holding.take_from(space, session, call, Picking(selection, command.seqs, tx is not None, tx))
+        return holding.claim_from(space, session, call, handout)
+    return holding.take_from(space, session, call, handout)
 
 
 def served(space: Space, session: Session, command: Served) -> None:

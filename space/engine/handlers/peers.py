@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from itertools import islice
 
 from space.engine.core import SEQS_PER_SECOND, Core
@@ -25,8 +26,8 @@ from space.wire.results import Entries, Events, Marks
 def take_place(space: Space, place: Place) -> dict[type[Command], Handler]:
     """Make a space one partition of several, and give the handlers that it then needs."""
     space.core.new_seqs = _seqs_of(space.core, place)  # type: ignore[method-assign,assignment]
-    forwarding, voucher, keeper = Forwarding(space, place), vouching.Voucher(space), rationing.Keeper(space, place)
-    quotas, rota, fences = forwarding.quotas, Turns(), rationing.Fences()
+    forwarding, voucher, keeper = Forwarding(space, place), vouching.Voucher(space), rationing.Keeper(space)
+    quotas, rota, fences = forwarding.quotas, Turns(space.core), rationing.Fences(space, place)
     return {
         Watch: watch,
         Write: quotas.guarding(HANDLERS[Write]),
@@ -35,7 +36,7 @@ def take_place(space: Space, place: Place) -> dict[type[Command], Handler]:
         peers.Recall: recall,
         peers.Peek: peeking.peek,
         peers.Survey: peeking.survey,
-        peers.Pick: fences.guarding(peeking.pick, None),
+        peers.Pick: partial(peeking.pick, fences),
         peers.Served: peeking.served,
         peers.Occupied: fences.occupied,
         peers.Editable: editable,
@@ -44,6 +45,8 @@ def take_place(space: Space, place: Place) -> dict[type[Command], Handler]:
         peers.Types: voucher.types,
         peers.Vouch: voucher.vouch,
         peers.Outlast: voucher.outlast,
+        peers.ShowRules: vouching.show_rules,
+        peers.AdoptRules: vouching.adopt_rules,
         peers.Ration: keeper.ration,
         peers.Spend: keeper.spend,
         peers.Spread: quotas.guarding(forwarding.spread),
@@ -52,7 +55,6 @@ def take_place(space: Space, place: Place) -> dict[type[Command], Handler]:
         peers.Outbox: forwarding.outbox,
         peers.Unshipped: forwarding.unshipped,
         peers.Deliver: forwarding.deliver,
-        peers.Ledger: forwarding.ledger,
         peers.Seal: forwarding.seal,
         peers.Join: forwarding.join,
         peers.Stage: forwarding.stage,
@@ -61,7 +63,7 @@ def take_place(space: Space, place: Place) -> dict[type[Command], Handler]:
         turns.Enrol: dealing.Dealing(space, place).enrol,
         turns.Enrolled: dealing.enrolled,
         turns.Roll: dealing.roll,
-        turns.Deal: fences.guarding(dealing.deal, 0),
+        turns.Deal: partial(dealing.deal, fences),
         turns.Stirred: dealing.stirred,
         turns.TakeTurn: rota.take,
         turns.EndTurn: rota.end,

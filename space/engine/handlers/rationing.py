@@ -1,87 +1,90 @@
 """A partition's part in a `rate` or `concurrency` that covers entries in several partitions.
 
-Every partition also applies such a rule to its own entries, which never binds before the whole space's count does.
+It hands out such entries only on a router's order, with a warrant that they were counted under the rules that it has
+itself. It also applies those rules to its own entries, which never binds before the whole space's count does.
 """
 
+from collections.abc import Hashable
 from math import inf
-from typing import Any
 
 from msgspec import msgpack
 
-from space.engine.core import Line, Wait
+from space.engine.handlers.turns import Turns
 from space.engine.heads import unpack_keys
 from space.engine.placement import Place, Placement
 from space.engine.regulator import Regulator, Rules
+from space.engine.selection import Selection
 from space.engine.session import Session
-from space.engine.state import Handler, Space
-from space.wire.peers import Occupied, Ration, Spend
-from space.wire.results import Answer, Data
+from space.engine.state import Space
+from space.wire.peers import Limits, Occupied, Ration, Spend, Warrant
+from space.wire.results import Data
 
-RATION_CHECK_SECONDS = 0.05
-RATION_SECONDS = 10.0
-"""After this long, a router that has not spent its ration is taken for stuck."""
+
+def limits_of(rules: Rules) -> Limits:
+    return rules.rate, rules.concurrency, rules.per
 
 
 class Fences:
-    """A router that has died may have orders on their way. Each is counted by the next router, or else ignored."""
+    """A router that has died or stalled may have orders on their way. Each is counted by the next, or else ignored."""
 
-    def __init__(self) -> None:
+    def __init__(self, space: Space, place: Place) -> None:
+        self._placement = Placement(space.catalog, place.partitions)
         self._standing: dict[int, set[str]] = {}
         """With the regulated types that each is for."""
+        space.catalog.on_change[self._mark_shared_rules] = None
+        self._mark_shared_rules()
+
+    def _mark_shared_rules(self) -> None:
+        for regulator in {one for table in self._placement.catalog.tables.values() for one in table.regulators}:
+            regulator.shared = self._placement.is_shared(regulator)
 
     def occupied(self, space: Space, session: Session, command: Occupied) -> Data:
         regulators = {one.name: one for one in space.select(session, command.query).regulators}
+        steady = True
         if command.fence:
-            self._standing = {fence: names for fence, names in self._standing.items() if names.isdisjoint(regulators)}
-            if regulators:
-                self._standing[command.fence] = set(regulators)
-        accounts = unpack_keys(command.accounts)
-        return Data(msgpack.encode([regulators[name].held(key) if name in regulators else 0 for name, key in accounts]))
+            names = set(command.types)
+            steady = self._standing.get(command.previous) == names
+            self._standing = {fence: others for fence, others in self._standing.items() if others.isdisjoint(names)}
+            self._standing[command.fence] = names
+        held = [regulators[name].held(key) if name in regulators else 0 for name, key in unpack_keys(command.accounts)]
+        return Data(msgpack.encode((steady, held)))
 
-    def guarding(self, handler: Handler, otherwise: Answer) -> Handler:
-        def guarded(space: Space, session: Session, command: Any) -> Any:
-            obeyed = not command.fence or command.fence in self._standing
-            return handler(space, session, command) if obeyed else otherwise
-
-        return guarded
+    def obeys(self, selection: Selection, warrant: Warrant | None) -> bool:
+        if warrant is not None and warrant.fence and warrant.fence not in self._standing:
+            return False
+        limits = {} if warrant is None else warrant.limits
+        return all(limits.get(one.name) == limits_of(one.rules) for one in selection.regulators if one.shared)
 
 
 class Keeper:
     """Keeps the whole space's rates, and lets one desk at a time hand out what a shared rule covers."""
 
-    def __init__(self, space: Space, place: Place) -> None:
-        self._placement = Placement(space.catalog, place.partitions)
+    def __init__(self, space: Space) -> None:
         self._rates: dict[str, Regulator] = {}
-        self._rationed: dict[str, tuple[Session, int, float]] = {}
-        self._spent = Line()
+        self._turns = Turns(space.core)
+        self._last_fences: dict[Hashable, int] = {}
 
     def ration(self, space: Space, session: Session, command: Ration) -> Data:
-        core, rates = space.core, self._shared(space, session, command.query)
-        for name in rates:
-            holder, ticket, until = self._rationed.get(name, (session, command.ticket, 0.0))
-            if (holder, ticket) != (session, command.ticket) and holder.connected and until > core.now:
-                core.wake_at(core.now + RATION_CHECK_SECONDS, self._spent)
-                raise Wait(self._spent)
-        self._rationed.update(dict.fromkeys(rates, (session, command.ticket, core.now + RATION_SECONDS)))
+        rates = self._shared(space, session, command.query)
+        self._turns.acquire(rates, (session, command.ticket))
         accounts = unpack_keys(command.accounts)
-        return Data(
-            msgpack.encode([rates[name].allowance(key, False) if name in rates else inf for name, key in accounts])
-        )
+        allowed = [rates[name].allowance(key, False) if name in rates else inf for name, key in accounts]
+        return Data(msgpack.encode((allowed, self._last_fences.get(next(iter(rates), None), 0))))
 
     def spend(self, space: Space, session: Session, command: Spend) -> None:
         for (name, key), count in unpack_keys(command.spent):
             if name in self._rates:
                 self._rates[name].spend(key, count)
-        for name, (holder, ticket, _) in list(self._rationed.items()):
-            if holder is session and ticket == command.ticket:
-                del self._rationed[name]
-        space.core.wake(self._spent)
+        names = self._turns.release((session, command.ticket))
+        if command.fence:
+            self._last_fences.update(dict.fromkeys(names, command.fence))
 
     def _shared(self, space: Space, session: Session, query: bytes) -> dict[str, Regulator]:
         rates = {}
-        for regulator in filter(self._placement.is_shared, space.select(session, query).regulators):
-            name, rules = regulator.name, Rules(rate=regulator.rules.rate, per=regulator.rules.per)
-            if name not in self._rates or self._rates[name].rules != rules:
-                self._rates[name] = Regulator(space.core, rules, [])
-            rates[name] = self._rates[name]
+        for regulator in space.select(session, query).regulators:
+            if regulator.shared:
+                name, rules = regulator.name, Rules(rate=regulator.rules.rate, per=regulator.rules.per)
+                if name not in self._rates or self._rates[name].rules != rules:
+                    self._rates[name] = Regulator(space.core, rules, [])
+                rates[name] = self._rates[name]
         return rates

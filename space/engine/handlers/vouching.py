@@ -1,4 +1,4 @@
-"""A partition's part in keeping routers' copies of the catalog current (`cluster/mirror.py`)."""
+"""A partition's part in keeping the copies of the catalog current (`cluster/mirror.py`, `cluster/rules.py`)."""
 
 from hashlib import blake2b
 from typing import Any
@@ -8,9 +8,10 @@ from msgspec import msgpack
 from space.engine.catalog import RULES_TOPIC, SHAPE_TOPIC
 from space.engine.core import Line, Wait
 from space.engine.effects import TYPE_TOPIC
+from space.engine.regulator import Rules
 from space.engine.session import Session
 from space.engine.state import Space
-from space.wire.peers import Outlast, Types, Vouch
+from space.wire.peers import AdoptRules, Outlast, Rulebook, ShowRules, Types, Vouch
 from space.wire.results import Data
 
 CATALOG_TOPICS = (TYPE_TOPIC, SHAPE_TOPIC, RULES_TOPIC)
@@ -58,3 +59,18 @@ class Voucher:
         if ends := [until for digest, until in self._leases.values() if digest != current and until > now]:
             self._core.wake_at(min(ends), self._given_up)
             raise Wait(self._given_up)
+
+
+def show_rules(space: Space, session: Session, command: ShowRules) -> Data:
+    return Data(msgpack.encode(Rulebook(space.catalog.revision, space.core.notes[RULES_TOPIC])))
+
+
+def adopt_rules(space: Space, session: Session, command: AdoptRules) -> int:
+    catalog, own = space.catalog, space.core.notes[RULES_TOPIC]
+    if catalog.revision != command.revision:
+        return 0
+    for name, table in list(catalog.tables.items()):
+        if (note := command.rules.get(name)) != own.get(name):
+            given = msgpack.decode(note) if note else {}
+            catalog.regulate(table, given | {rule: None for rule in Rules.__struct_fields__ if rule not in given})
+    return 1

@@ -10,7 +10,7 @@ from msgspec import msgpack, structs
 from space.cluster.client import Client, answer_of, answers_of, first_of
 from space.cluster.fanout import Fanout, Work, broadcast, routes
 from space.cluster.merging import found, merged, order_of
-from space.cluster.stewards import Steward
+from space.cluster.taking.stewards import Steward
 from space.wire import limits
 from space.wire.commands import Collect, Subscribe, Unsubscribe
 from space.wire.errors import HoldLost, Misrouted, SpaceError, Unavailable

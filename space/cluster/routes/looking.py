@@ -6,23 +6,20 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-from msgspec import msgpack, structs
+from msgspec import structs
 
-from space.cluster.client import Client, answer_of, answers_of
-from space.cluster.fanout import Fanout, Work, broadcast, name_of, routes, total
+from space.cluster.client import Client, answers_of
+from space.cluster.fanout import Fanout, Work, broadcast, routes, total
 from space.cluster.merging import Item, as_entries, fair_share, found, items_of, merged, order_of, records_of
-from space.cluster.routes_taking import queue
-from space.cluster.watches import MergedWatch
+from space.cluster.routes.taking import queue
 from space.engine.handlers import selecting
-from space.engine.handlers.futures import DRAIN_POLL_SECONDS
 from space.engine.handlers.reading import ambiguous
 from space.engine.selection import Selection, unpack_as
 from space.query import BoundSelect
 from space.wire import limits
-from space.wire.commands import Await, Count, Drain, Expect, Explain, Get, Poll, Read, Scan, Select, Unwatch, Watch
-from space.wire.errors import Lagged
-from space.wire.peers import Gather, Ledger, Locate
-from space.wire.results import Data, Entries, Events, Failure, Selected
+from space.wire.commands import Await, Count, Expect, Explain, Get, Read, Scan, Select
+from space.wire.peers import Gather, Locate
+from space.wire.results import Data, Entries, Selected
 from space.wire.values import pack, unpack
 
 RECORDS_PER_SLICE = 2_000
@@ -167,46 +164,3 @@ async def _select(client: Client, command: Select, bound: BoundSelect, selection
             await asyncio.sleep(0)
     except StopIteration as stop:
         return stop.value
-
-
-@routes(Drain)
-async def drain(fanout: Fanout, client: Client, command: Drain) -> int:
-    """The partitions answer at different moments. That is as good as one moment if no parcel crossed in between."""
-    deadline = None if command.timeout is None else client.loop.time() + command.timeout
-    while True:
-        checks = client.ask_each(fanout.everywhere, lambda: Drain(0, command.query, 0.0))
-        ledgers = client.ask_each(fanout.everywhere, lambda: Ledger(0))
-        states = [await check for check in checks]
-        posted, stored = zip(*(msgpack.decode(answer.packed) for answer in await answers_of(ledgers)))
-        failure = next((state for state in states if isinstance(state, Failure)), None)
-        if failure is not None and (failure.code != "Conflict" or 0 not in states):
-            raise failure.error()
-        if 0 not in states:
-            if list(map(tuple, posted)) == list(zip(*stored)):
-                return 1
-            for done in [courier.flush() for courier in fanout.couriers]:
-                await done
-        if deadline is not None and client.loop.time() >= deadline:
-            return 0
-        await asyncio.sleep(DRAIN_POLL_SECONDS)
-
-
-@routes(Watch)
-async def watch(fanout: Fanout, client: Client, command: Watch) -> int:
-    numbers: list[int] = await broadcast(client, fanout.everywhere, command)
-    fanout.watches.setdefault(name_of(client), {})[numbers[0]] = MergedWatch(numbers, fanout.couriers)
-    return numbers[0]
-
-
-@routes(Poll)
-async def poll(fanout: Fanout, client: Client, command: Poll) -> Events | None:
-    if (merged_watch := fanout.watches.get(name_of(client), {}).get(command.watch)) is None:
-        raise Lagged("the watch did not outlast a restart or a long disconnection; read the entries, and watch again")
-    return await merged_watch.poll(client, command)
-
-
-@routes(Unwatch)
-async def unwatch(fanout: Fanout, client: Client, command: Unwatch) -> None:
-    if merged_watch := fanout.watches.get(name_of(client), {}).pop(command.watch, None):
-        for pending in [client.ask(one, Unwatch(0, number)) for one, number in enumerate(merged_watch.numbers)]:
-            await answer_of(pending)

@@ -11,11 +11,12 @@ from msgspec import structs
 from space.cluster.client import Client
 from space.cluster.merging import found, gathered, merged, order_of
 from space.cluster.mirror import Mirror
-from space.cluster.outlook import Choice
-from space.cluster.upstream import Asking, Pending, Tray
+from space.cluster.taking.outlook import Choice
+from space.cluster.upstream import Asking, Pending, Tray, failed_with
 from space.wire.commands import Command, Read
+from space.wire.errors import Misrouted
 from space.wire.peers import Pick
-from space.wire.results import Entries, Reply
+from space.wire.results import Entries, Failure, Reply
 
 
 class Party:
@@ -25,11 +26,10 @@ class Party:
     """
 
     def __init__(self, client: Client, calls: list[Asking], partitions: list[int], answer: Pending | None) -> None:
-        first = calls[0]
+        first = self.first = calls[0]
         self.client = client
         self.partitions = partitions
         self.calls = {call.number: call for call in calls}
-        self.query = first.query
         self.limit = first.limit
         self.expired = first.timeout == 0
         self.stir: Callable[[], None] = lambda: None
@@ -79,7 +79,7 @@ class Hand:
         self._choice = choice
         self._spans: dict[int, slice] = {}
         asks: defaultdict[int, list[Command]] = defaultdict(list)
-        if party.limit == 1 and choice.accounts is None and not (choice.fence or reading):
+        if party.limit == 1 and choice.accounts is None and choice.warrant is None and not reading:
             homes = choice.homes[start : start + len(party.calls)]
             for home, call in zip(homes, party.calls.values()):
                 asks[home].append(call)
@@ -103,24 +103,25 @@ class Hand:
         choice, share, seqs = self._choice, structs.replace(call, limit=homes.count(home)), None
         if choice.accounts is not None:
             seqs = [seq for seq, other in zip(choice.seqs[span], homes) if other == home]
-        if isinstance(share, Read) or not (seqs or choice.fence):
+        if isinstance(share, Read) or not (seqs or choice.warrant):
             return share
-        return Pick(call.number, share, seqs, getattr(call, "transaction", 0), choice.fence)
+        return Pick(call.number, share, seqs, getattr(call, "transaction", 0), choice.warrant)
 
     async def collect(self, mirror: Mirror) -> list[Reply]:
-        """A call that gets nothing, since another was quicker, has no reply yet."""
+        """A call that gets nothing has no reply yet: another was quicker, or the rules have changed."""
         for tray in self._trays.values():
             await tray.full
         if not self._spans:
-            return [reply for tray in self._trays.values() for reply in tray.answers.items() if reply[1] is not None]
+            given = (tray.answers.items() for tray in self._trays.values())
+            return [reply for some in given for reply in some if type(reply[1]) is Entries or _is_error(reply[1])]
         replies = []
         for number, span in self._spans.items():
             answers = {home: tray.answers[number] for home, tray in self._trays.items() if number in tray.answers}
             got = found(answers, answers.values())
             if len(got) <= 1:
-                answer = next(iter(got.values()), None) or next(filter(None, answers.values()), None)
+                answer = next(iter(got.values()), None) or next(filter(_is_error, answers.values()), None)
             elif (answer := self._as_chosen(got, span)) is None:
-                answer = merged(await order_of(mirror, self.party.client, self.party.query, got), got, None)
+                answer = merged(await order_of(mirror, self.party.client, self.party.first.query, got), got, None)
             if answer is not None:
                 replies.append((number, answer))
         return replies
@@ -134,3 +135,7 @@ class Hand:
         positions = {home: iter(range(end - count, end)) for home, count, end in zip(got, counts, accumulate(counts))}
         entries = gathered(list(got.values()), list(map(next, map(positions.__getitem__, homes))))
         return entries if entries.seqs == seqs else None
+
+
+def _is_error(answer: object) -> bool:
+    return isinstance(answer, Failure) and not failed_with(answer, Misrouted)

@@ -15,20 +15,22 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from time import monotonic
+from typing import NamedTuple
 
 from space.cluster.client import Client
 from space.cluster.mirror import Mirror
 from space.cluster.office import Office
-from space.cluster.outlook import Choice, Outlook
-from space.cluster.parties import Hand, Party
-from space.cluster.rations import Rations, shared_rules
-from space.cluster.surveying import next_in_lanes, spent_on
+from space.cluster.taking.outlook import Choice, Outlook
+from space.cluster.taking.parties import Hand, Party
+from space.cluster.taking.rations import Rations, shared_rules
+from space.cluster.taking.surveying import next_in_lanes, spent_on
 from space.cluster.upstream import Asking, Pending
 from space.engine.handout import goes_by_lanes
 from space.engine.heads import Account, pack_keys
+from space.engine.selection import Selection
 from space.wire import limits
 from space.wire.commands import Claim, Read, Take
-from space.wire.errors import SpaceError, Unavailable
+from space.wire.errors import Misrouted, SpaceError, Unavailable
 from space.wire.peers import Peek, Purpose, Served, Survey
 from space.wire.results import Entries, Failure
 
@@ -41,31 +43,32 @@ GATHER_SECONDS = 0.002
 """After a round for a crowd, the next waits this long at most for as many calls, and no longer than that round took."""
 PAUSE_SECONDS = 0.01
 """Between rounds that find entries and get none: a shared rule holds them back, or others were quicker."""
-SPREAD_SECONDS = 0.25
-"""A desk that the first part of a write has woken waits this long at most for the rest, which may be better."""
+
+
+class Surroundings(NamedTuple):
+    """What a desk needs of `seating.py`."""
+
+    close: Callable[[], None]
+    readers: Callable[[], "Desk | None"]
+    """Finds the desk that goes before it."""
+    reseat: Callable[[Party], None]
 
 
 class Desk:
     def __init__(
-        self,
-        office: Office,
-        mirror: Mirror,
-        client: Client,
-        call: Asking,
-        outlook: Outlook,
-        on_empty: Callable[[], None],
-        readers: Callable[[], "Desk | None"],
+        self, office: Office, mirror: Mirror, call: Asking, shared: bool, outlook: Outlook, surroundings: Surroundings
     ) -> None:
-        """For calls like this one. The first must `join` at once. `readers` finds the desk that goes before it."""
-        self.selection = mirror.select(client, call.query)
+        """For calls like this one, of all clients if it is `shared`. The first must `join` at once."""
+        self.selection: Selection | None = None
+        """As of its last round."""
         self.lookouts: dict[int, tuple[Client, int]] = {}
         """The waiting peeks, by partition."""
         self._office = office
         self._mirror = mirror
         self._outlook = outlook
         self._partitions = outlook.partitions
-        self._on_empty = on_empty
-        self._readers = readers
+        self._shared = shared
+        self._surroundings = surroundings
         self._behind: list[asyncio.Future[None]] = []
         self._purpose = PURPOSES[type(call)]
         self._query = call.query
@@ -76,7 +79,7 @@ class Desk:
         """Those for whom a look has ridden with the last round's takes."""
         self._held_back: set[Account] = set()
         self._stirred = asyncio.Event()
-        self._task = client.loop.create_task(self._run())
+        self._task = asyncio.create_task(self._run())
 
     @property
     def callers(self) -> int:
@@ -107,7 +110,7 @@ class Desk:
                 if self._outlook.crowd and self.callers < self._outlook.crowd:
                     await self._gather()
                     continue
-                if (readers := self._readers()) is not None and readers is not self:
+                if (readers := self._surroundings.readers()) is not None and readers is not self:
                     await readers.next_round()  # or an entry could be taken unseen by those who waited to read it
                 if not (parties := self._next_parties()):
                     break
@@ -121,15 +124,14 @@ class Desk:
                 elif not any(party.expired for party in self._parties):
                     self._post_lookouts(parties[0].client)
                     await self._stirred.wait()
-                    if self._office.spreading:
-                        await asyncio.wait(self._office.spreading, timeout=SPREAD_SECONDS)
+                    await self._office.let_spread()
         except Exception as error:
             log.exception("a take across partitions failed")
             for party in self._parties:  # each resends, and is given what it may have taken
                 if party.calls:
                     party.client.hang_up(SpaceError(f"internal error: {error!r:.500}"))
         finally:
-            self._on_empty()
+            self._surroundings.close()
             self._let_pass(len(self._behind))
             self._recall_lookouts(list(self.lookouts))
 
@@ -179,7 +181,12 @@ class Desk:
         return served > 0 and not (left_out and self._held_back), bool(left_out) and not self._held_back
 
     def _fail(self, party: Party, error: SpaceError) -> None:
-        if isinstance(error, Unavailable):
+        if isinstance(error, Misrouted):  # what its client is shown is not all that the others could have
+            party.client.passes_over = True
+            self._parties.remove(party)
+            if party.calls:
+                self._surroundings.reseat(party)
+        elif isinstance(error, Unavailable):
             for number in list(party.calls):
                 party.leave(number)
                 party.client.hold_up(number, error)
@@ -195,11 +202,12 @@ class Desk:
         try:
             if not reading and goes_by_lanes(selection):
                 await rations.learn([*rations.keyless, *self._held_back])
-                survey = Survey(0, self._query, self._purpose, self._transaction, _calls_of(parties) == 1, 0, 0, b"")
+                alone = _calls_of(parties) == 1
+                survey = Survey(0, self._query, self._purpose, self._transaction, alone, 0, 0, b"", self._shared)
                 choice = await next_in_lanes(lead, self._partitions, survey, selection, self._wanted(parties), rations)
             else:
-                choice = await self._best(parties, looked, rations)
-            self._held_back, choice.fence = choice.held_back, rations.fence
+                choice = await self._best(parties, selection, looked, rations)
+            self._held_back, choice.warrant = choice.held_back, rations.warrant
             handed, left_out = await self._deal(parties, choice, may_look_ahead=not selection.regulators)
             if rules:
                 spent = spent_on(choice, handed, rations)
@@ -207,11 +215,11 @@ class Desk:
         finally:
             rations.spend(spent)
 
-    async def _best(self, parties: list[Party], looked: bool, rations: Rations) -> Choice:
+    async def _best(self, parties: list[Party], selection: Selection, looked: bool, rations: Rations) -> Choice:
         lead, peek = parties[0].client, self._peek_for(parties)
         if not looked:
             self._outlook.look(lead, peek)
-        choice = await self._outlook.best(lead, peek, self.selection)
+        choice = await self._outlook.best(lead, peek, selection)
         if choice.homes and rations.keyless:
             await rations.learn(rations.keyless)
             if (allowed := min(rations.allowed.values())) < len(choice.homes):
@@ -228,7 +236,8 @@ class Desk:
     def _peek_for(self, parties: list[Party]) -> Peek:
         alone = _calls_of(parties) == 1
         negligible = limits.COMMIT_BYTES // 4 // len(self._partitions)  # a frame has this room beside a full commit
-        return Peek(0, self._query, self._purpose, self._wanted(parties), 0.0, self._transaction, alone, negligible)
+        wanted = self._wanted(parties)
+        return Peek(0, self._query, self._purpose, wanted, 0.0, self._transaction, alone, negligible, self._shared)
 
     async def _deal(
         self, parties: list[Party], choice: Choice, may_look_ahead: bool
@@ -293,7 +302,7 @@ class Desk:
                         party.answer_all(failure)
                 self._stirred.set()
 
-        peek = Peek(0, self._query, self._purpose, 1, None, self._transaction)
+        peek = Peek(0, self._query, self._purpose, 1, None, self._transaction, for_all=self._shared)
         client.lend(+1)
         client.ask(partition, peek).add_done_callback(answered)
         lookout = self.lookouts[partition] = client, peek.number

@@ -11,16 +11,19 @@ from typing import Any
 from msgspec import structs
 
 from space.cluster.backups import JoinedBackup
-from space.cluster.client import Client
+from space.cluster.client import Client, answer_of
 from space.cluster.fanout import Fanout, broadcast, routes
+from space.cluster.rules import copy_rules
+from space.cluster.turns import KEEPER
+from space.cluster.upstream import failed_with
+from space.engine.handlers.admin import WAITING_QUERIES_SHOWN
 from space.engine.session import Session
 from space.engine.state import HANDLERS
 from space.wire.commands import Backup, Define, Describe, DropIndex, DropType, Regulate, Stats
-from space.wire.errors import Lagged
+from space.wire.errors import Lagged, SchemaError
 from space.wire.results import Data
 from space.wire.values import pack, unpack
 
-WAITING_QUERIES_SHOWN = 100
 GREATEST = frozenset({"clients", "transactions", "oldest_ready_seconds", "disk_full"})
 ALIKE = frozenset({"rules", "indexes"})
 
@@ -30,28 +33,36 @@ def describe(fanout: Fanout, client: Client, command: Describe) -> int:
     return fanout.count - 1
 
 
-@routes(Define, Regulate)
-async def declare(fanout: Fanout, client: Client, command: Define | Regulate) -> Any:
+@routes(Define)
+async def define(fanout: Fanout, client: Client, command: Define) -> None:
     mirror, everywhere = fanout.mirror, fanout.everywhere
     if client.read_only:
-        answers = await broadcast(client, everywhere, command)
+        await broadcast(client, everywhere, command)
         HANDLERS[Define](mirror.space, mirror.session(client), command)
-        return answers[0]
+        return
     await mirror.refresh()
     trial, placement = mirror.copy()
-    HANDLERS[type(command)](trial, Session("", False, 0, {}), command)
+    HANDLERS[Define](trial, Session("", False, 0, {}), command)
     placement.check()
-    answers = []
-    applied = client.loop.create_future()
-    if isinstance(command, Regulate):  # or the first partition to end a pause would hand out its entries first
-        fanout.office.note_spreading(applied)
+    for stage in (everywhere[:1], everywhere[1:-1], everywhere[1:][-1:]):  # the first settles who wins a race
+        await broadcast(client, stage, command)
+    await mirror.publish(client)
+
+
+@routes(Regulate)
+async def regulate(fanout: Fanout, client: Client, command: Regulate) -> Any:
+    await fanout.mirror.refresh()
+    trial, _ = fanout.mirror.copy()
+    HANDLERS[Regulate](trial, Session("", False, 0, {}), command)  # so every partition knows the type and its fields
+    # Or the first partition to end a pause would hand out its entries first.
+    fanout.office.note_spreading(applied := client.loop.create_future())
     try:
-        for stage in (everywhere[:1], everywhere[1:-1], everywhere[1:][-1:]):  # the first settles who wins a race
-            answers = await broadcast(client, stage, command) or answers
+        rules = await answer_of(client.ask(KEEPER, command))
+        await copy_rules(client.ask, fanout.count)
     finally:
         applied.cancel()
-    await mirror.publish(client)
-    return answers[0]
+    await fanout.mirror.publish(client)
+    return rules
 
 
 @routes(DropType, DropIndex)
@@ -63,7 +74,7 @@ async def drop(fanout: Fanout, client: Client, command: DropType | DropIndex) ->
     await fanout.mirror.publish(client)
     failures = [answer for answer in answers if not isinstance(answer, int | None)]
     for failure in failures:
-        if len(failures) == len(answers) or failure.code != "SchemaError":
+        if len(failures) == len(answers) or not failed_with(failure, SchemaError):
             raise failure.error()
     return sum(answer for answer in answers if isinstance(answer, int)) if isinstance(command, DropType) else None
 
@@ -76,8 +87,8 @@ async def stats(fanout: Fanout, client: Client, command: Stats) -> Data:
         waiting = Counter[str]()
         for crowd in figures["waiting"]:
             waiting[crowd["query"]] += crowd["waiters"]
-        for desk in fanout.desks.values():  # a partition sees one waiter for a whole desk
-            if desk.lookouts and any(part.table.name == name for part in desk.selection.parts):
+        for desk in fanout.seating.desks.values():  # a partition sees one waiter for a whole desk
+            if desk.lookouts and desk.selection and any(part.table.name == name for part in desk.selection.parts):
                 unseen = desk.callers - len(desk.lookouts)
                 waiting[desk.selection.in_words()] += unseen
                 figures["waiters"] = max(0, figures["waiters"] + unseen)

@@ -10,8 +10,8 @@ from msgspec import msgpack, structs
 
 from space.cluster.client import Client, answers_of
 from space.cluster.merging import fair_share
-from space.cluster.outlook import Choice
-from space.cluster.rations import Rations
+from space.cluster.taking.outlook import Choice
+from space.cluster.taking.rations import Rations
 from space.engine.heads import Account, Head, pack_keys, unpack_keys
 from space.engine.selection import Selection
 from space.index.keyed import Key

@@ -17,10 +17,10 @@ from math import inf
 from msgspec import msgpack
 
 from space.cluster.client import Client, answers_of
-from space.cluster.desks import PAUSE_SECONDS, SPREAD_SECONDS
 from space.cluster.mirror import Mirror
 from space.cluster.office import RETRY_SECONDS, Office
-from space.cluster.rations import Rations, shared_rules
+from space.cluster.taking.desks import PAUSE_SECONDS
+from space.cluster.taking.rations import Rations, shared_rules
 from space.cluster.turns import Lookouts, Turn
 from space.engine.heads import Account, Head, pack_keys, unpack_keys
 from space.wire.errors import SpaceError
@@ -172,8 +172,7 @@ class Steward:
                 elif not self._stirred.is_set():
                     self._lookouts.post(Stirred(0, self._broker, version) for version in self._versions)
                     await self._stirred.wait()
-                if self._office.spreading:
-                    await asyncio.wait(self._office.spreading, timeout=SPREAD_SECONDS)
+                await self._office.let_spread()
         finally:
             self._on_empty()
             self._lookouts.recall()
@@ -191,19 +190,24 @@ class Steward:
                 done.set_result(None)
 
     async def _serve(self) -> None:
-        waiting, (client, query) = dict(self._waiting), next(iter(self.subscriptions.values()))
+        waiting = dict(self._waiting)
         if not self._mirror.is_current():
             await self._mirror.become_current()
-        rules = []
-        with suppress(SpaceError):  # its type has been dropped, and so have the rules
-            rules = shared_rules(self._mirror, self._mirror.select(client, query))
+        rations = self._rations()
         self.resting.clear()
         try:
             async with self._turn.taken():
-                served, finished = await self._deal(Rations(self._office, query, rules, True))
+                served, finished = await self._deal(rations)
         finally:
             self.resting.set()
         self._release(done for done, subscription in waiting.items() if finished or subscription in served)
+
+    def _rations(self) -> Rations:
+        for client, query in self.subscriptions.values():
+            with suppress(SpaceError):  # its version of the type has been dropped
+                rules = shared_rules(self._mirror, self._mirror.select(client, query))
+                return Rations(self._office, query, rules, True)
+        return Rations(self._office, b"", [], True)
 
     async def _deal(self, rations: Rations) -> tuple[set[int], bool]:
         """Gives the holders that were dealt to, and whether that was all that there is to deal."""
@@ -218,7 +222,7 @@ class Steward:
             self.dealt.update(holders)
             spent.update(account for accounts in plan.accounts.values() for account in accounts)
             orders = [
-                self._office.ask(partition, Deal(0, self._broker, self._turn.token, entries, rations.fence))
+                self._office.ask(partition, Deal(0, self._broker, self._turn.token, entries, rations.warrant))
                 for partition, entries in plan.entries.items()
             ]
             missed = sum(await answers_of(orders)) < len(holders)

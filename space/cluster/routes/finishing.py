@@ -5,7 +5,7 @@ from functools import partial
 
 from space.cluster.client import Client
 from space.cluster.fanout import Fanout, Work, routes, routes_runs
-from space.cluster.upstream import Tray
+from space.cluster.upstream import Tray, failed_with
 from space.engine.placement import pick
 from space.engine.quotas import batches_in
 from space.wire.commands import Finish, Renew
@@ -28,7 +28,7 @@ def finish(fanout: Fanout, client: Client, command: Finish) -> int | Work:
         answers, refusals = [await pending for pending in pendings], []
         failures = [answer for answer in answers if isinstance(answer, Failure)]
         for failure in failures:
-            if failure.code == Unavailable.__name__ or len(failures) == len(answers):
+            if failed_with(failure, Unavailable) or len(failures) == len(answers):
                 return failure
         for some, answer in zip(positions.values(), answers):
             if isinstance(answer, Failure):
@@ -80,7 +80,7 @@ def _reply(client: Client, tray: Tray, carried: "asyncio.Task[None]") -> None:
 
     def reply(_: object) -> None:
         for number, answer in tray.answers.items():
-            if isinstance(answer, Failure) and answer.code in (Unavailable.__name__, NoRoom.__name__):
+            if answer is not None and failed_with(answer, Unavailable, NoRoom):
                 client.hold_up(number, Unavailable(answer.message, answer.may_have_happened))
             else:
                 client.reply(number, answer)

@@ -1,23 +1,20 @@
 """Routes for takes and claims, and for giving them up."""
 
-from collections.abc import Hashable
 from contextlib import suppress
-from functools import partial
 from operator import attrgetter
 from typing import Any
 
 from msgspec import structs
 
 from space.cluster.client import Client, answers_of
-from space.cluster.desks import CALLERS_PER_ROUND, Desk
 from space.cluster.fanout import Fanout, Work, broadcast, name_of, routes, routes_runs
 from space.cluster.merging import found, merged, order_of
-from space.cluster.parties import Party
-from space.cluster.rations import shared_rules
+from space.cluster.taking.desks import CALLERS_PER_ROUND
+from space.cluster.taking.parties import Party
+from space.cluster.taking.rations import shared_rules
 from space.cluster.upstream import Asking, Pending
-from space.engine.queries import SHORT_QUERY_BYTES
 from space.wire import limits
-from space.wire.commands import Bye, Cancel, Claim, Read, Take, Write
+from space.wire.commands import Bye, Cancel, Claim, Take, Write
 from space.wire.errors import SpaceError, Unavailable
 
 ROOM_BYTES = (limits.FRAME_BYTES - limits.COMMIT_BYTES) // 4
@@ -42,7 +39,7 @@ def take_together(fanout: Fanout, client: Client, calls: list[Any]) -> bool:
         client.forward(homes[0], calls)
     else:
         for start in range(0, len(calls), CALLERS_PER_ROUND):
-            _join(fanout, client, calls[start : start + CALLERS_PER_ROUND], homes, None)
+            fanout.seating.seat(Party(client, calls[start : start + CALLERS_PER_ROUND], homes, None))
     return True
 
 
@@ -59,25 +56,11 @@ def _homes(fanout: Fanout, client: Client, command: Asking) -> tuple[list[int], 
 async def queue(fanout: Fanout, client: Client, command: Asking, homes: list[int] | None = None) -> Any:
     homes = homes or _homes(fanout, client, command)[0]
     answer = client.loop.create_future()
-    party = _join(fanout, client, [structs.replace(command)], homes, answer)
+    fanout.seating.seat(party := Party(client, [structs.replace(command)], homes, answer))
     try:
         return await answer
     finally:
         party.leave(command.number)
-
-
-def _join(fanout: Fanout, client: Client, calls: list[Asking], homes: list[int], answer: Pending | None) -> Party:
-    first, transaction = calls[0], getattr(calls[0], "transaction", 0)
-    private = transaction or client.read_only or client in fanout.particular
-    key: Hashable = (type(first), first.query, transaction, client if private else None, *homes)
-    if (desk := fanout.desks.get(key)) is None:
-        on_empty = partial(fanout.desks.__delitem__, key)
-        readers = partial(fanout.desks.get, (Read, first.query, 0, None, *homes))
-        kept = not private and len(first.query) <= SHORT_QUERY_BYTES
-        outlook = fanout.outlook(key if kept else None, homes)
-        desk = fanout.desks[key] = Desk(fanout.office, fanout.mirror, client, first, outlook, on_empty, readers)
-    desk.join(party := Party(client, calls, homes, answer))
-    return party
 
 
 async def _take_again(fanout: Fanout, client: Client, command: Take | Claim, homes: list[int]) -> Any:
@@ -104,7 +87,7 @@ def reroute(fanout: Fanout, client: Client) -> None:
     }
     waits = [(call, [partition], False) for (_, _, partition), call in places.items()]
     for party in {party for party in client.queued.values() if isinstance(party, Party)}:
-        waits.append((next(iter(party.calls.values())), party.partitions, True))
+        waits.append((party.first, party.partitions, True))
     for call, partitions, at_desk in waits:
         with suppress(SpaceError):  # its type has gone, which its partition tells it
             homes, alone = _homes(fanout, client, call)
@@ -114,8 +97,7 @@ def reroute(fanout: Fanout, client: Client) -> None:
 
 @routes(Cancel)
 def cancel(fanout: Fanout, client: Client, command: Cancel) -> Work:
-    if command.unreadable is not None:
-        fanout.particular.add(client)
+    client.passes_over |= command.unreadable is not None
     return _nothing(_cancel(fanout, client, command))
 
 

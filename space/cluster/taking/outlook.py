@@ -22,7 +22,7 @@ from space.engine.heads import Account, unpack_keys
 from space.engine.selection import Selection
 from space.index.keyed import Key
 from space.wire import limits
-from space.wire.peers import Heads, Peek
+from space.wire.peers import Heads, Peek, Warrant
 from space.wire.results import spread
 
 DEEPEST = 2048
@@ -43,7 +43,7 @@ class Choice:
     """The `fair_by` value of each, and its turn."""
     held_back: set[Account] = field(default_factory=set)
     """The shared accounts that kept others from being chosen."""
-    fence: int = 0
+    warrant: Warrant | None = None
     """Of the `Rations` under which it was made."""
     cut: bool = False
     """There are more, which would not fit into one reply."""

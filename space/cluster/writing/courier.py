@@ -6,15 +6,12 @@ import logging
 from msgspec import msgpack
 
 from space.cluster.client import Client, answer_of, answers_of
-from space.cluster.office import RETRY_SECONDS, Office
+from space.cluster.office import RETRY_SECONDS, SWEEP_SECONDS, Office
 from space.cluster.upstream import Pending
 from space.wire.errors import SpaceError
 from space.wire.peers import Deliver, Mail, Outbox, Unshipped
 
 log = logging.getLogger("space.cluster")
-
-SWEEP_SECONDS = 1.0
-"""How often to look for work that a router or a client left unfinished when it died."""
 
 _decode_mail = msgpack.Decoder(Mail).decode
 

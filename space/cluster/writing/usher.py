@@ -13,13 +13,13 @@ from typing import Any
 
 from msgspec import msgpack
 
-from space.cluster.applicants import Applicant, Capacity, Room, Writes
 from space.cluster.client import Client, answer_of, answers_of
-from space.cluster.courier import SWEEP_SECONDS, Courier
 from space.cluster.mirror import Mirror
-from space.cluster.office import RETRY_SECONDS, Office
+from space.cluster.office import RETRY_SECONDS, SWEEP_SECONDS, Office
 from space.cluster.turns import Lookouts, Turn
-from space.cluster.upstream import Pending
+from space.cluster.upstream import Pending, failed_with
+from space.cluster.writing.applicants import Applicant, Capacity, Room, Writes
+from space.cluster.writing.courier import Courier
 from space.wire.commands import Batch, Command
 from space.wire.errors import Full, NoRoom, SpaceError, Unavailable
 from space.wire.peers import Conclude
@@ -75,7 +75,7 @@ class Usher:
         return asyncio.create_task(_once(carried, pending))
 
     def _settle(self, applicant: Applicant, answer: Any) -> bool:
-        if _is(answer, NoRoom):
+        if failed_with(answer, NoRoom):
             return False
         if not applicant.answer.done():
             applicant.answer.set_result(answer)
@@ -222,7 +222,7 @@ class Usher:
             if hopeful and not applicant.answer.done():
                 forwarded = [await self._growth(applicant, writes, capacities) for writes in applicant.forwarded()]
                 answer = await self._admit(applicant, room, forwarded)
-                if not _is(answer, NoRoom) and not _is(answer, Full):
+                if not failed_with(answer, NoRoom, Full):
                     return True
                 applicant.refused_with = room
         return False
@@ -269,7 +269,3 @@ class Usher:
 async def _once(carried: "asyncio.Task[None]", answer: Pending) -> Any:
     await carried
     return await answer
-
-
-def _is(answer: Any, error: type[SpaceError]) -> bool:
-    return isinstance(answer, Failure) and answer.code == error.__name__

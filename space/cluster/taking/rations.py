@@ -1,0 +1,83 @@
+"""A desk's side of a `rate` or `concurrency` that covers entries in several partitions (`handlers/rationing.py`)."""
+
+from collections import Counter
+from collections.abc import Iterable
+from functools import partial
+
+from msgspec import msgpack
+
+from space.cluster.client import answer_of, answers_of
+from space.cluster.mirror import Mirror
+from space.cluster.office import Office
+from space.cluster.turns import KEEPER, new_token
+from space.engine.handlers.rationing import limits_of
+from space.engine.heads import Account, pack_keys
+from space.engine.regulator import Regulator
+from space.engine.selection import Selection
+from space.wire.peers import Occupied, Ration, Spend, Warrant
+
+_decode_ration = msgpack.Decoder(tuple[list[float], int]).decode
+
+
+def shared_rules(mirror: Mirror, selection: Selection) -> list[Regulator]:
+    """The rules on a take that no one partition can keep."""
+    return [regulator for regulator in selection.regulators if mirror.placement.is_shared(regulator)]
+
+
+class Rations:
+    """One round's allowances. Until they are spent no other desk of any router hands out these types, so what is held
+    can only fall."""
+
+    def __init__(self, office: Office, query: bytes, rules: list[Regulator], to_hold: bool) -> None:
+        self.allowed: dict[Account, float] = {}
+        self.keyless: list[Account] = [(rule.name, None) for rule in rules if not rule.columns]
+        self._office = office
+        self._query = query
+        self._rules = {rule.name: rule.rules for rule in rules}
+        self._counts_holds = to_hold and any(rule.rules.concurrency is not None for rule in rules)
+        self._ticket = self._fence = 0
+
+    @property
+    def warrant(self) -> Warrant | None:
+        """What this round's orders must bear."""
+        if not self._rules:
+            return None
+        return Warrant({name: limits_of(rules) for name, rules in self._rules.items()}, self._fence)
+
+    async def learn(self, accounts: Iterable[Account]) -> None:
+        """Put those that are shared into `allowed`."""
+        new = [
+            account for account in dict.fromkeys(accounts) if account[0] in self._rules and account not in self.allowed
+        ]
+        if not new:
+            return
+        packed = pack_keys(new)
+        by_rate, previous = await self._ration(packed)
+        self.allowed.update(zip(new, by_rate))
+        for account, held in zip(new, await self._held(packed, previous)) if self._counts_holds else ():
+            if (concurrency := self._rules[account[0]].concurrency) is not None:
+                self.allowed[account] = max(0, min(self.allowed[account], concurrency - held))
+
+    async def _ration(self, accounts: bytes) -> tuple[list[float], int]:
+        self._ticket = self._ticket or new_token()
+        answer = await answer_of(self._office.ask(KEEPER, Ration(0, self._query, self._ticket, accounts)))
+        return _decode_ration(answer.packed)
+
+    async def _held(self, accounts: bytes, previous: int) -> list[int]:
+        """The keeper may have given the ration to another as well. So a fence is set as a token is in `turns.py`."""
+        office, names = self._office, list(self._rules)
+        while True:
+            fence = 0 if self._fence else new_token()
+            count = partial(Occupied, 0, self._query, accounts, names, previous, fence)
+            answers = await answers_of([office.ask(one, count()) for one in range(office.peers.count)])
+            steady, counts = zip(*(msgpack.decode(answer.packed) for answer in answers))
+            if all(steady):
+                self._fence = self._fence or fence
+                return list(map(sum, zip(*counts)))
+            previous = fence
+            await self._ration(accounts)  # or two routers could go on undoing each other's fences
+
+    def spend(self, spent: Counter[Account]) -> None:
+        if self._ticket:
+            shared = [(account, entries) for account, entries in spent.items() if account in self.allowed]
+            self._office.ask(KEEPER, Spend(0, self._ticket, self._fence, pack_keys(shared)))

@@ -49,7 +49,8 @@ def main(results: tuple[Path, ...], docs: Path) -> None:
         if source == "wide" and cells:
             table = "\n\n".join(report.TABLES[name](cells) for name in names.split())
         elif source == "bench" and all(groups[name] for name in names.split()):
-            table = tables.ratios(outcome for name in names.split() for outcome in groups[name])
+            draw = tables.by_layout if names == "partitions" else tables.ratios
+            table = draw(outcome for name in names.split() for outcome in groups[name])
         else:
             click.echo(f"No results for {opening.strip()}, which stays as it is.", err=True)
             return block[0]

@@ -48,5 +48,25 @@ def _row(outcome: Outcome) -> list[str]:
     ]
 
 
+def by_layout(outcomes: Iterable[Outcome]) -> str:
+    """For rows named "LAYOUT, FIGURE: WORKLOAD": a table for each figure, with a column for each layout."""
+    figures: dict[str, dict[str, dict[str, Outcome]]] = {}
+    for outcome in outcomes:
+        title, workload = outcome.name.split(": ")
+        layout, what = title.split(", ")
+        figures.setdefault(f"{what[0].upper()}{what[1:]}, {outcome.unit}", {}).setdefault(workload, {})[layout] = (
+            outcome
+        )
+    tables = []
+    for heading, workloads in figures.items():
+        rows = []
+        for workload, layouts in workloads.items():
+            theirs = median(run for outcome in layouts.values() for run in outcome.theirs)
+            cells = [f"{figure(median(outcome.ours))} ({outcome.ratio:.2f}x)" for outcome in layouts.values()]
+            rows.append([workload, figure(theirs), *cells])
+        tables.append(markdown([heading, outcome.peer, *layouts], rows))
+    return "\n\n".join(tables)
+
+
 def machine() -> str:
     return f"{os.cpu_count()} cores, {platform.system()} {platform.machine()}, Python {platform.python_version()}"

@@ -120,7 +120,7 @@ def step(rng, space, model, clock):
 def agree(seed, folder, monkeypatch):
     rng, clock = random.Random(seed), Clock()
     models = [Model(kind) for kind in ("queue", "stack", "deque", "priority_queue")]
-    monkeypatch.setattr(partition, "CHECKPOINT_FLOOR_BYTES", 4000)
+    monkeypatch.setattr(partition, "FLOOR_BYTES", 4000)
     for _ in range(6):
         with connect(folder, sync="second", _clock=clock) as space:
             for _ in range(150):

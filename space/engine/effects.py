@@ -1,7 +1,8 @@
 """What the journal stores, and the image that replaying it gives.
 
-Every effect overwrites blindly, and one about an unknown entry does nothing. So a checkpoint is simply the live state
-said again as effects, in slices among the ordinary ones, and replay may begin where a finished checkpoint began.
+Every effect overwrites blindly (a `Patch`, whole fields), and one about an unknown entry does nothing. So a checkpoint
+is simply the live state said again as effects, in slices among the ordinary ones, and replay may begin where a finished
+checkpoint began.
 
 These classes, and the `Marks`, `Schema` and results inside them, are a stored format: add fields only at the end.
 """

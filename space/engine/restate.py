@@ -1,25 +1,67 @@
-"""The live state said again as effects, a slice at a time: what checkpoints and backups are made of."""
+"""The live state said again as effects, a slice at a time: what checkpoints and backups are made of.
 
+A slice is cut by what it holds, since a type's average says nothing of a few large entries among many small ones.
+"""
+
+from bisect import bisect_right
 from collections.abc import Iterator
+from itertools import accumulate
 
 from space.engine.effects import Answered, Effect, Note, Put
+from space.engine.shelf import SLICE_BYTES
 from space.engine.state import Space
-from space.engine.table import PLAIN
+from space.engine.table import PLAIN, Table
+from space.wire.results import Marks
+from space.wire.rows import total_bytes
+
+LONGEST_SLICE_BYTES = 2 * SLICE_BYTES
+"""Only a slice's last entry, note or client can carry it past this."""
 
 
 def restate(space: Space) -> Iterator[list[Effect]]:
     """Each slice is true at the moment that it is asked for, and must be stored after all effects up to then."""
     for table in [*space.catalog.tables.values(), space.collections.table]:
         for seqs in table.slices():
-            yield [
-                Put(table.name, some, table.shelves[marks.state].rows.get_many(some), None if marks is PLAIN else marks)
-                for marks, some in table.by_marks(seqs)
-            ]
-    yield [
-        *(Note(topic, key, value) for topic, notes in space.core.notes.items() for key, value in notes.items()),
-        *(
-            Answered(client, list(session.outcomes), list(session.outcomes.values()))
-            for client, session in space.sessions.items()
-            if session.outcomes
-        ),
-    ]
+            while seqs:
+                puts, count = _first_entries(table, seqs)
+                yield puts
+                seqs = [seq for seq in seqs[count:] if table.row_of(seq)]
+    facts: list[Effect] = []
+    room = LONGEST_SLICE_BYTES
+    for fact, size in _facts(space):
+        facts.append(fact)
+        if (room := room - size) < 0:
+            yield facts
+            facts, room = [], LONGEST_SLICE_BYTES
+    yield facts
+
+
+def _first_entries(table: Table, seqs: list[int]) -> tuple[list[Effect], int]:
+    """Those that fit in a slice, and how many they are."""
+    puts: list[Effect] = []
+    count, room = 0, LONGEST_SLICE_BYTES
+    for marks, some in table.by_marks(seqs):
+        rows = table.shelves[marks.state].rows.get_many(some)
+        if (size := total_bytes(rows)) > room:
+            fitting = 1 + bisect_right(list(accumulate(map(len, rows))), room)
+            some, rows = some[:fitting], rows[:fitting]
+        puts.append(Put(table.name, some, rows, None if marks is PLAIN else marks))
+        count += len(some)
+        if (room := room - size - _carried_bytes(marks)) < 0:
+            break
+    return puts, count
+
+
+def _carried_bytes(marks: Marks) -> int:
+    return len(marks.reason or "") + len(marks.result or b"") + (len(marks.successor.row) if marks.successor else 0)
+
+
+def _facts(space: Space) -> Iterator[tuple[Effect, int]]:
+    """The notes and the outcomes with their sizes, each as it is when asked for."""
+    for topic, notes in list(space.core.notes.items()):
+        for key in list(notes):
+            if (value := notes.get(key)) is not None:
+                yield Note(topic, key, value), len(value)
+    for client, session in list(space.sessions.items()):
+        if outcomes := list(session.outcomes.values()):
+            yield Answered(client, list(session.outcomes), outcomes), session.unconfirmed_bytes()

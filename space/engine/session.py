@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from space.engine.core import Alarm, Line
 from space.wire.commands import Command
-from space.wire.results import Answer, Notice, Reply
+from space.wire.results import Answer, Entries, Notice, Reply
 from space.wire.schema import Schema
 
 if TYPE_CHECKING:
@@ -59,6 +59,10 @@ class Session:
                 del self.unreadable[seq]
             self._prune_at = FEW_UNREADABLE + 2 * len(self.unreadable)
         self.unreadable.update({seq: hash(row) for seq, row in rows.items()})
+
+    def unconfirmed_bytes(self) -> int:
+        """Of the entries in its outcomes."""
+        return sum(sum(map(len, outcome.rows)) for outcome in self.outcomes.values() if isinstance(outcome, Entries))
 
     def warn(self, message: str) -> None:
         if message not in self._warned and len(self._warned) < WARNINGS_REMEMBERED:

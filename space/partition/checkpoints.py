@@ -13,7 +13,6 @@ from space.engine.restate import restate
 from space.journal import Journal
 from space.wire import limits
 from space.wire.errors import StorageError
-from space.wire.results import Entries
 
 log = logging.getLogger("space.partition")
 
@@ -24,19 +23,24 @@ QUIET_SECONDS = 0.002
 """With no call for this long, slices follow one another at once."""
 LONGEST_PAUSE_SECONDS = 0.02
 SPEED = 4
-"""How many bytes a checkpoint must restate for each that the calls append meanwhile."""
+"""How many bytes a checkpoint restates for each that the calls append meanwhile, if a slice a turn can do that. If not,
+it holds them up for as long as it takes to stay level."""
+EXTRAS_SECONDS = 60.0
+"""For this long, what a checkpoint restated beyond the entries is taken to be live still."""
 
 
 class Checkpoints:
     def __init__(self, engine: Engine, journal: Journal, clock: Callable[[], float], cost: int) -> None:
         self.cost = cost
-        """Of replaying the journal, in bytes. Whoever appends adds to it."""
+        """Of replaying the journal, in bytes, without the extras. Whoever appends adds to it."""
         self.running: Iterator[list[Effect]] | None = None
         self._engine = engine
         self._journal = journal
         self._clock = clock
-        self._first_number = self._cost_before = self._slice_at_cost = 0
-        self._retry_at = self._quiet_at = self._slice_at = -inf
+        self._first_number = self._cost_before = self._live_before = self._restated = self._slice_at_cost = 0
+        self._extras = 0
+        """The bytes of results, transactions, outcomes and the like in the last checkpoint."""
+        self._retry_at = self._quiet_at = self._slice_at = self._extras_until = -inf
 
     def advance(self, floor: int, last_number: int, was_called: bool, append: Callable[[list[Effect]], None]) -> float:
         """Begin one or go on with it, if that is due. Gives the seconds until it may be due again."""
@@ -44,43 +48,46 @@ class Checkpoints:
             if not self._is_wanted(floor):
                 return inf
             self.running = restate(self._engine.space)
-            self._first_number, self._cost_before, self._slice_at_cost = last_number + 1, self.cost, 0
+            self._first_number, self._cost_before, self._live_before = last_number + 1, self.cost, self._live_cost()
+            self._restated = self._slice_at_cost = 0
         now = self._clock()
         if was_called:
             self._quiet_at = now + QUIET_SECONDS
-        if self.cost >= self._slice_at_cost or now >= min(self._quiet_at, self._slice_at):
-            try:
+        is_due = self.cost >= self._slice_at_cost or now >= min(self._quiet_at, self._slice_at)
+        try:
+            while is_due and self.running is not None:
                 self._restate_a_slice(self.running, append)
-            except StorageError as error:
-                log.warning("giving up a checkpoint: %s", error)
-                self.running, self._retry_at = None, self._engine.core.now + RETRY_SECONDS
+                appended = self.cost - self._cost_before - self._restated
+                is_due = appended > self._restated + floor
+        except StorageError as error:
+            log.warning("giving up a checkpoint: %s", error)
+            self.running, self._retry_at = None, self._engine.core.now + RETRY_SECONDS
         return inf if self.running is None else max(0.0, min(self._quiet_at, self._slice_at) - self._clock())
 
     def _is_wanted(self, floor: int) -> bool:
         core, live = self._engine.core, self._live_cost()
         if self.cost < 2 * live + floor or core.now < self._retry_at:
             return False
-        return not core.disk_full or live + self._unconfirmed_bytes() <= limits.DISK_RESERVE_BYTES // 4
+        if core.disk_full:  # entries that were taken stay in a checkpoint until their takers confirm receipt
+            unconfirmed = sum(session.unconfirmed_bytes() for session in self._engine.space.sessions.values())
+            return live + unconfirmed <= limits.DISK_RESERVE_BYTES // 4
+        return self.cost >= 2 * live + floor + self._extras or core.now >= self._extras_until
 
     def _restate_a_slice(self, slices: Iterator[list[Effect]], append: Callable[[list[Effect]], None]) -> None:
         if (effects := next(slices, None)) is None:
             self._journal.trim(self._first_number)
             self.running = None
-            # What no checkpoint can shrink must not call for another at once.
-            self.cost = min(self.cost - self._cost_before, self._live_cost())
+            self._extras = max(0, self._restated - self._live_before)
+            self._extras_until = self._engine.core.now + EXTRAS_SECONDS
+            self.cost -= self._cost_before + self._extras
             return
         before = self.cost
         self._engine.clients.add_confirmations(effects)
         append(effects)
+        self._restated += self.cost - before
         self._slice_at_cost = self.cost + (self.cost - before) // SPEED
         self._slice_at = self._clock() + LONGEST_PAUSE_SECONDS
 
     def _live_cost(self) -> int:
         core = self._engine.core
         return core.stored_bytes + ENTRY_RECORD_BYTES * core.stored_entries
-
-    def _unconfirmed_bytes(self) -> int:
-        """Entries that were taken stay in a checkpoint until their takers confirm receipt."""
-        sessions = self._engine.space.sessions.values()
-        outcomes = (outcome for session in sessions for outcome in session.outcomes.values())
-        return sum(sum(map(len, outcome.rows)) for outcome in outcomes if isinstance(outcome, Entries))

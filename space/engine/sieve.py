@@ -14,33 +14,36 @@ FEW_QUERIES = 4
 """So few are simply tested. Filing is put off until there are more."""
 
 T = TypeVar("T")
+_Place = tuple[str, int]
+"""A path, and the id of a schema: a newer version of a type may give the same path other keys."""
 
 
 class Sieve(Generic[T]):
     def __init__(self) -> None:
         self.loose: dict[T, None] = {}
         """Those that any entry might match, as far as is known here."""
-        self.finders: dict[str, _Finder[T]] = {}
-        self._put_off: dict[T, dict[str, Condition]] = {}
-        self._filed: dict[T, tuple[str, Condition]] = {}
+        self.finders: dict[_Place, _Finder[T]] = {}
+        self._put_off: dict[T, tuple[dict[str, Condition], Schema]] = {}
+        self._filed: dict[T, tuple[_Place, Condition]] = {}
 
     def add(self, item: T, conditions: dict[str, Condition], schema: Schema) -> None:
         self.loose[item] = None
         if conditions:
-            self._put_off[item] = conditions
+            self._put_off[item] = conditions, schema
             while self._put_off and len(self._put_off) + len(self._filed) > FEW_QUERIES:
-                self._file(*self._put_off.popitem(), schema)
+                item, (conditions, schema) = self._put_off.popitem()
+                self._file(item, conditions, schema)
 
     def remove(self, item: T) -> None:
         if item in self.loose:
             del self.loose[item]
             self._put_off.pop(item, None)
             return
-        path, condition = self._filed.pop(item)
-        finder = self.finders[path]
+        place, condition = self._filed.pop(item)
+        finder = self.finders[place]
         finder.remove(item, condition)
         if not finder.size:
-            del self.finders[path]
+            del self.finders[place]
 
     def candidates(self, records: list[Any]) -> Iterator[tuple[T, int]]:
         """Those that are not loose, each with the rising positions of the records that it might match."""
@@ -54,10 +57,11 @@ class Sieve(Generic[T]):
         path = max(conditions, key=lambda path: _sharpness(conditions[path]))
         if _sharpness(conditions[path]):
             del self.loose[item]
-            self._filed[item] = path, conditions[path]
-            if path not in self.finders:
-                self.finders[path] = _Finder(Column(schema, path))
-            self.finders[path].add(item, conditions[path])
+            place = path, id(schema)
+            self._filed[item] = place, conditions[path]
+            if place not in self.finders:
+                self.finders[place] = _Finder(schema, path)
+            self.finders[place].add(item, conditions[path])
 
 
 def _sharpness(condition: Condition) -> int:
@@ -67,8 +71,9 @@ def _sharpness(condition: Condition) -> int:
 class _Finder(Generic[T]):
     """By their condition on one path. Ranges are kept by width, so that a key looks only a width behind it."""
 
-    def __init__(self, column: Column) -> None:
-        self.column = column
+    def __init__(self, schema: Schema, path: str) -> None:
+        self._schema = schema  # kept alive, so that its id is not used again
+        self.column = Column(schema, path)
         self.size = 0
         self._by_value: dict[Key, set[T]] = {}
         self._by_width: dict[float | None, SortedKeyList[Any, Any]] = {}  # None: there is no low end

@@ -1,10 +1,12 @@
 """A query is prepared once, and what is kept for that stays within bounds."""
 
+import asyncio
+
 import msgspec
 import pytest
 
 from space.engine import access, coverage, queries
-from space_client import QueryError, entry
+from space_client import QueryError, aio, entry
 
 
 @entry(id="id", routing="shop", ordered=[("owner", "size")], hashed=["owner"])
@@ -84,3 +86,20 @@ def test_one_off_queries_push_out_no_repeated_one_and_leave_little(space, calls_
     assert not bound
     assert len(session.selections) == 1
     assert max(len(kept._sighted), len(kept._prepared)) <= 8
+
+
+def test_many_waiters_follow_a_field_that_has_come_to_allow_null():
+    def version(kind):
+        return entry(name="Level")(msgspec.defstruct("Level", [("value", kind)]))
+
+    async def scenario():
+        async with aio.connect("memory:") as space:
+            await space.define(version(int))
+            queries = ["value IS NULL", *(f"value BETWEEN {n} AND {n}.5" for n in range(10))]
+            takes = [asyncio.create_task(space.take("Level", text, timeout=5)) for text in queries]
+            while (await space.stats())["types"]["Level"]["waiters"] < len(takes):
+                await asyncio.sleep(0.01)
+            await space.write_many(map(version(int | None), [None, *range(10)]))
+            assert [found["value"] for found in await asyncio.gather(*takes)] == [None, *range(10)]
+
+    asyncio.run(scenario())

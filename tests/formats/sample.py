@@ -1,12 +1,16 @@
-"""A space with some of everything that is stored. `python -m tests.formats.sample FILE` backs it up.
+"""A space with some of everything that is stored.
 
-Add a file whenever a format's version rises, and never rewrite an old one.
+`python -m tests.formats.sample STEM` makes STEM.backup, and STEM.journal, which also has the effects that no backup
+needs. Add such files whenever a format's version rises, and never rewrite an old one.
 """
 
+import shutil
 import sys
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from space_client import connect, entry
 
@@ -47,7 +51,16 @@ def fill(space):
     space.priority_queue("scores").push({"low": 0.5, "high": 2**60})
 
 
+def churn(space):
+    space.write_many([{"key": key, "n": 1, "gone": 1, "text": key * 2000} for key in "bcd"], type="Event")
+    space.change("Event", "key > 'a'", add={"n": 1}, unset=["gone"])
+    space.take("Event", "key = 'c'")
+
+
 if __name__ == "__main__":
-    with connect("memory:") as space:
-        fill(space)
-        space.backup(sys.argv[1])
+    with TemporaryDirectory() as folder:
+        with connect(Path(folder)) as space:
+            fill(space)
+            space.backup(f"{sys.argv[1]}.backup")
+            churn(space)
+        shutil.copyfile(Path(folder, "journal.db"), f"{sys.argv[1]}.journal")

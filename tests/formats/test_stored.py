@@ -1,28 +1,68 @@
 """What any format version stored still opens, whole."""
 
+import shutil
 import subprocess
+from contextlib import closing
 from decimal import Decimal
 from pathlib import Path
+from typing import get_args
 
 import pytest
+from msgspec import msgpack
 
+from space.engine.effects import Effect, Handed, Put
+from space.journal.sqlite import SqliteJournal
+from space.partition.records import FORMAT_VERSION, Record, Replay
 from space_client import Conflict, connect
 from tests.formats.sample import AT, Refund, Sale, sale
 from tests.support.server import SPACE
 
+VERSIONS = range(1, FORMAT_VERSION + 1)
 
-@pytest.mark.parametrize("name", ["version-1.backup", "version-2.backup"])
-def test_a_stored_backup_opens(name, tmp_path):
-    subprocess.run([*SPACE, "restore", Path(__file__).with_name(name), "--data", tmp_path / "data"], check=True)
+
+def stored(version, kind):
+    return Path(__file__).with_name(f"version-{version}.{kind}")
+
+
+def check_sample(space):
+    found = space.statuses(Sale, state="any")
+    assert [each.entry for each in found] == [*map(sale, range(5)), Refund(5, "c5", b"r", Decimal(1))]
+    assert [each.state for each in found] == ["done", "dead", "ready", "ready", "delayed", "ready"]
+    assert (found[0].result, found[1].reason) == ({"total": 3}, "no stock")
+    assert space.regulate(Sale)["max_attempts"] == 7
+    assert [each.id for each in space.read_many(Sale, "price > 0")] == [5, 3, 2]
+    with pytest.raises(Conflict):
+        space.write(Sale(9, "c9", b"r", Decimal(1)))
+    assert space.get("Event", "a") == {"key": "a", "pair": (1, AT)}
+    assert space.deque("recent")[:] == [1, "two"]
+    assert space.priority_queue("scores").pop_many(2) == [("low", 0.5), ("high", 2**60)]
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_a_stored_backup_opens(version, tmp_path):
+    subprocess.run([*SPACE, "restore", stored(version, "backup"), "--data", tmp_path / "data"], check=True)
     with connect(tmp_path / "data") as space:
-        found = space.statuses(Sale, state="any")
-        assert [each.entry for each in found] == [*map(sale, range(5)), Refund(5, "c5", b"r", Decimal(1))]
-        assert [each.state for each in found] == ["done", "dead", "ready", "ready", "delayed", "ready"]
-        assert (found[0].result, found[1].reason) == ({"total": 3}, "no stock")
-        assert space.regulate(Sale)["max_attempts"] == 7
-        assert [each.id for each in space.read_many(Sale, "price > 0")] == [5, 3, 2]
-        with pytest.raises(Conflict):
-            space.write(Sale(9, "c9", b"r", Decimal(1)))
-        assert space.get("Event", "a") == {"key": "a", "pair": (1, AT)}
-        assert space.deque("recent")[:] == [1, "two"]
-        assert space.priority_queue("scores").pop_many(2) == [("low", 0.5), ("high", 2**60)]
+        check_sample(space)
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_a_stored_journal_opens(version, tmp_path):
+    shutil.copyfile(stored(version, "journal"), tmp_path / "journal.db")
+    with closing(SqliteJournal(tmp_path)) as journal:
+        *before_goodbye, _ = journal.replay()
+    outcomes = [one for some in Replay(before_goodbye).image.outcomes.values() for one in some.values()]
+    assert [msgpack.decode(row)["text"] for row in outcomes[-1].rows] == ["c" * 2000]
+    with connect(tmp_path) as space:
+        check_sample(space)
+        assert space.read_many("Event", "key > 'a'") == [{"key": key, "n": 2, "text": key * 2000} for key in "bd"]
+
+
+def test_the_newest_journal_has_every_form_of_every_effect(tmp_path):
+    shutil.copyfile(stored(FORMAT_VERSION, "journal"), tmp_path / "journal.db")
+    with closing(SqliteJournal(tmp_path)) as journal:
+        records = [msgpack.decode(data, type=Record) for _, data in journal.replay()]
+    effects = [effect for record in records for effect in record.effects]
+    assert {record.format for record in records} == {FORMAT_VERSION}
+    assert set(map(type, effects)) == set(get_args(Effect))
+    assert any(type(effect) is Put and len(effect.seqs) < len(effect.rows) for effect in effects)
+    assert any(type(effect) is Handed and not effect.entries.seqs for effect in effects)

@@ -73,6 +73,7 @@ class Catalog:
         self.on_change: dict[Callable[[], None], None] = {}
         self.vet: Callable[[Table, list[Any]], None] | None = None
         """While set, it is shown the records of each write, and may refuse them (`guard.py`)."""
+        self._heirs: dict[str, list[Table]] = {}
         self._writers: dict[Target, Writer] = {}
         self._query_schemas: dict[tuple[str, tuple[Paths, ...]], Schema] = {}
         self._groups: dict[str, Groups] = {}
@@ -100,8 +101,8 @@ class Catalog:
 
     def family(self, name: str) -> list[Table]:
         """A type, if it exists, then its subclasses."""
-        heirs = [table for table in self.tables.values() if name in table.schema.bases]
-        return [self.tables[name], *heirs] if name in self.tables else heirs
+        heirs = self._heirs.get(name, ())
+        return [self.tables[name], *heirs] if name in self.tables else [*heirs]
 
     def has_entry(self, seq: int) -> bool:
         return any(table.row_of(seq) for table in self.tables.values())
@@ -250,7 +251,7 @@ class Catalog:
     def _build(self, table: Table, kind: str, paths: Paths) -> Iterator[None]:
         name = IndexName(paths, kind == "ordered")
         for shelf in table.all_shelves():
-            if shelf is table.shelves[HELD] and kind != "unique":
+            if shelf in (table.shelves[HELD], table.coming) and kind != "unique":
                 continue  # few entries are held, and they come and go fast
             if name not in shelf.indexes:
                 shelf.indexes[name] = Index(name, table.schema)
@@ -298,6 +299,10 @@ class Catalog:
                 table.kin.append(table)
             if schema.group:
                 self._groups.setdefault(schema.group_family or name, Groups(self.core)).adopt(table)
+        self._heirs = {}
+        for table in self.tables.values():
+            for base in table.schema.bases:
+                self._heirs.setdefault(base, []).append(table)
         self._link_uniques()
         self._refresh_rules()
         self._writers.clear()

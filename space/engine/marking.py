@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from space.engine.runs import DELAYED, HELD, PLAIN, READY, Run, in_play, timer_of
+from space.wire.results import Successor
 
 if TYPE_CHECKING:
     from space.engine.table import Table
@@ -23,7 +24,7 @@ def attach(table: "Table", run: Run) -> None:
             if marks.subscription:
                 _note(table.core.dealt.setdefault(marks.subscription, {}), seqs, table)
             if marks.successor is not None:
-                table.successors.update(seqs)
+                _expect_successor(table, seqs, marks.successor)
             for regulator in table.regulators:
                 regulator.count_held(table, run.records, +1)
         elif marks.state is DELAYED and marks.started:
@@ -48,7 +49,7 @@ def detach(table: "Table", run: Run) -> None:
                 if stir := table.core.on_room.get(marks.subscription):
                     stir()
             if marks.successor is not None:
-                table.successors.difference_update(seqs)
+                _forget_successor(table, seqs)
             for regulator in table.regulators:
                 regulator.count_held(table, run.records, -1)
         elif marks.state is DELAYED:
@@ -61,6 +62,22 @@ def detach(table: "Table", run: Run) -> None:
         table.groups.leave(table, run)
     for regulator in table.regulators:
         table.core.wake(regulator.writers)
+
+
+def _expect_successor(table: "Table", seqs: list[int], successor: Successor) -> None:
+    table.successors.update(seqs)
+    for heir in table.kin:
+        if heir.name == successor.type:
+            rows = [successor.row] * len(seqs)
+            heir.coming.add(seqs, rows, heir.decode_keys(rows) if heir.coming.indexes else [])
+
+
+def _forget_successor(table: "Table", seqs: list[int]) -> None:
+    table.successors.difference_update(seqs)
+    for heir in table.kin:
+        if heir.coming.rows.get(seqs[0]):
+            rows = heir.coming.rows.get_many(seqs)
+            heir.coming.remove(seqs, rows, heir.decode_keys(rows) if heir.coming.indexes else [])
 
 
 def _note(mapping: dict[int, Any], seqs: list[int], value: object) -> None:

@@ -44,10 +44,10 @@ class _Keys(Struct, frozen=True):
 
 class Table:
     __slots__ = (
-        "__weakref__", "_alarm", "_keys", "_memory_bytes", "_on_timer", "arrivals", "backing_off", "codec", "core",
-        "encoded_schema", "endings", "groups", "identity", "kin", "marks", "name", "offered", "passed_over", "ready",
-        "regulators", "row_bytes", "schema", "shelves", "size", "successors", "taken", "timers", "uniques", "waitlist",
-        "watchers", "written",
+        "__weakref__", "_alarm", "_keys", "_memory_bytes", "_on_timer", "arrivals", "backing_off", "codec", "coming",
+        "core", "encoded_schema", "endings", "groups", "identity", "kin", "marks", "name", "offered", "passed_over",
+        "ready", "regulators", "row_bytes", "schema", "shelves", "size", "successors", "taken", "timers", "uniques",
+        "waitlist", "watchers", "written",
     )  # fmt: skip
 
     def __init__(self, core: Core, schema: Schema, on_timer: Callable[["Table"], None]) -> None:
@@ -59,6 +59,9 @@ class Table:
         """What takes choose from: for a grouped type, the free heads."""
         self.marks: dict[int, Marks] = {}
         self.successors: set[int] = set()
+        """The held entries that have one."""
+        self.coming = Shelf(self, core)
+        """For the unique indexes: the successors that will be of this type, under their held entries' seqs."""
         self.backing_off: set[int] = set()
         self.identity = Identity(schema) if schema.id else None
         self.kin: list[Table] = [self]
@@ -94,7 +97,7 @@ class Table:
                 index.adopt(schema)
 
     def all_shelves(self) -> list[Shelf]:
-        return self.shelves if self.offered is self.ready else [*self.shelves, self.offered]
+        return [*self.shelves, self.coming, *(() if self.offered is self.ready else (self.offered,))]
 
     def average_row_bytes(self) -> int:
         return self.row_bytes // self.size if self.size else 1
@@ -235,6 +238,7 @@ class Table:
                 self.replace(old, new, fields)
             else:
                 shelf.rows.replace(seqs, new.rows)
+                self.arrivals += 1
                 self._rewritten(old, new, fields)
 
     def _rewritten(self, old: Run, new: Run, fields: list[str] | None) -> None:

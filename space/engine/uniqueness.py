@@ -20,11 +20,7 @@ def owners(table: Table, name: IndexName, key: Key, leaving: Container[int] = ()
     for peer in table.uniques[name]:
         for shelf in peer.shelves[:DONE]:
             yield from (seq for seq in chain.from_iterable(shelf.indexes[name].store.under(key)) if seq not in leaving)
-        for seq in peer.successors:
-            successor = peer.marks[seq].successor
-            assert successor is not None
-            if key in keys_of(peer, name, peer.codec.decode([successor.row])[0]):
-                yield seq
+        yield from chain.from_iterable(peer.coming.indexes[name].store.under(key))
 
 
 def clash(table: Table, name: IndexName, record: Record) -> Conflict:
@@ -34,11 +30,18 @@ def clash(table: Table, name: IndexName, record: Record) -> Conflict:
 
 def verify(table: Table, name: IndexName) -> Iterator[None]:
     """Check the stored entries, in slices. New writes are already being checked."""
-    for seqs in table.slices():
+    for seqs, records in _live_slices(table):
         if name not in table.uniques:
             return
-        for run in table.runs(seqs):
-            for seq, record in zip(run.seqs, run.records) if run.marks.state is not DONE else ():
-                if any(owner != seq for key in keys_of(table, name, record) for owner in owners(table, name, key)):
-                    raise clash(table, name, record)
+        for seq, record in zip(seqs, records):
+            if any(owner != seq for key in keys_of(table, name, record) for owner in owners(table, name, key)):
+                raise clash(table, name, record)
         yield
+
+
+def _live_slices(table: Table) -> Iterator[tuple[list[int], list[Record]]]:
+    for seqs in table.slices():
+        runs = [run for run in table.runs(seqs) if run.marks.state is not DONE]
+        yield [seq for run in runs for seq in run.seqs], [record for run in runs for record in run.records]
+    for seqs in table.coming.slices():
+        yield seqs, table.coming.load(seqs)[1]

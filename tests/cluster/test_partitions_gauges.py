@@ -93,6 +93,16 @@ def test_an_entry_that_comes_due_goes_first(space):
     assert 100 in [*taken, space.take(Errand, URGENT).id]
 
 
+@pytest.mark.parametrize("where", ["ORDER BY size", "size < 5"])
+def test_a_change_of_a_field_without_an_index_is_seen(space, where):
+    space.define("Box", id="id")
+    space.write_many([{"id": id, "size": 9 if id < 10 else 1} for id in range(20)], type="Box")
+    assert [space.take("Box", where)["id"] for _ in range(3)] == [10, 11, 12]
+    for id in range(3):
+        space.change("Box", "id = ?", id, set={"size": 0})
+        assert space.take("Box", where)["id"] == id
+
+
 def test_more_types_than_gauges(space):
     names = [f"Kind{number}" for number in range(GAUGES + 2)]
     for name in names:

@@ -88,6 +88,8 @@ def check_structures(space):
         check_index(table.timers, timers, "the index of timers")
         assert all(core.next_alarm <= time for time, _ in timers)
         assert table.successors == {seq for seq, _, marks in entries if marks.successor}
+        coming = [(seq, table.coming.rows.get(seq)) for seq in seqs_on(table.coming)]
+        assert coming == [(seq, marks.successor.row) for seq, _, marks in entries if marks.successor]
         assert table.backing_off == {seq for seq, _, marks in entries if marks.state is DELAYED and marks.started}
         if table.identity:
             keys = table.identity.keys(table.codec.decode([row for _, row, _ in entries]))

@@ -81,8 +81,12 @@ class Access:
             return self.index.store.under(targets[0], after)
         return self.index.store.walk(self._keys(targets), step)
 
-    def count(self, targets: Targets) -> int:
-        return self.index.store.count(targets if self._whole else list(self._keys(targets)))
+    def count(self, targets: Targets) -> int | None:
+        """None if that would hold up other clients."""
+        store = self.index.store
+        if not self._whole and isinstance(store, OrderedIndex) and store.is_distinct() and not self._descending:
+            return sum(store.keys.count(low, high, inclusive) for low, high, inclusive, _ in targets)
+        return store.count(targets if self._whole else list(self._keys(targets))) if self.is_small(targets) else None
 
     def is_small(self, targets: Targets) -> bool:
         """Going through all its keys would not hold up other clients."""

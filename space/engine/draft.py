@@ -15,9 +15,9 @@ from space.engine.table import DEAD, DELAYED, DONE, HELD, PLAIN, READY, Run, Tab
 from space.query import NULL, Column
 from space.wire import limits
 from space.wire.commands import Batch
-from space.wire.errors import Conflict, Full, SchemaError, StorageError, TooLarge
+from space.wire.errors import Conflict, Full, SchemaError, StorageError
 from space.wire.results import Marks, State, Successor
-from space.wire.rows import total_bytes
+from space.wire.rows import commit_too_large, total_bytes
 
 DRAINING_HEADROOM = 1.1
 """Work that also finishes entries may pass the memory ceiling by this much, or a full space could not drain."""
@@ -263,7 +263,7 @@ class Draft:
     def _count_bytes(self, count: int) -> None:
         self.bytes += count
         if self.bytes + (self.parent.bytes if self.parent else 0) > limits.COMMIT_BYTES:
-            raise TooLarge(f"one commit holds at most {limits.COMMIT_BYTES // limits.MIB} MiB of entries; split it")
+            raise commit_too_large()
 
     def _all_new(self, table: Table, keys: list[Hashable] | None) -> bool:
         if self.parent is not None or self.leaving or self.pending or table.uniques or len(table.kin) > 1:

@@ -84,10 +84,9 @@ class Plan(Struct, eq=False):
     def count(self) -> int:
         if self.test is None:
             return self.shelf.rows.size
-        if (access := self.route.covering) is not None:
-            targets = access.targets(self.bound.conditions)
-            if access.is_small(targets):
-                return access.count(targets)
+        access = self.route.covering
+        if access is not None and (count := access.count(access.targets(self.bound.conditions))) is not None:
+            return count
         return len(self.find(None))
 
     def ids(self) -> list[int]:

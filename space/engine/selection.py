@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
-from itertools import chain, groupby, islice, repeat
+from itertools import chain, groupby, repeat
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
@@ -123,16 +123,15 @@ class Selection(Struct, eq=False):
     ) -> list[Piece]:
         """Each shelf's first matches, as the transaction sees them."""
         pieces, wait = [], None
-        hidden = tx.hidden() if tx else 0
         for part, shelf in shelves:
             try:
-                seqs = part.plan(shelf).find(None if limit is None else limit + hidden, after)
+                plan = part.plan(shelf)
+                seqs = plan.find(limit, after) if tx is None else tx.find(plan, limit, after)
             except Wait as raised:
                 wait = raised  # go on, so that all the views are built side by side
                 continue
             if tx is not None:
-                tx.looked_for(part.plan(shelf))
-                seqs = list(islice((seq for seq in seqs if not tx.hides(shelf.table, seq)), limit))
+                tx.looked_for(plan)
                 if own := tx.shelf_like(shelf):
                     plan = part.plan_passing(own)
                     pieces.append((own, plan.sift(tx.candidates(plan, after), limit)))

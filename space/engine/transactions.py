@@ -4,7 +4,7 @@ All of it is noted in the journal, so a transaction survives a restart as a clai
 """
 
 from hashlib import blake2b
-from itertools import count
+from itertools import count, islice
 
 from msgspec import Struct, msgpack
 
@@ -101,9 +101,15 @@ class Transaction:
         """Even a write that it has taken back counts, since a restart plays all its steps again."""
         return table.name in self._written_types
 
-    def hidden(self) -> int:
-        """The most ready entries that `hides` can be true of."""
-        return len(self.draft.pending) + len(self._unheld)
+    def find(self, plan: Plan, limit: int | None, after: int) -> list[int]:
+        """The plan's first matches, stepping over those that it hides."""
+        table, asked = plan.shelf.table, limit
+        while True:
+            found = plan.find(asked, after)
+            visible = list(islice((seq for seq in found if not self.hides(table, seq)), limit))
+            if asked is None or len(found) < asked or len(visible) == limit:
+                return visible
+            asked *= 4
 
     def hides(self, table: Table, seq: int) -> bool:
         """It has taken this stored entry, or written over its id, perhaps before the entry came."""

@@ -135,6 +135,10 @@ class OrderedIndex(HashIndex):
         super().__init__()
         self.keys = SortedKeys()
 
+    def is_distinct(self) -> bool:
+        """No two seqs share a key, so counting keys counts seqs."""
+        return len(self._buckets) == self.size
+
     def head(self, limit: int, low: Key = None, high: Key = None, inclusive: Inclusive = BOTH) -> list[int]:
         """The first seqs of a range of keys: what walking it would begin with."""
         seqs: list[int] = []

@@ -17,6 +17,8 @@ Inclusive = tuple[bool, bool]
 CHUNK_KEYS = 2048
 MANY_PER_CHUNK = 64
 """A batch with this many keys for each chunk is sorted and cut up, rather than dealt out key by key."""
+REMOVALS_PER_MERGE = 32
+"""A batch that leaves from all over merges only some of the chunks, or it could sort the whole index at once."""
 BOTH = (True, True)
 
 
@@ -57,13 +59,18 @@ class SortedKeys:
 
     def remove(self, keys: list[Key]) -> None:
         """They must be present."""
-        chunks, done = self._chunks, 0
+        chunks, done, merges = self._chunks, 0, 0
         while done < len(keys):
             position = bisect_right(self._bounds, keys[done])
-            if self._tails[position]:
-                self._merge(position)
-                continue
             chunk = chunks[position]
+            if self._tails[position]:
+                if merges <= len(keys) // REMOVALS_PER_MERGE or len(chunk) < 2:
+                    self._merge(position)
+                    merges += 1
+                else:
+                    self._remove_unmerged(position, keys[done])
+                    done += 1
+                continue
             if count := cut_prefix(chunk, keys, done):
                 done += count
             else:
@@ -108,10 +115,10 @@ class SortedKeys:
     ) -> Iterator[Key]:
         return chain.from_iterable(self._slices(minimum, maximum, inclusive, reverse))
 
-    def count(self, low: Key, high: Key) -> int:
-        """How many lie between two keys, both included."""
-        first, before = (0, 0) if low is None else self._find(low, False)
-        last, through = self._find(high, True)
+    def count(self, low: Key, high: Key, inclusive: Inclusive = BOTH) -> int:
+        """How many lie within a range that has a high end. O(chunks)."""
+        first, before = (0, 0) if low is None else self._find(low, not inclusive[0])
+        last, through = self._find(high, inclusive[1])
         if last < first:
             return 0
         return max(0, sum(map(len, self._chunks[first:last] + self._tails[first:last])) + through - before)
@@ -135,6 +142,14 @@ class SortedKeys:
         while self._tails[position := (bisect_left if before else bisect_right)(self._bounds, key)]:
             self._merge(position)
         return position, (bisect_right if past else bisect_left)(self._chunks[position], key)
+
+    def _remove_unmerged(self, position: int, key: Key) -> None:
+        chunk = self._chunks[position]
+        offset = bisect_left(chunk, key)
+        if offset < len(chunk) and chunk[offset] == key:
+            del chunk[offset]
+        else:
+            self._tails[position].remove(key)
 
     def _merge(self, position: int) -> None:
         """Sort a chunk's tail into it, and split it if it has grown long."""

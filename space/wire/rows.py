@@ -29,7 +29,7 @@ from space.wire.records import Use, bulk_decoder, contains, dict_maker, record_t
 from space.wire.schema import Kind, Schema
 from space.wire.validation import validate
 
-__all__ = ["RowCodec", "codec_for", "overlay", "split_row", "total_bytes", "validate"]
+__all__ = ["RowCodec", "codec_for", "commit_too_large", "overlay", "split_row", "total_bytes", "validate"]
 
 RowsDecoder = Callable[[Sequence[bytes]], list[Any]]
 
@@ -84,7 +84,7 @@ class RowCodec:
             if len(row) > ENTRY_BYTES:
                 raise too_large(self.schema.name, row)
             if (total := total + guard(values.unpack(row, self.schema.name), len(row))) > COMMIT_BYTES:
-                raise _commit_too_large()
+                raise commit_too_large()
 
     @cached_property
     def decode(self) -> RowsDecoder:
@@ -171,7 +171,7 @@ class RowCodec:
                 guard(fields, 0)
             rows.append(encode_row(name, conform, fields))
             if (total := total + len(rows[-1])) > COMMIT_BYTES:
-                raise _commit_too_large()
+                raise commit_too_large()
         return rows
 
     @cached_property
@@ -241,7 +241,7 @@ def codec_for(encoded_schema: bytes) -> RowCodec:
     return RowCodec(msgpack.decode(encoded_schema, type=Schema))
 
 
-def _commit_too_large() -> TooLarge:
+def commit_too_large() -> TooLarge:
     return TooLarge(f"one commit holds at most {COMMIT_BYTES // MIB} MiB of entries; split it")
 
 

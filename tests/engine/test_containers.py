@@ -108,8 +108,19 @@ def test_sorted_keys_answer_ranges_however_seldom_they_are_looked_at(monkeypatch
             case 3:
                 assert list(keys.irange(low, high, inclusive, reverse=True)) == within[::-1]
             case 4 if high is not None:
-                assert keys.count(low, high) == len(closed)
+                assert keys.count(low, high, inclusive) == len(within)
     assert list(keys) == sorted(model)
+
+
+def test_keys_that_leave_from_all_over_do_not_sort_the_whole_index():
+    rng = random.Random(0)
+    keys, values = ordered.SortedKeys(), [rng.random() for _ in range(300_000)]
+    for start in range(0, len(values), 1000):
+        keys.add(values[start : start + 1000])
+    unsorted = sum(map(len, keys._tails))
+    keys.remove([*values[:250], *values[-250:]])
+    assert sum(map(len, keys._tails)) > unsorted * 0.75 > 10_000
+    assert list(keys) == sorted(values[250:-250])
 
 
 @pytest.mark.parametrize("seed", range(10))

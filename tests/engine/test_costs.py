@@ -7,6 +7,7 @@ import msgspec
 import pytest
 
 from space.engine import selection, waitlist
+from space.index.keyed import HashIndex
 from space_client import aio, entry
 
 
@@ -70,6 +71,28 @@ def test_an_entry_is_tested_only_for_the_views_that_might_want_it(space, monkeyp
     space.write_many(Job(id, 1, 10 * (id % 30), -id) for id in range(3000, 3030))
     assert [space.take(Job, text).id for text in queries] == list(range(3000, 3030))
     assert len(tested) <= 60
+
+
+def test_counting_a_range_of_distinct_values_visits_none_of_them(space, examined, monkeypatch):
+    fill(space, [Job(id, id, 1) for id in range(60_000)])
+    visited, count = [], HashIndex.count
+    monkeypatch.setattr(HashIndex, "count", lambda index, keys: visited.extend(keys) or count(index, keys))
+    assert space.count(Job, "priority >= 5") == 59_995
+    assert space.count(Job, "priority > 5 AND priority < 1000") == 994
+    assert space.count(Job, "priority BETWEEN 5 AND 1000") == 996
+    assert not visited and not examined
+    space.write(Job(-1, 7, 1))
+    assert space.count(Job, "priority BETWEEN 5 AND 1000") == 997
+
+
+def test_a_transaction_s_writes_to_another_type_cost_its_queries_nothing(space, examined):
+    fill(space, [Job(id, 1, 1) for id in range(1000)])
+    with space.transaction() as tx:
+        tx.write_many(Step(key) for key in range(1000))
+        assert tx.read(Job, "size = 1").id == 0
+        assert sum(examined) < 10
+        tx.write_many(Job(id, 1, 2) for id in range(30))
+        assert [job.id for job in tx.read_many(Job, "size = 1", limit=2)] == [30, 31]
 
 
 def test_busy_groups_cost_a_take_nothing(space, examined):

@@ -70,6 +70,8 @@ class Client:
         """The calls that may have had effect before this conversation."""
         self.tasks: dict[int, tuple[Command, asyncio.Task[Any]]] = {}
         self.queued: dict[int, Queued] = {}
+        self.ahead: set[asyncio.Task[Any]] = set()
+        """The tasks of cancelled calls that run to their end. Later calls must not overtake them."""
         self._lent = 0
         """How many desks are asking through its conversations. Others depend on those, so they must be read."""
         self._on_close = on_close
@@ -324,6 +326,10 @@ async def answers_of(pendings: Iterable[Pending]) -> list[Any]:
         if isinstance(answer, Failure):
             raise answer.error()
     return answers
+
+
+async def all_done(pendings: Iterable[Pending]) -> None:
+    await answers_of(pendings)
 
 
 async def answer_of(pending: Pending) -> Any:

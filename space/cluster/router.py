@@ -38,6 +38,8 @@ from space.wire.results import Failure
 log = logging.getLogger("space.cluster")
 
 BACKLOG_CHECK_SECONDS = 0.005
+OVERTAKE_SECONDS = 3.0
+"""A cancelled call that takes longer than this is at a frozen partition, and no longer holds up the next."""
 FORWARDED = object()
 
 
@@ -119,7 +121,7 @@ class Router:
                 alike, route = RUN_ROUTES.get(kind, (type, None))
                 for _, some in groupby(calls, alike):
                     run = list(some)
-                    if not (route and current and self._start_run(client, run, route)):
+                    if not (route and current and not client.ahead and self._start_run(client, run, route)):
                         for command in run:
                             self._start(client, command, current)
             if frame.confirmed:
@@ -147,10 +149,10 @@ class Router:
             else:
                 client.reply(command.number, Failure.of(refusal))
             return
-        if current or isinstance(command, Cancel | CollectionCommand):
+        if (current and not client.ahead) or isinstance(command, Cancel | CollectionCommand):
             route = self._route_or_refresh(client, command)
         else:
-            route = self._route_when_current(client, command)
+            route = self._route_when_current(client, command, client.ahead.copy())
         if isinstance(route, int):
             client.forward(route, [command])
         else:
@@ -169,7 +171,10 @@ class Router:
         except Exception:  # perhaps only because the catalog has just changed
             return self._route_afresh(client, command)
 
-    async def _route_when_current(self, client: Client, command: Command) -> object:
+    async def _route_when_current(self, client: Client, command: Command, ahead: set[asyncio.Task[object]]) -> object:
+        if ahead:
+            await asyncio.wait(ahead, timeout=OVERTAKE_SECONDS)
+            client.ahead -= ahead
         await self._fanout.mirror.become_current()
         return await _follow(client, command, self._route_or_refresh(client, command))
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+from contextlib import suppress
 from unittest.mock import patch
 
 import psutil
@@ -105,3 +106,24 @@ def test_a_signal_to_every_process_is_an_orderly_stop(start_server):
             process.send_signal(signal.SIGTERM)
         space.write_many(Job(1, tenant) for tenant in TENANTS)
     assert whole.stop() == 0
+
+
+@pytest.mark.parametrize("direct", [True, False])
+def test_what_a_task_abandons_at_the_router_is_not_overtaken(eager, direct):  # noqa: F811
+    async def scenario():
+        async with aio.connect(eager.address) as space:
+            if not direct:
+                space._connection = space._connection.main
+            for turn in range(1, 6):
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(0):
+                        await space.write_many([Job(1, A), Job(1, B)])
+                await space.write(Job(1, B, turn))
+                await space.count(Job)
+                with pytest.raises(asyncio.CancelledError):
+                    async with space.transaction() as tx:
+                        await tx.take(Job, MINE, B)
+                        raise asyncio.CancelledError
+                assert await space.take(Job, MINE, B) == Job(1, B, turn)
+
+    asyncio.run(scenario())

@@ -7,7 +7,7 @@ from itertools import accumulate
 
 from msgspec import msgpack, structs
 
-from space.cluster.client import Client, answer_of, answers_of, first_of
+from space.cluster.client import Client, all_done, answer_of, answers_of, first_of
 from space.cluster.fanout import Fanout, Work, broadcast, routes
 from space.cluster.merging import found, merged, order_of
 from space.cluster.taking.stewards import Steward
@@ -110,9 +110,4 @@ def _unsubscribe(fanout: Fanout, client: Client, command: Unsubscribe) -> Work:
     broker, _ = fanout.subscriptions.get(client, {}).pop(command.subscription, (b"", b""))
     if steward := fanout.stewards.get(broker):
         steward.leave(command.subscription)
-    pendings = client.ask_each(fanout.everywhere, lambda: structs.replace(command))
-
-    async def done() -> None:
-        await answers_of(pendings)
-
-    return done()
+    return all_done(client.ask_each(fanout.everywhere, lambda: structs.replace(command)))

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import structs
 
-from space.cluster.client import Client, answers_of
+from space.cluster.client import Client, all_done
 from space.cluster.fanout import Fanout, Work, broadcast, name_of, routes, routes_runs
 from space.cluster.merging import found, merged, order_of
 from space.cluster.taking.desks import CALLERS_PER_ROUND
@@ -98,7 +98,7 @@ def reroute(fanout: Fanout, client: Client) -> None:
 @routes(Cancel)
 def cancel(fanout: Fanout, client: Client, command: Cancel) -> Work:
     client.passes_over |= command.unreadable is not None
-    return _nothing(_cancel(fanout, client, command))
+    return all_done(_cancel(fanout, client, command))
 
 
 def _cancel(fanout: Fanout, client: Client, command: Cancel) -> list[Pending]:
@@ -110,13 +110,12 @@ def _cancel(fanout: Fanout, client: Client, command: Cancel) -> list[Pending]:
         waits_for_room = isinstance(call, Write) and call.timeout != 0 and not call.transaction
         if stops := isinstance(call, Take | Claim) or waits_for_room or not call.mutates:
             task.cancel()
+        elif client.within_reach() == fanout.everywhere:
+            client.ahead.add(task)
+            task.add_done_callback(client.ahead.discard)
     for partition in fanout.everywhere if stops else ():
         client.withdraw(partition, command.call)
     return client.ask_each(client.give_up(command.call), lambda: structs.replace(command))
-
-
-async def _nothing(pendings: list[Pending]) -> None:
-    await answers_of(pendings)
 
 
 @routes(Bye)

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from msgspec import msgpack
+from msgspec import msgpack, structs
 
-from space.cluster.client import Client, answer_of, answers_of
+from space.cluster.client import Client, all_done, answer_of, answers_of
 from space.cluster.fanout import Fanout, Work, broadcast, routes, routes_runs, total
 from space.engine.handlers.forwarding import cannot_forward
 from space.engine.placement import Share, pick
@@ -163,8 +163,9 @@ async def begin(fanout: Fanout, client: Client, command: Begin) -> int:
 
 
 @routes(Rollback)
-async def rollback(fanout: Fanout, client: Client, command: Rollback) -> None:
-    await broadcast(client, fanout.everywhere, command)
+def rollback(fanout: Fanout, client: Client, command: Rollback) -> Work:
+    """Sent at once, since a client may not wait for the answer before its next call."""
+    return all_done(client.ask_each(fanout.everywhere, lambda: structs.replace(command)))
 
 
 async def _roll_back(client: Client, partitions: list[int], transaction: int) -> None:

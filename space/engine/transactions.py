@@ -97,6 +97,11 @@ class Transaction:
         self._unheld.update(step.unheld)
         self._doomed = self._doomed or step.doomed
 
+    @property
+    def may_conflict(self) -> bool:
+        """Its commit depends on something that it has read or taken."""
+        return bool(self.taken or self._read or self._absent or self._doomed)
+
     def concerns(self, table: Table) -> bool:
         """Even a write that it has taken back counts, since a restart plays all its steps again."""
         return table.name in self._written_types

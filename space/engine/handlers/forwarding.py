@@ -158,7 +158,7 @@ class Forwarding:
             Batch(table.name, [pending.row for pending in some], options.ttl, options.delay)
             for (table, options), some in groupby(writes, lambda pending: (pending.table, pending.options))
         ]
-        read = bool(tx.taken or tx._read or tx._absent or tx._doomed or self._placement.condition_in(batches))
+        read = tx.may_conflict or bool(self._placement.condition_in(batches))
         return Data(msgpack.encode(Footprint(read, bool(tx.taken), batches, _times_of_writes(tx))))
 
     def conclude(self, space: Space, session: Session, command: Conclude) -> None:

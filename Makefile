@@ -3,6 +3,7 @@ PYTHON ?= python3
 WORKERS ?= 3
 STUBS_OUT ?= .
 BIN := .venv/bin
+PROTOC := .venv-stubs/bin/python -m grpc_tools.protoc -Ispace/wire=proto
 
 .PHONY: demo test soak bench bench-wide stubs check-stubs setup nats-server
 
@@ -28,8 +29,8 @@ nats-server: .venv/.installed-dev
 	$(BIN)/python -m tests.support.nats
 
 stubs: .venv-stubs/.installed
-	.venv-stubs/bin/python -m grpc_tools.protoc -Ispace/wire=proto \
-		--python_out=$(STUBS_OUT) --pyi_out=$(STUBS_OUT) --grpc_python_out=$(STUBS_OUT) proto/*.proto
+	$(PROTOC) --python_out=$(STUBS_OUT) --pyi_out=$(STUBS_OUT) proto/*.proto
+	$(PROTOC) --grpc_python_out=$(STUBS_OUT) proto/space.proto
 
 check-stubs:
 	rm -rf build/stubs && mkdir -p build/stubs/committed

@@ -187,6 +187,7 @@ class Draft:
         if not self.pending:
             return
         self.core.relist()
+        grown = {one for new in self.pending.values() for one in new.table.regulators if self._takes_room(new)}
         if self.leaving:
             self._displace_finished()
         plain = []
@@ -201,8 +202,7 @@ class Draft:
                 table.insert(run)
             else:
                 table.replace(table.runs(run.seqs)[0], run)
-        regulators = {one for pending in self.pending.values() for one in pending.table.regulators}
-        for regulator in sorted(regulators, key=lambda one: len(one.tables)):  # a subclass's makes room in its base's
+        for regulator in sorted(grown, key=lambda one: len(one.tables)):  # a subclass's makes room in its base's
             regulator.evict()
 
     def _displace_finished(self) -> None:

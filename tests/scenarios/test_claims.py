@@ -123,6 +123,15 @@ def test_a_full_type_waits_refuses_or_evicts(space, other):
     assert ids(space.read_many(Order)) == [3, 4]
 
 
+def test_a_write_that_takes_no_room_evicts_nothing(space):
+    space.write_many([Order(1), Order(2), Order(3)])
+    space.regulate(Order, capacity=2, when_full="evict")
+    space.write(Order(1, 5))
+    assert ids(space.read_many(Order)) == [1, 2, 3]
+    space.write(Order(4))
+    assert ids(space.read_many(Order)) == [3, 4]
+
+
 def test_the_query_chooses_among_the_heads_of_groups(space):
     space.write_many([Step(1, "a", 5), Step(2, "a", 1), Step(3, "b", 3), Step(4, "c", 9), Step(5, "c", 1)])
     urgent = space.snapshot(Step, "priority < 9")

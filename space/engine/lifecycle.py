@@ -117,7 +117,7 @@ class Lifecycle:
         core = self.core
         due = table.timers.head(table.ready.slice_size(), high=core.now)
         late = []
-        for run in table.runs(due):
+        for run in table.runs(self._with_late_mates(table, due)):
             marks = run.marks
             if marks.state is HELD:
                 self.tell_lost(run, "its time limit passed")
@@ -135,6 +135,20 @@ class Lifecycle:
         elif table in core.overdue and table not in core.halted:
             core.overdue.remove(table)
             core.wake(core.caught_up)
+
+    def _with_late_mates(self, table: Table, due: list[int]) -> list[int]:
+        """A slice must not cut through a group's held entries, or a later one could pay in place of the first."""
+        if table.groups is None:
+            return due
+        mates = dict.fromkeys(due)
+        held = [run for run in table.runs(due) if run.marks.state is HELD]
+        for key in dict.fromkeys(key for run in held for key in table.groups.keys(table, run)):
+            for owner, seq in table.groups.members(key):
+                if (marks := owner.marks_of(seq)).state is not HELD:
+                    break
+                if owner is table and marks.due is not None and marks.due <= self.core.now:
+                    mates[seq] = None
+        return list(mates)
 
     def _followers(self, table: Table, seqs: list[int]) -> dict[int, Table]:
         if table.groups is None:

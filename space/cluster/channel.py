@@ -5,7 +5,7 @@ from typing import cast
 
 from space.cluster.peers import Listener
 from space.wire import limits
-from space.wire.frames import LENGTH, Frame, Hello, decode_replies, encode
+from space.wire.frames import LENGTH, Frame, Hello, Unframer, encode
 
 
 class SocketChannel(asyncio.Protocol):
@@ -14,24 +14,15 @@ class SocketChannel(asyncio.Protocol):
     def __init__(self, listener: Listener) -> None:
         self.congested = False
         self._listener: Listener | None = listener
-        self._buffer = bytearray()
+        self._unframer = Unframer()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         self._transport.set_write_buffer_limits(limits.UNREAD_REPLY_BYTES)
 
     def data_received(self, data: bytes) -> None:
-        buffer = self._buffer
-        buffer += data
-        while self._listener is not None and len(buffer) >= LENGTH.size:
-            end = LENGTH.size + LENGTH.unpack_from(buffer)[0]
-            if end > len(buffer):
-                break
-            replies = decode_replies(buffer[LENGTH.size : end])
-            del buffer[:end]
+        if self._listener is not None and (replies := self._unframer.feed(data)):
             self._listener.received(replies)
-        if self._listener is None:
-            buffer.clear()
 
     def connection_lost(self, exc: Exception | None) -> None:
         listener, self._listener = self._listener, None

@@ -89,3 +89,29 @@ def encode_replies(replies: list[Reply]) -> Iterator[bytes]:
         half = len(replies) // 2
         yield from encode_replies(replies[:half])
         yield from encode_replies(replies[half:])
+
+
+class Unframer:
+    """Replies from a socket, where each message follows its length."""
+
+    def __init__(self) -> None:
+        self.partial = bytearray()
+
+    def feed(self, data: bytes) -> list[Reply]:
+        """The replies that these bytes complete."""
+        partial = self.partial
+        if not partial and len(data) > 4 and LENGTH.unpack_from(data)[0] == len(data) - 4:
+            whole: list[Reply] = decode_replies(data[4:])
+            return whole
+        partial += data
+        replies: list[Reply] = []
+        while len(partial) >= 4:
+            end = 4 + LENGTH.unpack_from(partial)[0]
+            if end - 4 > limits.FRAME_BYTES:
+                raise ProtocolError("the other end does not speak as a space does")
+            if len(partial) < end:
+                break
+            with memoryview(partial) as view:
+                replies += decode_replies(view[4:end])
+            del partial[:end]
+        return replies

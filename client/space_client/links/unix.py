@@ -7,8 +7,7 @@ from contextlib import suppress
 from weakref import WeakSet
 
 from space.wire import limits
-from space.wire.errors import ProtocolError
-from space.wire.frames import LENGTH, Frame, Hello, decode_replies, encode
+from space.wire.frames import LENGTH, Frame, Hello, Unframer, encode
 from space.wire.results import Reply
 from space_client.links import send_cut
 
@@ -16,30 +15,6 @@ SMALL_READ_BYTES = 64 * limits.KIB
 """Below the size at which the allocator maps fresh pages for each read."""
 
 _open: "WeakSet[UnixLink]" = WeakSet()
-
-
-class Unframer:
-    def __init__(self) -> None:
-        self.partial = bytearray()
-
-    def feed(self, data: bytes) -> list[Reply]:
-        """The replies that these bytes complete."""
-        partial = self.partial
-        if not partial and len(data) > 4 and LENGTH.unpack_from(data)[0] == len(data) - 4:
-            whole: list[Reply] = decode_replies(data[4:])
-            return whole
-        partial += data
-        replies: list[Reply] = []
-        while len(partial) >= 4:
-            end = 4 + LENGTH.unpack_from(partial)[0]
-            if end - 4 > limits.FRAME_BYTES:
-                raise ProtocolError("the other end does not speak as a space does")
-            if len(partial) < end:
-                break
-            with memoryview(partial) as view:
-                replies += decode_replies(view[4:end])
-            del partial[:end]
-        return replies
 
 
 class UnixLink:

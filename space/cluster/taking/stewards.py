@@ -87,12 +87,14 @@ class Plan:
         """By partition, as in `Deal`."""
         self.accounts: dict[int, tuple[Account, ...]] = {}
         self.held_back = {account for call in calls for account in unpack_keys(call.held_back)}
+        self.newest = max((head[1] for offers in self._offers for heads in offers for head in heads), default=0)
         self.cut = False
 
     def all_accounts(self) -> Iterator[Account]:
         return (account for offers in self._offers for heads in offers for head in heads for account in head[3])
 
-    def deal(self, members: list[Member], allowed: dict[Account, float]) -> None:
+    def deal(self, members: list[Member], allowed: dict[Account, float], horizon: int) -> None:
+        """Entries with later seqs than `horizon` are left for the next round."""
         turn = max((member.turn for member in members), default=0)
         in_turn = sorted((member for member in members if member.room), key=lambda member: member.turn)
         hungry = deque((member, self._heads_for(member)) for member in in_turn)
@@ -103,7 +105,7 @@ class Plan:
                     return
                 spent = [account for account in accounts if allowed.get(account, inf) < 1]
                 self.held_back.update(spent)
-                if seq not in self.accounts and not spent:
+                if seq <= horizon and seq not in self.accounts and not spent:
                     allowed.update({account: allowed[account] - 1 for account in accounts if account in allowed})
                     self.accounts[seq], turn = accounts, turn + 1
                     self.entries.setdefault(partition, []).append((member.holder, seq, turn))
@@ -141,6 +143,9 @@ class Steward:
         self._elsewhere: list[dict[str, int]] = [{} for _ in range(office.peers.count)]
         self._held_back: set[Account] = set()
         self._versions: list[int] = []
+        self._horizon = 0
+        """A seq that an earlier roll has shown. Partitions answer a roll at different moments, so it may show a later
+        entry and miss one that was written just before."""
         self.task = asyncio.create_task(self._run())
 
     async def catch_up(self, subscription: int) -> None:
@@ -214,10 +219,12 @@ class Steward:
         spent, known = Counter[Account](), self._held_back
         try:
             await rations.learn(known)
-            calls, members = await self._call_the_roll(pack_keys(list(rations.allowed.items())))
-            plan = Plan(calls, self._limit)
+            plan, members = await self._call_the_roll(rations)
+            if plan.newest > self._horizon:
+                self._horizon = plan.newest
+                plan, members = await self._call_the_roll(rations)
             await rations.learn(plan.all_accounts() if any(member.room for member in members) else ())
-            plan.deal(members, dict(rations.allowed))
+            plan.deal(members, dict(rations.allowed), self._horizon)
             holders = [holder for entries in plan.entries.values() for holder, _, _ in entries]
             self.dealt.update(holders)
             spent.update(account for accounts in plan.accounts.values() for account in accounts)
@@ -230,14 +237,16 @@ class Steward:
             rations.spend(spent)
         hungry = any(member.room for member in members)
         self._held_back = plan.held_back if hungry else set()
-        cut = plan.cut and bool(holders or plan.held_back - known)
+        left_some = plan.newest > self._horizon
+        cut = plan.cut and bool(holders or left_some or plan.held_back - known)
         self._limit = max(FEWEST_HEADS, min(MOST_HEADS, 4 * self._limit if cut else 2 * len(holders)))
-        if missed or cut or (hungry and holders):  # the last, to have the partitions listen for new entries again
+        if missed or cut or left_some or (hungry and holders):  # the last, to have the partitions listen again
             self._stirred.set()
         return set() if missed else set(holders), not (missed or cut)
 
-    async def _call_the_roll(self, allowed: bytes) -> tuple[list[RollCall], list[Member]]:
+    async def _call_the_roll(self, rations: Rations) -> tuple[Plan, list[Member]]:
         """Until nobody else can be dealing, and the groups are evenly shared."""
+        allowed = pack_keys(list(rations.allowed.items()))
 
         def ask(partition: int, previous: int, token: int) -> Roll:
             elsewhere = self._elsewhere[partition]
@@ -255,4 +264,4 @@ class Steward:
             ]
             moves = evening_out(members, len(calls)) if steady else none
             if steady and not any(moves):
-                return calls, list(members.values())
+                return Plan(calls, self._limit), list(members.values())

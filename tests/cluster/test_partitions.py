@@ -50,14 +50,6 @@ class Plain:
     number: int
 
 
-@pytest.fixture
-def space(partitioned_server):
-    with connect(partitioned_server.address) as space:
-        yield space
-        for schema in space.describe():
-            space.drop_type(schema.name)
-
-
 def test_the_hash_is_a_stored_format():
     noon = datetime(2030, 1, 1, 12, tzinfo=UTC)
     assert len({stable_hash(value) for value in (1, 1.0, Decimal("1.00"), (1, 1))}) == 1

@@ -39,14 +39,6 @@ class Loose:
     number: int
 
 
-@pytest.fixture
-def space(partitioned_server):
-    with connect(partitioned_server.address) as space:
-        yield space
-        for schema in sorted(space.describe(), key=lambda schema: -len(schema.bases)):
-            space.drop_type(schema.name)
-
-
 def random_call(rng, held):
     def crate():
         id = rng.randrange(24)

@@ -13,7 +13,7 @@ from space.engine.handlers import vouching
 from space.wire.commands import Batch, Claim, Count, Define, Regulate, Write
 from space.wire.schema import Schema
 from space.wire.values import pack
-from space_client import connect, entry
+from space_client import entry
 from tests.cluster.routers import Caller, Grid, Wire
 from tests.support import eventually
 from tests.support.raw import query
@@ -97,14 +97,6 @@ def test_a_change_does_not_wait_out_the_lease_of_a_router_that_listens(grid, mon
             assert (await other.call(Claim(0, query("Job"))) is None) == paused
 
     asyncio.run(grid.run(scenario()))
-
-
-@pytest.fixture
-def space(partitioned_server):
-    with connect(partitioned_server.address) as space:
-        yield space
-        for schema in sorted(space.describe(), key=lambda schema: -len(schema.bases)):
-            space.drop_type(schema.name)
 
 
 def waiters(space, name):

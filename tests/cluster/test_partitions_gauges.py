@@ -37,14 +37,6 @@ class Errand:
     priority: int = 5
 
 
-@pytest.fixture
-def space(partitioned_server):
-    with connect(partitioned_server.address) as space:
-        yield space
-        for schema in space.describe():
-            space.drop_type(schema.name)
-
-
 def random_step(rng, held):
     errand, limit, chosen = Errand(rng.randrange(300), rng.randrange(9)), rng.choice([1, 1, 4, 30]), rng.random()
     others = [Errand(rng.randrange(300), rng.randrange(9)) for _ in range(40)]

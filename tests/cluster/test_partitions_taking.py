@@ -67,14 +67,6 @@ class Sample:
 
 
 @pytest.fixture
-def space(partitioned_server):
-    with connect(partitioned_server.address) as space:
-        yield space
-        for schema in sorted(space.describe(), key=lambda schema: -len(schema.bases)):
-            space.drop_type(schema.name)
-
-
-@pytest.fixture
 def model():
     with connect("memory:") as model:
         yield model

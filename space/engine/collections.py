@@ -158,7 +158,7 @@ class Collections:
         places = [order.pop(end) for _ in range(count)]
         run = self._load(collection.seqs(places))
         self.table.remove(run)
-        self.core.memory_bytes -= count * VALUE_INDEX_BYTES
+        self.core.memory.used -= count * VALUE_INDEX_BYTES
         if order:
             collection.by_key.discard([label.key for label in run.records], run.seqs if collection.scored else places)
         else:
@@ -223,7 +223,7 @@ class Collections:
 
     def _discard(self, seqs: list[int]) -> None:
         self.table.remove(self._load(seqs))
-        self.core.memory_bytes -= len(seqs) * VALUE_INDEX_BYTES
+        self.core.memory.used -= len(seqs) * VALUE_INDEX_BYTES
 
     def _last_destroyed(self, name: str) -> int:
         note = self.core.notes[REMAINS_TOPIC].get(name)
@@ -247,14 +247,14 @@ class Collections:
         first = labels[0]
         if (collection := self.named.get(first.name)) is None:
             collection = self.named[first.name] = Collection(first.name, first.kind)
-            self.core.memory_bytes += COLLECTION_OVERHEAD_BYTES
+            self.core.memory.used += COLLECTION_OVERHEAD_BYTES
         collection.enlist(ascending, labels)
-        self.core.memory_bytes += len(labels) * VALUE_INDEX_BYTES
+        self.core.memory.used += len(labels) * VALUE_INDEX_BYTES
         return collection
 
     def _forget(self, collection: Collection) -> None:
         del self.named[collection.name]
-        self.core.memory_bytes -= COLLECTION_OVERHEAD_BYTES
+        self.core.memory.used -= COLLECTION_OVERHEAD_BYTES
         if collection.alarm is not None:
             self.set_deadline(collection, None)
 
@@ -276,7 +276,7 @@ class Collections:
             for some in by_name.values():
                 self._enlist(list(some), list(some.values()))
         for name, seqs in remains.items():
-            self.core.memory_bytes += len(seqs) * VALUE_INDEX_BYTES
+            self.core.memory.used += len(seqs) * VALUE_INDEX_BYTES
             self._start_sweep(name, iter(seqs))
         for name, note in list(self.core.notes[LIFETIME_TOPIC].items()):
             self.set_deadline(self.named[name], msgpack.decode(note))

@@ -9,6 +9,7 @@ from msgspec import msgpack
 from sortedcontainers import SortedList
 
 from space.engine.effects import Effect, Note
+from space.engine.memory import Memory
 from space.wire.results import Answer
 
 if TYPE_CHECKING:
@@ -74,18 +75,24 @@ class Core:
         self.caught_up = Line()
         self.halted: set[Table] = set()
         """Tables that stay `overdue` while a router evicts from them, so that nobody sees or takes what must go."""
-        self.memory_ceiling: float = inf
+        self.memory = Memory()
         self.disk_full = False
         self.turns = 0
         """How many fair shares have been served."""
         self.stored_entries = self.stored_bytes = 0
         self.patched_bytes = 0
         """Of the rows that effects have patched, since the journal's cost last took them in."""
-        self.memory_bytes = 0
-        """An estimate, with indexes. Unlike the process's size, it falls as soon as entries leave."""
         self.next_alarm = inf
         self._alarms: SortedList[Alarm] = SortedList()
         self._alarm_count = 0
+
+    @property
+    def memory_bytes(self) -> int:
+        return self.memory.used
+
+    @property
+    def memory_ceiling(self) -> float:
+        return self.memory.ceiling
 
     def new_seqs(self, count: int) -> list[int]:
         first = int(self.now * SEQS_PER_SECOND)

@@ -15,12 +15,9 @@ from space.engine.table import DEAD, DELAYED, DONE, HELD, PLAIN, READY, Run, Tab
 from space.query import NULL, Column
 from space.wire import limits
 from space.wire.commands import Batch
-from space.wire.errors import Conflict, Full, SchemaError, StorageError
+from space.wire.errors import Conflict, SchemaError, StorageError
 from space.wire.results import Marks, State, Successor
 from space.wire.rows import commit_too_large, total_bytes
-
-DRAINING_HEADROOM = 1.1
-"""Work that also finishes entries may pass the memory ceiling by this much, or a full space could not drain."""
 
 
 class Options(Struct, frozen=True, array_like=True):
@@ -149,11 +146,7 @@ class Draft:
         core = self.core
         if core.disk_full:
             raise StorageError("the disk is full: entries can be read and taken, and written again once there is room")
-        if core.memory_bytes + self.bytes > core.memory_ceiling * (DRAINING_HEADROOM if self.leaving else 1):
-            raise Full(
-                f"the space is at its memory ceiling of {core.memory_ceiling / limits.MIB:.0f} MiB; "
-                "take or clear some entries, or raise the ceiling"
-            )
+        core.memory.check_room(self.bytes, bool(self.leaving))
 
     def check(self, timeout: float | None = 0.0) -> None:
         """Raises `Wait` if a type is full and the caller will wait."""

@@ -332,7 +332,7 @@ class Table:
         core.stored_entries += count
         core.stored_bytes += row_bytes
         memory = self.row_bytes + self.size * (ENTRY_OVERHEAD_BYTES + INDEX_OVERHEAD_BYTES * len(self.ready.indexes))
-        core.memory_bytes += memory - self._memory_bytes
+        core.memory.used += memory - self._memory_bytes
         self._memory_bytes = memory
 
     def _tell(self, old: Run | None, new: Run | None, gone: str = "") -> None:

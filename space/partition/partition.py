@@ -156,7 +156,7 @@ class Partition:
 
     def _start(self, replay: Replay) -> None:
         self.engine = Engine(replay.image, self._now(), replay.last.last_seq if replay.last else 0, self._restart_grace)
-        self.engine.core.memory_ceiling = self._memory_ceiling
+        self.engine.core.memory.ceiling = self._memory_ceiling
         self.engine.handlers[commands.Backup] = self._backup_piece
         if self._place is not None:
             self.engine.handlers.update(take_place(self.engine.space, self._place))

@@ -371,7 +371,7 @@ def _without(entries: Entries, seqs: set[int]) -> Entries | None:
 def _lets_go(command: Command) -> bool:
     """No client sends such a call twice, so while the journal is out of order it must wait rather than be refused."""
     if isinstance(command, Finish):
-        return all(ending.how == "release" for ending in command.endings)
+        return all(ending.how in ("release", "interrupted") for ending in command.endings)
     return isinstance(command, Rollback)
 
 

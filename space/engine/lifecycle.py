@@ -13,6 +13,7 @@ from space.engine import uniqueness
 from space.engine.catalog import Catalog
 from space.engine.table import DEAD, DELAYED, DONE, HELD, PLAIN, READY, Run, Table
 from space.wire import limits
+from space.wire.commands import POOL_CLIENT_PREFIX, SUSPECT_DEATHS
 from space.wire.errors import Conflict
 from space.wire.results import Lost, Marks, shortened
 
@@ -69,17 +70,31 @@ class Lifecycle:
         self, table: Table, seqs: list[int], how: str, reason: str | None = None, delay: float | None = None
     ) -> None:
         """End holds in any way but done. Within a group only the first pays, and all that follow it are released."""
+        if how in ("overdue", "abandoned"):
+            if table.groups is not None or any(one.rules.concurrency is not None for one in table.regulators):
+                self._keep_place(table, seqs, how == "overdue", reason)
+                return
+            how = "fail" if how == "overdue" else "interrupted"
         later = self._followers(table, seqs)
         for run in table.runs([seq for seq in seqs if seq not in later]):
-            for one in singles(run) if how in ("fail", "died") else (run,):
-                self._end(table, one, self._after(table, one, how, reason, delay))
+            ending, why = ("fail", run.marks.reason) if run.marks.overdue else (how, reason)
+            for one in singles(run) if ending in ("fail", "died") else (run,):
+                self._end(table, one, self._after(table, one, ending, why, delay))
         named = set(seqs)
         for seq, owner in later.items():
             (run,) = owner.runs([seq])
             if seq not in named:
                 self.tell_lost(run, "an earlier entry of its group was given back")
-            marks = self._after(owner, run, "release", None, None)
-            self._end(owner, run, structs.replace(marks, redelivered=True) if how == "died" else marks)
+            marks = self._after(owner, run, "interrupted" if how in ("died", "interrupted") else "release", None, None)
+            self._end(owner, run, structs.replace(marks, deaths=marks.deaths + (how == "died")))
+
+    def _keep_place(self, table: Table, seqs: list[int], overdue: bool, reason: str | None) -> None:
+        """The entries stay held, with no time limit, and are marked with how they will have ended."""
+        for run in table.runs(seqs):
+            if overdue:
+                table.mark(run, structs.replace(run.marks, due=None, overdue=True, reason=shortened(reason or "")))
+            else:
+                table.mark(run, structs.replace(run.marks, due=None, redelivered=True))
 
     def remove(self, table: Table, run: Run) -> None:
         """Clear entries in any state."""
@@ -166,10 +181,11 @@ class Lifecycle:
 
     def _after(self, table: Table, run: Run, how: str, reason: str | None, delay: float | None) -> Marks:
         old, rules = run.marks, self.catalog.rules(table)
-        costs = how in ("fail", "reject") or (how == "died" and old.redelivered)
+        free_deaths = SUSPECT_DEATHS if old.holder.startswith(POOL_CLIENT_PREFIX) else 1
+        costs = how in ("fail", "reject") or (how == "died" and old.deaths >= free_deaths)
         attempts = old.attempts + costs
         reason = shortened(reason or "") if costs else old.reason
-        redelivered = old.redelivered or how == "died"
+        redelivered = old.redelivered or how in ("died", "interrupted")
         if how == "reject" or (costs and attempts >= rules.max_attempts):
             return Marks(DEAD, attempts, redelivered, None, old.expires, reason, awaited=old.awaited)
         if costs and delay is None:
@@ -178,7 +194,7 @@ class Lifecycle:
         due = self.core.now + delay if delay else None
         return Marks(
             DELAYED if due else READY, attempts, redelivered, due, old.expires, reason,
-            started=due is not None, place=old.place, awaited=old.awaited,
+            started=due is not None, place=old.place, awaited=old.awaited, deaths=old.deaths + (how == "died"),
         )  # fmt: skip
 
     def _end(self, table: Table, run: Run, marks: Marks | None) -> None:

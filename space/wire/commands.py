@@ -226,14 +226,31 @@ class Claim(Command):
     time_limit: Seconds | None = None
 
 
+How = Literal["done", "fail", "reject", "release", "died", "interrupted", "overdue", "abandoned"]
+"""How a hold ends.
+
+reject       fails without retry
+died         the process running the entries has died
+interrupted  the work was begun and cut off: a release that marks the entries redelivered
+overdue      as "fail", but the handler is still running
+abandoned    as "interrupted", but the handler is still running
+
+Entries whose handler is still running keep their place in a group or under a `concurrency`: those that have one stay
+held until a "release" follows.
+"""
+
+POOL_CLIENT_PREFIX = "pool-"
+"""A client whose id begins with this runs entries side by side, and runs one alone after `SUSPECT_DEATHS`."""
+SUSPECT_DEATHS = 2
+
+
 class Ending(Struct, array_like=True, gc=False):
     """How the hold on some entries of one type ends."""
 
     type: str
     hold: int
     seqs: list[int]
-    how: Literal["done", "fail", "reject", "release", "died"] = "done"
-    """"reject" fails without retry. "died" reports that the process running the entries has died."""
+    how: How = "done"
     results: list[bytes | None] | None = None
     """Packed, one for each entry that is done."""
     writes: list[Batch] | None = None

@@ -52,6 +52,10 @@ class Marks(Struct, array_like=True, frozen=True, gc=False):
     successor: Successor | None = None
     subscription: int = 0
     """Through which it is held."""
+    deaths: int = 0
+    """How many holders have died with it."""
+    overdue: bool = False
+    """It is held only until a handler that has passed its time limit returns. However the hold ends, it has failed."""
 
 
 def shortened(reason: str) -> str:

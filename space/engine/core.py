@@ -55,6 +55,8 @@ class Core:
         """The wall clock minus `now`."""
         self.last_seq = last_seq
         self.notes = notes
+        self.on_note: dict[str, Callable[[str, bytes | None], None]] = {}
+        """By topic: told the key and the new value of a note that is about to change."""
         self.effects: list[Effect] = []
         self.woken: set[Line] = set()
         self.tasks: deque[Iterator[None]] = deque()
@@ -109,6 +111,8 @@ class Core:
         encoded = None if value is None else msgpack.encode(value)
         if self.notes[topic].get(key) == encoded:
             return
+        if topic in self.on_note:
+            self.on_note[topic](key, encoded)
         if encoded is None:
             del self.notes[topic][key]
         else:

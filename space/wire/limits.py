@@ -26,6 +26,8 @@ ABSENT_CLIENTS = 10_000
 RETRY_FOR_SECONDS = 24 * 3600.0
 UNREAD_REPLY_BYTES = 8 * MIB
 """A client with this much unread gets no further calls run until it reads."""
+PER_FIELDS = 8
+"""The fields of one type that have a `rate` or `concurrency` for each of their values."""
 SUBSCRIPTION_DEPTH = 100_000
 WATCH_BACKLOG_EVENTS = 100_000
 WATCH_BACKLOG_BYTES = 64 * MIB

@@ -1,0 +1,47 @@
+"""The one budget for work, which keeps a long call from holding up the others.
+
+The engine has no clock, so work is counted by its estimated `Cost`, in microseconds. Long work goes in slices of
+`SLICE_MICROS`. Whoever does work charges it to the turn's `Budget`, and once that is spent, the rest waits for the
+next turn.
+"""
+
+from bisect import bisect_right
+from itertools import accumulate
+
+from space.query.cost import Cost
+
+SLICE_MICROS = 10_000.0
+TURN_MICROS = 20_000.0
+
+DECODING = Cost(1.0, 0.008)
+"""Finding an entry's row and decoding it."""
+
+
+class Budget:
+    """What is left of one turn's work."""
+
+    __slots__ = ("left",)
+
+    def __init__(self) -> None:
+        self.left = TURN_MICROS
+
+    def renew(self) -> None:
+        self.left = TURN_MICROS
+
+    def spend(self, micros: float) -> None:
+        self.left -= micros
+
+    def charge(self, cost: Cost, rows: list[bytes]) -> None:
+        self.left -= cost.of(len(rows), sum(map(len, rows)))
+
+    @property
+    def is_spent(self) -> bool:
+        return self.left <= 0
+
+
+def slice_length(cost: Cost, rows: list[bytes]) -> int:
+    """How many of the first rows make one slice of work at this cost: at least one, if there are any."""
+    if len(rows) <= 1 or cost.of(len(rows), sum(map(len, rows))) <= SLICE_MICROS:
+        return len(rows)
+    totals = list(accumulate(cost.of(1, len(row)) for row in rows))
+    return max(1, bisect_right(totals, SLICE_MICROS))

@@ -6,7 +6,14 @@ from typing import Protocol
 from space.wire.errors import StorageError
 
 
-class Deposed(StorageError):
+class InDoubt(StorageError):
+    """An append failed, and its record may be found all the same when the journal is next opened.
+
+    The open journal goes on without the record, and once a later append has succeeded, it is gone for good.
+    """
+
+
+class Deposed(InDoubt):
     """The writer of a shared journal is not, or may no longer be, the only one. It must end without another answer."""
 
 
@@ -17,16 +24,21 @@ class Journal(Protocol):
     """False if records are thrown away, so that there is no need to make them."""
 
     def replay(self) -> Iterator[tuple[int, bytes]]:
-        """Every record from the last `trim` on, with its number, verified. Also what follows a failed append."""
+        """Every record from the last `trim` on, with its number, verified. Holds one at a time."""
 
     def append(self, record: bytes) -> int:
-        """Store a record, whole or not at all, and give its number."""
+        """Store a record, whole or not at all, and give its number.
+
+        After a `StorageError` other than `InDoubt`, the record is not stored and never will be. Either way the next
+        append may follow at once, and gets the same number.
+        """
 
     def trim(self, first: int) -> None:
         """Records before `first` are no longer needed. `maintain` frees their room."""
 
     def may_have_lost(self, since: float) -> bool:
-        """Records appended after this wall time may have vanished, as unflushed ones do when the machine stops."""
+        """Records may have vanished from the end, as unflushed ones do when the machine stops. `since` is the wall
+        time of the last that is there."""
 
     def has_room(self) -> bool:
         """False after the disk has filled and until the reserve is back: only what drains the space may be stored."""

@@ -1,4 +1,4 @@
-"""The two small files that stand beside a journal's database: the high-water mark and the disk reserve."""
+"""The files beside a journal's database: its write-ahead log, the high-water mark, the boot mark and the reserve."""
 
 import os
 import shutil
@@ -6,13 +6,20 @@ import struct
 import sys
 import time
 from contextlib import suppress
+from hashlib import sha256
 from pathlib import Path
 
+import psutil
+
 from space.wire import limits
+from space.wire.disk import flush
 from space.wire.errors import StorageError
 
 MARK = struct.Struct("<qq")
 """A record's number and its complement."""
+BOOT_MARK = struct.Struct("<16sq")
+NO_BOOT = bytes(16)
+BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 RESERVE_SLACK_BYTES = 4 * limits.MIB
 """Room that must remain beside the reserve, or a full disk would take back the reserve that it had just released."""
 RESERVE_RETRY_SECONDS = 0.25
@@ -20,6 +27,47 @@ RESERVE_RETRY_SECONDS = 0.25
 
 def open_private(path: Path) -> int:
     return os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+
+
+class WriteAheadLog:
+    """Our own descriptor of SQLite's write-ahead log, for what SQLite has no call for."""
+
+    def __init__(self, path: Path) -> None:
+        self._file = open_private(path)
+        self._flush_failed = False
+
+    def size(self) -> int:
+        return os.fstat(self._file).st_size
+
+    def grow_to(self, size: int) -> None:
+        """A flush that also grows the file costs several times one that overwrites. SQLite ignores the zeros."""
+        end = self.size()
+        with suppress(OSError):
+            os.pwrite(self._file, bytes(max(0, size - end)), end)
+
+    def flush(self, has_unflushed_records: bool) -> None:
+        # Linux marks the pages of a failed flush as clean, so the next flush would succeed without storing them.
+        if self._flush_failed and has_unflushed_records:
+            for offset in range(0, self.size(), limits.MIB):
+                os.pwrite(self._file, os.pread(self._file, limits.MIB, offset), offset)
+        self._flush_failed = True
+        flush(self._file)
+        self._flush_failed = False
+
+    def error_of_write(self, offset: int, length: int) -> OSError | None:
+        """Try a write at or beyond the end. SQLite has one error for a quota, a file size limit and a failing disk."""
+        end = self.size()
+        try:
+            try:
+                os.pwrite(self._file, b"\0", max(end, offset) + length)
+            finally:
+                os.ftruncate(self._file, end)
+        except OSError as error:
+            return error
+        return None
+
+    def close(self) -> None:
+        os.close(self._file)
 
 
 class HighWaterMark:
@@ -47,6 +95,38 @@ class HighWaterMark:
             os.pwrite(self._file, MARK.pack(number, ~number), 0)
         except OSError:
             pass  # The record is committed, so its append must not fail. A mark that lags is still true.
+
+    def close(self) -> None:
+        os.close(self._file)
+
+
+def boot_id() -> bytes:
+    """Differs from machine to machine, and after each boot. Only Linux has a file for it."""
+    text = BOOT_ID.read_text() if BOOT_ID.exists() else f"{os.uname().nodename} {psutil.boot_time()}"
+    return sha256(text.encode()).digest()[: len(NO_BOOT)]
+
+
+class BootMark:
+    """Names the boot whose page cache may hold a journal's unflushed records. Under any other boot, they are lost."""
+
+    def __init__(self, path: Path, last: int) -> None:
+        """`last` is the number of the journal's last record."""
+        self._file = open_private(path)
+        self._stored = os.pread(self._file, BOOT_MARK.size, 0)
+        self.known = len(self._stored) == BOOT_MARK.size
+        boot, cut_after = BOOT_MARK.unpack(self._stored) if self.known else (NO_BOOT, -1)
+        self.cut_after: int = cut_after if boot in (NO_BOOT, boot_id()) else last
+        """The last record before the latest loss. It is stored, in case nothing is appended before the next start."""
+
+    def write(self, may_hold_unflushed: bool) -> None:
+        content = BOOT_MARK.pack(boot_id() if may_hold_unflushed else NO_BOOT, self.cut_after)
+        if content != self._stored:
+            try:
+                os.pwrite(self._file, content, 0)
+                flush(self._file)
+                self._stored = content
+            except OSError:  # A full disk must still open, to be drained. No mark is better than a false one.
+                os.ftruncate(self._file, 0)
 
     def close(self) -> None:
         os.close(self._file)

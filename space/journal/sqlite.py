@@ -7,6 +7,7 @@ the start: `maintain` deletes the rows later, new records reuse their pages, and
 
 import ctypes
 import errno
+import io
 import os
 import sqlite3
 import time
@@ -18,7 +19,10 @@ from zlib import crc32
 
 import psutil
 
-from space.journal.files import HighWaterMark, Reserve, open_private
+from space.journal import InDoubt
+from space.journal.files import BootMark, HighWaterMark, Reserve, WriteAheadLog
+from space.journal.lock import FolderLock, in_use
+from space.wire.disk import flush
 from space.wire.errors import StorageError
 from space.wire.limits import KIB, MIB
 
@@ -50,13 +54,17 @@ CREATE = f"""
     PRAGMA user_version = {FORMAT_VERSION};
     COMMIT;
 """
+CACHE_PAGES = 500
+SPILL_PAGES = 16
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 REMEDY = "Restore a backup into an empty folder with `space restore`, or move this folder away to start empty."
 
 
 class SqliteJournal:
     durable = True
 
-    def __init__(self, directory: Path | str, sync: str = "commit") -> None:
+    def __init__(self, directory: Path | str, sync: str = "commit", wait_seconds: float = 0.0) -> None:
+        """Waits up to `wait_seconds` for the folder's lock."""
         if sync not in SYNC_MODES:
             raise StorageError(f"sync must be 'commit' or 'second', not {sync!r}")
         self._directory = Path(directory)
@@ -68,18 +76,20 @@ class SqliteJournal:
         self._deleting = True
         self._may_shrink = self._shrinking = False
         self._slice_at = 0.0
+        self._in_doubt = False
         try:
             with ExitStack() as resources:
-                self._open(resources, SYNC_MODES[sync])
+                self._open(resources, SYNC_MODES[sync], wait_seconds)
                 self._resources = resources.pop_all()
         except (sqlite3.Error, OSError) as error:
             raise self._cannot_open(error) from None
         _open_journals.add(self)
 
-    def _open(self, resources: ExitStack, synchronous: str) -> None:
-        self._directory.mkdir(0o700, parents=True, exist_ok=True)
+    def _open(self, resources: ExitStack, synchronous: str, wait_seconds: float) -> None:
+        lock = FolderLock(self._directory, wait_seconds)
+        resources.callback(lock.close)
         path = self._directory / "journal.db"
-        # Closing any descriptor of the database would drop this process's lock on it, so only ever open a new one.
+        # Closing any descriptor of the database would drop SQLite's own lock on it, so only ever open a new one.
         with suppress(FileExistsError):
             path.touch(0o600, exist_ok=False)
         self._db = sqlite3.connect(path, timeout=0, isolation_level=None, check_same_thread=False)
@@ -99,6 +109,7 @@ class SqliteJournal:
             PRAGMA fullfsync = ON;
             PRAGMA secure_delete = OFF;
             PRAGMA cell_size_check = ON;
+            PRAGMA cache_size = {CACHE_PAGES};
             PRAGMA wal_autocheckpoint = {LOG_PAGES};
             PRAGMA journal_size_limit = {LOG_BYTES};
             BEGIN EXCLUSIVE; COMMIT;
@@ -111,22 +122,20 @@ class SqliteJournal:
             self._db.executescript(CREATE)
         self._find_ends()
         self._cursor = self._db.cursor()
-        self._log = open_private(self._directory / "journal.db-wal")
-        resources.callback(os.close, self._log)
+        self._log = WriteAheadLog(self._directory / "journal.db-wal")
+        resources.callback(self._log.close)
+        self._boot = BootMark(self._directory / "boot", self._last)
+        resources.callback(self._boot.close)
         self._reserve = Reserve(self._directory / "reserve")
         if self._reserve.regain():
-            # A flush that also grows the file costs several times one that overwrites. SQLite ignores the zeros.
-            size = os.fstat(self._log).st_size
-            with suppress(OSError):
-                os.pwrite(self._log, bytes(max(0, LOG_BYTES - size)), size)
+            self._log.grow_to(LOG_BYTES)
         self._flush()
+        self._boot.write(may_hold_unflushed=not self._flushes_each_commit)
+        flush(lock.descriptor)  # the names of the files that are new
 
     def _cannot_open(self, error: sqlite3.Error | OSError) -> StorageError:
         if _result_code(error) == sqlite3.SQLITE_BUSY:
-            return StorageError(
-                f"the data folder {self._directory} is in use by another server or embedded space. "
-                "Connect to that one, or choose another folder."
-            )
+            return in_use(self._directory)
         if _result_code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR):
             return self._damaged(self._first, f"cannot be read ({error})")
         return StorageError(f"cannot open the data folder {self._directory}: {error}")
@@ -157,20 +166,23 @@ class SqliteJournal:
         try:
             self._find_ends()
             number, last, chain = self._first, self._last, self._checksum_before
-            parts: list[bytes] = []
+            part, record = 0, io.BytesIO()
             rows = self._db.execute(
                 "SELECT * FROM records WHERE position >= ? ORDER BY position", (number << PART_BITS,)
             )
             for position, parts_left, checksum, body in rows:
-                if position != (number << PART_BITS) + len(parts):
+                if position != (number << PART_BITS) + part:
                     raise self._damaged(number, "is missing or incomplete")
                 if type(body) is not bytes or checksum != (chain := crc32(body, chain)):
                     raise self._damaged(number, "fails its checksum")
-                parts.append(body)
+                if part or parts_left:
+                    record.write(body)
+                    part += 1
                 if not parts_left:
-                    record, parts = b"".join(parts), []
-                    yield number, record
+                    yield number, record.getvalue() if part else body
                     number += 1
+                    if part:
+                        part, record = 0, io.BytesIO()
             if number <= last:
                 raise self._damaged(number, "is missing or incomplete")
         except (sqlite3.Error, UnicodeDecodeError) as error:
@@ -181,6 +193,8 @@ class SqliteJournal:
 
     def append(self, record: bytes) -> int:
         number = self._last + 1
+        if self._in_doubt and (failure := self._erase_failed_commit()):
+            raise self._refusal(self._diagnose(failure))
         try:
             if len(record) <= PART_BYTES:
                 checksum = crc32(record, self._checksum)
@@ -188,7 +202,7 @@ class SqliteJournal:
             else:
                 checksum = self._insert_in_parts(number, memoryview(record))
         except (sqlite3.Error, OSError) as error:
-            raise self._cannot_write(error) from None
+            raise self._failed_append(error) from None
         self._last, self._checksum = number, checksum
         self._bytes_this_tick += len(record)
         if self._flushes_each_commit:
@@ -213,16 +227,62 @@ class SqliteJournal:
                 self._cursor.execute(INSERT, ((number << PART_BITS) + part, len(offsets) - part - 1, checksum, body))
         return checksum
 
-    def _cannot_write(self, error: sqlite3.Error | OSError) -> StorageError:
-        # A quota or a file size limit shows as a plain I/O error.
-        if isinstance(error, OSError) or _result_code(error) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
-            self._reserve.release()
-            self._may_shrink = True
-            self._tick_at = time.monotonic()
-        return StorageError(
-            f"cannot write to the journal in {self._directory}: {error}. Nothing was changed. "
-            "If the disk is full, make room on it or take entries out of the space."
+    def _failed_append(self, error: sqlite3.Error | OSError) -> StorageError:
+        cause = self._diagnose(error)
+        if isinstance(error, OSError):  # It was refused before anything was written.
+            return self._refusal(cause)
+        lacked_room = isinstance(cause, OSError) and cause.errno in NO_ROOM
+        if (failure := self._erase_failed_commit(lacked_room)) is None:
+            return self._refusal(cause)
+        return InDoubt(
+            f"cannot write to the journal in {self._directory}: "
+            f"{_explain(failure if isinstance(failure, OSError) else cause)} The change is undone for now, but "
+            "may come back if the space restarts before it has stored another."
         )
+
+    def _erase_failed_commit(self, lacked_room: bool = False) -> sqlite3.Error | OSError | None:
+        """Overwrite a failed commit in the write-ahead log, where the next open would find it. Gives any failure.
+
+        With a cache of one page, a transaction spills its pages into that very place. Rolled back, it uses up no room.
+        """
+        failure: sqlite3.Error | OSError | None = None
+        try:
+            try:
+                self._db.rollback()
+                self._db.executescript(f"""
+                    PRAGMA cache_size = 1;
+                    BEGIN;
+                    INSERT INTO start VALUES (0, randomblob({SPILL_PAGES * PAGE_BYTES}));
+                """)
+            finally:
+                self._db.rollback()
+                self._db.execute(f"PRAGMA cache_size = {CACHE_PAGES}")
+        except sqlite3.Error as error:
+            # If room ran out, this has still written as far as the commit did.
+            if not lacked_room or self._db.in_transaction:
+                failure = error
+        try:
+            self._flush()
+        except OSError as error:
+            failure = error
+        self._in_doubt = failure is not None
+        return failure
+
+    def _diagnose(self, error: sqlite3.Error | OSError) -> sqlite3.Error | OSError:
+        """The system's own error where that can be found. If it is a lack of room, the reserve is given up."""
+        if _result_code(error) == sqlite3.SQLITE_FULL:
+            error = OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        elif getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_IOERR_WRITE:
+            with suppress(OSError):
+                error = self._log.error_of_write((self._directory / "journal.db").stat().st_size, PAGE_BYTES) or error
+        if isinstance(error, OSError) and error.errno in NO_ROOM:
+            self._reserve.release()
+            if not self._may_shrink or self._tick_at is None:
+                self._may_shrink, self._tick_at = True, time.monotonic()
+        return error
+
+    def _refusal(self, cause: sqlite3.Error | OSError) -> StorageError:
+        return StorageError(f"cannot write to the journal in {self._directory}: {_explain(cause)} Nothing was changed.")
 
     def trim(self, first: int) -> None:
         first = min(first, self._last + 1)
@@ -236,9 +296,11 @@ class SqliteJournal:
             self._first, self._deleting = first, True
             self._flush()
         except (sqlite3.Error, OSError) as error:
-            raise self._cannot_write(error) from None
+            raise self._refusal(self._diagnose(error)) from None
 
     def may_have_lost(self, since: float) -> bool:
+        if self._boot.known:
+            return self._boot.cut_after == self._last
         return not self._flushes_each_commit and since < psutil.boot_time()
 
     def has_room(self) -> bool:
@@ -254,10 +316,13 @@ class SqliteJournal:
             elif (self._deleting or self._shrinking) and now >= self._slice_at:
                 self._free_a_slice()
         except (sqlite3.Error, OSError) as error:
-            failure = self._cannot_write(error)
+            cause = self._diagnose(error)
             self._tick_at = self._slice_at = now + TICK_SECONDS
             if self._flushed < self._last and isinstance(error, OSError):
-                raise failure from None
+                raise StorageError(
+                    f"cannot flush the journal in {self._directory}: {_explain(cause)} "
+                    f"Until a flush succeeds, a power cut would lose the last {self._last - self._flushed} commits."
+                ) from None
         due = self._tick_at
         if self._deleting or self._shrinking:
             due = self._slice_at if due is None else min(due, self._slice_at)
@@ -271,7 +336,7 @@ class SqliteJournal:
         self._tick_at = now + TICK_SECONDS if self._may_shrink else None
 
     def _flush(self) -> None:
-        os.fsync(self._log)
+        self._log.flush(self._flushed < self._last)
         self._flushed = self._last
         self._mark.write(self._last)
 
@@ -309,7 +374,21 @@ class SqliteJournal:
         if self in _open_journals:
             _open_journals.remove(self)
             with self._resources, suppress(OSError):
+                if self._in_doubt:
+                    self._erase_failed_commit()
                 self._flush()
+                self._boot.write(may_hold_unflushed=False)
+
+
+def _explain(cause: sqlite3.Error | OSError) -> str:
+    if not isinstance(cause, OSError):
+        flushing = getattr(cause, "sqlite_errorcode", 0) == sqlite3.SQLITE_IOERR_FSYNC
+        return f"{cause}{' in a flush' * flushing}. Check the disk, and the kernel's log."
+    if cause.errno == errno.EFBIG:
+        return f"{cause.strerror}. Raise the limit on a file's size (ulimit -f), or take entries out of the space."
+    if cause.errno in NO_ROOM:
+        return f"{cause.strerror}. Make room on the disk, or take entries out of the space."
+    return f"{cause.strerror}. Check the disk, and the kernel's log."
 
 
 def _result_code(error: Exception) -> int:
@@ -326,4 +405,5 @@ def _abandon_inherited_journals() -> None:
     _open_journals.clear()
 
 
-os.register_at_fork(after_in_child=_abandon_inherited_journals)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_abandon_inherited_journals)

@@ -174,7 +174,7 @@ class Stream:
             answer = await self._request(self._subject, message, WRONG_LAST_SEQUENCE, deadline, headers)
             if answer.error is None:
                 if answer.seq != seq:
-                    raise StorageError(f"JetStream stored message {seq} of {self.name} as number {answer.seq}")
+                    raise Deposed(f"JetStream stored message {seq} of {self.name} as number {answer.seq}")
                 return True
             # An earlier attempt may have been stored, with its acknowledgement lost.
             if (stored := await self._get(seq)) is not None:

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 import ssl
 import time
 from collections.abc import Callable
@@ -26,6 +25,7 @@ from space.cluster.nodes.peers import ClusterPeers
 from space.cluster.router import Router
 from space.engine.placement import Place
 from space.journal import Journal
+from space.journal.lock import FolderLock
 from space.partition.partition import Partition
 from space.partition.records import Replay
 from space.server import garbage
@@ -42,6 +42,8 @@ if TYPE_CHECKING:
 log = logging.getLogger("space.cluster")
 
 FORSAKEN_FLOOR_SECONDS = 10.0
+LOCK_SECONDS = 2.0
+"""The nats-server of a node that was killed takes a moment to follow it."""
 
 
 @dataclass(frozen=True)
@@ -66,20 +68,20 @@ def serve(
     if find_spec("nats") is None:
         raise CannotServe("a cluster needs nats-py: pip install 'spacegrid[cluster]'")
 
-    from space.cluster.nodes.node import Node, lock_folder
+    from space.cluster.nodes.node import Node
     from space.server.clustered_seat import Seat, SeatSettings
 
     token = doors.tokens.full
     peer_tokens = {False: secret(token, "peer"), True: secret(token, "read-only peer")}
     accepting, dialing = _tls_contexts(cluster.tls)
     with garbage.recovering(), ExitStack() as starting:
-        lock = lock_folder(directory)
-        starting.callback(os.close, lock)
+        lock = FolderLock(directory, LOCK_SECONDS)
+        starting.callback(lock.close)
         node = Node(directory, layout, me, partial(_restore, cluster.restore) if cluster.restore else None)
         for offset in layout.offsets():
             endpoint._replace(port=endpoint.port + offset).check_free()
         config = nats_server.configuration(layout, me, endpoint.ip, token, cluster.tls)
-        node.start(lambda: NatsServer(program, directory / "nats", config, lock))
+        node.start(lambda: NatsServer(program, directory / "nats", config, lock.descriptor))
         starting.callback(node.close)
         settings = SeatSettings(
             Tokens(peer_tokens[False], peer_tokens[True]),

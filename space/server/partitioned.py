@@ -1,7 +1,6 @@
 """`space serve --partitions N`: a router behind the doors, and a supervised process for each partition."""
 
 import asyncio
-import fcntl
 import logging
 import os
 import secrets
@@ -21,6 +20,7 @@ from space.cluster.channel import SocketChannel
 from space.cluster.peers import Listener
 from space.cluster.router import Router
 from space.engine.placement import Place
+from space.journal.lock import FolderLock
 from space.server.access import Tokens
 from space.server.network import LAST_PORT, CannotServe, Endpoint
 from space.server.partitioned_child import READY, DirectDoors, Orders
@@ -29,6 +29,7 @@ from space.server.partitioned_folder import check_count, partition_folder, recor
 from space.server.process import DoorSettings, run_doors
 from space.server.service import SpaceSettings
 from space.wire import limits
+from space.wire.disk import make_folder
 from space.wire.errors import SpaceError, StorageError
 from space.wire.frames import Hello
 from space.wire.results import PartitionDoor
@@ -43,7 +44,8 @@ def serve(doors: DoorSettings, space: SpaceSettings, ready: Callable[[Endpoint],
     ports = _partition_ports(endpoint, doors.partition_port, count)
     with ExitStack() as stack:
         if space.directory is not None:
-            stack.callback(os.close, _claim_folder(space.directory, count))
+            stack.callback(FolderLock(space.directory).close)
+            _prepare_folder(space.directory, count)
         direct = [
             DirectDoors(secrets.token_hex(16), doors.unix, at, at.port != 0, doors.tokens, doors.tls) for at in ports
         ]
@@ -77,26 +79,19 @@ def _partition_ports(own: Endpoint, first: int | None, count: int) -> list[Endpo
     return endpoints
 
 
-def _claim_folder(directory: Path, count: int) -> int:
-    """Gives the descriptor that holds the lock."""
+def _prepare_folder(directory: Path, count: int) -> None:
     try:
-        directory.mkdir(0o700, parents=True, exist_ok=True)
-        lock = os.open(directory, os.O_RDONLY)
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         check_count(directory, count)
         folders = [partition_folder(directory, partition) for partition in range(count)]
         if stored_count(directory) is None:
             for folder in folders:
-                folder.mkdir(0o700, exist_ok=True)
+                make_folder(folder)
             record_count(directory, count)
-    except BlockingIOError:
-        raise StorageError(f"the data folder {directory} is in use by another process") from None
     except OSError as error:
         raise StorageError(f"cannot use the data folder {directory}: {error.strerror}") from None
     for folder in folders:
         if not folder.is_dir():
             raise StorageError(f"{folder} is missing, and part of the space with it. Put it back, or restore a backup.")
-    return lock
 
 
 class Children:

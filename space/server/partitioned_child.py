@@ -1,13 +1,11 @@
 """The process of one partition. It reads its orders from standard input, and ends when that closes with its parent."""
 
 import asyncio
-import fcntl
 import logging
-import os
+import math
 import signal
 import sys
 from contextlib import closing
-from pathlib import Path
 
 import uvloop
 from msgspec import Struct, json
@@ -76,10 +74,8 @@ def main() -> None:
 
 
 def _recover(orders: Orders) -> Partition:
-    if orders.directory is not None:
-        # Held until this process ends. The child of a server that was just killed may still be closing its journal.
-        fcntl.flock(os.open(orders.directory, os.O_RDONLY), fcntl.LOCK_EX)
-    journal = NoJournal() if orders.directory is None else SqliteJournal(Path(orders.directory), orders.sync)
+    # The child of a server that was just killed may still be closing its journal.
+    journal = NoJournal() if orders.directory is None else SqliteJournal(orders.directory, orders.sync, math.inf)
     return Partition(
         journal,
         restart_grace=orders.restart_grace,

@@ -98,7 +98,7 @@ def test_a_backup_grows_into_a_cluster_that_keeps_its_shape(tmp_path, server):
         assert all(partition["entries"] for partition in cluster.space.stats()["partitions"])
         shown = subprocess.check_output([*SPACE, "stats", "--address", cluster.address], text=True)
         assert f"{second.address} (standby {restorer.address})" in shown
-        assert "another node is using" in refusal(Cluster(tmp_path, partitions=4).nodes[0], "--data", first.data)
+        assert "is in use by another" in refusal(Cluster(tmp_path, partitions=4).nodes[0], "--data", first.data)
         assert restorer.stop() == 0
         assert "already holds a space" in refusal(restorer)
         restorer.args = usual

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from space.cluster.nodes.layout import NATS_OFFSET, NODES, ROUTE_OFFSET, Layout
+from space.wire.disk import make_folder
 from space.wire.errors import SpaceError
 from space.wire.files import write_durably
 
@@ -101,7 +102,7 @@ class NatsServer:
         self.stores = (folder / "jetstream").exists()
         self._program, self._folder, self._config, self._lock = Path(program).absolute(), folder, config, lock
         self._log = folder / "nats.log"
-        folder.mkdir(0o700, parents=True, exist_ok=True)
+        make_folder(folder)
         self._launch()
 
     def start_storing(self) -> None:

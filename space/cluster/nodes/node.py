@@ -1,8 +1,6 @@
 """One node's part in a cluster, short of serving: its folder, its nats-server, its heartbeat, and the founding."""
 
-import fcntl
 import logging
-import os
 import secrets
 import shutil
 import threading
@@ -18,42 +16,21 @@ from space.cluster.nodes.layout import Layout, Membership, Stage
 from space.cluster.nodes.news import News
 from space.cluster.nodes.ownership import BEAT_SECONDS, Beat, Roster
 from space.journal import Deposed, Journal
-from space.journal.files import open_private
 from space.journal.jetstream import JetStreamJournal
 from space.journal.streams import Nats, Stream
 from space.wire import limits
-from space.wire.errors import Conflict, SpaceError, StorageError
+from space.wire.errors import Conflict, SpaceError
 
 log = logging.getLogger("space.cluster")
 
 BEATS = "beats"
 LIFE_BYTES = 8
-LOCK_SECONDS = 2.0
-"""The nats-server of a node that was killed takes a moment to follow it."""
 DISK_RESERVE_BYTES = 2 * limits.COMMIT_BYTES
 """JetStream stores a message twice for a while, and does not recover well from a full disk."""
 
 _decode_beat = msgpack.Decoder(tuple[Beat, float]).decode
 
 Restore = Callable[[list[Journal]], object]
-
-
-def lock_folder(directory: Path) -> int:
-    try:
-        directory.mkdir(0o700, parents=True, exist_ok=True)
-        lock = open_private(directory / "cluster.lock")
-    except OSError as error:
-        raise StorageError(f"cannot use the data folder {directory}: {error.strerror}") from None
-    deadline = time.monotonic() + LOCK_SECONDS
-    while True:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            return lock
-        except BlockingIOError:
-            if time.monotonic() > deadline:
-                os.close(lock)
-                raise StorageError(f"another node is using {directory}; give each node its own --data") from None
-            time.sleep(0.02)
 
 
 class Node:

@@ -95,8 +95,8 @@ def stats(space: Space, session: Session, command: Stats) -> Data:
                 "collections": space.collections.stats(),
                 "clients": sum(session.connected and not session.guarded for session in space.sessions.values()),
                 "transactions": len(space.transactions.open),
-                "memory_bytes": core.memory_bytes,
-                "memory_ceiling": core.memory_ceiling,
+                "memory_bytes": core.memory.used,
+                "memory_ceiling": core.memory.ceiling,
                 "disk_full": core.disk_full,
             }
         )

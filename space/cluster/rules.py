@@ -14,8 +14,8 @@ from space.cluster.mirror import Mirror, decode_notes
 from space.cluster.office import SWEEP_SECONDS, Office
 from space.cluster.turns import KEEPER
 from space.cluster.upstream import Pending
-from space.engine.catalog import RULES_TOPIC
 from space.engine.handlers.vouching import digest_of
+from space.engine.rules import RULES_TOPIC
 from space.wire.commands import Command
 from space.wire.errors import SpaceError
 from space.wire.peers import AdoptRules, Rulebook, ShowRules, Types

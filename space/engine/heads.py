@@ -15,7 +15,7 @@ from space.wire.limits import INT_MAX, INT_MIN
 from space.wire.values import encode_packable, ext_hook, packable
 
 Account = tuple[str, Key]
-"""What a `rate` or `concurrency` is counted under: the regulated type's name, and its `per` key or None."""
+"""What a `rate` or `concurrency` is counted under: its regulator's name, and the `per` key or None."""
 Head = tuple[Key, int, int, tuple[Account, ...], int]
 """Of a lane: an entry's sort key, seq, size and accounts, and the seq that must be taken before it or 0."""
 Stored = list[Any] | dict[int, "Stored"]

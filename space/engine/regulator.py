@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from functools import cached_property
 from math import inf
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -25,6 +26,8 @@ BURST_SECONDS = 0.04
 
 
 class Rules(Struct, frozen=True, forbid_unknown_fields=True):
+    """What one regulator keeps. With `per`, the rate and concurrency are for each value of that field."""
+
     max_attempts: Annotated[int, Meta(ge=1)] = 5
     backoff: Seconds = 1.0
     max_backoff: Seconds = 3600.0
@@ -36,15 +39,21 @@ class Rules(Struct, frozen=True, forbid_unknown_fields=True):
     paused: bool = False
     keep_done: Seconds = 0.0
 
+    @property
+    def throttle(self) -> bool:
+        return self.paused or self.rate is not None or self.concurrency is not None
+
 
 class Regulator:
+    """Keeps one type's pause and limits, over that type's table and those of its subclasses."""
+
     def __init__(self, core: Core, rules: Rules, tables: list[Table]) -> None:
         self._core = core
         self.rules = rules
-        self.tables = tables
-        self.throttles = rules.paused or rules.rate is not None or rules.concurrency is not None
-        keyed = self.throttles and rules.per is not None
-        self.columns = {table: Column(table.schema, rules.per) for table in tables if keyed and rules.per}
+        self.tables: list[Table] = []
+        self._governed: set[Table] = set()
+        self.throttles = rules.throttle
+        self.columns: dict[Table, Column] = {}
         self.writers = Line()
         self.quota: Quota | None = None
         """What this partition has of a capacity that it shares with others."""
@@ -57,16 +66,33 @@ class Regulator:
         self.spent_until: dict[Key, float] = {}
         """For each key, the time up to which its rate has been used."""
         self._prune_at = 1024
-        for table in tables if rules.concurrency is not None else ():
-            for seqs in table.shelves[HELD].slices():
+        for table in tables:
+            self.govern(table)
+            for seqs in table.shelves[HELD].slices() if rules.concurrency is not None else ():
                 self.count_held(table, table.shelves[HELD].load(seqs)[1], +1)
+
+    def govern(self, table: Table) -> None:
+        """Take on a subclass, or a type's new fields. Entries that are held already are not counted."""
+        if table not in self._governed:
+            self._governed.add(table)
+            self.tables.append(table)
+        if self.throttles and self.rules.per is not None:
+            self.columns[table] = Column(table.schema, self.rules.per)
+
+    def retire(self, successors: list["Regulator"]) -> None:
+        """It has been replaced. What has been used of a rate that stays the same is still used."""
+        self._core.wake(self.writers)
+        for successor in successors:
+            if (successor.rules.rate, successor.rules.per) == (self.rules.rate, self.rules.per):
+                successor.spent_until = self.spent_until
 
     def key_of(self, table: Table, record: Record) -> Key:
         return self.columns[table].key(record) if self.columns else None
 
-    @property
+    @cached_property
     def name(self) -> str:
-        return self.tables[0].name
+        """Its type's, and its `per` field after a line break, which no type's name has."""
+        return f"{self.tables[0].name}\n{self.rules.per}" if self.columns else self.tables[0].name
 
     def held(self, key: Key) -> int:
         """Counted only under a `concurrency`."""

@@ -67,7 +67,7 @@ class Heads(Struct, array_like=True, gc=False):
 
 
 class Lanes(Struct, array_like=True, gc=False):
-    """A partition's first matches for each `fair_by` value. An *account* is a regulated type's name and a `per` key."""
+    """A partition's first matches for each `fair_by` value. An *account* is a regulator's name and a `per` key."""
 
     clock: int
     """The last turn that was served."""
@@ -90,7 +90,7 @@ class Warrant(Struct, array_like=True, gc=False):
     """How the whole space was counted for an order to hand out entries."""
 
     limits: dict[str, Limits]
-    """By regulated type."""
+    """By the regulator's name."""
     fence: int
     """Of `Occupied`, or 0 if no holds were counted."""
 

@@ -5,10 +5,11 @@ from typing import Any
 
 from msgspec import msgpack
 
-from space.engine.catalog import RULES_TOPIC, SHAPE_TOPIC
+from space.engine.catalog import SHAPE_TOPIC
 from space.engine.core import Line, Wait
 from space.engine.effects import TYPE_TOPIC
 from space.engine.regulator import Rules
+from space.engine.rules import RULES_TOPIC
 from space.engine.session import Session
 from space.engine.state import Space
 from space.wire.peers import AdoptRules, Outlast, Rulebook, ShowRules, Types, Vouch

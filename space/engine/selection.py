@@ -180,11 +180,13 @@ class Selection(Struct, eq=False):
         catalog.on_change[wake] = None
         return line
 
-    def in_words(self) -> str:
+    def in_words(self, with_values: bool = True) -> str:
+        """The values are its parameters, or those of its template."""
         query = self.query
         if query.template is not None:
-            return f"{unpack(query.template)!r:.500}"
-        params = unpack_as(list, query.params, "the parameters")
+            template = unpack(query.template)
+            return f"{template if with_values else dict.fromkeys(template, '?')!r:.500}"
+        params = unpack_as(list, query.params, "the parameters") if with_values else ()
         return f"{query.where or '':.500}" + (f" with {params!r:.200}" if params else "")
 
 

@@ -14,13 +14,14 @@ from space.wire.schema import Schema
 class Crowd(Struct, eq=False):
     line: Line
     matches: Callable[[Record], bool] | None
-    describe: Callable[[], str]
+    describe: Callable[[bool], str]
+    """Its query, with or without the values of the parameters."""
     words: str | None = None
 
     def in_words(self) -> str:
         """Worked out only if someone asks, and then once: the parameters may be long."""
         if self.words is None:
-            self.words = self.describe()
+            self.words = self.describe(True)
         return self.words
 
 
@@ -30,7 +31,7 @@ class Waitlist:
         self.crowds: dict[Line, Crowd] = {}
         self._sieve = Sieve[Crowd]()
 
-    def add(self, line: Line, bound: Bound, describe: Callable[[], str], schema: Schema) -> None:
+    def add(self, line: Line, bound: Bound, describe: Callable[[bool], str], schema: Schema) -> None:
         crowd = self.crowds[line] = Crowd(line, bound.matches, describe)
         self._sieve.add(crowd, bound.conditions, schema)
 

@@ -1,17 +1,19 @@
 """The types of a space: their versions, subclasses, indexes and rules, and the tables that follow from them."""
 
-from collections.abc import Callable, Iterator
+from collections import ChainMap
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from difflib import get_close_matches
 from functools import reduce
 from typing import Any
 
-from msgspec import Struct, ValidationError, convert, msgpack, structs
+from msgspec import Struct, msgpack, structs
 
 from space.engine import uniqueness
 from space.engine.core import SLICE_ENTRIES, Core, Line, Wait
 from space.engine.effects import TYPE_TOPIC
 from space.engine.groups import Groups
-from space.engine.regulator import Regulator, Rules
+from space.engine.regulator import Rules
+from space.engine.rules import RULES_TOPIC, RuleSet
 from space.engine.shelf import Index, IndexName
 from space.engine.table import HELD, Table
 from space.query import Column, canonical, path_steps
@@ -23,8 +25,6 @@ from space.wire.schema import Paths, Schema, shape_of
 from space.wire.validation import INDEX_KINDS, ROLES
 
 SHAPE_TOPIC = "shape"
-RULES_TOPIC = "rules"
-DEFAULT_RULES = Rules()
 
 
 class StoredType(Struct, frozen=True):
@@ -65,24 +65,33 @@ class Catalog:
     def __init__(self, core: Core, on_timer: Callable[[Table], None]) -> None:
         self.core = core
         self._on_timer = on_timer
-        self.types = {name: msgpack.decode(note, type=StoredType) for name, note in core.notes[TYPE_TOPIC].items()}
-        self.shapes = {int(key): msgpack.decode(note, type=Schema) for key, note in core.notes[SHAPE_TOPIC].items()}
+        self.types: dict[str, StoredType] = {}
+        self.shapes: dict[int, Schema] = {}
         self.tables: dict[str, Table] = {}
         self.revision = 0
         """Rises with every change here, which makes plans stale."""
         self.on_change: dict[Callable[[], None], None] = {}
+        self.changed: list[Table] = []
+        """For those callbacks: the tables whose schema or regulators have just changed, or that have just gone."""
+        self.rule_set = RuleSet(core, self.family)
         self.vet: Callable[[Table, list[Any]], None] | None = None
         """While set, it is shown the records of each write, and may refuse them (`guard.py`)."""
         self._heirs: dict[str, list[Table]] = {}
         self._writers: dict[Target, Writer] = {}
         self._query_schemas: dict[tuple[str, tuple[Paths, ...]], Schema] = {}
         self._groups: dict[str, Groups] = {}
-        self._regulators: dict[str, Regulator] = {}
-        self._rules: dict[Table, Rules] = {}
+        self._kin: dict[str, list[Table]] = {}
         self._builds: dict[tuple[str, str, Paths], _Build] = {}
-        self._refresh()
-        for name, stored in self.types.items():
-            for kind, paths in declared(stored.schema):
+        self.load(core.notes)
+
+    def load(self, notes: Mapping[str, Mapping[str, bytes | None]]) -> None:
+        """Take in these notes, which the core has already. None of them removes a type, a version or an index."""
+        types, shapes = notes.get(TYPE_TOPIC, {}), notes.get(SHAPE_TOPIC, {})
+        self.types |= {name: msgpack.decode(note, type=StoredType) for name, note in types.items() if note}
+        self.shapes |= {int(key): msgpack.decode(note, type=Schema) for key, note in shapes.items() if note}
+        self._refresh([*types, *notes.get(RULES_TOPIC, ())])
+        for name in types:
+            for kind, paths in declared(self.types[name].schema):
                 for _ in self._build(self.tables[name], kind, paths):
                     pass
 
@@ -115,7 +124,7 @@ class Catalog:
         return self._query_schemas[name, ordered]
 
     def rules(self, table: Table) -> Rules:
-        return self._rules[table]
+        return self.rule_set.in_force[table]
 
     def writer(self, target: Target) -> Writer:
         if (writer := self._writers.get(target)) is None:
@@ -131,24 +140,19 @@ class Catalog:
 
     def define(self, schemas: list[Schema]) -> None:
         """Run again after each `Wait`, until the new indexes are built."""
-        types = dict(self.types)
+        types = ChainMap[str, StoredType]({}, self.types)
         for schema in schemas:
             check_schema(schema)
             if stored := types.get(schema.name):
                 types[schema.name] = structs.replace(stored, schema=merge(stored.schema, schema))
             else:
                 types[schema.name] = StoredType(with_indexes(schema, []), schema.ordered)
-        if types != self.types:
-            for name in types:
-                effective = _effective(name, types)
-                for regulated in (name, *effective.bases):
-                    try:
-                        _check_per(effective, self._given_rules(regulated).get("per"))
-                    except QueryError as error:
-                        raise SchemaError(f"{name} does not fit the rule `per` of {regulated}: {error}") from None
-            for name, stored in types.items():
+        if changed := {name: stored for name, stored in types.maps[0].items() if stored != self.types.get(name)}:
+            for name in (*changed, *(heir.name for base in changed for heir in self._heirs.get(base, ()))):
+                self.rule_set.check_fits(_effective(name, types))
+            for name, stored in changed.items():
                 self._store(name, stored)
-            self._refresh()
+            self._refresh(changed)
         for schema in schemas:
             for table in self.family(schema.name):
                 for kind, paths in declared(schema):
@@ -164,7 +168,20 @@ class Catalog:
         for table in self.family(name):
             self._set_indexes(table, [index for index in declared(table.schema) if index[1] != paths])
             self._unbuild(table, paths)
-        self._refresh()
+        self._refresh([name])
+
+    def retract(self, uniques: Iterable[tuple[str, Paths]], shapes: Iterable[int]) -> None:
+        """Take back these types' unique indexes and these versions, if it has them: another partition refused them."""
+        for shape in shapes:
+            self.shapes.pop(shape, None)
+            self.core.note(SHAPE_TOPIC, str(shape), None)
+        names = []
+        for name, paths in uniques:
+            if table := self.tables.get(name):
+                self._set_indexes(table, [one for one in declared(self.types[name].schema) if one != ("unique", paths)])
+                self._unbuild(table, paths)
+                names.append(name)
+        self._refresh(names)
 
     def drop_type(self, table: Table) -> None:
         """It must be empty."""
@@ -179,30 +196,24 @@ class Catalog:
         self.core.overdue.discard(table)
         table.disarm()
         del self.tables[table.name]
+        for base in table.schema.bases:
+            self._heirs[base].remove(table)
+            if not self._heirs[base]:
+                del self._heirs[base]
+        if table.identity is not None:
+            kin = self._kin.pop(_id_space(table.schema))
+            if others := [one for one in kin if one is not table]:
+                self._kin[_id_space(table.schema)] = others
+            for one in others:
+                one.kin = others
         self._groups = {name: groups for name, groups in self._groups.items() if groups.in_use()}
-        self._refresh()
+        self._refresh([table.name], [table])
 
     def regulate(self, table: Table, changes: dict[str, Any]) -> Rules:
-        if unknown := [str(name) for name in changes if name not in Rules.__struct_fields__]:
-            raise QueryError(f"there is no rule {unknown[0]!r}; the rules are {', '.join(Rules.__struct_fields__)}")
-        given = {name: value for name, value in (self._given_rules(table.name) | changes).items() if value is not None}
-        try:
-            rules = convert(given, Rules)
-        except ValidationError as error:
-            raise QueryError(f"cannot regulate {table.name}: {error}") from None
-        for member in self.family(table.name):
-            _check_per(member.schema, rules.per)
         if changes:
-            self.core.note(RULES_TOPIC, table.name, given or None)
-            for shelf in [member.offered for member in self.family(table.name)]:
-                for key in list(shelf.views):
-                    shelf.drop_view(key)
-            self._refresh()
+            self.rule_set.change(table, changes)
+            self._refresh([table.name])
         return self.rules(table)
-
-    def _given_rules(self, name: str) -> dict[str, Any]:
-        note = self.core.notes[RULES_TOPIC].get(name)
-        return {} if note is None else msgpack.decode(note, type=dict[str, Any])
 
     def _store(self, name: str, stored: StoredType | None) -> None:
         if stored is None:
@@ -245,7 +256,7 @@ class Catalog:
             del self._builds[key]
             if self.tables.get(table.name) is table:
                 self._set_indexes(table, [*declared(table.schema), (kind, paths)])
-        self._refresh()
+        self._refresh([table.name])
         self.core.wake(build.line)
 
     def _build(self, table: Table, kind: str, paths: Paths) -> Iterator[None]:
@@ -261,7 +272,7 @@ class Catalog:
                 yield
         if kind == "unique":
             table.uniques[name] = [table]
-            self._link_uniques()
+            self._link_uniques([table])
             yield from uniqueness.verify(table, name)
 
     def _unbuild(self, table: Table, paths: Paths) -> None:
@@ -274,63 +285,53 @@ class Catalog:
                 if index := shelf.indexes.pop(IndexName(paths, ordered), None):
                     index.dropped = True
 
-    def _link_uniques(self) -> None:
-        for table in self.tables.values():
+    def _link_uniques(self, changed: list[Table]) -> None:
+        bases = {base for table in changed for base in table.schema.bases if base in self.tables}
+        sharing = [table for base in bases if self.tables[base].uniques for table in self.family(base)]
+        for table in (*changed, *sharing):
             for name in table.uniques:
                 lineage = [self.tables.get(base) for base in reversed(table.schema.bases)]
                 root = next((base for base in lineage if base is not None and name in base.uniques), table)
                 table.uniques[name] = [member for member in self.family(root.name) if name in member.uniques]
 
-    def _refresh(self) -> None:
-        """Bring the tables into line with the stored types and rules."""
-        families: dict[str, list[Table]] = {}
-        for name in self.types:
-            schema = _effective(name, self.types)
-            if name not in self.tables:
-                self.tables[name] = Table(self.core, schema, self._on_timer)
-            table = self.tables[name]
+    def _refresh(self, names: Collection[str], dropped: Collection[Table] = ()) -> None:
+        """Bring these types' tables, and their subclasses', into line with the stored types and rules."""
+        for name in names:
+            if name in self.types and name not in self.tables:
+                self._add_table(_effective(name, self.types))
+        tables = list(dict.fromkeys(table for name in names for table in self.family(name)))
+        for table in tables:
+            schema = _effective(table.name, self.types)
             if table.schema != schema:
                 for shelf in table.all_shelves() if table.schema.fields != schema.fields else ():
                     for key in list(shelf.views):
                         shelf.drop_view(key)
+                for base in schema.bases[len(table.schema.bases) :]:
+                    self._heirs.setdefault(base, []).append(table)
                 table.adopt(schema)
-            if schema.id:
-                table.kin = families.setdefault(f"{schema.id_family or name} {schema.routing_field}", [])
-                table.kin.append(table)
             if schema.group:
-                self._groups.setdefault(schema.group_family or name, Groups(self.core)).adopt(table)
-        self._heirs = {}
-        for table in self.tables.values():
-            for base in table.schema.bases:
-                self._heirs.setdefault(base, []).append(table)
-        self._link_uniques()
-        self._refresh_rules()
+                self._groups.setdefault(schema.group_family or table.name, Groups(self.core)).adopt(table)
+        self._link_uniques([*tables, *dropped])
+        self.changed = [*self.rule_set.refresh(tables, dropped), *dropped]
         self._writers.clear()
         self._query_schemas.clear()
         self.revision += 1
         for callback in list(self.on_change):
             callback()
+        self.changed = []
 
-    def _refresh_rules(self) -> None:
-        previous = self._regulators
-        self._regulators = {
-            name: Regulator(self.core, convert(self._given_rules(name), Rules), self.family(name))
-            for name in self.core.notes[RULES_TOPIC]
-        }
-        for name, old in previous.items():
-            self.core.wake(old.writers)
-            if (new := self._regulators.get(name)) and (new.rules.rate, new.rules.per) == (
-                old.rules.rate,
-                old.rules.per,
-            ):
-                new.spent_until = old.spent_until
-        self._rules = {}
-        for name, table in self.tables.items():
-            regulated = [name for name in (name, *table.schema.bases) if name in self._regulators]
-            table.keys_changed()
-            table.regulators = [self._regulators[name] for name in regulated]
-            given = {rule: value for name in reversed(regulated) for rule, value in self._given_rules(name).items()}
-            self._rules[table] = convert(given, Rules) if given else DEFAULT_RULES
+    def _add_table(self, schema: Schema) -> None:
+        table = self.tables[schema.name] = Table(self.core, schema, self._on_timer)
+        for base in schema.bases:
+            self._heirs.setdefault(base, []).append(table)
+        if schema.id:
+            table.kin = self._kin.setdefault(_id_space(schema), [])
+            table.kin.append(table)
+
+
+def _id_space(schema: Schema) -> str:
+    """The same for the types that share ids."""
+    return f"{schema.id_family or schema.name} {schema.routing_field}"
 
 
 def check_schema(schema: Schema) -> None:
@@ -346,12 +347,7 @@ def check_schema(schema: Schema) -> None:
         raise SchemaError(f"{schema.name} cannot have this index: {error}") from None
 
 
-def _check_per(schema: Schema, per: str | None) -> None:
-    if per is not None and Column(schema, per).many:
-        raise QueryError(f"per={per!r} must name one value, not a collection's elements")
-
-
-def _effective(name: str, types: dict[str, StoredType]) -> Schema:
+def _effective(name: str, types: Mapping[str, StoredType]) -> Schema:
     """A type with whatever fields newer versions of its bases have, so that queries on them can read its records."""
     schema = types[name].schema
     for base in schema.bases:

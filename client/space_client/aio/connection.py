@@ -171,8 +171,8 @@ class Connection:
         self._flush_soon()
         return self._keep(loop.create_task(self.run(operation, call)))
 
-    def ask_later(self, command: Command, then: Callable[[Any], None]) -> None:
-        """Start a call that changes nothing, and have `then` called with its answer."""
+    def ask_later(self, command: Command, then: Callable[[Any], None]) -> Callable[[], None]:
+        """Start a call that changes nothing, and have `then` called with its answer. Gives what abandons it."""
         assert self._loop is not None
         call = Call(command)
 
@@ -186,6 +186,14 @@ class Connection:
         if call.answer is not PENDING:
             _wake(call)
         self._flush_soon()
+
+        def abandon() -> None:
+            if call.answer is PENDING:
+                call.waiter = None
+                self.conversation.abandon((call,), monotonic())
+                self._flush_soon()
+
+        return abandon
 
     def post(self, command: Command) -> None:
         """Send a call whose answer does not matter."""

@@ -15,10 +15,11 @@ from msgspec import Struct, structs
 
 from space.wire import commands
 from space.wire.collections import Pop
-from space.wire.commands import Begin, Bye, Cancel, Claim, Command, Commit, Finish, Rollback, Take, Unwatch, Watch
+from space.wire.commands import Begin, Bye, Cancel, Claim, Command, Commit, Finish, Ping, Rollback, Take, Unwatch, Watch
 from space.wire.errors import SpaceError, Unavailable
 from space.wire.frames import Frame, Hello
 from space.wire.results import Entries, Failure, Lost, Notice, Overdue, Refusals, Reply, Subscribed, Welcome
+from space_client.links import Untrusted
 
 log = logging.getLogger("space_client")
 
@@ -42,6 +43,8 @@ class Call(Struct, eq=False):
     answer: Any = PENDING
     number: int = 0
     started: float = 0.0
+    interrupted: float | None = None
+    """When it first found the link broken. `retry_for` counts from here."""
     sent: bool = False
     attended: bool = True
     waiter: Any = None
@@ -71,6 +74,7 @@ class Conversation:
         self._dealt: dict[int, list[int]] = {}  # the holds that each subscription collected last
         self._confirmed: list[int] = []
         self._down_since: float | None = None
+        self._receipt: Call | None = None  # a ping behind the resent calls, if any of them may wait in the space
         self._strangers: list[int] = []
         self._setbacks = 0
         self._warned = False
@@ -146,6 +150,7 @@ class Conversation:
         forgotten = self.known and not welcome.resumed
         if not self.known:
             self._strangers = list(range(len(welcome.heard)))
+        self._interrupt(self.pending())
         self.known, self._down_since, self._warned = True, None, False
         self._hear(welcome)
         self.outbox = []
@@ -160,6 +165,9 @@ class Conversation:
                     call.command = structs.replace(call.command, timeout=max(0.0, timeout - (now - call.started)))
                     call.started = now
                 self.outbox.append(call)
+        if any(call.interrupted is not None and _may_wait(call) for call in self.outbox):
+            self._receipt = Call(Ping(0), attended=False)
+            self.start(self._receipt, now)
 
     def frame(self) -> Frame | None:
         """What to send now. It counts as sent from here on."""
@@ -182,6 +190,9 @@ class Conversation:
                 if (call := calls[number]).answer is PENDING:
                     self._setbacks = 0
                     self._settle(call, answer, now)
+                    if call is self._receipt:
+                        for waiting in filter(_may_wait, calls.values()):
+                            waiting.interrupted = None
             elif number != 0:
                 continue
             elif isinstance(answer, Lost):
@@ -205,8 +216,15 @@ class Conversation:
         return True
 
     def disconnected(self, now: float) -> None:
-        if self._down_since is None:
-            self._down_since = now
+        """The link has broken. A call that keeps being cut off fails, though each attempt to connect succeeds."""
+        if self._down_since is not None:
+            return
+        self._down_since = now
+        if self._receipt is not None:
+            self._calls.pop(self._receipt.number, None)
+        for call in self.pending():
+            if call.attended and call.interrupted is not None and now - call.interrupted >= self._retry_for:
+                self._fail(call, self._unavailable(call, Unavailable("the connection keeps breaking")), now)
 
     def pause(self) -> float:
         """Seconds to wait before the next attempt to connect."""
@@ -217,16 +235,17 @@ class Conversation:
         """Dialing has failed. Fail the calls that have waited long enough, or that waiting cannot help."""
         self.disconnected(now)
         assert self._down_since is not None
-        for call in self.pending():
-            waited = now - max(call.started, self._down_since)
+        for call in self._interrupt(self.pending()):
             if not call.attended:
                 continue
-            if isinstance(error, SpaceError) and not isinstance(error, Unavailable):
+            if isinstance(error, Untrusted) and not self.known:
+                self._fail(call, Failure.of(Unavailable(str(error))), now)
+            elif isinstance(error, SpaceError) and not isinstance(error, Unavailable):
                 self._fail(call, Failure.of(error), now)
-            elif waited >= self._retry_for or isinstance(call.command, Bye):
+            elif now - (call.interrupted or 0.0) >= self._retry_for or isinstance(call.command, Bye):
                 self._fail(call, self._unavailable(call, error), now)
         self.outbox = [call for call in self.outbox if call.answer is PENDING]
-        if not self._warned and now - self._down_since >= QUIET_OUTAGE_SECONDS:
+        if not self._warned and now - self._down_since >= QUIET_OUTAGE_SECONDS and (self.known or self._calls):
             self._warned = True
             log.warning("cannot reach the space at %s (%s); still trying", self._address, error)
 
@@ -237,6 +256,12 @@ class Conversation:
         return len(self._calls)
 
     # Inside
+
+    def _interrupt(self, calls: list[Call]) -> list[Call]:
+        for call in calls:
+            if call.interrupted is None and self._down_since is not None:
+                call.interrupted = max(call.started, self._down_since)
+        return calls
 
     def _hear(self, welcome: Welcome) -> None:
         heard = welcome.heard or [True]
@@ -335,7 +360,7 @@ class Conversation:
     def _unavailable(self, call: Call, cause: Exception) -> Failure:
         command = call.command
         happened = isinstance(command, Finish) or (call.sent and command.mutates)
-        if isinstance(command, Greeting):
+        if not self.known:
             outcome = "Is `space serve` running there?"
         elif isinstance(command, Finish):
             outcome = "The claim will still end as asked if the space returns while the hold lasts."
@@ -345,6 +370,11 @@ class Conversation:
             outcome = "The call may have happened." if happened else "The call changed nothing."
         message = f"cannot reach the space at {self._address} within {self._retry_for:g} s ({cause}). {outcome}"
         return Failure.of(Unavailable(message, happened))
+
+
+def _may_wait(call: Call) -> bool:
+    """Such a call can outlast many outages, so each time that it reaches the space it has `retry_for` anew."""
+    return getattr(call.command, "timeout", 0) != 0
 
 
 def _holds_in(answer: Entries) -> list[tuple[int, list[int]]]:

@@ -17,9 +17,9 @@ from space.wire.frames import Hello
 from space.wire.results import Failure, PartitionDoor, Reply, Welcome
 from space_client.arguments import seconds
 from space_client.conversation import log
-from space_client.links import Link
+from space_client.links import Link, Untrusted
 from space_client.links.nearby import socket_of_port
-from space_client.links.unix import UnixLink
+from space_client.links.unix import HAS_UNIX_SOCKETS, UnixLink
 
 if TYPE_CHECKING:
     from space_client.links.stream import StreamLink
@@ -104,12 +104,13 @@ def _welcome_in(replies: list[Reply]) -> Welcome:
 def _certificates(ca: Authority) -> bytes | None:
     if not ca:
         return None
-    if isinstance(ca, bytes):
-        return ca
     try:
-        return Path(ca).expanduser().read_bytes()
+        pem = ca if isinstance(ca, bytes) else Path(ca).expanduser().read_bytes()
     except OSError as error:
         raise QueryError(f"ca must be a PEM file's path, or its bytes: {error}") from None
+    if b"-----BEGIN " not in pem:
+        raise QueryError(f"{'ca' if isinstance(ca, bytes) else ca} holds no certificate in PEM")
+    return pem
 
 
 class Node(NamedTuple):
@@ -120,6 +121,8 @@ class Node(NamedTuple):
     @classmethod
     def parse(cls, text: str) -> "Node":
         if text.startswith("unix:") and (path := text.removeprefix("unix:").removeprefix("//")):
+            if not HAS_UNIX_SOCKETS:
+                raise QueryError(f"this system has no Unix sockets, so it cannot reach {text}; give host:port")
             return cls("unix", os.path.abspath(path))
         if (match := _NODE.fullmatch(text)) and 0 < (port := int(match[3] or DEFAULT_PORT)) < 65536:
             return cls(match[1], f"{match[2]}:{port}")
@@ -145,7 +148,7 @@ class RemoteDialer:
 
     def dial(self, hello: Hello) -> tuple[Link, list[Reply]]:
         hello = structs.replace(hello, token=self._token)
-        causes = []
+        causes, untrusted = [], True
         for node in list(self._nodes):
             try:
                 link, replies = self._reach(node, structs.replace(hello, attempt=next(_attempts)))
@@ -156,8 +159,9 @@ class RemoteDialer:
                 return link, replies
             except (OSError, Unavailable) as error:
                 causes.append(f"{node.target}: {error}" if len(self._nodes) > 1 else str(error))
+                untrusted &= isinstance(error, Untrusted)
                 self._nodes.rotate(-1)
-        raise Unavailable("; ".join(causes))
+        raise (Untrusted if untrusted else Unavailable)("; ".join(causes))
 
     def _reach(self, node: Node, hello: Hello) -> tuple[Link, list[Reply]]:
         link: UnixLink | StreamLink | None = None
@@ -220,7 +224,7 @@ class RemoteDialer:
 
     def _socket_of(self, offer: Welcome) -> UnixLink | None:
         """The port may be a tunnel, and the offered path may then lead to another server, or to none."""
-        if not offer.socket:
+        if not (offer.socket and HAS_UNIX_SOCKETS):
             return None
         try:
             link = UnixLink(offer.socket, self._timeout)

@@ -42,7 +42,7 @@ class Carrier(Protocol):
 
     def __init__(self, dialer: Any, retry_for: float) -> None: ...
 
-    def ask_later(self, command: Command, then: Callable[[Any], None]) -> None: ...
+    def ask_later(self, command: Command, then: Callable[[Any], None]) -> object: ...
 
     def post(self, command: Command) -> None: ...
 
@@ -79,9 +79,10 @@ class BaseLanes(ABC, Generic[C]):
 
     @classmethod
     def around(cls, main: C, retry_for: float) -> C:
-        """A connection that has been welcomed, as it is if its space has no partitions to go to."""
-        partitioned = isinstance(main.dialer, RemoteDialer) and main.dialer.partitions > 1
-        return cast(C, cls(main, retry_for)) if partitioned else main
+        """The connection as it is, if its space is known to have no partitions to go to."""
+        if isinstance(main.dialer, RemoteDialer) and (main.dialer.partitions > 1 or not main.conversation.known):
+            return cast(C, cls(main, retry_for))
+        return main
 
     def start_anew(self) -> None:
         self._guides = Guides(self._count, self._ask_later)
@@ -117,6 +118,11 @@ class BaseLanes(ABC, Generic[C]):
     # Running
 
     def _choose(self, command: Command) -> tuple[C, Pings[C]]:
+        if self._count == 1:
+            if self.main.dialer.partitions == 1:
+                return self.main, ()
+            self._recount()  # A lazy connection has had its first welcome.
+            self._unsettle(self.main)
         partition = self._holder_of(command) if type(command) is Finish else self._guides.partition_of(command)
         if partition is not None:
             lane = self._lanes.get(partition) or self._open(partition)
@@ -199,12 +205,15 @@ class BaseLanes(ABC, Generic[C]):
     def _give_up(self, dialer: PartitionDialer) -> None:
         """On the thread that dialed. The lane has never been up, or the space is no longer the one that it served."""
         with self._lock:
-            if (count := self.main.dialer.partitions) != self._count:
-                self._count, self._guides = count, Guides(count, self._ask_later)
-            if dialer.count == count:
+            self._recount()
+            if dialer.count == self._count:
                 self._open_at[dialer.partition] = monotonic() + REOPEN_SECONDS
             if (lane := self._lanes.pop(dialer.partition, None)) is not None:
                 lane.connection.close_soon()
+
+    def _recount(self) -> None:
+        if (count := self.main.dialer.partitions) != self._count:
+            self._count, self._guides = count, Guides(count, self._ask_later)
 
     def _carriers(self) -> list[C]:
         """The main connection first: it may be carrying the end of a hold, which a lane's goodbye would release."""

@@ -2,6 +2,7 @@
 
 import atexit
 import os
+from collections.abc import Callable
 from typing import Protocol
 from weakref import WeakKeyDictionary
 
@@ -21,6 +22,12 @@ inherited: list[object] = []
 """What a forked child keeps for ever, because finalising it would disturb the parent."""
 
 
+def at_fork(**hooks: Callable[[], object]) -> None:
+    """`os.register_at_fork`, on the systems that fork."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(**hooks)
+
+
 def _after_fork_in_child() -> None:
     unix.disown_inherited()
     for connection in list(open_connections):
@@ -34,4 +41,4 @@ def _at_exit() -> None:
 
 
 atexit.register(_at_exit)
-os.register_at_fork(after_in_child=_after_fork_in_child)
+at_fork(after_in_child=_after_fork_in_child)

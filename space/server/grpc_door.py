@@ -13,7 +13,7 @@ from space.server.calls import Caller
 from space.server.conversation import Entrance
 from space.server.health import Health
 from space.server.network import CannotServe, Endpoint, Tls
-from space.wire import limits, stream_pb2
+from space.wire import heartbeat, limits, stream_pb2
 from space.wire.errors import Denied
 from space.wire.frames import encode
 from space.wire.results import Welcome
@@ -36,6 +36,7 @@ OPTIONS = (
     ("grpc.http2.max_ping_strikes", 0),
     ("grpc.server.max_pending_requests", PENDING_CALLS),
     ("grpc.server.max_pending_requests_hard_limit", PENDING_CALLS),
+    *heartbeat.CHANNEL_OPTIONS,
 )
 
 

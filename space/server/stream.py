@@ -11,6 +11,7 @@ from google.protobuf.message import DecodeError
 from space.server.conversation import Conversation, Entrance
 from space.wire import limits, stream_pb2
 from space.wire.errors import ProtocolError, SpaceError
+from space.wire.heartbeat import BEAT_SECONDS, CLIENT_BEAT, SERVER_BEAT, BurstMeter
 
 SERVICE_NAME = stream_pb2.DESCRIPTOR.services_by_name["Stream"].full_name
 
@@ -35,6 +36,9 @@ class StreamConversation(Conversation):
         self._hanging_up = False
         self._reading = asyncio.Event()
         self._reading.set()
+        self._meter: BurstMeter | None = None
+        """None until the welcome has been sent, since no beat may come before that."""
+        self._next_beat: asyncio.TimerHandle | None = None
 
     async def run(self) -> None:
         """Returns after a hang-up. gRPC cancels it if the client disappears."""
@@ -43,6 +47,8 @@ class StreamConversation(Conversation):
             await self._finished.wait()
         finally:
             reader.cancel()
+            if self._next_beat:
+                self._next_beat.cancel()
             self._handler = None
             self.disconnected()
 
@@ -52,6 +58,10 @@ class StreamConversation(Conversation):
             self._entrance.tokens.admit_bearer(self._context.invocation_metadata())
             while isinstance(data := await self._context.read(), bytes) and not self.ended:
                 message = stream_pb2.Frame.FromString(data).message
+                if message == CLIENT_BEAT and self._meter:
+                    if not self._next_beat:
+                        self._beat()
+                    continue
                 self.check_length(len(message))
                 self.receive(message)
                 del data, message  # An idle stream must not keep its last frame alive.
@@ -80,7 +90,16 @@ class StreamConversation(Conversation):
         if self._hanging_up:
             self._finished.set()
 
+    def _beat(self) -> None:
+        self._next_beat = self._driver.loop.call_later(BEAT_SECONDS, self._beat)
+        if not self._outbox and not self.ended:
+            self.send(SERVER_BEAT)
+
     def send(self, message: bytes | bytearray) -> None:
+        if not self._meter:
+            self._meter = BurstMeter() if self._welcomed else None
+        elif not self._next_beat and self._meter.is_burst(len(message)):
+            self._beat()
         data = stream_pb2.Frame(message=bytes(message)).SerializeToString()
         self._outbox.append(data)
         self._outbox_bytes += len(data)

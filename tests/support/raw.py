@@ -86,8 +86,8 @@ class RawStream(RawClient):
         self.outgoing.put(stream_pb2.Frame(message=message).SerializeToString())
 
     def receive(self):
-        data = next(self._incoming, None)
-        return None if data is None else decode_replies(stream_pb2.Frame.FromString(data).message)
+        messages = (decode_replies(stream_pb2.Frame.FromString(data).message) for data in self._incoming)
+        return next(filter(None, messages), None)  # An empty one is a beat.
 
     def close(self):
         self._incoming.cancel()

@@ -4,11 +4,15 @@ from collections.abc import Callable
 from typing import Protocol, runtime_checkable
 
 from space.wire import limits
-from space.wire.errors import QueryError, SpaceError, TooLarge
+from space.wire.errors import QueryError, SpaceError, TooLarge, Unavailable
 from space.wire.frames import Frame, encode
 from space.wire.results import Failure, Reply
 
 Deliver = Callable[[list[Reply]], None]
+
+
+class Untrusted(Unavailable):
+    """Something answers at the address, and TLS cannot be set up with it."""
 
 
 class Link(Protocol):

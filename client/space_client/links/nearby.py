@@ -6,13 +6,13 @@ import sys
 from contextlib import suppress
 
 from space.wire.sockets import socket_path
-from space_client.links.unix import UnixLink
+from space_client.links.unix import HAS_UNIX_SOCKETS, UnixLink
 
 
 def socket_of_port(target: str, timeout: float) -> UnixLink | None:
     """A live server has the port that its socket is named after, but only in its own network namespace."""
     host, _, port = target.rpartition(":")
-    if sys.platform == "linux" and host in ("localhost", "127.0.0.1"):
+    if sys.platform == "linux" and HAS_UNIX_SOCKETS and host in ("localhost", "127.0.0.1"):
         with suppress(OSError):
             link = UnixLink(str(socket_path(f"127.0.0.1:{port}")), timeout)
             pid = link.socket.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED)  # The first of three numbers.

@@ -10,6 +10,7 @@ from time import monotonic
 
 from space.wire import limits
 from space.wire.frames import Frame, encode
+from space.wire.heartbeat import BEAT_SECONDS, CLIENT_BEAT, BurstMeter
 
 MESSAGES_AHEAD = 2
 """One for the space to work on, and one for it to find next."""
@@ -27,13 +28,22 @@ class Outbox:
         self._sent: deque[int] = deque(maxlen=MESSAGES_AHEAD)
         """The number of the first call in each of the latest messages."""
         self._answered = 0
-        self._holding = self._closed = False
+        self._meter = BurstMeter()
+        self._holding = self._closed = self._beating = False
 
     def put(self, message: bytes, frame: Frame | None = None) -> None:
         """With its frame, a message may be joined to others."""
+        if frame is not None and not self._beating and self._meter.is_burst(len(message)):
+            self.start_beating()
         self._waiting.append((message, frame))
         if not self._holding:
             self._news.put(None)
+
+    def start_beating(self) -> None:
+        """The first beat asks the space for its own."""
+        if not self._beating:
+            self._beating = True
+            self.put(CLIENT_BEAT)
 
     def answered(self, number: int) -> None:
         """The space has got as far as this call."""
@@ -50,7 +60,10 @@ class Outbox:
         sent, sent_at = self._sent, 0.0
         while not self._closed:
             if not self._waiting:
-                self._news.get()
+                try:
+                    self._news.get(timeout=BEAT_SECONDS if self._beating else None)
+                except Empty:
+                    self.put(CLIENT_BEAT)
                 continue
             idle = not sent or sent[-1] <= self._answered
             if not idle and len(sent) == MESSAGES_AHEAD:

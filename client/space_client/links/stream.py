@@ -7,14 +7,19 @@ from collections.abc import Callable
 from typing import Any
 from weakref import WeakSet
 
-import grpc
-
-from space.wire import limits, stream_pb2
+from space.wire import heartbeat, limits, stream_pb2
 from space.wire.errors import SpaceError
 from space.wire.frames import Frame, Hello, decode_replies, encode
 from space.wire.results import Reply
-from space_client.links import Deliver, send_cut
+from space_client.links import Deliver, greenlets, send_cut, trust
 from space_client.links.outbox import Outbox
+from space_client.process import at_fork
+
+# Unless told otherwise, grpc prints a line for each failed handshake. It reads the variable once, as it starts.
+_quieted = "GRPC_VERBOSITY" not in os.environ
+os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
+
+import grpc  # noqa: E402
 
 METHOD = "/spacegrid.v1.Stream/Exchange"
 KEEPALIVE_MILLISECONDS = 2_000
@@ -26,6 +31,8 @@ _not_forking = threading.RLock()
 _anchor = grpc.insecure_channel("dns:///localhost")
 """Never used, so it never connects. After its last channel grpc shuts itself down in the background, and a child that
 is forked meanwhile hangs on its first one."""
+if _quieted:
+    del os.environ["GRPC_VERBOSITY"]
 
 
 def _is_loopback(target: str) -> bool:
@@ -49,6 +56,7 @@ def _options(target: str) -> list[tuple[str, int]]:
         # Retrying is the conversation's job. A channel lasts one attempt, and inherits no other channel's back-off.
         ("grpc.enable_retries", 0),
         ("grpc.use_local_subchannel_pool", 1),
+        *heartbeat.CHANNEL_OPTIONS,
     ]
 
 
@@ -58,9 +66,13 @@ class StreamLink:
         bearer = token if token and token.isascii() and token.isprintable() else None
         metadata = [("authorization", f"Bearer {bearer}")] if bearer else []
         self._outgoing = Outbox()
+        self._target, self._tls = target, tls
+        credentials = grpc.ssl_channel_credentials(ca or trust.system_authorities()) if tls else None
         with _not_forking:
-            if tls:
-                channel = grpc.secure_channel(f"dns:///{target}", grpc.ssl_channel_credentials(ca), _options(target))
+            if greenlets.is_patched():
+                greenlets.make_room_for(len(_open) + 1)
+            if credentials:
+                channel = grpc.secure_channel(f"dns:///{target}", credentials, _options(target))
             else:
                 channel = grpc.insecure_channel(f"dns:///{target}", _options(target))
             self._channel = channel
@@ -91,10 +103,12 @@ class StreamLink:
         except (StopIteration, ValueError):  # grpc raises ValueError for a closed channel
             raise ConnectionResetError("the space closed the connection") from None
         except grpc.RpcError:
-            cancelled = self._incoming.code() is grpc.StatusCode.CANCELLED
-            raise ConnectionError("no answer" if cancelled else self._incoming.details()) from None
+            details = "no answer" if self._incoming.code() is grpc.StatusCode.CANCELLED else self._incoming.details()
+            raise trust.connection_error(self._target, self._tls, details) from None
         if replies:
             self._outgoing.answered(replies[-1][0])
+        else:
+            self._outgoing.start_beating()
         return replies
 
     def listen(self, deliver: Deliver, closed: Callable[[], None]) -> None:
@@ -132,4 +146,4 @@ def _after_fork() -> None:
     _not_forking.release()
 
 
-os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
+at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)

@@ -14,6 +14,8 @@ from space_client.links import send_cut
 SMALL_READ_BYTES = 64 * limits.KIB
 """Below the size at which the allocator maps fresh pages for each read."""
 
+HAS_UNIX_SOCKETS = hasattr(socket, "AF_UNIX")
+
 _open: "WeakSet[UnixLink]" = WeakSet()
 
 

@@ -12,7 +12,6 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
-import psutil
 import uvloop
 from msgspec import json, structs
 
@@ -21,6 +20,7 @@ from space.cluster.peers import Listener
 from space.cluster.router import Router
 from space.engine.placement import Place
 from space.journal.lock import FolderLock
+from space.partition.ceiling import default_ceiling
 from space.server.access import Tokens
 from space.server.network import LAST_PORT, CannotServe, Endpoint
 from space.server.partitioned_child import READY, DirectDoors, Orders
@@ -28,14 +28,17 @@ from space.server.partitioned_commons import all_gauges, create_commons
 from space.server.partitioned_folder import check_count, partition_folder, record_count, stored_count
 from space.server.process import DoorSettings, run_doors
 from space.server.service import SpaceSettings
-from space.wire import limits
 from space.wire.disk import make_folder
 from space.wire.errors import SpaceError, StorageError
 from space.wire.frames import Hello
+from space.wire.limits import MIB
 from space.wire.results import PartitionDoor
 from space.wire.sockets import socket_path
 
 log = logging.getLogger("space.server")
+
+PROCESS_BYTES = 48 * MIB
+"""What a partition's process needs before it stores anything."""
 
 
 def serve(doors: DoorSettings, space: SpaceSettings, ready: Callable[[Endpoint], None], count: int) -> None:
@@ -102,7 +105,7 @@ class Children:
         self.failure: SpaceError | None = None
         """Why the server had to stop."""
         self._tokens = Tokens(secrets.token_hex(16), secrets.token_hex(16))
-        ceiling = space.memory_ceiling or int(psutil.virtual_memory().total * limits.MEMORY_CEILING_FRACTION)
+        ceiling = space.memory_ceiling or default_ceiling(count * PROCESS_BYTES)
         self._orders = [
             Orders(
                 Place(partition, count),
@@ -154,7 +157,8 @@ class Children:
 
     async def open(self, partition: int, hello: Hello, read_only: bool, listener: Listener) -> SocketChannel:
         loop, channel = asyncio.get_running_loop(), SocketChannel(listener)
-        await loop.create_unix_connection(lambda: channel, str(self._sockets[partition]))
+        path = socket_path(self._orders[partition].identity)  # checked anew: the folder may have changed hands
+        await loop.create_unix_connection(lambda: channel, str(path))
         channel.send(structs.replace(hello, token=self._tokens.read_only if read_only else self._tokens.full))
         return channel
 

@@ -3,14 +3,15 @@
 import math
 import operator
 from collections.abc import Iterable
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from decimal import Decimal
 from numbers import Real
 from typing import Any, Literal, TypeVar, get_args
 
-from space.wire import limits
+from space.wire import commands, limits
 from space.wire.commands import StateName
 from space.wire.errors import QueryError, TooLarge
+from space.wire.limits import LONGEST_SECONDS
 
 T = TypeVar("T")
 
@@ -18,7 +19,6 @@ Duration = float | timedelta
 Delay = Duration | datetime
 IfExists = Literal["replace", "skip", "fail"]
 
-LONGEST_SECONDS = 1e12
 STATES: tuple[StateName, ...] = get_args(StateName)
 IF_EXISTS: tuple[IfExists, ...] = get_args(IfExists)
 
@@ -44,12 +44,12 @@ def seconds(value: Any, name: str) -> float | None:
     raise QueryError(f"{name} must lie between 0 and {LONGEST_SECONDS:g} seconds, not {value!r}")
 
 
-def delay_seconds(value: Any) -> float | None:
+def delay_seconds(value: Any) -> commands.Delay:
     if not isinstance(value, datetime):
         return seconds(value, "delay")
     if value.utcoffset() is None:
         raise QueryError("delay is a naive datetime; give it a time zone, as in datetime.now(UTC)")
-    return max(0.0, (value - datetime.now(UTC)).total_seconds())
+    return commands.WallTime(value.timestamp())
 
 
 def count(value: Any, name: str) -> int | None:

@@ -210,10 +210,13 @@ class Space(Collections, BlockingPools, _Entries):
         type: str | None = None,
         ttl: Duration | None = None,
         delay: Delay | None = None,
-        if_exists: IfExists = "replace",
+        if_exists: IfExists | None = None,
         timeout: Duration | None = 0,
     ) -> Future[R]:
-        """Write an entry, and give the future of the result with which it is done."""
+        """Write an entry, and give the future of the result with which it is done.
+
+        Without `if_exists`, an id whose entry is unfinished raises `Conflict`, and one that is done or dead runs again.
+        """
         job = self._connection.run(jobs.submit(entry, returns, type, ttl, delay, if_exists, timeout))
         return JobFuture(self, self._connection, job)
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from typing_extensions import TypeVar
 
 from space.wire.commands import Await, Describe, Expect, Withdraw, Write
-from space.wire.errors import Conflict, JobFailed
+from space.wire.errors import Conflict, JobFailed, SchemaError, SpaceError
 from space.wire.results import Failure
 from space.wire.values import fields_of, unpack
 from space_client.arguments import IfExists, seconds
@@ -32,17 +32,24 @@ class Job(NamedTuple):
         """From the answer to `question`."""
         if isinstance(answer, Failure):
             raise answer.error()
-        return unpack(answer.packed) if self.returns is None else from_packed(answer.packed, self.returns)
+        try:
+            return unpack(answer.packed) if self.returns is None else from_packed(answer.packed, self.returns)
+        except SpaceError:
+            raise
+        except BaseException as error:  # The user's class may raise anything, and nobody would end the future.
+            raise SchemaError(f"the result cannot be read as {self.returns}: {type(error).__name__}") from error
 
     def withdraw(self) -> Operation[bool]:
         return bool((yield from ask(Withdraw(0, self.type, self.seq))))
 
 
 def submit(
-    entry: object, returns: Any, type: str | None, ttl: Any, delay: Any, if_exists: IfExists, timeout: Any
+    entry: object, returns: Any, type: str | None, ttl: Any, delay: Any, if_exists: IfExists | None, timeout: Any
 ) -> Operation[Job]:
-    batches, kinds = to_batches((entry,), type, ttl, delay, if_exists)
+    batches, kinds = to_batches((entry,), type, ttl, delay, "replace" if if_exists is None else if_exists)
     batches[0].awaited = True
+    if if_exists is None:
+        batches[0].if_exists = "fail_unfinished"
     for _ in range(SUBMIT_TRIES):
         if answer := (yield from ask(Write(0, batches, seconds(timeout, "timeout")), kinds)):
             return Job(answer.types[0], answer.seqs[0], returns)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
+from math import inf
 from time import monotonic
 from typing import Any, Generic, Literal, TypeVar, cast
 
@@ -11,7 +12,7 @@ from msgspec import structs
 from space.wire import commands
 from space.wire.commands import Cancel, Change, Clear, Count, Get, Read, Scan, Select, StateName, Take, Write
 from space.wire.errors import QueryError
-from space.wire.results import Entries, Failure, State
+from space.wire.results import Entries, Failure, Marks, State
 from space.wire.values import unpack
 from space_client import arguments
 from space_client.arguments import Delay, Duration, IfExists, seconds
@@ -203,7 +204,8 @@ def change(
             edits[verb] = dict(values)
     if unset is not None:
         edits["unset"] = [unset] if isinstance(unset, str) else arguments.many(unset, "unset")
-    command = Change(0, query, pack_argument(edits, "the change"), seconds(ttl, "ttl"), self._transaction)
+    lease = inf if ttl == inf else seconds(ttl, "ttl")
+    command = Change(0, query, pack_argument(edits, "the change"), lease, self._transaction)
     changed: int = yield from ask(command, (kind,))
     return changed
 
@@ -299,8 +301,14 @@ def _with_status(answer: Entries, entries: list[Any]) -> list[Any]:
             entry,
             mark.attempts + (mark.state in (State.HELD, State.DONE)),
             mark.reason,
-            None if mark.due is None else wall_time(mark.due, answer.skew),
+            _due_at(mark, answer.skew),
             None if mark.result is None else unpack(mark.result),
         )
         for entry, mark in zip(entries, marks_of(answer))
     ]
+
+
+def _due_at(marks: Marks, skew: float) -> datetime | None:
+    if marks.due_by_wall is not None:
+        return wall_time(marks.due_by_wall, 0.0)
+    return None if marks.due is None else wall_time(marks.due, skew)

@@ -22,6 +22,7 @@ from space.engine.effects import Image
 from space.engine.table import Run, Table
 from space.index.keyed import HashIndex
 from space.wire.collections import VALUES_TYPE, CollectionKind, Label, checked_name, decode_labels
+from space.wire.commands import WallTime
 from space.wire.errors import Conflict
 from space.wire.results import Entries
 from space.wire.schema import Schema
@@ -176,13 +177,18 @@ class Collections:
             self._start_sweep(collection.name, collection.each_seq())
         return length
 
-    def set_deadline(self, collection: Collection, deadline: float | None) -> None:
+    def set_deadline(self, collection: Collection, deadline: float | WallTime | None) -> None:
         def end() -> None:
             self.destroy(collection)
 
-        self.core.disarm(collection.alarm)
-        collection.alarm = None if deadline is None else self.core.arm(deadline, end)
-        self.core.note(LIFETIME_TOPIC, collection.name, deadline)
+        core = self.core
+        core.note(LIFETIME_TOPIC, collection.name, deadline)
+        core.on_wall_step.pop(collection, None)
+        if isinstance(deadline, WallTime):
+            core.on_wall_step[collection] = partial(self.set_deadline, collection, deadline)
+            deadline = core.now + deadline.epoch_seconds - core.wall
+        core.disarm(collection.alarm)
+        collection.alarm = None if deadline is None else core.arm(deadline, end)
 
     def put_back(self, popped: Entries) -> None:
         """Undo a pop whose caller never got it, unless what happened since has overtaken it."""
@@ -279,4 +285,4 @@ class Collections:
             self.core.memory.used += len(seqs) * VALUE_INDEX_BYTES
             self._start_sweep(name, iter(seqs))
         for name, note in list(self.core.notes[LIFETIME_TOPIC].items()):
-            self.set_deadline(self.named[name], msgpack.decode(note))
+            self.set_deadline(self.named[name], msgpack.decode(note, type=float | WallTime))

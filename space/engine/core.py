@@ -10,6 +10,7 @@ from sortedcontainers import SortedList
 
 from space.engine.effects import Effect, Note
 from space.engine.memory import Memory
+from space.wire.commands import Delay, WallTime
 from space.wire.results import Answer
 
 if TYPE_CHECKING:
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
     from space.engine.table import Run, Table
 
 SEQS_PER_SECOND = 1_000_000
+WALL_CLOCK_TOLERANCE_SECONDS = 1.0
+"""A smaller step of the wall clock is ignored. While a delay depends on that clock, it is read this often."""
 SLICE_ENTRIES = 2_000
 """About how many entries long work examines before other calls get a turn."""
 
@@ -51,8 +54,13 @@ class Wait(Exception):
 class Core:
     def __init__(self, now: float, last_seq: int, notes: defaultdict[str, dict[str, bytes]]) -> None:
         self.now = now
-        self.skew = 0.0
-        """The wall clock minus `now`."""
+        self.skew = inf
+        """The wall clock minus `now`, to within a second. Unknown until the first turn."""
+        self.wall = now
+        self.wall_timed: dict[int, Table] = {}
+        """By seq, the entries whose delay ends at a time of the wall clock."""
+        self.on_wall_step: dict[object, Callable[[], None]] = {}
+        """By owner, what sets an alarm again that is meant for a time of the wall clock."""
         self.last_seq = last_seq
         self.notes = notes
         self.on_note: dict[str, Callable[[str, bytes | None], None]] = {}
@@ -105,6 +113,13 @@ class Core:
 
     def new_seq(self) -> int:
         return self.new_seqs(1)[0]
+
+    def due_after(self, delay: Delay) -> tuple[float | None, float | None]:
+        """When a delay ends, unless it has ended: by the space's clock, and by the wall clock if that was given."""
+        if not isinstance(delay, WallTime):
+            return self.now + delay if delay else None, None
+        left = delay.epoch_seconds - self.wall
+        return (self.now + left, delay.epoch_seconds) if left > 0 else (None, None)
 
     def note(self, topic: str, key: str, value: object) -> None:
         """Store a durable fact, or with None delete it."""

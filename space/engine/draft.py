@@ -7,22 +7,23 @@ from math import inf
 
 from msgspec import Struct, structs
 
-from space.engine import uniqueness
+from space.engine import replacing, uniqueness, versions
 from space.engine.catalog import Catalog, Writer
 from space.engine.regulator import Regulator
+from space.engine.replacing import describe as describe
 from space.engine.shelf import Record
 from space.engine.table import DEAD, DELAYED, DONE, HELD, PLAIN, READY, Run, Table, in_play
-from space.query import NULL, Column
+from space.query import NULL
 from space.wire import limits
-from space.wire.commands import Batch
-from space.wire.errors import Conflict, SchemaError, StorageError
+from space.wire.commands import Batch, Delay
+from space.wire.errors import Conflict, QueryError, SchemaError, StorageError
 from space.wire.results import Marks, State, Successor
 from space.wire.rows import commit_too_large, total_bytes
 
 
 class Options(Struct, frozen=True, array_like=True):
     ttl: float | None = None
-    delay: float | None = None
+    delay: Delay = None
     awaited: bool = False
     edited: bool = False
     """A `change`: the entry stays in its state."""
@@ -63,6 +64,8 @@ class Draft:
         self._fresh: tuple[Table, Run] | None = None
         self._edited: list[tuple[Table, list[int], list[bytes], list[str]]] = []
         """Edits that no entry needs a decision of its own for: the arguments of `Table.edit`."""
+        self._clash: Conflict | None = None
+        """Raised by `check`. A forwarded write is past refusing, and is stored beside the entry that has its id."""
         self.bytes = 0
 
     def write(self, batches: list[Batch]) -> int:
@@ -70,8 +73,14 @@ class Draft:
         for batch in batches:
             writer = self.catalog.writer(batch.target)
             self._count_bytes(size := total_bytes(batch.rows))
+            if batch.if_exists in ("skip", "fail") and writer.table.identity is None:
+                raise QueryError(
+                    f'if_exists="{batch.if_exists}" goes by id, and {writer.table.name} has none; '
+                    "declare one with @entry(id=...)"
+                )
             if not batch.rows:
                 continue
+            delay = batch.delay and (batch.delay if self.core.due_after(batch.delay)[0] else None)
             rows, records = checked(writer, batch.rows, size)
             if writer.codec is None:  # defaults have been filled in
                 self._count_bytes(total_bytes(rows) - size)
@@ -80,10 +89,10 @@ class Draft:
             if self.catalog.vet is not None:
                 self.catalog.vet(table, records)
             if len(batches) == 1 and self._all_new(table, keys) and not batch.awaited:
-                marks = PLAIN if batch.ttl is None and not batch.delay else self._marks(Options(batch.ttl, batch.delay))
+                marks = PLAIN if batch.ttl is None and not delay else self._marks(Options(batch.ttl, delay))
                 self._fresh = table, Run(self.core.new_seqs(len(rows)), rows, records, marks, keys)
                 return len(rows)
-            options = Options(batch.ttl, batch.delay, batch.awaited)
+            options = Options(batch.ttl, delay, batch.awaited)
             for row, record, key in zip(rows, records, keys or [None] * len(rows)):
                 stored += self._write_one(writer, key, row, record, options, batch.if_exists)
         return stored
@@ -91,7 +100,7 @@ class Draft:
     def put(self, table: Table, row: bytes, record: Record, options: Options) -> Pending:
         """Store a row over whatever has its id, with no conditions."""
         key = table.identity.keys([record])[0] if table.identity else None
-        return self._put(table, key, row, record, options, self._current(table, key))
+        return self._put(table, key, row, record, options, self._current(table, key, record))
 
     def edit(
         self,
@@ -150,6 +159,8 @@ class Draft:
 
     def check(self, timeout: float | None = 0.0) -> None:
         """Raises `Wait` if a type is full and the caller will wait."""
+        if self._clash is not None:
+            raise self._clash
         if self._fresh is not None:
             self.check_room()
             table, run = self._fresh
@@ -202,8 +213,8 @@ class Draft:
         """An entry that was leaving may have left a kept result under an id that is being written."""
         for (_, key), pending in self.by_id.items():
             for kin in pending.table.kin if pending.old is None else ():
-                if kin.identity and (seq := kin.identity.seqs.get(key)):
-                    kin.remove(kin.runs([seq])[0])
+                if kin.identity and (seq := kin.identity.seqs.get(key)) and kin.marks_of(seq).state is DONE:
+                    kin.free_id(seq)
 
     def _apply_singly(self, pending: Pending) -> bool:
         """The unusual replacements: of a held entry, a finished one, or one of another class."""
@@ -217,13 +228,15 @@ class Draft:
         marks = old.marks_of(pending.old_seq)
         if marks.state is HELD:
             earlier = marks.successor or Successor("", b"", None, marks.expires)
-            base = Marks(due=earlier.due, expires=earlier.expires, awaited=earlier.awaited)
+            base = Marks(
+                due=earlier.due, expires=earlier.expires, awaited=earlier.awaited, due_by_wall=earlier.due_by_wall
+            )
             new = self._marks(options, old=base)
-            successor = Successor(pending.table.name, pending.row, new.due, new.expires, new.awaited)
+            successor = Successor(pending.table.name, pending.row, new.due, new.expires, new.awaited, new.due_by_wall)
             old.mark(old.runs([pending.seq])[0], structs.replace(marks, successor=successor))
             return True
         if pending.seq != pending.old_seq:
-            old.remove(old.runs([pending.old_seq])[0])
+            old.free_id(pending.old_seq)
             pending.old = None
             return False
         if old is not pending.table:
@@ -239,8 +252,8 @@ class Draft:
             if options.ttl is None:
                 return old
             start = now if old.due is None or old.started else max(now, old.due)
-            return structs.replace(old, expires=start + options.ttl)
-        due = now + options.delay if options.delay else None
+            return structs.replace(old, expires=None if options.ttl > limits.LONGEST_SECONDS else start + options.ttl)
+        due, due_by_wall = self.core.due_after(options.delay)
         if old is None or due is not None:
             place = 0
         elif in_play(old):
@@ -251,6 +264,8 @@ class Draft:
             expires=None if options.ttl is None else (due or now) + options.ttl,
             place=place,
             awaited=options.awaited or (old is not None and old.awaited),
+            since=None if old is None or due is not None else old.since if old.state is READY else now,
+            due_by_wall=due_by_wall,
         )
 
     def _count_bytes(self, count: int) -> None:
@@ -263,49 +278,93 @@ class Draft:
             return False
         if table.identity is None or keys is None:
             return True
+        if table.schema.version and self.core.notes[versions.TOPIC]:
+            return False
         if len(keys) == 1:
             return table.identity.seqs.get(keys[0]) is None
         return not table.identity.seqs.has_any(keys) and len(set(keys)) == len(keys)
 
-    def _current(self, table: Table, key: Hashable) -> Pending | None:
-        """What has this id, as this draft sees it. For a stored entry the record is left out."""
+    def _current(self, table: Table, key: Hashable, record: Record) -> Pending | None:
+        """What a write with this id would replace, as this draft sees it. For a stored entry the record is left out."""
         if table.identity is None:
             return None
-        name = table.kin[0].name, key
-        if pending := self.by_id.get(name) or (self.parent.by_id.get(name) if self.parent else None):
-            return pending
+        name, other = (table.kin[0].name, key), None
+        own = self.by_id.get(name) or (self.parent.by_id.get(name) if self.parent else None)
+        for found in (own,) if own else self._stored(table, key, leaving=False):
+            if replacing.may_replace(table, found.table) or _is_kept_result(found):
+                return found
+            other = found.table
+        if other is not None:
+            self._clash = Conflict(
+                f"{describe(table, record)} would erase the {other.name} that has the same id, since both inherit it. "
+                "Give them different ids, or declare the id in each class and not in their base"
+            )
+            if self.parent is not None:
+                raise self._clash
+        return None
+
+    def _stored(self, table: Table, key: Hashable, leaving: bool) -> list[Pending]:
+        """The stored entries with this id that this commit finishes, or else those that it does not."""
+        found = []
         for kin in table.kin:
             seq = kin.identity.seqs.get(key) if kin.identity else None
-            if seq is not None and (seq not in self.leaving or seq in kin.successors):
+            if seq is not None and leaving == (seq in self.leaving and seq not in kin.successors):
                 latest_type, row = kin.latest(seq)
-                return Pending(self.catalog.tables[latest_type], seq, row, None, Options(), kin, seq)
-        return None
+                found.append(Pending(self.catalog.tables[latest_type], seq, row, None, Options(), kin, seq))
+        return found
 
     def _write_one(
         self, writer: Writer, key: Hashable, row: bytes, record: Record, options: Options, if_exists: str
     ) -> bool:
         table = writer.table
-        current = self._current(table, key)
+        current = self._current(table, key, record)
         stored = current is not None and current.record is None
         if if_exists != "replace" or table.schema.version or (current and not writer.knows_all):
             if current is None:
                 self.found_absent.append((table, record))
             elif stored and current.old is not None:
                 self.consulted.append((current.old, current.seq))
-        if current is not None and if_exists == "fail":
-            raise Conflict(f"{describe(table, record)} already exists")
-        if current is not None and if_exists == "skip":
+        if current is not None and if_exists != "replace" and self._exists(table, current, if_exists):
+            if if_exists == "fail_unfinished":
+                raise Conflict(
+                    f"{describe(table, record)} is not finished yet. "
+                    'Give if_exists="skip" to share its result, or "replace" to run this one in its place'
+                )
+            if if_exists == "fail":
+                raise Conflict(f"{describe(table, record)} already exists")
             if options.awaited:
                 self.written.append(((current.old or current.table).name, current.seq))
             return False
-        if current is not None and not _is_kept_result(current):
-            replacement = _replacing(writer, current, row, record)
+        if table.schema.version or not writer.knows_all:
+            replacement = self._inherit(writer, key, row, record, current)
             if replacement is not row:
                 row, record = replacement, table.codec.decode([replacement])[0]
         pending = self._put(table, key, row, record, options, current)
         if options.awaited:
             self.written.append((table.name, pending.seq))
         return True
+
+    def _exists(self, table: Table, current: Pending, if_exists: str) -> bool:
+        """Whether `if_exists` minds this entry. A result that is kept only for a future is not an entry any more."""
+        if current.record is not None or current.old is None:
+            return True
+        marks = current.old.marks_of(current.seq)
+        if if_exists == "fail_unfinished":
+            return marks.state not in (DEAD, DONE)
+        if marks.state is not DONE:
+            return True
+        keep_done = self.catalog.rules(current.old).keep_done
+        is_kept = keep_done > 0 and (marks.since is None or marks.since + keep_done > self.core.now)
+        return is_kept and replacing.may_replace(table, current.table)
+
+    def _inherit(self, writer: Writer, key: Hashable, row: bytes, record: Record, current: Pending | None) -> bytes:
+        if current is not None and _is_kept_result(current):
+            return replacing.after(writer.table, row, record, (current.table, current.row))
+        if current is not None:
+            return replacing.over(writer, row, record, current.table, current.row, False)
+        for taken in self._stored(writer.table, key, leaving=True) if self.leaving else ():
+            return replacing.over(writer, row, record, taken.table, taken.row, True)
+        return replacing.after(writer.table, row, record, None)
 
     def _put(
         self, table: Table, key: Hashable, row: bytes, record: Record, options: Options, current: Pending | None
@@ -340,12 +399,6 @@ class Draft:
                     claimed.add((peers[0], name, key))
 
 
-def describe(table: Table, record: Record) -> str:
-    if table.identity is None:
-        return f"an entry of {table.name}"
-    return f"{table.name} with {table.identity.column.path} = {table.identity.column.value(record)!r:.200}"
-
-
 def _is_kept_result(current: Pending) -> bool:
     return current.record is None and current.old is not None and current.old.marks_of(current.seq).state is DONE
 
@@ -370,25 +423,3 @@ def identified(table: Table, records: list[Record]) -> list[Hashable] | None:
     if column.nullable and NULL in column.keys(records):
         raise SchemaError(f"{table.name}.{column.path} is the id, so every entry needs a single value for it, not null")
     return table.identity.keys(records)
-
-
-def _replacing(writer: Writer, current: Pending, row: bytes, record: Record) -> bytes:
-    """The row to store over another: with the fields that the writer does not know, and the next version."""
-    table = writer.table
-    if not writer.knows_all and writer.codec is not None and current.table is table:
-        row = writer.codec.keep_unknown(current.row, row)
-    if (field := table.schema.version) is not None:
-        column = Column(table.schema, field)
-        given = column.value(record) or 0
-        stored = version_of(current.table, current.table.codec.decode([current.row])[0])
-        if given != stored:
-            raise Conflict(
-                f"{describe(table, record)} is at {field} {stored}, not {given!r:.50}; read it again and retry"
-            )
-        row = table.codec.with_field(row, field, stored + 1)
-    return row
-
-
-def version_of(table: Table, record: Record) -> int:
-    value = Column(table.schema, table.schema.version).value(record) if table.schema.version else 0
-    return value if isinstance(value, int) else 0

@@ -15,7 +15,7 @@ from typing import Any
 
 from space.engine.alike import WAYS
 from space.engine.clients import Clients
-from space.engine.core import Line, Wait
+from space.engine.core import WALL_CLOCK_TOLERANCE_SECONDS, Line, Wait
 from space.engine.effects import Answered, Effect, Handed, Image, Mark, Remove, deal
 from space.engine.handlers import holding
 from space.engine.session import Call, Session
@@ -62,9 +62,14 @@ class Engine:
         self.replying.pop(session, None)
         self.clients.leave(session, grace)
 
-    def advance(self, now: float) -> None:
+    def advance(self, now: float, wall: float) -> None:
         core = self.core
-        core.now = now
+        core.now, core.wall = now, wall
+        if not -WALL_CLOCK_TOLERANCE_SECONDS <= wall - now - core.skew <= WALL_CLOCK_TOLERANCE_SECONDS:
+            core.skew = wall - now
+            for set_again in list(core.on_wall_step.values()):
+                set_again()
+            self._run_slice(self.space.lifecycle.follow_wall_clock())
         if core.next_alarm <= now:
             core.ring_alarms()
             self._serve()
@@ -93,9 +98,7 @@ class Engine:
         core = self.core
         if core.tasks:
             core.relist()
-            task = core.tasks.popleft()
-            if next(task, core) is not core:
-                core.tasks.append(task)
+            self._run_slice(core.tasks.popleft())
         if core.woken or core.unsettled:
             self._serve()
         while core.notices:
@@ -165,9 +168,7 @@ class Engine:
             call = call or self._new_call(session, command)
             self._unpark(call)
             session.waiting[command.number] = call
-            task = self._drive(call, answer)
-            if next(task, core) is not core:
-                core.tasks.append(task)
+            self._run_slice(self._drive(call, answer))
             return
         if call is not None:
             self._unpark(call)
@@ -176,6 +177,11 @@ class Engine:
             session.outcomes[command.number] = answer  # type: ignore[assignment]
             self._journal(session, command, [command.number], answer, [answer])  # type: ignore[arg-type,list-item]
         self._reply(session, command, answer)  # type: ignore[arg-type]
+
+    def _run_slice(self, task: Iterator[None]) -> None:
+        """Run one slice of long work, and queue the rest."""
+        if next(task, self) is not self:
+            self.core.tasks.append(task)
 
     def _drive(self, call: Call, task: Task) -> Iterator[None]:
         session = call.session

@@ -4,16 +4,18 @@ write -> delayed -> ready <-> held -> done, or dead until revived
 """
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import groupby
 from zlib import crc32
 
 from msgspec import structs
 
 from space.engine import uniqueness
 from space.engine.catalog import Catalog
+from space.engine.core import SLICE_ENTRIES, WALL_CLOCK_TOLERANCE_SECONDS
 from space.engine.table import DEAD, DELAYED, DONE, HELD, PLAIN, READY, Run, Table
 from space.wire import limits
-from space.wire.commands import POOL_CLIENT_PREFIX, SUSPECT_DEATHS
+from space.wire.commands import POOL_CLIENT_PREFIX, SUSPECT_DEATHS, Delay
 from space.wire.errors import Conflict
 from space.wire.results import Lost, Marks, shortened
 
@@ -55,19 +57,19 @@ class Lifecycle:
                     raise Conflict(f"an earlier entry of this {table.name} group is still held; finish it first")
 
     def done(self, table: Table, runs: list[Run], results: dict[int, bytes]) -> None:
-        keep_done = self.catalog.rules(table).keep_done
+        keep_done, now = self.catalog.rules(table).keep_done, self.core.now
         for run in runs:
             old = run.marks
             keep = max(keep_done, limits.UNCOLLECTED_RESULT_SECONDS) if old.awaited else keep_done
             if not keep or old.successor is not None:
                 self._end(table, run, None)
                 continue
-            kept = Marks(DONE, old.attempts, old.redelivered, self.core.now + keep, awaited=old.awaited)
+            kept = Marks(DONE, old.attempts, old.redelivered, now + keep, awaited=old.awaited, since=now)
             for one in singles(run) if results else (run,):
                 table.mark(one, structs.replace(kept, result=results.get(one.seqs[0])))
 
     def give_back(
-        self, table: Table, seqs: list[int], how: str, reason: str | None = None, delay: float | None = None
+        self, table: Table, seqs: list[int], how: str, reason: str | None = None, delay: Delay = None
     ) -> None:
         """End holds in any way but done. Within a group only the first pays, and all that follow it are released."""
         if how in ("overdue", "abandoned"):
@@ -112,7 +114,7 @@ class Lifecycle:
 
     def revive(self, table: Table, run: Run) -> None:
         expires = run.marks.expires if (run.marks.expires or 0) > self.core.now else None
-        self.make_ready(table, run, Marks(expires=expires, awaited=run.marks.awaited))
+        self.make_ready(table, run, Marks(expires=expires, awaited=run.marks.awaited, since=self.core.now))
 
     def put_back(self, table: Table, seq: int, row: bytes, marks: Marks | None) -> None:
         """Undo a take whose caller never got it, unless the entry's id or a unique key has been written since."""
@@ -140,9 +142,9 @@ class Lifecycle:
             elif marks.state is DONE or (marks.expires is not None and marks.expires <= core.now):
                 table.remove(run, "expired")
             elif marks.started:
-                table.mark(run, structs.replace(marks, state=READY, due=None))
+                table.mark(run, _fallen_due(marks))
             else:
-                self.make_ready(table, run, structs.replace(marks, state=READY, due=None))
+                self.make_ready(table, run, _fallen_due(marks))
         if late:
             self.give_back(table, late, "fail", "the time limit passed")
         if table.next_timer() <= core.now:
@@ -150,6 +152,32 @@ class Lifecycle:
         elif table in core.overdue and table not in core.halted:
             core.overdue.remove(table)
             core.wake(core.caught_up)
+
+    def follow_wall_clock(self) -> Iterator[None]:
+        """After the wall clock has stepped, or the machine has slept: move the delays that were given as times."""
+        timed = self.core.wall_timed
+        seqs = list(timed)
+        for start in range(0, len(seqs), SLICE_ENTRIES):
+            if start:
+                yield
+            for table, some in groupby(filter(timed.__contains__, seqs[start : start + SLICE_ENTRIES]), timed.get):
+                assert table is not None
+                for marks, alike in table.by_marks(list(some)):
+                    due, expires = self._by_wall_clock(marks.due, marks.expires, marks.due_by_wall)
+                    if due != marks.due:
+                        expires = marks.expires if marks.started else expires  # a lease that has begun stays
+                        table.mark(table.runs(alike)[0], structs.replace(marks, due=due, expires=expires))
+
+    def _by_wall_clock(
+        self, due: float | None, expires: float | None, due_by_wall: float | None
+    ) -> tuple[float | None, float | None]:
+        """The end of a delay, and of the lease that starts then, as the wall clock has them now."""
+        if due is None or due_by_wall is None:
+            return due, expires
+        step = self.core.now + due_by_wall - self.core.wall - due
+        if abs(step) < WALL_CLOCK_TOLERANCE_SECONDS / 2:
+            return due, expires
+        return due + step, None if expires is None else expires + step
 
     def _with_late_mates(self, table: Table, due: list[int]) -> list[int]:
         """A slice must not cut through a group's held entries, or a later one could pay in place of the first."""
@@ -179,7 +207,7 @@ class Lifecycle:
                 seen = seen or seq in named
         return later
 
-    def _after(self, table: Table, run: Run, how: str, reason: str | None, delay: float | None) -> Marks:
+    def _after(self, table: Table, run: Run, how: str, reason: str | None, delay: Delay) -> Marks:
         old, rules = run.marks, self.catalog.rules(table)
         free_deaths = SUSPECT_DEATHS if old.holder.startswith(POOL_CLIENT_PREFIX) else 1
         costs = how in ("fail", "reject") or (how == "died" and old.deaths >= free_deaths)
@@ -191,10 +219,11 @@ class Lifecycle:
         if costs and delay is None:
             jitter = 1 + crc32(f"{run.seqs[0]} {attempts}".encode()) / 2**34  # up to a quarter more, and replayable
             delay = min(rules.backoff * 2.0 ** min(attempts - 1, 100) * jitter, rules.max_backoff)
-        due = self.core.now + delay if delay else None
+        due, due_by_wall = self.core.due_after(delay)
         return Marks(
             DELAYED if due else READY, attempts, redelivered, due, old.expires, reason,
             started=due is not None, place=old.place, awaited=old.awaited, deaths=old.deaths + (how == "died"),
+            since=None if due else self.core.now if costs else old.since, due_by_wall=due_by_wall,
         )  # fmt: skip
 
     def _end(self, table: Table, run: Run, marks: Marks | None) -> None:
@@ -202,10 +231,12 @@ class Lifecycle:
         now, old = self.core.now, run.marks
         if (successor := old.successor) is not None:
             heir = self.catalog.tables.get(successor.type)
-            due = successor.due if (successor.due or 0) > now else None
+            due, expires = self._by_wall_clock(successor.due, successor.expires, successor.due_by_wall)
+            due = due if (due or 0) > now else None
             marks = Marks(
-                DELAYED if due else READY, due=due, expires=successor.expires,
+                DELAYED if due else READY, due=due, expires=expires,
                 place=0 if due else old.place, awaited=old.awaited or successor.awaited,
+                since=None if due else now, due_by_wall=successor.due_by_wall if due else None,
             )  # fmt: skip
             for one in singles(run):
                 if heir is None or (marks.expires or now + 1) <= now:
@@ -223,6 +254,10 @@ class Lifecycle:
             table.remove(run, "expired")
         else:
             table.mark(run, marks)
+
+
+def _fallen_due(marks: Marks) -> Marks:
+    return structs.replace(marks, state=READY, due=None, since=marks.due, due_by_wall=None)
 
 
 def singles(run: Run) -> Iterable[Run]:

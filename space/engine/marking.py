@@ -27,8 +27,13 @@ def attach(table: "Table", run: Run) -> None:
                 _expect_successor(table, seqs, marks.successor)
             for regulator in table.regulators:
                 regulator.count_held(table, run.records, +1)
-        elif marks.state is DELAYED and marks.started:
-            table.backing_off.update(seqs)
+        elif marks.state is DELAYED:
+            if marks.started:
+                table.backing_off.update(seqs)
+            if marks.due_by_wall is not None:
+                _note(table.core.wall_timed, seqs, table)
+        elif marks.state is READY and marks.since is not None:
+            _note(table.ready_since, seqs, marks.since)
     if table.groups is not None and in_play(marks):
         table.groups.join(table, run)
     if marks.state is READY and table.waitlist.crowds:
@@ -54,6 +59,10 @@ def detach(table: "Table", run: Run) -> None:
                 regulator.count_held(table, run.records, -1)
         elif marks.state is DELAYED:
             table.backing_off.difference_update(seqs)
+            if marks.due_by_wall is not None:
+                _forget(table.core.wall_timed, seqs)
+        elif marks.state is READY and marks.since is not None:
+            _forget(table.ready_since, seqs)
         if marks.awaited and table.endings:
             for seq in seqs:
                 if line := table.endings.get(seq):

@@ -3,13 +3,14 @@ every structure in step and say the effect. They refuse nothing: callers check f
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import groupby
+from itertools import chain, filterfalse, groupby
 from math import inf
 from typing import TYPE_CHECKING
 
-from msgspec import Struct, msgpack
+from msgspec import Struct, msgpack, structs
 
-from space.engine.core import Alarm, Core, Line
+from space.engine import versions
+from space.engine.core import SEQS_PER_SECOND, Alarm, Core, Line
 from space.engine.effects import Mark, Patch, Put, Remove
 from space.engine.identity import Identity
 from space.engine.marking import attach, detach
@@ -46,8 +47,8 @@ class Table:
     __slots__ = (
         "__weakref__", "_alarm", "_keys", "_memory_bytes", "_on_timer", "arrivals", "backing_off", "codec", "coming",
         "core", "encoded_schema", "endings", "groups", "identity", "kin", "marks", "name", "offered", "passed_over",
-        "ready", "regulators", "row_bytes", "schema", "shelves", "size", "successors", "taken", "timers", "uniques",
-        "waitlist", "watchers", "written",
+        "ready", "ready_since", "regulators", "row_bytes", "schema", "shelves", "size", "successors", "taken", "timers",
+        "uniques", "waitlist", "watchers", "written",
     )  # fmt: skip
 
     def __init__(self, core: Core, schema: Schema, on_timer: Callable[["Table"], None]) -> None:
@@ -63,6 +64,8 @@ class Table:
         self.coming = Shelf(self, core)
         """For the unique indexes: the successors that will be of this type, under their held entries' seqs."""
         self.backing_off: set[int] = set()
+        self.ready_since: dict[int, float] = {}
+        """The ready entries that became so later than they were written."""
         self.identity = Identity(schema) if schema.id else None
         self.kin: list[Table] = [self]
         """The types that share ids with this one."""
@@ -101,6 +104,15 @@ class Table:
 
     def average_row_bytes(self) -> int:
         return self.row_bytes // self.size if self.size else 1
+
+    def oldest_ready_time(self) -> float | None:
+        """When the entry that has been ready for longest became so."""
+        later = self.ready_since
+        times = [min(later.values())] if later else []
+        if len(later) < self.ready.rows.size:
+            seqs = chain.from_iterable(self.ready.rows.after(0))
+            times.append(next(filterfalse(later.__contains__, seqs)) / SEQS_PER_SECOND)
+        return min(times, default=None)
 
     def marks_of(self, seq: int) -> Marks:
         return self.marks.get(seq, PLAIN)
@@ -165,6 +177,8 @@ class Table:
         shelf = self.shelves[run.marks.state]
         shelf.rows.remove(run.seqs)
         self._moved(shelf, None, run, False)
+        if self.schema.version and self.identity and not run.marks.superseded:
+            versions.remember(self.core, self.schema, self.codec.decode(run.rows))
         self.core.effects.append(Remove(self.name, run.seqs))
         detach(self, run)
         self._tell(run, None, event)
@@ -178,6 +192,8 @@ class Table:
         if not alone and self._is_followed():
             whole.records = self._decode(rows, self.watchers or shelf.views or self.offered.views)
         self._moved(shelf, None, whole, True)
+        if self.schema.version and self.identity:
+            versions.remember(self.core, self.schema, self.codec.decode(rows))
         self.core.effects.append(Remove(self.name, seqs))
         if alone and not self.marks:
             return [whole]
@@ -206,6 +222,16 @@ class Table:
         self.core.effects.append(Mark(self.name, run.seqs, _stored(marks)))
         if self.watchers and in_play(run.marks) != in_play(marks):
             self._tell(run, new, "taken" if marks.state is DONE else "unmatched")
+
+    def free_id(self, seq: int) -> None:
+        """A finished entry makes way for a new one with its id. A result that a future has yet to collect stays."""
+        (run,) = self.runs([seq])
+        if run.marks.awaited and self.identity is not None:
+            self.core.relist()
+            self.identity.remove(run.seqs, run.records)
+            self.mark(run, structs.replace(run.marks, superseded=True))
+        else:
+            self.remove(run)
 
     def replace(self, old: Run, new: Run, fields: list[str] | None = None) -> None:
         """New rows and marks for the same ascending seqs and ids. With `fields`, nothing else differs."""
@@ -259,12 +285,12 @@ class Table:
         if source is not None and (source.indexes or source.views):
             source.unlist(seqs, rows, records)
         if target is None:
-            if self.identity is not None:
+            if self.identity is not None and not run.marks.superseded:
                 self.identity.remove(seqs, records)
             self._account(-len(rows), -total_bytes(rows))
         elif source is None:
             target.enlist(seqs, rows, records)
-            if self.identity is not None:
+            if self.identity is not None and not run.marks.superseded:
                 self.identity.add(seqs, records, run.ids)
             self._account(len(rows), total_bytes(rows))
         elif target.indexes or target.views:
@@ -291,6 +317,7 @@ class Table:
 
     def disarm(self) -> None:
         """Once it is dropped: an alarm for a distant timer would keep it in memory until then."""
+        versions.forget(self.core, self.name)
         self.core.disarm(self._alarm)
 
     def _ring(self) -> None:

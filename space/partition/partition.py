@@ -9,6 +9,7 @@ from typing import Protocol
 import psutil
 
 from space.engine.commons import Commons, share_seqs
+from space.engine.core import WALL_CLOCK_TOLERANCE_SECONDS
 from space.engine.effects import Effect
 from space.engine.engine import Engine
 from space.engine.gauges import Gauges
@@ -137,6 +138,8 @@ class Partition:
             delay = 0.0
         elif core.next_alarm - now < delay:
             delay = core.next_alarm - now
+        if core.wall_timed or core.on_wall_step:  # a timer does not run while the machine sleeps
+            delay = min(delay, WALL_CLOCK_TOLERANCE_SECONDS)
         try:
             upkeep = self._journal.maintain()
         except StorageError as error:
@@ -176,14 +179,12 @@ class Partition:
         engine = self.engine
         core = engine.core
         self._wall = wall = self._clock.time()
-        if not -1.0 <= wall - now - core.skew <= 1.0:
-            core.skew = wall - now
         core.disk_full = not self._journal.has_room()
         if engine.frozen:
             if self._may_thaw:  # not at once: a call that is too large for the disk would fail again, for ever
                 self._try_to_thaw()
             self._may_thaw = True
-        engine.advance(now)
+        engine.advance(now, wall)
         for link, session in self._busy.copy().items():
             if not link.congested:
                 engine.run(session)

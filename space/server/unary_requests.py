@@ -6,7 +6,7 @@ Commands that arrive in frames are checked as they are decoded. These are built 
 from collections.abc import Callable
 from itertools import groupby
 from math import inf
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple
 
 from space.server import unary_replies as replies
 from space.server.unary_values import one_of, plain, plain_dict, plain_list, schema_of
@@ -14,11 +14,11 @@ from space.wire import commands as cmd
 from space.wire import space_pb2 as pb
 from space.wire.errors import QueryError
 from space.wire.frames import encode
+from space.wire.limits import LONGEST_SECONDS
 from space.wire.values import pack
 
 UNNUMBERED = 0
 """The conversation numbers each call."""
-_LONGEST_SECONDS: float = get_args(cmd.Seconds)[1].le
 _SCAN_PAGE_ENTRIES = 1000
 
 
@@ -28,8 +28,8 @@ class Rpc(NamedTuple):
 
 
 def _seconds(value: float, name: str) -> float:
-    if not 0 <= value <= _LONGEST_SECONDS:
-        raise QueryError(f"{name} must be from 0 to {_LONGEST_SECONDS:g} seconds, not {value}")
+    if not 0 <= value <= LONGEST_SECONDS:
+        raise QueryError(f"{name} must be from 0 to {LONGEST_SECONDS:g} seconds, not {value}")
     return value
 
 
@@ -78,7 +78,9 @@ def query(message: pb.Query, state: str = "ready") -> bytes:
 
 def _batches(request: pb.WriteRequest, awaited: bool = False) -> list[cmd.Batch]:
     ttl, delay = optional_seconds(request, "ttl"), optional_seconds(request, "delay")
-    if_exists = one_of(request.if_exists or "replace", Literal["replace", "skip", "fail"], "if_exists")
+    if_exists: Any = "fail_unfinished" if awaited else "replace"
+    if request.if_exists:
+        if_exists = one_of(request.if_exists, Literal["replace", "skip", "fail"], "if_exists")
     return [
         cmd.Batch(name, [pack(plain_dict(entry.fields), what=name) for entry in run], ttl, delay, if_exists, awaited)
         for name, run in groupby(request.entries, _type)
@@ -100,7 +102,8 @@ def _change(request: pb.ChangeRequest) -> cmd.Change:
     edits: dict[str, Any] = {how: plain_dict(getattr(request, how)) for how in ("set", "add", "append", "remove")}
     edits["unset"] = list(request.unset)
     packed = pack({how: edit for how, edit in edits.items() if edit}, what="the edits")
-    return cmd.Change(UNNUMBERED, query(request.query), packed, optional_seconds(request, "ttl"), request.transaction)
+    ttl = inf if request.ttl == inf else optional_seconds(request, "ttl")
+    return cmd.Change(UNNUMBERED, query(request.query), packed, ttl, request.transaction)
 
 
 def _select(request: pb.SelectRequest) -> cmd.Select:

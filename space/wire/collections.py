@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct, msgpack
 
 from space.wire import limits
-from space.wire.commands import Command, Limit, Seconds
+from space.wire.commands import Command, Delay, Limit, Seconds
 from space.wire.errors import QueryError, SchemaError
 from space.wire.records import bulk_decoder
 from space.wire.values import clip, simplified
@@ -117,7 +117,7 @@ class IndexOf(CollectionQuestion):
 class Expire(CollectionCommand):
     """Set the lifetime, or with None end it. Answers 1, or 0 if there is no such collection."""
 
-    after: Seconds | None
+    after: Delay
 
 
 class TimeLeft(CollectionQuestion):

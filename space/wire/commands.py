@@ -12,11 +12,20 @@ from msgspec import Meta, Struct
 from space.wire import limits
 from space.wire.schema import Paths, Schema
 
-Seconds = Annotated[float, Meta(ge=0, le=1e12)]
+Seconds = Annotated[float, Meta(ge=0, le=limits.LONGEST_SECONDS)]
 Limit = Annotated[int, Meta(ge=0)] | None
 Target = int | str
 """The shape of the caller's class (`shape_of`), or a type's name."""
 StateName = Literal["ready", "delayed", "held", "dead", "done", "any"]
+
+
+class WallTime(Struct, array_like=True, frozen=True, gc=False):
+    """A moment by the server's wall clock, where a duration may also stand."""
+
+    epoch_seconds: Annotated[float, Meta(ge=-limits.LONGEST_SECONDS, le=limits.LONGEST_SECONDS)]
+
+
+Delay = Seconds | WallTime | None
 
 
 class Query(Struct, array_like=True, gc=False):
@@ -42,8 +51,9 @@ class Batch(Struct, array_like=True, gc=False):
     target: Target
     rows: list[bytes]
     ttl: Seconds | None = None
-    delay: Seconds | None = None
-    if_exists: Literal["replace", "skip", "fail"] = "replace"
+    delay: Delay = None
+    if_exists: Literal["replace", "skip", "fail", "fail_unfinished"] = "replace"
+    """The last is the default of `submit`: it replaces only an entry that is done or dead."""
     awaited: bool = False
     """Keep the result for a future."""
 
@@ -162,7 +172,8 @@ class Change(Command):
 
     query: bytes
     edits: bytes
-    ttl: Seconds | None = None
+    ttl: Annotated[float, Meta(ge=0)] | None = None
+    """Infinity ends the lease's limit, and None leaves it as it is."""
     transaction: int = 0
 
 
@@ -256,7 +267,7 @@ class Ending(Struct, array_like=True, gc=False):
     writes: list[Batch] | None = None
     """Stored in the same commit, if done."""
     reason: str | None = None
-    delay: Seconds | None = None
+    delay: Delay = None
 
 
 class Finish(Command):

@@ -32,7 +32,11 @@ SUBSCRIPTION_DEPTH = 100_000
 WATCH_BACKLOG_EVENTS = 100_000
 WATCH_BACKLOG_BYTES = 64 * MIB
 PARTITIONS = 64
+LAST_VERSIONS = 20_000
+"""Entries that have left, and whose `version` is remembered in case their id is written again."""
 
+LONGEST_SECONDS = 1e12
+"""Of any duration."""
 RECONNECT_GRACE_SECONDS = 4.0
 RESTART_GRACE_SECONDS = 60.0
 TRANSACTION_WAIT_SECONDS = 5.0

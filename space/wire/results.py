@@ -28,9 +28,10 @@ class Successor(Struct, array_like=True, frozen=True, gc=False):
     due: float | None = None
     expires: float | None = None
     awaited: bool = False
+    due_by_wall: float | None = None
 
 
-class Marks(Struct, array_like=True, frozen=True, gc=False):
+class Marks(Struct, array_like=True, frozen=True, omit_defaults=True, gc=False):
     """Where an entry is in its life. One that was simply written has none. Times are the space's, in seconds."""
 
     state: State = State.READY
@@ -56,6 +57,12 @@ class Marks(Struct, array_like=True, frozen=True, gc=False):
     """How many holders have died with it."""
     overdue: bool = False
     """It is held only until a handler that has passed its time limit returns. However the hold ends, it has failed."""
+    since: float | None = None
+    """When it finished, or when it last became ready if that was not at its first write."""
+    due_by_wall: float | None = None
+    """For a delay that was given as a time: what `due` must be by the wall clock, whatever that clock does."""
+    superseded: bool = False
+    """A result that a future has yet to collect, and whose id belongs to a later entry."""
 
 
 def shortened(reason: str) -> str:

@@ -5,16 +5,17 @@ import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator
 from typing import Any, Self, TypeVar
 
-from space.wire.commands import StateName, Withdraw
+from space.wire.commands import StateName
 from space_client import holds, jobs, management, operations
 from space_client.aio.collections import Collections
 from space_client.aio.connection import Connection
+from space_client.aio.futures import JobFuture
 from space_client.aio.lanes import Lanes
 from space_client.arguments import Delay, Duration, IfExists
 from space_client.calling import awaitable
 from space_client.dialing import Address, Authority, Sync, dialer_for, patience
 from space_client.feeds import BaseFeed
-from space_client.jobs import Job, R
+from space_client.jobs import R
 from space_client.pools.methods import AsyncPools
 from space_client.queries import ABSENT, E, Source
 from space_client.subscribing import BaseSubscription
@@ -221,41 +222,16 @@ class Space(Collections, AsyncPools, _Entries):
         type: str | None = None,
         ttl: Duration | None = None,
         delay: Delay | None = None,
-        if_exists: IfExists = "replace",
+        if_exists: IfExists | None = None,
         timeout: Duration | None = 0,
-    ) -> asyncio.Future[R]:
-        """Write an entry, and give the future of its result.
-
-        Cancelling that, as `asyncio.wait_for` does on a timeout, removes the entry unless it is held. Either way the
-        future is cancelled: `cancel()` cannot wait to hear which.
-        """
-        return self._follow(
-            await self._connection.run(jobs.submit(entry, returns, type, ttl, delay, if_exists, timeout))
-        )
+    ) -> JobFuture[R]:
+        job = await self._connection.run(jobs.submit(entry, returns, type, ttl, delay, if_exists, timeout))
+        return JobFuture(self, self._connection, job)
 
     async def future(
         self, source: type | str, id: Any, *, returns: type[R] | None = None, routing: Any = None
-    ) -> asyncio.Future[R]:
-        return self._follow(await self._connection.run(jobs.find(source, id, routing, returns)))
-
-    def _follow(self, job: Job) -> asyncio.Future[Any]:
-        # Not a task: the end of the loop cancels those, and a submitted entry must outlive its submitter.
-        future: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
-
-        def answered(answer: Any) -> None:
-            if not future.done():
-                try:
-                    future.set_result(job.result(answer))
-                except Exception as error:
-                    future.set_exception(error)
-
-        def withdraw_if_cancelled(_: object) -> None:
-            if future.cancelled():
-                self._connection.post(Withdraw(0, job.type, job.seq))
-
-        future.add_done_callback(withdraw_if_cancelled)
-        self._connection.ask_later(job.question(), answered)
-        return future
+    ) -> JobFuture[R]:
+        return JobFuture(self, self._connection, await self._connection.run(jobs.find(source, id, routing, returns)))
 
     async def close(self) -> None:
         await self._connection.close()

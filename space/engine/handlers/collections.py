@@ -30,6 +30,7 @@ from space.wire.collections import (
     check_overflow,
     checked_score,
 )
+from space.wire.commands import WallTime
 from space.wire.errors import Full, QueryError, TooLarge
 from space.wire.frames import encode
 from space.wire.results import Data, Entries, Marks
@@ -186,10 +187,11 @@ def index_of(space: Space, session: Session, command: IndexOf) -> Data:
 def expire(space: Space, session: Session, command: Expire) -> int:
     if (collection := space.collections.find(command.name, command.kind)) is None:
         return 0
-    if command.after == 0:
+    deadline, by_wall = space.core.due_after(command.after)
+    if deadline is None and command.after is not None:
         space.collections.destroy(collection)
     else:
-        space.collections.set_deadline(collection, None if command.after is None else space.core.now + command.after)
+        space.collections.set_deadline(collection, deadline if by_wall is None else WallTime(by_wall))
     return 1
 
 

@@ -1,0 +1,37 @@
+"""The future of a submitted entry, for asyncio callers."""
+
+import asyncio
+from typing import Any
+
+from space_client.aio.connection import Connection
+from space_client.jobs import Job, R
+
+
+class JobFuture(asyncio.Future[R]):
+    """A job's result. Cancelling it, as a timeout does, only ends the wait: `withdraw` removes the entry.
+
+    It is not a task, since the end of a loop cancels those.
+    """
+
+    def __init__(self, space: object, connection: Connection, job: Job) -> None:
+        super().__init__()
+        self._space = space  # Keeps it open.
+        self._connection = connection
+        self._job = job
+        self._stop_asking = connection.ask_later(job.question(), self._answered)
+
+    def cancel(self, msg: Any = None) -> bool:
+        if cancelled := super().cancel(msg):
+            self._stop_asking()
+        return cancelled
+
+    async def withdraw(self) -> bool:
+        """Remove the entry, unless it is held or has ended, and say whether it did. Its futures get `JobFailed`."""
+        return await self._connection.run(self._job.withdraw())
+
+    def _answered(self, answer: Any) -> None:
+        if not self.done():
+            try:
+                self.set_result(self._job.result(answer))
+            except Exception as error:
+                self.set_exception(error)

@@ -151,6 +151,10 @@ class Draft:
         """Made one by one, these writes could show a watcher more, or break a unique index on the way."""
         return len(self.pending) < stored or any(one.old and one.table.uniques for one in self.pending.values())
 
+    def check_ids(self) -> None:
+        if self._clash is not None:
+            raise self._clash
+
     def check_room(self) -> None:
         core = self.core
         if core.disk_full:
@@ -160,7 +164,7 @@ class Draft:
     def check(self, timeout: float | None = 0.0) -> None:
         """Raises `Wait` if a type is full and the caller will wait."""
         if self._clash is not None:
-            raise self._clash
+            self.check_ids()
         if self._fresh is not None:
             self.check_room()
             table, run = self._fresh

@@ -18,6 +18,10 @@ def may_replace(new: Table, old: Table) -> bool:
     return new is old or new.name in old.schema.bases or old.name in new.schema.bases
 
 
+def has_siblings(table: Table) -> bool:
+    return not all(may_replace(table, kin) for kin in table.kin)
+
+
 def over(writer: Writer, row: bytes, record: Record, old: Table, old_row: bytes, is_leaving: bool) -> bytes:
     """The row to store in the place of another. One that `is_leaving` is being finished by the same commit."""
     table = writer.table

@@ -245,6 +245,7 @@ def connect(
     ca: Authority = None,
     sync: Sync = "commit",
     retry_for: Duration | None = 30,
+    lazy: bool = False,
     _clock: Any = None,
 ) -> Space:
     """Reach a space, or open one in this process.
@@ -252,11 +253,13 @@ def connect(
     `address` is `host:port`, `grpc://host:port`, `grpcs://host:port`, several of those joined by commas, `unix:PATH`,
     a `Path` or `file:FOLDER` (embedded and durable; `sync` applies) or `memory:`. It, `token` and `ca` default to
     `SPACE_ADDRESS`, `SPACE_TOKEN` and `SPACE_CA`. A space that is away, now or later, is waited for for `retry_for`.
+    With `lazy`, a server is not reached until the first call, so a program can start while it is down.
     """
     retry_for = patience(retry_for)
     connection = Connection(dialer_for(address, token, ca, sync, retry_for, _clock), retry_for)
     try:
-        connection.run(management.greet())
+        if not lazy:
+            connection.run(management.greet())
     except BaseException:
         connection.close()
         raise

@@ -270,6 +270,7 @@ def connect(
     ca: Authority = None,
     sync: Sync = "commit",
     retry_for: Duration | None = 30,
+    lazy: bool = False,
     _clock: Any = None,
 ) -> Connecting:
     """As `space_client.connect`, for `async with` or `await`."""
@@ -281,7 +282,8 @@ def connect(
         seconds = patience(retry_for)
         space = await asyncio.to_thread(prepare, seconds)  # An embedded space may have a journal to replay.
         try:
-            await space._connection.run(management.greet())
+            if not lazy:
+                await space._connection.run(management.greet())
         except BaseException:
             await space.close()
             raise

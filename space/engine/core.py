@@ -49,6 +49,8 @@ class Wait(Exception):
         self.timeout = timeout
         """Counted from the call's arrival. Then the call is answered with `otherwise`."""
         self.otherwise = otherwise
+        self.on_timeout: Callable[[], object] | None = None
+        """Run just before that answer is given."""
 
 
 class Core:

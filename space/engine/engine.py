@@ -157,6 +157,8 @@ class Engine:
             call = call or self._new_call(session, command)
             if self._park(call, wait):
                 return
+            if wait.on_timeout is not None:
+                wait.on_timeout()
             answer = wait.otherwise
         except Exception as error:
             if not isinstance(error, SpaceError) and len(core.effects) > effects_before:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec import msgpack
 from sortedcontainers import SortedList
 
+from space.engine.budget import Budget
 from space.engine.effects import Effect, Note
 from space.engine.memory import Memory
 from space.wire.commands import Delay, WallTime
@@ -70,6 +71,7 @@ class Core:
         self.effects: list[Effect] = []
         self.woken: set[Line] = set()
         self.tasks: deque[Iterator[None]] = deque()
+        self.budget = Budget()
         self.holds: dict[str, dict[int, Table]] = {}
         """By holder, then seq."""
         self.dealt: dict[int, dict[int, Table]] = {}

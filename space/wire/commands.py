@@ -43,6 +43,10 @@ class Query(Struct, array_like=True, gc=False):
     fair_by: str | None = None
     pattern: bool = False
     """`target` is a shell-style pattern of type names."""
+    snapshot: bool = False
+    """It was prepared for calls of every kind, so those that have no order may pass over its ORDER BY."""
+    fields_checked: bool = False
+    """A router has found, in some partition, the fields that it tests for null (`engine/mistakes.py`)."""
 
 
 class Batch(Struct, array_like=True, gc=False):

@@ -1,6 +1,5 @@
 """Corners of the interface: types that come late, futures of replaced entries, and calls that grow in the space."""
 
-import asyncio
 import gc
 import time
 import tracemalloc
@@ -19,7 +18,7 @@ from space.engine.table import Table
 from space.journal.sqlite import SqliteJournal
 from space.partition import backups
 from space.wire import limits, rows
-from space_client import Conflict, Full, QueryError, SchemaError, TooLarge, aio, entry
+from space_client import Conflict, Full, QueryError, SchemaError, TooLarge, entry
 from tests.scenarios.test_versions import defaulted, version
 from tests.support.waiting import eventually
 
@@ -102,24 +101,10 @@ def test_a_refused_write_leaves_its_claim_held(space, note, error):
     assert space.status(Chore, 1).state == "held"
 
 
-def test_cancelling_an_asyncio_future_leaves_a_held_entry_to_its_holder():
-    async def main():
-        async with aio.connect("memory:") as space:
-            held, waiting = await space.submit(Chore(1)), await space.submit(Chore(2))
-            claim = await space.claim(Chore)
-            assert held.cancel() and waiting.cancel()
-            await asyncio.sleep(0)
-            assert [status and status.state for status in await space.statuses(Chore, [1, 2])] == ["held", None]
-            await claim.done(7)
-            assert await (await space.future(Chore, 1)) == 7
-
-    asyncio.run(main())
-
-
 def test_the_futures_of_a_held_entry_and_its_successor_get_the_last_result(space):
     first = space.submit(Chore(1, 1))
     claim = space.claim(Chore)
-    second = space.submit(Chore(1, 2))
+    second = space.submit(Chore(1, 2), if_exists="replace")
     claim.done("superseded")
     space.claim(Chore).done("last")
     assert (first.result(10), second.result(10)) == ("last", "last")

@@ -19,7 +19,7 @@ from space.engine.table import HELD, Table
 from space.query import Column, canonical, path_steps
 from space.wire.commands import Target
 from space.wire.errors import QueryError, SchemaError, SpaceError, UnknownShape
-from space.wire.evolution import cover, inherit, knows_all, merge
+from space.wire.evolution import check_version, cover, first_version, inherit, knows_all, merge
 from space.wire.rows import RowCodec, validate
 from space.wire.schema import Paths, Schema, shape_of
 from space.wire.validation import INDEX_KINDS, ROLES
@@ -67,6 +67,8 @@ class Catalog:
         self._on_timer = on_timer
         self.types: dict[str, StoredType] = {}
         self.shapes: dict[int, Schema] = {}
+        self._versions: dict[str, dict[int, Schema]] = {}
+        """The same, by the name of their type."""
         self.tables: dict[str, Table] = {}
         self.revision = 0
         """Rises with every change here, which makes plans stale."""
@@ -88,7 +90,9 @@ class Catalog:
         """Take in these notes, which the core has already. None of them removes a type, a version or an index."""
         types, shapes = notes.get(TYPE_TOPIC, {}), notes.get(SHAPE_TOPIC, {})
         self.types |= {name: msgpack.decode(note, type=StoredType) for name, note in types.items() if note}
-        self.shapes |= {int(key): msgpack.decode(note, type=Schema) for key, note in shapes.items() if note}
+        for key, note in shapes.items():
+            if note:
+                self._add_version(int(key), msgpack.decode(note, type=Schema))
         self._refresh([*types, *notes.get(RULES_TOPIC, ())])
         for name in types:
             for kind, paths in declared(self.types[name].schema):
@@ -138,15 +142,26 @@ class Catalog:
             self._writers[target] = writer
         return writer
 
+    def check_versions(self, schemas: list[Schema], unstored: Iterable[Schema] = ()) -> None:
+        """Refuse those that are invalid, or are no version of their type. `unstored` are a read-only client's."""
+        earlier: dict[str, list[Schema]] = {}
+        for schema in unstored:
+            earlier.setdefault(schema.name, []).append(schema)
+        for schema in schemas:
+            check_schema(schema)
+            same_name = earlier.setdefault(schema.name, [])
+            check_version(schema, [*self._versions.get(schema.name, {}).values(), *same_name])
+            same_name.append(schema)
+
     def define(self, schemas: list[Schema]) -> None:
         """Run again after each `Wait`, until the new indexes are built."""
         types = ChainMap[str, StoredType]({}, self.types)
+        self.check_versions(schemas)
         for schema in schemas:
-            check_schema(schema)
             if stored := types.get(schema.name):
                 types[schema.name] = structs.replace(stored, schema=merge(stored.schema, schema))
             else:
-                types[schema.name] = StoredType(with_indexes(schema, []), schema.ordered)
+                types[schema.name] = StoredType(with_indexes(first_version(schema), []), schema.ordered)
         if changed := {name: stored for name, stored in types.maps[0].items() if stored != self.types.get(name)}:
             for name in (*changed, *(heir.name for base in changed for heir in self._heirs.get(base, ()))):
                 self.rule_set.check_fits(_effective(name, types))
@@ -158,7 +173,7 @@ class Catalog:
                 for kind, paths in declared(schema):
                     self._ensure_index(table, kind, paths)
         for schema in schemas:
-            self.shapes[shape_of(schema)] = schema
+            self._add_version(shape_of(schema), schema)
             self.core.note(SHAPE_TOPIC, str(shape_of(schema)), schema)
 
     def drop_index(self, name: str, paths: Paths) -> None:
@@ -173,8 +188,7 @@ class Catalog:
     def retract(self, uniques: Iterable[tuple[str, Paths]], shapes: Iterable[int]) -> None:
         """Take back these types' unique indexes and these versions, if it has them: another partition refused them."""
         for shape in shapes:
-            self.shapes.pop(shape, None)
-            self.core.note(SHAPE_TOPIC, str(shape), None)
+            self._drop_version(shape)
         names = []
         for name, paths in uniques:
             if table := self.tables.get(name):
@@ -188,8 +202,7 @@ class Catalog:
         self._store(table.name, None)
         self.core.note(RULES_TOPIC, table.name, None)
         for shape in [shape for shape, schema in self.shapes.items() if table.name in (schema.name, *schema.bases)]:
-            del self.shapes[shape]
-            self.core.note(SHAPE_TOPIC, str(shape), None)
+            self._drop_version(shape)
         self.core.settle()
         if table.groups is not None:
             table.groups.drop(table)
@@ -214,6 +227,16 @@ class Catalog:
             self.rule_set.change(table, changes)
             self._refresh([table.name])
         return self.rules(table)
+
+    def _add_version(self, shape: int, schema: Schema) -> None:
+        self.shapes[shape] = self._versions.setdefault(schema.name, {})[shape] = schema
+
+    def _drop_version(self, shape: int) -> None:
+        if schema := self.shapes.pop(shape, None):
+            del self._versions[schema.name][shape]
+            if not self._versions[schema.name]:
+                del self._versions[schema.name]
+            self.core.note(SHAPE_TOPIC, str(shape), None)
 
     def _store(self, name: str, stored: StoredType | None) -> None:
         if stored is None:

@@ -1,17 +1,69 @@
 """How the versions of a type, and a type and its bases, fit together."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from msgspec.structs import replace
 
 from space.wire.conform import describe
 from space.wire.errors import SchemaError
-from space.wire.schema import Field, Kind, Schema
+from space.wire.schema import Field, Kind, Schema, variants_by_tag
 from space.wire.validation import ROLES
-from space.wire.values import NIL
+from space.wire.values import NIL, clip
 
 _REMEDY = "give the type a new name, or remove the stored one with drop_type"
 _NUMBERS = {"int", "float"}
+
+
+def check_version(incoming: Schema, versions: Collection[Schema]) -> None:
+    """Refuse a class that has the name of a type with these versions, but seems to be something else."""
+    name = incoming.name
+    for version in versions:
+        if version.origin in incoming.rivals or incoming.origin in version.rivals:
+            raise SchemaError(
+                f"{version.origin} and {incoming.origin} are different classes, but both would be the type {name}; "
+                f'give one another name with @entry(name=...), or give both name="{name}" if they are versions of it'
+            )
+    mismatches = []
+    for version in versions:
+        added = [path for path in _extra_paths(incoming.fields, version.fields) if path not in version.dropped]
+        lacking = [path for path in _extra_paths(version.fields, incoming.fields) if path not in incoming.dropped]
+        if not (added and lacking):
+            return
+        mismatches.append((added, lacking))
+    if mismatches:
+        added, lacking = min(mismatches, key=lambda paths: sum(map(len, paths)))
+        raise SchemaError(
+            f"this {name} adds {clip(', '.join(added), 300)} and lacks {clip(', '.join(lacking), 300)}, so it would "
+            f"ignore stored values; if that is meant, declare dropped={clip(repr(lacking), 300)}, or else {_REMEDY}"
+        )
+
+
+def _extra_paths(fields: Sequence[Field] | None, others: Sequence[Field] | None, prefix: str = "") -> Iterator[str]:
+    """The fields, nested ones too, that `others` lacks. A path has only fields' names, as in "lines.sku"."""
+    known = {field.name: field.kind for field in others or ()}
+    for field in fields or ():
+        if field.name not in known:
+            yield prefix + field.name
+            continue
+        for own, other in _nested_classes(field.kind, known[field.name]):
+            yield from _extra_paths(own.fields, other.fields, f"{prefix}{field.name}.")
+
+
+def _nested_classes(kind: Kind, other: Kind) -> Iterator[tuple[Kind, Kind]]:
+    """The outermost classes that are at the same place in two kinds."""
+    if kind.name == other.name == "class":
+        yield kind, other
+    for items in zip(kind.items, other.items):
+        yield from _nested_classes(*items)
+    if kind.variants and kind.tag == other.tag:
+        by_tag = variants_by_tag(other)
+        pairs = {id(own): (own, by_tag[tag]) for tag, own in variants_by_tag(kind).items() if tag in by_tag}
+        yield from pairs.values()
+
+
+def first_version(schema: Schema) -> Schema:
+    """A new type's schema, without what is true only of the class that declared it."""
+    return replace(schema, dropped=(), origin=None, rivals=())
 
 
 def merge(stored: Schema, incoming: Schema) -> Schema:
@@ -70,7 +122,22 @@ def _merge_kinds(stored: Kind, incoming: Kind, where: str) -> Kind:
         tuple(dict.fromkeys(stored.choices + incoming.choices)) if stored.choices and incoming.choices else None,
         tuple(_merge_kinds(before, after, f"{where}[*]") for before, after in zip(stored.items, incoming.items)),
         _merge_fields(stored.fields, incoming.fields, where),
+        *_merge_variants(stored, incoming, where),
     )
+
+
+def _merge_variants(stored: Kind, incoming: Kind, where: str) -> tuple[str | None, tuple[Kind, ...]]:
+    """The tag and the classes of a union that has those of both. With a plain `Any`, it is one too."""
+    if not (stored.variants and incoming.variants):
+        return None, ()
+    if stored.tag != incoming.tag:
+        raise SchemaError(f"{where} is stored with the tag {stored.tag!r}, not {incoming.tag!r}; keep it, or {_REMEDY}")
+    merged = {id(variant): variant for variant in stored.variants}
+    by_tag = variants_by_tag(stored)
+    for tag, variant in variants_by_tag(incoming).items():
+        key = id(by_tag.get(tag, variant))
+        merged[key] = _merge_kinds(merged[key], variant, where) if key in merged else variant
+    return stored.tag, tuple(dict.fromkeys(merged.values()))
 
 
 def inherit(base: Schema, sub: Schema) -> Schema:
@@ -169,4 +236,4 @@ def _knows_fields(writer: Sequence[Field], merged: Sequence[Field]) -> bool:
 
 
 def _knows_kind(writer: Kind, merged: Kind) -> bool:
-    return all(map(_knows_kind, writer.items, merged.items)) and _knows_fields(writer.fields, merged.fields)
+    return all(_knows_fields(own.fields, other.fields) for own, other in _nested_classes(writer, merged))

@@ -22,6 +22,9 @@ class Kind(Struct, frozen=True, omit_defaults=True):
     """list: the element (also of `tuple[X, ...]`); tuple: each position; dict: key and value."""
     fields: "tuple[Field, ...]" = ()
     """Of a nested class."""
+    tag: str | None = None
+    variants: "tuple[Kind, ...]" = ()
+    """any: the classes of a union. Each has the field `tag`, whose choices tell it from the others."""
 
 
 class Field(Struct, frozen=True, omit_defaults=True):
@@ -54,6 +57,12 @@ class Schema(Struct, frozen=True, omit_defaults=True):
     """The base that declared `id`, if inherited. Types of one family share their ids."""
     group_family: str | None = None
     """Likewise for `group`."""
+    dropped: tuple[str, ...] = ()
+    """The paths of fields that other versions have, and that this one leaves out on purpose."""
+    origin: str | None = None
+    """The class that this version comes from."""
+    rivals: tuple[str, ...] = ()
+    """The origins of other classes with this name, which a program that used them all knows to be unrelated."""
 
     @property
     def routing_field(self) -> str | None:
@@ -63,6 +72,16 @@ class Schema(Struct, frozen=True, omit_defaults=True):
 def shape_of(schema: Schema) -> int:
     """A short name for this exact version of a type, the same in every process."""
     return int.from_bytes(blake2b(msgpack.encode(schema), digest_size=8).digest()) >> 1
+
+
+def variants_by_tag(union: Kind) -> dict[str | int, Kind]:
+    return {
+        choice: variant
+        for variant in union.variants
+        for field in variant.fields
+        if field.name == union.tag
+        for choice in field.kind.choices or ()
+    }
 
 
 def attribute(field_name: str) -> str:

@@ -99,7 +99,10 @@ def _check_kind(kind: Kind, where: str, depth: int) -> None:
         and all(isinstance(choice, str) or limits.INT_MIN <= choice <= limits.INT_MAX for choice in kind.choices)
     ):
         raise SchemaError(f"the choices of {where} must be one or more values of its type, a str or a 64-bit int")
-    for item in kind.items:
+    for variant in kind.variants:
+        if kind.name != "any" or not any(field.name == kind.tag and field.kind.choices for field in variant.fields):
+            raise SchemaError(f"{where} is a union, so each of its classes needs a tag field with choices")
+    for item in (*kind.items, *kind.variants):
         _check_kind(item, where, depth + 1)
     if kind.name == "dict" and not _is_key(kind.items[0]):
         raise SchemaError(f"{where} has keys of {describe(kind.items[0])}; use single values, such as str or int")

@@ -126,7 +126,7 @@ def test_every_field_type_comes_back_with_its_type(library):
         cls = MAKERS[library](annotation)
         back = round_trip(cls(value=value))
         assert (type(back), type(back.value), back.value) == (cls, type(value), value), annotation
-        assert entry_type(cls).shape == entry_type(dataclass_of(annotation)).shape
+        assert entry_type(cls).schema.fields == entry_type(dataclass_of(annotation)).schema.fields
 
 
 @pytest.mark.parametrize(
@@ -299,7 +299,7 @@ def test_subclasses_inherit_declarations_on_either_side_of_dataclass():
     assert [sub.cls for sub in entry_type(Shape).subclasses()] == [Circle, Ring]
     ring = entry_type(Ring)
     assert [schema.name for schema in ring.lineage] == ["Shape", "Round", "Ring"]
-    assert msgspec.structs.astuple(ring.schema)[2:] == (
+    assert msgspec.structs.astuple(ring.schema)[2:12] == (
         "id", (("rank", "radius"),), (("rank",),), (("hole",),), "rank", None, None,
         ("Round", "Shape"), "Shape", "Round",
     )  # fmt: skip

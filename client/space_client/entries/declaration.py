@@ -17,6 +17,7 @@ class Declaration:
     name: str | None
     roles: dict[str, str]
     indexes: dict[str, tuple[Paths, ...]]
+    dropped: frozenset[str]
 
     @classmethod
     def of(cls, name: str | None = None, **arguments: Any) -> "Declaration":
@@ -24,7 +25,9 @@ class Declaration:
         for argument, value in {"name": name, **roles}.items():
             if value is not None and not isinstance(value, str):
                 raise SchemaError(f"{argument}= takes one name as a str, not {value!r}")
-        return cls(name, roles, {kind: _indexes(kind, arguments.get(kind) or ()) for kind in INDEX_KINDS})
+        indexes = {kind: _indexes(kind, arguments.get(kind) or ()) for kind in INDEX_KINDS}
+        dropped = [path for paths in _indexes("dropped", arguments.get("dropped") or ()) for path in paths]
+        return cls(name, roles, indexes, frozenset(path.replace("[*]", "") for path in dropped))
 
     def schema(self, name: str, fields: tuple[Field, ...] | None, bases: Sequence[Schema] = ()) -> Schema:
         """`bases` come nearest first."""
@@ -39,6 +42,7 @@ class Declaration:
         for kind in INDEX_KINDS:
             inherited = [paths for base in reversed(bases) for paths in getattr(base, kind)]
             declared[kind] = tuple(dict.fromkeys([*inherited, *self.indexes[kind]]))
+        declared["dropped"] = tuple(sorted(self.dropped.union(*(base.dropped for base in bases))))
         # One of the same name is an earlier version of this type. It passes on its declarations, but is no base.
         bases = [base for base in bases if base.name != name]
         return Schema(
@@ -56,7 +60,7 @@ def _indexes(kind: str, given: Any) -> tuple[Paths, ...]:
     for index in given if isinstance(given, Iterable) and not isinstance(given, str) else [given]:
         paths = tuple(index) if isinstance(index, tuple | list) else (index,)
         if not paths or not all(path and isinstance(path, str) for path in paths):
-            raise SchemaError(f'{kind}= takes a list of fields, as in ["city", ("city", "street")], not {index!r}')
+            raise SchemaError(f'{kind}= takes a list of fields, as in ["city", "ship.street"], not {index!r}')
         indexes.append(paths)
     # A set's order differs between processes.
     return tuple(sorted(indexes) if isinstance(given, set | frozenset) else indexes)

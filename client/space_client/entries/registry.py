@@ -6,6 +6,8 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any, Generic, TypeVar, overload
 
+from msgspec import structs
+
 from space.wire import values
 from space.wire.conform import suggestion
 from space.wire.errors import SchemaError
@@ -16,6 +18,7 @@ from space_client.entries.classes import SCOPE, UnresolvedName, has_own_fields, 
 from space_client.entries.codec import row_decoder, row_encoder, value_decoder
 from space_client.entries.declaration import Declaration, Index
 from space_client.entries.forms import Former
+from space_client.entries.origins import Origin
 
 T = TypeVar("T")
 C = TypeVar("C", bound=type)
@@ -45,7 +48,10 @@ class EntryType(Generic[T]):
             if _DECLARATION in vars(ancestor):
                 entry_type(ancestor)  # a faulty declaration must not be dropped in silence
         bases = list({base.name: base.schema for base in reversed(_entry_types(cls.__mro__[1:]))}.values())
-        self.schema = declaration.schema(self.name, form.kind.fields, bases[::-1])
+        self.origin = Origin.of(cls, named=declaration.name is not None)
+        self.schema = structs.replace(
+            declaration.schema(self.name, form.kind.fields, bases[::-1]), origin=str(self.origin)
+        )
         _check(self.schema)
         self.shape = shape_of(self.schema)
         self.lineage = [*(base for base in bases if base.name != self.name), self.schema]
@@ -56,6 +62,11 @@ class EntryType(Generic[T]):
         self.decode = row_decoder(self.name, cls, form)
         self._children: Callable[[], list[type]] = vars(type)["__subclasses__"].__get__(cls)
         self._descendants: tuple[list[type], tuple[EntryType[Any], ...]] = ([], ())
+
+    def note_rivals(self, rivals: tuple[str, ...]) -> None:
+        """Before its first use. A space that knows one of these classes will refuse this one."""
+        self.schema = self.lineage[-1] = structs.replace(self.schema, rivals=rivals)
+        self.shape = shape_of(self.schema)
 
     def subclasses(self) -> "tuple[EntryType[Any], ...]":
         """Every loaded descendant that is a valid entry type. Of those that share a name, the newest."""
@@ -77,6 +88,8 @@ class EntryType(Generic[T]):
 
 
 _known: dict[type, EntryType[Any]] = {}
+_origins: dict[str, set[Origin]] = {}
+"""By a type's name, the classes that this process has used under it."""
 
 
 def entry_type(cls: type[T]) -> EntryType[T]:
@@ -85,6 +98,9 @@ def entry_type(cls: type[T]) -> EntryType[T]:
     except (KeyError, TypeError):
         pass
     made = EntryType(cls)
+    used = _origins.setdefault(made.name, set())
+    used.add(made.origin)  # First, so that of two threads at least one sees the other's class.
+    made.note_rivals(made.origin.rivals(used.copy()))
     return _known.setdefault(cls, made)
 
 
@@ -121,6 +137,7 @@ def entry(
     group: str | None = None,
     routing: str | None = None,
     version: str | None = None,
+    dropped: Iterable[str] = (),
 ) -> Callable[[C], C]: ...
 def entry(
     cls: Any = None,
@@ -134,6 +151,7 @@ def entry(
     group: str | None = None,
     routing: str | None = None,
     version: str | None = None,
+    dropped: Iterable[str] = (),
 ) -> Any:
     """Declare how a class is stored. A subclass inherits all but the name, and may add to it.
 
@@ -146,10 +164,12 @@ def entry(
         group: Entries that share this field's value are taken one holder at a time, in write order.
         routing: The field that picks the partition, if there is no `group`. Default: `id`.
         version: An int field that the space raises on each change. Writing a stale one raises `Conflict`.
+        dropped: Fields of earlier versions that this one leaves out. Needed if it also adds fields, as in a rename.
     """
     declaration = Declaration.of(
-        name, id=id, hashed=hashed, ordered=ordered, unique=unique, group=group, routing=routing, version=version
-    )
+        name, id=id, hashed=hashed, ordered=ordered, unique=unique, group=group, routing=routing, version=version,
+        dropped=dropped,
+    )  # fmt: skip
 
     def declare(cls: C) -> C:
         if not isinstance(cls, type):
@@ -159,7 +179,7 @@ def entry(
         _known.pop(cls, None)
         if has_own_fields(cls):
             with suppress(UnresolvedName):  # it may be defined further down the module
-                entry_type(cls)
+                EntryType(cls)  # Only to check it: a class that is never used has no rivals.
         return cls
 
     return declare if cls is None else declare(cls)
@@ -175,12 +195,14 @@ def schema_for_open(
     group: str | None = None,
     routing: str | None = None,
     version: str | None = None,
+    dropped: Iterable[str] = (),
     fields: Mapping[str, Any] | None = None,
 ) -> Schema:
     """A type without a class. `fields` maps names to annotations; an optional field may be left out of a write."""
     declaration = Declaration.of(
-        name, id=id, hashed=hashed, ordered=ordered, unique=unique, group=group, routing=routing, version=version
-    )
+        name, id=id, hashed=hashed, ordered=ordered, unique=unique, group=group, routing=routing, version=version,
+        dropped=dropped,
+    )  # fmt: skip
     typed = None if fields is None else tuple(_field(name, *item) for item in fields.items())
     schema = declaration.schema(declaration.name or "", typed)
     _check(schema)

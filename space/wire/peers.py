@@ -42,6 +42,10 @@ class Footprint(Struct, array_like=True, gc=False):
     batches: list[Batch]
     """Its writes, in the stored form."""
     seqs: list[int]
+    searched: bool = False
+    """It has run queries, whose answers must be checked."""
+    take: bytes | None = None
+    """If it can count as made at the moment of its only take: that take's query, or empty if it made none here."""
 
 
 Purpose = Literal["read", "take", "claim"]
@@ -319,10 +323,29 @@ class Stage(PeerCommand):
     seqs: list[int]
 
 
-class Inspect(PeerQuestion):
-    """Answers `Data`: a `Footprint`."""
+class Searched(PeerQuestion):
+    """Note what a transaction's read or take across partitions got from them all."""
 
     transaction: int
+    verb: Literal["read", "take"]
+    query: bytes
+    seqs: list[int]
+    last: tuple[str, int, bytes] | None
+    """The type, seq and row of the last entry, if the call got as many as it asked for."""
+
+
+class Inspect(PeerQuestion):
+    """Begin a transaction's commit. Answers `Data`: a `Footprint`."""
+
+    transaction: int
+
+
+class Validate(PeerQuestion):
+    """Check what a transaction has read here, though another partition will commit it."""
+
+    transaction: int
+    backdated: bool
+    """It counts as made at the moment of its only take."""
 
 
 class Conclude(PeerCommand):
@@ -330,3 +353,5 @@ class Conclude(PeerCommand):
 
     transaction: int
     elsewhere: dict[int, Footprint]
+    backdated: bool = False
+    """As for `Validate`."""

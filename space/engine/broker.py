@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from space.engine.state import Space
 
 TOPIC = "subscription"
+"""Each subscription's `Terms`, under its number. With `COPIED` after the number: the hold of its last copy."""
+COPIED = " copied"
 SLOTS = 4093
 """Groups are hashed to this many, which bounds what stickiness remembers."""
 
@@ -58,6 +60,8 @@ class Subscriber:
         self.copies: deque[Delivery] = deque()
         self.copy_bytes = 0
         self.lagged = False
+        self.lost_until = 0
+        """Its copies up to this hold went with a restart, unless it had collected them."""
         self.stalled = False
         """Its query could not be run when it was last to be dealt to."""
 
@@ -200,6 +204,7 @@ class Broker:
             self._core.wake(holder.line)
             for other in others:
                 other.copy((table.name, seqs[0], run.rows[0], structs.replace(marks, holder="")))
+                self._core.note(TOPIC, f"{other.number}{COPIED}", hold)
                 self._core.wake(other.line)
             self.members[member] = self.members.pop(member)
         return dealt

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import msgpack
 
-from space.engine.broker import TOPIC, Broker, SharedBroker, Subscriber, Terms
+from space.engine.broker import COPIED, TOPIC, Broker, SharedBroker, Subscriber, Terms
 from space.engine.core import Line
 from space.engine.selection import Selection
 
@@ -26,8 +26,11 @@ class Subscriptions:
 
     def restore(self) -> None:
         """Once the clients are back."""
-        for number, note in sorted((int(key), note) for key, note in self._core.notes[TOPIC].items()):
-            self._open(number, msgpack.decode(note, type=Terms))
+        notes = self._core.notes[TOPIC]
+        for number in sorted(int(key) for key in notes if not key.endswith(COPIED)):
+            self._open(number, msgpack.decode(notes[str(number)], type=Terms))
+            if copied := notes.get(f"{number}{COPIED}"):
+                self.open[number].lost_until = msgpack.decode(copied)
 
     def subscribe(self, terms: Terms, number: int = 0) -> int:
         number = number or self._core.new_seq()
@@ -42,6 +45,7 @@ class Subscriptions:
             del self.brokers[subscriber.terms.broker]
         del self.open[subscriber.number], self._core.on_room[subscriber.number]
         self._core.note(TOPIC, str(subscriber.number), None)
+        self._core.note(TOPIC, f"{subscriber.number}{COPIED}", None)
         self._core.wake(subscriber.line)
 
     def _open(self, number: int, terms: Terms) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from space_client import HoldLost, QueryError, aio, connect, entry
+from space_client import HoldLost, Lagged, QueryError, aio, connect, entry
 
 
 @entry(group="key")
@@ -199,6 +199,24 @@ def test_a_subscription_and_its_holds_outlast_a_restart(server):
                     return seen, await space.count(Loose, state="any")
 
     assert asyncio.run(scenario()) == ([0, 1, 2, 3], 0)
+
+
+@pytest.mark.parametrize("behind", [False, True])
+def test_a_restart_that_loses_copies_says_so(server, behind):
+    with connect(server.address) as space:
+        holder, mirror = (space.subscribe(Loose, member="a") for _ in range(2))
+        space.write(Loose(1))
+        holder.poll(timeout=10).done()
+        if not behind:
+            assert mirror.poll(timeout=10).entry == Loose(1)
+        server.kill()
+        server.start()
+        space.write(Loose(2))
+        if behind:
+            with pytest.raises(Lagged, match="restarted"):
+                mirror.poll(timeout=10)
+        else:
+            assert mirror.poll(timeout=10).entry == Loose(2)
 
 
 def test_the_example_moves_a_leavers_colours():

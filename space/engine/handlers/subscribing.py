@@ -61,6 +61,8 @@ def collect(space: Space, session: Session, command: Collect) -> Entries | None:
     subscriber = subscriber_of(space, session, command.subscription)
     if subscriber.lagged:
         raise Lagged(f"this subscriber fell too far behind the one that holds {subscriber.terms.member!r}'s entries")
+    if subscriber.lost_until and is_after(subscriber.lost_until, command.after):
+        raise Lagged(f"the space restarted before this subscriber had all its copies of {subscriber.terms.member!r}")
     selection = space.select(session, subscriber.terms.query)
     if not subscriber.terms.shared and not space.subscriptions.has_all(selection):
         unsubscribe(space, session, Unsubscribe(0, command.subscription, command.after))

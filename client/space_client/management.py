@@ -28,7 +28,7 @@ class Rules(TypedDict, total=False):
     when_full: Literal["wait", "evict"] | None
     rate: float | None
     concurrency: int | None
-    per: str | None
+    per: str | Mapping[str, Mapping[str, float]] | None
     paused: bool | None
     keep_done: Duration | None
 
@@ -76,7 +76,11 @@ def revive(self: Scope, source: Source[Any], where: Any = ABSENT, *params: Any) 
 
 
 def regulate(self: Scope, source: type | str, **rules: Unpack[Rules]) -> Operation[dict[str, Any]]:
-    """Set durable rules for a type, and give all its rules. Those left out stay as they are; None resets one."""
+    """Set durable rules for a type, and give all its rules. Those left out stay as they are; None resets one.
+
+    With `per="tenant"`, the `rate` and `concurrency` of this call are for each value of that field, and hold beside
+    those of the whole type. They come back under `per`, as in `{"tenant": {"concurrency": 2}}`.
+    """
     kind = kind_of(source)
     plain = {name: rule.total_seconds() if isinstance(rule, timedelta) else rule for name, rule in rules.items()}
     command = Regulate(0, kind.shape if kind else name_of(source), pack_argument(plain, "the rules"))

@@ -112,7 +112,8 @@ def test_a_rule_for_the_whole_space_is_left_to_the_router(space, direct, rule):
     mine = query("Item", f"id = {HERE[0]}")
     space.regulate("Item", **{rule: 100})
     assert answers(direct, Claim(0, mine), Claim(0, mine)) == ["Misrouted"] * 2
-    space.regulate("Item", per="id")
+    space.regulate("Item", **{rule: None})
+    space.regulate("Item", per="id", **{rule: 100})
     assert answers(direct, Take(0, mine))[0].rows
 
 

@@ -154,6 +154,8 @@ RULES = {
     "per tenant": {Chore: {"concurrency": 2, "per": "tenant"}},
     "per id": {Chore: {"concurrency": 1, "per": "id"}},
     "a subclass": {Crawl: {"concurrency": 3}},
+    "whole and per tenant": {Chore: {"concurrency": 5, "per": {"tenant": {"concurrency": 2}}}},
+    "whole and per id": {Chore: {"concurrency": 5, "per": {"id": {"concurrency": 1}, "tenant": {"concurrency": 3}}}},
     "crossing": {Chore: {"concurrency": 3, "per": "tenant"}, Crawl: {"concurrency": 2, "per": "host"}},
     "whole": {Chore: {"concurrency": 9}},
 }

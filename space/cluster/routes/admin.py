@@ -25,7 +25,7 @@ from space.wire.results import Data
 from space.wire.values import pack, unpack
 
 GREATEST = frozenset({"clients", "transactions", "oldest_ready_seconds", "disk_full"})
-ALIKE = frozenset({"rules", "indexes"})
+ALIKE = frozenset({"rules", "inherited_rules", "paused_by", "indexes"})
 
 
 @routes(Describe)

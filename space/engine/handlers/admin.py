@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from msgspec import structs
-
 from space.engine.catalog import check_schema, declared
 from space.engine.core import SEQS_PER_SECOND
 from space.engine.selection import unpack_as
@@ -68,8 +66,9 @@ def drop_type(space: Space, session: Session, command: DropType) -> int:
 
 @handles(Regulate)
 def regulate(space: Space, session: Session, command: Regulate) -> Data:
-    rules = space.catalog.regulate(space.catalog.table(command.type), unpack_as(dict, command.rules, "the rules"))
-    return Data(pack(structs.asdict(rules)))
+    table = space.catalog.table(command.type)
+    space.catalog.regulate(table, unpack_as(dict, command.rules, "the rules"))
+    return Data(pack(space.catalog.rule_set.shown(table)))
 
 
 def stand_alone(space: Space, session: Session, command: PeerCommand) -> None:
@@ -104,7 +103,7 @@ def stats(space: Space, session: Session, command: Stats) -> Data:
 
 
 def _type_stats(space: Space, table: Table) -> dict[str, Any]:
-    now = space.core.now
+    now, rule_set = space.core.now, space.catalog.rule_set
     oldest = first_of(table.ready.rows.after(0), 1)
     crowds = sorted(table.waitlist.crowds.values(), key=lambda crowd: -len(crowd.line.calls))
     return {
@@ -121,5 +120,7 @@ def _type_stats(space: Space, table: Table) -> dict[str, Any]:
         "unreadable": table.passed_over,
         "bytes": table.row_bytes,
         "indexes": [f"{kind}({', '.join(paths)})" for kind, paths in declared(table.schema)],
-        "rules": structs.asdict(space.catalog.rules(table)),
+        "rules": rule_set.shown(table),
+        "inherited_rules": rule_set.inherited(table),
+        "paused_by": rule_set.paused_by(table),
     }

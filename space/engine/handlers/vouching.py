@@ -8,7 +8,6 @@ from msgspec import msgpack
 from space.engine.catalog import SHAPE_TOPIC
 from space.engine.core import Line, Wait
 from space.engine.effects import TYPE_TOPIC
-from space.engine.regulator import Rules
 from space.engine.rules import RULES_TOPIC
 from space.engine.session import Session
 from space.engine.state import Space
@@ -70,8 +69,8 @@ def adopt_rules(space: Space, session: Session, command: AdoptRules) -> int:
     catalog, own = space.catalog, space.core.notes[RULES_TOPIC]
     if catalog.revision != command.revision:
         return 0
-    for name, table in list(catalog.tables.items()):
-        if (note := command.rules.get(name)) != own.get(name):
-            given = msgpack.decode(note) if note else {}
-            catalog.regulate(table, given | {rule: None for rule in Rules.__struct_fields__ if rule not in given})
+    adopted = {name: command.rules.get(name) for name in catalog.tables if command.rules.get(name) != own.get(name)}
+    for name, note in adopted.items():
+        space.core.note(RULES_TOPIC, name, note and msgpack.decode(note))
+    catalog.load({RULES_TOPIC: adopted})
     return 1

@@ -99,11 +99,12 @@ def define(
     group: str | None = None,
     routing: str | None = None,
     version: str | None = None,
+    dropped: Iterable[str] = (),
     fields: Mapping[str, Any] | None = None,
 ) -> Operation[None]:
     """Declare a type by name; without `fields` it is open, and holds any dict. Or register a class before its use."""
     if isinstance(source, type):
-        if id or hashed or ordered or unique or group or routing or version or fields:
+        if id or hashed or ordered or unique or group or routing or version or dropped or fields:
             raise SchemaError(f"declare the id and indexes of {source.__name__} with @entry(...) on the class")
         yield from register((entry_type(source),))
         return
@@ -116,6 +117,7 @@ def define(
         group=group,
         routing=routing,
         version=version,
+        dropped=dropped,
         fields=fields,
     )
     yield from ask(Define(0, [schema]))

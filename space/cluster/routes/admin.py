@@ -25,6 +25,8 @@ from space.wire.results import Data
 from space.wire.values import pack, unpack
 
 GREATEST = frozenset({"clients", "transactions", "oldest_ready_seconds", "disk_full"})
+COUNTERS = ("written", "taken", "unreadable")
+"""They start again with their partition, so each partition's are also given apart."""
 ALIKE = frozenset({"rules", "inherited_rules", "paused_by", "indexes"})
 
 
@@ -95,7 +97,12 @@ async def stats(fanout: Fanout, client: Client, command: Stats) -> Data:
         crowds = (+waiting).most_common(WAITING_QUERIES_SHOWN)
         figures["waiting"] = [{"query": query, "waiters": waiters} for query, waiters in crowds]
     whole["partitions"] = [
-        {"owner": owner, "entries": _entries(figures["types"].values()), "memory_bytes": figures["memory_bytes"]}
+        {
+            "owner": owner,
+            "entries": _entries(figures["types"].values()),
+            "memory_bytes": figures["memory_bytes"],
+            "counters": {name: {key: of_type[key] for key in COUNTERS} for name, of_type in figures["types"].items()},
+        }
         for owner, figures in zip(fanout.peers.owners(), each)
     ]
     return Data(pack(whole))

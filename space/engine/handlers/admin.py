@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from space.engine.catalog import check_schema, declared
+from space.engine.catalog import declared
 from space.engine.core import SEQS_PER_SECOND
 from space.engine.selection import unpack_as
 from space.engine.session import Session
@@ -28,8 +28,8 @@ def define(space: Space, session: Session, command: Define) -> None:
         return
     if len(session.own_shapes) + len(command.schemas) > SHAPES_PER_READER:
         raise TooLarge(f"a read-only client uses at most {SHAPES_PER_READER} classes that the space does not know")
+    space.catalog.check_versions(command.schemas, session.own_shapes.values())
     for schema in command.schemas:
-        check_schema(schema)
         if stored := space.catalog.types.get(schema.name):
             merge(stored.schema, schema)
         session.own_shapes[shape_of(schema)] = schema

@@ -244,6 +244,12 @@ class Editable(PeerQuestion):
     transaction: int
 
 
+class Vet(PeerQuestion):
+    """Answers None, or fails if one of these writes would erase an entry of a sibling type."""
+
+    batches: list[Batch]
+
+
 class Locate(PeerQuestion):
     """Answers 1 if this entry is here, or 0."""
 

@@ -103,7 +103,8 @@ def random_call(rng):
         [
             lambda space: space.write(tasks[0]),
             lambda space: space.write_many(tasks),
-            lambda space: space.write_many([*steps, *tasks], if_exists="skip"),
+            lambda space: space.write_many([*steps, *tasks]),
+            lambda space: space.write_many(tasks, if_exists="skip"),
             lambda space: space.take(Task, query),
             lambda space: space.take_many(Task, query, limit=limit),
             lambda space: space.take_many(Slip),

@@ -8,10 +8,11 @@ from space.cluster.client import Client, all_done, answer_of, answers_of
 from space.cluster.fanout import Fanout, Work, broadcast, routes, routes_runs, total
 from space.engine.handlers.forwarding import cannot_forward
 from space.engine.placement import Share, pick
+from space.engine.replacing import has_siblings
 from space.wire import limits
 from space.wire.commands import Batch, Begin, Change, Clear, Commit, Revive, Rollback, Target, Withdraw, Write
 from space.wire.errors import QueryError, SpaceError, TooLarge
-from space.wire.peers import Clock, Conclude, Editable, Footprint, Inspect, Join, Spread, Stage, Tally
+from space.wire.peers import Clock, Conclude, Editable, Footprint, Inspect, Join, Spread, Stage, Tally, Vet
 from space.wire.results import Failure
 
 _decode_footprint = msgpack.Decoder(Footprint).decode
@@ -79,7 +80,11 @@ def write_together(fanout: Fanout, client: Client, calls: list[Write]) -> bool:
 
 
 async def _spread(fanout: Fanout, client: Client, command: Write, home: int) -> int:
-    home = next(iter(await fanout.recall(client, command)), home)
+    placement, earlier = fanout.mirror.placement, await fanout.recall(client, command)
+    home = next(iter(earlier), home)
+    if not earlier and any(has_siblings(placement.catalog.table(batch.target)) for batch in command.batches):
+        shares = placement.split(command.batches)  # once forwarded, a write is past refusing
+        await answers_of([client.ask(one, Vet(0, share.batches)) for one, share in shares.items() if one != home])
     spread = Spread(command.number, command.batches)
     if isinstance(answer := await answer_of(fanout.usher.submit(client, home, spread, command.timeout)), int):
         return answer

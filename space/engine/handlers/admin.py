@@ -3,10 +3,8 @@
 from typing import Any
 
 from space.engine.catalog import declared
-from space.engine.core import SEQS_PER_SECOND
 from space.engine.selection import unpack_as
 from space.engine.session import Session
-from space.engine.shelf import first_of
 from space.engine.state import HANDLERS, Space, handles
 from space.engine.table import Table
 from space.wire.commands import Define, Describe, Directions, DropIndex, DropType, Ping, Regulate, Stats
@@ -104,7 +102,7 @@ def stats(space: Space, session: Session, command: Stats) -> Data:
 
 def _type_stats(space: Space, table: Table) -> dict[str, Any]:
     now, rule_set = space.core.now, space.catalog.rule_set
-    oldest = first_of(table.ready.rows.after(0), 1)
+    oldest = table.oldest_ready_time()
     crowds = sorted(table.waitlist.crowds.values(), key=lambda crowd: -len(crowd.line.calls))
     return {
         **{state.name.lower(): table.shelves[state].rows.size for state in State},
@@ -112,7 +110,7 @@ def _type_stats(space: Space, table: Table) -> dict[str, Any]:
         "taken": table.taken.total,
         "written_per_second": table.written.per_second(now),
         "taken_per_second": table.taken.per_second(now),
-        "oldest_ready_seconds": max(0.0, now - oldest[0] / SEQS_PER_SECOND) if oldest else None,
+        "oldest_ready_seconds": None if oldest is None else max(0.0, now - oldest),
         "waiters": sum(len(crowd.line.calls) for crowd in crowds),
         "waiting": [
             {"query": crowd.in_words(), "waiters": len(crowd.line.calls)} for crowd in crowds[:WAITING_QUERIES_SHOWN]

@@ -6,6 +6,7 @@ from functools import partial
 from itertools import islice
 
 from space.engine.core import SEQS_PER_SECOND, Core
+from space.engine.draft import Draft
 from space.engine.handlers import dealing, futures, peeking, rationing, reading, vouching, writing
 from space.engine.handlers.answers import entries_of
 from space.engine.handlers.forwarding import Forwarding
@@ -40,6 +41,7 @@ def take_place(space: Space, place: Place) -> dict[type[Command], Handler]:
         peers.Served: peeking.served,
         peers.Occupied: fences.occupied,
         peers.Editable: editable,
+        peers.Vet: vet,
         peers.Locate: locate,
         peers.Gather: gather,
         peers.Types: voucher.types,
@@ -106,6 +108,12 @@ def recall(space: Space, session: Session, command: peers.Recall) -> int:
 def editable(space: Space, session: Session, command: peers.Editable) -> int:
     selection, tx = space.match(session, command.query), space.transaction(session, command.transaction)
     return int(bool(writing.editable(space, selection, tx)))
+
+
+def vet(space: Space, session: Session, command: peers.Vet) -> None:
+    draft = Draft(space.catalog)
+    draft.write(command.batches)
+    draft.check_ids()
 
 
 def locate(space: Space, session: Session, command: peers.Locate) -> int:

@@ -101,8 +101,9 @@ class Caller:
 
     def writing(self, most):
         rows = [self.row() for _ in range(self.rng.choice([1, 1, 2, most]) if most > 1 else 1)]
-        if_exists = self.sometimes(0.2, "skip", "skip", "fail") or "replace"
-        return self.rng.choice(self.types), rows, self.sometimes(0.2, 1.5, 7), self.sometimes(0.15, 0.75, 3), if_exists
+        if_exists, type = self.sometimes(0.2, "skip", "skip", "fail") or "replace", self.rng.choice(self.types)
+        if_exists = "replace" if type == "Log" else if_exists  # it has no id
+        return type, rows, self.sometimes(0.2, 1.5, 7), self.sometimes(0.15, 0.75, 3), if_exists
 
     def search(self, types=None, ordered=True):
         type = self.rng.choice(types or self.types)
@@ -144,7 +145,7 @@ class Caller:
 
     def change(self, client):
         search, state, ttl = (
-            self.search(),
+            self.search(ordered=False),
             self.sometimes(0.4, "any", "held", "dead") or "ready",
             self.sometimes(0.2, 5),
         )
@@ -156,11 +157,11 @@ class Caller:
         return Op(client, commands.Change(0, query(search, state), pack(edits), ttl), step, if_cancelled=[[], [step]])
 
     def clear(self, client):
-        search, state = self.search(), self.rng.choice(STATES)
+        search, state = self.search(ordered=False), self.rng.choice(STATES)
         return Op(client, commands.Clear(0, query(search, state)), lambda model: model.clear(search, state))
 
     def revive(self, client):
-        search = self.search()
+        search = self.search(ordered=False)
         return Op(client, commands.Revive(0, query(search, "dead")), lambda model: model.revive(search))
 
     def read(self, client):
@@ -188,7 +189,7 @@ class Caller:
         return Op(client, command, lambda model: model.totals(search, state), table_of)
 
     def scan(self, client):
-        search, state, after = self.search([self.types[-1]]), self.rng.choice(STATES), client.scanned
+        search, state, after = self.search([self.types[-1]], False), self.rng.choice(STATES), client.scanned
 
         def then(answer):
             client.scanned = answer.seqs[-1] if answer else 0

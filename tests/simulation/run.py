@@ -191,6 +191,7 @@ class Run:
         rng.shuffle(events)
         world.settle(events)
         world.disk.mishaps.clear()
+        world.disk.in_doubt = []
 
         restarted = world.partition.engine is not engine
         ops, self.blocked = [*self.blocked, *ops], []

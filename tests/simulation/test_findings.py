@@ -178,18 +178,6 @@ def test_the_space_starts_again_after_dropping_a_type_that_an_open_transaction_o
     assert stage.ask(Commit(0, transaction)).code == "Conflict"
 
 
-def test_the_reply_to_a_commit_stored_despite_its_error_outlasts_the_next_failure(stage):
-    first, second = Call(write(1)), Call(write(2))
-    stage.disk.mishaps += ["store, then fail", "fail"]
-    stage.conversation.start(first, stage.clock.now)
-    while len(stage.disk.mishaps) == 2:
-        stage.move()
-    stage.conversation.start(second, stage.clock.now)
-    stage.partition.submit(stage.clients[0].wire, stage.conversation.frame())
-    stage.settle()
-    assert (first.answer, second.answer.code) == (1, "StorageError")
-
-
 def test_a_finished_entry_may_be_changed_to_a_unique_key_that_is_in_use(stage):
     stage.ask(commands.Regulate(0, "Item", pack({"keep_done": 60})))
     stage.ask(write(1))

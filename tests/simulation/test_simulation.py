@@ -11,9 +11,11 @@ from space.engine.clients import Clients
 from space.engine.effects import Answered, Handed, Image, Mark
 from space.engine.engine import Engine
 from space.engine.lifecycle import Lifecycle
-from space.partition import checkpoints, partition
+from space.partition import checkpoints
+from space.wire.errors import StorageError
 from space_client.conversation import Conversation
 from tests.simulation.run import LONG_EPISODES, simulate
+from tests.simulation.world import Disk
 
 SEEDS = range(70)
 MUST_HAPPEN = [
@@ -80,7 +82,15 @@ def recovery_forgets_changes_of_state(patch):
 
 
 def recovery_takes_a_failed_commit_for_stored(patch):
-    patch(partition.Partition, "_was_committed", lambda *_: True)
+    append = Disk.append
+
+    def append_or_pretend(self, record):
+        try:
+            return append(self, record)
+        except StorageError:
+            return len(self.records)
+
+    patch(Disk, "append", append_or_pretend)
 
 
 def recovery_from_a_checkpoint_that_lacks_a_slice(patch):

@@ -4,6 +4,7 @@ from collections import Counter, deque
 from functools import partial
 from math import inf
 
+from space.journal import InDoubt
 from space.partition.partition import Partition
 from space.wire import frames, limits
 from space.wire.errors import StorageError
@@ -40,6 +41,8 @@ class Disk:
         self.flushed = self.booted_at = 0
         self.mishaps = deque()
         self.crashed = False
+        self.in_doubt = []
+        """The record of a failed append, which a restart may yet find."""
         self._tally = tally
 
     def _call(self, action):
@@ -62,7 +65,17 @@ class Disk:
         return self.records_kept()
 
     def append(self, record):
-        self._call(lambda: self.records.append(record))
+        length = len(self.records)
+        try:
+            self._call(lambda: self.records.append(record))
+        except StorageError as error:
+            if len(self.records) == length:
+                raise
+            self.in_doubt = [self.records.pop()]
+            raise InDoubt(str(error)) from None
+        finally:
+            if len(self.records) > length:
+                self.in_doubt = []
         return len(self.records)
 
     def trim(self, first):
@@ -124,7 +137,8 @@ class World:
         return self.partition.engine.space
 
     def restart(self):
-        self.disk.crashed = False
+        self.disk.records += self.disk.in_doubt
+        self.disk.crashed, self.disk.in_doubt = False, []
         self.partition = Partition(self.disk, clock=self.clock, restart_grace=GRACE, memory_ceiling=limits.COMMIT_BYTES)
         self.partition.checkpoint_floor = self._floor
         self.wake_at = self.clock.now
@@ -192,4 +206,6 @@ class World:
             self.restart()
         else:
             self.wake_at = inf if delay is None else self.clock.now + delay
-            self.tally["frozen step"] += self.partition.engine.frozen is not None
+            if self.partition.engine.frozen:
+                self.tally["frozen step"] += 1
+                self.disk.in_doubt = []  # the model takes a call that is refused to have had no effect

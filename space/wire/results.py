@@ -125,7 +125,8 @@ class Failure(Result):
 
     @classmethod
     def of(cls, error: SpaceError) -> "Failure":
-        return cls(type(error).__name__, str(error), isinstance(error, Unavailable) and error.may_have_happened)
+        code = next(kind.__name__ for kind in type(error).__mro__ if kind.__name__ in ERROR_CLASSES)
+        return cls(code, str(error), isinstance(error, Unavailable) and error.may_have_happened)
 
     def error(self) -> SpaceError:
         if self.code == Unavailable.__name__:

@@ -47,7 +47,7 @@ class Snapshot(Generic[E]):
 
     def _prepare(self) -> None:
         subclasses = self._kind and self._kind.subclasses()
-        self._query = _encode(self.source, self._kind, self.where, self.params, "ready", self.fair_by)
+        self._query = _encode(self.source, self._kind, self.where, self.params, "ready", self)
         self._subclasses = subclasses
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -89,7 +89,7 @@ def query_for(source: Any, where: Any, params: tuple[Any, ...], state: StateName
             source._prepare()
         return source._query, kind
     params = source.params if where is ABSENT else (*source.params, where, *params)
-    return _encode(source.source, kind, source.where, params, state, source.fair_by), kind
+    return _encode(source.source, kind, source.where, params, state, source), kind
 
 
 def query_for_ids(source: Any) -> tuple[bytes, Kind]:
@@ -113,7 +113,9 @@ def pack_params(params: Sequence[Any]) -> bytes | None:
     return pack_argument(plain_params(params), "the list of parameters") if params else None
 
 
-def _encode(source: Any, kind: Kind, where: Any, params: Sequence[Any], state: StateName, fair_by: str | None) -> bytes:
+def _encode(
+    source: Any, kind: Kind, where: Any, params: Sequence[Any], state: StateName, snapshot: Snapshot[Any] | None
+) -> bytes:
     if kind is None:
         query = Query(arguments.text(source, "a type's name"))
     else:
@@ -132,7 +134,8 @@ def _encode(source: Any, kind: Kind, where: Any, params: Sequence[Any], state: S
         query.params = pack_params(params)
     if state != "ready":
         query.state = arguments.choice(state, "state", arguments.STATES)
-    query.fair_by = fair_by
+    if snapshot is not None:
+        query.fair_by, query.snapshot = snapshot.fair_by, True
     try:
         return encode(query)
     except UnicodeEncodeError as error:

@@ -14,6 +14,7 @@ from space.engine.core import Line
 from space.engine.shelf import Shelf
 from space.engine.table import Table
 from space.query import Bound, Column, Outline, Prepared, prepare
+from space.query.times import Search
 from space.wire.commands import Query
 from space.wire.errors import QueryError
 from space.wire.evolution import reads_all
@@ -116,5 +117,7 @@ class Coverage:
         self.regulators = list({one: None for table in tables for one in table.regulators if one.throttles})
         self.warning: str | None = None
         """For its callers, once a test has passed over a row that their class cannot read."""
+        self.excused: set[Search] = set()
+        """The `TimeMismatch.excuse` searches that have found an entry, and so need not be made again."""
         self.lines: dict[Hashable, Line] = {}
         """Where its calls wait."""

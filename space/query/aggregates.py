@@ -92,9 +92,14 @@ def _total(node: Aggregate, reader: Reader, at: int) -> Fold:
     def add(state: Any, values: Sequence[Any]) -> Any:
         total, count = state or (timedelta() if name == "timedelta" else 0, 0)
         if name == "any":
-            values = [value for value in values if type(value) in (int, float, Decimal)]
+            values = [value for value in values if type(value) in (int, float, Decimal, timedelta)]
+            if not count and values and type(values[0]) is timedelta:
+                total = timedelta()
+            if any((type(value) is timedelta) != (type(total) is timedelta) for value in values):
+                raise QueryError(f"{shorten(reader.path)} holds both numbers and timedeltas, which cannot be added")
         try:
-            total = reduce(_plus, values, total) if name in ("any", "decimal") else sum(values, total)
+            mixed = name in ("any", "decimal") and type(total) is not timedelta
+            total = reduce(_plus, values, total) if mixed else sum(values, total)
         except OverflowError:
             raise QueryError(f"the sum of {shorten(reader.path)} is more than a timedelta can hold") from None
         return (total, count + len(values)) if values else state

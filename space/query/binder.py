@@ -42,9 +42,15 @@ def value_of(node: Value, parameters: Parameters) -> Any:
 
 
 class Binder:
+    """Builds one condition, and notes what it asks of untyped fields, where only the stored values show a mistake."""
+
     def __init__(self, resolve: Callable[[syntax.Reference], Reader]) -> None:
         self._find_reader = resolve
         self._readers: dict[str, Reader] = {}
+        self.null_tested: dict[str, None] = {}
+        """The untyped paths that pass a test by being null."""
+        self.untyped_values: list[tuple[str, Value]] = []
+        """The values that untyped paths are compared with."""
 
     def build(self, node: syntax.Expression) -> Build:
         return _deferred(self._stage(node, False))
@@ -87,10 +93,41 @@ class Binder:
 
             return build
         reader = self._resolve(subject)
+        if reader.dynamic:
+            self._note_untyped(reader.path, *details)
         if not reader.many:
             return test_of(reader, *details)
         of_element = _deferred(test_of(reader.element, *details))
         return lambda parameters: clauses.over_elements(reader, of_element(parameters), every=negated)
+
+    def _note_untyped(self, path: str, test: Any, detail: Any) -> None:
+        """`test` and `detail` are a symbol and a value, or else a node and whether it is negated."""
+        values: Sequence[Any] = ()
+        if isinstance(test, str):
+            values = (detail,)
+        elif isinstance(test, syntax.Between):
+            values = test.low, test.high
+        elif isinstance(test, syntax.In):
+            values = test.items if isinstance(test.items, tuple) else (test.items,)
+        elif isinstance(test, syntax.IsNull) and not detail and isinstance(test.left, Path):
+            steps = test.left.steps
+            last_name = max(at for at, step in enumerate(steps) if isinstance(step, str))
+            if (named := self._resolve(Path(test.at, steps[: last_name + 1]))).dynamic:
+                self.null_tested[named.path] = None
+        for value in values:
+            if type(value) is Parameter or type(value.value) in (str, list):
+                self.untyped_values.append((path, value))
+
+    def _missing(self, node: syntax.IsNull, negated: bool) -> _Staged:
+        path, opposite = node.left, negated != node.negated
+        if not isinstance(path, Path) or (step := path.steps[-1]) is syntax.EACH:
+            raise Fault("IS MISSING needs a field, a key or a position", path.at)
+        if not self._resolve(path).dynamic:
+            raise Fault(f"{shorten(syntax.spell(path.steps))} has a type, so test it with IS NULL", path.at)
+        parent = self._resolve(Path(path.at, path.steps[:-1])) if path.steps[1:] else _A_VALUE
+        if not parent.many:
+            return clauses.is_missing(parent, step, opposite)
+        return clauses.over_elements(parent, clauses.is_missing(parent.element, step, opposite), every=negated)
 
     def _comparison(self, left: Operand, symbol: str, right: Operand, negated: bool) -> _Staged:
         if negated:
@@ -103,6 +140,12 @@ class Binder:
 
     def _two_fields(self, first: syntax.Reference, symbol: str, second: syntax.Reference, negated: bool) -> Clause:
         left, right = self._resolve(first), self._resolve(second)
+        if right.dynamic and _is_quoted_name(second) and not (isinstance(first, Path) and first.quoted):
+            raise Fault(
+                "double quotes name a field, and text goes in 'single quotes'; "
+                "to compare two fields, quote both or neither",
+                second.at,
+            )
         left.require_scalar(first.at)
         right.require_scalar(second.at)
         names = {left.kind.name, right.kind.name}
@@ -119,6 +162,8 @@ class Binder:
         return clauses.compare_fields(left, symbol, right, every=negated)
 
     def _other_test(self, node: syntax.In | syntax.Between | syntax.Like | syntax.IsNull, negated: bool) -> _Staged:
+        if isinstance(node, syntax.IsNull) and node.missing:
+            return self._missing(node, negated)
         if isinstance(node, syntax.In):
             others = node.items if isinstance(node.items, tuple) else ()
         else:
@@ -132,6 +177,10 @@ class Binder:
         symbols = (">=", "<=") if isinstance(node, syntax.Between) else ("=",) * len(others)
         parts = [self._comparison(node.left, symbol, other, opposite) for symbol, other in zip(symbols, others)]
         return _joined(parts, isinstance(node, syntax.Between) != opposite, self._readers)
+
+
+def _is_quoted_name(node: syntax.Reference) -> bool:
+    return isinstance(node, Path) and node.quoted and len(node.steps) == 1
 
 
 def _deferred(staged: _Staged) -> Build:

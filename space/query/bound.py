@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from space.query import syntax
 from space.query.binder import Binder, Build, Parameters, miscounted
@@ -16,6 +16,7 @@ from space.query.keys import Getter, Predicate
 from space.query.ordering import Order, explicit_order, implied_order, sort_key
 from space.query.parser import query_tree
 from space.query.paths import path_steps
+from space.query.times import TimeMismatch, time_mismatches
 from space.wire.schema import Schema
 
 
@@ -33,6 +34,7 @@ class Bound(Struct, frozen=True, eq=False):
     fields: frozenset[str]
     """The top-level fields that `matches` and `sort_key` read."""
     order_is_implied: bool
+    time_mismatches: tuple[TimeMismatch, ...]
 
     @property
     def order_in_words(self) -> str:
@@ -55,6 +57,12 @@ class Prepared(Struct, frozen=True, eq=False):
     sort_key: Getter | None
     fields: frozenset[str]
     order_is_implied: bool
+    has_condition: bool
+    null_tested: tuple[str, ...]
+    """The untyped paths that pass a test by being null, as a misspelt one would."""
+    untyped_values: Sequence[tuple[str, syntax.Value]]
+    has_order_by: bool = False
+    """Its text has one, whether or not `order` follows it."""
 
     def bind(self, parameters: Parameters, partial: bool = False) -> Bound:
         """`partial` only checks the query, and lets parameters be missing."""
@@ -69,7 +77,14 @@ class Prepared(Struct, frozen=True, eq=False):
             raise fault.shown_in(self.text) from None
         matches = None if clause is ALWAYS else clause.matches
         return Bound(
-            matches, clause.conditions, clause.exact, self.order, self.sort_key, self.fields, self.order_is_implied
+            matches,
+            clause.conditions,
+            clause.exact,
+            self.order,
+            self.sort_key,
+            self.fields,
+            self.order_is_implied,
+            time_mismatches(self.untyped_values, parameters, self.text) if self.untyped_values else (),
         )
 
 
@@ -96,7 +111,8 @@ def prepare(schema: Schema, outline: Outline, *, ordered: bool = True) -> Prepar
         tree = query_tree(outline) if isinstance(outline, str) else _template_tree(schema, outline or ())
         scope = Scope(catalog_of(schema))
         order = explicit_order([(scope.resolve(term.by), term) for term in tree.order])
-        return scope.prepared(text, tree.where, tree.parameters, order if ordered else [], imply=ordered)
+        prepared = scope.prepared(text, tree.where, tree.parameters, order if ordered else [], imply=ordered)
+        return structs.replace(prepared, has_order_by=bool(order))
     except Fault as fault:
         raise fault.shown_in(text) from None
 
@@ -125,13 +141,25 @@ class Scope:
         order: Order,
         imply: bool,
     ) -> Prepared:
-        build = (lambda _: ALWAYS) if where is None else Binder(self.resolve).build(where)
+        binder = Binder(self.resolve)
+        build = (lambda _: ALWAYS) if where is None else binder.build(where)
         implied = False
         if imply and not order and where is not None and self._catalog.ordered:
             order = implied_order(self._catalog, where)
             implied = bool(order)
         paths = tuple((reader.path, descending) for reader, descending in order)
-        return Prepared(text, parameters, build, paths, sort_key(order), frozenset(self.fields), implied)
+        return Prepared(
+            text,
+            parameters,
+            build,
+            paths,
+            sort_key(order),
+            frozenset(self.fields),
+            implied,
+            where is not None,
+            tuple(binder.null_tested),
+            binder.untyped_values,
+        )
 
 
 def _template_tree(schema: Schema, keys: tuple[tuple[Any, bool], ...]) -> syntax.Query:

@@ -5,17 +5,19 @@ down to the single tests. Values arrive coerced, with None for null.
 """
 
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from decimal import Decimal
 from itertools import chain
 from typing import Any
 
 from msgspec import Struct
 
-from space.query.coercion import readings
+from space.query.coercion import equal_numbers, readings
 from space.query.columns import Reader
 from space.query.conditions import IMPOSSIBLE, Condition, intersection
-from space.query.keys import NULL, RANKS, Getter, Predicate, Record, dynamic_key, identity_of, present
+from space.query.keys import NULL, RANKS, Getter, Key, Predicate, Record, dynamic_key, identity_of, present
 from space.query.like import Pattern, after_prefix
+from space.query.paths import has_step
 
 OPERATIONS: dict[str, Callable[[Any, Any], bool]] = {
     "=": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge,
@@ -83,6 +85,10 @@ def compare(reader: Reader, symbol: str, other: Any) -> Clause:
 def _compare_dynamic(reader: Reader, symbol: str, other: Any) -> Clause:
     raw, operation, by_rank = reader.raw, OPERATIONS[symbol], readings(other)
     usual = type(other) if type(other) in (int, str, bool) or (type(other) is float and symbol != "!=") else None
+    if len(equal := equal_numbers(other)) > 1:
+        if symbol in ("=", "!="):
+            return among(reader, [other]) if symbol == "=" else not_among(reader, [other])
+        by_rank[RANKS[float]] = max(equal) if symbol in ("<=", ">") else min(equal)
 
     def matches(record: Record) -> bool:
         value = raw(record)
@@ -146,8 +152,14 @@ def compare_whole(reader: Reader, other: Any, negated: bool) -> Clause:
 def among(reader: Reader, members: Sequence[Any]) -> Clause:
     known = [member for member in members if member is not None]
     if reader.dynamic:
-        known = [key for member in known for key in readings(member).items()]
+        known = [key for member in known for key in _dynamic_keys(member)]
     return _with_keys(reader, tuple(dict.fromkeys(known)))
+
+
+def _dynamic_keys(value: Any) -> Iterable[Key]:
+    if type(value) is float or type(value) is Decimal:
+        return [(RANKS[float], number) for number in equal_numbers(value)]
+    return readings(value).items()
 
 
 def _with_keys(reader: Reader, keys: tuple[Any, ...]) -> Clause:
@@ -166,7 +178,7 @@ def not_among(reader: Reader, members: Sequence[Any]) -> Clause:
         return Clause(lambda record: (value := get(record)) is not None and value not in unwanted)
     raw, every_reading = reader.raw, list(map(readings, members))
     ranks = set(every_reading[0]).intersection(*every_reading)  # beside any other kind, the answer is unknown
-    keys = frozenset(chain.from_iterable(by_rank.items() for by_rank in every_reading))
+    keys = frozenset(chain.from_iterable(map(_dynamic_keys, members)))
     return Clause(lambda record: (key := dynamic_key(raw(record))) is not NULL and key[0] in ranks and key not in keys)
 
 
@@ -180,6 +192,11 @@ def is_null(reader: Reader, negated: bool) -> Clause:
         return Clause(lambda record: get(record) is None)
     # A dynamic list has the key NULL, and yet is not null.
     return _demanding(lambda record: get(record) is None, reader, Condition((NULL,)), not reader.dynamic)
+
+
+def is_missing(parent: Reader, step: str | int, negated: bool) -> Clause:
+    get = parent.raw
+    return Clause(lambda record: has_step(get(record), step) == negated)
 
 
 def like(reader: Reader, pattern: Pattern, negated: bool) -> Clause:

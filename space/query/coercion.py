@@ -145,9 +145,21 @@ def _hashable(key: Any) -> Any:
     return tuple(map(_hashable, key)) if isinstance(key, list) else key
 
 
+def equal_numbers(value: Any) -> tuple[Any, ...]:
+    """A float and the Decimal that is written the same way count as equal, though few are so exactly."""
+    if type(value) is float and (decimal := Decimal(repr(value))) != value:
+        return value, decimal
+    if type(value) is Decimal and (number := float(value)) != value and Decimal(repr(number)) == value:
+        return value, number
+    return (value,)
+
+
 def readings(value: Any) -> dict[int, Any]:
-    """What a scalar is, by rank, to a dynamic value: text is also the datetime, date or UUID that it spells."""
+    """What a scalar is, by rank, to a dynamic value: text is also the time, duration or UUID that it spells."""
     found = {RANKS[type(value)]: value}
+    if type(value) is str and value.startswith(("P", "-P")) and len(value) <= 64:
+        with suppress(msgspec.ValidationError):
+            found[RANKS[timedelta]] = msgspec.convert(value, timedelta)
     if type(value) is str and 8 <= len(value) <= 64:
         if value[:4].isdigit():
             with suppress(ValueError):

@@ -128,8 +128,9 @@ class _Parser:
             return syntax.Comparison(at, left, operator, self._operand())
         if self._accept("IS"):
             negated = self._accept("NOT")
-            self._expect("NULL")
-            return syntax.IsNull(at, left, negated)
+            if not (missing := self._accept("MISSING")):
+                self._expect("NULL", "NULL or MISSING")
+            return syntax.IsNull(at, left, negated, missing)
         negated = self._accept("NOT")
         if self._accept("IN"):
             return syntax.In(at, left, self._members(), negated)
@@ -167,7 +168,7 @@ class _Parser:
             return Constant(index, int(text), text)
         if following in _OPERATORS and text in self._plain_fields:
             self._index, self._word = index + 1, following
-            return Path(index, self._plain_fields[text])
+            return Path(index, self._plain_fields[text], text[0] == '"')
         if kind_of(text) not in ("name", "quoted") or self._word in _WORD_CONSTANTS:
             return self._value("a field or a value")
         reference = self._reference("a field or a value")
@@ -197,7 +198,7 @@ class _Parser:
             if len(steps) == QUERY_DEPTH:
                 raise TooLarge(f"a path may be at most {QUERY_DEPTH} levels deep")
             steps.append(self._name("a field") if self._advance() == "." else self._subscript())
-        return Path(at, tuple(steps))
+        return Path(at, tuple(steps), self._texts[at][0] == '"')
 
     def _subscript(self) -> str | int | syntax.Each:
         step: str | int | syntax.Each = EACH

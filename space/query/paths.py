@@ -123,6 +123,15 @@ def _dynamic_move(step: str | int) -> Getter:
     return element
 
 
+def has_step(value: Any, step: str | int) -> bool:
+    """A dict or a nested record has this key, or a list this position, whatever is stored there."""
+    if isinstance(value, (list, tuple)):
+        return isinstance(step, int) and -len(value) <= step < len(value)
+    if isinstance(value, Struct):
+        return isinstance(step, str) and hasattr(value, attribute(step.encode(errors="replace").decode()))
+    return isinstance(value, dict) and step in value
+
+
 def _chain(moves: Sequence[Getter | Each]) -> Getter:
     """Joins moves from the last to the first."""
     rest: Getter | None = None

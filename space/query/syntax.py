@@ -41,6 +41,8 @@ class Node(Struct, frozen=True, gc=False):
 
 class Path(Node, frozen=True):
     steps: Steps
+    quoted: bool = False
+    """It begins with a name in double quotes."""
 
 
 class Constant(Node, frozen=True):
@@ -96,6 +98,8 @@ class Like(Node, frozen=True):
 class IsNull(Node, frozen=True):
     left: Operand
     negated: bool
+    missing: bool = False
+    """IS MISSING, which a field that holds null does not pass."""
 
 
 class Not(Node, frozen=True):

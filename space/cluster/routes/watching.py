@@ -3,6 +3,8 @@
 import asyncio
 from functools import partial
 
+from msgspec import structs
+
 from space.cluster.client import Client, answers_of
 from space.cluster.fanout import Fanout, broadcast, name_of, routes
 from space.cluster.upstream import Pending, failed_with
@@ -10,6 +12,7 @@ from space.cluster.watches import MergedWatch
 from space.engine.handlers.futures import DRAIN_POLL_SECONDS
 from space.wire.commands import Drain, Poll, Unwatch, Watch
 from space.wire.errors import Conflict, Lagged
+from space.wire.frames import decode_query, encode
 from space.wire.results import Events, Failure
 
 
@@ -54,7 +57,8 @@ async def _each_is_drained(fanout: Fanout, client: Client, command: Drain) -> bo
 
 async def _all_are_drained(fanout: Fanout, client: Client, command: Drain) -> bool:
     """At one moment. Each partition answers at its own, so watches must show that no work has moved in between."""
-    watches = client.ask_each(fanout.everywhere, lambda: Watch(0, command.query))
+    query = encode(structs.replace(decode_query(command.query), snapshot=True))  # a pool's query may have an order
+    watches = client.ask_each(fanout.everywhere, lambda: Watch(0, query))
     try:
         await asyncio.wait(watches)  # which, if cancelled, leaves them to answer
         numbers = await answers_of(watches)

@@ -6,6 +6,7 @@ from space.engine.core import Wait
 from space.engine.coverage import prepare_on
 from space.engine.handlers.answers import Share, entries_of, wait_for_match
 from space.engine.handout import within_reply_limit
+from space.engine.mistakes import check_routing, check_watch, refuse_order
 from space.engine.queries import outline_of
 from space.engine.selection import Piece, Selection, unpack_as
 from space.engine.session import Session
@@ -60,6 +61,7 @@ def reply_too_large() -> TooLarge:
 @handles(Scan)
 def scan(space: Space, session: Session, command: Scan) -> Entries | None:
     selection, tx = space.match(session, command.query), space.transaction(session, command.transaction)
+    refuse_order(selection, "scan goes in write order; read_many and select can sort")
     shelves = selection.shelves(selection.readable)
     limit = min(command.limit, *(shelf.slice_size() for _, shelf in shelves)) if shelves else 1
     pieces = within_reply_limit(selection.find(shelves, limit, tx, command.after))
@@ -85,6 +87,8 @@ def count_matches(selection: Selection, tx: Transaction | None) -> int:
 def locate(selection: Selection, id_value: object, routing: bytes | None) -> list[tuple[Table, int]]:
     if selection.parts and not any(part.table.identity for part in selection.parts):
         raise SchemaError(f"{selection.name} has no id; declare one with @entry(id=...)")
+    if routing is not None and id_value is not None:
+        check_routing(selection, id_value, unpack(routing, "the routing value"))
     values = () if routing is None else (unpack(routing, "the routing value"),)
     return [
         (part.table, seq)
@@ -165,7 +169,7 @@ def explain(space: Space, session: Session, command: Explain) -> Data | None:
 def watch(space: Space, session: Session, command: Watch) -> int:
     if len(session.watchers) >= WATCHES_PER_CLIENT:
         raise TooLarge(f"a client has at most {WATCHES_PER_CLIENT} watches open; close some")
-    space.match(session, command.query)
+    check_watch(space.match(session, command.query))
     number = space.core.new_seq()
     session.watchers[number] = Watcher(lambda: space.match(session, command.query, wait=False))
     return number

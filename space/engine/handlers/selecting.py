@@ -8,6 +8,7 @@ from typing import Any
 
 from space.engine.core import SLICE_ENTRIES
 from space.engine.handlers.reading import count_matches
+from space.engine.mistakes import check_times
 from space.engine.selection import Piece, Selection
 from space.engine.session import Session
 from space.engine.shelf import Record
@@ -28,6 +29,8 @@ def select(space: Space, session: Session, command: Select) -> Selected | Task:
     bound, selection = space.queries.statement(session, command.sql, command.params, command.state)
     if space.core.overdue:
         space.await_timers(selection)
+    if bound.where.time_mismatches:
+        check_times(space, session, selection)
     tx = space.transaction(session, command.transaction)
     if bound.counts_only:
         return Selected(bound.columns, [pack([[count_matches(selection, tx)]])])

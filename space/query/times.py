@@ -22,7 +22,7 @@ from space.wire.schema import Kind, KindName
 Search = tuple[str, tuple[Any, ...]]
 """A query's text and parameters."""
 
-_EARLIEST = {date: date.min, datetime: datetime.min.replace(tzinfo=UTC)}
+_EARLIEST: dict[type, date] = {date: date.min, datetime: datetime.min.replace(tzinfo=UTC)}
 _KIND_NAMES: dict[type, KindName] = {date: "date", datetime: "datetime", str: "str"}
 _looks_like_a_time = re.compile(r"[0-9]{4}[-/][0-9]{1,2}(?:$|[-/][0-9]{1,2}(?:$|[T ]))").match
 

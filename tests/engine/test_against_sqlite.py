@@ -45,6 +45,10 @@ def copy_of_sample():
     return dataclass(type("Row", (), {"__annotations__": Sample.__annotations__, "__module__": Sample.__module__}))
 
 
+def condition_of(case):
+    return case.text.partition("ORDER BY")[0].strip() or None
+
+
 def ids(entries):
     return [each["id"] if isinstance(each, dict) else each.id for each in entries]
 
@@ -67,15 +71,15 @@ def test_reads_takes_counts_scans_changes_and_selects(tiny, space, seed, indexes
                 assert ids(space.read_many(*query)) == expected, case
                 assert ids(space.read_many(*query, limit=3)) == expected[:3], case
                 assert space.count(*query) == len(expected), case
-                assert ids(space.scan(*query)) == sorted(expected), case
+                assert ids(space.scan(cls, condition_of(case), *case.params)) == sorted(expected), case
             for case in [generator.select("Sample") for _ in range(6)]:
                 assert_same_rows(
                     [list(row.values()) for row in space.select(case.text, *case.params)], oracle.rows(case)
                 )
             taking, changing = cases[round_], cases[-1 - round_]
             changed = oracle.ids(changing)
-            assert space.change(cls, changing.text, *changing.params, add={"priority": 1}, set={"note": "b"}) == len(
-                changed
+            assert len(changed) == space.change(
+                cls, condition_of(changing), *changing.params, add={"priority": 1}, set={"note": "b"}
             )
             live.update({id: replace(live[id], priority=live[id].priority + 1, note="b") for id in changed})
             expected = Oracle(list(live.values())).ids(taking)[:15]

@@ -30,7 +30,7 @@ def checking_fields(route: Route[M]) -> Route[M]:
             if not await fanout.recall(client, command):
                 await _require(fanout, client, selection, paths, getattr(command, "transaction", 0))
             query = encode(structs.replace(selection.query, fields_checked=True))
-            passed: Any = structs.replace(command, query=query)  # type: ignore[type-var]
+            passed: Any = structs.replace(command, query=query)
             way = route(fanout, client, passed)
             return await (client.ask(way, passed) if isinstance(way, int) else way)
 

@@ -18,19 +18,25 @@ from space.query import BoundSelect
 from space.wire import limits
 from space.wire.commands import Select
 from space.wire.errors import TooLarge
+from space.wire.peers import Gather
 from space.wire.results import Selected
 from space.wire.values import encode_packable, pack
 
 _Slices = Iterator[tuple[list[int], list[Record]]]
 
 
-@handles(Select)
-def select(space: Space, session: Session, command: Select) -> Selected | Task:
+def statement_of(space: Space, session: Session, command: Select | Gather) -> tuple[BoundSelect, Selection]:
     bound, selection = space.queries.statement(session, command.sql, command.params, command.state)
     if space.core.overdue:
         space.await_timers(selection)
     if bound.where.time_mismatches:
         check_times(space, session, selection)
+    return bound, selection
+
+
+@handles(Select)
+def select(space: Space, session: Session, command: Select) -> Selected | Task:
+    bound, selection = statement_of(space, session, command)
     tx = space.transaction(session, command.transaction)
     if bound.counts_only:
         return Selected(bound.columns, [pack([[count_matches(selection, tx)]])])

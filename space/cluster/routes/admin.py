@@ -92,7 +92,7 @@ async def stats(fanout: Fanout, client: Client, command: Stats) -> Data:
         for desk in fanout.seating.desks.values():  # a partition sees one waiter for a whole desk
             if desk.lookouts and desk.selection and any(part.table.name == name for part in desk.selection.parts):
                 unseen = desk.callers - len(desk.lookouts)
-                waiting[desk.selection.in_words()] += unseen
+                waiting[desk.selection.in_words(not client.read_only)] += unseen
                 figures["waiters"] = max(0, figures["waiters"] + unseen)
         crowds = (+waiting).most_common(WAITING_QUERIES_SHOWN)
         figures["waiting"] = [{"query": query, "waiters": waiters} for query, waiters in crowds]

@@ -1,5 +1,6 @@
 """Calls about types rather than entries."""
 
+from collections import Counter
 from typing import Any
 
 from space.engine.catalog import declared
@@ -88,7 +89,7 @@ def stats(space: Space, session: Session, command: Stats) -> Data:
     return Data(
         pack(
             {
-                "types": {name: _type_stats(space, table) for name, table in space.catalog.tables.items()},
+                "types": {name: _type_stats(space, session, table) for name, table in space.catalog.tables.items()},
                 "collections": space.collections.stats(),
                 "clients": sum(session.connected and not session.guarded for session in space.sessions.values()),
                 "transactions": len(space.transactions.open),
@@ -100,10 +101,13 @@ def stats(space: Space, session: Session, command: Stats) -> Data:
     )
 
 
-def _type_stats(space: Space, table: Table) -> dict[str, Any]:
+def _type_stats(space: Space, session: Session, table: Table) -> dict[str, Any]:
     now, rule_set = space.core.now, space.catalog.rule_set
     oldest = table.oldest_ready_time()
     crowds = sorted(table.waitlist.crowds.values(), key=lambda crowd: -len(crowd.line.calls))
+    waiting = Counter[str]()
+    for crowd in crowds[:WAITING_QUERIES_SHOWN]:  # a reader is not shown what other callers have passed
+        waiting[crowd.describe(False) if session.read_only else crowd.in_words()] += len(crowd.line.calls)
     return {
         **{state.name.lower(): table.shelves[state].rows.size for state in State},
         "written": table.written.total,
@@ -112,9 +116,7 @@ def _type_stats(space: Space, table: Table) -> dict[str, Any]:
         "taken_per_second": table.taken.per_second(now),
         "oldest_ready_seconds": None if oldest is None else max(0.0, now - oldest),
         "waiters": sum(len(crowd.line.calls) for crowd in crowds),
-        "waiting": [
-            {"query": crowd.in_words(), "waiters": len(crowd.line.calls)} for crowd in crowds[:WAITING_QUERIES_SHOWN]
-        ],
+        "waiting": [{"query": query, "waiters": waiters} for query, waiters in waiting.most_common()],
         "unreadable": table.passed_over,
         "bytes": table.row_bytes,
         "indexes": [f"{kind}({', '.join(paths)})" for kind, paths in declared(table.schema)],

@@ -9,7 +9,7 @@ import click
 from rich.filesize import decimal as size_in_words
 
 from space.wire import limits
-from space.wire.files import flush_folder
+from space.wire.disk import flush_folder, make_folder
 from space_client import Space
 from space_console.common import Exit, Failure, counted, errors_as_sentences, json_option, pass_space
 from space_console.settings import setting
@@ -54,7 +54,7 @@ def restore(file: Path, data: Path, partitions: int, as_json: bool) -> None:
 
     if data.exists() and any(path.name != "lost+found" for path in data.iterdir()):
         raise Failure(f"{data} is not empty; restore into a new or empty folder", Exit.REFUSED)
-    data.mkdir(0o700, parents=True, exist_ok=True)
+    make_folder(data)
     # Inside the folder, which may be a mount point. No server looks there, so a failure leaves no part of a space.
     with progress("Restoring"), tempfile.TemporaryDirectory(prefix=".restoring-", dir=data) as draft:
         if partitions > 1:

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+from space.wire.disk import flush, flush_folder
+
 
 @contextmanager
 def whole_file(path: Path, mode: int = 0o600) -> Iterator[BinaryIO]:
@@ -15,7 +17,7 @@ def whole_file(path: Path, mode: int = 0o600) -> Iterator[BinaryIO]:
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
             yield file
             file.flush()
-            os.fsync(file.fileno())
+            flush(file.fileno())
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
@@ -26,11 +28,3 @@ def write_durably(path: Path, content: bytes) -> None:
     """The file is private to its user."""
     with whole_file(path) as file:
         file.write(content)
-
-
-def flush_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

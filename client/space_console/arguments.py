@@ -8,8 +8,9 @@ from typing import Any, get_args
 import click
 
 from space.wire.commands import StateName
-from space_client import SpaceError
-from space_console.common import Command, Target
+from space_client import Space, SpaceError
+from space_console.common import Command, Failure, Target, counted
+from space_console.showing import remark
 
 _UNIT_SECONDS = {"ms": 0.001, "": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
@@ -33,7 +34,7 @@ def _complete_type(context: click.Context, _parameter: click.Parameter, begun: s
     try:
         with Target(options.get("address"), options.get("token"), options.get("ca"), 0).connect() as space:
             names = [schema.name for schema in space.describe()]
-    except SpaceError:
+    except (SpaceError, Failure):
         return []
     # A shell pastes a completion into the command line as it is.
     return [name for name in names if name.startswith(begun) and re.fullmatch(r"[\w.-]+", name)]
@@ -57,6 +58,14 @@ def _refuse_blank(_context: click.Context, _parameter: click.Parameter, query: s
 state_option = click.option(
     "--state", type=click.Choice(get_args(StateName)), default="ready", show_default=True, help="Which entries."
 )
+
+
+def remark_on_other_states(space: Space, name: str, query: str | None, state: StateName) -> None:
+    """Says what the default of --state has left out."""
+    if state == "ready" and (others := space.count(name, query, state="any") - space.count(name, query)) > 0:
+        remark(f"Left out {counted(others)} in other states than ready; --state any includes them.")
+
+
 timeout_option = click.option(
     "--timeout",
     type=Duration(endless=True),

@@ -18,12 +18,17 @@ from space_console.showing import progress, report
 
 @click.command()
 @click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+@click.option("--force", is_flag=True, help="Replace FILE if it exists.")
 @json_option
 @pass_space
-def backup(space: Space, file: Path, as_json: bool) -> None:
+def backup(space: Space, file: Path, force: bool, as_json: bool) -> None:
     """Copy a live space to FILE, which appears whole or not at all."""
     if file.exists() and not file.is_file():
         raise Failure(f"{file} is not a regular file, and a backup would replace it; give a file's name")
+    if file.exists() and not force:
+        raise Failure(f"{file} exists; give another name, or add --force to replace it", Exit.REFUSED)
+    if str(file) == "-":
+        raise Failure("a backup cannot go to standard output; give a file's name")
     with progress("Backing up"):
         size = space.backup(file)
     report(as_json, {"file": str(file), "bytes": size}, f"Wrote {file} ({size_in_words(size)}).")

@@ -7,12 +7,14 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import wraps
+from pathlib import Path
 from typing import Any
 
 import click
 
 import space_client
 from space_client import Schema, Space
+from space_console.advice import reworded
 from space_console.settings import setting
 
 Command = Callable[..., None]
@@ -60,7 +62,7 @@ class Failure(click.ClickException):
     def of(cls, error: BaseException, aftermath: str = "") -> "Failure":
         """`aftermath` is a sentence about the state in which the error leaves things."""
         code = next((code for classes, code in _EXITS if isinstance(error, classes)), Exit.FAILED)
-        message = str(error)
+        message = reworded(str(error)) if isinstance(error, space_client.SpaceError) else str(error)
         if isinstance(error, Failure):
             code = Exit(error.exit_code)
         elif isinstance(error, KeyboardInterrupt):
@@ -92,7 +94,21 @@ class Target:
     ca: str | None
     retry_for: float
 
-    def connect(self) -> Space:
+    @property
+    def is_missing(self) -> bool:
+        """The address names a folder that holds no space. Opening it would make an empty one there."""
+        if not self.address or not self.address.startswith("file:") or self.address == "file:":
+            return False
+        from space.server.partitioned_folder import stored_count
+
+        return stored_count(Path(self.address.removeprefix("file:").removeprefix("//")).expanduser()) is None
+
+    def connect(self, create: bool = False) -> Space:
+        if not create and self.is_missing:
+            raise Failure(
+                f"there is no space at {self.address}; check the folder's name. "
+                "`space import`, `space write --create` and `space serve --data` make a new one"
+            )
         return space_client.connect(self.address, token=self.token, ca=self.ca, retry_for=self.retry_for)
 
 

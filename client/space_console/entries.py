@@ -10,8 +10,15 @@ from msgspec import Raw
 from space.wire.commands import StateName
 from space_client import Schema, Space, Status
 from space_console import jsonform
-from space_console.arguments import Duration, selection_arguments, state_option, timeout_option, type_argument
-from space_console.common import Exit, Failure, counted, json_option, pass_space, schema_of
+from space_console.arguments import (
+    Duration,
+    remark_on_other_states,
+    selection_arguments,
+    state_option,
+    timeout_option,
+    type_argument,
+)
+from space_console.common import Exit, Failure, Target, counted, json_option, pass_space, pass_target, schema_of
 from space_console.showing import emit_data, emit_json, on_terminal, remark, report, show_entries, show_records
 
 limit_option = click.option("-n", "--limit", type=click.IntRange(1), default=1, show_default=True, help="How many.")
@@ -34,6 +41,28 @@ def _nothing_found(name: str, state: str = "ready") -> click.exceptions.Exit:
     return click.exceptions.Exit(Exit.NOTHING_FOUND)
 
 
+def _pause_of(space: Space, name: str) -> str | None:
+    """A sentence, if the type hands nothing out."""
+    figures = space.stats()["types"].get(name)
+    if not figures or not figures["rules"]["paused"]:
+        return None
+    paused = (figures.get("paused_by") or [name])[0]
+    through = "" if paused == name else f", because {paused} is"
+    return f"{name} is paused{through}; `space regulate {paused} --resume` lets its entries be taken."
+
+
+def _why_withheld(space: Space, name: str, query: str | None) -> str | None:
+    """A sentence, if a take found nothing although a read would."""
+    if pause := _pause_of(space, name):
+        return pause
+    if space.read(name, query) is None:
+        return None
+    return (
+        f"A ready {name} matches, but a rate, a concurrency or an earlier entry of its group holds it back; "
+        f"`space regulate {name}` shows the rules, and --timeout waits."
+    )
+
+
 @click.command()
 @type_argument()
 @click.argument("text", metavar="JSON")
@@ -49,8 +78,8 @@ def _nothing_found(name: str, state: str = "ready") -> click.exceptions.Exit:
 @click.option("--create", is_flag=True, help="If the type does not exist, define it as open: it holds any object.")
 @timeout_option
 @json_option
-@pass_space
-def write(space: Space, name: str, text: str, create: bool, as_json: bool, **options: Any) -> None:
+@pass_target()
+def write(target: Target, name: str, text: str, create: bool, as_json: bool, **options: Any) -> None:
     """Store a JSON object, or an array of them: all or none. With - for JSON, read it from standard input."""
     try:
         given = jsonform.decode(sys.stdin.buffer.read().decode("utf-8-sig") if text == "-" else text)
@@ -61,13 +90,14 @@ def write(space: Space, name: str, text: str, create: bool, as_json: bool, **opt
     entries = given if isinstance(given, list) else [given]
     if not all(isinstance(entry, dict) for entry in entries):
         raise Failure('an entry is a JSON object, such as {"id": 1}')
-    try:
-        schema_of(space, name)
-    except Failure as missing:
-        if not create:
-            raise Failure.of(missing, "To define it as an open type, add --create.") from None
-        space.define(name)
-    stored = space.write_many(entries, type=name, **options)
+    with target.connect(create) as space:
+        try:
+            schema_of(space, name)
+        except Failure as missing:
+            if not create:
+                raise Failure.of(missing, "To define it as an open type, add --create.") from None
+            space.define(name)
+        stored = space.write_many(entries, type=name, **options)
     skipped = len(entries) - stored
     sentence = f"Stored {counted(stored)}{f', and skipped {skipped:,}' if skipped else ''}."
     report(as_json, {"stored": stored, "skipped": skipped}, sentence)
@@ -97,6 +127,8 @@ def read(
     if found and status:
         found = space.statuses(name, query, limit=limit, state=state)
     if not found:
+        if schema:
+            remark_on_other_states(space, name, query, state)
         raise _nothing_found(name, state)
     schema = schema or schema_of(space, name)
     if status:
@@ -126,7 +158,12 @@ def _show_statuses(statuses: list[Status[dict[str, Any]]], schema: Schema, as_js
 def take(space: Space, name: str, query: str | None, limit: int, timeout: float | None, as_json: bool) -> None:
     """Show the first match and remove it. If it cannot be printed, it stays. Exits with 1 if there is none."""
     schema = _schema_unless_waiting(space, name, timeout)
+    if timeout != 0 and (pause := _pause_of(space, name)):
+        remark(f"Waiting, although {pause}")
     claims = space.claim_many(name, query, limit=limit, timeout=timeout)
+    if not claims and schema and (reason := _why_withheld(space, name, query)):
+        remark(reason)
+        raise click.exceptions.Exit(Exit.NOTHING_FOUND)
     if not claims:
         raise _nothing_found(name)
     schema = schema or schema_of(space, name)
@@ -166,6 +203,7 @@ def clear(space: Space, name: str, query: str | None, state: StateName, yes: boo
             raise Failure("nothing was removed; to remove them without being asked, add --yes", Exit.REFUSED) from None
     removed = space.clear(name, query, state=state)
     report(as_json, {"removed": removed}, f"Removed {counted(removed)}.")
+    remark_on_other_states(space, name, query, state)
 
 
 @click.command()

@@ -12,7 +12,7 @@ from space.wire.validation import INDEX_KINDS, ROLES
 from space.wire.values import unpack
 from space_client import Schema, Space
 from space_console.arguments import Duration, type_argument
-from space_console.common import counted, json_option, pass_space, schema_of
+from space_console.common import Failure, counted, json_option, pass_space, schema_of
 from space_console.showing import Row, emit_json, say, show_records, show_table
 
 STATES = ("ready", "delayed", "held", "dead", "done")
@@ -83,7 +83,10 @@ def regulate(space: Space, name: str, reset: tuple[str, ...], as_json: bool, **o
     """Set a type's rules, and show them all. Those left out stay as they are."""
     schema_of(space, name)
     changes: dict[str, Any] = dict.fromkeys(rule.replace("-", "_") for rule in reset)
-    changes |= {rule: value for rule, value in options.items() if value is not None}
+    given = {rule: value for rule, value in options.items() if value is not None}
+    if both := [rule for rule in reset if rule.replace("-", "_") in given]:
+        raise Failure(f"{both[0]} is both set and reset; give one or the other")
+    changes |= given
     rules = space.regulate(name, **changes) if changes else space.stats()["types"][name]["rules"]
     if as_json:
         emit_json([rules])

@@ -8,6 +8,7 @@ import click
 
 from space.wire.commands import StateName
 from space_client import Space, SpaceError
+from space_console import jsonform
 from space_console.arguments import state_option
 from space_console.common import Failure, counted, json_option, pass_space
 from space_console.showing import emit_json, on_terminal, remark, show_table
@@ -48,7 +49,7 @@ def sql(space: Space, statement: str | None, state: StateName, as_json: bool) ->
 def _run(space: Space, statement: str, state: StateName, as_json: bool) -> None:
     rows = space.select(statement.strip().removesuffix(";"), state=state)
     if as_json or not on_terminal():
-        emit_json(rows)
+        emit_json({name: jsonform.tagged(value, declared=True) for name, value in row.items()} for row in rows)
         return
     show_table(rows[:TABLE_ROWS])
     cut = f"; the first {TABLE_ROWS:,} are shown, and --json prints all" if len(rows) > TABLE_ROWS else ""

@@ -1,4 +1,4 @@
-"""`space export`: a scan's entries as CSV or JSON Lines, a page at a time."""
+"""`space export`: a scan's entries as CSV, TSV, JSON Lines or JSON, a page at a time."""
 
 import os
 import re
@@ -11,6 +11,7 @@ from typing import Any
 
 import click
 import msgspec
+from xopen import xopen
 
 from space.wire.commands import StateName
 from space.wire.conform import SCALARS
@@ -20,11 +21,12 @@ from space.wire.schema import Schema
 from space.wire.values import pack, unpack
 from space_client import Space
 from space_console import jsonform
-from space_console.arguments import selection_arguments, state_option
+from space_console.arguments import remark_on_other_states, selection_arguments, state_option
 from space_console.common import Failure, counted, pass_space, schema_of
 from space_console.showing import emit_data, on_terminal, progress, remark
-from space_console.transfer import format_of, marks
+from space_console.transfer import marks
 from space_console.transfer.cells import Conventions
+from space_console.transfer.formats import SEPARATORS, compression_of, format_of, format_option
 from space_console.transfer.inference import Guess
 
 Page = list[dict[str, Any]]
@@ -39,7 +41,7 @@ _NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
 
 @click.command()
 @selection_arguments
-@click.option("--format", type=click.Choice(["csv", "jsonl"]), help="By default, from the output's name; else csv.")
+@format_option
 @click.option("--json", "as_json", is_flag=True, help="The same as --format jsonl.")
 @click.option("-o", "--output", type=click.Path(dir_okay=False), help="A file, which appears whole or not at all.")
 @state_option
@@ -48,6 +50,9 @@ def export(
     space: Space, name: str, query: str | None, format: str | None, as_json: bool, output: str | None, state: StateName
 ) -> None:
     """Print the matches in write order, as CSV or JSON Lines that `space import` reads back. They stay in the space."""
+    if as_json and format not in (None, "jsonl"):
+        raise Failure(f"--json means --format jsonl, so it cannot go with --format {format}")
+    format = "jsonl" if as_json else format or format_of(output or "") or "csv"
     schema = schema_of(space, name)
     heirs = [each.name for each in space.describe() if name in each.bases]
     total, exported = space.count(name, query, state=state), 0
@@ -61,13 +66,15 @@ def export(
                 advance(len(page))
                 yield page
 
-        is_csv = not as_json and (format or format_of(output or "")) == "csv"
-        for data in _as_csv(pages(), schema, bool(heirs)) if is_csv else _as_jsonl(pages(), schema):
+        if format in SEPARATORS:
+            pieces = _as_csv(pages(), schema, bool(heirs), SEPARATORS[format])
+        else:
+            pieces = (_as_jsonl if format == "jsonl" else _as_array)(pages(), schema)
+        for data in pieces:
             write(data)
     if output:
         remark(f"Wrote {counted(exported)} to {output}.")
-    if state == "ready" and (others := space.count(name, query, state="any") - space.count(name, query)) > 0:
-        remark(f"Left out {counted(others)} in other states than ready; --state any includes them.")
+    remark_on_other_states(space, name, query, state)
     if query and _ORDER_BY.search(query):
         remark("An export is in write order, whatever the ORDER BY. `space sql --json` and `space read -n` sort.")
     if heirs:
@@ -97,7 +104,11 @@ def _destination(output: str | None) -> Iterator[Callable[[bytes], object]]:
         with whole_file(target, 0o600 if target.exists() else 0o666) as file:
             if target.exists():
                 os.fchmod(file.fileno(), target.stat().st_mode)
-            yield file.write
+            if compression := compression_of(output):
+                with xopen(file, "wb", threads=0, format=compression) as compressed:
+                    yield compressed.write
+            else:
+                yield file.write
 
 
 def _as_jsonl(pages: Iterator[Page], schema: Schema) -> Iterator[bytes]:
@@ -105,10 +116,18 @@ def _as_jsonl(pages: Iterator[Page], schema: Schema) -> Iterator[bytes]:
     return (b"\n".join([*map(encode, page), b""]) for page in pages)
 
 
-def _as_csv(pages: Iterator[Page], schema: Schema, has_heirs: bool) -> Iterator[bytes]:
+def _as_array(pages: Iterator[Page], schema: Schema) -> Iterator[bytes]:
+    encode = jsonform.entry_encoder(schema)
+    yield b"["
+    for number, page in enumerate(pages):
+        yield (b",\n" if number else b"\n") + b",\n".join(map(encode, page))
+    yield b"\n]\n"
+
+
+def _as_csv(pages: Iterator[Page], schema: Schema, has_heirs: bool, separator: str) -> Iterator[bytes]:
     if schema.fields is not None and not has_heirs:
         kinds = {field.name: field.kind.name if field.kind.name in SCALARS else "json" for field in schema.fields}
-        yield from _csv(pages, kinds, is_open=False)
+        yield from _csv(pages, kinds, separator, is_open=False)
         return
     # The columns are known only once every entry has been seen, so the entries wait on disk.
     seen: dict[str, set[type]] = {field.name: set() for field in schema.fields or ()}
@@ -124,19 +143,20 @@ def _as_csv(pages: Iterator[Page], schema: Schema, has_heirs: bool) -> Iterator[
             sizes.append(spool.write(msgspec.msgpack.encode(list(map(pack, page)))))
         spool.seek(0)
         kinds = {field: marks.kind_of_all(own) for field, own in seen.items()}
-        yield from _csv((list(map(unpack, msgspec.msgpack.decode(spool.read(size)))) for size in sizes), kinds, is_open)
+        spooled = (list(map(unpack, msgspec.msgpack.decode(spool.read(size)))) for size in sizes)
+        yield from _csv(spooled, kinds, separator, is_open)
 
 
-def _csv(pages: Iterator[Page], kinds: dict[str, str], is_open: bool) -> Iterator[bytes]:
+def _csv(pages: Iterator[Page], kinds: dict[str, str], separator: str, is_open: bool) -> Iterator[bytes]:
     first = next(pages, [])
     if not kinds:
         if first:
             raise Failure("these entries have no fields, so CSV cannot show them; use --format jsonl")
         return
-    yield f"{','.join(_quoted([_heading(name, kind, first) for name, kind in kinds.items()]))}\n".encode()
-    empty = "," * (len(kinds) - 1)
+    yield f"{separator.join(_quoted([_heading(name, kind, first) for name, kind in kinds.items()]))}\n".encode()
+    empty = separator * (len(kinds) - 1)
     for page in chain([first], pages):
-        rows = map(",".join, zip(*(_quoted(_cells(page, name, kind, is_open)) for name, kind in kinds.items())))
+        rows = map(separator.join, zip(*(_quoted(_cells(page, name, kind, is_open)) for name, kind in kinds.items())))
         # An import skips a row of empty cells, so an entry of nothing but nulls spells one out.
         yield "".join(f"NA{row}\n" if row == empty else f"{row}\n" for row in rows).encode()
 

@@ -22,11 +22,12 @@ from space.wire.schema import Kind
 from space.wire.values import clip
 from space_client import Schema, Space, SpaceError, Unavailable
 from space_console.arguments import type_argument
-from space_console.common import Failure, counted, json_option, pass_space
+from space_console.common import Failure, Target, counted, json_option, pass_target
 from space_console.showing import emit_json, progress, say, show_table
-from space_console.transfer import format_of, marks
+from space_console.transfer import marks
 from space_console.transfer.cells import Conventions
 from space_console.transfer.csv_file import CsvFile
+from space_console.transfer.formats import format_of
 from space_console.transfer.jsonl_file import JsonlFile
 from space_console.transfer.layout import Checked, Layout, find, require
 from space_console.transfer.lines import BadLine, Lines
@@ -95,12 +96,13 @@ def _kinds(_context: click.Context, _parameter: click.Parameter, given: tuple[st
 @click.option("--timezone", metavar="ZONE", callback=_zone, help="For times without an offset, such as Europe/Paris.")
 @click.option("--dry-run", is_flag=True, help="Check the file and say what was chosen, but store nothing.")
 @json_option
-@pass_space
-def import_(space: Space, name: str, file: BinaryIO, as_json: bool, **options: Any) -> None:
+@pass_target()
+def import_(target: Target, name: str, file: BinaryIO, as_json: bool, **options: Any) -> None:
     """Store each row of a CSV or JSON Lines FILE (- for standard input). A bad file stores nothing.
 
     If TYPE exists, values take the types of its fields. Otherwise it is defined from what the whole file holds.
     """
+    space = click.get_current_context().with_resource(target.connect(create=True))
     click.get_current_context().call_on_close(partial(gc.set_threshold, *gc.get_threshold()))
     gc.set_threshold(YOUNG_OBJECTS)
     schema = next((each for each in space.describe() if each.name == name), None)
@@ -109,7 +111,7 @@ def import_(space: Space, name: str, file: BinaryIO, as_json: bool, **options: A
     nulls = frozenset({"", *options["null"]}) if options["null"] else marks.NULLS
     conventions = Conventions(nulls, options["decimal"], options["date_format"], options["timezone"])
     layout = Layout(schema, conventions, options["id"], options["field"], options["ignore"])
-    is_csv = (options["format"] or format_of(str(getattr(file, "name", "")))) == "csv"
+    is_csv = (options["format"] or format_of(str(getattr(file, "name", "")))) not in ("json", "jsonl")
     with _rereadable(file) as binary:
         size = binary.seek(0, io.SEEK_END)
         lines = Lines(io.TextIOWrapper(binary, options["encoding"], newline=""))

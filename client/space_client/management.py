@@ -82,7 +82,10 @@ def regulate(self: Scope, source: type | str, **rules: Unpack[Rules]) -> Operati
     those of the whole type. They come back under `per`, as in `{"tenant": {"concurrency": 2}}`.
     """
     kind = kind_of(source)
-    plain = {name: rule.total_seconds() if isinstance(rule, timedelta) else rule for name, rule in rules.items()}
+    plain: dict[str, Any] = dict(rules)
+    for name in ("backoff", "max_backoff", "keep_done"):
+        if isinstance(plain.get(name), timedelta):
+            plain[name] = plain[name].total_seconds()
     command = Regulate(0, kind.shape if kind else name_of(source), pack_argument(plain, "the rules"))
     in_force: dict[str, Any] = unpack((yield from ask(command, (kind,))).packed)
     return in_force

@@ -7,7 +7,7 @@ fanout.py      What the routes share.
 client.py      One client, with an `upstream.py` conversation for each partition.
 office.py      The router's own conversations, for work that is no one client's.
 peers.py       How partitions are reached; `channel.py` does it over a socket.
-mirror.py      The router's copy of the catalog. `rules.py` keeps the partitions' rules alike.
+mirror.py      The router's copy of the catalog. `changes.py` changes the catalog in every partition.
 turns.py       Work that one router at a time must do.
 
 taking/        Handing out the best entries of all partitions: to takes and claims, and to subscribers.

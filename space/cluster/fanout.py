@@ -7,11 +7,11 @@ from weakref import WeakKeyDictionary
 from msgspec import structs
 
 from space.cluster.backups import JoinedBackup
+from space.cluster.changes import CatalogChanges
 from space.cluster.client import Client, answers_of
 from space.cluster.mirror import Mirror
 from space.cluster.office import Office
 from space.cluster.peers import Peers
-from space.cluster.rules import finish_changes
 from space.cluster.taking.seating import Seating
 from space.cluster.taking.stewards import Steward
 from space.cluster.watches import MergedWatch
@@ -65,6 +65,7 @@ class Fanout:
         self.everywhere = list(range(peers.count))
         self.office = Office(peers)
         self.mirror = Mirror(self.office, sole=gauges is not None)
+        self.changes = CatalogChanges(self.office, self.mirror)
         self.couriers = [Courier(self.office, origin) for origin in self.everywhere]
         self.usher = Usher(self.office, self.mirror, self.couriers)
         self.seating = Seating(self.office, self.mirror, gauges)
@@ -78,7 +79,7 @@ class Fanout:
     def chores(self) -> list[Work]:
         """What a router does all its life."""
         carrying = (courier.run() for courier in self.couriers)
-        return [self.mirror.follow(), finish_changes(self.office, self.mirror), self.usher.run(), *carrying]
+        return [self.mirror.follow(), self.changes.finish_abandoned(), self.usher.run(), *carrying]
 
     async def recall(self, client: Client, command: Command) -> list[int]:
         """The partitions in which a resent call has had effect already."""

@@ -7,7 +7,7 @@ no router.
 """
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from math import inf
@@ -17,22 +17,26 @@ from weakref import WeakKeyDictionary
 from msgspec import msgpack
 
 from space.cluster.client import REACH_SECONDS, Client, answer_of, answers_of
-from space.cluster.office import RETRY_SECONDS, Office
+from space.cluster.office import RETRY_SECONDS, Ask, Office
 from space.cluster.upstream import Pending
-from space.engine.effects import Image
-from space.engine.handlers.vouching import LEASE_SECONDS, digest_of
+from space.engine.catalog import SHAPE_TOPIC, StoredType, declared
+from space.engine.effects import TYPE_TOPIC, Image
+from space.engine.handlers.vouching import CATALOG_TOPICS, EMPTY_DIGEST, LEASE_SECONDS, digest_after
 from space.engine.placement import Placement
+from space.engine.rules import RULES_TOPIC
 from space.engine.selection import Selection
 from space.engine.session import Session
 from space.engine.state import Space
 from space.wire.errors import SpaceError, Unavailable
-from space.wire.peers import Outlast, Types, Vouch
+from space.wire.peers import CatalogNotes, Outlast, Types, Vouch
 from space.wire.schema import Schema
 
 TRUST_SECONDS = 0.9 * LEASE_SECONDS
 """Counted from before the partition counts, and with room for clocks that run at different speeds."""
 
-decode_notes = msgpack.Decoder(dict[str, dict[str, bytes]]).decode
+Notes = dict[str, dict[str, bytes]]
+
+_decode_news = msgpack.Decoder(CatalogNotes).decode
 
 
 class Mirror:
@@ -43,21 +47,33 @@ class Mirror:
         self._office = office
         self._sole = sole
         self._source = office.peers.count - 1
-        self._notes = msgpack.encode({})
         self._digest = b""
+        self._versions: dict[str, list[int]] = {}
+        """The shapes of each type."""
         self._trusted_until = self._asked_at = -inf
         self._renewed = asyncio.Event()
         self._sessions: WeakKeyDictionary[Client, Session] = WeakKeyDictionary()
         self.own_shapes: WeakKeyDictionary[Client, dict[int, Schema]] = WeakKeyDictionary()
         """The classes of read-only clients."""
-        self.space, self.placement = self.copy()
+        self.space, self.placement = self._space_of({})
         self.on_change: Callable[[], None] = lambda: None
 
-    def copy(self) -> tuple[Space, Placement]:
+    def _space_of(self, notes: Notes) -> tuple[Space, Placement]:
         image = Image()
-        image.notes.update(decode_notes(self._notes))
+        image.notes.update(notes)
         space = Space(image, 0.0, 0)
         return space, Placement(space.catalog, self._office.peers.count)
+
+    def excerpt(self, names: Iterable[str]) -> tuple[Space, Placement]:
+        """A space in which to try out a change, with just these types, as far as they exist, and their bases."""
+        catalog, notes = self.space.catalog, self.space.core.notes
+        known = [name for name in names if name in catalog.tables]
+        types = {one: None for name in known for one in (*reversed(catalog.tables[name].schema.bases), name)}
+        shapes = [str(shape) for name in types for shape in self._versions.get(name, ())]
+        keys = {TYPE_TOPIC: types, RULES_TOPIC: types, SHAPE_TOPIC: shapes}
+        return self._space_of(
+            {topic: {key: notes[topic][key] for key in keys[topic] if key in notes[topic]} for topic in keys}
+        )
 
     def session(self, client: Client) -> Session:
         if (session := self._sessions.get(client)) is None:
@@ -79,13 +95,16 @@ class Mirror:
     def loaded(self) -> bool:
         return bool(self._digest)
 
-    async def refresh(self, unless: bytes = b"") -> None:
-        """With a digest, wait until the catalog has another."""
-        notes = (await answer_of(self._office.ask(self._source, Types(0, unless)))).packed
-        if (digest := digest_of(decode_notes(notes))) == self._digest:
-            return
-        self._notes, self._digest = notes, digest
-        self.space, self.placement = self.copy()
+    async def refresh(self, wait: bool = False) -> None:
+        """`wait`: until the catalog has changed."""
+        while True:
+            news = _decode_news((await answer_of(self._office.ask(self._source, Types(0, self._digest, wait)))).packed)
+            if news.digest == self._digest:
+                return
+            if self._take_in(news):
+                break
+            wait = False
+        self._digest = news.digest
         self._sessions.clear()
         self.on_change()
         if self._sole:
@@ -94,10 +113,38 @@ class Mirror:
             self._trusted_until = -inf
             self._ask_for_lease()  # which gives up the old ones
 
+    def _take_in(self, news: CatalogNotes) -> bool:
+        """False if they do not lead on from this copy, which has changed since they were asked for."""
+        notes, edits, digest = self.space.core.notes, news.notes, self._digest or EMPTY_DIGEST
+        if news.whole:
+            edits = {topic: dict.fromkeys(notes[topic]) | edits[topic] for topic in CATALOG_TOPICS}
+        edits = {
+            topic: {key: new for key, new in edits[topic].items() if new != notes[topic].get(key)} for topic in edits
+        }
+        each = [(topic, key, notes[topic].get(key), new) for topic in edits for key, new in edits[topic].items()]
+        for edit in each:
+            digest = digest_after(digest, *edit)
+        if digest != news.digest:
+            return False
+        for topic, key, _, new in each:
+            if new is None:
+                del notes[topic][key]
+            else:
+                notes[topic][key] = new
+        if any(_removes(topic, old, new) for topic, _, old, new in each):
+            self.space, self.placement = self._space_of({topic: notes[topic] for topic in CATALOG_TOPICS})
+            self._versions, added = {}, list(notes[SHAPE_TOPIC])
+        else:
+            added = list(edits.get(SHAPE_TOPIC, ()))
+            self.space.catalog.load(edits)
+        for key in added:
+            self._versions.setdefault(self.space.catalog.shapes[int(key)].name, []).append(int(key))
+        return True
+
     async def follow(self) -> None:
         while True:
             try:
-                await self.refresh(self._digest)
+                await self.refresh(wait=True)
             except SpaceError:
                 await asyncio.sleep(RETRY_SECONDS)
 
@@ -120,11 +167,11 @@ class Mirror:
                 async with asyncio.timeout(RETRY_SECONDS):
                     await self._renewed.wait()
 
-    async def publish(self, client: Client) -> None:
+    async def publish(self, ask: Ask) -> None:
         """After a change: wait until no router can route by what was before."""
         await self.refresh()
         if not self._sole:
-            await answers_of(client.ask_each(self.placement.everywhere, lambda: Outlast(0)))
+            await answers_of([ask(partition, Outlast(0)) for partition in self.placement.everywhere])
 
     def _ask_for_lease(self) -> None:
         self._asked_at = monotonic()
@@ -140,3 +187,13 @@ class Mirror:
         self._trusted_until = max(self._trusted_until, time)
         self._renewed.set()
         self._renewed.clear()
+
+
+def _removes(topic: str, old: bytes | None, new: bytes | None) -> bool:
+    """Whether this edit takes away a type, a version or an index, which `Catalog.load` cannot."""
+    if topic == RULES_TOPIC or old is None:
+        return False
+    if topic == SHAPE_TOPIC or new is None:
+        return True
+    before, after = (set(declared(msgpack.decode(note, type=StoredType).schema)) for note in (old, new))
+    return not before <= after

@@ -1,6 +1,7 @@
 """What a router does on its own account: it has conversations of its own with the partitions."""
 
 import asyncio
+from collections.abc import Callable
 from typing import Any
 
 from space.cluster.client import Client, SharedClock
@@ -13,6 +14,9 @@ RETRY_SECONDS = 0.1
 SWEEP_SECONDS = 1.0
 """How often to look for work that a router or a client left unfinished when it died."""
 SPREAD_SECONDS = 0.25
+
+Ask = Callable[[int, Command], Pending]
+"""Sends a command to a partition, for a client or for the router itself."""
 
 
 class Office:

@@ -33,9 +33,10 @@ class Guard:
         self._here = place.partition
         self._placement = Placement(space.catalog, place.partitions)
         self._commons = commons
-        self._types: set[bytes] = set()
-        self._agreed: set[bytes] = set()
-        """Those that every partition has been seen to know."""
+        self._outlines: dict[str, int] = {}
+        self._digest = 0
+        self._unagreed: set[str] = set()
+        """The types that not every partition has been seen to know as this one does."""
         self._servable: set[Table] = set()
         self.handlers: dict[type[Command], Handler] = defaultdict(lambda: _refuse)
         """For the sessions of those clients."""
@@ -50,8 +51,8 @@ class Guard:
                 self.handlers[kind] = _after(self._check_finish, handler)
             elif issubclass(kind, CollectionCommand):
                 self.handlers[kind] = _after(self._check_collection, handler)
-        self._declare()
-        space.catalog.on_change[self._declare] = None
+        self._declare(space.catalog.tables.values())
+        space.catalog.on_change[lambda: self._declare(space.catalog.changed)] = None
 
     def _for_rows(self, write: Callable[..., Any]) -> Handler:
         """The draft shows the records that it has decoded anyway."""
@@ -116,22 +117,29 @@ class Guard:
 
     def _admit(self, table: Table) -> None:
         if self._commons.unanimous():
-            self._agreed = self._types
-        if _outline(table) not in self._agreed or not self._placement.keeps_alone(table):
+            self._unagreed.clear()
+        if table.name in self._unagreed or not self._placement.keeps_alone(table):
             _refuse()
         self._servable.add(table)
 
-    def _declare(self) -> None:
-        self._types = set(map(_outline, self._space.catalog.tables.values()))
-        self._agreed = self._agreed & self._types
+    def _declare(self, changed: Iterable[Table]) -> None:
+        for table in changed:
+            outline = old = self._outlines.pop(table.name, 0)
+            self._digest ^= old
+            if table.name in self._space.catalog.tables:
+                outline = self._outlines[table.name] = _outline(table)
+                self._digest ^= outline
+            if outline != old:
+                self._unagreed.add(table.name)
         self._servable.clear()
-        self._commons.declare(int.from_bytes(blake2b(b"".join(sorted(self._types)), digest_size=7).digest()))
+        self._commons.declare(self._digest)
 
 
-def _outline(table: Table) -> bytes:
-    """The same in partitions that learnt of a type's versions in different orders."""
+def _outline(table: Table) -> int:
+    """A hash that is the same in partitions that learnt of a type's versions in different orders."""
     fields = sorted(table.schema.fields or (), key=lambda field: field.name)
-    return msgpack.encode((table.name, table.schema.routing_field, [(field.name, field.kind) for field in fields]))
+    outline = msgpack.encode((table.name, table.schema.routing_field, [(field.name, field.kind) for field in fields]))
+    return int.from_bytes(blake2b(outline, digest_size=7).digest())
 
 
 def _after(check: Callable[[Any], None], handler: Callable[..., Any]) -> Handler:

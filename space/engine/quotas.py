@@ -3,11 +3,11 @@
 A partition admits new entries only as far as a router has allowed: under a *lease*, which any write may use, or an
 *admission*, which is for one call. Each is good only under the token of the latest census, and a census ends both. So a
 router that has counted all partitions under its own token knows how much room there is. A restart or a change to the
-catalog forgets all that was allowed, which is always safe.
+type forgets all that was allowed, which is always safe.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Set
+from collections.abc import Callable, Collection, Iterable, Iterator, Set
 from contextlib import contextmanager
 from math import inf
 from typing import Any
@@ -86,15 +86,16 @@ class Quotas:
         self._halted = set(space.catalog.tables)
         """The capacities that a router is evicting for. After a restart, that may be any that evicts."""
         self._vacated, self._halts_checked = Line(), Line()
-        space.catalog.on_change[self._adopt_rules] = None
-        self._adopt_rules()
+        space.catalog.on_change[lambda: self._adopt_rules(space.catalog.changed)] = None
+        self._adopt_rules(space.catalog.tables.values())
 
-    def _adopt_rules(self) -> None:
-        regulators = {one: None for table in self._space.catalog.tables.values() for one in table.regulators}
-        self._quotas = {quota.name: quota for quota in map(Quota, filter(self._placement.shares_capacity, regulators))}
-        for quota in self._quotas.values():
-            quota.regulator.quota = quota
-            quota.regulator.writers.listeners.add(self._wake)
+    def _adopt_rules(self, tables: Collection[Table]) -> None:
+        for table in tables:
+            self._quotas.pop(table.name, None)
+        for regulator in {one: None for table in tables for one in table.regulators}:
+            if self._placement.shares_capacity(regulator):
+                self._quotas[regulator.name] = regulator.quota = Quota(regulator)
+                regulator.writers.listeners.add(self._wake)
         self._resume([name for name in self._halted if name not in self._quotas or not self._quotas[name].evicts])
         self._wake()
 

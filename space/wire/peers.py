@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from space.wire.commands import Batch, Claim, Command, Ending, Limit, Question, Seconds, StateName, Take
 from space.wire.results import Failure
+from space.wire.schema import Paths, Schema
 
 
 class Parcel(Struct, array_like=True, gc=False):
@@ -100,9 +101,39 @@ class Warrant(Struct, array_like=True, gc=False):
 
 
 class Rulebook(Struct, array_like=True, gc=False):
+    """One type's rules as the catalog notes them, and the catalog's revision."""
+
     revision: int
-    rules: dict[str, bytes]
-    """By type, as the catalog notes them."""
+    rules: bytes | None
+
+
+class CatalogNotes(Struct, array_like=True, gc=False):
+    """How to come by a partition's catalog, which has this digest."""
+
+    digest: bytes
+    whole: bool
+    """These are all its notes, rather than those that differ from the catalog that was named."""
+    notes: dict[str, dict[str, bytes | None]]
+    """By topic and key. None is one that has gone."""
+
+
+class CatalogChange(Struct, array_like=True, frozen=True):
+    """What a router needs to finish a change that another began. This is a stored format."""
+
+    kind: Literal["define", "regulate", "drop_type", "drop_index"]
+    types: list[str]
+    """Those that it names, then their bases."""
+    schemas: list[Schema] = []
+    paths: Paths = ()
+
+    @property
+    def drops(self) -> bool:
+        return self.kind in ("drop_type", "drop_index")
+
+    def must_follow(self, other: "CatalogChange") -> bool:
+        """Made side by side, these two could leave partitions different. Rules are always copied from one."""
+        removes = any(one.drops or any(schema.unique for schema in one.schemas) for one in (self, other))
+        return removes and "regulate" not in (self.kind, other.kind) and not set(self.types).isdisjoint(other.types)
 
 
 class PeerCommand(Command):
@@ -121,9 +152,11 @@ class Clock(PeerQuestion):
 
 
 class Types(PeerQuestion):
-    """Answers `Data`: the notes of the catalog, once their digest is not this one."""
+    """Answers `Data`: the `CatalogNotes` that lead on from the catalog with this digest."""
 
     digest: bytes
+    waits: bool
+    """Until there are some."""
 
 
 class Vouch(PeerQuestion):
@@ -136,15 +169,47 @@ class Outlast(PeerQuestion):
     """Answers None once no router has a lease on another catalog than this partition's."""
 
 
+class BeginChange(PeerCommand):
+    """Note a change, once none is under way that it must follow. Answers 1 if it was noted already, or 0."""
+
+    key: str
+    token: int
+    change: CatalogChange
+
+
+class EndChange(PeerCommand):
+    """Of the router that has the change under this token. One that is not finished is left for `ResumeChange`."""
+
+    key: str
+    token: int
+    finished: bool
+
+
+class ResumeChange(PeerQuestion):
+    """Wait for a change that no router is making, and take it on. Answers `Data`: its key and the `CatalogChange`."""
+
+    token: int
+
+
+class Retract(PeerCommand):
+    """Take back these types' unique indexes, and these versions."""
+
+    uniques: list[tuple[str, Paths]]
+    shapes: list[int]
+
+
 class ShowRules(PeerQuestion):
     """Answers `Data`: a `Rulebook`."""
 
+    type: str
+
 
 class AdoptRules(PeerCommand):
-    """Have these rules and no others. Answers 1, or 0 with no effect if the catalog is at another revision."""
+    """Give a type these rules. Answers 1, or 0 with no effect if the catalog is at another revision."""
 
     revision: int
-    rules: dict[str, bytes]
+    type: str
+    rules: bytes | None
 
 
 class Recall(PeerQuestion):

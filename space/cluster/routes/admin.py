@@ -1,27 +1,21 @@
-"""Routes for the calls about types and the whole space.
-
-Every partition has the whole catalog. A new type reaches the last partition last, and a dropped one leaves it first, so
-whatever the router's copy knows, every partition knows.
-"""
+"""Routes for the calls about types and the whole space."""
 
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-from msgspec import structs
-
 from space.cluster.backups import JoinedBackup
 from space.cluster.client import Client, answer_of
 from space.cluster.fanout import Fanout, broadcast, routes
-from space.cluster.rules import copy_rules
 from space.cluster.turns import KEEPER
-from space.cluster.upstream import failed_with
 from space.engine.handlers.admin import WAITING_QUERIES_SHOWN
 from space.engine.session import Session
 from space.engine.state import HANDLERS
 from space.wire.commands import Backup, Define, Describe, DropIndex, DropType, Regulate, Stats
-from space.wire.errors import Lagged, SchemaError
+from space.wire.errors import Lagged
+from space.wire.peers import CatalogChange
 from space.wire.results import Data
+from space.wire.schema import shape_of
 from space.wire.values import pack, unpack
 
 GREATEST = frozenset({"clients", "transactions", "oldest_ready_seconds", "disk_full"})
@@ -43,42 +37,56 @@ async def define(fanout: Fanout, client: Client, command: Define) -> None:
         HANDLERS[Define](mirror.space, mirror.session(client), command)
         return
     await mirror.refresh()
-    trial, placement = mirror.copy()
+    catalog, schemas = mirror.space.catalog, command.schemas
+    names = list(dict.fromkeys(name for schema in schemas for name in _lineage(fanout, schema.name, *schema.bases)))
+    changing = [schema.name for schema in schemas if schema.unique or shape_of(schema) not in catalog.shapes]
+    trial, placement = mirror.excerpt([*names, *(table.name for name in changing for table in catalog.family(name))])
     HANDLERS[Define](trial, Session("", False, 0, {}), command)
     placement.check()
-    for stage in (everywhere[:1], everywhere[1:-1], everywhere[1:][-1:]):  # the first settles who wins a race
-        await broadcast(client, stage, command)
-    await mirror.publish(client)
+    async with fanout.changes.noted(client, command, CatalogChange("define", names, schemas)) as resumed:
+        await fanout.changes.define(client.ask, command, resumed)
+    await mirror.publish(client.ask)
+
+
+def _lineage(fanout: Fanout, *names: str) -> list[str]:
+    """These types, then their stored bases."""
+    tables = fanout.mirror.space.catalog.tables
+    return [*names, *(base for name in names if name in tables for base in tables[name].schema.bases)]
 
 
 @routes(Regulate)
 async def regulate(fanout: Fanout, client: Client, command: Regulate) -> Any:
-    await fanout.mirror.refresh()
-    trial, _ = fanout.mirror.copy()
+    mirror = fanout.mirror
+    await mirror.refresh()
+    name = mirror.space.catalog.table(command.type).name
+    trial, _ = mirror.excerpt(table.name for table in mirror.space.catalog.family(name))
     HANDLERS[Regulate](trial, Session("", False, 0, {}), command)  # so every partition knows the type and its fields
     # Or the first partition to end a pause would hand out its entries first.
     fanout.office.note_spreading(applied := client.loop.create_future())
     try:
-        rules = await answer_of(client.ask(KEEPER, command))
-        await copy_rules(client.ask, fanout.count)
+        async with fanout.changes.noted(client, command, CatalogChange("regulate", [name])):
+            rules = await answer_of(client.ask(KEEPER, command))
+            await fanout.changes.copy_rules(client.ask, name)
     finally:
         applied.cancel()
-    await fanout.mirror.publish(client)
+    await mirror.publish(client.ask)
     return rules
 
 
 @routes(DropType, DropIndex)
 async def drop(fanout: Fanout, client: Client, command: DropType | DropIndex) -> int | None:
-    """A partition that has already dropped it is no obstacle, so that an interrupted drop can be finished."""
-    answers = [await client.ask(fanout.count - 1, structs.replace(command))]
-    await fanout.mirror.refresh()
-    answers += [await one for one in client.ask_each(fanout.everywhere[:-1], lambda: structs.replace(command))]
-    await fanout.mirror.publish(client)
-    failures = [answer for answer in answers if not isinstance(answer, int | None)]
-    for failure in failures:
-        if len(failures) == len(answers) or not failed_with(failure, SchemaError):
-            raise failure.error()
-    return sum(answer for answer in answers if isinstance(answer, int)) if isinstance(command, DropType) else None
+    types, began_in = _lineage(fanout, command.type), await fanout.recall(client, command)
+    if isinstance(command, DropType):
+        change = CatalogChange("drop_type", types)
+    else:
+        change = CatalogChange("drop_index", types, paths=command.paths)
+    async with fanout.changes.noted(client, command, change) as resumed:
+        if began_in and not resumed:  # it has been finished, and the type may have been defined again since
+            answers = await broadcast(client, began_in, command)
+        else:
+            answers = await fanout.changes.drop(client.ask, command)
+    await fanout.mirror.publish(client.ask)
+    return sum(answers) if isinstance(command, DropType) else None
 
 
 @routes(Stats)

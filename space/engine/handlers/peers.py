@@ -7,7 +7,7 @@ from itertools import islice
 
 from space.engine.core import SEQS_PER_SECOND, Core
 from space.engine.draft import Draft
-from space.engine.handlers import dealing, futures, peeking, rationing, reading, vouching, writing
+from space.engine.handlers import changes, dealing, futures, peeking, rationing, reading, vouching, writing
 from space.engine.handlers.answers import entries_of
 from space.engine.handlers.forwarding import Forwarding
 from space.engine.handlers.turns import Turns
@@ -29,6 +29,7 @@ def take_place(space: Space, place: Place) -> dict[type[Command], Handler]:
     space.core.new_seqs = _seqs_of(space.core, place)  # type: ignore[method-assign,assignment]
     forwarding, voucher, keeper = Forwarding(space, place), vouching.Voucher(space), rationing.Keeper(space)
     quotas, rota, fences = forwarding.quotas, Turns(space.core), rationing.Fences(space, place)
+    change_log = changes.ChangeLog(space)
     return {
         Watch: watch,
         Write: quotas.guarding(HANDLERS[Write]),
@@ -47,8 +48,12 @@ def take_place(space: Space, place: Place) -> dict[type[Command], Handler]:
         peers.Types: voucher.types,
         peers.Vouch: voucher.vouch,
         peers.Outlast: voucher.outlast,
-        peers.ShowRules: vouching.show_rules,
-        peers.AdoptRules: vouching.adopt_rules,
+        peers.BeginChange: change_log.begin,
+        peers.EndChange: change_log.end,
+        peers.ResumeChange: change_log.resume,
+        peers.Retract: changes.retract,
+        peers.ShowRules: changes.show_rules,
+        peers.AdoptRules: changes.adopt_rules,
         peers.Ration: keeper.ration,
         peers.Spend: keeper.spend,
         peers.Spread: quotas.guarding(forwarding.spread),

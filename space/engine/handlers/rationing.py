@@ -4,7 +4,7 @@ It hands out such entries only on a router's order, with a warrant that they wer
 itself. It also applies those rules to its own entries, which never binds before the whole space's count does.
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from math import inf
 
 from msgspec import msgpack
@@ -16,6 +16,7 @@ from space.engine.regulator import Regulator, Rules
 from space.engine.selection import Selection
 from space.engine.session import Session
 from space.engine.state import Space
+from space.engine.table import Table
 from space.wire.peers import Limits, Occupied, Ration, Spend, Warrant
 from space.wire.results import Data
 
@@ -31,11 +32,11 @@ class Fences:
         self._placement = Placement(space.catalog, place.partitions)
         self._standing: dict[int, set[str]] = {}
         """With the regulated types that each is for."""
-        space.catalog.on_change[self._mark_shared_rules] = None
-        self._mark_shared_rules()
+        space.catalog.on_change[lambda: self._mark_shared_rules(space.catalog.changed)] = None
+        self._mark_shared_rules(space.catalog.tables.values())
 
-    def _mark_shared_rules(self) -> None:
-        for regulator in {one for table in self._placement.catalog.tables.values() for one in table.regulators}:
+    def _mark_shared_rules(self, tables: Iterable[Table]) -> None:
+        for regulator in {one for table in tables for one in table.regulators}:
             regulator.shared = self._placement.is_shared(regulator)
 
     def occupied(self, space: Space, session: Session, command: Occupied) -> Data:

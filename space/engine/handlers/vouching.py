@@ -1,7 +1,9 @@
-"""A partition's part in keeping the copies of the catalog current (`cluster/mirror.py`, `cluster/rules.py`)."""
+"""A partition's part in keeping the routers' copies of the catalog current (`cluster/mirror.py`)."""
 
+from collections import deque
+from functools import partial, reduce
 from hashlib import blake2b
-from typing import Any
+from operator import xor
 
 from msgspec import msgpack
 
@@ -11,35 +13,59 @@ from space.engine.effects import TYPE_TOPIC
 from space.engine.rules import RULES_TOPIC
 from space.engine.session import Session
 from space.engine.state import Space
-from space.wire.peers import AdoptRules, Outlast, Rulebook, ShowRules, Types, Vouch
+from space.wire.peers import CatalogNotes, Outlast, Types, Vouch
 from space.wire.results import Data
 
 CATALOG_TOPICS = (TYPE_TOPIC, SHAPE_TOPIC, RULES_TOPIC)
 LEASE_SECONDS = 3.0
+EDITS_KEPT = 1024
+"""A router that is further behind is sent the whole catalog."""
+DIGEST_BYTES = 16
+EMPTY_DIGEST = bytes(DIGEST_BYTES)
 
 
-def digest_of(notes: dict[str, Any]) -> bytes:
-    """The same in every partition that has the same catalog, in whatever order it came about."""
-    return blake2b(msgpack.encode(notes, order="sorted"), digest_size=16).digest()
+def digest_after(digest: bytes, topic: str, key: str, old: bytes | None, new: bytes | None) -> bytes:
+    """Once a note has changed. Equal catalogs have equal digests, in whatever order they came about."""
+    terms = [
+        blake2b(msgpack.encode((topic, key, note)), digest_size=DIGEST_BYTES).digest() for note in (old, new) if note
+    ]
+    return reduce(xor, map(int.from_bytes, (digest, *terms))).to_bytes(DIGEST_BYTES)
 
 
 class Voucher:
+    """Tells routers how the catalog has changed, and grants them leases on their copies of it."""
+
     def __init__(self, space: Space) -> None:
-        self._core = space.core
+        self._core = core = space.core
         self._changed, self._given_up = Line(), Line()
+        self._digest = EMPTY_DIGEST
+        self._edits: deque[tuple[bytes, str, str]] = deque(maxlen=EDITS_KEPT)
+        """The topic and key of each latest change to a note, after the digest from before it."""
+        for topic in CATALOG_TOPICS:
+            core.on_note[topic] = partial(self._edited, topic)
+            for key, note in core.notes[topic].items():
+                self._digest = digest_after(self._digest, topic, key, None, note)
         self._leases: dict[Session | None, tuple[bytes, float]] = {}
         """For which catalog, and until when."""
         if space.catalog.tables:  # for those that this partition gave before it started here
-            self._leases[None] = digest_of(self._notes()), space.core.now + LEASE_SECONDS
-        space.catalog.on_change[lambda: space.core.wake(self._changed)] = None
+            self._leases[None] = self._digest, core.now + LEASE_SECONDS
 
-    def _notes(self) -> dict[str, dict[str, bytes]]:
-        return {topic: self._core.notes[topic] for topic in CATALOG_TOPICS}
+    def _edited(self, topic: str, key: str, note: bytes | None) -> None:
+        self._edits.append((self._digest, topic, key))
+        self._digest = digest_after(self._digest, topic, key, self._core.notes[topic].get(key), note)
+        self._core.wake(self._changed)
 
     def types(self, space: Space, session: Session, command: Types) -> Data:
-        if digest_of(notes := self._notes()) == command.digest:
+        if command.waits and command.digest == self._digest:
             raise Wait(self._changed)
-        return Data(msgpack.encode(notes))
+        news, reached = CatalogNotes(self._digest, False, {}), self._digest
+        for before, topic, key in reversed(self._edits):
+            if reached == command.digest:
+                break
+            news.notes.setdefault(topic, {})[key], reached = self._core.notes[topic].get(key), before
+        if reached != command.digest:
+            news.whole, news.notes = True, {topic: dict(self._core.notes[topic]) for topic in CATALOG_TOPICS}
+        return Data(msgpack.encode(news))
 
     def vouch(self, space: Space, session: Session, command: Vouch) -> int:
         now = self._core.now
@@ -49,28 +75,13 @@ class Voucher:
             if until > now and (holder is not session or digest == command.digest)
         }
         self._core.wake(self._given_up)
-        if command.digest != digest_of(self._notes()):
+        if command.digest != self._digest:
             return 0
         self._leases[session] = command.digest, now + LEASE_SECONDS
         return 1
 
     def outlast(self, space: Space, session: Session, command: Outlast) -> None:
-        current, now = digest_of(self._notes()), self._core.now
+        current, now = self._digest, self._core.now
         if ends := [until for digest, until in self._leases.values() if digest != current and until > now]:
             self._core.wake_at(min(ends), self._given_up)
             raise Wait(self._given_up)
-
-
-def show_rules(space: Space, session: Session, command: ShowRules) -> Data:
-    return Data(msgpack.encode(Rulebook(space.catalog.revision, space.core.notes[RULES_TOPIC])))
-
-
-def adopt_rules(space: Space, session: Session, command: AdoptRules) -> int:
-    catalog, own = space.catalog, space.core.notes[RULES_TOPIC]
-    if catalog.revision != command.revision:
-        return 0
-    adopted = {name: command.rules.get(name) for name in catalog.tables if command.rules.get(name) != own.get(name)}
-    for name, note in adopted.items():
-        space.core.note(RULES_TOPIC, name, note and msgpack.decode(note))
-    catalog.load({RULES_TOPIC: adopted})
-    return 1

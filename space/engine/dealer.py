@@ -9,6 +9,9 @@ from sortedcontainers import SortedList
 from space.engine.frontier import Frontier, Head, Lane
 from space.index.keyed import Key
 
+ENTRY_BYTES = 100
+LANE_BYTES = 1000
+
 
 class Dealer:
     """A store whose keys are (lane, sort key)."""
@@ -19,6 +22,11 @@ class Dealer:
         self._turns: dict[Key, float] = {}
         self._heads: SortedList[Head] = SortedList()
         self._frontiers: dict[bool, Frontier] = {}
+        self._size = 0
+
+    @property
+    def bytes(self) -> int:
+        return ENTRY_BYTES * self._size + LANE_BYTES * len(self._heads)
 
     def heads(self) -> Iterator[Head]:
         return iter(self._heads)
@@ -40,6 +48,7 @@ class Dealer:
             yield rest, iter(lanes[rest])
 
     def add(self, keys: list[tuple[Lane, Key]], ascending: list[int]) -> None:
+        self._size += len(keys)
         for (lane, sort_key), seq in zip(keys, ascending):
             value, rest = lane
             if value not in self._lanes:
@@ -63,8 +72,11 @@ class Dealer:
             if entries is None:
                 continue
             if entries[0][1] != seq:
+                self._size -= len(entries)
                 entries.discard((sort_key, seq))
+                self._size += len(entries)
                 continue
+            self._size -= 1
             self._unlist(lane)
             entries.pop(0)
             if entries:

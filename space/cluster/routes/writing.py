@@ -6,6 +6,7 @@ from msgspec import msgpack, structs
 
 from space.cluster.client import Client, all_done, answer_of, answers_of
 from space.cluster.fanout import Fanout, Work, broadcast, routes, routes_runs, total
+from space.cluster.routes.mistakes import checking_fields
 from space.engine.handlers.forwarding import cannot_forward
 from space.engine.placement import Share, pick
 from space.engine.replacing import has_siblings
@@ -111,12 +112,14 @@ async def _stage(fanout: Fanout, client: Client, command: Write, shares: dict[in
 
 
 @routes(Clear)
+@checking_fields
 def clear(fanout: Fanout, client: Client, command: Clear) -> int | Work:
     homes = fanout.mirror.homes(client, command.query)
     return homes[0] if len(homes) == 1 else total(client, homes, command)
 
 
 @routes(Revive)
+@checking_fields
 def revive(fanout: Fanout, client: Client, command: Revive) -> Work:
     mirror, homes = fanout.mirror, fanout.mirror.homes(client, command.query)
     selection = mirror.space.match(mirror.session(client), command.query)
@@ -138,6 +141,7 @@ def withdraw(fanout: Fanout, client: Client, command: Withdraw) -> Work:
 
 
 @routes(Change)
+@checking_fields
 def change(fanout: Fanout, client: Client, command: Change) -> int | Work:
     homes = fanout.mirror.homes(client, command.query)
 

@@ -7,7 +7,7 @@ from itertools import islice
 
 from space.engine.core import SEQS_PER_SECOND, Core
 from space.engine.draft import Draft
-from space.engine.handlers import changes, dealing, futures, peeking, rationing, reading, vouching, writing
+from space.engine.handlers import changes, dealing, futures, peeking, rationing, reading, selecting, vouching, writing
 from space.engine.handlers.answers import entries_of
 from space.engine.handlers.forwarding import Forwarding
 from space.engine.handlers.turns import Turns
@@ -126,8 +126,7 @@ def locate(space: Space, session: Session, command: peers.Locate) -> int:
 
 
 def gather(space: Space, session: Session, command: peers.Gather) -> Entries | None:
-    bound, selection = space.queries.statement(session, command.sql, command.params, command.state)
-    space.await_timers(selection)
+    bound, selection = selecting.statement_of(space, session, command)
     tx = space.transaction(session, command.transaction)
     pieces = selection.find(selection.shelves(selection.parts), bound.needed, tx)
     if space.core.stored_bytes > limits.COMMIT_BYTES and within_reply_limit(pieces) != pieces:

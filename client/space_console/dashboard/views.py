@@ -129,7 +129,7 @@ def _chosen(space: Space, request: Request) -> str | Entry | None:
         raise Conflict(
             "its fields do not tell this entry from other dead ones; filter the list, and act on the matches"
         )
-    return template
+    return template or None  # no field tells it apart, and it is the only kind of dead entry
 
 
 def _template(schema: Schema, entry: Entry) -> Entry:

@@ -1,7 +1,10 @@
 """The Unix socket door: a conversation's messages, each after its 4-byte length."""
 
 import asyncio
+import logging
+import os
 import socket
+from contextlib import ExitStack
 from typing import cast
 
 from space.server.conversation import Conversation, Entrance
@@ -10,31 +13,70 @@ from space.wire.errors import SpaceError
 from space.wire.frames import LENGTH
 from space.wire.sockets import socket_path
 
+log = logging.getLogger("space.server")
+
+CHECK_PATH_SECONDS = 0.25
 SEND_BUFFER_BYTES = 1 * limits.MIB
 COPY_BYTES = 64 * limits.KIB
 """Up to this length, joining a message to its prefix is cheaper than writing twice."""
 
 
 class UnixDoor:
-    """Clients can connect as soon as this exists, and are answered once `open` has run."""
+    """Clients can connect as soon as this exists, and are answered once `open` has run.
+
+    If its socket is deleted, as a cleaner of /tmp may do, it makes another at the same path.
+    """
 
     def __init__(self, identity: str) -> None:
         """The caller must own what `identity` names, such as a port: a socket already at its path is a dead one."""
+        self._identity = identity
         self.path = socket_path(identity)
-        self.path.unlink(missing_ok=True)
-        self._listener = socket.socket(socket.AF_UNIX)
-        self._listener.bind(str(self.path))
-        self._listener.listen(socket.SOMAXCONN)
+        self._listener = self._bind()
+        self._keeper: asyncio.Task[None] | None = None
         self._server: asyncio.Server | None = None
         self._connections: dict[UnixConversation, int] = {}
 
     async def open(self, entrance: Entrance) -> None:
         entrance.socket = str(self.path)
+        await self._accept(entrance)
+        self._keeper = entrance.driver.loop.create_task(self._keep_path(entrance))
+
+    def _bind(self) -> socket.socket:
+        socket_path(self._identity).unlink(missing_ok=True)  # which makes the folder, or checks that it is ours
+        with ExitStack() as on_failure:
+            listener = on_failure.enter_context(socket.socket(socket.AF_UNIX))
+            listener.bind(str(self.path))
+            listener.listen(socket.SOMAXCONN)
+            on_failure.pop_all()
+        return listener
+
+    async def _keep_path(self, entrance: Entrance) -> None:
+        warned = False
+        while True:
+            await asyncio.sleep(CHECK_PATH_SECONDS)
+            if os.path.exists(self.path):
+                continue
+            assert self._server is not None
+            self._server.close()  # First, since closing may delete the path. Its connections go on.
+            try:
+                self._listener = self._bind()
+                await self._accept(entrance)
+            except OSError as error:
+                if not warned:
+                    log.error("the socket %s was deleted, and cannot be made again: %s", self.path, error)
+                warned = True
+            else:
+                log.warning("the socket %s was deleted, and has been made again", self.path)
+                warned = False
+
+    async def _accept(self, entrance: Entrance) -> None:
         self._server = await entrance.driver.loop.create_unix_server(
             lambda: UnixConversation(entrance, self._connections), sock=self._listener, backlog=socket.SOMAXCONN
         )
 
     def stop_listening(self) -> None:
+        if self._keeper:
+            self._keeper.cancel()
         self.path.unlink(missing_ok=True)
         if self._server:
             self._server.close()

@@ -1,18 +1,18 @@
 """Claims and transactions, apart from how their methods are waited for."""
 
-import traceback
 from collections.abc import Callable
 from datetime import datetime
 from itertools import repeat
-from typing import Any, Generic, Literal, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from space.wire import commands, limits
-from space.wire.commands import Batch, Begin, Command, Commit, Ending, Finish, Rollback
+from space.wire.commands import Batch, Begin, Command, Commit, Ending, Finish, How, Rollback
 from space.wire.errors import HoldLost, SpaceError, StorageError, TooLarge, Unavailable, UnknownShape
 from space.wire.results import Entries, Failure, Marks, Refusals, shortened
 from space.wire.values import pack
 from space_client import arguments
 from space_client.arguments import Delay, Duration, IfExists, seconds
+from space_client.boundary import describe
 from space_client.calling import Operation, ask, ask_again, register
 from space_client.conversation import Conversation, log
 from space_client.operations import hand_over
@@ -61,7 +61,7 @@ class BaseClaim(Generic[E]):
 
     @property
     def redelivered(self) -> bool:
-        """An earlier holder died, so the work may have been begun."""
+        """An earlier holder died or was cut off, so the work may have been begun."""
         return self._marks.redelivered
 
     @property
@@ -94,10 +94,12 @@ class BaseClaim(Generic[E]):
         self._kinds += kinds
 
     def _require_open(self) -> None:
+        if self._lost:
+            raise HoldLost("this claim has been lost, and someone else may have its entry")
         if self._ended:
             raise HoldLost("this claim has already been ended, by done, fail or release")
 
-    def _ending(self, how: Literal["done", "fail", "reject", "release", "died"]) -> Ending:
+    def _ending(self, how: How) -> Ending:
         return Ending(self.type, self._marks.hold, [self._seq], how)
 
 
@@ -173,11 +175,11 @@ def leave_claim(claim: BaseClaim[Any], error: BaseException | None) -> Operation
             log.warning("could not record the failure of a claimed %s: %s", claim.type, trouble)
             if isinstance(trouble, StorageError):  # A release waits for the storage to return.
                 claim._ended = True
-                claim._space._connection.post(Finish(0, [claim._ending("release")]))
+                claim._space._connection.post(Finish(0, [claim._ending("interrupted")]))
     else:
         claim._ended = True
         if not claim.read_only:
-            claim._space._connection.post(Finish(0, [claim._ending("release")]))
+            claim._space._connection.post(Finish(0, [claim._ending("interrupted")]))
 
 
 def _end(claim: BaseClaim[Any], ending: Ending) -> Operation[None]:
@@ -209,7 +211,7 @@ def pack_result(result: Any) -> bytes:
 
 
 def reason_text(reason: object) -> str:
-    text = "".join(traceback.format_exception(reason)).rstrip() if isinstance(reason, BaseException) else str(reason)
+    text = describe(reason) if isinstance(reason, BaseException) else str(reason)
     return shortened(text.encode(errors="backslashreplace").decode())
 
 

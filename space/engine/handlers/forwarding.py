@@ -4,12 +4,13 @@ from itertools import accumulate, groupby
 
 from msgspec import msgpack, structs
 
-from space.engine import parcels
+from space.engine import committing, parcels
 from space.engine.core import Line, Wait
 from space.engine.handlers import holding
 from space.engine.parcels import Mailbag, PlacedDraft
 from space.engine.placement import Place, Placement, pick
 from space.engine.quotas import Quotas
+from space.engine.searches import Search
 from space.engine.session import Session
 from space.engine.state import Space
 from space.engine.transactions import Transaction
@@ -25,11 +26,13 @@ from space.wire.peers import (
     Outbox,
     Parcel,
     Seal,
+    Searched,
     Settle,
     Spread,
     Stage,
     Tally,
     Unshipped,
+    Validate,
 )
 from space.wire.results import Data, Failure, Refusals
 
@@ -151,6 +154,16 @@ class Forwarding:
         tx.absorb(draft)
         return stored
 
+    def searched(self, space: Space, session: Session, command: Searched) -> None:
+        tx, selection = (
+            space.transactions.get(session.client, command.transaction),
+            space.select(session, command.query),
+        )
+        if command.verb == "take":
+            tx.took(command.query, selection, command.seqs, command.last, alone=False)
+        else:
+            tx.note_search(Search("read", command.query, last=command.last, seqs=command.seqs), selection)
+
     def inspect(self, space: Space, session: Session, command: Inspect) -> Data:
         tx = space.transactions.get(session.client, command.transaction)
         writes = list(tx.draft.pending.values())
@@ -159,15 +172,24 @@ class Forwarding:
             for (table, options), some in groupby(writes, lambda pending: (pending.table, pending.options))
         ]
         read = tx.may_conflict or bool(self._placement.condition_in(batches))
-        return Data(msgpack.encode(Footprint(read, bool(tx.taken), batches, _times_of_writes(tx))))
+        space.transactions.begin_commit(tx)
+        take = committing.sole_take(space, tx)
+        return Data(
+            msgpack.encode(Footprint(read, bool(tx.taken), batches, _times_of_writes(tx), bool(tx.searches), take))
+        )
+
+    def validate(self, space: Space, session: Session, command: Validate) -> None:
+        tx = space.transactions.get(session.client, command.transaction)
+        committing.validate(space, session, tx, command.backdated)
 
     def conclude(self, space: Space, session: Session, command: Conclude) -> None:
         tx = space.transactions.get(session.client, command.transaction)
+        committing.validate(space, session, tx, command.backdated)
         core, last_seq = space.core, space.core.last_seq
         try:
             forwarded = (batch for part in command.elsewhere.values() for batch in part.batches)
             with self.quotas.forwarding(0, forwarded, tx.taken.keys()):
-                draft, held = tx.prepare()
+                draft, held = committing.prepare(tx)
         except SpaceError:
             space.transactions.rollback(tx)
             raise
@@ -185,10 +207,7 @@ class Forwarding:
                 new[at].seq = seq
             else:
                 new[at].place = seq
-        for table, runs in held:
-            space.lifecycle.done(table, runs, {})
-        space.transactions.close(tx)
-        draft.apply()
+        committing.apply(space, tx, draft, held)
         for other, part in command.elsewhere.items():
             self._mailbag.post(session, Parcel(self._here, other, 0, part.batches, promised[other], stored=True))
 

@@ -1,10 +1,15 @@
 """Takes, claims and transactions, and how their holds end."""
 
+from functools import partial
+
 from msgspec import structs
 
+from space.engine import committing
+from space.engine.core import Wait
 from space.engine.draft import Draft
 from space.engine.handlers.answers import Share, entries_of, wait_for_match
 from space.engine.handout import Handout
+from space.engine.searches import last_of
 from space.engine.selection import Selection
 from space.engine.session import Session
 from space.engine.state import Space, handles
@@ -23,7 +28,18 @@ def take(space: Space, session: Session, command: Take, one_caller: bool = True)
     selection, tx = space.select(session, command.query), space.transaction(session, command.transaction)
     if selection.regulators:
         _refuse_shared_rules(selection, command)
-    return take_from(space, session, command, Handout(selection, command.limit, tx is not None, tx, one_caller))
+    handout = Handout(selection, command.limit, tx is not None, tx, one_caller)
+    if tx is None or command.limit == 0:
+        return take_from(space, session, command, handout)
+    space.core.memory.check_room(draining=True)
+    try:
+        entries = take_from(space, session, command, handout)
+    except Wait as wait:
+        if wait.otherwise is None:
+            wait.on_timeout = partial(tx.took, command.query, selection, [], None, True)
+        raise
+    tx.took(command.query, selection, entries.seqs if entries else [], last_of(entries, command.limit), True)
+    return entries
 
 
 def _refuse_shared_rules(selection: Selection, command: Take | Claim) -> None:
@@ -33,6 +49,8 @@ def _refuse_shared_rules(selection: Selection, command: Take | Claim) -> None:
 
 def take_from(space: Space, session: Session, command: Take, handout: Handout) -> Entries | None:
     selection, tx = handout.selection, handout.tx
+    if tx is not None:
+        space.transactions.await_changes(selection, tx)
     shares: list[Share] = []
     for shelf, seqs in handout:
         table = shelf.table
@@ -207,7 +225,7 @@ def begin(space: Space, session: Session, command: Begin) -> int:
 
 @handles(Commit)
 def commit(space: Space, session: Session, command: Commit) -> None:
-    space.transactions.commit(space.transactions.get(session.client, command.transaction))
+    committing.commit(space, session, space.transactions.get(session.client, command.transaction))
 
 
 @handles(Rollback)

@@ -1,0 +1,64 @@
+"""What a transaction keeps of each query that it runs, so that its commit can run the query again and compare."""
+
+from collections.abc import Callable
+from itertools import islice
+from typing import TYPE_CHECKING, Literal
+
+from msgspec import Struct, msgpack
+
+from space.wire.commands import StateName
+from space.wire.results import Entries
+from space.wire.rows import overlay, split_row
+
+if TYPE_CHECKING:
+    from space.engine.selection import Selection
+
+Verb = Literal["read", "take", "scan", "count", "select", "change", "clear"]
+Statement = tuple[str, bytes | None, StateName]
+"""A `select`: its text, packed parameters and state."""
+Last = tuple[str, int, bytes]
+"""An entry's type, its seq, and a row with at least the fields that the query orders by."""
+
+
+class Search(Struct, omit_defaults=True):
+    """One query of a transaction, and its answer. This is a stored format."""
+
+    verb: Verb
+    query: bytes | Statement
+    after: int = 0
+    """The seq from which a scan went on."""
+    last: Last | None = None
+    """Where the answer was cut off by a limit. Later matches make no difference to it."""
+    seqs: list[int] = []
+    """The entries that it gave. A count gives none."""
+    count: int | None = None
+    """How many stored entries of this partition it found, if that is known."""
+    chose: bool = False
+    """A take that had entries to choose from. It relies only on there being no better one."""
+    types: list[str] = []
+
+
+def last_of(entries: Entries | None, limit: int | None) -> Last | None:
+    """The last entry of an answer that has reached its limit."""
+    if entries is None or len(entries.seqs) != limit:
+        return None
+    return entries.types[-1], entries.seqs[-1], entries.rows[-1]
+
+
+def trimmed(selection: "Selection", last: Last) -> Last:
+    name, seq, row = last
+    bound = selection.bound
+    return name, seq, msgpack.encode(overlay({}, bound.fields, split_row(row))) if bound.sort_key else b""
+
+
+def first_visible(
+    find: Callable[[int | None], list[int]], is_hidden: Callable[[int], bool], limit: int | None
+) -> list[int]:
+    """The first results of `find` that are not hidden. It is given how many to find."""
+    asked = limit
+    while True:
+        found = find(asked)
+        visible = list(islice((seq for seq in found if not is_hidden(seq)), limit))
+        if asked is None or len(found) < asked or len(visible) == limit:
+            return visible
+        asked *= 4

@@ -6,6 +6,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
+from space.wire import greenlets
 from tests.support import Server
 from tests.support.nats import nats_program
 from tests.support.server import free_port
@@ -15,6 +16,11 @@ def pytest_configure():
     """The settings of whoever runs the tests must not lead them to a real space."""
     for name in [name for name in os.environ if name.startswith("SPACE_")]:
         del os.environ[name]
+
+
+def pytest_runtest_setup(item):
+    if greenlets.is_patched() and item.get_closest_marker("real_threads"):
+        pytest.skip("under gevent, threads are greenlets")
 
 
 @pytest.fixture

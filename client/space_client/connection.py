@@ -6,14 +6,17 @@ the background: the keeper dials and confirms, and the watcher reads when no cal
 
 Ctrl-C can strike between any two steps, and lose bytes. So an interrupted caller drops the link, and resuming puts
 everything right. No link is used while `_lock` is held, since an embedded space delivers while holding its own.
+
+gevent may patch a program after this module is loaded, as in a worker that gunicorn has forked. So whatever blocks is
+looked up in its module at each use.
 """
 
+import queue
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
-from queue import Empty, SimpleQueue
-from threading import get_ident
-from time import monotonic, sleep
+from time import monotonic
 from typing import Any, TypeVar
 
 from space.wire.commands import Bye, Command
@@ -42,7 +45,7 @@ class _Line:
         self.reader = 0
         self.writer = 0
         self.napping = False
-        self.alarm: SimpleQueue[None] = SimpleQueue()
+        self.alarm: queue.SimpleQueue[None] = queue.SimpleQueue()
 
     def rouse_watcher(self) -> None:
         if self.napping:
@@ -63,8 +66,8 @@ class Connection:
         self._line: _Line | None = None
         self._followers: dict[Call, threading.Lock] = {}
         self._listeners: dict[Call, Callable[[], None]] = {}
-        self._errands: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
-        self._completions: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self._errands: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self._completions: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._threads: set[str] = set()
         self._closing = threading.RLock()
 
@@ -121,7 +124,7 @@ class Connection:
 
     def close_soon(self) -> None:
         """Safe in a finaliser."""
-        self._errands.put(lambda: threading.Thread(target=self.close, name="space-closer", daemon=True).start())
+        self._errands.put(lambda: process.start_thread(self.close, "space-closer"))
 
     def close(self) -> None:
         with self._closing:
@@ -162,7 +165,7 @@ class Connection:
                     if call.answer is not PENDING:
                         break
                     if line is not None and not line.reader and line.source is not None:
-                        line.reader = get_ident()
+                        line.reader = threading.get_ident()
                         turn = None
                     else:
                         turn = self._followers[call] = threading.Lock()
@@ -171,7 +174,7 @@ class Connection:
                     assert line is not None
                     self._read(line, call)
                     continue
-                if line is not None and get_ident() in (line.reader, line.writer):
+                if line is not None and threading.get_ident() in (line.reader, line.writer):
                     self._drop(line)  # A signal handler is calling, on the very thread that it would wait for.
                 turn.acquire()
                 if self.conversation.outbox:
@@ -213,7 +216,7 @@ class Connection:
                     return None
                 if line.writer or (frame := conversation.frame()) is None:
                     return None
-                line.writer = thread = get_ident()
+                line.writer = thread = threading.get_ident()
             while frame is not None:
                 if refused := line.link.send(frame):
                     self._deliver(line, refused)
@@ -291,9 +294,11 @@ class Connection:
         line.link.close()
 
     def _spawn(self, body: Callable[[], None]) -> None:
+        if not self._threads:  # Those from before gevent's patches would block every greenlet.
+            self._errands, self._completions = queue.SimpleQueue(), queue.SimpleQueue()
         if body.__name__ not in self._threads:
             self._threads.add(body.__name__)
-            threading.Thread(target=body, name=f"space{body.__name__}".replace("_", "-"), daemon=True).start()
+            process.start_thread(body, f"space{body.__name__}".replace("_", "-"))
 
     # The background
 
@@ -302,13 +307,13 @@ class Connection:
             if self._line is None:
                 self._redial()
             self._flush()
-            with suppress(Empty):
+            with suppress(queue.Empty):
                 if errand := self._errands.get(timeout=0 if self._line is None else CONFIRM_SECONDS):
                     errand()
 
     def _redial(self) -> None:
         conversation = self.conversation
-        sleep(conversation.pause())
+        time.sleep(conversation.pause())
         with self._lock:
             if conversation.ended is not None:
                 return
@@ -328,7 +333,7 @@ class Connection:
                 if isinstance(link, PushingLink):
                     link.listen(lambda replies: self._deliver(line, replies), lambda: self._drop_soon(line))
                 else:
-                    threading.Thread(target=self._watch, args=(line,), name="space-watch", daemon=True).start()
+                    process.start_thread(lambda: self._watch(line), "space-watch")
                 while self._followers:
                     self._followers.popitem()[1].release()
                 return
@@ -346,13 +351,13 @@ class Connection:
                 seen = self.conversation.last_number
                 nap = line.napping = bool(line.reader or (callers_active and not line.writer and not self._listeners))
             if nap:
-                with suppress(Empty):
+                with suppress(queue.Empty):
                     line.alarm.get(timeout=NAP_SECONDS)
             elif line.source.readable(CONFIRM_SECONDS):
                 with self._lock:
                     if line.reader:
                         continue
-                    line.reader = get_ident()
+                    line.reader = threading.get_ident()
                 self._read(line, None)
 
     def _complete(self) -> None:

@@ -1,11 +1,13 @@
-"""What happens to open connections when the process forks or exits."""
+"""What happens to open connections and their threads when the process forks or exits."""
 
 import atexit
 import os
+import threading
 from collections.abc import Callable
-from typing import Protocol
-from weakref import WeakKeyDictionary
+from typing import Any, Protocol
+from weakref import WeakKeyDictionary, WeakSet
 
+from space.wire import greenlets
 from space_client.links import unix
 
 
@@ -20,6 +22,17 @@ open_connections: WeakKeyDictionary[Resident, None] = WeakKeyDictionary()
 """Oldest first."""
 inherited: list[object] = []
 """What a forked child keeps for ever, because finalising it would disturb the parent."""
+_greenlets: WeakSet[Any] = WeakSet()
+
+
+def start_thread(body: Callable[[], object], name: str) -> None:
+    """One that neither delays the exit nor lives on in a forked child, as a thread of gevent's would."""
+    if greenlets.is_patched():
+        import gevent
+
+        _greenlets.add(gevent.spawn(body))
+    else:
+        threading.Thread(target=body, name=name, daemon=True).start()
 
 
 def at_fork(**hooks: Callable[[], object]) -> None:
@@ -30,6 +43,8 @@ def at_fork(**hooks: Callable[[], object]) -> None:
 
 def _after_fork_in_child() -> None:
     unix.disown_inherited()
+    for greenlet in list(_greenlets):
+        greenlet.kill(block=False)
     for connection in list(open_connections):
         connection.start_anew()
 

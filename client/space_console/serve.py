@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Callable
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -101,6 +102,9 @@ def cluster_node(options: dict[str, Any]) -> Callable[..., None]:
 @setting("--log-level", type=LOG_LEVELS, default="info", help="The least severe messages to log.")
 def serve(**options: Any) -> None:
     """Run a server until SIGTERM or Ctrl-C. It prints one line, with its address, once it is ready."""
+    if find_spec("fcntl") is None:
+        raise click.ClickException("the server needs a Unix system. On Windows, run it under WSL or in a container.")
+
     from space.server import process
     from space.server.access import Tokens
     from space.server.network import Tls

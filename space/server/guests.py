@@ -13,6 +13,7 @@ from space.server.driver import Driver
 from space.server.unix import UnixDoor
 from space.wire.errors import Unavailable
 from space.wire.frames import Frame, Hello
+from space.wire.greenlets import own_event_loop
 from space.wire.results import Reply
 
 CLOSE_GRACE_SECONDS = 0.5
@@ -36,6 +37,7 @@ class GuestDoor:
         self._thread.start()
         self._opened.wait()
 
+    @own_event_loop()
     def _run(self, host: Host) -> None:
         loop = self._loop
         try:

@@ -29,6 +29,8 @@ class UnixDoor:
 
     def __init__(self, identity: str) -> None:
         """The caller must own what `identity` names, such as a port: a socket already at its path is a dead one."""
+        if not hasattr(socket, "AF_UNIX"):
+            raise OSError("this system has no Unix sockets")
         self._identity = identity
         self.path = socket_path(identity)
         self._listener = self._bind()

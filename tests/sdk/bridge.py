@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import threading
 
+from space.wire.greenlets import own_event_loop
 from space_client import aio
 
 
@@ -12,7 +13,7 @@ class Loop:
 
     def __init__(self):
         self.loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self.loop.run_forever, daemon=True)
+        self._thread = threading.Thread(target=own_event_loop()(self.loop.run_forever), daemon=True)
         self._thread.start()
 
     def call(self, function, *args, **kwargs):

@@ -15,7 +15,7 @@ from tests.support.server import clean_environment
 from tests.support.waiting import eventually
 
 
-@entry(id="id", ordered=["priority"])
+@entry(name="Order", id="id", ordered=["priority"])
 @dataclass
 class Order:
     id: int
@@ -72,7 +72,7 @@ def run_program(source, *args, **environment):
     """What a Python program prints. It must succeed, and complain of nothing."""
     command = [sys.executable, "-c", textwrap.dedent(source), *map(str, args)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=60, env=clean_environment(**environment))
-    assert (done.returncode, done.stderr) == (0, "")
+    assert (done.returncode, done.stderr) == (0, ""), done.stderr
     return done.stdout.strip()
 
 

@@ -144,6 +144,7 @@ def test_an_asyncio_space_follows_its_program_to_the_next_loop(address):
     assert asyncio.run(second(asyncio.run(first()))) == Order(1)
 
 
+@pytest.mark.real_threads
 def test_ctrl_c_ends_a_blocked_take_and_later_writes_stay(address):
     with space_client.connect(address) as space:
         space.define(Order)
@@ -156,6 +157,7 @@ def test_ctrl_c_ends_a_blocked_take_and_later_writes_stay(address):
 
 @pytest.mark.timeout(120, method="thread")  # The other method needs the alarm signal itself.
 @pytest.mark.parametrize("door", ["socket", "grpc"])
+@pytest.mark.real_threads
 def test_ctrl_c_at_any_moment_loses_nothing(address):
     chance, taken, interruptions = random.Random(2), [], 0
     previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
@@ -177,6 +179,7 @@ def test_ctrl_c_at_any_moment_loses_nothing(address):
     assert taken == list(range(100))
 
 
+@pytest.mark.real_threads
 def test_a_signal_handler_may_call_the_space_under_a_blocked_take(address):
     with space_client.connect(address) as space:
         space.define(Order)

@@ -3,9 +3,9 @@
 While the space has messages to work on, further frames wait for a reply, and then leave as one.
 """
 
+import queue
 from collections import deque
 from collections.abc import Iterator
-from queue import Empty, SimpleQueue
 from time import monotonic
 
 from space.wire import limits
@@ -24,7 +24,7 @@ class Outbox:
 
     def __init__(self) -> None:
         self._waiting: deque[tuple[bytes, Frame | None]] = deque()
-        self._news: SimpleQueue[None] = SimpleQueue()
+        self._news: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._sent: deque[int] = deque(maxlen=MESSAGES_AHEAD)
         """The number of the first call in each of the latest messages."""
         self._answered = 0
@@ -62,7 +62,7 @@ class Outbox:
             if not self._waiting:
                 try:
                     self._news.get(timeout=BEAT_SECONDS if self._beating else None)
-                except Empty:
+                except queue.Empty:
                     self.put(CLIENT_BEAT)
                 continue
             idle = not sent or sent[-1] <= self._answered
@@ -81,7 +81,7 @@ class Outbox:
         try:
             while self._answered < number:
                 self._news.get(timeout=max(0.0, deadline - monotonic()))
-        except Empty:
+        except queue.Empty:
             self._sent.clear()
         self._holding = False
 

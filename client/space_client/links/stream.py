@@ -7,13 +7,13 @@ from collections.abc import Callable
 from typing import Any
 from weakref import WeakSet
 
-from space.wire import heartbeat, limits, stream_pb2
+from space.wire import greenlets, heartbeat, limits, stream_pb2
 from space.wire.errors import SpaceError
 from space.wire.frames import Frame, Hello, decode_replies, encode
 from space.wire.results import Reply
-from space_client.links import Deliver, greenlets, send_cut, trust
+from space_client.links import Deliver, send_cut, trust
 from space_client.links.outbox import Outbox
-from space_client.process import at_fork
+from space_client.process import at_fork, start_thread
 
 # Unless told otherwise, grpc prints a line for each failed handshake. It reads the variable once, as it starts.
 _quieted = "GRPC_VERBOSITY" not in os.environ
@@ -69,8 +69,7 @@ class StreamLink:
         self._target, self._tls = target, tls
         credentials = grpc.ssl_channel_credentials(ca or trust.system_authorities()) if tls else None
         with _not_forking:
-            if greenlets.is_patched():
-                greenlets.make_room_for(len(_open) + 1)
+            greenlets.prepare_grpc(len(_open) + 1)
             if credentials:
                 channel = grpc.secure_channel(f"dns:///{target}", credentials, _options(target))
             else:
@@ -121,7 +120,7 @@ class StreamLink:
             except (OSError, SpaceError):
                 closed()
 
-        threading.Thread(target=pump, name="space-reader", daemon=True).start()
+        start_thread(pump, "space-reader")
 
     def close(self) -> None:
         with _not_forking:

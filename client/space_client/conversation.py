@@ -5,7 +5,6 @@ space keeps its outcome too, so a resend has no second effect and a take can sti
 truth: `hello` and `welcomed` rebuild the rest from it, so reconnecting repairs an update that Ctrl-C cut short.
 """
 
-import logging
 import secrets
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -19,9 +18,10 @@ from space.wire.commands import Begin, Bye, Cancel, Claim, Command, Commit, Fini
 from space.wire.errors import SpaceError, Unavailable
 from space.wire.frames import Frame, Hello
 from space.wire.results import Entries, Failure, Lost, Notice, Overdue, Refusals, Reply, Subscribed, Welcome
+from space_client.boundary import GuardedLogger
 from space_client.links import Untrusted
 
-log = logging.getLogger("space_client")
+log = GuardedLogger("space_client")
 
 PENDING: Final = object()
 CLOSED = Failure.of(Unavailable("this space has been closed"))

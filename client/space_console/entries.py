@@ -8,6 +8,8 @@ import click
 from msgspec import Raw
 
 from space.wire.commands import StateName
+from space.wire.conform import SCALARS, Leniency, conformer
+from space.wire.schema import Kind
 from space_client import Schema, Space, Status
 from space_console import jsonform
 from space_console.arguments import (
@@ -20,6 +22,7 @@ from space_console.arguments import (
 )
 from space_console.common import Exit, Failure, Target, counted, json_option, pass_space, pass_target, schema_of
 from space_console.showing import emit_data, emit_json, on_terminal, remark, report, show_entries, show_records
+from space_console.stored import Stored
 
 limit_option = click.option("-n", "--limit", type=click.IntRange(1), default=1, show_default=True, help="How many.")
 
@@ -92,15 +95,39 @@ def write(target: Target, name: str, text: str, create: bool, as_json: bool, **o
         raise Failure('an entry is a JSON object, such as {"id": 1}')
     with target.connect(create) as space:
         try:
-            schema_of(space, name)
+            schema = schema_of(space, name)
         except Failure as missing:
             if not create:
                 raise Failure.of(missing, "To define it as an open type, add --create.") from None
             space.define(name)
-        stored = space.write_many(entries, type=name, **options)
-    skipped = len(entries) - stored
-    sentence = f"Stored {counted(stored)}{f', and skipped {skipped:,}' if skipped else ''}."
-    report(as_json, {"stored": stored, "skipped": skipped}, sentence)
+            schema = Schema(name)
+        try:
+            kind = Kind("class", fields=schema.fields or ())
+            entries = [jsonform.with_numbers(entry, kind, rounds=True) for entry in entries]
+        except ValueError as error:
+            raise Failure(f"the entry has a value that {error}") from None
+        written = space.write_many(entries, type=name, **options)
+        replaced = _repeated_ids(entries, schema) if options["if_exists"] == "replace" and written > 1 else 0
+        stored = Stored.after(space, name, len(entries), written, replaced)
+    report(as_json, {"stored": stored.entries, "skipped": stored.skipped}, stored.in_words())
+
+
+def _repeated_ids(entries: list[dict[str, Any]], schema: Schema) -> int:
+    from space_console.transfer.ids import identity
+    from space_console.transfer.layout import default_of
+
+    if schema.id is None:
+        return 0
+    fields = {field.name: field for field in schema.fields or ()}
+
+    def key(entry: dict[str, Any], name: str) -> Any:
+        if (field := fields.get(name)) is None:
+            return entry.get(name)
+        value = entry[name] if name in entry else default_of(field)
+        return conformer(field.kind, Leniency(text=True))(value) if field.kind.name in SCALARS else value
+
+    names = (schema.id, schema.routing_field or schema.id)
+    return len(entries) - len({identity([key(entry, name) for name in names]) for entry in entries})
 
 
 @click.command()

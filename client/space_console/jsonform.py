@@ -7,13 +7,16 @@ that JSON lacks is an object with one tag: {"$date": "2027-01-02"}.
 import math
 from collections.abc import Callable
 from datetime import date, datetime, timedelta
-from decimal import Decimal
+from decimal import Decimal, InvalidOperation
+from itertools import chain, repeat
 from typing import Any
 from uuid import UUID
 
 import msgspec
 
+from space.wire.limits import INT_MAX
 from space.wire.schema import Kind, Schema
+from space_console import floats
 
 _TEXTUAL: dict[str, type] = {
     "$bytes": bytes, "$date": date, "$datetime": datetime, "$decimal": Decimal, "$timedelta": timedelta, "$uuid": UUID,
@@ -22,8 +25,24 @@ _TAG_OF = {cls: tag for tag, cls in _TEXTUAL.items()}
 _TAGS = {*_TEXTUAL, "$float", "$tuple", "$dict"}
 _NATIVE = frozenset({type(None), bool, int, str})
 
+UNTYPED = Kind("any")
+
+
+class Numeral(Decimal):
+    """A JSON number that a float would print differently, such as 19.90. `with_numbers` gives it its field's type."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def _number(text: str) -> float | Numeral:
+    number = float(text)
+    return number if repr(number) == text else Numeral(text)
+
+
+MAY_HOLD_NUMERALS = frozenset({Numeral, list, tuple, dict})
 encode = msgspec.json.Encoder().encode
-_decode = msgspec.json.Decoder().decode
+_decode = msgspec.json.Decoder(float_hook=_number).decode
 
 
 def is_declared(kind: Kind) -> bool:
@@ -61,13 +80,55 @@ def entry_encoder(schema: Schema | None) -> Callable[[dict[str, Any]], bytes]:
 
 
 def decode(text: str) -> Any:
-    """Raises `ValueError`, with the end of a sentence about the text."""
+    """The result needs `with_numbers`. Raises `ValueError`, with the end of a sentence about the text."""
     try:
         return _untagged(_decode(text)) if '"$' in text else _decode(text)
     except msgspec.DecodeError as error:
         raise ValueError(f"is not valid JSON: {str(error).removeprefix('JSON is malformed: ')}") from None
     except RecursionError:
         raise ValueError("is nested too deeply") from None
+    except InvalidOperation:
+        raise ValueError("has a number with too large an exponent") from None
+
+
+def with_numbers(value: Any, kind: Kind, rounds: bool = False) -> Any:
+    """Each `Numeral` takes the type that `kind` declares for it. Untyped, it is a float if one holds it, or a Decimal.
+
+    Unless `rounds`, raises `ValueError` where a declared float would change a number.
+    """
+    try:
+        return _with_numbers(value, kind, rounds)
+    except RecursionError:
+        raise ValueError("is nested too deeply") from None
+
+
+def _with_numbers(value: Any, kind: Kind, rounds: bool) -> Any:
+    cls = type(value)
+    if cls is Numeral or (cls is int and kind.name == "float"):
+        return _typed_number(Decimal(value), kind, rounds)
+    if cls is list or cls is tuple:
+        kinds = chain(kind.items, repeat(kind.items[-1] if kind.items else UNTYPED))
+        return cls([_with_numbers(item, own, rounds) for item, own in zip(value, kinds)])
+    if cls is not dict:
+        return value
+    fields = {field.name: field.kind for field in kind.fields}
+    keys, items = kind.items if kind.name == "dict" else (UNTYPED, UNTYPED)
+    return {
+        _with_numbers(key, keys, rounds): _with_numbers(item, fields.get(key, items), rounds)
+        for key, item in value.items()
+    }
+
+
+def _typed_number(number: Decimal, kind: Kind, rounds: bool) -> Decimal | float | int:
+    if kind.name == "int" and number.copy_abs() <= INT_MAX and number == int(number):
+        return int(number)
+    if kind.name != "float":
+        return float(number) if kind.name != "decimal" and floats.comes_back(str(number)) else number
+    if math.isinf(float(number)):
+        raise ValueError("is too large for a float")
+    if not rounds and not floats.was_float(str(number)):
+        raise ValueError(floats.ROUNDING_HINT)
+    return float(number)
 
 
 def _untagged(value: Any) -> Any:

@@ -63,7 +63,7 @@ def test_one_table_saved_in_many_ways(load, space, text):
 
 
 def test_it_says_what_it_chose(load, space):
-    [report] = load("Title\nn,v,c\n1,5,NA\n2,ca. 6,x\n", "--json", "--dry-run").lines
+    [report] = load("Title\nn,v,c\n1,5,NULL\n2,ca. 6,x\n", "--json", "--dry-run").lines
     assert report["fields"] == {"n": "int", "v": "str", "c": "str | None"}
     for words in ["names are on line 2", "v is text, because line 4 has 'ca. 6'", "--null ''"]:
         assert words in " ".join(report["notes"])
@@ -118,9 +118,9 @@ def test_a_type_is_inferred_from_the_whole_column(load, space, chunking, cells, 
         ("n,v\n1,2027-01-02\n2,2027-01-02T09:30Z\n", [], ["line 2", "--timezone"]),
         ("n,v\n1,2027-10-31 02:30\n", ["--timezone", "Europe/Paris"], ["line 2", "clocks change"]),
         ("n,v\n1,2027-02-30\n", [], ["line 2", "not a valid date", "--field v=str"]),
-        ("n,v\n1,1e999\n", [], ["line 2", "too large"]),
+        ("n,v\n1,1e999\n", ["--field", "v=float"], ["line 2", "too large"]),
         (("n,v\n" + "1,plain\n" * 3000 + "2,Zoë\n").encode("cp1252"), [], ["line 3002", "--encoding"]),
-        ("n,v\n1,a\n".encode("utf-16"), [], ["line 1", "--encoding"]),
+        ("n,v\n1,a\n".encode("utf-16-le"), [], ["line 1", "--encoding"]),
         ('n,v\n1,"a\nb"\n2,"open\n3,c\n', [], ["line 4", "quote"]),
         ("n,v\n1,a\n2,b,c\n3,d\n", [], ["line 3", "3 cells"]),
         ("n,v,w\n1,a,b\n2,c", [], ["line 3", "2 cells"]),
@@ -135,8 +135,8 @@ def test_a_type_is_inferred_from_the_whole_column(load, space, chunking, cells, 
         ("", [], ["empty"]),
         ("n,v\n", [], ["no rows"]),
         ('{"n": 1}\n\n{"n": 2,}\n', ["--format", "jsonl"], ["line 3", "not valid JSON"]),
-        ('[{"n": 1}]\n', ["--format", "jsonl"], ["line 1", "not an object"]),
-        ('{"n": 1}\n{"n": 18446744073709551615}\n', ["--format", "jsonl"], ["line 2", "64 bits"]),
+        ('{"n": 1}\n[{"n": 1}]\n', ["--format", "jsonl"], ["line 2", "not an object"]),
+        ('{"n": 1}\n{"n": [18446744073709551615]}\n', ["--format", "jsonl"], ["line 2", "64 bits"]),
         ('{"n": 1}\n{"v": 2}\n', ["--format", "jsonl", "--id", "n"], ["line 2", "no value for the id"]),
         pytest.param("n,v\n1,a\n2," + "x" * 2**24, [], ["line 3", "16 MiB"], id="too large"),
     ],

@@ -131,7 +131,7 @@ def test_export_says_what_it_leaves_out_and_keeps_an_old_file_on_failure(run, sp
     space.write_many([{"v": 1}, {"v": 2}], type="T")
     space.write({"v": 3}, type="T", delay=60)
     assert "Left out 1 entry" in run("export", "T", "v > 1", "-o", tmp_path / "t.csv").stderr
-    assert "write order" in run("export", "T", "ORDER BY v DESC").stderr
+    assert "write order" in run("export", "T", "ORDER BY v DESC", code=2).stderr
     space.define("Bare")
     space.write({}, type="Bare")
     run("export", "Bare", "-o", tmp_path / "t.csv", code=2)

@@ -18,8 +18,9 @@ from typing import Any
 from space.wire.conform import Leniency, conformer
 from space.wire.limits import INT_MAX, INT_MIN
 from space.wire.schema import Kind
-from space_console import jsonform
+from space_console import floats, jsonform
 from space_console.transfer import marks
+from space_console.transfer.dates import ISO_DATE, ISO_TIME, is_too_fine, moment, zoned
 
 Reader = Callable[[Sequence[str]], list[Any]]
 
@@ -36,14 +37,6 @@ _TO_PLAIN = {
     "point": str.maketrans("\u2212", "-", ",\xa0\u202f"),
     "comma": str.maketrans("\u2212,", "-.", ".\xa0\u202f"),
 }
-_CLOCK = r"[T ][0-9]{1,2}:[0-9]{2}(?::[0-9]{2}(?:[.,][0-9]+)?)?"
-ISO_DATE = r"[0-9]{4}-[0-9]{2}-[0-9]{2}"
-ISO_TIME = rf"{ISO_DATE}{_CLOCK} ?(?:Z|[-+][0-9]{{2}}(?::?[0-9]{{2}})?)?"
-LOCAL_DATE = (
-    r"(?:[0-9]{1,2}[-/.][0-9]{1,2}[-/.][0-9]{4}|[0-9]{1,2}/[0-9]{1,2}/[0-9]{2}|[0-9]{4}/[0-9]{1,2}/[0-9]{1,2}"
-    r"|[0-9]{1,2}[- ](?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[- ](?:[0-9]{2}){1,2})"
-    rf"(?:{_CLOCK}(?: ?[AP]M)?)?"
-)
 _BOOLS = {"true": True, "false": False, "yes": True, "no": False, "t": True, "f": False, "1": True, "0": False}
 
 
@@ -55,6 +48,10 @@ class Conventions:
     decimal: str | None = None
     date_formats: tuple[str, ...] = ()
     timezone: tzinfo | None = None
+    rounds: bool = False
+    """The user has chosen the column's type, so a float or a datetime may drop the digits that it cannot hold."""
+    unit: str = "line"
+    """What the file's places are called: lines, or the items of an array."""
 
 
 @lru_cache
@@ -78,7 +75,7 @@ def reader_for(kind: Kind, conventions: Conventions) -> Reader:
         return lambda cells: list(map(conform, _texts(cells, conventions)))
 
     def read_json(cells: Sequence[str]) -> list[Any]:
-        values = list(map(jsonform.decode, cells))
+        values = [jsonform.with_numbers(jsonform.decode(cell), kind) for cell in cells]
         for value in values:
             conform(value)
         return values
@@ -124,12 +121,18 @@ def _ints(cells: Sequence[str], conventions: Conventions) -> list[int]:
         ints = list(map(int, cells))
         if min(ints) >= INT_MIN and max(ints) <= INT_MAX:
             return ints
+    if conventions.decimal is None and any(re.fullmatch(r"-?[1-9][0-9]{0,2}\.[0-9]{3}", cell) for cell in cells):
+        raise ValueError(f"is ambiguous; {DECIMAL_HINT}")
     numbers = _decimals(cells, conventions)
     if not all(number.is_finite() and number == number.to_integral_value() for number in numbers):
         raise ValueError("is not a whole number")
     if not all(INT_MIN <= number <= INT_MAX for number in numbers):
         raise ValueError("does not fit in 64 bits")
     return list(map(int, numbers))
+
+
+def may_lose_digits(plain: Sequence[str]) -> bool:
+    return max(map(len, plain), default=0) > floats.SAFE_CHARS or "e" in "".join(plain).lower()
 
 
 def _floats(cells: Sequence[str], conventions: Conventions) -> list[float]:
@@ -142,39 +145,13 @@ def _floats(cells: Sequence[str], conventions: Conventions) -> list[float]:
         math.isinf(number) and "inf" not in cell.lower() for number, cell in zip(numbers, cells)
     ):
         raise ValueError("is too large for a float")
+    if not conventions.rounds and may_lose_digits(plain) and not all(map(floats.was_float, plain)):
+        raise ValueError(floats.ROUNDING_HINT)
     return numbers
-
-
-@lru_cache(maxsize=4096)
-def moment(cell: str, formats: tuple[str, ...]) -> date:
-    """A date, or a datetime that may lack its zone."""
-    for form in formats:
-        with suppress(ValueError):
-            parsed = datetime.strptime(cell, form)
-            return parsed if re.search("%[HIcX]", form) else parsed.date()
-    if all_match(f"{ISO_DATE}|{ISO_TIME}", [cell]):
-        try:
-            return date.fromisoformat(cell) if len(cell) == len("2027-01-02") else datetime.fromisoformat(cell)
-        except ValueError as error:
-            raise ValueError(f"is not a valid date: {error}") from None
-    if formats:
-        raise ValueError(f"does not fit --date-format {' or '.join(map(repr, formats))}")
-    raise ValueError(f"is not a date such as 2027-01-02; say how to read it with {_date_formats_like(cell)}")
 
 
 def _moments(cells: Sequence[str], conventions: Conventions) -> list[date]:
     return [moment(cell, conventions.date_formats) for cell in cells]
-
-
-def _date_formats_like(cell: str) -> str:
-    clocks = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
-    orders = ("%d/%m/%Y", "%m/%d/%Y", "%Y/%m/%d", "%d/%b/%Y", "%d/%m/%y", "%m/%d/%y", "%d/%b/%y")
-    fitting = []
-    for form in (order.replace("/", mark) + clock for order in orders for mark in "/.- " for clock in clocks):
-        with suppress(ValueError):
-            datetime.strptime(cell, form)
-            fitting.append(f"--date-format '{form}'")
-    return " or ".join(fitting) or "--date-format, as in '%d/%m/%Y %H:%M'"
 
 
 def _dates(cells: Sequence[str], conventions: Conventions) -> list[date]:
@@ -188,29 +165,18 @@ def _dates(cells: Sequence[str], conventions: Conventions) -> list[date]:
 
 
 def _datetimes(cells: Sequence[str], conventions: Conventions) -> list[datetime]:
+    if not conventions.rounds and is_too_fine(" ".join(cells)):
+        raise ValueError("is finer than a microsecond; to drop the rest, add --field NAME=datetime")
     moments: list[datetime] = []
     if not conventions.date_formats and all_match(ISO_TIME, cells):
         with suppress(ValueError):
             moments = list(map(datetime.fromisoformat, cells))
     if not moments or None in map(attrgetter("tzinfo"), moments):
-        moments = [_zoned(each, conventions.timezone) for each in moments or _moments(cells, conventions)]
+        moments = [zoned(each, conventions.timezone) for each in moments or _moments(cells, conventions)]
     try:
         return list(map(datetime.astimezone, moments, repeat(UTC)))
     except OverflowError:
         raise ValueError("lies outside the years 1 to 9999 in UTC") from None
-
-
-def _zoned(when: date, zone: tzinfo | None) -> datetime:
-    if not isinstance(when, datetime):
-        when = datetime.combine(when, time.min)
-    if when.tzinfo is not None:
-        return when
-    if zone is None:
-        raise ValueError("has no time zone; give one with --timezone, such as UTC or Europe/Paris")
-    when = when.replace(tzinfo=zone)
-    if when.utcoffset() != when.replace(fold=1).utcoffset():
-        raise ValueError(f"is skipped or repeated as the clocks change in {zone}; write its offset after it")
-    return when
 
 
 _READERS: dict[str, Callable[[Sequence[str], Conventions], list[Any]]] = {

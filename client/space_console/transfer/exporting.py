@@ -26,6 +26,7 @@ from space_console.common import Failure, counted, pass_space, schema_of
 from space_console.showing import emit_data, on_terminal, progress, remark
 from space_console.transfer import marks
 from space_console.transfer.cells import Conventions
+from space_console.transfer.csv_shape import are_values
 from space_console.transfer.formats import SEPARATORS, compression_of, format_of, format_option
 from space_console.transfer.inference import Guess
 
@@ -33,10 +34,9 @@ Page = list[dict[str, Any]]
 
 PAGE_ENTRIES = 500
 PAGE_BYTES = 4 * MIB
-_ORDER_BY = re.compile(r"\border\s+by\b", re.IGNORECASE)
 _INFERABLE = ("bool", "int", "float", "date", "datetime")
 # More than the format asks for, so that no program which tries another separator can find a formula inside a cell.
-_NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
+_NEEDS_QUOTES = re.compile(r'[",;|\t\r\n]')
 
 
 @click.command()
@@ -75,8 +75,6 @@ def export(
     if output:
         remark(f"Wrote {counted(exported)} to {output}.")
     remark_on_other_states(space, name, query, state)
-    if query and _ORDER_BY.search(query):
-        remark("An export is in write order, whatever the ORDER BY. `space sql --json` and `space read -n` sort.")
     if heirs:
         remark(f"Entries of {', '.join(heirs)} are included, and the file does not say which type each has.")
 
@@ -153,18 +151,25 @@ def _csv(pages: Iterator[Page], kinds: dict[str, str], separator: str, is_open: 
         if first:
             raise Failure("these entries have no fields, so CSV cannot show them; use --format jsonl")
         return
-    yield f"{separator.join(_quoted([_heading(name, kind, first) for name, kind in kinds.items()]))}\n".encode()
+    headings = [_heading(name, kind, first) for name, kind in kinds.items()]
+    # No mark in the name of a lone column can be taken for a separator, if it is in quotes.
+    needs_quotes = _NEEDS_QUOTES if len(headings) > 1 else re.compile(r"[^\w:]|:.*:")
+    yield f"{separator.join(_quoted(headings, needs_quotes))}\n".encode()
     empty = separator * (len(kinds) - 1)
     for page in chain([first], pages):
         rows = map(separator.join, zip(*(_quoted(_cells(page, name, kind, is_open)) for name, kind in kinds.items())))
         # An import skips a row of empty cells, so an entry of nothing but nulls spells one out.
-        yield "".join(f"NA{row}\n" if row == empty else f"{row}\n" for row in rows).encode()
+        yield "".join(f"NULL{row}\n" if row == empty else f"{row}\n" for row in rows).encode()
 
 
 def _heading(name: str, kind: str, first: Page) -> str:
     """Names the type unless an import is sure to infer it. Cells that are text make their whole column so."""
-    evident = kind in _INFERABLE or (kind == "str" and _is_text([cell for cell in _cells(first, name, kind) if cell]))
-    if evident and marks.split_heading(name)[1] is None and _is_text([name]):
+    cells = [cell for cell in _cells(first, name, kind) if cell] if kind in ("str", "float") else []
+    if kind == "str":  # Text above numbers alone would pass for a row of units.
+        evident = _is_text(cells) and (are_values(cells[:1]) or not are_values(cells[1:3]))
+    else:
+        evident = kind in _INFERABLE and (kind != "float" or any("." in cell for cell in cells))
+    if evident and ":" not in name and not are_values([name]):
         return marks.guarded(name)
     return f"{marks.guarded(name)}:{kind}"
 
@@ -189,7 +194,7 @@ def _cells(page: Page, name: str, kind: str, is_open: bool = False) -> list[str]
     return ["" if value is None else str(value) for value in msgspec.to_builtins(values)]
 
 
-def _quoted(cells: Sequence[str]) -> Sequence[str]:
-    if not _NEEDS_QUOTES.search("".join(cells)):
+def _quoted(cells: Sequence[str], needs_quotes: re.Pattern[str] = _NEEDS_QUOTES) -> Sequence[str]:
+    if not needs_quotes.search("".join(cells)):
         return cells
-    return ['"{}"'.format(cell.replace('"', '""')) if _NEEDS_QUOTES.search(cell) else cell for cell in cells]
+    return ['"{}"'.format(cell.replace('"', '""')) if needs_quotes.search(cell) else cell for cell in cells]

@@ -1,17 +1,13 @@
 """`space import`: checks a whole file, defines its type if that is new, and then stores it."""
 
-import codecs
 import gc
 import io
 import re
-import shutil
-import sqlite3
-import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing
+from dataclasses import replace
 from datetime import UTC, datetime
-from functools import partial
 from typing import Any, BinaryIO
 from zoneinfo import ZoneInfo
 
@@ -19,29 +15,32 @@ import click
 
 from space.wire.conform import SCALARS, describe
 from space.wire.schema import Kind
-from space.wire.values import clip
 from space_client import Schema, Space, SpaceError, Unavailable
 from space_console.arguments import type_argument
 from space_console.common import Failure, Target, counted, json_option, pass_target
-from space_console.showing import emit_json, progress, say, show_table
-from space_console.transfer import marks
+from space_console.showing import emit_json, progress, remark, say, show_table
+from space_console.stored import Stored
+from space_console.transfer import json_file, marks
 from space_console.transfer.cells import Conventions
 from space_console.transfer.csv_file import CsvFile
-from space_console.transfer.formats import format_of
-from space_console.transfer.jsonl_file import JsonlFile
-from space_console.transfer.layout import Checked, Layout, find, require
-from space_console.transfer.lines import BadLine, Lines
+from space_console.transfer.formats import format_of, format_option
+from space_console.transfer.ids import Tally, tally
+from space_console.transfer.json_file import JsonFile
+from space_console.transfer.layout import Layout, find, require
+from space_console.transfer.lines import BadLine, Lines, lines_of
 
+HEAD_CHARS = 1024
+CSV_OPTIONS = ("separator", "header_line", "first_line", "last_line")
 YOUNG_OBJECTS = 50_000
 """More than a chunk has, so that the garbage collector does not walk rows that are about to be freed."""
 
 
-def _encoding(_context: click.Context, _parameter: click.Parameter, name: str) -> str:
+def _encoding(_context: click.Context, _parameter: click.Parameter, name: str | None) -> str | None:
     try:
-        io.TextIOWrapper(io.BytesIO(), name)
+        io.TextIOWrapper(io.BytesIO(), name or "utf-8")
     except LookupError:
         raise click.BadParameter(f"there is no encoding called {name!r}.") from None
-    return "utf-8-sig" if codecs.lookup(name).name == "utf-8" else name
+    return name
 
 
 def _zone(_context: click.Context, _parameter: click.Parameter, name: str | None) -> ZoneInfo | None:
@@ -64,9 +63,9 @@ def _date_formats(_context: click.Context, _parameter: click.Parameter, formats:
 
 
 def _separator(_context: click.Context, _parameter: click.Parameter, text: str | None) -> str | None:
-    text = "\t" if text in ("tab", "\\t") else text
-    if text is not None and (len(text) != 1 or text in ' "\r\n'):
-        raise click.BadParameter("give one character other than a quote or a space, or the word tab.")
+    text = {"tab": "\t", "\\t": "\t", "space": " "}.get(text or "", text)
+    if text is not None and (len(text) != 1 or text in '"\r\n'):
+        raise click.BadParameter("give one character other than a quote, or the word tab or space.")
     return text
 
 
@@ -85,10 +84,11 @@ def _kinds(_context: click.Context, _parameter: click.Parameter, given: tuple[st
 @click.option("--field", metavar="NAME=TYPE", multiple=True, callback=_kinds, help="Choose a field's type. Repeatable.")
 @click.option("--ignore", metavar="NAME", multiple=True, help="Leave out a column or key. Repeatable.")
 @click.option("--if-exists", type=click.Choice(["replace", "skip"]), help="Also lets an id repeat within the file.")
-@click.option("--format", type=click.Choice(["csv", "jsonl"]), help="By default, from the file's name; else csv.")
-@click.option("--encoding", default="utf-8", show_default=True, callback=_encoding, help="Such as cp1252 or utf-16.")
-@click.option("--separator", metavar="CHARACTER", callback=_separator, help="By default, a comma, semicolon or tab.")
+@format_option
+@click.option("--encoding", callback=_encoding, help="Such as cp1252. By default UTF-8, or as a byte-order mark says.")
+@click.option("--separator", metavar="CHARACTER", callback=_separator, help="By default, found from the file.")
 @click.option("--header-line", type=click.IntRange(1, 2**31), metavar="N", help="The line with the column names.")
+@click.option("--first-line", type=click.IntRange(1, 2**62), metavar="N", help="The first row of data, as below units.")
 @click.option("--last-line", type=click.IntRange(1, 2**62), metavar="N", help="Ignore what follows, such as totals.")
 @click.option("--null", metavar="TEXT", multiple=True, help="What means null, in place of NA and the like. Repeatable.")
 @click.option("--decimal", type=click.Choice(["point", "comma"]), help="The mark that begins a fraction.")
@@ -98,55 +98,82 @@ def _kinds(_context: click.Context, _parameter: click.Parameter, given: tuple[st
 @json_option
 @pass_target()
 def import_(target: Target, name: str, file: BinaryIO, as_json: bool, **options: Any) -> None:
-    """Store each row of a CSV or JSON Lines FILE (- for standard input). A bad file stores nothing.
+    """Store each row of a CSV, TSV or JSON FILE (- for standard input). A bad file stores nothing.
 
     If TYPE exists, values take the types of its fields. Otherwise it is defined from what the whole file holds.
     """
-    space = click.get_current_context().with_resource(target.connect(create=True))
-    click.get_current_context().call_on_close(partial(gc.set_threshold, *gc.get_threshold()))
-    gc.set_threshold(YOUNG_OBJECTS)
-    schema = next((each for each in space.describe() if each.name == name), None)
-    if schema is not None:
-        _refuse_redeclaring(schema, options)
-    nulls = frozenset({"", *options["null"]}) if options["null"] else marks.NULLS
-    conventions = Conventions(nulls, options["decimal"], options["date_format"], options["timezone"])
-    layout = Layout(schema, conventions, options["id"], options["field"], options["ignore"])
-    is_csv = (options["format"] or format_of(str(getattr(file, "name", "")))) not in ("json", "jsonl")
-    with _rereadable(file) as binary:
-        size = binary.seek(0, io.SEEK_END)
-        lines = Lines(io.TextIOWrapper(binary, options["encoding"], newline=""))
+    with ExitStack() as stack:
+        stack.callback(gc.set_threshold, *gc.get_threshold())
+        gc.set_threshold(YOUNG_OBJECTS)
+        # A new folder is made only once there is something to store in it.
+        space = None if target.is_missing else stack.enter_context(target.connect())
+        schema = next((each for each in space.describe() if each.name == name), None) if space else None
+        if schema is not None:
+            _refuse_redeclaring(schema, options)
+        nulls = frozenset({"", *options["null"]}) if options["null"] else marks.NULLS
+        conventions = Conventions(nulls, options["decimal"], options["date_format"], options["timezone"])
+        layout = Layout(schema, conventions, options["id"], options["field"], options["ignore"])
         try:
-            source = (
-                CsvFile(lines, layout, options["separator"], options["header_line"], options["last_line"])
-                if is_csv
-                else JsonlFile(lines, layout)
-            )
-            rows = _check(_watched(source.check(), "Checking", lines, size), unique=options["if_exists"] is None)
-            kinds = source.settle()
-            declaration = None if schema else _declaration(kinds, rows, options)
+            format = options["format"] or format_of(str(getattr(file, "name", "")))
+            lines = stack.enter_context(lines_of(file, options["encoding"]))
+            source = _source(lines, format, layout, options)
+            kinds, counts = _check(source, lines, layout, may_repeat=options["if_exists"] is not None)
+            declaration = None if schema else _declaration(kinds, counts.rows, options)
         except Failure as failure:
+            if isinstance(failure, BadLine):
+                failure = Failure(f"{layout.conventions.unit} {failure.line}: {failure.problem}")
             raise Failure.of(failure, "Nothing was stored.") from None
-        stored = 0
+        stored = None
         if not options["dry_run"]:
+            space = space or stack.enter_context(target.connect(create=True))
             if declaration:
                 space.define(name, **declaration)
-            chunks = _watched(source.entries(), "Storing", lines, size)
-            stored = _store(space, name, chunks, options["if_exists"] or "replace", rows)
+            chunks = _watched(source.entries(), "Storing", lines)
+            stored = _store(space, name, chunks, options["if_exists"] or "replace", counts, layout.conventions.unit)
+    _report(name, layout, kinds, counts.rows, stored, as_json)
+
+
+def _source(lines: Lines, format: str | None, layout: Layout, options: dict[str, Any]) -> CsvFile | JsonFile:
+    head = lines.text(HEAD_CHARS)
+    if re.match("\0?(?:[^\0]\0){3}", head):  # UTF-16 without a byte-order mark is valid UTF-8 too.
+        raise lines.undecodable(1)
+    if format in ("csv", "tsv") or (format is None and not json_file.is_json(head)):
+        return CsvFile(lines, layout, format == "tsv", *(options[option] for option in CSV_OPTIONS))
+    for option in (*CSV_OPTIONS, "null"):
+        if options[option]:
+            raise Failure(f"--{option.replace('_', '-')} is for CSV, and this file is JSON; leave it out")
+    if json_file.is_array(head):
+        layout.conventions = replace(layout.conventions, unit="item")
+    return JsonFile(lines, layout)
+
+
+def _check(source: CsvFile | JsonFile, lines: Lines, layout: Layout, may_repeat: bool) -> tuple[dict[str, Kind], Tally]:
+    def count() -> Tally:
+        return tally(_watched(source.check(), "Checking", lines), may_repeat, layout.conventions.unit)
+
+    counts, kinds = count(), source.settle()
+    # Ids of an unknown type were compared as text, but one date or truth value has several spellings.
+    keys = [kinds[key].name for key in layout.key_names(kinds) if key in kinds and layout.fields is None]
+    if not {"bool", "date", "datetime"}.isdisjoint(keys):
+        counts = count()
+    for unused in filter(None, set(layout.ignored) - layout.left_out):
+        layout.notes.append(f"--ignore names {unused!r}, which the file does not have.")
+    return kinds, counts
+
+
+def _report(name: str, layout: Layout, kinds: dict[str, Kind], rows: int, stored: Stored | None, as_json: bool) -> None:
     inferred = {field: describe(kind) for field, kind in kinds.items()} if layout.fields is None else {}
     if as_json:
-        created = schema is None and not options["dry_run"]
-        figures = {"type": name, "rows": rows, "stored": stored, "created": created}
-        emit_json([figures | {"fields": inferred, "notes": layout.notes}])
+        figures = {"type": name, "rows": rows, "stored": stored.entries if stored else 0}
+        created = layout.schema is None and stored is not None
+        emit_json([figures | {"created": created, "fields": inferred, "notes": layout.notes}])
         return
     if inferred:
-        say(f"{name} is a new type, with these fields:" if schema is None else "The columns were read as:")
+        say(f"{name} is a new type, with these fields:" if layout.schema is None else "The columns were read as:")
         show_table([{"field": field, "type": kind} for field, kind in inferred.items()])
     for note in layout.notes:
-        say(note)
-    if options["dry_run"]:
-        say(f"Checked {counted(rows, 'row', 'rows')}. Nothing was stored.")
-    else:
-        say(f"Stored {counted(stored)} in {name}{f', and skipped {rows - stored:,}' if stored < rows else ''}.")
+        remark(note)
+    say(stored.in_words(f" in {name}") if stored else f"Checked {counted(rows, 'row', 'rows')}. Nothing was stored.")
 
 
 def _refuse_redeclaring(schema: Schema, options: dict[str, Any]) -> None:
@@ -162,56 +189,13 @@ def _refuse_redeclaring(schema: Schema, options: dict[str, Any]) -> None:
             raise Failure(f"{schema.name} exists, and {field} has another type there; leave out --field")
 
 
-@contextmanager
-def _rereadable(file: BinaryIO) -> Iterator[BinaryIO]:
-    if file.seekable() and file.tell() == 0:
-        yield file
-        return
-    with tempfile.TemporaryFile() as copy:
-        shutil.copyfileobj(file, copy)
-        yield copy
-
-
-def _watched(chunks: Iterator[Any], label: str, lines: Lines, size: int) -> Iterator[Any]:
-    with progress(label, size) as advance:
+def _watched(chunks: Iterator[Any], label: str, lines: Lines) -> Iterator[Any]:
+    with progress(label, lines.size) as advance:
         done = 0
         for chunk in chunks:
             advance(lines.bytes_read - done)
             done = lines.bytes_read
             yield chunk
-
-
-def _check(chunks: Iterator[Checked], unique: bool) -> int:
-    """Gives the number of rows. The ids that have been seen are kept on disk, since they may be very many."""
-    rows = 0
-    with closing(chunks), closing(sqlite3.connect("")) as seen:  # type: ignore[type-var]
-        seen.execute("CREATE TABLE ids (id PRIMARY KEY, line) WITHOUT ROWID")
-        for lines, keys in chunks:
-            rows += len(lines)
-            if not keys:
-                continue
-            if None in keys[0]:
-                raise BadLine(lines[keys[0].index(None)], "this row has no value for the id")
-            if not unique:
-                continue
-            plain = len(keys) == 1 and set(map(type, keys[0])) <= {int, str}
-            ids = keys[0] if plain else [_id_text(*key) for key in zip(*keys)]
-            before = seen.total_changes
-            try:
-                seen.executemany("INSERT INTO ids VALUES (?, ?)", zip(ids, lines))
-            except sqlite3.IntegrityError:
-                at = seen.total_changes - before
-                [(first,)] = seen.execute("SELECT line FROM ids WHERE id = ?", [ids[at]])
-                raise BadLine(
-                    lines[at],
-                    f"the id {clip(str(keys[0][at]))} is on line {first} too; "
-                    "--if-exists replace keeps the last such row, and --if-exists skip the first",
-                ) from None
-    return rows
-
-
-def _id_text(*key: Any) -> int | str | bytes:
-    return key[0] if len(key) == 1 and type(key[0]) in (int, str) else repr(key).encode()
 
 
 def _declaration(kinds: dict[str, Kind], rows: int, options: dict[str, Any]) -> dict[str, Any]:
@@ -232,8 +216,8 @@ def _path(field: str) -> str:
 
 
 def _store(
-    space: Space, name: str, chunks: Iterator[tuple[list[Any], Sequence[int]]], if_exists: Any, rows: int
-) -> int:
+    space: Space, name: str, chunks: Iterator[tuple[list[Any], Sequence[int]]], if_exists: Any, counts: Tally, unit: str
+) -> Stored:
     """The next chunk is read while the space commits the last. Each commit is whole, and they keep the file's order."""
     stored, through = 0, 0
     flying: tuple[Future[int], int] | None = None
@@ -256,8 +240,10 @@ def _store(
             finally:
                 land()
         except (SpaceError, Failure, OSError, KeyboardInterrupt) as error:
-            kept = f"Stored {stored:,} of {counted(rows)}: the rows up to line {through}." if through else ""
+            distinct = stored - (counts.repeats_through.get(through, 0) if if_exists == "replace" else 0)
+            whole = counted(counts.rows - counts.repeats)
+            kept = f"Stored {distinct:,} of {whole}: the rows up to {unit} {through}." if through else ""
             if isinstance(error, Unavailable) and error.may_have_happened:
                 kept += f" {'The next' if through else 'The first'} rows may have been stored, in one commit."
             raise Failure.of(error, kept.strip() or "Nothing was stored.") from None
-    return stored
+    return Stored.after(space, name, counts.rows, stored, counts.repeats if if_exists == "replace" else 0)

@@ -5,52 +5,82 @@ import shlex
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
+from decimal import Decimal
 
 from space.wire.limits import INT_MAX, INT_MIN
 from space.wire.schema import Kind, KindName
 from space.wire.values import clip
-from space_console.transfer import cells as readers
-from space_console.transfer.cells import Conventions, all_match, moment, plain_numbers, reader_for
+from space_console import floats
+from space_console.transfer import dates
+from space_console.transfer.cells import (
+    NOT_FINITE,
+    NUMBER_WITH,
+    Conventions,
+    all_match,
+    may_lose_digits,
+    plain_numbers,
+    reader_for,
+)
 from space_console.transfer.lines import BadLine, located
 
-EXACT_IN_FLOAT = 2**53
 # A leading zero or plus is not a number's: 007 and +4930123 are text.
 _SHORT_INT = r"-?[1-9][0-9]{0,14}|0"
-_SHORT_FLOAT = r"-?(?:[1-9][0-9]{0,14}|0)(?:\.[0-9]{1,4})?"
-_TOO_PRECISE = re.compile(r"[1-9](?:\.?[0-9]){19}")
+_SHORT_FLOAT = r"-?(?:[1-9][0-9]{0,10}|0)(?:\.[0-9]{1,4})?"
+_CODE = r"[0-9]+[eE][0-9]+"
+"""Such as 1E5: a number among fractions, and otherwise more likely the code of a product."""
+_WHOLE = r"-?[0-9]+(?:[.,]0+)?"
+_DRESSED_NUMBER = r"(?:[-+(]|[$£€¥]|[A-Z]{3} )*[0-9][0-9.,' \xa0]*(?:[-)%]| ?[$£€¥]| [^\s0-9]{1,4})?"
+"""Money, a quantity with its unit, or an accountant's negative."""
 _FAMILIES = {
     "bool": "(?i:true|false)",
-    "number": "|".join([*readers.NUMBER_WITH.values(), readers.NOT_FINITE]),
-    "time": "|".join([readers.ISO_DATE, readers.ISO_TIME, readers.LOCAL_DATE]),
+    "id": r"-?[1-9][0-9]*|0",
+    "number": "|".join([*NUMBER_WITH.values(), NOT_FINITE]),
+    "time": dates.ANY_DATE,
 }
 
 
-class Guess:
-    """What the cells of one column have in common so far."""
+def _form_of(number: str) -> str:
+    if "." in number:
+        return "float"
+    return "code" if re.fullmatch(_CODE, number) else "float" if number[-1].isdigit() else "not finite"
 
-    def __init__(self, name: str, conventions: Conventions, families: Sequence[str] = tuple(_FAMILIES)) -> None:
+
+class Guess:
+    """What the cells of one column have in common so far. An id is a number only if it is a plain whole one."""
+
+    def __init__(self, name: str, conventions: Conventions, is_key: bool = False) -> None:
         self._name = name
         self._conventions = conventions
-        self._families = families
+        self._is_key = is_key
+        self._families = ["bool", "id" if is_key else "number", "time"]
         self._seen: set[str] = set()
         self._problem: BadLine | None = None
         """Matters only if the column does not turn out to be text."""
         self._problem_as_datetime: BadLine | None = None
+        self._first = ""
+        self._all_whole = self._all_serial = True
         self.is_text = False
-        self.why_text: str | None = None
-        """Set if other cells could have had another type."""
+        self._why_text: str | None = None
+        """Set if the user may have expected another type."""
+
+    def _place(self, line: int, cell: str) -> str:
+        return f"{self._conventions.unit} {line} has {clip(repr(cell))}"
 
     def observe(self, cells: Sequence[str], lines: Sequence[int]) -> None:
         """The cells are trimmed and not null."""
         if self.is_text or not cells:
             return
-        if "number" in self._families and not self._conventions.date_formats:
-            if all_match(_SHORT_INT, cells):
-                self._families, self._seen = ["number"], self._seen | {"int"}
-                return
-            if self._conventions.decimal is None and all_match(_SHORT_FLOAT, cells):
-                self._families, self._seen = ["number"], self._seen | {"float"}
-                return
+        self._first = self._first or self._place(lines[0], cells[0])
+        self._all_serial = self._all_serial and all_match(dates.SERIAL, cells)
+        numeric = "id" if self._is_key else "number"
+        may_be_plain = numeric in self._families and not self._conventions.date_formats
+        if may_be_plain and all_match(_SHORT_INT, cells):
+            self._families, self._seen = [numeric], self._seen | {"int"}
+            return
+        self._all_whole = self._all_whole and all_match(_WHOLE, cells)
+        if may_be_plain and not self._is_key and self._conventions.decimal is None and all_match(_SHORT_FLOAT, cells):
+            self._families, self._seen = [numeric], self._seen | {"float"}
+            return
         # A date format may be all digits, and then it outranks numbers.
         family = next((each for each in reversed(self._families) if self._fits(each, cells)), None)
         if family is None:
@@ -61,22 +91,42 @@ class Guess:
             if family == "time":
                 self._observe_times(cells, lines)
             else:
-                self._seen |= located(self._numbers, cells, self._name, lines) if family == "number" else {"bool"}
+                self._seen |= {"bool"} if family == "bool" else located(self._numbers, cells, self._name, lines)
         except BadLine as problem:
             self._problem = self._problem or problem
 
-    def kind(self) -> KindName:
-        if self.is_text:
-            return "str"
-        if problem := self._problem or ("datetime" in self._seen and self._problem_as_datetime):
-            raise BadLine(problem.line, f"{problem.problem}. To keep it as text, add --field {self._override()}")
-        if self._seen >= {"float", "wide int"}:
-            return "decimal"
-        ranked: tuple[KindName, ...] = ("decimal", "float", "int", "datetime", "date", "bool")
-        return next((kind for kind in ranked if kind in self._seen), "str")
+    @property
+    def found_dates(self) -> bool:
+        return not self.is_text and self._families == ["time"]
 
-    def _override(self) -> str:
-        return shlex.quote(f"{self._name}=str")
+    def kind(self) -> KindName:
+        seen = self._seen
+        if self.is_text or ("code" in seen and "float" not in seen) or (seen == {"not finite"} and not self._problem):
+            return "str"
+        if problem := self._problem or ("datetime" in seen and self._problem_as_datetime):
+            raise BadLine(problem.line, f"{problem.problem}. To keep it as text, add {self._override('str')}")
+        if "decimal" in seen or ("wide int" in seen and seen & {"float", "not finite"}):
+            return "str" if self._is_key else "decimal"
+        if "not finite" in seen:
+            return "float"
+        ranked: tuple[KindName, ...] = ("float", "int", "datetime", "date", "bool")
+        return next((kind for kind in ranked if kind in seen), "str")
+
+    def remarks(self) -> list[str]:
+        """What the user should know about the choice."""
+        kind, name = self.kind(), self._name
+        if self.is_text:
+            return [f"{name} is text, because {self._why_text}."] if self._why_text else []
+        if kind == "str" and self._seen:
+            return [f"{name} is text, since it may hold codes: {self._first}. For numbers, add {self._override()}."]
+        if kind == "float" and self._all_whole:
+            return [f"{name} is float, although its numbers are whole. For int, add {self._override('int')}."]
+        if kind in ("int", "float") and self._all_serial and not self._is_key:
+            return [f"{name} holds numbers: {self._first}. If a spreadsheet meant dates, save them as dates."]
+        return []
+
+    def _override(self, kind: str = "decimal") -> str:
+        return f"--field {shlex.quote(f'{self._name}={kind}')}"
 
     def _fits(self, family: str, cells: Sequence[str]) -> bool:
         if all_match(_FAMILIES[family], cells):
@@ -86,7 +136,7 @@ class Guess:
         try:
             for cell in cells:
                 if not all_match(_FAMILIES[family], [cell]):
-                    moment(cell, self._conventions.date_formats)
+                    dates.moment(cell, self._conventions.date_formats)
         except ValueError:
             return False
         return True
@@ -96,26 +146,34 @@ class Guess:
         for family in self._families:
             misfits = [(line, cell) for line, cell in zip(lines, cells) if not self._fits(family, [cell])]
             if self._seen or self._problem or 2 * len(misfits) <= len(cells):
-                self.why_text = f"line {misfits[0][0]} has {clip(repr(misfits[0][1]))}"
+                self._why_text = self._place(*misfits[0])
                 return
+        dressed = [(line, cell) for line, cell in zip(lines, cells) if not cell.isdigit()]
+        if dressed and all_match(_DRESSED_NUMBER, cells):
+            self._why_text = self._place(*dressed[0])
 
     def _numbers(self, cells: Sequence[str]) -> set[str]:
         plain = plain_numbers(cells, self._conventions)
-        if _TOO_PRECISE.search(" ".join(plain)):
-            reader_for(Kind("decimal"), self._conventions)(cells)
-            return {"decimal"}
-        reader_for(Kind("float"), self._conventions)(cells)
-        whole = [int(cell) for cell in plain if cell.lstrip("-").isdigit()]
-        kinds = {"int" if len(whole) == len(plain) else "float"}
-        if whole and max(map(abs, whole)) > EXACT_IN_FLOAT:
+        if self._is_key:
+            return {"int" if all(len(cell) <= 20 and INT_MIN <= int(cell) <= INT_MAX for cell in plain) else "decimal"}
+        whole = [Decimal(cell) for cell in plain if cell.lstrip("-").isdigit()]
+        others = [cell for cell in plain if not cell.lstrip("-").isdigit()]
+        kinds = {_form_of(cell) for cell in others} | ({"int"} if whole else set())
+        if whole and max(map(abs, whole)) > floats.EXACT_INTS:
             kinds.add("wide int" if min(whole) >= INT_MIN and max(whole) <= INT_MAX else "decimal")
+        if may_lose_digits(others) and not all(map(floats.comes_back, others)):
+            kinds.add("decimal")
         return kinds
 
     def _observe_times(self, cells: Sequence[str], lines: Sequence[int]) -> None:
         def check(kind: KindName) -> None:
             located(reader_for(Kind(kind), self._conventions), cells, self._name, lines)
 
-        if ":" in "".join(cells) or self._has_clock(cells):
+        if dates.is_too_fine(text := " ".join(cells)):
+            line, cell = next((line, cell) for line, cell in zip(lines, cells) if dates.is_too_fine(cell))
+            self.is_text, self._why_text = True, f"{self._place(line, cell)}, which is finer than a microsecond"
+            return
+        if ":" in text or self._has_clock(cells):
             self._seen.add("datetime")
             check("datetime")
             return
@@ -129,5 +187,5 @@ class Guess:
 
     def _has_clock(self, cells: Sequence[str]) -> bool:
         with suppress(ValueError):
-            return any(isinstance(moment(cell, self._conventions.date_formats), datetime) for cell in cells[:1])
+            return isinstance(dates.moment(cells[0], self._conventions.date_formats), datetime)
         return False

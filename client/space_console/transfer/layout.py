@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from space.wire import limits
@@ -19,7 +19,7 @@ class Checked(NamedTuple):
     """A chunk of a file that has passed its checks."""
 
     lines: Sequence[int]
-    keys: list[Sequence[Any]]
+    keys: Sequence[Sequence[Any]]
     """The columns that identify the entries, with None for a missing value."""
 
 
@@ -49,6 +49,8 @@ class Layout:
     ignored: Sequence[str] = ()
     notes: list[str] = field(default_factory=list)
     """What the user should be told about how the file was read."""
+    left_out: set[str] = field(default_factory=set)
+    """Those of `ignored` that the file has."""
 
     def __post_init__(self) -> None:
         declared = None if self.schema is None else self.schema.fields
@@ -59,6 +61,9 @@ class Layout:
     def is_open(self) -> bool:
         return self.schema is not None and self.fields is None
 
+    def conventions_for(self, name: str) -> Conventions:
+        return replace(self.conventions, rounds=find(name, self.kinds) is not None)
+
     def key_names(self, present: Iterable[str]) -> list[str]:
         """An id is unique within its routing value."""
         if self.schema is None:
@@ -67,7 +72,8 @@ class Layout:
 
     def field_for(self, name: str, line: int) -> str | None:
         """None if the user wants it left out."""
-        if find(name, self.ignored):
+        if ignored := find(name, self.ignored):
+            self.left_out.add(ignored)
             return None
         if self.schema is None:
             if not 0 < len(name) <= limits.NAME_CHARS or not name.isprintable() or '"' in name or "\\" in name:

@@ -1,8 +1,16 @@
-"""A file as numbered lines, and the faults that name them."""
+"""A file as numbered lines of text, and the faults that name them."""
 
+import io
+import shlex
+import shutil
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import Any, TextIO, TypeVar
+from typing import IO, Any, TypeVar
+
+import webencodings
+from xopen import xopen
 
 from space.wire import limits
 from space.wire.values import Misfit, clip
@@ -37,48 +45,78 @@ def located(read: Callable[[Sequence[Any]], T], cells: Sequence[Any], name: str,
             except Misfit as misfit:
                 raise BadLine(line, str(misfit.error(name))) from None
             except ValueError as error:
-                raise BadLine(line, f"{name} is {clip(repr(cell))}, which {error}") from None
+                problem = str(error).replace("--field NAME=", f"--field {shlex.quote(name)}=")
+                raise BadLine(line, f"{name} is {clip(repr(cell))}, which {problem}") from None
         raise
 
 
 class Lines:
     """Each iteration starts from the top of the file."""
 
-    def __init__(self, file: TextIO) -> None:
-        self._file = file
+    def __init__(self, file: IO[bytes], encoding: str | None) -> None:
+        """Without an encoding, the file is UTF-8 unless its byte-order mark says otherwise."""
+        self.size = file.seek(0, io.SEEK_END)
+        file.seek(0)
+        encoding = encoding or webencodings.decode(file.read(4), webencodings.UTF8)[1].codec_info.name
+        self._file = io.TextIOWrapper(file, encoding, newline="")
         self.number = 0
         self.chars = 0
+        self.chunk_lines: list[str] = []
+        """Those from which the latest of `chunks` was made."""
 
     @property
     def bytes_read(self) -> int:
         return self._file.buffer.tell()
 
+    def text(self, chars: int = -1) -> str:
+        """From the top."""
+        with self._decoding():
+            self._rewind()
+            return self._file.read(chars)
+
     def __iter__(self) -> Iterator[str]:
-        self._file.seek(0)
-        self.number = self.chars = 0
+        with self._decoding():
+            self._rewind()
         return self._read()
 
+    def _rewind(self) -> None:
+        self.number = self.chars = 0
+        self.chunk_lines.clear()
+        self._file.seek(0)
+        if self._file.read(1) != "\ufeff":
+            self._file.seek(0)
+
     def _read(self) -> Iterator[str]:
-        try:
+        keep = self.chunk_lines.append
+        with self._decoding():
             for line in iter(partial(self._file.readline, LINE_CHARS), ""):
                 self.number += 1
                 if (size := len(line)) == LINE_CHARS:
                     raise too_large(self.number)
                 self.chars += size
+                keep(line)
                 yield line
+
+    @contextmanager
+    def _decoding(self) -> Iterator[None]:
+        try:
+            yield
         except UnicodeError as error:
             before = error.object[: error.start] if isinstance(error, UnicodeDecodeError) else b""
-            raise BadLine(
-                self.number + len((before + b".").splitlines()),
-                f"this is not {self._file.encoding.removesuffix('-sig')} text; "
-                "name the file's encoding with --encoding, such as cp1252 or utf-16",
-            ) from None
+            raise self.undecodable(self.number + len((before + b".").splitlines())) from None
+
+    def undecodable(self, line: int) -> Failure:
+        return Failure(
+            f"line {line}: this is not {self._file.encoding} text; "
+            "name the file's encoding with --encoding, such as cp1252 or utf-16-le"
+        )
 
     def chunks(self, rows: Iterator[T]) -> Iterator[tuple[list[T], list[int]]]:
         """Rows that are being made from these lines, in chunks, with the line on which each begins."""
         chunk: list[T] = []
         starts: list[int] = []
         start, end = self.number + 1, self.chars + CHUNK_CHARS
+        self.chunk_lines.clear()
         for row in rows:
             chunk.append(row)
             starts.append(start)
@@ -86,5 +124,28 @@ class Lines:
             if self.chars > end:
                 yield chunk, starts
                 chunk, starts, end = [], [], self.chars + CHUNK_CHARS
+                self.chunk_lines.clear()
         if chunk:
             yield chunk, starts
+
+
+@contextmanager
+def lines_of(file: IO[bytes], encoding: str | None) -> Iterator[Lines]:
+    """A pipe or a compressed file goes by way of a temporary one, so that it can be read twice."""
+    with ExitStack() as stack:
+
+        def spooled(source: IO[bytes]) -> IO[bytes]:
+            shutil.copyfileobj(source, copy := stack.enter_context(tempfile.TemporaryFile()))
+            copy.seek(0)
+            return copy
+
+        if not file.seekable() or file.tell():
+            file = spooled(file)
+        if (unpacked := xopen(file, "rb", threads=0)) is not file:
+            try:
+                file = spooled(stack.enter_context(unpacked))
+            except Exception as error:  # Each decompressor has errors of its own.
+                if isinstance(error, OSError) and error.errno:
+                    raise
+                raise Failure(f"the compressed file is damaged or cut short: {error}") from None
+        yield Lines(file, encoding)

@@ -7,10 +7,12 @@ label of a totals row. A heading such as `zip:str` gives a column's type where i
 from space.wire.conform import SCALARS
 
 NULLS = frozenset({"", "NA", "N/A", "n/a", "#N/A", "NULL", "null"})
-TOTALS_LABELS = frozenset({"total", "totals", "total:", "grand total"})
+ALSO_TEXT = frozenset({"NA"})
+"""Those of `NULLS` that mean something among text, such as Namibia."""
+TOTALS_LABELS = frozenset({"total", "totals", "total:", "grand total", "sum", "sum:"})
 KINDS = (*SCALARS, "json")
-_RISKY_STARTS = tuple("=+-@\ufeff")
-"""Those of a formula, and a byte-order mark."""
+_RISKY_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20\ufeff")
+"""Those of a formula, their full-width forms, and a byte-order mark."""
 
 
 def kind_of_all(classes: set[type]) -> str:

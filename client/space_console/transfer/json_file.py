@@ -1,11 +1,15 @@
-"""A JSON Lines file as entries: one object on each line."""
+"""A JSON file as entries: one object on each line, or an array of them."""
 
+import re
+import shlex
 from collections.abc import Iterator, Sequence
+from decimal import Decimal
 from functools import partial
 from itertools import chain, compress, repeat
 from types import NoneType
 from typing import Any
 
+import msgspec
 from msgspec import structs
 
 from space.wire import limits
@@ -14,9 +18,13 @@ from space.wire.errors import SchemaError
 from space.wire.schema import Kind
 from space.wire.values import clip, pack
 from space_console import jsonform
+from space_console.common import Failure
+from space_console.floats import EXACT_INTS
+from space_console.jsonform import MAY_HOLD_NUMERALS, UNTYPED, with_numbers
+from space_console.transfer import lines as line_limits
 from space_console.transfer.cells import reader_for
-from space_console.transfer.inference import EXACT_IN_FLOAT, Guess
-from space_console.transfer.layout import Checked, Layout, find, kind_named
+from space_console.transfer.inference import Guess
+from space_console.transfer.layout import Checked, Layout, default_of, find, kind_named
 from space_console.transfer.lines import BadLine, Lines, located, too_large
 from space_console.transfer.marks import kind_of_all
 
@@ -24,7 +32,16 @@ Entry = dict[str, Any]
 
 MOST_KEYS = 1000
 """Of a new type, each of whose entries would have them all."""
-_ONE_EACH = "JSON Lines has one whole object on each line (`jq -c '.[]'` makes that of an array)"
+_SHAPES = "a JSON file has one whole object on each line, as `jq -c` writes it, or is one array of objects"
+
+
+def is_json(head: str) -> bool:
+    """Whether a file that begins so holds objects."""
+    return re.match(r'\s*(?:\[\s*)?\{\s*["}]|\s*\[\s*\]\s*$', head) is not None
+
+
+def is_array(head: str) -> bool:
+    return head.lstrip().startswith("[")
 
 
 class Key:
@@ -32,37 +49,54 @@ class Key:
 
     def __init__(self, name: str, layout: Layout) -> None:
         self._name = name
+        self._is_id = name in layout.key_names([name])
         self._classes: set[type] = set()
-        self._has_wide_int = False
+        self._widest = 0
+        self._all_whole = True
         self.filled = 0
-        self.guess = Guess(name, layout.conventions, ["time"])
+        self._guess = Guess(name, layout.conventions)
 
     def observe(self, values: list[Any], lines: Sequence[int]) -> None:
         classes = set(map(type, values)) - {NoneType}
         self._classes |= classes
         self.filled += len(values) - values.count(None)
-        if classes == {str} and not self.guess.is_text:
+        if classes == {str} and not self._guess.is_text:
             filled = [value is not None for value in values]
-            self.guess.observe(list(compress(values, filled)), list(compress(lines, filled)))
-        wide = int in classes and any(type(value) is int and abs(value) > EXACT_IN_FLOAT for value in values)
-        self._has_wide_int |= wide
-        if wide or not classes <= {bool, int, float, str}:
-            conform = conformer(Kind("any"), Leniency(), 1)
-            located(lambda some: list(map(conform, some)), values, self._name, lines)
+            self._guess.observe(list(compress(values, filled)), list(compress(lines, filled)))
+        if int in classes:
+            self._widest = max(self._widest, *(max(value, ~value) for value in values if type(value) is int))
+        if float in classes:
+            self._all_whole = self._all_whole and all(value.is_integer() for value in values if type(value) is float)
+        if not classes <= {bool, int, float, str}:
+            conform = conformer(UNTYPED, Leniency(), 1)
+            located(lambda some: [conform(each) for each in some if type(each) is not int], values, self._name, lines)
+        if self._widest > limits.INT_MAX and not self._classes <= {int, float, Decimal}:
+            raise BadLine(lines[-1], f"{self._name} has a number beyond 64 bits and other values; make them all text")
 
     def kind(self) -> Kind:
-        if self._classes == {str}:
-            return Kind(self.guess.kind())
-        if self._classes == {int, float} and not self._has_wide_int:
-            return Kind("float")
-        return kind_named(kind_of_all(self._classes))
+        classes = self._classes
+        if classes == {str}:
+            return Kind(self._guess.kind() if self._guess.found_dates else "str")
+        if not classes or not classes <= {int, float, Decimal}:
+            return kind_named(kind_of_all(classes))
+        if classes == {int} and self._widest <= limits.INT_MAX:
+            return Kind("int")
+        return Kind("decimal" if Decimal in classes or self._widest >= EXACT_INTS or self._is_id else "float")
 
-    def mixture(self) -> str | None:
-        mixed = len(self._classes) > 1 and self.kind().name == "any"
-        return " and ".join(sorted(cls.__name__ for cls in self._classes)) if mixed else None
+    def remarks(self) -> list[str]:
+        name, kind = self._name, self.kind().name
+        if len(self._classes) > 1 and kind == "any":
+            return [f"{name} is untyped, because it holds {' and '.join(sorted(c.__name__ for c in self._classes))}."]
+        if kind == "float" and self._all_whole:
+            return [f"{name} is float, although its numbers are whole. For int, add --field {shlex.quote(name)}=int."]
+        if kind != "str" or self._guess.is_text:
+            return self._guess.remarks()
+        return [f"{name} is text, because its values are in quotes; --field {shlex.quote(name)}=TYPE converts them."]
 
 
-class JsonlFile:
+class JsonFile:
+    """Read twice: `check` and then `settle`, and after those `entries`."""
+
     def __init__(self, lines: Lines, layout: Layout) -> None:
         self._lines = lines
         self._layout = layout
@@ -71,10 +105,32 @@ class JsonlFile:
         self._kinds = {name: field.kind for name, field in (layout.fields or {}).items()}
         self._keys: dict[str, Key] = {}
         self._count = 0
+        self._items = self._read_array() if layout.conventions.unit == "item" else None
+
+    def _read_array(self) -> list[msgspec.Raw]:
+        try:
+            return msgspec.json.decode(data := self._lines.text().encode(), type=list[msgspec.Raw])
+        except (msgspec.DecodeError, RecursionError) as error:
+            byte = re.search(r"byte (\d+)", str(error))
+            line = data.count(b"\n", 0, int(byte[1]) if byte else len(data)) + 1
+            problem = str(error).removeprefix("JSON is malformed: ")
+            raise Failure(f"line {line}: this is not valid JSON: {problem}; {_SHAPES}") from None
+
+    def _texts(self) -> Iterator[tuple[list[str], list[int]]]:
+        """Of the objects, with their lines, or in an array their numbers."""
+        if self._items is None:
+            yield from self._lines.chunks(iter(self._lines))
+            return
+        texts, chars = [], 0
+        for number, item in enumerate(self._items, 1):
+            texts.append(str(item, "utf-8"))
+            if (chars := chars + len(item)) > line_limits.CHUNK_CHARS or number == len(self._items):
+                yield texts, list(range(number - len(texts) + 1, number + 1))
+                texts, chars = [], 0
 
     def _chunks(self) -> Iterator[tuple[list[Entry], list[int], list[str]]]:
         """The objects with their keys spelled as the fields are, their lines, and the fields that they have."""
-        for texts, lines in self._lines.chunks(iter(self._lines)):
+        for texts, lines in self._texts():
             if not all(filled := list(map(str.strip, texts))):
                 texts, lines = list(compress(texts, filled)), list(compress(lines, filled))
             objects = list(map(_object, texts, lines))
@@ -112,16 +168,21 @@ class JsonlFile:
         return entry
 
     def _convert(self, entries: list[Entry], lines: Sequence[int], names: list[str]) -> None:
-        for name in filter(self._kinds.__contains__, names):
-            kind = self._kinds[name]
+        for name in names:
             present = list(map(dict.__contains__, entries, repeat(name)))
             holders = list(compress(entries, present))
             given = [entry[name] for entry in holders]
-            values = located(partial(self._values, kind), given, name, list(compress(lines, present)))
+            values = located(partial(self._values, name), given, name, list(compress(lines, present)))
             for entry, value in zip(holders, values) if values is not given else ():
                 entry[name] = value
 
-    def _values(self, kind: Kind, given: Sequence[Any]) -> Sequence[Any]:
+    def _values(self, name: str, given: Sequence[Any]) -> Sequence[Any]:
+        kind, conventions = self._kinds.get(name, UNTYPED), self._layout.conventions_for(name)
+        classes = set(map(type, given))
+        if classes & MAY_HOLD_NUMERALS or (kind.name == "float" and int in classes):
+            given = [with_numbers(value, kind, conventions.rounds) for value in given]
+        if name not in self._kinds:
+            return given
         classes = set(map(type, given)) - ({NoneType} if kind.optional else set())
         if kind.choices is None and kind.name in ("bool", "float", "str") and classes <= {SCALARS[kind.name]}:
             return given
@@ -138,11 +199,13 @@ class JsonlFile:
             return list(map(conform, given))
         if kind.name == "int":
             given = [int(value) if _is_whole(value) else value for value in given]
-        parsed = iter(reader_for(kind, self._layout.conventions)([value for value in given if type(value) is str]))
+        parsed = iter(reader_for(kind, conventions)([value for value in given if type(value) is str]))
         return [next(parsed) if type(value) is str else conform(value) for value in given]
 
     def check(self) -> Iterator[Checked]:
-        required = [name for name, field in (self._layout.fields or {}).items() if field.default is None]
+        fields = self._layout.fields or {}
+        required = [name for name, field in fields.items() if field.default is None]
+        defaults = {name: default_of(field) for name, field in fields.items()}
         for entries, lines, names in self._chunks():
             self._count += len(entries)
             for name in required:
@@ -154,7 +217,8 @@ class JsonlFile:
             if self._layout.is_open:
                 for entry, line in zip(entries, lines):
                     _packed(entry, line)
-            yield Checked(lines, [[entry.get(key) for entry in entries] for key in self._layout.key_names(names)])
+            keys = [[entry.get(key, defaults.get(key)) for entry in entries] for key in self._layout.key_names(names)]
+            yield Checked(lines, keys)
 
     def settle(self) -> dict[str, Kind]:
         """After the check: the type of each key of a new type."""
@@ -163,14 +227,12 @@ class JsonlFile:
         self._layout.chosen_kinds(self._keys)
         kinds = {}
         for name, key in self._keys.items():
-            if name not in self._kinds and (mixture := key.mixture()):
-                self._layout.notes.append(f"{name} is untyped, because it holds {mixture}.")
             kind = self._kinds.get(name) or key.kind()
-            if name not in self._kinds and key.guess.why_text:
-                self._layout.notes.append(f"{name} is text, because {key.guess.why_text}.")
+            if name not in self._kinds:
+                self._layout.notes += key.remarks()
             kinds[name] = structs.replace(kind, optional=key.filled < self._count and kind.name != "any")
         # The other values are right as they are.
-        self._kinds |= {name: kind for name, kind in kinds.items() if kind.name in ("date", "datetime")}
+        self._kinds |= {name: kind for name, kind in kinds.items() if kind.name in ("date", "datetime", "decimal")}
         return kinds
 
     def entries(self) -> Iterator[tuple[list[Entry], Sequence[int]]]:
@@ -180,7 +242,7 @@ class JsonlFile:
 
 
 def _is_whole(value: Any) -> bool:
-    return type(value) is float and value.is_integer() and abs(value) <= EXACT_IN_FLOAT
+    return type(value) is float and value.is_integer() and abs(value) <= EXACT_INTS
 
 
 def _packed(entry: Entry, line: int) -> bytes:
@@ -194,9 +256,9 @@ def _object(text: str, line: int) -> Entry:
     try:
         value = jsonform.decode(text)
     except ValueError as error:
-        raise BadLine(line, f"{clip(repr(text.strip()))} {error}; {_ONE_EACH}") from None
+        raise BadLine(line, f"{clip(repr(text.strip()))} {error}; {_SHAPES}") from None
     if type(value) is not dict:
-        raise BadLine(line, f"{clip(repr(text.strip()))} is not an object; {_ONE_EACH}")
-    if 8 * len(text) > limits.ENTRY_BYTES and len(_packed(value, line)) > limits.ENTRY_BYTES:
+        raise BadLine(line, f"{clip(repr(text.strip()))} is not an object; {_SHAPES}")
+    if 8 * len(text) > limits.ENTRY_BYTES and len(_packed(with_numbers(value, UNTYPED), line)) > limits.ENTRY_BYTES:
         raise too_large(line)
     return value

@@ -1,0 +1,135 @@
+"""One column of a CSV file: which of its cells are missing values, its type, and its values."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import compress
+from typing import Any, Final
+
+from msgspec import structs
+
+from space.wire.schema import Field, Kind
+from space.wire.values import clip
+from space_console.common import counted
+from space_console.transfer import marks
+from space_console.transfer.cells import DECIMAL_HINT, NUMBER_WITH, all_match, reader_for
+from space_console.transfer.inference import Guess
+from space_console.transfer.layout import Layout, default_of
+from space_console.transfer.lines import BadLine, located
+
+ABSENT: Final[Any] = object()
+"""An entry of an open type lacks the field."""
+
+
+class Column:
+    """Checks a column's cells, infers their type if `kind` is None, and then reads them."""
+
+    def __init__(self, name: str, kind: Kind | None, declared: Field | None, layout: Layout, is_key: bool) -> None:
+        self.name = name
+        self.kind = kind
+        self.may_group_with_points = False
+        """The file looks like those in which 1.234 is over a thousand, and no cell has shown otherwise."""
+        self._layout = layout
+        self._conventions = layout.conventions_for(name)
+        self._guess = None if kind else Guess(name, self._conventions, is_key=is_key)
+        self._is_key = is_key
+        self._doubt: BadLine | None = None
+        self._blank: Any = ABSENT if layout.is_open else None
+        self._required = False
+        self._missing: Counter[str] = Counter()
+        """How often each spelling of a missing value occurs."""
+        self._quoted_missing: Counter[str] = Counter()
+        self._nulls = self._conventions.nulls.difference((kind and kind.choices) or ())
+        if kind is not None and kind.name == "any":
+            self._nulls -= {"null"}
+        if declared is not None and not declared.kind.optional and declared.kind.name != "any":
+            if declared.kind.name == "str" and not (declared.kind.choices and declared.default):
+                self._nulls = frozenset()
+            self._blank, self._required = default_of(declared), declared.default is None
+        self._keep_text()
+
+    @property
+    def _is_text(self) -> bool:
+        """Or may turn out to be, and must be compared as such until then."""
+        return self._is_key if self.kind is None else self.kind.name == "str" and not self.kind.choices
+
+    def _keep_text(self) -> None:
+        if self._is_text and self._conventions.nulls is marks.NULLS:
+            self._nulls -= marks.ALSO_TEXT
+
+    def quoted(self, cell: str) -> str:
+        """A cell that was in quotes, guarded if it is text that would otherwise be trimmed or taken for null."""
+        bare = cell.strip()
+        if not cell or marks.is_guarded(cell) or (cell in self._nulls and self._conventions.nulls is not marks.NULLS):
+            return cell
+        if self._is_text or (self.kind is None and bare not in self._nulls):
+            return marks.guarded(cell)
+        if self.kind is None:
+            self._quoted_missing[bare] += 1
+        return cell
+
+    def _trim(self, raw: Sequence[str]) -> list[str]:
+        return list(map(marks.trimmed if "'" in "".join(raw) else str.strip, raw))
+
+    def check(self, raw: Sequence[str], lines: Sequence[int]) -> Sequence[Any]:
+        """Gives the values, or the text while the type is not known; None for a null."""
+        cells = self._trim(raw)
+        if self.may_group_with_points:
+            self._weigh_points(cells, lines)
+        nulls = self._nulls.intersection(cells)
+        self._missing.update({null: cells.count(null) for null in nulls})
+        if self._guess is None:
+            return self._values(cells, lines)
+        filled = [cell not in nulls for cell in cells] if nulls else None
+        if filled is None:
+            self._guess.observe(cells, lines)
+        else:
+            self._guess.observe(list(compress(cells, filled)), list(compress(lines, filled)))
+        if self._is_key and (nulls or "'" in "".join(cells)):
+            return [None if cell in nulls else marks.unguarded(cell) for cell in cells]
+        return cells
+
+    def _weigh_points(self, cells: list[str], lines: Sequence[int]) -> None:
+        if not all_match(NUMBER_WITH["comma"], [cell for cell in cells if cell not in self._nulls]):
+            self.may_group_with_points, self._doubt = False, None
+        elif self._doubt is None and "." in "".join(cells):
+            line, cell = next((line, cell) for line, cell in zip(lines, cells) if "." in cell)
+            self._doubt = BadLine(line, f"{self.name} is {clip(repr(cell))}, which is ambiguous; {DECIMAL_HINT}")
+
+    def settle(self) -> Kind:
+        """After the check: the column's type."""
+        notes = self._layout.notes
+        if self._guess is not None:
+            self.kind = Kind(self._guess.kind())
+            notes += self._guess.remarks()
+            self._guess = None
+        assert self.kind is not None
+        if self._doubt and self.kind.name in ("int", "float", "decimal"):
+            raise self._doubt
+        self._keep_text()
+        missing = self._missing - self._quoted_missing if self._is_text else self._missing
+        for null, times in missing.items() if self._is_text and self._conventions.nulls is marks.NULLS else ():
+            cells = f"{self.name} has {null} in {counted(times, 'cell', 'cells')}"
+            if null and null in self._nulls:
+                notes.append(f"{cells}, read as null. To keep it as text, add --null ''.")
+            elif null:
+                notes.append(f"{cells}, kept as text. To read it as null, add --null {null}.")
+        optional = self.kind.name != "any" and not self._nulls.isdisjoint(missing)
+        return structs.replace(self.kind, optional=optional)
+
+    def read(self, raw: Sequence[str], lines: Sequence[int]) -> list[Any]:
+        return self._values(self._trim(raw), lines)
+
+    def _values(self, trimmed: list[str], lines: Sequence[int]) -> list[Any]:
+        assert self.kind is not None
+        read, nulls = reader_for(self.kind, self._conventions), self._nulls
+        blank = None if self._is_key and self._blank is ABSENT else self._blank
+
+        def values(cells: Sequence[str]) -> list[Any]:
+            if nulls.isdisjoint(cells):
+                return read(cells)
+            if self._required:
+                raise ValueError("is no value, and the field is neither optional nor has a default")
+            filled = iter(read([cell for cell in cells if cell not in nulls]))
+            return [blank if cell in nulls else next(filled) for cell in cells]
+
+        return located(values, trimmed, self.name, lines)

@@ -165,3 +165,10 @@ def hint_for_type(name: str, known: list[str]) -> str:
     if nearest := get_close_matches(name.casefold(), folded, n=1):
         return f"did you mean {folded[nearest[0]]!r}?"
     return "`space types` lists them" if known else "the space has none yet"
+
+
+def flat_rules(rules: dict[str, Any]) -> dict[str, Any]:
+    """With each limit for a field's values as a rule of its own, such as "rate per tenant"."""
+    per = rules.get("per") or {}
+    per_value = {f"{rule} per {field}": limit for field, own in per.items() for rule, limit in own.items()}
+    return {rule: value for rule, value in rules.items() if rule != "per"} | per_value

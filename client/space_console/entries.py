@@ -47,9 +47,9 @@ def _nothing_found(name: str, state: str = "ready") -> click.exceptions.Exit:
 def _pause_of(space: Space, name: str) -> str | None:
     """A sentence, if the type hands nothing out."""
     figures = space.stats()["types"].get(name)
-    if not figures or not figures["rules"]["paused"]:
+    if not figures or not figures["paused_by"]:
         return None
-    paused = (figures.get("paused_by") or [name])[0]
+    paused = figures["paused_by"][0]
     through = "" if paused == name else f", because {paused} is"
     return f"{name} is paused{through}; `space regulate {paused} --resume` lets its entries be taken."
 

@@ -12,7 +12,7 @@ from space.wire.validation import INDEX_KINDS, ROLES
 from space.wire.values import unpack
 from space_client import Schema, Space
 from space_console.arguments import Duration, type_argument
-from space_console.common import Failure, counted, json_option, pass_space, schema_of
+from space_console.common import Failure, counted, flat_rules, json_option, pass_space, schema_of
 from space_console.showing import Row, emit_json, say, show_records, show_table
 
 STATES = ("ready", "delayed", "held", "dead", "done")
@@ -53,10 +53,15 @@ def stats(space: Space, name: str | None, as_json: bool) -> None:
     )
 
 
+def _pause_in_words(name: str, figures: Row) -> str:
+    paused_by = figures["paused_by"]
+    return "paused" if paused_by == [name] else f"paused by {', '.join(paused_by)}" if paused_by else ""
+
+
 def _stats_row(name: str, figures: Row) -> Row:
     age = figures["oldest_ready_seconds"]
     return {
-        "type": f"{name} (paused)" if figures["rules"]["paused"] else name,
+        "type": f"{name} ({pause})" if (pause := _pause_in_words(name, figures)) else name,
         **{state: f"{figures[state]:,}" for state in STATES},
         "in/s": f"{figures['written_per_second']:,.0f}",
         "out/s": f"{figures['taken_per_second']:,.0f}",
@@ -73,7 +78,7 @@ def _stats_row(name: str, figures: Row) -> Row:
 @click.option("--when-full", type=click.Choice(["wait", "evict"]), help="What a write does at capacity.")
 @click.option("--rate", type=click.FloatRange(0, min_open=True), help="Entries handed out per second.")
 @click.option("--concurrency", type=click.IntRange(1), help="Entries held at once.")
-@click.option("--per", metavar="FIELD", help="Apply --rate and --concurrency to each value of this field.")
+@click.option("--per", metavar="FIELD", help="This --rate and --concurrency are for each value of the field.")
 @click.option("--pause/--resume", "paused", default=None, help="Stop handing entries out, or start again.")
 @click.option("--keep-done", type=Duration(), help="How long finished entries and their results stay.")
 @click.option("--reset", type=click.Choice(RULES.split()), multiple=True, metavar="RULE", help="Back to its default.")
@@ -86,12 +91,19 @@ def regulate(space: Space, name: str, reset: tuple[str, ...], as_json: bool, **o
     given = {rule: value for rule, value in options.items() if value is not None}
     if both := [rule for rule in reset if rule.replace("-", "_") in given]:
         raise Failure(f"{both[0]} is both set and reset; give one or the other")
-    changes |= given
+    changes |= ({"per": {}} if "per" in reset else {}) | given
     rules = space.regulate(name, **changes) if changes else space.stats()["types"][name]["rules"]
     if as_json:
         emit_json([rules])
-    else:
-        show_records([{rule.replace("_", "-"): "none" if value is None else value for rule, value in rules.items()}])
+        return
+    options_named = {rule.replace("_", "-"): "none" if value is None else value for rule, value in rules.items()}
+    shown = flat_rules(options_named | {"per": rules["per"]})
+    figures = space.stats()["types"][name]
+    for base, given in figures["inherited_rules"].items():
+        shown[f"from {base}"] = ", ".join(f"{rule} {value}" for rule, value in flat_rules(given).items())
+    show_records([shown])
+    if bases := [one for one in figures["paused_by"] if one != name]:
+        say(f"{name} stays paused until you resume {' and '.join(bases)}.")
 
 
 @click.command()

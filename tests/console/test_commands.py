@@ -136,6 +136,15 @@ def test_regulate(run):
     run("take", "Order")
 
 
+def test_regulate_shows_limits_of_both_kinds(run):
+    run("regulate", "Order", "--rate", "10")
+    assert "concurrency per priority" in run("regulate", "Order", "--concurrency", "2", "--per", "priority").stdout
+    [rules] = run("regulate", "Order", "--json").lines
+    assert (rules["rate"], rules["per"]) == (10, {"priority": {"concurrency": 2}})
+    [rules] = run("regulate", "Order", "--reset", "per", "--rate", "5", "--json").lines
+    assert (rules["rate"], rules["per"]) == (5, None)
+
+
 def test_types_describe_explain_and_sql(run):
     assert "id, priority, note" in run("types").stdout
     [described] = run("describe", "Order", "--json").lines

@@ -7,6 +7,7 @@ from click.testing import CliRunner
 
 from space_client import connect
 from space_console.main import main
+from space_console.transfer import lines
 from tests.support import Server
 
 
@@ -43,3 +44,19 @@ def run(space, address):
         return result
 
     return run
+
+
+@pytest.fixture
+def load(run, tmp_path):
+    def load(content, *args, name="T", suffix=".csv", code=0):
+        path = tmp_path / f"file{suffix}"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return run("import", name, path, *args, code=code)
+
+    return load
+
+
+@pytest.fixture(params=["one chunk", "a chunk a row"])
+def chunking(request, monkeypatch):
+    if request.param == "a chunk a row":
+        monkeypatch.setattr(lines, "CHUNK_CHARS", 0)

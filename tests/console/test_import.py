@@ -19,22 +19,6 @@ ENTRIES = [
 ]
 
 
-@pytest.fixture
-def load(run, tmp_path):
-    def load(content, *args, name="T", suffix=".csv", code=0):
-        path = tmp_path / f"file{suffix}"
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return run("import", name, path, *args, code=code)
-
-    return load
-
-
-@pytest.fixture(params=["one chunk", "a chunk a row"])
-def chunking(request, monkeypatch):
-    if request.param == "a chunk a row":
-        monkeypatch.setattr(lines, "CHUNK_CHARS", 0)
-
-
 def column(space):
     return [repr(each["v"]) for each in space.scan("T")]
 

@@ -81,7 +81,7 @@ def test_declared_types(run, space, tmp_path, seed):
         for _ in range(rng.choice([1, 2, 30]))
     ]
     space.write_many(entries, type="T")
-    for suffix in ("csv", "jsonl"):
+    for suffix in ("csv", "tsv", "jsonl", "json"):
         run("export", "T", "-o", tmp_path / f"t.{suffix}")
         space.define(suffix, fields=fields)
         run("import", suffix, tmp_path / f"t.{suffix}")
@@ -90,7 +90,7 @@ def test_declared_types(run, space, tmp_path, seed):
     assert stored(space, "New") == stored(space, "T")
 
 
-@pytest.mark.parametrize("format", ["csv", "jsonl"])
+@pytest.mark.parametrize("format", ["csv", "tsv", "jsonl", "json"])
 @pytest.mark.parametrize("seed", range(15))
 def test_open_types(run, space, seed, format):
     rng = random.Random(seed)

@@ -32,6 +32,7 @@ def _grouped_number(point: str, thousands: str) -> str:
 
 NUMBER_WITH = {"point": _grouped_number(".", ","), "comma": _grouped_number(",", ".")}
 DECIMAL_HINT = "say which mark begins a fraction, with --decimal comma or --decimal point"
+_NOT_A_NUMBER = "is not a number; write it as -1234.5, with no unit or brackets"
 NOT_FINITE = r"(?i:nan|-?inf(?:inity)?)"
 _TO_PLAIN = {
     "point": str.maketrans("\u2212", "-", ",\xa0\u202f"),
@@ -104,7 +105,7 @@ def plain_numbers(cells: Sequence[str], conventions: Conventions) -> Sequence[st
                 raise ValueError(f"has a comma; {DECIMAL_HINT}")
         mark = "point"
     if not all_match(rf"{NUMBER_WITH[mark]}|[-+]?[0-9]+|{NOT_FINITE}", cells):
-        raise ValueError(f"is not a number{f' with a decimal {mark}' if conventions.decimal else ''}")
+        raise ValueError(f"is not a number with a decimal {mark}" if conventions.decimal else _NOT_A_NUMBER)
     return [cell.translate(_TO_PLAIN[mark]) for cell in cells]
 
 
@@ -113,7 +114,7 @@ def _decimals(cells: Sequence[str], conventions: Conventions) -> list[Decimal]:
         numbers = list(map(Decimal, plain_numbers(cells, conventions)))
         if not any(map(Decimal.is_snan, numbers)):
             return numbers
-    raise ValueError("is not a number")
+    raise ValueError(_NOT_A_NUMBER)
 
 
 def _ints(cells: Sequence[str], conventions: Conventions) -> list[int]:
@@ -140,7 +141,7 @@ def _floats(cells: Sequence[str], conventions: Conventions) -> list[float]:
     try:
         numbers = list(map(float, plain))
     except ValueError:
-        raise ValueError("is not a number") from None
+        raise ValueError(_NOT_A_NUMBER) from None
     if not math.isfinite(sum(numbers)) and any(
         math.isinf(number) and "inf" not in cell.lower() for number, cell in zip(numbers, cells)
     ):

@@ -3,7 +3,7 @@
 import csv
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
-from itertools import chain, compress, islice, repeat
+from itertools import chain, compress, islice, pairwise, repeat
 from typing import Any
 
 import msgspec
@@ -191,17 +191,20 @@ class CsvFile:
 
     def check(self) -> Iterator[Checked]:
         keys = self._layout.key_names(column.name for column in self._columns if column)
-        last_row, last_line = [], 0
-        for table, lines in self._chunks():
+        for chunk, following in pairwise(chain(self._chunks(), [None])):
+            assert chunk is not None
+            table, lines = chunk
+            if following is None and self._last_line is None:
+                self._refuse_totals([cells[-1].strip() for _, cells in table], lines[-1])
             values = {column.name: column.check(cells, lines) for column, cells in table}
             yield Checked(lines, [values.get(key) or [None] * len(lines) for key in keys])
-            last_row, last_line = [cells[-1].strip() for _, cells in table], lines[-1]
-        if self._last_line is None and csv_shape.is_totals(last_row):
+
+    def _refuse_totals(self, last_row: list[str], line: int) -> None:
+        if csv_shape.is_totals(last_row):
             raise BadLine(
-                last_line,
+                line,
                 f"{clip(repr(next(filter(None, last_row))))} looks like the label of a row of totals; "
-                f"leave it out with --last-line {last_line - 1}, "
-                f"or keep it with --last-line {self._lines.number}",
+                f"leave it out with --last-line {line - 1}, or keep it with --last-line {self._lines.number}",
             )
 
     def settle(self) -> dict[str, Kind]:

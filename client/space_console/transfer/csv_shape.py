@@ -87,9 +87,13 @@ def find_separator(sample: list[str], first_line: int, layout: Layout, is_tsv: b
 
 
 def _candidates(text: str) -> list[str]:
-    """The usual separators that occur. If none is on every line, then also any other mark that is."""
+    """The usual separators that occur, and a bar only if most lines have one. Any mark will do that is on every line,
+    unless a usual one is.
+    """
     lines = [line.strip(" ") for line in re.split("[\r\n]+", text) if line.strip()] or [""]
     usual = [mark for mark in USUAL_SEPARATORS if mark in text]
+    if "|" in usual and 2 * sum("|" in line for line in lines) <= len(lines):
+        usual.remove("|")
     everywhere = set(lines[0]).intersection(*lines)
     if everywhere.intersection(usual) or all_match(_VALUE, lines[1:]):
         return usual
@@ -128,7 +132,9 @@ def find_header(rows: list[Row], layout: Layout) -> int:
     if at:
         above = rows[at - 1]
         title = clip(repr(rows[0].cells[rows[0].filled[0]]))
-        stands_apart = above.line < header.line - 1 or len(above.cells) >= width or above.cells[0].startswith(("#", "sep="))
+        stands_apart = (
+            above.line < header.line - 1 or len(above.cells) >= width or above.cells[0].startswith(("#", "sep="))
+        )
         if not stands_apart and not _is_evidently_header(rows[at:], layout):
             raise BadLine(
                 rows[0].line,

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import tempfile
 from contextlib import ExitStack, closing
 
 import pytest
@@ -12,8 +13,11 @@ from tests.support.nats import nats_program
 from tests.support.server import free_port
 
 
-def pytest_configure():
-    """The settings of whoever runs the tests must not lead them to a real space."""
+def pytest_configure(config):
+    """The settings of whoever runs the tests must not lead them to a real space, or to the real user's token."""
+    folder = tempfile.TemporaryDirectory(prefix="spacegrid-config-")
+    config.add_cleanup(folder.cleanup)
+    os.environ["XDG_CONFIG_HOME"] = folder.name
     for name in [name for name in os.environ if name.startswith("SPACE_")]:
         del os.environ[name]
 

@@ -100,7 +100,7 @@ def _destination(output: str | None) -> Iterator[Callable[[bytes], object]]:
         if not target.parent.is_dir():
             raise Failure(f"there is no folder {target.parent}")
         with whole_file(target, 0o600 if target.exists() else 0o666) as file:
-            if target.exists():
+            if target.exists() and hasattr(os, "fchmod"):  # Windows has it from Python 3.13.
                 os.fchmod(file.fileno(), target.stat().st_mode)
             if compression := compression_of(output):
                 with xopen(file, "wb", threads=0, format=compression) as compressed:

@@ -176,7 +176,6 @@ def test_a_batch_handler_gives_one_result_each_and_may_end_claims_itself(space):
     ("handler", "batch", "message"),
     [
         (lambda job: object(), None, "the result cannot be stored"),
-        (lambda job: perform_async(job), None, "declare it with `async def`"),
         (lambda jobs: [1, 2], 5, "one result for each of its 1 entries"),
     ],
 )
@@ -245,11 +244,12 @@ def test_a_busy_key_stalls_no_other_key(space):
         assert all(future.result(10) for future in stuck)
 
 
-def test_a_redelivered_entry_runs_alone(space):
+def test_an_entry_that_has_seen_two_deaths_runs_alone(space):
+    space.regulate(Job, backoff=0)
     space.write_many(Job(id, priority=3) for id in range(4))
     with connect(space.address) as dying:
-        claims = dying.claim_many(Job)
-        dying._connection.run(report_death(claims))
+        for _ in range(2):
+            dying._connection.run(report_death(dying.claim_many(Job)))
     space.write_many(Job(id, priority=1 if id % 2 else 5) for id in range(4, 12))
     company = {}
 

@@ -156,7 +156,7 @@ def test_work_logs_failures_readably_and_keeps_to_its_query(work):
     worker = work("perform_async", "--where", "priority < 5")
     work.space.write_many([Job(1), Job(2, priority=1, act="raise")])
     eventually(lambda: "ValueError" in worker.log())
-    assert "Job(id=2" in worker.log() and "failed on attempt 1" in worker.log() and "\x1b" not in worker.log()
+    assert "Job(id=2) failed" in worker.log() and "failed on attempt 1" in worker.log() and "\x1b" not in worker.log()
     assert work.space.status(Job, 1).state == "ready"
 
 

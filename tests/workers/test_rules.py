@@ -167,12 +167,12 @@ def test_submitting_an_id_again_gives_the_new_result(space):
         assert [space.submit(Job(1, tenant=tenant)).result(10) for tenant in "abc"] == list("abc")
 
 
-def test_an_asyncio_future_is_awaitable_and_cancelling_it_withdraws_the_entry(space):
+def test_a_timeout_of_an_asyncio_future_leaves_the_entry(space):
     async def main():
         async with aio.connect(space.address) as client:
             with pytest.raises(TimeoutError):
                 await asyncio.wait_for(await client.submit(Job(1)), 0.01)
             await asyncio.sleep(0)
-            assert await client.count(Job) == 0
+            assert await client.count(Job) == 1
 
     asyncio.run(main())

@@ -3,25 +3,28 @@
 import asyncio
 import atexit
 import multiprocessing.util  # noqa: F401 (its exit hook joins children, so it must be older than ours, and run later)
-import os
 import threading
 from collections.abc import Coroutine
 from concurrent.futures import CancelledError, Future
 from contextlib import suppress
+from time import monotonic
 from typing import Any, Self, TypeVar
 
 from space.wire.errors import SpaceError
+from space_client.aio.connection import call_soon
 from space_client.arguments import Duration
+from space_client.pools import loops
 from space_client.pools.plan import Plan
 from space_client.pools.running import AsyncPool
+from space_client.process import at_fork
 from space_client.queries import ABSENT
 
 T = TypeVar("T")
 
 SIGNAL_POLL_SECONDS = 0.2
 """A signal that another thread receives does not wake the main one."""
-JOIN_SECONDS = 5.0
-"""A task that ignores its cancellation must not hang the caller."""
+STUCK_SECONDS = 1.0
+"""Once `grace` has ended, the caller waits this long for a loop that a handler is blocking."""
 
 open_pools: dict["Pool", None] = {}
 """Those whose end the caller has not seen."""
@@ -36,12 +39,14 @@ class Pool:
         self._lock = threading.Lock()
         self._accepting = True
         self._calls: list[Future[Any]] = []
-        self._ended = asyncio.Event()
-        self._thread = threading.Thread(target=self._run_loop, name="space-pool", daemon=True)
+        self._started: Future[None] = Future()
+        self._stopped = threading.Event()
+        self._thread = threading.Thread(target=loops.run, args=(self._loop, self._serve()), name="space-pool")
+        self._thread.daemon = True
         self._thread.start()
         open_pools[self] = None
         try:
-            self._run(self._start())
+            self._started.result()
         except BaseException:
             self.stop(0)
             raise
@@ -51,23 +56,27 @@ class Pool:
 
         Raises `Conflict` if only paused or blocked matches remain.
         """
+        self._refuse_own_thread()
         return self._run(self._pool.drain(timeout=timeout))
 
     def wait(self) -> None:
         """Run until SIGTERM, Ctrl-C or `stop`. The first signal stops the pool gracefully, and a second at once."""
+        self._refuse_own_thread()
         with self._pool._stopping_on_signals():
-            while self._thread.is_alive():
-                self._thread.join(SIGNAL_POLL_SECONDS)
-        self.stop()
+            in_time = self._wait_until_stopped()
+        self._conclude(in_time)
 
     def stop(self, grace: Duration = ABSENT) -> None:
         """Claim no more, give running work `grace` (by default the pool's) to finish, and give back the rest."""
+        self._refuse_own_thread()
+        self._pool._order_stop(grace)
         try:
-            self._run(self._pool.stop(grace))
-        finally:
-            if self._pool._orders.stop_by is not None:
-                open_pools.pop(self, None)
-                self._thread.join(JOIN_SECONDS)
+            in_time = self._wait_until_stopped()
+        except KeyboardInterrupt:
+            self._pool._order_stop(0)
+            self._conclude(self._wait_until_stopped())
+            raise
+        self._conclude(in_time)
 
     def __enter__(self) -> Self:
         return self
@@ -75,16 +84,30 @@ class Pool:
     def __exit__(self, *_: object) -> None:
         self.stop()
 
-    async def _start(self) -> None:
-        try:
-            await self._pool
-        finally:
-            self._pool._started().add_done_callback(lambda _: self._ended.set())
+    def _wait_until_stopped(self) -> bool:
+        """False if `grace` has ended and an async handler is blocking the loop."""
+        while not self._stopped.wait(SIGNAL_POLL_SECONDS):
+            if (stop_by := self._pool._orders.stop_by) is not None and monotonic() >= stop_by:
+                answered = threading.Event()
+                call_soon(self._loop, answered.set)
+                if not (answered.wait(STUCK_SECONDS) or self._stopped.is_set()):
+                    self._pool._orders.cut_off = True
+                    return False
+        return True
+
+    def _conclude(self, in_time: bool) -> None:
+        """Raises what ended the pool, if the caller has not seen that yet."""
+        open_pools.pop(self, None)
+        if in_time:
+            if self._pool._afterlife is None:
+                self._thread.join(STUCK_SECONDS)
+            self._run_after_the_end(self._pool._join())
+
+    def _refuse_own_thread(self) -> None:
+        if threading.current_thread() is self._thread:
+            raise SpaceError("an async handler cannot wait for its own pool; use asyncio.to_thread")
 
     def _run(self, call: Coroutine[Any, Any, T]) -> T:
-        if threading.current_thread() is self._thread:
-            call.close()
-            raise SpaceError("an async handler cannot wait for its own pool; use asyncio.to_thread")
         with self._lock:
             future = asyncio.run_coroutine_threadsafe(call, self._loop) if self._accepting else None
             if future is not None:
@@ -106,13 +129,20 @@ class Pool:
             return result
         raise AssertionError("a pool that has ended was waited for")
 
-    def _run_loop(self) -> None:
-        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
-            runner.run(self._ended.wait())
-            with self._lock:
-                self._accepting = False
-            while not all(call.done() for call in self._calls):
-                runner.run(asyncio.sleep(0))
+    async def _serve(self) -> None:
+        try:
+            await self._pool
+            self._started.set_result(None)
+        except Exception as error:
+            self._started.set_exception(error)
+        await asyncio.wait([self._pool._started()])
+        with self._lock:
+            self._accepting = False
+        while not all(call.done() for call in self._calls):
+            await asyncio.sleep(0)
+        self._stopped.set()
+        if self._pool._afterlife is not None:
+            await self._pool._afterlife
 
 
 @atexit.register
@@ -122,4 +152,4 @@ def _stop_all() -> None:
             pool.stop()
 
 
-os.register_at_fork(after_in_child=open_pools.clear)
+at_fork(after_in_child=open_pools.clear)

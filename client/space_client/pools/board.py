@@ -2,19 +2,20 @@
 
 Work comes in *lots*: claims that one worker runs in order. A group's entries are always in one lot. Every claim that is
 posted leaves as exactly one ending, unless its handler has ended it or its hold is lost. Any thread may call.
+Users' code never runs under the lock.
 """
 
-import inspect
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, MutableSequence, Sequence
 from dataclasses import dataclass, field
 from math import inf
 from time import monotonic
-from typing import Any, Literal
+from typing import Any
 
-from space.wire.commands import Ending
+from space.wire.commands import Ending, How
 from space.wire.errors import SpaceError
+from space_client.boundary import Raised, guarded
 from space_client.holds import BaseClaim, Reject, pack_result, reason_text
 from space_client.pools.plan import Plan
 from space_client.queries import Kind
@@ -22,7 +23,6 @@ from space_client.rows import check_size
 
 Claim = BaseClaim[Any]
 Lot = list[Claim]
-How = Literal["done", "fail", "reject", "release", "died"]
 
 AHEAD_SECONDS = 0.01
 """Claim ahead what the workers will start within this long."""
@@ -30,6 +30,7 @@ STALE_SECONDS = 0.05
 """Give back what has not started after this long."""
 MOST_AHEAD = 2000
 TIME_LIMIT_PASSED = "the time limit passed"
+UNSTORABLE = "the result cannot be stored"
 
 
 class Slot:
@@ -47,6 +48,8 @@ class Slot:
         """Its lot was handed to it while it was idle, so the first call is not ahead of anything."""
         self.asleep = True
         self.retired = False
+        self.kept: Sequence[Claim] = ()
+        """What it was running when it was retired. The space may keep them held until the worker has ended."""
 
 
 @dataclass
@@ -58,8 +61,10 @@ class Report:
     """The classes that the endings write."""
     waiting: list[Slot] = field(default_factory=list)
     """Workers that may go on only when the space has answered."""
-    failures: list[tuple[str, bool]] = field(default_factory=list)
-    """A message for each, and whether it is an error rather than the handler's choice."""
+    failures: list[tuple[Sequence[Claim], str]] = field(default_factory=list)
+    """The claims of each call that failed, and the reason."""
+    results: dict[int, Claim] = field(default_factory=dict)
+    """By seq, the claims that are done with a result or writes, which the space may refuse."""
 
     def add(self, ending: Ending) -> None:
         self.endings.append(ending)
@@ -117,6 +122,11 @@ class Board:
         with self._lock:
             self._end(claims, "release")
 
+    def fail(self, claim: Claim, reason: str) -> None:
+        """For a claim that was never posted."""
+        with self._lock:
+            self._fail((claim,), "fail", reason)
+
     def sweep(self, everything: bool) -> None:
         """Give back what has not started: the stale part of it, or all."""
         now = monotonic()
@@ -139,12 +149,24 @@ class Board:
                 self._idle.remove(slot)
             self._drop(slot.lot)
             if reason and slot.running:
-                self._fail(slot.running, how, reason, True)
+                self._fail(slot.running, how, reason)
             else:
                 self._end(slot.running, how)
-            self._leave_call(slot)
+            slot.kept, slot.running = slot.running, ()
+            for claim in slot.kept:
+                if not claim._ended:
+                    claim._ended = claim._lost = True
+            self._pace = max(self._pace, AHEAD_SECONDS)
         slot.wake()
         return True
+
+    def release_kept(self, slot: Slot) -> None:
+        """A retired worker has ended, so others may have its places in groups and under `concurrency`."""
+        with self._lock:
+            for claim in slot.kept:
+                self._report.add(claim._ending("release"))
+            if self._display is not None:
+                self._display[slot.number * (self._size + 1)] = 0
 
     def take_report(self) -> Report | None:
         with self._lock:
@@ -177,8 +199,11 @@ class Board:
                     self._drop(lot)
                     continue
                 slot.untouched = False
-                claims = [claim for claim in lot[: self._size] if not claim.lost]
-                del lot[: self._size]
+                if self._size == 1:
+                    claims = [] if (claim := lot.pop(0)).lost else [claim]
+                else:
+                    claims = [claim for claim in lot[: self._size] if not claim.lost]
+                    del lot[: self._size]
                 if claims:
                     slot.running, slot.started = claims, now
                     if self._display is not None:
@@ -192,40 +217,39 @@ class Board:
         self._call_foreman()
         return None
 
-    def returned(self, slot: Slot, result: Any) -> None:
+    def finish(self, slot: Slot, outcome: Any) -> None:
+        """Its call has given this result, or `Raised`."""
         claims = slot.running
-        if result is not None or len(claims) != 1 or claims[0]._writes:
-            self._returned_with_care(slot, claims, result)
+        if outcome is None and len(claims) == 1 and not claims[0]._writes:
+            with self._lock:
+                if not slot.retired:
+                    self._end(claims, "done")
+                    self._leave_call(slot)
             return
-        with self._lock:
-            if not slot.retired:
-                self._end(claims, "done")
-                self._leave_call(slot)
+        results = outcome if type(outcome) is Raised else guarded(self._one_each, outcome, len(claims))
+        if isinstance(results, Raised):
+            self._raised(slot, results.error)
+        else:
+            self._returned(slot, claims, results)
 
-    def raised(self, slot: Slot, error: BaseException) -> None:
-        if error.__traceback__ is not None:
-            error = error.with_traceback(error.__traceback__.tb_next)  # The worker's own frame is of no interest.
-        reason, chosen = reason_text(error), isinstance(error, Reject)
+    def _raised(self, slot: Slot, error: BaseException) -> None:
+        reason = reason_text(error)
         with self._lock:
             if not slot.retired:
                 self._drop(slot.lot)
-                self._fail(slot.running, "reject" if chosen else "fail", reason, not chosen)
+                self._fail(slot.running, "reject" if issubclass(type(error), Reject) else "fail", reason)
                 self._leave_call(slot)
 
-    def _returned_with_care(self, slot: Slot, claims: Sequence[Claim], result: Any) -> None:
-        try:
-            results = self._one_each(result, len(claims))
-        except TypeError as error:
-            self.raised(slot, error)
-            return
+    def _returned(self, slot: Slot, claims: Sequence[Claim], results: list[Any]) -> None:
         outcomes = [_storable(claim, each) for claim, each in zip(claims, results)]
         with self._lock:
             if slot.retired:
                 return
             for claim, outcome in zip(claims, outcomes):
+                self._report.results[claim._seq] = claim
                 if isinstance(outcome, str):
                     self._drop(slot.lot)
-                    self._fail((claim,), "reject", outcome, True)
+                    self._fail((claim,), "reject", outcome)
                 elif claim._writes and not claim._ended:
                     ending = claim._ending("done")
                     ending.results, ending.writes = [outcome], claim._writes
@@ -241,9 +265,6 @@ class Board:
             self._call_foreman()
 
     def _one_each(self, result: Any, count: int) -> list[Any]:
-        if inspect.iscoroutine(result):
-            result.close()
-            raise TypeError("the handler returned a coroutine; declare it with `async def`, and await that")
         if self._plan.batch is None or result is None:
             return [result] * count
         if isinstance(result, str | bytes | dict | set) or not hasattr(result, "__len__") or len(result) != count:
@@ -278,12 +299,9 @@ class Board:
             self._pace = max(self._pace, AHEAD_SECONDS)
             lot.clear()
 
-    def _fail(self, claims: Sequence[Claim], how: How, reason: str, is_error: bool) -> None:
-        first = claims[0]
-        others = f" and {len(claims) - 1} more" if len(claims) > 1 else ""
-        message = f"{first.entry!r:.200}{others} failed on attempt {first.attempt}: {reason}"
-        self._report.failures.append((message, is_error))
-        self._end(claims, "reject" if is_error and self._plan.fail_fast else how, reason)
+    def _fail(self, claims: Sequence[Claim], how: How, reason: str) -> None:
+        self._report.failures.append((claims, reason))
+        self._end(claims, "reject" if self._plan.fail_fast else how, reason)
 
     def _end(self, claims: Iterable[Claim], how: How, reason: str | None = None, result: bytes | None = None) -> None:
         """Alike endings that follow one another in a hold become one. A claim has a hold in each partition."""
@@ -309,10 +327,13 @@ class Board:
 
 def _storable(claim: Claim, result: Any) -> bytes | str | None:
     """The packed result, or why the claim cannot be done."""
-    if claim._ended:
-        return None
+    outcome = None if claim._ended else guarded(_pack, claim, result)
+    return reason_text(f"{UNSTORABLE}: {reason_text(outcome.error)}") if isinstance(outcome, Raised) else outcome
+
+
+def _pack(claim: Claim, result: Any) -> bytes | str | None:
     try:
         check_size(claim._writes)
         return None if result is None else pack_result(result)
-    except Exception as error:
-        return f"the result cannot be stored: {error if isinstance(error, SpaceError) else repr(error)}"
+    except SpaceError as error:
+        return reason_text(f"{UNSTORABLE}: {error}")

@@ -1,102 +1,130 @@
 """Keeps one process's workers fed: claims for them, reports for them, and replaces those that overrun.
 
-At most one claim and one report are under way, and when both are due they share a frame and so a commit. An entry whose
-holder has died may be what killed it, so it runs only while this process holds nothing else.
+At most one claim and one report are under way, and when both are due they share a frame and so a commit. An entry that
+has seen repeated deaths of its holder may be their cause, so it runs only while this process holds nothing else.
 """
 
 import asyncio
-from collections.abc import Callable, Hashable, MutableSequence
+from collections.abc import Callable, Hashable, MutableSequence, Sequence
+from contextvars import Context
 from math import inf
 from time import monotonic
 from typing import Any
 
-from space.wire.commands import Ending, Finish, Renew
+from space.wire import limits
+from space.wire.commands import POOL_CLIENT_PREFIX, SUSPECT_DEATHS, Ending, Finish, Renew
 from space.wire.errors import HoldLost, SpaceError, StorageError, TooLarge, Unavailable, UnknownShape
 from space.wire.results import Refusals
-from space_client import aio, blocking, holds, management
+from space.wire.schema import Schema
+from space_client import holds, management
 from space_client.aio.connection import Connection, call_soon
+from space_client.boundary import GuardedLogger, Raised, guarded
 from space_client.calling import Operation, ask, register
-from space_client.conversation import log
-from space_client.pools import workers
+from space_client.dialing import Dialer
+from space_client.pools import claiming
 from space_client.pools.board import TIME_LIMIT_PASSED, Board, Claim, Lot, Report
 from space_client.pools.plan import Plan
-from space_client.queries import ABSENT
+from space_client.pools.workers import Workers
+
+log = GuardedLogger("space_client.pool")
 
 TICK_SECONDS = 0.025
 RETRY_SECONDS = 0.5
 HUSH_SECONDS = 1.0
-"""While its workers make room for a redelivered entry, a process looks this often whether that is still next."""
-LAST_WORDS_SECONDS = 3.0
+"""While its workers make room for an entry that must run alone, a process checks this often that it is still next."""
+LAST_REPORT_SECONDS = 2.0
+CANCEL_SECONDS = 1.0
+"""How long a cancelled task is given to end."""
 BACKSTOP_SECONDS = 3.0
 """The space enforces a time limit this much later than the pool, in case the pool is frozen."""
+
+
+def connect(dialer: Dialer) -> Connection:
+    """A client of a pool's own. It outlasts any outage, and its goodbye gives back what it holds and nothing else."""
+    connection = Connection(dialer, limits.RETRY_FOR_SECONDS)
+    connection.conversation.client = POOL_CLIENT_PREFIX + connection.conversation.client
+    return connection
 
 
 class Orders:
     """What a pool tells whoever works for it, and hears back."""
 
-    def __init__(self, on_failure: Callable[[str, bool], None]) -> None:
+    def __init__(self, on_failure: Callable[[str], None]) -> None:
         self.on_failure = on_failure
+        self.on_stop: Callable[[], object] = lambda: None
         self.stop_by: float | None = None
-        self.changed = asyncio.Event()
+        self.cut_off = False
+        """Some call in this process did not finish in time, so what it started may still be running."""
 
     def stop(self, grace: float | None) -> None:
-        """A later call can only bring the end nearer."""
+        """From any thread, or a signal handler. A later call can only bring the end nearer."""
         deadline = inf if grace is None else monotonic() + grace
         self.stop_by = deadline if self.stop_by is None else min(self.stop_by, deadline)
-        self.changed.set()
+        self.on_stop()
 
 
 class Foreman:
+    """Runs a pool's workers in this process, on the running loop."""
+
     def __init__(
         self,
         plan: Plan,
+        context: Context,
         connection: Connection,
         orders: Orders,
         on_claimed: Callable[[list[Claim]], None] | None = None,
         display: MutableSequence[int] | None = None,
     ) -> None:
-        """With a `display`, the parent process stops threads that overrun."""
+        """With a `display`, the parent process kills this one for a call that overruns and cannot be cancelled."""
         self._plan = plan
         self._connection = connection
         self._orders = orders
         self._on_claimed = on_claimed
-        self._stops_overruns = plan.is_async or display is None
+        self._is_watched = display is not None
         self._loop = asyncio.get_running_loop()
         self._board = Board(plan, self._call, display)
-        self._desk: Any = (workers.TaskDesk if plan.is_async else workers.ThreadDesk)(connection, self._flush)
-        self._tasks: set[asyncio.Task[None]] = set()
-        self._groups: dict[str, str | None] = {}
+        self._workers = Workers(plan, self._board, context, connection, self._flush, self._tick)
+        self._schemas: dict[str, Schema | None] = {}
+        self._asking: asyncio.Task[Any] | None = None
         self._claiming: asyncio.Task[None] | None = None
         self._reporting: asyncio.Task[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._last_tick = 0.0
         self._hushed_until = 0.0
-        """While any worker is busy, nothing is claimed before this time. 0 when no redelivered entry is near."""
+        """While any worker is busy, nothing is claimed before this time. 0 when no entry must run alone."""
+        self._fill_at = 0.0
         self._called = False
         self._over: asyncio.Future[None] = self._loop.create_future()
 
+    @property
+    def kept(self) -> list[Claim]:
+        """The claims of calls that were cut off and are still running. The space may keep them held meanwhile."""
+        return [claim for slot in self._workers.alive for claim in slot.kept]
+
     async def run(self) -> None:
         """Until it has stopped as ordered. Closing the connection gives back whatever is still held."""
-        listening = asyncio.create_task(self._listen())
+        self._orders.on_stop = lambda: call_soon(self._loop, self._tick)
         try:
-            self._tick()
+            self._loop.call_soon(self._tick)
             await self._over
         finally:
             self._over.cancel()
-            listening.cancel()
             self._board.sweep(everything=True)
             for slot in list(self._board.slots.values()):
-                self._board.retire(slot, "release")
-            last = [asyncio.create_task(self._flush()), *self._tasks]
-            await asyncio.wait(last, timeout=LAST_WORDS_SECONDS)
-            for task in (last[0], self._claiming, self._reporting):
+                self._board.retire(slot, "abandoned")
+            self._orders.cut_off |= bool(self.kept)
+            self._start_report()
+            ending = [end for slot, end in self._workers.alive.items() if self._plan.is_async or not slot.kept]
+            if self._asking is not None and self._claiming is not None:
+                self._asking.cancel()  # If it has its answer already, `_claiming` gives that back.
+                ending.append(self._claiming)
+            if ending:
+                await asyncio.wait(ending, timeout=CANCEL_SECONDS)
+            flushing = asyncio.create_task(self._flush())
+            await asyncio.wait([flushing], timeout=LAST_REPORT_SECONDS)
+            for task in (flushing, self._claiming, self._reporting):
                 if task is not None:
                     task.cancel()
-
-    async def _listen(self) -> None:
-        while await self._orders.changed.wait():
-            self._orders.changed.clear()
-            self._tick()
 
     def _call(self) -> None:
         """From any thread."""
@@ -107,6 +135,7 @@ class Foreman:
     def _look(self) -> None:
         self._called = False
         if self._over.done():
+            self._start_report()  # A worker that was cut off has ended.
             return
         board, stop_by = self._board, self._orders.stop_by
         working = board.busy
@@ -115,12 +144,12 @@ class Foreman:
             limit = self._appetite() if self._claiming is None and stop_by is None else 0
             self._start_report()
             if limit:
-                make = aio.Claim if self._plan.is_async else blocking.Claim
-                claiming = holds.claim_many(self._desk, make, (self._plan.source, ABSENT, ()), limit, None, None)
-                self._claiming = self._follow(self._receive(self._connection.start(_or_error(claiming))))
+                operation = claiming.claim(self._workers.proxy, self._workers.claim_class, self._plan.source, limit)
+                self._asking = self._connection.start(_or_error(operation))
+                self._claiming = self._follow(self._receive(self._asking))
         if stop_by is not None and (not (working or self._reporting) or monotonic() >= stop_by):
             self._over.set_result(None)
-        elif (board.busy or stop_by is not None) and self._timer is None:
+        elif (board.busy or stop_by is not None or len(board.slots) < self._plan.workers) and self._timer is None:
             self._timer = self._loop.call_later(TICK_SECONDS, self._tick)
 
     def _appetite(self) -> int:
@@ -144,24 +173,27 @@ class Foreman:
         if self._timer is not None:
             self._timer.cancel()
             self._timer = None
-        if self._over.done():
-            return
-        plan, board = self._plan, self._board
-        board.sweep(everything=self._orders.stop_by is not None)
-        if plan.time_limit is not None:
-            self._enforce(plan.time_limit)
-        for number in range(plan.workers) if len(board.slots) < plan.workers else ():
-            if number not in board.slots and plan.is_async:
-                board.add(workers.start_task(board, number, plan.handler, self._tasks))
-            elif number not in board.slots:
-                board.add(workers.start_thread(board, number, plan.handler))
+        if not self._over.done():
+            self._board.sweep(everything=self._orders.stop_by is not None)
+            if self._plan.time_limit is not None:
+                self._enforce(self._plan.time_limit)
+            if self._orders.stop_by is None and monotonic() >= self._fill_at:
+                self._fill()
         self._look()
+
+    def _fill(self) -> None:
+        try:
+            self._workers.fill(beside_retired=not self._is_watched)  # The display has one place for each number.
+        except RuntimeError as error:
+            log.warning("the pool could not start a worker, and will try again: %s", error)
+            self._fill_at = monotonic() + RETRY_SECONDS
 
     def _enforce(self, time_limit: float) -> None:
         """Claims carry no time limit, since they may wait their turn. It counts from the start of the call."""
-        now = monotonic()
+        now, is_ours = monotonic(), self._plan.is_async or not self._is_watched
         for slot in list(self._board.slots.values()):
-            if self._stops_overruns and self._board.retire(slot, "fail", TIME_LIMIT_PASSED, now - time_limit):
+            if is_ours and self._board.retire(slot, "overdue", TIME_LIMIT_PASSED, now - time_limit):
+                self._orders.cut_off = True
                 continue
             if slot.started >= self._last_tick:
                 for claim in slot.running:
@@ -171,25 +203,24 @@ class Foreman:
 
     # Claiming
 
-    async def _receive(self, claiming: asyncio.Task[Any]) -> None:
-        claims = await claiming
+    async def _receive(self, asking: asyncio.Task[Any]) -> None:
+        claims = await asking
         if isinstance(claims, SpaceError):
             if not isinstance(claims, Unavailable | StorageError):
                 raise claims
             log.warning("the pool could not claim, and will try again: %s", claims)
             await asyncio.sleep(RETRY_SECONDS)
             return
-        for name in {claim.type for claim in claims} - self._groups.keys():
-            schemas = await self._connection.run(management.describe(self._desk, name))
-            self._groups[name] = schemas[0].group if schemas else None
-        suspect = next((place for place, claim in enumerate(claims) if claim._marks.redelivered), None)
-        self._hushed_until = 0.0
-        if suspect is not None:
-            alone = suspect == 0 and not self._board.busy
-            self._hushed_until = inf if alone else monotonic() + HUSH_SECONDS
-            self._board.give_back(claims[suspect + alone :])
-            del claims[suspect + alone :]
-            await self._flush()
+        if isinstance(claims, claiming.Unbuilt):
+            for claim, reason in claims.faulty:
+                self._board.fail(claim, reason)
+            self._board.give_back(claims.others)
+            return
+        try:
+            await self._admit(claims)
+        except BaseException:
+            self._board.give_back(claims)
+            raise
         if self._orders.stop_by is not None or self._over.done():
             self._board.give_back(claims)
         elif claims:
@@ -197,14 +228,31 @@ class Foreman:
                 self._on_claimed(claims)
             self._board.post(self._lots(claims))
 
+    async def _admit(self, claims: list[Claim]) -> None:
+        """Learn the claims' types, and take out of the list and give back those that may not run now."""
+        for name in {claim.type for claim in claims} - self._schemas.keys():
+            schemas = await self._connection.run(management.describe(self._workers.proxy, name))
+            self._schemas[name] = schemas[0] if schemas else None
+        suspect = next((place for place, claim in enumerate(claims) if claim._marks.deaths >= SUSPECT_DEATHS), None)
+        self._hushed_until = 0.0
+        if suspect is not None:
+            alone = suspect == 0 and not self._board.busy
+            self._hushed_until = inf if alone else monotonic() + HUSH_SECONDS
+            self._board.give_back(claims[suspect + alone :])
+            del claims[suspect + alone :]
+            await self._flush()
+
     def _lots(self, claims: list[Claim]) -> list[Lot]:
         size = self._plan.batch or 1
-        if not any(self._groups.values()):
+        fields = {name: schema and schema.group for name, schema in self._schemas.items()}
+        if not any(fields.values()):
             return [claims[start : start + size] for start in range(0, len(claims), size)]
         lots: list[Lot] = []
         homes: dict[Hashable, Lot] = {}
         for claim in claims:
-            group = _group_of(claim, self._groups[claim.type])
+            group: Hashable = guarded(_group_of, claim, fields[claim.type])
+            if type(group) is Raised:  # Entries whose groups cannot be told apart count as one, which is safe.
+                group = None
             if group not in homes:
                 if not lots or len(lots[-1]) >= size:
                     lots.append([])
@@ -215,7 +263,7 @@ class Foreman:
     # Reporting
 
     def _start_report(self) -> None:
-        if (report := self._board.take_report()) is not None:
+        if self._reporting is None and (report := self._board.take_report()) is not None:
             sending = self._connection.start(_or_error(_finish(report))) if report.endings else None
             self._reporting = self._follow(self._see_through(report, sending))
 
@@ -229,28 +277,36 @@ class Foreman:
         finally:
             self._reporting = None
             self._board.resume(report.waiting)
-            for failure in report.failures:
-                self._orders.on_failure(*failure)
+            for claims, reason in report.failures:
+                self._orders.on_failure(self._failure_message(claims, reason))
+
+    def _failure_message(self, claims: Sequence[Claim], reason: str) -> str:
+        """It names an entry by its type and id alone, since other fields may be secret."""
+        if not claims:
+            return f"a job failed: {reason}"
+        first, schema = claims[0], self._schemas.get(claims[0].type)
+        name = guarded(_name_of, first, schema and schema.id)
+        others = f" and {len(claims) - 1} more" if len(claims) > 1 else ""
+        return f"{first.type if isinstance(name, Raised) else name}{others} failed on attempt {first.attempt}: {reason}"
 
     async def _flush(self) -> None:
         """Returns once the space has all the endings that are on the board now."""
         for _ in range(2):
-            if self._reporting is None:
-                self._start_report()
+            self._start_report()
             if self._reporting is not None:
                 await asyncio.wait([self._reporting])
 
 
-def _group_of(claim: Claim, field: str | None) -> Hashable:
-    """Entries whose groups cannot be told apart count as one, which is safe."""
-    if field is None:
-        return claim
-    entry = claim.entry
-    value: Any = entry.get(field) if isinstance(entry, dict) else getattr(entry, field, ())
-    try:
-        return claim if value is None else hash(value)
-    except TypeError:
-        return None
+def _field_of(claim: Claim, field: str) -> Any:
+    return claim.entry.get(field) if isinstance(claim.entry, dict) else getattr(claim.entry, field)
+
+
+def _group_of(claim: Claim, field: Any) -> Hashable:
+    return claim if field is None or (value := _field_of(claim, field)) is None else hash(value)
+
+
+def _name_of(claim: Claim, id_field: Any) -> str:
+    return claim.type if id_field is None else f"{claim.type}({id_field}={_field_of(claim, id_field)!r:.200})"
 
 
 def _or_error(operation: Operation[Any]) -> Operation[Any]:
@@ -274,7 +330,7 @@ def _finish(report: Report) -> Operation[None]:
     for ending, refusal in refused:
         reason = holds.reason_text(f"its writes or result were refused: {type(refusal).__name__}: {refusal}")
         report.endings.append(Ending(ending.type, ending.hold, ending.seqs, "fail", reason=reason))
-        report.failures.append((f"a {ending.type} failed: {reason}", True))
+        report.failures.append(([report.results[seq] for seq in ending.seqs if seq in report.results], reason))
     if report.endings:
         yield from _send(report.endings)
 

@@ -1,8 +1,11 @@
 """What a pool has been asked to do, checked before anything starts."""
 
 import inspect
+import sys
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from space.wire.errors import QueryError
@@ -22,9 +25,10 @@ class Plan:
     time_limit: float | None
     grace: float | None
     is_async: bool
+    """The handler is declared async, so its workers are tasks. Any other may still return an awaitable."""
     wants_claim: bool
     fail_fast: bool
-    """A handler's error is never retried, and ends the pool."""
+    """A job that fails is never retried, and ends the pool."""
 
 
 def make_plan(
@@ -44,7 +48,7 @@ def make_plan(
         None if batch is None else _at_least(1, batch, "batch"),
         time_limit,
         arguments.seconds(grace, "grace"),
-        any(map(inspect.iscoroutinefunction, (handler, type(handler).__call__))),
+        _is_async(handler),
         _wants_claim(handler),
         fail_fast,
     )
@@ -57,10 +61,31 @@ def _at_least(least: int, value: Any, name: str) -> int:
     return number
 
 
+def _is_async(handler: Handler) -> bool:
+    while isinstance(handler, partial) and not inspect.iscoroutinefunction(handler):
+        handler = handler.func
+    return any(map(inspect.iscoroutinefunction, (handler, type(handler).__call__)))
+
+
+def signature_of(handler: Handler, follow_wrapped: bool = False) -> inspect.Signature:
+    """A decorator's own signature, unless it passes on whatever it is given. Annotations need not be defined."""
+    options: dict[str, Any] = {}
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        options["annotation_format"] = Format.FORWARDREF
+    if not follow_wrapped:
+        with suppress(ValueError):
+            own = inspect.signature(handler, follow_wrapped=False, **options)
+            if not any(each.kind is each.VAR_POSITIONAL for each in own.parameters.values()):
+                return own
+    return inspect.signature(handler, **options)
+
+
 def _wants_claim(handler: Handler) -> bool:
     """A second parameter with a default gets the claim only if its name or annotation asks for it."""
     try:
-        signature = inspect.signature(handler)
+        signature = signature_of(handler)
     except ValueError:  # Some built-ins have none.
         return False
     positional = [each for each in signature.parameters.values() if each.kind <= each.POSITIONAL_OR_KEYWORD]

@@ -1,27 +1,23 @@
 """The life of a pool, on an event loop: start, drain, wait and stop."""
 
 import asyncio
-import logging
-import signal
-import threading
-from collections.abc import Callable, Generator, Iterator
+import inspect
+from collections.abc import Generator, Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import copy_context
 from typing import Any, Self
 
-from space.wire import limits
 from space.wire.commands import Drain
 from space.wire.errors import JobFailed, SpaceError
 from space_client import management
-from space_client.aio.connection import Connection, call_soon
+from space_client.aio.connection import call_soon
 from space_client.arguments import Duration, seconds
 from space_client.calling import ask
 from space_client.dialing import Dialer
-from space_client.pools.children import run_children
-from space_client.pools.foreman import TICK_SECONDS, Foreman, Orders
+from space_client.pools.foreman import TICK_SECONDS, Foreman, Orders, connect, log
 from space_client.pools.plan import Plan
+from space_client.pools.signals import STOP_SIGNALS, on_signal
 from space_client.queries import ABSENT, name_of, query_for
-
-log = logging.getLogger("space_client.pool")
 
 CLOSED_POLL_SECONDS = 0.2
 OUTAGE_SECONDS = 1.0
@@ -48,7 +44,10 @@ class AsyncPool:
         self._space = space
         self._plan = plan
         self._orders = Orders(self._on_failure)
+        self._context = copy_context()
         self._life: asyncio.Task[None] | None = None
+        self._afterlife: asyncio.Task[None] | None = None
+        """Keeps the connection of a pool that has stopped, until the calls that it cut off have returned."""
         self._error: BaseException | None = None
         """What ended the pool. It is raised once."""
 
@@ -85,7 +84,7 @@ class AsyncPool:
 
     async def stop(self, grace: Duration = ABSENT) -> None:
         """Claim no more, give running work `grace` (by default the pool's) to finish, and give back the rest."""
-        self._orders.stop(self._plan.grace if grace is ABSENT else seconds(grace, "grace"))
+        self._order_stop(grace)
         if self._life is not None:
             try:
                 await self._join()
@@ -114,6 +113,9 @@ class AsyncPool:
     def __await__(self) -> Generator[Any, None, Self]:
         return self.__aenter__().__await__()
 
+    def _order_stop(self, grace: Duration) -> None:
+        self._orders.stop(self._plan.grace if grace is ABSENT else seconds(grace, "grace"))
+
     def _started(self) -> asyncio.Task[None]:
         if self._life is None:
             raise SpaceError("the pool has not started; use `async with space.pool(...)`, or await it")
@@ -127,40 +129,55 @@ class AsyncPool:
             raise error
 
     async def _live(self, ready: asyncio.Future[None]) -> None:
-        # A client of its own: it outlasts any outage, and its goodbye gives back all that it holds and nothing else.
         dialer = self._space._connection.dialer
         borrowed: Any = _Borrowed(dialer)
-        self._connection = Connection(borrowed, limits.RETRY_FOR_SECONDS)
+        self._connection = connect(borrowed)
         try:
             await self._check()
             self._stop_if_closed()
             if self._plan.processes:
+                from space_client.pools.children import run_children
+
                 await run_children(self._plan, dialer, self._connection, self._orders, ready)
             else:
                 ready.set_result(None)
-                await Foreman(self._plan, self._connection, self._orders).run()
+                foreman = Foreman(self._plan, self._context, self._connection, self._orders)
+                await foreman.run()
+                if foreman.kept:
+                    self._afterlife = asyncio.create_task(self._outlast(foreman), name="space-pool")
         except Exception as error:
             self._error = self._error or error
             if ready.done():
                 log.error("the pool has stopped: %s", error)
         finally:
             self._orders.stop(0)
+            if self._afterlife is None:
+                await self._connection.close()
+
+    async def _outlast(self, foreman: Foreman) -> None:
+        try:
+            while foreman.kept and not self._space_is_closed():
+                await asyncio.sleep(CLOSED_POLL_SECONDS)
+        finally:
             await self._connection.close()
 
     async def _check(self) -> None:
         """Through the caller's own connection, so that a bad query or an absent space is reported as usual."""
         run, explaining = self._space._connection.run, management.explain(self._space, self._plan.source)
-        await (run(explaining) if asyncio.iscoroutinefunction(run) else asyncio.to_thread(run, explaining))
+        await (run(explaining) if inspect.iscoroutinefunction(run) else asyncio.to_thread(run, explaining))
+
+    def _space_is_closed(self) -> bool:
+        return self._space._connection.conversation.ended is not None
 
     def _stop_if_closed(self) -> None:
-        if self._space._connection.conversation.ended is not None:
+        if self._space_is_closed():
             self._orders.stop(0)
         elif not self._started().done():
             self._loop.call_later(CLOSED_POLL_SECONDS, self._stop_if_closed)
 
-    def _on_failure(self, message: str, is_error: bool) -> None:
+    def _on_failure(self, message: str) -> None:
         log.warning("%s", message)
-        if is_error and self._plan.fail_fast:
+        if self._plan.fail_fast:
             self._error = self._error or JobFailed(message)
             self._orders.stop(0)
 
@@ -168,20 +185,13 @@ class AsyncPool:
     def _stopping_on_signals(self) -> Iterator[None]:
         def stop() -> None:
             if self._orders.stop_by is None:
-                log.info("stopping when running work has finished; signal again to stop at once")
                 self._orders.stop(self._plan.grace)
+                call_soon(self._loop, log.info, "stopping when running work has finished; signal again to stop at once")
             else:
                 self._orders.stop(0)
 
-        with _on_signals(lambda: call_soon(self._loop, stop)):
+        with ExitStack() as handlers:
+            for number in STOP_SIGNALS:
+                handlers.enter_context(on_signal(number, stop))
             log.info("working on %s until SIGTERM or Ctrl-C", name_of(self._plan.source))
             yield
-
-
-@contextmanager
-def _on_signals(action: Callable[[], object]) -> Iterator[None]:
-    with ExitStack() as restore:
-        if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGTERM, signal.SIGINT):
-                restore.callback(signal.signal, number, signal.signal(number, lambda *_: action()))
-        yield

@@ -1,0 +1,121 @@
+"""What runs in one of a pool's child processes: a foreman, which keeps the parent informed and obeys it."""
+
+import asyncio
+import os
+import pickle
+import signal
+import socket
+import struct
+import sys
+import threading
+import time
+from collections.abc import MutableSequence
+from contextlib import suppress
+from contextvars import copy_context
+from multiprocessing.connection import Connection as Pipe
+from typing import NoReturn
+
+from space.wire.errors import SpaceError
+from space.wire.frames import LENGTH
+from space_client.boundary import guarded
+from space_client.dialing import Dialer
+from space_client.pools import logs, loops
+from space_client.pools.board import Claim
+from space_client.pools.descendants import descendants, kill_descendants, kill_group, lead_a_group
+from space_client.pools.foreman import Foreman, Orders, connect
+from space_client.pools.plan import Plan
+from space_client.pools.signals import on_signal
+
+POLL_SECONDS = 0.02
+EXIT_SECONDS = 1.0
+"""How long a child may take to exit, once its work or its `grace` has ended."""
+GRACE = struct.Struct("d")
+"""The parent's only message: stop within this many seconds."""
+
+Held = dict[int, dict[str, list[int]]]
+"""By hold, each type's seqs."""
+
+
+def main(brief: bytes, log_settings: dict[str, logs.Setting], pipe: Pipe, display: MutableSequence[int] | None) -> None:
+    lead_a_group()
+    # Where Ctrl-C reaches children too, the parent decides. SIG_IGN would pass to the handler's subprocesses.
+    with on_signal(signal.SIGINT, lambda: None):
+        plan, dialer = pickle.loads(brief)  # This imports the handler's module, which may apply gevent's patches.
+        worker = _Worker(plan, pipe)
+        logs.adopt(log_settings, worker.tell)
+        threading.Thread(target=worker.obey, name="space-parent", daemon=True).start()
+        with on_signal(signal.SIGTERM, lambda: worker.orders.stop(plan.grace)):
+            loops.run(asyncio.new_event_loop(), worker.work(dialer, display))
+
+
+class _Worker:
+    """A child process's own side of the pool."""
+
+    def __init__(self, plan: Plan, pipe: Pipe) -> None:
+        self._plan = plan
+        with pipe:
+            self._socket = socket.socket(fileno=socket.dup(pipe.fileno()))
+        self._socket.setblocking(True)
+        self._sending = threading.RLock()
+        self._told: set[int] = set()
+        """The holds that the parent would end if this process died."""
+        self.orders = Orders(self._on_failure)
+
+    def tell(self, message: object) -> None:
+        """From any thread. On return the parent will hear of it, even if this process dies at once."""
+        data = pickle.dumps(message)
+        with self._sending, suppress(OSError):
+            self._socket.sendall(LENGTH.pack(len(data)) + data)
+
+    def obey(self) -> None:
+        """If the parent dies, stop gracefully, and enforce the end of `grace` in its place."""
+        with suppress(OSError, struct.error):
+            while True:
+                self.orders.stop(*GRACE.unpack(self._socket.recv(GRACE.size)))
+        self.orders.stop(self._plan.grace)
+        while time.monotonic() < (self.orders.stop_by or 0) + EXIT_SECONDS:
+            time.sleep(POLL_SECONDS)
+        _exit_with_descendants()
+
+    async def work(self, dialer: Dialer, display: MutableSequence[int] | None) -> None:
+        self._connection = connect(dialer)
+        context = copy_context()
+        self._foreman = Foreman(self._plan, context, self._connection, self.orders, self._on_claimed, display)
+        self.tell(("ready",))
+        error = None
+        try:
+            await self._foreman.run()
+        except SpaceError as fatal:
+            error = fatal
+        self.orders.stop(0)
+        if not self._foreman.kept:  # Otherwise the parent ends the holds, once nothing can be running.
+            await self._connection.close()
+        self.tell(("left", error, self.orders.cut_off))
+        if self.orders.cut_off:
+            for stream in (sys.stdout, sys.stderr):
+                guarded(lambda stream: stream.flush(), stream)
+            _exit_with_descendants()
+
+    def _on_claimed(self, claims: list[Claim]) -> None:
+        """One call has a hold in each partition that it claimed from."""
+        holds: Held = {}
+        for claim in claims:
+            holds.setdefault(claim._marks.hold, {}).setdefault(claim.type, []).append(claim._seq)
+        held, ended = self._connection.conversation.held, set[int]()
+        if len(self._told) > 2 * len(held):
+            ended = self._told - held.keys() - {claim._marks.hold for claim in self._foreman.kept}
+        self._told = self._told - ended | holds.keys()
+        self.tell(("held", holds, ended))
+
+    def _on_failure(self, message: str) -> None:
+        self.tell(("failure", message))
+        # Cancelling a task leaves its subprocesses running, and whose they are cannot be told. So all go with this
+        # process, when its other calls have finished.
+        if self.orders.cut_off and descendants(os.getpid()):
+            self.orders.stop(None)
+
+
+def _exit_with_descendants() -> NoReturn:
+    kill_descendants(os.getpid())
+    kill_group(os.getpid())
+    os._exit(0)

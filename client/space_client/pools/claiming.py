@@ -1,0 +1,64 @@
+"""Claims for a pool. Building an entry runs its class's code, which may refuse a stored value or be faulty."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from msgspec import MsgspecError
+
+from space.wire.commands import Cancel
+from space.wire.errors import SpaceError
+from space.wire.results import Entries
+from space_client import holds, rows
+from space_client.boundary import Raised, guarded
+from space_client.calling import Operation
+from space_client.pools.board import Claim
+from space_client.queries import ABSENT, kind_of
+
+REFUSALS = (ValueError, TypeError, MsgspecError, SpaceError)
+"""How a class says that a stored value does not fit it. Such an entry is left for a worker whose class can read it."""
+
+
+class Unbuilt(NamedTuple):
+    """The claims of a call in which building some entry raised. None has its `entry`."""
+
+    faulty: list[tuple[Claim, str]]
+    """Each with the reason."""
+    others: list[Claim]
+
+
+def claim(space: Any, make: Callable[..., Claim], source: Any, limit: int) -> Operation[list[Claim] | Unbuilt]:
+    """`holds.claim_many`, with each of its steps behind the boundary."""
+    operation = holds.claim_many(space, make, (source, ABSENT, ()), limit, None, None)
+    command = next(operation)
+    while True:
+        answer = yield command
+        step = guarded(operation.send, answer)
+        if isinstance(step, Raised) and type(step.error) is StopIteration:
+            claims: list[Claim] = step.error.with_traceback(None).value
+            return claims
+        if isinstance(answer, Entries) and isinstance(step, Raised | Cancel):
+            unbuilt = _build_each(space, make, source, answer, refusals_too=isinstance(step, Raised))
+            if unbuilt.faulty or isinstance(step, Raised):
+                return unbuilt
+        if isinstance(step, Raised):
+            raise step.error
+        command = step
+
+
+def _build_each(space: Any, make: Callable[..., Claim], source: Any, answer: Entries, refusals_too: bool) -> Unbuilt:
+    def build(name: str, row: bytes) -> object:
+        return rows._decoder(answer, kind_of(source), name)([row])
+
+    unbuilt = Unbuilt([], [])
+    for name, seq, row, marks in zip(rows.types_of(answer), answer.seqs, answer.rows, rows.marks_of(answer)):
+        one, outcome = make(space, None, name, seq, marks, answer.skew), guarded(build, name, row)
+        if isinstance(outcome, Raised) and (refusals_too or guarded(_is_refusal, outcome.error) is not True):
+            unbuilt.faulty.append((one, f"the entry could not be built: {holds.reason_text(outcome.error)}"))
+        else:
+            unbuilt.others.append(one)
+    return unbuilt
+
+
+def _is_refusal(error: BaseException) -> bool:
+    """The decoder wraps what the class raised in a `SchemaError`."""
+    return isinstance(error.__cause__ or error if isinstance(error, SpaceError) else error, REFUSALS)

@@ -2,7 +2,8 @@
 
 import csv
 from collections import Counter, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import chain, compress, islice, pairwise, repeat
 from typing import Any
 
@@ -61,6 +62,7 @@ class CsvFile:
         top = header_line or 1
         sample = self._sample(top)
         self._separator = separator or csv_shape.find_separator(sample, top, layout, is_tsv)
+        self._reader = partial(csv.reader, delimiter=self._separator, skipinitialspace=True, strict=True)
         rows = csv_shape.rows_in(sample, self._separator, top)
         self._header_line = header_line or csv_shape.find_header(rows, layout)
         if first_line is not None and first_line <= self._header_line:
@@ -78,13 +80,13 @@ class CsvFile:
         sample: list[str] = []
         for line in islice(islice(self._lines, self._last_line), top - 1, top - 1 + SAMPLE_LINES):
             sample.append(line[:SAMPLE_CHARS].rstrip("\r\n") + "\n")
-            if self._lines.chars > SAMPLE_CHARS and len(sample) > 1:
+            if sum(map(len, sample)) > SAMPLE_CHARS and len(sample) > 1:
                 break
         return sample
 
     def _read_header(self) -> list[Column | None]:
         line, layout = self._header_line, self._layout
-        header = [marks.trimmed(cell) for cell in next(self._rows(), [])]
+        header = [marks.trimmed(cell) for cell in self._header_row()]
         if not any(header) or len(header) > MOST_COLUMNS:
             raise BadLine(line, f"this should hold 1 to {MOST_COLUMNS:,} column names")
         self._unnamed = [place for place, cell in enumerate(header) if not cell and "" not in layout.ignored]
@@ -115,37 +117,68 @@ class CsvFile:
 
     # The rows
 
-    def _rows(self) -> Iterator[list[str]]:
-        """From the header on."""
-        lines = islice(self._lines, self._last_line)
-        deque(islice(lines, self._header_line - 1), 0)
-        return self._parsed(csv.reader(lines, delimiter=self._separator, skipinitialspace=True, strict=True))
-
-    def _parsed(self, reader: Iterator[list[str]]) -> Iterator[list[str]]:
-        ended = self._lines.number
+    def _parsed(self, lines: Iterable[str], first: int) -> Iterator[tuple[list[str], int]]:
+        """Each row, and how many of the lines have been used. `first` is the number of the first line."""
+        reader, used = self._reader(lines), 0
         try:
             for row in reader:
-                ended = self._lines.number
-                yield row
+                yield row, (used := reader.line_num)
         except csv.Error as error:
             if "field limit" in str(error):
-                raise too_large(ended + 1) from None
+                raise too_large(first + used) from None
             raise BadLine(
-                ended + 1, 'a quoted cell does not end at a separator; within quotes, write a quote as ""'
+                first + used, 'a quoted cell does not end at a separator; within quotes, write a quote as ""'
             ) from None
 
-    def _chunks(self) -> Iterator[tuple[list[tuple[Column, Sequence[str]]], list[int]]]:
-        rows, width = self._rows(), len(self._columns)
-        next(rows)
-        while self._lines.number + 1 < (self._first_line or 0) and next(rows, None) is not None:
-            pass
-        before = self._lines.chars
-        for chunk, starts in self._lines.chunks(rows):
-            if 4 * (self._lines.chars - before) > limits.ENTRY_BYTES:
-                self._check_sizes(chunk, starts)
-            before = self._lines.chars
-            if '"' in "".join(self._lines.chunk_lines) and _quotes_matter(list(chain.from_iterable(chunk))):
-                self._honour_quotes(chunk, starts)
+    def _header_row(self) -> list[str]:
+        """Leaves the file just after it."""
+        lines = islice(self._lines, self._header_line - 1, self._last_line)
+        return next(self._parsed(lines, self._header_line), ([], 0))[0]
+
+    def _rows(self) -> Iterator[tuple[list[list[str]], Sequence[int]]]:
+        """Those below the header, in chunks, with the line on which each begins."""
+        self._header_row()
+        deque(islice(self._lines.rest(), max(0, (self._first_line or 0) - self._lines.number - 1)), 0)
+        for lines in self._lines.chunks():
+            first = self._lines.number - len(lines) + 1
+            if self._last_line is not None:
+                if first > self._last_line:
+                    return
+                del lines[self._last_line - first + 1 :]
+            if '"' in "".join(lines):
+                rows, starts = self._quoted_rows(lines, first)
+            else:
+                rows, starts = list(self._reader(lines)), range(first, first + len(lines))
+            if 4 * sum(map(len, lines)) > limits.ENTRY_BYTES:
+                self._check_sizes(rows, starts)
+            yield rows, starts
+
+    def _quoted_rows(self, lines: list[str], first: int) -> tuple[list[list[str]], Sequence[int]]:
+        """If the last row goes on beyond `lines`, its further lines are added to them."""
+
+        def further() -> Iterator[str]:
+            for line in self._lines.rest():
+                if self._last_line is not None and self._lines.number > self._last_line:
+                    return
+                lines.append(line)
+                yield line
+
+        rows, edges, wanted = [], [0], len(lines)
+        for row, used in self._parsed(chain(lines.copy(), further()), first):
+            rows.append(row)
+            edges.append(used)
+            if used >= wanted:
+                break
+        if _quotes_matter(list(chain.from_iterable(rows))):
+            for row, (start, end) in zip(rows, pairwise(edges)):
+                for place in list(_quoted_places(row, "".join(lines[start:end]))) if _quotes_matter(row) else ():
+                    if place < len(self._columns) and (column := self._columns[place]):
+                        row[place] = column.quoted(row[place])
+        return rows, [first + start for start in edges[:-1]]
+
+    def _chunks(self) -> Iterator[tuple[list[tuple[Column, Sequence[str]]], Sequence[int]]]:
+        width = len(self._columns)
+        for chunk, starts in self._rows():
             if not all(filled := list(map(str.strip, map("".join, chunk)))):
                 chunk, starts = list(compress(chunk, filled)), list(compress(starts, filled))
             if set(map(len, chunk)) != {width}:
@@ -163,15 +196,7 @@ class CsvFile:
                         )
             yield [(column, cells) for column, cells in zip(self._columns, table) if column], starts
 
-    def _honour_quotes(self, chunk: list[list[str]], starts: list[int]) -> None:
-        first, lines = starts[0], self._lines.chunk_lines
-        for row, start, end in zip(chunk, starts, [*starts[1:], first + len(lines)]):
-            if _quotes_matter(row):
-                for place in list(_quoted_places(row, "".join(lines[start - first : end - first]))):
-                    if place < len(self._columns) and (column := self._columns[place]):
-                        row[place] = column.quoted(row[place])
-
-    def _check_sizes(self, chunk: list[list[str]], starts: list[int]) -> None:
+    def _check_sizes(self, chunk: list[list[str]], starts: Sequence[int]) -> None:
         names = sum(len(column.name.encode()) + 16 for column in self._columns if column)
         for row, line in zip(chunk, starts):
             if names + sum(len(cell.encode()) for cell in row) > limits.ENTRY_BYTES:

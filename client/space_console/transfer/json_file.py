@@ -21,11 +21,10 @@ from space_console import jsonform
 from space_console.common import Failure
 from space_console.floats import EXACT_INTS
 from space_console.jsonform import MAY_HOLD_NUMERALS, UNTYPED, with_numbers
-from space_console.transfer import lines as line_limits
 from space_console.transfer.cells import reader_for
 from space_console.transfer.inference import Guess
 from space_console.transfer.layout import Checked, Layout, default_of, find, kind_named
-from space_console.transfer.lines import BadLine, Lines, located, too_large
+from space_console.transfer.lines import CHUNK_CHARS, BadLine, Lines, located, too_large
 from space_console.transfer.marks import kind_of_all
 
 Entry = dict[str, Any]
@@ -116,19 +115,21 @@ class JsonFile:
             problem = str(error).removeprefix("JSON is malformed: ")
             raise Failure(f"line {line}: this is not valid JSON: {problem}; {_SHAPES}") from None
 
-    def _texts(self) -> Iterator[tuple[list[str], list[int]]]:
+    def _texts(self) -> Iterator[tuple[list[str], Sequence[int]]]:
         """Of the objects, with their lines, or in an array their numbers."""
         if self._items is None:
-            yield from self._lines.chunks(iter(self._lines))
+            self._lines.rewind()
+            for chunk in self._lines.chunks():
+                yield chunk, range(self._lines.number - len(chunk) + 1, self._lines.number + 1)
             return
         texts, chars = [], 0
         for number, item in enumerate(self._items, 1):
             texts.append(str(item, "utf-8"))
-            if (chars := chars + len(item)) > line_limits.CHUNK_CHARS or number == len(self._items):
-                yield texts, list(range(number - len(texts) + 1, number + 1))
+            if (chars := chars + len(item)) > CHUNK_CHARS or number == len(self._items):
+                yield texts, range(number - len(texts) + 1, number + 1)
                 texts, chars = [], 0
 
-    def _chunks(self) -> Iterator[tuple[list[Entry], list[int], list[str]]]:
+    def _chunks(self) -> Iterator[tuple[list[Entry], Sequence[int], list[str]]]:
         """The objects with their keys spelled as the fields are, their lines, and the fields that they have."""
         for texts, lines in self._texts():
             if not all(filled := list(map(str.strip, texts))):

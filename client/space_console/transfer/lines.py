@@ -4,6 +4,7 @@ import io
 import shlex
 import shutil
 import tempfile
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -60,9 +61,7 @@ class Lines:
         encoding = encoding or webencodings.decode(file.read(4), webencodings.UTF8)[1].codec_info.name
         self._file = io.TextIOWrapper(file, encoding, newline="")
         self.number = 0
-        self.chars = 0
-        self.chunk_lines: list[str] = []
-        """Those from which the latest of `chunks` was made."""
+        """Of the last line that has been read."""
 
     @property
     def bytes_read(self) -> int:
@@ -70,31 +69,27 @@ class Lines:
 
     def text(self, chars: int = -1) -> str:
         """From the top."""
+        self.rewind()
         with self._decoding():
-            self._rewind()
             return self._file.read(chars)
 
     def __iter__(self) -> Iterator[str]:
-        with self._decoding():
-            self._rewind()
-        return self._read()
+        self.rewind()
+        return self.rest()
 
-    def _rewind(self) -> None:
-        self.number = self.chars = 0
-        self.chunk_lines.clear()
+    def rewind(self) -> None:
+        self.number = 0
         self._file.seek(0)
-        if self._file.read(1) != "\ufeff":
-            self._file.seek(0)
+        with self._decoding():
+            if self._file.read(1) != "\ufeff":
+                self._file.seek(0)
 
-    def _read(self) -> Iterator[str]:
-        keep = self.chunk_lines.append
+    def rest(self) -> Iterator[str]:
         with self._decoding():
             for line in iter(partial(self._file.readline, LINE_CHARS), ""):
                 self.number += 1
-                if (size := len(line)) == LINE_CHARS:
+                if len(line) == LINE_CHARS:
                     raise too_large(self.number)
-                self.chars += size
-                keep(line)
                 yield line
 
     @contextmanager
@@ -111,22 +106,18 @@ class Lines:
             "name the file's encoding with --encoding, such as cp1252 or utf-16-le"
         )
 
-    def chunks(self, rows: Iterator[T]) -> Iterator[tuple[list[T], list[int]]]:
-        """Rows that are being made from these lines, in chunks, with the line on which each begins."""
-        chunk: list[T] = []
-        starts: list[int] = []
-        start, end = self.number + 1, self.chars + CHUNK_CHARS
-        self.chunk_lines.clear()
-        for row in rows:
-            chunk.append(row)
-            starts.append(start)
-            start = self.number + 1
-            if self.chars > end:
-                yield chunk, starts
-                chunk, starts, end = [], [], self.chars + CHUNK_CHARS
-                self.chunk_lines.clear()
-        if chunk:
-            yield chunk, starts
+    def chunks(self) -> Iterator[list[str]]:
+        """The lines from here on, many at a time. `number` is that of a chunk's last line."""
+        try:
+            while text := self._file.read(CHUNK_CHARS) + self._file.readline(LINE_CHARS):
+                chunk = io.StringIO(text, newline="").readlines()
+                self.number += len(chunk)
+                if len(chunk[-1]) >= LINE_CHARS:
+                    raise too_large(self.number)
+                yield chunk
+        except UnicodeError:
+            deque(self, 0)  # Line by line, the same fault comes with its place.
+            raise
 
 
 @contextmanager

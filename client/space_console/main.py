@@ -6,6 +6,7 @@ import click
 
 COMMANDS = {
     "serve": ("space_console.serve:serve", "Run a server."),
+    "token": ("space_console.user_token:token", "Print the token of the servers that you start."),
     "work": ("space_console.work:work", "Run a pool of workers."),
     "write": ("space_console.entries:write", "Store entries given as JSON."),
     "read": ("space_console.entries:read", "Show the first match."),

@@ -11,7 +11,7 @@ from space.wire.commands import Batch
 from space.wire.errors import SchemaError, TooLarge
 from space.wire.results import Entries, Marks, spread
 from space.wire.rows import RowsDecoder, codec_for
-from space.wire.values import pack
+from space.wire.values import pack, with_classes
 from space_client import arguments
 from space_client.entries import entry_type
 from space_client.queries import Kind
@@ -35,7 +35,7 @@ def to_batches(
     batches = []
     kinds: list[Kind] = []
     if type_name is not None:
-        rows = [pack(entry, what="the entry") for entry in entries]
+        rows = [pack(entry, what="the entry", simplify=with_classes) for entry in entries]
         batches.append(Batch(arguments.text(type_name, "type"), rows))
     else:
         uniform = len(entries) == 1 or len(set(map(type, entries))) == 1

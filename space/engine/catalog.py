@@ -137,7 +137,7 @@ class Catalog:
                 writer = Writer(table, None, True)
             else:
                 schema = self.shapes[target]
-                codec = table.codec if schema.fields == table.schema.fields else RowCodec(schema)
+                codec = table.codec if schema.fields == table.schema.fields else RowCodec(schema, table.schema)
                 writer = Writer(table, codec, knows_all(schema, table.schema))
             self._writers[target] = writer
         return writer

@@ -1,17 +1,17 @@
 """Checks Python values against kinds, and gives the form in which a row holds them. Errors name the place and fix."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 from difflib import get_close_matches
 from typing import Any
 from uuid import UUID
 
-from msgspec import Raw, Struct, ValidationError, convert
+from msgspec import Raw, Struct, ValidationError, convert, structs
 
 from space.wire import limits, values
 from space.wire.errors import SchemaError, TooLarge
-from space.wire.schema import Field, Kind
+from space.wire.schema import HINTS, Field, Kind, variants_by_tag
 from space.wire.values import Misfit, clip, simplified
 
 Conformer = Callable[[Any], Any]
@@ -37,6 +37,10 @@ class Leniency(Struct, frozen=True):
     """Text takes the type of its field, for callers that have only JSON's types."""
     keep_ints: bool = False
     """An int in a float field stays one, so that a class from before the field was widened can still read it."""
+    partial: bool = False
+    """A field that has a default may stay absent, and hints are kept."""
+    ignore_unknown: bool = False
+    """A field that the kind lacks is left out, not refused."""
 
 
 def describe(kind: Kind) -> str:
@@ -55,6 +59,8 @@ def suggestion(name: object, known: Iterable[str]) -> str:
 
 
 def conformer(kind: Kind, leniency: Leniency, depth: int = 0) -> Conformer:
+    if kind.variants:
+        return _variants(kind, leniency, depth)
     if kind.name == "any":
         return lambda value: values.packable(value, depth)
     if kind.name in SCALARS:
@@ -92,7 +98,7 @@ def _field_with_surrogate(fields: Any) -> str:
     return ""
 
 
-def _wrong_type(kind: Kind, value: Any) -> Misfit:
+def wrong_type(kind: Kind, value: Any) -> Misfit:
     if value is None:
         return Misfit(f"must be {describe(kind)}, not None; give it a value, or declare it optional")
     return Misfit(f"must be {describe(kind)}, not {type(value).__name__}; convert the value, or declare another type")
@@ -137,16 +143,20 @@ def _coerced(kind: Kind, value: Any, leniency: Leniency) -> Any:
         except (ValidationError, ValueError):
             form = _TEXT_FORMS[kind.name]
             raise Misfit(f"must be {describe(kind)}, and {clip(value)!r} is not; write it as {form}") from None
-    raise _wrong_type(kind, value)
+    raise wrong_type(kind, value)
 
 
 def _sequence(kind: Kind, leniency: Leniency, depth: int) -> Conformer:
-    parts = [conformer(item, leniency, depth) for item in kind.items]
+    return sequence_conformer(kind, [conformer(item, leniency, depth) for item in kind.items])
+
+
+def sequence_conformer(kind: Kind, parts: Sequence[Conformer]) -> Conformer:
+    """For a list or a tuple, from the conformers of its kind's items."""
     fixed = kind.name == "tuple"
 
     def conform(value: Any) -> tuple[Any, ...]:
         if not isinstance(value, list | tuple):
-            raise _wrong_type(kind, value)
+            raise wrong_type(kind, value)
         if fixed and len(value) != len(parts):
             raise Misfit(f"must be {describe(kind)}, so give it {len(parts)} items, not {len(value)}")
         result: list[Any] = []
@@ -163,7 +173,7 @@ def _sequence(kind: Kind, leniency: Leniency, depth: int) -> Conformer:
 def _dict(kind: Kind, leniency: Leniency, depth: int) -> Conformer:
     conform_key, conform_item = (conformer(item, leniency, depth) for item in kind.items)
     if kind.items[0].name == "any":
-        conform_key = lambda key: values.packable(key, depth, classes=False)  # noqa: E731
+        conform_key = lambda key: values.packable_key(key, depth)  # noqa: E731
     # JSON's keys are always text.
     key_from_text = leniency.text and kind.items[0].name in ("int", "float", "bool")
 
@@ -171,15 +181,19 @@ def _dict(kind: Kind, leniency: Leniency, depth: int) -> Conformer:
         try:
             return convert(key, SCALARS[kind.items[0].name], strict=False) if type(key) is str else key
         except (ValidationError, ValueError):
-            raise _wrong_type(kind.items[0], key) from None
+            raise wrong_type(kind.items[0], key) from None
 
+    return dict_conformer(kind, (lambda key: conform_key(parsed(key))) if key_from_text else conform_key, conform_item)
+
+
+def dict_conformer(kind: Kind, conform_key: Conformer, conform_item: Conformer) -> Conformer:
     def conform(value: Any) -> dict[Any, Any]:
-        if not isinstance(value, dict):
-            raise _wrong_type(kind, value)
+        if not isinstance(value, dict | Mapping):
+            raise wrong_type(kind, value)
         result = {}
         try:
             for key, item in value.items():
-                result[conform_key(parsed(key) if key_from_text else key)] = conform_item(item)
+                result[conform_key(key)] = conform_item(item)
         except Misfit as misfit:
             raise misfit.inside(values.key_step(key)) from None
         return result
@@ -189,24 +203,72 @@ def _dict(kind: Kind, leniency: Leniency, depth: int) -> Conformer:
 
 def _class(kind: Kind, leniency: Leniency, depth: int) -> Conformer:
     parts = [(field.name, conformer(field.kind, leniency, depth), field) for field in kind.fields]
-    names = dict.fromkeys(field.name for field in kind.fields).keys()
+    names = [field.name for field in kind.fields]
+    known = {*names, HINTS} if leniency.partial else set(names)
 
     def conform(value: Any) -> dict[str, Any]:
         given = value if isinstance(value, dict) else values.fields_of(value)
         if given is None:
-            raise _wrong_type(kind, value)
-        if not given.keys() <= names:
-            unknown = next(name for name in given if name not in names)
-            raise Misfit(f"has no field {clip(repr(unknown))}; {suggestion(unknown, names)}")
+            raise wrong_type(kind, value)
+        if not given.keys() <= known and not leniency.ignore_unknown:
+            raise unknown_field(next(name for name in given if name not in known), names)
         result = {}
         try:
             for name, conform_field, field in parts:
-                result[name] = conform_field(given[name]) if name in given else _default(field)
+                if name in given:
+                    result[name] = conform_field(given[name])
+                elif field.default is None or not leniency.partial:
+                    result[name] = _default(field)
         except Misfit as misfit:
             raise misfit.inside(f".{name}") from None
+        if leniency.partial and HINTS in given:
+            result[HINTS] = values.packable(given[HINTS], depth)
         return result
 
     return conform
+
+
+def unknown_field(name: object, names: Iterable[str]) -> Misfit:
+    return Misfit(f"has no field {clip(repr(name))}; {suggestion(name, names)}")
+
+
+def _variants(kind: Kind, leniency: Leniency, depth: int) -> Conformer:
+    """For a union with classes. A dict must be one of them, and what else the union allows is left to its reader."""
+    partial = structs.replace(leniency, partial=True)
+    by_tag = {tag: (variant, _class(variant, partial, depth + 1)) for tag, variant in variants_by_tag(kind).items()}
+
+    def implied_tag(given: dict[str, Any]) -> Any:
+        """Outside a union, a tagged Struct has no tag among its fields."""
+        names = {*given, kind.tag}
+        tags = [tag for tag, (variant, _) in by_tag.items() if names == {field.name for field in variant.fields}]
+        return tags[0] if len(tags) == 1 else None
+
+    def conform(value: Any) -> Any:
+        if not isinstance(value, dict):
+            return values.packable(value, depth)
+        tag = simplified(value[kind.tag]) if kind.tag in value else implied_tag(value)
+        if not isinstance(tag, str | int) or tag not in by_tag:
+            raise Misfit(f"needs the field {kind.tag!r}, with one of {clip(', '.join(map(repr, by_tag)), 300)}")
+        variant, conform_variant = by_tag[tag]
+        return untyped(variant, conform_variant(value | {kind.tag: tag}))
+
+    return conform
+
+
+def untyped(kind: Kind, conformed: Any) -> Any:
+    """What a partial conformer gave, as an `Any` field holds it, so that each value keeps its type without the kind."""
+    if conformed is None or kind.name == "any":
+        return conformed
+    if kind.name == "class":
+        kinds = {field.name: field.kind for field in kind.fields}
+        return {name: item if name == HINTS else untyped(kinds[name], item) for name, item in conformed.items()}
+    if kind.name == "dict":
+        return {untyped(kind.items[0], key): untyped(kind.items[1], item) for key, item in conformed.items()}
+    if kind.name == "list":
+        return [untyped(kind.items[0], item) for item in conformed]
+    if kind.name == "tuple":
+        return values.packable_tuple(list(map(untyped, kind.items, conformed)))
+    return values.packable(conformed)
 
 
 def default_guard(type_name: str, kind: Kind) -> Callable[[Any, int], int] | None:

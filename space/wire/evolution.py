@@ -79,7 +79,8 @@ def merge(stored: Schema, incoming: Schema) -> Schema:
     for before_field, after_field in zip(stored.fields or (), fields or ()):
         if before_field.name in (stored.id, stored.version) and before_field.kind.name != after_field.kind.name:
             raise _changed(f"{name}.{before_field.name}", before_field.kind, after_field.kind)
-    return replace(stored, fields=fields, bases=tuple(dict.fromkeys(stored.bases + incoming.bases)))
+    bases = tuple(dict.fromkeys(stored.bases + incoming.bases))
+    return replace(stored, fields=fields, bases=bases, checked=stored.checked or incoming.checked)
 
 
 def _changed(where: str, stored: Kind, incoming: Kind) -> SchemaError:

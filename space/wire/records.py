@@ -12,7 +12,7 @@ from msgspec import Meta, msgpack
 from space.wire import values
 from space.wire.conform import SCALARS
 from space.wire.limits import INT_MAX
-from space.wire.schema import Field, Kind, attribute
+from space.wire.schema import HINTS, Field, Kind, attribute
 
 JOINED_ROW_BYTES = 1024
 """Copying a longer row, to decode it with others, costs more than a call of its own."""
@@ -24,6 +24,8 @@ AwareDatetime = Annotated[datetime, Meta(tz=True)]
 class Use(Enum):
     CHECK = auto()
     """Untrusted rows: everything is verified, and unknown fields are refused."""
+    CHECK_HINTED = auto()
+    """As CHECK, and each class may have hints."""
     CONFORM = auto()
     """As CHECK, and an int in a float field becomes a float."""
     READ = auto()
@@ -63,14 +65,17 @@ def record_type(fields: Sequence[Field], use: Use, depth: int = 1) -> Any:
     for field in fields:
         declared = annotation(field.kind, use, depth)
         specs.append((attribute(field.name), declared, _spec(field, declared, use)))
-    audited = [field.name for field in fields if use is Use.CHECK and contains(field.kind, "any", "decimal")]
+    if use is Use.CHECK_HINTED:
+        specs.append(("hints", dict[str, Int64] | None, msgspec.field(name=HINTS, default=None)))
+    checks = use in (Use.CHECK, Use.CHECK_HINTED)
+    audited = [field.name for field in fields if checks and contains(field.kind, "any", "decimal")]
     return msgspec.defstruct(
         "Record",
         specs,
         namespace={"__post_init__": _auditor(audited, depth)} if audited else None,
         kw_only=True,
         gc=False,
-        forbid_unknown_fields=use in (Use.CHECK, Use.CONFORM),
+        forbid_unknown_fields=checks or use is Use.CONFORM,
     )
 
 

@@ -24,9 +24,10 @@ from space.wire.conform import (
     too_large,
 )
 from space.wire.errors import SchemaError, TooLarge
+from space.wire.grafting import Grafter, has_classes
 from space.wire.limits import COMMIT_BYTES, ENTRY_BYTES, MIB
-from space.wire.records import Use, bulk_decoder, contains, dict_maker, record_type
-from space.wire.schema import Kind, Schema
+from space.wire.records import Use, bulk_decoder, dict_maker, record_type
+from space.wire.schema import BY_NAME, HINTS, Kind, Schema
 from space.wire.validation import validate
 
 __all__ = ["RowCodec", "codec_for", "commit_too_large", "overlay", "split_row", "total_bytes", "validate"]
@@ -43,7 +44,9 @@ _SIMPLE_KINDS = frozenset({"bool", "int", "float", "str", "date", "datetime"})
 class RowCodec:
     """Reads and writes the rows of one valid schema. Each part is built when it is first used."""
 
-    def __init__(self, schema: Schema) -> None:
+    def __init__(self, schema: Schema, merged: Schema | None = None) -> None:
+        """`merged` is the stored type, if `schema` is one version of it."""
+        self._grafter = Grafter(schema, merged or schema)
         self.schema = schema
         self._open = schema.fields is None
         self._fields = schema.fields or ()
@@ -68,9 +71,20 @@ class RowCodec:
                 raise too_large(self.schema.name, row)
             try:
                 records.append(check_one(row))
+            except values.MALFORMED:
+                return records + self._check_hinted(rows[len(records) :])
+        return records
+
+    def _check_hinted(self, rows: Sequence[bytes]) -> list[Any]:
+        """Few rows have hints, so the first check does not allow for them. No record has any."""
+        for row in rows:
+            if len(row) > ENTRY_BYTES:
+                raise too_large(self.schema.name, row)
+            try:
+                self._check_one_hinted(row)
             except values.MALFORMED as error:
                 raise self._refusal(row, error) from None
-        return records
+        return self.decode(rows)
 
     def check_defaults(self, rows: Sequence[bytes]) -> None:
         """Refuse untrusted rows that leave so much to the defaults of nested classes that they pass the limits."""
@@ -121,6 +135,12 @@ class RowCodec:
         if self._open:
             self.check(rows)
             return list(rows)
+        rows = self._typed(rows)
+        if not self.schema.checked:
+            return rows
+        return [encode_row(self.schema.name, _unchanged, split_row(row) | {HINTS: BY_NAME}) for row in rows]
+
+    def _typed(self, rows: Sequence[bytes]) -> list[bytes]:
         name = self.schema.name
         if rows and len(longest := max(rows, key=len)) > 2 * ENTRY_BYTES:  # base64 shrinks, but not by half
             raise too_large(name, longest)
@@ -144,10 +164,11 @@ class RowCodec:
         merged = split_row(new_row)
         for name, old in split_row(old_row).items():
             if (kind := self._kinds.get(name)) is None:
-                merged.setdefault(name, old)
-            elif name in merged and contains(kind, "class"):
+                if name != HINTS:
+                    merged.setdefault(name, old)
+            elif name in merged and has_classes(kind):
                 new = values.unpack(bytes(merged[name]))
-                _graft(kind, values.unpack(bytes(old)), new)
+                self._grafter.graft(kind, values.unpack(bytes(old)), new, name)
                 merged[name] = values.packable(new)
         return encode_row(self.schema.name, _unchanged, merged)
 
@@ -187,6 +208,12 @@ class RowCodec:
         if self._open:
             return lambda row: _named_fields(values.unpack(row, self.schema.name))
         return msgpack.Decoder(record_type(self._fields, Use.CHECK), ext_hook=values.ext_hook).decode
+
+    @cached_property
+    def _check_one_hinted(self) -> Callable[[bytes], Any]:
+        if self._open:
+            return self._check_one
+        return msgpack.Decoder(record_type(self._fields, Use.CHECK_HINTED), ext_hook=values.ext_hook).decode
 
     @cached_property
     def _decode_simple(self) -> Callable[[bytes], Any] | None:
@@ -256,52 +283,3 @@ def _named_fields(value: Any) -> dict[str, Any]:
         if not isinstance(name, str):
             raise values.Misfit(f"has a field whose name is of type {type(name).__name__}; name fields with text")
     return value
-
-
-def _graft(kind: Kind, old: Any, new: Any) -> None:
-    """Copy into `new` the fields of nested classes in `old` that `kind` does not know."""
-    if old is None or new is None or not contains(kind, "class"):
-        return
-    if kind.name == "class":
-        kinds = {field.name: field.kind for field in kind.fields}
-        for name, value in old.items():
-            if name in kinds:
-                _graft(kinds[name], value, new.get(name))
-            else:
-                new.setdefault(name, value)
-    elif kind.name == "dict":
-        for key, value in new.items():
-            _graft(kind.items[1], old.get(key), value)
-    elif kind.name == "tuple":
-        for item, before, after in zip(kind.items, old, new):
-            _graft(item, before, after)
-    else:
-        for before, after in _pair_items(kind.items[0], old, new):
-            _graft(kind.items[0], before, after)
-
-
-def _pair_items(kind: Kind, old: list[Any], new: list[Any]) -> list[tuple[Any, Any]]:
-    """An unchanged item is found wherever it has moved. An edited one is found only in a list of unchanged length."""
-    places: dict[bytes, list[int]] = {}
-    for place in reversed(range(len(old))):
-        places.setdefault(values.pack(_known_part(kind, old[place])), []).append(place)
-    sources = [same.pop() if (same := places.get(values.pack(_known_part(kind, item)))) else None for item in new]
-    if len(old) == len(new):
-        taken = set(sources)
-        sources = [place if source is None and place not in taken else source for place, source in enumerate(sources)]
-    return [(old[source], item) for source, item in zip(sources, new) if source is not None]
-
-
-def _known_part(kind: Kind, value: Any) -> Any:
-    if value is None or not contains(kind, "class"):
-        return value
-    if kind.name == "class":
-        return [
-            _known_part(
-                field.kind, value[field.name] if field.name in value else values.unpack(field.default or values.NIL)
-            )
-            for field in kind.fields
-        ]
-    if kind.name == "dict":
-        return {key: _known_part(kind.items[1], item) for key, item in value.items()}
-    return [_known_part(kind.items[place if kind.name == "tuple" else 0], item) for place, item in enumerate(value)]

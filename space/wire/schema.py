@@ -11,6 +11,12 @@ KindName = Literal[
 ]  # fmt: skip
 
 
+HINTS = ""
+"""The key under which a stored class may have a map from field names to integers, for its reader. No field has it."""
+BY_NAME = {HINTS: 1}
+"""The hints of an entry that was written by name to a type that is `checked`."""
+
+
 class Kind(Struct, frozen=True, omit_defaults=True):
     """The type of one value."""
 
@@ -63,6 +69,8 @@ class Schema(Struct, frozen=True, omit_defaults=True):
     """The class that this version comes from."""
     rivals: tuple[str, ...] = ()
     """The origins of other classes with this name, which a program that used them all knows to be unrelated."""
+    checked: bool = False
+    """A class of this type has validators or constraints, which its reader runs on entries written by name."""
 
     @property
     def routing_field(self) -> str | None:

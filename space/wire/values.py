@@ -5,7 +5,8 @@ It is msgpack, with an extension code for each type that msgpack would lose. A d
 
 import dataclasses
 import sys
-from collections.abc import Callable, Iterable
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping, Set
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -13,11 +14,12 @@ from functools import lru_cache
 from typing import Any
 from uuid import UUID
 
-from msgspec import MsgspecError, Struct, msgpack
+from msgspec import UNSET, MsgspecError, Struct, msgpack
 from msgspec.msgpack import Ext
 
 from space.wire.errors import SchemaError
 from space.wire.limits import ENTRY_DEPTH, INT_MAX, INT_MIN
+from space.wire.text_types import text_form
 
 TUPLE, DATE, TIMEDELTA, DECIMAL, UUID_CODE = range(1, 6)
 NIL = msgpack.encode(None)
@@ -114,6 +116,66 @@ def simplified(value: Any) -> Any:
     return next((plain(value) for base, plain in _BASES if isinstance(value, base)), value)
 
 
+Simplifier = Callable[[Any], Any]
+"""Gives the plain value that is stored for a value of another type, or else that value itself."""
+
+
+def exactly(value: Any) -> Any:
+    """For a value that must be read back equal, with no annotation to say what it was."""
+    plain = simplified(value)
+    if (isinstance(value, Enum) and plain != value) or type(plain) not in _PLAIN:
+        raise Misfit(
+            f"is of type {type(value).__name__}, which an untyped field cannot give back; "
+            "declare that type, or store a plain value such as a str, a list or a dict"
+        )
+    return plain
+
+
+def with_classes(value: Any) -> Any:
+    """As `simplified`, and an instance of an entry-like class is a dict."""
+    plain = simplified(value)
+    return plain if type(plain) in _PLAIN or (fields := fields_of(value)) is None else fields
+
+
+def as_declared(value: Any) -> Any:
+    """What a field that is declared with the value's own type would hold."""
+    cls: type = type(value)
+    if (plain := with_classes(value)) is not value:
+        if field_names(cls) is None:
+            return plain
+        extra = getattr(value, "__pydantic_extra__", None) or {}
+        return {name: item for name, item in plain.items() if item is not UNSET} | extra
+    if text := text_form(cls):
+        return text.format(value)
+    if isinstance(value, Set | deque):
+        return in_stable_order(value)
+    if is_secret(cls):
+        return as_declared(value.get_secret_value())
+    return dict(value) if isinstance(value, Mapping) else value
+
+
+def with_tags(value: Any) -> Any:
+    """As `as_declared`, and a tagged Struct has its tag, by which a union finds its class again."""
+    plain = as_declared(value)
+    if isinstance(value, Struct) and (config := value.__struct_config__).tag is not None:
+        return {config.tag_field: config.tag} | plain
+    return plain
+
+
+def is_secret(cls: type) -> bool:
+    return hasattr(cls, "get_secret_value") and any(base.__module__ == "pydantic.types" for base in cls.__mro__)
+
+
+def in_stable_order(items: Iterable[Any]) -> list[Any]:
+    """A set's own order differs between processes, so it is sorted."""
+    if not isinstance(items, Set):
+        return list(items)
+    try:
+        return sorted(items)
+    except (TypeError, ArithmeticError):
+        return sorted(items, key=repr)
+
+
 def checked_int(value: int) -> int:
     if INT_MIN <= value <= INT_MAX:
         return value
@@ -135,7 +197,7 @@ def checked_decimal(value: Decimal) -> Decimal:
     return value
 
 
-def packable(value: Any, depth: int = 0, classes: bool = True) -> Any:
+def packable(value: Any, depth: int = 0, simplify: Simplifier = with_classes) -> Any:
     """The form of a value that msgspec encodes as packed data. `depth` counts the containers around it."""
     cls = type(value)
     if cls in _AS_THEY_ARE:
@@ -143,11 +205,11 @@ def packable(value: Any, depth: int = 0, classes: bool = True) -> Any:
     if cls is int:
         return checked_int(value)
     if cls is list:
-        return _packable_list(value, depth + 1, classes)
+        return _packable_list(value, depth + 1, simplify)
     if cls is dict:
-        return _packable_dict(value, depth + 1, classes)
+        return _packable_dict(value, depth + 1, simplify)
     if cls is tuple:
-        return _Extension(TUPLE, _encode(_packable_list(value, depth + 1, classes)))
+        return packable_tuple(_packable_list(value, depth + 1, simplify))
     if cls is datetime:
         return checked_datetime(value)
     if cls is date:
@@ -158,14 +220,28 @@ def packable(value: Any, depth: int = 0, classes: bool = True) -> Any:
         return _Extension(DECIMAL, _encode(checked_decimal(value)))
     if cls is UUID:
         return _Extension(UUID_CODE, _encode(value.bytes))
-    if type(plain := simplified(value)) in _PLAIN:
-        return packable(plain, depth, classes)
-    if classes and (fields := fields_of(value)) is not None:
-        return _packable_dict(fields, depth + 1, classes)
+    if type(plain := simplify(value)) in _PLAIN:
+        return packable(plain, depth, simplify)
     raise Misfit(
         f"is of type {cls.__name__}, which cannot be stored; use None, bool, int, float, str, bytes, datetime, date, "
-        f"timedelta, Decimal, UUID, list, tuple or dict{', or a dataclass of those' if classes else ''}"
+        f"timedelta, Decimal, UUID, list, tuple or dict{'' if simplify is simplified else ', or a dataclass of those'}"
     )
+
+
+def packable_tuple(packable_items: list[Any]) -> Any:
+    return _Extension(TUPLE, _encode(packable_items))
+
+
+def packable_key(key: Any, depth: int, simplify: Simplifier = with_classes) -> Any:
+    if type(key) is int:
+        return checked_int(key)
+
+    def hashable(value: Any) -> Any:
+        if type(plain := simplify(value)) in (list, dict):
+            raise Misfit(f"is of type {type(value).__name__}, which cannot be stored as a key; use a str or a tuple")
+        return plain
+
+    return packable(key, depth, hashable)
 
 
 class _Extension:
@@ -186,7 +262,7 @@ def _enc_hook(value: Any) -> Ext:
 encode_packable = _encode = msgpack.Encoder(enc_hook=_enc_hook).encode
 
 
-def _packable_list(items: Iterable[Any], depth: int, classes: bool) -> list[Any]:
+def _packable_list(items: Iterable[Any], depth: int, simplify: Simplifier) -> list[Any]:
     if depth > ENTRY_DEPTH:
         raise Misfit(_TOO_DEEP)
     result = []
@@ -196,13 +272,13 @@ def _packable_list(items: Iterable[Any], depth: int, classes: bool) -> list[Any]
             if cls in _AS_THEY_ARE or (cls is int and INT_MIN <= item <= INT_MAX):
                 result.append(item)
             else:
-                result.append(packable(item, depth, classes))
+                result.append(packable(item, depth, simplify))
     except Misfit as misfit:
         raise misfit.inside(f"[{len(result)}]") from None
     return result
 
 
-def _packable_dict(items: dict[Any, Any], depth: int, classes: bool) -> dict[Any, Any]:
+def _packable_dict(items: dict[Any, Any], depth: int, simplify: Simplifier) -> dict[Any, Any]:
     if depth > ENTRY_DEPTH:
         raise Misfit(_TOO_DEEP)
     result = {}
@@ -210,17 +286,17 @@ def _packable_dict(items: dict[Any, Any], depth: int, classes: bool) -> dict[Any
         for key, item in items.items():
             cls = type(item)
             if cls not in _AS_THEY_ARE and not (cls is int and INT_MIN <= item <= INT_MAX):
-                item = packable(item, depth, classes)
-            result[key if type(key) is str else packable(key, depth, classes=False)] = item
+                item = packable(item, depth, simplify)
+            result[key if type(key) is str else packable_key(key, depth, simplify)] = item
     except Misfit as misfit:
         raise misfit.inside(key_step(key)) from None
     return result
 
 
-def pack(value: Any, classes: bool = True, what: str = "the value") -> bytes:
-    """Instances of entry-like classes become dicts, or are refused without `classes`. Errors begin with `what`."""
+def pack(value: Any, classes: bool = True, what: str = "the value", simplify: Simplifier = as_declared) -> bytes:
+    """Without `classes`, only what `simplified` takes is accepted. Errors begin with `what`."""
     try:
-        return _encode(packable(value, 0, classes))
+        return _encode(packable(value, 0, simplify if classes else simplified))
     except Misfit as misfit:
         raise misfit.error(what) from None
     except UnicodeEncodeError:

@@ -157,7 +157,7 @@ def test_every_field_type_comes_back_with_its_type(library):
         (tuple[int, int], (1,), "give it 2 items"),
         (Any, {"k": [object()]}, r"Sample.value\['k'\]\[0\] is of type object"),
         (Address, Address(7), "Sample.value.city must be str"),
-        (Address, LongAddress("Oslo"), "has no field 'street'"),
+        (Address, LongAddress("Oslo"), "must be Address, not LongAddress"),
     ],
 )
 def test_a_wrong_value_is_refused_by_name(annotation, value, message):
@@ -258,21 +258,6 @@ def test_names_are_the_attributes_and_converters_run_once():
         assert entry_type(type(instance)).schema.fields[0].name == name
 
 
-def test_whatever_a_validator_raises_is_a_schema_error():
-    def refuse(*_):
-        raise KeyError("no")
-
-    classes = [
-        make_dataclass("A", [("n", int)], namespace={"__post_init__": refuse}),
-        msgspec.defstruct("B", [("n", int)], namespace={"__post_init__": refuse}),
-        attrs.make_class("C", {"n": attrs.field(validator=refuse)}),
-        pydantic.create_model("D", n=(Annotated[int, pydantic.AfterValidator(lambda value: refuse())], ...)),
-    ]
-    for cls in classes:
-        with pytest.raises(SchemaError, match="cannot read a stored value: KeyError"):
-            entry_type(cls).decode([pack({"n": 1})])
-
-
 def test_subclasses_inherit_declarations_on_either_side_of_dataclass():
     @dataclass
     @entry(id="id", ordered=["rank"])
@@ -294,7 +279,7 @@ def test_subclasses_inherit_declarations_on_either_side_of_dataclass():
 
     @dataclass
     class Broken(Shape):
-        members: set[int]
+        members: complex
 
     assert [sub.cls for sub in entry_type(Shape).subclasses()] == [Circle, Ring]
     ring = entry_type(Ring)
@@ -332,7 +317,7 @@ class Tree:
         (lambda: entry(ordered=["valeu.x"])(dataclass_of(int)), "did you mean 'value'"),
         (lambda: entry(version="value")(dataclass_of(str)), "must be a plain int"),
         (lambda: entry(id="value")(dataclass_of(list[int])), "cannot be the id"),
-        (lambda: entry(dataclass_of(set[int])), "Sample.value is declared as set"),
+        (lambda: entry(dataclass_of(complex)), "Sample.value is declared as complex"),
         (lambda: entry(dataclass_of(Address | Box)), "could not say which"),
         (lambda: entry(make_dataclass("A", [("n", int, None)])), "the default of A.n must be int"),
         (lambda: entry(make_dataclass("A", [("n", InitVar[int])])), "InitVar"),

@@ -79,7 +79,7 @@ def test_enums_numpy_scalars_and_instances_become_plain():
         ({"a": [datetime(2027, 1, 2)]}, r"\['a'\]\[0\] is a naive datetime"),
         (datetime.min.replace(tzinfo=timezone(timedelta(hours=1))), "years 1 to 9999"),
         ([2**63], "64 bits"),
-        ({1, 2}, "type set"),
+        (range(2), "type range"),
         (np.complex64(1), "cannot be stored"),
         ("\ud800", "surrogate"),
     ],

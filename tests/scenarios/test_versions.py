@@ -120,6 +120,7 @@ def test_subclasses_share_ids_groups_and_rules(space):
     assert space.take(Withdrawal) is None
     with pytest.raises(Conflict):
         space.write(Withdrawal(1, "a", 1), if_exists="fail")
+    space.write(Movement(1, "a", 0))
     space.write(Withdrawal(1, "a", 9))
     space.regulate(Movement, paused=True)
     assert space.take(Withdrawal) is None

@@ -1,46 +1,72 @@
-"""One view of dataclasses, Structs, attrs classes and pydantic models. It imports neither attrs nor pydantic."""
+"""One view of dataclasses, Structs, attrs classes, pydantic models, TypedDicts and NamedTuples.
+
+An instance is restored from its stored values as it is from a pickle: no `__init__`, converter, validator or
+`__post_init__` runs, since the values have been through them already. Neither attrs nor pydantic is imported here.
+"""
 
 import dataclasses
 import inspect
 import sys
 import typing
 from collections.abc import Callable
-from dataclasses import MISSING, dataclass
-from types import FrameType, ModuleType
+from contextlib import suppress
+from dataclasses import MISSING, dataclass, field
+from functools import cache, partial
+from importlib import import_module
 from typing import Any
 
 import msgspec
-from msgspec import NODEFAULT
+from msgspec import NODEFAULT, UNSET
+from typing_extensions import NotRequired, ReadOnly, Required, is_typeddict  # noqa: UP035
 
 from space.wire.errors import SchemaError
 from space.wire.values import field_names
+from space_client.entries.annotations import Scope, UnresolvedName, own_annotations, resolved
+from space_client.entries.hooks import Hook
 
-SCOPE = "__space_scope__"
-"""The attribute under which `@entry` keeps the local names that a class's annotations may use."""
-
-Scope = dict[str, Any]
+Restore = Callable[[dict[str, Any]], Any]
 
 
 @dataclass
 class Member:
+    """One field of a class. A default of `UNSET` means that the field may be absent."""
+
     name: str
     default: Any = NODEFAULT
     factory: Callable[..., Any] | None = None
     annotation: Any = Any
+    fill: Callable[[Any], Any] | None = None
+    """Makes the default for an instance that has the earlier fields, where `default` or `factory` is not enough."""
 
 
 @dataclass
 class ClassView:
+    """What the SDK needs to know of a class, whichever library made it."""
+
     members: list[Member]
-    construct: Callable[[dict[str, Any]], Any]
-    """From the values that a row has. Defaults fill the rest, and the class's own checks run."""
-    direct: bool
-    """msgspec would decode a row to this class just as `construct` builds it."""
+    restore: Restore
+    """An instance with exactly these values. Defaults fill the rest."""
+    direct: bool = False
+    """msgspec would decode a row to this class just as `restore` builds it."""
+    hooks: list[Hook] = field(default_factory=list)
+    """The class's own code that runs on each new instance."""
+    config: dict[str, Any] | None = None
+    """pydantic's."""
 
 
 def is_entry_class(cls: type) -> bool:
-    """False for the roots of the libraries themselves."""
-    return cls.__module__.partition(".")[0] not in ("msgspec", "pydantic") and field_names(cls) is not None
+    """False for the roots of the libraries themselves, and for the SDK's own helper classes."""
+    ours = cls.__module__ == __name__
+    library = cls.__module__.partition(".")[0] in ("msgspec", "pydantic") and "[" not in cls.__name__
+    return not ours and not library and field_names(cls) is not None
+
+
+def is_named_tuple(cls: type) -> bool:
+    return issubclass(cls, tuple) and hasattr(cls, "_fields")
+
+
+def is_pydantic_model(cls: type) -> bool:
+    return hasattr(cls, "__pydantic_root_model__")
 
 
 def has_own_fields(cls: type) -> bool:
@@ -49,66 +75,59 @@ def has_own_fields(cls: type) -> bool:
     return issubclass(cls, msgspec.Struct) or any(marker in vars(cls) for marker in markers)
 
 
-def local_scope(cls: type) -> Scope:
-    """The types visible in the running functions inside which a class was defined."""
-    scope: Scope = {}
-    frame: FrameType | None = sys._getframe() if "<locals>" in cls.__qualname__ else None
-    while frame is not None:
-        if cls.__qualname__.startswith(f"{frame.f_code.co_qualname}.<locals>."):
-            scope = _types_in(frame.f_locals) | scope
-        frame = frame.f_back
-    kept: Scope = vars(cls).get(SCOPE, {})
-    return scope | kept
-
-
-def _types_in(names: typing.Mapping[str, Any]) -> Scope:
-    return {
-        name: value
-        for name, value in names.items()
-        if isinstance(value, type | ModuleType)
-        or type(value).__module__ == "typing"
-        or typing.get_origin(value) is not None
-    }
-
-
-def view_of(cls: type, scope: Scope) -> ClassView:
+def view_of(cls: Any, scope: Scope) -> ClassView:
+    if is_pydantic_model(cls):
+        return _model_view(cls, scope)
+    if is_typeddict(cls):
+        return _typed_dict_view(cls, scope)
     if issubclass(cls, msgspec.Struct):
         view = _struct_view(cls)
     elif dataclasses.is_dataclass(cls):
-        view = _dataclass_view(cls)
-    elif hasattr(cls, "__attrs_attrs__"):
-        view = _attrs_view(cls)
+        view = _dataclass_view(cls, scope)
+    elif is_named_tuple(cls):
+        view = ClassView([Member(name) for name in cls._fields], lambda given: tuple.__new__(cls, given.values()))
     else:
-        return _pydantic_view(cls, scope)
+        view = _attrs_view(cls)
+    annotations = {base: own_annotations(base) for base in cls.__mro__}
     for member in view.members:
-        owner = next((base for base in cls.__mro__ if member.name in inspect.get_annotations(base)), None)
-        written = member.annotation if owner is None else inspect.get_annotations(owner)[member.name]
-        member.annotation = _resolved(owner or cls, member.name, written, scope)
+        owner = next((base for base, own in annotations.items() if member.name in own), None)
+        written = member.annotation if owner is None else annotations[owner][member.name]
+        member.annotation = resolved(owner or cls, member.name, written, scope)
         # msgspec sees only annotations, and resolves them without local names.
         if owner is None or (scope and member.annotation != written):
             view.direct = False
     return view
 
 
-def _resolved(owner: type, name: str, written: Any, scope: Scope) -> Any:
-    holder = type("Holder", (), {"__annotations__": {name: written}})
-    module = getattr(sys.modules.get(owner.__module__), "__dict__", {})
-    inner = {key: value for key, value in vars(owner).items() if isinstance(value, type)}
-    parameters = {parameter.__name__: parameter for parameter in getattr(owner, "__type_params__", ())}
-    names = {owner.__name__: owner} | scope | local_scope(owner) | parameters | inner
-    try:
-        return typing.get_type_hints(holder, module, names, include_extras=True)[name]
-    except (NameError, AttributeError) as error:
-        raise UnresolvedName(
-            f"the annotation of {owner.__name__}.{name} cannot be resolved: {error}; import that name at run time, "
-            "or put @entry on a class that is defined inside a function"
-        ) from None
-    except (TypeError, SyntaxError) as error:
-        raise SchemaError(f"the annotation of {owner.__name__}.{name} is not a type: {error}") from None
+def _methods(cls: type, *names: str) -> list[Hook]:
+    return [Hook(method, method) for name in names if (method := getattr(cls, name, None))]
 
 
-class UnresolvedName(SchemaError):
-    """An annotation names something that is not defined, or not yet."""
+def _restorer(members: list[Member], blank: Callable[[], Any], assign: Any = object.__setattr__) -> Restore:
+    def restore(given: dict[str, Any]) -> Any:
+        instance = blank()
+        for member in members:
+            if (name := member.name) in given:
+                assign(instance, name, given[name])
+            elif member.fill:
+                assign(instance, name, member.fill(instance))
+            else:
+                assign(instance, name, member.factory() if member.factory else member.default)
+        return instance
+
+    return restore
+
+
+def _typed_dict_view(cls: Any, scope: Scope) -> ClassView:
+    members = []
+    for name, written in own_annotations(cls).items():
+        annotation, required = resolved(cls, name, written, scope), name in cls.__required_keys__
+        # The class itself misses these marks in postponed annotations.
+        while (mark := typing.get_origin(annotation)) in (Required, NotRequired, ReadOnly):
+            required = required if mark is ReadOnly else mark is Required
+            (annotation,) = typing.get_args(annotation)
+        members.append(Member(name, NODEFAULT if required else UNSET, annotation=annotation))
+    return ClassView(members, dict, config=getattr(cls, "__pydantic_config__", None))
 
 
 def _struct_view(cls: type[msgspec.Struct]) -> ClassView:
@@ -119,11 +138,37 @@ def _struct_view(cls: type[msgspec.Struct]) -> ClassView:
             member.factory = default.factory
         else:
             member.default = default
+    if hooks := _methods(cls, "__post_init__"):
+        blank = cache(partial(_blank_struct, cls))
+        restore = _restorer(members, lambda: msgspec.Struct.__copy__(blank()), msgspec.structs.force_setattr)  # type: ignore[attr-defined]
+        return ClassView(members, restore, hooks=hooks)
     reshaped = config.array_like or config.tag is not None or config.forbid_unknown_fields
     return ClassView(members, lambda given: cls(**given), not reshaped and names == cls.__struct_encode_fields__)
 
 
-def _dataclass_view(cls: Any) -> ClassView:
+class _WithoutHooks:
+    """A first base that keeps a Struct's `__post_init__` and `__init_subclass__` from running."""
+
+    __slots__ = ()
+
+    def __init_subclass__(cls) -> None:
+        pass
+
+    def __post_init__(self) -> None:
+        pass
+
+
+def _blank_struct(cls: Any) -> Any:
+    """Only a copy of a Struct skips `__post_init__`. The first instance to copy is borrowed from a subclass."""
+    namespace = {"__module__": __name__, "__post_init__": _WithoutHooks.__post_init__}
+    subclass = type(cls)("Blank", (_WithoutHooks, cls), namespace)
+    # With lists in it, the garbage collector tracks the instance, and so its copies.
+    blank = subclass(**{name: [] for name in cls.__struct_fields__})
+    vars(object)["__class__"].__set__(blank, cls)
+    return blank
+
+
+def _dataclass_view(cls: Any, scope: Scope) -> ClassView:
     members = [
         Member(
             field.name,
@@ -132,71 +177,136 @@ def _dataclass_view(cls: Any) -> ClassView:
         )
         for field in dataclasses.fields(cls)
     ]
-    names = {member.name for member in members}
-    for name in inspect.signature(cls.__init__).parameters:
-        if name in cls.__dataclass_fields__ and name not in names:
+    for name, declared in cls.__dataclass_fields__.items():
+        if declared._field_type.name == "_FIELD_INITVAR":
             raise SchemaError(
                 f"{cls.__name__}.{name} is an InitVar, which a stored entry cannot supply; make it a field"
             )
-    post_init = getattr(cls, "__post_init__", None)
-
-    def construct(given: dict[str, Any]) -> Any:
-        instance = _filled(cls, members, given, lambda member, _: member.factory())
-        if post_init:
-            post_init(instance)
-        return instance
-
-    return ClassView(members, construct, True)
+    hooks, config = _methods(cls, "__post_init__"), getattr(cls, "__pydantic_config__", None)
+    if validated := hasattr(cls, "__pydantic_fields__"):
+        rebuild = partial(import_module("pydantic.dataclasses").rebuild_dataclass, cls)
+        _require_known_fields(cls, config or {}, rebuild, scope)
+        infos = cls.__pydantic_fields__
+        members = [_pydantic_member(m.name, infos[m.name], config or {}) if m.name in infos else m for m in members]
+        hooks += _model_validators(cls)
+    return ClassView(members, _restorer(members, partial(object.__new__, cls)), not (hooks or validated), hooks, config)
 
 
 def _attrs_view(cls: Any) -> ClassView:
-    attr = sys.modules["attr"]
-    members = [Member(field.name, annotation=field.type or Any) for field in cls.__attrs_attrs__]
-    takes_self = set()
-    for member, field in zip(members, cls.__attrs_attrs__):
-        if isinstance(field.default, attr.Factory):
-            member.factory = field.default.factory
-            if field.default.takes_self:
-                takes_self.add(member.name)
-        elif field.default is not attr.NOTHING:
-            member.default = field.default
-    post_init = getattr(cls, "__attrs_post_init__", None)
+    attributes = cls.__attrs_attrs__
+    members = list(map(_attrs_member, attributes))
+    caches_hash = "_attrs_cached_hash" in getattr(getattr(cls.__hash__, "__code__", None), "co_names", ())
 
-    def fresh(member: Any, instance: Any) -> Any:
-        return member.factory(instance) if member.name in takes_self else member.factory()
-
-    def construct(given: dict[str, Any]) -> Any:
-        instance = _filled(cls, members, given, fresh)
-        attr.validate(instance)
-        if post_init:
-            post_init(instance)
+    def blank() -> Any:
+        instance: Any = object.__new__(cls)
+        if caches_hash:
+            object.__setattr__(instance, "_attrs_cached_hash", None)
         return instance
 
-    return ClassView(members, construct, not takes_self)
+    hooks = _methods(cls, "__attrs_post_init__")
+    runs_code = hooks or hasattr(cls, "__attrs_pre_init__") or any(attribute.validator for attribute in attributes)
+    direct = not (runs_code or caches_hash or any(member.fill for member in members))
+    return ClassView(members, _restorer(members, blank), direct, hooks)
 
 
-def _filled(cls: type, members: list[Member], given: dict[str, Any], fresh: Callable[[Any, Any], Any]) -> Any:
-    """Skips `__init__`, whose converters have already been applied to the stored values."""
-    instance: Any = object.__new__(cls)
-    for member in members:
-        if member.name in given:
-            value = given[member.name]
+def _attrs_member(attribute: Any) -> Member:
+    attr, default, converter = sys.modules["attr"], attribute.default, attribute.converter
+    member = Member(attribute.name, annotation=attribute.type or Any)
+    if default is attr.NOTHING:
+        return member
+    factory = default if isinstance(default, attr.Factory) else None
+
+    def fill(instance: Any = None) -> Any:
+        value = default if factory is None else factory.factory(*[instance] * factory.takes_self)
+        if hasattr(converter, "takes_field"):  # an attrs.Converter
+            return converter.converter(value, *[instance] * converter.takes_self, *[attribute] * converter.takes_field)
+        return converter(value) if converter else value
+
+    if (factory and factory.takes_self) or getattr(converter, "takes_self", False):
+        member.fill = member.factory = fill
+    elif factory:
+        member.factory = fill if converter else factory.factory
+        member.fill = fill if converter else None
+    else:
+        member.default, member.fill = fill(), fill if converter else None
+    return member
+
+
+def _model_view(cls: Any, scope: Scope) -> ClassView:
+    _require_known_fields(cls, cls.model_config, cls.model_rebuild, scope)
+    members = [_pydantic_member(name, info, cls.model_config) for name, info in cls.model_fields.items()]
+    hooks = _methods(cls, "model_post_init") if cls.__pydantic_post_init__ else []
+    hooks = [Hook(hook.function, lambda model: cls.model_post_init(model, None)) for hook in hooks]
+    if cls.__pydantic_custom_init__:
+        hooks.append(Hook(cls.__init__, lambda model: cls.__init__(model, **_arguments(cls, model))))
+    fill = _restorer(members, partial(object.__new__, cls))
+    init_private_attributes = import_module("pydantic._internal._model_construction").init_private_attributes
+    assign, has_private = object.__setattr__, bool(cls.__private_attributes__)
+
+    def restore(given: dict[str, Any]) -> Any:
+        model: Any
+        if len(given) == len(members):
+            assign(model := object.__new__(cls), "__dict__", given)
         else:
-            value = fresh(member, instance) if member.factory else member.default
-        object.__setattr__(instance, member.name, value)
-    return instance
+            model = fill(given)
+        assign(model, "__pydantic_fields_set__", set(given))
+        if not cls.__pydantic_root_model__:
+            assign(model, "__pydantic_extra__", None)
+        if has_private or not cls.__pydantic_root_model__:
+            assign(model, "__pydantic_private__", None)
+        if has_private:
+            init_private_attributes(model, None)
+        return model
+
+    return ClassView(members, restore, False, hooks + _model_validators(cls), cls.model_config)
 
 
-def _pydantic_view(cls: Any, scope: Scope) -> ClassView:
-    if cls.model_config.get("extra") == "allow" or cls.__pydantic_root_model__:
+def _arguments(cls: Any, model: Any) -> dict[str, Any]:
+    return {info.alias or name: getattr(model, name) for name, info in cls.model_fields.items()}
+
+
+def _require_known_fields(cls: Any, config: Any, rebuild: Callable[..., Any], scope: Scope) -> None:
+    if config.get("extra") == "allow":
         raise SchemaError(
-            f"{cls.__name__} is a RootModel or allows extra fields, so its fields are not known; "
+            f"{cls.__name__} allows extra fields, so its fields are not known; "
             "declare them all, or keep the others in a dict field"
         )
-    if not cls.__pydantic_complete__ and not cls.model_rebuild(raise_errors=False, _types_namespace=scope):
+    if not cls.__pydantic_complete__ and not rebuild(raise_errors=False, _types_namespace=scope):
         raise UnresolvedName(f"the annotations of {cls.__name__} cannot be resolved; define every type that they name")
-    members = [
-        Member(name, NODEFAULT if info.is_required() else info.default, info.default_factory, info.annotation)
-        for name, info in cls.model_fields.items()
-    ]
-    return ClassView(members, lambda given: cls.model_validate(given, by_alias=False, by_name=True), False)
+
+
+def _pydantic_member(name: str, info: Any, config: Any) -> Member:
+    member = Member(name, annotation=info.annotation)
+    if info.is_required():
+        return member
+    validate: Callable[[Any], Any] = lambda value: value  # noqa: E731
+    if config.get("validate_default") if info.validate_default is None else info.validate_default:
+        with suppress(Exception):  # The annotation needs its class's settings, so the default is taken as it is.
+            validate = import_module("pydantic").TypeAdapter(info.rebuild_annotation()).validate_python
+
+    def fill(model: Any = None) -> Any:
+        return validate(info.get_default(call_default_factory=True, validated_data=getattr(model, "__dict__", {})))
+
+    member.fill = fill
+    if info.default_factory is not None:
+        member.factory = info.default_factory
+    else:
+        with suppress(ValueError):  # Only one of the class's validators can make a value of it, so it is required.
+            member.default = fill()
+    return member
+
+
+def _model_validators(cls: Any) -> list[Hook]:
+    """Those that see the instance. An argument for pydantic's `info` is given None."""
+
+    def hook(validator: Any, wraps: bool) -> Hook:
+        info = [None] * (len(inspect.signature(validator).parameters) > 1 + wraps)
+        if wraps:
+            return Hook(validator, lambda model: validator(_fields(model), lambda _: model, *info))
+        return Hook(validator, lambda model: validator(model, *info))
+
+    def _fields(model: Any) -> dict[str, Any]:
+        return {name: getattr(model, name) for name in cls.__pydantic_fields__}
+
+    validators = cls.__pydantic_decorators__.model_validators.values()
+    return [hook(each.func, each.info.mode == "wrap") for each in validators if each.info.mode != "before"]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from copy import deepcopy
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 from functools import partial
@@ -11,28 +12,23 @@ from uuid import UUID
 import msgspec
 
 from space.wire import values
-from space.wire.conform import Leniency, conformer, encode_row
+from space.wire.conform import Leniency, encode_row
 from space.wire.errors import SchemaError
 from space.wire.limits import ENTRY_BYTES
 from space.wire.records import bulk_decoder, contains
-from space_client.entries.forms import Form
+from space.wire.schema import BY_NAME
+from space_client.entries.checks import run_checks
+from space_client.entries.form import Form, same
 
 _NEVER_FROM_TEXT = (bytes, datetime, date, timedelta, Decimal, UUID)
 
 
 def row_encoder(name: str, form: Form) -> Callable[[Sequence[Any]], list[bytes]]:
-    """`form` is one for writing."""
-    # msgspec would take a float for a Decimal and bytes for a UUID.
-    guards = {
-        field: None if contains(member.kind, "decimal", "uuid") else member.guard for field, member in form.members
-    }
-    unguarded = [(field, conformer(member.kind, Leniency(), 1)) for field, member in form.members if not guards[field]]
-    mirror: Any = msgspec.defstruct(name, [(field, guard or Any) for field, guard in guards.items()], gc=False)
+    unguarded = [(field, member.write) for field, member in form.members if not member.guard]
+    mirror: Any = msgspec.defstruct(name, [(field, member.guard or Any) for field, member in form.members], gc=False)
     mirrors = list[mirror]
     textual = any(contains(member.kind, "bytes", "datetime", "date", "timedelta") for _, member in form.members)
     mirrored = _convert_textual if textual else _convert
-    conform = conformer(form.kind, Leniency())
-    read_back = _form_decoder(form) if form.narrower else None
 
     def conform_and_encode(record: Any) -> bytes:
         for field, conform_field in unguarded:
@@ -50,15 +46,19 @@ def row_encoder(name: str, form: Form) -> Callable[[Sequence[Any]], list[bytes]]
             if len(rows[0] if len(rows) == 1 else max(rows, key=len, default=b"")) > ENTRY_BYTES:
                 raise OverflowError
         except values.MALFORMED:
-            rows = [encode_row(name, conform, entry) for entry in entries]
-        if read_back:
-            try:
-                read_back(rows)
-            except values.MALFORMED as error:
-                raise SchemaError(f"a value does not fit its annotation in {name}: {error}") from None
+            rows = [encode_row(name, form.write, entry) for entry in entries]
         return rows
 
-    return encode
+    if (needs_write := form.needs_write) is None:
+        return encode
+
+    def encode_any(entries: Sequence[Any]) -> list[bytes]:
+        with suppress(*values.MALFORMED):  # `write` says better what is wrong
+            if not any(map(needs_write, entries)):
+                return encode(entries)
+        return [encode_row(name, form.write, entry) for entry in entries]
+
+    return encode_any
 
 
 def _convert(value: Any, mirror: Any) -> Any:
@@ -70,8 +70,8 @@ def _convert_textual(value: Any, mirror: Any) -> Any:
     return msgspec.convert(value, mirror, from_attributes=True, builtin_types=_NEVER_FROM_TEXT)
 
 
-def row_decoder(name: str, cls: type, form: Form) -> Callable[[Sequence[bytes]], list[Any]]:
-    careful = partial(_decode_carefully, name, _form_decoder(form))
+def row_decoder(name: str, cls: type, form: Form, checked: bool) -> Callable[[Sequence[bytes]], list[Any]]:
+    careful = partial(_decode_carefully, name, _form_decoder(form, checked))
     direct = None
     if form.direct:
         with suppress(TypeError, NameError, NotImplementedError):  # an annotation that msgspec does not take
@@ -82,34 +82,47 @@ def row_decoder(name: str, cls: type, form: Form) -> Callable[[Sequence[bytes]],
     def decode(rows: Sequence[bytes]) -> list[Any]:
         try:
             return direct(rows)
-        except Exception:  # perhaps only a null that stands for a factory's value
+        except Exception:  # perhaps only a null that stands for a factory's value, or a tightened constraint
             return careful(rows)
 
     return decode
 
 
-def _form_decoder(form: Form) -> Callable[[Sequence[bytes]], list[Any]]:
-    decode, build = bulk_decoder(form.wire), form.build
-    return decode if build is None else lambda rows: list(map(build, decode(rows)))
+def _form_decoder(form: Form, checked: bool) -> Callable[[Sequence[bytes]], list[Any]]:
+    decode, build = bulk_decoder(form.wire), form.build or same
+
+    def check_and_build(record: Any) -> Any:
+        if record.hints == BY_NAME:
+            spare = build(deepcopy(record))
+            form.write(spare)  # for its constraints
+            run_checks(spare)
+        return build(record)
+
+    return lambda rows: list(map(check_and_build if checked else build, decode(rows)))
 
 
 def _decode_carefully(name: str, decode: Callable[[Sequence[bytes]], list[Any]], rows: Sequence[bytes]) -> list[Any]:
     try:
         return decode(rows)
-    except Exception as error:  # the class's validators may raise anything
-        reason = values.clip(f"{type(error).__name__}: {error}", 1000)
-        raise SchemaError(f"{name} cannot read a stored value: {reason}") from error
+    except Exception as error:  # the class's own code may raise anything
+        raise _unreadable(name, error) from error
 
 
 def value_decoder(name: str, form: Form) -> Callable[[bytes], Any]:
     """Reads packed data as an annotation's type."""
-    conform, decode = conformer(form.kind, Leniency()), _form_decoder(form)
+    read = form.reader(Leniency(partial=True))
 
     def from_packed(packed: bytes) -> Any:
+        plain = values.unpack(packed, name)
         try:
-            typed = values.encode_packable(conform(values.unpack(packed, name)))
-        except values.Misfit as misfit:
-            raise misfit.error(name) from None
-        return _decode_carefully(name, decode, [typed])[0]
+            return read(plain)
+        except Exception as error:
+            raise _unreadable(name, error) from error
 
     return from_packed
+
+
+def _unreadable(name: str, error: Exception) -> SchemaError:
+    if isinstance(error, values.Misfit):
+        return error.error(name)
+    return SchemaError(f"{name} cannot read a stored value: {values.clip(f'{type(error).__name__}: {error}', 1000)}")

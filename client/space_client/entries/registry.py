@@ -14,7 +14,8 @@ from space.wire.errors import SchemaError
 from space.wire.evolution import inherit
 from space.wire.schema import Field, Schema, shape_of
 from space.wire.validation import validate
-from space_client.entries.classes import SCOPE, UnresolvedName, has_own_fields, is_entry_class, local_scope
+from space_client.entries.annotations import SCOPE, UnresolvedName, local_scope
+from space_client.entries.classes import has_own_fields, is_entry_class
 from space_client.entries.codec import row_decoder, row_encoder, value_decoder
 from space_client.entries.declaration import Declaration, Index
 from space_client.entries.forms import Former
@@ -43,14 +44,17 @@ class EntryType(Generic[T]):
         declaration: Declaration = vars(cls).get(_DECLARATION) or Declaration.of()
         self.cls = cls
         self.name = cls.__name__ if declaration.name is None else declaration.name
-        form = Former(self.name).form(cls)
+        former = Former(self.name)
+        form = former.form(cls)
         for ancestor in filter(is_entry_class, cls.__mro__[1:]):
             if _DECLARATION in vars(ancestor):
                 entry_type(ancestor)  # a faulty declaration must not be dropped in silence
         bases = list({base.name: base.schema for base in reversed(_entry_types(cls.__mro__[1:]))}.values())
         self.origin = Origin.of(cls, named=declaration.name is not None)
         self.schema = structs.replace(
-            declaration.schema(self.name, form.kind.fields, bases[::-1]), origin=str(self.origin)
+            declaration.schema(self.name, form.kind.fields, bases[::-1]),
+            origin=str(self.origin),
+            checked=bool(former.checked),
         )
         _check(self.schema)
         self.shape = shape_of(self.schema)
@@ -58,8 +62,8 @@ class EntryType(Generic[T]):
         """The schemas of its bases, root first, then its own."""
         for base in self.lineage[:-1]:
             inherit(base, self.schema)
-        self.encode = row_encoder(self.name, Former(self.name, writing=True).form(cls))
-        self.decode = row_decoder(self.name, cls, form)
+        self.encode = row_encoder(self.name, form)
+        self.decode = row_decoder(self.name, cls, form, self.schema.checked)
         self._children: Callable[[], list[type]] = vars(type)["__subclasses__"].__get__(cls)
         self._descendants: tuple[list[type], tuple[EntryType[Any], ...]] = ([], ())
 
@@ -223,4 +227,4 @@ def from_packed(packed: bytes, annotation: Any) -> Any:
 
 @lru_cache(maxsize=256)
 def _packed_reader(annotation: Any) -> Callable[[bytes], Any]:
-    return value_decoder("the result", Former("the result").form(annotation))
+    return value_decoder("the result", Former("the result", tagged=True).form(annotation))

@@ -1,0 +1,66 @@
+"""Resolves the annotations of a class's fields, also those that name classes local to a function."""
+
+import inspect
+import sys
+import typing
+from types import FrameType, ModuleType
+from typing import Any
+
+from space.wire.errors import SchemaError
+
+SCOPE = "__space_scope__"
+"""The attribute under which `@entry` keeps the local names that a class's annotations may use."""
+
+Scope = dict[str, Any]
+
+
+class UnresolvedName(SchemaError):
+    """An annotation names something that is not defined, or not yet."""
+
+
+def own_annotations(cls: type) -> dict[str, Any]:
+    """As they are written. A name that is not defined yet stays a forward reference."""
+    if sys.version_info >= (3, 14):
+        import annotationlib
+
+        return annotationlib.get_annotations(cls, format=annotationlib.Format.FORWARDREF)
+    return inspect.get_annotations(cls)
+
+
+def local_scope(cls: type) -> Scope:
+    """The types visible in the running functions inside which a class was defined."""
+    scope: Scope = {}
+    frame: FrameType | None = sys._getframe() if "<locals>" in cls.__qualname__ else None
+    while frame is not None:
+        if cls.__qualname__.startswith(f"{frame.f_code.co_qualname}.<locals>."):
+            scope = _types_in(frame.f_locals) | scope
+        frame = frame.f_back
+    kept: Scope = vars(cls).get(SCOPE, {})
+    return scope | kept
+
+
+def _types_in(names: typing.Mapping[str, Any]) -> Scope:
+    return {
+        name: value
+        for name, value in names.items()
+        if isinstance(value, type | ModuleType)
+        or type(value).__module__ in ("typing", "typing_extensions")
+        or typing.get_origin(value) is not None
+    }
+
+
+def resolved(owner: type, name: str, written: Any, scope: Scope) -> Any:
+    holder = type("Holder", (), {"__annotations__": {name: written}})
+    module = getattr(sys.modules.get(owner.__module__), "__dict__", {})
+    inner = {key: value for key, value in vars(owner).items() if isinstance(value, type)}
+    parameters = {parameter.__name__: parameter for parameter in getattr(owner, "__type_params__", ())}
+    names = {owner.__name__: owner} | scope | local_scope(owner) | parameters | inner
+    try:
+        return typing.get_type_hints(holder, module, names, include_extras=True)[name]
+    except (NameError, AttributeError) as error:
+        raise UnresolvedName(
+            f"the annotation of {owner.__name__}.{name} cannot be resolved: {error}; import that name at run time, "
+            "or put @entry on a class that is defined inside a function"
+        ) from None
+    except (TypeError, SyntaxError) as error:
+        raise SchemaError(f"the annotation of {owner.__name__}.{name} is not a type: {error}") from None

@@ -1,0 +1,71 @@
+"""A form says how the values of one annotation are stored, and how they are read back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import msgspec
+from msgspec import msgpack
+
+from space.wire import values
+from space.wire.conform import Conformer, Leniency, conformer
+from space.wire.schema import Kind
+
+Build = Callable[[Any], Any]
+
+
+@dataclass(frozen=True)
+class Form:
+    """How one annotation's values go into a row and come out of it. `build` gives back what `write` accepted."""
+
+    kind: Kind
+    wire: Any
+    """The type to which msgspec decodes the stored value."""
+    write: Conformer
+    """From the user's value to the stored one."""
+    build: Build | None = None
+    """From the decoded value to the user's, if they differ."""
+    guard: Any = None
+    """A type with which `msgspec.convert` can do the work of `write`, faster."""
+    direct: bool = False
+    """If msgspec can decode a stored value by the user's own annotation, the result is right."""
+    nullable: bool = False
+    takes_tuple: bool = False
+    """It is a `Sequence`, so it may be a tuple, though it is stored as a list."""
+    options: "tuple[Form, ...]" = ()
+    """Of a union."""
+    members: "tuple[tuple[str, Form], ...]" = ()
+    """Of a class."""
+    needs_write: Callable[[Any], Any] | None = None
+    """Of a class: whether an instance needs more than its members' `write` or `guard`."""
+
+    def reader(self, leniency: Leniency) -> Build:
+        """What makes the user's value from plain data. It raises `Misfit`, or what `build` does."""
+        conform, decode = conformer(self.kind, leniency), msgpack.Decoder(self.wire, ext_hook=values.ext_hook).decode
+        build = self.build or same
+        return lambda plain: build(decode(values.encode_packable(conform(plain))))
+
+
+def same(value: Any) -> Any:
+    return value
+
+
+def untyped_form(depth: int) -> Form:
+    return Form(
+        Kind("any"), Any, lambda value: values.packable(value, depth, values.exactly), direct=True, nullable=True
+    )
+
+
+def optional(form: Form) -> Form:
+    if form.nullable:
+        return form
+    build, write = form.build, form.write
+    return replace(
+        form,
+        kind=msgspec.structs.replace(form.kind, optional=form.kind.name != "any"),
+        wire=Any if form.wire is Any else form.wire | None,
+        write=lambda value: None if value is None else write(value),
+        build=build and (lambda value: None if value is None else build(value)),
+        guard=form.guard and form.guard | None,
+        nullable=True,
+    )

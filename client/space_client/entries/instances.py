@@ -1,0 +1,254 @@
+"""The form of a class, from the forms of its fields.
+
+An instance is stored as a map of its fields. What their values do not show goes into the map's hints: that a `Sequence`
+was a tuple, and whether a pydantic field was set. Without a hint, a field counts as set unless it has its default.
+"""
+
+import inspect
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from types import MemberDescriptorType
+from typing import Any
+
+import msgspec
+from msgspec import NODEFAULT, UNSET
+
+from space.wire import values
+from space.wire.conform import Conformer, Leniency, conformer, unknown_field
+from space.wire.schema import HINTS, Field, Kind, attribute
+from space.wire.values import Misfit
+from space_client.entries.classes import ClassView, Member, is_pydantic_model
+from space_client.entries.form import Build, Form, optional, same
+from space_client.entries.hooks import sets_other_attributes, with_other_attributes
+from space_client.entries.scalars import choice_form
+
+SET, NOT_SET, TUPLE = 1, 2, 4
+"""The bits of a hint. They are stored."""
+
+_CONSTANT_FACTORIES = (list, dict, tuple, bool, int, float, str, bytes)
+
+
+@dataclass
+class _Column:
+    """A member of a class, with its form and its field in the schema."""
+
+    member: Member
+    form: Form
+    field: Field
+    default: Any = NODEFAULT
+    """Of a pydantic model's member: its default as it is declared, and then as it is read back."""
+    read_default: Any = NODEFAULT
+
+    def has_default(self, value: Any) -> bool:
+        return self.default is not NODEFAULT and bool(value == self.read_default or value == self.default)
+
+
+def class_form(cls: type, view: ClassView, forms: Sequence[Form], where: str, depth: int, tagged: bool) -> Form:
+    """With `tagged`, a Struct's tag is stored as a field."""
+    model = is_pydantic_model(cls)
+    columns = [_column(member, form, where, depth, model) for member, form in zip(view.members, forms)]
+    fields = [column.field for column in columns]
+    specs = [_spec(column) for column in columns]
+    specs.append(("hints", dict[str, int] | None, msgspec.field(name=HINTS, default=None)))
+    tag: dict[str, Any] = {}
+    config = getattr(cls, "__struct_config__", None)
+    if tagged and config is not None and config.tag is not None:
+        tag = {config.tag_field: config.tag}
+        fields.insert(0, Field(config.tag_field, choice_form([config.tag]).kind, values.pack(config.tag)))
+    hints_of = _hinter(columns, model)
+    write = _writer(cls, columns, hints_of, tag)
+    form = Form(
+        Kind("class", fields=tuple(fields)),
+        msgspec.defstruct(cls.__name__, specs, kw_only=True, gc=False),
+        write,
+        _builder(cls, view, columns, model),
+        direct=view.direct and all(form.direct for form in forms),
+        members=tuple((member.name, form) for member, form in zip(view.members, forms)),
+        needs_write=hints_of,
+    )
+    return _verified(form, cls) if any(_has_setter(cls, member.name) for member in view.members) else form
+
+
+def _column(member: Member, form: Form, where: str, depth: int, model: bool) -> _Column:
+    default = _encoded_default(member, form.kind, f"{where}.{member.name}", depth)
+    column = _Column(member, form, Field(member.name, form.kind, default))
+    if default is None and (member.factory or member.default is UNSET):
+        # The space cannot run a factory, so it stores null for such a field when a writer leaves it out.
+        if not form.nullable:
+            column.form = replace(optional(form), write=form.write, build=_absent_when_null(form.build or same))
+        column.field = Field(member.name, column.form.kind, values.NIL)
+    elif default is not None and model:
+        column.default = member.factory() if member.factory else member.default
+        column.read_default = column.default
+        with suppress(*values.MALFORMED):  # It is not of the field's type, and will be refused at a write.
+            column.read_default = form.reader(Leniency(text=True, partial=True))(values.unpack(default))
+    return column
+
+
+def _absent_when_null(build: Build) -> Build:
+    return lambda value: UNSET if value is None else build(value)
+
+
+def _encoded_default(member: Member, kind: Kind, where: str, depth: int) -> bytes | None:
+    """None unless the member has a default that is the same each time."""
+    conform = conformer(kind, Leniency(ignore_unknown=True), depth)
+
+    def encoded(value: Any) -> bytes:
+        plain = values.unpack(values.encode_packable(values.packable(value, depth, values.with_tags)))
+        return values.encode_packable(conform(plain))
+
+    if member.factory is not None:
+        # A factory of single values may count or read a clock, so it is not even tried.
+        if kind.name not in ("list", "tuple", "dict", "class") and member.factory not in _CONSTANT_FACTORIES:
+            return None
+        try:
+            first, second = (encoded(member.factory()) for _ in range(2))
+        except Exception:  # it needs arguments or a context; the class will call it properly
+            return None
+        return first if first == second else None
+    try:
+        return None if member.default is NODEFAULT or member.default is UNSET else encoded(member.default)
+    except Misfit as misfit:
+        raise misfit.error(f"the default of {where}") from None
+
+
+def _spec(column: _Column) -> tuple[str, Any, Any]:
+    name, default = column.field.name, NODEFAULT if column.field.default is None else UNSET
+    return attribute(name), column.form.wire, msgspec.field(name=name, default=default)
+
+
+def _hinter(columns: list[_Column], model: bool) -> Callable[[Any], dict[str, int]] | None:
+    sequences = [column.member.name for column in columns if column.form.takes_tuple]
+    defaulted = [(column.member.name, column) for column in columns if model and column.field.default is not None]
+    if not sequences and not defaulted:
+        return None
+
+    def hints_of(instance: Any) -> dict[str, int]:
+        hints = {}
+        for name, column in defaulted:
+            is_set = name in instance.__pydantic_fields_set__
+            if is_set == column.has_default(getattr(instance, name, UNSET)):
+                hints[name] = SET if is_set else NOT_SET
+        for name in sequences:
+            if isinstance(instance.get(name) if isinstance(instance, dict) else getattr(instance, name, None), tuple):
+                hints[name] = hints.get(name, 0) | TUPLE
+        return hints
+
+    return hints_of
+
+
+def _writer(
+    cls: type, columns: list[_Column], hints_of: Callable[[Any], dict[str, int]] | None, tag: dict[str, Any]
+) -> Conformer:
+    names = dict.fromkeys(column.member.name for column in columns).keys()
+    parts = [(column.member.name, _field_writer(column), column.member.default is UNSET) for column in columns]
+    is_dict = issubclass(cls, dict)
+
+    def write(value: Any) -> dict[str, Any]:
+        if type(value) is not cls or is_dict:
+            given = value if isinstance(value, dict) else values.fields_of(value)
+            if not (isinstance(value, dict) if is_dict else _is_same_class(type(value), cls)):
+                raise Misfit(
+                    f"must be {cls.__name__}, not {type(value).__name__}, or it would come back as another class; "
+                    "convert the value, or declare a union of tagged classes"
+                )
+            if given and not given.keys() <= names:
+                raise unknown_field(next(name for name in given if name not in names), names)
+        stored = tag.copy()
+        try:
+            for name, write_field, may_be_absent in parts:
+                item = value.get(name, UNSET) if is_dict else getattr(value, name, UNSET)
+                if item is not UNSET:
+                    stored[name] = write_field(item)
+                elif not may_be_absent:
+                    raise Misfit("has no value; set it before writing")
+        except Misfit as misfit:
+            raise misfit.inside(f".{name}") from None
+        if hints_of and (hints := hints_of(value)):
+            stored[HINTS] = hints
+        return stored
+
+    return write
+
+
+def _field_writer(column: _Column) -> Conformer:
+    write = column.form.write
+    if column.default != column.read_default:  # pydantic does not validate a default, so it may be text for a URL
+        return lambda value: _sequence_as_list(column, column.read_default if value == column.default else value)
+    return (lambda value: _sequence_as_list(column, value)) if column.form.takes_tuple else write
+
+
+def _sequence_as_list(column: _Column, value: Any) -> Any:
+    return column.form.write(list(value) if column.form.takes_tuple and isinstance(value, tuple) else value)
+
+
+def _is_same_class(one: type, other: type) -> bool:
+    """Or a reloaded copy of it, or the same generic model with other arguments."""
+    places = set()
+    for cls in (one, other):
+        cls = getattr(cls, "__pydantic_generic_metadata__", {}).get("origin") or cls
+        places.add((cls.__module__, cls.__qualname__))
+    return len(places) == 1
+
+
+def _builder(cls: type, view: ClassView, columns: list[_Column], model: bool) -> Build:
+    names = [column.member.name for column in columns]
+    special = [
+        (column.member.name, column.form.build) for column in columns if column.form.build or column.field.default
+    ]
+    defaulted = [(column.member.name, column) for column in columns if model and column.field.default is not None]
+    restore, astuple = view.restore, msgspec.structs.astuple
+
+    def build(record: Any) -> Any:
+        given, hints = dict(zip(names, astuple(record))), record.hints or {}
+        for name, build_field in special:
+            if (value := given[name]) is not UNSET and build_field is not None:
+                value = given[name] = build_field(value)
+            if value is UNSET:
+                del given[name]
+        for name, hint in hints.items():
+            if hint & TUPLE and type(given.get(name)) is list:
+                given[name] = tuple(given[name])
+        if not defaulted:
+            return restore(given)
+        not_set = []
+        for name, column in defaulted:
+            if name in given and not (hint := hints.get(name, 0)) & SET:
+                if hint & NOT_SET:
+                    not_set.append(name)
+                elif column.has_default(given[name]):
+                    not_set.append(name)
+                    if column.default != column.read_default:
+                        del given[name]
+        instance = restore(given)
+        instance.__pydantic_fields_set__.difference_update(not_set)
+        return instance
+
+    if hooks := [hook for hook in view.hooks if sets_other_attributes(cls, hook, names)]:
+        return lambda record: with_other_attributes(lambda: build(deepcopy(record)), hooks, names)
+    return build
+
+
+def _has_setter(cls: type, name: str) -> bool:
+    found = inspect.getattr_static(cls, name, None)
+    return hasattr(found, "__set__") and not isinstance(found, MemberDescriptorType) and not is_pydantic_model(cls)
+
+
+def _verified(form: Form, cls: type) -> Form:
+    """A field's property or descriptor is the only way to set it, so each write checks that it gives the value back."""
+    decode = msgspec.msgpack.Decoder(form.wire, ext_hook=values.ext_hook).decode
+
+    def write(value: Any) -> Any:
+        stored = form.write(value)
+        with suppress(Exception):  # a setter may raise anything
+            row = values.encode_packable(stored)
+            if values.encode_packable(form.write((form.build or same)(decode(row)))) == row:
+                return stored
+        raise Misfit(
+            f"would change when it is read, since a property or descriptor of {cls.__name__} converts its value "
+            "again; convert it in __post_init__"
+        )
+
+    return replace(form, write=write, direct=False, needs_write=lambda _: True)

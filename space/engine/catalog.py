@@ -62,7 +62,8 @@ def with_indexes(schema: Schema, indexes: list[tuple[str, Paths]]) -> Schema:
 
 
 class Catalog:
-    def __init__(self, core: Core, on_timer: Callable[[Table], None]) -> None:
+    def __init__(self, core: Core, on_timer: Callable[[Table], None], kept: Mapping[str, Table] = {}) -> None:
+        """`kept` are the tables of an earlier catalog of the same core, whose entries and indexes stay (`undo.py`)."""
         self.core = core
         self._on_timer = on_timer
         self.types: dict[str, StoredType] = {}
@@ -84,7 +85,12 @@ class Catalog:
         self._groups: dict[str, Groups] = {}
         self._kin: dict[str, list[Table]] = {}
         self._builds: dict[tuple[str, str, Paths], _Build] = {}
+        self._kept = dict(kept)
         self.load(core.notes)
+        self._kept.clear()
+        for table in map(self.tables.__getitem__, kept.keys() & self.tables.keys()):
+            for paths in {name.paths for name in table.ready.indexes}:
+                self._unbuild(table, paths)
 
     def load(self, notes: Mapping[str, Mapping[str, bytes | None]]) -> None:
         """Take in these notes, which the core has already. None of them removes a type, a version or an index."""
@@ -272,6 +278,8 @@ class Catalog:
         build = self._builds[key]
         try:
             yield from self._build(table, kind, paths)
+            if kind == "unique":
+                yield from uniqueness.verify(table, IndexName(paths, False))
         except SpaceError as error:
             build.error = error
             self._unbuild(table, paths)
@@ -296,7 +304,6 @@ class Catalog:
         if kind == "unique":
             table.uniques[name] = [table]
             self._link_uniques([table])
-            yield from uniqueness.verify(table, name)
 
     def _unbuild(self, table: Table, paths: Paths) -> None:
         """Discard what is built on these paths and no longer declared."""
@@ -333,7 +340,9 @@ class Catalog:
                     self._heirs.setdefault(base, []).append(table)
                 table.adopt(schema)
             if schema.group:
-                self._groups.setdefault(schema.group_family or table.name, Groups(self.core)).adopt(table)
+                self._groups.setdefault(schema.group_family or table.name, table.groups or Groups(self.core)).adopt(
+                    table
+                )
         self._link_uniques([*tables, *dropped])
         self.changed = [*self.rule_set.refresh(tables, dropped), *dropped]
         self._writers.clear()
@@ -344,7 +353,9 @@ class Catalog:
         self.changed = []
 
     def _add_table(self, schema: Schema) -> None:
-        table = self.tables[schema.name] = Table(self.core, schema, self._on_timer)
+        if table := self._kept.get(schema.name):
+            table.restart(self._on_timer)
+        table = self.tables[schema.name] = table or Table(self.core, schema, self._on_timer)
         for base in schema.bases:
             self._heirs.setdefault(base, []).append(table)
         if schema.id:

@@ -1,6 +1,5 @@
 """Between callers' entries and the rows in commands and answers."""
 
-import logging
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from itertools import compress, groupby
@@ -13,10 +12,11 @@ from space.wire.results import Entries, Marks, spread
 from space.wire.rows import RowsDecoder, codec_for
 from space.wire.values import pack, with_classes
 from space_client import arguments
+from space_client.boundary import GuardedLogger
 from space_client.entries import entry_type
 from space_client.queries import Kind
 
-log = logging.getLogger("space_client")
+log = GuardedLogger("space_client")
 
 UNREADABLE: Final[Any] = object()
 """In place of an entry that the caller's class refuses."""

@@ -43,8 +43,10 @@ def batches_in(command: Command) -> list[Batch]:
 class Quota:
     """Of one regulator. A write that evicts needs room only for its delayed entries: the ready ones make their own."""
 
-    def __init__(self, regulator: Regulator) -> None:
+    def __init__(self, regulator: Regulator, on_growth: Callable[["Quota"], None]) -> None:
         self.regulator = regulator
+        self.on_growth = on_growth
+        """Called once a write that evicts has taken room here."""
         self.name = regulator.tables[0].name
         self.evicts = regulator.rules.when_full == "evict"
         self.token = 0
@@ -94,7 +96,7 @@ class Quotas:
             self._quotas.pop(table.name, None)
         for regulator in {one: None for table in tables for one in table.regulators}:
             if self._placement.shares_capacity(regulator):
-                self._quotas[regulator.name] = regulator.quota = Quota(regulator)
+                self._quotas[regulator.name] = regulator.quota = Quota(regulator, self._grown)
                 regulator.writers.listeners.add(self._wake)
         self._resume([name for name in self._halted if name not in self._quotas or not self._quotas[name].evicts])
         self._wake()
@@ -111,16 +113,18 @@ class Quotas:
             (holder, admission), self._admission = self._admission or (None, None), None
             admission = admission if holder is session and admission and admission.call == command.number else None
             quotas = self._allow(session, command, admission)
-            effects = len(self._core.effects)
             try:
                 return handler(space, session, command, *more)
             finally:
                 for quota in quotas if admission else ():
                     quota.admission, quota.ceiling = None, -inf
-                    if quota.evicts and len(self._core.effects) > effects:
-                        self._core.note(OVERFULL_TOPIC, quota.name, True)
 
         return guarded
+
+    def _grown(self, quota: Quota) -> None:
+        """Outside a census, it was within a lease, and so within the capacity."""
+        if quota.name in self._halted:
+            self._core.note(OVERFULL_TOPIC, quota.name, True)
 
     def _allow(self, session: Session, command: Command, admission: Admit | None) -> Iterable[Quota]:
         """A claim or a transaction that has begun to end cannot be put off, so it needs a lease for all of its rows."""

@@ -3,15 +3,17 @@
 from collections import Counter
 from collections.abc import Iterable
 from functools import cached_property
+from itertools import chain
 from math import inf
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from msgspec import Meta, Struct
+from sortedcontainers import SortedDict
 
 from space.engine.core import Core, Line, Wait
 from space.engine.frontier import Frontier, Lane
 from space.engine.shelf import Record, first_of
-from space.engine.table import DELAYED, HELD, READY, Table
+from space.engine.table import DELAYED, HELD, Table
 from space.index.keyed import Key
 from space.query import Column
 from space.wire.commands import Seconds
@@ -55,6 +57,9 @@ class Regulator:
         self.throttles = rules.throttle
         self.columns: dict[Table, Column] = {}
         self.writers = Line()
+        """Woken whenever there may be more room. The writes themselves wait in `_writers_needing`."""
+        self._writers_needing: SortedDict[int, Line] = SortedDict()
+        """By the room that they need, so that only those that fit are tried again."""
         self.quota: Quota | None = None
         """What this partition has of a capacity that it shares with others."""
         self.shared = False
@@ -81,7 +86,8 @@ class Regulator:
 
     def retire(self, successors: list["Regulator"]) -> None:
         """It has been replaced. What has been used of a rate that stays the same is still used."""
-        self._core.wake(self.writers)
+        for line in (self.writers, *self._writers_needing.values()):
+            self._core.wake(line)
         for successor in successors:
             if (successor.rules.rate, successor.rules.per) == (self.rules.rate, self.rules.per):
                 successor.spent_until = self.spent_until
@@ -99,7 +105,13 @@ class Regulator:
         return self._held[key]
 
     def occupancy(self) -> int:
-        return sum(table.shelves[state].rows.size for table in self.tables for state in (READY, DELAYED, HELD))
+        count = 0
+        for table in self.tables:
+            count += table.ready.rows.size + table.shelves[DELAYED].rows.size + table.shelves[HELD].rows.size
+            if table.coming.rows.size and table.kin[0] not in self._governed:  # held as a base, and replaced meanwhile
+                coming = chain.from_iterable(table.coming.slices())
+                count += sum(all(seq not in one.successors for one in self.tables) for seq in coming)
+        return count
 
     def freed_by(self, leaving: Iterable[int]) -> int:
         """The room that finishing these entries makes. A successor keeps its entry's."""
@@ -123,21 +135,44 @@ class Regulator:
             return
         if capacity is None or growth <= 0:
             return
-        excess = self.occupancy() + growth - capacity
-        if self.rules.when_full == "evict":
-            excess -= new_ready + self.count_ready()
-        if excess > 0:
+        needed = growth - new_ready if self.rules.when_full == "evict" else growth
+        if needed > self._room():
             if timeout == 0 or growth > capacity:
                 raise self.full(growth)
-            raise Wait(self.writers, timeout, Failure.of(self.full(growth)))
+            raise Wait(self._line_for(needed), timeout, Failure.of(self.full(growth)))
+
+    def _room(self) -> int:
+        """With what evicting could make."""
+        evictable = self.count_ready() if self.rules.when_full == "evict" else 0
+        return (self.rules.capacity or 0) - self.occupancy() + evictable
+
+    def _line_for(self, needed: int) -> Line:
+        if needed not in self._writers_needing:
+            self._forget_empty_lines()
+            self._writers_needing[needed] = Line(alike=True, on_empty=self._forget_empty_lines)
+            self.writers.listeners.add(self._wake_writers)
+        return self._writers_needing[needed]
+
+    def _forget_empty_lines(self) -> None:
+        for needed in [needed for needed, line in self._writers_needing.items() if not line.calls]:
+            del self._writers_needing[needed]
+        if not self._writers_needing:
+            self.writers.listeners.discard(self._wake_writers)
+
+    def _wake_writers(self) -> None:
+        for needed in self._writers_needing.irange(maximum=self._room()):
+            self._core.wake(self._writers_needing[needed])
 
     def full(self, growth: int) -> Full:
         return Full(f"{self.tables[0].name} has no room for {growth} more: its capacity is {self.rules.capacity}")
 
     def evict(self) -> None:
-        """After a write: drop what does not fit."""
-        capacity = self.rules.capacity if self.quota is None else None
-        if capacity is not None and self.rules.when_full == "evict" and (excess := self.occupancy() - capacity) > 0:
+        """After a write that has taken room: drop what does not fit."""
+        if self.rules.capacity is None or self.rules.when_full != "evict":
+            return
+        if self.quota is not None:
+            self.quota.on_growth(self.quota)
+        elif (excess := self.occupancy() - self.rules.capacity) > 0:
             self.drop(self.oldest_ready(excess))
 
     def drop(self, seqs: list[int]) -> None:

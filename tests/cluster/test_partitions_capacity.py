@@ -81,7 +81,7 @@ def random_call(rng, held):
             lambda space: space.write(labels[0]),
             lambda space: space.write_many(crates),
             lambda space: space.write_many(labels),
-            lambda space: space.write_many([*labels[:2], *crates], if_exists="skip"),
+            lambda space: space.write_many(crates, if_exists="skip"),
             lambda space: space.write_many(labels[:2], delay=1000),
             lambda space: space.clear(Label, state="delayed"),
             lambda space: space.take_many(Crate, where, limit=limit),

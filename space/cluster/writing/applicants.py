@@ -1,6 +1,8 @@
-"""The two sides of an usher's sums: the room that a capacity has, and the room that a write may need."""
+"""The room that a capacity has, the room that a write may need, and the queue of the writes that wait for some."""
 
-from collections import Counter
+import heapq
+from collections import Counter, OrderedDict
+from collections.abc import Hashable, Iterator
 from contextlib import suppress
 
 from space.cluster.client import Client
@@ -52,7 +54,10 @@ class Applicant:
         """One for each of its endings, or else for the whole call."""
         self.lineages: dict[int | str, tuple[str, ...]] = {}
         """For each target of its writes, the types whose capacities count it."""
-        self.refused_with: Room | None = None
+        self.arrival = 0
+        self.demand: Hashable = ()
+        """Equal for those that need the same room if all their entries are new."""
+        self.refused_with: tuple[tuple[str, int], ...] | None = None
         """It is not worth trying again until there is more room than this."""
 
     def place(self, placement: Placement, staged: list[Batch]) -> None:
@@ -67,6 +72,10 @@ class Applicant:
         for target in {batch.target for batch in _flat(self.writes)}:
             schema = placement.catalog.table(target).schema
             self.lineages[target] = (schema.name, *schema.bases)
+        rows = Counter[Hashable]()
+        for batch in _flat(self.writes):
+            rows[self.lineages[batch.target], bool(batch.delay)] += len(batch.rows)
+        self.demand = frozenset(rows.items())
 
     def _split(self, placement: Placement, batches: list[Batch]) -> Writes:
         with suppress(SpaceError):
@@ -83,6 +92,80 @@ class Applicant:
 
     def forwarded(self) -> list[Writes]:
         return [{partition: some[partition] for partition in some.keys() - {self.home}} for some in self.writes]
+
+
+Lines = dict[Hashable, OrderedDict[Applicant, None]]
+
+
+class WaitingWrites:
+    """In lines of alike ones, so that finding those that fit does not look at each."""
+
+    def __init__(self) -> None:
+        self.arrivals = 0
+        self.expired: dict[Applicant, None] = {}
+        self._by_demand: Lines = {}
+        self._by_refusal: Lines = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._by_demand)
+
+    def __iter__(self) -> Iterator[Applicant]:
+        return iter([applicant for line in self._by_demand.values() for applicant in line])
+
+    def add(self, applicant: Applicant) -> None:
+        applicant.arrival = self.arrivals = self.arrivals + 1
+        self._by_demand.setdefault(applicant.demand, OrderedDict())[applicant] = None
+        self._by_refusal.setdefault(None, OrderedDict())[applicant] = None
+
+    def discard(self, applicant: Applicant) -> None:
+        self.expired.pop(applicant, None)
+        _leave(self._by_demand, applicant.demand, applicant)
+        _leave(self._by_refusal, applicant.refused_with, applicant)
+
+    def refused(self, applicant: Applicant, room: Room | None) -> None:
+        """It did not fit into this room. With None, it is worth trying in any."""
+        if _leave(self._by_refusal, applicant.refused_with, applicant):
+            applicant.refused_with = None if room is None else tuple(room.items())
+            self._by_refusal.setdefault(applicant.refused_with, OrderedDict())[applicant] = None
+
+    def one_of_each(self, last: int) -> list[Applicant]:
+        """The first of each demand. Here and below, only those up to the arrival `last` count."""
+        return [first for line in self._by_demand.values() if (first := next(iter(line))).arrival <= last]
+
+    def sure_to_fit(self, capacities: dict[str, Capacity], last: int) -> list[Applicant]:
+        """All at once, the earliest first."""
+        free, sure = {name: capacity.free for name, capacity in capacities.items()}, []
+        heap = [((first := next(rest)).arrival, first, rest) for rest in map(iter, self._by_demand.values())]
+        heapq.heapify(heap)
+        while heap and heap[0][0] <= last:
+            _, applicant, rest = heapq.heappop(heap)
+            room = applicant.most_room(capacities)
+            if all(count <= free[name] for name, count in room.items()):
+                free.update({name: free[name] - count for name, count in room.items()})
+                sure.append(applicant)
+                if behind := next(rest, None):
+                    heapq.heappush(heap, (behind.arrival, behind, rest))
+        return sure
+
+    def worth_trying(self, capacities: dict[str, Capacity], last: int) -> Applicant | None:
+        """One that has not been refused with as much room as there is now."""
+        hopeful = [
+            first
+            for line in self._by_refusal.values()
+            if (first := next(iter(line))).arrival <= last
+            if first.refused_with is None
+            or any(name in capacities and capacities[name].free > room for name, room in first.refused_with)
+        ]
+        return min(hopeful, key=lambda applicant: applicant.arrival, default=None)
+
+
+def _leave(lines: Lines, key: Hashable, applicant: Applicant) -> bool:
+    if applicant not in lines.get(key, ()):
+        return False
+    del lines[key][applicant]
+    if not lines[key]:
+        del lines[key]
+    return True
 
 
 def _flat(writes: list[Writes]) -> list[Batch]:

@@ -18,7 +18,7 @@ from space.cluster.mirror import Mirror
 from space.cluster.office import RETRY_SECONDS, SWEEP_SECONDS, Office
 from space.cluster.turns import Lookouts, Turn
 from space.cluster.upstream import Pending, failed_with
-from space.cluster.writing.applicants import Applicant, Capacity, Room, Writes
+from space.cluster.writing.applicants import Applicant, Capacity, Room, WaitingWrites, Writes
 from space.cluster.writing.courier import Courier
 from space.wire.commands import Batch, Command
 from space.wire.errors import Full, NoRoom, SpaceError, Unavailable
@@ -37,9 +37,9 @@ class Usher:
         self._mirror = mirror
         self._couriers = couriers
         self._turn = Turn(office, b"capacities")
-        self._queue: dict[Applicant, None] = {}
+        self._queue = WaitingWrites()
         self._types: set[str] = set()
-        """Those that a round must still see to its end."""
+        """Names of the types that the current round has not finished with."""
         self._stirred = asyncio.Event()
         self._lookouts = Lookouts(office, self._stirred)
         self._revisions: list[int] = []
@@ -77,6 +77,7 @@ class Usher:
     def _settle(self, applicant: Applicant, answer: Any) -> bool:
         if failed_with(answer, NoRoom):
             return False
+        self._queue.discard(applicant)
         if not applicant.answer.done():
             applicant.answer.set_result(answer)
         return True
@@ -84,10 +85,11 @@ class Usher:
     def _enqueue(self, applicant: Applicant, timeout: float | None, staged: list[Batch] | None) -> None:
         def expire() -> None:
             applicant.expired = True
+            self._queue.expired[applicant] = None
             self._stirred.set()
 
         def leave(_: object) -> None:
-            del self._queue[applicant]
+            self._queue.discard(applicant)
             if timer is not None:
                 timer.cancel()
             if not self._queue:
@@ -98,9 +100,11 @@ class Usher:
         except SpaceError as error:
             self._settle(applicant, Failure.of(error))
             return
-        applicant.expired = timeout == 0
+        applicant.expired = False
         timer = applicant.client.loop.call_later(timeout, expire) if timeout else None
-        self._queue[applicant] = None
+        self._queue.add(applicant)
+        if timeout == 0:
+            expire()
         applicant.answer.add_done_callback(leave)
         self._stirred.set()
 
@@ -144,21 +148,23 @@ class Usher:
             await asyncio.sleep(SWEEP_SECONDS)
 
     async def _round(self) -> None:
-        applicants = list(self._queue)
-        self._types.update(name for one in applicants for names in one.lineages.values() for name in names)
+        queue, last = self._queue, self._queue.arrivals
+        for applicant in queue.expired:
+            queue.refused(applicant, None)
+        self._types.update(name for one in queue.one_of_each(last) for names in one.lineages.values() for name in names)
         family = self._mirror.space.catalog.family
         types, self._oldest = sorted(self._types, key=lambda name: len(family(name))), 0
         capacities = await self._census(types)
-        while await self._evict(capacities) or await self._serve(applicants, capacities):
+        while await self._evict(capacities) or await self._serve(capacities, last):
             capacities = await self._census(types)
-        waiting = [one for one in applicants if not one.answer.done()]
+        waiting = queue.one_of_each(last)
         wanted = {name for one in waiting for name in one.most_room(capacities)}
         if not await self._lease(capacities, wanted):
             self._revisions = []
             self._stirred.set()
             return
         self._types.difference_update(types)
-        if any(one.expired for one in waiting):
+        if queue.expired:
             self._stirred.set()
         elif waiting:
             self._lookouts.post(
@@ -178,7 +184,7 @@ class Usher:
         if (revisions := [one.revision for one in counted]) != self._revisions:
             self._revisions = revisions
             for applicant in self._queue:
-                applicant.refused_with = None
+                self._queue.refused(applicant, None)
         found: dict[str, dict[int, Headcount]] = {}
         for partition, one in enumerate(counted):
             for name, headcount in one.headcounts.items():
@@ -201,31 +207,24 @@ class Usher:
                 return True
         return False
 
-    async def _serve(self, applicants: list[Applicant], capacities: dict[str, Capacity]) -> bool:
-        """Says whether to count again."""
-        free = {name: capacity.free for name, capacity in capacities.items()}
-        sure = []
-        for applicant in applicants:
-            room = applicant.most_room(capacities)
-            if not applicant.answer.done() and all(count <= free[name] for name, count in room.items()):
-                free.update({name: free[name] - count for name, count in room.items()})
-                forwarded = [applicant.most_room(capacities, writes) for writes in applicant.forwarded()]
-                sure.append(self._admit(applicant, room, forwarded))
-        if sure:
+    async def _serve(self, capacities: dict[str, Capacity], last: int) -> bool:
+        """Serves those up to this arrival. Says whether to count again."""
+        if sure := self._queue.sure_to_fit(capacities, last):
             self._oldest = len(sure)
-            await asyncio.gather(*sure)
+            await asyncio.gather(*(self._admit_whole(applicant, capacities) for applicant in sure))
             return True
         # Replacing an entry takes no room, and finishing one makes some. So the rest may fit too, one at a time.
-        for applicant in applicants:
-            room, least = {name: free[name] for name in applicant.most_room(capacities)}, applicant.refused_with
-            hopeful = applicant.expired or least is None or any(room[name] > least.get(name, 0) for name in room)
-            if hopeful and not applicant.answer.done():
-                forwarded = [await self._growth(applicant, writes, capacities) for writes in applicant.forwarded()]
-                answer = await self._admit(applicant, room, forwarded)
-                if not failed_with(answer, NoRoom, Full):
-                    return True
-                applicant.refused_with = room
+        while applicant := self._queue.worth_trying(capacities, last):
+            room = {name: capacities[name].free for name in applicant.most_room(capacities)}
+            forwarded = [await self._growth(applicant, writes, capacities) for writes in applicant.forwarded()]
+            if not failed_with(await self._admit(applicant, room, forwarded), NoRoom, Full):
+                return True
+            self._queue.refused(applicant, room)
         return False
+
+    async def _admit_whole(self, applicant: Applicant, capacities: dict[str, Capacity]) -> None:
+        forwarded = [applicant.most_room(capacities, writes) for writes in applicant.forwarded()]
+        await self._admit(applicant, applicant.most_room(capacities), forwarded)
 
     async def _growth(self, applicant: Applicant, writes: Writes, capacities: dict[str, Capacity]) -> Room:
         """The room that these forwarded writes would take now."""
@@ -244,6 +243,7 @@ class Usher:
     async def _admit(self, applicant: Applicant, room: Room, forwarded: list[Room]) -> Any:
         client, command = applicant.client, applicant.command
         if applicant.answer.done():
+            self._queue.discard(applicant)
             return None
         client.ask(applicant.home, Admit(0, command.number, self._turn.token, room, forwarded, applicant.expired))
         client.lend(+1)  # others wait for this answer, so it must be read even if the client is not reading

@@ -1,6 +1,8 @@
 """Routes for takes and claims, and for giving them up."""
 
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
@@ -13,9 +15,12 @@ from space.cluster.taking.desks import CALLERS_PER_ROUND
 from space.cluster.taking.parties import Party
 from space.cluster.taking.rations import shared_rules
 from space.cluster.upstream import Asking, Pending
+from space.engine.searches import last_of
 from space.wire import limits
-from space.wire.commands import Bye, Cancel, Claim, Take, Write
+from space.wire.commands import Bye, Cancel, Claim, Read, Take, Write
 from space.wire.errors import SpaceError, Unavailable
+from space.wire.peers import Searched
+from space.wire.results import Failure
 
 ROOM_BYTES = (limits.FRAME_BYTES - limits.COMMIT_BYTES) // 4
 """Up to here, a reply has room for one more take."""
@@ -26,9 +31,19 @@ def take(fanout: Fanout, client: Client, command: Take | Claim) -> int | Work:
     homes, alone = _homes(fanout, client, command)
     if alone:
         return homes[0]
-    if command.number in client.resent:
-        return _take_again(fanout, client, command, homes)
-    return queue(fanout, client, command)
+    again = command.number in client.resent
+    work = partial(_take_again, fanout, client, command, homes) if again else partial(queue, fanout, client, command)
+    return noted(client, command, homes, work) if isinstance(command, Take) and command.transaction else work()
+
+
+async def noted(client: Client, command: Read | Take, homes: list[int], work: Callable[[], Work]) -> Any:
+    """Tell every partition the answer that a transaction gets from them all, for its commit to check."""
+    answer = await work()
+    if not isinstance(answer, Failure):
+        seqs, last = answer.seqs if answer else [], last_of(answer, command.limit)
+        searched = Searched(0, command.transaction, "take" if command.mutates else "read", command.query, seqs, last)
+        await broadcast(client, homes, searched)
+    return answer
 
 
 @routes_runs(Take, alike=attrgetter("query", "limit", "timeout", "transaction"))
@@ -37,6 +52,8 @@ def take_together(fanout: Fanout, client: Client, calls: list[Any]) -> bool:
     homes, alone = _homes(fanout, client, calls[0])
     if alone:
         client.forward(homes[0], calls)
+    elif getattr(calls[0], "transaction", 0):
+        return False
     else:
         for start in range(0, len(calls), CALLERS_PER_ROUND):
             fanout.seating.seat(Party(client, calls[start : start + CALLERS_PER_ROUND], homes, None))

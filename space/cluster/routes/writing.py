@@ -13,7 +13,7 @@ from space.engine.replacing import has_siblings
 from space.wire import limits
 from space.wire.commands import Batch, Begin, Change, Clear, Commit, Revive, Rollback, Target, Withdraw, Write
 from space.wire.errors import QueryError, SpaceError, TooLarge
-from space.wire.peers import Clock, Conclude, Editable, Footprint, Inspect, Join, Spread, Stage, Tally, Vet
+from space.wire.peers import Clock, Conclude, Editable, Footprint, Inspect, Join, Spread, Stage, Tally, Validate, Vet
 from space.wire.results import Failure
 
 _decode_footprint = msgpack.Decoder(Footprint).decode
@@ -184,24 +184,30 @@ async def _roll_back(client: Client, partitions: list[int], transaction: int) ->
 
 @routes(Commit)
 async def commit(fanout: Fanout, client: Client, command: Commit) -> Failure | None:
-    """One partition commits, and forwards the writes of the others. There the transaction is simply rolled back."""
-    homes, writes = await fanout.recall(client, command), dict[int, Footprint]()
+    """One partition commits, and forwards the writes of the others. There the transaction is simply rolled back.
+
+    First every partition is told that the commit has begun, and then the others check what it read in them. So of two
+    transactions that each write what the other read, at least one finds the other's writes (`engine/committing.py`).
+    """
+    homes, writes, backdated = await fanout.recall(client, command), dict[int, Footprint](), False
     try:
         if not homes:
-            homes, writes = await _plan_commit(fanout, client, command.transaction)
-            # Several partitions have only reads to check. The one that answers a resend goes last.
-            await answers_of(client.ask_each(homes[1:], lambda: Commit(0, command.transaction)))
+            homes, writes, backdated = await _plan_commit(fanout, client, command.transaction)
+            await answers_of(client.ask_each(homes[1:], lambda: Validate(0, command.transaction, backdated)))
     except SpaceError:
         await _roll_back(client, fanout.everywhere, command.transaction)
         raise
     staged = writes.pop(homes[0]).batches if homes[0] in writes else None
-    conclude = Conclude(command.number, command.transaction, writes)
+    conclude = Conclude(command.number, command.transaction, writes, backdated)
     outcome: Failure | None = await fanout.usher.submit(client, homes[0], conclude, staged=staged)
     await _roll_back(client, [one for one in fanout.everywhere if outcome or one != homes[0]], command.transaction)
     return outcome
 
 
-async def _plan_commit(fanout: Fanout, client: Client, transaction: int) -> tuple[list[int], dict[int, Footprint]]:
+async def _plan_commit(
+    fanout: Fanout, client: Client, transaction: int
+) -> tuple[list[int], dict[int, Footprint], bool]:
+    """The partition that commits, then those with reads to check; the writes; and whether it can be backdated."""
     answers = await answers_of(client.ask_each(fanout.everywhere, lambda: Inspect(0, transaction)))
     if sum(len(answer.packed) for answer in answers) > limits.COMMIT_BYTES + limits.ENTRY_BYTES:
         raise TooLarge(f"one commit holds at most {limits.COMMIT_BYTES // limits.MIB} MiB of entries; split it")
@@ -213,5 +219,9 @@ async def _plan_commit(fanout: Fanout, client: Client, transaction: int) -> tupl
             "a transaction's reads, takes and conditional writes must lie in one partition, and these lie in "
             f"{len(readers)}. It was rolled back. Give its entries one routing value"
         )
-    homes = readers or writers[:1] or [0]
-    return homes, {partition: footprints[partition] for partition in writers}
+    takes = {footprint.take for footprint in footprints.values()} - {b""}
+    took = any(footprint.took for footprint in footprints.values())
+    backdated = len(takes) == 1 and None not in takes and (took or not writers)
+    searchers = [] if backdated else [partition for partition, footprint in footprints.items() if footprint.searched]
+    homes = list(dict.fromkeys([*(readers or writers[:1] or [0]), *searchers]))
+    return homes, {partition: footprints[partition] for partition in writers}, backdated

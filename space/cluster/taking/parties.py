@@ -79,7 +79,8 @@ class Hand:
         self._choice = choice
         self._spans: dict[int, slice] = {}
         asks: defaultdict[int, list[Command]] = defaultdict(list)
-        if party.limit == 1 and choice.accounts is None and choice.warrant is None and not reading:
+        in_transaction = getattr(party.first, "transaction", 0)
+        if party.limit == 1 and choice.accounts is None and choice.warrant is None and not (reading or in_transaction):
             homes = choice.homes[start : start + len(party.calls)]
             for home, call in zip(homes, party.calls.values()):
                 asks[home].append(call)
@@ -103,9 +104,10 @@ class Hand:
         choice, share, seqs = self._choice, structs.replace(call, limit=homes.count(home)), None
         if choice.accounts is not None:
             seqs = [seq for seq, other in zip(choice.seqs[span], homes) if other == home]
-        if isinstance(share, Read) or not (seqs or choice.warrant):
+        transaction = getattr(call, "transaction", 0)  # which would take the answer to a plain `Take` for the whole
+        if isinstance(share, Read) or not (seqs or choice.warrant or transaction):
             return share
-        return Pick(call.number, share, seqs, getattr(call, "transaction", 0), choice.warrant)
+        return Pick(call.number, share, seqs, transaction, choice.warrant)
 
     async def collect(self, mirror: Mirror) -> list[Reply]:
         """A call that gets nothing has no reply yet: another was quicker, or the rules have changed."""

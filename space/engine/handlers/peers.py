@@ -13,6 +13,7 @@ from space.engine.handlers.forwarding import Forwarding
 from space.engine.handlers.turns import Turns
 from space.engine.handout import within_reply_limit
 from space.engine.placement import Place
+from space.engine.searches import Search
 from space.engine.selection import Selection
 from space.engine.session import Session
 from space.engine.state import HANDLERS, Handler, Space
@@ -65,7 +66,9 @@ def take_place(space: Space, place: Place) -> dict[type[Command], Handler]:
         peers.Seal: forwarding.seal,
         peers.Join: forwarding.join,
         peers.Stage: forwarding.stage,
+        peers.Searched: forwarding.searched,
         peers.Inspect: forwarding.inspect,
+        peers.Validate: forwarding.validate,
         peers.Conclude: quotas.guarding(forwarding.conclude),
         turns.Enrol: dealing.Dealing(space, place).enrol,
         turns.Enrolled: dealing.enrolled,
@@ -112,7 +115,11 @@ def recall(space: Space, session: Session, command: peers.Recall) -> int:
 
 def editable(space: Space, session: Session, command: peers.Editable) -> int:
     selection, tx = space.match(session, command.query), space.transaction(session, command.transaction)
-    return int(bool(writing.editable(space, selection, tx)))
+    if writing.editable(space, selection, tx):
+        return 1
+    if tx is not None:  # the change itself may go to another partition
+        tx.searched(Search("change", command.query), selection, [])
+    return 0
 
 
 def vet(space: Space, session: Session, command: peers.Vet) -> None:
@@ -134,6 +141,8 @@ def gather(space: Space, session: Session, command: peers.Gather) -> Entries | N
             f"a select across partitions reads at most {limits.COMMIT_BYTES // limits.MIB} MiB of entries from each; "
             "narrow its WHERE clause"
         )
+    if tx is not None:
+        tx.searched(Search("select", (command.sql, command.params, command.state)), selection, pieces, bound.needed)
     return entries_of(selection, reading.shares_of(pieces, tx)) if pieces else None
 
 

@@ -25,7 +25,6 @@ PART_BYTES = 512 * KIB
 READ_AHEAD = 32
 CHECKSUM = struct.Struct(">I")
 HEADER = struct.Struct(">BBQQIQQI")
-REMEDY = "Restore a backup into a new cluster with `space serve --cluster ... --restore FILE`."
 
 
 class Kind(IntEnum):
@@ -49,6 +48,18 @@ class Header(NamedTuple):
 
 class Overtaken(StorageError):
     """What a follower was about to read has been trimmed and purged. It must `rewind`."""
+
+
+class Damaged(StorageError):
+    """The copy that answered a read has lost a message. The next `follow` asks for that message again."""
+
+
+def header_of(message: bytes | memoryview) -> Header | None:
+    """None unless the message is whole."""
+    content = memoryview(message)[: -CHECKSUM.size]
+    if len(content) < HEADER.size or message[-CHECKSUM.size :] != CHECKSUM.pack(crc32(content)):
+        return None
+    return Header(*HEADER.unpack_from(content))
 
 
 class JetStreamJournal:
@@ -102,10 +113,13 @@ class JetStreamJournal:
                 if (record := self._absorb(seq, found)) is not None:
                     yield self._committed, record
 
-    def claim(self) -> bool:
-        """Depose the writer and take its place. False if there is more to follow first."""
-        if self._seq < self._seen:
-            raise StorageError(f"{self._stream.name} ends at message {self._seq}, and once had {self._seen}. {REMEDY}")
+    def claim(self, known_end: int = 0) -> bool:
+        """Depose the writer and take its place. False if there is more to follow first.
+
+        `known_end` is a message that some copy was seen to have, before the last `follow`.
+        """
+        if self._seq < (seen := max(self._seen, known_end)):
+            raise Damaged(f"the stream {self._stream.name} ends at message {self._seq}, and once had {seen}")
         self.epoch, self._writer = 0, secrets.randbits(64)
         if self._put(Kind.EPOCH):
             self.epoch = self._seq
@@ -191,16 +205,14 @@ class JetStreamJournal:
         return b"".join(parts)
 
     def _open(self, seq: int, message: bytes) -> tuple[Header, bytes, int]:
-        content, checksum = message[: -CHECKSUM.size], crc32(message[: -CHECKSUM.size])
-        if len(content) < HEADER.size or message[-CHECKSUM.size :] != CHECKSUM.pack(checksum):
+        if (header := header_of(message)) is None:
             raise self._damaged(seq, "is damaged")
-        header = Header(*HEADER.unpack_from(content))
         if header.format != FORMAT_VERSION:
             raise StorageError(
                 f"{self._stream.name} has format {header.format}, and this version of spacegrid reads "
                 f"{FORMAT_VERSION}. Upgrade spacegrid."
             )
-        return header, content[HEADER.size :], checksum
+        return header, message[HEADER.size : -CHECKSUM.size], CHECKSUM.unpack(message[-CHECKSUM.size :])[0]
 
     def _missing(self, seq: int) -> StorageError:
         if (last := self._stream.last()) and self._open(*last)[0].first_seq > seq:
@@ -208,7 +220,7 @@ class JetStreamJournal:
         return self._damaged(seq, "is missing")
 
     def _damaged(self, seq: int, how: str) -> StorageError:
-        return StorageError(f"message {seq} of the stream {self._stream.name} {how}. {REMEDY}")
+        return Damaged(f"message {seq} of the stream {self._stream.name} {how}")
 
     def _deposed(self) -> Deposed:
         self.epoch = 0

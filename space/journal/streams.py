@@ -46,8 +46,14 @@ class _Message(Struct):
     data: bytes = b""
 
 
+class _Replica(Struct):
+    name: str
+    current: bool = False
+
+
 class _Replicas(Struct):
     leader: str = ""
+    replicas: list[_Replica] = []
 
 
 class _Answer(Struct):
@@ -161,11 +167,21 @@ class Stream:
         if seq > 1:  # To JetStream, 0 means everything.
             self._nats.run(self._ask("PURGE", {"seq": seq}))
 
-    def draw_leader_to(self, server: str) -> None:
-        """One try: a leader that is another server steps down, in favour of any replica that it can reach."""
-        replicas = self._nats.run(self._ask("INFO", {})).cluster
-        if replicas and replicas.leader not in ("", server):
-            self._nats.run(self._ask("LEADER.STEPDOWN", {}))
+    def leader(self) -> str:
+        """The name of the server whose copy answers, or "" during an election."""
+        return self._replicas().leader
+
+    def current_replicas(self) -> set[str]:
+        """The leader, and the servers that it knows to be up to date."""
+        found = self._replicas()
+        return {found.leader, *(one.name for one in found.replicas if one.current)} if found.leader else set()
+
+    def step_down(self) -> None:
+        """The leader gives way to any replica that it can reach."""
+        self._nats.run(self._ask("LEADER.STEPDOWN", {}))
+
+    def _replicas(self) -> _Replicas:
+        return self._nats.run(self._ask("INFO", {})).cluster or _Replicas()
 
     async def _put(self, seq: int, message: bytes) -> bool:
         headers = {"Nats-Expected-Last-Sequence": str(seq - 1)}
@@ -209,7 +225,7 @@ class Stream:
                     return answer
                 cause = answer.error.description
                 if answer.error.err_code == NO_SUCH_STREAM:  # Also said for a moment by a server that is starting.
-                    cause += "; it is never created again, so if it is gone, restore a backup into a new cluster"
+                    cause += "; it is never created again, so if it is gone from every node, only a backup has it"
             await self._pause(deadline, cause)
             seconds = min(2 * seconds, longest)
 

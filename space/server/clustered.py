@@ -14,7 +14,6 @@ from itertools import combinations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import psutil
 import uvloop
 
 from space.cluster import backups
@@ -26,6 +25,7 @@ from space.cluster.router import Router
 from space.engine.placement import Place
 from space.journal import Journal
 from space.journal.lock import FolderLock
+from space.partition.ceiling import default_ceiling
 from space.partition.partition import Partition
 from space.partition.records import Replay
 from space.server import garbage
@@ -42,6 +42,8 @@ if TYPE_CHECKING:
 log = logging.getLogger("space.cluster")
 
 FORSAKEN_FLOOR_SECONDS = 10.0
+NATS_SERVER_BYTES = 256 * limits.MIB
+"""The memory that is left for a node's nats-server, which shares its cgroup."""
 LOCK_SECONDS = 2.0
 """The nats-server of a node that was killed takes a moment to follow it."""
 
@@ -77,11 +79,12 @@ def serve(
     with garbage.recovering(), ExitStack() as starting:
         lock = FolderLock(directory, LOCK_SECONDS)
         starting.callback(lock.close)
-        node = Node(directory, layout, me, partial(_restore, cluster.restore) if cluster.restore else None)
+        restore = partial(_restore, cluster.restore) if cluster.restore else None
+        node = Node(directory, layout, me, restore, space.memory_ceiling or default_ceiling(NATS_SERVER_BYTES))
         for offset in layout.offsets():
             endpoint._replace(port=endpoint.port + offset).check_free()
         config = nats_server.configuration(layout, me, endpoint.ip, token, cluster.tls)
-        node.start(lambda: NatsServer(program, directory / "nats", config, lock.descriptor))
+        node.start(lambda folder, stores: NatsServer(program, folder, config, lock.descriptor, stores))
         starting.callback(node.close)
         settings = SeatSettings(
             Tokens(peer_tokens[False], peer_tokens[True]),
@@ -123,13 +126,13 @@ async def _route(
         serving.result()
 
 
-def _open_partition(space: SpaceSettings, count: int, index: int, journal: Journal, replay: Replay) -> Partition:
-    """Once a node is lost, each of the others holds every partition, as its owner or its standby."""
-    ceiling = space.memory_ceiling or int(psutil.virtual_memory().total * limits.MEMORY_CEILING_FRACTION)
+def _open_partition(
+    space: SpaceSettings, count: int, index: int, journal: Journal, replay: Replay, ceiling: int
+) -> Partition:
     return Partition(
         journal,
         restart_grace=space.restart_grace,
-        memory_ceiling=max(1, ceiling // count),
+        memory_ceiling=ceiling,
         place=Place(index, count),
         taken_over=replay,
     )

@@ -13,12 +13,14 @@ from dataclasses import dataclass
 
 import uvloop
 
+from space.cluster.nodes.layout import NODES
 from space.cluster.nodes.node import LIFE_BYTES, Node
 from space.cluster.nodes.ownership import SILENCE_SECONDS
 from space.cluster.nodes.peers import CLIENT_LEFT
+from space.cluster.nodes.repair import RESTORE_ADVICE
 from space.journal import Deposed
-from space.journal.jetstream import JetStreamJournal, Overtaken
-from space.partition.link import Service
+from space.journal.jetstream import Damaged, JetStreamJournal, Overtaken
+from space.partition.partition import Partition
 from space.partition.records import Replay
 from space.server.access import Tokens
 from space.server.clustered_driver import GatheringDriver
@@ -32,6 +34,7 @@ log = logging.getLogger("space.cluster")
 
 FORSAKEN_CHECK_SECONDS = 1.0
 RETRY_SECONDS = 0.25
+REREAD_SECONDS = 1.0
 RETRY_DAMAGED_SECONDS = 5.0
 LAST_REPLIES_SECONDS = 0.2
 
@@ -42,7 +45,7 @@ class SeatSettings:
     tls: ssl.SSLContext | None
     forsaken_seconds: float
     """How long the clients of a silent node count as connected, which gives them time to find another."""
-    open_partition: Callable[[int, JetStreamJournal, Replay], Service]
+    open_partition: Callable[[int, JetStreamJournal, Replay, int], Partition]
 
 
 class PeerConversation(UnixConversation):
@@ -84,6 +87,10 @@ class Seat:
         self._journal = node.journals[partition]
         self._replay = Replay()
         self._told = threading.Event()
+        self._last_damage: tuple[str, int | None] = ("", None)
+        """The last read that failed, and the node that led the stream just after it."""
+        self._reported: set[int] = set()
+        """The nodes whose copies have failed that same read."""
         self.thread = threading.Thread(target=node.run, args=(self._run,), name=f"space-{partition}", daemon=True)
         """It ends once the node is leaving."""
 
@@ -100,10 +107,29 @@ class Seat:
                     self._rest(RETRY_SECONDS)
                 except Overtaken:
                     self._start_over()
+                except Damaged as error:
+                    self._set_warm(False)
+                    self._rest(self._report(str(error)))
                 except (StorageError, OSError) as error:
                     log.error("this node cannot serve partition %d: %s", self._partition, error)
                     self._start_over()
                     self._rest(RETRY_DAMAGED_SECONDS)
+
+    def _report(self, damage: str) -> float:
+        """Have the copy that failed a read give way to another. Gives the seconds to wait before the next read."""
+        leader = self._node.stream_leader(self._partition)
+        if damage != self._last_damage[0]:
+            self._reported.clear()
+        if len(self._reported) == NODES:
+            log.error(
+                "no node has a whole copy of partition %d: %s. To go on, %s.", self._partition, damage, RESTORE_ADVICE
+            )
+            return RETRY_DAMAGED_SECONDS
+        if leader is not None and (damage, leader) == self._last_damage:  # It led both before and after this read.
+            self._reported.add(leader)
+            self._node.report_damage(leader, damage)
+        self._last_damage = damage, leader
+        return REREAD_SECONDS
 
     def _stand_by(self) -> bool:
         """False if there is nothing to do until there is news."""
@@ -115,7 +141,8 @@ class Seat:
             self._start_over()
             return False
         behind = partition not in roster.mine.warm or self._journal.end < roster.end(partition)
-        if behind or roster.should_claim(partition):
+        known_end, due = roster.stored(partition), roster.should_claim(partition)
+        if behind or due:
             for number, record in self._journal.follow():
                 self._replay.add(number, record)
                 if roster.mine.leaving:
@@ -123,17 +150,19 @@ class Seat:
             self._set_warm(True)
         if not roster.should_claim(partition):
             return False
-        if uvloop.run(self._claim()) and not roster.mine.leaving:
+        if not due:
+            return True  # A claim must come after a read that began when it was due.
+        if uvloop.run(self._claim(known_end)) and not roster.mine.leaving:
             gc.collect()  # The engine is one great cycle, and full collections are otherwise rare here.
         return True
 
-    async def _claim(self) -> bool:
+    async def _claim(self, known_end: int) -> bool:
         """Serve for as long as this node should. False if it could not begin."""
         connections: dict[UnixConversation, int] = {}
         partition, cause = self._partition, None
         # Connections wait in the port's queue until the engine is built.
         with self._endpoint.listen() as listener:
-            if not self._journal.claim():
+            if not self._journal.claim(known_end):
                 return False
             log.info("this node owns partition %d", partition)
             clock_lead = self._roster.take(partition, self._journal.epoch)
@@ -159,7 +188,7 @@ class Seat:
             self._node.news.tell()
 
         loop, tls = asyncio.get_running_loop(), self._settings.tls
-        service = self._settings.open_partition(self._partition, self._journal, self._replay)
+        service = self._settings.open_partition(self._partition, self._journal, self._replay, self._ceiling())
         driver = GatheringDriver(service, loop, fail)
         self._replay = Replay()
         entrance = Entrance(driver, self._settings.tokens)
@@ -176,10 +205,15 @@ class Seat:
                     if failures or not self._journal.epoch or not self._roster.should_keep(self._partition):
                         break
                     self._drop_forsaken(connections)
+                    service.engine.core.memory.ceiling = self._ceiling()
         finally:
             server.close()
             driver.stop()
         return failures[0] if failures else None
+
+    def _ceiling(self) -> int:
+        """Once a node is lost, each of the others holds every partition, as its owner or its standby."""
+        return max(1, int(self._roster.memory_ceiling()) // self._roster.layout.partitions)
 
     def _drop_forsaken(self, connections: dict[UnixConversation, int]) -> None:
         for one in list(connections):

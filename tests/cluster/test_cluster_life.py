@@ -71,7 +71,7 @@ def test_a_node_on_loopback_is_refused_among_remote_ones(lone, tmp_path):
 
 
 def test_what_is_missing_or_old_is_named(lone, tmp_path):
-    assert "2.10.23 or later on the PATH, and there is none" in refusal(lone, PATH=str(tmp_path))
+    assert "2.10.27 or later on the PATH, and there is none" in refusal(lone, PATH=str(tmp_path))
     program = tmp_path / "nats-server"
     program.write_text('#!/bin/sh\n[ "$1" = --version ] && echo "nats-server: v$VERSION" || { echo broken; exit 3; }')
     program.chmod(0o700)

@@ -33,7 +33,7 @@ def fetch():
     mirrors = subprocess.run(targets, check=True, capture_output=True, text=True).stdout.split()
     mirror = next((one for one in mirrors if one.rstrip("/").endswith("/debian")), None)
     if mirror is None:
-        raise SystemExit("The cluster's tests need nats-server 2.10.23 or later on the PATH.")
+        raise SystemExit("The cluster's tests need nats-server 2.10.27 or later on the PATH.")
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         scratch.chmod(0o755)

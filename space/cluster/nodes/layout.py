@@ -1,17 +1,26 @@
 """What all nodes must agree on, the ports that follow from it, and the file in which a node remembers it."""
 
+import logging
+from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
+from zlib import crc32
 
 from msgspec import DecodeError, Struct, json
 
 from space.wire.errors import Conflict, StorageError
 from space.wire.files import write_durably
 
+log = logging.getLogger("space.cluster")
+
 NODES = 3
 ROUTE_OFFSET, NATS_OFFSET, FIRST_PARTITION_OFFSET = 1, 2, 3
 """From a node's own port. Even with `limits.PARTITIONS`, it uses none beyond the 100 from there."""
 MEMBERSHIP_FILE = "cluster.json"
+
+
+def stream_name(partition: int) -> str:
+    return f"partition{partition}"
 
 
 class Layout(Struct, frozen=True):
@@ -45,16 +54,26 @@ class Membership(Struct):
     layout: Layout
     node: int
     stage: Stage = Stage.NEW
+    checksum: int | None = None
 
     @classmethod
     def stored(cls, directory: Path) -> "Membership | None":
+        """None if the file is missing or damaged. The other nodes then tell this one that the cluster exists."""
         path = directory / MEMBERSHIP_FILE
         try:
-            return json.decode(path.read_bytes(), type=cls)
+            with suppress(DecodeError, UnicodeError):
+                stored = json.decode(path.read_bytes(), type=cls)
+                if stored.checksum in (None, stored._checksum()):
+                    return stored
         except FileNotFoundError:
             return None
-        except (OSError, DecodeError) as error:
+        except OSError as error:
             raise StorageError(f"cannot read {path}: {error}") from None
+        log.error("%s is damaged. This node writes it again once it has met the others. Check its disk.", path)
+        return None
+
+    def _checksum(self) -> int:
+        return crc32(json.encode((self.layout, self.node, self.stage)))
 
     def check_same(self, layout: Layout, node: int, directory: Path) -> None:
         if self.layout != layout:
@@ -68,4 +87,5 @@ class Membership(Struct):
             raise StorageError("a restore into this cluster did not finish; empty every node's folder, and start again")
 
     def save(self, directory: Path) -> None:
+        self.checksum = self._checksum()
         write_durably(directory / MEMBERSHIP_FILE, json.encode(self))

@@ -2,6 +2,7 @@
 
 import hmac
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -11,15 +12,16 @@ from pathlib import Path
 from typing import Any
 
 from space.cluster.nodes.layout import NATS_OFFSET, NODES, ROUTE_OFFSET, Layout
-from space.wire.disk import make_folder
 from space.wire.errors import SpaceError
 from space.wire.files import write_durably
 
-OLDEST_VERSION = (2, 10, 23)
+OLDEST_VERSION = (2, 10, 27)
 USER = "space"
 CONFIG_FILE = "nats.conf"
 STOP_SECONDS = 10.0
 LOG_BYTES = 16 << 20
+CORRUPTION = re.compile(r"\[(?:WRN|ERR|FTL)\] +(.*(?:corrupt|checksums? d\w+ not match|Missing stream).*)")
+"""What nats-server logs, and nowhere else reports, when a file fails its own checks."""
 
 TETHER = 'exec 3<&0; (read _ <&3; kill -KILL 0) & exec "$@"'
 """Our end of its standard input closes however we die, and a shell then kills the child's own process group."""
@@ -48,7 +50,7 @@ def find_program() -> str:
         raise SpaceError(f"{needed}, and {program} cannot be run: {error.strerror}") from None
     version = re.search(r"v(\d+)\.(\d+)\.(\d+)", said)
     if not version or tuple(map(int, version.groups())) < OLDEST_VERSION:
-        raise SpaceError(f"{needed}, and {program} says {said[:80]!r}. An older one can lose what it has acknowledged.")
+        raise SpaceError(f"{needed}, and {program} says {said[:80]!r}. Upgrade it.")
     return program
 
 
@@ -93,41 +95,48 @@ def _join(host: str, port: int) -> str:
 
 
 class NatsServer:
-    """One that has no store yet only carries messages until `start_storing`, and so has no vote."""
+    """One run of nats-server. If it does not store, it only carries messages, and so has no vote."""
 
-    def __init__(self, program: str, folder: Path, config: dict[str, Any], lock: int | None = None) -> None:
+    def __init__(
+        self, program: str, folder: Path, config: dict[str, Any], lock: int | None = None, stores: bool = True
+    ) -> None:
         """The child keeps the descriptor `lock` open, so that the folder stays locked until it too is gone."""
         self.url = f"nats://{config['listen']}"
         self.password: str = config["authorization"]["password"]
-        self.stores = (folder / "jetstream").exists()
-        self._program, self._folder, self._config, self._lock = Path(program).absolute(), folder, config, lock
+        self.stores = stores
         self._log = folder / "nats.log"
-        make_folder(folder)
-        self._launch()
-
-    def start_storing(self) -> None:
-        self.close()
-        self.stores = True
-        self._launch()
-
-    def _launch(self) -> None:
-        config = {key: value for key, value in self._config.items() if self.stores or key != "jetstream"}
-        write_durably(self._folder / CONFIG_FILE, json.dumps(config, indent=2, ensure_ascii=False).encode())
+        config = {key: value for key, value in config.items() if stores or key != "jetstream"}
+        write_durably(folder / CONFIG_FILE, json.dumps(config, indent=2, ensure_ascii=False).encode())
         with self._log.open("ab") as log:
+            self._log_read = log.tell()
             self._child = subprocess.Popen(
-                ["/bin/sh", "-c", TETHER, "sh", self._program, "--config", CONFIG_FILE],
-                cwd=self._folder,
+                ["/bin/sh", "-c", TETHER, "sh", Path(program).absolute(), "--config", CONFIG_FILE],
+                cwd=folder,
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
                 start_new_session=True,
-                pass_fds=() if self._lock is None else (self._lock,),
+                pass_fds=() if lock is None else (lock,),
             )
 
+    @property
+    def running(self) -> bool:
+        return self._child.poll() is None
+
+    def corruption(self) -> str | None:
+        """Any complaint about its files that it has logged since the last call."""
+        with suppress(OSError), self._log.open("rb") as log:
+            log.seek(self._log_read if self._log_read <= log.seek(0, os.SEEK_END) else 0)  # or it has been rotated
+            found, self._log_read = CORRUPTION.search(log.read().decode(errors="replace")), log.tell()
+            return found[1] if found else None
+        return None
+
     def check_running(self) -> None:
-        if (code := self._child.poll()) is not None:
+        if not self.running:
             last = self._log.read_text(errors="replace").strip().rpartition("\n")[2]
-            raise SpaceError(f"nats-server ended with code {code}. The last line of {self._log} is: {last}")
+            raise SpaceError(
+                f"nats-server ended with code {self._child.returncode}. The last line of {self._log} is: {last}"
+            )
 
     def close(self) -> None:
         """On SIGTERM it hands its streams' leadership on, which spares the others an election."""

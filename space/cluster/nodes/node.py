@@ -7,14 +7,16 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 
 from msgspec import DecodeError, msgpack
 
 from space.cluster.nodes import nats_server
-from space.cluster.nodes.layout import Layout, Membership, Stage
+from space.cluster.nodes.layout import NODES, Layout, Membership, Stage, stream_name
 from space.cluster.nodes.news import News
 from space.cluster.nodes.ownership import BEAT_SECONDS, Beat, Roster
+from space.cluster.nodes.repair import Repair, log_damage
 from space.journal import Deposed, Journal
 from space.journal.jetstream import JetStreamJournal
 from space.journal.streams import Nats, Stream
@@ -23,12 +25,13 @@ from space.wire.errors import Conflict, SpaceError
 
 log = logging.getLogger("space.cluster")
 
-BEATS = "beats"
+BEATS, REPORTS = "beats", "damage"
 LIFE_BYTES = 8
 DISK_RESERVE_BYTES = 2 * limits.COMMIT_BYTES
 """JetStream stores a message twice for a while, and does not recover well from a full disk."""
 
 _decode_beat = msgpack.Decoder(tuple[Beat, float]).decode
+_decode_report = msgpack.Decoder(tuple[int, str]).decode
 
 Restore = Callable[[list[Journal]], object]
 
@@ -36,7 +39,9 @@ Restore = Callable[[list[Journal]], object]
 class Node:
     """`failure` is set, from any thread, when the node cannot go on. `news` tells of that, and of any in `roster`."""
 
-    def __init__(self, directory: Path, layout: Layout, node: int, restore: Restore | None) -> None:
+    def __init__(
+        self, directory: Path, layout: Layout, node: int, restore: Restore | None, memory_ceiling: int
+    ) -> None:
         self._directory, self._restore = directory, restore
         if not (stored := Membership.stored(directory)) and any(directory.rglob("journal.db")):
             raise Conflict(
@@ -47,24 +52,29 @@ class Node:
         self._membership.check_same(layout, node, directory)
         formed = self._membership.stage == Stage.FORMED
         self.roster = Roster(Beat(layout, node, secrets.token_bytes(LIFE_BYTES), formed, restore is not None))
+        self.roster.mine.memory_ceiling = memory_ceiling
         self.failure: SpaceError | None = None
         self.news = News()
         self._changed = threading.Event()
-        self._closed = False
+        self._closed = threading.Event()
         self._strangers: set[Layout] = set()
         self._resources = ExitStack()
         if formed:
             self._check_not_restoring()
 
-    def start(self, launch: Callable[[], nats_server.NatsServer]) -> None:
+    def start(self, launch: Callable[[Path, bool], nats_server.NatsServer]) -> None:
+        """`launch` is given a folder, and told whether the server is to store."""
         with ExitStack() as resources:
-            self._server = launch()
-            resources.callback(self._server.close)
-            self._nats = Nats(self._server.url, nats_server.USER, self._server.password, self._server.check_running)
+            folder, stream = self._directory / "nats", partial(self._stream, worth_waiting=lambda: False)
+            self._repair = Repair(folder, partial(launch, folder), self.roster, stream)
+            resources.callback(self._repair.close)
+            server = self._repair.server
+            self._nats = Nats(server.url, nats_server.USER, server.password, self._repair.check_running)
             resources.callback(self._nats.close)
             self.journals = self._new_journals()
             self._nats.listen(BEATS, self._hear)
-            for job in (self._beat, self._join, self._bridge):
+            self._nats.listen(REPORTS, lambda data: self._hear_report(*_decode_report(data)))
+            for job in (self._beat, self._join, self._bridge, self._tend):
                 thread = threading.Thread(target=self.run, args=(job,), name=f"space{job.__name__}", daemon=True)
                 thread.start()
                 resources.callback(thread.join)
@@ -81,16 +91,32 @@ class Node:
         self.announce()
 
     def close(self) -> None:
-        self._closed = True
+        self._closed.set()
         self.leave()
         self._resources.close()
+
+    def stream_leader(self, partition: int) -> int | None:
+        """The node whose copy answers reads."""
+        with suppress(Deposed, ValueError):
+            names = [nats_server.server_name(node) for node in range(NODES)]
+            return names.index(self._stream(partition, worth_waiting=lambda: False).leader())
+        return None
+
+    def report_damage(self, node: int, damage: str) -> None:
+        """Tell a node that a read of its copy has failed."""
+        self._nats.announce(REPORTS, msgpack.encode((node, damage)))
+        self._hear_report(node, damage)
+
+    def _hear_report(self, node: int, damage: str) -> None:
+        if node == self.roster.mine.node:
+            self._repair.report(damage)
 
     def _new_journals(self) -> list[JetStreamJournal]:
         partitions = range(self.roster.layout.partitions)
         return [JetStreamJournal(self._stream(partition), self.roster.has_room) for partition in partitions]
 
     def _stream(self, partition: int, worth_waiting: Callable[[], bool] | None = None) -> Stream:
-        return Stream(self._nats, f"partition{partition}", worth_waiting or self.roster.eligible)
+        return Stream(self._nats, stream_name(partition), worth_waiting or self.roster.eligible)
 
     def run(self, job: Callable[[], None]) -> None:
         """The body of a thread without which the node cannot go on."""
@@ -108,13 +134,14 @@ class Node:
         while not closed:
             self._changed.wait(BEAT_SECONDS)
             self._changed.clear()
-            closed = self._closed
-            self._server.check_running()
+            closed = self._closed.is_set()
             if self._take_stock() or not roster.serving():  # A partition without an owner may be waiting on time alone.
                 self.news.tell()
             self._nats.announce(BEATS, msgpack.encode((roster.mine, time.time())))
-            if not (self._server.stores or closed) and roster.may_store():
-                self._server.start_storing()
+
+    def _tend(self) -> None:
+        while not self._closed.wait(BEAT_SECONDS / 2):
+            self._repair.tend()
 
     def _take_stock(self) -> bool:
         """Bring this node's beat up to date. True if its links have changed."""
@@ -137,6 +164,9 @@ class Node:
             return
         mine = self.roster.mine
         if beat.layout == mine.layout:
+            before = self.roster.beats().get(beat.node)
+            if beat.damage and not (before and before.damage):
+                log_damage(beat.layout.nodes[beat.node], beat.damage)
             if self.roster.hear(beat, wall):
                 self.news.tell()
         elif beat.layout not in self._strangers:
@@ -152,24 +182,21 @@ class Node:
         """A stream's leader at one end of a failed link would be voted out by the other end, again and again."""
         name = nats_server.server_name(self.roster.mine.node)
         with self.news.heard_by((told := threading.Event()).set):
-            while not self._closed:
+            while not self._closed.is_set():
                 told.wait(BEAT_SECONDS if self.roster.is_bridge() else None)
                 told.clear()
                 for partition in range(self.roster.layout.partitions) if self.roster.is_bridge() else ():
                     with suppress(Deposed):
-                        self._stream(partition, worth_waiting=lambda: False).draw_leader_to(name)
+                        stream = self._stream(partition, worth_waiting=lambda: False)
+                        if stream.leader() not in ("", name):
+                            stream.step_down()
 
     def _join(self) -> None:
         mine = self.roster.mine
-        if not self._server.stores:
-            log.info(
-                "this node has no data. It waits for both others, with the same token and certificates, "
-                "to be new as well or to be serving."
-            )
-        while not mine.formed and not self._closed:
+        while not mine.formed and not self._closed.is_set():
             if any(beat.formed for beat in self.roster.beats().values()):
                 self._check_not_restoring()
-            elif not (self._server.stores and self.roster.founder() == mine.node and self._found()):
+            elif not (mine.votes and self.roster.founder() == mine.node and self._found()):
                 time.sleep(BEAT_SECONDS / 5)
                 continue
             self._enter(Stage.FORMED)

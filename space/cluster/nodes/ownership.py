@@ -39,6 +39,13 @@ class Beat(Struct):
     """How far it has written their journals."""
     warm: set[int] = set()
     """Those that it has followed to the end, and could serve at once."""
+    votes: bool = True
+    """Its nats-server has its copy of the streams open."""
+    damage: str = ""
+    """What is wrong with that copy."""
+    stored: list[int] = []
+    """How far that copy of each partition's journal has been seen to go."""
+    memory_ceiling: float = inf
 
 
 class Owner(NamedTuple):
@@ -121,6 +128,29 @@ class Roster:
         """For a node with an empty disk, whose vote could elect a replica that lacks what has been acknowledged."""
         beats = self.beats()
         return len(beats) == NODES and (self.serving() or not any(beat.formed for beat in beats.values()))
+
+    def others_are_sound(self) -> bool:
+        """Both are here, and vote with copies in which they have found no damage."""
+        return self._soundness_of_others() == [True] * (NODES - 1)
+
+    def another_is_unsound(self) -> bool:
+        """Both are here, and one has no sound copy. So this node's cannot be replaced."""
+        return len(sound := self._soundness_of_others()) == NODES - 1 and not all(sound)
+
+    def _soundness_of_others(self) -> list[bool]:
+        others = [beat for beat in self.beats().values() if beat is not self.mine and not beat.leaving]
+        return [beat.votes and not beat.damage for beat in others]
+
+    def all_linked(self) -> bool:
+        return len(self.mine.hears) == NODES and all(len(beat.hears) == NODES for beat in self.beats().values())
+
+    def stored(self, partition: int) -> int:
+        """The journal has had at least this many messages."""
+        return max((beat.stored[partition] for beat in self.beats().values() if beat.stored), default=0)
+
+    def memory_ceiling(self) -> float:
+        """The lowest of the nodes', absent ones included, since any node may come to hold every partition."""
+        return min([self.mine.memory_ceiling, *(beat.memory_ceiling for _, beat in self._heard.copy().values())])
 
     def has_room(self) -> bool:
         """Every node stores every partition."""

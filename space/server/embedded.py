@@ -228,4 +228,5 @@ def _in_forked_child() -> None:
         space._in_forked_child()
 
 
-os.register_at_fork(before=_before_fork, after_in_child=_in_forked_child)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_child=_in_forked_child)

@@ -19,6 +19,7 @@ from space.cluster.nodes.nats_server import secret
 from space.cluster.nodes.node import LIFE_BYTES
 from space.wire.commands import Stats
 from space.wire.results import Welcome
+from space.wire.tokens import user_token
 from space_client import connect, entry
 from tests.support import Server, eventually
 from tests.support.nats import path_with_nats
@@ -181,7 +182,7 @@ class Cluster:
     def _freeze(self, name, node, processes, attached):
         """A client's read, and a question put straight to the owner, wait for one that does not know it is deposed."""
         with self.client_of(node) as stuck, RawPeer(node, self.nodes.index(node)) as peer, ThreadPoolExecutor() as pool:
-            assert isinstance(peer.greet(token=secret(None, "peer")), Welcome)
+            assert isinstance(peer.greet(token=secret(user_token(), "peer")), Welcome)
             try:
                 self.measure(name, node, lambda: [process.suspend() for process in processes], attached)
                 reading = pool.submit(self.check_fresh, stuck)

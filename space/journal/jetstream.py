@@ -9,6 +9,7 @@ continues the checksum of the one before, and says where replay starts.
 import secrets
 import struct
 from array import array
+from collections import deque
 from collections.abc import Callable, Iterator
 from enum import IntEnum
 from typing import NamedTuple
@@ -17,12 +18,15 @@ from zlib import crc32
 from space.journal import Deposed
 from space.journal.streams import Stream
 from space.wire.errors import StorageError
-from space.wire.limits import KIB
+from space.wire.limits import KIB, MIB
 
 FORMAT_VERSION = 1
 PART_BYTES = 512 * KIB
 """Still under NATS's limit of 1 MiB when it is read back in base64."""
 READ_AHEAD = 32
+PURGE_BYTES = 64 * MIB
+"""A stream takes no message during a purge, so a long one is cut into slices of about this size."""
+PURGE_PAUSE_SECONDS = 0.02
 CHECKSUM = struct.Struct(">I")
 HEADER = struct.Struct(">BBQQIQQI")
 
@@ -82,6 +86,8 @@ class JetStreamJournal:
         self._first = self._first_seq = 1
         self._starts = array("Q")  # of the records from `_first` on
         self._parts: list[bytes] = []
+        self._slice_ends: deque[int] = deque()
+        self._slice_bytes = 0
 
     @property
     def end(self) -> int:
@@ -155,8 +161,10 @@ class JetStreamJournal:
     def maintain(self) -> float | None:
         """Purges only up to the trim before the last, which leaves followers time to read on."""
         if self.epoch and self._purgeable > self._purged:
-            self._stream.purge_before(self._purgeable)
-            self._purged = self._purgeable
+            ends = self._slice_ends
+            self._purged = ends.popleft() if ends and ends[0] < self._purgeable else self._purgeable
+            self._stream.purge_before(self._purged)
+            return PURGE_PAUSE_SECONDS if self._purged < self._purgeable else None
         return None
 
     def close(self) -> None:
@@ -190,7 +198,13 @@ class JetStreamJournal:
         """Move past a message. Gives the record that it completes."""
         self._seq += 1
         self._seen, self._checksum = max(self._seen, self._seq), checksum
+        self._slice_bytes += len(body)
+        if self._slice_bytes >= PURGE_BYTES:
+            self._slice_ends.append(self._seq)
+            self._slice_bytes = 0
         if header.first > self._first:
+            while self._slice_ends and self._slice_ends[0] <= self._purgeable:  # A follower purges nothing itself.
+                self._slice_ends.popleft()
             del self._starts[: header.first - self._first]
             self._purgeable, self._first, self._first_seq = self._first_seq, header.first, header.first_seq
         if header.kind != Kind.PART:

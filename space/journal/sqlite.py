@@ -42,6 +42,8 @@ SLICE_BYTES = 2 * MIB
 SLICE_ROWS = 4000
 SLICE_PAUSE_SECONDS = 0.002
 SHRINK_PAGES = 128
+SHRINK_WORK = SHRINK_PAGES * 32_000
+"""The pages that a slice gives back, times those that are free: SQLite searches its list of free pages for each."""
 LIGHT_TRAFFIC_BYTES = 256 * KIB
 """Appended in one tick. Heavier traffic is about to reuse the free pages, so giving them back would be wasted work."""
 
@@ -343,8 +345,9 @@ class SqliteJournal:
     def _free_a_slice(self) -> None:
         if self._deleting:
             self._delete_some()
-        elif self._value("PRAGMA freelist_count"):
-            self._db.executescript(f"PRAGMA incremental_vacuum({SHRINK_PAGES})")
+        elif free := self._value("PRAGMA freelist_count"):
+            pages = max(1, min(SHRINK_PAGES, SHRINK_WORK // free))
+            self._db.executescript(f"PRAGMA incremental_vacuum({pages})")
         else:
             self._db.executescript("PRAGMA wal_checkpoint")  # This is what shortens the file.
             self._may_shrink = self._shrinking = False

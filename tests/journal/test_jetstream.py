@@ -81,6 +81,21 @@ def test_trimming_frees_the_stream_and_overtakes_a_slow_follower(nats_stream):
     assert list(follower.follow()) == [(3, b"c")]
 
 
+def test_a_long_purge_goes_a_slice_at_a_time(nats_stream, monkeypatch):
+    monkeypatch.setattr("space.journal.jetstream.PURGE_BYTES", 1000)
+    owner, left = writer_of(nats_stream), []
+    for _ in range(10):
+        owner.append(bytes(400))
+    for record in (b"a", b"b"):
+        owner.trim(owner.append(record))
+    more = True
+    while more:
+        more = owner.maintain() is not None
+        left.append(sum(map(bool, nats_stream.read(range(1, 12)))))
+    assert left == [8, 5, 2, 0]
+    assert list(JetStreamJournal(nats_stream).follow()) == [(12, b"b")]
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_followers_and_takeovers_agree_with_a_list(nats_stream, seed):
     rng, committed, owner = random.Random(seed), [], None

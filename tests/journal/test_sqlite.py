@@ -1,5 +1,6 @@
 """The SQLite journal against crashes, damage, forks, rivals and a full disk."""
 
+import itertools
 import os
 import resource
 import signal
@@ -8,6 +9,7 @@ import subprocess
 import sys
 import textwrap
 import time
+import tracemalloc
 from contextlib import closing
 
 import pytest
@@ -201,6 +203,31 @@ def test_trimmed_records_give_their_disk_back_in_slices(folder):
         assert sum(path.stat().st_size for path in folder.iterdir()) < DISK_RESERVE_BYTES + 5 * MIB
         assert (folder / "journal.db").stat().st_size < 100 * KIB
     assert read_all(folder) == [b"kept", b"next"]
+
+
+def test_the_more_pages_are_free_the_fewer_a_slice_gives_back(folder, monkeypatch):
+    monkeypatch.setattr(sqlite, "SHRINK_WORK", 20_000)
+    with closing(SqliteJournal(folder, "second")) as journal:
+        journal.append(bytes(4 * MIB))
+        journal.trim(2)
+        free = []
+        while (delay := journal.maintain()) is not None:
+            free.append(journal._value("PRAGMA freelist_count"))
+            time.sleep(delay)
+    assert max(free) > 1000 and free[-1] == 0
+    assert max(before * (before - after) for before, after in itertools.pairwise(free)) <= 20_000
+
+
+def test_replay_holds_one_record_at_a_time(folder):
+    with closing(SqliteJournal(folder, "second")) as journal:
+        for size in [100 * KIB] * 200 + [8 * MIB]:
+            journal.append(bytes(size))
+        tracemalloc.start()
+        try:
+            peaks = [tracemalloc.get_traced_memory()[1] for _ in journal.replay()]
+        finally:
+            tracemalloc.stop()
+    assert peaks[-2] < 400 * KIB and peaks[-1] < 12 * MIB
 
 
 def append_until_refused(journal, size):

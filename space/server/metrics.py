@@ -37,14 +37,15 @@ TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"
 STATS_SECONDS = 5.0
 """Below Prometheus's default scrape timeout, so that it gets the reason."""
 
-Family = type[CounterMetricFamily] | type[GaugeMetricFamily]
-_OF_A_TYPE: dict[str, tuple[Family, str, str]] = {
-    "written": (CounterMetricFamily, "written", "Entries written since the server started."),
-    "taken": (CounterMetricFamily, "taken", "Entries handed out since the server started."),
-    "unreadable": (CounterMetricFamily, "unreadable", "Times that a client's class could not read an entry."),
-    "oldest_ready_seconds": (GaugeMetricFamily, "oldest_ready_seconds", "Age of the oldest ready entry, or 0."),
-    "waiters": (GaugeMetricFamily, "waiters", "Calls that wait for an entry."),
-    "bytes": (GaugeMetricFamily, "entry_bytes", "Size of the encoded entries."),
+_COUNTERS = {
+    "written": "Entries written since the server or partition started.",
+    "taken": "Entries handed out since the server or partition started.",
+    "unreadable": "Times that a client's class could not read an entry.",
+}
+_OF_A_TYPE = {
+    "oldest_ready_seconds": ("oldest_ready_seconds", "Age of the oldest ready entry, or 0."),
+    "waiters": ("waiters", "Calls that wait for an entry."),
+    "bytes": ("entry_bytes", "Size of the encoded entries."),
 }
 _OF_THE_SPACE = {
     "clients": ("clients", "Connected clients."),
@@ -63,6 +64,7 @@ class Scrape:
 
     def collect(self) -> Iterator[Metric]:
         yield from self._of_types(self.stats["types"])
+        yield from self._counters()
         for key, (name, meaning) in _OF_THE_SPACE.items():
             if self.stats[key] is not None:
                 yield GaugeMetricFamily(f"space_{name}", meaning, self.stats[key])
@@ -82,10 +84,21 @@ class Scrape:
             for state in State:
                 entries.add_metric([type_name, state.name.lower()], figures[state.name.lower()])
         yield from (entries, paused)
-        for key, (family, name, meaning) in _OF_A_TYPE.items():
-            metric = family(f"space_{name}", meaning, labels=["type"])
+        for key, (name, meaning) in _OF_A_TYPE.items():
+            metric = GaugeMetricFamily(f"space_{name}", meaning, labels=["type"])
             for type_name, figures in types.items():
                 metric.add_metric([type_name], figures[key] or 0)
+            yield metric
+
+    def _counters(self) -> Iterator[Metric]:
+        """Never summed over partitions: when one restarts the sum falls part way, and Prometheus sees a spike."""
+        partitions = self.stats.get("partitions")
+        shares = [one["counters"] for one in partitions] if partitions else [self.stats["types"]]
+        for key, meaning in _COUNTERS.items():
+            metric = CounterMetricFamily(f"space_{key}", meaning, labels=["type", "partition"])
+            for number, types in enumerate(shares):
+                for type_name, figures in types.items():
+                    metric.add_metric([type_name, str(number)] if partitions else [type_name], figures[key])
             yield metric
 
     def _of_collections(self, collections: list[dict[str, Any]]) -> Iterator[Metric]:

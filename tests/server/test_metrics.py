@@ -1,5 +1,7 @@
 """`space serve --metrics`, scraped as Prometheus would."""
 
+import os
+import signal
 import ssl
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -28,6 +30,11 @@ def scrape(address):
     return {(each.name, *(each.labels[name] for name in sorted(each.labels))): each.value for each in samples}
 
 
+def counters(figures, key, type_name):
+    """By their other labels."""
+    return {name[1:-1]: n for name, n in figures.items() if (name[0], name[-1]) == (f"space_{key}_total", type_name)}
+
+
 @pytest.fixture
 def at():
     return f"127.0.0.1:{free_port()}"
@@ -49,7 +56,7 @@ def test_the_figures_follow_the_space_and_no_label_holds_a_value(start_server, a
 
         figures = scrape(at)
         assert [figures["space_entries", state, name] for state in ("ready", "delayed", "held", "dead")] == [4, 1, 1, 1]
-        assert (figures["space_written_total", name], figures["space_taken_total", name]) == (7, 2)
+        assert [sum(counters(figures, key, name).values()) for key in ("written", "taken")] == [7, 2]
         assert figures["space_oldest_ready_seconds", name] > 0
         assert (figures["space_collections", "queue"], figures["space_collection_values", "queue"]) == (1, 3)
         assert figures["space_paused", name] == 0
@@ -65,6 +72,18 @@ def test_the_figures_follow_the_space_and_no_label_holds_a_value(start_server, a
     assert get(at, "/")[0] == 404
     assert server.stop() == 0
     assert "Traceback" not in server.log
+
+
+def test_a_partition_that_restarts_resets_only_its_own_counters(start_server, at):
+    server = start_server("--metrics", at, "--partitions", 2)
+    with connect(server.address) as space:
+        space.define("Job", id="id")
+        space.write_many([{"id": n} for n in range(50)], type="Job")
+        before = counters(scrape(at), "written", "Job")
+        assert before.keys() == {("0",), ("1",)} and all(before.values())
+        os.kill(int(space.stats()["partitions"][1]["owner"].split()[-1]), signal.SIGKILL)
+        eventually(lambda: space.stats()["types"]["Job"]["written"] < 50)
+        assert counters(scrape(at), "written", "Job") == before | {("1",): 0}
 
 
 def test_it_has_the_servers_tokens_and_certificate(start_server, at, tmp_path):

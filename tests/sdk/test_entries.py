@@ -199,7 +199,8 @@ class LightParcel:
 
 
 def test_an_entry_that_a_class_refuses_stays_for_others(space, other, caplog):
-    space.write_many([Parcel(1, 99), Parcel(2, 1), Parcel(3, 99), Parcel(4, 1), Parcel(5, 99), Parcel(6, 1)])
+    space.define(LightParcel)
+    space.write_many([{"id": id, "kilos": 99 if id % 2 else 1} for id in range(1, 7)], type="Parcel")
     assert space.read(LightParcel) == LightParcel(2, 1)
     assert ids(space.scan(LightParcel)) == [2, 4, 6]
     assert space.take(LightParcel) == LightParcel(2, 1)

@@ -177,9 +177,12 @@ class Draft:
             self._check_uniques()
             growth, ready = Counter[Regulator](), Counter[Regulator]()
             for pending in self.pending.values():
-                if pending.table.regulators and self._takes_room(pending):
-                    growth.update(pending.table.regulators)
-                    ready.update(() if pending.options.delay else pending.table.regulators)
+                if pending.table.regulators:
+                    growth.update(grown := self._takes_room_in(pending))
+                    waits = pending.options.delay or (
+                        pending.old and pending.old.marks_of(pending.old_seq).state is HELD
+                    )
+                    ready.update(() if waits else grown)
             for regulator, count in growth.items():
                 regulator.check_capacity(count - regulator.freed_by(self.leaving), ready[regulator], timeout)
 
@@ -195,7 +198,7 @@ class Draft:
         if not self.pending:
             return
         self.core.relist()
-        grown = {one for new in self.pending.values() for one in new.table.regulators if self._takes_room(new)}
+        grown = {one for new in self.pending.values() if new.table.regulators for one in self._takes_room_in(new)}
         if self.leaving:
             self._displace_finished()
         plain = []
@@ -386,10 +389,17 @@ class Draft:
             self.by_id[table.kin[0].name, key] = pending
         return pending
 
-    def _takes_room(self, pending: Pending) -> bool:
-        return pending.old is None or (
-            not pending.options.edited and pending.old.marks_of(pending.old_seq).state in (DEAD, DONE)
-        )
+    def _takes_room_in(self, pending: Pending) -> list[Regulator]:
+        """Those of its type's regulators that do not count the entry that it replaces."""
+        old, regulators = pending.old, pending.table.regulators
+        if old is None:
+            return regulators
+        if pending.options.edited:
+            return []
+        if (marks := old.marks_of(pending.old_seq)).state in (DEAD, DONE):
+            return regulators
+        successor = self.catalog.tables.get(marks.successor.type, old) if marks.successor else old
+        return [one for one in regulators if one not in old.regulators and one not in successor.regulators]
 
     def _check_uniques(self) -> None:
         claimed: set[Hashable] = set()

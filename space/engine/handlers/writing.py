@@ -3,6 +3,7 @@
 from space.engine.draft import Draft
 from space.engine.edits import split_edits
 from space.engine.handlers.futures import expect_entry
+from space.engine.searches import Search
 from space.engine.selection import Selection, unpack_as
 from space.engine.session import Session
 from space.engine.state import Space, handles
@@ -27,7 +28,12 @@ def write(space: Space, session: Session, command: Write, one_caller: bool = Tru
     if tx is not None and any(batch.awaited for batch in command.batches):
         raise QueryError("a transaction cannot submit; write the entry, and ask for its future after the commit")
     draft = Draft(space.catalog) if tx is None else tx.child()
-    stored = draft.write(command.batches)
+    try:
+        stored = draft.write(command.batches)
+    except Conflict:
+        if tx is not None:
+            tx.refused(draft)
+        raise
     if not one_caller and draft.pending and draft.hides_a_step(stored):
         raise Conflict("these writes must be made one by one")
     _finish(draft, tx, command.timeout)
@@ -48,7 +54,7 @@ def change(space: Space, session: Session, command: Change) -> int:
     space.queries.editor(selection.schema, outline)  # which refuses bad paths even if nothing matches
     draft = Draft(space.catalog) if tx is None else tx.child()
     changed = 0
-    for table, seqs, rows in editable(space, selection, tx):
+    for table, seqs, rows in editable(space, selection, tx, command.query):
         editor = space.queries.editor(table.schema, outline)
         draft.edit(table, seqs, editor.edited(rows, values), command.ttl, editor.fields)
         changed += len(seqs)
@@ -56,8 +62,11 @@ def change(space: Space, session: Session, command: Change) -> int:
     return changed
 
 
-def editable(space: Space, selection: Selection, tx: Transaction | None) -> list[tuple[Table, list[int], list[bytes]]]:
+def editable(
+    space: Space, selection: Selection, tx: Transaction | None, query: bytes = b""
+) -> list[tuple[Table, list[int], list[bytes]]]:
     """The matches. A successor stands in for its held entry, and counts as ready too, since it is still to be done."""
+    space.transactions.await_taken(selection, tx)
     found = []
     for shelf, seqs in selection.gather(selection.shelves(selection.parts), None, tx):
         if shelf.table.successors and not (tx and tx.owns(shelf)):
@@ -77,6 +86,8 @@ def editable(space: Space, selection: Selection, tx: Transaction | None) -> list
                 table = parts[name].table
                 if parts[name].wants(seq, row, table.codec.decode([row])[0]):
                     found.append((table, [seq], [row]))
+    if tx is not None and query:
+        tx.searched(Search("change", query), selection, [(table.ready, seqs) for table, seqs, _ in found])
     return found
 
 
@@ -85,7 +96,10 @@ def clear(space: Space, session: Session, command: Clear) -> int:
     selection, tx = space.match(session, command.query), space.transaction(session, command.transaction)
     if tx is not None and selection.states != [READY]:
         raise QueryError("a transaction can clear only ready entries")
+    space.transactions.await_taken(selection, tx)
     pieces = selection.gather(selection.shelves(selection.parts), None, tx)
+    if tx is not None:
+        tx.searched(Search("clear", command.query), selection, pieces)
     for shelf, seqs in pieces:
         if tx is not None:
             tx.take(space.lifecycle, shelf, seqs)

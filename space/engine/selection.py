@@ -125,17 +125,12 @@ class Selection(Struct, eq=False):
         pieces, wait = [], None
         for part, shelf in shelves:
             try:
-                plan = part.plan(shelf)
-                seqs = plan.find(limit, after) if tx is None else tx.find(plan, limit, after)
+                if tx is None:
+                    pieces.append((shelf, part.plan(shelf).find(limit, after)))
+                else:
+                    pieces += tx.matches(part, shelf, limit, after)
             except Wait as raised:
                 wait = raised  # go on, so that all the views are built side by side
-                continue
-            if tx is not None:
-                tx.looked_for(plan)
-                if own := tx.shelf_like(shelf):
-                    plan = part.plan_passing(own)
-                    pieces.append((own, plan.sift(tx.candidates(plan, after), limit)))
-            pieces.append((shelf, seqs))
         if wait is not None:
             raise wait
         return [piece for piece in pieces if piece[1]]

@@ -11,7 +11,7 @@ from msgspec import structs
 from space.cluster.client import Client, answers_of
 from space.cluster.fanout import Fanout, Work, broadcast, routes, total
 from space.cluster.merging import Item, as_entries, fair_share, found, items_of, merged, order_of, records_of
-from space.cluster.routes.taking import queue
+from space.cluster.routes.taking import noted, queue
 from space.engine.handlers import selecting
 from space.engine.handlers.reading import ambiguous
 from space.engine.selection import Selection, unpack_as
@@ -38,10 +38,11 @@ def read(fanout: Fanout, client: Client, command: Read) -> int | Work:
 
 
 async def _read(fanout: Fanout, client: Client, command: Read, homes: list[int]) -> Any:
-    if not command.transaction:  # a transaction must note only what it is given
-        answers = found(homes, await broadcast(client, homes, structs.replace(command, timeout=0.0)))
-        if answers or command.timeout == 0:
-            return merged(await order_of(fanout.mirror, client, command.query, answers), answers, command.limit)
+    if command.transaction:  # it must note only what it is given
+        return await noted(client, command, homes, partial(queue, fanout, client, command))
+    answers = found(homes, await broadcast(client, homes, structs.replace(command, timeout=0.0)))
+    if answers or command.timeout == 0:
+        return merged(await order_of(fanout.mirror, client, command.query, answers), answers, command.limit)
     return await queue(fanout, client, command)
 
 

@@ -3,9 +3,7 @@
 from space.engine.core import Line, Wait
 from space.engine.selection import Selection
 from space.engine.transactions import Transaction
-from space.wire import limits
-from space.wire.errors import Conflict
-from space.wire.results import Entries, Failure, Marks
+from space.wire.results import Entries, Marks
 
 Share = tuple[str, list[int], list[bytes], Marks | None]
 """Entries of one type with the same marks."""
@@ -29,10 +27,4 @@ def entries_of(selection: Selection, shares: list[Share]) -> Entries:
 
 
 def wait_for_match(line: Line, timeout: float | None, tx: Transaction | None) -> Wait:
-    if tx is not None and tx.taken and (timeout is None or timeout > limits.TRANSACTION_WAIT_SECONDS):
-        error = Conflict(
-            f"the transaction waited {limits.TRANSACTION_WAIT_SECONDS:.0f} seconds while holding entries, "
-            "which may be a deadlock; run it again"
-        )
-        return Wait(line, limits.TRANSACTION_WAIT_SECONDS, Failure.of(error))
-    return Wait(line, timeout)
+    return Wait(line, timeout) if tx is None else tx.wait(line, timeout)

@@ -1,5 +1,7 @@
 """Calls that look at entries."""
 
+from functools import partial
+
 from msgspec import msgpack, structs
 
 from space.engine.core import Wait
@@ -8,11 +10,12 @@ from space.engine.handlers.answers import Share, entries_of, wait_for_match
 from space.engine.handout import within_reply_limit
 from space.engine.mistakes import check_routing, check_watch, refuse_order
 from space.engine.queries import outline_of
+from space.engine.searches import Search, Statement
 from space.engine.selection import Piece, Selection, unpack_as
 from space.engine.session import Session
 from space.engine.state import Space, handles
 from space.engine.table import DONE, PLAIN, READY, Table
-from space.engine.transactions import Step, Transaction
+from space.engine.transactions import Transaction
 from space.engine.watch import Watcher
 from space.wire import limits
 from space.wire.commands import Count, Explain, Get, Poll, Read, Scan, Unwatch, Watch
@@ -42,13 +45,18 @@ def read(space: Space, session: Session, command: Read) -> Entries | None:
     selection, tx = space.select(session, command.query), space.transaction(session, command.transaction)
     pieces = selection.find(selection.shelves(selection.readable), command.limit, tx)
     selection.report_unreadable(session)
+    if tx is not None and (pieces or command.timeout == 0):
+        tx.searched(Search("read", command.query), selection, pieces, command.limit)
     if not pieces:
         if command.timeout == 0 or command.limit == 0:
             return None
         line = selection.line(("read", command.transaction))
         if selection.states != [READY]:  # only becoming ready is announced to waiters
             space.core.wake_at(space.core.now + STATE_POLL_SECONDS, line)
-        raise wait_for_match(line, command.timeout, tx)
+        wait = wait_for_match(line, command.timeout, tx)
+        if tx is not None and wait.otherwise is None:
+            wait.on_timeout = partial(tx.note_search, Search("read", command.query, count=0), selection)
+        raise wait
     if space.core.stored_bytes > limits.COMMIT_BYTES and within_reply_limit(pieces) != pieces:
         raise reply_too_large()
     return entries_of(selection, shares_of(pieces, tx, command.marks))
@@ -66,22 +74,28 @@ def scan(space: Space, session: Session, command: Scan) -> Entries | None:
     limit = min(command.limit, *(shelf.slice_size() for _, shelf in shelves)) if shelves else 1
     pieces = within_reply_limit(selection.find(shelves, limit, tx, command.after))
     selection.report_unreadable(session)
+    if tx is not None:  # a page may be short, so only an empty one shows that there is no more
+        tx.searched(Search("scan", command.query, command.after), selection, pieces, limit=1)
     return entries_of(selection, shares_of(pieces, tx)) if pieces else None
 
 
 @handles(Count)
 def count(space: Space, session: Session, command: Count) -> int:
-    return count_matches(space.match(session, command.query), space.transaction(session, command.transaction))
+    selection, tx = space.match(session, command.query), space.transaction(session, command.transaction)
+    return count_matches(selection, tx, command.query)
 
 
-def count_matches(selection: Selection, tx: Transaction | None) -> int:
+def count_matches(selection: Selection, tx: Transaction | None, query: bytes | Statement = b"") -> int:
     shelves = selection.shelves(selection.parts)
     if tx is None and len(shelves) == 1:
         part, shelf = shelves[0]
         return part.plan(shelf).count()
     if tx is None and selection.bound.matches is None:
         return sum(shelf.rows.size for _, shelf in shelves)
-    return sum(len(seqs) for _, seqs in selection.gather(shelves, None, tx))
+    pieces = selection.gather(shelves, None, tx)
+    if tx is not None:
+        tx.searched(Search("count", query), selection, pieces)
+    return sum(len(seqs) for _, seqs in pieces)
 
 
 def locate(selection: Selection, id_value: object, routing: bytes | None) -> list[tuple[Table, int]]:
@@ -126,7 +140,7 @@ def get(space: Space, session: Session, command: Get) -> Entries:
         if not found:
             shares.append((selection.name, [0], [b""], None))
             if tx is not None and id_value is not None:
-                tx.record(Step(absent=[(selection.name, pack([id_value, *routing]))]))
+                tx.saw_none(selection.name, [id_value, *routing])
             continue
         name, row, table, seq = found[0]
         shares.append((name, [seq], [row], table.marks_of(seq) if command.marks else None))

@@ -9,6 +9,7 @@ from typing import Any
 from space.engine.core import SLICE_ENTRIES
 from space.engine.handlers.reading import count_matches
 from space.engine.mistakes import check_times
+from space.engine.searches import Search, Statement
 from space.engine.selection import Piece, Selection
 from space.engine.session import Session
 from space.engine.shelf import Record
@@ -38,9 +39,10 @@ def statement_of(space: Space, session: Session, command: Select | Gather) -> tu
 def select(space: Space, session: Session, command: Select) -> Selected | Task:
     bound, selection = statement_of(space, session, command)
     tx = space.transaction(session, command.transaction)
+    statement = command.sql, command.params, command.state
     if bound.counts_only:
-        return Selected(bound.columns, [pack([[count_matches(selection, tx)]])])
-    task = run(bound, _batches(bound, selection, tx))
+        return Selected(bound.columns, [pack([[count_matches(selection, tx, statement)]])])
+    task = run(bound, _batches(bound, selection, tx, statement))
     try:
         next(task)
     except StopIteration as stop:
@@ -48,15 +50,18 @@ def select(space: Space, session: Session, command: Select) -> Selected | Task:
     return task
 
 
-def _batches(bound: BoundSelect, selection: Selection, tx: Transaction | None) -> Iterable[list[Record]]:
+def _batches(
+    bound: BoundSelect, selection: Selection, tx: Transaction | None, statement: Statement
+) -> Iterable[list[Record]]:
     """The matches' records in order, as they are now."""
     shelves = selection.shelves(selection.parts)
     if tx is None and len(shelves) == 1 and bound.needed is None:
         part, shelf = shelves[0]
         if (records := part.plan(shelf).few_records(bound.fields)) is not None:
             return [records]
-    pieces = selection.gather(shelves, bound.needed, tx)
+    pieces = (selection.gather if tx is None or bound.needed is None else selection.find)(shelves, bound.needed, tx)
     if tx is not None:
+        tx.searched(Search("select", statement), selection, pieces, bound.needed)
         for shelf, seqs in pieces:
             tx.saw(shelf.table, seqs, shelf.rows.get_many(seqs))
     sources = [_frozen(piece, bound) for piece in pieces]

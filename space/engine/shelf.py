@@ -195,6 +195,13 @@ class Shelf:
         if self._sweep_alarm is None:
             self._sweep()
 
+    def restart(self) -> None:
+        """Keep only the rows and the finished indexes, for a core that is about to restart (`undo.py`)."""
+        for key in list(self.views):
+            self.drop_view(key)
+        self._sweep_alarm = None
+        self.indexes = {name: index for name, index in self.indexes.items() if index.built}
+
     def drop_view(self, key: Hashable) -> None:
         view = self.views.pop(key)
         self._view_sieve.remove(view)

@@ -39,7 +39,8 @@ class _Parser:
             self._advance()
         if self._word == "SELECT" and (self._peek() == "*" or "FROM" in self._words):
             raise Fault("only the part after WHERE belongs here; a whole SELECT goes to select()", self._index)
-        where = None if self._kind() == "end" or self._at_clause("ORDER") else self._expression()
+        lone_limit = self._word == "LIMIT" and (self._peek().isdigit() or self._peek() == "?")
+        where = None if self._kind() == "end" or self._at_clause("ORDER") or lone_limit else self._expression()
         order = self._order()
         if self._word == "LIMIT":
             raise Fault("LIMIT belongs to select(); pass limit= to this call", self._index)

@@ -9,7 +9,7 @@ from space.wire import commands, limits
 from space.wire.commands import Batch, Begin, Command, Commit, Ending, Finish, How, Rollback
 from space.wire.errors import HoldLost, SpaceError, StorageError, TooLarge, Unavailable, UnknownShape
 from space.wire.results import Entries, Failure, Marks, Refusals, shortened
-from space.wire.values import pack
+from space.wire.values import pack, with_tags
 from space_client import arguments
 from space_client.arguments import Delay, Duration, IfExists, seconds
 from space_client.boundary import describe
@@ -204,7 +204,7 @@ def _end(claim: BaseClaim[Any], ending: Ending) -> Operation[None]:
 
 
 def pack_result(result: Any) -> bytes:
-    packed = pack(result, what="the result")
+    packed = pack(result, what="the result", simplify=with_tags)
     if len(packed) > limits.ENTRY_BYTES:
         raise TooLarge(f"the result is larger than {limits.ENTRY_BYTES // limits.MIB} MiB")
     return packed

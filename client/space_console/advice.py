@@ -8,6 +8,7 @@ _REWORDINGS = [
     (r"a whole SELECT goes to select\(\)", "a whole SELECT goes to `space sql`"),
     (r"read_many and select can sort", "`space read -n` and `space sql` can sort"),
     (r"ORDER BY cannot be used here: scan goes", "ORDER BY cannot be used here: an export goes"),
+    (r"use its class once, or declare it with define\(\)", "`space types` lists them"),
     (r"give a limit, or use scan\(\)", "give a lower -n, or use `space export`"),
     (r"the query has \d+ \? but got 0 parameters; this one has no value", "write the value in place of the ?"),
     (r"; a parameter is written \?", "; write the value itself"),

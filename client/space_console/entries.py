@@ -1,5 +1,6 @@
 """The commands that write, find and remove entries."""
 
+import re
 import sys
 from itertools import islice
 from typing import Any
@@ -84,6 +85,8 @@ def _why_withheld(space: Space, name: str, query: str | None) -> str | None:
 @pass_target()
 def write(target: Target, name: str, text: str, create: bool, as_json: bool, **options: Any) -> None:
     """Store a JSON object, or an array of them: all or none. With - for JSON, read it from standard input."""
+    if options["ttl"] == 0:
+        raise Failure("with --ttl 0 the entry would be gone at once; to keep it, leave --ttl out")
     try:
         given = jsonform.decode(sys.stdin.buffer.read().decode("utf-8-sig") if text == "-" else text)
     except UnicodeError:
@@ -220,9 +223,9 @@ def count(space: Space, name: str, query: str | None, state: StateName, as_json:
 @json_option
 @pass_space
 def clear(space: Space, name: str, query: str | None, state: StateName, yes: bool, as_json: bool) -> None:
-    """Remove the matches. Without a query, it asks first."""
+    """Remove the matches. Without a condition, it asks first."""
     schema_of(space, name)
-    if query is None and not yes:
+    if (query is None or re.match(r"(?i)\s*order\s+by\b", query)) and not yes:
         which = "entry" if state == "any" else f"{state} entry"
         try:
             click.confirm(f"Remove every {which} of {name} ({space.count(name, state=state):,})?", abort=True, err=True)

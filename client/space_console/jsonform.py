@@ -4,7 +4,9 @@ Where a field's declaration says what a value is, it is written as plain text: "
 that JSON lacks is an object with one tag: {"$date": "2027-01-02"}.
 """
 
+import json
 import math
+from collections import Counter
 from collections.abc import Callable
 from datetime import date, datetime, timedelta
 from decimal import Decimal, InvalidOperation
@@ -16,6 +18,7 @@ import msgspec
 
 from space.wire.limits import INT_MAX
 from space.wire.schema import Kind, Schema
+from space.wire.values import clip
 from space_console import floats
 
 _TEXTUAL: dict[str, type] = {
@@ -79,10 +82,23 @@ def entry_encoder(schema: Schema | None) -> Callable[[dict[str, Any]], bytes]:
     return encode_entry
 
 
+def _refuse_repeats(pairs: list[tuple[str, Any]]) -> None:
+    if len(dict(pairs)) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"has the key {clip(repr(key))} twice in one object")
+
+
+_check_keys = json.JSONDecoder(object_pairs_hook=_refuse_repeats, parse_float=str, parse_int=str).decode
+
+
 def decode(text: str) -> Any:
     """The result needs `with_numbers`. Raises `ValueError`, with the end of a sentence about the text."""
     try:
-        return _untagged(_decode(text)) if '"$' in text else _decode(text)
+        value = _decode(text)
+        # msgspec keeps the last of two equal keys. Most texts have too few colons for that.
+        if text.count('":') + text.count('" :') > (len(value) if type(value) is dict else 0):
+            _check_keys(text)
+        return _untagged(value) if '"$' in text else value
     except msgspec.DecodeError as error:
         raise ValueError(f"is not valid JSON: {str(error).removeprefix('JSON is malformed: ')}") from None
     except RecursionError:

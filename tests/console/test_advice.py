@@ -1,12 +1,15 @@
 """A command says what is wrong in its own terms, and one that only reads creates and replaces nothing."""
 
 import re
+import subprocess
 from dataclasses import dataclass
 from datetime import datetime
 
 import pytest
+import trustme
 
 from space_client import connect
+from tests.support.server import SPACE, clean_environment
 
 PYTHON_TERMS = r"\w\(\)|\b[a-z_]+=|@entry|\bNone\b|datetime\.now|parameter"
 
@@ -36,6 +39,8 @@ class Urgent(Job):
         (["write", "Job", '{"n": 1}', "--if-exists", "skip"], "--if-exists skip"),
         (["write", "Job", '{"n": null}'], "not null"),
         (["write", "Job", '{"n": 1, "at": "2027-01-02T09:30:00"}'], "end it with Z"),
+        (["write", "Job", '{"n": 1}', "--ttl", 0], "gone at once"),
+        (["sql", "SELECT * FROM Unheard"], "`space types`"),
         (["regulate", "Job", "--per", "n"], "--rate or --concurrency"),
         (["regulate", "Job", "--rate", 1, "--reset", "rate"], "both set and reset"),
         (["stats", "--ca", "missing.pem"], "--ca must name"),
@@ -66,6 +71,12 @@ def test_take_says_what_holds_a_match_back(run, space):
     assert "concurrency" in run("take", "Job", code=1).stderr
     assert run("take", "Job", "n = 3", code=1).stderr == ""
     held.done()
+
+
+def test_clear_asks_when_a_query_has_no_condition(run, space):
+    space.write(Job(1))
+    assert "--yes" in run("clear", "Job", "order by n", input="", code=5).stderr
+    assert space.count(Job) == 1
 
 
 def test_read_and_clear_say_what_is_in_other_states(run, space):
@@ -115,3 +126,18 @@ def test_a_backup_replaces_a_file_only_by_force(run, tmp_path):
     assert path.read_bytes() == b"good"
     run("backup", path, "--force")
     run("restore", path, "--data", tmp_path / "data")
+
+
+def test_an_untrusted_certificate_is_one_line(start_server, tmp_path):
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    issued = authority.issue_cert("127.0.0.1")
+    issued.cert_chain_pems[0].write_to_path(tmp_path / "cert.pem")
+    issued.private_key_pem.write_to_path(tmp_path / "key.pem")
+    server = start_server("--tls-cert", tmp_path / "cert.pem", "--tls-key", tmp_path / "key.pem", "--token", "t")
+    # In a process of its own, since gRPC logs past Python's sys.stderr.
+    command = [*SPACE, "types", "--address", f"grpcs://{server.address}", "--token", "t"]
+    refused = subprocess.run(command, capture_output=True, text=True, env=clean_environment())
+    [line] = refused.stderr.splitlines()
+    assert refused.returncode == 3 and "--ca" in line and not re.search(f"{PYTHON_TERMS}|running", line), line
+    subprocess.run([*command, "--ca", tmp_path / "ca.pem"], check=True, env=clean_environment())

@@ -105,6 +105,7 @@ def test_totals_are_named_before_the_values_that_they_lack(load, space, chunking
         (".json", '[{"a": 1}, 5]', [], "item 2: '5' is not an object"),
         (".json", '[{"a": 1}, {"a": 1}]', ["--id", "a"], "item 2: item 1 has the id 1 too"),
         (".json", '{\n  "a": 1\n}', [], "jq -c"),
+        (".jsonl", '{"a": 1}\n{"a": 1, "b": {"c": 1, "c": 2}}', [], "has the key 'c' twice"),
         (".jsonl", JSONL, ["--last-line", 1], "--last-line is for CSV"),
     ],
     ids=lambda value: value if isinstance(value, str) and value.startswith(".") else "",

@@ -257,7 +257,8 @@ def _object(text: str, line: int) -> Entry:
     try:
         value = jsonform.decode(text)
     except ValueError as error:
-        raise BadLine(line, f"{clip(repr(text.strip()))} {error}; {_SHAPES}") from None
+        hint = f"; {_SHAPES}" if "not valid JSON" in str(error) else ""
+        raise BadLine(line, f"{clip(repr(text.strip()))} {error}{hint}") from None
     if type(value) is not dict:
         raise BadLine(line, f"{clip(repr(text.strip()))} is not an object; {_SHAPES}")
     if 8 * len(text) > limits.ENTRY_BYTES and len(_packed(with_numbers(value, UNTYPED), line)) > limits.ENTRY_BYTES:

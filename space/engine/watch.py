@@ -9,7 +9,7 @@ from space.engine.selection import Part, Selection
 from space.engine.table import Run, Table, in_play
 from space.wire import limits
 from space.wire.errors import Lagged, SpaceError
-from space.wire.results import Entries, Events
+from space.wire.results import Entries, Events, Marks
 
 EVENTS_PER_REPLY = 2_000
 
@@ -85,3 +85,28 @@ class Watcher:
         for table in self._parts:
             table.watchers.remove(self)
         self._parts = {}
+
+
+class StampedWatcher(Watcher):
+    """Gives each event's time as its `Marks.place`, by which a router merges the events of all partitions."""
+
+    def __init__(self, select: Callable[[], Selection]) -> None:
+        super().__init__(select)
+        self._stamps: deque[int] = deque()
+        self._last_stamp = 0
+
+    def observe(self, table: Table, old: Run | None, new: Run | None, gone: str) -> None:
+        super().observe(table, old, new, gone)
+        if (count := len(self._events) - len(self._stamps)) > 0:
+            now = 0 if old is None else table.core.new_seq()
+            for _, _, seq, _ in reversed(list(islice(reversed(self._events), count))):
+                self._last_stamp = max(self._last_stamp, now or seq)
+                self._stamps.append(self._last_stamp)
+
+    def after(self, seen: int) -> Events | None:
+        events = super().after(seen)
+        while len(self._stamps) > len(self._events):
+            self._stamps.popleft()
+        if events is not None:
+            events.entries.marks = [Marks(place=stamp) for stamp in islice(self._stamps, len(events.kinds))]
+        return events

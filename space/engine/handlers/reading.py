@@ -16,7 +16,7 @@ from space.engine.session import Session
 from space.engine.state import Space, handles
 from space.engine.table import DONE, PLAIN, READY, Table
 from space.engine.transactions import Transaction
-from space.engine.watch import Watcher
+from space.engine.watch import StampedWatcher, Watcher
 from space.wire import limits
 from space.wire.commands import Count, Explain, Get, Poll, Read, Scan, Unwatch, Watch
 from space.wire.errors import Lagged, QueryError, SchemaError, TooLarge
@@ -180,12 +180,12 @@ def explain(space: Space, session: Session, command: Explain) -> Data | None:
 
 
 @handles(Watch)
-def watch(space: Space, session: Session, command: Watch) -> int:
+def watch(space: Space, session: Session, command: Watch, stamped: bool = False) -> int:
     if len(session.watchers) >= WATCHES_PER_CLIENT:
         raise TooLarge(f"a client has at most {WATCHES_PER_CLIENT} watches open; close some")
     check_watch(space.match(session, command.query))
-    number = space.core.new_seq()
-    session.watchers[number] = Watcher(lambda: space.match(session, command.query, wait=False))
+    number, kind = space.core.new_seq(), StampedWatcher if stamped else Watcher
+    session.watchers[number] = kind(lambda: space.match(session, command.query, wait=False))
     return number
 
 

@@ -13,7 +13,7 @@ import sqlite3
 import time
 import weakref
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from zlib import crc32
 
@@ -56,6 +56,7 @@ CREATE = f"""
     PRAGMA user_version = {FORMAT_VERSION};
     COMMIT;
 """
+MARK_FILE = "flushed"
 CACHE_PAGES = 500
 SPILL_PAGES = 16
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -116,7 +117,7 @@ class SqliteJournal:
             PRAGMA journal_size_limit = {LOG_BYTES};
             BEGIN EXCLUSIVE; COMMIT;
         """)
-        self._mark = HighWaterMark(self._directory / "flushed")
+        self._mark = HighWaterMark(self._directory / MARK_FILE)
         resources.callback(self._mark.close)
         self._flushed = self._mark.read()
         if version == 0:
@@ -381,6 +382,15 @@ class SqliteJournal:
                     self._erase_failed_commit()
                 self._flush()
                 self._boot.write(may_hold_unflushed=False)
+
+
+def has_flushed(directory: Path) -> bool:
+    """Whether the journal in a folder is known to have stored a record. Another process may have it open."""
+    with suppress(OSError, StorageError):
+        if (directory / MARK_FILE).exists():
+            with closing(HighWaterMark(directory / MARK_FILE)) as mark:
+                return mark.read() > 0
+    return False
 
 
 def _explain(cause: sqlite3.Error | OSError) -> str:

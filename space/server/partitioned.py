@@ -25,7 +25,7 @@ from space.server.access import Tokens
 from space.server.network import LAST_PORT, CannotServe, Endpoint
 from space.server.partitioned_child import READY, DirectDoors, Orders
 from space.server.partitioned_commons import all_gauges, create_commons
-from space.server.partitioned_folder import check_count, partition_folder, record_count, stored_count
+from space.server.partitioned_folder import check_count, check_whole, partition_folder, record_count, stored_count
 from space.server.process import DoorSettings, run_doors
 from space.server.service import SpaceSettings
 from space.wire.disk import make_folder
@@ -85,16 +85,13 @@ def _partition_ports(own: Endpoint, first: int | None, count: int) -> list[Endpo
 def _prepare_folder(directory: Path, count: int) -> None:
     try:
         check_count(directory, count)
-        folders = [partition_folder(directory, partition) for partition in range(count)]
         if stored_count(directory) is None:
-            for folder in folders:
-                make_folder(folder)
+            for partition in range(count):
+                make_folder(partition_folder(directory, partition))
             record_count(directory, count)
     except OSError as error:
         raise StorageError(f"cannot use the data folder {directory}: {error.strerror}") from None
-    for folder in folders:
-        if not folder.is_dir():
-            raise StorageError(f"{folder} is missing, and part of the space with it. Put it back, or restore a backup.")
+    check_whole(directory, count)
 
 
 class Children:
@@ -104,6 +101,7 @@ class Children:
         self.count = count = len(direct)
         self.failure: SpaceError | None = None
         """Why the server had to stop."""
+        self._directory = space.directory
         self._tokens = Tokens(secrets.token_hex(16), secrets.token_hex(16))
         ceiling = space.memory_ceiling or default_ceiling(count * PROCESS_BYTES)
         self._orders = [
@@ -197,8 +195,9 @@ class Children:
                 with self._spawning:
                     if self._closing:
                         return
-                    if self._orders[partition].directory is None:
+                    if self._directory is None:
                         raise StorageError(f"partition {partition} has died, and with --memory its entries are lost")
+                    check_whole(self._directory, self.count)
                     log.warning("partition %d exited with %d; starting it again", partition, code)
                     _close_input(process)
                     self._spawn(partition)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from space.cluster.nodes.layout import MEMBERSHIP_FILE
 from space.journal import Journal
-from space.journal.sqlite import SqliteJournal
+from space.journal.sqlite import SqliteJournal, has_flushed
 from space.wire.errors import StorageError
 from space.wire.files import write_durably
 
@@ -40,6 +40,15 @@ def check_count(directory: Path, count: int) -> None:
             f"--partitions {stored}. To change the number, run `space backup`, and then "
             f"`space restore --partitions {count}` into an empty folder."
         )
+
+
+def check_whole(directory: Path, count: int) -> None:
+    """A partition whose folder is gone or empty, like a volume that is not mounted, must not start afresh."""
+    folders = [partition_folder(directory, partition) for partition in range(count)]
+    has_records = any(map(has_flushed, folders))
+    for folder in folders:
+        if not os.path.exists(needed := folder / "journal.db" if has_records else folder):
+            raise StorageError(f"{needed} is missing, and part of the space with it. Put it back, or restore a backup.")
 
 
 def restore(backup: Path, directory: Path, count: int) -> int:

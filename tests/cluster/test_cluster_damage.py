@@ -1,15 +1,19 @@
 """Damage to any file of any one node loses nothing and needs no restore, through a rolling restart."""
 
 import itertools
+import json
 import os
 import random
 import time
+from contextlib import closing
 from dataclasses import dataclass
 
 import pytest
 
-from space.cluster.nodes.blocks import StreamFiles
-from space_client import entry
+from space.cluster.nodes.blocks import StreamFiles, records
+from space.cluster.nodes.nats_server import USER, server_name
+from space.journal.streams import Nats, Stream
+from space_client import Unavailable, connect, entry
 from tests.cluster.three_nodes import PATIENCE_SECONDS, Cluster
 from tests.support import eventually
 
@@ -122,3 +126,65 @@ def test_any_damage_to_any_file_of_one_node(tmp_path, file, moment):
             print(file, moment, harm.__name__, "named" * bool(named), f"{time.monotonic() - started:.0f} s")
             must_be_named = "block" in file or (moment == "stopped" and file != "membership")
             assert named == [victim] or not (named or must_be_named)
+
+
+@pytest.mark.soak
+def test_damage_that_only_a_read_finds_is_named_and_a_whole_copy_serves_with_a_node_away(tmp_path):
+    """The bit is in JetStream's own hash, which a node cannot check."""
+    with Cluster(tmp_path, partitions=1) as cluster:
+        payloads = fill(cluster, 10)
+        away, victim, reader = cluster.nodes
+        block = victim.data / FILES["first block"]
+        flip(block, next(records(block.read_bytes()))[2] - 1)
+        time.sleep(15)  # nats-server caches a block for ten seconds.
+        config = json.loads((reader.data / "nats/nats.conf").read_text())
+        with closing(Nats(f"nats://{config['listen']}", USER, config["authorization"]["password"])) as nats:
+            stream = Stream(nats, "partition0")
+            while stream.leader() != server_name(1):
+                stream.step_down()
+                time.sleep(0.5)
+        away.stop()  # The third node now reads the whole stream, to stand by.
+        eventually(lambda: f"on the node {victim.address} is damaged" in reader.log, PATIENCE_SECONDS)
+        eventually(lambda: f"standby {reader.address}" in cluster.owners()[0], PATIENCE_SECONDS)
+        assert cluster.space.read_many(Payload, limit=None) == payloads
+        cluster.write_everywhere()
+        away.start()
+        eventually(lambda: "discarded its damaged copy" in victim.log, PATIENCE_SECONDS)
+        wait_for_three_copies(cluster)
+        restart_in_turn(cluster, cluster.nodes)
+        assert cluster.space.read_many(Payload, limit=None) == payloads
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("harm", [flip, truncate, delete])
+def test_a_damaged_copy_does_not_help_a_stale_one_to_lead(tmp_path, harm):
+    with Cluster(tmp_path, partitions=1) as cluster:
+        whole, victim, stale = cluster.nodes
+        fill(cluster, 1)
+        stale.stop()
+        for _ in range(20):
+            cluster.write_everywhere()
+        whole.kill()
+        victim.stop()
+        for path in victim.data.glob(FILES["stream log"]):
+            harm(path)
+        stale.start()
+        victim.start()
+        with pytest.raises(Unavailable), connect(cluster.address, retry_for=15) as space:
+            space.count(Payload)
+        whole.start()
+        cluster.check_fresh(cluster.space)
+        eventually(lambda: "discarded its damaged copy" in victim.log, PATIENCE_SECONDS)
+
+
+@pytest.mark.soak
+def test_two_nodes_that_both_suspect_their_copies_go_on_with_them(tmp_path):
+    with Cluster(tmp_path, partitions=1) as cluster:
+        fill(cluster, 1)
+        for node in cluster.nodes:
+            node.stop()
+        for node in cluster.nodes[:2]:
+            delete(node.data / BLOCKS / "index.db")  # which nats-server rebuilds
+        cluster.start()
+        cluster.check_fresh(cluster.space)
+        wait_for_three_copies(cluster)

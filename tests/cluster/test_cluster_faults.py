@@ -42,7 +42,7 @@ def test_kills_and_freezes(tmp_path, faults):
     with Cluster(tmp_path, "--restart-grace", 5) as cluster:
         strike = cluster.in_turn([getattr(cluster, fault) for fault in faults])
         print(workload.run(cluster.address, tmp_path / "evidence", strike, 3 * len(faults)), dict(cluster.outages))
-        assert not any("Traceback" in node.log for node in cluster.nodes)
+        assert not any("Traceback" in node.log or "damaged" in node.log for node in cluster.nodes)
     if faults is LONG:
         check_outages(cluster.outages)
 

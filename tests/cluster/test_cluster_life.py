@@ -209,3 +209,12 @@ def test_checkpoints_bound_the_streams_and_a_node_with_a_new_disk_catches_up(tmp
         cluster.nodes[0].start()
         cluster.wait_until_balanced()
         cluster.check_fresh(cluster.space)
+        eventually(lambda: stream_bytes(cluster.nodes[0]) > 0, PATIENCE_SECONDS)
+        cluster.nodes[2].kill()
+        for turn in range(100):  # It comes back to streams that were purged beyond its end, and still are being.
+            cluster.space.write(Ballast(bytes(2_000_000)))
+            cluster.space.take(Ballast)
+            if turn == 40:
+                cluster.nodes[2].start()
+        time.sleep(3)
+        assert not any("damaged" in node.log for node in cluster.nodes)

@@ -115,7 +115,8 @@ def test_a_second_choice_that_is_ready_first_waits_a_moment(standby, clock):
 def test_a_new_owner_knows_how_far_its_clock_is_ahead_of_the_last_owners(standby, clock):
     standby.hear(beat(2, epochs={0: 6}), clock.now - 60)
     standby.hear(beat(0, epochs={0: 5}), clock.now - 900)
-    assert [standby.take(0, 7), standby.take(0, 8), standby.take(1, 1)] == [60, 0, 0]
+    assert [standby.take(0, 7), standby.take(0, 8)] == [60, 0]
+    assert standby.take(1, 1) == 900, "with no owner heard, the slowest clock counts"
 
 
 class Network:
@@ -175,3 +176,12 @@ def test_one_full_disk_stops_writes_everywhere(standby):
     assert standby.has_room()
     standby.hear(beat(2, has_room=False), 0)
     assert not standby.has_room()
+
+
+def test_the_lowest_memory_ceiling_counts_even_while_its_node_is_away(clock):
+    roster = Roster(beat(1, memory_ceiling=900), clock)
+    roster.hear(beat(0, memory_ceiling=300), 0)
+    clock.now += 2 * SILENCE_SECONDS
+    assert roster.memory_ceiling() == 300
+    roster.hear(beat(0, memory_ceiling=1200), 0)
+    assert roster.memory_ceiling() == 900

@@ -181,3 +181,17 @@ def test_a_backup_under_load_has_each_job_or_its_receipt(start_server, tmp_path)
     for copy in range(3):
         tables = load(tmp_path / str(copy), 0.0).catalog.tables
         assert tables["Slip"].size and tables["Task"].size + tables["Slip"].size == jobs
+
+
+def test_a_partition_whose_folder_is_emptied_never_starts_afresh(start_server):
+    server = start_server("--partitions", 2)
+    with connect(server.address) as space:
+        space.write_many([Task(id) for id in range(20)])
+        owner = int(space.stats()["partitions"][1]["owner"].split()[-1])
+    for path in (server.data / "partition-1").iterdir():
+        path.unlink()
+    os.kill(owner, signal.SIGKILL)
+    assert server.process.wait(30) == 1
+    with pytest.raises(ChildProcessError):
+        server.start()
+    assert server.log.count("partition-1/journal.db is missing") == 2

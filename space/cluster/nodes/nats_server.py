@@ -20,8 +20,11 @@ USER = "space"
 CONFIG_FILE = "nats.conf"
 STOP_SECONDS = 10.0
 LOG_BYTES = 16 << 20
-CORRUPTION = re.compile(r"\[(?:WRN|ERR|FTL)\] +(.*(?:corrupt|checksums? d\w+ not match|Missing stream).*)")
-"""What nats-server logs, and nowhere else reports, when a file fails its own checks."""
+CORRUPTION = re.compile(
+    r"^[][\d/:. ]+\[(?:WRN|ERR|FTL)\] +(?!.*[cr]id:)(.*(?:corrupt|checksums? d\w+ not match|Missing stream).*)", re.M
+)
+"""What nats-server logs, and reports nowhere else, when a file fails its own checks. A line about a connection does
+not count, since it may quote a stranger."""
 
 TETHER = 'exec 3<&0; (read _ <&3; kill -KILL 0) & exec "$@"'
 """Our end of its standard input closes however we die, and a shell then kills the child's own process group."""

@@ -66,6 +66,7 @@ class Roster:
         self._warm_since: dict[int, float] = {}
         self._clock_leads: dict[int, tuple[int, float]] = {}
         """For each partition: the latest epoch heard of, and how far this node's clock is ahead of its owner's."""
+        self._leads_over_nodes: dict[int, float] = {}
 
     def hear(self, beat: Beat, wall: float) -> bool:
         """`wall` is the sender's time. True if the beat says something new."""
@@ -74,9 +75,10 @@ class Roster:
         now, before = self._clock(), self.beats()
         if len(before) == 1:
             self._alone_until = now
+        self._leads_over_nodes[beat.node] = lead = self._wall() - wall
         for partition, epoch in beat.epochs.items():
             if epoch >= self._clock_leads.get(partition, (0,))[0]:
-                self._clock_leads[partition] = epoch, self._wall() - wall
+                self._clock_leads[partition] = epoch, lead
         self._heard[beat.node] = now, beat
         self._lives[beat.life] = now
         return before.get(beat.node) != beat
@@ -96,8 +98,11 @@ class Roster:
         return changed
 
     def take(self, partition: int, epoch: int) -> float:
-        """Gives how far this node's clock is ahead of the last owner's. A beat's delay can only make it seem more."""
-        lead = self._clock_leads.get(partition, (0, 0.0))[1]
+        """Gives how far this node's clock is ahead of the last owner's. A beat's delay can only make it seem more.
+
+        If no owner has been heard, as when all nodes have restarted, the slowest clock is taken for the owner's.
+        """
+        lead = self._clock_leads.get(partition, (0, max([0.0, *self._leads_over_nodes.copy().values()])))[1]
         self._clock_leads[partition] = epoch, 0.0
         self.mine.epochs[partition] = epoch
         return lead

@@ -17,7 +17,11 @@ RESEND_MARGIN_SECONDS = 30.0
 
 
 class Clients:
-    def __init__(self, space: Space, image: Image, restart_grace: float, is_frozen: Callable[[], bool]) -> None:
+    """The sessions of the clients that are connected, or may come back."""
+
+    def __init__(
+        self, space: Space, image: Image, restart_grace: float, is_frozen: Callable[[], bool], kept: Space | None
+    ) -> None:
         self._space = space
         self._core = space.core
         self._absent: dict[Session, None] = {}
@@ -28,7 +32,12 @@ class Clients:
             read_only, retry_for, *attempt = msgpack.decode(note)
             session = space.sessions[client] = Session(client, read_only, retry_for, space.selections)
             session.outcomes, session.attempt = image.outcomes.get(client, {}), max(attempt, default=0)
-            self.leave(session, restart_grace)
+            grace = restart_grace
+            if kept is not None:
+                was = kept.sessions[client]
+                session.outcomes = was.outcomes.copy()
+                grace = grace if was.connected else was.holds_end_at - self._core.now
+            self.leave(session, grace)
         space.subscriptions.restore()
 
     def admit(self, hello: Hello, read_only: bool) -> tuple[Session, Welcome]:
@@ -69,6 +78,11 @@ class Clients:
             if len(earlier.numbers) > limits.CALLS_PER_CLIENT:
                 self.add_confirmations(self._core.effects)
 
+    def revise(self, session: Session, number: int, outcome: Answer) -> None:
+        """Change what a resent call would be told."""
+        self._core.undo_log.append((session.outcomes.__setitem__, number, session.outcomes[number]))
+        session.outcomes[number] = outcome
+
     def correct(self, session: Session, outcome: Answer) -> None:
         """A claim is being answered again. The notices of the holds that have ended since were lost with its reply."""
         if not isinstance(outcome, Entries) or not _is_claim(outcome):
@@ -92,6 +106,7 @@ class Clients:
             self._close_watchers(session)
             return
         now = self._core.now
+        session.holds_end_at = now + grace
         give_up = partial(self._give_up, session)
         session.alarms = [
             self._core.arm(now + grace, partial(give_up, partial(self._end_holds, session, "died"))),
@@ -105,8 +120,10 @@ class Clients:
 
     def forget(self, session: Session, how: str = "died") -> None:
         self._close_watchers(session)
+        self._core.undo_log.append((session.outcomes.update, session.outcomes.copy()))
         session.outcomes.clear()
         if self._space.sessions.get(session.client) is session:
+            self._core.undo_log.append((self._space.sessions.__setitem__, session.client, session))
             self._end_holds(session, how)
             self._stop_counting(session)
             del self._space.sessions[session.client]
@@ -128,6 +145,8 @@ class Clients:
         """Not while nothing can be stored. A client that came back would be told of an end that a crash could undo."""
         if self._is_frozen():
             self._reprieved[session] = action
+        elif self._core.now < self._core.reprieve_until:
+            session.alarms.append(self._core.arm(self._core.reprieve_until, partial(self._give_up, session, action)))
         else:
             action()
 
@@ -152,7 +171,7 @@ class Clients:
             space.lifecycle.give_back(table, seqs, how, "the client that held it died")
         for number, outcome in session.outcomes.items():
             if _is_claim(outcome):
-                session.outcomes[number] = None
+                self.revise(session, number, None)
                 self._core.effects.append(Answered(session.client, [number], [None]))
 
 

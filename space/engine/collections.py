@@ -5,7 +5,7 @@ twice, so a value that is given back always finds its place free. In a priority 
 Every operation costs O(log n) a value. Nothing here refuses a change: the handlers check first.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
 from functools import partial
@@ -82,7 +82,8 @@ class Collection:
     def seqs(self, places: Iterable[Place]) -> list[int]:
         return [place[1] for place in places] if self.scored else list(map(abs, places))
 
-    def each_seq(self) -> Iterator[int]:
+    def __iter__(self) -> Iterator[int]:
+        """Its seqs."""
         for place in self.order:
             yield place[1] if self.scored else abs(place)
 
@@ -100,16 +101,56 @@ class Collection:
         else:
             self.order.update(places)
 
+    def enlist_again(self, popped: Run) -> None:
+        run = popped.ascending()
+        self.enlist(run.seqs, run.records)
+
+    def unlist(self, seqs: list[int], labels: list[Label]) -> None:
+        tickets = [seq if self.scored or label.rank > 0 else -seq for seq, label in zip(seqs, labels)]
+        self.by_key.discard([label.key for label in labels], tickets)
+        for ticket, label in zip(tickets, labels):
+            self.order.remove((label.rank, ticket) if self.scored else ticket)
+
+    def move(self, seqs: list[int], old: list[Label], new: list[Label]) -> None:
+        """To other scores."""
+        for seq, before, after in zip(seqs, old, new):
+            self.order.remove((before.rank, seq))
+            self.order.add((after.rank, seq))
+
+
+class ValueTable(Table):
+    """The values of all collections. A value's record is its label."""
+
+    def __init__(self, core: Core) -> None:
+        super().__init__(core, Schema(VALUES_TYPE), lambda _: None)
+        self.entry_bytes += VALUE_INDEX_BYTES
+
+    def records_of(self, rows: list[bytes]) -> list[Label]:
+        return decode_labels(rows)
+
 
 class Collections:
     def __init__(self, core: Core, image: Image) -> None:
         self.core = core
-        self.table = Table(core, Schema(VALUES_TYPE), lambda _: None)
+        self.table = ValueTable(core)
         self.named: dict[str, Collection] = {}
         self.lines: dict[str, Line] = {}
         """Pops that wait, by name."""
-        self._sweeps: Counter[str] = Counter()
+        self._remains: dict[str, list[Iterable[int]]] = {}
+        """By name, the seqs of each destroyed collection that is still being swept away."""
         self._restore(image.rows.pop(VALUES_TYPE, {}))
+
+    def start(self) -> None:
+        """Set the lifetimes and the sweeps going, in a core that has just started or restarted."""
+        self.lines = {}
+        for name, note in list(self.core.notes[LIFETIME_TOPIC].items()):
+            self.named[name].alarm = None
+            self.set_deadline(self.named[name], msgpack.decode(note, type=float | WallTime))
+        self.core.tasks.extend(self._sweep(name, seqs) for name, some in self._remains.items() for seqs in some)
+
+    def memory_bytes(self) -> int:
+        """Beyond its table's."""
+        return len(self.named) * COLLECTION_OVERHEAD_BYTES
 
     def find(self, name: str, kind: CollectionKind) -> Collection | None:
         collection = self.named.get(name)
@@ -140,6 +181,7 @@ class Collections:
         """Ascending new entries of one collection, whose records are labels."""
         self.table.insert(run)
         collection = self._enlist(run.seqs, run.records)
+        self.core.undo_log.append((collection.unlist, run.seqs, run.records))
         if line := self.lines.get(collection.name):
             self.core.wake(line)
         return collection
@@ -149,9 +191,8 @@ class Collections:
         new = new.ascending()
         old = self._load(new.seqs)
         self.table.replace(old, new)
-        for seq, before, after in zip(new.seqs, old.records, new.records):
-            collection.order.remove((before.rank, seq))
-            collection.order.add((after.rank, seq))
+        collection.move(new.seqs, old.records, new.records)
+        self.core.undo_log.append((collection.move, new.seqs, new.records, old.records))
 
     def pop(self, collection: Collection, count: int, back: bool) -> Run:
         """From one up to all of its values, the outermost first."""
@@ -159,10 +200,9 @@ class Collections:
         places = [order.pop(end) for _ in range(count)]
         run = self._load(collection.seqs(places))
         self.table.remove(run)
-        self.core.memory.used -= count * VALUE_INDEX_BYTES
-        if order:
-            collection.by_key.discard([label.key for label in run.records], run.seqs if collection.scored else places)
-        else:
+        collection.by_key.discard([label.key for label in run.records], run.seqs if collection.scored else places)
+        self.core.undo_log.append((collection.enlist_again, run))
+        if not order:
             self._forget(collection)
         return run
 
@@ -171,10 +211,11 @@ class Collections:
         length = len(collection.order)
         self._forget(collection)
         if length <= self.table.ready.slice_size():
-            self._discard(collection.seqs(collection.order))
+            self.table.remove(self._load(list(collection)))
         else:
             self.core.note(REMAINS_TOPIC, collection.name, self.core.last_seq)
-            self._start_sweep(collection.name, collection.each_seq())
+            self._set_remains(collection.name, [*self._remains.get(collection.name, ()), collection])
+            self.core.tasks.append(self._sweep(collection.name, collection))
         return length
 
     def set_deadline(self, collection: Collection, deadline: float | WallTime | None) -> None:
@@ -188,6 +229,7 @@ class Collections:
             core.on_wall_step[collection] = partial(self.set_deadline, collection, deadline)
             deadline = core.now + deadline.epoch_seconds - core.wall
         core.disarm(collection.alarm)
+        core.undo_log.append((setattr, collection, "alarm", None))  # `start` arms those that have a note
         collection.alarm = None if deadline is None else core.arm(deadline, end)
 
     def put_back(self, popped: Entries) -> None:
@@ -227,39 +269,41 @@ class Collections:
         rows = self.rows(seqs)
         return Run(seqs, rows, decode_labels(rows))
 
-    def _discard(self, seqs: list[int]) -> None:
-        self.table.remove(self._load(seqs))
-        self.core.memory.used -= len(seqs) * VALUE_INDEX_BYTES
-
     def _last_destroyed(self, name: str) -> int:
         note = self.core.notes[REMAINS_TOPIC].get(name)
         return 0 if note is None else msgpack.decode(note, type=int)
 
-    def _start_sweep(self, name: str, remains: Iterator[int]) -> None:
-        self._sweeps[name] += 1
-        self.core.tasks.append(self._sweep(name, remains))
-
-    def _sweep(self, name: str, remains: Iterator[int]) -> Iterator[None]:
+    def _sweep(self, name: str, seqs: Iterable[int]) -> Iterator[None]:
         yield  # so that the reply to `destroy` goes first
-        while seqs := list(islice(remains, self.table.ready.slice_size())):
-            self._discard(seqs)
+        left = iter(seqs)
+        while some := list(islice(left, self.table.ready.slice_size())):
+            if present := [seq for seq in some if self.table.row_of(seq)]:  # it starts over after a failed commit
+                self.table.remove(self._load(present))
             yield
-        self._sweeps[name] -= 1
-        if not self._sweeps[name]:
-            del self._sweeps[name]
+        self._set_remains(name, [other for other in self._remains[name] if other is not seqs])
+        if name not in self._remains:
             self.core.note(REMAINS_TOPIC, name, None)
+
+    def _set_remains(self, name: str, remains: list[Iterable[int]]) -> None:
+        self._assign(self._remains, name, remains or None)
+
+    def _assign(self, mapping: dict[str, Any], name: str, value: object) -> None:
+        """Set an item, or with None remove it, in a way that can be undone."""
+        old = mapping.pop(name, None)
+        self.core.undo_log.append((mapping.pop, name, None) if old is None else (mapping.__setitem__, name, old))
+        if value is not None:
+            mapping[name] = value
 
     def _enlist(self, ascending: list[int], labels: list[Label]) -> Collection:
         first = labels[0]
         if (collection := self.named.get(first.name)) is None:
-            collection = self.named[first.name] = Collection(first.name, first.kind)
+            self._assign(self.named, first.name, collection := Collection(first.name, first.kind))
             self.core.memory.used += COLLECTION_OVERHEAD_BYTES
         collection.enlist(ascending, labels)
-        self.core.memory.used += len(labels) * VALUE_INDEX_BYTES
         return collection
 
     def _forget(self, collection: Collection) -> None:
-        del self.named[collection.name]
+        self._assign(self.named, collection.name, None)
         self.core.memory.used -= COLLECTION_OVERHEAD_BYTES
         if collection.alarm is not None:
             self.set_deadline(collection, None)
@@ -281,8 +325,5 @@ class Collections:
                     remains[label.name].append(seq)
             for some in by_name.values():
                 self._enlist(list(some), list(some.values()))
-        for name, seqs in remains.items():
-            self.core.memory.used += len(seqs) * VALUE_INDEX_BYTES
-            self._start_sweep(name, iter(seqs))
-        for name, note in list(self.core.notes[LIFETIME_TOPIC].items()):
-            self.set_deadline(self.named[name], msgpack.decode(note, type=float | WallTime))
+        self._remains = {name: [seqs] for name, seqs in remains.items()}
+        self.core.undo_log.clear()

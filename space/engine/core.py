@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 SEQS_PER_SECOND = 1_000_000
 WALL_CLOCK_TOLERANCE_SECONDS = 1.0
 """A smaller step of the wall clock is ignored. While a delay depends on that clock, it is read this often."""
+NOTE_OVERHEAD_BYTES = 150
 SLICE_ENTRIES = 2_000
 """About how many entries long work examines before other calls get a turn."""
 
@@ -55,27 +56,41 @@ class Wait(Exception):
 
 
 class Core:
+    """The state that every part of the engine works on."""
+
     def __init__(self, now: float, last_seq: int, notes: defaultdict[str, dict[str, bytes]]) -> None:
-        self.now = now
-        self.skew = inf
-        """The wall clock minus `now`, to within a second. Unknown until the first turn."""
-        self.wall = now
-        self.wall_timed: dict[int, Table] = {}
-        """By seq, the entries whose delay ends at a time of the wall clock."""
-        self.on_wall_step: dict[object, Callable[[], None]] = {}
-        """By owner, what sets an alarm again that is meant for a time of the wall clock."""
+        self.now = self.wall = now
         self.last_seq = last_seq
         self.notes = notes
-        self.on_note: dict[str, Callable[[str, bytes | None], None]] = {}
-        """By topic: told the key and the new value of a note that is about to change."""
-        self.effects: list[Effect] = []
-        self.woken: set[Line] = set()
-        self.tasks: deque[Iterator[None]] = deque()
-        self.budget = Budget()
+        self.note_bytes = sum(_note_size(key, value) for some in notes.values() for key, value in some.items())
+        self.memory = Memory()
+        self.memory.used = self.note_bytes
         self.holds: dict[str, dict[int, Table]] = {}
         """By holder, then seq."""
         self.dealt: dict[int, dict[int, Table]] = {}
         """The holds of subscriptions, by subscription."""
+        self.wall_timed: dict[int, Table] = {}
+        """By seq, the entries whose delay ends at a time of the wall clock."""
+        self.stored_entries = self.stored_bytes = 0
+        self.disk_full = False
+        self.reprieve_until = -inf
+        """After a stall of the server: no hold ends before this for want of news from its client."""
+        self.restart()
+
+    def restart(self) -> None:
+        """Drop all that does not follow from the stored entries and notes (`undo.py`)."""
+        self.skew = inf
+        """The wall clock minus `now`, to within a second. Unknown until the first turn."""
+        self.on_wall_step: dict[object, Callable[[], None]] = {}
+        """By owner, what sets an alarm again that is meant for a time of the wall clock."""
+        self.on_note: dict[str, Callable[[str, bytes | None], None]] = {}
+        """By topic: told the key and the new value of a note that is about to change."""
+        self.effects: list[Effect] = []
+        self.undo_log: list[tuple[Any, ...]] = []
+        """For each change since the last commit, a function that takes it back, and then its arguments."""
+        self.woken: set[Line] = set()
+        self.tasks: deque[Iterator[None]] = deque()
+        self.budget = Budget()
         self.on_room: dict[int, Callable[[], None]] = {}
         self.unsettled: dict[Callable[[], None], None] = {}
         """Upkeep that is put off until the end of the call, so that a batch pays for it once."""
@@ -89,24 +104,13 @@ class Core:
         self.caught_up = Line()
         self.halted: set[Table] = set()
         """Tables that stay `overdue` while a router evicts from them, so that nobody sees or takes what must go."""
-        self.memory = Memory()
-        self.disk_full = False
         self.turns = 0
         """How many fair shares have been served."""
-        self.stored_entries = self.stored_bytes = 0
         self.patched_bytes = 0
         """Of the rows that effects have patched, since the journal's cost last took them in."""
         self.next_alarm = inf
         self._alarms: SortedList[Alarm] = SortedList()
         self._alarm_count = 0
-
-    @property
-    def memory_bytes(self) -> int:
-        return self.memory.used
-
-    @property
-    def memory_ceiling(self) -> float:
-        return self.memory.ceiling
 
     def new_seqs(self, count: int) -> list[int]:
         first = int(self.now * SEQS_PER_SECOND)
@@ -128,15 +132,24 @@ class Core:
     def note(self, topic: str, key: str, value: object) -> None:
         """Store a durable fact, or with None delete it."""
         encoded = None if value is None else msgpack.encode(value)
-        if self.notes[topic].get(key) == encoded:
+        if (old := self.notes[topic].get(key)) == encoded:
             return
         if topic in self.on_note:
             self.on_note[topic](key, encoded)
-        if encoded is None:
-            del self.notes[topic][key]
-        else:
-            self.notes[topic][key] = encoded
+        self.set_note(topic, key, encoded)
+        self.undo_log.append((self.set_note, topic, key, old))
         self.effects.append(Note(topic, key, encoded))
+
+    def set_note(self, topic: str, key: str, encoded: bytes | None) -> None:
+        """In memory only: the journal is not told."""
+        notes = self.notes[topic]
+        growth = _note_size(key, encoded) - _note_size(key, notes.get(key))
+        self.note_bytes += growth
+        self.memory.used += growth
+        if encoded is None:
+            notes.pop(key, None)
+        else:
+            notes[key] = encoded
 
     def wake(self, line: Line) -> None:
         if line.calls or line.listeners:
@@ -178,3 +191,7 @@ class Core:
                 self.disarm(alarm)
                 self.relist()
                 alarm[2]()
+
+
+def _note_size(key: str, value: bytes | None) -> int:
+    return 0 if value is None else NOTE_OVERHEAD_BYTES + len(key) + len(value)

@@ -1,7 +1,7 @@
 """Runs calls: once each however often they are resent, alike ones together, and waiting ones in arrival order.
 
 A turn is `advance`, then `run` for each client with calls, then `work`. Its replies may be sent once the effects from
-`take_effects` are durable. `core.relist` ends it, and may follow the replies.
+`pending_effects` are durable. `core.relist` ends it, and may follow the replies.
 """
 
 import heapq
@@ -21,7 +21,7 @@ from space.engine.handlers import holding
 from space.engine.session import Call, Session
 from space.engine.state import HANDLERS, Handler, Space, Task
 from space.wire import limits
-from space.wire.commands import Bye, Cancel, Command, Define, Finish, Rollback
+from space.wire.commands import POOL_CLIENT_PREFIX, Bye, Cancel, Command, Define, Finish, Rollback
 from space.wire.errors import Denied, SpaceError, StorageError, TooLarge
 from space.wire.frames import Hello
 from space.wire.results import Answer, Data, Entries, Events, Failure, Selected
@@ -34,10 +34,13 @@ CALLS_PER_TURN = 4096
 
 
 class Engine:
-    def __init__(self, image: Image, now: float, last_seq: int, restart_grace: float) -> None:
-        self.space = Space(image, now, last_seq)
+    def __init__(
+        self, image: Image, now: float, last_seq: int, restart_grace: float, kept: Space | None = None
+    ) -> None:
+        """`kept` is the space of an engine whose last turn has been undone."""
+        self.space = Space(image, now, last_seq, kept)
         self.core = self.space.core
-        self.clients = Clients(self.space, image, restart_grace, lambda: self.frozen is not None)
+        self.clients = Clients(self.space, image, restart_grace, lambda: self.frozen is not None, kept)
         self.handlers: dict[type[Command], Handler] = {**HANDLERS, Cancel: self._cancel, Bye: self._bye}
         self.replying: dict[Session, None] = {}
         self.frozen: StorageError | None = None
@@ -108,13 +111,16 @@ class Engine:
                 session.replies.append((0, notice))
                 self.replying[session] = None
 
-    def take_effects(self) -> list[Effect]:
+    def pending_effects(self) -> list[Effect]:
+        """Call `committed` once they are stored."""
         effects = self.core.effects
-        if not effects:
-            return []
-        self.core.effects = []
-        self.clients.add_confirmations(effects)
+        if effects:
+            self.clients.add_confirmations(effects)
         return effects
+
+    def committed(self) -> None:
+        self.core.effects = []
+        self.core.undo_log.clear()
 
     def _start(self, session: Session, command: Command) -> None:
         number = command.number
@@ -178,6 +184,7 @@ class Engine:
         # A call without effects needs no outcome: running it again is as good as the reply that was lost.
         if command.mutates and len(core.effects) > effects_before:
             session.outcomes[command.number] = answer  # type: ignore[assignment]
+            core.undo_log.append((session.outcomes.pop, command.number, None))
             self._journal(session, command, [command.number], answer, [answer])  # type: ignore[arg-type,list-item]
         self._reply(session, command, answer)  # type: ignore[arg-type]
 
@@ -264,6 +271,7 @@ class Engine:
             replies = list(zip(numbers, answers))
             if len(core.effects) > effects_before:
                 session.outcomes.update(replies)
+                core.undo_log.append((session.drop_outcomes, numbers))
                 self._journal(session, first, numbers[: len(answers)], whole, answers)
             session.replies += replies
             session.answered += calls[: len(answers)]
@@ -355,16 +363,18 @@ class Engine:
             leaving = None if command.unreadable is None else set(command.unreadable)
             holding.undo(space, outcome, leaving)
             if leaving is not None and (rest := _without(outcome, leaving)):
-                session.outcomes[command.call] = rest  # its caller may yet go without these
+                self.clients.revise(session, command.call, rest)  # its caller may yet go without these
                 self._journal(session, command, [command.call], None, [rest])
                 return
         if command.call in session.outcomes:
+            self.clients.revise(session, command.call, None)
             self.clients.confirm(session, [command.call])
 
     def _bye(self, space: Space, session: Session, command: Bye) -> None:
         for call in list(session.waiting.values()):
             self._unpark(call)
-        self.clients.forget(session, "release")
+        # A pool releases by itself what it has not started, so what it still holds has been cut off.
+        self.clients.forget(session, "interrupted" if session.client.startswith(POOL_CLIENT_PREFIX) else "release")
         session.left_as, session.client = session.left_as or session.client, ""
 
 

@@ -86,9 +86,10 @@ class Groups:
 
     def _unsettle(self, keys: list[Key]) -> None:
         self._unsettled.update(dict.fromkeys(keys))
-        self._core.unsettled[self._settle] = None
+        self._core.unsettled[self.settle] = None
 
-    def _settle(self) -> None:
+    def settle(self) -> None:
+        """Offer the heads of the groups that have changed."""
         arriving: dict[Table, list[int]] = {}
         unsettled, self._unsettled = self._unsettled, {}
         for key in unsettled:

@@ -136,7 +136,9 @@ class Lifecycle:
         late = []
         for run in table.runs(self._with_late_mates(table, due)):
             marks = run.marks
-            if marks.state is HELD:
+            if marks.state is HELD and core.now < core.reprieve_until:
+                table.mark(run, structs.replace(marks, due=core.reprieve_until))
+            elif marks.state is HELD:
                 self.tell_lost(run, "its time limit passed")
                 late += run.seqs
             elif marks.state is DONE or (marks.expires is not None and marks.expires <= core.now):

@@ -7,20 +7,35 @@ from space.wire.errors import Full
 
 DRAINING_HEADROOM = 1.1
 """Work that also finishes entries may pass the ceiling by this much, or a full space could not drain."""
+WORKING_HEADROOM = 1.4
+"""What queries need while they run or wait may pass it by this much, so that a full space can still be read."""
 
 
 class Memory:
     """An estimate of the bytes in use. Unlike the process's size, it falls as soon as something is let go."""
 
-    __slots__ = ("ceiling", "used")
+    __slots__ = ("cached", "ceiling", "used")
 
     def __init__(self) -> None:
         self.ceiling: float = inf
         self.used = 0
         """A structure adds its bytes as it grows, and subtracts the same as it shrinks."""
+        self.cached = 0
+        """The part of `used` that keeps to a share of its own, such as views, and so never refuses a write."""
+
+    def add_cached(self, size: int) -> None:
+        self.used += size
+        self.cached += size
+
+    def check_working_room(self, more: float, what: str) -> None:
+        if self.used + more > self.ceiling * WORKING_HEADROOM:
+            raise Full(
+                f"{what} needs more memory than the ceiling of {self.ceiling / limits.MIB:.0f} MiB leaves; "
+                "narrow the query, add an index for it, or raise the ceiling"
+            )
 
     def has_room(self, more: float = 0, draining: bool = False) -> bool:
-        return self.used + more <= (self.ceiling * DRAINING_HEADROOM if draining else self.ceiling)
+        return self.used - self.cached + more <= (self.ceiling * DRAINING_HEADROOM if draining else self.ceiling)
 
     def check_room(self, more: float = 0, draining: bool = False) -> None:
         """Call it before anything has been changed."""

@@ -32,6 +32,8 @@ class Session:
         """The latest `Hello.attempt`."""
         self.was_forgotten = False
         """It came back unknown, and has not yet shown by calling that it was told so."""
+        self.holds_end_at = 0.0
+        """While it is not connected."""
         self.alarms: list[Alarm] = []
         self.inbox: deque[Command | list[int]] = deque()
         """Calls, and lists of the numbers that the client has confirmed."""
@@ -59,6 +61,10 @@ class Session:
                 del self.unreadable[seq]
             self._prune_at = FEW_UNREADABLE + 2 * len(self.unreadable)
         self.unreadable.update({seq: hash(row) for seq, row in rows.items()})
+
+    def drop_outcomes(self, numbers: list[int]) -> None:
+        for number in numbers:
+            self.outcomes.pop(number, None)
 
     def unconfirmed_bytes(self) -> int:
         """Of the entries in its outcomes."""

@@ -9,6 +9,7 @@ from space.engine.collections import Collections
 from space.engine.core import Core, Wait
 from space.engine.effects import Image
 from space.engine.lifecycle import Lifecycle
+from space.engine.mistakes import check_times
 from space.engine.queries import Queries
 from space.engine.selection import Selection
 from space.engine.session import Session
@@ -40,10 +41,12 @@ def handles(command: type[Command]) -> Callable[[H], H]:
 
 
 class Space:
-    def __init__(self, image: Image, now: float, last_seq: int) -> None:
-        """The image is used up."""
-        self.core = Core(now, last_seq, image.notes)
-        self.catalog = Catalog(self.core, lambda table: self.lifecycle.run_timers(table))
+    def __init__(self, image: Image, now: float, last_seq: int, kept: "Space | None" = None) -> None:
+        """The image is used up. After an undo it is empty, and the entries and notes of the `kept` space stay."""
+        self.core: Core = kept.core if kept else Core(now, last_seq, image.notes)
+        self.core.now = now
+        tables = kept.catalog.tables if kept else {}
+        self.catalog: Catalog = Catalog(self.core, lambda table: self.lifecycle.run_timers(table), tables)
         self.lifecycle = Lifecycle(self.catalog)
         self.sessions: dict[str, Session] = {}
         self.selections: dict[bytes, Selection] = {}
@@ -51,7 +54,8 @@ class Space:
         for table in self.catalog.tables.values():
             _restore(table, image)
         self.subscriptions = Subscriptions(self)
-        self.collections = Collections(self.core, image)
+        self.collections: Collections = kept.collections if kept else Collections(self.core, image)
+        self.collections.start()
         self.transactions = Transactions(self.lifecycle)
         self.core.settle()
 
@@ -62,6 +66,8 @@ class Space:
             selection = self.queries.select(session, key, query, ordered)
         if wait and self.core.overdue:
             self.await_timers(selection)
+        if selection.bound.time_mismatches and wait:
+            check_times(self, session, selection)
         return selection
 
     def match(self, session: Session, query: bytes, wait: bool = True) -> Selection:

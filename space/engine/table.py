@@ -46,9 +46,9 @@ class _Keys(Struct, frozen=True):
 class Table:
     __slots__ = (
         "__weakref__", "_alarm", "_keys", "_memory_bytes", "_on_timer", "arrivals", "backing_off", "codec", "coming",
-        "core", "encoded_schema", "endings", "groups", "identity", "kin", "marks", "name", "offered", "passed_over",
-        "ready", "ready_since", "regulators", "row_bytes", "schema", "shelves", "size", "successors", "taken", "timers",
-        "uniques", "waitlist", "watchers", "written",
+        "core", "encoded_schema", "endings", "entry_bytes", "groups", "identity", "kin", "marks", "name", "offered",
+        "passed_over", "ready", "ready_since", "regulators", "row_bytes", "schema", "shelves", "size", "successors",
+        "taken", "timers", "uniques", "waitlist", "watchers", "written",
     )  # fmt: skip
 
     def __init__(self, core: Core, schema: Schema, on_timer: Callable[["Table"], None]) -> None:
@@ -67,26 +67,37 @@ class Table:
         self.ready_since: dict[int, float] = {}
         """The ready entries that became so later than they were written."""
         self.identity = Identity(schema) if schema.id else None
-        self.kin: list[Table] = [self]
-        """The types that share ids with this one."""
-        self.uniques: dict[IndexName, list[Table]] = {}
-        """The types across which each unique index holds."""
         self.groups: Groups | None = None
-        self.regulators: list[Regulator] = []
-        self.watchers: list[Watcher] = []
-        self.waitlist = Waitlist(core)
-        self.endings: dict[int, Line] = {}
-        """Futures, by the seq whose end they wait for."""
         self.timers = OrderedIndex()
-        self._on_timer = on_timer
-        self._alarm: Alarm | None = None
         self.written, self.taken = Meter(), Meter()
         self.passed_over = 0
         self.arrivals = 0
         """Rises whenever entries become ready or delayed, or change as such."""
         self.size = self.row_bytes = 0
+        self.entry_bytes = ENTRY_OVERHEAD_BYTES
+        """What an entry takes beyond its row and its marks."""
         self._memory_bytes = 0
+        self.restart(on_timer)
         self.adopt(schema)
+
+    def restart(self, on_timer: Callable[["Table"], None]) -> None:
+        """Drop all that does not follow from its entries, for a new catalog to take it over (`undo.py`)."""
+        self.kin: list[Table] = [self]
+        """The types that share ids with this one."""
+        self.uniques: dict[IndexName, list[Table]] = {}
+        """The types across which each unique index holds."""
+        self.regulators: list[Regulator] = []
+        self.watchers: list[Watcher] = []
+        self.waitlist = Waitlist(self.core)
+        self.endings: dict[int, Line] = {}
+        """Futures, by the seq whose end they wait for."""
+        self._on_timer = on_timer
+        self._alarm: Alarm | None = None
+        self.arm_timers()
+
+    def memory_bytes(self) -> int:
+        """What it and its indexes have reported."""
+        return self._memory_bytes
 
     def adopt(self, schema: Schema) -> None:
         self.schema = schema
@@ -160,6 +171,7 @@ class Table:
         """The run must be ascending. `lagging`: see `Core.lag`."""
         core, seqs, marks = self.core, run.seqs, run.marks
         self.restore(run, lagging)
+        core.undo_log.append((self._revert, seqs))
         if len(seqs) > 1 and seqs[-1] - seqs[0] + 1 == len(seqs):
             seqs = seqs[:1]
         core.effects.append(Put(self.name, seqs, run.rows, None if marks is PLAIN else _stored(marks)))
@@ -174,14 +186,29 @@ class Table:
         attach(self, run)
 
     def remove(self, run: Run, event: str = "taken") -> None:
-        shelf = self.shelves[run.marks.state]
-        shelf.rows.remove(run.seqs)
-        self._moved(shelf, None, run, False)
+        self._unstore(run)
+        self.core.undo_log.append((self._revert, run.seqs, run.rows, run.marks))
         if self.schema.version and self.identity and not run.marks.superseded:
             versions.remember(self.core, self.schema, self.codec.decode(run.rows))
         self.core.effects.append(Remove(self.name, run.seqs))
-        detach(self, run)
         self._tell(run, None, event)
+
+    def _unstore(self, run: Run) -> None:
+        shelf = self.shelves[run.marks.state]
+        shelf.rows.remove(run.seqs)
+        self._moved(shelf, None, run, False)
+        detach(self, run)
+
+    def _revert(self, seqs: list[int], rows: list[bytes] | None = None, marks: Marks = PLAIN) -> None:
+        """Make these entries what they were. Without rows, they did not exist."""
+        for current, some in self.by_marks([seq for seq in seqs if self.row_of(seq)]):
+            stored = self.shelves[current.state].rows.get_many(some)
+            self._unstore(Run(some, stored, self.records_of(stored), current))
+        if rows:
+            self.restore(Run(seqs, rows, self.records_of(rows), marks).ascending())
+
+    def records_of(self, rows: list[bytes]) -> list[Record]:
+        return self.codec.decode(rows)
 
     def take(self, seqs: list[int], state: State = READY) -> list[Run]:
         """Remove entries that are all in one state, and give them. Their listings lag."""
@@ -196,11 +223,13 @@ class Table:
             versions.remember(self.core, self.schema, self.codec.decode(rows))
         self.core.effects.append(Remove(self.name, seqs))
         if alone and not self.marks:
+            self.core.undo_log.append((self._revert, seqs, rows))
             return [whole]
         runs, start = [], 0
         for marks, some in self.by_marks(seqs):
             end = start + len(some)
             run = Run(some, rows[start:end], whole.records[start:end], marks)
+            self.core.undo_log.append((self._revert, some, run.rows, marks))
             detach(self, run)
             if self.watchers:
                 self._tell(run, None, "taken")
@@ -209,6 +238,7 @@ class Table:
         return runs
 
     def mark(self, run: Run, marks: Marks) -> None:
+        self.core.undo_log.append((self._revert, run.seqs, run.rows, run.marks))
         detach(self, run)
         new = Run(run.seqs, run.rows, run.records, marks)
         if len(run.seqs) > 1:
@@ -268,6 +298,7 @@ class Table:
                 self._rewritten(old, new, fields)
 
     def _rewritten(self, old: Run, new: Run, fields: list[str] | None) -> None:
+        self.core.undo_log.append((self._revert, old.seqs, old.rows, old.marks))
         size = total_bytes(new.rows)
         self._account(0, size - total_bytes(old.rows))
         if fields is None or size < PATCHED_ROW_BYTES * len(new.rows):
@@ -358,7 +389,7 @@ class Table:
         self.row_bytes += row_bytes
         core.stored_entries += count
         core.stored_bytes += row_bytes
-        memory = self.row_bytes + self.size * (ENTRY_OVERHEAD_BYTES + INDEX_OVERHEAD_BYTES * len(self.ready.indexes))
+        memory = self.row_bytes + self.size * (self.entry_bytes + INDEX_OVERHEAD_BYTES * len(self.ready.indexes))
         core.memory.used += memory - self._memory_bytes
         self._memory_bytes = memory
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from space.engine import broker, parcels, transactions
 from space.engine.effects import CLIENT_TOPIC, Effect
+from space.engine.handlers.changes import CHANGE_TOPIC
 from space.engine.restate import restate
 from space.engine.state import Space
 from space.journal import Journal
@@ -85,7 +86,7 @@ def load(path: Path, wall: float) -> Space:
         replay.add(number, data)
         assert replay.last is not None
         now, last_seq = max(now, replay.time_at(wall)), max(last_seq, replay.last.last_seq)
-    for topic in (CLIENT_TOPIC, broker.TOPIC, transactions.TOPIC, transactions.STEP_TOPIC):
+    for topic in (CLIENT_TOPIC, broker.TOPIC, transactions.TOPIC, transactions.STEP_TOPIC, CHANGE_TOPIC):
         replay.image.notes.pop(topic, None)
     space = Space(replay.image, now or wall, last_seq)
     for holder in list(space.core.holds):

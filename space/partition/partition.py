@@ -1,16 +1,15 @@
 """One engine and one journal. Everything that arrived together shares a commit, and no reply goes out before it."""
 
+import gc
 import logging
 import time
 from functools import partial
 from math import inf
 from typing import Protocol
 
-import psutil
-
 from space.engine.commons import Commons, share_seqs
 from space.engine.core import WALL_CLOCK_TOLERANCE_SECONDS
-from space.engine.effects import Effect
+from space.engine.effects import Effect, Image
 from space.engine.engine import Engine
 from space.engine.gauges import Gauges
 from space.engine.guard import Guard
@@ -20,8 +19,10 @@ from space.engine.placement import Place
 from space.engine.restate import restate
 from space.engine.session import Session
 from space.engine.state import Space
-from space.journal import Journal
+from space.engine.undo import can_undo, dismantle, undo
+from space.journal import InDoubt, Journal
 from space.partition.backups import Backup
+from space.partition.ceiling import default_ceiling
 from space.partition.checkpoints import FLOOR_BYTES, Checkpoints
 from space.partition.link import Link
 from space.partition.records import FORMAT_VERSION, Record, Replay, cost_of, encode_record
@@ -34,6 +35,7 @@ from space.wire.results import Data, Failure, Welcome
 log = logging.getLogger("space.partition")
 
 RETRY_STORAGE_SECONDS = 1.0
+STALL_SECONDS = 0.5
 
 
 class Clock(Protocol):
@@ -65,7 +67,7 @@ class Partition:
         self._gauges: Gauges | None = None
         self._clock: Clock = clock or time
         self._restart_grace = restart_grace
-        self._memory_ceiling = memory_ceiling or int(psutil.virtual_memory().total * limits.MEMORY_CEILING_FRACTION)
+        self._memory_ceiling = memory_ceiling or default_ceiling()
         self.checkpoint_floor = FLOOR_BYTES
         self._sessions: dict[Link, Session] = {}
         self._links: dict[Session, Link] = {}
@@ -75,9 +77,16 @@ class Partition:
         self._may_thaw = False
         self._committing: tuple[int, bytes] | None = None
         """This turn's record, with the last number known before it."""
+        self._doubt: StorageError | None = None
+        """From a failed append whose record may come back, until one succeeds."""
+        self._has_garbage = False
+        """An engine has been replaced, entries and all. Only a full collection frees it, and those are rare."""
+        self._keeps_real_time = clock is None
+        self._wanted_at = inf
+        """When the next step should begin at the latest."""
         replay = taken_over or Replay(journal.replay())
         self._origin = replay.time_at(self._clock.time()) - self._clock.monotonic()
-        self._start(replay)
+        self._start_from(replay)
 
     def attach(self, link: Link, hello: Hello, read_only: bool) -> None:
         engine = self.engine
@@ -119,6 +128,11 @@ class Partition:
         engine = self.engine
         core = engine.core
         now = self._origin + self._clock.monotonic()
+        if now > self._wanted_at + STALL_SECONDS and self._keeps_real_time:
+            self._excuse_stall(now - self._wanted_at, now)
+        if self._has_garbage:
+            self._has_garbage = False
+            gc.collect()
         try:
             self._turn(now)
         except BaseException as error:
@@ -149,7 +163,14 @@ class Partition:
             delay = upkeep
         if engine.frozen:
             delay = min(delay, RETRY_STORAGE_SECONDS)
+        if (ended := self._origin + self._clock.monotonic()) > now + STALL_SECONDS:
+            self._excuse_stall(ended - now, ended)
+        self._wanted_at = ended + max(delay, 0.0)
         return None if delay == inf else delay if delay > 0 else 0.0
+
+    def _excuse_stall(self, seconds: float, now: float) -> None:
+        """Time in which the server did not listen counts against nobody: clients get a chance to be heard."""
+        self.engine.core.reprieve_until = now + min(seconds, limits.RECONNECT_GRACE_SECONDS)
 
     def close(self) -> None:
         self._journal.close()
@@ -157,8 +178,15 @@ class Partition:
     def _now(self) -> float:
         return self._origin + self._clock.monotonic()
 
-    def _start(self, replay: Replay) -> None:
-        self.engine = Engine(replay.image, self._now(), replay.last.last_seq if replay.last else 0, self._restart_grace)
+    def _start_from(self, replay: Replay) -> None:
+        last_seq = replay.last.last_seq if replay.last else 0
+        self._start(Engine(replay.image, self._now(), last_seq, self._restart_grace), replay.cost)
+        if replay.last and self._journal.may_have_lost(replay.last.wall):
+            self.engine.clients.end_all_holds()  # or a transaction could commit without its lost steps
+        self._last_number = replay.last_number
+
+    def _start(self, engine: Engine, journal_cost: int) -> None:
+        self.engine = engine
         self.engine.core.memory.ceiling = self._memory_ceiling
         self.engine.handlers[commands.Backup] = self._backup_piece
         if self._place is not None:
@@ -168,10 +196,7 @@ class Partition:
                 self._guard = Guard(self.engine.space, self._place, self._commons, self.engine.handlers)
                 self._gauges = Gauges(self.engine.space, self._commons.gauges)
                 self.engine.handlers[Peek] = partial(peek, gauges=self._gauges)
-        if replay.last and self._journal.may_have_lost(replay.last.wall):
-            self.engine.clients.end_all_holds()  # or a transaction could commit without its lost steps
-        self._last_number = replay.last_number
-        self._checkpoints = Checkpoints(self.engine, self._journal, self._clock.monotonic, replay.cost)
+        self._checkpoints = Checkpoints(self.engine, self._journal, self._clock.monotonic, journal_cost)
         self._backups: dict[Session, Backup] = {}
         self._wall = self._clock.time()
 
@@ -195,7 +220,7 @@ class Partition:
             self._gauges.update()
         if engine.frozen:
             return  # only the passing of time has effects now, and they wait for the thaw
-        if effects := engine.take_effects():
+        if effects := engine.pending_effects():
             self._commit(effects)
         elif self._shared and engine.replying:
             self._append(self._record([]))  # Only the journal knows whether this is still the owner.
@@ -216,6 +241,7 @@ class Partition:
             if self._backups:
                 for backup in self._backups.values():
                     backup.committed(record)
+        self.engine.committed()
 
     def _restate(self, effects: list[Effect]) -> None:
         self._append(self._record(effects))
@@ -223,6 +249,7 @@ class Partition:
     def _append(self, record: bytes) -> None:
         if self._journal.durable:
             self._last_number = self._journal.append(record)
+            self._doubt = None
             core = self.engine.core
             self._checkpoints.cost += cost_of(record, core.patched_bytes)
             core.patched_bytes = 0
@@ -254,23 +281,23 @@ class Partition:
         return 0.0
 
     def _recover(self, error: BaseException) -> None:
-        """A failed turn leaves no trace: start again from the journal, and run its calls anew."""
+        """A failed turn leaves no trace: take it back, and run its calls anew."""
         self._failures += 1
         if isinstance(error, StorageError):
-            log.error("a commit failed: %s", error)
+            log.error("a commit failed: %s", str(error))
         else:
             log.error("a turn failed", exc_info=error)
         if not self._journal.durable:
-            self.engine.core.effects.clear()
+            self.engine.committed()
             for link in list(self._sessions):
                 self.detach(link)
                 self._dismissed.append((link, None))
             return
         old = dict(self._sessions)
-        current = self.engine.running
-        replay = Replay(self._journal.replay())
-        committed = self._was_committed(replay)
-        self._start(replay)
+        failed, current = self.engine, self.engine.running
+        if isinstance(error, InDoubt) and self._doubt is None:
+            self._doubt = StorageError(str(error))
+        committed = self._take_back(error)
         self._sessions, self._links, self._busy = {}, {}, {}
         for link, was in old.items():
             self._reattach(link, was, committed)
@@ -279,8 +306,22 @@ class Partition:
                 self._sessions[link].replies += [(command.number, failure) for command in current[1]]
                 self.engine.replying[self._sessions[link]] = None
         if isinstance(error, StorageError) and self._failures > 1:
-            self.engine.frozen, self._may_thaw = error, False
+            self.engine.frozen, self._may_thaw = self._doubt or StorageError(str(error)), False
+        dismantle(failed, old.values())
         self._deliver()  # these replies stand, and another failed turn would drop them
+
+    def _take_back(self, error: BaseException) -> bool:
+        """Start a new engine on what is stored, and say whether that includes the failed turn."""
+        space = self.engine.space
+        if isinstance(error, StorageError) and self._committing is not None and can_undo(space):
+            undo(space)
+            self._start(Engine(Image(), self._now(), 0, self._restart_grace, space), self._checkpoints.cost)
+            return False
+        replay = Replay(self._journal.replay())  # anything else may have stopped halfway through a change
+        committed = self._was_committed(replay)
+        self._start_from(replay)
+        self._has_garbage = True
+        return committed
 
     def _was_committed(self, replay: Replay) -> bool:
         """An append that failed may be stored all the same, so a new record is not always this turn's."""
@@ -318,7 +359,6 @@ class Partition:
             return
         finally:
             self._committing = None
-        engine.core.effects.clear()
         engine.thaw()
 
     def _backup_piece(self, space: Space, session: Session, command: commands.Backup) -> Data | None:

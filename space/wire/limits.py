@@ -12,6 +12,18 @@ FRAME_BYTES = 384 * MIB
 HELLO_BYTES = 16 * MIB
 QUERY_BYTES = 1 * MIB
 QUERY_DEPTH = 100
+QUERY_TOKENS = 100_000
+"""Names, values and symbols. A bracketed list of whole numbers, or of texts, counts as one."""
+QUERY_COLUMNS = 2_000
+"""The items of a SELECT, a GROUP BY or an ORDER BY, and the keys of a template."""
+QUERY_VALUES = 100_000
+"""In a query's parameters, or in one list of its text."""
+QUERY_CONVERTED_VALUES = 10_000
+"""Of those, the ones that are not plain integers or text for a field that holds the same."""
+PATTERN_CHARS = 10_000
+"""One LIKE pattern, and together all those of a query that are parameters."""
+INDEX_KEYS_PER_ENTRY = 20_000
+"""In all the indexes on `[*]` paths. A compound one has a key for each combination of elements."""
 SCHEMA_BYTES = 1 * MIB
 SCHEMA_DEPTH = 32
 """Levels of declared containers and classes. Untyped data inside them may go on to ENTRY_DEPTH."""

@@ -3,6 +3,7 @@
 from space.engine.draft import Draft
 from space.engine.edits import split_edits
 from space.engine.handlers.futures import expect_entry
+from space.engine.mistakes import check_modification
 from space.engine.searches import Search
 from space.engine.selection import Selection, unpack_as
 from space.engine.session import Session
@@ -47,6 +48,7 @@ def write(space: Space, session: Session, command: Write, one_caller: bool = Tru
 @handles(Change)
 def change(space: Space, session: Session, command: Change) -> int:
     selection, tx = space.match(session, command.query), space.transaction(session, command.transaction)
+    check_modification(space, session, selection, command)
     given = unpack_as(dict, command.edits, "the edits")
     if command.ttl is None and not any(given.values()):
         raise QueryError("change needs something to do: set=, add=, append=, remove=, unset= or ttl=")
@@ -94,6 +96,7 @@ def editable(
 @handles(Clear)
 def clear(space: Space, session: Session, command: Clear) -> int:
     selection, tx = space.match(session, command.query), space.transaction(session, command.transaction)
+    check_modification(space, session, selection, command)
     if tx is not None and selection.states != [READY]:
         raise QueryError("a transaction can clear only ready entries")
     space.transactions.await_taken(selection, tx)
@@ -114,6 +117,7 @@ def clear(space: Space, session: Session, command: Clear) -> int:
 @handles(Revive)
 def revive(space: Space, session: Session, command: Revive) -> int:
     selection = space.match(session, command.query)
+    check_modification(space, session, selection, command)
     if selection.states != [DEAD]:
         raise QueryError("only dead entries can be revived")
     pieces = selection.find(selection.shelves(selection.parts), None)

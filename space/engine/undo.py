@@ -1,0 +1,48 @@
+"""Taking back what a failed commit would have stored, at about the cost of that commit.
+
+Whatever changes entries, notes or outcomes adds its inverse to `Core.undo_log`. Those are then put back in place, since
+they may be large. Everything else (sessions, transactions, subscriptions, waiting calls) follows from them, and is
+dropped and made again as at a restart.
+"""
+
+from collections.abc import Iterable
+
+from space.engine.effects import TYPE_TOPIC, Note
+from space.engine.engine import Engine
+from space.engine.session import Session
+from space.engine.state import Space
+from space.engine.table import Table
+
+
+def can_undo(space: Space) -> bool:
+    """Not once a type has been dropped: the catalog has then let go of its table."""
+    effects = space.core.effects
+    return not any(type(one) is Note and one.topic == TYPE_TOPIC and one.value is None for one in effects)
+
+
+def undo(space: Space) -> None:
+    """Leave the space as it was at the last commit, and fit only to be `kept` by a new engine."""
+    core = space.core
+    core.relist()
+    while core.undo_log:
+        inverse, *arguments = core.undo_log.pop()
+        inverse(*arguments)
+    tables = [*space.catalog.tables.values(), space.collections.table]
+    for table in tables:
+        for shelf in table.all_shelves():
+            shelf.restart()
+        if table.groups is not None:
+            table.groups.settle()
+            if table.name not in core.notes[TYPE_TOPIC]:
+                table.groups.drop(table)
+    core.restart()
+    core.memory.cached = 0
+    core.memory.used = core.note_bytes + space.collections.memory_bytes() + sum(map(Table.memory_bytes, tables))
+
+
+def dismantle(engine: Engine, connected: Iterable[Session]) -> None:
+    """Break a replaced engine's cycles, so that what it held is freed now and not by the next full collection."""
+    space = engine.space
+    parts = engine, engine.clients, space, space.catalog, space.queries, space.subscriptions, space.transactions
+    for part in (*connected, *space.sessions.values(), *space.transactions.open.values(), *parts):
+        vars(part).clear()

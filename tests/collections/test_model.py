@@ -129,7 +129,9 @@ def agree(seed, folder, monkeypatch):
     with connect(folder, _clock=clock) as space:
         for model in models:
             getattr(space, model.kind)(model.kind).destroy()
-        assert space.stats()["memory_bytes"] == 0
+        left = space.stats()["memory_bytes"]
+    with connect("memory:") as empty:
+        assert left == empty.stats()["memory_bytes"]
 
 
 @pytest.mark.parametrize("seed", range(5))

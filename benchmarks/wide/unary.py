@@ -14,6 +14,7 @@ from benchmarks.wide.data import query_of
 from space.server.unary_values import fill, fill_fields, plain, plain_dict
 from space.wire import space_pb2 as pb
 from space.wire.space_pb2_grpc import SpaceStub
+from space.wire.tokens import user_token
 from space_client.queries import name_of
 
 TIME_LIMIT_SECONDS = 60
@@ -112,7 +113,9 @@ class Collection:
 class Unary:
     def __init__(self, address: str) -> None:
         self._channel = grpc.insecure_channel(address, OPTIONS)
-        self._rpc: Any = SpaceStub(self._channel)
+        metadata = [("authorization", f"Bearer {user_token()}")]
+        methods = vars(SpaceStub(self._channel)).items()
+        self._rpc: Any = SimpleNamespace(**{name: partial(method, metadata=metadata) for name, method in methods})
         self._transaction = 0
         for kind in ("queue", "stack", "deque", "priority_queue"):
             setattr(self, kind, partial(Collection, self._rpc, kind))

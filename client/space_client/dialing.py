@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 from msgspec import structs
 
-from space.wire import limits
+from space.wire import limits, tokens
 from space.wire.errors import ProtocolError, QueryError, SpaceError, Unavailable
 from space.wire.frames import Hello
 from space.wire.results import Failure, PartitionDoor, Reply, Welcome
 from space_client.arguments import seconds
 from space_client.conversation import log
 from space_client.links import Link, Untrusted
-from space_client.links.nearby import socket_of_port
+from space_client.links.nearby import is_loopback, is_own_port, socket_of_port
 from space_client.links.unix import HAS_UNIX_SOCKETS, UnixLink
 
 if TYPE_CHECKING:
@@ -113,6 +113,14 @@ def _certificates(ca: Authority) -> bytes | None:
     return pem
 
 
+def _ticket_target(dialed: str, challenger: str, tls: bool) -> str | None:
+    """Where a ticket can go. Another user's listener may have passed on the challenge of one of this user's servers."""
+    port = dialed.rpartition(":")[2]
+    if challenger.rpartition(":")[2] == port and is_loopback(challenger):
+        return dialed if tls else challenger  # "localhost" is two addresses, which may have two owners.
+    return dialed if is_own_port(int(port)) else None
+
+
 class Node(NamedTuple):
     scheme: str | None
     """"unix", "grpc", "grpcs", or None for gRPC that may move to a socket."""
@@ -147,7 +155,6 @@ class RemoteDialer:
         """How many there were at the last welcome. Only those with doors of their own count."""
 
     def dial(self, hello: Hello) -> tuple[Link, list[Reply]]:
-        hello = structs.replace(hello, token=self._token)
         causes, untrusted = [], True
         for node in list(self._nodes):
             try:
@@ -168,22 +175,27 @@ class RemoteDialer:
         try:
             if node.scheme == "unix":
                 link = UnixLink(node.target, self._timeout)
-            # An instance's id is no secret, so a token goes only to a socket that gRPC has just vouched for.
+            # An instance's id is no secret, so a given token goes only to a socket that gRPC has just vouched for.
             elif self._token is None and (link := self._known_socket(node)):
                 pass
             else:
-                link = self._stream_to(node, self._token)
+                link = self._stream_to(node)
                 if node.scheme is None:
-                    offer = _welcome_in(link.greet(Hello(probe=True, token=self._token), self._timeout))
+                    offer = _welcome_in(link.greet(Hello(probe=True), self._timeout))
                     self._offer = None
                     if socket := self._socket_of(offer):
                         link.close()
                         link, self._offer = socket, offer
-            return link, link.greet(hello, self._timeout)
+            return link, self._greet(link, hello)
         except BaseException:
             if link is not None:
                 link.close()
             raise
+
+    def _greet(self, link: "UnixLink | StreamLink", hello: Hello) -> list[Reply]:
+        if isinstance(link, UnixLink):
+            link.token = self._token or (tokens.user_token() if link.is_own() else None)
+        return link.greet(hello, self._timeout)
 
     def _known_socket(self, node: Node) -> UnixLink | None:
         if self._offer:
@@ -202,25 +214,32 @@ class RemoteDialer:
         if link is None:
             raise Unavailable("the partition is not at its door")
         try:
-            hello = structs.replace(hello, token=self._token, attempt=next(_attempts))
-            _welcome_in(replies := link.greet(hello, self._timeout))
+            _welcome_in(replies := self._greet(link, structs.replace(hello, attempt=next(_attempts))))
         except BaseException:
             link.close()
             raise
         return link, replies
 
-    def _stream_to(self, node: Node, token: str | None) -> "StreamLink":
-        from space_client.links import stream
+    def _stream_to(self, node: Node, instance: str | None = None) -> "StreamLink":
+        """With `instance`, the port gets a token only once it has named that: behind a tunnel it may be anyone's."""
+        from space_client.links.stream import StreamLink
 
-        return stream.StreamLink(node.target, node.scheme == "grpcs" or self._ca is not None, self._ca, token)
+        target, token, nearby = node.target, self._token, is_loopback(node.target)
+        tls = node.scheme == "grpcs" or self._ca is not None or (node.scheme is None and bool(token) and not nearby)
+        own = tokens.user_token() if nearby and not token else None
+        if own or instance:
+            with closing(StreamLink(target, tls, self._ca, None)) as probe:
+                replies = probe.greet(Hello(probe=True), self._timeout)
+                challenge = probe.challenge()
+            if instance and _welcome_in(replies).instance != instance:
+                raise Unavailable("the partition is not at its door")
+            if own and challenge and (safe := _ticket_target(target, tokens.challenger(challenge), tls)):
+                target, token = safe, tokens.ticket(own, challenge)
+        return StreamLink(target, tls, self._ca, token)
 
-    def _stream_of(self, door: PartitionDoor) -> "StreamLink | None":
-        """Behind a tunnel the port may be anyone's, so it gets the token only once it has said who it is."""
+    def _stream_of(self, door: PartitionDoor) -> "StreamLink":
         scheme, router = self._nodes[0]
-        node = Node(scheme, f"{router.rpartition(':')[0]}:{door.port}")
-        with closing(self._stream_to(node, None)) as probe:
-            same = _welcome_in(probe.greet(Hello(probe=True), self._timeout)).instance == door.instance
-        return self._stream_to(node, self._token) if same else None
+        return self._stream_to(Node(scheme, f"{router.rpartition(':')[0]}:{door.port}"), door.instance)
 
     def _socket_of(self, offer: Welcome) -> UnixLink | None:
         """The port may be a tunnel, and the offered path may then lead to another server, or to none."""

@@ -1,18 +1,24 @@
 """`space serve`: turns options and SPACE_* variables into a server's settings, and runs it."""
 
 import logging
+import os
 import re
 from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 from click.core import ParameterSource
 
 from space.wire import limits
-from space_console.settings import setting
+from space.wire.errors import SpaceError
+from space.wire.tokens import TOKEN_PATTERN, ensure_user_token
+from space_console.settings import setting, variable_of
+
+if TYPE_CHECKING:
+    from space.server.access import Tokens
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 LOG_LEVELS = click.Choice(["debug", "info", "warning", "error"], case_sensitive=False)
@@ -31,9 +37,29 @@ def read_token(option: str, token: str | None, file: Path | None) -> str | None:
     """A file wins, since the variable that holds a token for clients may well be set in the server's shell too."""
     if file:
         token = file.read_text("utf-8-sig", errors="replace").strip()
-    if token is not None and not re.fullmatch(r"[!-~]+", token):
+    for variable in map(variable_of, (option, f"{option}-file")):
+        if token is None and variable in os.environ:  # click takes an empty variable for one that is not set.
+            token, option = "", variable
+    if token is not None and not TOKEN_PATTERN.fullmatch(token):
         raise click.UsageError(f"{file or option} must hold a token: printable ASCII without spaces, and not empty.")
     return token
+
+
+def choose_tokens(options: dict[str, Any]) -> "Tokens":
+    from space.server.access import Tokens
+
+    tokens = Tokens(
+        read_token("--token", options["token"], options["token_file"]),
+        read_token("--read-token", options["read_token"], options["read_token_file"]),
+    )
+    if tokens.required and tokens.full == tokens.read_only:
+        raise click.UsageError("The read-only token must differ from the full one.")
+    if tokens.required or options["insecure"]:
+        return tokens
+    try:
+        return Tokens(ensure_user_token(), is_users=True)
+    except SpaceError as error:
+        raise click.ClickException(f"{error}. Or give a token with --token-file.") from None
 
 
 def choose_directory(data: Path | None, memory: bool) -> Path | None:
@@ -76,7 +102,10 @@ def cluster_node(options: dict[str, Any]) -> Callable[..., None]:
     metavar="SIZE",
     help=f"Refuse writes beyond this, such as 4GiB; by default, {limits.MEMORY_CEILING_FRACTION:.0%} of the memory.",
 )
-@setting("--token", help="The token for full access. Other users can see options: prefer the file or the variable.")
+@setting(
+    "--token",
+    help="The token for full access; by default, `space token`. Others can see options: prefer a file.",
+)
 @setting("--token-file", type=FILE, help="A file that holds it.")
 @setting("--read-token", help="The token for read-only access.")
 @setting("--read-token-file", type=FILE, help="A file that holds it.")
@@ -98,7 +127,7 @@ def cluster_node(options: dict[str, Any]) -> Callable[..., None]:
 @setting("--cluster", metavar="A,B,C", help="Be one node of a cluster. The list has every node's --listen.")
 @setting("--restore", type=FILE, help="With --cluster, on one node of a new cluster: start from this backup.")
 @setting("--metrics", metavar="HOST:PORT", help="Serve Prometheus metrics there, at /metrics.")
-@setting("--insecure", is_flag=True, help="Listen beyond loopback without both a token and TLS.")
+@setting("--insecure", is_flag=True, help="Need no token unless one is given, and no TLS beyond loopback.")
 @setting("--log-level", type=LOG_LEVELS, default="info", help="The least severe messages to log.")
 def serve(**options: Any) -> None:
     """Run a server until SIGTERM or Ctrl-C. It prints one line, with its address, once it is ready."""
@@ -106,18 +135,11 @@ def serve(**options: Any) -> None:
         raise click.ClickException("the server needs a Unix system. On Windows, run it under WSL or in a container.")
 
     from space.server import process
-    from space.server.access import Tokens
     from space.server.network import Tls
     from space.server.service import SpaceSettings
-    from space.wire.errors import SpaceError
 
     logging.basicConfig(level=options["log_level"].upper(), format="%(asctime)s %(levelname)s %(name)s: %(message)s")
-    tokens = Tokens(
-        read_token("--token", options["token"], options["token_file"]),
-        read_token("--read-token", options["read_token"], options["read_token_file"]),
-    )
-    if tokens.required and tokens.full == tokens.read_only:
-        raise click.UsageError("The read-only token must differ from the full one.")
+    tokens = choose_tokens(options)
     if bool(options["tls_cert"]) != bool(options["tls_key"]):
         raise click.UsageError("Give --tls-cert and --tls-key together.")
     if not options["cluster"] and (options["tls_ca"] or options["restore"]):

@@ -8,7 +8,10 @@ import click
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def setting(name: str, **attributes: Any) -> Callable[[F], F]:
+def variable_of(option: str) -> str:
     """SPACE_TLS_KEY sets --tls-key."""
-    variable = "SPACE" + name[1:].upper().replace("-", "_")
-    return click.option(name, envvar=variable, show_envvar=True, show_default=True, **attributes)
+    return "SPACE" + option[1:].upper().replace("-", "_")
+
+
+def setting(name: str, **attributes: Any) -> Callable[[F], F]:
+    return click.option(name, envvar=variable_of(name), show_envvar=True, show_default=True, **attributes)

@@ -2,10 +2,11 @@
 
 import hmac
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from hashlib import sha256
 
 from space.wire.errors import Denied
+from space.wire.tokens import USER_PREFIX, ticket
 
 
 @dataclass(frozen=True)
@@ -14,6 +15,18 @@ class Tokens:
 
     full: str | None = field(default=None, repr=False)
     read_only: str | None = field(default=None, repr=False)
+    is_users: bool = False
+    """None was given, and `full` is the user's own."""
+    ticket: str | None = field(default=None, repr=False)
+    """Stands for `full` at one gRPC port."""
+
+    @property
+    def given(self) -> "Tokens":
+        """Those that the server was started with."""
+        return Tokens() if self.is_users else self
+
+    def with_ticket(self, challenge: str) -> "Tokens":
+        return replace(self, ticket=self.full and ticket(self.full, challenge))
 
     @property
     def required(self) -> bool:
@@ -24,14 +37,19 @@ class Tokens:
         if not self.required:
             return False
         if not offered:
-            raise Denied(
-                "this space needs a token: pass token= to connect, set SPACE_TOKEN, or from another gRPC client send "
-                "the metadata `authorization: Bearer TOKEN`"
-            )
-        full, read_only = _matches(offered, self.full), _matches(offered, self.read_only)
-        if not (full or read_only):
-            raise Denied("the token is wrong")
+            raise self._needed()
+        full = _matches(offered, self.full) or _matches(offered, self.ticket)
+        if not (full or _matches(offered, self.read_only)):
+            # A client offers its user's token unasked, so that user may not know that one was offered.
+            raise self._needed() if offered.startswith(USER_PREFIX) else Denied("the token is wrong")
         return not full
+
+    def _needed(self) -> Denied:
+        whose = ", which `space token` prints for the user who started it" if self.is_users else ""
+        return Denied(
+            f"this space needs a token{whose}: set SPACE_TOKEN, pass token= to connect, or from another gRPC client "
+            "send the metadata `authorization: Bearer TOKEN`"
+        )
 
     def admit_bearer(self, metadata: Iterable[tuple[str, str | bytes]] | None) -> bool:
         """The same, for the metadata of an RPC."""

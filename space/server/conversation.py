@@ -52,6 +52,7 @@ class Conversation(ABC):
         self.direct = entrance.direct
         self.message_limit = limits.HELLO_BYTES
         self._entrance = entrance
+        self._tokens = entrance.tokens
         self._driver = entrance.driver
         self._admitted = self._welcomed = False
         self._probes = 0
@@ -97,13 +98,13 @@ class Conversation(ABC):
         if len(hello.client) > limits.NAME_CHARS:
             raise TooLarge(f"a client's id may have at most {limits.NAME_CHARS} characters")
         if not hello.probe:
-            read_only = self._entrance.tokens.admit(hello.token)
+            read_only = self._tokens.admit(hello.token)
             self._deadline.cancel()
             self._admitted, self.message_limit = True, limits.FRAME_BYTES
             self._driver.attach(self, hello, read_only)
             return
         if self.probe_needs_token:
-            self._entrance.tokens.admit(hello.token)
+            self._tokens.admit(hello.token)
         self._probes += 1
         if self._probes > PROBES_PER_CONNECTION:
             raise ProtocolError("too many probes on one connection")

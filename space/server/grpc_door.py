@@ -16,7 +16,8 @@ from space.server.network import CannotServe, Endpoint, Tls
 from space.wire import heartbeat, limits, stream_pb2
 from space.wire.errors import Denied
 from space.wire.frames import encode
-from space.wire.results import Welcome
+from space.wire.results import Failure, Welcome
+from space.wire.tokens import CHALLENGE_KEY, new_challenge
 
 MESSAGE_BYTES = limits.FRAME_BYTES + limits.KIB
 PENDING_CALLS = 1_000_000
@@ -50,8 +51,8 @@ class GrpcDoor:
         status: Health | None = None,
     ) -> None:
         """A partition's own door shows its instance id to strangers, so that a client sends its token to no other."""
-        guards = [TokenGuard(tokens, shown_instance)] if tokens.required else []
-        self._server = grpc.aio.server(options=OPTIONS, interceptors=guards)
+        self._guard = TokenGuard(tokens, shown_instance)
+        self._server = grpc.aio.server(options=OPTIONS, interceptors=[self._guard] if tokens.required else [])
         self._health = status or Health()
         try:
             if tls:
@@ -62,9 +63,10 @@ class GrpcDoor:
         except RuntimeError:
             raise CannotServe(f"cannot listen on {endpoint}. Is another server using the port?") from None
         self.endpoint = endpoint._replace(port=port)
+        self._guard.accept_tickets(self.endpoint)
 
     async def open(self, entrance: Entrance) -> None:
-        stream.add_to_server(self._server, entrance)
+        stream.add_to_server(self._server, entrance, self._guard.tokens)
         names = [stream.SERVICE_NAME]
         if not entrance.direct:  # A plain client could not follow a refusal to the router.
             unary.add_to_server(self._server, Caller(entrance.driver, entrance.tokens))
@@ -80,33 +82,37 @@ class GrpcDoor:
 
 
 class TokenGuard(grpc.aio.ServerInterceptor):  # type: ignore[type-arg]
-    """Turns away an RPC without a token before its request is read. The stream refuses in its own words."""
-
-    EXEMPT = (f"/{health.SERVICE_NAME}/", f"/{stream.SERVICE_NAME}/")
+    """Turns away an RPC without a token before its request is read, since gRPC reads a message whole, however long."""
 
     def __init__(self, tokens: Tokens, shown_instance: str) -> None:
-        self._tokens = tokens
+        self.tokens = tokens
+        self._challenge = ""
         self._shown_instance = shown_instance
+
+    def accept_tickets(self, at: Endpoint) -> None:
+        self._challenge = new_challenge(str(at))
+        self.tokens = self.tokens.with_ticket(self._challenge)
 
     async def intercept_service(self, continuation: Callable[[Any], Awaitable[Any]], handler_call_details: Any) -> Any:
         method, metadata = handler_call_details.method, handler_call_details.invocation_metadata
-        if self._shown_instance and stream.SERVICE_NAME in method and "authorization" not in dict(metadata):
-            return _introduction(self._shown_instance)
-        if not method.startswith(self.EXEMPT):
-            try:
-                self._tokens.admit_bearer(metadata)
-            except Denied as error:
+        try:
+            if not method.startswith(f"/{health.SERVICE_NAME}/"):
+                self.tokens.admit_bearer(metadata)
+        except Denied as error:
+            if not method.startswith(f"/{stream.SERVICE_NAME}/"):
                 return _refusal(str(error))
+            introducing = self._shown_instance and "authorization" not in dict(metadata)
+            return self._answer(Welcome(self._shown_instance) if introducing else Failure.of(error))
         return await continuation(handler_call_details)
 
+    def _answer(self, answer: Welcome | Failure) -> Any:
+        """The answer to a greeting, given without reading one."""
 
-def _introduction(instance: str) -> Any:
-    """The answer to a probe, given without reading one."""
+        async def reply(_requests: object, context: Any) -> None:
+            await context.send_initial_metadata([(CHALLENGE_KEY, self._challenge)])
+            await context.write(stream_pb2.Frame(message=encode([(0, answer)])).SerializeToString())
 
-    async def introduce(_requests: object, context: Any) -> None:
-        await context.write(stream_pb2.Frame(message=encode([(0, Welcome(instance))])).SerializeToString())
-
-    return grpc.stream_stream_rpc_method_handler(introduce)
+        return grpc.stream_stream_rpc_method_handler(reply)
 
 
 def _refusal(message: str) -> Any:

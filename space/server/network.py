@@ -50,7 +50,7 @@ class Endpoint(NamedTuple):
             raise CannotServe(f"cannot listen on {self}: {error.strerror}") from None
 
     def check_safe(self, tokens: Tokens, tls: "Tls | None") -> None:
-        missing = [] if tokens.required else ["a token (--token-file)"]
+        missing = [] if tokens.given.required else ["a token (--token-file)"]
         missing += [] if tls else ["TLS (--tls-cert and --tls-key)"]
         if missing and not ipaddress.ip_address(self.ip).is_loopback:
             raise CannotServe(

@@ -89,7 +89,7 @@ async def run_doors(
     collector = asyncio.create_task(garbage.collect_when_harmless(driver))
     metrics_door = None
     try:
-        metrics_door = doors.metrics.open(driver, doors.tokens) if doors.metrics else None
+        metrics_door = doors.metrics.open(driver, doors.tokens.given) if doors.metrics else None
         ready(grpc_door.endpoint)
         if failure := await reasons_to_stop.get():
             raise failure

@@ -8,6 +8,7 @@ from typing import Any
 import grpc
 from google.protobuf.message import DecodeError
 
+from space.server.access import Tokens
 from space.server.conversation import Conversation, Entrance
 from space.wire import limits, stream_pb2
 from space.wire.errors import ProtocolError, SpaceError
@@ -16,9 +17,9 @@ from space.wire.heartbeat import BEAT_SECONDS, CLIENT_BEAT, SERVER_BEAT, BurstMe
 SERVICE_NAME = stream_pb2.DESCRIPTOR.services_by_name["Stream"].full_name
 
 
-def add_to_server(server: grpc.aio.Server, entrance: Entrance) -> None:
+def add_to_server(server: grpc.aio.Server, entrance: Entrance, tokens: Tokens) -> None:
     async def exchange(_requests: object, context: Any) -> None:
-        await StreamConversation(entrance, context).run()
+        await StreamConversation(entrance, tokens, context).run()
 
     # With no deserializer here, a frame that is not protobuf gets the same answer as any other malformed one.
     methods: dict[str, Any] = {"Exchange": grpc.stream_stream_rpc_method_handler(exchange)}
@@ -26,8 +27,9 @@ def add_to_server(server: grpc.aio.Server, entrance: Entrance) -> None:
 
 
 class StreamConversation(Conversation):
-    def __init__(self, entrance: Entrance, context: Any) -> None:
+    def __init__(self, entrance: Entrance, tokens: Tokens, context: Any) -> None:
         super().__init__(entrance)
+        self._tokens = tokens
         self._context = context
         self._handler = asyncio.current_task()
         self._outbox: deque[bytes] = deque()
@@ -54,8 +56,6 @@ class StreamConversation(Conversation):
 
     async def _read(self) -> None:
         try:
-            # gRPC reads a message whole, however long, so a stranger must be turned away before the greeting.
-            self._entrance.tokens.admit_bearer(self._context.invocation_metadata())
             while isinstance(data := await self._context.read(), bytes) and not self.ended:
                 message = stream_pb2.Frame.FromString(data).message
                 if message == CLIENT_BEAT and self._meter:

@@ -30,7 +30,7 @@ def test_the_page_comes_with_a_strict_policy_and_nothing_else_is_served(ui):
 )
 def test_the_host_is_checked(ui, host, status):
     assert ui.request("/", Host=host).status == status
-    assert ui.request("/api/stats", "{}", Host=host, Origin=f"http://{host}").status == status
+    assert ui.request("/api/stats", f'{{"token": "{ui.key}"}}', Host=host, Origin=f"http://{host}").status == status
 
 
 @pytest.mark.parametrize("origin", [None, "null", "http://other.example", "http://127.0.0.1:1"])
@@ -114,7 +114,7 @@ def test_tokens_are_the_visitors_own(start_server):
         bury(space, "Job", [{"n": 1}])
         for token in ("", "wrong", "é\n"):
             ui.ask("stats", 401, token=token)
-        key = ui.link.partition("#key=")[2]
+        key = ui.key
         assert key not in ("", "full")
         assert [ui.ask("stats", token=token)["read_only"] for token in ("full", key, "look")] == [False, False, True]
         assert ui.ask("dead", token="look", type="Job")["total"] == 1
@@ -127,6 +127,16 @@ def test_tokens_are_the_visitors_own(start_server):
         ui.ask("stats", 401, token="look")
         ui.process.terminate()
         assert ui.process.wait() == 0
+
+
+def test_without_the_key_a_visitor_gets_nothing_of_the_users_access(console_server, tmp_path):
+    with connect(tmp_path / "embedded") as embedded:
+        connect(tmp_path / "folder").close()
+        for address in (console_server.address, embedded.address, f"file:{tmp_path / 'folder'}"):
+            with dashboard(address) as ui:
+                for token in ("", "guess"):
+                    ui.ask("stats", 401, token=token)
+                assert not ui.ask("stats")["read_only"]
 
 
 def test_it_refuses_a_port_that_is_public_or_taken(run, ui):

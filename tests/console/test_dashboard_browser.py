@@ -57,7 +57,7 @@ def test_finding_out_what_waits_and_fixing_it(page, space, address):
     space.queue(MARKUP).push(1)
     with dashboard(address) as ui, ThreadPoolExecutor() as threads:
         waiter = threads.submit(space.take, name, f"note = '{MARKUP}'", timeout=60)
-        page.goto(ui.url)
+        page.goto(ui.link)
         expect(page.locator("#all-waiting")).to_contain_text(f"note = '{MARKUP}'")
         expect(page.locator("#collections")).to_contain_text(MARKUP)
         page.click("#types a")
@@ -170,7 +170,7 @@ def test_a_cluster_shows_who_owns_what_as_a_node_leaves(page, tmp_path):
     c.args += ["--metrics", metrics]
     with cluster, dashboard(cluster.address) as ui:
         cluster.write_everywhere()
-        page.goto(ui.url)
+        page.goto(ui.link)
         check_shown((a, b), (b, c), (c, a))
         a.stop()
         check_shown((b, c), (b, c), (c, b))
@@ -199,7 +199,7 @@ def test_a_million_entries(page, server):
             ids = range(start, start + 10_000)
             jobs = [{"id": n, "size": n % 1000, "cost": n * 7919 % 10007, "owner": f"user{n % 97}"} for n in ids]
             space.write_many(jobs, type="Job") if start else bury(space, "Job", jobs)
-        page.goto(f"{ui.url}#type=Job")
+        page.goto(f"{ui.link}&type=Job")
         timed("opening the page", page.reload, ".found", "first 100")
         expect(page.locator("#tile-ready b")).to_have_text("1,000,000")
         expect(page.locator("#dead-summary")).to_have_text("the first 25 of 10,000")

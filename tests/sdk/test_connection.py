@@ -10,6 +10,7 @@ import pytest
 
 import space_client
 from space.wire.results import Welcome
+from space.wire.tokens import user_token
 from space_client import Denied, QueryError, Unavailable
 from tests.sdk.support import Note, Order, Proxy, background, ids, waiting
 from tests.support.server import free_port
@@ -27,8 +28,9 @@ def link_of(space):
 
 
 @pytest.fixture
-def proxy(shared_server, door):
+def proxy(shared_server, door, monkeypatch):
     with tempfile.TemporaryDirectory() as folder:  # A socket's path must be short.
+        monkeypatch.setenv("SPACE_TOKEN", user_token())  # Or each dial would be two connections.
         proxy = Proxy(shared_server, door, Path(folder))
         yield proxy
         proxy.close()
@@ -71,7 +73,7 @@ def test_a_token_is_checked_at_once(connect, start_server, monkeypatch):
 
 
 def test_a_socket_of_another_instance_is_not_used(shared_server):
-    with space_client.connect(shared_server.address, token="so that gRPC is asked first") as space:
+    with space_client.connect(shared_server.address, token=user_token()) as space:  # Given one, it asks gRPC first.
         dialer = space._connection.dialer
         assert dialer._socket_of(dialer._offer) is not None
         assert dialer._socket_of(Welcome("behind a tunnel", dialer._offer.socket)) is None

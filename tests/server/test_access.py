@@ -61,7 +61,7 @@ def test_a_read_only_token_reads_and_changes_nothing(address):
 
 def test_only_the_socket_answers_a_probe_without_a_token_and_that_admits_nobody(guarded):
     with RawSocket(guarded) as socket, RawStream(guarded, bearer("reader")) as stream:
-        assert isinstance(socket.greet(probe=True), Welcome)
+        assert isinstance(socket.greet(probe=True, token=None), Welcome)
         socket.submit(Stats(1))
         assert socket.last_words().code == "ProtocolError"
         stream.send(encode(Hello(probe=True)))

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -13,7 +14,10 @@ PAGE = (ROOT / "docs/other-languages.md").read_text()
 
 
 def run(*command, server, cwd=None):
-    environment = os.environ | {"SPACE_ADDRESS": server.address}
+    environment = os.environ | {
+        "SPACE_ADDRESS": server.address,
+        "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+    }
     finished = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
     assert finished.returncode == 0, finished.stderr
     return finished.stdout
@@ -27,7 +31,7 @@ def test_a_node_client_needs_only_the_proto_file(shared_server, tmp_path):
     )
     run("npm", "install", "--no-audit", "--no-fund", "--prefer-offline", server=shared_server, cwd=client)
     documented = re.search(r"node client\.js\n(.*?)```", PAGE, re.DOTALL)[1]
-    assert run("node", "client.js", server=shared_server, cwd=client) == documented
+    assert run("sh", "-c", "SPACE_TOKEN=$(space token) node client.js", server=shared_server, cwd=client) == documented
 
 
 @pytest.mark.skipif(not (shutil.which("grpcurl") and shutil.which("jq")), reason="needs grpcurl and jq")

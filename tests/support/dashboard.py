@@ -14,6 +14,7 @@ class Dashboard:
         self.process = process
         self.link = process.stdout.readline().split()[-1]
         self.url = self.link.partition("#")[0]
+        self.key = self.link.partition("#key=")[2]
         self.host = urlsplit(self.url).netloc
 
     def request(self, path, body=None, **headers):
@@ -26,7 +27,7 @@ class Dashboard:
             return response
 
     def ask(self, view, status=200, **request):
-        response = self.request(f"/api/{view}", json.dumps(request))
+        response = self.request(f"/api/{view}", json.dumps({"token": self.key} | request))
         assert response.status == status, response.body
         return json.loads(response.body)
 

@@ -9,14 +9,25 @@ import grpc
 from space.wire import stream_pb2
 from space.wire.commands import Query
 from space.wire.frames import LENGTH, Frame, Hello, decode_replies, encode
+from space.wire.tokens import user_token
 
 PATIENCE_SECONDS = 30
 
 
+class OwnToken(grpc.UnaryUnaryClientInterceptor, grpc.UnaryStreamClientInterceptor, grpc.StreamStreamClientInterceptor):
+    """Gives the user's token to each RPC that was given no metadata."""
+
+    def intercept_unary_unary(self, proceed, details, request):
+        if details.metadata is None:
+            details = details._replace(metadata=[("authorization", f"Bearer {user_token()}")])
+        return proceed(details, request)
+
+    intercept_unary_stream = intercept_stream_stream = intercept_unary_unary
+
+
 def channel_to(server):
-    return grpc.insecure_channel(
-        server.address, [("grpc.enable_http_proxy", 0), ("grpc.max_receive_message_length", -1)]
-    )
+    options = [("grpc.enable_http_proxy", 0), ("grpc.max_receive_message_length", -1)]
+    return grpc.intercept_channel(grpc.insecure_channel(server.address, options), OwnToken())
 
 
 def query(type, where=None):
@@ -27,7 +38,7 @@ class RawClient:
     _names = count()
 
     def greet(self, **hello):
-        self.send(encode(Hello(**{"client": f"raw-{next(self._names)}", **hello})))
+        self.send(encode(Hello(**{"client": f"raw-{next(self._names)}", "token": user_token(), **hello})))
         [(number, answer)] = self.receive()
         assert number == 0
         return answer
@@ -76,7 +87,7 @@ class RawSocket(RawClient):
 
 
 class RawStream(RawClient):
-    def __init__(self, server, metadata=()):
+    def __init__(self, server, metadata=None):
         self._channel = channel_to(server)
         self.outgoing = SimpleQueue()
         exchange = self._channel.stream_stream("/spacegrid.v1.Stream/Exchange")

@@ -1,17 +1,20 @@
 """The gRPC stream. Importing this module loads grpc, so it is imported on first need."""
 
-import ipaddress
 import os
 import threading
 from collections.abc import Callable
 from typing import Any
 from weakref import WeakSet
 
+from msgspec import structs
+
 from space.wire import greenlets, heartbeat, limits, stream_pb2
 from space.wire.errors import SpaceError
 from space.wire.frames import Frame, Hello, decode_replies, encode
 from space.wire.results import Reply
+from space.wire.tokens import CHALLENGE_KEY
 from space_client.links import Deliver, send_cut, trust
+from space_client.links.nearby import is_loopback
 from space_client.links.outbox import Outbox
 from space_client.process import at_fork, start_thread
 
@@ -35,20 +38,11 @@ if _quieted:
     del os.environ["GRPC_VERBOSITY"]
 
 
-def _is_loopback(target: str) -> bool:
-    host = target.rpartition(":")[0].strip("[]").rstrip(".").lower()
-    try:
-        address = ipaddress.ip_address(host)
-    except ValueError:
-        return host == "localhost" or host.endswith(".localhost")
-    return address.is_loopback or address.is_unspecified
-
-
 def _options(target: str) -> list[tuple[str, int]]:
     return [
         ("grpc.max_receive_message_length", limits.FRAME_BYTES + limits.KIB),
         ("grpc.max_send_message_length", limits.FRAME_BYTES + limits.KIB),
-        ("grpc.enable_http_proxy", int(not _is_loopback(target))),
+        ("grpc.enable_http_proxy", int(not is_loopback(target))),
         ("grpc.keepalive_time_ms", KEEPALIVE_MILLISECONDS),
         ("grpc.keepalive_timeout_ms", PING_TIMEOUT_MILLISECONDS),
         ("grpc.http2.ping_timeout_ms", PING_TIMEOUT_MILLISECONDS),
@@ -66,7 +60,7 @@ class StreamLink:
         bearer = token if token and token.isascii() and token.isprintable() else None
         metadata = [("authorization", f"Bearer {bearer}")] if bearer else []
         self._outgoing = Outbox()
-        self._target, self._tls = target, tls
+        self._target, self._tls, self._token = target, tls, token
         credentials = grpc.ssl_channel_credentials(ca or trust.system_authorities()) if tls else None
         with _not_forking:
             greenlets.prepare_grpc(len(_open) + 1)
@@ -88,10 +82,14 @@ class StreamLink:
         deadline.daemon = True
         deadline.start()
         try:
-            self._outgoing.put(encode(hello))
+            self._outgoing.put(encode(structs.replace(hello, token=self._token)))
             return self.receive()
         finally:
             deadline.cancel()
+
+    def challenge(self) -> str | None:
+        """What a server that wants a token sent with its answer to the greeting."""
+        return dict(self._incoming.initial_metadata() or ()).get(CHALLENGE_KEY)
 
     def send(self, frame: Frame) -> list[Reply]:
         return send_cut(frame, self._outgoing.put)

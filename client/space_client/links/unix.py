@@ -3,17 +3,24 @@
 import os
 import select
 import socket
+import struct
+import sys
 from contextlib import suppress
+from pathlib import Path
 from weakref import WeakSet
+
+from msgspec import structs
 
 from space.wire import limits
 from space.wire.frames import LENGTH, Frame, Hello, Unframer, encode
 from space.wire.results import Reply
+from space.wire.sockets import sockets_folder
 from space_client.links import send_cut
 
 SMALL_READ_BYTES = 64 * limits.KIB
 """Below the size at which the allocator maps fresh pages for each read."""
 
+PEER = struct.Struct("iII")
 HAS_UNIX_SOCKETS = hasattr(socket, "AF_UNIX")
 
 _open: "WeakSet[UnixLink]" = WeakSet()
@@ -22,14 +29,26 @@ _open: "WeakSet[UnixLink]" = WeakSet()
 class UnixLink:
     def __init__(self, path: str, timeout: float) -> None:
         self.unframer = Unframer()
+        self.token: str | None = None
+        self._path = path
         self.socket = socket.socket(socket.AF_UNIX)
         _open.add(self)
         self.socket.settimeout(timeout)
         self.socket.connect(path)
 
+    def peer(self) -> tuple[int, ...]:
+        """The process, user and group that listen. For Linux only."""
+        return PEER.unpack(self.socket.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, PEER.size))
+
+    def is_own(self) -> bool:
+        """Whether this user is at the other end."""
+        if sys.platform == "linux":
+            return self.peer()[1] == os.geteuid()
+        return Path(self._path).parent == sockets_folder()
+
     def greet(self, hello: Hello, timeout: float) -> list[Reply]:
         self.socket.settimeout(timeout)
-        self._write(encode(hello))
+        self._write(encode(structs.replace(hello, token=self.token)))
         while not (replies := self.receive()):
             pass
         self.socket.settimeout(None)

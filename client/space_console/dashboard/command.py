@@ -1,7 +1,6 @@
 """`space ui`: checks the settings, and serves the dashboard."""
 
 import ipaddress
-import os
 import signal
 from contextlib import closing, suppress
 from functools import partial
@@ -36,7 +35,7 @@ RETRY_FOR_SECONDS = 1.0
 def ui(target: Target, listen: str, allow_host: tuple[str, ...], insecure: bool) -> None:
     """Serve a live dashboard until SIGTERM or Ctrl-C.
 
-    If the space has a token, the page asks for it. With --token, the link that is printed lets you in without asking.
+    The link that is printed has a key, which gives your own access. Without the key, the page asks for a token.
     """
     endpoint = Endpoint.resolve(listen)
     if not insecure and not ipaddress.ip_address(endpoint.ip).is_loopback:
@@ -44,7 +43,6 @@ def ui(target: Target, listen: str, allow_host: tuple[str, ...], insecure: bool)
             f"other machines can reach {endpoint}, and the dashboard has no TLS. "
             "Use an SSH tunnel or a proxy; on a network that you trust, pass --insecure."
         )
-    os.environ.pop("SPACE_TOKEN", None)  # The SDK would lend it to every visitor who has none.
     names = {name.lower() for name in ("localhost", listen.rpartition(":")[0], *allow_host)}
     with (
         closing(Visitors(target)) as visitors,
@@ -60,5 +58,5 @@ def ui(target: Target, listen: str, allow_host: tuple[str, ...], insecure: bool)
                 raise
         with suppress(KeyboardInterrupt):
             signal.signal(signal.SIGTERM, signal.default_int_handler)
-            click.echo(f"The dashboard is at http://{server.endpoint}/{f'#key={visitors.key}' if visitors.key else ''}")
+            click.echo(f"The dashboard is at http://{server.endpoint}/#key={visitors.key}")
             server.serve_forever()

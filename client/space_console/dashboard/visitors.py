@@ -4,7 +4,7 @@ import hmac
 import secrets
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
 from space_client import Denied, Full, Space, StorageError
@@ -12,6 +12,8 @@ from space_console.common import Target
 
 MOST_CONNECTIONS = 8
 """A space without a token accepts any, so their number needs a bound."""
+NO_TOKEN = "none"
+"""Offered for a visitor who has none, or the SDK would offer this user's."""
 
 
 @dataclass(frozen=True)
@@ -25,13 +27,13 @@ class Visitors:
         self._target = target
         self._visits: dict[str, Visit] = {}
         self._lock = threading.Lock()
-        self.key = secrets.token_urlsafe(24) if target.token else ""
-        """Stands for the command's own token, which thus stays out of links and browsers."""
+        self.key = secrets.token_urlsafe(24)
+        """Stands for the command's own access. Its token thus stays out of links and browsers."""
 
     @contextmanager
     def admit(self, token: str) -> Iterator[Visit]:
-        if self._target.token and hmac.compare_digest(token.encode(), self.key.encode()):
-            token = self._target.token
+        if hmac.compare_digest(token.encode(), self.key.encode()):
+            token = self.key
         visit = self._visits.get(token) or self._connect(token)
         try:
             yield visit
@@ -46,12 +48,25 @@ class Visitors:
 
     def _connect(self, token: str) -> Visit:
         """A connection that is dropped here closes itself once its last user has done."""
-        space = replace(self._target, token=token or None).connect()
+        if token == self.key:
+            space = self._target.connect()
+        elif self._is_private():
+            raise Denied("open the link that `space ui` printed")
+        else:
+            space = replace(self._target, token=token or NO_TOKEN).connect()
         visit = Visit(space, _is_read_only(space))
         with self._lock:
             if len(self._visits) >= MOST_CONNECTIONS:
-                del self._visits[next(iter(self._visits))]
+                del self._visits[next(each for each in self._visits if each != self.key)]
             return self._visits.setdefault(token, visit)
+
+    def _is_private(self) -> bool:
+        """Whether the space asks for no token, because only this user can reach it."""
+        address = self._target.address or ""
+        if address.startswith("unix:"):
+            with suppress(Denied), replace(self._target, token=NO_TOKEN).connect():
+                return True
+        return address.startswith(("file:", "memory:"))
 
 
 def _is_read_only(space: Space) -> bool:

@@ -19,7 +19,8 @@ const chosenType = () => stats.types.find((type) => type.name === linked("type")
 function draw() {
   if (linked("key")) {
     token.set(linked("key"));
-    history.replaceState(null, "", location.pathname);
+    const type = linked("type");
+    history.replaceState(null, "", location.pathname + (type ? `#${new URLSearchParams({ type })}` : ""));
     refresh();
   }
   if (!stats) return;

@@ -94,7 +94,8 @@ def test_a_take_cancelled_while_it_returns_what_it_cannot_read_loses_nothing(add
 
     async def scenario():
         async with aio.connect(address) as space:
-            await space.write_many([Order(1), Order(2), Order(3)])
+            await space.define(Picky)
+            await space.write_many([{"id": id} for id in (1, 2, 3)], type="Order")
             with pytest.raises(asyncio.CancelledError):
                 await asyncio.create_task(space.take_many(Picky))
             async with aio.connect(space.address) as other:

@@ -14,7 +14,7 @@ from space.wire.commands import StateName
 from space.wire.values import pack, unpack
 from space_client import Conflict, Schema, Space, Status
 from space_console import jsonform
-from space_console.common import inert
+from space_console.common import flat_rules, inert
 from space_console.dashboard.visitors import Visit
 
 ROWS_SHOWN = 100
@@ -48,7 +48,7 @@ def stats(visit: Visit, _request: Request) -> Reply:
         "address": visit.space.address,
         "read_only": visit.read_only,
         "types": [
-            own | {"name": name, "paused": own["rules"]["paused"], "rules": _rules_in_words(own["rules"])}
+            own | {"name": name, "paused": own["rules"]["paused"], "rules": _rules_in_words(own)}
             for name, own in sorted(figures["types"].items())
         ],
         "collections": [own | {"name": name} for name, own in collections[:COLLECTIONS_SHOWN]],
@@ -157,10 +157,19 @@ def _cell(value: Any) -> tuple[str, str]:
     return style, inert(text[:CELL_CHARS]) + cut
 
 
-def _rules_in_words(rules: dict[str, Any]) -> list[tuple[str, str]]:
+def _rules_in_words(figures: dict[str, Any]) -> list[tuple[str, str]]:
+    """Those in force, each with the base that has set it, if one has."""
+    rules = flat_rules(figures["rules"])
     idle = {"paused"} if rules["capacity"] else {"paused", "when_full"}
-    return [
-        (name.replace("_", " "), f"{value:g} s" if name.endswith(("backoff", "keep_done")) else str(value))
-        for name, value in rules.items()
-        if value is not None and name not in idle
-    ]
+    inherited = {
+        name: f" (from {base})"
+        for base, given in reversed(figures["inherited_rules"].items())
+        for name, value in flat_rules(given).items()
+        if value == rules.get(name)
+    }
+    shown = []
+    for name, value in rules.items():
+        if value is not None and name not in idle:
+            words = f"{value:g} s" if name in ("backoff", "max_backoff", "keep_done") else str(value)
+            shown.append((name if " " in name else name.replace("_", " "), words + inherited.get(name, "")))
+    return shown

@@ -28,13 +28,20 @@ function draw() {
   document.title = type ? `${type.name} · spacegrid` : "spacegrid";
   document.body.classList.toggle("read-only", stats.read_only);
   $("title").textContent = type?.name ?? "Overview";
-  $("pause").textContent = type?.paused ? "Resume" : "Pause";
+  $("pause").textContent = pausesItself(type) ? "Resume" : "Pause";
+  const by = type?.paused_by.filter((name) => name !== type.name) ?? [];
+  $("paused").textContent = `Paused${by.length ? ` by ${by.join(", ")}` : ""}: nothing is handed out`;
   $("read-only").hidden = !stats.read_only;
   $("paused").hidden = !type?.paused;
   $("detail").hidden = $("pause").hidden = !type;
   $("overview").hidden = Boolean(type);
   drawFigures(stats, type);
   follow(type);
+}
+
+// A base's pause holds its subclasses too, and is ended on the base's page.
+function pausesItself(type) {
+  return type?.paused_by.includes(type.name);
 }
 
 function enter(state) {
@@ -92,7 +99,7 @@ $("sign-out").addEventListener("click", () => {
 });
 $("pause").addEventListener("click", async () => {
   const type = chosenType();
-  await ask(type.paused ? "resume" : "pause", { type: type.name }).catch((error) => toast(error.message, true));
+  await ask(pausesItself(type) ? "resume" : "pause", { type: type.name }).catch((error) => toast(error.message, true));
   refresh();
 });
 addEventListener("hashchange", draw);

@@ -15,6 +15,7 @@ from space.wire import limits
 from space.wire.commands import Count, Read, Stats, Take
 from space.wire.frames import LENGTH, Frame, Hello, encode
 from space.wire.results import Data, Welcome
+from space.wire.tokens import user_token
 from space_client import QueryError, TooLarge, connect, entry
 from tests.support import Server, eventually
 from tests.support.raw import RawSocket, RawStream, query
@@ -103,7 +104,7 @@ def test_a_stream_message_that_is_not_protobuf_is_malformed(one_server):
 
 
 def test_messages_may_arrive_in_any_pieces(one_server):
-    messages = [encode(Hello(client="pieces")), *(encode(Frame([Stats(number)], [])) for number in (1, 2, 3))]
+    messages = [encode(Hello(client="pieces", token=user_token())), *(encode(Frame([Stats(number)], [])) for number in (1, 2, 3))]
     data = b"".join(LENGTH.pack(len(message)) + message for message in messages)
     for size in (1, 3, 17, len(data)):
         with RawSocket(one_server) as client:

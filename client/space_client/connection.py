@@ -88,11 +88,14 @@ class Connection:
                     self.conversation.confirm(calls)
                 result: T = stop.value
                 return result
+            except SpaceError:
+                with self._lock:
+                    self.conversation.confirm(calls)
+                raise
         except SpaceError:
-            with self._lock:
-                self.conversation.confirm(calls)
             raise
         except BaseException:
+            process.release_leaked(self._lock)
             with self._lock:
                 self.conversation.abandon(calls, monotonic())
             self._flush()
@@ -107,15 +110,13 @@ class Connection:
                 self.conversation.confirm((call,))
             then(call.answer)
 
-        with self._lock:
-            self._spawn(self._complete)
+        self._locked(self._spawn, self._complete)
         if not self._start_unread(call, lambda: self._completions.put(complete)):
             then(call.answer)
 
     def post(self, command: Command) -> None:
         """Send a call whose answer does not matter."""
-        with self._lock:
-            self.conversation.post(command, monotonic())
+        self._locked(self.conversation.post, command, monotonic())
         self._flush()
 
     def post_soon(self, command: Command) -> None:
@@ -188,15 +189,27 @@ class Connection:
 
     def _start_unread(self, call: Call, listener: Callable[[], None]) -> bool:
         """False if the space is closed."""
-        with self._lock:
+
+        def start() -> bool:
             self.conversation.start(call, monotonic())
             if call.answer is not PENDING:
                 return False
             self._listeners[call] = listener
             if self._line is not None:
                 self._line.rouse_watcher()
-        self._flush()
-        return True
+            return True
+
+        if started := self._locked(start):
+            self._flush()
+        return started
+
+    def _locked(self, function: Callable[..., T], *args: object) -> T:
+        try:
+            with self._lock:
+                return function(*args)
+        except BaseException:
+            process.release_leaked(self._lock)
+            raise
 
     def _flush(self, call: Call | None = None) -> _Line | None:
         """Send what waits, unless another thread is sending: that one will.
@@ -236,6 +249,7 @@ class Connection:
         except (OSError, SpaceError):
             self._drop(line)
         except BaseException:
+            process.release_leaked(lock)
             self._drop(line)
             raise
         return None

@@ -234,19 +234,22 @@ class Lanes(BaseLanes[Connection]):
         except StopIteration as stop:
             result: T = stop.value
             return result
-        carrier, pings = self._choose(command)
-        while True:
-            for other, ping in pings:
-                other.run(ping)
-            try:
-                return carrier.run(self._resumed(operation, command))
-            except Detour as detour:
-                carrier, command, pings = self.main, detour.command, self._before_router(detour.command)
-            except SpaceError:
-                raise
-            except BaseException:
-                self._unsettle(carrier)
-                raise
+        carrier = self.main
+        try:
+            carrier, pings = self._choose(command)
+            while True:
+                for other, ping in pings:
+                    other.run(ping)
+                try:
+                    return carrier.run(self._resumed(operation, command))
+                except Detour as detour:
+                    carrier, command, pings = self.main, detour.command, self._before_router(detour.command)
+        except SpaceError:
+            raise
+        except BaseException:
+            process.release_leaked(self._lock)
+            self._unsettle(carrier)
+            raise
 
     def close(self) -> None:
         with self._lock:

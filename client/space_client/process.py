@@ -1,9 +1,10 @@
-"""What happens to open connections and their threads when the process forks or exits."""
+"""What happens to open connections and their threads when the process forks, exits or is interrupted."""
 
 import atexit
 import os
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, Protocol
 from weakref import WeakKeyDictionary, WeakSet
 
@@ -33,6 +34,13 @@ def start_thread(body: Callable[[], object], name: str) -> None:
         _greenlets.add(gevent.spawn(body))
     else:
         threading.Thread(target=body, name=name, daemon=True).start()
+
+
+def release_leaked(lock: "threading.RLock") -> None:
+    """After an interruption. On Python 3.14, Ctrl-C can strike once `with` has the lock and before its block begins."""
+    with suppress(RuntimeError):
+        while True:
+            lock.release()
 
 
 def at_fork(**hooks: Callable[[], object]) -> None:

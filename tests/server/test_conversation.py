@@ -104,7 +104,10 @@ def test_a_stream_message_that_is_not_protobuf_is_malformed(one_server):
 
 
 def test_messages_may_arrive_in_any_pieces(one_server):
-    messages = [encode(Hello(client="pieces", token=user_token())), *(encode(Frame([Stats(number)], [])) for number in (1, 2, 3))]
+    messages = [
+        encode(Hello(client="pieces", token=user_token())),
+        *(encode(Frame([Stats(number)], [])) for number in (1, 2, 3)),
+    ]
     data = b"".join(LENGTH.pack(len(message)) + message for message in messages)
     for size in (1, 3, 17, len(data)):
         with RawSocket(one_server) as client:

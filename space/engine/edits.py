@@ -11,9 +11,10 @@ from msgspec import msgpack
 from space.query import EACH, canonical, kind_at, path_steps
 from space.wire.conform import Conformer, Leniency, conformer, default_guard, encode_row
 from space.wire.errors import QueryError, SchemaError
+from space.wire.grafting import with_hints
 from space.wire.records import Use, annotation, dict_maker
 from space.wire.rows import overlay, split_row
-from space.wire.schema import Field, Kind, Schema
+from space.wire.schema import HINTS, Field, Kind, Schema
 from space.wire.values import NIL, ext_hook
 
 VERBS = ("set", "add", "append", "remove", "unset")
@@ -68,6 +69,9 @@ class Editor:
             fields = [field for field in schema.fields if field.name in uses]
         self.fields = [field.name for field in fields]
         """Those that may change."""
+        self._kinds = {field.name: field.kind for field in fields}
+        if schema.checked:
+            self.fields.append(HINTS)
         varying = [field for field in fields if field.name not in self._settings]
         absent = None if schema.fields is None else NIL
         self._readers = [(field.name, _reader(field.kind), field.default or absent) for field in varying]
@@ -77,6 +81,7 @@ class Editor:
     def edited(self, rows: Sequence[bytes], values: Sequence[Any]) -> Iterator[bytes]:
         """One at a time: each gets its own copy of what the edits give, which may be large."""
         name, version, settings = self._schema.name, self._schema.version, {}
+        checked = self._schema.checked
         if self._settings:
             given = {field: values[place] for field, place in self._settings.items()}
             settings = split_row(encode_row(name, self._conform_settings, given))
@@ -96,7 +101,11 @@ class Editor:
                 touched[version] = 1 + (old if isinstance(old := touched.get(version), int) else 0)
             if self._readers:
                 touched = self._conform_varying(touched)
-            return overlay(fields, self.fields, touched | settings if settings else touched)
+            if settings:
+                touched = touched | settings
+            if checked:
+                touched = with_hints(self._kinds, fields, touched)
+            return overlay(fields, self.fields, touched)
 
         return map(partial(encode_row, name, conform), rows)
 

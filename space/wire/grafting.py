@@ -1,4 +1,4 @@
-"""Carries the fields of nested classes that a writer's version does not know into the entry that it writes."""
+"""Carries into a new row what its writer does not know of the old one: fields of nested classes, and hints."""
 
 from collections import Counter
 from typing import Any
@@ -6,6 +6,8 @@ from typing import Any
 from space.wire import values
 from space.wire.errors import SchemaError
 from space.wire.schema import HINTS, Kind, Schema, variants_by_tag
+
+_ANY = Kind("any")
 
 
 def has_classes(kind: Kind) -> bool:
@@ -19,27 +21,33 @@ class Grafter:
         self._writer = writer
         self._merged = Kind("class", fields=merged.fields or ())
 
-    def graft(self, kind: Kind, old: Any, new: Any, path: str) -> None:
+    def grafted(self, name: str, kind: Kind, old: bytes, new: bytes) -> Any:
+        """The new value of one of the entry's fields, with what `kind` does not know of the old one. Packable."""
+        value = values.unpack(new)
+        self._graft(kind, values.unpack(old), value, name)
+        return _repacked(next((field.kind for field in self._merged.fields if field.name == name), kind), value)
+
+    def _graft(self, kind: Kind, old: Any, new: Any, path: str) -> None:
         """Copy into `new` the fields in `old` that `kind` does not know."""
         if kind.variants:
             variant = _variant_of(kind, new)
             if variant is not None and variant is _variant_of(kind, old):
-                self.graft(variant, old, new, path)
+                self._graft(variant, old, new, path)
         elif old is None or new is None or not has_classes(kind):
             return
         elif kind.name == "class":
             kinds = {field.name: field.kind for field in kind.fields}
             for name, value in old.items():
                 if name in kinds:
-                    self.graft(kinds[name], value, new.get(name), f"{path}.{name}")
+                    self._graft(kinds[name], value, new.get(name), f"{path}.{name}")
                 elif name != HINTS:
                     new.setdefault(name, value)
         elif kind.name == "dict":
             for key, value in new.items():
-                self.graft(kind.items[1], old.get(key), value, path)
+                self._graft(kind.items[1], old.get(key), value, path)
         elif kind.name == "tuple":
             for item, before, after in zip(kind.items, old, new):
-                self.graft(item, before, after, path)
+                self._graft(item, before, after, path)
         else:
             self._graft_items(kind.items[0], old, new, path)
 
@@ -56,7 +64,7 @@ class Grafter:
                     if count > shared[source]:  # It may as well be an edited form of that one.
                         self._refuse_to_lose(kind, [old[at] for at in (other, source) if at is not None], path)
             if source is not None:
-                self.graft(kind, old[source], item, path)
+                self._graft(kind, old[source], item, path)
 
     def _refuse_to_lose(self, kind: Kind, items: list[Any], path: str) -> None:
         for item in items:
@@ -82,6 +90,48 @@ class Grafter:
                     return place
             parts = [(kinds[name], item, f"{path}.{name}") for name, item in value.items() if name in kinds]
         return next(filter(None, (self._unknown_value(*part) for part in parts)), None)
+
+
+def with_hints(kinds: dict[str, Kind], row: dict[str, Any], edited: dict[str, Any]) -> dict[str, Any]:
+    """The edited fields of a split row, and its hints, each with the hints about the values that have not changed."""
+    result = dict(edited)
+    for name, kind in kinds.items():
+        if name in row and has_classes(kind):
+            new = values.unpack(values.encode_packable(edited[name]))
+            _copy_hints(values.unpack(bytes(row[name])), new, kind)
+            result[name] = _repacked(kind, new)
+    hints = values.unpack(bytes(row[HINTS])) if HINTS in row else None
+    if kept := {name: hint for name, hint in (hints or {}).items() if name not in kinds}:
+        result[HINTS] = kept
+    return result
+
+
+def _copy_hints(old: Any, new: Any, kind: Kind) -> None:
+    if old is None or new is None or kind.variants or not has_classes(kind):
+        return
+    if kind.name == "class":
+        if hints := {name: hint for name, hint in (old.get(HINTS) or {}).items() if old.get(name) == new.get(name)}:
+            new[HINTS] = hints
+        for field in kind.fields:
+            _copy_hints(old.get(field.name), new.get(field.name), field.kind)
+    elif kind.name == "dict":
+        for key, item in new.items():
+            _copy_hints(old.get(key), item, kind.items[1])
+    elif len(new) >= len(old):  # After a removal the items have moved.
+        for (item_kind, before), after in zip(_items(kind, old), new):
+            _copy_hints(before, after, item_kind)
+
+
+def _repacked(kind: Kind, value: Any) -> Any:
+    """An unpacked value as it was stored. `packable` alone would not do: it changes a declared tuple that is a key."""
+    if value is None or not (kind.items or kind.fields):
+        return values.packable(value)
+    if kind.name == "class":
+        kinds = {field.name: field.kind for field in kind.fields}
+        return {name: _repacked(kinds.get(name, _ANY), item) for name, item in value.items()}
+    if kind.name == "dict":
+        return {_repacked(kind.items[0], key): _repacked(kind.items[1], item) for key, item in value.items()}
+    return tuple(_repacked(*item) for item in _items(kind, value))
 
 
 def _defaults(kind: Kind, path: str) -> list[Any]:

@@ -136,7 +136,7 @@ def bulk_decoder(record: Any) -> Callable[[Sequence[bytes]], list[Any]]:
         if len(rows) == 1:
             return [one(rows[0])]
         if rows and len(rows[0]) > JOINED_ROW_BYTES:
-            return list(map(one, rows))
+            return [one(row) for row in rows]  # `map` would end at a StopIteration from a default factory
         return many(b"".join([b"\xdd" + len(rows).to_bytes(4), *rows]))
 
     return decode

@@ -167,9 +167,7 @@ class RowCodec:
                 if name != HINTS:
                     merged.setdefault(name, old)
             elif name in merged and has_classes(kind):
-                new = values.unpack(bytes(merged[name]))
-                self._grafter.graft(kind, values.unpack(bytes(old)), new, name)
-                merged[name] = values.packable(new)
+                merged[name] = self._grafter.grafted(name, kind, bytes(old), bytes(merged[name]))
         return encode_row(self.schema.name, _unchanged, merged)
 
     def with_field(self, row: bytes, name: str, value: Any) -> bytes:

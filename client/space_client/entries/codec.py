@@ -53,9 +53,11 @@ def row_encoder(name: str, form: Form) -> Callable[[Sequence[Any]], list[bytes]]
         return encode
 
     def encode_any(entries: Sequence[Any]) -> list[bytes]:
-        with suppress(*values.MALFORMED):  # `write` says better what is wrong
+        try:
             if not any(map(needs_write, entries)):
                 return encode(entries)
+        except values.MALFORMED:
+            pass  # `write` says better what is wrong
         return [encode_row(name, form.write, entry) for entry in entries]
 
     return encode_any
@@ -98,7 +100,9 @@ def _form_decoder(form: Form, checked: bool) -> Callable[[Sequence[bytes]], list
             run_checks(spare)
         return build(record)
 
-    return lambda rows: list(map(check_and_build if checked else build, decode(rows)))
+    make = check_and_build if checked else build
+    # Not `map`, which would take a StopIteration from the class's code for the end of the rows.
+    return lambda rows: [make(record) for record in decode(rows)]
 
 
 def _decode_carefully(name: str, decode: Callable[[Sequence[bytes]], list[Any]], rows: Sequence[bytes]) -> list[Any]:

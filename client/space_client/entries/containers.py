@@ -25,7 +25,7 @@ def list_form(declared: type, item: Form) -> Form:
     cls = LISTS.get(declared, tuple)
     kind = Kind("list", items=(item.kind,))
     conform, build_item = sequence_conformer(kind, [item.write]), item.build
-    build: Build = cls if build_item is None else lambda items: cls(map(build_item, items))
+    build: Build = cls if build_item is None else lambda items: cls([build_item(each) for each in items])
 
     def write_sequence(value: Any) -> Any:
         if isinstance(value, tuple):

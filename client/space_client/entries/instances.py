@@ -16,7 +16,7 @@ import msgspec
 from msgspec import NODEFAULT, UNSET
 
 from space.wire import values
-from space.wire.conform import Conformer, Leniency, conformer, unknown_field
+from space.wire.conform import Conformer, Leniency, conformer, unknown_field, untyped
 from space.wire.schema import HINTS, Field, Kind, attribute
 from space.wire.values import Misfit
 from space_client.entries.classes import ClassView, Member, is_pydantic_model
@@ -72,7 +72,7 @@ def class_form(cls: type, view: ClassView, forms: Sequence[Form], where: str, de
 
 
 def _column(member: Member, form: Form, where: str, depth: int, model: bool) -> _Column:
-    default = _encoded_default(member, form.kind, f"{where}.{member.name}", depth)
+    default = _encoded_default(member, form, f"{where}.{member.name}", depth)
     column = _Column(member, form, Field(member.name, form.kind, default))
     if default is None and (member.factory or member.default is UNSET):
         # The space cannot run a factory, so it stores null for such a field when a writer leaves it out.
@@ -91,13 +91,17 @@ def _absent_when_null(build: Build) -> Build:
     return lambda value: UNSET if value is None else build(value)
 
 
-def _encoded_default(member: Member, kind: Kind, where: str, depth: int) -> bytes | None:
+def _encoded_default(member: Member, form: Form, where: str, depth: int) -> bytes | None:
     """None unless the member has a default that is the same each time."""
-    conform = conformer(kind, Leniency(ignore_unknown=True), depth)
+    kind = form.kind
+    conform = conformer(kind, Leniency(ignore_unknown=True), depth)  # which leaves out hints
 
     def encoded(value: Any) -> bytes:
-        plain = values.unpack(values.encode_packable(values.packable(value, depth, values.with_tags)))
-        return values.encode_packable(conform(plain))
+        try:
+            packable = untyped(kind, form.write(value))
+        except Misfit:  # A default need only stand for a value, as text does for a URL.
+            packable = values.packable(value, depth, values.with_tags)
+        return values.encode_packable(conform(values.unpack(values.encode_packable(packable))))
 
     if member.factory is not None:
         # A factory of single values may count or read a clock, so it is not even tried.
@@ -143,8 +147,10 @@ def _writer(
     cls: type, columns: list[_Column], hints_of: Callable[[Any], dict[str, int]] | None, tag: dict[str, Any]
 ) -> Conformer:
     names = dict.fromkeys(column.member.name for column in columns).keys()
-    parts = [(column.member.name, _field_writer(column), column.member.default is UNSET) for column in columns]
+    parts = [(column.member.name, _field_writer(column.form), column.member.default is UNSET) for column in columns]
     is_dict = issubclass(cls, dict)
+    # pydantic does not validate a default, so a field that is not set may hold text in place of a URL.
+    loose = {column.member.name: column for column in columns if column.default != column.read_default}
 
     def write(value: Any) -> dict[str, Any]:
         if type(value) is not cls or is_dict:
@@ -160,6 +166,8 @@ def _writer(
         try:
             for name, write_field, may_be_absent in parts:
                 item = value.get(name, UNSET) if is_dict else getattr(value, name, UNSET)
+                if name in loose and name not in value.__pydantic_fields_set__ and item == loose[name].default:
+                    item = loose[name].read_default
                 if item is not UNSET:
                     stored[name] = write_field(item)
                 elif not may_be_absent:
@@ -173,15 +181,10 @@ def _writer(
     return write
 
 
-def _field_writer(column: _Column) -> Conformer:
-    write = column.form.write
-    if column.default != column.read_default:  # pydantic does not validate a default, so it may be text for a URL
-        return lambda value: _sequence_as_list(column, column.read_default if value == column.default else value)
-    return (lambda value: _sequence_as_list(column, value)) if column.form.takes_tuple else write
-
-
-def _sequence_as_list(column: _Column, value: Any) -> Any:
-    return column.form.write(list(value) if column.form.takes_tuple and isinstance(value, tuple) else value)
+def _field_writer(form: Form) -> Conformer:
+    if not form.takes_tuple:
+        return form.write
+    return lambda value: form.write(list(value) if isinstance(value, tuple) else value)
 
 
 def _is_same_class(one: type, other: type) -> bool:

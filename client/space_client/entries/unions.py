@@ -50,7 +50,16 @@ def union_form(forms: Sequence[Form], where: str, annotation: Any) -> Form:
                 return read(stored)
         raise Misfit(f"is {type(stored).__name__}, which does not fit {annotation}")
 
+    # With no choices among the options, a single value of a plain option's own type can be read as nothing else.
+    plain = {
+        option.wire: option.write
+        for option in options
+        if all(map(_is_open, options)) and option.kind.name in SCALARS and option.build is None
+    }
+
     def write(value: Any) -> Any:
+        if write_plain := plain.get(type(value)):
+            return values.packable(write_plain(value))
         inner = None
         for option, _ in by_type.get(type(values.as_declared(value)), readers):
             try:
@@ -99,7 +108,7 @@ def _without_hint(stored: dict[str, Any], tag: str) -> dict[str, Any]:
 
 
 def _unpacked(stored: Any) -> Any:
-    return stored if type(stored) in (bool, int, float, str) else values.unpack(values.encode_packable(stored))
+    return values.unpack(values.encode_packable(stored))
 
 
 def _is_same(back: Any, value: Any) -> bool:

@@ -104,6 +104,8 @@ class Core:
         self.caught_up = Line()
         self.halted: set[Table] = set()
         """Tables that stay `overdue` while a router evicts from them, so that nobody sees or takes what must go."""
+        self.locked: set[Table] = set()
+        """Tables that stay `overdue` while a bulk change is made to them (`bulk.py`)."""
         self.turns = 0
         """How many fair shares have been served."""
         self.patched_bytes = 0

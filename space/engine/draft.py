@@ -1,7 +1,7 @@
 """Writes and changes that are checked in full before any is applied, so that a call is all or nothing."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Set
+from collections.abc import Container, Hashable, Iterable, Set
 from itertools import groupby
 from math import inf
 
@@ -151,6 +151,12 @@ class Draft:
         """Made one by one, these writes could show a watcher more, or break a unique index on the way."""
         return len(self.pending) < stored or any(one.old and one.table.uniques for one in self.pending.values())
 
+    def memory_bytes(self) -> int:
+        """About what applying it would add."""
+        if self._fresh is not None:
+            return self.bytes + len(self._fresh[1].seqs) * self._fresh[0].bytes_per_entry()
+        return self.bytes + sum(one.table.bytes_per_entry() for one in self.pending.values() if one.old is None)
+
     def check_ids(self) -> None:
         if self._clash is not None:
             raise self._clash
@@ -159,7 +165,7 @@ class Draft:
         core = self.core
         if core.disk_full:
             raise StorageError("the disk is full: entries can be read and taken, and written again once there is room")
-        core.memory.check_room(self.bytes, bool(self.leaving))
+        core.memory.check_room(self.memory_bytes(), bool(self.leaving))
 
     def check(self, timeout: float | None = 0.0) -> None:
         """Raises `Wait` if a type is full and the caller will wait."""
@@ -174,7 +180,7 @@ class Draft:
             self.check_room()
         elif self.pending:
             self.check_room()
-            self._check_uniques()
+            self.check_uniques(set(), self.pending)
             growth, ready = Counter[Regulator](), Counter[Regulator]()
             for pending in self.pending.values():
                 if pending.table.regulators:
@@ -401,14 +407,14 @@ class Draft:
         successor = self.catalog.tables.get(marks.successor.type, old) if marks.successor else old
         return [one for one in regulators if one not in old.regulators and one not in successor.regulators]
 
-    def _check_uniques(self) -> None:
-        claimed: set[Hashable] = set()
+    def check_uniques(self, claimed: set[Hashable], replaced: Container[int]) -> None:
+        """`claimed` has the keys of the call's other writes, and gets these. `replaced` are the seqs of them all."""
         for pending in self.pending.values():
             table = pending.table
             for name, peers in table.uniques.items() if pending.options.state is not DONE else ():
                 for key in uniqueness.keys_of(table, name, pending.record):
                     owners = uniqueness.owners(table, name, key, self.leaving)
-                    if (peers[0], name, key) in claimed or any(seq not in self.pending for seq in owners):
+                    if (peers[0], name, key) in claimed or any(seq not in replaced for seq in owners):
                         raise uniqueness.clash(table, name, pending.record)
                     claimed.add((peers[0], name, key))
 

@@ -14,6 +14,8 @@ from types import GeneratorType
 from typing import Any
 
 from space.engine.alike import WAYS
+from space.engine.budget import TURN_MICROS
+from space.engine.bulk import Deferred
 from space.engine.clients import Clients
 from space.engine.core import WALL_CLOCK_TOLERANCE_SECONDS, Line, Wait
 from space.engine.effects import Answered, Effect, Handed, Image, Mark, Remove, deal
@@ -30,7 +32,9 @@ from space.wire.rows import total_bytes
 log = logging.getLogger("space.engine")
 
 CALLS_PER_TURN = 4096
-"""Of one client, before the others get theirs."""
+"""The most of one client's that are served as one."""
+CALL_MICROS = 10.0
+JOINED_CALL_MICROS = 2.0
 
 
 class Engine:
@@ -47,6 +51,10 @@ class Engine:
         """While the journal cannot be written: why mutating calls are refused."""
         self.running: tuple[Session, list[Command]] | None = None
         """The calls that were being run when a handler failed halfway."""
+        self.to_serve: list[tuple[int, int, Line]] = []
+        """A heap of the woken calls, by arrival."""
+        self._has_served = False
+        """In this turn."""
         self._arrivals = 0
         self._thawed = Line()
 
@@ -74,25 +82,25 @@ class Engine:
                 set_again()
             self._run_slice(self.space.lifecycle.follow_wall_clock())
         core.budget.renew()
+        self._has_served = False
         if core.next_alarm <= now:
             core.ring_alarms()
             self._serve()
 
-    def run(self, session: Session) -> None:
-        """Some of its inbox: stop early rather than pile up replies, or keep other clients waiting."""
-        inbox, core = session.inbox, self.core
+    def run(self, session: Session, clients: int = 1) -> None:
+        """Some of its inbox: stop early rather than pile up replies, or keep the other `clients` waiting."""
+        inbox, core, budget = session.inbox, self.core, self.core.budget
         session.was_forgotten = False
-        budget = CALLS_PER_TURN
-        while inbox and budget > 0 and session.reply_bytes < limits.UNREAD_REPLY_BYTES:
+        floor = min(0.0, budget.left - TURN_MICROS / clients)  # it gets its share however much the others have spent
+        while inbox and budget.left > floor and session.reply_bytes < limits.UNREAD_REPLY_BYTES:
             command = inbox.popleft()
             if isinstance(command, list):
                 self.clients.confirm(session, command)
                 continue
             if inbox and type(inbox[0]) is type(command) and (alike := self._take_alike(session, command)):
-                budget -= len(alike)
+                budget.left -= len(alike) * JOINED_CALL_MICROS
                 self._run_together(session, alike)
             else:
-                budget -= 1
                 self._start(session, command)
             if core.woken or core.unsettled:
                 self._serve()
@@ -103,7 +111,7 @@ class Engine:
         if core.tasks:
             core.relist()
             self._run_slice(core.tasks.popleft())
-        if core.woken or core.unsettled:
+        if core.woken or core.unsettled or self.to_serve:
             self._serve()
         while core.notices:
             client, notice = core.notices.pop()
@@ -124,7 +132,7 @@ class Engine:
 
     def _start(self, session: Session, command: Command) -> None:
         number = command.number
-        if number in session.outcomes:
+        if number in session.outcomes and number not in session.waiting:
             self._reply(session, command, session.outcomes[number])
             self.clients.correct(session, session.outcomes[number])
         elif number not in session.waiting:
@@ -151,14 +159,21 @@ class Engine:
         core = self.core
         if core.lag is not None:
             core.relist()
+        core.budget.left -= CALL_MICROS
+        if call is not None and command.number in session.outcomes:  # its answer was `Deferred`
+            self._unpark(call)
+            self._reply(session, command, session.outcomes[command.number])
+            return
         effects_before = len(core.effects)
-        answer: Answer | Task
+        answer: Answer | Task | Deferred
         try:
             if (call is None or self.frozen) and (refusal := self._refusal(session, command)):
                 answer = Failure.of(refusal)
             elif self.frozen and _lets_go(command):
                 raise Wait(self._thawed)
             else:
+                if core.locked:
+                    self.space.await_locks(session, command)
                 answer = (session.guarded or self.handlers)[type(command)](self.space, session, command)
         except Wait as wait:
             call = call or self._new_call(session, command)
@@ -179,13 +194,20 @@ class Engine:
             session.waiting[command.number] = call
             self._run_slice(self._drive(call, answer))
             return
-        if call is not None:
-            self._unpark(call)
+        line = None
+        if type(answer) is Deferred:
+            line = answer.line
+            answer = answer.answer
         # A call without effects needs no outcome: running it again is as good as the reply that was lost.
         if command.mutates and len(core.effects) > effects_before:
             session.outcomes[command.number] = answer  # type: ignore[assignment]
             core.undo_log.append((session.outcomes.pop, command.number, None))
             self._journal(session, command, [command.number], answer, [answer])  # type: ignore[arg-type,list-item]
+        if call is not None:
+            if line is not None:
+                self._park(call, Wait(line))
+                return
+            self._unpark(call)
         self._reply(session, command, answer)  # type: ignore[arg-type]
 
     def _run_slice(self, task: Iterator[None]) -> None:
@@ -260,6 +282,9 @@ class Engine:
         core.relist()
         effects_before = len(core.effects)
         try:
+            if core.locked:
+                for command in calls:
+                    self.space.await_locks(session, command)
             whole = handler(self.space, session, way.join(calls), False)
         except (SpaceError, Wait):
             return 0  # each call finds out for itself
@@ -323,9 +348,8 @@ class Engine:
                 line.on_empty()
 
     def _serve(self) -> None:
-        """Run the woken calls again, earliest arrival first."""
-        core = self.core
-        heap: list[tuple[int, int, Line]] = []
+        """Run the woken calls again, earliest arrival first. If they are very many, the rest wait for the next turn."""
+        core, heap = self.core, self.to_serve
         while True:
             if core.unsettled:
                 core.settle()
@@ -342,6 +366,9 @@ class Engine:
                 if core.unsettled:
                     continue
                 return
+            if core.budget.left < -2 * TURN_MICROS and self._has_served:
+                return
+            self._has_served = True
             arrival, _, line = heapq.heappop(heap)
             if (call := line.calls.get(arrival)) is not None:
                 self._attempt(call.session, call.command, call)

@@ -151,7 +151,7 @@ class Lifecycle:
             self.give_back(table, late, "fail", "the time limit passed")
         if table.next_timer() <= core.now:
             core.overdue.add(table)
-        elif table in core.overdue and table not in core.halted:
+        elif table in core.overdue and table not in core.halted and table not in core.locked:
             core.overdue.remove(table)
             core.wake(core.caught_up)
 

@@ -4,6 +4,8 @@ from collections.abc import Callable, Generator
 from itertools import groupby, islice
 from typing import Any, TypeVar
 
+from space.engine.bulk import BulkChanges, Deferred
+from space.engine.bulk_steps import BulkSteps
 from space.engine.catalog import Catalog
 from space.engine.collections import Collections
 from space.engine.core import Core, Wait
@@ -26,7 +28,7 @@ UNORDERED = b"\xc1"
 """Starts no msgpack value, so no encoded query."""
 
 Task = Generator[None, None, Answer]
-Handler = Callable[["Space", Session, Any], Answer | Task]
+Handler = Callable[["Space", Session, Any], Answer | Task | Deferred]
 """Changes nothing if it raises a `SpaceError` or `Wait`. A generator is long work, run a slice at a time."""
 HANDLERS: dict[type[Command], Handler] = {}
 H = TypeVar("H", bound=Handler)
@@ -57,6 +59,8 @@ class Space:
         self.collections: Collections = kept.collections if kept else Collections(self.core, image)
         self.collections.start()
         self.transactions = Transactions(self.lifecycle)
+        self.bulk_steps = BulkSteps(self.lifecycle, self.queries)
+        self.bulk = BulkChanges(self.lifecycle, self.bulk_steps.apply)
         self.core.settle()
 
     def select(self, session: Session, query: bytes, ordered: bool = True, wait: bool = True) -> Selection:
@@ -77,6 +81,10 @@ class Space:
     def await_timers(self, selection: Selection) -> None:
         if any(part.table in self.core.overdue for part in selection.parts):
             raise Wait(self.core.caught_up)
+
+    def await_locks(self, session: Session, command: Command) -> None:
+        tx = self.transactions.open.get(getattr(command, "transaction", 0))
+        self.bulk.await_locks(session, command, tx.types_written if tx else ())
 
     def transaction(self, session: Session, number: int) -> Transaction | None:
         return self.transactions.get(session.client, number) if number else None

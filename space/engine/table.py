@@ -32,6 +32,10 @@ __all__ = ["DEAD", "DELAYED", "DONE", "HELD", "PLAIN", "READY", "Run", "Table", 
 
 ENTRY_OVERHEAD_BYTES = 200
 INDEX_OVERHEAD_BYTES = 90
+ENTRY_MICROS = 1.0
+BYTE_MICROS = 0.005
+"""The work of storing or removing an entry, the journal's included."""
+FEW_ENTRIES = 100
 PATCHED_ROW_BYTES = 1024
 """A change to rows this long is journaled as just the changed fields."""
 
@@ -94,6 +98,12 @@ class Table:
         self._on_timer = on_timer
         self._alarm: Alarm | None = None
         self.arm_timers()
+
+    def bytes_per_entry(self) -> int:
+        """What an entry takes beyond its row, going by those that it has."""
+        if self.size < FEW_ENTRIES:
+            return self.entry_bytes + INDEX_OVERHEAD_BYTES * len(self.ready.indexes)
+        return (self.memory_bytes() - self.row_bytes) // self.size
 
     def memory_bytes(self) -> int:
         """What it and its indexes have reported."""
@@ -300,6 +310,7 @@ class Table:
     def _rewritten(self, old: Run, new: Run, fields: list[str] | None) -> None:
         self.core.undo_log.append((self._revert, old.seqs, old.rows, old.marks))
         size = total_bytes(new.rows)
+        self.core.budget.left -= 5 * len(new.rows) * ENTRY_MICROS + size * BYTE_MICROS
         self._account(0, size - total_bytes(old.rows))
         if fields is None or size < PATCHED_ROW_BYTES * len(new.rows):
             self.core.effects.append(Put(self.name, new.seqs, new.rows, _stored(new.marks)))
@@ -385,6 +396,7 @@ class Table:
 
     def _account(self, count: int, row_bytes: int) -> None:
         core = self.core
+        core.budget.left -= abs(count) * ENTRY_MICROS + abs(row_bytes) * BYTE_MICROS
         self.size += count
         self.row_bytes += row_bytes
         core.stored_entries += count

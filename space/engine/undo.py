@@ -44,5 +44,5 @@ def dismantle(engine: Engine, connected: Iterable[Session]) -> None:
     """Break a replaced engine's cycles, so that what it held is freed now and not by the next full collection."""
     space = engine.space
     parts = engine, engine.clients, space, space.catalog, space.queries, space.subscriptions, space.transactions
-    for part in (*connected, *space.sessions.values(), *space.transactions.open.values(), *parts):
+    for part in (*connected, *space.sessions.values(), *space.transactions.open.values(), space.bulk, *parts):
         vars(part).clear()

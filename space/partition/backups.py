@@ -89,6 +89,8 @@ def load(path: Path, wall: float) -> Space:
     for topic in (CLIENT_TOPIC, broker.TOPIC, transactions.TOPIC, transactions.STEP_TOPIC, CHANGE_TOPIC):
         replay.image.notes.pop(topic, None)
     space = Space(replay.image, now or wall, last_seq)
+    while space.core.tasks:  # bulk changes that were under way
+        deque(space.core.tasks.popleft(), maxlen=0)
     for holder in list(space.core.holds):
         while held := space.lifecycle.held_by(holder):
             space.lifecycle.give_back(*held.popitem(), "release")

@@ -148,7 +148,7 @@ class Partition:
                 delay = checkpoints.advance(self.checkpoint_floor, self._last_number, was_called, self._restate)
         except BaseException as error:
             return self._fail(error)
-        if core.tasks or (self._busy and not all(link.congested for link in self._busy)):
+        if core.tasks or engine.to_serve or (self._busy and not all(link.congested for link in self._busy)):
             delay = 0.0
         elif core.next_alarm - now < delay:
             delay = core.next_alarm - now
@@ -210,9 +210,10 @@ class Partition:
                 self._try_to_thaw()
             self._may_thaw = True
         engine.advance(now, wall)
-        for link, session in self._busy.copy().items():
+        busy = self._busy.copy()
+        for link, session in busy.items():
             if not link.congested:
-                engine.run(session)
+                engine.run(session, len(busy))
                 if not session.inbox:
                     del self._busy[link]
         engine.work()

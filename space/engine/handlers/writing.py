@@ -1,11 +1,16 @@
 """Calls that store, edit and remove entries."""
 
+from collections.abc import Callable
+from functools import partial
+
+from space.engine.bulk import Decision, Deferred, Verb, types_to_lock
+from space.engine.bulk_steps import Matches, is_bulk
 from space.engine.draft import Draft
 from space.engine.edits import split_edits
 from space.engine.handlers.futures import expect_entry
 from space.engine.mistakes import check_modification
 from space.engine.searches import Search
-from space.engine.selection import Selection, unpack_as
+from space.engine.selection import Piece, Selection, unpack_as
 from space.engine.session import Session
 from space.engine.state import Space, handles
 from space.engine.table import DEAD, HELD, READY, Table
@@ -13,6 +18,8 @@ from space.engine.transactions import Transaction
 from space.wire.commands import Change, Clear, Revive, Write
 from space.wire.errors import Conflict, QueryError
 from space.wire.results import Entries
+
+Editable = tuple[Table, list[int], Callable[[list[int]], list[bytes]]]
 
 
 def _finish(draft: Draft, tx: Transaction | None, timeout: float | None = 0.0) -> None:
@@ -24,8 +31,21 @@ def _finish(draft: Draft, tx: Transaction | None, timeout: float | None = 0.0) -
 
 
 @handles(Write)
-def write(space: Space, session: Session, command: Write, one_caller: bool = True) -> Entries | int:
-    tx = space.transaction(session, command.transaction)
+def write(space: Space, session: Session, command: Write, one_caller: bool = True) -> Entries | int | Deferred:
+    if space.core.locked and (decided := space.bulk.resume(session, command)):
+        return decided
+    tx, batches = space.transaction(session, command.transaction), command.batches
+    is_many = batches and (len(batches) > 1 or len(batches[0].rows) > 1)
+    if (
+        is_many
+        and one_caller
+        and tx is None
+        and _must_share(space, session)
+        and space.bulk_steps.is_bulk_write(batches)
+    ):
+        decision = Decision("write", types_to_lock(space.catalog.table(batch.target) for batch in batches))
+        stored = sum(len(batch.rows) for batch in batches)
+        raise space.bulk.begin(session, command, decision, space.bulk_steps.plan_write(batches), stored)
     if tx is not None and any(batch.awaited for batch in command.batches):
         raise QueryError("a transaction cannot submit; write the entry, and ask for its future after the commit")
     draft = Draft(space.catalog) if tx is None else tx.child()
@@ -45,8 +65,18 @@ def write(space: Space, session: Session, command: Write, one_caller: bool = Tru
     return Entries([name for name, _ in draft.written], [seq for _, seq in draft.written], [])
 
 
+def _must_share(space: Space, session: Session) -> bool:
+    """Slices double a write's cost, which is worth it only if another client could be kept waiting.
+
+    A partition checks a direct client's rows as the handler runs, so those are never put off.
+    """
+    return len(space.sessions) > bool(session.client) and not session.guarded
+
+
 @handles(Change)
-def change(space: Space, session: Session, command: Change) -> int:
+def change(space: Space, session: Session, command: Change) -> int | Deferred:
+    if decided := space.bulk.resume(session, command):
+        return decided
     selection, tx = space.match(session, command.query), space.transaction(session, command.transaction)
     check_modification(space, session, selection, command)
     given = unpack_as(dict, command.edits, "the edits")
@@ -54,27 +84,41 @@ def change(space: Space, session: Session, command: Change) -> int:
         raise QueryError("change needs something to do: set=, add=, append=, remove=, unset= or ttl=")
     outline, values = split_edits(given)
     space.queries.editor(selection.schema, outline)  # which refuses bad paths even if nothing matches
+    found = editable(space, selection, tx, command.query)
+    matches = [(table, seqs) for table, seqs, _ in found]
+    if tx is None and is_bulk(matches, editing=True, growth=len(command.edits)):
+        decision = _decision("change", selection, command.edits, command.ttl)
+        raise space.bulk.begin(
+            session, command, decision, space.bulk_steps.plan_change(decision, matches), _size(matches)
+        )
     draft = Draft(space.catalog) if tx is None else tx.child()
-    changed = 0
-    for table, seqs, rows in editable(space, selection, tx, command.query):
+    for table, seqs, rows in found:
         editor = space.queries.editor(table.schema, outline)
-        draft.edit(table, seqs, editor.edited(rows, values), command.ttl, editor.fields)
-        changed += len(seqs)
+        draft.edit(table, seqs, editor.edited(rows(seqs), values), command.ttl, editor.fields)
     _finish(draft, tx)
-    return changed
+    return _size(matches)
 
 
-def editable(
-    space: Space, selection: Selection, tx: Transaction | None, query: bytes = b""
-) -> list[tuple[Table, list[int], list[bytes]]]:
-    """The matches. A successor stands in for its held entry, and counts as ready too, since it is still to be done."""
+def _decision(verb: Verb, selection: Selection, edits: bytes = b"", ttl: float | None = None) -> Decision:
+    return Decision(verb, types_to_lock(part.table for part in selection.parts), edits, ttl)
+
+
+def _size(matches: Matches) -> int:
+    return sum(len(seqs) for _, seqs in matches)
+
+
+def editable(space: Space, selection: Selection, tx: Transaction | None, query: bytes = b"") -> list[Editable]:
+    """The matches, each with what gives their rows.
+
+    A successor stands in for its held entry, and counts as ready too, since it is still to be done.
+    """
     space.transactions.await_taken(selection, tx)
-    found = []
+    found: list[Editable] = []
     for shelf, seqs in selection.gather(selection.shelves(selection.parts), None, tx):
         if shelf.table.successors and not (tx and tx.owns(shelf)):
             seqs = [seq for seq in seqs if seq not in shelf.table.successors]
         if seqs:
-            found.append((shelf.table, seqs, shelf.rows.get_many(seqs)))
+            found.append((shelf.table, seqs, shelf.rows.get_many))
     for part in selection.parts:
         successors = part.table.successors
         if not successors or not (READY in selection.states or HELD in selection.states):
@@ -87,41 +131,50 @@ def editable(
             if name in parts and not (tx and tx.hides(part.table, seq)):
                 table = parts[name].table
                 if parts[name].wants(seq, row, table.codec.decode([row])[0]):
-                    found.append((table, [seq], [row]))
+                    found.append((table, [seq], partial(_successor_rows, part.table)))
     if tx is not None and query:
         tx.searched(Search("change", query), selection, [(table.ready, seqs) for table, seqs, _ in found])
     return found
 
 
+def _successor_rows(table: Table, seqs: list[int]) -> list[bytes]:
+    return [table.latest(seq)[1] for seq in seqs]
+
+
 @handles(Clear)
-def clear(space: Space, session: Session, command: Clear) -> int:
+def clear(space: Space, session: Session, command: Clear) -> int | Deferred:
+    if decided := space.bulk.resume(session, command):
+        return decided
     selection, tx = space.match(session, command.query), space.transaction(session, command.transaction)
     check_modification(space, session, selection, command)
     if tx is not None and selection.states != [READY]:
         raise QueryError("a transaction can clear only ready entries")
     space.transactions.await_taken(selection, tx)
     pieces = selection.gather(selection.shelves(selection.parts), None, tx)
-    if tx is not None:
-        tx.searched(Search("clear", command.query), selection, pieces)
+    if tx is None:
+        return _move(space, session, command, _decision("clear", selection), pieces)
+    tx.searched(Search("clear", command.query), selection, pieces)
     for shelf, seqs in pieces:
-        if tx is not None:
-            tx.take(space.lifecycle, shelf, seqs)
-            continue
-        size = shelf.slice_size()
-        for start in range(0, len(seqs), size):  # so that only a slice is ever decoded
-            for run in shelf.table.runs(seqs[start : start + size]):
-                space.lifecycle.remove(shelf.table, run)
+        tx.take(space.lifecycle, shelf, seqs)
     return sum(len(seqs) for _, seqs in pieces)
 
 
 @handles(Revive)
-def revive(space: Space, session: Session, command: Revive) -> int:
+def revive(space: Space, session: Session, command: Revive) -> int | Deferred:
+    if decided := space.bulk.resume(session, command):
+        return decided
     selection = space.match(session, command.query)
     check_modification(space, session, selection, command)
     if selection.states != [DEAD]:
         raise QueryError("only dead entries can be revived")
     pieces = selection.find(selection.shelves(selection.parts), None)
-    for shelf, seqs in pieces:
-        for run in shelf.table.runs(seqs):
-            space.lifecycle.revive(shelf.table, run)
-    return sum(len(seqs) for _, seqs in pieces)
+    return _move(space, session, command, _decision("revive", selection), pieces)
+
+
+def _move(space: Space, session: Session, command: Clear | Revive, decision: Decision, pieces: list[Piece]) -> int:
+    matches = [(shelf.table, seqs) for shelf, seqs in pieces]
+    if is_bulk(matches):
+        raise space.bulk.begin(session, command, decision, space.bulk_steps.plan_moves(matches), _size(matches))
+    for table, seqs in matches:
+        space.bulk_steps.move(decision, table, seqs)
+    return _size(matches)

@@ -1,0 +1,222 @@
+"""A long change, clear, revival or write goes in slices: other types are served meanwhile, and it is still atomic."""
+
+import random
+from dataclasses import dataclass
+from itertools import count
+
+import pytest
+from msgspec import msgpack
+
+from space.engine import budget, bulk_steps
+from space.engine.bulk import DECISION_TOPIC, SLICE_TOPIC
+from space.journal.sqlite import SqliteJournal
+from space.partition.backups import restore
+from space.partition.partition import Partition
+from space.wire import commands
+from space.wire.errors import SpaceError, StorageError
+from space.wire.frames import Frame, Hello, encode
+from space.wire.results import Data, Entries, Failure
+from space.wire.schema import Schema
+from space.wire.values import pack
+from space_client import Conflict, SchemaError, connect, entry
+
+SIZE = 60
+
+
+@pytest.fixture(autouse=True)
+def short_slices(monkeypatch):
+    monkeypatch.setattr(bulk_steps, "BULK_MICROS", 20)
+    monkeypatch.setattr(budget, "SLICE_MICROS", 25)
+
+
+class Caller:
+    """A client that hands commands straight to a partition, so that a test decides when each step runs."""
+
+    congested = False
+
+    def __init__(self, partition, name, unconfirmed=()):
+        self.partition, self.answers, self.numbers = partition, {}, count(1)
+        partition.attach(self, Hello(client=name, unconfirmed=list(unconfirmed)), False)
+
+    def deliver(self, replies):
+        self.answers.update(replies)
+
+    def close(self):
+        pass
+
+    def send(self, command):
+        command.number = command.number or next(self.numbers)
+        self.partition.submit(self, Frame([command], []))
+        return command.number
+
+    def wait(self, number):
+        while number not in self.answers:
+            assert self.partition.step() is not None or number in self.answers
+        return self.answers[number]
+
+    def ask(self, command):
+        return self.wait(self.send(command))
+
+
+def query(name, where=None, state="ready"):
+    return encode(commands.Query(name, where=where, state=state))
+
+
+def rows(first, n):
+    return commands.Batch("Big", [pack({"id": id, "n": n}) for id in range(first, first + SIZE)])
+
+
+def contents(caller):
+    answer = caller.ask(commands.Read(0, query("Big"), None))
+    return [msgpack.decode(row)["n"] for row in answer.rows] if answer else []
+
+
+def filled(folder):
+    partition = Partition(SqliteJournal(folder))
+    caller = Caller(partition, "setup")
+    caller.ask(commands.Define(0, [Schema("Big", id="id"), Schema("Other")]))
+    caller.ask(commands.Write(0, [rows(0, 0)]))
+    return partition
+
+
+CALLS = {
+    "change": (lambda: commands.Change(0, query("Big"), pack({"add": {"n": 1}})), [1] * SIZE),
+    "clear": (lambda: commands.Clear(0, query("Big")), []),
+    "write": (lambda: commands.Write(0, [rows(SIZE // 2, 1)]), [0] * (SIZE // 2) + [1] * SIZE),
+}
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_other_types_are_served_at_each_step_and_its_own_sees_all_or_nothing(tmp_path, name):
+    make, after = CALLS[name]
+    partition = filled(tmp_path)
+    caller, other = Caller(partition, "bulk"), Caller(partition, "other")
+    number, reads, steps = caller.send(make()), [], 0
+    partition.step()
+    while number not in caller.answers:
+        reads.append(other.send(commands.Read(0, query("Big"), None)))
+        write = other.send(commands.Write(0, [commands.Batch("Other", [pack({})])]))
+        partition.step()
+        assert other.answers[write] == 1
+        steps += 1
+    assert steps > 5
+    assert caller.answers[number] == SIZE
+    for read in map(other.wait, reads):
+        assert [msgpack.decode(row)["n"] for row in (read or Entries([], [], [])).rows] == after
+    partition.close()
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_a_crash_at_any_step_leaves_all_or_nothing_and_a_resend_has_one_effect(tmp_path, name):
+    make, after = CALLS[name]
+    seen = []
+    for steps in count(1, 3):
+        partition = filled(folder := tmp_path / str(steps))
+        caller = Caller(partition, "bulk")
+        number = caller.send(make())
+        for _ in range(steps):
+            partition.step()
+        partition.close()
+        partition = Partition(SqliteJournal(folder))
+        seen.append(contents(checker := Caller(partition, "check")))
+        assert Caller(partition, "bulk", [number]).ask(make()) == SIZE
+        assert contents(checker) == after
+        assert not partition.engine.core.notes[SLICE_TOPIC] and not partition.engine.core.notes[DECISION_TOPIC]
+        partition.close()
+        if number in caller.answers:
+            break
+    undone = seen.count([0] * SIZE)
+    assert undone > 1 and seen[undone:] == [after] * (len(seen) - undone) and len(seen) > undone + 1
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_failed_commits_on_the_way_leave_all_or_nothing(tmp_path, monkeypatch, seed):
+    rng, append = random.Random(seed), SqliteJournal.append
+    make, after = CALLS[rng.choice(list(CALLS))]
+    partition = filled(tmp_path)
+    caller = Caller(partition, "bulk")
+    failing = set(range(first := rng.randrange(30), first + rng.choice([1, 2, 5])))
+    appends = count()
+
+    def flaky(journal, record):
+        if next(appends) in failing:
+            raise StorageError("planned")
+        return append(journal, record)
+
+    monkeypatch.setattr(SqliteJournal, "append", flaky)
+    expected = [0] * SIZE if isinstance(caller.ask(make()), Failure) else after
+    assert contents(caller) == expected
+    while partition.engine.frozen:
+        partition.step()
+    partition.close()
+    partition = Partition(SqliteJournal(tmp_path))
+    assert contents(Caller(partition, "check")) == expected
+    partition.close()
+
+
+def test_cancelling_it_before_it_is_decided_changes_nothing(tmp_path):
+    partition = filled(tmp_path)
+    caller = Caller(partition, "bulk")
+    number = caller.send(CALLS["change"][0]())
+    for _ in range(3):
+        partition.step()
+    caller.ask(commands.Cancel(0, number))
+    assert contents(caller) == [0] * SIZE
+    assert not partition.engine.core.notes[SLICE_TOPIC]
+    partition.close()
+
+
+@pytest.mark.parametrize("steps", [2, 12, 22, 30])
+def test_a_backup_made_meanwhile_has_all_or_nothing(tmp_path, steps):
+    partition = filled(tmp_path / "live")
+    caller, copier = Caller(partition, "bulk"), Caller(partition, "copier")
+    caller.send(CALLS["change"][0]())
+    for _ in range(steps):
+        partition.step()
+    pieces = iter(lambda numbers=count(): copier.ask(commands.Backup(0, next(numbers))), None)  # noqa: B008
+    (tmp_path / "backup").write_bytes(b"".join(piece.packed for piece in pieces if isinstance(piece, Data)))
+    partition.close()
+    restore(tmp_path / "backup", journal := SqliteJournal(tmp_path / "restored"), 0.0)
+    partition = Partition(journal)
+    assert contents(Caller(partition, "check")) in ([0] * SIZE, [1] * SIZE)
+    partition.close()
+
+
+@entry(id="id", unique=["seat"], group="row")
+@dataclass
+class Ticket:
+    id: int
+    seat: int
+    row: int
+    price: int = 0
+
+
+def test_the_last_slice_can_refuse_it_all_and_unique_keys_may_shift_across_slices(space):
+    tickets = [Ticket(id, id, id % 5, 2**63 - 1 if id == SIZE - 1 else 0) for id in range(SIZE)]
+    space.write_many(tickets)
+    with pytest.raises(SchemaError):
+        space.change(Ticket, add={"price": 1})
+    with pytest.raises(Conflict):
+        space.change(Ticket, "id < ?", SIZE - 1, add={"seat": 1})
+    with pytest.raises(Conflict):
+        space.change(Ticket, set={"seat": 1000})
+    assert space.read_many(Ticket) == tickets
+    held = space.claim(Ticket)
+    assert space.change(Ticket, add={"seat": 1}, state="any") == SIZE
+    held.release()
+    assert [ticket.seat for ticket in space.read_many(Ticket)] == list(range(1, SIZE + 1))
+
+
+def test_a_long_revival_keeps_the_order_of_groups(space):
+    space.write_many(Ticket(id, id, id % 2) for id in range(SIZE))
+    while claim := space.claim(Ticket):
+        claim.fail("no", retry=False)
+    assert space.revive(Ticket) == SIZE
+    assert [space.take(Ticket, {"row": 0}).id for _ in range(SIZE // 2)] == list(range(0, SIZE, 2))
+
+
+def test_a_bad_row_at_the_end_of_a_long_write_stores_nothing(space):
+    space.define("Typed", fields={"n": int})
+    with connect(space.address), pytest.raises(SpaceError, match=r"Typed\.n"):
+        space.write_many([*[{"n": 1}] * SIZE, {"n": "one"}], type="Typed")
+    assert space.count("Typed") == 0

@@ -15,6 +15,7 @@ from space.wire import space_pb2 as pb
 from space.wire.space_pb2_grpc import SpaceStub
 from space_client import connect, entry
 from tests.support import eventually
+from tests.support.raw import channel_to
 
 
 def value(data):
@@ -33,10 +34,6 @@ def dicts(reply):
 
 def ids(reply):
     return [fields["id"] for fields in dicts(reply)]
-
-
-def channel_to(server):
-    return grpc.insecure_channel(server.address, [("grpc.enable_http_proxy", 0)])
 
 
 def refusal(call, request, **options):

@@ -36,6 +36,14 @@ CALLS_PER_CLIENT = 250_000
 ABSENT_CLIENTS = 10_000
 """Disconnected clients whose outcomes are remembered; beyond it, the longest gone is forgotten."""
 RETRY_FOR_SECONDS = 24 * 3600.0
+CONNECTIONS = 10_000
+"""SDK connections to one process, greeted or not; and apart from that, TCP connections to one gRPC port."""
+CONCURRENT_RPCS = 20_000
+"""At one gRPC port. An SDK's stream is one."""
+WEB_CONNECTIONS = 128
+"""To the dashboard, or the metrics."""
+PARTIAL_FRAME_BYTES = 16 * MIB
+"""Half-read frames on a process's Unix sockets. Beyond it only the oldest is read on, and the others wait."""
 UNREAD_REPLY_BYTES = 8 * MIB
 """A client with this much unread gets no further calls run until it reads."""
 PER_FIELDS = 8

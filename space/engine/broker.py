@@ -1,23 +1,26 @@
 """Subscriptions: a query's entries are pushed to its members in turn, as claims, while each has room.
 
-A sticky group goes to the member that owns its slot. Only a group's free head is ever dealt, so owners can change at
-any moment without reordering anything.
+A sticky group goes to the member that owns it (`shares.py`). Only a group's free head is ever dealt, so owners can
+change at any moment without reordering anything. A deal looks only at the members that may get an entry.
 """
 
+import heapq
 from bisect import insort
-from collections import Counter, deque
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Hashable
 from functools import partial
 from itertools import count
 from typing import TYPE_CHECKING, TypeVar
 
 from msgspec import Struct, structs
+from sortedcontainers import SortedList
 
 from space.engine.core import Line, Wait
 from space.engine.handout import Handout
+from space.engine.memory import Memory
 from space.engine.selection import Selection
 from space.engine.session import Session
-from space.engine.shelf import Record
+from space.engine.shares import MemberHandout, Owners
 from space.engine.table import Run, Table
 from space.wire import limits
 from space.wire.commands import Cursor, is_after
@@ -30,10 +33,13 @@ if TYPE_CHECKING:
 TOPIC = "subscription"
 """Each subscription's `Terms`, under its number. With `COPIED` after the number: the hold of its last copy."""
 COPIED = " copied"
-SLOTS = 4093
-"""Groups are hashed to this many, which bounds what stickiness remembers."""
+SUBSCRIBER_BYTES = 3000
+COPY_BYTES = 300
+COPY_BYTES_ALWAYS_KEPT = 1 * limits.MIB
+"""Of one subscriber. It may have more only while the space is under its memory ceiling."""
 
-_versions = count(1)
+moments = count(1)
+"""Orders turns and changes within this process."""
 
 T = TypeVar("T")
 Delivery = tuple[str, int, bytes, Marks]
@@ -52,7 +58,9 @@ class Terms(Struct, array_like=True, frozen=True):
 
 
 class Subscriber:
-    def __init__(self, number: int, terms: Terms, session: Session) -> None:
+    """One open subscription, with the copies that it has not collected."""
+
+    def __init__(self, number: int, terms: Terms, session: Session, memory: Memory) -> None:
         self.number = number
         self.terms = terms
         self.session = session
@@ -62,125 +70,218 @@ class Subscriber:
         self.lagged = False
         self.lost_until = 0
         """Its copies up to this hold went with a restart, unless it had collected them."""
-        self.stalled = False
-        """Its query could not be run when it was last to be dealt to."""
+        self._memory = memory
+        memory.used += SUBSCRIBER_BYTES + len(terms.query) + len(terms.broker)
+
+    def close(self) -> None:
+        self._memory.used -= SUBSCRIBER_BYTES + len(self.terms.query) + len(self.terms.broker) + self.copy_bytes
+        self.copies.clear()
 
     def copy(self, delivery: Delivery) -> None:
         self.copies.append(delivery)
-        self.copy_bytes += len(delivery[2])
-        if (
-            self.lagged
-            or len(self.copies) > limits.WATCH_BACKLOG_EVENTS
-            or self.copy_bytes > limits.WATCH_BACKLOG_BYTES
-        ):
+        self._count(COPY_BYTES + len(delivery[2]))
+        most_bytes = limits.WATCH_BACKLOG_BYTES if self._memory.has_room() else COPY_BYTES_ALWAYS_KEPT
+        if self.lagged or len(self.copies) > limits.WATCH_BACKLOG_EVENTS or self.copy_bytes > most_bytes:
             self.lagged = True
             self.forget_copies([delivery[3].hold])
 
     def forget_copies(self, cursor: Cursor) -> None:
         while self.copies and not is_after(self.copies[0][3].hold, cursor):
-            self.copy_bytes -= len(self.copies.popleft()[2])
+            self._count(-COPY_BYTES - len(self.copies.popleft()[2]))
+
+    def _count(self, size: int) -> None:
+        self.copy_bytes += size
+        self._memory.used += size
+
+
+class Audience:
+    """The members that see the same entries, but for the groups that each owns."""
+
+    def __init__(self, key: Hashable, number: int) -> None:
+        self.key = key
+        self.number = number
+        self.members: set[str] = set()
+        self.hungry: set[str] = set()
+        """Those that are connected and have room."""
+        self.in_turn: SortedList[tuple[int, str]] = SortedList()
+        """The same, with their turns."""
+        self.stalled = False
+        """Their query could not be run when it was last tried."""
 
 
 class Broker:
+    """Deals one query's entries to its members."""
+
     def __init__(self, space: "Space") -> None:
         self._space = space
         self._core = space.core
         self.members: dict[str, list[Subscriber]] = {}
-        """In the order of their turns. The first subscriber of each holds its entries."""
-        self._owners: dict[int, str] = {}
-        self._slots_owned: Counter[str] = Counter()
-        self._generation = 0
-        self._shares: dict[Subscriber, tuple[Selection, Selection]] = {}
+        """The first subscriber of each holds its entries."""
+        self.turns: dict[str, int] = {}
+        """When each was last dealt to, or joined."""
+        self.owners = Owners(space.core.memory)
+        self.audiences: dict[Hashable, Audience] = {}
+        self.audience_of: dict[str, Audience] = {}
+        self._doubtful: set[str] = set()
+        """The members to file again before the next deal: those whose room has changed, and those that are away."""
         self._lines: set[Line] = set()
 
+    @property
+    def stalled(self) -> bool:
+        return any(audience.stalled for audience in self.audiences.values())
+
     def join(self, subscriber: Subscriber) -> None:
-        insort(self.members.setdefault(subscriber.terms.member, []), subscriber, key=lambda one: one.number)
-        self._rebalance()
+        member = subscriber.terms.member
+        if member not in self.members:
+            self.members[member], self.turns[member] = [], self._first_turn(subscriber)
+            self.owners.join(member)
+        insort(self.members[member], subscriber, key=lambda one: one.number)
+        self._regroup(member)
 
     def leave(self, subscriber: Subscriber) -> None:
         member = subscriber.terms.member
         self.members[member].remove(subscriber)
         if not self.members[member]:
-            del self.members[member]
-        self._rebalance()
+            self._unfile(member)
+            del self.members[member], self.turns[member]
+            self.owners.leave(member)
+        self._regroup(member)
 
-    def stir(self) -> None:
+    def stir(self, member: str | None = None) -> None:
+        """There may be something to deal, or room for it in this member."""
+        if member is not None:
+            self._doubtful.add(member)
         self._core.unsettled[self._pump] = None
 
-    def _rebalance(self) -> None:
-        self._owners = {slot: member for slot, member in self._owners.items() if member in self.members}
-        self._slots_owned = Counter(dict.fromkeys(self.members, 0))
-        self._slots_owned.update(self._owners.values())
-        self._even_out()
-        self._forget_shares()
-        self.stir()
+    def _first_turn(self, subscriber: Subscriber) -> int:
+        return next(moments)
 
-    def _even_out(self) -> None:
-        """Move as few slots as that takes."""
-        for slot, member in self._owners.items():
-            if self._slots_owned[member] > self._slots_owned[poorest := self._poorest()] + 1:
-                self._give(slot, poorest)
+    def _regroup(self, member: str) -> None:
+        """It has come or gone, or has another holder."""
+        self.owners.even_out()
+        self.owners.changed.clear()
+        self.stir(member)
 
-    def _poorest(self) -> str:
-        return min(self._slots_owned, key=self._slots_owned.__getitem__)
+    # Who has room
 
-    def _give(self, slot: int, member: str) -> None:
-        if slot in self._owners:
-            self._slots_owned[self._owners[slot]] -= 1
-        self._owners[slot] = member
-        self._slots_owned[member] += 1
+    def file(self, member: str, turn: int | None = None) -> None:
+        """Put it into its audience, and if it has room, in turn."""
+        holder = self.members[member][0]
+        self._unfile(member)
+        self.turns[member] = turn or self.turns[member]
+        if (key := _audience_key(holder)) not in self.audiences:
+            self.audiences[key] = Audience(key, next(moments))
+        audience = self.audience_of[member] = self.audiences[key]
+        audience.members.add(member)
+        if not holder.session.connected:
+            self._doubtful.add(member)
+        elif len(self._core.dealt.get(holder.number, ())) < holder.terms.depth:
+            audience.hungry.add(member)
+            audience.in_turn.add((self.turns[member], member))
 
-    def _forget_shares(self) -> None:
-        self._generation = self._core.new_seq()
-        self._shares.clear()
+    def _unfile(self, member: str) -> None:
+        if audience := self.audience_of.pop(member, None):
+            audience.members.remove(member)
+            if member in audience.hungry:
+                audience.hungry.remove(member)
+                audience.in_turn.remove((self.turns[member], member))
 
-    def _owns(self, member: str, table: Table, seq: int, record: Record) -> bool:
-        if (slot := _slot_of(table, seq, record)) is None:
+    def _file_the_doubtful(self) -> list[Audience]:
+        """Gives the audiences in which someone has room."""
+        doubtful, self._doubtful = self._doubtful, set()
+        for member in doubtful:
+            if member in self.members:
+                self.file(member)
+        self.audiences = {key: audience for key, audience in self.audiences.items() if audience.members}
+        return [audience for audience in self.audiences.values() if audience.hungry]
+
+    def _is_as_filed(self, member: str) -> bool:
+        """Nothing tells a broker when a client goes away, or begins to pass over entries."""
+        holder = self.members[member][0]
+        if holder.session.connected and self.audience_of[member].key == _audience_key(holder):
             return True
-        if slot not in self._owners and self._slots_owned:
-            self._give(slot, self._poorest())
-        return self._owners.get(slot) == member
+        self.stir(member)
+        self._unfile(member)
+        return False
 
-    def share(self, subscriber: Subscriber) -> Selection:
-        terms = subscriber.terms
-        whole = self._space.select(subscriber.session, terms.query)
-        if not terms.shared and not self._space.subscriptions.has_all(whole):
+    def _first_of(self, audience: Audience) -> str | None:
+        while audience.in_turn and not self._is_as_filed(audience.in_turn[0][1]):
+            pass
+        return audience.in_turn[0][1] if audience.in_turn else None
+
+    # Dealing
+
+    def selection(self, member: str) -> Selection:
+        holder = self.members[member][0]
+        whole = self._space.select(holder.session, holder.terms.query)
+        if not holder.terms.shared and not self._space.subscriptions.has_all(whole):
             raise Misrouted("it has come to cover several partitions")
-        if not terms.sticky or all(part.table.groups is None for part in whole.parts):
-            return whole
-        if subscriber not in self._shares or self._shares[subscriber][0] is not whole:
-            share = whole.narrowed((self._generation, terms.member), partial(self._owns, terms.member))
-            self._shares[subscriber] = whole, share
-        return self._shares[subscriber][1]
+        return whole
+
+    def keeps_groups(self, member: str, selection: Selection) -> bool:
+        return self.members[member][0].terms.sticky and any(part.table.groups for part in selection.parts)
 
     def _pump(self) -> None:
         lines: set[Line] = set()
-        hungry = deque(self.members)
-        while hungry:
-            member = hungry.popleft()
-            if self._serve(member, partial(self.deal, member=member), lines):
-                hungry.append(member)
+        waiting: list[tuple[int, str]] = []
+        for audience in self._file_the_doubtful():
+            candidates = self._attempt(audience, partial(self._candidates, audience), lines) or ()
+            waiting += [(self.turns[member], member) for member in candidates]
+        heapq.heapify(waiting)
+        unserved: set[str | Audience] = set()
+        while waiting:
+            turn, member = heapq.heappop(waiting)
+            if turn != self.turns[member] or member in unserved or member not in self.audience_of:
+                continue
+            if (audience := self.audience_of[member]) in unserved:
+                continue
+            if self._is_as_filed(member):
+                if not self._attempt(audience, partial(self._serve, member, lines, unserved), lines):
+                    unserved.add(member)
+                elif member in audience.hungry:
+                    heapq.heappush(waiting, (self.turns[member], member))
+            if (first := self._first_of(audience)) is not None:
+                heapq.heappush(waiting, (self.turns[first], first))
         self._listen_to(lines)
 
-    def _serve(self, member: str, serve: Callable[[Handout], T], lines: set[Line]) -> T | None:
-        """If the member has room. If that gives None, the line on which it must wait is added to `lines`."""
-        holder = self.members[member][0]
-        if not holder.session.connected or len(self._core.dealt.get(holder.number, ())) >= holder.terms.depth:
-            return None
+    def _candidates(self, audience: Audience) -> set[str]:
+        """Those with room that own an entry, and the next in turn for the entries that nobody owns."""
+        if (first := self._first_of(audience)) is None:
+            return set()
+        if not self.keeps_groups(first, selection := self.selection(first)):
+            return {first}
+        return {first} | MemberHandout(selection, self.owners, first).owners_with_entries(audience.hungry)
+
+    def _serve(self, member: str, lines: set[Line], unserved: set[str | Audience]) -> bool:
+        selection = self.selection(member)
+        if self.keeps_groups(member, selection):
+            handout: Handout = MemberHandout(selection, self.owners, member)
+        else:
+            handout = Handout(selection, 1, True, None, False)
+        if self.deal(handout, member, next(moments)):
+            return True
+        self._listen_for(member, handout, lines)
+        if handout.refused and len(selection.parts) == 1:  # by a rule for the whole type
+            unserved.add(self.audience_of[member])
+        return False
+
+    def _listen_for(self, member: str, handout: Handout, lines: set[Line]) -> None:
+        """After it has found nothing."""
+        lines.add(handout.line(self))
+        if handout.selection.may_pass_over:
+            self._core.wake(self.members[member][0].line)  # collecting reports it
+
+    def _attempt(self, audience: Audience, work: Callable[[], T], lines: set[Line]) -> T | None:
+        """None if their query must wait, or cannot be run."""
         try:
-            handout = Handout(self.share(holder), 1, True, None, False)
-            served, holder.stalled = serve(handout), False
-            if served is None:
-                lines.add(handout.line(self))
-                if self._space.select(holder.session, holder.terms.query).may_pass_over:
-                    self._core.wake(holder.line)  # collecting reports it
-            return served
+            result, audience.stalled = work(), False
+            return result
         except Wait as wait:
             lines.add(wait.line)
-        except SpaceError:
-            if not holder.stalled:  # its type was dropped, or has spread; collecting tells it so
-                holder.stalled = True
-                self._core.wake(holder.line)
+        except SpaceError:  # its type was dropped, or has spread; collecting tells them so
+            for member in () if audience.stalled else audience.members:
+                self._core.wake(self.members[member][0].line)
+            audience.stalled = True
         return None
 
     def _listen_to(self, lines: set[Line]) -> None:
@@ -192,7 +293,7 @@ class Broker:
                 line.on_empty()
         self._lines = lines
 
-    def deal(self, handout: Handout, member: str) -> tuple[Table, Run] | None:
+    def deal(self, handout: Handout, member: str, turn: int) -> tuple[Table, Run] | None:
         """The handout's one entry, if it has any."""
         holder, *others = self.members[member]
         dealt = None
@@ -206,69 +307,10 @@ class Broker:
                 other.copy((table.name, seqs[0], run.rows[0], structs.replace(marks, holder="")))
                 self._core.note(TOPIC, f"{other.number}{COPIED}", hold)
                 self._core.wake(other.line)
-            self.members[member] = self.members.pop(member)
+            self.file(member, turn)
         return dealt
 
 
-class SharedBroker(Broker):
-    """One partition's part of a broker that covers several. It deals, and moves slots, only as a router says."""
-
-    def __init__(self, space: "Space", name: bytes) -> None:
-        super().__init__(space)
-        self._name = name
-        self.token = self.version = 0
-        self.turns: dict[str, int] = {}
-        self.elsewhere: dict[str, int] = {}
-        """How many slots each member was last heard to own in other partitions."""
-        self._settled: set[int] = set()
-        """The slots that have been dealt from since the members changed, and so must stay."""
-        self._slots_settled: Counter[str] = Counter()
-
-    def visit(self, show: Callable[[Handout], T]) -> dict[str, T | None]:
-        """Each member that has room here. The router is told once there may be something for those that get None."""
-        lines: set[Line] = set()
-        shown = {member: self._serve(member, show, lines) for member in self.members}
-        self._listen_to(lines)
-        return shown
-
-    def slots_of(self, member: str) -> tuple[int, int]:
-        """How many it owns, and how many of those may move."""
-        return self._slots_owned[member], self._slots_owned[member] - self._slots_settled[member]
-
-    def move(self, moves: list[tuple[str, str]]) -> None:
-        movable: dict[str, list[int]] = {}
-        for slot, member in self._owners.items():
-            if slot not in self._settled:
-                movable.setdefault(member, []).append(slot)
-        for giver, taker in moves:
-            if movable.get(giver) and taker in self.members:
-                self._give(movable[giver].pop(), taker)
-        self._forget_shares()
-
-    def deal(self, handout: Handout, member: str) -> tuple[Table, Run] | None:
-        if dealt := super().deal(handout, member):
-            table, run = dealt
-            slot = _slot_of(table, run.seqs[0], run.records[0])
-            if slot is not None and slot in self._owners and slot not in self._settled:
-                self._settled.add(slot)
-                self._slots_settled[self._owners[slot]] += 1
-        return dealt
-
-    def _even_out(self) -> None:
-        self._settled.clear()
-        self._slots_settled.clear()
-        self.turns = {member: turn for member, turn in self.turns.items() if member in self.members}
-
-    def _poorest(self) -> str:
-        return min(self._slots_owned, key=lambda member: self._slots_owned[member] + self.elsewhere.get(member, 0))
-
-    def _pump(self) -> None:
-        """Nothing more is heard of new entries until the router has looked."""
-        self._listen_to(set())
-        self.version = next(_versions)
-        if line := self._space.subscriptions.stewards.get(self._name):
-            self._core.wake(line)
-
-
-def _slot_of(table: Table, seq: int, record: Record) -> int | None:
-    return None if table.groups is None else hash(table.groups.key(table, seq, record)) % SLOTS
+def _audience_key(holder: Subscriber) -> Hashable:
+    session = holder.session
+    return holder.terms.query, holder.terms.sticky, session if session.unreadable else None

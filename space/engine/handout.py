@@ -4,6 +4,7 @@ import heapq
 from collections.abc import Callable, Iterator
 from itertools import accumulate, takewhile
 from math import inf
+from typing import Any
 
 from space.engine.core import Line
 from space.engine.dealer import Dealer
@@ -105,13 +106,12 @@ class Handout:
         return as_pieces(chosen)
 
     def dealers(self) -> dict[Table, Dealer]:
-        views = {part.table: self._view(part) for part in self.selection.readable}
-        dealers = {}
-        for part in self.selection.readable:
-            dealer = part.plan(part.table.offered).use(views[part.table], lasting=True).store
-            assert isinstance(dealer, Dealer)
-            dealers[part.table] = dealer
-        return dealers
+        return self.stores()
+
+    def stores(self) -> dict[Table, Any]:
+        """Of each table's view. They are all begun before one is waited for."""
+        views = [(part, self._view(part)) for part in self.selection.readable]
+        return {part.table: part.plan(part.table.offered).use(view, lasting=True).store for part, view in views}
 
     def _deal(self) -> Iterator[Piece]:
         core, fair = self.selection.catalog.core, self.selection.query.fair_by is not None
@@ -128,7 +128,8 @@ class Handout:
             count += 1
             size += len(table.offered.rows.get(seq) or b"")
             yield table.offered, [seq]
-            core.settle()
+            if fair or count != self.limit:
+                core.settle()
             if fair:
                 core.turns += 1
                 for dealer in dealers.values():
@@ -156,20 +157,21 @@ class Handout:
         shelf, key = part.table.offered, ("dealer", part.key)
         if key in shelf.views:
             return shelf.views[key]
-        table, core, fair_by = part.table, shelf.core, self.selection.query.fair_by
+        core, fair = shelf.core, self.selection.query.fair_by is not None
+        view = View(Dealer(lambda: core.turns if fair else 0), self._lanes_of(part), part.test)
+        part.plan(shelf).start(key, view)
+        return view
+
+    def _lanes_of(self, part: Part) -> Callable[[list[Record]], list[tuple[Lane, Key]]]:
+        """What gives records their keys in a `Dealer`."""
+        table, fair_by = part.table, self.selection.query.fair_by
         value_of: Callable[[Record], Key] = Column(table.schema, fair_by).key if fair_by else lambda _: 0
         sort_key = part.bound.sort_key or (lambda _: 0)
         regulators = table.regulators
-
-        def keys(records: list[Record]) -> list[tuple[Lane, Key]]:
-            return [
-                ((value_of(record), tuple(one.key_of(table, record) for one in regulators)), sort_key(record))
-                for record in records
-            ]
-
-        view = View(Dealer(lambda: core.turns if fair_by else 0), keys, part.test)
-        part.plan(shelf).start(key, view)
-        return view
+        return lambda records: [
+            ((value_of(record), tuple(one.key_of(table, record) for one in regulators)), sort_key(record))
+            for record in records
+        ]
 
 
 def goes_by_lanes(selection: Selection) -> bool:

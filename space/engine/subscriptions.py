@@ -1,19 +1,23 @@
 """The open subscriptions, and their brokers. They are journaled, so they and their holds outlast a restart."""
 
 from collections.abc import Callable, Hashable
+from functools import partial
 from typing import TYPE_CHECKING
 
 from msgspec import msgpack
 
-from space.engine.broker import COPIED, TOPIC, Broker, SharedBroker, Subscriber, Terms
+from space.engine.broker import COPIED, TOPIC, Broker, Subscriber, Terms
 from space.engine.core import Line
 from space.engine.selection import Selection
+from space.engine.shared_broker import SharedBroker
 
 if TYPE_CHECKING:
     from space.engine.state import Space
 
 
 class Subscriptions:
+    """All that are open in one engine."""
+
     def __init__(self, space: "Space") -> None:
         self._space = space
         self._core = space.core
@@ -41,6 +45,7 @@ class Subscriptions:
     def unsubscribe(self, subscriber: Subscriber) -> None:
         broker = self.brokers[subscriber.terms.broker]
         broker.leave(subscriber)
+        subscriber.close()
         if not broker.members:
             del self.brokers[subscriber.terms.broker]
         del self.open[subscriber.number], self._core.on_room[subscriber.number]
@@ -49,8 +54,13 @@ class Subscriptions:
         self._core.wake(subscriber.line)
 
     def _open(self, number: int, terms: Terms) -> None:
-        subscriber = self.open[number] = Subscriber(number, terms, self._space.sessions[terms.client])
-        new = SharedBroker(self._space, terms.broker) if terms.shared else Broker(self._space)
-        broker = self.brokers.setdefault(terms.broker, new)
-        self._core.on_room[number] = broker.stir
+        subscriber = self.open[number] = Subscriber(
+            number, terms, self._space.sessions[terms.client], self._core.memory
+        )
+        if terms.broker not in self.brokers:
+            self.brokers[terms.broker] = (
+                SharedBroker(self._space, terms.broker) if terms.shared else Broker(self._space)
+            )
+        broker = self.brokers[terms.broker]
+        self._core.on_room[number] = partial(broker.stir, terms.member)
         broker.join(subscriber)

@@ -107,6 +107,10 @@ class Enrolled(PeerQuestion):
     subscription: int
 
 
+Bookmark = tuple[int, int]
+"""A point in one partition's record of the changes to its members: which record, and where in it."""
+
+
 class Roll(PeerQuestion):
     """Deal only under `token` from now on. Answers `Data`: a `RollCall`."""
 
@@ -118,9 +122,13 @@ class Roll(PeerQuestion):
     allowed: bytes
     """As in `Survey`."""
     elsewhere: dict[str, int]
-    """How many slots each member owns in the other partitions."""
+    """How many slots these members now own in the other partitions."""
     moves: list[tuple[str, str]]
     """For each, first give a movable slot of the one member to the other."""
+    known: Bookmark
+    """The standings need to be told only from here on."""
+    only: list[str] | None
+    """The members whose own groups are to be offered, or None for all."""
 
 
 class Standing(Struct, array_like=True, gc=False):
@@ -136,16 +144,22 @@ class Standing(Struct, array_like=True, gc=False):
     slots: int
     movable: int
     """Those of its slots that it has not been dealt from since the members changed."""
-    offer: int | None
+    audience: int
+    """The same for the members that see the same entries."""
 
 
 class RollCall(Struct, array_like=True, gc=False):
     steady: bool
     """Nobody else has called the roll since the previous token."""
     version: int
-    standings: dict[str, Standing]
-    offers: list[bytes]
-    """Each is the packed heads that some members could be dealt, in order."""
+    bookmark: Bookmark
+    """In another record than `Roll.known`, it comes with every member's standing."""
+    standings: dict[str, Standing | None]
+    """None is a member that has left."""
+    common: dict[int, bytes]
+    """By audience: the packed heads that any of its members could be dealt, in order."""
+    own: dict[str, bytes]
+    """By member: those of the groups that it owns."""
     held_back: bytes
     """The packed accounts that kept others from being shown."""
 

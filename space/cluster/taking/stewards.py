@@ -11,7 +11,7 @@ import logging
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from itertools import repeat
+from itertools import islice, repeat, starmap
 from math import inf
 
 from msgspec import msgpack
@@ -21,10 +21,11 @@ from space.cluster.mirror import Mirror
 from space.cluster.office import RETRY_SECONDS, Office
 from space.cluster.taking.desks import PAUSE_SECONDS
 from space.cluster.taking.rations import Rations, shared_rules
+from space.cluster.taking.roster import Audiences, Member, Moves, Roster
 from space.cluster.turns import Lookouts, Turn
 from space.engine.heads import Account, Head, pack_keys, unpack_keys
 from space.wire.errors import SpaceError
-from space.wire.turns import Deal, Roll, RollCall, Standing, Stirred
+from space.wire.turns import Deal, Roll, RollCall, Stirred
 
 log = logging.getLogger("space.cluster")
 
@@ -34,72 +35,40 @@ MOST_HEADS = 512
 
 _decode_roll_call = msgpack.Decoder(RollCall).decode
 
-Moves = list[list[tuple[str, str]]]
-"""For each partition: from whom, and to whom, a group is to go."""
-
-
-class Member:
-    """One whose holder all partitions agree on."""
-
-    def __init__(self, standings: list[Standing]) -> None:
-        self.standings = standings
-        self.holder = standings[0].holder
-        self.turn = max(one.turn for one in standings)
-        self.slots = sum(one.slots for one in standings)
-        present = all(one.connected for one in standings)
-        self.room = max(0, standings[0].depth - sum(one.held for one in standings)) * present
-
-
-def members_of(calls: list[RollCall]) -> dict[str, Member]:
-    """The others are just coming or going."""
-    members = {}
-    for name in calls[0].standings:
-        standings = [call.standings[name] for call in calls if name in call.standings]
-        if len(standings) == len(calls) and len({one.holder for one in standings}) == 1:
-            members[name] = Member(standings)
-    return members
-
-
-def evening_out(members: dict[str, Member], partitions: int) -> Moves:
-    """As few moves as even out the groups of the whole space."""
-    moves: Moves = [[] for _ in range(partitions)]
-    owned = {name: member.slots for name, member in members.items()}
-    movable = {name: [one.movable for one in member.standings] for name, member in members.items()}
-    while givers := [name for name in members if any(movable[name])]:
-        richest, poorest = max(givers, key=owned.__getitem__), min(owned, key=owned.__getitem__)
-        if owned[richest] <= owned[poorest] + 1:
-            break
-        partition = movable[richest].index(max(movable[richest]))
-        movable[richest][partition] -= 1
-        owned[richest] -= 1
-        owned[poorest] += 1
-        moves[partition].append((richest, poorest))
-    return moves
+Heads = Iterator[tuple[Head, int]]
+"""In order, each with its partition."""
 
 
 class Plan:
     """Who gets which entry. It stops where a partition may have a better one than it has shown."""
 
     def __init__(self, calls: list[RollCall], limit: int) -> None:
-        self._offers = [[unpack_keys(offer) for offer in call.offers] for call in calls]
+        self._common = [{audience: unpack_keys(heads) for audience, heads in call.common.items()} for call in calls]
+        self._own = [{member: unpack_keys(heads) for member, heads in call.own.items()} for call in calls]
+        offers = [*(one.values() for one in self._common), *(one.values() for one in self._own)]
+        self._heads: list[Head] = [head for some in offers for heads in some for head in heads]
         self._limit = limit
         self.entries: dict[int, list[tuple[int, int, int]]] = {}
         """By partition, as in `Deal`."""
         self.accounts: dict[int, tuple[Account, ...]] = {}
         self.held_back = {account for call in calls for account in unpack_keys(call.held_back)}
-        self.newest = max((head[1] for offers in self._offers for heads in offers for head in heads), default=0)
+        self.newest = max((head[1] for head in self._heads), default=0)
         self.cut = False
+        self.partial = False
+        """Some member has made room too lately to be shown its own groups."""
+        self.filled = 0
+        """How many members it leaves without room."""
 
     def all_accounts(self) -> Iterator[Account]:
-        return (account for offers in self._offers for heads in offers for head in heads for account in head[3])
+        return (account for head in self._heads for account in head[3])
 
-    def deal(self, members: list[Member], allowed: dict[Account, float], horizon: int) -> None:
+    def deal(self, roster: Roster, allowed: dict[Account, float], horizon: int) -> None:
         """Entries with later seqs than `horizon` are left for the next round."""
-        turn = max((member.turn for member in members), default=0)
-        in_turn = sorted((member for member in members if member.room), key=lambda member: member.turn)
-        hungry = deque((member, self._heads_for(member)) for member in in_turn)
+        turn = roster.last_turn
+        in_turn = sorted(self._candidates(roster).items(), key=lambda candidate: candidate[0].turn)
+        hungry = deque((member, heads, member.room) for member, heads in in_turn)
         while hungry:
-            member, heads = hungry.popleft()
+            member, heads, room = hungry.popleft()
             for (_, seq, _, accounts, _), partition in heads:
                 if self.cut:
                     return
@@ -109,21 +78,39 @@ class Plan:
                     allowed.update({account: allowed[account] - 1 for account in accounts if account in allowed})
                     self.accounts[seq], turn = accounts, turn + 1
                     self.entries.setdefault(partition, []).append((member.holder, seq, turn))
-                    member.room -= 1
-                    if member.room:
-                        hungry.append((member, heads))
+                    if room > 1:
+                        hungry.append((member, heads, room - 1))
+                    else:
+                        self.filled += 1
                     break
 
-    def _heads_for(self, member: Member) -> Iterator[tuple[Head, int]]:
-        def shown(partition: int, heads: list[Head]) -> Iterator[tuple[Head, int]]:
+    def _candidates(self, roster: Roster) -> dict[Member, Heads]:
+        """Those with room that have an offer of their own, and enough of the others to use up the common ones."""
+        candidates: dict[Member, Heads] = {}
+        for audiences, members in roster.in_turn():
+            offers = self._common_to(audiences)
+            if shown := sum(len(heads) for _, heads in offers):
+                candidates |= dict.fromkeys(islice(members, shown + 1), self._merged(offers))
+        for name in {name for offers in self._own for name in offers}:
+            if (member := roster.members.get(name)) and member.room:
+                own = [(partition, offers[name]) for partition, offers in enumerate(self._own) if name in offers]
+                candidates[member] = self._merged([*own, *self._common_to(member.audiences)])
+        return candidates
+
+    def _common_to(self, audiences: Audiences) -> list[tuple[int, list[Head]]]:
+        return [(at, offers[audiences[at]]) for at, offers in enumerate(self._common) if audiences[at] in offers]
+
+    def _merged(self, offers: list[tuple[int, list[Head]]]) -> Heads:
+        def shown(partition: int, heads: list[Head]) -> Heads:
             yield from zip(heads, repeat(partition))
             self.cut |= len(heads) == self._limit
 
-        offers = [(partition, one.offer) for partition, one in enumerate(member.standings) if one.offer is not None]
-        return heapq.merge(*(shown(partition, self._offers[partition][offer]) for partition, offer in offers))
+        return heapq.merge(*starmap(shown, offers))
 
 
 class Steward:
+    """Holds the rounds of one subscription, for as long as one of its members uses this router."""
+
     def __init__(self, office: Office, mirror: Mirror, broker: bytes, on_empty: Callable[[], None]) -> None:
         self.subscriptions: dict[int, tuple[Client, bytes]] = {}
         """Those that have come by this router, with their queries. One must be added at once."""
@@ -140,7 +127,8 @@ class Steward:
         self._lookouts = Lookouts(office, self._stirred)
         self._waiting: dict[asyncio.Future[None], int] = {}
         self._limit = FEWEST_HEADS
-        self._elsewhere: list[dict[str, int]] = [{} for _ in range(office.peers.count)]
+        self._roster = Roster(office.peers.count)
+        self._rounds_unpruned = 0
         self._held_back: set[Account] = set()
         self._versions: list[int] = []
         self._horizon = 0
@@ -157,6 +145,7 @@ class Steward:
 
     def leave(self, subscription: int) -> None:
         self.subscriptions.pop(subscription, None)
+        self.dealt.pop(subscription, None)
         self._stirred.set()
 
     async def _run(self) -> None:
@@ -168,6 +157,7 @@ class Steward:
                 except Exception as error:
                     level = logging.DEBUG if isinstance(error, SpaceError) else logging.ERROR
                     log.log(level, "subscribers must wait: %r", error)
+                    self._roster = Roster(self._office.peers.count)  # a roll may have gone half heard
                     await asyncio.sleep(RETRY_SECONDS)
                     continue
                 if self._held_back:
@@ -184,8 +174,13 @@ class Steward:
             self._release(self._waiting)
 
     def _prune(self) -> bool:
-        self.subscriptions = {number: one for number, one in self.subscriptions.items() if not one[0].closed}
-        self.dealt = Counter({number: self.dealt[number] for number in self.subscriptions})
+        """Forget those whose clients have gone, at a cost that is shared over as many rounds. Says if any are left."""
+        self._rounds_unpruned += 1
+        first = next(iter(self.subscriptions.values()), None)
+        if first is None or first[0].closed or self._rounds_unpruned >= len(self.subscriptions):
+            self.subscriptions = {number: one for number, one in self.subscriptions.items() if not one[0].closed}
+            self.dealt = Counter({number: self.dealt[number] for number in self.subscriptions})
+            self._rounds_unpruned = 0
         return bool(self.subscriptions)
 
     def _release(self, waiting: Iterable["asyncio.Future[None]"]) -> None:
@@ -219,12 +214,12 @@ class Steward:
         spent, known = Counter[Account](), self._held_back
         try:
             await rations.learn(known)
-            plan, members = await self._call_the_roll(rations)
+            plan = await self._call_the_roll(rations)
             if plan.newest > self._horizon:
                 self._horizon = plan.newest
-                plan, members = await self._call_the_roll(rations)
-            await rations.learn(plan.all_accounts() if any(member.room for member in members) else ())
-            plan.deal(members, dict(rations.allowed), self._horizon)
+                plan = await self._call_the_roll(rations)
+            await rations.learn(plan.all_accounts() if self._roster.hungry else ())
+            plan.deal(self._roster, dict(rations.allowed), self._horizon)
             holders = [holder for entries in plan.entries.values() for holder, _, _ in entries]
             self.dealt.update(holders)
             spent.update(account for accounts in plan.accounts.values() for account in accounts)
@@ -235,33 +230,35 @@ class Steward:
             missed = sum(await answers_of(orders)) < len(holders)
         finally:
             rations.spend(spent)
-        hungry = any(member.room for member in members)
+        hungry = self._roster.hungry > plan.filled
         self._held_back = plan.held_back if hungry else set()
         left_some = plan.newest > self._horizon
         cut = plan.cut and bool(holders or left_some or plan.held_back - known)
         self._limit = max(FEWEST_HEADS, min(MOST_HEADS, 4 * self._limit if cut else 2 * len(holders)))
-        if missed or cut or left_some or (hungry and holders):  # the last, to have the partitions listen again
+        if (
+            missed or cut or plan.partial or left_some or (hungry and holders)
+        ):  # the last, to have the partitions listen again
             self._stirred.set()
-        return set() if missed else set(holders), not (missed or cut)
+        return set() if missed else set(holders), not (missed or cut or plan.partial)
 
-    async def _call_the_roll(self, rations: Rations) -> tuple[Plan, list[Member]]:
+    async def _call_the_roll(self, rations: Rations) -> Plan:
         """Until nobody else can be dealing, and the groups are evenly shared."""
-        allowed = pack_keys(list(rations.allowed.items()))
+        allowed, roster = pack_keys(list(rations.allowed.items())), self._roster
 
-        def ask(partition: int, previous: int, token: int) -> Roll:
-            elsewhere = self._elsewhere[partition]
-            return Roll(0, self._broker, previous, token, self._limit, allowed, elsewhere, moves[partition])
+        def ask(at: int, previous: int, token: int) -> Roll:
+            elsewhere, known = roster.news_for(at), roster.bookmarks[at]
+            return Roll(0, self._broker, previous, token, self._limit, allowed, elsewhere, moves[at], known, only)
 
-        none: Moves = [[] for _ in self._elsewhere]
-        moves = none
+        none: Moves = [[] for _ in roster.bookmarks]
+        moves, rolls = none, 0
         while True:
+            only, rolls = roster.worth_offering(), rolls + 1
             calls = [_decode_roll_call(answer.packed) for answer in await self._turn.look(ask)]
-            members, steady = members_of(calls), all(call.steady for call in calls)
-            self._versions = [call.version for call in calls]
-            self._elsewhere = [
-                {name: one.slots - one.standings[partition].slots for name, one in members.items() if one.slots}
-                for partition in range(len(calls))
-            ]
-            moves = evening_out(members, len(calls)) if steady else none
+            roster.hear(calls)
+            self._versions, steady = [call.version for call in calls], all(call.steady for call in calls)
+            moves = roster.evening_out() if steady else none
             if steady and not any(moves):
-                return Plan(calls, self._limit), list(members.values())
+                plan = Plan(calls, self._limit)
+                plan.partial = not roster.covered_by(only)
+                if not plan.partial or rolls > 1:
+                    return plan

@@ -2,25 +2,27 @@
 router's steward (`cluster/taking/stewards.py`) chooses.
 """
 
+from functools import partial
 from itertools import islice
 
 from msgspec import msgpack
 
-from space.engine.broker import SharedBroker
 from space.engine.core import Line, Wait
 from space.engine.handlers import subscribing
 from space.engine.handlers.peeking import Picking, Surveyor, preview
 from space.engine.handlers.rationing import Fences
 from space.engine.handout import Handout, goes_by_lanes
-from space.engine.heads import Account, Head, pack_keys, sort_keys
+from space.engine.heads import Account, pack_keys, sort_keys
 from space.engine.placement import Place, Placement
 from space.engine.selection import Selection
 from space.engine.session import Session
+from space.engine.shared_broker import SharedBroker
+from space.engine.shares import MemberHandout
 from space.engine.state import Space
 from space.wire.errors import QueryError, SpaceError
 from space.wire.peers import Survey
 from space.wire.results import Data, Subscribed
-from space.wire.turns import Deal, Enrol, Enrolled, Roll, RollCall, Standing, Stirred
+from space.wire.turns import Deal, Enrol, Enrolled, Roll, RollCall, Stirred
 
 
 class Dealing:
@@ -54,59 +56,36 @@ def _broker(space: Space, name: bytes) -> SharedBroker | None:
 
 def roll(space: Space, session: Session, command: Roll) -> Data:
     if (broker := _broker(space, command.broker)) is None:
-        return Data(msgpack.encode(RollCall(True, 0, {}, [], pack_keys([]))))
+        return Data(msgpack.encode(RollCall(True, 0, (0, 0), {}, {}, {}, pack_keys([]))))
     steady, broker.token = broker.token == command.previous, command.token
-    broker.elsewhere = command.elsewhere
-    if steady and command.moves:
+    for member, count in command.elsewhere.items():
+        broker.owners.note_elsewhere(member, count)
+    if steady:
         broker.move(command.moves)
-    offers = _Offers(command)
-    shown = broker.visit(offers.show)
-    standings = {
-        member: Standing(
-            holder.number,
-            holder.terms.depth,
-            len(space.core.dealt.get(holder.number, ())),
-            holder.session.connected,
-            broker.turns.get(member, holder.number),
-            *broker.slots_of(member),
-            shown.get(member),
-        )
-        for member, (holder, *_) in broker.members.items()
-    }
-    held_back = pack_keys(list(offers.held_back))
-    return Data(msgpack.encode(RollCall(steady, broker.version, standings, offers.packed, held_back)))
+    held_back: set[Account] = set()
+    common, own = broker.offers(partial(_offer, command, held_back), command.only)
+    bookmark, standings = broker.standings_after(command.known)
+    call = RollCall(steady, broker.version, bookmark, standings, common, own, pack_keys(list(held_back)))
+    return Data(msgpack.encode(call))
 
 
-class _Offers:
-    """Members that would be dealt the same entries share one offer."""
-
-    def __init__(self, command: Roll) -> None:
-        self.packed: list[bytes] = []
-        self.held_back: set[Account] = set()
-        self._command = command
-        self._positions: dict[int, int] = {}
-
-    def show(self, handout: Handout) -> int | None:
-        """Gives the position of its offer, or None if it must wait."""
-        selection, limit = handout.selection, self._command.limit
-        if id(selection) not in self._positions:
-            by_lanes = goes_by_lanes(selection)
-            handout.limit = 1 if by_lanes else limit
-            if not (pieces := preview(handout)):
-                return None
-            heads: list[Head] = []
-            if by_lanes:
-                surveyor = Surveyor(handout, Survey(0, b"", "claim", 0, False, 1, limit, self._command.allowed))
-                heads += islice(surveyor.heads_of(0), limit)
-                self.held_back |= surveyor.held_back
-            accounts = tuple((regulator.name, None) for regulator in selection.regulators)
-            for shelf, seqs in () if by_lanes else pieces:
-                in_order = selection.bound.sort_key is not None
-                keys = sort_keys(selection, shelf, seqs) if in_order else [0] * len(seqs)
-                heads += [(key, seq, 0, accounts, 0) for key, seq in zip(keys, seqs)]
-            self._positions[id(selection)] = len(self.packed)
-            self.packed.append(pack_keys(heads))
-        return self._positions[id(selection)]
+def _offer(command: Roll, held_back: set[Account], handout: Handout) -> bytes | None:
+    """The packed heads that it could give, if it has any."""
+    selection, limit = handout.selection, command.limit
+    by_lanes = isinstance(handout, MemberHandout) or goes_by_lanes(selection)
+    handout.limit = 1 if by_lanes else limit
+    if not (pieces := preview(handout)):
+        return None
+    if by_lanes:
+        surveyor = Surveyor(handout, Survey(0, b"", "claim", 0, False, 1, limit, command.allowed))
+        heads = list(islice(surveyor.heads_of(0), limit))
+        held_back |= surveyor.held_back
+        return pack_keys(heads)
+    accounts, heads = tuple((regulator.name, None) for regulator in selection.regulators), []
+    for shelf, seqs in pieces:
+        keys = [0] * len(seqs) if selection.bound.sort_key is None else sort_keys(selection, shelf, seqs)
+        heads += [(key, seq, 0, accounts, 0) for key, seq in zip(keys, seqs)]
+    return pack_keys(heads)
 
 
 def deal(fences: Fences, space: Space, session: Session, command: Deal) -> int:
@@ -115,16 +94,15 @@ def deal(fences: Fences, space: Space, session: Session, command: Deal) -> int:
         return 0
     for subscription, seq, turn in command.entries:
         holder = space.subscriptions.open.get(subscription)
-        if holder is None or broker.members[holder.terms.member][0] is not holder:
+        if holder is None or broker.members[member := holder.terms.member][0] is not holder:
             continue
+        broker.file(member)  # or the next roll would not show that it has gone away
         try:
-            picking = Picking(broker.share(holder), [seq], True, None)
+            picking = Picking(broker.share(member), [seq], True, None)
         except (SpaceError, Wait):
             continue  # the next roll finds out
-        obeyed = holder.session.connected and fences.obeys(picking.selection, command.warrant)
-        if obeyed and broker.deal(picking, holder.terms.member):
-            broker.turns[holder.terms.member] = turn
-            dealt += 1
+        if holder.session.connected and fences.obeys(picking.selection, command.warrant):
+            dealt += broker.deal(picking, member, turn) is not None
     return dealt
 
 

@@ -1,9 +1,7 @@
 """What a partition does only when it is one of several. An engine that stands alone never meets this code."""
 
-from collections import deque
 from collections.abc import Callable
 from functools import partial
-from itertools import islice
 
 from space.engine.core import SEQS_PER_SECOND, Core
 from space.engine.draft import Draft
@@ -14,15 +12,12 @@ from space.engine.handlers.turns import Turns
 from space.engine.handout import within_reply_limit
 from space.engine.placement import Place
 from space.engine.searches import Search
-from space.engine.selection import Selection
 from space.engine.session import Session
 from space.engine.state import HANDLERS, Handler, Space
-from space.engine.table import Run, Table
-from space.engine.watch import Watcher
 from space.wire import limits, peers, turns
 from space.wire.commands import Command, Finish, Watch, Write
-from space.wire.errors import Lagged, TooLarge
-from space.wire.results import Entries, Events, Marks
+from space.wire.errors import TooLarge
+from space.wire.results import Entries
 
 
 def take_place(space: Space, place: Place) -> dict[type[Command], Handler]:
@@ -32,7 +27,7 @@ def take_place(space: Space, place: Place) -> dict[type[Command], Handler]:
     quotas, rota, fences = forwarding.quotas, Turns(space.core), rationing.Fences(space, place)
     change_log = changes.ChangeLog(space)
     return {
-        Watch: watch,
+        Watch: partial(reading.watch, stamped=True),
         Write: quotas.guarding(HANDLERS[Write]),
         Finish: quotas.guarding(HANDLERS[Finish]),
         peers.Clock: clock,
@@ -144,35 +139,3 @@ def gather(space: Space, session: Session, command: peers.Gather) -> Entries | N
     if tx is not None:
         tx.searched(Search("select", (command.sql, command.params, command.state)), selection, pieces, bound.needed)
     return entries_of(selection, reading.shares_of(pieces, tx)) if pieces else None
-
-
-class StampedWatcher(Watcher):
-    """Gives each event's time as its `Marks.place`, by which a router merges the events of all partitions."""
-
-    def __init__(self, select: Callable[[], Selection]) -> None:
-        super().__init__(select)
-        self._stamps: deque[int] = deque()
-        self._last_stamp = 0
-
-    def observe(self, table: Table, old: Run | None, new: Run | None, gone: str) -> None:
-        super().observe(table, old, new, gone)
-        if (count := len(self._events) - len(self._stamps)) > 0:
-            now = 0 if old is None else table.core.new_seq()
-            for _, _, seq, _ in reversed(list(islice(reversed(self._events), count))):
-                self._last_stamp = max(self._last_stamp, now or seq)
-                self._stamps.append(self._last_stamp)
-
-    def after(self, seen: int) -> Events | None:
-        events = super().after(seen)
-        while len(self._stamps) > len(self._events):
-            self._stamps.popleft()
-        if events is not None:
-            events.entries.marks = [Marks(place=stamp) for stamp in islice(self._stamps, len(events.kinds))]
-        return events
-
-
-def watch(space: Space, session: Session, command: Watch) -> int:
-    number = reading.watch(space, session, command)
-    session.watchers[number].close(Lagged("the watch is closed"))
-    session.watchers[number] = StampedWatcher(lambda: space.match(session, command.query, wait=False))
-    return number

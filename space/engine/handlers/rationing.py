@@ -64,6 +64,19 @@ class Keeper:
         self._rates: dict[str, Regulator] = {}
         self._turns = Turns(space.core)
         self._last_fences: dict[Hashable, int] = {}
+        self._names: dict[Table, set[str]] = {}
+        """Of each type's rates."""
+        space.catalog.on_change[lambda: self._forget_rules(space.catalog.changed)] = None
+
+    def _forget_rules(self, changed: list[Table]) -> None:
+        """Or a type that is dropped and defined again would find its rate used."""
+        for table in changed:
+            names = self._names.pop(table, set())
+            if kept := names.intersection(regulator.name for regulator in table.regulators):
+                self._names[table] = kept
+            for name in names - kept:
+                self._rates.pop(name).retire([])
+                self._last_fences.pop(name, None)
 
     def ration(self, space: Space, session: Session, command: Ration) -> Data:
         rates = self._shared(space, session, command.query)
@@ -86,6 +99,9 @@ class Keeper:
             if regulator.shared:
                 name, rules = regulator.name, Rules(rate=regulator.rules.rate, per=regulator.rules.per)
                 if name not in self._rates or self._rates[name].rules != rules:
+                    if name in self._rates:
+                        self._rates[name].retire([])
                     self._rates[name] = Regulator(space.core, rules, [])
+                    self._names.setdefault(regulator.tables[0], set()).add(name)
                 rates[name] = self._rates[name]
         return rates

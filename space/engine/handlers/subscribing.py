@@ -30,6 +30,7 @@ def terms_of(space: Space, session: Session, command: Subscribe, shared: bool) -
     selection = space.select(session, command.query)
     if selection.states != [READY]:
         raise QueryError("only ready entries can be subscribed to")
+    space.core.memory.check_room(2 * len(command.query), draining=True)
     query = selection.query
     broker = msgpack.encode((selection.name, query.where, query.template, query.params, shared))
     return Terms(session.client, command.query, command.member, command.depth, command.sticky, broker, shared)
@@ -67,8 +68,8 @@ def collect(space: Space, session: Session, command: Collect) -> Entries | None:
     if not subscriber.terms.shared and not space.subscriptions.has_all(selection):
         unsubscribe(space, session, Unsubscribe(0, command.subscription, command.after))
         raise HoldLost("the subscription has come to cover several partitions; subscribe again")
-    if subscriber.stalled:
-        space.subscriptions.brokers[subscriber.terms.broker].stir()
+    if (broker := space.subscriptions.brokers[subscriber.terms.broker]).stalled:
+        broker.stir()
     refused = set(command.unreadable)
     if refused and (unreadable := [one for one in _held_after(space, subscriber, [0]) if one[1] in refused]):
         session.pass_over({seq: row for _, seq, row, _ in unreadable}, space.catalog.has_entry)

@@ -134,11 +134,12 @@ def serve(**options: Any) -> None:
     if find_spec("fcntl") is None:
         raise click.ClickException("the server needs a Unix system. On Windows, run it under WSL or in a container.")
 
-    from space.server import process
+    from space.server import open_files, process
     from space.server.network import Tls
     from space.server.service import SpaceSettings
 
     logging.basicConfig(level=options["log_level"].upper(), format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    open_files.raise_limit()
     tokens = choose_tokens(options)
     if bool(options["tls_cert"]) != bool(options["tls_key"]):
         raise click.UsageError("Give --tls-cert and --tls-key together.")

@@ -8,14 +8,18 @@ from dataclasses import dataclass, field
 
 from msgspec import msgpack, structs
 
+from space.server import open_files
 from space.server.access import Tokens
 from space.server.driver import Driver
+from space.server.partial_frames import PartialFrames
 from space.wire import limits
-from space.wire.errors import ProtocolError, SpaceError, TooLarge
+from space.wire.errors import ProtocolError, SpaceError, TooLarge, Unavailable
 from space.wire.frames import PROTOCOL_VERSION, decode_frame, decode_hello, encode, encode_replies
 from space.wire.results import Failure, PartitionDoor, Reply, Welcome
 
 GREETING_SECONDS = 10.0
+TURN_AWAY_SECONDS = 0.1
+"""In place of that, for a connection that there is no room for."""
 PROBES_PER_CONNECTION = 4
 HANG_UP_SECONDS = 5.0
 """How long a client that is being hung up on may take to read what is left for it."""
@@ -39,6 +43,14 @@ class Entrance:
     """A router's map of its partitions' own doors."""
     direct: bool = False
     """These are such doors."""
+    conversations: "set[Conversation]" = field(default_factory=set)
+    partial_frames: PartialFrames = field(default_factory=PartialFrames)
+
+    def lack_of_room(self) -> str | None:
+        """Why no more connections can come in, if none can."""
+        if len(self.conversations) >= limits.CONNECTIONS:
+            return open_files.warn(f"the server is at its limit of {limits.CONNECTIONS:,} connections")
+        return open_files.shortage()
 
 
 class Conversation(ABC):
@@ -57,9 +69,13 @@ class Conversation(ABC):
         self._admitted = self._welcomed = False
         self._probes = 0
         self._unsent: deque[Reply] = deque()
-        self._deadline = self._driver.loop.call_later(
-            GREETING_SECONDS, self.refuse, ProtocolError(f"no greeting came within {GREETING_SECONDS:g} seconds")
-        )
+        self._no_room = entrance.lack_of_room()
+        if self._no_room:
+            self._deadline = self._driver.loop.call_later(TURN_AWAY_SECONDS, self.refuse, Unavailable(self._no_room))
+        else:
+            entrance.conversations.add(self)
+            silent = ProtocolError(f"no greeting came within {GREETING_SECONDS:g} seconds")
+            self._deadline = self._driver.loop.call_later(GREETING_SECONDS, self.refuse, silent)
 
     @abstractmethod
     def send(self, message: bytes | bytearray) -> None: ...
@@ -90,6 +106,8 @@ class Conversation(ABC):
             self._greet(message)
 
     def _greet(self, message: bytes | memoryview) -> None:
+        if self._no_room:
+            raise Unavailable(self._no_room)
         hello = decode_hello(message)
         if hello.protocol != PROTOCOL_VERSION:
             raise ProtocolError(
@@ -175,6 +193,7 @@ class Conversation(ABC):
 
     def disconnected(self) -> None:
         self.ended = True
+        self._entrance.conversations.discard(self)
         self._unsent.clear()
         self._deadline.cancel()
         self._driver.detach(self)

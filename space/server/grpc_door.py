@@ -1,5 +1,6 @@
 """The gRPC server: its options, its port, and the services on it."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -7,10 +8,10 @@ import grpc
 from grpc_health.v1 import health, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from space.server import stream, unary
+from space.server import open_files, stream, unary
 from space.server.access import Tokens
 from space.server.calls import Caller
-from space.server.conversation import Entrance
+from space.server.conversation import GREETING_SECONDS, Entrance
 from space.server.health import Health
 from space.server.network import CannotServe, Endpoint, Tls
 from space.wire import heartbeat, limits, stream_pb2
@@ -20,7 +21,8 @@ from space.wire.results import Failure, Welcome
 from space.wire.tokens import CHALLENGE_KEY, new_challenge
 
 MESSAGE_BYTES = limits.FRAME_BYTES + limits.KIB
-PENDING_CALLS = 1_000_000
+IDLE_MS = 300_000
+"""A connection that carries no call for this long is closed. A gRPC client opens another when it needs one."""
 PING_MS = 2000
 """A ping after this much silence, and as long again for its answer, finds a dead client within 5 seconds."""
 
@@ -35,8 +37,11 @@ OPTIONS = (
     ("grpc.keepalive_permit_without_calls", 1),
     ("grpc.http2.min_ping_interval_without_data_ms", 100),  # Clients ping too, and are never thrown out for it.
     ("grpc.http2.max_ping_strikes", 0),
-    ("grpc.server.max_pending_requests", PENDING_CALLS),
-    ("grpc.server.max_pending_requests_hard_limit", PENDING_CALLS),
+    ("grpc.server.max_pending_requests", limits.CONCURRENT_RPCS),
+    ("grpc.server.max_pending_requests_hard_limit", limits.CONCURRENT_RPCS),
+    ("grpc.max_allowed_incoming_connections", limits.CONNECTIONS),
+    ("grpc.server_handshake_timeout_ms", int(GREETING_SECONDS * 1000)),
+    ("grpc.max_connection_idle_ms", IDLE_MS),
     *heartbeat.CHANNEL_OPTIONS,
 )
 
@@ -52,7 +57,12 @@ class GrpcDoor:
     ) -> None:
         """A partition's own door shows its instance id to strangers, so that a client sends its token to no other."""
         self._guard = TokenGuard(tokens, shown_instance)
-        self._server = grpc.aio.server(options=OPTIONS, interceptors=[self._guard] if tokens.required else [])
+        self._server = grpc.aio.server(
+            options=OPTIONS,
+            interceptors=[self._guard] if tokens.required else [],
+            maximum_concurrent_rpcs=limits.CONCURRENT_RPCS,
+        )
+        self._watcher: asyncio.Task[None] | None = None
         self._health = status or Health()
         try:
             if tls:
@@ -75,8 +85,11 @@ class GrpcDoor:
         await self._health.cover(names)
         reflection.enable_server_reflection([*names, health.SERVICE_NAME, reflection.SERVICE_NAME], self._server)
         await self._server.start()
+        self._watcher = asyncio.create_task(open_files.watch())
 
     async def close(self, grace: float) -> None:
+        if self._watcher:
+            self._watcher.cancel()
         await self._health.servicer.enter_graceful_shutdown()
         await self._server.stop(grace)
 

@@ -107,6 +107,8 @@ class UnixConversation(Conversation, asyncio.Protocol):
         self._connections = connections
         self._partial = bytearray()
         self._needed = 0
+        self._wanted = True
+        self._waiting = False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -118,6 +120,7 @@ class UnixConversation(Conversation, asyncio.Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._connections.pop(self, None)
         self._partial = bytearray()
+        self._entrance.partial_frames.remove(self)
         self.disconnected()
 
     def data_received(self, data: bytes) -> None:
@@ -127,7 +130,9 @@ class UnixConversation(Conversation, asyncio.Protocol):
         if self._partial:
             self._partial += data
             if len(self._partial) < self._needed:
+                self._entrance.partial_frames.grow(self, len(self._partial))
                 return
+            self._entrance.partial_frames.remove(self)
             view, self._partial = memoryview(self._partial), bytearray()
         start, size = 0, len(view)
         try:
@@ -139,6 +144,7 @@ class UnixConversation(Conversation, asyncio.Protocol):
                     end += length
                 if end > size:
                     self._partial, self._needed = bytearray(view[start:]), end - start
+                    self._entrance.partial_frames.grow(self, size - start)
                     break
                 self.receive(view[body:end])
                 start = end
@@ -162,7 +168,14 @@ class UnixConversation(Conversation, asyncio.Protocol):
         self.set_writable(True)
 
     def set_reading(self, reading: bool) -> None:
-        if reading:
+        self._wanted = reading
+        if not reading:  # A client that does not read its replies must not keep the others' frames waiting.
+            self._entrance.partial_frames.remove(self)
+        self.set_waiting(self._waiting)
+
+    def set_waiting(self, waiting: bool) -> None:
+        self._waiting = waiting
+        if self._wanted and not waiting:
             self._transport.resume_reading()
         else:
             self._transport.pause_reading()

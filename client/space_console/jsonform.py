@@ -17,7 +17,7 @@ from uuid import UUID
 import msgspec
 
 from space.wire.limits import INT_MAX
-from space.wire.schema import Kind, Schema
+from space.wire.schema import Kind, Schema, variants_by_tag
 from space.wire.values import clip
 from space_console import floats
 
@@ -127,6 +127,8 @@ def _with_numbers(value: Any, kind: Kind, rounds: bool) -> Any:
         return cls([_with_numbers(item, own, rounds) for item, own in zip(value, kinds)])
     if cls is not dict:
         return value
+    if kind.variants and type(tag := value.get(kind.tag)) in (str, int):
+        kind = variants_by_tag(kind).get(tag, kind)
     fields = {field.name: field.kind for field in kind.fields}
     keys, items = kind.items if kind.name == "dict" else (UNTYPED, UNTYPED)
     return {

@@ -57,6 +57,12 @@ def test_one_column_is_not_split(load, space, name, cells):
     assert list(space.scan("T")) == [{name: cell} for cell in cells]
 
 
+@pytest.mark.parametrize(("separator", "cell"), [(",", "a|b|c|d"), ("\t", "a, b"), ("|", "a;b;c")])
+def test_marks_that_the_names_lack_separate_nothing(load, space, separator, cell):
+    load(f"k{separator}v\n" + f"{cell}{separator}{cell}\n" * 5)
+    assert list(space.scan("T")) == [{"k": cell, "v": cell}] * 5
+
+
 @pytest.mark.parametrize("names", [["2019", "2020"], ["2020", "2010", "1990"], ["1/22/20", "1/23/20"]])
 def test_years_and_dates_may_name_columns(load, space, names):
     load(f"country,{','.join(names)}\nNO{',5' * len(names)}\n")

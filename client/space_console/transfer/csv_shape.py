@@ -87,19 +87,15 @@ def find_separator(sample: list[str], first_line: int, layout: Layout, is_tsv: b
 
 
 def _candidates(text: str) -> list[str]:
-    """The usual separators that occur, and a bar only if most lines have one. Any mark will do that is on every line,
-    unless a usual one is.
-    """
+    """The marks that could separate the column names. CleverCSV would also offer the @ in a column of addresses."""
     lines = [line.strip(" ") for line in re.split("[\r\n]+", text) if line.strip()] or [""]
-    usual = [mark for mark in USUAL_SEPARATORS if mark in text]
-    if "|" in usual and 2 * sum("|" in line for line in lines) <= len(lines):
-        usual.remove("|")
     everywhere = set(lines[0]).intersection(*lines)
-    if everywhere.intersection(usual) or all_match(_VALUE, lines[1:]):
+    if usual := [mark for mark in USUAL_SEPARATORS if mark in everywhere]:
         return usual
-    return usual + sorted(
-        mark for mark in everywhere if mark.isascii() and not mark.isalnum() and mark not in "\"'._-/"
-    )
+    # A title may lack the separator. A bar is common in text, so it must be on most lines.
+    usual = [mark for mark in ",;\t" if mark in text] + ["|"] * (2 * sum("|" in line for line in lines) > len(lines))
+    others = [mark for mark in everywhere if mark.isascii() and not mark.isalnum() and mark not in "\"'._-/"]
+    return usual if all_match(_VALUE, lines[1:]) else usual + sorted(others)
 
 
 def _detected(text: str, candidates: list[str]) -> str:

@@ -29,7 +29,7 @@ class Urgent(Job):
     ("args", "words"),
     [
         (["read", "Job", "n > 0 LIMIT 5"], "give -n"),
-        (["take", "Job", "ORDER BY n LIMIT 5"], "give -n"),
+        (["take", "Job", "LIMIT 5"], "give -n"),
         (["clear", "Job", "n > 0 LIMIT 5"], "acts on every match"),
         (["read", "Job", "SELECT * FROM Job"], "`space sql`"),
         (["count", "Job", "n = ?"], "in place of the ?"),

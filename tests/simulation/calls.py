@@ -21,6 +21,7 @@ SCHEMAS = {
 }
 INDEXES = [("p",), ("g",), ("g", "p")]
 GROUPS = 3
+TRANSACTION_ACTIONS = ["get", "change", "count", "read", "select", "clear", *["take", "end"] * 3, *["write"] * 4]
 STATES = ["ready"] * 4 + ["any", "any", "delayed", "held", "dead", "done"]
 
 
@@ -41,6 +42,11 @@ def query(search, state="ready"):
     return msgpack.encode(Query(search.type, where=search.where or None, state=state))
 
 
+def totals_of(search, state="ready", transaction=0):
+    sql = f"SELECT g, count(*), sum(p) FROM {search.type} {search.where and 'WHERE'} {search.where} GROUP BY g"
+    return commands.Select(0, f"{sql} ORDER BY g", None, state, transaction)
+
+
 class Op:
     """`step(model)` must give what `plain(answer)` does. `then(answer)` keeps the client's books.
 
@@ -51,6 +57,8 @@ class Op:
         self.client, self.call, self.step = client, Call(command), step
         self.plain, self.then, self.if_cancelled, self.waits_for = plain, then, if_cancelled, waits_for
         self.cancelled = False
+        self.needs_untaken = None
+        """For a change or a clear, which waits for transactions: its search and state."""
 
     @property
     def outcome(self):
@@ -154,11 +162,15 @@ class Caller:
         def step(model):
             return model.change(search, state, edit, ttl)
 
-        return Op(client, commands.Change(0, query(search, state), pack(edits), ttl), step, if_cancelled=[[], [step]])
+        op = Op(client, commands.Change(0, query(search, state), pack(edits), ttl), step, if_cancelled=[[], [step]])
+        op.needs_untaken = search, state
+        return op
 
     def clear(self, client):
         search, state = self.search(ordered=False), self.rng.choice(STATES)
-        return Op(client, commands.Clear(0, query(search, state)), lambda model: model.clear(search, state))
+        op = Op(client, commands.Clear(0, query(search, state)), lambda model: model.clear(search, state))
+        op.needs_untaken = search, state
+        return op
 
     def revive(self, client):
         search = self.search(ordered=False)
@@ -184,8 +196,7 @@ class Caller:
 
     def select(self, client):
         search, state = self.search(ordered=False), self.rng.choice(STATES)
-        sql = f"SELECT g, count(*), sum(p) FROM {search.type} {search.where and 'WHERE'} {search.where} GROUP BY g"
-        command = commands.Select(0, f"{sql} ORDER BY g", None, state)
+        command = totals_of(search, state)
         return Op(client, command, lambda model: model.totals(search, state), table_of)
 
     def scan(self, client):
@@ -262,7 +273,7 @@ class Caller:
             return self.begin(client)
         name, real = client.transaction
         tx = model.transactions.get(name)
-        action = self.rng.choice(["get", "take", "take", "write", "write", "write", "change", "count", "end", "end"])
+        action = self.rng.choice(TRANSACTION_ACTIONS)
         if action == "end" or tx is None or model.objection(name):
             return self.end(client, name, real)
         if action == "get":
@@ -272,7 +283,15 @@ class Caller:
             type, rows, *options = self.writing(1)
             command = commands.Write(0, [batch(type, rows, *options)], 0, real)
             return Op(client, command, lambda model: model.tx_write(name, type, rows[0], *options))
-        search = self.search()
+        search = self.search(ordered=action in ("take", "read"))
+        if action == "read":
+            limit = self.rng.choice([1, 1, 3, None])
+            command = commands.Read(0, query(search), limit, 0, real)
+            return Op(client, command, lambda model: model.tx_read(name, search, limit), rows_of)
+        if action == "select":
+            return Op(client, totals_of(search, "ready", real), lambda model: model.tx_totals(name, search), table_of)
+        if action == "clear" and search.type != "Job":
+            return Op(client, commands.Clear(0, query(search), real), lambda model: model.tx_clear(name, search))
         if action == "take" and not (search.type == "Job" and any(key[0] == "Job" for key in tx.writes)):
             return Op(client, commands.Take(0, query(search), 1, 0, real), lambda m: m.tx_take(name, search), rows_of)
         if action == "change":
@@ -295,7 +314,7 @@ class Caller:
 
     def end(self, client, name, real):
         def commit(model):
-            return model.commit(name)
+            return model.commit(name, not op.cancelled and op.outcome == "Conflict")
 
         def rollback(model):
             model.rollback(name)
@@ -303,7 +322,8 @@ class Caller:
         client.transaction = None
         if self.rng.random() < 0.2:
             return Op(client, commands.Rollback(0, real), rollback, if_cancelled=[[rollback]])
-        return Op(client, commands.Commit(0, real), commit, if_cancelled=[[commit], [rollback]])
+        op = Op(client, commands.Commit(0, real), commit, if_cancelled=[[commit], [rollback]])
+        return op
 
 
 def batch(type, rows, ttl, delay, if_exists):

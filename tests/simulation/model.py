@@ -60,6 +60,11 @@ def ranked(search, entries):
     return sorted(entries, key=lambda entry: (search.rank(entry.row) if search.rank else 0, entry.order))
 
 
+def totals(rows):
+    groups = sorted({row.g for row in rows})
+    return [[g, sum(row.g == g for row in rows), sum(row.p for row in rows if row.g == g)] for g in groups]
+
+
 class Model:
     def __init__(self, now, backoff, keep_done):
         self.now, self.backoff, self.keep_done = now, backoff, keep_done
@@ -192,9 +197,7 @@ class Model:
         return [entry.latest] if entry and entry.state != "done" else []
 
     def totals(self, search, state):
-        rows = self.read(search, state, None)
-        groups = sorted({row.g for row in rows})
-        return [[g, sum(row.g == g for row in rows), sum(row.p for row in rows if row.g == g)] for g in groups]
+        return totals(self.read(search, state, None))
 
     def scan(self, client, search, state, from_start, count):
         """A page may be of any length, so the model is told it."""

@@ -192,6 +192,12 @@ class Run:
         world.settle(events)
         world.disk.mishaps.clear()
         world.disk.in_doubt = []
+        held_up = [op for op in ops if op.needs_untaken and op.call.answer is PENDING and not op.cancelled]
+        for op in held_up:  # Time stands still, so it would never give up.
+            self.tally["held up"] += 1
+            self.cancel(op)
+            op.if_cancelled = [[]]
+        world.settle()
 
         restarted = world.partition.engine is not engine
         ops, self.blocked = [*self.blocked, *ops], []
@@ -202,6 +208,8 @@ class Run:
         if restarted:
             self.deaths = {client.name: now + GRACE for client in self.clients if client.away}
         self.explain(choices)
+        for op in held_up:
+            assert self.models[0].taken_matches(*op.needs_untaken), f"{op.call.command} still waits"
         world.settle()
         self.check(restarted)
 

@@ -8,9 +8,12 @@ import pytest
 from msgspec import structs
 
 from space.engine.clients import Clients
+from space.engine.committing import Rerun
 from space.engine.effects import Answered, Handed, Image, Mark
 from space.engine.engine import Engine
 from space.engine.lifecycle import Lifecycle
+from space.engine.overlay import Overlay
+from space.engine.transactions import Transactions
 from space.partition import checkpoints
 from space.wire.errors import StorageError
 from space_client.conversation import Conversation
@@ -21,7 +24,7 @@ SEEDS = range(70)
 MUST_HAPPEN = [
     *("Write", "Take", "Claim", "Finish", "Change", "Clear", "Revive", "Begin", "Commit", "Rollback", "Read", "Get"),
     *("Count", "Select", "Scan", "Define", "DropIndex", "Conflict", "HoldLost", "StorageError"),
-    *("cancel", "lost reply", "crash", "lost write", "checkpoint", "frozen step"),
+    *("cancel", "lost reply", "crash", "lost write", "checkpoint", "frozen step", "held up"),
     *(f"storage: {mishap}" for mishap in ("fail", "crash", "store, then fail", "store, then crash")),
     *(f"event: {kind}" for kind in ("written", "changed", "taken", "expired", "unmatched")),
 ]
@@ -68,6 +71,23 @@ def retries_a_resend_runs_again(patch):
     patch(Engine, "_start", lambda self, session, command: self._attempt(session, command, None))
 
 
+def transactions_miss_a_phantom(patch):
+    patch(Rerun, "check_all", lambda _: None)
+
+
+def transactions_miss_a_phantom_in_a_count(patch):
+    check = Rerun._check
+    patch(Rerun, "_check", lambda self, step, search: search.verb == "count" or check(self, step, search))
+
+
+def transactions_take_what_another_holds_for_gone(patch):
+    patch(Rerun, "_taken_from", lambda _, table: Overlay(table))
+
+
+def transactions_let_a_change_miss_what_they_have_taken(patch):
+    patch(Transactions, "await_taken", lambda *_: None)
+
+
 def replay_without(patch, kinds):
     apply = Image.apply
     patch(Image, "apply", lambda self, effects: apply(self, [one for one in effects if not isinstance(one, kinds)]))
@@ -106,6 +126,10 @@ def recovery_from_a_checkpoint_that_lacks_a_slice(patch):
         holds_a_dead_client_keeps_them,
         retries_the_client_omits_what_it_may_resend,
         retries_a_resend_runs_again,
+        transactions_miss_a_phantom,
+        transactions_miss_a_phantom_in_a_count,
+        transactions_take_what_another_holds_for_gone,
+        transactions_let_a_change_miss_what_they_have_taken,
         recovery_forgets_outcomes,
         recovery_forgets_changes_of_state,
         recovery_takes_a_failed_commit_for_stored,

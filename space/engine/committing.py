@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 from space.engine.core import Wait
 from space.engine.draft import Draft
 from space.engine.overlay import Overlay
-from space.engine.searches import Search, first_visible
+from space.engine.searches import Search, first_visible, matching_successors
 from space.engine.selection import Part, Selection
 from space.engine.session import Session
 from space.engine.shelf import Shelf
@@ -196,9 +196,9 @@ class Rerun:
         succeeded = table.successors if search.verb == "change" else set()
         shelves = [table.offered] if search.verb == "take" else [table.shelves[state] for state in states]
         if search.verb == "change" and (READY in states or HELD in states):
-            shelves.append(table.coming)
+            yield table.coming, lambda _: matching_successors(part), _never
         for shelf in () if unchanged else shelves:
-            is_left_out = succeeded.__contains__ if shelf is not table.coming else _never
+            is_left_out: Callable[[int], bool] = succeeded.__contains__
             if shelf is table.shelves[HELD] and READY not in states:  # what it took later was not held then
                 is_left_out = lambda seq: seq in succeeded or seq in self._tx.taken  # noqa: E731
             yield shelf, partial(part.plan(shelf).find, after=after), is_left_out

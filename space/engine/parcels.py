@@ -196,6 +196,8 @@ def _store_alike(catalog: Catalog, loads: list[_Load], overtaken: bool) -> int:
         seqs = [seq for load in loads for seq in load.seqs]
     draft, stored = PlacedDraft(catalog), None
     try:
+        if catalog.table(batch.target).identity is None:  # up to record format 2, its `if_exists` was ignored
+            batch = structs.replace(batch, if_exists="replace")
         stored = (draft.put_at if in_stored_form else draft.write_at)([batch], seqs)
     except (SchemaError, TooLarge) as error:
         if len(loads) == 1:

@@ -1,7 +1,7 @@
 """What a transaction keeps of each query that it runs, so that its commit can run the query again and compare."""
 
 from collections.abc import Callable
-from itertools import islice
+from itertools import chain, islice
 from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct, msgpack
@@ -11,7 +11,7 @@ from space.wire.results import Entries
 from space.wire.rows import overlay, split_row
 
 if TYPE_CHECKING:
-    from space.engine.selection import Selection
+    from space.engine.selection import Part, Selection
 
 Verb = Literal["read", "take", "scan", "count", "select", "change", "clear"]
 Statement = tuple[str, bytes | None, StateName]
@@ -49,6 +49,16 @@ def trimmed(selection: "Selection", last: Last) -> Last:
     name, seq, row = last
     bound = selection.bound
     return name, seq, msgpack.encode(overlay({}, bound.fields, split_row(row))) if bound.sort_key else b""
+
+
+def matching_successors(part: "Part") -> list[int]:
+    """The seqs of held entries whose successors match. Those may be of another class than the held entry."""
+    table, plan = part.table, part.plan(part.table.coming)
+    if not plan.by_id or table.identity is None:
+        return plan.sift(list(chain.from_iterable(table.coming.rows.after(0))), None)
+    keys = part.bound.conditions[table.identity.column.path].values or ()
+    named = (seq for kin in table.kin if kin.identity for key in keys for seq in kin.identity.find(key))
+    return plan.sift([seq for seq in named if table.coming.rows.get(seq)], None)
 
 
 def first_visible(

@@ -17,7 +17,6 @@ from space.engine.core import Alarm, Line, Wait
 from space.engine.draft import Draft, Options, Pending, describe
 from space.engine.lifecycle import Lifecycle
 from space.engine.overlay import Overlay
-from space.engine.planner import Plan
 from space.engine.searches import Last, Search, first_visible, trimmed
 from space.engine.shelf import Record, Shelf
 from space.engine.table import DELAYED, DONE, READY, Table
@@ -191,22 +190,6 @@ class Transaction:
         if (own := self._overlays.get((table, state))) is None:
             return [(shelf, stored)]
         return [(own.shelf, own.find(part, limit, after)), (shelf, stored)]
-
-    def find(self, plan: Plan, limit: int | None, after: int) -> list[int]:
-        return first_visible(lambda asked: plan.find(asked, after), partial(self.hides, plan.shelf.table), limit)
-
-    def shelf_like(self, shelf: Shelf) -> Shelf | None:
-        state = READY if shelf is shelf.table.offered else shelf.table.shelves.index(shelf)
-        return next((own.shelf for own in self.overlays(shelf.table, [state])), None)
-
-    def candidates(self, plan: Plan, after: int) -> list[int]:
-        return [seq for seqs in plan.shelf.rows.after(after) for seq in seqs]
-
-    def looked_for(self, plan: Plan) -> None:
-        if plan.by_id and (identity := plan.shelf.table.identity):
-            for key in plan.bound.conditions[identity.column.path].values or ():
-                if key is not NULL and not _has_live(plan.shelf.table, key):
-                    self.saw_none(plan.shelf.table.name, [key[1] if identity.column.dynamic else key])
 
     def hides(self, table: Table, seq: int, step: float = inf, row: bytes | None = None) -> bool:
         """Before that step it had taken this stored entry, or written over its id, perhaps before the entry came."""

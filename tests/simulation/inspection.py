@@ -5,10 +5,12 @@ from itertools import chain, compress
 
 from msgspec import msgpack
 
+from space.engine.dealer import Dealer
 from space.engine.runs import DELAYED, DONE, HELD, PLAIN, READY, in_play, timer_of
 from space.index.keyed import OrderedIndex
 from space.partition.records import Replay
-from tests.simulation.model import TYPES, Next, Row
+from space.wire.collections import decode_items
+from tests.simulation.model import TYPES, Next, Row, class_of
 
 
 def to_row(encoded):
@@ -24,21 +26,34 @@ def stored(table):
     return sorted((seq, shelf.rows.get(seq), table.marks_of(seq)) for shelf in table.shelves for seq in seqs_on(shelf))
 
 
+def stored_in_family(space, type):
+    tables = space.catalog.family(type)
+    assert all(class_of(type, to_row(row)) == table.name for table in tables for _, row, _ in stored(table))
+    return sorted(chain.from_iterable(map(stored, tables)))
+
+
 def contents(space):
-    entries, members = [], []
+    entries, grouped = [], []
     for name in TYPES:
-        for seq, encoded, m in stored(space.catalog.tables[name]):
-            row, heir = (
-                to_row(encoded),
-                m.successor and Next(to_row(m.successor.row), m.successor.due, m.successor.expires),
-            )
-            lease = m.state is not DONE and m.expires
-            entries.append(
-                (name, row, m.state.name.lower(), m.attempts, m.redelivered, m.due, lease, m.holder or None, heir)
-            )
+        for seq, encoded, m in stored_in_family(space, name):
+            row, result = to_row(encoded), m.result and msgpack.decode(m.result)
+            heir = m.successor and Next(to_row(m.successor.row), m.successor.due, m.successor.expires)
+            lease, marks = m.state is not DONE and m.expires, (m.holder or None, heir, m.awaited, result)
+            entries.append((name, row, m.state.name.lower(), m.attempts, m.redelivered, m.due, lease, *marks))
             if name == "Job" and in_play(m):
-                members.append((row.g, m.place or seq, row))
-    return entries, [row for *_, row in sorted(members)], sorted(tx.holder for tx in space.transactions.open.values())
+                grouped.append((row.g, m.place or seq, row))
+    collections = [
+        (name, [item.value for item in decode_items(space.collections.rows(one.seqs(one.order)))], one.deadline)
+        for name, one in sorted(space.collections.named.items())
+    ]
+    return (
+        entries,
+        [row for *_, row in sorted(grouped)],
+        sorted(tx.holder for tx in space.transactions.open.values()),
+        sorted(one.terms.client for one in space.subscriptions.open.values()),
+        collections,
+        [any(field.name == "x" for field in space.catalog.tables["Item"].schema.fields)],
+    )
 
 
 def check_index(store, pairs, what):
@@ -57,12 +72,14 @@ def check_shelf(shelf):
     rows, records = shelf.load(seqs) if seqs else ([], [])
     for listing in (*shelf.indexes.values(), *shelf.views.values()):
         assert listing.built
+        if isinstance(listing.store, Dealer):
+            continue  # the order of the takes shows what it has
         wanted = listing.test(seqs, rows, records) if listing.test else [True] * len(seqs)
         check_index(listing.store, compress(zip(listing.keys(records), seqs), wanted), "an index or a view")
 
 
-def check_groups(table, entries):
-    groups, members = table.groups, {}
+def check_groups(tables, entries):
+    groups, members = tables[0].groups, {}
     for seq, row, marks in sorted(entries, key=lambda entry: entry[2].place or entry[0]):
         if in_play(marks):
             members.setdefault(to_row(row).g, []).append((seq, marks.state))
@@ -71,8 +88,12 @@ def check_groups(table, entries):
         assert [seq for _, seq in groups.members(key)] == [seq for seq, _ in some]
     assert groups._held == Counter(key for key, some in members.items() for _, state in some if state is HELD)
     free = [some[0][0] for key, some in members.items() if some[0][1] is READY and key not in groups._held]
-    assert seqs_on(table.offered) == sorted(free), "the free heads are stale"
-    assert all(table.offered.rows.get(seq) == table.ready.rows.get(seq) for seq in free)
+    assert sorted(seq for table in tables for seq in seqs_on(table.offered)) == sorted(free), "the free heads are stale"
+    assert all(table.offered.rows.get(seq) == table.ready.rows.get(seq) for table in tables for seq in free)
+
+
+def all_tables(space):
+    return [*space.catalog.tables.values(), space.collections.table]
 
 
 def check_structures(space):
@@ -89,24 +110,26 @@ def check_structures(space):
         assert all(core.next_alarm <= time for time, _ in timers)
         assert table.successors == {seq for seq, _, marks in entries if marks.successor}
         coming = [(seq, table.coming.rows.get(seq)) for seq in seqs_on(table.coming)]
-        assert coming == [(seq, marks.successor.row) for seq, _, marks in entries if marks.successor]
+        successors = sorted((seq, kin.marks[seq].successor) for kin in table.kin for seq in kin.successors)
+        assert coming == [(seq, one.row) for seq, one in successors if one.type == table.name]
         assert table.backing_off == {seq for seq, _, marks in entries if marks.state is DELAYED and marks.started}
         if table.identity:
-            keys = table.identity.keys(table.codec.decode([row for _, row, _ in entries]))
-            assert table.identity.seqs.get_many(keys) == [seq for seq, _, _ in entries]
-            assert len(table.identity.seqs) == len(entries)
-        if table.groups:
-            check_groups(table, entries)
+            named = {seq: row for seq, row, marks in entries if not marks.superseded}
+            keys = table.identity.keys(table.codec.decode(list(named.values())))
+            assert table.identity.seqs.get_many(keys) == list(named) and len(table.identity.seqs) == len(named)
         for seq, _, marks in entries:
             if marks.state is HELD:
                 holds.setdefault(marks.holder, {})[seq] = table
+    if "Job" in space.catalog.tables:
+        check_groups(space.catalog.family("Job"), stored_in_family(space, "Job"))
     assert core.holds == holds and holds.keys() <= space.sessions.keys(), "the holds are stale"
-    assert core.stored_entries == sum(table.size for table in space.catalog.tables.values())
+    assert core.stored_entries == sum(table.size for table in all_tables(space))
 
 
 def check_replay(space, journal):
     image = Replay(journal.records_kept()).image
-    for name, table in space.catalog.tables.items():
+    for table in all_tables(space):
+        name = table.name
         replayed = sorted((seq, row, image.marks[name].get(seq, PLAIN)) for seq, row in image.rows[name].items())
         assert replayed == stored(table), "replay differs from the live entries"
     for topic in {*image.notes, *space.core.notes}:

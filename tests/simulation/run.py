@@ -10,6 +10,7 @@ import sys
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import product
+from math import inf
 from unittest.mock import patch
 
 from space.wire import commands
@@ -17,9 +18,11 @@ from space.wire.results import Failure
 from space.wire.values import pack
 from space_client.conversation import PENDING
 from tests.simulation import inspection
-from tests.simulation.calls import SCHEMAS, Caller, Op, query
-from tests.simulation.model import MAX_ATTEMPTS, Refused
-from tests.simulation.transactions import FullModel
+from tests.simulation.feature_calls import FeatureCaller
+from tests.simulation.full_model import FullModel
+from tests.simulation.model import MAX_ATTEMPTS, TYPES, Refused
+from tests.simulation.ops import SCHEMAS, Op, query
+from tests.simulation.rules import Rules
 from tests.simulation.world import GRACE, Client, World
 
 TICK = 2.0**-20
@@ -27,6 +30,8 @@ TICK = 2.0**-20
 ANY = object()
 BLOCKED_CALLS = 3
 LONG_EPISODES = 400
+FEATURES = ("subclasses", "schema changes", "capacities", "rates", "futures", "subscriptions", "collections")
+"""A run has some of them, beside entries, claims and transactions."""
 SIZES = {
     "SLICE_ENTRIES": [2, 5, 2000], "PAGE_ROWS": [4, 8], "CHUNK_SEQS": [2, 4], "FEW_CANDIDATES": [1, 4],
     "VIEWS_PER_SHELF": [3, 256], "CALLS_PER_TURN": [2, 4096], "FEW_QUERIES": [0, 4], "EVENTS_PER_REPLY": [2, 2000],
@@ -51,6 +56,9 @@ def endings(model, threads):
     """The models that come of interleaving the threads. Each is a list of steps with the answers they must give."""
     if not threads:
         yield model
+    for step in model.silent_steps():
+        step(after := model.copy())
+        yield from endings(after, threads)
     for position, ((step, expected), *rest) in enumerate(threads):
         after = model.copy()
         try:
@@ -66,11 +74,11 @@ def unanswered(*steps):
 
 
 class Run:
-    def __init__(self, rng):
+    def __init__(self, rng, features):
         self.rng = rng
         self.world = World(rng, lossy=rng.random() < 0.3)
         self.tally, self.clock = self.world.tally, self.world.clock
-        self.caller = Caller(rng)
+        self.caller = FeatureCaller(rng, features)
         self.models = [FullModel(self.clock.now, rng.choice([0, 0.5]), rng.choice([0, 0, 2.5]))]
         """More than one while a race has left a difference that does not show yet."""
         self.fault_chance = rng.choice([0.05, 0.3, 0.6])
@@ -83,8 +91,20 @@ class Run:
         rules = {"max_attempts": MAX_ATTEMPTS, "keep_done": self.models[0].keep_done}
         rules["backoff"] = rules["max_backoff"] = self.models[0].backoff  # which leaves no room for jitter
         self.ask(commands.Define(0, list(SCHEMAS.values())))
-        for name in SCHEMAS:
+        for name in TYPES:
             self.ask(commands.Regulate(0, name, pack(rules)))
+        self.regulate(features)
+
+    def regulate(self, features):
+        rng, rules = self.rng, Rules()
+        if "capacities" in features:
+            rules = Rules(rng.choice(self.caller.types), rng.choice([3, 8]), rng.random() < 0.5)
+            given = {"capacity": rules.capacity, "when_full": "evict" if rules.evicts else "wait"}
+            self.ask(commands.Regulate(0, rules.limited, pack(given)))
+        if "rates" in features:
+            rules = rules._replace(rated=rng.choice(self.caller.types), rate=rng.choice([2, 16]))
+            self.ask(commands.Regulate(0, rules.rated, pack({"rate": rules.rate})))
+        self.models[0].rules = rules
 
     def ask(self, command):
         op = Op(self.watcher, command, None)
@@ -105,17 +125,18 @@ class Run:
                 self.episode(self.some_calls())
 
     def some_calls(self):
-        ops, busy = [], set()
+        ops = []
+        self.caller.begin_episode(self.models[0])
         present = [client for client in self.clients if not client.away]
         for _ in range(self.rng.choice([1, 1, 2, 3]) if present else 0):
             if len(ops) < 3:
-                ops += self.caller.some(self.rng.choice(present), self.models[0], busy)
+                ops += self.caller.some(self.rng.choice(present))
         return ops
 
     def pass_time(self, most):
         """Stop at each timer on the way. The space is stepped only if it has asked to be."""
         end = self.clock.now + self.rng.randint(1, int(most / TICK)) * TICK
-        while (timer := min(self.models[0].next_timer(), *self.deaths.values(), end)) < end:
+        while (timer := min(*(model.next_timer() for model in self.models), *self.deaths.values(), end)) < end:
             self.clock.now = timer
             self.episode([])
         self.clock.now = end
@@ -141,11 +162,20 @@ class Run:
             world.disk.booted_at = self.clock.now
             self.tally["lost write"] += len(world.disk.records) - length
             del world.disk.records[length:]
+            self.forget_futures()
         self.history.clear()
         self.story.append(f"an outage leaves {len(world.disk.records)} records")
         for client in self.clients:
             client.scanned = 0
         self.episode([], first=world.restart)
+
+    def forget_futures(self):
+        """The model may have lost their submissions, and could then not tell which entries they follow."""
+        for client in self.clients:
+            client.futures = []
+        for op in self.blocked:
+            if isinstance(op.call.command, commands.Await) and not op.cancelled:
+                self.cancel(op)
 
     def faults(self):
         rng, world = self.rng, self.world
@@ -207,15 +237,32 @@ class Run:
             del self.deaths[name]
         if restarted:
             self.deaths = {client.name: now + GRACE for client in self.clients if client.away}
-        self.explain(choices)
+        self.explain(self.doubt_rate(choices) if restarted and self.models[0].rules.rate else choices)
+        if restarted and (rated := self.models[0].rules.rated):
+            spent = [one.spent_until.get(None, 0.0) for one in world.space.catalog.tables[rated].regulators]
+            for model in self.models:
+                model.spent_until = max(spent)
         for op in held_up:
             assert self.models[0].taken_matches(*op.needs_untaken), f"{op.call.command} still waits"
         world.settle()
         self.check(restarted)
 
+    def doubt_rate(self, choices):
+        """What has been used of a rate is not journaled. So around a restart, each call may find it free or used up."""
+
+        def with_rate(thread, until):
+            (first, expected), *rest = thread
+            return [(lambda model: model.set_spent(until) or first(model), expected), *rest]
+
+        return [
+            [with_rate(thread, until) for thread in threads if thread for until in (0.0, inf)]
+            + [thread for thread in threads if not thread]
+            for threads in choices
+        ]
+
     def possible_threads(self, op):
         if op.call.answer is PENDING and not op.cancelled:
-            assert op.waits_for, f"no answer to {op.call.command}"
+            assert op.must_wait, f"no answer to {op.call.command}"
             self.blocked.append(op)
             return [[]]
         self.story.append(repr(op))
@@ -229,7 +276,7 @@ class Run:
         self.tally[op.outcome if isinstance(op.outcome, str) else name] += 1
         if op.outcome == "StorageError" and name == "Commit":
             return [unanswered(*op.if_cancelled[-1])]  # a commit that fails rolls back
-        if op.step is None or op.outcome == "StorageError" or (op.outcome == "Unavailable" and op.waits_for):
+        if op.step is None or op.outcome == "StorageError" or (op.outcome == "Unavailable" and op.must_wait):
             return [[]]
         return [[(op.step, op.outcome)]]
 
@@ -244,7 +291,7 @@ class Run:
                     if nearest == live:
                         survivors.setdefault(ending.fingerprint(), ending)
         assert nearest, "no order of the calls gives these answers from:\n" + "\n".join(
-            map(repr, [*model.contents()[0], *model.transactions.items()])
+            map(repr, [*model.contents()[0], *model.accounts_of_transactions()])
         )
         assert survivors, "the contents differ:\n" + difference(nearest, live)
         self.models = list(survivors.values())
@@ -252,12 +299,15 @@ class Run:
     def check(self, restarted):
         world, model = self.world, self.models[0]
         for op in self.blocked:
-            assert op.client.away or not model.choose(op.waits_for, 1), f"{op.call.command} still waits"
+            assert op.client.away or any(map(op.must_wait, self.models)), f"{op.call.command} still waits"
+        away = {client.name for client in self.clients if client.away}
+        is_fed = [all(one.members[name].client in away for name in one.hungry()) for one in self.models]
+        assert any(is_fed), "a subscriber still waits"
         for client in self.clients:
-            for _, hold, real_hold, entries in () if client.away else client.claims:
+            for hold, real_hold, entries in () if client.away else client.claims:
                 held = {entry.row.n for entry in model.held(hold)}
                 known = client.conversation.held.get(real_hold, ())
-                assert all((seq in known) == (stamp in held) for seq, stamp in entries), "a client misjudges a hold"
+                assert all((seq in known) == (stamp in held) for _, seq, stamp in entries), "a client misjudges a hold"
         self.check_watch(restarted)
         if self.rng.random() < 0.25:
             inspection.check_structures(world.space)
@@ -284,9 +334,10 @@ class Run:
             matches = [entry.row for entry in self.models[0].matches(search, "any") if entry.in_play]
             assert [row for _, row in sorted(mirror.items())] == matches, "a watch has missed something"
         elif self.rng.random() < 0.3:
-            search = self.caller.search()
+            self.caller.begin_episode(self.models[0])
+            search = self.caller.search(ordered=False, lasting=True)
             number = self.ask(commands.Watch(0, query(search)))
-            stored = inspection.stored(self.world.space.catalog.tables[search.type])
+            stored = inspection.stored_in_family(self.world.space, search.type)
             rows = {seq: inspection.to_row(row) for seq, row, marks in stored if inspection.in_play(marks)}
             self.watch = number, search, 0, {seq: row for seq, row in rows.items() if search.test(row)}
 
@@ -307,17 +358,18 @@ class Surprises(logging.Handler):
             raise AssertionError("an internal error") from record.exc_info[1]
 
 
-def simulate(seed, episodes=150):
+def simulate(seed, episodes=150, features=None):
     """Gives counts of what happened."""
     rng = random.Random(seed)
+    features = [name for name in FEATURES if rng.random() < 0.35] if features is None else features
     with tiny_sizes(rng), ExitStack() as stack:
         for name in "space", "space_client":
             stack.enter_context(patch.multiple(logging.getLogger(name), handlers=[Surprises()], propagate=False))
-        run = Run(rng)
+        run = Run(rng, features)
         try:
             run.play(episodes)
         except Exception as error:
-            error.add_note("\n".join([f"seed {seed}, whose last moves were:", *run.story[-12:]]))
+            error.add_note("\n".join([f"seed {seed} with {features}, whose last moves were:", *run.story[-12:]]))
             raise
     return run.tally
 

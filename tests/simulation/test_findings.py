@@ -14,8 +14,8 @@ from space.wire.commands import Begin, Claim, Commit, Ending, Finish, Read, Roll
 from space.wire.errors import StorageError
 from space.wire.values import pack
 from space_client.conversation import Call
-from tests.simulation.calls import SCHEMAS, batch, rows_of
 from tests.simulation.model import Row
+from tests.simulation.ops import SCHEMAS, batch, rows_of
 from tests.simulation.world import GRACE, Client, World
 
 ITEMS, JOBS = (msgpack.encode(commands.Query(name)) for name in ("Item", "Job"))

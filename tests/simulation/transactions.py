@@ -10,7 +10,7 @@ from functools import wraps
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tests.simulation.model import TYPES, Entry, Model, Refused, identity, ranked, totals
+from tests.simulation.model import Entry, Model, Refused, class_of, identity, ranked, totals
 
 Own = namedtuple("Own", "entry ttl delay edited")
 """A write that only its transaction sees."""
@@ -44,14 +44,14 @@ def recorded(call):
 
 
 def sight(entry, row):
-    return identity(entry.type, row), entry.order, row, entry.state == "done"
+    return entry.key, entry.order, row, entry.state == "done"
 
 
 def without(mapping, key):
     return {other: value for other, value in mapping.items() if other != key}
 
 
-class FullModel(Model):
+class TransactionModel(Model):
     def begin(self, client, number):
         self.transactions[number] = Transaction(client)
 
@@ -73,7 +73,7 @@ class FullModel(Model):
         own = [write.entry for write in tx.writes.values()]
         return ranked(
             search,
-            [e for e in stored if identity(e.type, e.row) not in tx.writes | tx.taken]
+            [e for e in stored if e.key not in tx.writes | tx.taken]
             + [e for e in own if e.type == search.type and e.state == "ready" and search.test(e.row)],
         )
 
@@ -85,7 +85,7 @@ class FullModel(Model):
     def tx_read(self, number, search, limit):
         found = self.visible(number, search, self.matches(search))[:limit]
         for entry in found:
-            if identity(entry.type, entry.row) not in self.open(number).writes:
+            if entry.key not in self.open(number).writes:
                 self.saw(number, entry, entry.row)
         return [entry.row for entry in found]
 
@@ -112,11 +112,13 @@ class FullModel(Model):
         if key in tx.taken and not (tx.taken[key] and stored and stored.hold == number and stored.successor):
             stored = None  # a successor, which another has written meanwhile, is not what it took
         old = tx.writes[key].entry if key in tx.writes else stored
-        if if_exists != "replace" and old:
+        if self.exists(old, if_exists):
             if old is stored:
                 self.saw(number, stored, stored.latest)
             return "Conflict" if if_exists == "fail" else 0
-        if if_exists != "replace":
+        if if_exists != "replace" and old is stored and old:
+            self.saw(number, stored, stored.latest)
+        elif if_exists != "replace":
             self.update(number, absent=tx.absent | {key})
         order = old.order if old and old.state != "done" else tx.orders.get(row.n) or self.next_number()
         self.update(number, orders=tx.orders | {row.n: order})
@@ -129,7 +131,7 @@ class FullModel(Model):
         self.refuse_if_taken(search, "ready", number)
         found = self.visible(number, search._replace(rank=None), self.editable(search, "ready"))
         for entry in found:
-            tx, key = self.open(number), identity(entry.type, entry.row)
+            tx, key = self.open(number), entry.key
             if key not in tx.writes:
                 self.saw(number, entry, entry.latest)
             own = tx.writes.get(key, Own(None, None, None, True))
@@ -155,7 +157,7 @@ class FullModel(Model):
         return [entry.row for entry in found]
 
     def seize(self, number, entry):
-        tx, key = self.open(number), identity(entry.type, entry.row)
+        tx, key = self.open(number), entry.key
         stored = self.entries.get(key)
         self.update(number, writes=without(tx.writes, key))
         if not stored or stored.state == "done":
@@ -199,12 +201,12 @@ class FullModel(Model):
         serial.transactions = {number: Transaction(tx.client, orders=tx.orders)}
         chosen_by, overtaken = set(), set()
         for call, arguments, answer in tx.calls:
-            if call.__name__ == "tx_take" and (answer or arguments[0][:2] in chosen_by):
+            if call.__name__ == "tx_take" and (answer or arguments[0][:3] in chosen_by):
                 (search,) = arguments
-                chosen_by.add(search[:2])
+                chosen_by.add(search[:3])
                 offered = serial.visible(number, search, serial.offered(search))
                 if [entry.row for entry in offered if entry.row not in skipped][:1] != answer:
-                    overtaken.add(search.type)
+                    overtaken |= {search.target, f"Sub{search.type}"}
                 chosen = [e for e in serial.visible(number, search, serial.matches(search)) if e.row in answer]
                 if len(chosen) != len(answer):
                     return False, overtaken
@@ -214,8 +216,9 @@ class FullModel(Model):
             try:
                 if call(serial, number, *arguments) != answer:
                     return False, overtaken
-            except Refused:
-                return False, overtaken
+            except Refused:  # a take by id refuses to wait for a claim, and there is still nothing to take
+                if call.__name__ != "tx_take":
+                    return False, overtaken
         again = serial.transactions[number]
         rows = [{key: own.entry.row for key, own in one.writes.items()} for one in (tx, again)]
         return rows[0] == rows[1] and tx.taken.keys() == again.taken.keys(), overtaken
@@ -223,11 +226,15 @@ class FullModel(Model):
     def may_be_backdated(self, number):
         """It could have run whole at the moment of its only take."""
         tx = self.transactions[number]
-        reads = {(call.__name__, arguments[0][:2], bool(answer)) for call, arguments, answer in self.reads(tx)}
+        reads = {(call.__name__, arguments[0][:3], bool(answer)) for call, arguments, answer in self.reads(tx)}
         if len(reads) != 1 or len(tx.taken) > 1 or tx.writes.keys() & self.entries.keys() - tx.taken.keys():
             return False
         name, _, found = reads.pop()
         return name == "tx_take" and (found or not tx.writes) and not tx.others_read & {key[0] for key in tx.writes}
+
+    def accounts_of_transactions(self):
+        calls = ((tx.client, call) for tx in self.transactions.values() for call in tx.calls)
+        return [(client, call.__name__, *arguments, answer) for client, (call, arguments, answer) in calls]
 
     def reads(self, tx):
         return [one for one in tx.calls if one[0].__name__ != "tx_write" or one[1][-1] != "replace"]
@@ -257,7 +264,7 @@ class FullModel(Model):
                     attempt.edit(attempt.entries[key], own.entry.row, None)
                 else:
                     attempt.put(own.entry.type, own.entry.row, own.ttl, own.delay)
-            attempt.check_unique(tx.writes.keys())
+            return tx.writes.keys()
 
         try:
             why = self.objection(number)
@@ -268,7 +275,7 @@ class FullModel(Model):
                 raise Refused("Conflict")
             if in_conflict and (why or not same or overtaken):
                 raise Refused("Conflict")
-            attempt.done([self.entries[key] for key in tx.taken], write)
+            attempt.commit_all([self.entries[key] for key in tx.taken], write)
         except Refused as refusal:
             self.rollback(number)
             return refusal.args[0]
@@ -278,7 +285,7 @@ class FullModel(Model):
             arguments[0] if isinstance(arguments[0], str) else arguments[0][0] for _, arguments, _ in self.reads(tx)
         }
         for other, its in list(self.transactions.items()):
-            wrote = its.others_wrote | {key[0] for key in tx.writes}
+            wrote = its.others_wrote | {class_of(key[0], own.entry.row) for key, own in tx.writes.items()}
             self.update(other, others_read=its.others_read | read, others_wrote=wrote)
         return None
 
@@ -290,43 +297,3 @@ class FullModel(Model):
         for number in [number for number, tx in self.transactions.items() if tx.client == client]:
             self.rollback(number)
         super().bury(client)
-
-    def after_power_cut(self, now):
-        """No client can be trusted to know what it holds."""
-        model = self.copy()
-        model.now = now
-        for client in {tx.client for tx in self.transactions.values()} | {e.holder for e in self.entries.values()}:
-            if client:
-                model.bury(client)
-        return model
-
-    def contents(self):
-        """In the form of `inspection.contents`."""
-        entries = []
-        for e in (entry for type in TYPES for entry in self.of_type(type)):
-            lease = e.state != "done" and e.expires
-            entries.append((e.type, e.row, e.state, e.attempts, e.redelivered, e.due, lease, e.holder, e.successor))
-        members = sorted((e for e in self.of_type("Job") if e.in_play), key=lambda e: (e.row.g, e.place))
-        return entries, [entry.row for entry in members], sorted(tx.client for tx in self.transactions.values())
-
-    def fingerprint(self):
-        """Equal for models with equal contents that will also behave alike."""
-        marks = [(own.entry.type, own.entry.order) for tx in self.transactions.values() for own in tx.writes.values()]
-        marks += [("Log", cursor) for cursor in self.cursors.values()]
-        marks += [(entry.type, entry.order) for entry in self.entries.values()]
-        rank = {mark: position for position, mark in enumerate(sorted(set(marks)))}
-        return repr(
-            [
-                [rank["Log", cursor] for _, cursor in sorted(self.cursors.items())],
-                [entry.hold for type in TYPES for entry in self.of_type(type)],
-                [
-                    (
-                        [(own.entry.row, rank[own.entry.type, own.entry.order]) for own in tx.writes.values()],
-                        sorted(repr((row, rank.get((key[0], order)))) for key, order, row, _ in tx.seen),
-                        (tx.taken, sorted(tx.absent), tx.doomed, sorted(tx.others_read), sorted(tx.others_wrote)),
-                        [answer for *_, answer in tx.calls],
-                    )
-                    for _, tx in sorted(self.transactions.items())
-                ],
-            ]
-        )

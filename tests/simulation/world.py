@@ -118,7 +118,8 @@ class Client:
         self.wire = None
         self.away = False
         self.claims = []
-        self.transaction = None
+        self.transaction = self.subscription = None
+        self.futures = []
         self.scanned = 0
 
 

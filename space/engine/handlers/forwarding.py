@@ -35,6 +35,7 @@ from space.wire.peers import (
     Validate,
 )
 from space.wire.results import Data, Failure, Refusals
+from space.wire.rows import total_bytes
 
 SEAL_CHECK_SECONDS = 0.1
 OUTBOX_CHECK_SECONDS = 1.0
@@ -102,6 +103,8 @@ class Forwarding:
             elif condition := self._placement.condition_in(share.batches):
                 raise cannot_forward(condition)
             elif share.positions:
+                draft.write([structs.replace(batch, rows=[]) for batch in share.batches])  # only checks their options
+                draft.bytes += sum(total_bytes(batch.rows) for batch in share.batches)  # the outbox needs room for them
                 outgoing.append(Parcel(self._here, partition, 0, share.batches, pick(seqs, share.positions)))
         draft.check_room()
         forwarded = (batch for parcel in outgoing for batch in parcel.batches)

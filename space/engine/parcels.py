@@ -123,7 +123,7 @@ class Mailbag:
         for target, last in enumerate(stored):
             for number in range(self._arrived[target] + 1, min(last, self._posted[target]) + 1):
                 key, self._arrived[target] = self._key(target, number), number
-                self._core.notes[OUTBOX_TOPIC].pop(key, None)
+                self._core.set_note(OUTBOX_TOPIC, key, None)
                 self._forgotten.append(Note(OUTBOX_TOPIC, key, None))
 
     def fetch(self, poster: Session | None) -> Mail:
@@ -228,5 +228,6 @@ def store_all(catalog: Catalog) -> None:
         for regulator in catalog.tables[name].regulators:
             regulator.evict()
     for topic in (OUTBOX_TOPIC, POSTED_TOPIC, STORED_TOPIC, TALLY_TOPIC, OVERFULL_TOPIC):
-        core.notes[topic].clear()
+        for key in list(core.notes[topic]):
+            core.set_note(topic, key, None)
     core.settle()

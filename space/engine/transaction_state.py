@@ -37,8 +37,6 @@ STEP_BYTES = 250
 WRITE_BYTES = 900
 READ_BYTES = 250
 SEARCH_BYTES = 700
-NOTE_COPIES = 3
-"""A step is kept encoded, as rows, and as records."""
 
 
 class Step(Struct, omit_defaults=True):
@@ -58,9 +56,10 @@ class Step(Struct, omit_defaults=True):
     committing: bool = False
 
     def memory_bytes(self, note: bytes) -> int:
+        """Beside its note, it is kept as rows and again as records."""
         reads = len(self.taken) + len(self.read) + len(self.absent)
         items = WRITE_BYTES * len(self.writes) + READ_BYTES * reads + SEARCH_BYTES * (self.search is not None)
-        return STEP_BYTES + NOTE_COPIES * len(note) + items
+        return STEP_BYTES + 2 * len(note) + items
 
 
 def digest(table: Table, seq: int, row: bytes) -> bytes:
@@ -127,7 +126,7 @@ class Transaction:
         if step != Step():
             core, note = self.catalog.core, msgpack.encode(step)
             if may_refuse:
-                core.memory.check_room(step.memory_bytes(note), bool(self.taken) or not step.writes)
+                core.memory.check_room(len(note) + step.memory_bytes(note), bool(self.taken) or not step.writes)
             core.note(STEP_TOPIC, f"{self.number} {self.steps}", step)
             self.replay(step, note)
 

@@ -208,7 +208,7 @@ class Run:
     def episode(self, ops, first=None):
         rng, world, now = self.rng, self.world, self.clock.now
         self.story.append(f"at {now}")
-        engine = world.partition.engine
+        engine, core = world.partition.engine, world.space.core
         if first:
             first()
         dying = [name for name, time in self.deaths.items() if time <= now and not first]
@@ -229,13 +229,14 @@ class Run:
             op.if_cancelled = [[]]
         world.settle()
 
-        restarted = world.partition.engine is not engine
+        restarted = world.partition.engine is not engine  # or a failed commit has been undone
+        replayed = world.space.core is not core
         ops, self.blocked = [*self.blocked, *ops], []
         choices = [self.possible_threads(op) for op in ops]
         for name in dying:  # a restart begins the grace anew, and may have come first
-            choices.append([unanswered(partial(FullModel.bury, client=name))] + [[]] * restarted)
+            choices.append([unanswered(partial(FullModel.bury, client=name))] + [[]] * replayed)
             del self.deaths[name]
-        if restarted:
+        if replayed:
             self.deaths = {client.name: now + GRACE for client in self.clients if client.away}
         self.explain(self.doubt_rate(choices) if restarted and self.models[0].rules.rate else choices)
         if restarted and (rated := self.models[0].rules.rated):

@@ -7,15 +7,21 @@ from itertools import count
 import pytest
 from msgspec import structs
 
+from space.engine.broker import Broker
 from space.engine.clients import Clients
+from space.engine.collections import Collections
 from space.engine.committing import Rerun
 from space.engine.effects import Answered, Handed, Image, Mark
 from space.engine.engine import Engine
 from space.engine.lifecycle import Lifecycle
 from space.engine.overlay import Overlay
+from space.engine.regulator import Regulator
+from space.engine.selection import Selection
+from space.engine.table import HELD, Table
 from space.engine.transactions import Transactions
 from space.partition import checkpoints
 from space.wire.errors import StorageError
+from space.wire.rows import RowCodec
 from space_client.conversation import Conversation
 from tests.simulation.run import LONG_EPISODES, simulate
 from tests.simulation.world import Disk
@@ -24,6 +30,7 @@ SEEDS = range(70)
 MUST_HAPPEN = [
     *("Write", "Take", "Claim", "Finish", "Change", "Clear", "Revive", "Begin", "Commit", "Rollback", "Read", "Get"),
     *("Count", "Select", "Scan", "Define", "DropIndex", "Conflict", "HoldLost", "StorageError"),
+    *("Await", "Withdraw", "JobFailed", "Full", "Subscribe", "Collect", "Unsubscribe", "Push", "Pop", "Expire"),
     *("cancel", "lost reply", "crash", "lost write", "checkpoint", "frozen step", "held up"),
     *(f"storage: {mishap}" for mishap in ("fail", "crash", "store, then fail", "store, then crash")),
     *(f"event: {kind}" for kind in ("written", "changed", "taken", "expired", "unmatched")),
@@ -118,26 +125,63 @@ def recovery_from_a_checkpoint_that_lacks_a_slice(patch):
     patch(checkpoints, "restate", lambda space: (some for at, some in enumerate(restate(space)) if at != 2))
 
 
+def a_query_leaves_out_subclasses(patch):
+    shelves = Selection.shelves
+    patch(Selection, "shelves", lambda self, parts, offered=False: shelves(self, parts[:1], offered))
+
+
+def an_old_class_resets_new_fields(patch):
+    patch(RowCodec, "keep_unknown", lambda _, old, row: row)
+
+
+def a_capacity_ignores_held_entries(patch):
+    occupancy = Regulator.occupancy
+    patch(Regulator, "occupancy", lambda self: occupancy(self) - self.tables[0].shelves[HELD].rows.size)
+
+
+def a_rate_is_never_spent(patch):
+    patch(Regulator, "spend", lambda *_: None)
+
+
+def a_new_entry_erases_an_uncollected_result(patch):
+    patch(Table, "free_id", lambda self, seq: self.remove(self.runs([seq])[0]))
+
+
+def a_subscriber_is_not_dealt_new_entries(patch):
+    patch(Broker, "_listen_to", lambda *_: None)
+
+
+def a_cancelled_pop_loses_its_value(patch):
+    patch(Collections, "put_back", lambda *_: None)
+
+
 @pytest.mark.parametrize(
-    "plant",
+    ("plant", "features"),
     [
-        holds_a_death_is_not_marked,
-        holds_a_failure_keeps_the_rest_of_its_group,
-        holds_a_dead_client_keeps_them,
-        retries_the_client_omits_what_it_may_resend,
-        retries_a_resend_runs_again,
-        transactions_miss_a_phantom,
-        transactions_miss_a_phantom_in_a_count,
-        transactions_take_what_another_holds_for_gone,
-        transactions_let_a_change_miss_what_they_have_taken,
-        recovery_forgets_outcomes,
-        recovery_forgets_changes_of_state,
-        recovery_takes_a_failed_commit_for_stored,
-        recovery_from_a_checkpoint_that_lacks_a_slice,
+        (holds_a_death_is_not_marked, []),
+        (holds_a_failure_keeps_the_rest_of_its_group, []),
+        (holds_a_dead_client_keeps_them, []),
+        (retries_the_client_omits_what_it_may_resend, []),
+        (retries_a_resend_runs_again, []),
+        (transactions_miss_a_phantom, []),
+        (transactions_miss_a_phantom_in_a_count, []),
+        (transactions_take_what_another_holds_for_gone, []),
+        (transactions_let_a_change_miss_what_they_have_taken, []),
+        (recovery_forgets_outcomes, []),
+        (recovery_forgets_changes_of_state, []),
+        (recovery_takes_a_failed_commit_for_stored, []),
+        (recovery_from_a_checkpoint_that_lacks_a_slice, []),
+        (a_query_leaves_out_subclasses, ["subclasses"]),
+        (an_old_class_resets_new_fields, ["schema changes"]),
+        (a_capacity_ignores_held_entries, ["capacities"]),
+        (a_rate_is_never_spent, ["rates"]),
+        (a_new_entry_erases_an_uncollected_result, ["futures"]),
+        (a_subscriber_is_not_dealt_new_entries, ["subscriptions"]),
+        (a_cancelled_pop_loses_its_value, ["collections"]),
     ],
 )
-def test_a_planted_bug_is_caught(plant, monkeypatch):
+def test_a_planted_bug_is_caught(plant, features, monkeypatch):
     plant(monkeypatch.setattr)
-    with pytest.raises(AssertionError, match=r"no order of the calls|the contents differ|replay differs"):
+    with pytest.raises(AssertionError, match=r"no order of the calls|the contents differ|replay differs|still waits"):
         for seed in SEEDS:
-            simulate(seed)
+            simulate(seed, features=features)

@@ -68,7 +68,7 @@ def test_a_checkpoint_gives_way_to_light_calls_and_ends_when_they_pause(checkpoi
     stage, records = checkpointing, len(checkpointing.disk.records)
     for _ in range(20):
         stage.ask(Take(0, ITEMS))
-    assert len(stage.disk.records) - records <= 22
+    assert len(stage.disk.records) - records <= 25
     stage.clock.now += checkpoints.QUIET_SECONDS * 2
     stage.settle()
     assert stage.tally["checkpoint"] == 1

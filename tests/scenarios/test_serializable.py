@@ -199,12 +199,11 @@ def test_workers_do_not_conflict_with_each_other_in_whatever_order_they_end(spac
     space.write_many([Bid(id) for id in range(4)])
     with space.transaction() as last:
         last.write(Bid(last.take(Bid).id + 10))
-        with ExitStack() as middle:
-            with suppress(KeyError), other.transaction() as quitter:
-                quitter.take(Bid)
-                tx = middle.enter_context(other.transaction())
-                tx.write(Bid(tx.take(Bid).id + 10))
-                raise KeyError
+        with ExitStack() as middle, suppress(KeyError), other.transaction() as quitter:
+            quitter.take(Bid)
+            tx = middle.enter_context(other.transaction())
+            tx.write(Bid(tx.take(Bid).id + 10))
+            raise KeyError
     assert sorted(bid.id for bid in space.read_many(Bid, state="any")) == [1, 3, 10, 12]
 
 

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field, make_dataclass
 from datetime import date, time
-from ipaddress import IPv4Address
+from ipaddress import IPv4Address, IPv6Address
 from pathlib import Path
 from typing import Annotated, Any, Generic, Literal, NamedTuple, NotRequired, TypeVar
 from zoneinfo import ZoneInfo
@@ -209,6 +209,8 @@ def holder(annotation):
         (Sequence[int] | None, (1, 2)),
         (str | list[str] | None, ["a"]),
         (int | float, 1.0),
+        (IPv4Address | IPv6Address, IPv6Address("::1")),
+        (pydantic.EmailStr | str, "a"),
         (Literal["auto"] | Path, Path("a")),
         (pydantic.Secret[date], pydantic.Secret[date](date.min)),
     ],

@@ -15,6 +15,7 @@ import pytest
 from pydantic import BaseModel, Field, PrivateAttr
 
 from space_client import SchemaError, entry
+from space_client.entries import instances
 
 calls = []
 
@@ -253,8 +254,30 @@ class InitSearch(ModelSearch):
         self._derived = self.pattern.upper()
 
 
+@dataclass
+class OwnInitSearch(Exception):
+    pattern: str
+
+    def __init__(self, pattern):
+        self.pattern = prefixed(pattern)
+        self.derived = self.pattern.upper()
+
+
+def test_an_attribute_that_the_stored_values_cannot_give_is_refused(space):
+    @dataclass
+    class Job:
+        path: str
+
+        def __post_init__(self):
+            self.given, self.path = self.path, prefixed(self.path)
+
+    with pytest.raises(SchemaError, match=r"Job\.given is not a field"):
+        space.write(Job("a"))
+
+
 @pytest.mark.parametrize(
-    "cls", [Search, PrefixedSearch, FrozenSearch, StructSearch, PostInitSearch, ValidatorSearch, InitSearch]
+    "cls",
+    [Search, OwnInitSearch, PrefixedSearch, FrozenSearch, StructSearch, PostInitSearch, ValidatorSearch, InitSearch],
 )
 def test_attributes_that_are_not_fields_are_derived_from_the_stored_values(read_back, cls):
     written = cls(pattern="a")
@@ -352,3 +375,18 @@ def test_reading_a_struct_registers_no_subclass(read_back):
     read_back(Job("a"))
     gc.collect()
     assert (registered, Job.__subclasses__()) == ([Job], [])
+
+
+def test_a_plain_class_is_decoded_by_msgspec_alone(space, monkeypatch):
+    def numbered():
+        made = Search("a")
+        made.number = 1
+        return 1
+
+    @dataclass(frozen=True)
+    class Job:
+        id: int = field(default_factory=numbered)
+
+    monkeypatch.setattr(instances, "_builder", lambda *_: None)
+    space.write(Job())
+    assert space.take(Job) == Job()

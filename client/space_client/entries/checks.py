@@ -24,8 +24,8 @@ def run_checks(spare: Any) -> None:
     """Raises what the validators of any instance in the value do."""
     if (fields := fields_of(spare)) is not None:
         run_checks(fields)
-        # These two come from code that expects its input in another form, such as text to split.
-        with suppress(AttributeError, TypeError):
+        # These come from code that expects its input in another form, such as text to split. They are no verdict.
+        with suppress(AttributeError, TypeError, *[KeyError] * hasattr(spare, "__pydantic_validator__")):
             _check_instance(spare, fields)
     elif isinstance(spare, Mapping | list | tuple | Set | deque):
         for item in spare.values() if isinstance(spare, Mapping) else spare:

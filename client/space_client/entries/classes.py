@@ -103,6 +103,12 @@ def _methods(cls: type, *names: str) -> list[Hook]:
     return [Hook(method, method) for name in names if (method := getattr(cls, name, None))]
 
 
+def _allocator(cls: type) -> Callable[[], Any]:
+    """Makes an empty instance, by the nearest `__new__` that is not written in Python."""
+    found = (vars(base).get("__new__") for base in cls.__mro__)
+    return partial(next(new for new in found if inspect.isbuiltin(new)), cls)
+
+
 def _restorer(members: list[Member], blank: Callable[[], Any], assign: Any = object.__setattr__) -> Restore:
     def restore(given: dict[str, Any]) -> Any:
         instance = blank()
@@ -189,7 +195,14 @@ def _dataclass_view(cls: Any, scope: Scope) -> ClassView:
         infos = cls.__pydantic_fields__
         members = [_pydantic_member(m.name, infos[m.name], config or {}) if m.name in infos else m for m in members]
         hooks += _model_validators(cls)
-    return ClassView(members, _restorer(members, partial(object.__new__, cls)), not (hooks or validated), hooks, config)
+    direct, names = not (hooks or validated), [member.name for member in members]
+    if not validated and not _is_generated(cls.__init__):
+        hooks.append(Hook(cls.__init__, lambda one: cls.__init__(one, **{name: getattr(one, name) for name in names})))
+    return ClassView(members, _restorer(members, _allocator(cls)), direct, hooks, config)
+
+
+def _is_generated(init: Any) -> bool:
+    return not inspect.isfunction(init) or init.__code__.co_qualname.startswith("__create_fn__")
 
 
 def _attrs_view(cls: Any) -> ClassView:
@@ -197,8 +210,10 @@ def _attrs_view(cls: Any) -> ClassView:
     members = list(map(_attrs_member, attributes))
     caches_hash = "_attrs_cached_hash" in getattr(getattr(cls.__hash__, "__code__", None), "co_names", ())
 
+    allocate = _allocator(cls)
+
     def blank() -> Any:
-        instance: Any = object.__new__(cls)
+        instance = allocate()
         if caches_hash:
             object.__setattr__(instance, "_attrs_cached_hash", None)
         return instance
@@ -235,8 +250,7 @@ def _attrs_member(attribute: Any) -> Member:
 def _model_view(cls: Any, scope: Scope) -> ClassView:
     _require_known_fields(cls, cls.model_config, cls.model_rebuild, scope)
     members = [_pydantic_member(name, info, cls.model_config) for name, info in cls.model_fields.items()]
-    hooks = _methods(cls, "model_post_init") if cls.__pydantic_post_init__ else []
-    hooks = [Hook(hook.function, lambda model: cls.model_post_init(model, None)) for hook in hooks]
+    hooks = [Hook(cls.model_post_init, lambda model: cls.model_post_init(model, None))]
     if cls.__pydantic_custom_init__:
         hooks.append(Hook(cls.__init__, lambda model: cls.__init__(model, **_arguments(cls, model))))
     fill = _restorer(members, partial(object.__new__, cls))

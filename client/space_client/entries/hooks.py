@@ -16,6 +16,8 @@ from types import CodeType, FunctionType, MethodType, SimpleNamespace
 from typing import Any, NamedTuple
 
 _SETTERS = frozenset({"setattr", "__setattr__", "force_setattr", "__dict__", "vars"})
+_LOOKUPS = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR")
+_METHODS = (MethodType, classmethod, staticmethod)
 _LIBRARIES = sys.stdlib_module_names | {"attr", "attrs", "msgspec", "pydantic"}
 
 
@@ -46,7 +48,7 @@ def sets_other_attributes(cls: type, hook: Hook, fields: Collection[str]) -> boo
 
 
 def _reachable_code(cls: type, function: Any, seen: set[FunctionType]) -> Iterator[CodeType]:
-    function = getattr(function, "__func__", function) if isinstance(function, _WRAPPERS) else function
+    function = getattr(function, "__func__", function) if isinstance(function, _METHODS) else function
     if not isinstance(function, FunctionType) or function in seen:
         return
     seen.add(function)
@@ -59,41 +61,69 @@ def _reachable_code(cls: type, function: Any, seen: set[FunctionType]) -> Iterat
         for code in codes:  # grows as it goes
             yield code
             codes += [inner for inner in code.co_consts if isinstance(inner, CodeType)]
-            for name in code.co_names:
-                if name == function.__name__ or not name.startswith("__"):
-                    called += [function.__globals__.get(name), *(vars(base).get(name) for base in cls.__mro__)]
+            for step in dis.get_instructions(code):
+                if step.opname == "LOAD_GLOBAL":
+                    called.append(function.__globals__.get(step.argval))
+                elif step.opname in _LOOKUPS and (step.argval == function.__name__ or step.argval[:2] != "__"):
+                    called += [vars(base).get(step.argval) for base in cls.__mro__]
     for each in called:
         yield from _reachable_code(cls, each, seen)
-
-
-_WRAPPERS = (MethodType, classmethod, staticmethod)
 
 
 def _is_library(function: FunctionType) -> bool:
     return function.__globals__.get("__name__", "").partition(".")[0] in _LIBRARIES
 
 
-def with_other_attributes(restore: Callable[[], Any], hooks: list[Hook], fields: Collection[str]) -> Any:
-    """A restored instance on which the hooks have run. Each call of `restore` gives one that shares no value."""
-    instance, stored = restore(), restore()
-    with suppress(Exception):
-        for hook in hooks:
-            hook.run(instance)
-        if all(getattr(instance, name) == getattr(stored, name) for name in fields):
-            if hasattr(stored, "__pydantic_fields_set__"):
-                object.__setattr__(instance, "__pydantic_fields_set__", stored.__pydantic_fields_set__)
-            return instance
-    # The hooks have changed a field again, so what they derived from it is wrong too.
-    instance = restore()
-    kept = {name: value for name, value in getattr(instance, "__dict__", {}).items() if name in fields}
-    for hook in hooks:
+class Deriver:
+    """Runs hooks on restored instances. Each call of a `restore` gives one that shares no value with another."""
+
+    def __init__(self, hooks: list[Hook], fields: Collection[str]) -> None:
+        self._hooks = hooks
+        self._fields = fields
+
+    def instance(self, restore: Callable[[], Any]) -> Any:
+        instance = self._if_fields_stay(restore)
+        return self._with_fields_fixed(restore) if instance is None else instance
+
+    def wrong_attribute(self, written: Any, restore: Callable[[], Any]) -> str | None:
+        """One that the hooks took from a field before they changed it, so that the stored value cannot give it."""
+        if self._if_fields_stay(restore) is not None:
+            return None
+        # What differs between two runs, such as the time, is not derived from the fields.
+        first, second = (_attributes(self._with_fields_fixed(restore)) for _ in range(2))
+        for name, value in _attributes(written).items():
+            with suppress(Exception):  # a value may refuse to be compared
+                if name not in self._fields and name in first and first[name] == second[name] != value:
+                    return name
+        return None
+
+    def _if_fields_stay(self, restore: Callable[[], Any]) -> Any:
+        instance, stored = restore(), restore()
         with suppress(Exception):
-            hook.run(_with_fixed_fields(instance, stored, fields))
-    getattr(instance, "__dict__", {}).update(kept)
-    return instance
+            for hook in self._hooks:
+                hook.run(instance)
+            if all(getattr(instance, name) == getattr(stored, name) for name in self._fields):
+                if hasattr(stored, "__pydantic_fields_set__"):
+                    object.__setattr__(instance, "__pydantic_fields_set__", stored.__pydantic_fields_set__)
+                return instance
+        return None
+
+    def _with_fields_fixed(self, restore: Callable[[], Any]) -> Any:
+        """For hooks that change a field again, and so would derive the wrong thing from it."""
+        instance, stored = restore(), restore()
+        kept = {name: value for name, value in getattr(instance, "__dict__", {}).items() if name in self._fields}
+        for hook in self._hooks:
+            with suppress(Exception):
+                hook.run(_proxy(instance, stored, self._fields))
+        getattr(instance, "__dict__", {}).update(kept)
+        return instance
 
 
-def _with_fixed_fields(instance: Any, stored: Any, fields: Collection[str]) -> Any:
+def _attributes(instance: Any) -> dict[str, Any]:
+    return {**getattr(instance, "__dict__", {}), **(getattr(instance, "__pydantic_private__", None) or {})}
+
+
+def _proxy(instance: Any, stored: Any, fields: Collection[str]) -> Any:
     """A proxy for `instance` whose fields always read as those of `stored`. Other attributes are set on `instance`."""
     cls = type(instance)
 

@@ -21,7 +21,7 @@ from space.wire.schema import HINTS, Field, Kind, attribute
 from space.wire.values import Misfit
 from space_client.entries.classes import ClassView, Member, is_pydantic_model
 from space_client.entries.form import Build, Form, optional, same
-from space_client.entries.hooks import sets_other_attributes, with_other_attributes
+from space_client.entries.hooks import Deriver, sets_other_attributes
 from space_client.entries.scalars import choice_form
 
 SET, NOT_SET, TUPLE = 1, 2, 4
@@ -63,12 +63,15 @@ def class_form(cls: type, view: ClassView, forms: Sequence[Form], where: str, de
         Kind("class", fields=tuple(fields)),
         msgspec.defstruct(cls.__name__, specs, kw_only=True, gc=False),
         write,
-        _builder(cls, view, columns, model),
+        _builder(view, columns, model),
         direct=view.direct and all(form.direct for form in forms),
         members=tuple((member.name, form) for member, form in zip(view.members, forms)),
         needs_write=hints_of,
     )
-    return _verified(form, cls) if any(_has_setter(cls, member.name) for member in view.members) else form
+    names = [member.name for member in view.members]
+    if hooks := [hook for hook in view.hooks if sets_other_attributes(cls, hook, names)]:
+        form = _with_derived_attributes(form, Deriver(hooks, names))
+    return _verified(form, cls) if any(_has_setter(cls, name) for name in names) else form
 
 
 def _column(member: Member, form: Form, where: str, depth: int, model: bool) -> _Column:
@@ -196,7 +199,7 @@ def _is_same_class(one: type, other: type) -> bool:
     return len(places) == 1
 
 
-def _builder(cls: type, view: ClassView, columns: list[_Column], model: bool) -> Build:
+def _builder(view: ClassView, columns: list[_Column], model: bool) -> Build:
     names = [column.member.name for column in columns]
     special = [
         (column.member.name, column.form.build) for column in columns if column.form.build or column.field.default
@@ -229,9 +232,23 @@ def _builder(cls: type, view: ClassView, columns: list[_Column], model: bool) ->
         instance.__pydantic_fields_set__.difference_update(not_set)
         return instance
 
-    if hooks := [hook for hook in view.hooks if sets_other_attributes(cls, hook, names)]:
-        return lambda record: with_other_attributes(lambda: build(deepcopy(record)), hooks, names)
     return build
+
+
+def _with_derived_attributes(form: Form, deriver: Deriver) -> Form:
+    decode, build = msgspec.msgpack.Decoder(form.wire, ext_hook=values.ext_hook).decode, form.build or same
+
+    def write(value: Any) -> Any:
+        stored = form.write(value)
+        row = values.encode_packable(stored)
+        if name := deriver.wrong_attribute(value, lambda: build(decode(row))):
+            raise Misfit("is not a field, and cannot be worked out again from the fields; make it one", f".{name}")
+        return stored
+
+    def derive(record: Any) -> Any:
+        return deriver.instance(lambda: build(deepcopy(record)))
+
+    return replace(form, write=write, build=derive, direct=False, needs_write=lambda _: True)
 
 
 def _has_setter(cls: type, name: str) -> bool:

@@ -77,8 +77,8 @@ def _text(cls: type, text: TextForm) -> Form:
             same_zone = (getattr(back, "tzinfo", None) is None) == (getattr(value, "tzinfo", None) is None)
             if type(stored) is str and back == value and same_zone:
                 return stored
-        if isinstance(value, cls):
-            raise Misfit(f"is a {cls.__name__} that its text would not give back; store its parts in other fields")
+        if type(value) is cls:
+            raise Misfit("has a value that its text would not give back; store its parts in other fields")
         raise Misfit(f"must be {cls.__name__}, not {type(value).__name__}; convert the value, or declare another type")
 
     return Form(Kind("str"), str, write, text.parse)

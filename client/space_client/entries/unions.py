@@ -50,15 +50,15 @@ def union_form(forms: Sequence[Form], where: str, annotation: Any) -> Form:
                 return read(stored)
         raise Misfit(f"is {type(stored).__name__}, which does not fit {annotation}")
 
-    # With no choices among the options, a single value of a plain option's own type can be read as nothing else.
+    # If the options are all plain and different, a value of one's own type can be read as nothing else.
     plain = {
         option.wire: option.write
         for option in options
-        if all(map(_is_open, options)) and option.kind.name in SCALARS and option.build is None
+        if _is_open(option) and option.kind.name in SCALARS and option.build is None
     }
 
     def write(value: Any) -> Any:
-        if write_plain := plain.get(type(value)):
+        if len(plain) == len(options) and (write_plain := plain.get(type(value))):
             return values.packable(write_plain(value))
         inner = None
         for option, _ in by_type.get(type(values.as_declared(value)), readers):
@@ -85,8 +85,12 @@ def _is_open(option: Form) -> bool:
 
 
 def _overlap(one: Form, other: Form) -> bool:
-    """Whether any value of one is stored just as a value of the other."""
-    return _is_open(one) and _is_open(other) and _STORED_TYPES[one.kind.name] is _STORED_TYPES[other.kind.name]
+    """Whether a value of one may be stored just as a different value of the other."""
+    if not (_is_open(one) and _is_open(other)) or _STORED_TYPES[one.kind.name] is not _STORED_TYPES[other.kind.name]:
+        return False
+    if one.kind.name in SCALARS and one.build is None and other.build is None:  # such as EmailStr and str
+        return False
+    return {getattr(option.build, "__name__", "")[:4] for option in (one, other)} != {"IPv4", "IPv6"}
 
 
 def _tag_of(classes: Sequence[Kind]) -> str | None:

@@ -5,6 +5,7 @@ from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain, compress, islice, pairwise, repeat
+from operator import itemgetter
 from typing import Any
 
 import msgspec
@@ -179,7 +180,8 @@ class CsvFile:
     def _chunks(self) -> Iterator[tuple[list[tuple[Column, Sequence[str]]], Sequence[int]]]:
         width = len(self._columns)
         for chunk, starts in self._rows():
-            if not all(filled := list(map(str.strip, map("".join, chunk)))):
+            if not (all(chunk) and all(map(str.strip, map(itemgetter(0), chunk)))):  # Some rows may be empty.
+                filled = list(map(str.strip, map("".join, chunk)))
                 chunk, starts = list(compress(chunk, filled)), list(compress(starts, filled))
             if set(map(len, chunk)) != {width}:
                 chunk = [self._fitted(row, line) for row, line in zip(chunk, starts)]

@@ -57,7 +57,7 @@ class BulkSteps:
 
     def is_bulk_write(self, batches: list[Batch]) -> bool:
         """Only if no row's fate depends on another's, so that its slices can be checked one by one."""
-        micros = 0.0
+        micros = memory = 0.0
         for batch in batches:
             table = self._catalog.table(batch.target)
             has_capacity = any(one.rules.capacity is not None for one in table.regulators)
@@ -65,8 +65,9 @@ class BulkSteps:
                 return False
             if table.uniques or table.schema.version:
                 return False
-            micros += cost_of(table).of(len(batch.rows), total_bytes(batch.rows))
-        return micros > BULK_MICROS
+            micros += cost_of(table).of(len(batch.rows), size := total_bytes(batch.rows))
+            memory += 2 * (size + len(batch.rows) * table.bytes_per_entry())  # in the waiting call, and as noted
+        return micros > BULK_MICROS and self._catalog.core.memory.has_room(memory)
 
     def plan_write(self, batches: list[Batch]) -> Plan:
         row_bytes = memory = 0

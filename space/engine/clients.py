@@ -6,7 +6,7 @@ from functools import partial
 from msgspec import msgpack
 
 from space.engine.effects import CLIENT_TOPIC, Answered, Confirmed, Effect, Image
-from space.engine.session import Session
+from space.engine.session import Session, size_of
 from space.engine.state import Space
 from space.wire import limits
 from space.wire.errors import Denied, Lagged, ProtocolError
@@ -14,6 +14,9 @@ from space.wire.frames import Hello
 from space.wire.results import Answer, Entries, Lost, Welcome, spread
 
 RESEND_MARGIN_SECONDS = 30.0
+AUDIT_SECONDS = 0.05
+SESSION_BYTES = 3000
+OUTCOME_BYTES = 250
 
 
 class Clients:
@@ -26,6 +29,7 @@ class Clients:
         self._core = space.core
         self._absent: dict[Session, None] = {}
         self._confirmed: dict[str, Confirmed] = {}
+        self._to_audit: set[Session] = set()
         self._is_frozen = is_frozen
         self._reprieved: dict[Session, Callable[[], None]] = {}
         for client, note in list(self._core.notes[CLIENT_TOPIC].items()):
@@ -64,12 +68,15 @@ class Clients:
         self.confirm(session, list(session.outcomes.keys() - set(hello.unconfirmed)))
         for seq, table in self._core.holds.get(hello.client, {}).items() if hello.client else ():
             welcome.holds.setdefault(table.marks[seq].hold, []).append(seq)
+        self._audit(session)
         return session, welcome
 
     def confirm(self, session: Session, numbers: list[int]) -> None:
         outcomes = session.outcomes
         for number in numbers:
             outcomes.pop(number, None)
+        if not outcomes and session.memory_bytes > SESSION_BYTES:
+            self._audit(session)
         if numbers and session.client:
             if (earlier := self._confirmed.get(session.client)) is None:
                 self._confirmed[session.client] = Confirmed(session.client, numbers[:])
@@ -77,6 +84,31 @@ class Clients:
             earlier.numbers += numbers
             if len(earlier.numbers) > limits.CALLS_PER_CLIENT:
                 self.add_confirmations(self._core.effects)
+
+    def audit_soon(self, session: Session) -> None:
+        """Outcomes are counted in the account of memory only once they linger, which costs most calls nothing."""
+        if not self._to_audit:
+            self._core.arm(self._core.now + AUDIT_SECONDS * (1 + len(session.outcomes) / 10_000), self._audit_all)
+        self._to_audit.add(session)
+
+    def _audit_all(self) -> None:
+        sessions, self._to_audit = self._to_audit, set()
+        for session in sessions:
+            self._audit(session)
+
+    def _audit(self, session: Session) -> None:
+        outcomes, sizes = session.outcomes, session.outcome_sizes
+        lingering = outcomes.keys() & sizes.keys() if session.connected else outcomes.keys()
+        session.outcome_sizes = {
+            number: (sizes.get(number) or _outcome_size(outcomes[number])) if number in lingering else 0
+            for number in outcomes
+        }
+        is_known = self._space.sessions.get(session.client) is session
+        size = sum(session.outcome_sizes.values()) + SESSION_BYTES if is_known or session.connected else 0
+        self._core.memory.used += size - session.memory_bytes
+        session.memory_bytes = size
+        if len(lingering) < len(outcomes):
+            self.audit_soon(session)
 
     def revise(self, session: Session, number: int, outcome: Answer) -> None:
         """Change what a resent call would be told."""
@@ -102,6 +134,7 @@ class Clients:
 
     def leave(self, session: Session, grace: float = limits.RECONNECT_GRACE_SECONDS) -> None:
         session.connected = False
+        self._audit(session)
         if self._space.sessions.get(session.client) is not session:
             self._close_watchers(session)
             return
@@ -129,6 +162,7 @@ class Clients:
             del self._space.sessions[session.client]
             self._confirmed.pop(session.client, None)
             self._core.note(CLIENT_TOPIC, session.client, None)
+        self._audit(session)
 
     def end_all_holds(self) -> None:
         for session in self._space.sessions.values():
@@ -178,3 +212,8 @@ class Clients:
 def _is_claim(outcome: Answer) -> bool:
     """A resent claim must not be told that it holds what has been given back."""
     return isinstance(outcome, Entries) and any(marks and marks.holder for marks in outcome.marks or ())
+
+
+def _outcome_size(outcome: Answer) -> int:
+    """A claim's rows are still its type's."""
+    return OUTCOME_BYTES + (0 if _is_claim(outcome) else size_of(outcome))

@@ -20,14 +20,13 @@ from space.engine.clients import Clients
 from space.engine.core import WALL_CLOCK_TOLERANCE_SECONDS, Line, Wait
 from space.engine.effects import Answered, Effect, Handed, Image, Mark, Remove, deal
 from space.engine.handlers import holding
-from space.engine.session import Call, Session
+from space.engine.session import Call, Session, size_of, waiting_size
 from space.engine.state import HANDLERS, Handler, Space, Task
 from space.wire import limits
 from space.wire.commands import POOL_CLIENT_PREFIX, Bye, Cancel, Command, Define, Finish, Rollback
 from space.wire.errors import Denied, SpaceError, StorageError, TooLarge
 from space.wire.frames import Hello
-from space.wire.results import Answer, Data, Entries, Events, Failure, Selected
-from space.wire.rows import total_bytes
+from space.wire.results import Answer, Entries, Failure
 
 log = logging.getLogger("space.engine")
 
@@ -104,6 +103,8 @@ class Engine:
                 self._start(session, command)
             if core.woken or core.unsettled:
                 self._serve()
+        if session.outcomes:
+            self.clients.audit_soon(session)
 
     def work(self) -> None:
         """One slice of long work."""
@@ -176,12 +177,15 @@ class Engine:
                     self.space.await_locks(session, command)
                 answer = (session.guarded or self.handlers)[type(command)](self.space, session, command)
         except Wait as wait:
-            call = call or self._new_call(session, command)
-            if self._park(call, wait):
+            is_new, call = call is None, call or self._new_call(session, command)
+            if not self._park(call, wait):
+                if wait.on_timeout is not None:
+                    wait.on_timeout()
+                answer = wait.otherwise
+            elif is_new and getattr(command, "timeout", 0) != 0 and not core.memory.has_waiting_room():
+                answer = Failure.of(core.memory.full("let fewer calls wait"))
+            else:
                 return
-            if wait.on_timeout is not None:
-                wait.on_timeout()
-            answer = wait.otherwise
         except Exception as error:
             if not isinstance(error, SpaceError) and len(core.effects) > effects_before:
                 self.running = session, [command]
@@ -249,9 +253,8 @@ class Engine:
         session.replies.append((command.number, answer))
         session.answered.append(command)
         self.replying[session] = None
-        inbox = session.inbox
-        if inbox and (len(inbox) > 1 or type(inbox[0]) is not list):  # the size matters only to the calls that follow
-            session.reply_bytes += _size(answer)
+        if session.inbox:  # the size matters only to the calls that follow
+            session.reply_bytes += size_of(answer)
 
     def _take_alike(self, session: Session, first: Command) -> list[Command]:
         """The calls from `first` on that one batch can serve. They leave the inbox."""
@@ -300,7 +303,7 @@ class Engine:
                 self._journal(session, first, numbers[: len(answers)], whole, answers)
             session.replies += replies
             session.answered += calls[: len(answers)]
-            session.reply_bytes += _size(whole)
+            session.reply_bytes += size_of(whole)
             self.replying[session] = None
         return len(answers)
 
@@ -320,6 +323,9 @@ class Engine:
                 for arrival in [arrival for arrival in line.calls if arrival > call.arrival]:
                     line.calls.move_to_end(arrival)
         call.session.waiting[call.command.number] = call
+        if not call.size:
+            call.size = waiting_size(call.command)
+            core.memory.used += call.size
         if call.session.replies:
             self.replying[call.session] = None
         deadline = inf if wait.timeout is None else call.started + wait.timeout
@@ -339,6 +345,8 @@ class Engine:
             self.core.disarm(call.alarm)
             call.alarm = None
         call.session.waiting.pop(call.command.number, None)
+        self.core.memory.used -= call.size
+        call.size = 0
 
     def _leave_line(self, call: Call) -> None:
         if (line := call.line) is not None:
@@ -426,13 +434,3 @@ def _failure(error: Exception) -> Failure:
         return Failure.of(error)
     log.error("a call failed unexpectedly", exc_info=error)
     return Failure.of(SpaceError(f"internal error, with nothing changed: {error!r:.500}"))
-
-
-def _size(answer: Answer) -> int:
-    if isinstance(answer, Entries):
-        return total_bytes(answer.rows) + 16 * len(answer.seqs)
-    if isinstance(answer, Events):
-        return _size(answer.entries)
-    if isinstance(answer, Selected):
-        return sum(map(len, answer.parts))
-    return len(answer.packed) if isinstance(answer, Data) else 0

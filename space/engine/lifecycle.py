@@ -3,7 +3,7 @@
 write -> delayed -> ready <-> held -> done, or dead until revived
 """
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 from zlib import crc32
@@ -19,11 +19,18 @@ from space.wire.commands import POOL_CLIENT_PREFIX, SUSPECT_DEATHS, Delay
 from space.wire.errors import Conflict
 from space.wire.results import Lost, Marks, shortened
 
+SPARE_SHARE = 0.1
+"""Of the memory ceiling, for results that have been collected."""
+SPARE_BYTES = 500
+
 
 class Lifecycle:
     def __init__(self, catalog: Catalog) -> None:
         self.catalog = catalog
         self.core = catalog.core
+        self._spare_results: deque[tuple[float, Table, int, int]] = deque()
+        """Those that have been collected, oldest first: until when each is kept, where, and its size."""
+        self._spare_bytes = 0
 
     def hold(
         self, table: Table, run: Run, hold: int, holder: str, time_limit: float | None, subscription: int = 0
@@ -58,6 +65,9 @@ class Lifecycle:
 
     def done(self, table: Table, runs: list[Run], results: dict[int, bytes]) -> None:
         keep_done, now = self.catalog.rules(table).keep_done, self.core.now
+        size = sum(map(len, results.values()))
+        if size > limits.RESULT_BYTES_WHEN_FULL * len(results) and (keep_done or any(r.marks.awaited for r in runs)):
+            self.core.memory.check_room(size, draining=True)
         for run in runs:
             old = run.marks
             keep = max(keep_done, limits.UNCOLLECTED_RESULT_SECONDS) if old.awaited else keep_done
@@ -67,6 +77,22 @@ class Lifecycle:
             kept = Marks(DONE, old.attempts, old.redelivered, now + keep, awaited=old.awaited, since=now)
             for one in singles(run) if results else (run,):
                 table.mark(one, structs.replace(kept, result=results.get(one.seqs[0])))
+
+    def collected(self, table: Table, seq: int) -> None:
+        """A future has had this result. It stays a while for others, as far as their share of memory allows."""
+        core, marks, keep_done = self.core, table.marks_of(seq), self.catalog.rules(table).keep_done
+        due = min(marks.due or 0, core.now + max(keep_done, limits.COLLECTED_RESULT_SECONDS))
+        table.mark(table.runs([seq])[0], structs.replace(marks, awaited=False, due=due))
+        if keep_done:
+            return
+        spare = self._spare_results
+        spare.append((due, table, seq, size := len(table.row_of(seq) or b"") + len(marks.result or b"") + SPARE_BYTES))
+        self._spare_bytes += size
+        while len(spare) > 1 and (spare[0][0] < core.now or self._spare_bytes > core.memory.ceiling * SPARE_SHARE):
+            _, table, seq, size = spare.popleft()
+            self._spare_bytes -= size
+            if table.marks_of(seq).state is DONE and seq not in table.endings:
+                table.remove(table.runs([seq])[0], "expired")
 
     def give_back(
         self, table: Table, seqs: list[int], how: str, reason: str | None = None, delay: Delay = None
@@ -94,7 +120,7 @@ class Lifecycle:
         """The entries stay held, with no time limit, and are marked with how they will have ended."""
         for run in table.runs(seqs):
             if overdue:
-                table.mark(run, structs.replace(run.marks, due=None, overdue=True, reason=shortened(reason or "")))
+                table.mark(run, structs.replace(run.marks, due=None, overdue=True, reason=self._fitted(reason or "")))
             else:
                 table.mark(run, structs.replace(run.marks, due=None, redelivered=True))
 
@@ -214,7 +240,7 @@ class Lifecycle:
         free_deaths = SUSPECT_DEATHS if old.holder.startswith(POOL_CLIENT_PREFIX) else 1
         costs = how in ("fail", "reject") or (how == "died" and old.deaths >= free_deaths)
         attempts = old.attempts + costs
-        reason = shortened(reason or "") if costs else old.reason
+        reason = self._fitted(reason or "") if costs else old.reason
         redelivered = old.redelivered or how in ("died", "interrupted")
         if how == "reject" or (costs and attempts >= rules.max_attempts):
             return Marks(DEAD, attempts, redelivered, None, old.expires, reason, awaited=old.awaited)
@@ -227,6 +253,11 @@ class Lifecycle:
             started=due is not None, place=old.place, awaited=old.awaited, deaths=old.deaths + (how == "died"),
             since=None if due else self.core.now if costs else old.since, due_by_wall=due_by_wall,
         )  # fmt: skip
+
+    def _fitted(self, reason: str) -> str:
+        """A failure cannot be refused, so at the memory ceiling its reason is cut shorter."""
+        has_room = self.core.memory.has_room(min(len(reason), limits.REASON_CHARS), draining=True)
+        return shortened(reason, limits.REASON_CHARS if has_room else limits.REASON_CHARS_WHEN_FULL)
 
     def _end(self, table: Table, run: Run, marks: Marks | None) -> None:
         """However a hold ends, a successor takes the entry's place. None: the entry is gone."""

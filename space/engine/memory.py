@@ -7,6 +7,8 @@ from space.wire.errors import Full
 
 DRAINING_HEADROOM = 1.1
 """Work that also finishes entries may pass the ceiling by this much, or a full space could not drain."""
+WAITING_HEADROOM = 1.2
+"""Calls that wait may pass it by this much, since they are the ones that will drain it."""
 WORKING_HEADROOM = 1.4
 """What queries need while they run or wait may pass it by this much, so that a full space can still be read."""
 
@@ -40,7 +42,11 @@ class Memory:
     def check_room(self, more: float = 0, draining: bool = False) -> None:
         """Call it before anything has been changed."""
         if self.used + more > self.ceiling and not self.has_room(more, draining):
-            raise Full(
-                f"the space is at its memory ceiling of {self.ceiling / limits.MIB:.0f} MiB; "
-                "take or clear some entries, or raise the ceiling"
-            )
+            raise self.full("take or clear some entries")
+
+    def has_waiting_room(self) -> bool:
+        return self.used - self.cached <= self.ceiling * WAITING_HEADROOM
+
+    def full(self, remedy: str) -> Full:
+        size = f"{self.ceiling / limits.MIB:.0f} MiB"
+        return Full(f"the space is at its memory ceiling of {size}; {remedy}, or raise the ceiling")

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from space.engine.core import Alarm, Line
 from space.wire.commands import Command
-from space.wire.results import Answer, Entries, Notice, Reply
+from space.wire.results import Answer, Data, Entries, Events, Notice, Reply, Selected
+from space.wire.rows import total_bytes
 from space.wire.schema import Schema
 
 if TYPE_CHECKING:
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
 
 WARNINGS_REMEMBERED = 100
 FEW_UNREADABLE = 64
+WAITING_CALL_BYTES = 900
+ROW_OBJECT_BYTES = 200
 
 
 class Session:
@@ -39,6 +42,9 @@ class Session:
         """Calls, and lists of the numbers that the client has confirmed."""
         self.waiting: dict[int, Call] = {}
         self.outcomes: dict[int, Answer] = {}
+        self.outcome_sizes: dict[int, int] = {}
+        """At the last audit of its memory. An outcome that was new then has the size 0."""
+        self.memory_bytes = 0
         self.replies: list[Reply] = []
         """To send once this turn's effects are durable."""
         self.answered: list[Command] = []
@@ -77,7 +83,7 @@ class Session:
 
 
 class Call:
-    __slots__ = ("alarm", "arrival", "command", "line", "session", "started")
+    __slots__ = ("alarm", "arrival", "command", "line", "session", "size", "started")
 
     def __init__(self, session: Session, command: Command, arrival: int, started: float) -> None:
         self.session = session
@@ -86,3 +92,24 @@ class Call:
         self.started = started
         self.line: Line | None = None
         self.alarm: Alarm | None = None
+        self.size = 0
+        """In the account of memory, while it waits."""
+
+
+def size_of(answer: Answer) -> int:
+    """About how many bytes an answer has."""
+    if isinstance(answer, Entries):
+        return total_bytes(answer.rows) + 16 * len(answer.seqs)
+    if isinstance(answer, Events):
+        return size_of(answer.entries)
+    if isinstance(answer, Selected):
+        return sum(map(len, answer.parts))
+    return len(answer.packed) if isinstance(answer, Data) else 0
+
+
+def waiting_size(command: Command) -> int:
+    """About how much memory a call takes while it waits."""
+    size = WAITING_CALL_BYTES + len(getattr(command, "query", b""))
+    for batch in getattr(command, "batches", ()):
+        size += total_bytes(batch.rows) + ROW_OBJECT_BYTES * len(batch.rows)
+    return size

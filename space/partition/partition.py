@@ -107,9 +107,9 @@ class Partition:
 
     def submit(self, link: Link, frame: Frame) -> None:
         if (session := self._sessions.get(link)) is not None:
-            session.inbox.extend(frame.calls)
-            if frame.confirmed:
+            if frame.confirmed:  # first, since the calls may need the memory that this frees
                 session.inbox.append(frame.confirmed)
+            session.inbox.extend(frame.calls)
             self._busy[link] = session
 
     def backlogged(self, link: Link) -> bool:

@@ -30,6 +30,9 @@ SCHEMA_DEPTH = 32
 NAME_CHARS = 256
 REASON_CHARS = 16 * KIB
 """Longer failure reasons lose their middle."""
+REASON_CHARS_WHEN_FULL = 200
+RESULT_BYTES_WHEN_FULL = 200
+"""Past the memory ceiling, a longer result that would be kept is refused."""
 
 CALLS_PER_CLIENT = 250_000
 """Calls that wait, plus outcomes whose receipt the client has not confirmed."""

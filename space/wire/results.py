@@ -65,10 +65,10 @@ class Marks(Struct, array_like=True, frozen=True, omit_defaults=True, gc=False):
     """A result that a future has yet to collect, and whose id belongs to a later entry."""
 
 
-def shortened(reason: str) -> str:
+def shortened(reason: str, chars: int = REASON_CHARS) -> str:
     """A failure's reason, as `Marks` keeps it."""
-    half = REASON_CHARS // 2 - 3
-    return reason if len(reason) <= REASON_CHARS else f"{reason[:half]}\n...\n{reason[-half:]}"
+    half = chars // 2 - 3
+    return reason if len(reason) <= chars else f"{reason[:half]}\n...\n{reason[-half:]}"
 
 
 class Result(Struct, array_like=True, tag=True, gc=False):

@@ -267,7 +267,7 @@ def test_a_change_by_id_examines_no_other_successors_or_writes(local, monkeypatc
     local.write_many(chores)
     examined, wants, sift = [], Part.wants, Plan.sift
     monkeypatch.setattr(Part, "wants", lambda part, seq, *rest: examined.append(seq) or wants(part, seq, *rest))
-    monkeypatch.setattr(Plan, "sift", lambda plan, seqs, limit: examined.extend(seqs) or sift(plan, seqs, limit))
+    monkeypatch.setattr(Plan, "sift", lambda plan, seqs, *rest: examined.extend(seqs) or sift(plan, seqs, *rest))
     assert local.change(Chore, "id = 7", add={"size": 1}) == 1
     with local.transaction() as tx:
         tx.write_many(Chore(id) for id in range(len(claims), 200))

@@ -10,7 +10,6 @@ from space.engine.selection import Part
 from space.engine.session import Session
 from space.engine.state import Space, handles
 from space.engine.table import DEAD, DELAYED, DONE, HELD, Table
-from space.wire import limits
 from space.wire.commands import Await, Drain, Expect, Withdraw
 from space.wire.errors import Conflict, JobFailed
 from space.wire.results import Data, Entries
@@ -54,9 +53,7 @@ def await_end(space: Space, session: Session, command: Await) -> Data | None:
         raise JobFailed(f"the {command.type} is dead after {marks.attempts} attempt(s): {marks.reason}")
     if marks.state is DONE:
         if marks.awaited and not session.read_only:
-            keep = max(space.catalog.rules(table).keep_done, limits.COLLECTED_RESULT_SECONDS)
-            due = min(marks.due or 0, space.core.now + keep)
-            table.mark(table.runs([seq])[0], structs.replace(marks, awaited=False, due=due))
+            space.lifecycle.collected(table, seq)
         return Data(marks.result or pack(None))
     if command.timeout == 0:
         return None

@@ -5,13 +5,9 @@ from typing import Any
 
 from space.wire import values
 from space.wire.errors import SchemaError
-from space.wire.schema import HINTS, Kind, Schema, variants_by_tag
+from space.wire.schema import HINTS, Kind, Schema, has_classes, variant_of
 
 _ANY = Kind("any")
-
-
-def has_classes(kind: Kind) -> bool:
-    return kind.name == "class" or bool(kind.variants) or any(map(has_classes, kind.items))
 
 
 class Grafter:
@@ -30,8 +26,8 @@ class Grafter:
     def _graft(self, kind: Kind, old: Any, new: Any, path: str) -> None:
         """Copy into `new` the fields in `old` that `kind` does not know."""
         if kind.variants:
-            variant = _variant_of(kind, new)
-            if variant is not None and variant is _variant_of(kind, old):
+            variant = variant_of(kind, new)
+            if variant is not None and variant is variant_of(kind, old):
                 self._graft(variant, old, new, path)
         elif old is None or new is None or not has_classes(kind):
             return
@@ -77,7 +73,7 @@ class Grafter:
 
     def _unknown_value(self, kind: Kind, value: Any, path: str) -> str | None:
         """The path of a field in `value` that `kind` lacks, and that holds more than its default."""
-        kind = _variant_of(kind, value) or kind
+        kind = variant_of(kind, value) or kind
         if value is None or kind.variants or not has_classes(kind):
             return None
         if kind.name != "class":
@@ -145,11 +141,6 @@ def _defaults(kind: Kind, path: str) -> list[Any]:
     return found
 
 
-def _variant_of(kind: Kind, value: Any) -> Kind | None:
-    tag = value.get(kind.tag) if kind.variants and isinstance(value, dict) else None
-    return variants_by_tag(kind).get(tag) if isinstance(tag, str | int) else None
-
-
 def _items(kind: Kind, container: Any) -> list[tuple[Kind, Any]]:
     if kind.name == "tuple":
         return list(zip(kind.items, container))
@@ -166,7 +157,7 @@ def _unchanged_places(kind: Kind, old: list[Any], new: list[Any]) -> list[int | 
 
 def _traits(kind: Kind, item: Any) -> list[bytes]:
     """An item's known fields, each packed with its name, except those that have their default."""
-    fields = (_variant_of(kind, item) or kind).fields if item is not None else ()
+    fields = (variant_of(kind, item) or kind).fields if item is not None else ()
     return [
         values.pack([field.name, _known_part(field.kind, item[field.name])])
         for field in fields
@@ -182,7 +173,7 @@ def _sole_owners(kind: Kind, items: dict[int, Any]) -> dict[bytes, int]:
 
 
 def _known_part(kind: Kind, value: Any) -> Any:
-    kind = _variant_of(kind, value) or kind
+    kind = variant_of(kind, value) or kind
     if value is None or kind.variants or not has_classes(kind):
         return value
     if kind.name == "class":

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from datetime import datetime
 from enum import Enum, auto
 from functools import partial
+from itertools import cycle
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -12,11 +13,12 @@ from msgspec import Meta, msgpack
 from space.wire import values
 from space.wire.conform import SCALARS
 from space.wire.limits import INT_MAX
-from space.wire.schema import HINTS, Field, Kind, attribute
+from space.wire.schema import HINTS, Field, Kind, attribute, has_classes, variant_of
 
 JOINED_ROW_BYTES = 1024
 """Copying a longer row, to decode it with others, costs more than a call of its own."""
 
+_ANY = Kind("any")
 Int64 = Annotated[int, Meta(le=INT_MAX)]
 AwareDatetime = Annotated[datetime, Meta(tz=True)]
 
@@ -104,7 +106,9 @@ def _auditor(names: list[str], depth: int) -> Callable[[Any], None]:
 
 def dict_maker(kind: Kind) -> Callable[[Any], Any] | None:
     """What turns the records in a decoded value into dicts; None if there are none."""
-    if not contains(kind, "class"):
+    if kind.variants:
+        return partial(_without_hints, kind)
+    if not has_classes(kind):
         return None
     parts = [dict_maker(item) or (lambda value: value) for item in kind.items]
     if kind.name == "list":
@@ -125,6 +129,19 @@ def dict_maker(kind: Kind) -> Callable[[Any], Any] | None:
         return result
 
     return as_dict
+
+
+def _without_hints(kind: Kind, value: Any) -> Any:
+    """A union's classes are decoded as plain dicts, which have their hints too."""
+    kind = variant_of(kind, value) or kind
+    if kind.name == "class" and type(value) is dict:
+        kinds = {field.name: field.kind for field in kind.fields}
+        return {name: _without_hints(kinds.get(name, _ANY), item) for name, item in value.items() if name != HINTS}
+    if kind.name == "dict" and type(value) is dict:
+        return {key: _without_hints(kind.items[1], item) for key, item in value.items()}
+    if kind.items and type(value) in (list, tuple):
+        return type(value)(map(_without_hints, cycle(kind.items), value))
+    return value
 
 
 def bulk_decoder(record: Any) -> Callable[[Sequence[bytes]], list[Any]]:

@@ -24,10 +24,10 @@ from space.wire.conform import (
     too_large,
 )
 from space.wire.errors import SchemaError, TooLarge
-from space.wire.grafting import Grafter, has_classes
+from space.wire.grafting import Grafter
 from space.wire.limits import COMMIT_BYTES, ENTRY_BYTES, MIB
 from space.wire.records import Use, bulk_decoder, dict_maker, record_type
-from space.wire.schema import BY_NAME, HINTS, Kind, Schema
+from space.wire.schema import BY_NAME, HINTS, Kind, Schema, has_classes
 from space.wire.validation import validate
 
 __all__ = ["RowCodec", "codec_for", "commit_too_large", "overlay", "split_row", "total_bytes", "validate"]

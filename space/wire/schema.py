@@ -92,6 +92,16 @@ def variants_by_tag(union: Kind) -> dict[str | int, Kind]:
     }
 
 
+def variant_of(kind: Kind, value: object) -> Kind | None:
+    """The class that an unpacked value has, if the kind is a union of classes."""
+    tag = value.get(kind.tag) if kind.variants and isinstance(value, dict) else None
+    return variants_by_tag(kind).get(tag) if isinstance(tag, str | int) else None
+
+
+def has_classes(kind: Kind) -> bool:
+    return kind.name == "class" or bool(kind.variants) or any(map(has_classes, kind.items))
+
+
 def attribute(field_name: str) -> str:
     """Where a decoded record keeps a field, whose own name may be any text."""
     return f"f_{field_name}" if field_name.isidentifier() else f"x_{field_name.encode().hex()}"

@@ -4,9 +4,12 @@ import asyncio
 import ctypes
 import os
 import signal
+import subprocess
 import time
 from dataclasses import dataclass
 from pathlib import Path
+
+import psutil
 
 from space_client import Reject, entry
 
@@ -35,10 +38,10 @@ class Receipt:
     id: int
 
 
-def note(job, event):
+def note(job, event, pid=None):
     if job.trace:
         with open(job.trace, "a") as file:
-            file.write(f"{event} {job.id} {os.getpid()} {time.monotonic()}\n")
+            file.write(f"{event} {job.id} {pid or os.getpid()} {time.monotonic()}\n")
 
 
 def traces(path, event):
@@ -47,10 +50,35 @@ def traces(path, event):
     return [(int(id), int(pid), float(at)) for what, id, pid, at in lines if what == event]
 
 
+def is_running(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def start_subprocess(job, **options):
+    process = subprocess.Popen(["sleep", "60"], **options)
+    note(job, "subprocess", process.pid)
+    return process
+
+
 def perform(job: Job):
     note(job, "start")
     match job.act:
         case "crash":
+            os.kill(os.getpid(), signal.SIGKILL)
+        case "crash in company":
+            while len(traces(job.trace, "start")) in (*range(20), *range(21, 40)):
+                time.sleep(0.01)
+            os.kill(os.getpid(), signal.SIGKILL)
+        case "meet":  # Lasts until the job that crashes in company has killed two processes.
+            while len(traces(job.trace, "start")) <= 40:
+                time.sleep(0.05)
+        case "hang in a subprocess":
+            start_subprocess(job, start_new_session=True).wait()
+        case "start a subprocess and crash":
+            start_subprocess(job)
             os.kill(os.getpid(), signal.SIGKILL)
         case "raise":
             raise ValueError("no such \x1b[31mluck")
@@ -65,6 +93,10 @@ def perform(job: Job):
 
 
 async def perform_async(job: Job):
+    if job.act == "await a subprocess":
+        process = await asyncio.create_subprocess_exec("sleep", "60")
+        note(job, "subprocess", process.pid)
+        await process.wait()
     if job.act:
         return perform(job)
     note(job, "start")

@@ -6,14 +6,12 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import ExitStack
 
 import psutil
 import pytest
 
 from space_client import Denied, JobFailed, QueryError, connect
 from tests.support import eventually
-from tests.support.server import SPACE
 from tests.workers.jobs import Job, perform, perform_async, perform_batch, traces
 
 
@@ -118,24 +116,6 @@ def test_a_stopping_pool_waits_for_an_absent_server_to_record_its_work(server, t
         server.start()
         stopping.result(20)
         assert space.count(Job, state="any") == 0
-
-
-@pytest.fixture
-def work(server, pytestconfig, tmp_path):
-    with ExitStack() as stack:
-
-        def start(handler, *args):
-            with open(tmp_path / "log", "w") as log:
-                command = [*SPACE, "work", f"tests.workers.jobs:{handler}", "--address", server.address, *args]
-                process = subprocess.Popen(command, stderr=log, cwd=pytestconfig.rootpath, start_new_session=True)
-            process.log = (tmp_path / "log").read_text
-            stack.enter_context(process)
-            stack.callback(process.kill)
-            eventually(lambda: "working on" in process.log() or process.poll() is not None)
-            return process
-
-        start.space = stack.enter_context(connect(server.address))
-        yield start
 
 
 @pytest.mark.parametrize(("sent", "processes"), [(signal.SIGTERM, "0"), (signal.SIGINT, "1")])

@@ -1,4 +1,4 @@
-"""Claims for a pool. Building an entry runs its class's code, which may refuse a stored value or be faulty."""
+"""Claims for a pool. Building an entry runs its class's code, such as validators, and that may raise."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -6,16 +6,17 @@ from typing import Any, NamedTuple
 from msgspec import MsgspecError
 
 from space.wire.commands import Cancel
-from space.wire.errors import SpaceError
+from space.wire.errors import SchemaError, SpaceError
 from space.wire.results import Entries
+from space.wire.values import Misfit
 from space_client import holds, rows
 from space_client.boundary import Raised, guarded
 from space_client.calling import Operation
 from space_client.pools.board import Claim
 from space_client.queries import ABSENT, kind_of
 
-REFUSALS = (ValueError, TypeError, MsgspecError, SpaceError)
-"""How a class says that a stored value does not fit it. Such an entry is left for a worker whose class can read it."""
+REFUSALS = (MsgspecError, Misfit, SpaceError)
+"""A stored value does not fit the class's annotations. Its entry is left for a worker with a newer class."""
 
 
 class Unbuilt(NamedTuple):
@@ -52,13 +53,13 @@ def _build_each(space: Any, make: Callable[..., Claim], source: Any, answer: Ent
     unbuilt = Unbuilt([], [])
     for name, seq, row, marks in zip(rows.types_of(answer), answer.seqs, answer.rows, rows.marks_of(answer)):
         one, outcome = make(space, None, name, seq, marks, answer.skew), guarded(build, name, row)
-        if isinstance(outcome, Raised) and (refusals_too or guarded(_is_refusal, outcome.error) is not True):
-            unbuilt.faulty.append((one, f"the entry could not be built: {holds.reason_text(outcome.error)}"))
+        if isinstance(outcome, Raised) and (refusals_too or not issubclass(type(_cause(outcome.error)), REFUSALS)):
+            unbuilt.faulty.append((one, f"the entry could not be built: {holds.reason_text(_cause(outcome.error))}"))
         else:
             unbuilt.others.append(one)
     return unbuilt
 
 
-def _is_refusal(error: BaseException) -> bool:
+def _cause(error: BaseException) -> BaseException:
     """The decoder wraps what the class raised in a `SchemaError`."""
-    return isinstance(error.__cause__ or error if isinstance(error, SpaceError) else error, REFUSALS)
+    return error.__cause__ if type(error) is SchemaError and error.__cause__ is not None else error

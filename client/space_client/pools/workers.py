@@ -6,6 +6,7 @@ import queue
 import threading
 from collections.abc import Awaitable, Callable
 from contextvars import Context
+from types import GeneratorType
 from typing import Any, TypeVar
 
 from space.wire.commands import Command
@@ -151,7 +152,7 @@ class Workers:
                     continue
                 context = self._context.copy()
                 outcome = guarded(context.run, handler, *arguments)
-                if outcome is not None and guarded(inspect.isawaitable, outcome) is True:
+                if outcome is not None and _is_awaitable(outcome):
                     settled: queue.SimpleQueue[Any] = queue.SimpleQueue()
                     if not call_soon(loop, start_settling, context, outcome, settled.put):
                         return
@@ -171,6 +172,11 @@ class Workers:
 async def _result_of(call: Callable[..., Awaitable[Any]], *arguments: Any) -> Any:
     """An async wrapper may return another awaitable."""
     result = await call(*arguments)
-    while result is not None and inspect.isawaitable(result):
+    while result is not None and _is_awaitable(result):
         result = await result
     return result
+
+
+def _is_awaitable(value: object) -> bool:
+    """Asks the value's class, since asking the value would run its code."""
+    return hasattr(type(value), "__await__") or (type(value) is GeneratorType and inspect.isawaitable(value))

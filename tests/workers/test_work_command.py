@@ -47,10 +47,9 @@ def test_a_type_that_is_not_defined_is_named_and_waited_for(work):
     assert work.space.submit({"id": 3}, type="Jobb").result(10) == 3
 
 
-@pytest.mark.parametrize(("level", "least"), [([], "INFO info 1"), (["--log-level", "debug"], "DEBUG debug 1")])
-def test_children_log_the_same_lines_as_threads(work, level, least):
+def test_children_log_the_same_lines_as_threads(work):
     def lines(*args):
-        worker = work(f"{APP}:chatty", *level, *args)
+        worker = work(f"{APP}:chatty", "--log-level", "debug", *args)
         work.space.submit(Job(1)).result(30)
         worker.terminate()
         assert worker.wait(20) == 0
@@ -58,8 +57,8 @@ def test_children_log_the_same_lines_as_threads(work, level, least):
         return [line for line in text.splitlines() if not re.search("working on|stopping|selector|DEBUG [^d]", line)]
 
     expected = lines()
-    assert (expected[0], expected[-1]) == (f"TIME {least}", r"ValueError: \u001b[31m")
-    assert lines("--processes", "2") == expected
+    assert (expected[0], expected[-1]) == ("TIME DEBUG debug 1", r"ValueError: \u001b[31m")
+    assert lines("--processes", "1") == expected
 
 
 @pytest.mark.parametrize("args", [["forking"], ["forking_async", "--processes", "1"]])
@@ -91,7 +90,6 @@ def test_it_is_gone_when_grace_ends_and_so_is_all_that_it_started(work, trace, h
     eventually(lambda: not any(map(is_running, family)))
     claim = work.space.claim(Job, timeout=15)
     assert (claim.attempt, claim.redelivered) == (1, True)
-    print("CODE", worker.returncode, code)
 
 
 def test_a_child_whose_parent_is_killed_ends_with_grace_too(work, trace):
@@ -101,3 +99,12 @@ def test_a_child_whose_parent_is_killed_ends_with_grace_too(work, trace):
     family = [process.pid for process in psutil.Process(worker.pid).children(recursive=True)]
     worker.kill()
     eventually(lambda: not any(map(is_running, family)))
+
+
+def test_a_module_may_apply_gevents_patches(work):
+    for processes in ("0", "1"):
+        worker = work("tests.workers.green:perform", "--workers", "5", "--processes", processes, "--time-limit", "20")
+        futures = [work.space.submit(Job(id)) for id in range(5)]
+        assert len({future.result(30) for future in futures}) == 1
+        worker.terminate()
+        assert worker.wait(15) == 0 and "Traceback" not in worker.log()

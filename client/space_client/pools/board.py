@@ -72,8 +72,20 @@ class Report:
 
 
 class Board:
-    def __init__(self, plan: Plan, call_foreman: Callable[[], object], display: MutableSequence[int] | None) -> None:
-        """`display` shows another process, for each slot, when its call began and the seqs in it."""
+    """The claims of one process's workers, from their arrival to the report of their endings."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        holds: Callable[[int, int], bool],
+        call_foreman: Callable[[], object],
+        display: MutableSequence[int] | None,
+    ) -> None:
+        """`holds` says whether a hold still has a seq.
+
+        `display` shows another process, for each slot, when its call began and the seqs in it.
+        """
+        self._holds = holds
         self._plan = plan
         self._size = plan.batch or 1
         self._call_foreman = call_foreman
@@ -200,7 +212,8 @@ class Board:
                     continue
                 slot.untouched = False
                 if self._size == 1:
-                    claims = [] if (claim := lot.pop(0)).lost else [claim]
+                    claim = lot.pop(0)
+                    claims = [claim] if self._holds(claim._marks.hold, claim._seq) else []
                 else:
                     claims = [claim for claim in lot[: self._size] if not claim.lost]
                     del lot[: self._size]
@@ -226,11 +239,12 @@ class Board:
                     self._end(claims, "done")
                     self._leave_call(slot)
             return
-        results = outcome if type(outcome) is Raised else guarded(self._one_each, outcome, len(claims))
-        if isinstance(results, Raised):
-            self._raised(slot, results.error)
+        if type(outcome) is not Raised:
+            outcome = [outcome] if self._plan.batch is None else guarded(_one_each, outcome, len(claims))
+        if type(outcome) is Raised:
+            self._raised(slot, outcome.error)
         else:
-            self._returned(slot, claims, results)
+            self._returned(slot, claims, outcome)
 
     def _raised(self, slot: Slot, error: BaseException) -> None:
         reason = reason_text(error)
@@ -241,7 +255,7 @@ class Board:
                 self._leave_call(slot)
 
     def _returned(self, slot: Slot, claims: Sequence[Claim], results: list[Any]) -> None:
-        outcomes = [_storable(claim, each) for claim, each in zip(claims, results)]
+        outcomes = list(map(_storable, claims, results))
         with self._lock:
             if slot.retired:
                 return
@@ -263,13 +277,6 @@ class Board:
             self._leave_call(slot)
         if slot.asleep:
             self._call_foreman()
-
-    def _one_each(self, result: Any, count: int) -> list[Any]:
-        if self._plan.batch is None or result is None:
-            return [result] * count
-        if isinstance(result, str | bytes | dict | set) or not hasattr(result, "__len__") or len(result) != count:
-            raise TypeError(f"a batch handler returns None, or a list with one result for each of its {count} entries")
-        return list(result)
 
     # With the lock
 
@@ -325,15 +332,26 @@ class Board:
                 last.results.append(result)
 
 
+def _one_each(result: Any, count: int) -> list[Any]:
+    """From what a batch handler returned."""
+    if result is None:
+        return [None] * count
+    is_list = hasattr(result, "__len__") and not isinstance(result, str | bytes | dict | set)
+    if not is_list or len(results := list(result)) != count:
+        raise TypeError(f"a batch handler returns None, or a list with one result for each of its {count} entries")
+    return results
+
+
 def _storable(claim: Claim, result: Any) -> bytes | str | None:
     """The packed result, or why the claim cannot be done."""
-    outcome = None if claim._ended else guarded(_pack, claim, result)
-    return reason_text(f"{UNSTORABLE}: {reason_text(outcome.error)}") if isinstance(outcome, Raised) else outcome
+    outcome: Any = None if claim._ended else guarded(_pack, claim, result)
+    return reason_text(f"{UNSTORABLE}: {reason_text(outcome.error)}") if type(outcome) is Raised else outcome
 
 
 def _pack(claim: Claim, result: Any) -> bytes | str | None:
     try:
-        check_size(claim._writes)
+        if claim._writes:
+            check_size(claim._writes)
         return None if result is None else pack_result(result)
     except SpaceError as error:
         return reason_text(f"{UNSTORABLE}: {error}")

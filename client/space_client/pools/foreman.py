@@ -82,7 +82,7 @@ class Foreman:
         self._on_claimed = on_claimed
         self._is_watched = display is not None
         self._loop = asyncio.get_running_loop()
-        self._board = Board(plan, self._call, display)
+        self._board = Board(plan, connection.conversation.holds, self._call, display)
         self._workers = Workers(plan, self._board, context, connection, self._flush, self._tick)
         self._schemas: dict[str, Schema | None] = {}
         self._asking: asyncio.Task[Any] | None = None

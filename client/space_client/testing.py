@@ -39,7 +39,7 @@ class SpaceUnderTest(Space):
         self._dialer._embedded.poke()
 
     def fail_fast(self) -> None:
-        """In pools started from now on, a handler's error is not retried, and fails the test.
+        """In pools started from now on, a handler's error or `Reject` is not retried, and fails the test.
 
         `drain`, `wait`, the entry's future or leaving the pool raises `JobFailed`, with the handler's traceback.
         """

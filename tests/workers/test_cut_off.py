@@ -40,10 +40,12 @@ def go():
 
 
 @pytest.mark.parametrize("form", ["thread", "task"])
-@pytest.mark.parametrize("rule", ["group", "concurrency"])
+@pytest.mark.parametrize("rule", ["group", "concurrency", "concurrency per key"])
 def test_an_overdue_call_keeps_its_place_until_it_returns(any_space, request, go, rule, form):
     space, cls = any_space, new_type(request, **{"group": "key"} if rule == "group" else {})
-    space.regulate(cls, max_attempts=1, concurrency=1 if rule == "concurrency" else None)
+    space.regulate(cls, max_attempts=1)
+    if rule != "group":
+        space.regulate(cls, concurrency=1, **{"per": "key"} if "per" in rule else {})
     events = []
 
     def thread(task):

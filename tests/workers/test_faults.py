@@ -4,8 +4,11 @@ import asyncio
 import logging
 import threading
 from itertools import count
+from typing import Annotated
 
+import msgspec
 import psutil
+import pydantic
 import pytest
 
 from space_client import aio, connect
@@ -111,6 +114,22 @@ def test_a_batchs_list_of_results_may_raise(space, error):
     with space.pool(Job, lambda jobs: Results() if jobs[0].id else None, batch=1):
         assert "boom" in str(space.submit(Job(1)).exception(10))
         assert space.submit(Job(0)).result(10) is None
+
+
+class Model(pydantic.BaseModel):
+    size: int = pydantic.Field(gt=0)
+
+
+class Struct(msgspec.Struct):
+    size: Annotated[int, msgspec.Meta(gt=0)]
+
+
+@pytest.mark.parametrize("cls", [Model, Struct])
+def test_an_entry_written_by_name_that_breaks_its_classs_constraint_fails(space, cls):
+    space.regulate(cls, max_attempts=1)
+    with space.pool(cls, lambda job: job.size):
+        assert "could not be built" in str(space.submit({"size": 0}, type=cls.__name__).exception(10))
+        assert space.submit({"size": 1}, type=cls.__name__).result(10) == 1
 
 
 def test_a_futures_callback_stops_neither_the_pool_nor_other_futures(space):

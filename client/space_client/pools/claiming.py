@@ -8,14 +8,13 @@ from msgspec import MsgspecError
 from space.wire.commands import Cancel
 from space.wire.errors import SchemaError, SpaceError
 from space.wire.results import Entries
-from space.wire.values import Misfit
 from space_client import holds, rows
 from space_client.boundary import Raised, guarded
 from space_client.calling import Operation
 from space_client.pools.board import Claim
 from space_client.queries import ABSENT, kind_of
 
-REFUSALS = (MsgspecError, Misfit, SpaceError)
+REFUSALS = (MsgspecError, SpaceError)
 """A stored value does not fit the class's annotations. Its entry is left for a worker with a newer class."""
 
 

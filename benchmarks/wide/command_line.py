@@ -104,7 +104,7 @@ class CommandLine:
         return self._run("import", name_of(cls), file)[0]["stored"]
 
     def backup(self, file: Path) -> Any:
-        return self._run("backup", file)[0]["bytes"]
+        return self._run("backup", file, "--force")[0]["bytes"]
 
     def restore(self, file: Path, folder: Path) -> Any:
         return self._run("restore", file, "--data", folder)[0]["entries"]

@@ -140,3 +140,23 @@ def test_the_commands_and_pytest_need_nothing_of_unix(address, without_unix, tmp
     assert "needs a Unix system" in run(*SPACE, "serve", "--memory", code=1)
     (tmp_path / "test_any.py").write_text("def test_any(space): assert space.describe() == []")
     assert "1 passed" in run(sys.executable, "-m", "pytest", "-p", "space_client.testing", "test_any.py")
+
+
+@pytest.mark.parametrize("door", ["socket"])
+@pytest.mark.parametrize("system", ["gevent", "without Unix"])
+def test_child_processes_are_killed_replaced_and_stopped(address, without_unix, system):
+    program = """
+import os, signal, sys, threading, space_client
+from space_console.main import main
+from tests.workers.jobs import Job
+def drive():
+    with space_client.connect(sys.argv[1]) as space:
+        space.regulate(Job, max_attempts=1)
+        print(space.submit(Job(1, seconds=60)).exception(30), space.submit(Job(2)).result(30) != os.getpid())
+    signal.raise_signal(signal.SIGTERM)
+threading.Thread(target=drive).start()
+main(["work", "tests.workers.jobs:perform", "--address", sys.argv[1], "--processes", "1", "--time-limit", "0.3",
+      "--log-level", "error"])
+"""
+    patch, variables = (PATCH, {}) if system == "gevent" else ("", without_unix)
+    assert run_program(patch + program, address, **variables).endswith("the time limit passed True")

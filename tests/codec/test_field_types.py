@@ -98,7 +98,7 @@ STORED = {
 
 
 def test_an_apis_model_is_a_job_and_a_result(read_back, as_result):
-    assert read_back(SIGNUP).model_dump_json() == SIGNUP.model_dump_json()
+    assert read_back(SIGNUP).model_dump() == SIGNUP.model_dump()
     assert as_result(SIGNUP, Signup) == SIGNUP
     assert read_back(SIGNUP.page).items == [date(2027, 1, 2)]
 

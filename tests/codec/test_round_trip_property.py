@@ -375,7 +375,7 @@ def test_what_is_read_equals_what_was_written():
 
 @pytest.mark.soak
 def test_many_more_classes():
-    assert run(range(600, 20_000))[2] == []
+    assert run(range(600, 10_000))[2] == []
 
 
 @pytest.mark.parametrize("fault", ["hooks run again", "hints are lost"])

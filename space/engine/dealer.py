@@ -3,6 +3,7 @@ which keys a regulator allows. A take costs O(log n).
 """
 
 from collections.abc import Callable, Hashable, Iterator
+from functools import partial
 
 from sortedcontainers import SortedList
 
@@ -11,6 +12,11 @@ from space.index.keyed import Key
 
 ENTRY_BYTES = 100
 LANE_BYTES = 1000
+MARK_BYTES = 200
+"""Of a lane that a frontier remembers."""
+FRONTIERS_KEPT = 6
+
+Lanes = dict[Key, dict[Hashable, "SortedList[tuple[Key, int]]"]]
 
 
 class Dealer:
@@ -18,34 +24,42 @@ class Dealer:
 
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
-        self._lanes: dict[Key, dict[Hashable, SortedList[tuple[Key, int]]]] = {}
+        self._lanes: Lanes = {}
         self._turns: dict[Key, float] = {}
         self._heads: SortedList[Head] = SortedList()
-        self._frontiers: dict[bool, Frontier] = {}
+        self._frontiers: dict[Hashable, Frontier] = {}
         self._size = 0
 
     @property
     def bytes(self) -> int:
-        return ENTRY_BYTES * self._size + LANE_BYTES * len(self._heads)
+        marks = sum(frontier.size for frontier in self._frontiers.values()) if self._frontiers else 0
+        return ENTRY_BYTES * self._size + LANE_BYTES * len(self._heads) + MARK_BYTES * marks
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._lanes
 
     def heads(self) -> Iterator[Head]:
         return iter(self._heads)
 
-    def frontier(self, to_hold: bool, rules: object) -> Frontier:
-        """Takes have another than claims, since `concurrency` refuses only those."""
-        if to_hold not in self._frontiers or self._frontiers[to_hold].rules is not rules:
-            self._frontiers[to_hold] = Frontier(self._heads, self._head_if_any, rules)
-        return self._frontiers[to_hold]
+    def frontier(self, purpose: Hashable, rules: object) -> Frontier:
+        """Takes have another than claims, since `concurrency` refuses only those. So has each router's survey."""
+        if purpose not in self._frontiers or self._frontiers[purpose].rules is not rules:
+            if len(self._frontiers) >= FRONTIERS_KEPT:
+                del self._frontiers[next(iter(self._frontiers))]
+            self._frontiers[purpose] = Frontier(self._heads, partial(_head_if_any, self._lanes, self._turns), rules)
+        return self._frontiers[purpose]
 
     def turn(self, value: Key) -> float | None:
         return self._turns.get(value)
 
-    def lanes(self, value: Key) -> Iterator[tuple[Hashable, Iterator[tuple[Key, int]]]]:
-        """One value's lanes, the best head first: the rest of each lane's key, and its sort keys and seqs."""
-        lanes = self._lanes.get(value, {})
-        alone = lanes and len(self._lanes) == 1
-        for _, _, _, (_, rest) in self._heads if alone else sorted(self._head((value, rest)) for rest in lanes):
-            yield rest, iter(lanes[rest])
+    def heads_of(self, value: Key) -> list[Head]:
+        """Of one value's lanes, the best first."""
+        return sorted(self._head((value, rest)) for rest in self._lanes.get(value, ()))
+
+    def entries(self, lane: Lane) -> Iterator[tuple[Key, int]]:
+        """Their sort keys and seqs."""
+        return iter(self._lanes[lane[0]][lane[1]])
 
     def add(self, keys: list[tuple[Lane, Key]], ascending: list[int]) -> None:
         self._size += len(keys)
@@ -105,9 +119,12 @@ class Dealer:
         for frontier in self._frontiers.values():
             frontier.removed(head)
 
-    def _head_if_any(self, lane: Lane) -> Head | None:
-        return self._head(lane) if lane[1] in self._lanes.get(lane[0], ()) else None
-
     def _head(self, lane: Lane) -> Head:
         sort_key, seq = self._lanes[lane[0]][lane[1]][0]
         return self._turns[lane[0]], sort_key, seq, lane
+
+
+def _head_if_any(lanes: Lanes, turns: dict[Key, float], lane: Lane) -> Head | None:
+    """Not a method, since a cycle with its frontiers would keep a dropped dealer in memory."""
+    entries = lanes.get(lane[0], {}).get(lane[1])
+    return (turns[lane[0]], *entries[0], lane) if entries else None

@@ -5,7 +5,7 @@ has been freed. So a take costs O(log n), plus as much for each lane that it is 
 """
 
 import heapq
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from itertools import count
 from math import inf
 from typing import Any
@@ -21,6 +21,8 @@ Head = tuple[float, Key, int, Lane]
 
 
 class Frontier:
+    """How far down a dealer's heads all are known to be refused."""
+
     def __init__(self, heads: "SortedList[Head]", head_of: Callable[[Lane], Head | None], rules: object) -> None:
         self.rules = rules
         """What it has learnt holds only under these."""
@@ -42,6 +44,27 @@ class Frontier:
             self._timed.remove(lane := heapq.heappop(self._timers)[2])
             self.freed(lane)
         return self._doubtful[0] if self._doubtful else next(self._heads.irange(self._first_unseen), None)
+
+    def allowed(self, now: float, refuses: Callable[[Lane], bool]) -> Iterator[Head]:
+        """The heads in order, but for those that are refused. `refuses` must see to it that `freed` will be called."""
+        self.first(now)
+        after: Any = ()
+        while head := next(self._doubtful.irange(after), None) or next(self._heads.irange(self._first_unseen), None):
+            after = (head[0], head[1], head[2] + 1)
+            if after > self._first_unseen:
+                self._first_unseen = after
+                self._doubtful.add(head)
+            if refuses(head[3]):
+                self._doubtful.remove(head)
+            else:
+                yield head
+
+    def has(self, lane: Lane) -> bool:
+        return self._head_of(lane) is not None
+
+    @property
+    def size(self) -> int:
+        return len(self._doubtful) + len(self._timers)
 
     def pass_first(self, head: Head) -> None:
         """It is refused until `freed` is called for its lane."""

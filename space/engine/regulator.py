@@ -1,16 +1,18 @@
 """The rules of `regulate`. Those of a type also govern its subclasses, with one shared count."""
 
+import sys
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
-from itertools import chain
+from itertools import chain, islice, takewhile
 from math import inf
 from typing import TYPE_CHECKING, Annotated, Literal
+from weakref import ReferenceType, ref
 
 from msgspec import Meta, Struct
 from sortedcontainers import SortedDict
 
-from space.engine.core import Core, Line, Wait
+from space.engine.core import SLICE_ENTRIES, Alarm, Core, Line, Wait
 from space.engine.frontier import Frontier, Lane
 from space.engine.shelf import Record, first_of
 from space.engine.table import DELAYED, HELD, Table
@@ -25,6 +27,13 @@ if TYPE_CHECKING:
 
 BURST_SECONDS = 0.04
 """Unused rate is saved up for this long, which makes up for late wake-ups and no more."""
+KEY_BYTES = 150
+"""What it takes to keep a count or a time for a key, beside the key."""
+PRUNE_SECONDS = 1.0
+
+
+def key_bytes(key: Key) -> int:
+    return sys.getsizeof(key) + (sum(map(key_bytes, key)) if type(key) is tuple else 0)
 
 
 class Rules(Struct, frozen=True, forbid_unknown_fields=True):
@@ -66,11 +75,13 @@ class Regulator:
         """Its rate or concurrency covers other partitions too (`handlers/rationing.py`)."""
         self.throttled: set[Line] = set()
         self._held: Counter[Key] = Counter()
-        self._passed_over: dict[Key, set[tuple[Frontier, Lane]]] = {}
+        self._passed_over: dict[Key, set[tuple[ReferenceType[Frontier], Lane]]] = {}
         """The lanes that wait for a hold on each key to end."""
         self.spent_until: dict[Key, float] = {}
-        """For each key, the time up to which its rate has been used."""
-        self._prune_at = 1024
+        """For each key, the time up to which its rate has been used. The one that was used longest ago is first."""
+        self._prune_alarm: Alarm | None = None
+        self.on_release: Callable[[tuple[str, Key]], None] | None = None
+        """Told its name and the key of each hold that ends."""
         for table in tables:
             self.govern(table)
             for seqs in table.shelves[HELD].slices() if rules.concurrency is not None else ():
@@ -88,9 +99,20 @@ class Regulator:
         """It has been replaced. What has been used of a rate that stays the same is still used."""
         for line in (self.writers, *self._writers_needing.values()):
             self._core.wake(line)
+        self._core.disarm(self._prune_alarm)
+        self._count_keys(self._held, -1)
+        self._held.clear()
+        spent, self.spent_until = self.spent_until, {}
         for successor in successors:
-            if (successor.rules.rate, successor.rules.per) == (self.rules.rate, self.rules.per):
-                successor.spent_until = self.spent_until
+            if spent and (successor.rules.rate, successor.rules.per) == (self.rules.rate, self.rules.per):
+                successor.spent_until = spent
+                successor._prune()
+                return
+        self._count_keys(spent, -1)
+
+    def _count_keys(self, keys: Iterable[Key], sign: int) -> None:
+        if self.rules.per is not None:
+            self._core.memory.used += sign * sum(KEY_BYTES + key_bytes(key) for key in keys)
 
     def key_of(self, table: Table, record: Record) -> Key:
         return self.columns[table].key(record) if self.columns else None
@@ -184,13 +206,21 @@ class Regulator:
     def count_held(self, table: Table, records: list[Record], sign: int) -> None:
         if self.rules.concurrency is None:
             return
-        for record in records:
-            key = self.key_of(table, record)
-            self._held[key] += sign
-            if not self._held[key]:
+        if not self.columns:
+            self._held[None] += sign * len(records)
+        for key in self.columns[table].keys(records) if self.columns else ():
+            self._held[key] = held = self._held[key] + sign
+            if held == 0:
                 del self._held[key]
-            for frontier, lane in self._passed_over.pop(key, ()) if sign < 0 else ():
-                frontier.freed(lane)
+                self._core.memory.used -= KEY_BYTES + key_bytes(key)
+            elif held == sign:
+                self._core.memory.used += KEY_BYTES + key_bytes(key)
+            if sign < 0:
+                for reference, lane in self._passed_over.pop(key, ()):
+                    if frontier := reference():
+                        frontier.freed(lane)
+                if self.on_release is not None:
+                    self.on_release((self.name, key))
         if sign < 0:
             for line in self.throttled:
                 self._core.wake(line)
@@ -209,11 +239,30 @@ class Regulator:
     def spend(self, key: Key, count: int) -> None:
         if self.rules.rate is None:
             return
-        self.spent_until[key] = self._spent(key) + count / self.rules.rate
-        if len(self.spent_until) > self._prune_at:
-            stale = self._core.now - BURST_SECONDS
-            self.spent_until = {key: time for key, time in self.spent_until.items() if time > stale}
-            self._prune_at = 1024 + 2 * len(self.spent_until)
+        until = self._spent(key) + count / self.rules.rate
+        if self.rules.per is not None:
+            if self.spent_until.pop(key, None) is None:
+                self._core.memory.used += KEY_BYTES + key_bytes(key)
+            if self._prune_alarm is None:
+                self._prune_alarm = self._core.arm(until + PRUNE_SECONDS, self._prune)
+        self.spent_until[key] = until
+
+    def _prune(self) -> None:
+        """Forget a slice of the keys whose rate has come back."""
+        spent, now, self._prune_alarm = self.spent_until, self._core.now, None
+        stale = list(islice(takewhile(lambda key: spent[key] < now - BURST_SECONDS, spent), SLICE_ENTRIES))
+        self._count_keys(stale, -1)
+        for key in stale:
+            del spent[key]
+        if not spent:
+            spent.clear()  # which gives back its table
+        elif self.rules.per is not None:
+            next_time = now if len(stale) == SLICE_ENTRIES else next(iter(spent.values())) + PRUNE_SECONDS
+            self._prune_alarm = self._core.arm(next_time, self._prune)
+
+    def seconds_until_free(self, key: Key) -> float:
+        """Of its rate."""
+        return max(0.0, self.spent_until.get(key, 0) - self._core.now)
 
     def wake_when_free(self, key: Key, line: Line) -> None:
         self.wake_when_a_hold_ends(line)
@@ -229,7 +278,10 @@ class Regulator:
         if (time := self.spent_until.get(key, 0)) > self._core.now:
             frontier.free_at(time, lane)
         else:
-            self._passed_over.setdefault(key, set()).add((frontier, lane))
+            lanes = self._passed_over.setdefault(key, set())
+            lanes.add((ref(frontier), lane))
+            if len(lanes) >= 64 and len(lanes).bit_count() == 1:  # some may be of views that have gone
+                lanes -= {one for one in lanes if one[0]() is None}
 
     def _spent(self, key: Key) -> float:
         return max(self.spent_until.get(key, 0), self._core.now - BURST_SECONDS)

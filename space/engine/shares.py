@@ -22,7 +22,7 @@ from space.query import NULL, Column
 SLOTS = 4093
 """This bounds what stickiness remembers."""
 SLOT_BYTES = 150
-FILED_ENTRY_BYTES = 300
+FILED_ENTRY_BYTES = 600
 
 
 def slot_of(group: Key, seq: int) -> int:
@@ -143,17 +143,15 @@ class Shares:
         member, entries = self._filed.get(slot) or self._filed.setdefault(slot, (self._owners.of(slot), {}))
         entries[seq] = key
         dealer = self.dealers.get(member) or self.dealers.setdefault(member, Dealer(self._clock))
-        self.bytes += FILED_ENTRY_BYTES - dealer.bytes
         dealer.add([key], [seq])
-        self.bytes += dealer.bytes
+        self.bytes += FILED_ENTRY_BYTES
 
     def _unfile(self, slot: int, seq: int) -> None:
         member, entries = self._filed[slot]
         dealer = self.dealers[member]
-        self.bytes -= FILED_ENTRY_BYTES + dealer.bytes
         dealer.discard([entries.pop(seq)], [seq])
-        self.bytes += dealer.bytes
-        if not dealer.bytes:
+        self.bytes -= FILED_ENTRY_BYTES
+        if dealer.is_empty:
             del self.dealers[member]
         if not entries:
             del self._filed[slot]

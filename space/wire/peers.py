@@ -84,7 +84,17 @@ class Lanes(Struct, array_like=True, gc=False):
     allowed: bytes
     """Keys: an account, and how many entries this partition's own count allows."""
     held_back: bytes
-    """Keys: the accounts of `Survey.allowed` that have hidden an entry."""
+    """Keys: the accounts of `Survey.allowed` that have hidden an entry, and one of the blocked that has."""
+    released: bytes | None
+    """Keys: the blocked accounts in which a hold has ended. None if the partition did not have the list."""
+
+
+class BlockNews(Struct, array_like=True, gc=False):
+    """Changes to a router's list of the accounts that are used up (`engine/blocks.py`). Both are keys."""
+
+    token: int
+    blocked: bytes
+    freed: bytes
 
 
 Limits = tuple[float | None, int | None, str | None]
@@ -251,6 +261,7 @@ class Survey(PeerQuestion):
     """Keys: an account, and how many entries the whole space allows."""
     for_all: bool = False
     """As in `Peek`."""
+    news: BlockNews | None = None
 
 
 class Pick(PeerCommand):
@@ -272,7 +283,8 @@ class Served(PeerQuestion):
 class Ration(PeerQuestion):
     """Wait for the sole right to hand out a query's entries, or keep it.
 
-    Answers `Data`: what the rates allow each account, and the fence of the last `Spend`.
+    Answers `Data`: what the rates allow each account, in how many seconds they will allow more, and the fence of the
+    last `Spend`.
     """
 
     query: bytes

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from space.wire.commands import Batch, Subscribe
-from space.wire.peers import PeerCommand, PeerQuestion, Warrant
+from space.wire.peers import BlockNews, PeerCommand, PeerQuestion, Warrant
 
 
 class TakeTurn(PeerQuestion):
@@ -129,6 +129,7 @@ class Roll(PeerQuestion):
     """The standings need to be told only from here on."""
     only: list[str] | None
     """The members whose own groups are to be offered, or None for all."""
+    news: BlockNews
 
 
 class Standing(Struct, array_like=True, gc=False):
@@ -162,6 +163,8 @@ class RollCall(Struct, array_like=True, gc=False):
     """By member: those of the groups that it owns."""
     held_back: bytes
     """The packed accounts that kept others from being shown."""
+    released: bytes | None
+    """As in `Lanes`."""
 
 
 class Deal(PeerCommand):

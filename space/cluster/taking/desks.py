@@ -198,10 +198,13 @@ class Desk:
         lead, reading = parties[0].client, self._purpose == "read"
         selection = self.selection = self._mirror.select(lead, self._query)
         rules = shared_rules(self._mirror, selection) if selection.regulators and not reading else []
-        rations, spent = Rations(self._office, self._query, rules, self._to_hold), Counter[Account]()
+        # Only the partitions that are surveyed report the holds that end.
+        by_value = any(rule.columns for rule in rules) and len(self._partitions) == self._office.peers.count
+        rations = Rations(self._office, self._query, rules, self._to_hold, self._outlook.blocked if by_value else None)
+        spent = Counter[Account]()
         try:
             if not reading and goes_by_lanes(selection):
-                await rations.learn([*rations.keyless, *self._held_back])
+                await rations.learn([*rations.keyless, *self._held_back], shown=False)
                 alone = _calls_of(parties) == 1
                 survey = Survey(0, self._query, self._purpose, self._transaction, alone, 0, 0, b"", self._shared)
                 choice = await next_in_lanes(lead, self._partitions, survey, selection, self._wanted(parties), rations)

@@ -16,6 +16,7 @@ from msgspec import msgpack, structs
 
 from space.cluster.client import Client, answers_of
 from space.cluster.merging import fair_share, has_groups, merge_order
+from space.cluster.taking.blocks import BlockedAccounts
 from space.cluster.upstream import Pending
 from space.engine.gauges import GAUGES, WRAP
 from space.engine.heads import Account, unpack_keys
@@ -70,6 +71,7 @@ class Outlook:
         self.gauges = gauges
         self.crowd, self.crowd_until = 0, 0.0
         """How many calls the desk expects for its next round, and how long it is worth waiting for them."""
+        self.blocked = BlockedAccounts()
         self._shown: dict[int, _Shown] = {}
         self._asked: dict[int, tuple[Pending, int | None]] = {}
         self._asked_at = 0.0

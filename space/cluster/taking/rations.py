@@ -3,12 +3,15 @@
 from collections import Counter
 from collections.abc import Iterable
 from functools import partial
+from math import inf
+from time import monotonic
 
 from msgspec import msgpack
 
 from space.cluster.client import answer_of, answers_of
 from space.cluster.mirror import Mirror
 from space.cluster.office import Office
+from space.cluster.taking.blocks import BlockedAccounts
 from space.cluster.turns import KEEPER, new_token
 from space.engine.handlers.rationing import limits_of
 from space.engine.heads import Account, pack_keys
@@ -16,7 +19,7 @@ from space.engine.regulator import Regulator
 from space.engine.selection import Selection
 from space.wire.peers import Occupied, Ration, Spend, Warrant
 
-_decode_ration = msgpack.Decoder(tuple[list[float], int]).decode
+_decode_ration = msgpack.Decoder(tuple[list[float], list[float], int]).decode
 
 
 def shared_rules(mirror: Mirror, selection: Selection) -> list[Regulator]:
@@ -28,7 +31,11 @@ class Rations:
     """One round's allowances. Until they are spent no other desk of any router hands out these types, so what is held
     can only fall."""
 
-    def __init__(self, office: Office, query: bytes, rules: list[Regulator], to_hold: bool) -> None:
+    def __init__(
+        self, office: Office, query: bytes, rules: list[Regulator], to_hold: bool, blocked: BlockedAccounts | None
+    ) -> None:
+        """The accounts that are found used up are added to `blocked`."""
+        self.blocked = blocked
         self.allowed: dict[Account, float] = {}
         self.keyless: list[Account] = [(rule.name, None) for rule in rules if not rule.columns]
         self._office = office
@@ -44,21 +51,23 @@ class Rations:
             return None
         return Warrant({name: limits_of(rules) for name, rules in self._rules.items()}, self._fence)
 
-    async def learn(self, accounts: Iterable[Account]) -> None:
-        """Put those that are shared into `allowed`."""
-        new = [
-            account for account in dict.fromkeys(accounts) if account[0] in self._rules and account not in self.allowed
-        ]
-        if not new:
+    async def learn(self, accounts: Iterable[Account], shown: bool = True) -> None:
+        """Put those that are shared into `allowed`. Unless a partition has `shown` them, the blocked are left out."""
+        blocked = self.blocked.accounts if self.blocked else ()
+        wanted = (account for account in dict.fromkeys(accounts) if account[0] in self._rules)
+        if not (new := [one for one in wanted if one not in self.allowed and (shown or one not in blocked)]):
             return
-        packed = pack_keys(new)
-        by_rate, previous = await self._ration(packed)
+        packed, asked_at = pack_keys(new), monotonic()
+        by_rate, waits, previous = await self._ration(packed)
         self.allowed.update(zip(new, by_rate))
         for account, held in zip(new, await self._held(packed, previous)) if self._counts_holds else ():
             if (concurrency := self._rules[account[0]].concurrency) is not None:
                 self.allowed[account] = max(0, min(self.allowed[account], concurrency - held))
+        for account, rate_allows, wait in zip(new, by_rate, waits):
+            if self.blocked and not self.allowed[account] and self._rules[account[0]].per is not None:
+                self.blocked.block(account, inf if rate_allows else asked_at + wait)
 
-    async def _ration(self, accounts: bytes) -> tuple[list[float], int]:
+    async def _ration(self, accounts: bytes) -> tuple[list[float], list[float], int]:
         self._ticket = self._ticket or new_token()
         answer = await answer_of(self._office.ask(KEEPER, Ration(0, self._query, self._ticket, accounts)))
         return _decode_ration(answer.packed)

@@ -19,6 +19,7 @@ from msgspec import msgpack
 from space.cluster.client import Client, answers_of
 from space.cluster.mirror import Mirror
 from space.cluster.office import RETRY_SECONDS, Office
+from space.cluster.taking.blocks import BlockedAccounts
 from space.cluster.taking.desks import PAUSE_SECONDS
 from space.cluster.taking.rations import Rations, shared_rules
 from space.cluster.taking.roster import Audiences, Member, Moves, Roster
@@ -55,7 +56,7 @@ class Plan:
         self.newest = max((head[1] for head in self._heads), default=0)
         self.cut = False
         self.partial = False
-        """Some member has made room too lately to be shown its own groups."""
+        """A member has made room, or a value has been freed, too lately for its entries to be shown."""
         self.filled = 0
         """How many members it leaves without room."""
 
@@ -128,6 +129,7 @@ class Steward:
         self._waiting: dict[asyncio.Future[None], int] = {}
         self._limit = FEWEST_HEADS
         self._roster = Roster(office.peers.count)
+        self._blocked = BlockedAccounts()
         self._rounds_unpruned = 0
         self._held_back: set[Account] = set()
         self._versions: list[int] = []
@@ -206,14 +208,14 @@ class Steward:
         for client, query in self.subscriptions.values():
             with suppress(SpaceError):  # its version of the type has been dropped
                 rules = shared_rules(self._mirror, self._mirror.select(client, query))
-                return Rations(self._office, query, rules, True)
-        return Rations(self._office, b"", [], True)
+                return Rations(self._office, query, rules, True, self._blocked)
+        return Rations(self._office, b"", [], True, None)
 
     async def _deal(self, rations: Rations) -> tuple[set[int], bool]:
         """Gives the holders that were dealt to, and whether that was all that there is to deal."""
         spent, known = Counter[Account](), self._held_back
         try:
-            await rations.learn(known)
+            await rations.learn(known, shown=False)
             plan = await self._call_the_roll(rations)
             if plan.newest > self._horizon:
                 self._horizon = plan.newest
@@ -247,18 +249,19 @@ class Steward:
 
         def ask(at: int, previous: int, token: int) -> Roll:
             elsewhere, known = roster.news_for(at), roster.bookmarks[at]
-            return Roll(0, self._broker, previous, token, self._limit, allowed, elsewhere, moves[at], known, only)
+            return Roll(0, self._broker, previous, token, self._limit, allowed, elsewhere, moves[at], known, only, news)
 
         none: Moves = [[] for _ in roster.bookmarks]
         moves, rolls = none, 0
         while True:
-            only, rolls = roster.worth_offering(), rolls + 1
+            only, news, rolls = roster.worth_offering(), self._blocked.news(), rolls + 1
             calls = [_decode_roll_call(answer.packed) for answer in await self._turn.look(ask)]
             roster.hear(calls)
+            hid = self._blocked.hear([call.released for call in calls])
             self._versions, steady = [call.version for call in calls], all(call.steady for call in calls)
             moves = roster.evening_out() if steady else none
             if steady and not any(moves):
                 plan = Plan(calls, self._limit)
-                plan.partial = not roster.covered_by(only)
+                plan.partial = hid or not roster.covered_by(only)
                 if not plan.partial or rolls > 1:
                     return plan

@@ -109,12 +109,15 @@ async def next_in_lanes(
 ) -> Choice:
     """Surveys ever more, until that settles it. Each account that is met is looked up, and prunes the next survey."""
 
-    async def show(values: bytes | int) -> _Shown:
-        allowed = pack_keys(list(rations.allowed.items()))
-        pendings = client.ask_each(
-            partitions, lambda: structs.replace(survey, values=values, depth=depth, allowed=allowed)
-        )
-        return _Shown(partitions, [_decode_lanes(answer.packed) for answer in await answers_of(pendings)])
+    async def show(values: bytes | int, in_full: bool = False) -> _Shown:
+        """`in_full`: with nothing hidden that a hold which had ended by now has freed."""
+        allowed, blocked = pack_keys(list(rations.allowed.items())), rations.blocked
+        asked = structs.replace(survey, values=values, depth=depth, allowed=allowed, news=blocked and blocked.news())
+        pendings = client.ask_each(partitions, lambda: structs.replace(asked))
+        answers = [_decode_lanes(answer.packed) for answer in await answers_of(pendings)]
+        if blocked and blocked.hear([lanes.released for lanes in answers]) and in_full:
+            return await show(values)
+        return _Shown(partitions, answers)
 
     fair, most = selection.query.fair_by is not None, inf if wanted is None else wanted
     for rule in selection.regulators:
@@ -122,8 +125,9 @@ async def next_in_lanes(
             most = min(most, rations.allowed.get((rule.name, None), inf))
     size = max(1, int(FIRST_DEPTH if most == inf else most))
     breadth, depth = max(size, FEW_VALUES), fair_share(size, len(partitions) * (FEW_VALUES if fair else 1))
+    first = True
     while True:
-        shown = await show(breadth)
+        shown, first = await show(breadth, in_full=first), False
         if shown.more_values:  # a value that is next in one partition may have its best entry in another
             held_back, shown = shown.held_back, await show(pack_keys(shown.next_values(breadth)))
             shown.more_values, shown.held_back = True, shown.held_back | held_back

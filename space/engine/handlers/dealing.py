@@ -7,6 +7,7 @@ from itertools import islice
 
 from msgspec import msgpack
 
+from space.engine.blocks import BlockList, Blocks
 from space.engine.core import Line, Wait
 from space.engine.handlers import subscribing
 from space.engine.handlers.peeking import Picking, Surveyor, preview
@@ -54,22 +55,23 @@ def _broker(space: Space, name: bytes) -> SharedBroker | None:
     return broker if isinstance(broker, SharedBroker) else None
 
 
-def roll(space: Space, session: Session, command: Roll) -> Data:
+def roll(blocks: Blocks, space: Space, session: Session, command: Roll) -> Data:
+    blocked, released = blocks.hear(command.news)
     if (broker := _broker(space, command.broker)) is None:
-        return Data(msgpack.encode(RollCall(True, 0, (0, 0), {}, {}, {}, pack_keys([]))))
+        return Data(msgpack.encode(RollCall(True, 0, (0, 0), {}, {}, {}, pack_keys([]), released)))
     steady, broker.token = broker.token == command.previous, command.token
     for member, count in command.elsewhere.items():
         broker.owners.note_elsewhere(member, count)
     if steady:
         broker.move(command.moves)
     held_back: set[Account] = set()
-    common, own = broker.offers(partial(_offer, command, held_back), command.only)
+    common, own = broker.offers(partial(_offer, command, blocked, held_back), command.only)
     bookmark, standings = broker.standings_after(command.known)
-    call = RollCall(steady, broker.version, bookmark, standings, common, own, pack_keys(list(held_back)))
+    call = RollCall(steady, broker.version, bookmark, standings, common, own, pack_keys(list(held_back)), released)
     return Data(msgpack.encode(call))
 
 
-def _offer(command: Roll, held_back: set[Account], handout: Handout) -> bytes | None:
+def _offer(command: Roll, blocked: BlockList | None, held_back: set[Account], handout: Handout) -> bytes | None:
     """The packed heads that it could give, if it has any."""
     selection, limit = handout.selection, command.limit
     by_lanes = isinstance(handout, MemberHandout) or goes_by_lanes(selection)
@@ -77,9 +79,9 @@ def _offer(command: Roll, held_back: set[Account], handout: Handout) -> bytes | 
     if not (pieces := preview(handout)):
         return None
     if by_lanes:
-        surveyor = Surveyor(handout, Survey(0, b"", "claim", 0, False, 1, limit, command.allowed))
+        surveyor = Surveyor(handout, Survey(0, b"", "claim", 0, False, 1, limit, command.allowed), blocked)
         heads = list(islice(surveyor.heads_of(0), limit))
-        held_back |= surveyor.held_back
+        held_back |= surveyor.all_held_back()
         return pack_keys(heads)
     accounts, heads = tuple((regulator.name, None) for regulator in selection.regulators), []
     for shelf, seqs in pieces:

@@ -1,19 +1,22 @@
 """A partition's part in a take across partitions: it shows what it could hand out, and a router's desk chooses."""
 
 import heapq
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from math import inf
 from typing import Any
 
 from msgspec import msgpack
 
+from space.engine import frontier
+from space.engine.blocks import BlockList, Blocks
 from space.engine.gauges import Gauges
 from space.engine.handlers import holding, reading
 from space.engine.handlers.answers import wait_for_match
 from space.engine.handlers.rationing import Fences
 from space.engine.handout import Handout, goes_by_lanes, within_reply_limit
 from space.engine.heads import Account, Head, pack_keys, sort_keys, unpack_keys
+from space.engine.regulator import Regulator
 from space.engine.selection import Part, Piece, Selection
 from space.engine.session import Session
 from space.engine.state import Space
@@ -91,9 +94,12 @@ def _heads(selection: Selection, pieces: list[Piece], command: Peek) -> Heads:
     return Heads(all_seqs, pack_keys(keys) if keys else None, sizes if sum(sizes) > command.negligible_bytes else None)
 
 
-def survey(space: Space, session: Session, command: Survey) -> Data:
+def survey(blocks: Blocks, space: Space, session: Session, command: Survey) -> Data:
     selection, tx = _look_up(space, session, command)
-    surveyor = Surveyor(_handout(selection, None, tx, command), command)
+    handout = _handout(selection, None, tx, command)
+    handout.dealers()  # which may wait, so it comes before the news are used up
+    blocked, released = blocks.hear(command.news)
+    surveyor = Surveyor(handout, command, blocked)
     values: list[tuple[Key, float, bool]] = []
     heads, more_values = [], False
     for value in surveyor.values_in_turn() if isinstance(command.values, int) else unpack_keys(command.values):
@@ -105,14 +111,16 @@ def survey(space: Space, session: Session, command: Survey) -> Data:
     if not values and tx is not None:
         holding.refuse_if_held(selection, tx)
     selection.report_unreadable(session)
-    allowed, held_back = pack_keys(list(surveyor.allowed_here.items())), pack_keys(list(surveyor.held_back))
-    return Data(msgpack.encode(Lanes(space.core.turns, pack_keys(values), more_values, heads, allowed, held_back)))
+    allowed, held_back = pack_keys(list(surveyor.allowed_here.items())), pack_keys(list(surveyor.all_held_back()))
+    lanes = Lanes(space.core.turns, pack_keys(values), more_values, heads, allowed, held_back, released)
+    return Data(msgpack.encode(lanes))
 
 
 class Surveyor:
     """Shows of each lane as much as its accounts allow. What lanes share of an account is for the desk to count."""
 
-    def __init__(self, handout: Handout, command: Survey) -> None:
+    def __init__(self, handout: Handout, command: Survey, blocked: BlockList | None) -> None:
+        self._blocked = blocked
         self.allowed_here: dict[Account, float] = {}
         self.held_back: set[Account] = set()
         self._handout = handout
@@ -122,14 +130,48 @@ class Surveyor:
         self._depth = command.depth
         self._with_followers = command.one_caller and not handout.to_hold
 
+    def all_held_back(self) -> set[Account]:
+        hiding = self._blocked and self._blocked.one_that_hides()
+        return self.held_back | {hiding} if hiding else self.held_back
+
     def values_in_turn(self) -> Iterator[Key]:
+        if self._handout.selection.query.fair_by is None:
+            yield 0
+            return
         seen = set()
-        for *_, (value, _) in heapq.merge(*(dealer.heads() for dealer in self._dealers.values())):
+        for *_, (value, _) in heapq.merge(*map(self._open_heads, self._dealers)):
             if value not in seen:
                 seen.add(value)
                 yield value
-                if self._handout.selection.query.fair_by is None:
-                    return
+
+    def _open_heads(self, table: Table) -> Iterator[frontier.Head]:
+        """Of its lanes in order, but for those that a limit on their values is known to hold back."""
+        dealer, regulators, blocked, to_hold = (
+            self._dealers[table],
+            table.regulators,
+            self._blocked,
+            self._handout.to_hold,
+        )
+        whole = [regulator for regulator in regulators if not regulator.columns]
+        if dealer.is_empty or not self._accounts_of(whole, [None] * len(whole))[1]:
+            return iter(())
+        if not any(regulator.columns for regulator in regulators):
+            return dealer.heads()
+        known = dealer.frontier((to_hold, blocked) if blocked else to_hold, regulators)
+
+        def refuses(lane: Any) -> bool:
+            keyed = [(regulator, key) for regulator, key in zip(regulators, lane[1]) if regulator.columns]
+            for regulator, key in keyed:
+                if not regulator.allowance(key, to_hold):
+                    regulator.tell_when_free(key, known, lane)
+                    return True
+            for regulator, key in keyed:
+                if blocked and (account := (regulator.name, key)) in blocked.accounts:
+                    blocked.pass_over(account, known, lane)
+                    return True
+            return False
+
+        return known.allowed(table.core.now, refuses)
 
     def turn_of(self, value: Key) -> float:
         return min(turn for dealer in self._dealers.values() if (turn := dealer.turn(value)) is not None)
@@ -157,15 +199,12 @@ class Surveyor:
                     heapq.heappush(heap, (behind, table, iter(()), members))
 
     def _lanes(self, table: Table, value: Key) -> Iterator[Iterator[Head]]:
-        keys: Any
-        for keys, entries in self._dealers[table].lanes(value):
-            accounts, allowed = self._accounts(table, keys)
+        dealer, fair = self._dealers[table], self._handout.selection.query.fair_by is not None
+        lane: Any
+        for *_, lane in dealer.heads_of(value) if fair else self._open_heads(table):
+            accounts, allowed = self._accounts_of(table.regulators, lane[1])
             if allowed:
-                yield _as_heads(table, islice(entries, int(min(allowed, self._depth + 1))), accounts)
-            elif any(one.rules.paused for one in table.regulators) or any(
-                key is None and not self._allowed((name, key)) for name, key in accounts
-            ):
-                return
+                yield _as_heads(table, islice(dealer.entries(lane), int(min(allowed, self._depth + 1))), accounts)
 
     def _follower(self, table: Table, seq: int, leader: int, value: Key) -> Head | None:
         if table.marks_of(seq).state is not READY:
@@ -174,13 +213,13 @@ class Surveyor:
         (row,), (record,) = table.ready.load([seq])
         if not part.wants(seq, row, record) or (fair_by and Column(table.schema, fair_by).key(record) != value):
             return None
-        accounts, allowed = self._accounts(table, tuple(one.key_of(table, record) for one in table.regulators))
+        accounts, allowed = self._accounts_of(table.regulators, [one.key_of(table, record) for one in table.regulators])
         sort_key = part.bound.sort_key
         return (sort_key(record) if sort_key else 0, seq, len(row), accounts, leader) if allowed else None
 
-    def _accounts(self, table: Table, keys: tuple[Key, ...]) -> tuple[tuple[Account, ...], float]:
+    def _accounts_of(self, regulators: list[Regulator], keys: Sequence[Key]) -> tuple[tuple[Account, ...], float]:
         accounts = []
-        for regulator, key in zip(table.regulators, keys):
+        for regulator, key in zip(regulators, keys):
             if regulator.throttles:
                 accounts.append(account := (regulator.name, key))
                 self.allowed_here[account] = float(regulator.allowance(key, self._handout.to_hold))

@@ -9,6 +9,7 @@ from math import inf
 
 from msgspec import msgpack
 
+from space.engine.blocks import Blocks
 from space.engine.handlers.turns import Turns
 from space.engine.heads import unpack_keys
 from space.engine.placement import Place, Placement
@@ -32,12 +33,15 @@ class Fences:
         self._placement = Placement(space.catalog, place.partitions)
         self._standing: dict[int, set[str]] = {}
         """With the regulated types that each is for."""
+        self.blocks = Blocks(space.core)
         space.catalog.on_change[lambda: self._mark_shared_rules(space.catalog.changed)] = None
         self._mark_shared_rules(space.catalog.tables.values())
 
     def _mark_shared_rules(self, tables: Iterable[Table]) -> None:
+        self.blocks.forget()
         for regulator in {one for table in tables for one in table.regulators}:
             regulator.shared = self._placement.is_shared(regulator)
+            regulator.on_release = self.blocks.released if regulator.shared else None
 
     def occupied(self, space: Space, session: Session, command: Occupied) -> Data:
         regulators = {one.name: one for one in space.select(session, command.query).regulators}
@@ -83,7 +87,8 @@ class Keeper:
         self._turns.acquire(rates, (session, command.ticket))
         accounts = unpack_keys(command.accounts)
         allowed = [rates[name].allowance(key, False) if name in rates else inf for name, key in accounts]
-        return Data(msgpack.encode((allowed, self._last_fences.get(next(iter(rates), None), 0))))
+        waits = [rates[name].seconds_until_free(key) if name in rates else 0.0 for name, key in accounts]
+        return Data(msgpack.encode((allowed, waits, self._last_fences.get(next(iter(rates), None), 0))))
 
     def spend(self, space: Space, session: Session, command: Spend) -> None:
         for (name, key), count in unpack_keys(command.spent):

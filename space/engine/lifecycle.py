@@ -160,6 +160,8 @@ class Lifecycle:
         core = self.core
         due = table.timers.head(table.ready.slice_size(), high=core.now)
         late = []
+        while table.groups is not None and self._fail_late_heads(table, due):
+            due = table.timers.head(table.ready.slice_size(), high=core.now)
         for run in table.runs(self._with_late_mates(table, due)):
             marks = run.marks
             if marks.state is HELD and core.now < core.reprieve_until:
@@ -206,6 +208,20 @@ class Lifecycle:
         if abs(step) < WALL_CLOCK_TOLERANCE_SECONDS / 2:
             return due, expires
         return due + step, None if expires is None else expires + step
+
+    def _fail_late_heads(self, table: Table, due: list[int]) -> bool:
+        """Only the first of a group pays, so it must go first even if it is of another class. Says whether any did."""
+        assert table.groups is not None
+        held = [run for run in table.runs(due) if run.marks.state is HELD]
+        failed = False
+        for key in dict.fromkeys(key for run in held for key in table.groups.keys(table, run)):
+            owner, seq = next(table.groups.members(key))
+            marks = owner.marks_of(seq)
+            if owner is not table and marks.state is HELD and marks.due is not None and marks.due <= self.core.now:
+                self.tell_lost(owner.runs([seq])[0], "its time limit passed")
+                self.give_back(owner, [seq], "fail", "the time limit passed")
+                failed = True
+        return failed
 
     def _with_late_mates(self, table: Table, due: list[int]) -> list[int]:
         """A slice must not cut through a group's held entries, or a later one could pay in place of the first."""

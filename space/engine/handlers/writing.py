@@ -1,7 +1,6 @@
 """Calls that store, edit and remove entries."""
 
 from collections.abc import Callable
-from functools import partial
 
 from space.engine.bulk import Decision, Deferred, Verb, types_to_lock
 from space.engine.bulk_steps import Matches, is_bulk
@@ -9,7 +8,7 @@ from space.engine.draft import Draft
 from space.engine.edits import split_edits
 from space.engine.handlers.futures import expect_entry
 from space.engine.mistakes import check_modification
-from space.engine.searches import Search
+from space.engine.searches import Search, matching_successors
 from space.engine.selection import Piece, Selection, unpack_as
 from space.engine.session import Session
 from space.engine.state import Space, handles
@@ -119,26 +118,14 @@ def editable(space: Space, selection: Selection, tx: Transaction | None, query: 
             seqs = [seq for seq in seqs if seq not in shelf.table.successors]
         if seqs:
             found.append((shelf.table, seqs, shelf.rows.get_many))
-    for part in selection.parts:
-        successors = part.table.successors
-        if not successors or not (READY in selection.states or HELD in selection.states):
-            continue
-        if (plan := part.plan(part.table.ready)).by_id:
-            successors = successors.intersection(plan.ids())
-        parts = {part.table.name: part for part in selection.parts}
-        for seq in successors:
-            name, row = part.table.latest(seq)
-            if name in parts and not (tx and tx.hides(part.table, seq)):
-                table = parts[name].table
-                if parts[name].wants(seq, row, table.codec.decode([row])[0]):
-                    found.append((table, [seq], partial(_successor_rows, part.table)))
+    for part in selection.parts if READY in selection.states or HELD in selection.states else ():
+        table, rows = part.table, part.table.coming.rows
+        for seq in matching_successors(part) if rows.size else ():
+            if not (tx and tx.hides(table, seq, row=rows.get(seq))):
+                found.append((table, [seq], rows.get_many))
     if tx is not None and query:
         tx.searched(Search("change", query), selection, [(table.ready, seqs) for table, seqs, _ in found])
     return found
-
-
-def _successor_rows(table: Table, seqs: list[int]) -> list[bytes]:
-    return [table.latest(seq)[1] for seq in seqs]
 
 
 @handles(Clear)

@@ -3,6 +3,7 @@
 write -> delayed -> ready <-> held -> done, or dead until revived
 """
 
+import logging
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from itertools import groupby
@@ -18,6 +19,8 @@ from space.wire import limits
 from space.wire.commands import POOL_CLIENT_PREFIX, SUSPECT_DEATHS, Delay
 from space.wire.errors import Conflict
 from space.wire.results import Lost, Marks, shortened
+
+log = logging.getLogger("space.engine")
 
 SPARE_SHARE = 0.1
 """Of the memory ceiling, for results that have been collected."""
@@ -151,6 +154,7 @@ class Lifecycle:
                 return
         for name in table.uniques:
             if any(any(uniqueness.owners(table, name, key)) for key in uniqueness.keys_of(table, name, record)):
+                log.warning("a cancelled take's %s is not put back: another entry now has its unique key", table.name)
                 return
         if marks is None or marks.expires is None or marks.expires > self.core.now:
             table.insert(Run([seq], [row], [record], marks or PLAIN))
@@ -160,7 +164,7 @@ class Lifecycle:
         core = self.core
         due = table.timers.head(table.ready.slice_size(), high=core.now)
         late = []
-        while table.groups is not None and self._fail_late_heads(table, due):
+        while table.groups is not None and core.now >= core.reprieve_until and self._fail_late_heads(table, due):
             due = table.timers.head(table.ready.slice_size(), high=core.now)
         for run in table.runs(self._with_late_mates(table, due)):
             marks = run.marks

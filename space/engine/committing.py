@@ -8,14 +8,14 @@ passes over what others hold, and minds a better entry only if transactions writ
 nothing but one take may instead be *backdated* to that take, if nothing since could have seen the difference.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from functools import partial
 from typing import Any, NoReturn
 
 from space.engine.core import Wait
 from space.engine.draft import Draft
 from space.engine.overlay import Overlay
-from space.engine.searches import Search, first_visible, matching_successors
+from space.engine.searches import Cursor, Search, matching_successors
 from space.engine.selection import Part, Selection
 from space.engine.session import Session
 from space.engine.shelf import Shelf
@@ -144,6 +144,7 @@ class Rerun:
         self._space, self._session, self._tx = space, session, tx
         self._rivals = _rivals(space, tx)
         self._taken: dict[Table, Overlay] = {}
+        self._cursors: dict[Hashable, Cursor] = {}
 
     def check_all(self) -> None:
         for step, search in self._tx.searches.items():
@@ -162,7 +163,10 @@ class Rerun:
                 def is_hidden(seq: int, shelf: Shelf = shelf, is_left_out: Any = is_left_out) -> bool:
                     return is_left_out(seq) or tx.hides(shelf.table, seq, step, shelf.rows.get(seq))
 
-                seqs = in_range(shelf, first_visible(find, is_hidden, limit))
+                cursor = self._cursors.pop(key := (search.verb, search.query, search.after, shelf), None) or Cursor()
+                seqs = in_range(shelf, cursor.first(find, is_hidden, limit))
+                if cursor.skipped:
+                    self._cursors[key] = cursor
                 found += seqs
                 for rival in self._rivals if search.verb == "count" else ():  # other answers are among its reads
                     if any(rival.hides(shelf.table, seq) for seq in seqs):

@@ -1,7 +1,7 @@
 """What a transaction keeps of each query that it runs, so that its commit can run the query again and compare."""
 
 from collections.abc import Callable
-from itertools import chain, islice
+from itertools import chain
 from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct, msgpack
@@ -61,14 +61,33 @@ def matching_successors(part: "Part") -> list[int]:
     return plan.sift([seq for seq in named if table.coming.rows.get(seq)], None)
 
 
-def first_visible(
-    find: Callable[[int | None], list[int]], is_hidden: Callable[[int], bool], limit: int | None
-) -> list[int]:
-    """The first results of `find` that are not hidden. It is given how many to find."""
-    asked = limit
-    while True:
-        found = find(asked)
-        visible = list(islice((seq for seq in found if not is_hidden(seq)), limit))
-        if asked is None or len(found) < asked or len(visible) == limit:
-            return visible
-        asked *= 4
+class Cursor:
+    """Finds a query's first visible matches. While the matches stay the same and hidden ones stay hidden, it can be
+    asked again, and does not step over the same ones twice.
+    """
+
+    def __init__(self) -> None:
+        self.skipped = 0
+        """How many of the first matches are hidden."""
+        self._found: list[int] = []
+        self._has_all = False
+
+    def first(
+        self, find: Callable[[int | None], list[int]], is_hidden: Callable[[int], bool], limit: int | None
+    ) -> list[int]:
+        """`find` is given how many of the first matches to find."""
+        visible, position = list[int](), self.skipped
+        while len(visible) != limit:
+            if position == len(self._found):
+                if self._has_all:
+                    break
+                asked = None if limit is None else max(limit, 4 * position)
+                self._found = find(asked)
+                self._has_all = asked is None or len(self._found) < asked
+                continue
+            if not is_hidden(seq := self._found[position]):
+                visible.append(seq)
+            elif not visible:
+                self.skipped += 1
+            position += 1
+        return visible

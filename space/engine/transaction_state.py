@@ -17,7 +17,7 @@ from space.engine.core import Alarm, Line, Wait
 from space.engine.draft import Draft, Options, Pending, describe
 from space.engine.lifecycle import Lifecycle
 from space.engine.overlay import Overlay
-from space.engine.searches import Last, Search, first_visible, trimmed
+from space.engine.searches import Cursor, Last, Search, trimmed
 from space.engine.shelf import Record, Shelf
 from space.engine.table import DELAYED, DONE, READY, Table
 from space.query import NULL
@@ -33,9 +33,9 @@ TOPIC = "transaction"
 STEP_TOPIC = "transaction step"
 
 TRANSACTION_BYTES = 3000
-STEP_BYTES = 250
+STEP_BYTES = 40
 WRITE_BYTES = 900
-READ_BYTES = 250
+READ_BYTES = 130
 SEARCH_BYTES = 700
 
 
@@ -115,6 +115,8 @@ class Transaction:
         self._overlays: dict[tuple[Table, int], Overlay] = {}
         self._hidden_since: dict[Hashable, int] = {}
         """The step at which it took or first wrote over each seq, and each key of `Draft.by_id`."""
+        self._cursors: dict[Shelf, tuple[Hashable, Cursor]] = {}
+        """For the last query that had to step over what the transaction has written over."""
         self._chosen_by: set[Hashable] = set()
         self._searched: set[int] = set()
         """Hashes of the searches since it last took or wrote. The same again adds nothing."""
@@ -184,7 +186,12 @@ class Transaction:
     def matches(self, part: "Part", shelf: Shelf, limit: int | None, after: int) -> "list[Piece]":
         """The first matches on a shelf that it does not hide, and the first of its own writes that would be there."""
         table, plan = part.table, part.plan(shelf)
-        stored = first_visible(lambda asked: plan.find(asked, after), partial(self.hides, table), limit)
+        version = part.key, after, self.catalog.revision, table.arrivals, shelf.rows.size
+        kept, cursor = self._cursors.pop(shelf, (None, None))
+        cursor = cursor if cursor and kept == version else Cursor()
+        stored = cursor.first(lambda asked: plan.find(asked, after), partial(self.hides, table), limit)
+        if cursor.skipped and limit is not None and shelf is table.ready and part.plain:
+            self._cursors[shelf] = version, cursor
         state = READY if shelf is table.offered else table.shelves.index(shelf)
         if (own := self._overlays.get((table, state))) is None:
             return [(shelf, stored)]

@@ -136,4 +136,5 @@ def check_replay(space, journal):
         assert image.notes[topic] == space.core.notes[topic], "replay differs from the live notes"
     for client, session in space.sessions.items():
         for number, outcome in session.outcomes.items():  # confirmations may lag, so the journal can have more
-            assert image.outcomes[client].get(number, "lost") == outcome, "replay differs from the live outcomes"
+            replayed = image.outcomes[client].get(number, "lost")
+            assert replayed == outcome, f"replay differs in {client}'s outcome {number}: {replayed}, not {outcome}"

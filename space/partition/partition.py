@@ -223,7 +223,9 @@ class Partition:
             return  # only the passing of time has effects now, and they wait for the thaw
         if effects := engine.pending_effects():
             self._commit(effects)
-        elif self._shared and engine.replying:
+        else:
+            core.undo_log.clear()  # a cancellation with no effects stands, whatever becomes of the next commit
+        if not effects and self._shared and engine.replying:
             self._append(self._record([]))  # Only the journal knows whether this is still the owner.
         if self._backups:
             for backup in self._backups.values():

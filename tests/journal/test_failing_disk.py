@@ -16,6 +16,7 @@ import pytest
 from space.journal.sqlite import LOG_PAGES, SqliteJournal
 from space.wire.errors import StorageError
 from space.wire.limits import KIB, MIB
+from space_client import connect
 from tests.support.failing_disk import environment_with_failing_disk
 
 ALWAYS = 10**6
@@ -106,12 +107,38 @@ def test_a_failed_write_gives_the_systems_own_error(crash_after, code, advice):
     assert f"{os.strerror(code)}. {advice}" in message
 
 
+TAKE = """
+import os, sys
+from space_client import StorageError, connect
+space = connect(sys.argv[1])
+space.define("Job")
+space.write({"n": 1}, type="Job")
+os.environ["FAIL_FLUSH"] = sys.argv[2]
+try:
+    print("took", space.take("Job", timeout=0), flush=True)
+except StorageError as error:
+    print(error, flush=True)
+os._exit(0)
+"""
+
+
+@pytest.mark.parametrize("failures", [1, 2, 3, 4, ALWAYS])
+def test_an_entry_is_either_taken_or_still_there_after_a_reopen(environment, tmp_path, failures):
+    command = [sys.executable, "-c", TAKE, f"file:{tmp_path}", f"0 {failures} {errno.EIO}"]
+    said = subprocess.run(command, env=environment, capture_output=True, text=True, check=True).stdout
+    taken = said.startswith("took {'n': 1}")
+    assert taken or ("Check the disk" in said and "room" not in said)
+    assert not (taken and failures == ALWAYS)
+    with connect(f"file:{tmp_path}") as space:
+        assert space.count("Job", state="any") == (not taken)
+
+
 def test_a_lazy_flush_that_failed_writes_its_records_again(crash_after):
     (_, message), written = crash_after(
         f"""
-        import psutil, time
+        import psutil
         def tick():
-            time.sleep(TICK_SECONDS)
+            journal._tick_at = 0
             journal.maintain()
         journal.append(bytes(500_000))
         os.environ["FAIL_FLUSH"] = "0 1 {errno.EIO}"

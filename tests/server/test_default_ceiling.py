@@ -4,7 +4,9 @@ import psutil
 import pytest
 
 from space.partition import ceiling
+from space.server.partitioned import PROCESS_BYTES
 from space.wire.limits import MEMORY_CEILING_FRACTION, MIB
+from space_client import connect
 
 MACHINE = psutil.virtual_memory().total
 UNLIMITED_V1 = 9223372036854771712
@@ -41,6 +43,17 @@ def test_the_lowest_limit_above_the_process_counts(tmp_path, monkeypatch, groups
     assert ceiling.default_ceiling() == int(limit * MEMORY_CEILING_FRACTION)
     assert ceiling.default_ceiling(50 * MIB) == int((limit - 50 * MIB) * MEMORY_CEILING_FRACTION)
     assert ceiling.default_ceiling(2 * limit) == int(limit // 2 * MEMORY_CEILING_FRACTION)
+
+
+def test_a_space_has_that_ceiling(monkeypatch):
+    monkeypatch.setattr(ceiling, "_cgroup_limits", lambda: [500 * MIB])
+    with connect("memory:") as space:
+        assert space.stats()["memory_ceiling"] == 300 * MIB
+
+
+def test_partitions_share_it_after_what_their_processes_need(start_server):
+    with connect(start_server("--partitions", 2, data=None).address) as space:
+        assert space.stats()["memory_ceiling"] == ceiling.default_ceiling(2 * PROCESS_BYTES) // 2 * 2
 
 
 def test_a_system_without_cgroups_has_the_machines_memory(tmp_path, monkeypatch):

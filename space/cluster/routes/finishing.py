@@ -69,7 +69,7 @@ def finish_together(fanout: Fanout, client: Client, calls: list[Finish]) -> bool
     for home, run in runs.items():
         if writes[home]:
             tray = client.ask_all(home, [Settle(call.number, call.endings, {}) for call in run])
-            fanout.couriers[home].follow(client).add_done_callback(partial(_reply, client, tray))
+            fanout.couriers[home].follow(client, answered=tray.full).add_done_callback(partial(_reply, client, tray))
         else:
             client.forward(home, list(run))
     return True

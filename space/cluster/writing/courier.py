@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from typing import Any
 
 from msgspec import msgpack
 
@@ -31,15 +32,21 @@ class Courier:
         self._wanted.set()
         return done
 
-    def follow(self, client: Client, resent: bool = False) -> "asyncio.Task[None]":
+    def follow(
+        self, client: Client, resent: bool = False, answered: "asyncio.Future[Any] | None" = None
+    ) -> "asyncio.Task[None]":
         """The same, for the calls that a client has just been made to send. Their parcels come with their answers."""
-        task = asyncio.create_task(self._follow(client.ask(self._origin, Outbox(0, list(self._stored), True)), resent))
+        mail = client.ask(self._origin, Outbox(0, list(self._stored), True))
+        task = asyncio.create_task(self._follow(mail, resent, answered or mail))
         self._office.note_spreading(task)
         return task
 
-    async def _follow(self, mail: Pending, resent: bool) -> None:
+    async def _follow(self, mail: Pending, resent: bool, answered: "asyncio.Future[Any]") -> None:
+        await mail
+        if is_late := not answered.done():  # a call has had to wait, so the mail came without its parcels
+            await asyncio.wait([answered])
         try:
-            if await self._carry(mail) and not resent:
+            if await self._carry(mail) and not (resent or is_late):
                 return
         except SpaceError:
             pass  # a flush keeps trying

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import chain, product
+from math import inf
 from typing import Any
 
 from space.engine.core import SLICE_ENTRIES
@@ -10,6 +11,10 @@ from space.index.keyed import Key, OrderedIndex
 from space.query import NULL, TOP, Condition
 
 MANY_KEYS = 50_000
+FEW_ROUTING_VALUES = 4
+"""With more, an id is looked up alone, and its entries are tested."""
+MANY_SPANS = 2_000
+"""Finding where a span of keys begins costs far more than looking up a key."""
 
 Shape = dict[str, int | None]
 """By path: how many values its condition lists, or None for a range."""
@@ -37,7 +42,8 @@ class Access:
         keys = 1
         for path in paths:
             count = shape.get(path)
-            if count is None or (self._listed and keys * count > MANY_KEYS):
+            most = MANY_SPANS if path != paths[-1] else MANY_KEYS if self._listed else inf
+            if count is None or keys * count > most:
                 break
             self._listed.append(path)
             keys *= count
@@ -56,9 +62,10 @@ class Access:
             not index.many and terms == [(path, self._descending) for path in varying]
         )
 
-    def targets(self, conditions: dict[str, Condition]) -> Targets:
+    def targets(self, conditions: dict[str, Condition], in_order: bool = True) -> Targets:
         if self._whole and not self._compound:
-            return sorted(conditions[self._listed[0]].values or ())
+            values = conditions[self._listed[0]].values or ()
+            return sorted(values) if in_order else list(values)
         prefixes = product(*[sorted(conditions[path].values or ()) for path in self._listed])
         if self._whole:
             return list(prefixes)
@@ -140,3 +147,5 @@ class Route:
         if self.by_id and identity is not None:
             looked_up = {column.path for column in (identity.column, identity.routing) if column is not None}
             self.candidates_match = sufficient and shape.keys() <= looked_up and None not in shape.values()
+            if identity.routing is not None and (shape.get(identity.routing.path) or 0) > FEW_ROUTING_VALUES:
+                self.candidates_match = False

@@ -15,6 +15,8 @@ TURN_MICROS = 20_000.0
 
 DECODING = Cost(1.0, 0.008)
 """Finding an entry's row and decoding it."""
+_CALL_MICROS = 50.0
+_UPKEEP_RATIO = 4
 
 
 class Budget:
@@ -33,6 +35,14 @@ class Budget:
 
     def charge(self, cost: Cost, rows: list[bytes]) -> None:
         self.left -= cost.of(len(rows), sum(map(len, rows)))
+
+    def for_upkeep(self, entries: int, row_bytes: int) -> float:
+        """What a write may spend on testing its entries for others: the rest of the turn, and a few times its own cost.
+
+        So a cheap test always keeps up with the writes, and a costly one is put off.
+        """
+        own_cost = _CALL_MICROS + entries * DECODING.per_entry + row_bytes * DECODING.per_byte
+        return (self.left if self.left > 0 else 0.0) + _UPKEEP_RATIO * own_cost
 
     @property
     def is_spent(self) -> bool:

@@ -13,7 +13,8 @@ from space.engine.catalog import Catalog
 from space.engine.core import Line
 from space.engine.shelf import Shelf
 from space.engine.table import Table
-from space.query import Bound, Column, Outline, Prepared, prepare
+from space.engine.views import ViewCache
+from space.query import Bound, Column, Outline, Parsed, Prepared, prepare
 from space.query.times import Search
 from space.wire.commands import Query
 from space.wire.errors import QueryError
@@ -33,7 +34,15 @@ def schema_for(catalog: Catalog, name: str, version: Schema | None = None) -> Sc
     return catalog.query_schema(name, catalog.types[name].first_ordered if version is None else version.ordered)
 
 
-def prepare_on(schema: Schema, query: Query, outline: Outline, ordered: bool = True) -> Prepared:
+def versions_in(catalog: Catalog, own_shapes: dict[int, Schema], query: Query) -> tuple[str, dict[str, Schema]]:
+    """The name of the queried type, and by name the caller's classes for it and its subclasses."""
+    if isinstance(query.target, str):
+        return query.target, {}
+    known = [own_shapes.get(shape) or catalog.version(shape) for shape in (query.target, *query.subclasses)]
+    return known[0].name, {version.name: version for version in reversed(known)}
+
+
+def prepare_on(schema: Schema, query: Query, outline: Outline | Parsed, ordered: bool = True) -> Prepared:
     if query.fair_by is not None and Column(schema, query.fair_by).many:
         raise QueryError(f"fair_by={query.fair_by!r} must name one value, not a collection's elements")
     return prepare(schema, outline, ordered=ordered)
@@ -42,8 +51,11 @@ def prepare_on(schema: Schema, query: Query, outline: Outline, ordered: bool = T
 class Source:
     """One of the tables that a query covers."""
 
-    def __init__(self, table: Table, queried: Schema, version: Schema | None, own: Prepared | None = None) -> None:
+    def __init__(
+        self, table: Table, views: ViewCache, queried: Schema, version: Schema | None, own: Prepared | None = None
+    ) -> None:
         self.table = table
+        self.views = views
         self.own = own
         """The query as prepared for this table alone, which a pattern needs."""
         self.is_heir = own is None and table.name != queried.name
@@ -85,22 +97,17 @@ class Coverage:
     def __init__(
         self,
         catalog: Catalog,
+        views: ViewCache,
         own_shapes: dict[int, Schema],
         query: Query,
-        where: Outline | Prepared,
+        where: Outline | Parsed | Prepared,
         ordered: bool = True,
     ) -> None:
         """Of `query`, only what names the tables and states is read. `where` stands for the rest."""
         self.catalog = catalog
         self.states = list(State) if query.state == "any" else [State[query.state.upper()]]
         self.by_class = not isinstance(query.target, str)
-        versions: dict[str, Schema] = {}
-        if isinstance(query.target, str):
-            self.name = query.target
-        else:
-            known = [own_shapes.get(shape) or catalog.version(shape) for shape in (query.target, *query.subclasses)]
-            versions = {version.name: version for version in reversed(known)}
-            self.name = known[0].name
+        self.name, versions = versions_in(catalog, own_shapes, query)
         self.schema = schema_for(catalog, self.name, versions.get(self.name))
         self.where = where if isinstance(where, Prepared) else prepare_on(self.schema, query, where, ordered)
         self.sources = []
@@ -110,7 +117,7 @@ class Coverage:
             if query.pattern and not isinstance(where, Prepared):
                 own = prepare_on(schema_for(catalog, table.name), query, where, ordered)
             version = versions.get(table.name) if self.by_class else table.schema
-            self.sources.append(Source(table, self.schema, version, own))
+            self.sources.append(Source(table, views, self.schema, version, own))
         tables = [source.table for source in self.sources]
         self.reads_all = all(source.is_known and source.codec is None for source in self.sources)
         self.schemas = None if self.by_class else {table.name: table.encoded_schema for table in tables}

@@ -4,27 +4,38 @@ By id if it can be; else from an index that has the matches in order; else by fi
 that would examine many entries, or keeps passing over some, earns a view of just its matches.
 """
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import compress
 
 from msgspec import Struct
 
-from space.engine.access import Access, Route, Targets
-from space.engine.core import SLICE_ENTRIES, Wait
-from space.engine.shelf import Record, Shelf, Test, View, first_of
-from space.index.keyed import HashIndex, OrderedIndex
+from space.engine.access import FEW_ROUTING_VALUES, Access, Route, Targets
+from space.engine.budget import DECODING, SLICE_MICROS
+from space.engine.core import SLICE_ENTRIES
+from space.engine.filters import Filter
+from space.engine.shelf import Record, Shelf, View, first_of
+from space.engine.views import ViewCache
+from space.index.keyed import HashIndex, Key, OrderedIndex
 from space.query import Bound
+from space.query.cost import key_bytes
 
 FEW_CANDIDATES = 32
 MANY_CANDIDATES = 100_000
+MANY_IDS = 10_000
+SEARCH_MICROS = 2 * SLICE_MICROS
+"""The most that a call spends on one shelf before it leaves the work to a view."""
+_WALK_MICROS = 0.2
 
 
 class Plan(Struct, eq=False):
     shelf: Shelf
     route: Route
     bound: Bound
+    cache: ViewCache
+    query: Hashable
+    """The same in all the plans of one call."""
     key: Hashable
-    test: Test | None
+    test: Filter | None
     fields: frozenset[str] | None
     """All that the test and the order read, if that is known."""
     wasted: int = 0
@@ -41,9 +52,9 @@ class Plan(Struct, eq=False):
         if not shelf.rows.size:
             return []
         if route.by_id:
-            seqs = [seq for seq in self.ids() if seq > after and shelf.rows.get(seq)]
-            return self.sift(seqs, limit, route.candidates_match)
-        if route.exact:
+            if (found := self._look_up(limit, after)) is not None:
+                return found
+        elif route.exact:
             if (access := route.ordered) is None:
                 return first_of(shelf.rows.after(after), limit)
             targets = self.targets or self._aim(access)
@@ -51,7 +62,7 @@ class Plan(Struct, eq=False):
                 return access.first(targets, limit, after)
         view = shelf.views.get(self.key)
         if view is None:
-            if self.wasted <= FEW_CANDIDATES + min(shelf.rows.size, 2 * SLICE_ENTRIES):
+            if not route.by_id and self.wasted <= FEW_CANDIDATES + min(shelf.rows.size, 2 * SLICE_ENTRIES):
                 found = self._search(limit, after)
                 if found is not None:
                     return found
@@ -60,7 +71,7 @@ class Plan(Struct, eq=False):
             view = (
                 View(HashIndex(), lambda records: [0] * len(records), self.test)
                 if sort_key is None
-                else View(OrderedIndex(), lambda records: list(map(sort_key, records)), self.test)
+                else View(OrderedIndex(key_bytes), lambda records: list(map(sort_key, records)), self.test)
             )
             view.fields = self.fields
             self.start(self.key, view)
@@ -70,12 +81,16 @@ class Plan(Struct, eq=False):
             return first_of(store.walk(iter(store.keys), SLICE_ENTRIES), None) if limit is None else store.head(limit)
         return first_of(store.under(0, after), limit)
 
+    def prefer_view(self) -> None:
+        """For a call that has used up its time on other shelves."""
+        self.wasted = MANY_CANDIDATES + 2 * SLICE_ENTRIES
+
     def few_records(self, fields: frozenset[str] | None) -> list[Record] | None:
         """All the matches in order, decoded just once, if they are few and an index has just them."""
         if self.route.covering is None:
             return None
         seqs = self._fewest(FEW_CANDIDATES if self.route.can_walk else self.shelf.slice_size())
-        if seqs is None:
+        if seqs is None or self._afford(seqs, SLICE_MICROS) is None:
             return None
         seqs.sort()
         records = self.shelf.load(seqs, fields)[1] if seqs else []
@@ -85,26 +100,34 @@ class Plan(Struct, eq=False):
         if self.test is None:
             return self.shelf.rows.size
         access = self.route.covering
-        if access is not None and (count := access.count(access.targets(self.bound.conditions))) is not None:
+        if access is not None and (count := access.count(access.targets(self.bound.conditions, False))) is not None:
             return count
         return len(self.find(None))
 
-    def ids(self) -> list[int]:
-        """The entries, in any state, that have the ids that the query names."""
+    def ids(self, keys: Sequence[Key] | None = None) -> list[int]:
+        """The entries, in any state, that have the ids that the query names, or these ones of them."""
         identity, conditions = self.shelf.table.identity, self.bound.conditions
         assert identity is not None
         routing = conditions.get(identity.routing.path) if identity.routing else None
-        keys = conditions[identity.column.path].values or ()
-        return [seq for key in keys for seq in identity.find(key, routing.values if routing else None)]
+        values = routing.values if routing and len(routing.values or ()) <= FEW_ROUTING_VALUES else None
+        return [seq for key in (self._id_keys() if keys is None else keys) for seq in identity.find(key, values)]
 
     def start(self, key: Hashable, view: View) -> None:
-        candidates = self._fewest(MANY_CANDIDATES)
-        self.shelf.add_view(key, view, self.bound.conditions, None if candidates is None else sorted(candidates))
+        chunks: Iterable[list[int]] | None = None
+        if self.route.by_id:
+            ids, step = self._id_keys(), SLICE_ENTRIES
+            chunks = (sorted(self.ids(ids[start : start + step])) for start in range(0, len(ids), step))
+        elif (candidates := self._fewest(MANY_CANDIDATES)) is not None:
+            chunks = [sorted(candidates)]
+        view.shelf, view.key = self.shelf, key
+        self.cache.add(self.query, view)
+        view.begin(chunks, self.bound.bytes)
+        self.shelf.add_view(view, self.bound.conditions)
 
     def use(self, view: View, lasting: bool) -> View:
-        if not view.built:
-            raise Wait(view.line)
-        view.used_at = self.shelf.core.now
+        """Raises `Wait` while it is being built."""
+        view.allowance = max(view.allowance, self.shelf.rows.size)
+        self.cache.use(view)
         view.allowance = 4 * SLICE_ENTRIES + (self.shelf.rows.size if lasting else 0)
         return view
 
@@ -132,52 +155,80 @@ class Plan(Struct, eq=False):
             return self.shelf.rows.after(after)
         return access.walk(self.targets or self._aim(access), limit or SLICE_ENTRIES, after)
 
+    def _id_keys(self) -> Sequence[Key]:
+        assert self.shelf.table.identity is not None
+        return self.bound.conditions[self.shelf.table.identity.column.path].values or ()
+
+    def _afford(self, seqs: list[int], most: float) -> float | None:
+        """Charge for examining these, and give the cost; or None if it is more than `most`."""
+        size, cost = sum(map(len, self.shelf.rows.get_many(seqs))), (self.test or self.bound).cost
+        micros = cost.per_entry * len(seqs) + cost.per_byte * size
+        if len(seqs) > 1:  # nothing could decode one row in parts
+            micros += DECODING.per_entry * len(seqs) + DECODING.per_byte * size
+        if micros > most:
+            return None
+        self.shelf.core.budget.spend(micros)
+        return micros
+
+    def _look_up(self, limit: int | None, after: int) -> list[int] | None:
+        """By id. None if that would be too much work at once."""
+        keys, all_match = self._id_keys(), self.route.candidates_match
+        if len(keys) > MANY_IDS:
+            return None
+        seqs = [seq for seq in self.ids(keys) if seq > after and self.shelf.rows.get(seq)]
+        is_decoded = not all_match or (len(seqs) > 1 and self.bound.sort_key is not None)
+        if seqs and is_decoded and self._afford(seqs, SEARCH_MICROS) is None:
+            return None
+        return self.sift(seqs, limit, all_match)
+
     def _search(self, limit: int | None, after: int) -> list[int] | None:
-        """None if that would examine more than a slice."""
-        budget, route = self.shelf.slice_size(), self.route
-        candidates = self._fewest(FEW_CANDIDATES if route.can_walk and limit is not None else budget)
+        """None if that would be too much work at once."""
+        most, route = self.shelf.slice_size(), self.route
+        candidates = self._fewest(FEW_CANDIDATES if route.can_walk and limit is not None else most)
         if candidates is None and route.can_walk:
-            found = self._filter_in_order(limit, after, budget + (limit or 0))
+            found = self._filter_in_order(limit, after, most + (limit or 0))
             if found is not None:
                 return found
-            candidates = self._fewest(budget)
+            candidates = self._fewest(most)
         all_match = candidates is not None and route.candidates_match
-        if candidates is None and self.shelf.rows.size <= budget:
+        if candidates is None and self.shelf.rows.size <= most and not route.can_walk:
             candidates = first_of(self.shelf.rows.after(0), None)
-        if candidates is None:
+        if candidates is None or (candidates and self._afford(candidates, SEARCH_MICROS) is None):
             return None
         found = self.sift([seq for seq in candidates if seq > after] if after else candidates, limit, all_match)
         self.wasted += len(candidates) - len(found)
         return found
 
-    def _filter_in_order(self, limit: int | None, after: int, budget: int) -> list[int] | None:
+    def _filter_in_order(self, limit: int | None, after: int, most: int) -> list[int] | None:
         found: list[int] = []
-        step, examined = limit or budget, 0
+        step, examined, left = limit or most, 0, SEARCH_MICROS
         for chunk in self._walk(limit, after):
             start = 0
             while start < len(chunk):
                 seqs = chunk[start : start + step]
                 start += len(seqs)
                 examined += len(seqs)
-                if examined > budget:
+                if examined > most or (micros := self._afford(seqs, left)) is None:
                     return None
+                left -= micros
                 found += compress(seqs, self.test(seqs, *self.shelf.load(seqs, self.fields))) if self.test else seqs
                 if limit is not None and len(found) >= limit:
                     self.wasted += examined - len(found)
                     return found[:limit]
-                step = min(2 * step, budget)
+                step = min(2 * step, most)
         self.wasted += examined - len(found)
         return found
 
     def _fewest(self, most: int) -> list[int] | None:
         """The candidates of the index that has fewest, if any has no more than `most`."""
         accesses, conditions = self.route.narrowing, self.bound.conditions
-        ways = [(access, access.targets(conditions)) for access in accesses]
+        ways = [(access, access.targets(conditions, in_order=False)) for access in accesses]
         size = most if len(ways) == 1 else min(FEW_CANDIDATES, most)
         while ways:
             fewest = None
             for access, targets in ways:
                 seqs = access.first(targets, size + 1)
+                self.shelf.core.budget.spend(_WALK_MICROS * (len(seqs) + len(targets)))
                 if len(seqs) <= size:
                     size, fewest = len(seqs), list(set(seqs)) if access.index.many else seqs
             if fewest is not None or size == most:

@@ -5,119 +5,193 @@ parameters that never recur take no room and push nothing out.
 """
 
 from collections.abc import Hashable, Sequence
-from typing import Any
+from functools import partial
+from typing import Annotated, Any
+
+from msgspec import DecodeError, Meta, Raw, msgpack
 
 from space.engine import edits
 from space.engine.catalog import Catalog
-from space.engine.coverage import Coverage, schema_for
+from space.engine.coverage import Coverage, schema_for, versions_in
+from space.engine.event_memory import EventMemory
+from space.engine.planning import Planning
 from space.engine.selection import Selection, selection_of, unpack_as
 from space.engine.session import Session
-from space.query import BoundSelect, Outline, PreparedSelect, parse_select, split_template
+from space.engine.views import ViewCache
+from space.query import BoundSelect, Outline, Parsed, prepare_select, split_template
+from space.query.cost import Work
+from space.query.lexer import too_many_values
 from space.wire import limits
 from space.wire.commands import Query, StateName
 from space.wire.errors import QueryError, SchemaError, TooLarge
 from space.wire.frames import decode_query
 from space.wire.schema import Schema
 
+CEILING_SHARE = 1 / 32
+MOST_BYTES = 32 * limits.MIB
+"""For prepared queries, and as much again for selections."""
 SELECTIONS_KEPT = 4096
 SHORT_QUERY_BYTES = 4096
-LONG_SELECTIONS_KEPT = 16
 SIGHTINGS_KEPT = 4096
-PREPARED_KEPT = 2048
-"""A text counts once more for each `PREPARED_UNIT_BYTES` of its length."""
-PREPARED_UNIT_BYTES = 1024
+_ARRAY32 = 0xDD
+_SomeRaw = Annotated[list[Raw], Meta(max_length=limits.QUERY_VALUES)]
+_PREPARED_BYTES = 3000
+_SOURCE_BYTES = 2000
+_COLUMN_BYTES = 1000
+_BIND_MICROS_PER_BYTE = 0.005
+"""Of the memory that a bound query takes, which follows its tests and values."""
+
+
+def parameters_of(packed: bytes | None) -> Sequence[Any]:
+    if packed is None:
+        return ()
+    if len(packed) > limits.ENTRY_BYTES:
+        raise _parameters_too_large()
+    if len(packed) > limits.MIB and _longest_list(packed) > limits.QUERY_VALUES:
+        raise too_many_values()
+    parameters: Sequence[Any] = unpack_as(list, packed, "the parameters")
+    return parameters
+
+
+def _longest_list(parameters: bytes) -> int:
+    """Read from the headers of the long ones, since decoding them would hold up other clients."""
+    try:
+        each = msgpack.decode(parameters, type=_SomeRaw)
+    except DecodeError:
+        return 0  # decoding it in full will say what is wrong
+    return max((int.from_bytes(head[1:]) for raw in each if (head := memoryview(raw)[:5])[0] == _ARRAY32), default=0)
 
 
 def outline_of(query: Query) -> tuple[Outline, Sequence[Any]]:
     """What to prepare, and the values to bind it to."""
-    parameters = () if query.params is None else unpack_as(list, query.params, "the parameters")
+    parameters = parameters_of(query.params)
     if query.template is None:
         return query.where, parameters
     return split_template(unpack_as(dict, query.template, "the template"), parameters)
 
 
 class Queries:
+    """An engine's caches for queries. Each has a share of the memory ceiling, and starts again when it is full."""
+
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
+        self._core = catalog.core
+        self.views = ViewCache(catalog.core)
+        self.events = EventMemory(catalog.core.memory)
+        self._planning = Planning(catalog.core)
         self._prepared: dict[Hashable, Any] = {}
-        self._prepared_units = 0
+        self._prepared_bytes = self._selection_bytes = 0
+        self._keepers: dict[int, dict[bytes, Selection]] = {}  # the dicts that hold those selections, by id
         self._sighted: set[int] = set()
-        self._long_selections = 0
         self._latest: tuple[bytes, bool, dict[bytes, Selection], Selection] | None = None
         """One call may ask more than once, which is no sign that its query recurs."""
         catalog.on_change[self._forget_prepared] = None
 
-    def select(self, session: Session, key: bytes, encoded: bytes, ordered: bool) -> Selection:
+    def select(self, session: Session, key: bytes, encoded: bytes, ordered: bool, wait: bool = False) -> Selection:
+        """With `wait`, a connected client's long text is planned in slices, and this raises `Wait` meanwhile."""
         latest = self._latest
         if latest is not None and latest[0] is encoded and latest[1] == ordered and latest[2] is session.selections:
             return latest[3]
         if len(encoded) > limits.QUERY_BYTES + limits.ENTRY_BYTES:
-            raise TooLarge(f"a query's parameters hold at most {limits.ENTRY_BYTES // limits.MIB} MiB")
+            raise _parameters_too_large()
         query = decode_query(encoded)
         outline, parameters = outline_of(query)
         name: Hashable = (outline, query.target, query.subclasses, query.state, query.fair_by, query.pattern, ordered)
         if own_shapes := session.own_shapes:
             name = name, *(own_shapes.get(shape) for shape in (query.target, *query.subclasses))
         if (coverage := self._prepared.get(name)) is None:
-            coverage = Coverage(self._catalog, own_shapes, query, outline, ordered)
-            values = len(query.params or b"") + len(query.template or b"")
+            where = self.parsed(session, query, wait) if isinstance(outline, str) else outline
+            coverage = Coverage(self._catalog, self.views, own_shapes, query, where, ordered)
             keys = sum(len(key) for key, _ in outline) if isinstance(outline, tuple) else 0
-            self._keep_prepared(name, coverage, len(encoded) - values + keys)
-        selection = selection_of(coverage, session, key, query, coverage.where.bind(parameters), parameters)
-        self._latest = encoded, ordered, session.selections, selection
+            self._keep_prepared(name, coverage, _bytes_of(coverage) + keys)
+        bound = coverage.where.bind(parameters)
+        self._core.budget.spend(bound.bytes * _BIND_MICROS_PER_BYTE)
+        selection = selection_of(coverage, session, key, query, bound, parameters)
         if (sighting := hash(key)) in self._sighted or key in session.selections:
             self._keep(session.selections, key, selection)
         else:
             if len(self._sighted) >= SIGHTINGS_KEPT:
                 self._sighted.clear()
             self._sighted.add(sighting)
+        self._latest = encoded, ordered, session.selections, selection
         return selection
 
     def statement(
         self, session: Session, sql: str, params: bytes | None, state: StateName
     ) -> tuple[BoundSelect, Selection]:
         if (prepared := self._prepared.get((sql, state))) is None:
-            prepared = self._prepare_statement(sql, state)
-            self._keep_prepared((sql, state), prepared, len(sql))
+            parsed = self._planning.parsed((sql, True), None, self._schema_after_from, session.connected)
+            statement = prepare_select(self._schema_after_from(parsed), parsed)
+            query = Query(parsed.type_name, state=state)
+            prepared = statement, Coverage(self._catalog, self.views, {}, query, statement.where), query
+            self._keep_prepared((sql, state), prepared, _bytes_of(prepared[1]) + _COLUMN_BYTES * len(statement.columns))
         statement, coverage, query = prepared
-        bound = statement.bind(unpack_as(list, params, "the parameters"))
+        bound = statement.bind(parameters_of(params))
+        self._core.budget.spend(bound.where.bytes * _BIND_MICROS_PER_BYTE)
         return bound, selection_of(coverage, session, (sql, params), query, bound.where, ())
+
+    def parsed(self, session: Session, query: Query, wait: bool) -> Parsed:
+        schema_of = partial(self._queried_schema, session, query)
+        return self._planning.parsed((query.where or "", False), query.target, schema_of, wait and session.connected)
+
+    def plan_ahead(self, session: Session, query: Query | str) -> Work[Parsed]:
+        """For a caller that can pause by itself. While it keeps the result, selecting with this text is quick."""
+        if isinstance(query, str):
+            return self._planning.work((query, True), self._schema_after_from)
+        return self._planning.work((query.where or "", False), partial(self._queried_schema, session, query))
 
     def editor(self, schema: Schema, outline: edits.Outline) -> edits.Editor:
         name = id(schema), outline  # an editor keeps its schema alive
         if (editor := self._prepared.get(name)) is None:
             editor = edits.Editor(schema, outline)
-            self._keep_prepared(name, editor, sum(len(verb) + len(path) for verb, path in outline))
+            self._keep_prepared(name, editor, _PREPARED_BYTES + sum(_COLUMN_BYTES + len(path) for _, path in outline))
         return editor
 
-    def _prepare_statement(self, sql: str, state: StateName) -> tuple[PreparedSelect, Coverage, Query]:
-        parsed = parse_select(sql)
+    def _queried_schema(self, session: Session, query: Query, _: Parsed) -> Schema:
+        name, versions = versions_in(self._catalog, session.own_shapes, query)
+        return schema_for(self._catalog, name, versions.get(name))
+
+    def _schema_after_from(self, parsed: Parsed) -> Schema:
         try:
             self._catalog.table(parsed.type_name)
         except SchemaError as error:
             raise QueryError(str(error)) from None
-        statement = parsed.prepare(schema_for(self._catalog, parsed.type_name))
-        query = Query(parsed.type_name, state=state)
-        return statement, Coverage(self._catalog, {}, query, statement.where), query
+        return schema_for(self._catalog, parsed.type_name)
+
+    def _share(self) -> float:
+        return min(MOST_BYTES, self._core.memory.ceiling * CEILING_SHARE)
 
     def _keep_prepared(self, name: Hashable, prepared: object, size: int) -> None:
-        units = 1 + size // PREPARED_UNIT_BYTES
-        if self._prepared_units + units > PREPARED_KEPT:
+        if self._prepared_bytes + size > self._share():
             self._forget_prepared()
         self._prepared[name] = prepared
-        self._prepared_units += units
+        self._prepared_bytes += size
+        self._core.memory.add_cached(size)
 
     def _forget_prepared(self) -> None:
         self._prepared.clear()
-        self._prepared_units = 0
+        self._core.memory.add_cached(-self._prepared_bytes)
+        self._prepared_bytes = 0
         self._latest = None
 
     def _keep(self, selections: dict[bytes, Selection], key: bytes, selection: Selection) -> None:
-        self._long_selections += len(key) > SHORT_QUERY_BYTES
-        if len(selections) >= SELECTIONS_KEPT:
-            selections.clear()
-        elif self._long_selections > LONG_SELECTIONS_KEPT:
-            self._long_selections = 0
-            for long in [kept for kept in selections if len(kept) > SHORT_QUERY_BYTES]:
-                del selections[long]
+        """A stale selection that it replaces stays counted, which only brings the fresh start nearer."""
+        size = selection.bytes
+        if len(selections) >= SELECTIONS_KEPT or self._selection_bytes + size > self._share():
+            while self._keepers:
+                self._keepers.popitem()[1].clear()
+            self._core.memory.add_cached(-self._selection_bytes)
+            self._selection_bytes = 0
         selections[key] = selection
+        self._keepers[id(selections)] = selections
+        self._selection_bytes += size
+        self._core.memory.add_cached(size)
+
+
+def _bytes_of(coverage: Coverage) -> int:
+    own = sum(source.own.bytes for source in coverage.sources if source.own)
+    return _PREPARED_BYTES + coverage.where.bytes + own + _SOURCE_BYTES * len(coverage.sources)
+
+
+def _parameters_too_large() -> TooLarge:
+    return TooLarge(f"a query's parameters hold at most {limits.ENTRY_BYTES // limits.MIB} MiB")

@@ -9,13 +9,15 @@ from typing import TYPE_CHECKING, Any
 from msgspec import Struct, structs
 
 from space.engine.access import Route, shape_of
+from space.engine.budget import TURN_MICROS
 from space.engine.catalog import Catalog
 from space.engine.core import Line, Wait
 from space.engine.coverage import Coverage, Source
+from space.engine.filters import Check, Filter
 from space.engine.planner import Plan
 from space.engine.regulator import Regulator
 from space.engine.session import Session
-from space.engine.shelf import Record, Shelf, Test
+from space.engine.shelf import Record, Shelf
 from space.engine.table import Table
 from space.query import Bound
 from space.wire.commands import Query
@@ -29,6 +31,11 @@ if TYPE_CHECKING:
 
 Piece = tuple[Shelf, list[int]]
 """Consecutive matches that lie on one shelf."""
+
+_SELECTION_BYTES = 1000
+_PART_BYTES = 1000
+_COPIES_OF_VALUES = 3
+"""In the call, in the query that is decoded from it, and as objects."""
 
 
 def unpack_as(kind: type, data: bytes | None, what: str) -> Any:
@@ -44,8 +51,10 @@ class Part(Struct, eq=False):
     source: Source
     table: Table
     bound: Bound
+    query: Hashable
+    """The key of the whole selection, however it is narrowed."""
     key: Hashable
-    test: Test | None
+    test: Filter | None
     plain: bool
     """The test is no more than the query."""
     plans: dict[Shelf, Plan] = {}
@@ -54,16 +63,19 @@ class Part(Struct, eq=False):
         if (plan := self.plans.get(shelf)) is None:
             bound, plain = self.bound, self.plain
             route = self.source.route(shelf, bound, plain)
-            plan = self.plans[shelf] = Plan(shelf, route, bound, self.key, self.test, bound.fields if plain else None)
+            fields = bound.fields if plain else None
+            plan = Plan(shelf, route, bound, self.source.views, self.query, self.key, self.test, fields)
+            self.plans[shelf] = plan
         return plan
 
     def plan_passing(self, shelf: Shelf) -> Plan:
         """For a shelf that does not last, and that the table's ids do not cover."""
         route = Route(shelf, shape_of(self.bound.conditions), self.bound.order, False)
-        return Plan(shelf, route, self.bound, None, self.test, None)
+        return Plan(shelf, route, self.bound, self.source.views, None, None, self.test, None)
 
-    def stricter(self, name: Hashable, test: Test) -> "Part":
-        return Part(self.source, self.table, self.bound, (self.key, name), test, False)
+    def stricter(self, name: Hashable, check: Check) -> "Part":
+        test = Filter(self.bound, (*self.test.checks, check) if self.test else (check,))
+        return Part(self.source, self.table, self.bound, self.query, (self.key, name), test, False)
 
     def wants(self, seq: int, row: bytes, record: Record) -> bool:
         return self.test is None or self.test([seq], [row], [record])[0]
@@ -91,14 +103,18 @@ class Selection(Struct, eq=False):
     def narrowed(self, name: Hashable, wanted: Callable[[Table, int, Record], bool]) -> "Selection":
         """The same, handing out only some of the matches."""
 
-        def test_for(part: Part) -> Test:
-            return lambda seqs, rows, records: [
-                part.wants(seq, row, record) and wanted(part.table, seq, record)
-                for seq, row, record in zip(seqs, rows, records)
-            ]
+        def check_for(table: Table) -> Check:
+            return lambda seq, _, record: wanted(table, seq, record)
 
-        readable = [part.stricter(name, test_for(part)) for part in self.readable]
+        readable = [part.stricter(name, check_for(part.table)) for part in self.readable]
         return structs.replace(self, key=(self.key, name), readable=readable)
+
+    @property
+    def bytes(self) -> int:
+        """About the memory that it keeps alive."""
+        query = self.query
+        values = len(query.params or b"") + len(query.template or b"")
+        return _SELECTION_BYTES + _PART_BYTES * len(self.parts) + self.bound.bytes + _COPIES_OF_VALUES * values
 
     @property
     def may_pass_over(self) -> bool:
@@ -122,8 +138,11 @@ class Selection(Struct, eq=False):
         self, shelves: list[tuple[Part, Shelf]], limit: int | None, tx: "Transaction | None" = None, after: int = 0
     ) -> list[Piece]:
         """Each shelf's first matches, as the transaction sees them."""
-        pieces, wait = [], None
+        pieces, wait, budget = [], None, self.catalog.core.budget
+        enough = budget.left - TURN_MICROS
         for part, shelf in shelves:
+            if budget.left < enough:
+                part.plan(shelf).prefer_view()
             try:
                 if tx is None:
                     pieces.append((shelf, part.plan(shelf).find(limit, after)))
@@ -156,9 +175,13 @@ class Selection(Struct, eq=False):
         lines, name = self.coverage.lines, (self.key, purpose)
         if name in lines:
             return lines[name]
-        catalog = self.catalog
+        catalog, size = self.catalog, self.bytes
+        memory = catalog.core.memory
+        memory.check_working_room(size, "waiting for this query")
+        memory.used += size
 
         def disband() -> None:
+            memory.used -= size
             del lines[name], catalog.on_change[wake]
             line.on_empty = None  # which frees it all at once, with no cycle to collect
             if line.alarm is not None:
@@ -192,8 +215,8 @@ def selection_of(
     parts = []
     for source in coverage.sources:
         fitted = source.own.bind(parameters) if source.own else source.fitted(bound) if source.is_heir else bound
-        test = None if fitted.matches is None else partial(_test_records, fitted.matches)
-        parts.append(Part(source, source.table, fitted, key, test, True))
+        test = None if fitted.matches is None else Filter(fitted)
+        parts.append(Part(source, source.table, fitted, key, key, test, True))
     catalog = coverage.catalog
     selection = Selection(
         coverage,
@@ -222,26 +245,18 @@ def selection_of(
     return selection
 
 
-def _reading(coverage: Coverage, part: Part, unreadable: dict[int, int]) -> Test:
-    """The test for a caller whose class refuses some rows."""
-    matches, codec = part.bound.matches, part.source.codec
+def _reading(coverage: Coverage, part: Part, unreadable: dict[int, int]) -> Check:
+    """For a caller whose class refuses some rows."""
+    codec = part.source.codec
 
-    def can_read(seq: int, row: bytes, record: Record) -> bool:
-        if matches is not None and not matches(record):
-            return False
+    def can_read(seq: int, row: bytes, _: Record) -> bool:
         why = codec.why_unreadable(row) if codec else None
         if why is not None:
             part.table.passed_over += 1
             coverage.warning = f"passing over entries of {part.table.name} that this class cannot read: {why}"
         return why is None and (seq not in unreadable or unreadable[seq] != hash(row))
 
-    return lambda seqs, rows, records: list(map(can_read, seqs, rows, records))
-
-
-def _test_records(
-    matches: Callable[[Record], bool], _seqs: list[int], _rows: list[bytes], records: list[Record]
-) -> list[bool]:
-    return list(map(matches, records))
+    return can_read
 
 
 def as_pieces(matches: Iterable[tuple[Shelf, int]]) -> list[Piece]:

@@ -1,142 +1,47 @@
-"""A shelf is the entries of one type in one state. Listings (indexes and views) follow what comes and goes on it."""
+"""A shelf is the entries of one type in one state. Its indexes and views follow what comes and goes on it."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
-from itertools import compress, product
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from collections.abc import Hashable, Iterable, Iterator
+from itertools import islice
+from operator import attrgetter
+from typing import TYPE_CHECKING
 
-from space.engine.core import SLICE_ENTRIES, Alarm, Core, Line
-from space.engine.sieve import Sieve
-from space.index.keyed import HashIndex, Key, OrderedIndex
+from space.engine.budget import DECODING, SLICE_MICROS, slice_length
+from space.engine.core import SLICE_ENTRIES, Core
+from space.engine.listings import KEY_MICROS, Index, IndexName, Record, too_many_keys
+from space.engine.sieve import Sieve, picked
+from space.engine.views import View
 from space.index.pages import Pages
-from space.query import Column, Condition
-from space.wire.schema import Paths, Schema
+from space.query import Condition
+from space.query.cost import FREE, Cost
+from space.wire import limits
 
 if TYPE_CHECKING:
     from space.engine.table import Table
 
-Record = Any
+__all__ = ["Index", "IndexName", "Loaded", "Record", "Shelf", "View", "first_of"]
+
 Loaded = tuple[list[bytes], list[Record]]
-_Entries = tuple[list[int], list[bytes], list[Record]]
-Test = Callable[[list[int], list[bytes], list[Record]], list[bool]]
-"""Which of these seqs, rows and records match."""
 
+SLICE_BYTES = 2 * limits.MIB
+"""Of rows that are copied and not decoded."""
 VIEWS_PER_SHELF = 256
-VIEW_IDLE_SECONDS = 600.0
-SLICE_BYTES = 2 * 1024 * 1024
-
-
-class Store(Protocol):
-    def add(self, keys: list[Key], ascending: list[int]) -> None: ...
-
-    def discard(self, keys: list[Key], seqs: list[int]) -> None: ...
-
-
-class Listing:
-    """Keeps a store in step with a shelf. It can be built in slices while the shelf goes on changing."""
-
-    def __init__(self, store: Store, keys: Callable[[list[Record]], list[Key]], test: Test | None = None) -> None:
-        self.store = store
-        self.keys = keys
-        self.test = test
-        self.fields: frozenset[str] | None = None
-        """All that `keys` and `test` read, if that is known."""
-        self.built = False
-        self.dropped = False
-        self.line = Line()
-        self._arrived: set[int] = set()  # since the build began, so the build must pass over them
-
-    def add(self, seqs: list[int], rows: list[bytes], records: list[Record]) -> None:
-        if not self.built:
-            self._arrived.update(seqs)
-        self._apply(self.store.add, seqs, rows, records)
-
-    def remove(self, seqs: list[int], rows: list[bytes], records: list[Record]) -> None:
-        self._apply(self.store.discard, seqs, rows, records)
-
-    def build(self, shelf: "Shelf", candidates: list[int] | None = None) -> Iterator[None]:
-        for seqs in shelf.slices(candidates):
-            if self.dropped:
-                return
-            if self._arrived:
-                seqs = [seq for seq in seqs if seq not in self._arrived]
-            if seqs:
-                self._apply(self.store.add, seqs, *shelf.load(seqs, self.fields))
-            if len(seqs) > SLICE_ENTRIES // 2 or shelf.rows.size > SLICE_ENTRIES:
-                yield
-        self.built = True
-        self._arrived = set()
-        shelf.core.wake(self.line)
-
-    def _apply(
-        self, action: Callable[[list[Key], list[int]], None], seqs: list[int], rows: list[bytes], records: list[Record]
-    ) -> None:
-        if self.test is not None:
-            wanted = self.test(seqs, rows, records)
-            seqs, records = list(compress(seqs, wanted)), list(compress(records, wanted))
-        if seqs:
-            action(self.keys(records), seqs)
-
-
-class IndexName(NamedTuple):
-    paths: Paths
-    ordered: bool
-
-    def __str__(self) -> str:
-        return f"{'ordered' if self.ordered else 'hashed'} index on ({', '.join(self.paths)})"
-
-
-class Index(Listing):
-    store: HashIndex
-
-    def __init__(self, name: IndexName, schema: Schema) -> None:
-        super().__init__(OrderedIndex() if name.ordered else HashIndex(), self._compound_keys)
-        self.name = name
-        self.adopt(schema)
-
-    def adopt(self, schema: Schema) -> None:
-        self.columns = [Column(schema, path) for path in self.name.paths]
-        self.fields = frozenset(column.field for column in self.columns)
-        self.many = any(column.many for column in self.columns)
-        self.keys = self.columns[0].keys if len(self.columns) == 1 else self._compound_keys
-
-    def keys_of(self, record: Record) -> list[Key]:
-        parts = [column.key(record) if column.many else (column.key(record),) for column in self.columns]
-        return list(parts[0] if len(parts) == 1 else product(*parts))
-
-    def _compound_keys(self, records: list[Record]) -> list[Key]:
-        if len(records) != 1:
-            return list(zip(*[column.keys(records) for column in self.columns]))
-        key: tuple[Key, ...] = ()
-        for column in self.columns:
-            key += (column.key(records[0]),)
-        return [key]
-
-    def _apply(
-        self, action: Callable[[list[Key], list[int]], None], seqs: list[int], rows: list[bytes], records: list[Record]
-    ) -> None:
-        if not self.many:
-            action(self.keys(records), seqs)
-        elif pairs := [(key, seq) for seq, record in zip(seqs, records) for key in self.keys_of(record)]:
-            action([key for key, _ in pairs], [seq for _, seq in pairs])
-
-
-class View(Listing):
-    """Just one query's matches, in its order. It goes once keeping it has cost more than building it again would."""
-
-    key: Hashable = None
-    used_at = 0.0
-    allowance = float("inf")
+FEW_REMOVALS = 64
+"""So few entries always leave their views at once. A take that is under way relies on its view."""
+UNWEIGHED_BYTES = 64 * limits.KIB
+"""A write this small cannot add enough to indexes without `[*]` to be worth an estimate."""
 
 
 class Shelf:
-    def __init__(self, table: "Table", core: Core) -> None:
+    def __init__(self, table: "Table", core: Core, counted: bool = True) -> None:
+        """`counted`: it reports its indexes' memory. Not so a shelf that may be let go of while it has entries."""
+        self._counted = counted
         self.table = table
         self.core = core
         self.rows = Pages()
         self.indexes: dict[IndexName, Index] = {}
         self.views: dict[Hashable, View] = {}
         self._view_sieve = Sieve[View]()
-        self._sweep_alarm: Alarm | None = None
+        self.index_bytes = 0
 
     def add(self, ascending: list[int], rows: list[bytes], records: list[Record]) -> None:
         self.rows.add(ascending, rows)
@@ -149,111 +54,168 @@ class Shelf:
     def replace(self, ascending: list[int], old: Loaded, new: Loaded) -> None:
         self.rows.replace(ascending, new[0])
         for index in self.indexes.values():
-            if index.many or not index.built or index.keys(old[1]) != index.keys(new[1]):
-                index.remove(ascending, *old)
-                index.add(ascending, *new)
+            if not index.built or index.keys_differ(old[1], new[1]):
+                index.remove(ascending, old[1])
+                index.add(ascending, new[1])
+                self.count_index_bytes()
         if self.views:
             self._remove_from_views(ascending, *old)
             self._add_to_views(ascending, *new)
+
+    def restart(self) -> None:
+        """Keep only the rows and the finished indexes, for a core that is about to restart (`undo.py`)."""
+        for key in list(self.views):
+            self.drop_view(key)
+        for name in [name for name, index in self.indexes.items() if not index.built]:
+            self.drop_index(name)
 
     def load(self, seqs: list[int], fields: frozenset[str] | None = None) -> Loaded:
         """With `fields`, the records may have no others."""
         rows, codec = self.rows.get_many(seqs), self.table.codec
         return rows, codec.decode(rows) if fields is None else codec.decoder(fields)(rows)
 
-    def slices(self, candidates: list[int] | None = None) -> Iterator[list[int]]:
-        """Ascending seqs, each slice as it is when asked for. Entries that arrive later may be left out."""
-        cursor, last = 0, self.core.last_seq
-        while cursor < (last if candidates is None else len(candidates)):
-            if candidates is None:
-                seqs = first_of(self.rows.after(cursor), self.slice_size())
-                cursor = seqs[-1] if seqs else last
-            else:
-                seqs = candidates[cursor : cursor + self.slice_size()]
-                cursor += len(seqs)
-                seqs = [seq for seq in seqs if self.rows.get(seq)]
-            if seqs:
+    # Slices
+
+    def slices(self, chunks: Iterable[list[int]] | None = None, cost: Cost = DECODING) -> Iterator[list[int]]:
+        """Ascending seqs, each slice as it is when asked for. Entries that arrive later may be left out.
+
+        With `chunks` of ascending seqs, only those that are on the shelf, and a slice may be empty.
+        """
+        if chunks is None:
+            cursor, last = 0, self.core.last_seq
+            while cursor < last and (seqs := first_of(self.rows.after(cursor), self.slice_size(cost))):
+                del seqs[slice_length(cost, self.rows.get_many(seqs)) :]
+                cursor = seqs[-1]
                 yield seqs
+            return
+        for chunk in chunks:
+            start = 0
+            while True:
+                some = chunk[start : start + self.slice_size(cost)]
+                seqs = list(filter(self.rows.get, some))
+                count = slice_length(cost, self.rows.get_many(seqs)) if seqs else 0
+                start += len(some) if count == len(seqs) else some.index(seqs[count])
+                yield seqs[:count]
+                if start >= len(chunk):
+                    break
 
-    def slice_size(self) -> int:
-        return max(1, min(SLICE_ENTRIES, SLICE_BYTES // self.table.average_row_bytes()))
+    def slice_size(self, cost: Cost = DECODING) -> int:
+        """How many entries of the usual size make a slice."""
+        return max(1, min(SLICE_ENTRIES, int(SLICE_MICROS / cost.of(1, self.table.average_row_bytes()))))
 
-    def add_view(
-        self, key: Hashable, view: View, conditions: dict[str, Condition], candidates: list[int] | None
-    ) -> None:
-        """Its entries all meet the conditions. A small one is built at once."""
-        if len(self.views) >= VIEWS_PER_SHELF and (built := [key for key, old in self.views.items() if old.built]):
-            self.drop_view(min(built, key=lambda key: self.views[key].used_at))
-        self.views[key] = view
-        self._view_sieve.add(view, conditions, self.table.schema)
-        view.key, view.used_at = key, self.core.now
-        building = view.build(self, candidates)
-        for _ in range(2):
-            next(building, None)
-        if not view.built:
-            self.core.tasks.append(building)
-        if self._sweep_alarm is None:
-            self._sweep()
+    # Indexes
 
-    def restart(self) -> None:
-        """Keep only the rows and the finished indexes, for a core that is about to restart (`undo.py`)."""
-        for key in list(self.views):
-            self.drop_view(key)
-        self._sweep_alarm = None
-        self.indexes = {name: index for name, index in self.indexes.items() if index.built}
+    def upkeep_cost(self) -> Cost:
+        """Of the indexes, for an entry that comes or goes."""
+        cost = FREE
+        for index in self.indexes.values():
+            cost = cost.plus(index.cost)
+        return cost
 
-    def drop_view(self, key: Hashable) -> None:
-        view = self.views.pop(key)
-        self._view_sieve.remove(view)
-        view.dropped = True
-        self.core.wake(view.line)
+    def index_growth(self, records: list[Record], row_bytes: int) -> int:
+        """About how many bytes these new entries would add to the indexes. Raises if one has too many keys."""
+        growth, totals = 0, None
+        for index in self.indexes.values():
+            key_count = len(records)
+            if index.many:
+                counts = list(map(index.key_count, records))
+                totals = counts if totals is None else list(map(int.__add__, totals, counts))
+                if max(totals) > limits.INDEX_KEYS_PER_ENTRY:
+                    raise too_many_keys([each for each in self.indexes.values() if each.many], max(totals))
+                key_count = sum(counts)
+            if row_bytes > UNWEIGHED_BYTES or key_count > SLICE_ENTRIES:
+                growth += index.growth(records, key_count)
+        return growth
 
-    def _sweep(self) -> None:
-        now = self.core.now
-        for key in [key for key, view in self.views.items() if view.used_at + VIEW_IDLE_SECONDS <= now]:
-            self.drop_view(key)
-        self._sweep_alarm = self.core.arm(now + VIEW_IDLE_SECONDS, self._sweep) if self.views else None
+    def edit_growth(self, rows: list[bytes], fields: list[str] | None) -> int:
+        """Likewise, for new rows that differ only in these fields, if that is known. Only lists can add much."""
+        for index in self.indexes.values():
+            if index.many and (fields is None or not index.fields.isdisjoint(fields)):
+                return self.index_growth(self.table.decode_keys(rows), 0)
+        return 0
+
+    def drop_index(self, name: IndexName) -> None:
+        if index := self.indexes.pop(name, None):
+            index.dropped = True
+            self.count_index_bytes()
+
+    def count_index_bytes(self) -> None:
+        size = 0
+        for index in self.indexes.values():
+            size += index.store.bytes
+        if self._counted:
+            self.core.memory.used += size - self.index_bytes
+        self.index_bytes = size
 
     def enlist(self, ascending: list[int], rows: list[bytes], records: list[Record]) -> None:
-        for index in self.indexes.values():
-            if index.built and not index.many:
-                index.store.add(index.keys(records), ascending)
-            else:
-                index.add(ascending, rows, records)
+        if self.indexes:
+            for index in self.indexes.values():
+                if index.built and not index.many:
+                    index.store.add(index.keys(records), ascending)
+                else:
+                    index.add(ascending, records)
+            self.count_index_bytes()
         if self.views:
             self._add_to_views(ascending, rows, records)
 
     def unlist(self, seqs: list[int], rows: list[bytes], records: list[Record]) -> None:
-        for index in self.indexes.values():
-            if index.many:
-                index.remove(seqs, rows, records)
-            else:
-                index.store.discard(index.keys(records), seqs)
+        if self.indexes:
+            for index in self.indexes.values():
+                if index.many:
+                    index.remove(seqs, records)
+                else:
+                    index.store.discard(index.keys(records), seqs)
+            self.count_index_bytes()
         if self.views:
             self._remove_from_views(seqs, rows, records)
 
+    # Views
+
+    def add_view(self, view: View, conditions: dict[str, Condition]) -> None:
+        """Its entries all meet the conditions."""
+        if len(self.views) >= VIEWS_PER_SHELF:
+            oldest = [old for old in islice(self.views.values(), VIEWS_PER_SHELF) if not old.is_awaited]
+            if oldest:
+                self.drop_view(min(oldest, key=attrgetter("used_at")).key)
+        self.views[view.key] = view
+        self._view_sieve.add(view, conditions, self.table.schema)
+
+    def drop_view(self, key: Hashable) -> None:
+        view = self.views.pop(key)
+        self._view_sieve.remove(view)
+        view.discard()
+
     def _add_to_views(self, ascending: list[int], rows: list[bytes], records: list[Record]) -> None:
-        for view, some in self._concerned(ascending, rows, records):
-            view.allowance -= len(some[0])
+        """What is too costly to test now is left for when the view is next used."""
+        budget, size = self.core.budget, sum(map(len, rows))
+        allowed = budget.for_upkeep(len(rows), size)
+        for view, positions in self._view_sieve.shares(records).items():
+            seqs = picked(ascending, positions)
+            view.allowance -= len(seqs)
             if view.allowance < 0:
                 self.drop_view(view.key)
-            else:
-                view.add(*some)
+                continue
+            some = picked(rows, positions)
+            micros = view.cost.of(len(seqs), size if positions is None else sum(map(len, some)))
+            if micros > allowed:
+                view.add_later(seqs)
+                continue
+            allowed -= micros
+            budget.spend(micros)
+            view.add(seqs, some, picked(records, positions))
 
     def _remove_from_views(self, seqs: list[int], rows: list[bytes], records: list[Record]) -> None:
-        for view, some in self._concerned(seqs, rows, records):
-            view.remove(*some)
-
-    def _concerned(self, seqs: list[int], rows: list[bytes], records: list[Record]) -> Iterable[tuple[View, _Entries]]:
-        """The views that might have some of these entries, each with those."""
-        sieve = self._view_sieve
-        shares = dict.fromkeys(sieve.loose, (seqs, rows, records))
-        for view, position in sieve.candidates(records) if sieve.finders else ():
-            share = shares.get(view) or shares.setdefault(view, ([], [], []))
-            share[0].append(seqs[position])
-            share[1].append(rows[position])
-            share[2].append(records[position])
-        return shares.items()
+        budget = self.core.budget
+        allowed = budget.for_upkeep(len(rows), 0)
+        for view, positions in self._view_sieve.shares(records).items():
+            leaving = picked(seqs, positions)
+            micros = len(leaving) * KEY_MICROS
+            if micros > allowed and len(leaving) > FEW_REMOVALS:
+                self.drop_view(view.key)
+                continue
+            allowed -= micros
+            budget.spend(micros)
+            view.remove(leaving, picked(records, positions))
 
 
 def first_of(chunks: Iterator[list[int]], limit: int | None) -> list[int]:

@@ -1,7 +1,11 @@
 """Finds, among many queries, the few that an entry might match: each is filed under its sharpest condition."""
 
-from collections.abc import Iterator
-from math import frexp, inf, isfinite
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from datetime import date, datetime, timedelta
+from decimal import Decimal
+from math import floor, frexp, inf, ldexp
+from os.path import commonprefix
 from typing import Any, Generic, TypeVar
 
 from sortedcontainers import SortedKeyList
@@ -12,22 +16,36 @@ from space.wire.schema import Schema
 
 FEW_QUERIES = 4
 """So few are simply tested. Filing is put off until there are more."""
+MOST_VALUES = 1000
+"""A longer list is not worth filing."""
+_PAIRS_EACH = 4
+"""Pairs of a query and a record that are worth listing, for each query and each record."""
+_PREFIX_CHARS = 64
+_LARGEST = 1e100
 
 T = TypeVar("T")
 _Place = tuple[str, int]
 """A path, and the id of a schema: a newer version of a type may give the same path other keys."""
+_Grid = tuple[bool, int]
+"""A way to cut keys into cells: texts by a prefix of this length, or else numbers into widths of 2 to this power."""
+
+
+def picked(things: list[T], positions: list[int] | None) -> list[T]:
+    return things if positions is None else [things[position] for position in positions]
 
 
 class Sieve(Generic[T]):
     def __init__(self) -> None:
-        self.loose: dict[T, None] = {}
-        """Those that any entry might match, as far as is known here."""
-        self.finders: dict[_Place, _Finder[T]] = {}
+        self._loose: dict[T, None] = {}  # any entry might match these, as far as is known here
+        self._finders: dict[_Place, _Finder[T]] = {}
         self._put_off: dict[T, tuple[dict[str, Condition], Schema]] = {}
-        self._filed: dict[T, tuple[_Place, Condition]] = {}
+        self._filed: dict[T, _Place] = {}
+
+    def __len__(self) -> int:
+        return len(self._loose) + len(self._filed)
 
     def add(self, item: T, conditions: dict[str, Condition], schema: Schema) -> None:
-        self.loose[item] = None
+        self._loose[item] = None
         if conditions:
             self._put_off[item] = conditions, schema
             while self._put_off and len(self._put_off) + len(self._filed) > FEW_QUERIES:
@@ -35,87 +53,148 @@ class Sieve(Generic[T]):
                 self._file(item, conditions, schema)
 
     def remove(self, item: T) -> None:
-        if item in self.loose:
-            del self.loose[item]
+        if item in self._loose:
+            del self._loose[item]
             self._put_off.pop(item, None)
             return
-        place, condition = self._filed.pop(item)
-        finder = self.finders[place]
-        finder.remove(item, condition)
-        if not finder.size:
-            del self.finders[place]
+        place = self._filed.pop(item)
+        finder = self._finders[place]
+        finder.remove(item)
+        if not finder.conditions:
+            del self._finders[place]
 
-    def candidates(self, records: list[Any]) -> Iterator[tuple[T, int]]:
-        """Those that are not loose, each with the rising positions of the records that it might match."""
-        for finder in self.finders.values():
-            column = finder.column
-            for position, key in enumerate(column.keys(records)):
-                for item in set().union(*map(finder.candidates, key)) if column.many else finder.candidates(key):
-                    yield item, position
+    def shares(self, records: list[Any]) -> dict[T, list[int] | None]:
+        """The queries that might match, each with the rising positions of those records, or None for all of them."""
+        shares: dict[T, list[int] | None] = self._loose.copy()  # type: ignore[assignment]
+        for finder in self._finders.values():
+            shares.update(finder.shares(records))
+        return shares
 
     def _file(self, item: T, conditions: dict[str, Condition], schema: Schema) -> None:
-        path = max(conditions, key=lambda path: _sharpness(conditions[path]))
+        def rank(path: str) -> tuple[int, int]:
+            finder = self._finders.get((path, id(schema)))
+            return _sharpness(conditions[path]), -finder.rivals(conditions[path]) if finder else 0
+
+        path = max(conditions, key=rank)
         if _sharpness(conditions[path]):
-            del self.loose[item]
-            place = path, id(schema)
-            self._filed[item] = place, conditions[path]
-            if place not in self.finders:
-                self.finders[place] = _Finder(schema, path)
-            self.finders[place].add(item, conditions[path])
+            del self._loose[item]
+            place = self._filed[item] = path, id(schema)
+            if place not in self._finders:
+                self._finders[place] = _Finder(schema, path)
+            self._finders[place].add(item, conditions[path])
 
 
 def _sharpness(condition: Condition) -> int:
-    return 3 if condition.values is not None else (condition.low is not None) + (condition.high is not None)
+    """A bounded range may be as sharp as a value, if few others share its cell."""
+    if condition.values is not None:
+        return 2 if len(condition.values) <= MOST_VALUES else 0
+    return 2 if _cells_of(condition) else int(condition.low is not None or condition.high is not None)
 
 
 class _Finder(Generic[T]):
-    """By their condition on one path. Ranges are kept by width, so that a key looks only a width behind it."""
+    """Queries by their condition on one path: under each value, or the few cells that a range covers, or its end."""
 
     def __init__(self, schema: Schema, path: str) -> None:
         self._schema = schema  # kept alive, so that its id is not used again
-        self.column = Column(schema, path)
-        self.size = 0
-        self._by_value: dict[Key, set[T]] = {}
-        self._by_width: dict[float | None, SortedKeyList[Any, Any]] = {}  # None: there is no low end
-        self._ends: dict[T, Key] = {}
+        self._column = Column(schema, path)
+        self.conditions: dict[T, Condition] = {}
+        self._by_value: dict[Key, dict[T, None]] = {}
+        self._by_cell: dict[Key, dict[T, None]] = {}
+        self._grids = Counter[_Grid]()
+        conditions = self.conditions
+        self._by_low: SortedKeyList[Any, Any] = SortedKeyList(key=lambda item: (conditions[item].low, id(item)))
+        self._by_high: SortedKeyList[Any, Any] = SortedKeyList(key=lambda item: (conditions[item].high, id(item)))
+
+    def rivals(self, condition: Condition) -> int:
+        """How many queries are filed where this one would be."""
+        buckets, keys = self._place_of(condition)
+        return sum(len(buckets.get(key, ())) for key in keys[:1])
 
     def add(self, item: T, condition: Condition) -> None:
-        self.size += 1
+        self.conditions[item] = condition
+        buckets, keys = self._place_of(condition)
+        for key in keys:
+            buckets.setdefault(key, {})[item] = None
+        if condition.values is None and keys:
+            self._grids[keys[0][0]] += 1
+        elif condition.values is None:
+            (self._by_high if condition.low is None else self._by_low).add(item)
+
+    def remove(self, item: T) -> None:
+        condition = self.conditions[item]
+        buckets, keys = self._place_of(condition)
+        for key in keys:
+            del buckets[key][item]
+            if not buckets[key]:
+                del buckets[key]
+        if condition.values is None and keys:
+            self._grids -= Counter([keys[0][0]])
+        elif condition.values is None:
+            (self._by_high if condition.low is None else self._by_low).remove(item)
+        del self.conditions[item]
+
+    def shares(self, records: list[Any]) -> dict[T, Any]:
+        """Where most queries might match most records, listing the pairs would cost more than it saves."""
+        shares: dict[T, list[int]] = {}
+        pairs, column = _PAIRS_EACH * (len(records) + len(self.conditions)), self._column
+        for position, key in enumerate(column.keys(records)):
+            for item in set().union(*map(self._candidates, key)) if column.many else self._candidates(key):
+                shares.setdefault(item, []).append(position)
+                pairs -= 1
+            if pairs < 0:
+                return dict.fromkeys(self.conditions)
+        return shares
+
+    def _place_of(self, condition: Condition) -> tuple[dict[Key, dict[T, None]], tuple[Key, ...]]:
         if condition.values is not None:
-            for value in condition.values:
-                self._by_value.setdefault(value, set()).add(item)
-            return
-        width, ends = _width(condition), self._ends
-        ends[item] = condition.high if width is None else condition.low
-        if width not in self._by_width:
-            self._by_width[width] = SortedKeyList(key=lambda item: (ends[item], id(item)))
-        self._by_width[width].add(item)
+            return self._by_value, condition.values
+        return self._by_cell, _cells_of(condition)
 
-    def remove(self, item: T, condition: Condition) -> None:
-        self.size -= 1
-        if condition.values is None:
-            self._by_width[_width(condition)].remove(item)
-            del self._ends[item]
-        for value in condition.values or ():
-            self._by_value[value].remove(item)
-            if not self._by_value[value]:
-                del self._by_value[value]
+    def _candidates(self, key: Key) -> Iterable[T]:
+        if key is NULL or not (self._grids or self._by_low or self._by_high):
+            return self._by_value.get(key, ())
+        return self._with_ranges(key)
 
-    def candidates(self, key: Key) -> Iterator[T]:
+    def _with_ranges(self, key: Key) -> Iterator[T]:
         yield from self._by_value.get(key, ())
-        if key is NULL:
-            return
-        for width, items in self._by_width.items():
-            if width is None:
-                yield from items.irange_key(min_key=(key,))
-            else:
-                yield from items.irange_key(None if width == inf else (key - 2 * width,), (key, inf))
+        point = _point(key) if self._grids else None
+        for grid in self._grids if point is not None else ():
+            if grid[0] == (type(point) is str):
+                yield from self._by_cell.get((grid, _cell(grid, point)), ())
+        if self._by_low:
+            yield from self._by_low.irange_key(None, (key, inf))
+        if self._by_high:
+            yield from self._by_high.irange_key(min_key=(key,))
 
 
-def _width(condition: Condition) -> float | None:
+def _point(key: Key) -> float | str | None:
+    """Text or a number that sorts no differently among keys of one kind. None if there is no such thing."""
+    value = key[-1] if type(key) is tuple else key
+    if isinstance(value, str):
+        return value
+    if isinstance(value, datetime):
+        return value.timestamp()
+    if isinstance(value, date):
+        return float(value.toordinal())
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    return float(value) if isinstance(value, int | float | Decimal) and -_LARGEST < value < _LARGEST else None
+
+
+def _cell(grid: _Grid, point: Any) -> Key:
+    return point[: grid[1]] if grid[0] else floor(ldexp(point, -grid[1]))
+
+
+def _cells_of(condition: Condition) -> tuple[tuple[_Grid, Key], ...]:
+    """One or two cells that cover a bounded range, in a grid whose cells are about its size."""
     low, high = condition.low, condition.high
-    if low is None:
-        return None
-    if not (isinstance(low, int | float) and isinstance(high, int | float) and abs(low) + abs(high) < 2**52):
-        return inf
-    return 2.0 ** max(0, frexp(high - low)[1]) if isfinite(high - low) else inf
+    if type(low) is tuple and not (type(high) is tuple and len(low) == len(high) == 2 and low[0] == high[0]):
+        return ()
+    start, end = _point(low), _point(high)
+    if isinstance(start, str) and isinstance(end, str):
+        prefix = commonprefix([start[:_PREFIX_CHARS], end[:_PREFIX_CHARS]])  # noqa: RUF071 - they are no paths
+        return (((True, len(prefix)), prefix),) if prefix else ()
+    if not (isinstance(start, float) and isinstance(end, float)):
+        return ()
+    grid = False, max(-64, frexp(end - start)[1])
+    return tuple((grid, cell) for cell in range(_cell(grid, start), _cell(grid, end) + 1))

@@ -1,19 +1,24 @@
 """Who waits for a type's entries. Identical queries form one crowd, which a write tests once."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from msgspec import Struct
 
 from space.engine.core import Core, Line
 from space.engine.shelf import Record
-from space.engine.sieve import Sieve
+from space.engine.sieve import Sieve, picked
 from space.query import Bound
+from space.query.cost import Cost
 from space.wire.schema import Schema
+
+WAKE_MICROS = 20.0
+"""To run a waiting call again, at the least. A test that costs less is always made."""
 
 
 class Crowd(Struct, eq=False):
     line: Line
     matches: Callable[[Record], bool] | None
+    cost: Cost
     describe: Callable[[bool], str]
     """Its query, with or without the values of the parameters."""
     words: str | None = None
@@ -32,18 +37,25 @@ class Waitlist:
         self._sieve = Sieve[Crowd]()
 
     def add(self, line: Line, bound: Bound, describe: Callable[[bool], str], schema: Schema) -> None:
-        crowd = self.crowds[line] = Crowd(line, bound.matches, describe)
+        crowd = self.crowds[line] = Crowd(line, bound.matches, bound.cost, describe)
         self._sieve.add(crowd, bound.conditions, schema)
 
     def remove(self, line: Line) -> None:
         self._sieve.remove(self.crowds.pop(line))
 
-    def offer(self, records: list[Record]) -> None:
-        """Wake the crowds that want any of these."""
-        woken, sieve = self._core.woken, self._sieve
-        for crowd in sieve.loose:
-            if crowd.line not in woken and (crowd.matches is None or any(map(crowd.matches, records))):
-                woken.add(crowd.line)
-        for crowd, position in sieve.candidates(records) if sieve.finders else ():
-            if crowd.line not in woken and (crowd.matches is None or crowd.matches(records[position])):
-                woken.add(crowd.line)
+    def offer(self, records: list[Record], rows: Sequence[bytes] = ()) -> None:
+        """Wake the crowds that want any of these. One whose test is too costly is woken untested, to look in slices."""
+        woken, budget = self._core.woken, self._core.budget
+        row_bytes = sum(map(len, rows))
+        allowed = budget.for_upkeep(len(records), row_bytes)
+        for crowd, positions in self._sieve.shares(records).items():
+            if crowd.line in woken:
+                continue
+            some = picked(records, positions)
+            micros = crowd.cost.of(len(some), row_bytes)
+            if crowd.matches is not None and (micros <= allowed or micros <= WAKE_MICROS):
+                allowed -= micros
+                budget.spend(micros)
+                if not any(map(crowd.matches, some)):
+                    continue
+            woken.add(crowd.line)

@@ -1,7 +1,7 @@
 """Hash and ordered indexes: from a key to the seqs that have it, in write order."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, compress, islice
 from operator import is_, is_not
 from typing import cast
@@ -12,6 +12,13 @@ from space.index.seqs import CHUNK_SEQS, Seqs
 from space.index.sharded import ShardedMap
 
 FEW_KEYS = 8
+_SEQ_BYTES = 9
+_BUCKET_BYTES = 200
+"""Of a `Seqs`, without its members."""
+_NUMBER_BYTES = 32
+
+Weigh = Callable[[Sequence[Key]], int]
+"""Gives the bytes of some keys."""
 
 
 def _by_key(keys: Sequence[Key], seqs: list[int]) -> Iterable[tuple[Key, list[int]]]:
@@ -26,15 +33,22 @@ def _by_key(keys: Sequence[Key], seqs: list[int]) -> Iterable[tuple[Key, list[in
 class HashIndex:
     """O(1) a seq at a key's two ends, O(log n) between. A key with one seq holds just that integer."""
 
-    __slots__ = ("_buckets", "size")
+    __slots__ = ("_buckets", "_key_bytes", "_weigh", "bytes", "size")
+    _SLOT_BYTES = 50
 
-    def __init__(self) -> None:
+    def __init__(self, weigh: Weigh | None = None) -> None:
+        """Without `weigh`, each key is counted as a number."""
         self._buckets: ShardedMap[int | Seqs] = ShardedMap()
+        self._weigh = weigh
+        self._key_bytes = self._SLOT_BYTES + (0 if weigh else _NUMBER_BYTES)
         self.size = 0
+        self.bytes = 0
+        """About the memory that it takes."""
 
     def add(self, keys: list[Key], ascending: list[int]) -> None:
         buckets = self._buckets
         self.size += len(keys)
+        self.bytes += _SEQ_BYTES * len(keys)
         if len(keys) > FEW_KEYS and buckets.get(keys[0]) is None and len(set(keys[:FEW_KEYS])) == FEW_KEYS:
             found = buckets.set_defaults(keys, ascending)  # most of them are likely to be new
             if found == ascending:
@@ -48,13 +62,16 @@ class HashIndex:
             if isinstance(bucket, Seqs):
                 bucket.add(seqs)
             elif bucket is None:
+                if len(seqs) > 1:
+                    self.bytes += _BUCKET_BYTES
                 buckets.add(key, Seqs(seqs) if len(seqs) > 1 else seqs[0])
                 self._appeared([key])
             else:
+                self.bytes += _BUCKET_BYTES
                 buckets.replace(key, Seqs(sorted([bucket, *seqs])))
 
     def discard(self, keys: list[Key], seqs: list[int]) -> None:
-        buckets = self._buckets
+        buckets, size = self._buckets, self.size
         if buckets.get(keys[0]) == seqs[0] and (len(keys) == 1 or buckets.get_many(keys) == seqs):
             vanished = keys
             self.size -= len(keys)
@@ -67,13 +84,20 @@ class HashIndex:
                     bucket.discard(leaving)
                     self.size += bucket.size
                     if not bucket.size:
+                        self.bytes -= _BUCKET_BYTES
                         vanished.append(key)
                 elif bucket in leaving:
                     self.size -= 1
                     vanished.append(key)
+        self.bytes -= _SEQ_BYTES * (size - self.size)
         if vanished:
             buckets.delete_many(vanished)
             self._vanished(vanished)
+
+    def growth(self, keys: list[Key]) -> int:
+        """About how many bytes it would grow by, with a seq under each of these."""
+        new = [key for key in set(keys) if self._buckets.get(key) is None]
+        return _SEQ_BYTES * len(keys) + self._key_bytes * len(new) + (self._weigh(new) if self._weigh else 0)
 
     def first(self, key: Key) -> int | None:
         bucket = self._buckets.get(key)
@@ -120,19 +144,23 @@ class HashIndex:
             step = min(step * 4, CHUNK_SEQS)
 
     def _appeared(self, keys: list[Key]) -> None:
-        pass
+        self.bytes += self._key_bytes * len(keys) + (self._weigh(keys) if self._weigh else 0)
 
     def _vanished(self, keys: list[Key]) -> None:
-        pass
+        if self.size:
+            self.bytes -= self._key_bytes * len(keys) + (self._weigh(keys) if self._weigh else 0)
+        else:
+            self.bytes = 0
 
 
 class OrderedIndex(HashIndex):
     """Also keeps its distinct keys sorted, at O(log n) for each that comes or goes."""
 
     __slots__ = ("keys",)
+    _SLOT_BYTES = 60
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, weigh: Weigh | None = None) -> None:
+        super().__init__(weigh)
         self.keys = SortedKeys()
 
     def is_distinct(self) -> bool:
@@ -157,9 +185,11 @@ class OrderedIndex(HashIndex):
         return seqs[:limit]
 
     def _appeared(self, keys: list[Key]) -> None:
+        HashIndex._appeared(self, keys)
         self.keys.add(keys)
 
     def _vanished(self, keys: list[Key]) -> None:
+        HashIndex._vanished(self, keys)
         if self.size:
             self.keys.remove(keys)
         else:

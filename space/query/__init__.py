@@ -5,8 +5,9 @@ from space.query.bound import Bound, Outline, Prepared, prepare, split_template
 from space.query.columns import Column
 from space.query.conditions import Condition
 from space.query.keys import NULL, TOP
+from space.query.parsed import Parsed
 from space.query.paths import canonical, kind_at, path_steps
-from space.query.select import BoundSelect, PreparedSelect, Statement, parse_select
+from space.query.select import BoundSelect, PreparedSelect, prepare_select
 from space.query.syntax import EACH
 
 __all__ = [
@@ -19,13 +20,13 @@ __all__ = [
     "Column",
     "Condition",
     "Outline",
+    "Parsed",
     "Prepared",
     "PreparedSelect",
-    "Statement",
     "canonical",
     "kind_at",
-    "parse_select",
     "path_steps",
     "prepare",
+    "prepare_select",
     "split_template",
 ]

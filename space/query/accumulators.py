@@ -1,6 +1,6 @@
 """Turns batches of matching records into the rows of a SELECT, in slices so that other calls can run between."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from heapq import merge
 from itertools import islice
@@ -9,20 +9,32 @@ from typing import Any, Protocol
 from msgspec import Struct
 
 from space.query.aggregates import Fold
+from space.query.cost import key_bytes
 from space.query.keys import Getter, Key, Predicate, Record, identity_of, plain, present
 from space.query.tables import Table
 
 CHUNK_ROWS = 2000
+_CHUNK_MICROS = 10_000
+_CELL_MICROS = 0.3
+_RECORD_BYTES, _FIELD_BYTES, _GROUP_BYTES, _FOLD_BYTES = 150, 60, 130, 50
 
 Row = list[Any]
 
 
 class Accumulator(Protocol):
-    def add(self, records: Sequence[Record]) -> bool:
-        """False once further records would change nothing."""
+    @property
+    def bytes(self) -> int:
+        """About the memory that it holds."""
+
+    def add(self, records: Sequence[Record], row_bytes: int) -> list[Row]:
+        """Gives the rows of the result that are known already. `row_bytes` is the size of the records' rows."""
+
+    @property
+    def full(self) -> bool:
+        """Further records would change nothing."""
 
     def finish(self) -> Iterator[list[Row]]:
-        """The result in chunks, each a small amount of work. A chunk may be empty."""
+        """The rest of the result in chunks, each a small amount of work. A chunk may be empty."""
 
 
 class Window:
@@ -37,6 +49,10 @@ class Window:
     @property
     def full(self) -> bool:
         return self._room == 0
+
+    @property
+    def bytes(self) -> int:
+        return 0 if self._seen is None else self._seen.bytes
 
     def admit(self, things: Sequence[Any]) -> Sequence[Any]:
         if self._identity is not None and self._seen is not None:
@@ -61,31 +77,43 @@ def _rows(outputs: Sequence[Getter], sources: Sequence[Any]) -> list[Row]:
     return list(map(list, zip(*[map(output, sources) for output in outputs])))
 
 
-class Projection:
+class _Windowed:
+    """What the accumulators share: a window, and a count of the memory that they hold besides."""
+
+    def __init__(self, window: Window) -> None:
+        self._window = window
+        self._bytes = 0
+
+    @property
+    def full(self) -> bool:
+        return self._window.full
+
+    @property
+    def bytes(self) -> int:
+        return self._bytes + self._window.bytes
+
+
+class Projection(_Windowed):
     """One row for each record."""
 
     def __init__(self, outputs: Sequence[Getter], window: Window) -> None:
+        super().__init__(window)
         self._outputs = outputs
-        self._window = window
-        self._records: list[Record] = []
 
-    def add(self, records: Sequence[Record]) -> bool:
-        self._records += self._window.admit(records)
-        return not self._window.full
+    def add(self, records: Sequence[Record], row_bytes: int) -> list[Row]:
+        return _rows(self._outputs, self._window.admit(records))
 
     def finish(self) -> Iterator[list[Row]]:
         yield from self._window.release()
-        for chunk in _drain(self._records):
-            yield _rows(self._outputs, chunk)
 
 
-class OpenProjection:
+class OpenProjection(_Windowed):
     """`SELECT *` on an open type: its columns are the fields that its rows turn out to have."""
 
     def __init__(self, columns: list[str], window: Window) -> None:
+        super().__init__(window)
         self._columns = columns
-        self._window = window
-        self._records: list[Record] = []
+        self._batches: deque[Sequence[Record]] = deque()
         self._fields: dict[str, Any] = {}
 
     @staticmethod
@@ -93,32 +121,40 @@ class OpenProjection:
         """A missing field and a null one give the same row."""
         return identity_of({name: value for name, value in record.items() if present(value) is not None})
 
-    def add(self, records: Sequence[Record]) -> bool:
-        for record in self._window.admit(records):
-            self._records.append(record)
-            self._fields.update(record)
-        return not self._window.full
+    def add(self, records: Sequence[Record], row_bytes: int) -> list[Row]:
+        if admitted := self._window.admit(records):
+            self._batches.append(admitted)
+            for record in admitted:
+                self._fields.update(record)
+            self._bytes += _RECORD_BYTES * len(admitted) + _FIELD_BYTES * sum(map(len, admitted))
+            self._bytes += row_bytes * len(admitted) // len(records)
+        return []
 
     def finish(self) -> Iterator[list[Row]]:
         names = self._columns[:] = list(self._fields)
         yield from self._window.release()
-        for chunk in _drain(self._records):
-            yield [[plain(present(record.get(name))) for name in names] for record in chunk]
+        while self._batches:
+            for chunk in _drain(list(self._batches.popleft()), _chunk_rows(_CELL_MICROS * len(names))):
+                yield [[plain(present(record.get(name))) for name in names] for record in chunk]
 
 
-def _drain(records: list[Record]) -> Iterable[list[Record]]:
+def _chunk_rows(row_micros: float) -> int:
+    return max(1, min(CHUNK_ROWS, int(_CHUNK_MICROS / (1 + row_micros))))
+
+
+def _drain(records: list[Record], size: int) -> Iterable[list[Record]]:
     """Lets go of each chunk as it is handed out, so that the records are not all freed in one pause."""
 
     def cut(start: int) -> list[Record]:
-        chunk = records[start : start + CHUNK_ROWS]
-        records[start : start + CHUNK_ROWS] = [None] * len(chunk)
+        chunk = records[start : start + size]
+        records[start : start + size] = [None] * len(chunk)
         return chunk
 
-    return [records] if len(records) <= CHUNK_ROWS else map(cut, range(0, len(records), CHUNK_ROWS))
+    return [records] if len(records) <= size else map(cut, range(0, len(records), size))
 
 
 class GroupPlan(Struct, frozen=True):
-    """A finished group is a list: the grouped values, then the folds' results. The last three read such lists."""
+    """A finished group is a list: the grouped values, then the folds' results. `having` and on read such lists."""
 
     identity: Getter | None
     """Of a record's group. None: all records are one group, even if there are none."""
@@ -127,39 +163,48 @@ class GroupPlan(Struct, frozen=True):
     having: Predicate | None
     sort_key: Getter | None
     outputs: Sequence[Getter]
+    row_micros: float
+    """The cost of finishing one group."""
 
 
-class Grouping:
+class Grouping(_Windowed):
     """One row for each group. Without ORDER BY, and among ties, groups come in the order of their first records."""
 
     def __init__(self, plan: GroupPlan, window: Window) -> None:
+        super().__init__(window)
         self._plan = plan
-        self._window = window
+        self._chunk_rows = _chunk_rows(plan.row_micros)
         self._adders = [(slot, fold.add) for slot, fold in enumerate(plan.folds, len(plan.grouped))]
+        self._growing = [(slot, fold.bytes) for slot, fold in enumerate(plan.folds, len(plan.grouped)) if fold.bytes]
         self._blank = [None] * len(plan.folds)
         self._by_key = Table()
         self._groups: list[Row] = []
         if plan.identity is None:
-            self.add([])
+            self.add([], 0)
 
-    def add(self, records: Sequence[Record]) -> bool:
-        if self._window.full:
-            return False
+    def add(self, records: Sequence[Record], row_bytes: int) -> list[Row]:
         plan = self._plan
         batches: dict[Key, Any] = {(): records}
         if plan.identity is not None:
             batches = defaultdict(list)
             for key, record in zip(map(plan.identity, records), records):
                 batches[key].append(record)
+        new_keys = []
         for key, batch in batches.items():
             part = self._by_key.part(key)
             group = part.get(key)
             if group is None:
                 group = part[key] = [get(batch[0]) for get in plan.grouped] + self._blank
                 self._groups.append(group)
+                new_keys.append(key)
+            for slot, size in self._growing:
+                self._bytes -= size(group[slot])
             for slot, add in self._adders:
                 group[slot] = add(group[slot], batch)
-        return True
+            for slot, size in self._growing:
+                self._bytes += size(group[slot])
+        self._bytes += key_bytes(new_keys) + len(new_keys) * (_GROUP_BYTES + _FOLD_BYTES * len(plan.folds))
+        return []
 
     def finish(self) -> Iterator[list[Row]]:
         plan = self._plan
@@ -170,7 +215,7 @@ class Grouping:
             for chunk in chunks:
                 runs.append(iter(sorted(chunk, key=plan.sort_key)))
                 yield []
-            chunks = _chunks(merge(*runs, key=plan.sort_key))
+            chunks = _chunks(merge(*runs, key=plan.sort_key), self._chunk_rows)
         for chunk in chunks:
             yield _rows(plan.outputs, self._window.admit(chunk))
             if self._window.full:
@@ -178,13 +223,13 @@ class Grouping:
 
     def _finished_groups(self) -> Iterator[list[Row]]:
         plan = self._plan
-        for chunk in _drain(self._groups):
+        for chunk in _drain(self._groups, self._chunk_rows):
             for slot, fold in enumerate(plan.folds, len(plan.grouped)):
                 for group in chunk:
                     group[slot] = fold.result(group[slot])
             yield chunk if plan.having is None else list(filter(plan.having, chunk))
 
 
-def _chunks(rows: Iterator[Row]) -> Iterator[list[Row]]:
-    while chunk := list(islice(rows, CHUNK_ROWS)):
+def _chunks(rows: Iterator[Row], size: int) -> Iterator[list[Row]]:
+    while chunk := list(islice(rows, size)):
         yield chunk

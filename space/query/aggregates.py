@@ -31,6 +31,8 @@ class Fold(Struct, frozen=True):
     kind: Kind
     add: Callable[[Any, Sequence[Any]], Any]
     result: Callable[[Any], Any]
+    bytes: Callable[[Any], int] | None = None
+    """The memory of a state, if that grows."""
 
 
 _COUNT = Fold(_INT, lambda count, values: (count or 0) + len(values), lambda count: count or 0)
@@ -55,7 +57,7 @@ def fold_of(node: Aggregate, reader: Reader | None) -> Fold:
         values = [value for value in found if value is not None]
         return add(state, values) if values else state
 
-    return Fold(fold.kind, add_records, fold.result)
+    return Fold(fold.kind, add_records, fold.result, fold.bytes)
 
 
 def _distinct(fold: Fold, reader: Reader) -> Fold:
@@ -66,7 +68,9 @@ def _distinct(fold: Fold, reader: Reader) -> Fold:
         fresh = seen.unseen(values, values if own_key else map(identity_of, values))
         return seen, fold.add(inner, fresh) if fresh else inner
 
-    return Fold(fold.kind, add, lambda state: fold.result(state and state[1]))
+    return Fold(
+        fold.kind, add, lambda state: fold.result(state and state[1]), lambda state: state[0].bytes if state else 0
+    )
 
 
 def _extreme(node: Aggregate, reader: Reader) -> Fold:

@@ -3,7 +3,7 @@
 NOT is pushed down on the way: "is false" of a test is "is true" of its opposite, in three-valued logic too.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import groupby
 from operator import attrgetter
@@ -11,12 +11,15 @@ from typing import Any
 
 from space.query import clauses, syntax
 from space.query.clauses import ALWAYS, NEVER, Clause
-from space.query.coercion import ANY, NUMBER_KINDS, coerce, coerce_whole, describe, show
+from space.query.coercion import ANY, NUMBER_KINDS, coerce, coerce_whole, describe, may_spell, show
 from space.query.columns import Reader, itself
+from space.query.cost import Work
 from space.query.faults import Fault, shorten
 from space.query.keys import CONTAINERS
 from space.query.like import Pattern
 from space.query.syntax import Aggregate, Constant, Operand, Parameter, Path, Value
+from space.wire.errors import TooLarge
+from space.wire.limits import QUERY_COLUMNS, QUERY_CONVERTED_VALUES
 
 REFERENCES = (Path, Aggregate)
 
@@ -28,6 +31,9 @@ _Staged = Clause | Build
 _OPPOSITE = {"=": "!=", "!=": "=", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 _MIRRORED = {"=": "=", "!=": "!=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 _A_VALUE = Reader("the value", "", ANY, itself)
+_STAGE_MICROS = 5.0
+_JOIN_MICROS = 1.0
+_MEMBERS_PER_TEST = 5
 
 
 def miscounted(wanted: Sequence[Parameter], given: Parameters) -> Fault:
@@ -51,20 +57,35 @@ class Binder:
         """The untyped paths that pass a test by being null."""
         self.untyped_values: list[tuple[str, Value]] = []
         """The values that untyped paths are compared with."""
+        self.patterns: list[int] = []
+        """The positions of the parameters that are LIKE patterns."""
+        self.size = 0
+        """About how many tests' worth of memory the condition takes."""
 
-    def build(self, node: syntax.Expression) -> Build:
-        return _deferred(self._stage(node, False))
+    def build(self, node: syntax.Expression) -> Work[Build]:
+        return _deferred((yield from self._stage(node, False)))
 
-    def _stage(self, node: syntax.Expression, negated: bool) -> _Staged:
-        if isinstance(node, syntax.Comparison):
-            return self._comparison(node.left, node.operator, node.right, negated)
+    def _stage(self, node: syntax.Expression, negated: bool) -> Work[_Staged]:
         if isinstance(node, syntax.Not):
-            return self._stage(node.part, not negated)
+            return (yield from self._stage(node.part, not negated))
         if isinstance(node, (syntax.And, syntax.Or)):
             parts, conjunction = [], isinstance(node, syntax.And)
             for part in node.parts if conjunction else self._gathered(node.parts):
-                parts.append(self._stage(part, negated))  # a comprehension would double the depth of the stack
+                parts.append((yield from self._stage(part, negated)))
+            yield _JOIN_MICROS * len(parts)
             return _joined(parts, conjunction != negated, self._readers)
+        self.size += 1
+        yield _STAGE_MICROS
+        if isinstance(node, syntax.Comparison):
+            return self._comparison(node.left, node.operator, node.right, negated)
+        if isinstance(node, syntax.Like) and isinstance(node.pattern, Parameter):
+            self.patterns.append(node.pattern.index)
+        elif isinstance(node, syntax.Like):
+            yield _STAGE_MICROS * (5 + len(str(value_of(node.pattern, ()))))
+        elif isinstance(node, syntax.In) and not isinstance(node.items, Parameter):
+            members = node.items if isinstance(node.items, tuple) else value_of(node.items, ())
+            self.size += len(members) // _MEMBERS_PER_TEST
+            yield _JOIN_MICROS * len(members)
         return self._other_test(node, negated)
 
     def _gathered(self, alternatives: Sequence[syntax.Expression]) -> Iterator[syntax.Expression]:
@@ -72,7 +93,9 @@ class Binder:
         for steps, run in groupby(alternatives, _equated_path):
             tests: list[Any] = list(run)
             if steps is not None and len(tests) > 1 and self._resolve(tests[0].left).scalar:
-                yield syntax.In(tests[0].at, tests[0].left, tuple(map(attrgetter("right"), tests)), False)
+                for start in range(0, len(tests), QUERY_CONVERTED_VALUES):
+                    values = map(attrgetter("right"), tests[start : start + QUERY_CONVERTED_VALUES])
+                    yield syntax.In(tests[0].at, tests[0].left, tuple(values), False)
             else:
                 yield from tests
 
@@ -174,6 +197,8 @@ class Binder:
         # With fields among its values, IN or BETWEEN becomes the comparisons that it stands for.
         if isinstance(node.left, REFERENCES) and self._resolve(node.left).many:
             raise Fault("after a path with [*], IN and BETWEEN take values, not fields", node.at)
+        if len(others) > QUERY_COLUMNS:
+            raise TooLarge(f"a list that has a field in it holds at most {QUERY_COLUMNS:,} members")
         symbols = (">=", "<=") if isinstance(node, syntax.Between) else ("=",) * len(others)
         parts = [self._comparison(node.left, symbol, other, opposite) for symbol, other in zip(symbols, others)]
         return _joined(parts, isinstance(node, syntax.Between) != opposite, self._readers)
@@ -255,18 +280,31 @@ def _collection(reader: Reader, node: Value, parameters: Parameters) -> Sequence
         return [None]
     if not isinstance(collection, (list, tuple, set, frozenset)):
         raise Fault(f"IN ? takes a list, tuple or set, not {show(collection)}", node.at)
-    if reader.unchanged_types.issuperset(map(type, collection)):
+    if _are_ready(reader, collection):
         return list(collection)
     return [_coerced(reader, node, member, True) for member in collection]
 
 
 def _members(reader: Reader, items: Sequence[Any], parameters: Parameters) -> list[Any]:
     values = [item.value if type(item) is Constant else parameters[item.index] for item in items]
-    if reader.unchanged_types.issuperset(map(type, values)):
+    if _are_ready(reader, values):
         return values
     if len(values) == 1 and isinstance(values[0], (list, tuple)):
         raise Fault("to pass a collection, write IN ? without brackets", items[0].at)
     return [_coerced(reader, item, value, True) for item, value in zip(items, values)]
+
+
+def _are_ready(reader: Reader, values: Collection[Any]) -> bool:
+    """They need no conversion. A list that takes more work than the plainest is refused sooner."""
+    kinds = set(map(type, values))
+    if len(values) > QUERY_CONVERTED_VALUES:
+        is_plain = kinds <= reader.unchanged_types & {int, str}
+        if not is_plain or (reader.dynamic and str in kinds and (int in kinds or any(map(may_spell, values)))):
+            raise TooLarge(
+                f"a list of more than {QUERY_CONVERTED_VALUES:,} values must hold integers, or plain text, "
+                f"and {shorten(reader.path)} must hold the same; split it into several calls"
+            )
+    return kinds <= reader.unchanged_types
 
 
 def _like(reader: Reader, node: syntax.Like, negated: bool, parameters: Parameters) -> Clause:

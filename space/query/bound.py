@@ -1,23 +1,32 @@
 """A query's text or template, prepared once for a type, and then bound to each call's parameters."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from space.query import syntax
-from space.query.binder import Binder, Build, Parameters, miscounted
-from space.query.clauses import ALWAYS
+from space.query.binder import Build, Parameters, miscounted
+from space.query.clauses import ALWAYS, Clause
 from space.query.coercion import show
-from space.query.columns import Catalog, Reader, catalog_of
+from space.query.columns import catalog_of
 from space.query.conditions import Condition
+from space.query.cost import Cost, finish
 from space.query.faults import NOWHERE, Fault
 from space.query.keys import Getter, Predicate
+from space.query.lexer import too_many_values
 from space.query.ordering import Order, explicit_order, implied_order, sort_key
-from space.query.parser import query_tree
+from space.query.parsed import Parsed, Scope
 from space.query.paths import path_steps
 from space.query.times import TimeMismatch, time_mismatches
+from space.wire.errors import TooLarge
+from space.wire.limits import PATTERN_CHARS, QUERY_COLUMNS, QUERY_VALUES
 from space.wire.schema import Schema
+
+_TEST_BYTES = 900
+_VALUE_BYTES = 110
+_KEY_MICROS = 1.0
+_CONTAINERS = frozenset({list, tuple, dict})
 
 
 class Bound(Struct, frozen=True, eq=False):
@@ -35,6 +44,14 @@ class Bound(Struct, frozen=True, eq=False):
     """The top-level fields that `matches` and `sort_key` read."""
     order_is_implied: bool
     time_mismatches: tuple[TimeMismatch, ...]
+    clause: Clause
+    bytes: int
+    """About the memory that it keeps alive, apart from the contents of long values."""
+
+    @property
+    def cost(self) -> Cost:
+        """Of `matches` and `sort_key`, at its worst."""
+        return Cost(self.clause.micros + _KEY_MICROS * len(self.order), self.clause.micros_per_byte)
 
     @property
     def order_in_words(self) -> str:
@@ -50,7 +67,7 @@ class Bound(Struct, frozen=True, eq=False):
 class Prepared(Struct, frozen=True, eq=False):
     """All of a `Bound` that does not depend on the parameters' values."""
 
-    text: str
+    parsed: Parsed
     parameters: Sequence[syntax.Parameter]
     build: Build
     order: tuple[tuple[str, bool], ...]
@@ -58,11 +75,15 @@ class Prepared(Struct, frozen=True, eq=False):
     fields: frozenset[str]
     order_is_implied: bool
     has_condition: bool
+    has_order_by: bool
+    """Its text has one, whether or not `order` follows it."""
     null_tested: tuple[str, ...]
     """The untyped paths that pass a test by being null, as a misspelt one would."""
     untyped_values: Sequence[tuple[str, syntax.Value]]
-    has_order_by: bool = False
-    """Its text has one, whether or not `order` follows it."""
+    patterns: Sequence[int]
+    """The positions of the parameters that are LIKE patterns."""
+    bytes: int
+    """About the memory that it takes."""
 
     def bind(self, parameters: Parameters, partial: bool = False) -> Bound:
         """`partial` only checks the query, and lets parameters be missing."""
@@ -72,9 +93,17 @@ class Prepared(Struct, frozen=True, eq=False):
                 if missing < 0 or not partial:
                     raise miscounted(self.parameters, parameters)
                 parameters = [*parameters, *[None] * missing]  # null fits every place
+            values = len(parameters)
+            if (
+                not _CONTAINERS.isdisjoint(map(type, parameters))
+                and (values := _count_values(parameters)) > QUERY_VALUES
+            ):
+                raise too_many_values()
+            if self.patterns and sum(len(str(parameters[at])) for at in self.patterns) > PATTERN_CHARS:
+                raise TooLarge(f"a query's LIKE patterns are limited to {PATTERN_CHARS:,} characters in all")
             clause = self.build(parameters)
         except Fault as fault:
-            raise fault.shown_in(self.text) from None
+            raise fault.shown_in(self.parsed.text) from None
         matches = None if clause is ALWAYS else clause.matches
         return Bound(
             matches,
@@ -84,7 +113,9 @@ class Prepared(Struct, frozen=True, eq=False):
             self.sort_key,
             self.fields,
             self.order_is_implied,
-            time_mismatches(self.untyped_values, parameters, self.text) if self.untyped_values else (),
+            time_mismatches(self.untyped_values, parameters, self.parsed.text) if self.untyped_values else (),
+            clause,
+            self.bytes + _VALUE_BYTES * values,
         )
 
 
@@ -96,6 +127,8 @@ def split_template(template: Mapping[str, Any], parameters: Parameters) -> tuple
     """Its outline, and the values to bind that to."""
     if parameters:
         raise miscounted((), parameters).shown_in("")
+    if len(template) > QUERY_COLUMNS:
+        raise TooLarge(f"a template has at most {QUERY_COLUMNS:,} keys")
     outline, values = [], []
     for name, value in template.items():
         outline.append((name, value is None))
@@ -104,62 +137,52 @@ def split_template(template: Mapping[str, Any], parameters: Parameters) -> tuple
     return tuple(outline), values
 
 
-def prepare(schema: Schema, outline: Outline, *, ordered: bool = True) -> Prepared:
+def prepare(schema: Schema, outline: Outline | Parsed, *, ordered: bool = True) -> Prepared:
     """A call that has no use for an order, such as a count, turns `ordered` off, and may range over any fields."""
-    text = outline if isinstance(outline, str) else ""
+    parsed = finish(Parsed.of(outline)) if isinstance(outline, str) else outline
     try:
-        tree = query_tree(outline) if isinstance(outline, str) else _template_tree(schema, outline or ())
+        if not isinstance(parsed, Parsed):
+            parsed = Parsed("", _template_tree(schema, parsed or ()))
         scope = Scope(catalog_of(schema))
-        order = explicit_order([(scope.resolve(term.by), term) for term in tree.order])
-        prepared = scope.prepared(text, tree.where, tree.parameters, order if ordered else [], imply=ordered)
-        return structs.replace(prepared, has_order_by=bool(order))
+        order = explicit_order([(scope.resolve(term.by), term) for term in parsed.tree.order])
+        return prepared(parsed, scope, order if ordered else [], imply=ordered)
     except Fault as fault:
-        raise fault.shown_in(text) from None
+        raise fault.shown_in(parsed.text if isinstance(parsed, Parsed) else "") from None
 
 
-class Scope:
-    """Finds the fields that a query names, and remembers which they were."""
+def prepared(parsed: Parsed, scope: Scope, order: Order, imply: bool) -> Prepared:
+    """The condition of a query or a SELECT, in an order whose fields `scope` has found."""
+    catalog, where = scope.catalog, parsed.tree.where
+    checked = finish(parsed.check(catalog.schema))
+    scope.fields |= checked.scope.fields
+    implied = False
+    if imply and not order and where is not None and catalog.ordered:
+        order = implied_order(catalog, where)
+        implied = bool(order)
+    return Prepared(
+        parsed,
+        parsed.tree.parameters,
+        checked.build,
+        tuple((reader.path, descending) for reader, descending in order),
+        sort_key(order),
+        frozenset(scope.fields),
+        implied,
+        where is not None,
+        bool(parsed.tree.order),
+        tuple(checked.binder.null_tested),
+        checked.binder.untyped_values,
+        checked.binder.patterns,
+        len(parsed.text) + _TEST_BYTES * (checked.binder.size + len(order)),
+    )
 
-    def __init__(self, catalog: Catalog) -> None:
-        self._catalog = catalog
-        self.fields: set[str] = set()
 
-    def resolve(self, node: syntax.Operand) -> Reader:
-        if isinstance(node, syntax.Aggregate):
-            raise Fault(f"{node.function}() cannot be used here; a SELECT can test it in HAVING", node.at)
-        if not isinstance(node, syntax.Path):
-            raise Fault("expected a field, but found a value", node.at)
-        reader = self._catalog.reader(node)
-        self.fields.add(reader.field)
-        return reader
-
-    def prepared(
-        self,
-        text: str,
-        where: syntax.Expression | None,
-        parameters: Sequence[syntax.Parameter],
-        order: Order,
-        imply: bool,
-    ) -> Prepared:
-        binder = Binder(self.resolve)
-        build = (lambda _: ALWAYS) if where is None else binder.build(where)
-        implied = False
-        if imply and not order and where is not None and self._catalog.ordered:
-            order = implied_order(self._catalog, where)
-            implied = bool(order)
-        paths = tuple((reader.path, descending) for reader, descending in order)
-        return Prepared(
-            text,
-            parameters,
-            build,
-            paths,
-            sort_key(order),
-            frozenset(self.fields),
-            implied,
-            where is not None,
-            tuple(binder.null_tested),
-            binder.untyped_values,
-        )
+def _count_values(values: Collection[Any]) -> int:
+    """Through all their lists and dicts."""
+    count, kinds = len(values), set(map(type, values)) if len(values) <= QUERY_VALUES else set()
+    for value in () if kinds.isdisjoint(_CONTAINERS) else values:
+        if count <= QUERY_VALUES and type(value) in _CONTAINERS:
+            count += _count_values(value.values() if type(value) is dict else value) - bool(value)
+    return count
 
 
 def _template_tree(schema: Schema, keys: tuple[tuple[Any, bool], ...]) -> syntax.Query:

@@ -5,9 +5,10 @@ down to the single tests. Values arrive coerced, with None for null.
 """
 
 import operator
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from decimal import Decimal
-from itertools import chain
+from functools import partial
+from itertools import chain, repeat
 from typing import Any
 
 from msgspec import Struct
@@ -15,9 +16,11 @@ from msgspec import Struct
 from space.query.coercion import equal_numbers, readings
 from space.query.columns import Reader
 from space.query.conditions import IMPOSSIBLE, Condition, intersection
+from space.query.cost import PAUSE_MICROS, Work
 from space.query.keys import NULL, RANKS, Getter, Key, Predicate, Record, dynamic_key, identity_of, present
 from space.query.like import Pattern, after_prefix
 from space.query.paths import has_step
+from space.wire.limits import QUERY_CONVERTED_VALUES
 
 OPERATIONS: dict[str, Callable[[Any, Any], bool]] = {
     "=": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge,
@@ -41,6 +44,11 @@ _MAYBE_NULL: dict[str, Callable[[Getter, Any], Predicate]] = {
     ">=": lambda get, other: lambda record: (value := get(record)) is not None and value >= other,
 }
 
+_TEST_MICROS = 0.15
+_PAUSE_OVERHEAD_MICROS = 0.5
+_ELEMENT_MICROS = 0.1
+"""To go through a list, for each byte of the row: an element may be as short as that."""
+
 
 class Clause(Struct):
     matches: Predicate
@@ -48,6 +56,19 @@ class Clause(Struct):
     """By path. Every match meets them all."""
     exact: bool = False
     """Whatever meets them all is a match."""
+    micros: float = _TEST_MICROS
+    micros_per_byte: float = 0.0
+    """With `micros`, the `Cost` of a test at its worst."""
+    in_parts: Callable[[Record, int], Work[bool]] | None = None
+    """Tests a record from a row of this size, with pauses."""
+
+    def matches_with_pauses(self, record: Record, row_bytes: int) -> Work[bool]:
+        """For a record that may be too costly to test in one go."""
+        micros = self.micros + self.micros_per_byte * row_bytes
+        if micros > PAUSE_MICROS and self.in_parts is not None:
+            return (yield from self.in_parts(record, row_bytes))
+        yield micros + _PAUSE_OVERHEAD_MICROS
+        return self.matches(record)
 
 
 ALWAYS = Clause(lambda record: True, {}, True)
@@ -129,7 +150,7 @@ def compare_fields(left: Reader, symbol: str, right: Reader, every: bool) -> Cla
         other = get_right(record)
         return quantifier(holds(element, other) for element in get_left(record))
 
-    return Clause(matches)
+    return Clause(matches, micros_per_byte=3 * _ELEMENT_MICROS)
 
 
 def compare_whole(reader: Reader, other: Any, negated: bool) -> Clause:
@@ -146,20 +167,22 @@ def compare_whole(reader: Reader, other: Any, negated: bool) -> Clause:
         equal = (isinstance(value, Struct) or len(value) == size) and identity_of(value) == wanted
         return equal != negated
 
-    return Clause(matches)
+    return Clause(matches, micros_per_byte=_ELEMENT_MICROS)
 
 
 def among(reader: Reader, members: Sequence[Any]) -> Clause:
     known = [member for member in members if member is not None]
-    if reader.dynamic:
-        known = [key for member in known for key in _dynamic_keys(member)]
-    return _with_keys(reader, tuple(dict.fromkeys(known)))
+    return _with_keys(reader, tuple(dict.fromkeys(_dynamic_keys(known) if reader.dynamic else known)))
 
 
-def _dynamic_keys(value: Any) -> Iterable[Key]:
-    if type(value) is float or type(value) is Decimal:
-        return [(RANKS[float], number) for number in equal_numbers(value)]
-    return readings(value).items()
+def _dynamic_keys(values: Sequence[Any]) -> Iterator[Key]:
+    """Those that any of the values equals."""
+    if len(values) > QUERY_CONVERTED_VALUES:  # the binder has seen that all are integers, or all plain text
+        return zip(repeat(RANKS[type(values[0])]), values)
+    return chain.from_iterable(
+        zip(repeat(RANKS[float]), equal_numbers(value)) if type(value) in (float, Decimal) else readings(value).items()
+        for value in values
+    )
 
 
 def _with_keys(reader: Reader, keys: tuple[Any, ...]) -> Clause:
@@ -176,9 +199,9 @@ def not_among(reader: Reader, members: Sequence[Any]) -> Clause:
     if not reader.dynamic:
         get, unwanted = reader.value, frozenset(members)
         return Clause(lambda record: (value := get(record)) is not None and value not in unwanted)
-    raw, every_reading = reader.raw, list(map(readings, members))
+    raw, every_reading = reader.raw, list(map(readings, members[:QUERY_CONVERTED_VALUES]))
     ranks = set(every_reading[0]).intersection(*every_reading)  # beside any other kind, the answer is unknown
-    keys = frozenset(chain.from_iterable(map(_dynamic_keys, members)))
+    keys = frozenset(_dynamic_keys(members))
     return Clause(lambda record: (key := dynamic_key(raw(record))) is not NULL and key[0] in ranks and key not in keys)
 
 
@@ -200,6 +223,18 @@ def is_missing(parent: Reader, step: str | int, negated: bool) -> Clause:
 
 
 def like(reader: Reader, pattern: Pattern, negated: bool) -> Clause:
+    clause, raw, fits = _like(reader, pattern, negated), reader.raw, pattern.matches_with_pauses
+    clause.micros, clause.micros_per_byte = pattern.cost
+    if fits is not None:
+
+        def in_parts(record: Record, _: int) -> Work[bool]:
+            return type(value := raw(record)) is str and (yield from fits(value)) != negated
+
+        clause.in_parts = in_parts
+    return clause
+
+
+def _like(reader: Reader, pattern: Pattern, negated: bool) -> Clause:
     raw, fits = reader.raw, pattern.matches
     if negated:
         return Clause(lambda record: type(value := raw(record)) is str and not fits(value))
@@ -221,10 +256,18 @@ def like(reader: Reader, pattern: Pattern, negated: bool) -> Clause:
 def over_elements(reader: Reader, clause: Clause, every: bool) -> Clause:
     """Lifts a clause about `reader.element` to the record."""
     elements, test = reader.raw, clause.matches
+
+    def in_parts(record: Record, _: int) -> Work[bool]:
+        for element in elements(record):
+            if (yield from clause.matches_with_pauses(element, len(element) if type(element) is str else 0)) != every:
+                return not every
+        return every
+
+    costs = 2 * _TEST_MICROS, clause.micros + clause.micros_per_byte, in_parts
     if every:
-        return Clause(lambda record: all(map(test, elements(record))))
+        return Clause(lambda record: all(map(test, elements(record))), {}, False, *costs)
     exact = clause.exact and bool(clause.conditions)
-    return Clause(lambda record: any(map(test, elements(record))), clause.conditions, exact)
+    return Clause(lambda record: any(map(test, elements(record))), clause.conditions, exact, *costs)
 
 
 def all_of(clauses: Sequence[Clause], readers: Mapping[str, Reader]) -> Clause:
@@ -248,7 +291,7 @@ def all_of(clauses: Sequence[Clause], readers: Mapping[str, Reader]) -> Clause:
             conditions[path], exact = min(several, key=lambda condition: condition.values is None), False
         else:
             conditions[path] = intersection(several)
-    return Clause(_all_true(tests), conditions, exact)
+    return _joining(clauses, True, _all_true(tests), conditions, exact)
 
 
 def any_of(clauses: Sequence[Clause], readers: Mapping[str, Reader]) -> Clause:
@@ -273,7 +316,24 @@ def any_of(clauses: Sequence[Clause], readers: Mapping[str, Reader]) -> Clause:
             return over_elements(reader, _with_keys(reader.element, keys), every=False)
         return _with_keys(reader, keys)
     conditions = {path: Condition(keys) for path, keys in shared.items()}
-    return Clause(_any_true([clause.matches for clause in clauses]), conditions)
+    return _joining(clauses, False, _any_true([clause.matches for clause in clauses]), conditions, False)
+
+
+def _joining(
+    parts: Sequence[Clause], conjunction: bool, matches: Predicate, conditions: dict[str, Condition], exact: bool
+) -> Clause:
+    micros = per_byte = 0.0
+    for part in parts:
+        micros += part.micros
+        per_byte += part.micros_per_byte
+    return Clause(matches, conditions, exact, micros, per_byte, partial(_test_each, parts, conjunction))
+
+
+def _test_each(parts: Sequence[Clause], conjunction: bool, record: Record, row_bytes: int) -> Work[bool]:
+    for part in parts:
+        if (yield from part.matches_with_pauses(record, row_bytes)) != conjunction:
+            return not conjunction
+    return conjunction
 
 
 def _all_true(tests: list[Predicate]) -> Predicate:

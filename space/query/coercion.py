@@ -1,5 +1,6 @@
 """Gives a literal or a parameter the type of the field that it is compared with, or says why it cannot have it."""
 
+import re
 import reprlib
 from collections.abc import Callable
 from contextlib import suppress
@@ -154,19 +155,23 @@ def equal_numbers(value: Any) -> tuple[Any, ...]:
     return (value,)
 
 
+may_spell = re.compile(r"-?P(?:T|[0-9])|[0-9]{4}-?(?:W|[0-9]{2}-?)[0-9]{2}|(?:urn:uuid:|{)?[-0-9a-fA-F]{32}").match
+"""False for nearly all text that is no time, duration or UUID, at far less cost than trying to read it as each."""
+
+
 def readings(value: Any) -> dict[int, Any]:
     """What a scalar is, by rank, to a dynamic value: text is also the time, duration or UUID that it spells."""
     found = {RANKS[type(value)]: value}
-    if type(value) is str and value.startswith(("P", "-P")) and len(value) <= 64:
-        with suppress(msgspec.ValidationError):
-            found[RANKS[timedelta]] = msgspec.convert(value, timedelta)
-    if type(value) is str and 8 <= len(value) <= 64:
+    if type(value) is str and len(value) <= 64 and may_spell(value):
         if value[:4].isdigit():
             with suppress(ValueError):
                 found[RANKS[date]] = date.fromisoformat(value)
             with suppress(ValueError):
                 if (moment := datetime.fromisoformat(value)).tzinfo is not None:
                     found[RANKS[datetime]] = moment
+        elif "P" in value[:2]:
+            with suppress(msgspec.ValidationError):
+                found[RANKS[timedelta]] = msgspec.convert(value, timedelta)
         if len(value) >= 32:
             with suppress(ValueError):
                 found[RANKS[UUID]] = UUID(value)

@@ -1,6 +1,16 @@
-"""Estimates of how long work on entries takes, in microseconds of one core."""
+"""Estimates of how long work on entries takes, in microseconds of one core, and of the memory that keys need."""
 
-from typing import NamedTuple
+from collections.abc import Generator, Sequence
+from itertools import chain
+from typing import Any, NamedTuple, TypeVar
+from uuid import UUID
+
+T = TypeVar("T")
+Work = Generator[float, None, T]
+"""Long work that can pause. At each pause, it yields the microseconds that it has used since the last."""
+
+PAUSE_MICROS = 1000.0
+"""About how much work there is between two pauses."""
 
 
 class Cost(NamedTuple):
@@ -18,3 +28,43 @@ class Cost(NamedTuple):
 
 
 FREE = Cost()
+
+
+def finish(work: Work[T]) -> T:
+    """Do it all, with no pause."""
+    try:
+        while True:
+            next(work)
+    except StopIteration as stop:
+        result: T = stop.value
+        return result
+
+
+def key_bytes(keys: Sequence[Any]) -> int:
+    """The memory of some keys. Equal keys have equal sizes, and a batch has the sum of its members'."""
+    if len(keys) == 1:
+        return _bytes_of(keys[0])
+    kinds = set(map(type, keys))
+    if kinds <= _NUMBERS:
+        return _SMALL_BYTES * len(keys)
+    if kinds == {tuple}:
+        parts = list(chain.from_iterable(keys))
+        return _TUPLE_BYTES * len(keys) + 8 * len(parts) + key_bytes(parts)
+    if kinds == {str} and all(map(str.isascii, keys)):
+        return _TEXT_BYTES * len(keys) + sum(map(len, keys))
+    return sum(map(_bytes_of, keys))
+
+
+_NUMBERS = {int, float}
+_SMALL_BYTES, _TUPLE_BYTES, _TEXT_BYTES, _UUID_BYTES = 32, 48, 56, 112
+
+
+def _bytes_of(key: Any) -> int:
+    kind = type(key)
+    if kind is int:
+        return _SMALL_BYTES
+    if kind is str or kind is bytes:
+        return _TEXT_BYTES + len(key) * (1 if kind is bytes or key.isascii() else 2)
+    if kind is tuple or kind is frozenset:
+        return _TUPLE_BYTES + 8 * len(key) + sum(map(_bytes_of, key))
+    return _UUID_BYTES if kind is UUID else _SMALL_BYTES

@@ -5,7 +5,7 @@ from itertools import islice
 from typing import Literal
 
 from space.wire.errors import TooLarge
-from space.wire.limits import QUERY_BYTES
+from space.wire.limits import QUERY_BYTES, QUERY_TOKENS, QUERY_VALUES
 
 NAME = r"[^\W\d]\w*"
 INTEGER_DIGITS = 40
@@ -44,7 +44,10 @@ def tokenize(source: str) -> tuple[list[str], list[str]]:
     """The tokens as written, and in capitals, to compare with keywords and symbols. Two empty ones are the end."""
     if len(source) > QUERY_BYTES or len(source.encode(errors="replace")) > QUERY_BYTES:
         raise TooLarge(f"query text is limited to {QUERY_BYTES:,} bytes; pass long values as parameters, as in IN ?")
-    texts = [*_TOKEN.findall(source.rstrip()), "", ""]
+    gaps_and_tokens = _TOKEN.split(source.rstrip(), QUERY_TOKENS)
+    if gaps_and_tokens[-1]:
+        raise TooLarge(f"a query has at most {QUERY_TOKENS:,} names, values and symbols; pass many values with IN ?")
+    texts = [*gaps_and_tokens[1::2], "", ""]
     return texts, list(map(str.upper, texts)) if source.isascii() else [t.upper() if t.isascii() else "" for t in texts]
 
 
@@ -72,9 +75,17 @@ def unquoted(token: str) -> str:
 
 
 def members_of(long_list: str) -> list[int] | list[str]:
-    if "'" in long_list:
-        return [text[1:-1].replace("''", "'") for text in _find_texts(long_list)]
-    return list(map(int, map(str.strip, long_list[1:-1].split(","))))
+    has_texts = "'" in long_list
+    members = _find_texts(long_list) if has_texts else long_list[1:-1].split(",")
+    if len(members) > QUERY_VALUES:
+        raise too_many_values()
+    if has_texts:
+        return [text[1:-1].replace("''", "'") for text in members]
+    return list(map(int, map(str.strip, members)))
+
+
+def too_many_values() -> TooLarge:
+    return TooLarge(f"a query has at most {QUERY_VALUES:,} values; split it into several calls")
 
 
 def about_stray(character: str) -> str:

@@ -8,18 +8,24 @@ import re
 import sys
 from collections.abc import Callable
 
+from space.query.cost import PAUSE_MICROS, Cost, Work
 from space.query.faults import Fault
 from space.wire.errors import TooLarge
-from space.wire.limits import QUERY_BYTES
+from space.wire.limits import PATTERN_CHARS
 
 _Piece = list[str | None]
 """Characters, with None for `_`."""
 
+_FIND_MICROS = 0.002
+"""For each character that `str.find` passes."""
+_COMPARISON_MICROS = 0.004
+"""For each character of a piece, at each place where a regular expression tries it."""
+
 
 class Pattern:
     def __init__(self, text: str, escape: str | None, ignore_case: bool, at: int) -> None:
-        if len(text) > QUERY_BYTES:
-            raise TooLarge(f"a LIKE pattern is limited to {QUERY_BYTES:,} characters")
+        if len(text) > PATTERN_CHARS:
+            raise TooLarge(f"a LIKE pattern is limited to {PATTERN_CHARS:,} characters")
         pieces = _split(text, escape, at)
         first = pieces[0]
         fixed = first[: first.index(None)] if None in first else first
@@ -31,7 +37,16 @@ class Pattern:
         self.is_prefix = all_fixed and len(pieces) == 2 and not pieces[1]
         """Everything that starts with the prefix matches."""
         plain = not ignore_case and not any(None in piece for piece in pieces)
-        self.matches = _plain_matcher(list(map(_literal, pieces))) if plain else _matcher(pieces, ignore_case)
+        searched = max(map(len, pieces[1:-1]), default=0)
+        per_byte = 0.0 if not searched else _FIND_MICROS if plain else _COMPARISON_MICROS * (2 + searched)
+        self.cost = Cost(0.2 * len(pieces) + _COMPARISON_MICROS * len(text), per_byte)
+        self.matches: Callable[[str], bool]
+        self.matches_with_pauses: Callable[[str], Work[bool]] | None = None
+        if plain:
+            self.matches = _plain_matcher(list(map(_literal, pieces)))
+        else:
+            expressions = _Expressions(pieces, ignore_case)
+            self.matches, self.matches_with_pauses = expressions.matches, expressions.matches_with_pauses
 
 
 def after_prefix(prefix: str) -> str | None:
@@ -87,27 +102,47 @@ def _plain_matcher(pieces: list[str]) -> Callable[[str], bool]:
     return matches
 
 
-def _matcher(pieces: list[_Piece], ignore_case: bool) -> Callable[[str], bool]:
-    flags = re.DOTALL | (re.IGNORECASE if ignore_case else 0)
-    compiled = [
-        re.compile("".join("." if character is None else re.escape(character) for character in piece), flags)
-        for piece in pieces
-    ]
-    if len(compiled) == 1:
-        whole = compiled[0].fullmatch
-        return lambda text: whole(text) is not None
-    first, *middle, last = compiled
-    first_length, last_length = len(pieces[0]), len(pieces[-1])
+class _Expressions:
+    """A regular expression for each piece. Searching for one may compare all of it at every place in the text."""
 
-    def matches(text: str) -> bool:
-        start, end = first_length, len(text) - last_length
-        if start > end or not first.match(text) or not last.match(text, end):
+    def __init__(self, pieces: list[_Piece], ignore_case: bool) -> None:
+        flags = re.DOTALL | (re.IGNORECASE if ignore_case else 0)
+        compiled = [
+            re.compile("".join("." if character is None else re.escape(character) for character in piece), flags)
+            for piece in pieces
+        ]
+        self._has_one_piece = len(pieces) == 1
+        self._first, self._last = compiled[0], compiled[-1]
+        self._first_length, self._last_length = len(pieces[0]), len(pieces[-1])
+        self._middle = list(zip(compiled, map(len, pieces)))[1:-1]
+
+    def matches(self, text: str) -> bool:
+        if not self._ends_fit(text):
             return False
-        for piece in middle:
-            found = piece.search(text, start, end)
-            if found is None:
+        start, end = self._first_length, len(text) - self._last_length
+        for piece, _ in self._middle:
+            if (found := piece.search(text, start, end)) is None:
                 return False
             start = found.end()
         return True
 
-    return matches
+    def matches_with_pauses(self, text: str) -> Work[bool]:
+        if not self._ends_fit(text):
+            return False
+        start, end = self._first_length, len(text) - self._last_length
+        for piece, length in self._middle:
+            place_micros = _COMPARISON_MICROS * (2 + length)
+            places = 1 + int(PAUSE_MICROS / place_micros)
+            while (found := piece.search(text, start, min(end, start + places + length - 1))) is None:
+                yield place_micros * min(places, end - start + 1)
+                if (start := start + places) >= end:
+                    return False
+            yield place_micros * (found.start() - start + 1)
+            start = found.end()
+        return True
+
+    def _ends_fit(self, text: str) -> bool:
+        if self._has_one_piece:
+            return self._first.fullmatch(text) is not None
+        end = len(text) - self._last_length
+        return self._first_length <= end and bool(self._first.match(text) and self._last.match(text, end))

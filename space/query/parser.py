@@ -8,11 +8,12 @@ from functools import lru_cache
 from typing import TypeVar
 
 from space.query import syntax
+from space.query.cost import Work, finish
 from space.query.faults import Fault, shorten
 from space.query.lexer import INTEGER_DIGITS, Kind, about_stray, kind_of, members_of, tokenize, unquoted
 from space.query.syntax import EACH, RESERVED, Constant, Expression, Operand, Parameter, Path, Steps, Value
 from space.wire.errors import TooLarge
-from space.wire.limits import KIB, QUERY_DEPTH
+from space.wire.limits import NAME_CHARS, QUERY_COLUMNS, QUERY_DEPTH
 
 T = TypeVar("T")
 
@@ -21,12 +22,15 @@ _WORD_CONSTANTS = {"NULL": None, "TRUE": True, "FALSE": False}
 _FUNCTIONS = ("COUNT", "SUM", "MIN", "MAX", "AVG")
 _AFTER_CONDITION = frozenset({"AND", "OR", ")", ";", "ORDER", "GROUP", "HAVING", "LIMIT", "OFFSET"})
 _AFTER_FIELD = frozenset({*_OPERATORS, ".", "[", "IS", "IN", "BETWEEN", "LIKE", "ILIKE", "AND", "OR"})
+_TOKENS_PER_PAUSE = 1000
+_TOKEN_MICROS = 1.0
+_MEMBER_MICROS = 0.3
 
 
 class _Parser:
     def __init__(self, text: str) -> None:
         self._texts, self._words = tokenize(text)
-        self._index = 0
+        self._index = self._paused_at = 0
         self._word = self._words[0]
         """Of the next token."""
         self._plain_fields: dict[str, Steps] = {}
@@ -34,20 +38,21 @@ class _Parser:
         self._depth = 0
         self._parameters: list[Parameter] = []
 
-    def query(self) -> syntax.Query:
+    def query(self) -> Work[syntax.Query]:
         if self._word == "WHERE" and self._texts[1] and self._peek() not in _AFTER_FIELD:
             self._advance()
         if self._word == "SELECT" and (self._peek() == "*" or "FROM" in self._words):
             raise Fault("only the part after WHERE belongs here; a whole SELECT goes to select()", self._index)
         lone_limit = self._word == "LIMIT" and (self._peek().isdigit() or self._peek() == "?")
-        where = None if self._kind() == "end" or self._at_clause("ORDER") or lone_limit else self._expression()
+        has_condition = not (self._kind() == "end" or self._at_clause("ORDER") or lone_limit)
+        where = (yield from self._expression()) if has_condition else None
         order = self._order()
         if self._word == "LIMIT":
             raise Fault("LIMIT belongs to select(); pass limit= to this call", self._index)
         self._end("a comma or the end of the query" if order else "AND, OR, ORDER BY or the end of the query")
         return syntax.Query(where, order, tuple(self._parameters))
 
-    def select(self) -> syntax.Select:
+    def select(self) -> Work[syntax.Select]:
         self._expect("SELECT")
         distinct = self._peek() not in (",", "FROM", "AS", ".", "[") and self._accept("DISTINCT")
         at = self._index
@@ -56,9 +61,9 @@ class _Parser:
         names = [self._name("a type's name")]
         while self._accept("."):
             names.append(self._name("a type's name"))
-        where = self._expression() if self._accept("WHERE") else None
+        where = (yield from self._expression()) if self._accept("WHERE") else None
         group = self._list(self._operand) if self._clause("GROUP") else ()
-        having = self._expression() if self._accept("HAVING") else None
+        having = (yield from self._expression()) if self._accept("HAVING") else None
         order = self._order()
         limit = self._value("a number or ?") if self._accept("LIMIT") else None
         offset = self._value("a number or ?") if self._accept("OFFSET") else None
@@ -90,23 +95,25 @@ class _Parser:
             raise Fault("nulls always sort last", self._index)
         return syntax.Ordering(by, descending)
 
-    def _expression(self) -> Expression:
+    def _expression(self) -> Work[Expression]:
         at = self._index
         alternatives = []
         while True:
-            term = self._factor()
+            term = yield from self._factor()
             if self._word == "AND":
                 parts = [term]
                 while self._accept("AND"):
-                    parts.append(self._factor())
+                    parts.append((yield from self._factor()))
                 term = syntax.And(term.at, tuple(parts))
             alternatives.append(term)
             if not self._accept("OR"):
                 return alternatives[0] if len(alternatives) == 1 else syntax.Or(at, tuple(alternatives))
 
-    def _factor(self) -> Expression:
+    def _factor(self) -> Work[Expression]:
+        if self._index > self._paused_at + _TOKENS_PER_PAUSE:
+            yield self._pause()
         if self._word not in ("NOT", "("):
-            return self._test()
+            return (yield from self._test())
         at, is_not = self._index, self._word == "NOT"
         self._advance()
         self._depth += 1
@@ -114,14 +121,14 @@ class _Parser:
             raise TooLarge(f"a query may nest brackets and NOT at most {QUERY_DEPTH} levels deep")
         inner: Expression
         if is_not:
-            inner = syntax.Not(at, self._factor())
+            inner = syntax.Not(at, (yield from self._factor()))
         else:
-            inner = self._expression()
+            inner = yield from self._expression()
             self._expect(")", "AND, OR or a closing bracket")
         self._depth -= 1
         return inner
 
-    def _test(self) -> Expression:
+    def _test(self) -> Work[Expression]:
         left = self._operand()
         at = self._index
         if operator := _OPERATORS.get(self._word):
@@ -134,7 +141,7 @@ class _Parser:
             return syntax.IsNull(at, left, negated, missing)
         negated = self._accept("NOT")
         if self._accept("IN"):
-            return syntax.In(at, left, self._members(), negated)
+            return syntax.In(at, left, (yield from self._members()), negated)
         if self._accept("BETWEEN"):
             low = self._operand()
             self._expect("AND")
@@ -150,15 +157,25 @@ class _Parser:
             raise self._unexpected("a comparison such as =, <, IN, BETWEEN, LIKE or IS NULL")
         return syntax.Comparison(left.at, left, "=", Constant(left.at, True))
 
-    def _members(self) -> tuple[Operand, ...] | Value:
+    def _members(self) -> Work[tuple[Operand, ...] | Value]:
         if self._word == "?":
             return self._parameter()
         if self._kind() == "list":
-            return Constant(self._index, members_of(self._advance()))
+            listed = Constant(self._index, members_of(self._advance()))
+            yield _MEMBER_MICROS * len(listed.value)
+            return listed
         self._expect("(", "a list in brackets, or ?")
-        members = () if self._word == ")" else self._list(self._operand)
+        members = [] if self._word == ")" else [self._operand()]
+        while self._accept(","):
+            members.append(self._operand())
+            if self._index > self._paused_at + _TOKENS_PER_PAUSE:
+                yield self._pause()
         self._expect(")", "a comma or a closing bracket")
-        return members
+        return tuple(members)
+
+    def _pause(self) -> float:
+        tokens, self._paused_at = self._index - self._paused_at, self._index
+        return tokens * _TOKEN_MICROS
 
     def _operand(self) -> Operand:
         """Long chains are mostly whole numbers and fields that came before, so those are looked for first."""
@@ -246,6 +263,8 @@ class _Parser:
         elements = [element()]
         while self._accept(","):
             elements.append(element())
+            if len(elements) > QUERY_COLUMNS:
+                raise TooLarge(f"a SELECT, GROUP BY or ORDER BY has at most {QUERY_COLUMNS:,} items")
         return tuple(elements)
 
     def _at_clause(self, word: str) -> bool:
@@ -293,16 +312,22 @@ class _Parser:
         return Fault(f"expected {expected}, but found {found}", self._index)
 
 
-def _cached(rule: Callable[[_Parser], T]) -> Callable[[str], T]:
-    """Remembers many short texts and a few long ones, 2 Mi characters in all."""
-
-    def parse(text: str) -> T:
-        return rule(_Parser(text))
-
-    short, long = lru_cache(1024)(parse), lru_cache(16)(parse)
-    return lambda text: short(text) if len(text) <= KIB else long(text) if len(text) <= 64 * KIB else parse(text)
+def parse(text: str, is_select: bool) -> Work[syntax.Query | syntax.Select]:
+    parser = _Parser(text)
+    yield len(text) * _TOKEN_MICROS / 10
+    return (yield from parser.select() if is_select else parser.query())
 
 
-query_tree = _cached(_Parser.query)
-select_tree = _cached(_Parser.select)
-path_tree = _cached(_Parser.lone_path)
+def query_tree(text: str) -> syntax.Query:
+    return finish(_Parser(text).query())
+
+
+def path_tree(text: str) -> Steps:
+    return (_short_path_tree if len(text) <= NAME_CHARS else _path_tree)(text)
+
+
+def _path_tree(text: str) -> Steps:
+    return _Parser(text).lone_path()
+
+
+_short_path_tree = lru_cache(1024)(_path_tree)

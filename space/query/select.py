@@ -9,19 +9,23 @@ from space.query import syntax
 from space.query.accumulators import Accumulator, Grouping, GroupPlan, OpenProjection, Projection, Window
 from space.query.aggregates import Fold, fold_of
 from space.query.binder import Binder, Parameters, value_of
-from space.query.bound import Bound, Prepared, Scope
+from space.query.bound import Bound, Prepared, prepared
 from space.query.coercion import show
 from space.query.columns import Reader, catalog_of
+from space.query.cost import Cost, finish
 from space.query.faults import Fault, shorten
 from space.query.keys import Getter, plain
 from space.query.ordering import explicit_order, joined, sort_key
-from space.query.parser import select_tree
+from space.query.parsed import Parsed, Scope
 from space.query.paths import NULL_LIST
 from space.query.syntax import Aggregate, Constant, Operand, Path, Reference, Steps, spell
-from space.wire.limits import INT_MAX
+from space.wire.errors import TooLarge
+from space.wire.limits import INT_MAX, QUERY_COLUMNS
 from space.wire.schema import Schema
 
 _MSGPACK_KINDS = frozenset({"bool", "int", "float", "str", "bytes"})
+_COLUMN_MICROS = 0.7
+_ELEMENT_MICROS = 0.1
 
 
 class BoundSelect(Struct, frozen=True, eq=False):
@@ -38,6 +42,8 @@ class BoundSelect(Struct, frozen=True, eq=False):
     plain: bool
     """Its rows hold only stored values of msgpack's own types."""
     start: Callable[[], Accumulator]
+    cost: Cost
+    """Of feeding it a record, and of the row that may come of that."""
 
 
 _Starter = Callable[[Parameters, list[str], int, int | None], Callable[[], Accumulator]]
@@ -50,6 +56,7 @@ class PreparedSelect(Struct, frozen=True, eq=False):
     columns: list[str]
     fields: frozenset[str] | None
     starter: _Starter
+    cost: Cost
     row_per_record: bool = False
     only_a_count: bool = False
     plain: bool = False
@@ -61,36 +68,25 @@ class PreparedSelect(Struct, frozen=True, eq=False):
             offset = 0 if tree.offset is None else _count(tree.offset, parameters, "OFFSET") or 0
             start = self.starter(parameters, columns, offset, limit)
         except Fault as fault:
-            raise fault.shown_in(self.where.text) from None
+            raise fault.shown_in(self.where.parsed.text) from None
         needed = min(limit + offset, INT_MAX) if limit is not None and self.row_per_record else None
         counts_only = self.only_a_count and limit is None and not offset
-        return BoundSelect(where, columns, needed, counts_only, self.fields, self.plain, start)
+        return BoundSelect(where, columns, needed, counts_only, self.fields, self.plain, start, self.cost)
 
 
-class Statement:
-    def __init__(self, sql: str, tree: syntax.Select) -> None:
-        self._sql = sql
-        self._tree = tree
-        self.type_name = tree.type_name
-
-    def prepare(self, schema: Schema) -> PreparedSelect:
-        try:
-            return _Preparer(self._sql, self._tree, schema).prepared()
-        except Fault as fault:
-            raise fault.shown_in(self._sql) from None
-
-
-def parse_select(sql: str) -> Statement:
+def prepare_select(schema: Schema, sql: str | Parsed) -> PreparedSelect:
+    parsed = finish(Parsed.of(sql, is_select=True)) if isinstance(sql, str) else sql
     try:
-        return Statement(sql, select_tree(sql))
+        return _Preparer(parsed, schema).prepared()
     except Fault as fault:
-        raise fault.shown_in(sql) from None
+        raise fault.shown_in(parsed.text) from None
 
 
 class _Preparer:
-    def __init__(self, sql: str, tree: syntax.Select, schema: Schema) -> None:
-        self._sql = sql
-        self._tree = tree
+    def __init__(self, parsed: Parsed, schema: Schema) -> None:
+        assert isinstance(parsed.tree, syntax.Select)
+        self._parsed = parsed
+        self._tree = tree = parsed.tree
         self._open_star = tree.items is None and schema.fields is None
         self._filtered = Scope(catalog_of(schema))
         self._selected = Scope(catalog_of(schema))
@@ -101,6 +97,7 @@ class _Preparer:
         self._slots: dict[str, Reader] = {}
         """What a finished group holds, by its canonical text."""
         self._folds: list[Fold] = []
+        self._folded: list[Reader] = []
 
     def prepared(self) -> PreparedSelect:
         tree = self._tree
@@ -113,7 +110,7 @@ class _Preparer:
         tree = self._tree
         readers = [self._selected.resolve(source) for source in self._sources]
         order = explicit_order([(self._filtered.resolve(self._named(term.by)), term) for term in tree.order])
-        where = self._filtered.prepared(self._sql, tree.where, tree.parameters, order, imply=True)
+        where = prepared(self._parsed, self._filtered, order, imply=True)
         outputs, open_star = list(map(_output, readers)), self._open_star
         identity = self._identity([OpenProjection.identity] if open_star else [reader.identity for reader in readers])
 
@@ -123,7 +120,9 @@ class _Preparer:
             return lambda: Projection(outputs, Window(identity, offset, limit))
 
         plain = not open_star and all(reader.kind.name in _MSGPACK_KINDS for reader in readers)
-        return PreparedSelect(tree, where, self._columns, self._fields(), starter, not tree.distinct, plain=plain)
+        return PreparedSelect(
+            tree, where, self._columns, self._fields(), starter, _cost(readers), not tree.distinct, plain=plain
+        )
 
     def _grouped(self) -> PreparedSelect:
         tree = self._tree
@@ -140,9 +139,13 @@ class _Preparer:
                 self._slots[reader.path] = Reader(reader.path, "", reader.kind, itemgetter(len(self._slots)))
                 grouped.append(reader)
         readers = [self._slot(source) for source in self._sources]
-        where = self._filtered.prepared(self._sql, tree.where, tree.parameters, [], imply=False)
-        having = None if tree.having is None else Binder(self._tested).build(tree.having)
+        where = prepared(self._parsed, self._filtered, [], imply=False)
+        binder = Binder(self._tested)
+        having = None if tree.having is None else finish(binder.build(tree.having))
+        if binder.size > QUERY_COLUMNS:
+            raise TooLarge(f"HAVING has at most {QUERY_COLUMNS:,} tests")
         order = explicit_order([(self._slot(self._named(term.by)), term) for term in tree.order])
+        cost = _cost([*grouped, *self._folded, *readers]).plus(Cost(_COLUMN_MICROS * (binder.size + len(order))))
         plan = GroupPlan(
             joined([reader.identity for reader in grouped]) if grouped else None,
             [reader.value for reader in grouped],
@@ -150,6 +153,7 @@ class _Preparer:
             None,
             sort_key(order),
             list(map(_output, readers)),
+            cost.per_entry,
         )
         identity = self._identity([reader.identity for reader in readers])
 
@@ -158,7 +162,7 @@ class _Preparer:
             return lambda: Grouping(tested, Window(identity, offset, limit))
 
         only_a_count = having is None and len(readers) == 1 and list(self._slots) == ["count(*)"]
-        return PreparedSelect(tree, where, self._columns, self._fields(), starter, only_a_count=only_a_count)
+        return PreparedSelect(tree, where, self._columns, self._fields(), starter, cost, only_a_count=only_a_count)
 
     def _named(self, term: Operand) -> Reference:
         """What a term of GROUP BY or ORDER BY stands for: it may be a column's alias or position."""
@@ -182,7 +186,9 @@ class _Preparer:
             if isinstance(node, Path):
                 self._selected.resolve(node)
                 raise Fault(f"{shorten(text)} must be in GROUP BY, or inside an aggregate such as max()", node.at)
-            fold = fold_of(node, None if node.argument is None else self._selected.resolve(node.argument))
+            argument = None if node.argument is None else self._selected.resolve(node.argument)
+            self._folded += [argument] if argument else []
+            fold = fold_of(node, argument)
             self._folds.append(fold)
             self._slots[text] = Reader(text, "", fold.kind, itemgetter(len(self._slots)))
         return self._slots[text]
@@ -192,6 +198,13 @@ class _Preparer:
 
     def _fields(self) -> frozenset[str] | None:
         return None if self._tree.items is None else frozenset(self._filtered.fields | self._selected.fields)
+
+
+def _cost(readers: Sequence[Reader]) -> Cost:
+    """Lists and dicts are copied, element by element. Any untyped field may be one, but they share the row's bytes."""
+    lists = sum(reader.many or not reader.scalar for reader in readers)
+    untyped = not readers or any(reader.dynamic for reader in readers)
+    return Cost(_COLUMN_MICROS * (1 + len(readers)), _ELEMENT_MICROS * (lists + untyped / 4))
 
 
 def _count(node: syntax.Value, parameters: Parameters, clause: str) -> int | None:

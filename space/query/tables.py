@@ -5,18 +5,23 @@ from collections.abc import Iterable, Iterator
 from math import isqrt
 from typing import Any
 
+from space.query.cost import key_bytes
 from space.query.keys import Key
 
 FIRST_PART_KEYS = 20_000
+SLOT_BYTES = 50
+_EMPTY_BYTES = 400
 _HASH_CLASSES = 16_381
 
 
 class Table:
-    __slots__ = ("_first", "_shards")
+    __slots__ = ("_first", "_shards", "bytes")
 
     def __init__(self) -> None:
         self._first: dict[Key, Any] = {}
         self._shards: defaultdict[int, dict[Key, Any]] = defaultdict(dict)
+        self.bytes = _EMPTY_BYTES
+        """With the keys that `unseen` has added."""
 
     def part(self, key: Key) -> dict[Key, Any]:
         """The dict that has this key, or should get it."""
@@ -28,12 +33,14 @@ class Table:
 
     def unseen(self, things: Iterable[Any], keys: Iterable[Key]) -> list[Any]:
         """The things whose keys are new. Those keys are added."""
-        fresh = []
+        fresh, added = [], []
         for thing, key in zip(things, keys):
             part = self.part(key)
             if key not in part:
                 part[key] = None
                 fresh.append(thing)
+                added.append(key)
+        self.bytes += SLOT_BYTES * len(added) + key_bytes(added)
         return fresh
 
     def release(self) -> Iterator[list[Any]]:

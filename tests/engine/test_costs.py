@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import msgspec
 import pytest
 
-from space.engine import selection, waitlist
+from space.engine import waitlist
+from space.engine.filters import Filter
 from space.index.keyed import HashIndex
 from space_client import aio, entry
 
@@ -61,8 +62,8 @@ def test_an_indexed_call_costs_what_its_matches_cost(space, examined, call):
 
 @pytest.mark.parametrize("query", ["size = {0} ORDER BY owner", "size BETWEEN {0} AND {0}.5 ORDER BY owner"])
 def test_an_entry_is_tested_only_for_the_views_that_might_want_it(space, monkeypatch, query):
-    tested, test = [], selection._test_records
-    monkeypatch.setattr(selection, "_test_records", lambda *args: tested.extend(args[1]) or test(*args))
+    tested, test = [], Filter.__call__
+    monkeypatch.setattr(Filter, "__call__", lambda *args: tested.extend(args[1]) or test(*args))
     fill(space, [Job(id, 1, 10 * (id % 30), -id) for id in range(3000)])
     queries = [query.format(10 * kind) for kind in range(30)]
     assert [space.read(Job, text).id for text in queries] == list(range(2970, 3000))
@@ -112,8 +113,8 @@ def test_a_write_does_not_test_ten_thousand_waiters(monkeypatch, query):
     tests = []
     crowd = waitlist.Crowd
 
-    def counting(line, matches, in_words):
-        return crowd(line, lambda record: tests.append(1) or matches(record), in_words)
+    def counting(line, matches, *rest):
+        return crowd(line, lambda record: tests.append(1) or matches(record), *rest)
 
     monkeypatch.setattr(waitlist, "Crowd", counting)
 

@@ -71,7 +71,7 @@ def test_a_view_built_for_a_first_call_still_warns_of_what_it_passes_over(tiny, 
 def test_one_off_queries_push_out_no_repeated_one_and_leave_little(space, calls_of, monkeypatch):
     monkeypatch.setattr(queries, "SELECTIONS_KEPT", 8)
     monkeypatch.setattr(queries, "SIGHTINGS_KEPT", 8)
-    monkeypatch.setattr(queries, "PREPARED_KEPT", 8)
+    monkeypatch.setattr(queries, "MOST_BYTES", 48_000)
     space.define(Item)
     bound = calls_of(queries.Queries, "select")
     space.count(Item, "size = 1")

@@ -1,6 +1,6 @@
 """The schema of the generator's entries, and short ways to run a query over records."""
 
-from space.query import parse_select, prepare, split_template
+from space.query import prepare, prepare_select, split_template
 from space.wire import values
 from space.wire.rows import RowCodec
 from space.wire.schema import Field, Kind, Schema
@@ -71,13 +71,14 @@ def positions(schema, records, where, *params):
 
 def rows_of(bound, records, batch=7):
     found = run(bound.where, records)[: bound.needed]
-    accumulator = bound.start()
+    accumulator, rows = bound.start(), []
     for start in range(0, len(found), batch):
-        if not accumulator.add(found[start : start + batch]):
+        if accumulator.full:
             break
-    return [row for chunk in accumulator.finish() for row in chunk]
+        rows += accumulator.add(found[start : start + batch], 0)
+    return rows + [row for chunk in accumulator.finish() for row in chunk]
 
 
 def select(schema, records, sql, *params):
-    bound = parse_select(sql).prepare(schema).bind(params)
+    bound = prepare_select(schema, sql).bind(params)
     return [dict(zip(bound.columns, row, strict=True)) for row in rows_of(bound, records)]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from space.query import NULL, Column, parse_select
+from space.query import NULL, Column, prepare_select
 from space.wire.rows import RowCodec
 from space.wire.values import pack
 
@@ -37,7 +37,7 @@ def test_select(schema, seed):
     oracle = Oracle(entries)
     for _ in range(500):
         case = generator.select("Sample")
-        bound = parse_select(case.text).prepare(schema).bind(case.params)
+        bound = prepare_select(schema, case.text).bind(case.params)
         assert_same_rows(rows_of(bound, records), oracle.rows(case), case)
 
 
@@ -47,7 +47,7 @@ def test_the_declared_fields_are_enough(schema, seed):
     rows = codec.from_plain([pack(as_dict(entry)) for entry in entries])
     for _ in range(100):
         case = generator.select("Sample")
-        bound = parse_select(case.text).prepare(schema).bind(case.params)
+        bound = prepare_select(schema, case.text).bind(case.params)
         if schema is OPEN:
             narrow = [{name: record[name] for name in bound.fields} for record in records]
         else:

@@ -4,7 +4,7 @@ from datetime import date, datetime
 
 import pytest
 
-from space.query import Column, kind_at, parse_select
+from space.query import Column, kind_at, prepare_select
 from space.wire.errors import QueryError, TooLarge
 from space.wire.limits import QUERY_BYTES, QUERY_DEPTH
 
@@ -13,7 +13,7 @@ from .samples import OPEN, TYPED, bind, positions
 
 def refusal(text, params):
     with pytest.raises(QueryError) as caught:
-        parse_select(text).prepare(TYPED).bind(params) if text.startswith("SELECT") else bind(TYPED, text, params)
+        prepare_select(TYPED, text).bind(params) if text.startswith("SELECT") else bind(TYPED, text, params)
     return str(caught.value)
 
 
@@ -118,7 +118,7 @@ def test_the_depth_limit():
         return "a = 0 OR a > 0 AND (" * levels + "a = 1" + ")" * levels
 
     assert positions(OPEN, [{"a": 2}, {"a": 1}], nested(QUERY_DEPTH)) == [1]
-    for text in (nested(QUERY_DEPTH + 1), "NOT " * 100_000 + "a", "(" * 100_000, "a" + ".a" * 100_000):
+    for text in (nested(QUERY_DEPTH + 1), "NOT " * 40_000 + "a", "(" * 40_000, "a" + ".a" * 40_000):
         with pytest.raises(TooLarge, match="100 levels"):
             bind(OPEN, text, ())
 

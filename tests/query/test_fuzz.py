@@ -11,7 +11,7 @@ from decimal import Decimal
 
 import pytest
 
-from space.query import Column, canonical, parse_select
+from space.query import Column, canonical, prepare_select
 from space.wire.errors import QueryError, TooLarge
 
 from .generate import POOLS, Generator
@@ -52,7 +52,7 @@ def attempt(schema, records, generator, rng):
         if form == "query":
             run(bind(schema, text, params, partial=rng.random() < 0.2), records)
         elif form == "select":
-            rows_of(parse_select(text).prepare(schema).bind(params), records)
+            rows_of(prepare_select(schema, text).bind(params), records)
         elif form == "template":
             run(bind(schema, {path: value}, ()), records)
         else:

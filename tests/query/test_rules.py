@@ -8,8 +8,9 @@ from uuid import UUID
 import pytest
 from sortedcontainers import SortedList
 
-from space.query import EACH, NULL, TOP, Column, Condition, canonical, parse_select, path_steps
+from space.query import EACH, NULL, TOP, Column, Condition, Parsed, canonical, path_steps, prepare_select
 from space.query.accumulators import CHUNK_ROWS
+from space.query.cost import finish
 from space.query.tables import FIRST_PART_KEYS
 from space.wire.schema import Field, Kind, Schema
 
@@ -134,7 +135,7 @@ def test_keywords_as_names():
     assert positions(OPEN, records, "where = 2") == positions(OPEN, records, "WHERE order = 1") == [1]
     rows = select(OPEN, records, "select group, sum(count) from order where order > 0 group by group order by group;")
     assert rows == [{"group": 1, "sum(count)": 7}]
-    assert parse_select('SELECT * FROM "my type"').type_name == "my type"
+    assert finish(Parsed.of('SELECT * FROM "my type"', is_select=True)).type_name == "my type"
 
 
 def test_an_optional_filter():
@@ -220,22 +221,21 @@ def test_durations_add_up():
     ],
 )
 def test_what_a_select_needs(sql, needed, counts_only, read):
-    bound = parse_select(sql).prepare(TYPED).bind(())
+    bound = prepare_select(TYPED, sql).bind(())
     assert (bound.needed, bound.counts_only, bound.fields) == (needed, counts_only, read)
 
 
 def test_a_select_stops_when_it_has_enough():
-    accumulator = parse_select("SELECT DISTINCT a FROM T LIMIT 2").prepare(OPEN).bind(()).start()
-    assert accumulator.add([{"a": 1}, {"a": 1.0}])
-    assert not accumulator.add([{"a": True}, {"a": 3}])
-    assert list(accumulator.finish()) == [[[1], [True]]]
+    accumulator = prepare_select(OPEN, "SELECT DISTINCT a FROM T LIMIT 2").bind(()).start()
+    assert accumulator.add([{"a": 1}, {"a": 1.0}], 0) == [[1]] and not accumulator.full
+    assert accumulator.add([{"a": True}, {"a": 3}], 0) == [[True]] and accumulator.full
 
 
-@pytest.mark.parametrize("rest", ["", "GROUP BY a ORDER BY a DESC"])
-def test_large_results_come_in_chunks(rest):
+@pytest.mark.parametrize(("items", "rest"), [("*", ""), ("a", "GROUP BY a ORDER BY a DESC")])
+def test_large_results_come_in_chunks(items, rest):
     count = 3 * CHUNK_ROWS + 5
-    accumulator = parse_select(f"SELECT a FROM T {rest}").prepare(OPEN).bind(()).start()
-    accumulator.add([{"a": number} for number in range(count)])
+    accumulator = prepare_select(OPEN, f"SELECT {items} FROM T {rest}").bind(()).start()
+    accumulator.add([{"a": number} for number in range(count)], 0)
     chunks = list(accumulator.finish())
     assert max(map(len, chunks)) <= CHUNK_ROWS
     assert [row[0] for chunk in chunks for row in chunk] == sorted(range(count), reverse=bool(rest))

@@ -1,16 +1,15 @@
 """Routes for the calls that look at entries."""
 
 import asyncio
-import heapq
 from functools import partial
-from itertools import islice
+from itertools import groupby
 from typing import Any
 
 from msgspec import structs
 
 from space.cluster.client import Client, answers_of
 from space.cluster.fanout import Fanout, Work, broadcast, routes, total
-from space.cluster.merging import Item, as_entries, fair_share, found, items_of, merged, order_of, records_of
+from space.cluster.merging import Item, as_entries, fair_share, found, items_of, merged, order_of
 from space.cluster.routes.taking import noted, queue
 from space.engine.handlers import selecting
 from space.engine.handlers.reading import ambiguous
@@ -19,10 +18,8 @@ from space.query import BoundSelect
 from space.wire import limits
 from space.wire.commands import Await, Count, Expect, Explain, Get, Read, Scan, Select
 from space.wire.peers import Gather, Locate
-from space.wire.results import Data, Entries, Selected
+from space.wire.results import Data, Entries, Selected, spread
 from space.wire.values import pack, unpack
-
-RECORDS_PER_SLICE = 2_000
 
 
 @routes(Count)
@@ -150,18 +147,24 @@ async def _select(client: Client, command: Select, bound: BoundSelect, selection
         counts = [unpack(answer.parts[0])[0][0] for answer in await broadcast(client, homes, command)]
         return Selected(bound.columns, [pack([[sum(counts)]])])
     gathers = client.ask_each(homes, lambda: Gather(0, command.sql, command.params, command.state, command.transaction))
-    fields = None if bound.fields is None else bound.fields | bound.where.fields
-    sources = [
-        zip(entries.seqs, records_of(selection, entries, fields))
-        for entries in found(homes, await answers_of(gathers)).values()
-    ]
-    sort_key = bound.where.sort_key or (lambda _: 0)
-    ordered = heapq.merge(*sources, key=lambda pair: (sort_key(pair[1]), pair[0]))
-    slices = iter(lambda: [record for _, record in islice(ordered, RECORDS_PER_SLICE)], [])
-    task = selecting.run(bound, slices)
+    answers = found(homes, await answers_of(gathers)).values()
+    batches, core = selecting.merged([_slices(bound, selection, one) for one in answers], bound), selection.catalog.core
+    task = selecting.run(bound, batches, core)
     try:
         while True:
+            core.budget.renew()
             next(task)
             await asyncio.sleep(0)
     except StopIteration as stop:
         return stop.value
+    finally:
+        task.close()
+
+
+def _slices(bound: BoundSelect, selection: Selection, entries: Entries) -> selecting.Slices:
+    start = 0
+    for name, some in groupby(spread(entries.types, len(entries.rows))):
+        end, codec = start + len(list(some)), selection.catalog.tables[name].codec
+        decode = codec.decode if bound.fields is None else codec.decoder(bound.fields | bound.where.fields)
+        yield from selecting.sliced(entries.seqs[start:end], entries.rows[start:end].__getitem__, decode, bound)
+        start = end

@@ -16,7 +16,7 @@ from space.engine.session import Session
 from space.engine.state import Space, handles
 from space.engine.table import DONE, PLAIN, READY, Table
 from space.engine.transactions import Transaction
-from space.engine.watch import StampedWatcher, Watcher
+from space.engine.watch import Watcher
 from space.wire import limits
 from space.wire.commands import Count, Explain, Get, Poll, Read, Scan, Unwatch, Watch
 from space.wire.errors import Lagged, QueryError, SchemaError, TooLarge
@@ -157,7 +157,8 @@ def explain(space: Space, session: Session, command: Explain) -> Data | None:
         query = decode_query(command.query)
         bare = msgpack.encode(structs.replace(query, where=None, template=None, params=None))
         outline, parameters = outline_of(query)
-        prepare_on(space.select(session, bare).schema, query, outline).bind(parameters, partial=True)
+        where = space.queries.parsed(session, query, wait=True) if isinstance(outline, str) else outline
+        prepare_on(space.select(session, bare).schema, query, where).bind(parameters, partial=True)
         return None
     selection = space.select(session, command.query)
     lines = []
@@ -184,8 +185,8 @@ def watch(space: Space, session: Session, command: Watch, stamped: bool = False)
     if len(session.watchers) >= WATCHES_PER_CLIENT:
         raise TooLarge(f"a client has at most {WATCHES_PER_CLIENT} watches open; close some")
     check_watch(space.match(session, command.query))
-    number, kind = space.core.new_seq(), StampedWatcher if stamped else Watcher
-    session.watchers[number] = kind(lambda: space.match(session, command.query, wait=False))
+    number, select = space.core.new_seq(), partial(space.match, session, command.query, wait=False)
+    session.watchers[number] = Watcher(select, space.queries.events, stamped)
     return number
 
 
@@ -194,8 +195,8 @@ def poll(space: Space, session: Session, command: Poll) -> Events | None:
     if (watcher := session.watchers.get(command.watch)) is None:
         raise Lagged("the watch did not outlast a restart or a long disconnection; read the entries, and watch again")
     events = watcher.after(command.seen)
-    if events is None and command.timeout != 0:
-        raise Wait(watcher.line, command.timeout)
+    if events is None and (watcher.untested or command.timeout != 0):
+        raise Wait(watcher.line, None if watcher.untested else command.timeout)
     return events
 
 

@@ -1,12 +1,13 @@
 """`select`: the matches are fixed at one moment, then fed to the statement in slices."""
 
 import heapq
-from collections.abc import Iterable, Iterator
-from itertools import chain, islice, repeat
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, repeat
 from operator import itemgetter
 from typing import Any
 
-from space.engine.core import SLICE_ENTRIES
+from space.engine.budget import DECODING, SLICE_MICROS, slice_length
+from space.engine.core import SLICE_ENTRIES, Core
 from space.engine.handlers.reading import count_matches
 from space.engine.mistakes import check_times
 from space.engine.searches import Search, Statement
@@ -15,15 +16,22 @@ from space.engine.session import Session
 from space.engine.shelf import Record
 from space.engine.state import Space, Task, handles
 from space.engine.transactions import Transaction
-from space.query import BoundSelect
+from space.query import Accumulator, BoundSelect
+from space.query.cost import Cost
 from space.wire import limits
 from space.wire.commands import Select
 from space.wire.errors import TooLarge
 from space.wire.peers import Gather
 from space.wire.results import Selected
+from space.wire.rows import RowsDecoder
 from space.wire.values import encode_packable, pack
 
-_Slices = Iterator[tuple[list[int], list[Record]]]
+Batch = tuple[list[Record], int]
+"""With the size of their rows."""
+Slices = Iterator[tuple[list[int], Batch]]
+
+_MERGING = Cost(1.5)
+_CHEAP_ROW_MICROS = 20
 
 
 def statement_of(space: Space, session: Session, command: Select | Gather) -> tuple[BoundSelect, Selection]:
@@ -42,7 +50,7 @@ def select(space: Space, session: Session, command: Select) -> Selected | Task:
     statement = command.sql, command.params, command.state
     if bound.counts_only:
         return Selected(bound.columns, [pack([[count_matches(selection, tx, statement)]])])
-    task = run(bound, _batches(bound, selection, tx, statement))
+    task = run(bound, _batches(bound, selection, tx, statement), space.core)
     try:
         next(task)
     except StopIteration as stop:
@@ -50,60 +58,96 @@ def select(space: Space, session: Session, command: Select) -> Selected | Task:
     return task
 
 
-def _batches(
-    bound: BoundSelect, selection: Selection, tx: Transaction | None, statement: Statement
-) -> Iterable[list[Record]]:
-    """The matches' records in order, as they are now."""
+def _batches(bound: BoundSelect, selection: Selection, tx: Transaction | None, statement: Statement) -> Iterable[Batch]:
+    """The matches in order, as they are now."""
     shelves = selection.shelves(selection.parts)
-    if tx is None and len(shelves) == 1 and bound.needed is None:
+    if tx is None and len(shelves) == 1 and bound.needed is None and bound.cost.per_entry < _CHEAP_ROW_MICROS:
         part, shelf = shelves[0]
         if (records := part.plan(shelf).few_records(bound.fields)) is not None:
-            return [records]
+            return [(records, len(records) * shelf.table.average_row_bytes())]
     pieces = (selection.gather if tx is None or bound.needed is None else selection.find)(shelves, bound.needed, tx)
     if tx is not None:
         tx.searched(Search("select", statement), selection, pieces, bound.needed)
         for shelf, seqs in pieces:
             tx.saw(shelf.table, seqs, shelf.rows.get_many(seqs))
     sources = [_frozen(piece, bound) for piece in pieces]
-    return map(itemgetter(1), sources[0]) if len(sources) == 1 else _merged(sources, bound)
+    return map(itemgetter(1), sources[0]) if len(sources) == 1 else merged(sources, bound)
 
 
-def _frozen(piece: Piece, bound: BoundSelect) -> _Slices:
+def _frozen(piece: Piece, bound: BoundSelect) -> Slices:
     shelf, seqs = piece
-    codec, size = shelf.table.codec, shelf.slice_size()
+    codec = shelf.table.codec
     decode = codec.decode if bound.fields is None else codec.decoder(bound.fields)
-    if len(seqs) <= size:
-        return iter([(seqs, decode(shelf.rows.get_many(seqs)))])
-    rows = shelf.rows.snapshot()
-    return ((some, decode(rows.get_many(some))) for some in (seqs[at : at + size] for at in range(0, len(seqs), size)))
+    if len(seqs) <= SLICE_ENTRIES:
+        rows = shelf.rows.get_many(seqs)
+        return sliced(seqs, rows.__getitem__, decode, bound)
+    pages = shelf.rows.snapshot()
+    return sliced(seqs, lambda window: pages.get_many(seqs[window]), decode, bound)
 
 
-def _merged(sources: list[_Slices], bound: BoundSelect) -> Iterator[list[Record]]:
-    sort_key = bound.where.sort_key
+def sliced(seqs: list[int], rows_at: Callable[[slice], list[bytes]], decode: RowsDecoder, bound: BoundSelect) -> Slices:
+    start, cost, most = 0, DECODING.plus(bound.cost), SLICE_ENTRIES
+    while start < len(seqs):
+        rows = rows_at(slice(start, start + most))
+        del rows[slice_length(cost, rows) :]
+        yield seqs[start : start + len(rows)], (decode(rows), sum(map(len, rows)))
+        start, most = start + len(rows), min(SLICE_ENTRIES, 2 * len(rows))
 
-    def ranked(source: _Slices) -> Iterator[tuple[Any, int, Record]]:
+
+def merged(sources: list[Slices], bound: BoundSelect) -> Iterator[Batch]:
+    """Each source is in the statement's order. An empty batch is a pause, after each source's first slice."""
+    sort_key, cost = bound.where.sort_key, DECODING.plus(bound.cost).plus(_MERGING)
+
+    def ranked(source: Slices) -> Iterator[tuple[Any, int, Record, int]]:
         return chain.from_iterable(
-            zip(map(sort_key, records) if sort_key else repeat(0), seqs, records) for seqs, records in source
+            zip(map(sort_key, records) if sort_key else repeat(0), seqs, records, repeat(size // len(seqs)))
+            for seqs, (records, size) in source
         )
 
-    merged = heapq.merge(*map(ranked, sources))
-    while records := [record for _, _, record in islice(merged, SLICE_ENTRIES)]:
-        yield records
+    streams, micros = [], 0.0
+    for source in sources:
+        if micros > SLICE_MICROS:
+            yield [], (micros := 0)
+        seqs, (_, size) = first = next(source)
+        micros += DECODING.of(len(seqs), size)
+        streams.append(ranked(chain([first], source)))
+    batch, total = [], 0
+    for _, _, record, size in heapq.merge(*streams):
+        batch.append(record)
+        total += size
+        if len(batch) * cost.per_entry + total * cost.per_byte > SLICE_MICROS:
+            yield batch, total
+            batch, total = [], 0
+    if batch:
+        yield batch, total
 
 
-def run(bound: BoundSelect, batches: Iterable[list[Record]]) -> Task:
-    accumulator = bound.start()
-    for position, records in enumerate(batches):
-        if position:
-            yield
-        if not accumulator.add(records):
-            break
-    parts, size = [], 0
-    for position, rows in enumerate(accumulator.finish()):
-        if position:
-            yield
-        if rows:
-            parts.append(encode_packable(rows) if bound.plain else pack(rows, what="the result"))
-            if (size := size + len(parts[-1])) > limits.COMMIT_BYTES:
-                raise TooLarge(f"the result is more than {limits.COMMIT_BYTES // limits.MIB} MiB; add a LIMIT")
+def run(bound: BoundSelect, batches: Iterable[Batch], core: Core) -> Task:
+    """What it holds meanwhile, its result included, counts towards the memory in use."""
+    accumulator, memory = bound.start(), core.memory
+    parts: list[bytes] = []
+    size = counted = 0
+    try:
+        for position, rows in enumerate(chain(_fed(accumulator, batches, bound, core), accumulator.finish())):
+            if rows:
+                parts.append(encode_packable(rows) if bound.plain else pack(rows, what="the result"))
+                if (size := size + len(parts[-1])) > limits.COMMIT_BYTES:
+                    raise TooLarge(f"the result is more than {limits.COMMIT_BYTES // limits.MIB} MiB; add a LIMIT")
+            if position or core.budget.is_spent:
+                growth = size + accumulator.bytes - counted
+                memory.check_working_room(growth, "this select")
+                memory.add_cached(growth)
+                counted += growth
+                if position > 1 or core.budget.is_spent:
+                    yield
+    finally:
+        memory.add_cached(-counted)
     return Selected(bound.columns, parts)
+
+
+def _fed(accumulator: Accumulator, batches: Iterable[Batch], bound: BoundSelect, core: Core) -> Iterator[list[Any]]:
+    for records, size in () if accumulator.full else batches:
+        core.budget.spend(DECODING.of(len(records), size) + bound.cost.of(len(records), size))
+        yield accumulator.add(records, size) if records else []
+        if accumulator.full:
+            return

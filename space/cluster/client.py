@@ -8,7 +8,7 @@ rest go on.
 """
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Coroutine, Iterable
 from itertools import count
 from math import inf
 from typing import Any, Protocol
@@ -68,10 +68,16 @@ class Client:
         """It has given back entries that it could not read, and so sees other heads than the rest."""
         self.resent = set(hello.unconfirmed)
         """The calls that may have had effect before this conversation."""
+        self.unplaced = set(hello.unconfirmed)
+        """Those of them that have not since been passed to a single partition."""
         self.tasks: dict[int, tuple[Command, asyncio.Task[Any]]] = {}
         self.queued: dict[int, Queued] = {}
         self.ahead: set[asyncio.Task[Any]] = set()
         """The tasks of cancelled calls that run to their end. Later calls must not overtake them."""
+        self.landing: dict[asyncio.Task[None], int] = {}
+        """What carries its cancelled writes to each of these partitions. Later calls for one wait for that."""
+        self.unbegun: set[int] = set()
+        """The calls among `tasks` that are waiting for those."""
         self._lent = 0
         """How many desks are asking through its conversations. Others depend on those, so they must be read."""
         self._on_close = on_close
@@ -230,6 +236,11 @@ class Client:
                 upstream.unsend(number)
         return list(range(self.peers.count)) if number in self.resent else self.within_reach()
 
+    def hold_back(self, partition: int, landing: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
+        self.landing[task := self.loop.create_task(landing)] = partition
+        task.add_done_callback(self.landing.pop)
+        return task
+
     def _flush_soon(self) -> None:
         if not self._flushing:
             self._flushing = True
@@ -309,7 +320,7 @@ class Client:
         self.link = None
         self._flush_all()
         self.closed = failure or Failure.of(Unavailable("the client has gone", True))
-        for _, task in list(self.tasks.values()):
+        for task in (*(task for _, task in self.tasks.values()), *self.landing):
             task.cancel()
         for number, queued in list(self.queued.items()):
             queued.leave(number)

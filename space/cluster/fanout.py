@@ -1,7 +1,7 @@
 """What the routes share, and the table in which they register."""
 
 from collections.abc import Callable, Coroutine, Hashable, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 from msgspec import structs
@@ -56,6 +56,15 @@ def routes_runs(*commands: type[Command], alike: Callable[[Any], object]) -> Cal
     return register
 
 
+class Span(NamedTuple):
+    """The partitions that may have committed a cancelled call, and those that its writes may be on their way to."""
+
+    origins: list[int]
+    targets: list[int]
+    patience: float | None
+    """How long to wait for an origin's word."""
+
+
 class Fanout:
     """None of this is durable: a client that resends to a new router gets the same answers."""
 
@@ -71,6 +80,8 @@ class Fanout:
         self.seating = Seating(self.office, self.mirror, gauges)
         self.watches: dict[Hashable, dict[int, MergedWatch]] = {}
         """By `name_of` the client."""
+        self.cancelled: dict[Hashable, dict[int, Span]] = {}
+        """By `name_of` the client, then by number: its cancelled calls whose writes may be on their way."""
         self.stewards: dict[bytes, Steward] = {}
         self.subscriptions: WeakKeyDictionary[Client, dict[int, tuple[bytes, bytes]]] = WeakKeyDictionary()
         """The broker and the query of those that have a steward."""
@@ -80,6 +91,11 @@ class Fanout:
         """What a router does all its life."""
         carrying = (courier.run() for courier in self.couriers)
         return [self.mirror.follow(), self.changes.finish_abandoned(), self.usher.run(), *carrying]
+
+    def forget(self, name: Hashable) -> None:
+        """This client will not be back."""
+        self.watches.pop(name, None)
+        self.cancelled.pop(name, None)
 
     async def recall(self, client: Client, command: Command) -> list[int]:
         """The partitions in which a resent call has had effect already."""

@@ -17,6 +17,7 @@ from space.cluster.fanout import ROUTES, RUN_ROUTES, Fanout, RunRoute, Work, nam
 from space.cluster.peers import Peers
 from space.cluster.routes import (  # noqa: F401 (they register)
     admin,
+    cancelling,
     directions,
     finishing,
     looking,
@@ -30,7 +31,7 @@ from space.engine.clients import RESEND_MARGIN_SECONDS
 from space.partition.link import Link
 from space.wire import limits
 from space.wire.collections import CollectionCommand
-from space.wire.commands import Bye, Cancel, Command, Define
+from space.wire.commands import Bye, Cancel, Command, Define, Ping
 from space.wire.errors import Denied, ProtocolError, SpaceError, TooLarge, Unavailable
 from space.wire.frames import Frame, Hello
 from space.wire.results import Failure
@@ -39,7 +40,8 @@ log = logging.getLogger("space.cluster")
 
 BACKLOG_CHECK_SECONDS = 0.005
 OVERTAKE_SECONDS = 3.0
-"""A cancelled call that takes longer than this is at a frozen partition, and no longer holds up the next."""
+"""A cancelled call that runs to its end and takes longer than this is at a frozen partition. Later calls for that
+partition are behind it anyway, and the rest no longer wait."""
 FORWARDED = object()
 
 
@@ -106,13 +108,13 @@ class Router:
         name = name_of(client)
         if self._named.get(name) is client:
             del self._named[name]
-        if name in self._fanout.watches:
+        if name in self._fanout.watches or name in self._fanout.cancelled:
             keep = min(client.hello.retry_for, limits.RETRY_FOR_SECONDS) + RESEND_MARGIN_SECONDS
-            client.loop.call_later(keep if client.hello.client else 0, self._forget_watches, name)
+            client.loop.call_later(keep if client.hello.client else 0, self._forget, name)
 
-    def _forget_watches(self, name: Hashable) -> None:
+    def _forget(self, name: Hashable) -> None:
         if name not in self._named:
-            self._fanout.watches.pop(name, None)
+            self._fanout.forget(name)
 
     def _run(self, client: Client, frames: deque[Frame]) -> None:
         current = self._fanout.mirror.is_current()
@@ -121,7 +123,7 @@ class Router:
                 alike, route = RUN_ROUTES.get(kind, (type, None))
                 for _, some in groupby(calls, alike):
                     run = list(some)
-                    if not (route and current and not client.ahead and self._start_run(client, run, route)):
+                    if not (route and current and not _is_behind(client) and self._start_run(client, run, route)):
                         for command in run:
                             self._start(client, command, current)
             if frame.confirmed:
@@ -149,12 +151,14 @@ class Router:
             else:
                 client.reply(command.number, Failure.of(refusal))
             return
-        if (current and not client.ahead) or isinstance(command, Cancel | CollectionCommand):
+        if (current and not _is_behind(client)) or isinstance(command, Cancel | CollectionCommand):
             route = self._route_or_refresh(client, command)
         else:
-            route = self._route_when_current(client, command, client.ahead.copy())
+            route = self._route_when_current(client, command, client.ahead.copy(), client.landing.copy())
+            client.unbegun.add(command.number)
         if isinstance(route, int):
             client.forward(route, [command])
+            client.unplaced.discard(command.number)
         else:
             task = client.loop.create_task(route)
             client.tasks[command.number] = command, task
@@ -171,22 +175,40 @@ class Router:
         except Exception:  # perhaps only because the catalog has just changed
             return self._route_afresh(client, command)
 
-    async def _route_when_current(self, client: Client, command: Command, ahead: set[asyncio.Task[object]]) -> object:
+    async def _route_when_current(
+        self, client: Client, command: Command, ahead: set[asyncio.Task[object]], landing: dict[asyncio.Task[None], int]
+    ) -> object:
         if ahead:
             await asyncio.wait(ahead, timeout=OVERTAKE_SECONDS)
             client.ahead -= ahead
         await self._fanout.mirror.become_current()
-        return await _follow(client, command, self._route_or_refresh(client, command))
+        route = self._route_or_refresh(client, command)
+        only = route if isinstance(route, int) else command.partition if isinstance(command, Ping) else None
+        if not isinstance(command, Bye) and (before := [task for task, at in landing.items() if only in (None, at)]):
+            try:
+                await asyncio.wait(before)
+            except asyncio.CancelledError:
+                if not isinstance(route, int):
+                    route.close()
+                raise
+        client.unbegun.discard(command.number)
+        return await _follow(client, command, route)
 
     async def _route_afresh(self, client: Client, command: Command) -> object:
         await self._fanout.mirror.refresh()
         return await _follow(client, command, self._route(client, command))
 
 
+def _is_behind(client: Client) -> bool:
+    """Its next call may have to wait for one that it has cancelled."""
+    return bool(client.ahead or client.landing)
+
+
 async def _follow(client: Client, command: Command, route: int | Work) -> object:
     if not isinstance(route, int):
         return await route
     client.forward(route, [command])
+    client.unplaced.discard(command.number)
     return FORWARDED
 
 
@@ -205,6 +227,7 @@ def _refusal(client: Client, command: Command, count: int = 1) -> SpaceError | N
 
 def _finished(client: Client, number: int, task: "asyncio.Task[object]") -> None:
     del client.tasks[number]
+    client.unbegun.discard(number)
     if task.cancelled():
         return
     error = task.exception()

@@ -108,6 +108,10 @@ class Upstream:
         self._unconfirmed -= known
         self._confirmed += known
 
+    def may_have_run(self, number: int) -> bool:
+        """Of a mutating call that is not confirmed."""
+        return number in self._unconfirmed and (self.welcome is not None or number in self.client.resent)
+
     def unsend(self, number: int) -> None:
         """Before the welcome: its caller has gone, so the partition need never see it."""
         self._withdrawn.add(number)

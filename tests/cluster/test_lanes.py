@@ -363,7 +363,8 @@ def test_tokens_and_tls_guard_the_lanes(start_server, tmp_path, connect):  # noq
 
     with space_client.connect(f"grpcs://{server.address}", token="full", ca=ca) as space:
         dialer, doors = space._connection.dialer, doors_of(server)
-        assert dialer._stream_of(structs.replace(doors[0], instance=doors[1].instance)) is None
+        with pytest.raises(space_client.Unavailable, match="not at its door"):
+            dialer._stream_of(structs.replace(doors[0], instance=doors[1].instance))
         for token, door in itertools.product((None, "wrong"), doors):
             with pytest.raises(Denied):
                 space_client.connect(f"unix:{door.socket}", token=token)

@@ -1,4 +1,4 @@
-"""Routes for takes and claims, and for giving them up."""
+"""Routes for takes and claims."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -8,16 +8,16 @@ from typing import Any
 
 from msgspec import structs
 
-from space.cluster.client import Client, all_done
-from space.cluster.fanout import Fanout, Work, broadcast, name_of, routes, routes_runs
+from space.cluster.client import Client
+from space.cluster.fanout import Fanout, Work, broadcast, routes, routes_runs
 from space.cluster.merging import found, merged, order_of
 from space.cluster.taking.desks import CALLERS_PER_ROUND
 from space.cluster.taking.parties import Party
 from space.cluster.taking.rations import shared_rules
-from space.cluster.upstream import Asking, Pending
+from space.cluster.upstream import Asking
 from space.engine.searches import last_of
 from space.wire import limits
-from space.wire.commands import Bye, Cancel, Claim, Read, Take, Write
+from space.wire.commands import Claim, Read, Take
 from space.wire.errors import SpaceError, Unavailable
 from space.wire.peers import Searched
 from space.wire.results import Failure
@@ -110,36 +110,3 @@ def reroute(fanout: Fanout, client: Client) -> None:
             homes, alone = _homes(fanout, client, call)
             if not (alone or at_desk) or not set(homes) <= set(partitions):
                 client.hang_up(Unavailable("a type or its rules have changed while this call waited", True))
-
-
-@routes(Cancel)
-def cancel(fanout: Fanout, client: Client, command: Cancel) -> Work:
-    client.passes_over |= command.unreadable is not None
-    return all_done(_cancel(fanout, client, command))
-
-
-def _cancel(fanout: Fanout, client: Client, command: Cancel) -> list[Pending]:
-    """A call that changes several partitions runs to its end. Any other stops here, before it can take more."""
-    if stops := command.call in client.queued:
-        client.queued[command.call].leave(command.call)
-    if (running := client.tasks.get(command.call)) is not None:
-        call, task = running
-        waits_for_room = isinstance(call, Write) and call.timeout != 0 and not call.transaction
-        if stops := isinstance(call, Take | Claim) or waits_for_room or not call.mutates:
-            task.cancel()
-        elif client.within_reach() == fanout.everywhere:
-            client.ahead.add(task)
-            task.add_done_callback(client.ahead.discard)
-    for partition in fanout.everywhere if stops else ():
-        client.withdraw(partition, command.call)
-    return client.ask_each(client.give_up(command.call), lambda: structs.replace(command))
-
-
-@routes(Bye)
-async def bye(fanout: Fanout, client: Client, command: Bye) -> None:
-    """What a take that is under way has got so far is given back, since nobody will receive it."""
-    fanout.watches.pop(name_of(client), None)
-    taking = {number for number, (call, _) in client.tasks.items() if isinstance(call, Take | Claim)}
-    for number in taking.union(client.queued):
-        _cancel(fanout, client, Cancel(0, number))
-    await broadcast(client, client.within_reach(), command)

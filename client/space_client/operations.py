@@ -9,16 +9,17 @@ from typing import Any, Generic, Literal, TypeVar, cast
 
 from msgspec import structs
 
-from space.wire import commands
+from space.wire import commands, limits
 from space.wire.commands import Cancel, Change, Clear, Count, Get, Read, Scan, Select, StateName, Take, Write
-from space.wire.errors import QueryError
+from space.wire.errors import QueryError, SpaceError
 from space.wire.results import Entries, Failure, Marks, State
+from space.wire.rows import total_bytes
 from space.wire.values import unpack
 from space_client import arguments
 from space_client.arguments import Delay, Duration, IfExists, seconds
 from space_client.calling import Operation, Scope, ask, ask_again
 from space_client.queries import ABSENT, E, Kind, Snapshot, Source, pack_argument, pack_params, query_for, query_for_ids
-from space_client.rows import UNREADABLE, marks_of, readable_part, to_batches, to_entries, wall_time
+from space_client.rows import UNREADABLE, log, marks_of, readable_part, to_batches, to_entries, wall_time
 
 T = TypeVar("T")
 
@@ -119,7 +120,7 @@ def take_many(
     """Wait for one match, then remove and give up to `limit` of them, in order."""
     query, kind = query_for(source, where, params)
     command = Take(0, query, arguments.count(limit, "limit"), seconds(timeout, "timeout"), self._transaction)
-    return hand_over(command, kind, _all)
+    return hand_over_many(command, kind, _all)
 
 
 def get(self: Scope, source: type[E] | str, id: Any, *, routing: Any = None) -> Operation[E | None]:
@@ -251,6 +252,34 @@ def hand_over(command: Take | commands.Claim, kind: Kind, result: Callable[[Entr
         if len(unreadable) < len(entries):
             return result(*readable_part(answer, entries))
         command = structs.replace(command, timeout=timeout and max(0.0, timeout - (monotonic() - began)))
+
+
+def hand_over_many(
+    command: Take | commands.Claim, kind: Kind, result: Callable[[Entries, list[Any]], list[T]]
+) -> Operation[list[T]]:
+    """Likewise, in as many calls as it takes to keep each within `limits.HANDOUT_ENTRIES` and `HANDOUT_BYTES`."""
+    wanted, room = limits.INT_MAX if command.limit is None else command.limit, limits.COMMIT_BYTES
+    command.limit = min(wanted, limits.HANDOUT_ENTRIES)
+    answer, entries = yield from hand_over(command, kind, _both)
+    got = result(answer, entries)
+    while len(got) < wanted and _may_be_cut(answer) and (room := room - total_bytes(answer.rows)) > 0:
+        command = structs.replace(command, limit=min(wanted - len(got), limits.HANDOUT_ENTRIES), timeout=0.0)
+        try:
+            answer, entries = yield from hand_over(command, kind, _both)
+        except SpaceError as error:  # Raising would lose the entries that have come.
+            log.warning("a long take or claim ends early, with %d entries: %s", len(got), error)
+            break
+        got += result(answer, entries)
+    return got
+
+
+def _may_be_cut(answer: Entries) -> bool:
+    rows = answer.rows
+    return len(rows) == limits.HANDOUT_ENTRIES or total_bytes(rows) > limits.HANDOUT_BYTES - limits.ENTRY_BYTES
+
+
+def _both(answer: Entries, entries: list[Any]) -> tuple[Entries, list[Any]]:
+    return answer, entries
 
 
 def _first(_: Entries, entries: list[Any]) -> Any:

@@ -1,4 +1,4 @@
-"""Bulk changes: a `change`, `clear`, `revive` or `write_many` too long for one turn, done in slices and yet atomic.
+"""Bulk changes: a change, clear, revival, write or drop too long for one turn, done in slices and yet atomic.
 
     lock the types -> check each slice, and note it -> note the decision -> apply each slice -> unlock
 
@@ -25,7 +25,7 @@ from space.wire.results import Answer
 DECISION_TOPIC = "bulk decision"
 SLICE_TOPIC = "bulk slice"
 
-Verb = Literal["change", "clear", "revive", "write"]
+Verb = Literal["change", "clear", "revive", "write", "drop"]
 
 
 class Decision(Struct, array_like=True):
@@ -36,6 +36,7 @@ class Decision(Struct, array_like=True):
     """Those that are locked."""
     edits: bytes = b""
     ttl: float | None = None
+    dropped: str = ""
 
 
 class Slice(Struct, array_like=True):
@@ -54,13 +55,18 @@ class Slice(Struct, array_like=True):
         return list(accumulate(self.gaps))
 
 
-class Applier(Protocol):
-    def __call__(self, decision: Decision, piece: Slice, prepared: object) -> None:
-        """`prepared` is what checking the slice left, or None after a restart. It must refuse nothing."""
+class Steps(Protocol):
+    """What carries out a decision. It refuses nothing."""
+
+    def apply(self, decision: Decision, piece: Slice, prepared: object) -> None:
+        """`prepared` is what checking the slice left, or None after a restart."""
+
+    def finish(self, decision: Decision) -> None: ...
 
 
-Plan = Iterator[tuple[Slice, object]]
-"""Checks the slices one at a time, and gives each with whatever helps to apply it. It may raise a `SpaceError`."""
+Plan = Iterator[tuple[Slice, int, object]]
+"""Checks the slices one at a time, and may raise a `SpaceError`. Each comes with how many entries it counts for in the
+answer, and whatever helps to apply it."""
 
 
 class Deferred(Struct):
@@ -73,8 +79,8 @@ class Deferred(Struct):
 class _Job:
     """One bulk change."""
 
-    def __init__(self, number: int, decision: Decision, answer: int = 0) -> None:
-        self.number, self.decision, self.answer = number, decision, answer
+    def __init__(self, number: int, decision: Decision) -> None:
+        self.number, self.decision, self.answer = number, decision, 0
         self.line = Line()
         self.prepared: dict[str, object] = {}
         """By the key of its note, for each slice that is left."""
@@ -85,9 +91,9 @@ class _Job:
 class BulkChanges:
     """The bulk changes that are under way, and their locks."""
 
-    def __init__(self, lifecycle: Lifecycle, apply: Applier) -> None:
+    def __init__(self, lifecycle: Lifecycle, steps: Steps) -> None:
         self._lifecycle, self._catalog, self._core = lifecycle, lifecycle.catalog, lifecycle.core
-        self._apply = apply
+        self._steps = steps
         self._undecided: dict[tuple[Session, int], _Job] = {}
         notes = self._core.notes
         jobs = {key: _Job(int(key), msgpack.decode(note, type=Decision)) for key, note in notes[DECISION_TOPIC].items()}
@@ -100,10 +106,10 @@ class BulkChanges:
             self._lock(job)
             self._core.tasks.append(self._carry_out(job))
 
-    def begin(self, session: Session, command: Command, decision: Decision, plan: Plan, answer: int) -> Wait:
+    def begin(self, session: Session, command: Command, decision: Decision, plan: Plan) -> Wait:
         """Gives the wait to raise. When the call is run again, it must ask `resume` first."""
         key = session, command.number
-        job = self._undecided[key] = _Job(self._core.new_seq(), decision, answer)
+        job = self._undecided[key] = _Job(self._core.new_seq(), decision)
 
         def abandon() -> None:
             if self._undecided.pop(key, None):
@@ -157,8 +163,9 @@ class BulkChanges:
         try:
             while self._undecided.get(key) is job and (step := next(plan, None)):
                 name = f"{job.number} {len(job.prepared):09}"
-                self._core.note(SLICE_TOPIC, name, step[0])
-                job.prepared[name] = step[1]
+                piece, count, job.prepared[name] = step
+                self._core.note(SLICE_TOPIC, name, piece)
+                job.answer += count
                 yield
         except SpaceError as error:
             job.error = error
@@ -177,11 +184,13 @@ class BulkChanges:
         for key in list(job.prepared):
             yield
             core.relist()
-            self._apply(job.decision, msgpack.decode(core.notes[SLICE_TOPIC][key], type=Slice), job.prepared.pop(key))
+            piece = msgpack.decode(core.notes[SLICE_TOPIC][key], type=Slice)
+            self._steps.apply(job.decision, piece, job.prepared.pop(key))
             core.note(SLICE_TOPIC, key, None)
         core.note(DECISION_TOPIC, str(job.number), None)
         core.settle()
         self._unlock(job)
+        self._steps.finish(job.decision)
 
 
 def types_to_lock(tables: Iterable[Table]) -> list[str]:

@@ -1,6 +1,6 @@
 """How the slices of each kind of bulk change (`bulk.py`) are cut, checked and applied."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sized
 from typing import Any
 
 from msgspec import structs
@@ -18,6 +18,7 @@ from space.engine.table import DEAD, Table
 from space.query.cost import Cost
 from space.wire import limits
 from space.wire.commands import Batch
+from space.wire.errors import Conflict
 from space.wire.rows import commit_too_large, total_bytes
 
 BULK_MICROS = 2 * TURN_MICROS
@@ -39,29 +40,29 @@ def cost_of(table: Table, editing: bool = False) -> Cost:
     return cost.plus(EDITING) if editing else cost
 
 
-def is_bulk(matches: Matches, editing: bool = False, growth: int = 0) -> bool:
+def is_bulk(matches: Iterable[tuple[Table, Sized]], editing: bool = False, growth: int = 0) -> bool:
     """`growth` is how many bytes an edit may add to each row."""
-    if len(matches) == 1 and len(matches[0][1]) == 1:
-        return False
-    micros = 0.0
+    micros = count = 0.0
     for table, seqs in matches:
+        count += len(seqs)
         micros += cost_of(table, editing).of(len(seqs), len(seqs) * (table.average_row_bytes() + growth))
-    return micros > BULK_MICROS
+    return count > 1 and micros > BULK_MICROS
 
 
 class BulkSteps:
     """Does to one slice what a short call does to all its entries."""
 
-    def __init__(self, lifecycle: Lifecycle, queries: Queries) -> None:
+    def __init__(self, lifecycle: Lifecycle, queries: Queries, drop_type: Callable[[str], object]) -> None:
         self._lifecycle, self._catalog, self._queries = lifecycle, lifecycle.catalog, queries
+        self._drop_type = drop_type
 
     def is_bulk_write(self, batches: list[Batch]) -> bool:
-        """Only if no row's fate depends on another's, so that its slices can be checked one by one."""
+        """Only if no row's fate depends on another's but by its id, so that its slices can be checked one by one."""
         micros = memory = 0.0
         for batch in batches:
             table = self._catalog.table(batch.target)
             has_capacity = any(one.rules.capacity is not None for one in table.regulators)
-            if batch.awaited or batch.if_exists != "replace" or has_capacity or has_siblings(table):
+            if batch.awaited or has_capacity or has_siblings(table):
                 return False
             if table.uniques or table.schema.version:
                 return False
@@ -71,21 +72,40 @@ class BulkSteps:
 
     def plan_write(self, batches: list[Batch]) -> Plan:
         row_bytes = memory = 0
+        earlier: dict[Table, set[Hashable]] = {}
         for batch in batches:
-            cost, start = cost_of(self._catalog.table(batch.target)), 0
+            table, start = self._catalog.table(batch.target), 0
+            cost = cost_of(table).plus(EDITING if batch.if_exists != "replace" else Cost())
             while rows := batch.rows[start : start + SLICE_ENTRIES]:
                 piece = structs.replace(batch, rows=rows[: slice_length(cost, rows)])
                 start += len(piece.rows)
                 draft = Draft(self._catalog)
-                draft.write([piece])
+                stored = draft.write([piece])
                 draft.check()
+                if batch.if_exists != "replace":
+                    stored -= self._count_repeats(draft, batch, earlier.setdefault(table.kin[0], set()))
+                    piece.if_exists = "skip" if batch.if_exists == "skip" else "replace"
                 row_bytes, memory = row_bytes + draft.bytes, memory + draft.memory_bytes() - draft.bytes
                 self._check_size(row_bytes, memory)  # the rows themselves are counted as they are noted
-                yield Slice(batch=piece), None
+                yield Slice(batch=piece), stored, None
+
+    def _count_repeats(self, draft: Draft, batch: Batch, earlier: set[Hashable]) -> int:
+        """Of the ids that a slice would store, those that an earlier slice has."""
+        ids = draft.ids()
+        repeats = len(earlier.intersection(ids))
+        if repeats and batch.if_exists == "fail":
+            raise Conflict(f"two of these entries of {self._catalog.table(batch.target).name} have the same id")
+        earlier.update(ids)
+        return repeats
 
     def plan_moves(self, matches: Matches) -> Plan:
         for table, seqs in self._slices(matches):
-            yield Slice.of(table, seqs), None
+            yield Slice.of(table, seqs), len(seqs), None
+
+    def plan_drop(self, tables: list[Table]) -> Plan:
+        for table in tables:
+            for seqs in table.slices():
+                yield from self.plan_moves([(table, seqs)])
 
     def plan_change(self, decision: Decision, matches: Matches) -> Plan:
         changing: set[int] = set()
@@ -100,7 +120,7 @@ class BulkSteps:
             draft.check_uniques(claimed, changing)
             row_bytes += draft.bytes
             self._check_size(row_bytes, row_bytes)
-            yield Slice.of(table, seqs), (versions, draft) if not draft.pending else None
+            yield Slice.of(table, seqs), len(seqs), (versions, draft) if not draft.pending else None
 
     def apply(self, decision: Decision, piece: Slice, prepared: Any) -> None:
         """Timers and dying clients do not wait for a lock, so entries may have moved or gone since the check."""
@@ -117,10 +137,14 @@ class BulkSteps:
         for kin in table.kin:
             self.move(decision, kin, list(filter(kin.row_of, seqs)))
 
+    def finish(self, decision: Decision) -> None:
+        if decision.dropped:
+            self._drop_type(decision.dropped)
+
     def move(self, decision: Decision, table: Table, seqs: list[int]) -> None:
         """Clear or revive these entries."""
         for run in table.runs(seqs):
-            if decision.verb == "clear":
+            if decision.verb != "revive":
                 self._lifecycle.remove(table, run)
             elif run.marks.state is DEAD:
                 self._lifecycle.revive(table, run)

@@ -147,6 +147,10 @@ class Draft:
             del self.by_id[pending.table.kin[0].name, pending.table.identity.keys([pending.record])[0]]
         return pending
 
+    def ids(self) -> list[Hashable]:
+        """The keys of the entries that it would store."""
+        return (self._fresh[1].ids or []) if self._fresh else [key for _, key in self.by_id]
+
     def hides_a_step(self, stored: int) -> bool:
         """Made one by one, these writes could show a watcher more, or break a unique index on the way."""
         return len(self.pending) < stored or any(one.old and one.table.uniques for one in self.pending.values())

@@ -59,8 +59,8 @@ class Space:
         self.collections: Collections = kept.collections if kept else Collections(self.core, image)
         self.collections.start()
         self.transactions = Transactions(self.lifecycle)
-        self.bulk_steps = BulkSteps(self.lifecycle, self.queries)
-        self.bulk = BulkChanges(self.lifecycle, self.bulk_steps.apply)
+        self.bulk_steps = BulkSteps(self.lifecycle, self.queries, self.drop_type)
+        self.bulk = BulkChanges(self.lifecycle, self.bulk_steps)
         self.core.settle()
 
     def select(self, session: Session, query: bytes, ordered: bool = True, wait: bool = True) -> Selection:
@@ -85,6 +85,21 @@ class Space:
     def await_locks(self, session: Session, command: Command) -> None:
         tx = self.transactions.open.get(getattr(command, "transaction", 0))
         self.bulk.await_locks(session, command, tx.types_written if tx else ())
+
+    def drop_type(self, name: str) -> int:
+        """With its subclasses, in one piece. Gives how many entries went."""
+        tables = self.catalog.family(name)
+        dropped = sum(table.size for table in tables)
+        for table in reversed(tables):
+            for tx in [tx for tx in self.transactions.open.values() if tx.concerns(table)]:
+                self.transactions.rollback(tx)
+            for seqs in table.slices():
+                for run in table.runs(seqs):
+                    self.lifecycle.remove(table, run)
+            self.catalog.drop_type(table)
+        for selections in (self.selections, *(client.selections for client in self.sessions.values())):
+            selections.clear()  # they are all stale, and would keep the tables in memory
+        return dropped
 
     def transaction(self, session: Session, number: int) -> Transaction | None:
         return self.transactions.get(session.client, number) if number else None

@@ -14,7 +14,7 @@ from space.wire import commands as cmd
 from space.wire import space_pb2 as pb
 from space.wire.errors import QueryError
 from space.wire.frames import encode
-from space.wire.limits import LONGEST_SECONDS
+from space.wire.limits import HANDOUT_ENTRIES, LONGEST_SECONDS
 from space.wire.values import pack
 
 UNNUMBERED = 0
@@ -39,6 +39,10 @@ def optional_seconds(request: Any, name: str) -> float | None:
 
 def timeout(request: Any) -> float | None:
     return None if request.timeout == inf else _seconds(request.timeout, "timeout")
+
+
+def _handout(request: Any) -> int:
+    return min(int(request.limit) or 1, HANDOUT_ENTRIES)
 
 
 def _time_limit(request: Any) -> float:
@@ -143,7 +147,7 @@ RPCS: dict[str, Rpc] = {
         replies.entries,
     ),
     "Take": Rpc(
-        lambda r: cmd.Take(UNNUMBERED, query(r.query), r.limit or 1, timeout(r), r.transaction), replies.entries
+        lambda r: cmd.Take(UNNUMBERED, query(r.query), _handout(r), timeout(r), r.transaction), replies.entries
     ),
     "Get": Rpc(_get, replies.entries),
     "Status": Rpc(lambda r: _get(r, marks=True), replies.statuses),
@@ -158,7 +162,7 @@ RPCS: dict[str, Rpc] = {
     "Explain": Rpc(lambda r: cmd.Explain(UNNUMBERED, query(r)), replies.explanation),
     "Stats": Rpc(lambda r: cmd.Stats(UNNUMBERED), replies.fields),
     "Claim": Rpc(
-        lambda r: cmd.Claim(UNNUMBERED, query(r.query), r.limit or 1, timeout(r), _time_limit(r)), replies.claims
+        lambda r: cmd.Claim(UNNUMBERED, query(r.query), _handout(r), timeout(r), _time_limit(r)), replies.claims
     ),
     "Renew": Rpc(
         lambda r: cmd.Renew(UNNUMBERED, _type(r.hold), r.hold.id, [r.hold.seq], _time_limit(r)), replies.nothing

@@ -12,7 +12,7 @@ from space.engine.bulk import DECISION_TOPIC, SLICE_TOPIC
 from space.journal.sqlite import SqliteJournal
 from space.partition.backups import restore
 from space.partition.partition import Partition
-from space.wire import commands
+from space.wire import commands, limits
 from space.wire.errors import SpaceError, StorageError
 from space.wire.frames import Frame, Hello, encode
 from space.wire.results import Data, Entries, Failure
@@ -82,6 +82,7 @@ def filled(folder):
 CALLS = {
     "change": (lambda: commands.Change(0, query("Big"), pack({"add": {"n": 1}})), [1] * SIZE),
     "clear": (lambda: commands.Clear(0, query("Big")), []),
+    "drop": (lambda: commands.DropType(0, "Big"), []),
     "write": (lambda: commands.Write(0, [rows(SIZE // 2, 1)]), [0] * (SIZE // 2) + [1] * SIZE),
 }
 
@@ -220,3 +221,25 @@ def test_a_bad_row_at_the_end_of_a_long_write_stores_nothing(space):
     with connect(space.address), pytest.raises(SpaceError, match=r"Typed\.n"):
         space.write_many([*[{"n": 1}] * SIZE, {"n": "one"}], type="Typed")
     assert space.count("Typed") == 0
+
+
+def test_a_long_conditional_write_minds_stored_ids_and_its_own(space):
+    space.define("Keyed", id="id")
+    space.write({"id": 7, "n": 0}, type="Keyed")
+    with connect(space.address):
+        for last in (7, 100):
+            with pytest.raises(Conflict):
+                space.write_many([{"id": id} for id in (*range(100, 160), last)], type="Keyed", if_exists="fail")
+        rows = [{"id": id % 50, "n": id} for id in range(SIZE * 2)]
+        assert space.write_many(rows, type="Keyed", if_exists="skip") == 49
+    assert {row["id"]: row["n"] for row in space.read_many("Keyed")} == {id: 0 if id == 7 else id for id in range(50)}
+
+
+def test_a_long_take_or_claim_goes_in_several_calls(space, monkeypatch):
+    monkeypatch.setattr(limits, "HANDOUT_ENTRIES", 7)
+    tickets = [Ticket(id, id, id) for id in range(SIZE)]
+    space.write_many(tickets)
+    claims = space.claim_many(Ticket, limit=20)
+    assert [claim.entry for claim in claims] == tickets[:20]
+    assert len({claim._marks.hold for claim in claims}) == 3
+    assert space.take_many(Ticket, limit=14) + space.take_many(Ticket) == tickets[20:]

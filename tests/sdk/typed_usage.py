@@ -48,7 +48,9 @@ async def asynchronous() -> None:
         assert_type(await space.take(urgent, timeout=10), Order | None)
         assert_type(await space.take("Order"), dict[str, Any] | None)
         assert_type(await space.take_many(Order), list[Order])
-        assert_type(await space.submit(Order(1, 2), returns=float), asyncio.Future[float])
+        future: asyncio.Future[float] = await space.submit(Order(1, 2), returns=float)
+        assert_type(await future, float)
+        assert_type(await (await space.submit(Order(1, 2), returns=float)), float)
         async for event in space.watch(urgent):
             assert_type(event.entry, Order)
         if claim := await space.claim(urgent):

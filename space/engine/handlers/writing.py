@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from space.engine.bulk import Decision, Deferred, Verb, types_to_lock
 from space.engine.bulk_steps import Matches, is_bulk
+from space.engine.core import Wait
 from space.engine.draft import Draft
 from space.engine.edits import split_edits
 from space.engine.handlers.futures import expect_entry
@@ -14,7 +15,7 @@ from space.engine.session import Session
 from space.engine.state import Space, handles
 from space.engine.table import DEAD, HELD, READY, Table
 from space.engine.transactions import Transaction
-from space.wire.commands import Change, Clear, Revive, Write
+from space.wire.commands import Change, Clear, DropType, Revive, Write
 from space.wire.errors import Conflict, QueryError
 from space.wire.results import Entries
 
@@ -43,8 +44,7 @@ def write(space: Space, session: Session, command: Write, one_caller: bool = Tru
         and space.bulk_steps.is_bulk_write(batches)
     ):
         decision = Decision("write", types_to_lock(space.catalog.table(batch.target) for batch in batches))
-        stored = sum(len(batch.rows) for batch in batches)
-        raise space.bulk.begin(session, command, decision, space.bulk_steps.plan_write(batches), stored)
+        raise space.bulk.begin(session, command, decision, space.bulk_steps.plan_write(batches))
     if tx is not None and any(batch.awaited for batch in command.batches):
         raise QueryError("a transaction cannot submit; write the entry, and ask for its future after the commit")
     draft = Draft(space.catalog) if tx is None else tx.child()
@@ -87,9 +87,7 @@ def change(space: Space, session: Session, command: Change) -> int | Deferred:
     matches = [(table, seqs) for table, seqs, _ in found]
     if tx is None and is_bulk(matches, editing=True, growth=len(command.edits)):
         decision = _decision("change", selection, command.edits, command.ttl)
-        raise space.bulk.begin(
-            session, command, decision, space.bulk_steps.plan_change(decision, matches), _size(matches)
-        )
+        raise space.bulk.begin(session, command, decision, space.bulk_steps.plan_change(decision, matches))
     draft = Draft(space.catalog) if tx is None else tx.child()
     for table, seqs, rows in found:
         editor = space.queries.editor(table.schema, outline)
@@ -161,7 +159,21 @@ def revive(space: Space, session: Session, command: Revive) -> int | Deferred:
 def _move(space: Space, session: Session, command: Clear | Revive, decision: Decision, pieces: list[Piece]) -> int:
     matches = [(shelf.table, seqs) for shelf, seqs in pieces]
     if is_bulk(matches):
-        raise space.bulk.begin(session, command, decision, space.bulk_steps.plan_moves(matches), _size(matches))
+        raise space.bulk.begin(session, command, decision, space.bulk_steps.plan_moves(matches))
     for table, seqs in matches:
         space.bulk_steps.move(decision, table, seqs)
     return _size(matches)
+
+
+@handles(DropType)
+def drop_type(space: Space, session: Session, command: DropType) -> int | Deferred:
+    """Its subclasses go with it."""
+    if decided := space.bulk.resume(session, command):
+        return decided
+    tables = space.catalog.family(command.type)
+    if not space.core.locked.isdisjoint(tables):
+        raise Wait(space.core.caught_up)
+    if is_bulk([(table, range(table.size)) for table in tables]):
+        decision = Decision("drop", types_to_lock(tables), dropped=command.type)
+        raise space.bulk.begin(session, command, decision, space.bulk_steps.plan_drop(tables))
+    return space.drop_type(command.type)

@@ -262,11 +262,10 @@ class Catalog:
         if key not in self._builds:
             self._builds[key] = _Build()
             task = self._add_index(table, kind, paths)
-            if table.size > SLICE_ENTRIES:
-                self.core.tasks.append(task)
-            else:
-                for _ in task:
-                    pass
+            for _ in task:
+                if self.core.budget.is_spent or table.size > SLICE_ENTRIES:
+                    self.core.tasks.append(task)
+                    break
         if build := self._builds.get(key):
             if build.error is None:
                 raise Wait(build.line)
@@ -312,8 +311,7 @@ class Catalog:
             table.uniques.pop(IndexName(paths, False), None)
         for ordered in {True, False} - {kind == "ordered" for kind in kept}:
             for shelf in table.all_shelves():
-                if index := shelf.indexes.pop(IndexName(paths, ordered), None):
-                    index.dropped = True
+                shelf.drop_index(IndexName(paths, ordered))
 
     def _link_uniques(self, changed: list[Table]) -> None:
         bases = {base for table in changed for base in table.schema.bases if base in self.tables}

@@ -66,7 +66,7 @@ class Draft:
         """Edits that no entry needs a decision of its own for: the arguments of `Table.edit`."""
         self._clash: Conflict | None = None
         """Raised by `check`. A forwarded write is past refusing, and is stored beside the entry that has its id."""
-        self.bytes = 0
+        self.bytes = self._index_bytes = 0
 
     def write(self, batches: list[Batch]) -> int:
         stored = 0
@@ -86,6 +86,8 @@ class Draft:
                 self._count_bytes(total_bytes(rows) - size)
             table = writer.table
             keys = identified(table, records)
+            if table.ready.indexes:
+                self._index_bytes += table.ready.index_growth(records, size)
             if self.catalog.vet is not None:
                 self.catalog.vet(table, records)
             if len(batches) == 1 and self._all_new(table, keys) and not batch.awaited:
@@ -120,6 +122,7 @@ class Draft:
             if (room := room - len(row)) < 0:
                 break
         self._count_bytes(sum(map(len, rows)))
+        self._index_bytes += table.ready.edit_growth(rows, fields)
         in_place = table.row_of(seqs[0]) is not None and table.marks_of(seqs[0]).state is not HELD
         if in_place and fields is not None and ttl is None and self.parent is None and not table.uniques:
             self._edited.append((table, seqs, rows, fields))
@@ -157,9 +160,10 @@ class Draft:
 
     def memory_bytes(self) -> int:
         """About what applying it would add."""
+        size = self.bytes + self._index_bytes
         if self._fresh is not None:
-            return self.bytes + len(self._fresh[1].seqs) * self._fresh[0].bytes_per_entry()
-        return self.bytes + sum(one.table.bytes_per_entry() for one in self.pending.values() if one.old is None)
+            return size + len(self._fresh[1].seqs) * self._fresh[0].bytes_per_entry()
+        return size + sum(one.table.bytes_per_entry() for one in self.pending.values() if one.old is None)
 
     def check_ids(self) -> None:
         if self._clash is not None:

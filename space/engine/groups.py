@@ -109,4 +109,4 @@ class Groups:
             seqs.sort()
             rows, records = table.ready.load(seqs)
             table.offered.add(seqs, rows, records)
-            table.waitlist.offer(records)
+            table.waitlist.offer(records, rows)

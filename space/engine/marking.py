@@ -37,7 +37,7 @@ def attach(table: "Table", run: Run) -> None:
     if table.groups is not None and in_play(marks):
         table.groups.join(table, run)
     if marks.state is READY and table.waitlist.crowds:
-        table.waitlist.offer(run.records)
+        table.waitlist.offer(run.records, run.rows)
 
 
 def detach(table: "Table", run: Run) -> None:

@@ -67,7 +67,7 @@ class Space:
         key = query if ordered else UNORDERED + query
         selection = session.selections.get(key)
         if selection is None or selection.revision != self.catalog.revision:
-            selection = self.queries.select(session, key, query, ordered)
+            selection = self.queries.select(session, key, query, ordered, wait)
         if wait and self.core.overdue:
             self.await_timers(selection)
         if selection.bound.time_mismatches and wait:

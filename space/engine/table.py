@@ -26,12 +26,11 @@ from space.wire.schema import Schema
 if TYPE_CHECKING:
     from space.engine.groups import Groups
     from space.engine.regulator import Regulator
-    from space.engine.watch import Watcher
+    from space.engine.watch import Watchers
 
 __all__ = ["DEAD", "DELAYED", "DONE", "HELD", "PLAIN", "READY", "Run", "Table", "in_play"]
 
 ENTRY_OVERHEAD_BYTES = 200
-INDEX_OVERHEAD_BYTES = 90
 ENTRY_MICROS = 1.0
 BYTE_MICROS = 0.005
 """The work of storing or removing an entry, the journal's included."""
@@ -91,7 +90,8 @@ class Table:
         self.uniques: dict[IndexName, list[Table]] = {}
         """The types across which each unique index holds."""
         self.regulators: list[Regulator] = []
-        self.watchers: list[Watcher] = []
+        self.watchers: list[Watchers] = []
+        """Empty, or the one object that has them all."""
         self.waitlist = Waitlist(self.core)
         self.endings: dict[int, Line] = {}
         """Futures, by the seq whose end they wait for."""
@@ -100,14 +100,14 @@ class Table:
         self.arm_timers()
 
     def bytes_per_entry(self) -> int:
-        """What an entry takes beyond its row, going by those that it has."""
+        """What an entry takes beyond its row and its keys in indexes, going by those that it has."""
         if self.size < FEW_ENTRIES:
-            return self.entry_bytes + INDEX_OVERHEAD_BYTES * len(self.ready.indexes)
-        return (self.memory_bytes() - self.row_bytes) // self.size
+            return self.entry_bytes
+        return (self._memory_bytes - self.row_bytes) // self.size
 
     def memory_bytes(self) -> int:
         """What it and its indexes have reported."""
-        return self._memory_bytes
+        return self._memory_bytes + sum(shelf.index_bytes for shelf in self.all_shelves())
 
     def adopt(self, schema: Schema) -> None:
         self.schema = schema
@@ -401,15 +401,14 @@ class Table:
         self.row_bytes += row_bytes
         core.stored_entries += count
         core.stored_bytes += row_bytes
-        memory = self.row_bytes + self.size * (self.entry_bytes + INDEX_OVERHEAD_BYTES * len(self.ready.indexes))
+        memory = self.row_bytes + self.size * self.entry_bytes
         core.memory.used += memory - self._memory_bytes
         self._memory_bytes = memory
 
     def _tell(self, old: Run | None, new: Run | None, gone: str = "") -> None:
         if self.watchers:
             before = old.ascending() if old is not None and new is not None else old
-            for watcher in tuple(self.watchers):
-                watcher.observe(self, before, new, gone)
+            self.watchers[0].observe(self, before, new, gone)
 
 
 def _stored(marks: Marks) -> Marks | None:

@@ -15,7 +15,7 @@ from space_client.arguments import Delay, Duration, IfExists, seconds
 from space_client.boundary import describe
 from space_client.calling import Operation, ask, ask_again, register
 from space_client.conversation import Conversation, log
-from space_client.operations import hand_over
+from space_client.operations import hand_over, hand_over_many
 from space_client.queries import E, Kind, query_for
 from space_client.rows import check_size, marks_of, to_batches, types_of, wall_time
 
@@ -120,7 +120,7 @@ def claim_many(
     encoded, kind = query_for(*query)
     limit = arguments.count(limit, "limit")
     command = commands.Claim(0, encoded, limit, seconds(timeout, "timeout"), seconds(time_limit, "time_limit"))
-    return hand_over(command, kind, claims)
+    return hand_over(command, kind, claims) if limit == 1 else hand_over_many(command, kind, claims)
 
 
 def done(self: BaseClaim[Any], result: Any = None) -> Operation[None]:

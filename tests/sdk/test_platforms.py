@@ -69,6 +69,17 @@ with space_client.connect(sys.argv[1]) as space, space_client.connect(space.addr
     assert run_program(PATCH + program, address) == "225 3"
 
 
+@pytest.mark.parametrize("door", ["grpc"])
+@pytest.mark.parametrize("patch", [PATCH, ""], ids=["gevent", "preexec_fn"])
+def test_subprocesses_that_fork_in_python_start_beside_grpc(address, patch):
+    program = """
+import subprocess, sys, space_client
+with space_client.connect(sys.argv[1]) as space:
+    print({subprocess.call(["true"], preexec_fn=int) for _ in range(60) if space.stats()})
+"""
+    assert run_program(patch + program, address) == "{0}"
+
+
 WITHOUT_UNIX = """
 import asyncio, multiprocessing.connection, multiprocessing.popen_spawn_posix, multiprocessing.resource_tracker
 import os, random, select, signal, socket, subprocess, sys, tempfile, concurrent.futures.thread, logging

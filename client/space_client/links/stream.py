@@ -3,6 +3,9 @@
 import os
 import threading
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from time import monotonic
 from typing import Any
 from weakref import WeakSet
 
@@ -28,6 +31,7 @@ METHOD = "/spacegrid.v1.Stream/Exchange"
 KEEPALIVE_MILLISECONDS = 2_000
 PING_TIMEOUT_MILLISECONDS = 4_000
 """Together, how long a client stays with a node that has frozen or lost its power."""
+SETTLE_SECONDS = 1.0
 
 _open: "WeakSet[StreamLink]" = WeakSet()
 _not_forking = threading.RLock()
@@ -143,4 +147,19 @@ def _after_fork() -> None:
     _not_forking.release()
 
 
-at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
+def _after_fork_in_child() -> None:
+    """grpc has just started its threads anew, and aborts if their files are closed before they have gone to sleep.
+
+    `subprocess` closes them next, under gevent or with a `preexec_fn`. Sleeping here would let greenlets run.
+    """
+    _after_fork()
+    deadline, calm = monotonic() + SETTLE_SECONDS, 0
+    with suppress(OSError):  # Only Linux has the folder, and the fault.
+        while calm < 2 and monotonic() < deadline:
+            threads = list(Path("/proc/self/task").iterdir())
+            awake = sum((thread / "stat").read_bytes().rpartition(b") ")[2][:1] != b"S" for thread in threads)
+            calm = calm + 1 if awake == 1 else 0
+            os.sched_yield()
+
+
+at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork_in_child)

@@ -78,6 +78,8 @@ class Client:
         """What carries its cancelled writes to each of these partitions. Later calls for one wait for that."""
         self.unbegun: set[int] = set()
         """The calls among `tasks` that are waiting for those."""
+        self.overloaded: Upstream | None = None
+        """One for which it has too many calls waiting."""
         self._lent = 0
         """How many desks are asking through its conversations. Others depend on those, so they must be read."""
         self._on_close = on_close

@@ -16,6 +16,7 @@ from weakref import WeakKeyDictionary
 
 from msgspec import msgpack
 
+from space.cluster.allowance import CEILING_SHARE
 from space.cluster.client import REACH_SECONDS, Client, answer_of, answers_of
 from space.cluster.office import RETRY_SECONDS, Ask, Office
 from space.cluster.upstream import Pending
@@ -105,6 +106,9 @@ class Mirror:
                 break
             wait = False
         self._digest = news.digest
+        self.space.core.memory.ceiling = news.memory_ceiling  # which sizes its caches of queries
+        for allowance in (self._office.waiting_writes, self._office.waiting_takes):
+            allowance.most = news.memory_ceiling * self._office.peers.count * CEILING_SHARE
         self._sessions.clear()
         self.on_change()
         if self._sole:

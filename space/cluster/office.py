@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 from typing import Any
 
+from space.cluster.allowance import Allowance
 from space.cluster.client import Client, SharedClock
 from space.cluster.peers import Peers
 from space.cluster.upstream import Pending
@@ -25,6 +26,7 @@ class Office:
     def __init__(self, peers: Peers) -> None:
         self.peers = peers
         self.clock = SharedClock()
+        self.waiting_writes, self.waiting_takes = Allowance("writes"), Allowance("takes")
         self._spreading: set[asyncio.Future[Any]] = set()
         """The writes to several partitions, and the changes of rules, that are under way."""
         self._clients: dict[int, Client] = {}

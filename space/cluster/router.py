@@ -15,6 +15,7 @@ from itertools import groupby
 from space.cluster.client import Client
 from space.cluster.fanout import ROUTES, RUN_ROUTES, Fanout, RunRoute, Work, name_of
 from space.cluster.peers import Peers
+from space.cluster.planning import long_query, plan_ahead
 from space.cluster.routes import (  # noqa: F401 (they register)
     admin,
     cancelling,
@@ -26,13 +27,13 @@ from space.cluster.routes import (  # noqa: F401 (they register)
     watching,
     writing,
 )
-from space.cluster.upstream import failed_with, number_of
+from space.cluster.upstream import Asking, failed_with, number_of
 from space.engine.clients import RESEND_MARGIN_SECONDS
 from space.partition.link import Link
 from space.wire import limits
 from space.wire.collections import CollectionCommand
-from space.wire.commands import Bye, Cancel, Command, Define, Ping
-from space.wire.errors import Denied, ProtocolError, SpaceError, TooLarge, Unavailable
+from space.wire.commands import Bye, Cancel, Command, Define, Ping, Write
+from space.wire.errors import Denied, Full, ProtocolError, SpaceError, TooLarge, Unavailable
 from space.wire.frames import Frame, Hello
 from space.wire.results import Failure
 
@@ -42,6 +43,10 @@ BACKLOG_CHECK_SECONDS = 0.005
 OVERTAKE_SECONDS = 3.0
 """A cancelled call that runs to its end and takes longer than this is at a frozen partition. Later calls for that
 partition are behind it anyway, and the rest no longer wait."""
+UNCONFIRMED_CALLS = 2 * limits.CALLS_PER_CLIENT
+"""A client that goes on calling when it is told that it has too many in flight is hung up on."""
+UNSENT_BYTES = 64 * limits.MIB
+"""Of one client's calls for a partition that is out of reach. Beyond it, its writes, reads and takes get `Full`."""
 FORWARDED = object()
 
 
@@ -118,6 +123,13 @@ class Router:
 
     def _run(self, client: Client, frames: deque[Frame]) -> None:
         current = self._fanout.mirror.is_current()
+        client.overloaded = None
+        for upstream in client.upstreams.values():
+            if upstream.unconfirmed > UNCONFIRMED_CALLS:
+                client.hang_up(TooLarge(f"a client has at most {limits.CALLS_PER_CLIENT:,} calls in flight"))
+                return
+            if upstream.unsent_bytes > min(UNSENT_BYTES, self._fanout.office.waiting_writes.most):
+                client.overloaded = upstream
         for frame in frames:
             for kind, calls in groupby(frame.calls, type):
                 alike, route = RUN_ROUTES.get(kind, (type, None))
@@ -135,7 +147,7 @@ class Router:
         new = len(numbers) == len(run) and min(numbers) > 0 and numbers.isdisjoint(client.resent)
         if not (new and client.tasks.keys().isdisjoint(numbers) and client.queued.keys().isdisjoint(numbers)):
             return False
-        if _refusal(client, run[0], len(run)):
+        if _refusal(client, run[0], len(run)) or long_query(run[0]):
             return False
         try:
             return route(self._fanout, client, run)
@@ -151,7 +163,8 @@ class Router:
             else:
                 client.reply(command.number, Failure.of(refusal))
             return
-        if (current and not _is_behind(client)) or isinstance(command, Cancel | CollectionCommand):
+        at_once = current and not _is_behind(client) and not long_query(command)
+        if at_once or isinstance(command, Cancel | CollectionCommand):
             route = self._route_or_refresh(client, command)
         else:
             route = self._route_when_current(client, command, client.ahead.copy(), client.landing.copy())
@@ -181,6 +194,7 @@ class Router:
         if ahead:
             await asyncio.wait(ahead, timeout=OVERTAKE_SECONDS)
             client.ahead -= ahead
+        _planned = await plan_ahead(self._fanout.mirror, client, command)
         await self._fanout.mirror.become_current()
         route = self._route_or_refresh(client, command)
         only = route if isinstance(route, int) else command.partition if isinstance(command, Ping) else None
@@ -219,6 +233,8 @@ def _refusal(client: Client, command: Command, count: int = 1) -> SpaceError | N
         return ProtocolError(f"a space with several partitions does not take {type(command).__name__} from a client")
     if command.mutates and client.read_only and not (isinstance(command, Define) and client.hello.client):
         return Denied("this token is read-only")
+    if client.overloaded and command.number not in client.resent and isinstance(command, Write | Asking):
+        return Full(f"too many of this client's calls wait already, since {client.overloaded.absence}")
     in_flight = len(client.tasks) + len(client.queued) + count
     if in_flight > limits.CALLS_PER_CLIENT and not isinstance(command, Cancel | Bye):
         return TooLarge(f"a client has at most {limits.CALLS_PER_CLIENT:,} calls in flight")

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec import structs
 
 from space.cluster.peers import Channel
+from space.engine.session import waiting_size
 from space.wire.commands import Claim, Command, Read, Take
 from space.wire.errors import Misrouted, NoRoom, SpaceError, Unavailable
 from space.wire.frames import Frame
@@ -59,6 +60,8 @@ class Upstream:
         """The client's own calls that may be waiting there for a match."""
         self.client_left = False
         self._calls: list[Command] = []
+        self.unsent_bytes = 0
+        """Of the calls that wait for the partition to be reached."""
         self._withdrawn: set[int] = set()
         self._confirmed: list[int] = []
         self._unconfirmed = set(client.hello.unconfirmed)
@@ -97,6 +100,8 @@ class Upstream:
         """Alike calls, for the next frame."""
         first = commands[0]
         self._calls += commands
+        if self.welcome is None:
+            self.unsent_bytes += sum(map(waiting_size, commands))
         if first.mutates:
             self._writing = True
             self._unconfirmed.update(map(number_of, commands))
@@ -107,6 +112,10 @@ class Upstream:
         known = self._unconfirmed.intersection(numbers)
         self._unconfirmed -= known
         self._confirmed += known
+
+    @property
+    def unconfirmed(self) -> int:
+        return len(self._unconfirmed)
 
     def may_have_run(self, number: int) -> bool:
         """Of a mutating call that is not confirmed."""
@@ -120,6 +129,7 @@ class Upstream:
         if self._withdrawn:
             self._calls = [call for call in self._calls if call.number not in self._withdrawn]
             self._withdrawn.clear()
+            self.unsent_bytes = sum(map(waiting_size, self._calls)) if self.welcome is None else 0
         return self._calls
 
     def flush(self) -> None:
@@ -179,7 +189,7 @@ class Upstream:
             # The next greeting tells the client so. What it has resent must not run a second time.
             client.hang_up(Unavailable(f"partition {self.partition} no longer remembers this client", True))
             return
-        self.welcome = welcome
+        self.welcome, self.unsent_bytes = welcome, 0
         client.welcomed(self)
         self.flush()
 

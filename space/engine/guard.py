@@ -129,6 +129,8 @@ class Guard:
             if table.name in self._space.catalog.tables:
                 outline = self._outlines[table.name] = _outline(table)
                 self._digest ^= outline
+            else:
+                self._unagreed.discard(table.name)
             if outline != old:
                 self._unagreed.add(table.name)
         self._servable.clear()

@@ -36,6 +36,10 @@ def key_bytes(key: Key) -> int:
     return sys.getsizeof(key) + (sum(map(key_bytes, key)) if type(key) is tuple else 0)
 
 
+def type_of(regulator_name: str) -> str:
+    return regulator_name.partition("\n")[0]
+
+
 class Rules(Struct, frozen=True, forbid_unknown_fields=True):
     """What one regulator keeps. With `per`, the rate and concurrency are for each value of that field."""
 

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from space.wire.commands import Batch, Claim, Command, Ending, Limit, Question, Seconds, StateName, Take
 from space.wire.results import Failure
@@ -125,6 +125,8 @@ class CatalogNotes(Struct, array_like=True, gc=False):
     """These are all its notes, rather than those that differ from the catalog that was named."""
     notes: dict[str, dict[str, bytes | None]]
     """By topic and key. None is one that has gone."""
+    memory_ceiling: float
+    """The partition's, from which a router works out its own."""
 
 
 class CatalogChange(Struct, array_like=True, frozen=True):
@@ -372,6 +374,8 @@ class Outbox(PeerQuestion):
     stored: list[int]
     own: bool = False
     """Only what this client's calls have posted since it last asked."""
+    overfull: dict[int, bool] = field(default_factory=dict)
+    """News of whether these partitions are so far past their memory ceiling that nothing must be sent to them."""
 
 
 class Unshipped(PeerQuestion):
@@ -379,7 +383,10 @@ class Unshipped(PeerQuestion):
 
 
 class Deliver(PeerCommand):
-    """Store each encoded parcel that is the next from its origin. Answers the number of the last to be stored."""
+    """Store each encoded parcel that is the next from its origin.
+
+    Answers the number of the last to be stored; packed in `Data` if the partition is far past its memory ceiling.
+    """
 
     origin: int
     parcels: list[bytes]

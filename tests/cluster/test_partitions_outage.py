@@ -1,18 +1,15 @@
 """While one partition's process is down or frozen, calls that need only the others go on, and the rest wait."""
 
-import fcntl
-import os
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import dataclass
 
 import psutil
 import pytest
 
 from space.engine.placement import stable_hash
-from space.server.partitioned_folder import partition_folder
 from space_client import HoldLost, Unavailable, connect, entry
+from tests.cluster.outages import down
 from tests.support import eventually
 
 PARTITIONS = 3
@@ -38,22 +35,6 @@ def process_of(space, partition):
     return psutil.Process(int(space.stats()["partitions"][partition]["owner"].split()[-1]))
 
 
-@contextmanager
-def down(server, space, partition):
-    """Its next process waits for the folder's lock."""
-    process, folder = process_of(space, partition), os.open(partition_folder(server.data, partition), os.O_RDONLY)
-    router = psutil.Process(server.pid)
-    router.suspend()
-    try:
-        process.kill()
-        fcntl.flock(folder, fcntl.LOCK_EX)
-        router.resume()
-        yield
-    finally:
-        router.resume()
-        os.close(folder)
-
-
 @pytest.fixture
 def server(start_server):
     return start_server("--partitions", PARTITIONS)
@@ -72,7 +53,7 @@ def test_healthy_partitions_are_served_and_the_other_calls_wait(server, space, l
     space.write_many([Task(there[0]), Task(there[1]), Task(here[0])])
     far, near = (space.claim(Task, "id = ?", id) for id in (there[0], here[0]))
     with ThreadPoolExecutor(4) as threads, connect(server.address, retry_for=60) as newcomer:
-        with down(server, space, lost):
+        with down(server, space.stats()["partitions"], lost):
             waiting = [threads.submit(space.write, Slip(there[0])), threads.submit(space.take, Task)]
             near.done()
             space.write(Slip(here[0]))
@@ -95,7 +76,7 @@ def test_a_call_gives_up_after_retry_for_and_takes_nothing(server, space):
     space.write_many([Task(there[0]), Task(there[1]), Task(here[0])])
     with connect(server.address, retry_for=0.5) as hasty, ThreadPoolExecutor(5) as threads:
         claim = hasty.claim(Task, "id = ?", there[1])
-        with down(server, space, 0):
+        with down(server, space.stats()["partitions"], 0):
             patient = threads.submit(hasty.take, Task, "id = ?", here[1], timeout=60)
             calls = [
                 threads.submit(hasty.take, Task),
@@ -114,7 +95,7 @@ def test_a_call_gives_up_after_retry_for_and_takes_nothing(server, space):
 def test_a_hold_that_ended_during_the_outage_is_known_to_be_lost(server, space):
     space.write(Task(ids_in(0)[0]))
     claim = space.claim(Task, time_limit=1.0)
-    with down(server, space, 0):
+    with down(server, space.stats()["partitions"], 0):
         assert space.get(Task, ids_in(1)[0]) is None
         time.sleep(1.0)
     eventually(lambda: claim.lost)
@@ -125,7 +106,7 @@ def test_a_hold_that_ended_during_the_outage_is_known_to_be_lost(server, space):
 def test_a_client_that_a_partition_never_knew_can_resend_to_it(server, space):
     there, other = ids_in(0), process_of(space, 1)
     with ThreadPoolExecutor(1) as threads:
-        with down(server, space, 0):
+        with down(server, space.stats()["partitions"], 0):
             newcomer = connect(server.address, retry_for=60)
             writing = threads.submit(newcomer.write_many, [Slip(there[0]), Slip(there[1])])
             assert newcomer.get(Task, ids_in(1)[0]) is None

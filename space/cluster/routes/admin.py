@@ -93,6 +93,7 @@ async def drop(fanout: Fanout, client: Client, command: DropType | DropIndex) ->
 async def stats(fanout: Fanout, client: Client, command: Stats) -> Data:
     each = [unpack(answer.packed) for answer in await broadcast(client, fanout.everywhere, command)]
     whole = _added("", each)
+    whole["memory_bytes"] += fanout.office.waiting_writes.used + fanout.office.waiting_takes.used
     for name, figures in whole["types"].items():
         waiting = Counter[str]()
         for crowd in figures["waiting"]:

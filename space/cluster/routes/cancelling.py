@@ -132,7 +132,8 @@ async def _outbox(office: Office, origin: int, settled: Pending, patience: float
 async def _deliver(office: Office, origin: int, target: int, mail: Mail) -> None:
     while True:
         with suppress(SpaceError):
-            if await answer_of(office.ask(target, Deliver(0, origin, mail.parcels[target]))) >= mail.last[target]:
+            receipt = await answer_of(office.ask(target, Deliver(0, origin, mail.parcels[target])))
+            if (receipt if isinstance(receipt, int) else msgpack.decode(receipt.packed)) >= mail.last[target]:
                 return
         await asyncio.sleep(RETRY_SECONDS)
 

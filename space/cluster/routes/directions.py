@@ -9,7 +9,6 @@ from space.cluster.fanout import Fanout, broadcast, routes
 from space.engine.placement import Placement
 from space.engine.selection import Selection
 from space.query import Column, syntax
-from space.query.parser import query_tree
 from space.wire.commands import Directions, Ping
 from space.wire.frames import decode_query
 from space.wire.results import Data
@@ -41,7 +40,7 @@ def _guide(placement: Placement, selection: Selection, rows: bool) -> Guide | No
         return None
     if selection.query.where is None:
         return Guide(None, column.field, column.kind.name, is_id=tables[0].schema.id == column.field)
-    values = list(_equated(query_tree(selection.query.where).where, column))
+    values = list(_equated(selection.coverage.where.parsed.tree.where, column))
     for value in values:
         if isinstance(value, syntax.Parameter):
             return Guide(None, column.field, column.kind.name, value.index)

@@ -55,8 +55,9 @@ def take_together(fanout: Fanout, client: Client, calls: list[Any]) -> bool:
     elif getattr(calls[0], "transaction", 0):
         return False
     else:
-        for start in range(0, len(calls), CALLERS_PER_ROUND):
-            fanout.seating.seat(Party(client, calls[start : start + CALLERS_PER_ROUND], homes, None))
+        size = max(1, min(CALLERS_PER_ROUND, limits.MIB // (1 + len(calls[0].query))))  # a party waits whole, or not
+        for start in range(0, len(calls), size):
+            fanout.seating.seat(Party(client, calls[start : start + size], homes, None))
     return True
 
 

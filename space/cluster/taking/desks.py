@@ -24,13 +24,13 @@ from space.cluster.taking.outlook import Choice, Outlook
 from space.cluster.taking.parties import Hand, Party
 from space.cluster.taking.rations import Rations, shared_rules
 from space.cluster.taking.surveying import next_in_lanes, spent_on
-from space.cluster.upstream import Asking, Pending
+from space.cluster.upstream import Asking, Pending, failed_with
 from space.engine.handout import goes_by_lanes
 from space.engine.heads import Account, pack_keys
 from space.engine.selection import Selection
 from space.wire import limits
 from space.wire.commands import Claim, Read, Take
-from space.wire.errors import Misrouted, SpaceError, Unavailable
+from space.wire.errors import Full, Misrouted, SpaceError, Unavailable
 from space.wire.peers import Peek, Purpose, Served, Survey
 from space.wire.results import Entries, Failure
 
@@ -300,7 +300,8 @@ class Desk:
             client.lend(-1)
             if self.lookouts.get(partition) == lookout:
                 del self.lookouts[partition]
-                if self._transaction and isinstance(failure := pending.result(), Failure):
+                failure = pending.result()
+                if isinstance(failure, Failure) and (self._transaction or failed_with(failure, Full)):
                     for party in self._parties:
                         party.answer_all(failure)
                 self._stirred.set()

@@ -8,15 +8,20 @@ from typing import Any
 
 from msgspec import structs
 
+from space.cluster.allowance import Allowance
 from space.cluster.client import Client
 from space.cluster.merging import found, gathered, merged, order_of
 from space.cluster.mirror import Mirror
 from space.cluster.taking.outlook import Choice
 from space.cluster.upstream import Asking, Pending, Tray, failed_with
+from space.engine.session import waiting_size
 from space.wire.commands import Command, Read
 from space.wire.errors import Misrouted
 from space.wire.peers import Pick
 from space.wire.results import Entries, Failure, Reply
+
+PARTY_BYTES = 6000
+"""With the desk that it may have to itself."""
 
 
 class Party:
@@ -35,12 +40,24 @@ class Party:
         self.stir: Callable[[], None] = lambda: None
         """Tells its desk that it has changed."""
         self._answer = answer
+        self._charged: tuple[Allowance, int] | None = None
         self._timer: asyncio.TimerHandle | None = None
         if first.timeout:
             self._timer = client.loop.call_later(first.timeout, self._expire)
         for call in calls:
             call.timeout = 0.0  # the desk does the waiting
         client.queued.update(dict.fromkeys(self.calls, self))
+
+    def charge(self, allowance: Allowance) -> bool:
+        """Until its last call has gone. False if there is no room for it, which is then its answer."""
+        if self.expired or self._charged is not None:
+            return True
+        if full := allowance.refusal(size := PARTY_BYTES + len(self.calls) * waiting_size(self.first)):
+            self.answer_all(Failure.of(full))
+            return False
+        self._charged = allowance, size
+        allowance.used += size
+        return True
 
     def answer(self, replies: list[Reply]) -> None:
         """Those that have left meanwhile get none."""
@@ -63,8 +80,13 @@ class Party:
             self.stir()
 
     def _end_if_empty(self) -> None:
-        if not self.calls and self._timer is not None:
+        if self.calls:
+            return
+        if self._timer is not None:
             self._timer.cancel()
+        if self._charged is not None:
+            (allowance, size), self._charged = self._charged, None
+            allowance.used -= size
 
     def _expire(self) -> None:
         self.expired = True

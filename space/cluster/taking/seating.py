@@ -23,6 +23,8 @@ class Seating:
         self._outlooks: dict[Hashable, Outlook] = {}
 
     def seat(self, party: Party) -> None:
+        if not party.charge(self._office.waiting_takes):
+            return
         client, call, homes = party.client, party.first, party.partitions
         transaction = getattr(call, "transaction", 0)
         shared = not (transaction or client.read_only or client.passes_over)

@@ -20,6 +20,7 @@ from space.cluster.turns import Lookouts, Turn
 from space.cluster.upstream import Pending, failed_with
 from space.cluster.writing.applicants import Applicant, Capacity, Room, WaitingWrites, Writes
 from space.cluster.writing.courier import Courier
+from space.engine.session import waiting_size
 from space.wire.commands import Batch, Command
 from space.wire.errors import Full, NoRoom, SpaceError, Unavailable
 from space.wire.peers import Conclude
@@ -71,7 +72,7 @@ class Usher:
         if not applicant.forwards:
             return pending
         client, number = applicant.client, applicant.command.number
-        carried = self._couriers[applicant.home].follow(client, number in client.resent)
+        carried = self._couriers[applicant.home].follow(client, number in client.resent, pending)
         return asyncio.create_task(_once(carried, pending))
 
     def _settle(self, applicant: Applicant, answer: Any) -> bool:
@@ -90,17 +91,22 @@ class Usher:
 
         def leave(_: object) -> None:
             self._queue.discard(applicant)
+            allowance.used -= size
             if timer is not None:
                 timer.cancel()
             if not self._queue:
                 self._lookouts.recall()
 
+        allowance, size = self._office.waiting_writes, 2 * waiting_size(applicant.command)  # with its placed copy
         try:
+            if timeout != 0 and (full := allowance.refusal(size)):
+                raise full
             applicant.place(self._mirror.placement, staged or [])
         except SpaceError as error:
             self._settle(applicant, Failure.of(error))
             return
         applicant.expired = False
+        allowance.used += size
         timer = applicant.client.loop.call_later(timeout, expire) if timeout else None
         self._queue.add(applicant)
         if timeout == 0:

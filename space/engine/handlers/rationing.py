@@ -4,7 +4,7 @@ It hands out such entries only on a router's order, with a warrant that they wer
 itself. It also applies those rules to its own entries, which never binds before the whole space's count does.
 """
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable
 from math import inf
 
 from msgspec import msgpack
@@ -13,7 +13,7 @@ from space.engine.blocks import Blocks
 from space.engine.handlers.turns import Turns
 from space.engine.heads import unpack_keys
 from space.engine.placement import Place, Placement
-from space.engine.regulator import Regulator, Rules
+from space.engine.regulator import Regulator, Rules, type_of
 from space.engine.selection import Selection
 from space.engine.session import Session
 from space.engine.state import Space
@@ -37,8 +37,12 @@ class Fences:
         space.catalog.on_change[lambda: self._mark_shared_rules(space.catalog.changed)] = None
         self._mark_shared_rules(space.catalog.tables.values())
 
-    def _mark_shared_rules(self, tables: Iterable[Table]) -> None:
+    def _mark_shared_rules(self, tables: Collection[Table]) -> None:
         self.blocks.forget()
+        if dropped := {table.name for table in tables if table.name not in self._placement.catalog.tables}:
+            self._standing = {
+                fence: names for fence, names in self._standing.items() if dropped.isdisjoint(map(type_of, names))
+            }
         for regulator in {one for table in tables for one in table.regulators}:
             regulator.shared = self._placement.is_shared(regulator)
             regulator.on_release = self.blocks.released if regulator.shared else None

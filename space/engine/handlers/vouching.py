@@ -58,7 +58,7 @@ class Voucher:
     def types(self, space: Space, session: Session, command: Types) -> Data:
         if command.waits and command.digest == self._digest:
             raise Wait(self._changed)
-        news, reached = CatalogNotes(self._digest, False, {}), self._digest
+        news, reached = CatalogNotes(self._digest, False, {}, self._core.memory.ceiling), self._digest
         for before, topic, key in reversed(self._edits):
             if reached == command.digest:
                 break

@@ -13,6 +13,9 @@ from space.query import NULL, TOP, Condition
 MANY_KEYS = 50_000
 FEW_ROUTING_VALUES = 4
 """With more, an id is looked up alone, and its entries are tested."""
+FEW_COUNTED_KEYS = 4_000
+"""A range with more is counted from subtotals."""
+_COUNTED_CHUNKS = 20
 MANY_SPANS = 2_000
 """Finding where a span of keys begins costs far more than looking up a key."""
 
@@ -89,11 +92,20 @@ class Access:
         return self.index.store.walk(self._keys(targets), step)
 
     def count(self, targets: Targets) -> int | None:
-        """None if that would hold up other clients."""
+        """None if that would hold up other clients. If it `counts_in_steps`, asking again gets further."""
         store = self.index.store
-        if not self._whole and isinstance(store, OrderedIndex) and store.is_distinct() and not self._descending:
-            return sum(store.keys.count(low, high, inclusive) for low, high, inclusive, _ in targets)
+        if self.counts_in_steps(targets):
+            assert isinstance(store, OrderedIndex)
+            low, high, inclusive, _ = targets[0]
+            keys = store.keys.count(low, high, inclusive)
+            if store.is_distinct():
+                return keys
+            if keys > FEW_COUNTED_KEYS:
+                return store.count_range(low, high, inclusive, _COUNTED_CHUNKS)
         return store.count(targets if self._whole else list(self._keys(targets))) if self.is_small(targets) else None
+
+    def counts_in_steps(self, targets: Targets) -> bool:
+        return not self._whole and not self._descending and len(targets) == 1
 
     def is_small(self, targets: Targets) -> bool:
         """Going through all its keys would not hold up other clients."""

@@ -11,6 +11,7 @@ from msgspec import structs
 from space.engine.access import Route, shape_of
 from space.engine.catalog import Catalog
 from space.engine.core import Line
+from space.engine.shared_bytes import SharedBytes
 from space.engine.shelf import Shelf
 from space.engine.table import Table
 from space.engine.views import ViewCache
@@ -25,6 +26,8 @@ from space.wire.schema import Schema
 
 ROUTES_KEPT = 64
 """For one query on one table. Each length of an IN list makes another."""
+_BYTES = 3000
+_SOURCE_BYTES = 2000
 
 
 def schema_for(catalog: Catalog, name: str, version: Schema | None = None) -> Schema:
@@ -52,10 +55,11 @@ class Source:
     """One of the tables that a query covers."""
 
     def __init__(
-        self, table: Table, views: ViewCache, queried: Schema, version: Schema | None, own: Prepared | None = None
+        self, table: Table, coverage: "Coverage", queried: Schema, version: Schema | None, own: Prepared | None = None
     ) -> None:
         self.table = table
-        self.views = views
+        self.views = coverage.views
+        self.memory = coverage.memory
         self.own = own
         """The query as prepared for this table alone, which a pattern needs."""
         self.is_heir = own is None and table.name != queried.name
@@ -77,7 +81,7 @@ class Source:
     def route(self, shelf: Shelf, bound: Bound, plain: bool) -> Route:
         """`plain`: no more is asked of an entry than the query does."""
         sufficient, shape = plain and bound.exact, shape_of(bound.conditions)
-        name = (shelf, sufficient, *shape.items())
+        name = (shelf, shelf.routes_revision, sufficient, *shape.items())
         if (route := self._routes.get(name)) is None:
             if len(self._routes) >= ROUTES_KEPT:
                 self._routes.clear()
@@ -105,6 +109,8 @@ class Coverage:
     ) -> None:
         """Of `query`, only what names the tables and states is read. `where` stands for the rest."""
         self.catalog = catalog
+        self.views = views
+        self.memory = SharedBytes(catalog.core.memory)
         self.states = list(State) if query.state == "any" else [State[query.state.upper()]]
         self.by_class = not isinstance(query.target, str)
         self.name, versions = versions_in(catalog, own_shapes, query)
@@ -117,7 +123,9 @@ class Coverage:
             if query.pattern and not isinstance(where, Prepared):
                 own = prepare_on(schema_for(catalog, table.name), query, where, ordered)
             version = versions.get(table.name) if self.by_class else table.schema
-            self.sources.append(Source(table, views, self.schema, version, own))
+            self.sources.append(Source(table, self, self.schema, version, own))
+        own_bytes = sum(source.own.bytes for source in self.sources if source.own)
+        self.memory.size = _BYTES + self.where.bytes + own_bytes + _SOURCE_BYTES * len(self.sources)
         tables = [source.table for source in self.sources]
         self.reads_all = all(source.is_known and source.codec is None for source in self.sources)
         self.schemas = None if self.by_class else {table.name: table.encoded_schema for table in tables}

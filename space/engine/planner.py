@@ -11,13 +11,14 @@ from msgspec import Struct
 
 from space.engine.access import FEW_ROUTING_VALUES, Access, Route, Targets
 from space.engine.budget import DECODING, SLICE_MICROS
-from space.engine.core import SLICE_ENTRIES
+from space.engine.core import SLICE_ENTRIES, Line, Wait
+from space.engine.coverage import Source
 from space.engine.filters import Filter
 from space.engine.shelf import Record, Shelf, View, first_of
-from space.engine.views import ViewCache
 from space.index.keyed import HashIndex, Key, OrderedIndex
 from space.query import Bound
 from space.query.cost import key_bytes
+from space.wire.results import State
 
 FEW_CANDIDATES = 32
 MANY_CANDIDATES = 100_000
@@ -31,7 +32,7 @@ class Plan(Struct, eq=False):
     shelf: Shelf
     route: Route
     bound: Bound
-    cache: ViewCache
+    source: Source
     query: Hashable
     """The same in all the plans of one call."""
     key: Hashable
@@ -67,6 +68,8 @@ class Plan(Struct, eq=False):
                 if found is not None:
                     return found
             self.wasted = 0
+            if self.bound.conditions and not route.by_id and shelf is shelf.table.shelves[State.HELD]:
+                shelf.copy_indexes(shelf.table.ready, self.bound.conditions)
             sort_key = self.bound.sort_key
             view = (
                 View(HashIndex(), lambda records: [0] * len(records), self.test)
@@ -99,9 +102,15 @@ class Plan(Struct, eq=False):
     def count(self) -> int:
         if self.test is None:
             return self.shelf.rows.size
-        access = self.route.covering
-        if access is not None and (count := access.count(access.targets(self.bound.conditions, False))) is not None:
-            return count
+        if (access := self.route.covering) is not None:
+            targets = access.targets(self.bound.conditions, in_order=False)
+            if (count := access.count(targets)) is not None:
+                return count
+            if access.counts_in_steps(targets):
+                core, next_turn = self.shelf.core, Line()
+                core.budget.spend(SLICE_MICROS)
+                core.wake_at(core.now, next_turn)
+                raise Wait(next_turn)
         return len(self.find(None))
 
     def ids(self, keys: Sequence[Key] | None = None) -> list[int]:
@@ -120,14 +129,14 @@ class Plan(Struct, eq=False):
         elif (candidates := self._fewest(MANY_CANDIDATES)) is not None:
             chunks = [sorted(candidates)]
         view.shelf, view.key = self.shelf, key
-        self.cache.add(self.query, view)
-        view.begin(chunks, self.bound.bytes)
+        self.source.views.add(self.query, view)
+        view.begin(chunks, self.bound.bytes, self.source.memory)
         self.shelf.add_view(view, self.bound.conditions)
 
     def use(self, view: View, lasting: bool) -> View:
         """Raises `Wait` while it is being built."""
         view.allowance = max(view.allowance, self.shelf.rows.size)
-        self.cache.use(view)
+        self.source.views.use(view)
         view.allowance = 4 * SLICE_ENTRIES + (self.shelf.rows.size if lasting else 0)
         return view
 

@@ -17,6 +17,7 @@ from space.engine.event_memory import EventMemory
 from space.engine.planning import Planning
 from space.engine.selection import Selection, selection_of, unpack_as
 from space.engine.session import Session
+from space.engine.shared_bytes import SharedBytes
 from space.engine.views import ViewCache
 from space.query import BoundSelect, Outline, Parsed, prepare_select, split_template
 from space.query.cost import Work
@@ -35,10 +36,9 @@ SHORT_QUERY_BYTES = 4096
 SIGHTINGS_KEPT = 4096
 _ARRAY32 = 0xDD
 _SomeRaw = Annotated[list[Raw], Meta(max_length=limits.QUERY_VALUES)]
-_PREPARED_BYTES = 3000
-_SOURCE_BYTES = 2000
+_EDITOR_BYTES = 3000
 _COLUMN_BYTES = 1000
-_BIND_MICROS_PER_BYTE = 0.005
+_BIND_MICROS_PER_BYTE = 0.002
 """Of the memory that a bound query takes, which follows its tests and values."""
 
 
@@ -80,6 +80,7 @@ class Queries:
         self.events = EventMemory(catalog.core.memory)
         self._planning = Planning(catalog.core)
         self._prepared: dict[Hashable, Any] = {}
+        self._held: list[SharedBytes] = []  # the memory of those
         self._prepared_bytes = self._selection_bytes = 0
         self._keepers: dict[int, dict[bytes, Selection]] = {}  # the dicts that hold those selections, by id
         self._sighted: set[int] = set()
@@ -102,8 +103,8 @@ class Queries:
         if (coverage := self._prepared.get(name)) is None:
             where = self.parsed(session, query, wait) if isinstance(outline, str) else outline
             coverage = Coverage(self._catalog, self.views, own_shapes, query, where, ordered)
-            keys = sum(len(key) for key, _ in outline) if isinstance(outline, tuple) else 0
-            self._keep_prepared(name, coverage, _bytes_of(coverage) + keys)
+            coverage.memory.size += sum(len(key) for key, _ in outline) if isinstance(outline, tuple) else 0
+            self._keep_prepared(name, coverage, coverage.memory)
         bound = coverage.where.bind(parameters)
         self._core.budget.spend(bound.bytes * _BIND_MICROS_PER_BYTE)
         selection = selection_of(coverage, session, key, query, bound, parameters)
@@ -124,7 +125,8 @@ class Queries:
             statement = prepare_select(self._schema_after_from(parsed), parsed)
             query = Query(parsed.type_name, state=state)
             prepared = statement, Coverage(self._catalog, self.views, {}, query, statement.where), query
-            self._keep_prepared((sql, state), prepared, _bytes_of(prepared[1]) + _COLUMN_BYTES * len(statement.columns))
+            prepared[1].memory.size += _COLUMN_BYTES * len(statement.columns)
+            self._keep_prepared((sql, state), prepared, prepared[1].memory)
         statement, coverage, query = prepared
         bound = statement.bind(parameters_of(params))
         self._core.budget.spend(bound.where.bytes * _BIND_MICROS_PER_BYTE)
@@ -144,7 +146,9 @@ class Queries:
         name = id(schema), outline  # an editor keeps its schema alive
         if (editor := self._prepared.get(name)) is None:
             editor = edits.Editor(schema, outline)
-            self._keep_prepared(name, editor, _PREPARED_BYTES + sum(_COLUMN_BYTES + len(path) for _, path in outline))
+            memory = SharedBytes(self._core.memory)
+            memory.size = _EDITOR_BYTES + sum(_COLUMN_BYTES + len(path) for _, path in outline)
+            self._keep_prepared(name, editor, memory)
         return editor
 
     def _queried_schema(self, session: Session, query: Query, _: Parsed) -> Schema:
@@ -161,36 +165,36 @@ class Queries:
     def _share(self) -> float:
         return min(MOST_BYTES, self._core.memory.ceiling * CEILING_SHARE)
 
-    def _keep_prepared(self, name: Hashable, prepared: object, size: int) -> None:
-        if self._prepared_bytes + size > self._share():
+    def _keep_prepared(self, name: Hashable, prepared: object, memory: SharedBytes) -> None:
+        if self._prepared_bytes + memory.size > self._share():
             self._forget_prepared()
         self._prepared[name] = prepared
-        self._prepared_bytes += size
-        self._core.memory.add_cached(size)
+        self._prepared_bytes += memory.size
+        self._held.append(memory)
+        memory.hold(caches=1)
 
     def _forget_prepared(self) -> None:
+        self._forget_selections()  # or they would keep it all alive
         self._prepared.clear()
-        self._core.memory.add_cached(-self._prepared_bytes)
+        while self._held:
+            self._held.pop().hold(caches=-1)
         self._prepared_bytes = 0
         self._latest = None
 
+    def _forget_selections(self) -> None:
+        while self._keepers:
+            self._keepers.popitem()[1].clear()
+        self._core.memory.add_cached(-self._selection_bytes)
+        self._selection_bytes = 0
+
     def _keep(self, selections: dict[bytes, Selection], key: bytes, selection: Selection) -> None:
-        """A stale selection that it replaces stays counted, which only brings the fresh start nearer."""
         size = selection.bytes
         if len(selections) >= SELECTIONS_KEPT or self._selection_bytes + size > self._share():
-            while self._keepers:
-                self._keepers.popitem()[1].clear()
-            self._core.memory.add_cached(-self._selection_bytes)
-            self._selection_bytes = 0
+            self._forget_selections()
         selections[key] = selection
         self._keepers[id(selections)] = selections
         self._selection_bytes += size
         self._core.memory.add_cached(size)
-
-
-def _bytes_of(coverage: Coverage) -> int:
-    own = sum(source.own.bytes for source in coverage.sources if source.own)
-    return _PREPARED_BYTES + coverage.where.bytes + own + _SOURCE_BYTES * len(coverage.sources)
 
 
 def _parameters_too_large() -> TooLarge:

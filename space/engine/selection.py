@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 Piece = tuple[Shelf, list[int]]
 """Consecutive matches that lie on one shelf."""
 
-_SELECTION_BYTES = 1000
+_SELECTION_BYTES = 1500
 _PART_BYTES = 1000
 _COPIES_OF_VALUES = 3
 """In the call, in the query that is decoded from it, and as objects."""
@@ -64,14 +64,14 @@ class Part(Struct, eq=False):
             bound, plain = self.bound, self.plain
             route = self.source.route(shelf, bound, plain)
             fields = bound.fields if plain else None
-            plan = Plan(shelf, route, bound, self.source.views, self.query, self.key, self.test, fields)
+            plan = Plan(shelf, route, bound, self.source, self.query, self.key, self.test, fields)
             self.plans[shelf] = plan
         return plan
 
     def plan_passing(self, shelf: Shelf) -> Plan:
         """For a shelf that does not last, and that the table's ids do not cover."""
         route = Route(shelf, shape_of(self.bound.conditions), self.bound.order, False)
-        return Plan(shelf, route, self.bound, self.source.views, None, None, self.test, None)
+        return Plan(shelf, route, self.bound, self.source, None, None, self.test, None)
 
     def stricter(self, name: Hashable, check: Check) -> "Part":
         test = Filter(self.bound, (*self.test.checks, check) if self.test else (check,))
@@ -111,7 +111,7 @@ class Selection(Struct, eq=False):
 
     @property
     def bytes(self) -> int:
-        """About the memory that it keeps alive."""
+        """About the memory that it takes beyond its coverage."""
         query = self.query
         values = len(query.params or b"") + len(query.template or b"")
         return _SELECTION_BYTES + _PART_BYTES * len(self.parts) + self.bound.bytes + _COPIES_OF_VALUES * values
@@ -179,9 +179,11 @@ class Selection(Struct, eq=False):
         memory = catalog.core.memory
         memory.check_working_room(size, "waiting for this query")
         memory.used += size
+        self.coverage.memory.hold(calls=1)
 
         def disband() -> None:
             memory.used -= size
+            self.coverage.memory.hold(calls=-1)
             del lines[name], catalog.on_change[wake]
             line.on_empty = None  # which frees it all at once, with no cycle to collect
             if line.alarm is not None:

@@ -1,6 +1,6 @@
 """A shelf is the entries of one type in one state. Its indexes and views follow what comes and goes on it."""
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Container, Hashable, Iterable, Iterator
 from itertools import islice
 from operator import attrgetter
 from typing import TYPE_CHECKING
@@ -14,6 +14,7 @@ from space.index.pages import Pages
 from space.query import Condition
 from space.query.cost import FREE, Cost
 from space.wire import limits
+from space.wire.errors import SpaceError
 
 if TYPE_CHECKING:
     from space.engine.table import Table
@@ -42,6 +43,8 @@ class Shelf:
         self.views: dict[Hashable, View] = {}
         self._view_sieve = Sieve[View]()
         self.index_bytes = 0
+        self.routes_revision = 0
+        """Rises when it gains an index that the catalog does not know of."""
 
     def add(self, ascending: list[int], rows: list[bytes], records: list[Record]) -> None:
         self.rows.add(ascending, rows)
@@ -133,6 +136,24 @@ class Shelf:
             if index.many and (fields is None or not index.fields.isdisjoint(fields)):
                 return self.index_growth(self.table.decode_keys(rows), 0)
         return 0
+
+    def copy_indexes(self, other: "Shelf", paths: Container[str]) -> None:
+        """Begin to build those of another shelf's indexes that start with one of these paths.
+
+        Held entries have only the unique indexes, which keeps claims fast, until a query would examine many of them.
+        """
+        for name, index in other.indexes.items():
+            if index.built and name.paths[0] in paths and name not in self.indexes:
+                self.indexes[name] = Index(name, self.table.schema)
+                self.core.tasks.append(self._build_copy(self.indexes[name]))
+
+    def _build_copy(self, index: Index) -> Iterator[None]:
+        try:
+            yield from index.build(self)
+        except SpaceError:
+            if not index.dropped:
+                self.drop_index(index.name)
+        self.routes_revision += 1
 
     def drop_index(self, name: IndexName) -> None:
         if index := self.indexes.pop(name, None):

@@ -1,6 +1,6 @@
 """Views: listings of just one query's matches, in its order. They are a cache, with a share of the memory ceiling."""
 
-from collections import OrderedDict, deque
+from collections import Counter, OrderedDict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from itertools import compress
 from math import inf
@@ -11,6 +11,7 @@ from space.engine.core import Alarm, Core, Line, Wait
 from space.engine.filters import Filter
 from space.engine.listings import KEY_MICROS, Record
 from space.engine.memory import WORKING_HEADROOM
+from space.engine.shared_bytes import SharedBytes
 from space.index.keyed import Key
 from space.query.cost import Cost, Work
 from space.wire.errors import Full
@@ -46,6 +47,7 @@ class View:
     shelf: "Shelf"
     key: Hashable
     group: "QueryViews"
+    prepared: SharedBytes
 
     def __init__(self, store: Store, keys: Callable[[list[Record]], list[Key]], test: Filter | None = None) -> None:
         self.store = store
@@ -72,8 +74,10 @@ class View:
     def is_awaited(self) -> bool:
         return self.group.is_awaited
 
-    def begin(self, chunks: Iterable[list[int]] | None, query_bytes: int) -> None:
+    def begin(self, chunks: Iterable[list[int]] | None, query_bytes: int, prepared: SharedBytes) -> None:
         """`chunks` hold all the shelf's matches, if that is fewer than all its entries."""
+        self.prepared = prepared
+        self.group.cache.keep_alive(prepared, 1)
         self._untested.append(self._test(chunks))
         self._other_bytes = _EMPTY_BYTES + query_bytes
         self._count_bytes()
@@ -165,6 +169,7 @@ class ViewCache:
         self._core = core
         self._groups: OrderedDict[Hashable, QueryViews] = OrderedDict()
         self._building: OrderedDict[QueryViews, None] = OrderedDict()
+        self._prepared = Counter[SharedBytes]()
         self._has_task = False
         self._alarm: Alarm | None = None
         self.bytes = 0
@@ -201,9 +206,20 @@ class ViewCache:
         if size > 0 and self._is_over_share():
             self._trim_by(self._core.now)
 
+    def keep_alive(self, prepared: SharedBytes, views: int) -> None:
+        """A view needs its prepared query, whose size counts once towards the share too."""
+        prepared.hold(caches=views)
+        self.bytes -= prepared.size * (prepared in self._prepared)
+        self._prepared[prepared] += views
+        if self._prepared[prepared]:
+            self.bytes += prepared.size
+        else:
+            del self._prepared[prepared]
+
     def forget(self, view: View) -> None:
         group = view.group
         self.grow(-view.size)
+        self.keep_alive(view.prepared, -1)
         del group.views[view]
         if not group.views:
             self._building.pop(group, None)
@@ -273,7 +289,7 @@ class ViewCache:
                 break
             if (is_idle or group is not spared) and not group.is_awaited and group not in self._building:
                 unused.append(group)
-                excess -= sum(view.size for view in group.views)
+                excess -= sum(view.size + view.prepared.size // self._prepared[view.prepared] for view in group.views)
         for group in unused:
             self._drop(group)
             self._groups.pop(group.key, None)

@@ -19,7 +19,7 @@ from space.wire.results import Entries, Events, Marks
 EVENTS_PER_REPLY = 2_000
 _EVENT = Cost(1.0)
 """Of keeping an event, besides its test."""
-_WATCHER_BYTES = 2500
+_WATCHER_BYTES = 1000
 _CHANGE_BYTES = 400
 _UNTESTED_BYTES = 24
 
@@ -60,6 +60,7 @@ class Watcher:
         self._own_bytes = _WATCHER_BYTES + self._selection.bytes
         self._core.memory.check_working_room(self._own_bytes, "another watch")
         self._core.memory.used += self._own_bytes
+        self._selection.coverage.memory.hold(calls=1)
         memory.readers[self] = None
         self._catalog.on_change[self._follow] = None
         self._follow()
@@ -110,6 +111,7 @@ class Watcher:
     def close(self, error: SpaceError) -> None:
         if self._error is None:
             self._core.memory.used -= self._own_bytes
+            self._selection.coverage.memory.hold(calls=-1)
             del self._memory.readers[self], self._catalog.on_change[self._follow]
         self._error = error
         self._drop_events(len(self._events))
@@ -157,10 +159,13 @@ class Watcher:
     def _follow(self) -> None:
         self._leave()
         try:
-            self._selection = self._select()
+            selection = self._select()
         except SpaceError as error:
             self.close(Lagged(f"the watched type has been dropped or no longer fits the query: {error}"))
             return
+        selection.coverage.memory.hold(calls=1)
+        self._selection.coverage.memory.hold(calls=-1)
+        self._selection = selection
         self.parts = {part.table: part for part in self._selection.readable}
         self._schemas = self._schemas | (self._selection.schemas or {})
         for table, part in self.parts.items():

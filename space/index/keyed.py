@@ -6,6 +6,7 @@ from itertools import chain, compress, islice
 from operator import is_, is_not
 from typing import cast
 
+from space.index.counts import RangeCounts
 from space.index.ordered import BOTH, Inclusive, SortedKeys
 from space.index.ordered import Key as Key
 from space.index.seqs import CHUNK_SEQS, Seqs
@@ -13,7 +14,7 @@ from space.index.sharded import ShardedMap
 
 FEW_KEYS = 8
 _SEQ_BYTES = 9
-_BUCKET_BYTES = 200
+_BUCKET_BYTES = 180
 """Of a `Seqs`, without its members."""
 _NUMBER_BYTES = 32
 
@@ -33,13 +34,14 @@ def _by_key(keys: Sequence[Key], seqs: list[int]) -> Iterable[tuple[Key, list[in
 class HashIndex:
     """O(1) a seq at a key's two ends, O(log n) between. A key with one seq holds just that integer."""
 
-    __slots__ = ("_buckets", "_key_bytes", "_weigh", "bytes", "size")
-    _SLOT_BYTES = 50
+    __slots__ = ("_buckets", "_counts", "_key_bytes", "_weigh", "bytes", "size")
+    _SLOT_BYTES = 44
 
     def __init__(self, weigh: Weigh | None = None) -> None:
         """Without `weigh`, each key is counted as a number."""
         self._buckets: ShardedMap[int | Seqs] = ShardedMap()
         self._weigh = weigh
+        self._counts: RangeCounts | None = None  # only in an ordered index, while its ranges are being counted
         self._key_bytes = self._SLOT_BYTES + (0 if weigh else _NUMBER_BYTES)
         self.size = 0
         self.bytes = 0
@@ -49,6 +51,8 @@ class HashIndex:
         buckets = self._buckets
         self.size += len(keys)
         self.bytes += _SEQ_BYTES * len(keys)
+        if self._counts is not None:
+            self._update_counts(self._counts, keys, 1)
         if len(keys) > FEW_KEYS and buckets.get(keys[0]) is None and len(set(keys[:FEW_KEYS])) == FEW_KEYS:
             found = buckets.set_defaults(keys, ascending)  # most of them are likely to be new
             if found == ascending:
@@ -90,6 +94,8 @@ class HashIndex:
                     self.size -= 1
                     vanished.append(key)
         self.bytes -= _SEQ_BYTES * (size - self.size)
+        if self._counts is not None:
+            self._update_counts(self._counts, keys, -1 if size - self.size == len(keys) else None)
         if vanished:
             buckets.delete_many(vanished)
             self._vanished(vanished)
@@ -143,6 +149,11 @@ class HashIndex:
                 yield singles
             step = min(step * 4, CHUNK_SEQS)
 
+    def _update_counts(self, counts: RangeCounts, keys: list[Key], change: int | None) -> None:
+        counts.update(keys, change)
+        if counts.unused_updates > self.size:  # so keeping them has cost more than counting again would
+            self._counts = None
+
     def _appeared(self, keys: list[Key]) -> None:
         self.bytes += self._key_bytes * len(keys) + (self._weigh(keys) if self._weigh else 0)
 
@@ -157,7 +168,7 @@ class OrderedIndex(HashIndex):
     """Also keeps its distinct keys sorted, at O(log n) for each that comes or goes."""
 
     __slots__ = ("keys",)
-    _SLOT_BYTES = 60
+    _SLOT_BYTES = 52
 
     def __init__(self, weigh: Weigh | None = None) -> None:
         super().__init__(weigh)
@@ -166,6 +177,11 @@ class OrderedIndex(HashIndex):
     def is_distinct(self) -> bool:
         """No two seqs share a key, so counting keys counts seqs."""
         return len(self._buckets) == self.size
+
+    def count_range(self, low: Key, high: Key, inclusive: Inclusive, most_chunks: int) -> int | None:
+        """The seqs in a range that has a high end. None if that needs further calls, each of which gets further."""
+        self._counts = self._counts or RangeCounts(self.keys, self.count)
+        return self._counts.count(low, high, inclusive, most_chunks)
 
     def head(self, limit: int, low: Key = None, high: Key = None, inclusive: Inclusive = BOTH) -> list[int]:
         """The first seqs of a range of keys: what walking it would begin with."""

@@ -123,6 +123,13 @@ class SortedKeys:
             return 0
         return max(0, sum(map(len, self._chunks[first:last] + self._tails[first:last])) + through - before)
 
+    def bounds_within(self, low: Key, high: Key) -> list[Key]:
+        """Where chunks begin, strictly between two keys."""
+        bounds = self._bounds
+        return bounds[
+            0 if low is None else bisect_right(bounds, low) : None if high is None else bisect_left(bounds, high)
+        ]
+
     def _slices(self, low: Key, high: Key, inclusive: Inclusive, reverse: bool) -> Iterator[list[Key]]:
         """The first few come alone, as most callers want no more."""
         count = 16

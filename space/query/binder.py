@@ -62,6 +62,10 @@ class Binder:
         self.size = 0
         """About how many tests' worth of memory the condition takes."""
 
+    @property
+    def has_untyped(self) -> bool:
+        return any(reader.dynamic for reader in self._readers.values())
+
     def build(self, node: syntax.Expression) -> Work[Build]:
         return _deferred((yield from self._stage(node, False)))
 

@@ -23,8 +23,9 @@ from space.wire.errors import TooLarge
 from space.wire.limits import PATTERN_CHARS, QUERY_COLUMNS, QUERY_VALUES
 from space.wire.schema import Schema
 
-_TEST_BYTES = 900
-_VALUE_BYTES = 110
+_TEST_BYTES = 1000
+_VALUE_BYTES = 115
+_UNTYPED_SIZE_FACTOR = 1.8
 _KEY_MICROS = 1.0
 _CONTAINERS = frozenset({list, tuple, dict})
 
@@ -46,7 +47,7 @@ class Bound(Struct, frozen=True, eq=False):
     time_mismatches: tuple[TimeMismatch, ...]
     clause: Clause
     bytes: int
-    """About the memory that it keeps alive, apart from the contents of long values."""
+    """About the memory that it takes beyond its `Prepared`, apart from the contents of long values."""
 
     @property
     def cost(self) -> Cost:
@@ -84,6 +85,8 @@ class Prepared(Struct, frozen=True, eq=False):
     """The positions of the parameters that are LIKE patterns."""
     bytes: int
     """About the memory that it takes."""
+    size_factor: float
+    """The tests and values of untyped fields take more."""
 
     def bind(self, parameters: Parameters, partial: bool = False) -> Bound:
         """`partial` only checks the query, and lets parameters be missing."""
@@ -115,7 +118,7 @@ class Prepared(Struct, frozen=True, eq=False):
             self.order_is_implied,
             time_mismatches(self.untyped_values, parameters, self.parsed.text) if self.untyped_values else (),
             clause,
-            self.bytes + _VALUE_BYTES * values,
+            int(self.size_factor * (_TEST_BYTES * len(parameters) + _VALUE_BYTES * values)),
         )
 
 
@@ -155,6 +158,7 @@ def prepared(parsed: Parsed, scope: Scope, order: Order, imply: bool) -> Prepare
     catalog, where = scope.catalog, parsed.tree.where
     checked = finish(parsed.check(catalog.schema))
     scope.fields |= checked.scope.fields
+    size_factor = _UNTYPED_SIZE_FACTOR if checked.binder.has_untyped else 1.0
     implied = False
     if imply and not order and where is not None and catalog.ordered:
         order = implied_order(catalog, where)
@@ -172,7 +176,8 @@ def prepared(parsed: Parsed, scope: Scope, order: Order, imply: bool) -> Prepare
         tuple(checked.binder.null_tested),
         checked.binder.untyped_values,
         checked.binder.patterns,
-        len(parsed.text) + _TEST_BYTES * (checked.binder.size + len(order)),
+        len(parsed.text) + int(size_factor * _TEST_BYTES * (checked.binder.size + len(order))),
+        size_factor,
     )
 
 

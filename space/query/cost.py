@@ -56,15 +56,19 @@ def key_bytes(keys: Sequence[Any]) -> int:
 
 
 _NUMBERS = {int, float}
-_SMALL_BYTES, _TUPLE_BYTES, _TEXT_BYTES, _UUID_BYTES = 32, 48, 56, 112
+_SMALL_BYTES, _TEXT_BYTES, _UUID_BYTES = 32, 56, 112
+_TUPLE_BYTES = 16
+"""Less than a tuple takes, since most begin with a rank, which is counted as a number and takes nothing."""
 
 
 def _bytes_of(key: Any) -> int:
     kind = type(key)
     if kind is int:
         return _SMALL_BYTES
-    if kind is str or kind is bytes:
-        return _TEXT_BYTES + len(key) * (1 if kind is bytes or key.isascii() else 2)
+    if kind is str:
+        return _TEXT_BYTES + len(key) * (1 if key.isascii() else 2)
+    if kind is bytes:
+        return _SMALL_BYTES + len(key)
     if kind is tuple or kind is frozenset:
         return _TUPLE_BYTES + 8 * len(key) + sum(map(_bytes_of, key))
     return _UUID_BYTES if kind is UUID else _SMALL_BYTES

@@ -1,12 +1,13 @@
 """Cost follows the answer, not the backlog. Work is counted in entries decoded, not timed."""
 
 import asyncio
+import random
 from dataclasses import dataclass
 
 import msgspec
 import pytest
 
-from space.engine import waitlist
+from space.engine import access, waitlist
 from space.engine.filters import Filter
 from space.index.keyed import HashIndex
 from space_client import aio, entry
@@ -133,3 +134,49 @@ def test_a_write_does_not_test_ten_thousand_waiters(monkeypatch, query):
                 take.cancel()
 
     asyncio.run(scenario())
+
+
+def test_counting_a_wide_range_visits_only_its_ends(space, examined, monkeypatch):
+    fill(space, [Job(id, id // 2, 1) for id in range(200_000)])
+    visited, count = [], HashIndex.count
+    monkeypatch.setattr(HashIndex, "count", lambda index, keys: visited.extend(keys) or count(index, keys))
+    assert space.count(Job, "priority >= 0") == 200_000
+    for low in range(1000, 20_000, 1000):
+        space.write(Job(-low, 50_000, 1))
+        assert space.take(Job, "priority = ?", 90_000 + low // 1000)
+        visited.clear()
+        assert space.count(Job, "priority > ? AND priority <= 99000", low) == 2 * (99_000 - low)
+        assert len(visited) < 10_000
+    assert sum(examined) < 100
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_range_counts_follow_writes_and_takes(tiny, space, monkeypatch, seed):
+    monkeypatch.setattr(access, "FEW_COUNTED_KEYS", 2)
+    monkeypatch.setattr(access, "_COUNTED_CHUNKS", 1)
+    rng, stored = random.Random(seed), {}
+    for step in range(200):
+        jobs = [Job(rng.randrange(300), step // 2 + rng.randrange(60), 1) for _ in range(rng.choice([1, 20]))]
+        space.write_many(jobs)
+        stored.update({job.id: job.priority for job in jobs})
+        for job in space.take_many(Job, "priority > ?", rng.randrange(100), limit=rng.randrange(8)):
+            del stored[job.id]
+        low, high = sorted(rng.sample(range(170), 2))
+        assert space.count(Job, "priority >= ? AND priority < ?", low, high) == sum(
+            low <= priority < high for priority in stored.values()
+        )
+        assert space.count(Job, "priority <= ?", high) == sum(priority <= high for priority in stored.values())
+
+
+def test_many_held_entries_earn_the_indexes_that_their_queries_need(space, examined):
+    fill(space, [Job(id, 1, 1, id % 2000) for id in range(20_000)])
+    claims = space.claim_many(Job, limit=19_000)
+    examined.clear()
+    for _ in range(20):  # in which the index is built
+        assert space.count(Job, "size = 1 AND owner = 0", state="held") == 10
+    claims[7].done()
+    space.claim_many(Job)
+    examined.clear()
+    counts = [space.count(Job, "size = 1 AND owner = ?", owner, state="held") for owner in (7, 8, 1999)]
+    assert counts == [9, 10, 10]
+    assert sum(examined) < 100

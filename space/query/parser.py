@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import TypeVar
 
 from space.query import syntax
-from space.query.cost import Work, finish
+from space.query.cost import Work
 from space.query.faults import Fault, shorten
 from space.query.lexer import INTEGER_DIGITS, Kind, about_stray, kind_of, members_of, tokenize, unquoted
 from space.query.syntax import EACH, RESERVED, Constant, Expression, Operand, Parameter, Path, Steps, Value
@@ -316,10 +316,6 @@ def parse(text: str, is_select: bool) -> Work[syntax.Query | syntax.Select]:
     parser = _Parser(text)
     yield len(text) * _TOKEN_MICROS / 10
     return (yield from parser.select() if is_select else parser.query())
-
-
-def query_tree(text: str) -> syntax.Query:
-    return finish(_Parser(text).query())
 
 
 def path_tree(text: str) -> Steps:

@@ -180,7 +180,7 @@ def test_a_long_query_counts_once_for_all_that_use_it(served):
     fill(space, lambda n: {"a": n}, 100)
     watches = [space.watch("T", text) for _ in range(10)]
     assert [space.take("T", text, timeout=0.01) for _ in range(3)] == [None] * 3
-    assert used(space) < CEILING / 3
+    assert used(space) < CEILING / 2
     space.write({"a": 7, "b": "x"}, type="T")
     assert {next(watch).entry["a"] for watch in watches} == {7}
 

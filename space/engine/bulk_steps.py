@@ -34,7 +34,7 @@ Versions = list[tuple[Table, list[int], list[bytes]]]
 
 def cost_of(table: Table, editing: bool = False) -> Cost:
     """Of storing, moving or removing one entry."""
-    cost = DECODING.plus(MOVING).plus(Cost(len(table.ready.indexes) + len(table.watchers)))
+    cost = DECODING.plus(MOVING).plus(table.ready.upkeep_cost()).plus(Cost(2.0 * len(table.watchers)))
     if table.groups is not None or table.schema.version:
         cost = cost.plus(GROUPING)
     return cost.plus(EDITING) if editing else cost

@@ -163,6 +163,8 @@ class Catalog:
         """Run again after each `Wait`, until the new indexes are built."""
         types = ChainMap[str, StoredType]({}, self.types)
         self.check_versions(schemas)
+        if any(shape_of(schema) not in self.shapes for schema in schemas):
+            self.core.memory.check_room(draining=True)  # a worker with a new class must be able to drain it
         for schema in schemas:
             if stored := types.get(schema.name):
                 types[schema.name] = structs.replace(stored, schema=merge(stored.schema, schema))

@@ -9,7 +9,7 @@ from msgspec import msgpack
 from sortedcontainers import SortedList
 
 from space.engine.budget import Budget
-from space.engine.effects import Effect, Note
+from space.engine.effects import TYPE_TOPIC, Effect, Note
 from space.engine.memory import Memory
 from space.wire.commands import Delay, WallTime
 from space.wire.results import Answer
@@ -22,6 +22,8 @@ SEQS_PER_SECOND = 1_000_000
 WALL_CLOCK_TOLERANCE_SECONDS = 1.0
 """A smaller step of the wall clock is ignored. While a delay depends on that clock, it is read this often."""
 NOTE_OVERHEAD_BYTES = 150
+TYPE_BYTES = 12_000
+TYPE_BYTES_PER_NOTE_BYTE = 80
 SLICE_ENTRIES = 2_000
 """About how many entries long work examines before other calls get a turn."""
 
@@ -62,7 +64,7 @@ class Core:
         self.now = self.wall = now
         self.last_seq = last_seq
         self.notes = notes
-        self.note_bytes = sum(_note_size(key, value) for some in notes.values() for key, value in some.items())
+        self.note_bytes = sum(_note_size(topic, *note) for topic, some in notes.items() for note in some.items())
         self.memory = Memory()
         self.memory.used = self.note_bytes
         self.holds: dict[str, dict[int, Table]] = {}
@@ -145,7 +147,7 @@ class Core:
     def set_note(self, topic: str, key: str, encoded: bytes | None) -> None:
         """In memory only: the journal is not told."""
         notes = self.notes[topic]
-        growth = _note_size(key, encoded) - _note_size(key, notes.get(key))
+        growth = _note_size(topic, key, encoded) - _note_size(topic, key, notes.get(key))
         self.note_bytes += growth
         self.memory.used += growth
         if encoded is None:
@@ -195,5 +197,10 @@ class Core:
                 alarm[2]()
 
 
-def _note_size(key: str, value: bytes | None) -> int:
-    return 0 if value is None else NOTE_OVERHEAD_BYTES + len(key) + len(value)
+def _note_size(topic: str, key: str, value: bytes | None) -> int:
+    """A type's note stands for its table and its codecs too."""
+    if value is None:
+        return 0
+    if topic == TYPE_TOPIC:
+        return TYPE_BYTES + TYPE_BYTES_PER_NOTE_BYTE * len(value)
+    return NOTE_OVERHEAD_BYTES + len(key) + len(value)

@@ -11,6 +11,10 @@ from space.engine.shelf import Record
 from space.engine.table import HELD, READY, Run, Table
 from space.index.keyed import HashIndex, Key
 from space.query import NULL, Column
+from space.query.cost import key_bytes
+
+HEAD_BYTES = 170
+MOVED_BYTES = 300
 
 Member = tuple[Table, int]
 
@@ -21,11 +25,12 @@ class Groups:
     def __init__(self, core: Core) -> None:
         self._core = core
         self._columns: dict[Table, Column] = {}
-        self._places = HashIndex()
+        self._places = HashIndex(key_bytes)
         self._moved: dict[int, int] = {}  # from place to seq, where they differ
         self._held: Counter[Key] = Counter()
         self._offered: dict[Key, Member] = {}
         self._unsettled: dict[Key, None] = {}
+        self.memory_bytes = 0
 
     def adopt(self, table: Table) -> None:
         assert table.schema.group is not None
@@ -105,6 +110,9 @@ class Groups:
             if head is not None:
                 self._offered[key] = head
                 arriving.setdefault(head[0], []).append(head[1])
+        size = self._places.bytes + HEAD_BYTES * (len(self._offered) + len(self._held)) + MOVED_BYTES * len(self._moved)
+        self._core.memory.used += size - self.memory_bytes
+        self.memory_bytes = size
         for table, seqs in arriving.items():
             seqs.sort()
             rows, records = table.ready.load(seqs)

@@ -8,7 +8,11 @@ from space.engine.shelf import Record
 from space.index.keyed import HashIndex, Key
 from space.index.sharded import ShardedMap
 from space.query import Column
+from space.query.cost import key_bytes
 from space.wire.schema import Schema
+
+SLOT_BYTES = 50
+INTEGER_ID_BYTES = SLOT_BYTES + 32
 
 
 def _paired_keys(column: Column, routing: Column, records: Sequence[Record]) -> list[Key]:
@@ -20,12 +24,15 @@ class Identity:
         self.seqs: ShardedMap[int] = ShardedMap()
         """By id, or by (id, routing value) where another field routes."""
         self._by_id_alone = HashIndex()
+        self.bytes = 0
+        """About the memory that it takes."""
         self.adopt(schema)
 
     def adopt(self, schema: Schema) -> None:
         assert schema.id is not None and schema.routing_field is not None
         self.column = Column(schema, schema.id)
         self.routing = None if schema.routing_field == schema.id else Column(schema, schema.routing_field)
+        self._is_integer = self.routing is None and self.column.kind.name == "int"
         self.keys: Callable[[Sequence[Record]], list[Key]]
         self.keys = self.column.keys if self.routing is None else partial(_paired_keys, self.column, self.routing)
 
@@ -35,13 +42,18 @@ class Identity:
             self.seqs.add(keys[0], ascending[0])
         else:
             self.seqs.add_many(keys, ascending)
+        self.bytes += INTEGER_ID_BYTES * len(keys) if self._is_integer else self._weigh(keys)
         if self.routing is not None:
             self._by_id_alone.add(self.column.keys(records), ascending)
 
     def remove(self, seqs: list[int], records: list[Record]) -> None:
-        self.seqs.delete_many(self.keys(records))
+        self.seqs.delete_many(keys := self.keys(records))
+        self.bytes -= INTEGER_ID_BYTES * len(keys) if self._is_integer else self._weigh(keys)
         if self.routing is not None:
             self._by_id_alone.discard(self.column.keys(records), seqs)
+
+    def _weigh(self, keys: list[Key]) -> int:
+        return SLOT_BYTES * len(keys) * (1 if self.routing is None else 2) + key_bytes(keys)
 
     def find(self, id_key: Key, routing_keys: tuple[Key, ...] | None = None) -> list[int]:
         if self.routing is None:

@@ -2,11 +2,14 @@
 
 from typing import TYPE_CHECKING, Any
 
-from space.engine.runs import DELAYED, HELD, PLAIN, READY, Run, in_play, timer_of
-from space.wire.results import Successor
+from space.engine.runs import DELAYED, HELD, PLAIN, READY, Run, carried_bytes, in_play, timer_of
+from space.wire.results import Marks, Successor
 
 if TYPE_CHECKING:
     from space.engine.table import Table
+
+LISTED_BYTES = 60
+OWN_MARKS_BYTES = 300
 
 
 def attach(table: "Table", run: Run) -> None:
@@ -34,6 +37,8 @@ def attach(table: "Table", run: Run) -> None:
                 _note(table.core.wall_timed, seqs, table)
         elif marks.state is READY and marks.since is not None:
             _note(table.ready_since, seqs, marks.since)
+        table.other_bytes += len(seqs) * _extra_bytes(marks)
+        table.count_memory()
     if table.groups is not None and in_play(marks):
         table.groups.join(table, run)
     if marks.state is READY and table.waitlist.crowds:
@@ -63,6 +68,8 @@ def detach(table: "Table", run: Run) -> None:
                 _forget(table.core.wall_timed, seqs)
         elif marks.state is READY and marks.since is not None:
             _forget(table.ready_since, seqs)
+        table.other_bytes -= len(seqs) * _extra_bytes(marks)
+        table.count_memory()
         if marks.awaited and table.endings:
             for seq in seqs:
                 if line := table.endings.get(seq):
@@ -71,6 +78,14 @@ def detach(table: "Table", run: Run) -> None:
         table.groups.leave(table, run)
     for regulator in table.regulators:
         table.core.wake(regulator.writers)
+
+
+def _extra_bytes(marks: Marks) -> int:
+    """For each entry with these marks: its place among the holds or the like, and what the marks carry."""
+    size = LISTED_BYTES if marks.state is HELD or marks.since is not None else 0
+    if marks.reason is not None or marks.result is not None or marks.successor is not None:
+        size += OWN_MARKS_BYTES + carried_bytes(marks)
+    return size
 
 
 def _expect_successor(table: "Table", seqs: list[int], successor: Successor) -> None:

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from itertools import accumulate
 
 from space.engine.effects import Answered, Effect, Note, Put
+from space.engine.runs import carried_bytes
 from space.engine.shelf import SLICE_BYTES
 from space.engine.state import Space
 from space.engine.table import PLAIN, Table
-from space.wire.results import Marks
 from space.wire.rows import total_bytes
 
 LONGEST_SLICE_BYTES = 2 * SLICE_BYTES
@@ -47,13 +47,9 @@ def _first_entries(table: Table, seqs: list[int]) -> tuple[list[Effect], int]:
             some, rows = some[:fitting], rows[:fitting]
         puts.append(Put(table.name, some, rows, None if marks is PLAIN else marks))
         count += len(some)
-        if (room := room - size - _carried_bytes(marks)) < 0:
+        if (room := room - size - carried_bytes(marks)) < 0:
             break
     return puts, count
-
-
-def _carried_bytes(marks: Marks) -> int:
-    return len(marks.reason or "") + len(marks.result or b"") + (len(marks.successor.row) if marks.successor else 0)
 
 
 def _facts(space: Space) -> Iterator[tuple[Effect, int]]:

@@ -47,3 +47,10 @@ def timer_of(marks: Marks) -> float | None:
     if marks.state is DELAYED and marks.expires is not None and marks.due is not None:
         return min(marks.due, marks.expires)
     return marks.due
+
+
+def carried_bytes(marks: Marks) -> int:
+    """Of the reason, the result and the successor."""
+    reason = marks.reason or ""
+    text = len(reason) * (1 if reason.isascii() else 4)
+    return text + len(marks.result or b"") + (len(marks.successor.row) if marks.successor else 0)

@@ -21,9 +21,11 @@ from space.engine.transactions import Transaction, Transactions
 from space.wire import limits
 from space.wire.commands import Command
 from space.wire.results import Answer
+from space.wire.rows import total_bytes
 
 RESTORED_AT_ONCE = 250_000
 """Enough to fill the indexes quickly. More would leave large holes in the heap."""
+DECODED_AT_ONCE_BYTES = limits.MIB
 UNORDERED = b"\xc1"
 """Starts no msgpack value, so no encoded query."""
 
@@ -111,12 +113,14 @@ def _restore(table: Table, image: Image) -> None:
     if (ascending := sorted(seqs)) != seqs:
         seqs, rows = ascending, list(map(stored.__getitem__, ascending))
     del stored, ascending  # so that the indexes can have their memory
-    start = 0
+    start, at_once = 0, min(RESTORED_AT_ONCE, 1000 + len(seqs) // 8)
+    if table.schema.fields is None:  # their records have every field
+        at_once = max(1, min(at_once, DECODED_AT_ONCE_BYTES * len(rows) // max(1, total_bytes(rows))))
     for mark, same in groupby(seqs, marks.get) if marks else [(None, iter(seqs))]:
-        while some := list(islice(same, RESTORED_AT_ONCE)):
+        while some := list(islice(same, at_once)):
             run = Run(some, rows[start : start + len(some)], [], mark or PLAIN)
             start += len(some)
-            size = max(1, 8 * limits.MIB // max(map(len, run.rows[:1000])))
+            size = max(1, DECODED_AT_ONCE_BYTES // max(map(len, run.rows[:1000])))
             for first in range(0, len(some), size):
                 run.records += table.decode_keys(run.rows[first : first + size])
             table.restore(run)

@@ -30,7 +30,11 @@ if TYPE_CHECKING:
 
 __all__ = ["DEAD", "DELAYED", "DONE", "HELD", "PLAIN", "READY", "Run", "Table", "in_play"]
 
-ENTRY_OVERHEAD_BYTES = 200
+ENTRY_OVERHEAD_BYTES = 130
+MARKED_BYTES = 70
+"""For an entry that has marks, which many may share."""
+TIMER_FACTOR = 3
+"""Entries with a time of their own also have marks of their own, which take this many times as much as the timer."""
 ENTRY_MICROS = 1.0
 BYTE_MICROS = 0.005
 """The work of storing or removing an entry, the journal's included."""
@@ -50,8 +54,8 @@ class Table:
     __slots__ = (
         "__weakref__", "_alarm", "_keys", "_memory_bytes", "_on_timer", "arrivals", "backing_off", "codec", "coming",
         "core", "encoded_schema", "endings", "entry_bytes", "groups", "identity", "kin", "marks", "name", "offered",
-        "passed_over", "ready", "ready_since", "regulators", "row_bytes", "schema", "shelves", "size", "successors",
-        "taken", "timers", "uniques", "waitlist", "watchers", "written",
+        "other_bytes", "passed_over", "ready", "ready_since", "regulators", "row_bytes", "schema", "shelves", "size",
+        "successors", "taken", "timers", "uniques", "waitlist", "watchers", "written",
     )  # fmt: skip
 
     def __init__(self, core: Core, schema: Schema, on_timer: Callable[["Table"], None]) -> None:
@@ -79,6 +83,8 @@ class Table:
         self.size = self.row_bytes = 0
         self.entry_bytes = ENTRY_OVERHEAD_BYTES
         """What an entry takes beyond its row and its marks."""
+        self.other_bytes = 0
+        """Of its holds, and of the reasons, results and successors in its marks."""
         self._memory_bytes = 0
         self.restart(on_timer)
         self.adopt(schema)
@@ -103,7 +109,7 @@ class Table:
         """What an entry takes beyond its row and its keys in indexes, going by those that it has."""
         if self.size < FEW_ENTRIES:
             return self.entry_bytes
-        return (self._memory_bytes - self.row_bytes) // self.size
+        return (self._memory_bytes - self.row_bytes - self.other_bytes) // self.size
 
     def memory_bytes(self) -> int:
         """What it and its indexes have reported."""
@@ -401,8 +407,15 @@ class Table:
         self.row_bytes += row_bytes
         core.stored_entries += count
         core.stored_bytes += row_bytes
-        memory = self.row_bytes + self.size * self.entry_bytes
-        core.memory.used += memory - self._memory_bytes
+        self.count_memory()
+
+    def count_memory(self) -> None:
+        memory = self.row_bytes + self.size * self.entry_bytes + self.other_bytes
+        if self.identity is not None:
+            memory += self.identity.bytes
+        if self.marks:
+            memory += len(self.marks) * MARKED_BYTES + self.timers.bytes * TIMER_FACTOR
+        self.core.memory.used += memory - self._memory_bytes
         self._memory_bytes = memory
 
     def _tell(self, old: Run | None, new: Run | None, gone: str = "") -> None:

@@ -37,7 +37,8 @@ def undo(space: Space) -> None:
                 table.groups.drop(table)
     core.restart()
     core.memory.cached = 0
-    core.memory.used = core.note_bytes + space.collections.memory_bytes() + sum(map(Table.memory_bytes, tables))
+    core.memory.used = sum(groups.memory_bytes for groups in {table.groups for table in tables} if groups)
+    core.memory.used += core.note_bytes + space.collections.memory_bytes() + sum(map(Table.memory_bytes, tables))
 
 
 def dismantle(engine: Engine, connected: Iterable[Session]) -> None:

@@ -22,7 +22,7 @@ SEQS_PER_SECOND = 1_000_000
 WALL_CLOCK_TOLERANCE_SECONDS = 1.0
 """A smaller step of the wall clock is ignored. While a delay depends on that clock, it is read this often."""
 NOTE_OVERHEAD_BYTES = 150
-TYPE_BYTES = 12_000
+TYPE_BYTES = 16_000
 TYPE_BYTES_PER_NOTE_BYTE = 80
 SLICE_ENTRIES = 2_000
 """About how many entries long work examines before other calls get a turn."""

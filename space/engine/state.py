@@ -26,6 +26,7 @@ from space.wire.rows import total_bytes
 RESTORED_AT_ONCE = 250_000
 """Enough to fill the indexes quickly. More would leave large holes in the heap."""
 DECODED_AT_ONCE_BYTES = limits.MIB
+RECORD_BYTES = 200
 UNORDERED = b"\xc1"
 """Starts no msgpack value, so no encoded query."""
 
@@ -115,7 +116,7 @@ def _restore(table: Table, image: Image) -> None:
     del stored, ascending  # so that the indexes can have their memory
     start, at_once = 0, min(RESTORED_AT_ONCE, 1000 + len(seqs) // 8)
     if table.schema.fields is None:  # their records have every field
-        at_once = max(1, min(at_once, DECODED_AT_ONCE_BYTES * len(rows) // max(1, total_bytes(rows))))
+        at_once = max(1, min(at_once, DECODED_AT_ONCE_BYTES // (RECORD_BYTES + total_bytes(rows) // (len(rows) or 1))))
     for mark, same in groupby(seqs, marks.get) if marks else [(None, iter(seqs))]:
         while some := list(islice(same, at_once)):
             run = Run(some, rows[start : start + len(some)], [], mark or PLAIN)
@@ -124,3 +125,4 @@ def _restore(table: Table, image: Image) -> None:
             for first in range(0, len(some), size):
                 run.records += table.decode_keys(run.rows[first : first + size])
             table.restore(run)
+            table.core.settle()

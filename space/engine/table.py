@@ -30,8 +30,8 @@ if TYPE_CHECKING:
 
 __all__ = ["DEAD", "DELAYED", "DONE", "HELD", "PLAIN", "READY", "Run", "Table", "in_play"]
 
-ENTRY_OVERHEAD_BYTES = 130
-MARKED_BYTES = 70
+ENTRY_OVERHEAD_BYTES = 115
+MARKED_BYTES = 45
 """For an entry that has marks, which many may share."""
 TIMER_FACTOR = 3
 """Entries with a time of their own also have marks of their own, which take this many times as much as the timer."""

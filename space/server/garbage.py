@@ -5,6 +5,7 @@ waiting, or as a last resort after a long time without either.
 """
 
 import asyncio
+import ctypes
 import gc
 import sys
 from collections.abc import Iterator
@@ -32,6 +33,8 @@ def recovering() -> Iterator[None]:
     finally:
         gc.collect(1)
         gc.enable()
+        if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # glibc keeps what recovery has freed
+            trim(0)
 
 
 async def collect_when_harmless(driver: Driver) -> None:

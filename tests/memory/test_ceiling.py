@@ -1,6 +1,8 @@
 """Whatever a client makes a real server keep, the process stays near its ceiling, and `stats` says what it uses."""
 
+import re
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 import pytest
@@ -13,6 +15,11 @@ CEILING = 64 * MIB
 NOISE = 12 * MIB
 """The journal's cache, buffers and the allocator's slack, which a growth far below the ceiling is lost in."""
 IN_CI = {"large_entries", "collected_results", "reasons", "tag_indexes", "product_indexes", "views", "waiting_writes"}
+
+
+def highest_so_far(pid):
+    status = Path(f"/proc/{pid}/status")
+    return int(re.search(r"VmHWM:\s*(\d+)", status.read_text())[1]) * 1024 if status.exists() else 0
 
 
 @pytest.mark.parametrize(
@@ -32,7 +39,7 @@ def test_a_structure_filled_to_its_limit_stays_within_the_ceiling(start_server, 
         with suppress(Full, TooLarge):
             for step, _ in enumerate(steps):
                 peak = max(peak, process.memory_info().rss - empty)
-                assert peak <= 1.5 * CEILING
+                assert peak <= 1.5 * CEILING, measure()
                 if step < 200 or step % (step // 100) == 0:  # what a grower holds goes when it ends
                     grown, reported = measure()
         server.kill()
@@ -41,3 +48,4 @@ def test_a_structure_filled_to_its_limit_stays_within_the_ceiling(start_server, 
         print("{}: at most {} MiB; {} MiB with {} reported; {} after a restart".format(name, *sizes))
         assert abs(reported - grown) <= max(0.3 * grown, NOISE)
         assert restarted <= peak + NOISE / 2
+        assert highest_so_far(server.pid) - empty <= 1.5 * CEILING

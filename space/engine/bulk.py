@@ -24,6 +24,7 @@ from space.wire.results import Answer
 
 DECISION_TOPIC = "bulk decision"
 SLICE_TOPIC = "bulk slice"
+REPRIEVE_SECONDS = 0.25
 
 Verb = Literal["change", "clear", "revive", "write", "drop"]
 
@@ -151,6 +152,8 @@ class BulkChanges:
         self._core.overdue |= tables
 
     def _unlock(self, job: _Job) -> None:
+        """A hold whose time limit has passed meanwhile gets a moment more, since its ending may be waiting."""
+        self._core.reprieve_until = max(self._core.reprieve_until, self._core.now + REPRIEVE_SECONDS)
         for table in self._tables(job):
             self._core.locked.discard(table)
             self._lifecycle.run_timers(table)  # which lets the calls go on, unless timers are overdue

@@ -123,7 +123,7 @@ class BulkSteps:
             yield Slice.of(table, seqs), len(seqs), (versions, draft) if not draft.pending else None
 
     def apply(self, decision: Decision, piece: Slice, prepared: Any) -> None:
-        """Timers and dying clients do not wait for a lock, so entries may have moved or gone since the check."""
+        """Dying clients and cancelled calls do not wait for a lock, so entries may have moved since the check."""
         if piece.batch is not None:
             draft = Draft(self._catalog)
             draft.write([piece.batch])

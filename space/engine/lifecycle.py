@@ -160,8 +160,10 @@ class Lifecycle:
             table.insert(Run([seq], [row], [record], marks or PLAIN))
 
     def run_timers(self, table: Table) -> None:
-        """One slice of those that are due."""
+        """One slice of those that are due. During a bulk change they wait, as calls do, so that it is atomic."""
         core = self.core
+        if table in core.locked:
+            return
         due = table.timers.head(table.ready.slice_size(), high=core.now)
         late = []
         while table.groups is not None and core.now >= core.reprieve_until and self._fail_late_heads(table, due):
@@ -183,7 +185,7 @@ class Lifecycle:
             self.give_back(table, late, "fail", "the time limit passed")
         if table.next_timer() <= core.now:
             core.overdue.add(table)
-        elif table in core.overdue and table not in core.halted and table not in core.locked:
+        elif table in core.overdue and table not in core.halted:
             core.overdue.remove(table)
             core.wake(core.caught_up)
 

@@ -243,3 +243,43 @@ def test_a_long_take_or_claim_goes_in_several_calls(space, monkeypatch):
     assert [claim.entry for claim in claims] == tickets[:20]
     assert len({claim._marks.hold for claim in claims}) == 3
     assert space.take_many(Ticket, limit=14) + space.take_many(Ticket) == tickets[20:]
+
+
+class Clock:
+    now = 1000.0
+
+    def monotonic(self):
+        return self.now
+
+    time = monotonic
+
+
+def test_no_entry_expires_while_a_long_change_renews_its_lease(tmp_path):
+    partition = Partition(SqliteJournal(tmp_path), clock=(clock := Clock()))
+    caller, batch = Caller(partition, "bulk"), rows(0, 0)
+    batch.ttl = 0.1
+    caller.ask(commands.Define(0, [Schema("Big", id="id")]))
+    caller.ask(commands.Write(0, [batch]))
+    number = caller.send(commands.Change(0, query("Big"), pack({}), 600.0))
+    while number not in caller.answers:
+        partition.step()
+        clock.now += 0.02
+    assert caller.answers[number] == len(contents(caller)) == SIZE
+    partition.close()
+
+
+def test_waiting_for_a_long_change_does_not_count_against_a_time_limit(tmp_path):
+    partition = Partition(SqliteJournal(tmp_path), clock=(clock := Clock()))
+    caller, worker = Caller(partition, "bulk"), Caller(partition, "worker")
+    caller.ask(commands.Define(0, [Schema("Big", id="id")]))
+    caller.ask(commands.Write(0, [rows(0, 0)]))
+    held = worker.ask(commands.Claim(0, query("Big"), 1, 0.0, 0.1))
+    caller.send(CALLS["change"][0]())
+    partition.step()
+    done = worker.send(commands.Finish(0, [commands.Ending("Big", held.marks[0].hold, held.seqs, "done")]))
+    while done not in worker.answers:
+        partition.step()
+        clock.now += 0.02
+    assert worker.answers[done] is None
+    assert contents(caller) == [1] * (SIZE - 1)
+    partition.close()

@@ -137,7 +137,7 @@ class BulkChanges:
     def await_locks(self, session: Session, command: Command, written: Iterable[Target | None]) -> None:
         """Make a call wait if it names a locked type. A query waits as it is bound, as it does for overdue timers.
 
-        `written` are the types that its transaction has written to.
+        `written` are the types that its transaction has written, read or taken.
         """
         if (session, command.number) in self._undecided:
             return

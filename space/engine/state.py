@@ -87,7 +87,7 @@ class Space:
 
     def await_locks(self, session: Session, command: Command) -> None:
         tx = self.transactions.open.get(getattr(command, "transaction", 0))
-        self.bulk.await_locks(session, command, tx.types_written if tx else ())
+        self.bulk.await_locks(session, command, tx.types_written | tx.types_read if tx else ())
 
     def drop_type(self, name: str) -> int:
         """With its subclasses, in one piece. Gives how many entries went."""

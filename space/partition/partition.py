@@ -181,7 +181,8 @@ class Partition:
     def _start_from(self, replay: Replay) -> None:
         last_seq = replay.last.last_seq if replay.last else 0
         self._start(Engine(replay.image, self._now(), last_seq, self._restart_grace), replay.cost)
-        if replay.last and self._journal.may_have_lost(replay.last.wall):
+        self._must_end_holds = bool(replay.last and self._journal.may_have_lost(replay.last.wall))
+        if self._must_end_holds:
             self.engine.clients.end_all_holds()  # or a transaction could commit without its lost steps
         self._last_number = replay.last_number
 
@@ -245,6 +246,7 @@ class Partition:
                 for backup in self._backups.values():
                     backup.committed(record)
         self.engine.committed()
+        self._must_end_holds = False
 
     def _restate(self, effects: list[Effect]) -> None:
         self._append(self._record(effects))
@@ -319,6 +321,8 @@ class Partition:
         if isinstance(error, StorageError) and self._committing is not None and can_undo(space):
             undo(space)
             self._start(Engine(Image(), self._now(), 0, self._restart_grace, space), self._checkpoints.cost)
+            if self._must_end_holds:  # their end was part of the failed commit
+                self.engine.clients.end_all_holds()
             return False
         replay = Replay(self._journal.replay())  # anything else may have stopped halfway through a change
         committed = self._was_committed(replay)

@@ -60,8 +60,8 @@ class Handout:
             pieces = selection.find(selection.shelves(parts, offered=True), limit, self.tx)
         if limit != 1 and self.with_followers and self.tx is None and any(shelf.table.groups for shelf, _ in pieces):
             pieces = self._with_followers(pieces, limit)
-        if selection.catalog.core.stored_bytes > limits.COMMIT_BYTES:
-            pieces = within_reply_limit(pieces)
+        if limit != 1 and _may_be_large(pieces):
+            pieces = within_reply_limit(pieces, limits.HANDOUT_BYTES)
         for regulator in regulators:
             if self.spends:
                 regulator.spend(None, sum(len(seqs) for _, seqs in pieces))
@@ -117,7 +117,7 @@ class Handout:
         core, fair = self.selection.catalog.core, self.selection.query.fair_by is not None
         dealers = self.dealers()
         count = size = 0
-        while count != self.limit and size <= limits.COMMIT_BYTES - limits.ENTRY_BYTES:
+        while count != self.limit and size <= limits.HANDOUT_BYTES - limits.ENTRY_BYTES:
             heads = [(head, table) for table, dealer in dealers.items() if (head := self._allowed(table, dealer))]
             if not heads:
                 return
@@ -183,8 +183,13 @@ def goes_by_lanes(selection: Selection) -> bool:
     )
 
 
-def within_reply_limit(pieces: list[Piece]) -> list[Piece]:
-    room = limits.COMMIT_BYTES
+def _may_be_large(pieces: list[Piece]) -> bool:
+    """Averages decide, which spares ordinary batches a pass over their rows, unless a reply could be too large."""
+    expected = sum(len(seqs) * shelf.table.average_row_bytes() for shelf, seqs in pieces)
+    return expected > limits.MIB or any(shelf.core.stored_bytes > limits.COMMIT_BYTES for shelf, _ in pieces)
+
+
+def within_reply_limit(pieces: list[Piece], room: int = limits.COMMIT_BYTES) -> list[Piece]:
     kept = []
     for shelf, seqs in pieces:
         totals = list(takewhile(room.__ge__, accumulate(map(len, shelf.rows.get_many(seqs)))))

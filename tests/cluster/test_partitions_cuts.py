@@ -199,7 +199,9 @@ def test_a_take_gets_no_more_than_one_reply_holds(monkeypatch, order):
         caller.connect()
         await caller.call(Define(0, [Schema("Job", id="id")]))
         await caller.call(Write(0, [Batch("Job", [pack({"id": id, "load": bytes(2**20)}) for id in JOBS])]))
-        monkeypatch.setattr(limits, "COMMIT_BYTES", 8 * 2**20)
+        monkeypatch.setattr(limits, "HANDOUT_BYTES", 9 * 2**20)
+        monkeypatch.setattr(limits, "ENTRY_BYTES", 2 * 2**20)
+        monkeypatch.setattr(limits, "COMMIT_BYTES", 12 * 2**20)
         assert ids_in(await caller.call(Take(0, query("Job", order), None))) == JOBS[:7]
 
     asyncio.run(scenario())

@@ -20,7 +20,7 @@ from typing import NamedTuple
 from space.cluster.client import Client
 from space.cluster.mirror import Mirror
 from space.cluster.office import Office
-from space.cluster.taking.outlook import Choice, Outlook
+from space.cluster.taking.outlook import Choice, Outlook, enough_bytes
 from space.cluster.taking.parties import Hand, Party
 from space.cluster.taking.rations import Rations, shared_rules
 from space.cluster.taking.surveying import next_in_lanes, spent_on
@@ -239,7 +239,7 @@ class Desk:
     def _peek_for(self, parties: list[Party]) -> Peek:
         alone = _calls_of(parties) == 1
         negligible = limits.COMMIT_BYTES // 4 // len(self._partitions)  # a frame has this room beside a full commit
-        wanted = self._wanted(parties)
+        wanted, negligible = self._wanted(parties), min(negligible, enough_bytes())
         return Peek(0, self._query, self._purpose, wanted, 0.0, self._transaction, alone, negligible, self._shared)
 
     async def _deal(

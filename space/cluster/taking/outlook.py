@@ -32,6 +32,12 @@ DEEPEST = 2048
 _decode_heads = msgpack.Decoder(Heads).decode
 
 
+def enough_bytes() -> int:
+    """A round ends with the entry that passes this. A partition that has cut its heads short has shown more than
+    this, so none of them is overtaken; and an SDK that gets more than this calls again."""
+    return limits.HANDOUT_BYTES - limits.ENTRY_BYTES
+
+
 @dataclass
 class Choice:
     """The entries to hand out, in order."""
@@ -129,7 +135,7 @@ class Outlook:
         cut = False
         if fit and any(one.sizes for one in heads.values()):
             sizes = [size for one in heads.values() for size in (one.sizes or [0] * len(one.seqs))[:each]]
-            fitting = bisect_right(list(accumulate(map(sizes.__getitem__, order))), limits.COMMIT_BYTES)
+            fitting = 1 + bisect_right(list(accumulate(map(sizes.__getitem__, order))), enough_bytes())
             order, cut = order[:fitting], fitting < len(order)
         all_homes = list(chain.from_iterable(map(repeat, heads, map(len, seqs))))
         all_seqs = list(chain.from_iterable(seqs))

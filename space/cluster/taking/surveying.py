@@ -10,12 +10,11 @@ from msgspec import msgpack, structs
 
 from space.cluster.client import Client, answers_of
 from space.cluster.merging import fair_share
-from space.cluster.taking.outlook import Choice
+from space.cluster.taking.outlook import Choice, enough_bytes
 from space.cluster.taking.rations import Rations
 from space.engine.heads import Account, Head, pack_keys, unpack_keys
 from space.engine.selection import Selection
 from space.index.keyed import Key
-from space.wire import limits
 from space.wire.peers import Lanes, Survey
 
 FEW_VALUES = 16
@@ -61,7 +60,7 @@ class _Shown:
         ]
         heapq.heapify(waiting)
         accounts_of: dict[int, tuple[Account, ...]] = {}
-        choice, clock, room = Choice([], [], held_back=self.held_back), self.clock, limits.COMMIT_BYTES
+        choice, clock, room = Choice([], [], held_back=self.held_back), self.clock, enough_bytes()
         while len(accounts_of) < wanted:
             if self.more_values and (not waiting or waiting[0][0] > self.clock):
                 raise _Shallow
@@ -77,10 +76,10 @@ class _Shown:
                 if placed := next(queues[at], None):
                     heapq.heappush(waiting, (turn, placed, at))
                 continue
-            room -= size
             if room < 0:
                 choice.cut = True
                 break
+            room -= size
             for account in accounts:
                 allowed[account] -= 1
             accounts_of[seq] = accounts

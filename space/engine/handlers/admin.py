@@ -8,7 +8,7 @@ from space.engine.selection import unpack_as
 from space.engine.session import Session
 from space.engine.state import HANDLERS, Space, handles
 from space.engine.table import Table
-from space.wire.commands import Define, Describe, Directions, DropIndex, DropType, Ping, Regulate, Stats
+from space.wire.commands import Define, Describe, Directions, DropIndex, Ping, Regulate, Stats
 from space.wire.errors import ProtocolError, TooLarge
 from space.wire.evolution import merge
 from space.wire.peers import PeerCommand, PeerQuestion
@@ -44,23 +44,6 @@ def describe(space: Space, session: Session, command: Describe) -> Described:
 @handles(DropIndex)
 def drop_index(space: Space, session: Session, command: DropIndex) -> None:
     space.catalog.drop_index(command.type, command.paths)
-
-
-@handles(DropType)
-def drop_type(space: Space, session: Session, command: DropType) -> int:
-    """Its subclasses go with it."""
-    tables = space.catalog.family(command.type)
-    dropped = sum(table.size for table in tables)
-    for table in reversed(tables):
-        for tx in [tx for tx in space.transactions.open.values() if tx.concerns(table)]:
-            space.transactions.rollback(tx)
-        for seqs in table.slices():
-            for run in table.runs(seqs):
-                space.lifecycle.remove(table, run)
-        space.catalog.drop_type(table)
-    for selections in (space.selections, *(client.selections for client in space.sessions.values())):
-        selections.clear()  # they are all stale, and would keep the tables in memory
-    return dropped
 
 
 @handles(Regulate)

@@ -16,7 +16,7 @@ from benchmarks.harness import Outcome
 from benchmarks.wide import report
 
 DOCS = Path(__file__).parent.parent / "docs"
-UNCHARTED = ("collections", "partitions", "scaling", "stalls")
+UNCHARTED = ("collections", "limits", "partitions", "scaling", "stalls")
 _BLOCK = re.compile(r"(<!-- (bench|wide): ([\w ]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 

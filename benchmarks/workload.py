@@ -1,13 +1,15 @@
 """The entries that every comparison moves: three numbers and 64 characters."""
 
 import random
+import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
 from functools import lru_cache
 from typing import TypeVar
 
 import msgspec
 
-from space_client import entry
+from space_client import Space, entry
 
 T = TypeVar("T")
 
@@ -48,3 +50,15 @@ def batches(items: Sequence[T]) -> Iterator[Sequence[T]]:
 def check_all_came_back(jobs: Sequence[Job | ScoredJob], taken: Sequence[Job | ScoredJob]) -> None:
     if sorted(taken, key=lambda job: job.id) != list(jobs):
         raise AssertionError(f"the {len(taken)} entries taken are not the {len(jobs)} written")
+
+
+def slowest_probe(space: Space, working: Future[None]) -> float:
+    """The milliseconds of the slowest lone write or take of the type Probe, until the work has ended."""
+    slowest = 0.0
+    while not working.done():
+        for call in (lambda: space.write({}, type="Probe"), lambda: space.take("Probe")):
+            started = time.perf_counter()
+            call()
+            slowest = max(slowest, time.perf_counter() - started)
+    working.result()
+    return slowest * 1000

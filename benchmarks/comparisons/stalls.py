@@ -4,7 +4,6 @@ There is no peer here: each figure stands beside the 50 ms that we allow ourselv
 """
 
 import multiprocessing
-import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
@@ -12,7 +11,7 @@ from functools import partial
 
 from benchmarks.harness import Comparison, Measure, Setting
 from benchmarks.servers import space_address, space_server
-from benchmarks.workload import Job, batches, make_jobs
+from benchmarks.workload import Job, batches, make_jobs, slowest_probe
 from space_client import Space, connect
 
 ENTRIES = 1_000_000
@@ -62,16 +61,10 @@ def slowest_call(work: Callable[[Space, int], None], setting: Setting) -> Iterat
     with connect(address) as space, ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as other:
 
         def milliseconds() -> float:
-            slowest, working = 0.0, other.submit(elsewhere, work, address, count)
-            while not working.done():
-                for call in (lambda: space.write({}, type="Probe"), lambda: space.take("Probe")):
-                    started = time.perf_counter()
-                    call()
-                    slowest = max(slowest, time.perf_counter() - started)
-            working.result()
+            slowest = slowest_probe(space, other.submit(elsewhere, work, address, count))
             if work is add_index:
                 space.drop_index(Job, "created")
-            return slowest * 1000
+            return slowest
 
         yield milliseconds
 

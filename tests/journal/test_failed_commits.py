@@ -3,8 +3,10 @@
 import gc
 import random
 import tracemalloc
+from contextlib import suppress
 from dataclasses import dataclass
 
+import psutil
 import pytest
 
 from space.journal.sqlite import SqliteJournal
@@ -154,3 +156,19 @@ def test_a_producer_that_keeps_retrying_costs_no_memory_and_no_rebuild(disk, tmp
         assert grown < 1_500_000
         assert disk.replays == replays
         assert space.count(Padding) == 5000
+
+
+def test_a_real_server_under_a_file_size_limit_stays_flat(start_server):
+    server = start_server(prefix=["prlimit", f"--fsize={40 * 2**20}"])
+    with connect(server.address) as space:
+        space.write_many([Padding("y" * 100)] * 50_000)
+        process, sizes = psutil.Process(server.pid), []
+        with pytest.raises(StorageError):
+            for _ in range(100):
+                space.write(Padding("x" * 2**20))
+        for _ in range(60):
+            with suppress(StorageError):
+                space.write(Padding("x" * 2**21))
+            sizes.append(process.memory_info().rss)
+        assert max(sizes[10:]) - sizes[10] < 20 * 2**20
+        assert space.count(Padding) < 50_100

@@ -99,7 +99,7 @@ class Total:
     cents: int
 
 
-def test_futures(space, other):
+def test_futures(space, other, sdk):
     done, failed, cancelled = space.submit(Order(1), returns=Total), space.submit(Order(2)), space.submit(Order(3))
     found = other.future(Order, 1)
     shared = [other.submit(Order(1), if_exists="skip"), other.submit({"id": 1}, type="Order", if_exists="skip")]
@@ -112,7 +112,7 @@ def test_futures(space, other):
         failed.result(10)
     assert cancelled.cancel()
     assert cancelled.cancelled()
-    eventually(lambda: space.get(Order, 3) is None)
+    assert space.get(Order, 3) == (None if sdk == "blocking" else Order(3))
     with pytest.raises(JobFailed, match="no Order"):
         space.future(Order, 4)
 

@@ -74,6 +74,10 @@ class Source:
     def fitted(self, bound: Bound) -> Bound:
         """A subclass that gives a type to an `Any` field has other keys for it, which the conditions do not fit."""
         fitting = {path: condition for path, condition in bound.conditions.items() if self._has_same_keys(path)}
+        if bound.clause.alternatives:
+            either = [path for clause in bound.clause.alternatives for path in clause.conditions]
+            if not all(map(self._has_same_keys, either)):
+                bound = structs.replace(bound, clause=structs.replace(bound.clause, alternatives=()))
         if len(fitting) == len(bound.conditions):
             return bound
         return structs.replace(bound, conditions=fitting, exact=False)

@@ -26,6 +26,7 @@ MANY_IDS = 10_000
 SEARCH_MICROS = 2 * SLICE_MICROS
 """The most that a call spends on one shelf before it leaves the work to a view."""
 _WALK_MICROS = 0.2
+_TRIFLING_MICROS = 10.0
 
 
 class Plan(Struct, eq=False):
@@ -131,7 +132,7 @@ class Plan(Struct, eq=False):
         view.shelf, view.key = self.shelf, key
         self.source.views.add(self.query, view)
         view.begin(chunks, self.bound.bytes, self.source.memory)
-        self.shelf.add_view(view, self.bound.conditions)
+        self.shelf.add_view(view, self.bound)
 
     def use(self, view: View, lasting: bool) -> View:
         """Raises `Wait` while it is being built."""
@@ -170,6 +171,9 @@ class Plan(Struct, eq=False):
 
     def _afford(self, seqs: list[int], most: float) -> float | None:
         """Charge for examining these, and give the cost; or None if it is more than `most`."""
+        clause = self.bound.clause
+        if not clause.micros_per_byte and len(seqs) == 1 and clause.micros < _TRIFLING_MICROS:
+            return clause.micros
         size, cost = sum(map(len, self.shelf.rows.get_many(seqs))), (self.test or self.bound).cost
         micros = cost.per_entry * len(seqs) + cost.per_byte * size
         if len(seqs) > 1:  # nothing could decode one row in parts
@@ -237,7 +241,7 @@ class Plan(Struct, eq=False):
             fewest = None
             for access, targets in ways:
                 seqs = access.first(targets, size + 1)
-                self.shelf.core.budget.spend(_WALK_MICROS * (len(seqs) + len(targets)))
+                self.shelf.core.budget.left -= _WALK_MICROS * (len(seqs) + len(targets))
                 if len(seqs) <= size:
                     size, fewest = len(seqs), list(set(seqs)) if access.index.many else seqs
             if fewest is not None or size == most:

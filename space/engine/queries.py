@@ -106,7 +106,7 @@ class Queries:
             coverage.memory.size += sum(len(key) for key, _ in outline) if isinstance(outline, tuple) else 0
             self._keep_prepared(name, coverage, coverage.memory)
         bound = coverage.where.bind(parameters)
-        self._core.budget.spend(bound.bytes * _BIND_MICROS_PER_BYTE)
+        self._core.budget.left -= bound.bytes * _BIND_MICROS_PER_BYTE
         selection = selection_of(coverage, session, key, query, bound, parameters)
         if (sighting := hash(key)) in self._sighted or key in session.selections:
             self._keep(session.selections, key, selection)
@@ -129,7 +129,7 @@ class Queries:
             self._keep_prepared((sql, state), prepared, prepared[1].memory)
         statement, coverage, query = prepared
         bound = statement.bind(parameters_of(params))
-        self._core.budget.spend(bound.where.bytes * _BIND_MICROS_PER_BYTE)
+        self._core.budget.left -= bound.where.bytes * _BIND_MICROS_PER_BYTE
         return bound, selection_of(coverage, session, (sql, params), query, bound.where, ())
 
     def parsed(self, session: Session, query: Query, wait: bool) -> Parsed:

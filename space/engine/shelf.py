@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Hashable, Iterable, Iterator
 from itertools import islice
+from math import inf
 from operator import attrgetter
 from typing import TYPE_CHECKING
 
@@ -11,7 +12,7 @@ from space.engine.listings import KEY_MICROS, Index, IndexName, Record, too_many
 from space.engine.sieve import Sieve, picked
 from space.engine.views import View
 from space.index.pages import Pages
-from space.query import Condition
+from space.query import Bound
 from space.query.cost import FREE, Cost
 from space.wire import limits
 from space.wire.errors import SpaceError
@@ -192,14 +193,14 @@ class Shelf:
 
     # Views
 
-    def add_view(self, view: View, conditions: dict[str, Condition]) -> None:
-        """Its entries all meet the conditions."""
+    def add_view(self, view: View, bound: Bound) -> None:
+        """Its entries all match `bound`."""
         if len(self.views) >= VIEWS_PER_SHELF:
             oldest = [old for old in islice(self.views.values(), VIEWS_PER_SHELF) if not old.is_awaited]
             if oldest:
                 self.drop_view(min(oldest, key=attrgetter("used_at")).key)
         self.views[view.key] = view
-        self._view_sieve.add(view, conditions, self.table.schema)
+        self._view_sieve.add(view, bound, self.table.schema)
 
     def drop_view(self, key: Hashable) -> None:
         view = self.views.pop(key)
@@ -211,23 +212,24 @@ class Shelf:
         budget, size = self.core.budget, sum(map(len, rows))
         allowed = budget.for_upkeep(len(rows), size)
         for view, positions in self._view_sieve.shares(records).items():
-            seqs = picked(ascending, positions)
+            seqs, some = (
+                (ascending, rows) if positions is None else (picked(ascending, positions), picked(rows, positions))
+            )
             view.allowance -= len(seqs)
             if view.allowance < 0:
                 self.drop_view(view.key)
                 continue
-            some = picked(rows, positions)
             micros = view.cost.of(len(seqs), size if positions is None else sum(map(len, some)))
             if micros > allowed:
                 view.add_later(seqs)
                 continue
             allowed -= micros
-            budget.spend(micros)
+            budget.left -= micros
             view.add(seqs, some, picked(records, positions))
 
     def _remove_from_views(self, seqs: list[int], rows: list[bytes], records: list[Record]) -> None:
         budget = self.core.budget
-        allowed = budget.for_upkeep(len(rows), 0)
+        allowed = budget.for_upkeep(len(rows), 0) if len(rows) > FEW_REMOVALS else inf
         for view, positions in self._view_sieve.shares(records).items():
             leaving = picked(seqs, positions)
             micros = len(leaving) * KEY_MICROS
@@ -235,7 +237,7 @@ class Shelf:
                 self.drop_view(view.key)
                 continue
             allowed -= micros
-            budget.spend(micros)
+            budget.left -= micros
             view.remove(leaving, picked(records, positions))
 
 

@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeVar
 from sortedcontainers import SortedKeyList
 
 from space.index.keyed import Key
-from space.query import NULL, Column, Condition
+from space.query import NULL, Bound, Column, Condition
 from space.wire.schema import Schema
 
 FEW_QUERIES = 4
@@ -34,54 +34,63 @@ def picked(things: list[T], positions: list[int] | None) -> list[T]:
     return things if positions is None else [things[position] for position in positions]
 
 
+def united(some: list[int] | None, others: list[int] | None) -> list[int] | None:
+    return None if some is None or others is None else sorted({*some, *others})
+
+
 class Sieve(Generic[T]):
+    """A query with an OR is filed once for each alternative."""
+
     def __init__(self) -> None:
         self._loose: dict[T, None] = {}  # any entry might match these, as far as is known here
-        self._finders: dict[_Place, _Finder[T]] = {}
-        self._put_off: dict[T, tuple[dict[str, Condition], Schema]] = {}
-        self._filed: dict[T, _Place] = {}
+        self._finders: dict[_Place, _Finder[tuple[T, int]]] = {}  # of an item and the position of an alternative
+        self._put_off: dict[T, tuple[Bound, Schema]] = {}
+        self._filed: dict[T, list[_Place]] = {}
 
     def __len__(self) -> int:
         return len(self._loose) + len(self._filed)
 
-    def add(self, item: T, conditions: dict[str, Condition], schema: Schema) -> None:
+    def add(self, item: T, bound: Bound, schema: Schema) -> None:
         self._loose[item] = None
-        if conditions:
-            self._put_off[item] = conditions, schema
+        if bound.matches is not None:
+            self._put_off[item] = bound, schema
             while self._put_off and len(self._put_off) + len(self._filed) > FEW_QUERIES:
-                item, (conditions, schema) = self._put_off.popitem()
-                self._file(item, conditions, schema)
+                item, (bound, schema) = self._put_off.popitem()
+                self._file(item, bound.alternatives, schema)
 
     def remove(self, item: T) -> None:
         if item in self._loose:
             del self._loose[item]
             self._put_off.pop(item, None)
             return
-        place = self._filed.pop(item)
-        finder = self._finders[place]
-        finder.remove(item)
-        if not finder.conditions:
-            del self._finders[place]
+        for position, place in enumerate(self._filed.pop(item)):
+            finder = self._finders[place]
+            finder.remove((item, position))
+            if not finder.conditions:
+                del self._finders[place]
 
     def shares(self, records: list[Any]) -> dict[T, list[int] | None]:
         """The queries that might match, each with the rising positions of those records, or None for all of them."""
         shares: dict[T, list[int] | None] = self._loose.copy()  # type: ignore[assignment]
         for finder in self._finders.values():
-            shares.update(finder.shares(records))
+            for (item, _), positions in finder.shares(records).items():
+                shares[item] = united(shares[item], positions) if item in shares else positions
         return shares
 
-    def _file(self, item: T, conditions: dict[str, Condition], schema: Schema) -> None:
-        def rank(path: str) -> tuple[int, int]:
-            finder = self._finders.get((path, id(schema)))
-            return _sharpness(conditions[path]), -finder.rivals(conditions[path]) if finder else 0
+    def _file(self, item: T, alternatives: list[dict[str, Condition]], schema: Schema) -> None:
+        def rank(pair: tuple[str, Condition]) -> tuple[int, int]:
+            finder = self._finders.get((pair[0], id(schema)))
+            return _sharpness(pair[1]), -finder.rivals(pair[1]) if finder else 0
 
-        path = max(conditions, key=rank)
-        if _sharpness(conditions[path]):
-            del self._loose[item]
-            place = self._filed[item] = path, id(schema)
-            if place not in self._finders:
+        chosen = [max(conditions.items(), key=rank) for conditions in alternatives if conditions]
+        if len(chosen) < len(alternatives) or not all(_sharpness(condition) for _, condition in chosen):
+            return
+        del self._loose[item]
+        self._filed[item] = [(path, id(schema)) for path, _ in chosen]
+        for position, (path, condition) in enumerate(chosen):
+            if (place := (path, id(schema))) not in self._finders:
                 self._finders[place] = _Finder(schema, path)
-            self._finders[place].add(item, conditions[path])
+            self._finders[place].add((item, position), condition)
 
 
 def _sharpness(condition: Condition) -> int:
@@ -102,8 +111,8 @@ class _Finder(Generic[T]):
         self._by_cell: dict[Key, dict[T, None]] = {}
         self._grids = Counter[_Grid]()
         conditions = self.conditions
-        self._by_low: SortedKeyList[Any, Any] = SortedKeyList(key=lambda item: (conditions[item].low, id(item)))
-        self._by_high: SortedKeyList[Any, Any] = SortedKeyList(key=lambda item: (conditions[item].high, id(item)))
+        self._by_low: SortedKeyList[Any, Any] = SortedKeyList(key=lambda item: (conditions[item].low, hash(item)))
+        self._by_high: SortedKeyList[Any, Any] = SortedKeyList(key=lambda item: (conditions[item].high, hash(item)))
 
     def rivals(self, condition: Condition) -> int:
         """How many queries are filed where this one would be."""

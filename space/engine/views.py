@@ -26,6 +26,8 @@ ABANDONED_SECONDS = 1.0
 TRIM_SECONDS = 0.25
 """How often a cache that has to stay over its share looks again."""
 _EMPTY_BYTES = 3000
+_UNCOUNTED_BYTES = 2000
+"""A view reports its size when that has changed by this much."""
 _STEP_MICROS = 20.0
 _EMPTY_SLICE_MICROS = 2000.0
 """A slice of candidates that turn out to be absent."""
@@ -137,9 +139,10 @@ class View:
             self._count_bytes()
 
     def _count_bytes(self) -> None:
-        size = self.store.bytes + self._other_bytes
-        self.group.cache.grow(size - self.size)
-        self.size = size
+        growth = self.store.bytes + self._other_bytes - self.size
+        if not -_UNCOUNTED_BYTES < growth < _UNCOUNTED_BYTES:
+            self.group.cache.grow(growth)
+            self.size += growth
 
 
 class QueryViews:

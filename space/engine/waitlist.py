@@ -38,7 +38,7 @@ class Waitlist:
 
     def add(self, line: Line, bound: Bound, describe: Callable[[bool], str], schema: Schema) -> None:
         crowd = self.crowds[line] = Crowd(line, bound.matches, bound.cost, describe)
-        self._sieve.add(crowd, bound.conditions, schema)
+        self._sieve.add(crowd, bound, schema)
 
     def remove(self, line: Line) -> None:
         self._sieve.remove(self.crowds.pop(line))

@@ -9,7 +9,7 @@ from space.engine.budget import DECODING, SLICE_MICROS, slice_length
 from space.engine.core import SLICE_ENTRIES, Line
 from space.engine.event_memory import EVENT_BYTES, EventMemory, fell_behind
 from space.engine.selection import Part, Selection
-from space.engine.sieve import Sieve, picked
+from space.engine.sieve import Sieve, picked, united
 from space.engine.table import Run, Table, in_play
 from space.query.cost import Cost, Work
 from space.wire import limits
@@ -171,7 +171,7 @@ class Watcher:
         for table, part in self.parts.items():
             if not table.watchers:
                 table.watchers.append(Watchers(self._memory))
-            table.watchers[0].sieve.add(self, part.bound.conditions, table.schema)
+            table.watchers[0].sieve.add(self, part.bound, table.schema)
 
     def _leave(self) -> None:
         for table in self.parts:
@@ -204,8 +204,7 @@ class Watchers:
         core, runs = change.table.core, [run for run in (before, after) if run is not None]
         shares = self.sieve.shares(runs[0].records)
         for watcher, positions in self.sieve.shares(runs[1].records).items() if runs[1:] else ():
-            others = shares.get(watcher, positions)
-            shares[watcher] = None if positions is None or others is None else sorted({*positions, *others})
+            shares[watcher] = united(shares.get(watcher, positions), positions)
         size = sum(sum(map(len, run.rows)) for run in runs)
         allowed, late = core.budget.for_upkeep(len(change.seqs) * len(runs), size), []
         for watcher, positions in shares.items():

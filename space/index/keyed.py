@@ -34,13 +34,14 @@ def _by_key(keys: Sequence[Key], seqs: list[int]) -> Iterable[tuple[Key, list[in
 class HashIndex:
     """O(1) a seq at a key's two ends, O(log n) between. A key with one seq holds just that integer."""
 
-    __slots__ = ("_buckets", "_counts", "_key_bytes", "_weigh", "bytes", "size")
+    __slots__ = ("_buckets", "_counts", "_key_bytes", "_sorted", "_weigh", "bytes", "size")
     _SLOT_BYTES = 44
 
     def __init__(self, weigh: Weigh | None = None) -> None:
         """Without `weigh`, each key is counted as a number."""
         self._buckets: ShardedMap[int | Seqs] = ShardedMap()
         self._weigh = weigh
+        self._sorted: SortedKeys | None = None  # only in an ordered index
         self._counts: RangeCounts | None = None  # only in an ordered index, while its ranges are being counted
         self._key_bytes = self._SLOT_BYTES + (0 if weigh else _NUMBER_BYTES)
         self.size = 0
@@ -156,12 +157,18 @@ class HashIndex:
 
     def _appeared(self, keys: list[Key]) -> None:
         self.bytes += self._key_bytes * len(keys) + (self._weigh(keys) if self._weigh else 0)
+        if self._sorted is not None:
+            self._sorted.add(keys)
 
     def _vanished(self, keys: list[Key]) -> None:
         if self.size:
             self.bytes -= self._key_bytes * len(keys) + (self._weigh(keys) if self._weigh else 0)
+            if self._sorted is not None:
+                self._sorted.remove(keys)
         else:
             self.bytes = 0
+            if self._sorted is not None:
+                self._sorted.clear()
 
 
 class OrderedIndex(HashIndex):
@@ -172,7 +179,7 @@ class OrderedIndex(HashIndex):
 
     def __init__(self, weigh: Weigh | None = None) -> None:
         super().__init__(weigh)
-        self.keys = SortedKeys()
+        self.keys = self._sorted = SortedKeys()
 
     def is_distinct(self) -> bool:
         """No two seqs share a key, so counting keys counts seqs."""
@@ -199,14 +206,3 @@ class OrderedIndex(HashIndex):
                         return (seqs + chunk[:limit])[:limit] if seqs else chunk[:limit]
                     seqs += chunk
         return seqs[:limit]
-
-    def _appeared(self, keys: list[Key]) -> None:
-        HashIndex._appeared(self, keys)
-        self.keys.add(keys)
-
-    def _vanished(self, keys: list[Key]) -> None:
-        HashIndex._vanished(self, keys)
-        if self.size:
-            self.keys.remove(keys)
-        else:
-            self.keys.clear()

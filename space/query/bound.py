@@ -27,6 +27,7 @@ _TEST_BYTES = 1000
 _VALUE_BYTES = 115
 _UNTYPED_SIZE_FACTOR = 1.8
 _KEY_MICROS = 1.0
+_MOST_ALTERNATIVES = 16
 _CONTAINERS = frozenset({list, tuple, dict})
 
 
@@ -48,6 +49,14 @@ class Bound(Struct, frozen=True, eq=False):
     clause: Clause
     bytes: int
     """About the memory that it takes beyond its `Prepared`, apart from the contents of long values."""
+
+    @property
+    def alternatives(self) -> list[dict[str, Condition]]:
+        """Sets of conditions like `conditions`, one of which every match meets. A set may be empty."""
+        conditions, clauses = self.conditions, self.clause.alternatives
+        if not 0 < len(clauses) <= _MOST_ALTERNATIVES:
+            return [conditions]
+        return [clause.conditions | conditions for clause in clauses]
 
     @property
     def cost(self) -> Cost:

@@ -61,6 +61,8 @@ class Clause(Struct):
     """With `micros`, the `Cost` of a test at its worst."""
     in_parts: Callable[[Record, int], Work[bool]] | None = None
     """Tests a record from a row of this size, with pauses."""
+    alternatives: "Sequence[Clause]" = ()
+    """Every match meets one of these, if there are any."""
 
     def matches_with_pauses(self, record: Record, row_bytes: int) -> Work[bool]:
         """For a record that may be too costly to test in one go."""
@@ -291,7 +293,10 @@ def all_of(clauses: Sequence[Clause], readers: Mapping[str, Reader]) -> Clause:
             conditions[path], exact = min(several, key=lambda condition: condition.values is None), False
         else:
             conditions[path] = intersection(several)
-    return _joining(clauses, True, _all_true(tests), conditions, exact)
+    both = _joining(clauses, True, _all_true(tests), conditions, exact)
+    if not exact:
+        both.alternatives = next((clause.alternatives for clause in clauses if clause.alternatives), ())
+    return both
 
 
 def any_of(clauses: Sequence[Clause], readers: Mapping[str, Reader]) -> Clause:
@@ -316,7 +321,9 @@ def any_of(clauses: Sequence[Clause], readers: Mapping[str, Reader]) -> Clause:
             return over_elements(reader, _with_keys(reader.element, keys), every=False)
         return _with_keys(reader, keys)
     conditions = {path: Condition(keys) for path, keys in shared.items()}
-    return _joining(clauses, False, _any_true([clause.matches for clause in clauses]), conditions, False)
+    either = _joining(clauses, False, _any_true([clause.matches for clause in clauses]), conditions, False)
+    either.alternatives = clauses
+    return either
 
 
 def _joining(

@@ -17,6 +17,8 @@ from space.query.cost import finish
 from space.wire import limits
 from space.wire.schema import Schema
 from space_client import QueryError, TooLarge, aio, connect
+from tests.query.generate import Generator
+from tests.query.samples import TYPED, bind, records_of
 
 TERMS = 8000
 LONG_OR = " OR ".join(f"(a = {n} AND b = {n})" for n in range(TERMS))
@@ -229,9 +231,29 @@ def test_long_queries_on_four_partitions(partitioned_server):
         space.drop_type("LongQueries")
 
 
+@pytest.mark.parametrize("typed", [True, False], ids=["typed", "open"])
+@pytest.mark.parametrize("seed", range(5))
+def test_no_query_is_hidden_from_a_record_that_it_matches(seed, typed):
+    generator, schema, sieve = Generator(seed, typed=typed), TYPED if typed else OPEN, Sieve()
+    records = records_of(schema, generator.entries(40))
+    cases = [generator.query() for _ in range(400)]
+    bounds = [bind(schema, case.text, case.params, ordered=False) for case in cases]
+    for bound in bounds:
+        sieve.add(bound, bound, schema)
+    for record in records:
+        shown = sieve.shares([record])
+        assert len(shown) < 0.85 * len(bounds)
+        for bound, case in zip(bounds, cases):
+            assert bound in shown or not (bound.matches is None or bound.matches(record)), case
+    for bound in bounds:
+        sieve.remove(bound)
+    assert not sieve.shares(records)
+
+
 START = datetime(2027, 1, 1, tzinfo=UTC)
 OWN_QUERIES = {
     "value": lambda n: (("kind = 'job' AND a = ?", n), n),
+    "either": lambda n: (("kind = 'job' AND (b = ? OR a BETWEEN ? AND ?)", n, n, n + 0.5), n),
     "numbers": lambda n: (("a >= ? AND a < ?", n, n + 1), n),
     "prefix": lambda n: (("a LIKE ?", f"tenant-{n}/%"), f"tenant-{n}/x"),
     "times": lambda n: (

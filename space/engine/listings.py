@@ -1,12 +1,13 @@
 """Indexes: listings of all the entries on a shelf, which follow what comes and goes there."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from itertools import product
 from math import prod
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from space.engine.budget import DECODING, SLICE_MICROS
-from space.index.keyed import HashIndex, Key, OrderedIndex
+from space.index.keyed import HashIndex, Key, OrderedIndex, Weigh
 from space.query import Column
 from space.query.cost import Cost, key_bytes
 from space.wire import limits
@@ -46,8 +47,7 @@ class Index:
         self.dropped = False
         self._arrived: set[int] = set()  # since the build began, so the build must pass over them
         self.adopt(schema)
-        has_small_keys = len(self.columns) == 1 and self.columns[0].kind.name in _NUMBER_KINDS
-        self.store = (OrderedIndex if name.ordered else HashIndex)(None if has_small_keys else key_bytes)
+        self.store = (OrderedIndex if name.ordered else HashIndex)(_scale_for(self.columns))
 
     def adopt(self, schema: Schema) -> None:
         self.columns = [Column(schema, path) for path in self.name.paths]
@@ -138,6 +138,17 @@ class Index:
             repeated += [seq] * len(own)
         if keys:
             action(keys, repeated)
+
+
+def _scale_for(columns: list[Column]) -> Weigh | None:
+    """The keys of one entry share their parts, except for the elements of a sole list."""
+    if len(columns) == 1:
+        return None if columns[0].kind.name in _NUMBER_KINDS else key_bytes
+    lists = [position for position, column in enumerate(columns) if column.many]
+    tuple_bytes = sys.getsizeof(tuple(columns))
+    if len(lists) == 1:
+        return lambda keys: tuple_bytes * len(keys) + key_bytes([key[lists[0]] for key in keys])
+    return (lambda keys: tuple_bytes * len(keys)) if lists else key_bytes
 
 
 def too_many_keys(indexes: list[Index], count: int) -> TooLarge:

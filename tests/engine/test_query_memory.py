@@ -73,7 +73,13 @@ def test_an_index_fills_the_ceiling_and_no_more(served, index, make):
 
 @pytest.mark.parametrize(
     "indexes",
-    [{"ordered": ["n"]}, {"hashed": ["third"]}, {"ordered": [("name", "n")]}, {"hashed": ["tags[*]"]}],
+    [
+        {"ordered": ["n"]},
+        {"hashed": ["third"]},
+        {"ordered": [("name", "n")]},
+        {"hashed": ["tags[*]"]},
+        {"hashed": [("name", "tags[*]")]},
+    ],
     ids=str,
 )
 @pytest.mark.parametrize("typed", [True, False], ids=["typed", "open"])

@@ -11,7 +11,7 @@ from msgspec import Raw, Struct, ValidationError, convert, structs
 
 from space.wire import limits, values
 from space.wire.errors import SchemaError, TooLarge
-from space.wire.schema import HINTS, Field, Kind, variants_by_tag
+from space.wire.schema import HINTS, Field, Kind, as_written, variants_by_tag
 from space.wire.values import Misfit, clip, simplified
 
 Conformer = Callable[[Any], Any]
@@ -41,6 +41,8 @@ class Leniency(Struct, frozen=True):
     """A field that has a default may stay absent, and hints are kept."""
     ignore_unknown: bool = False
     """A field that the kind lacks is left out, not refused."""
+    factories: bool = False
+    """A class will read the value at once, so a field may be left to its factory."""
 
 
 def describe(kind: Kind) -> str:
@@ -129,6 +131,8 @@ def _scalar(kind: Kind, leniency: Leniency) -> Conformer:
 def _coerced(kind: Kind, value: Any, leniency: Leniency) -> Any:
     given = type(value)
     try:
+        if given is int and kind.name == "float" and float(value) != value:
+            raise Misfit("is an int with more digits than a float holds; round it with float(), or declare it int")
         if given is int and kind.name in ("float", "decimal"):
             return SCALARS[kind.name](value)
         if leniency.text and given is float and kind.name == "decimal":
@@ -202,7 +206,8 @@ def dict_conformer(kind: Kind, conform_key: Conformer, conform_item: Conformer) 
 
 
 def _class(kind: Kind, leniency: Leniency, depth: int) -> Conformer:
-    parts = [(field.name, conformer(field.kind, leniency, depth), field) for field in kind.fields]
+    fields = kind.fields if leniency.factories else map(as_written, kind.fields)
+    parts = [(field.name, conformer(field.kind, leniency, depth), field) for field in fields]
     names = [field.name for field in kind.fields]
     known = {*names, HINTS} if leniency.partial else set(names)
 
@@ -329,6 +334,8 @@ def _items(value: Any) -> Iterable[Any]:
 
 
 def _default(field: Field) -> Raw:
+    if field.factory and field.default is None:
+        raise Misfit("is missing, and the space cannot run its default_factory; give it a value")
     if field.default is None:
         raise Misfit("is missing and has no default; give it a value")
     return Raw(field.default)

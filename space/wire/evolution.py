@@ -96,19 +96,23 @@ def _merge_fields(stored: Sequence[Field], incoming: Sequence[Field], place: str
     for field in stored:
         where = f"{place}.{field.name}"
         if (other := added.pop(field.name, None)) is not None:
-            field = Field(field.name, _merge_kinds(field.kind, other.kind, where), field.default or other.default)
+            kind = _merge_kinds(field.kind, other.kind, where)
+            field = Field(field.name, kind, field.default or other.default, field.factory and other.factory)
         elif field.default is None:
             raise SchemaError(
                 f"{where} is stored without a default, so it cannot be left out; "
                 f"first use a version that gives it a default, or {_REMEDY}"
             )
+        else:
+            field = replace(field, factory=False)
         merged.append(field)
     for field in added.values():
         if field.default is None:
             raise SchemaError(
                 f"{place}.{field.name} is new, so stored entries lack it; give it a default, or {_REMEDY}"
             )
-    return (*merged, *added.values())
+        merged.append(replace(field, factory=False))  # The writers from before it must keep working.
+    return tuple(merged)
 
 
 def _merge_kinds(stored: Kind, incoming: Kind, where: str) -> Kind:
@@ -159,7 +163,7 @@ def _inherit_fields(base: Sequence[Field], sub: Sequence[Field], place: str, bas
         elif field.default is None:
             fields[field.name] = Field(field.name, replace(field.kind, optional=True), NIL)
         else:
-            fields[field.name] = field
+            fields[field.name] = replace(field, factory=False)
     return tuple(fields.values())
 
 

@@ -13,7 +13,7 @@ from msgspec import Meta, msgpack
 from space.wire import values
 from space.wire.conform import SCALARS
 from space.wire.limits import INT_MAX
-from space.wire.schema import HINTS, Field, Kind, attribute, has_classes, variant_of
+from space.wire.schema import HINTS, Field, Kind, as_written, attribute, has_classes, variant_of
 
 JOINED_ROW_BYTES = 1024
 """Copying a longer row, to decode it with others, costs more than a call of its own."""
@@ -21,15 +21,17 @@ JOINED_ROW_BYTES = 1024
 _ANY = Kind("any")
 Int64 = Annotated[int, Meta(le=INT_MAX)]
 AwareDatetime = Annotated[datetime, Meta(tz=True)]
+ExactFloat = Annotated[float, Meta(gt=-(2**53), lt=2**53)]
+"""The range in which msgspec turns an int into a float without rounding it."""
 
 
 class Use(Enum):
     CHECK = auto()
-    """Untrusted rows: everything is verified, and unknown fields are refused."""
+    """Untrusted rows: everything is verified, and unknown fields are refused. Only the entry itself may have hints."""
     CHECK_HINTED = auto()
-    """As CHECK, and each class may have hints."""
+    """As CHECK, and nested classes may have hints too. Queries would see those as fields."""
     CONFORM = auto()
-    """As CHECK, and an int in a float field becomes a float."""
+    """Rows written by name: as CHECK without hints, and an int in a float field becomes a float."""
     READ = auto()
     """As a class with this schema would: unknown fields are ignored."""
     DECODE = auto()
@@ -54,8 +56,8 @@ def annotation(kind: Kind, use: Use, depth: int = 1) -> Any:
     elif kind.name in ("list", "tuple", "dict"):
         generic: Any = {"list": list, "tuple": tuple, "dict": dict}[kind.name]
         result = generic[items]
-    elif kind.name == "float" and use is not Use.CONFORM:
-        result = integer | float  # a field that was widened keeps its stored integers exact
+    elif kind.name == "float":  # A field that was widened keeps its stored integers exact.
+        result = ExactFloat if use is Use.CONFORM else integer | float
     else:
         result = {"int": integer, "datetime": AwareDatetime}.get(kind.name) or SCALARS[kind.name]
     return result | None if kind.optional or use is Use.DECODE else result
@@ -64,10 +66,10 @@ def annotation(kind: Kind, use: Use, depth: int = 1) -> Any:
 def record_type(fields: Sequence[Field], use: Use, depth: int = 1) -> Any:
     """`depth` counts the containers around the fields' values, this record included."""
     specs = []
-    for field in fields:
+    for field in map(as_written, fields) if use is Use.CONFORM else fields:
         declared = annotation(field.kind, use, depth)
         specs.append((attribute(field.name), declared, _spec(field, declared, use)))
-    if use is Use.CHECK_HINTED:
+    if use is Use.CHECK_HINTED or (use is Use.CHECK and depth == 1):
         specs.append(("hints", dict[str, Int64] | None, msgspec.field(name=HINTS, default=None)))
     checks = use in (Use.CHECK, Use.CHECK_HINTED)
     audited = [field.name for field in fields if checks and contains(field.kind, "any", "decimal")]

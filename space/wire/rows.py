@@ -76,7 +76,7 @@ class RowCodec:
         return records
 
     def _check_hinted(self, rows: Sequence[bytes]) -> list[Any]:
-        """Few rows have hints, so the first check does not allow for them. No record has any."""
+        """For rows whose nested classes may have hints. The records come without them."""
         for row in rows:
             if len(row) > ENTRY_BYTES:
                 raise too_large(self.schema.name, row)

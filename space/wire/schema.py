@@ -3,7 +3,7 @@
 from hashlib import blake2b
 from typing import Literal
 
-from msgspec import Struct, msgpack
+from msgspec import Struct, msgpack, structs
 
 KindName = Literal[
     "bool", "int", "float", "str", "bytes", "datetime", "date", "timedelta", "decimal", "uuid",
@@ -38,6 +38,8 @@ class Field(Struct, frozen=True, omit_defaults=True):
     kind: Kind
     default: bytes | None = None
     """What a row without this field reads as, encoded as in a row. None: the field is required."""
+    factory: bool = False
+    """In every version, a class makes the default anew each time. The space cannot, so `default` is a null."""
 
 
 Paths = tuple[str, ...]
@@ -80,6 +82,11 @@ class Schema(Struct, frozen=True, omit_defaults=True):
 def shape_of(schema: Schema) -> int:
     """A short name for this exact version of a type, the same in every process."""
     return int.from_bytes(blake2b(msgpack.encode(schema), digest_size=8).digest()) >> 1
+
+
+def as_written(field: Field) -> Field:
+    """For a write by name. A field that has a factory is required, or each reader would make another value for it."""
+    return Field(field.name, structs.replace(field.kind, optional=False), factory=True) if field.factory else field
 
 
 def variants_by_tag(union: Kind) -> dict[str | int, Kind]:

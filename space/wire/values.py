@@ -259,7 +259,12 @@ def _enc_hook(value: Any) -> Ext:
     raise TypeError(f"{type(value).__name__} is not packable")
 
 
+def _refuse_decimal(value: Decimal) -> Any:
+    raise TypeError("no Decimal is expected here")
+
+
 encode_packable = _encode = msgpack.Encoder(enc_hook=_enc_hook).encode
+encode_without_decimals = msgpack.Encoder(enc_hook=_enc_hook, decimal_format=_refuse_decimal).encode
 
 
 def _packable_list(items: Iterable[Any], depth: int, simplify: Simplifier) -> list[Any]:

@@ -235,11 +235,10 @@ def test_a_factory_that_varies_is_left_to_the_class():
 
     kind = entry_type(Ticket)
     codec = RowCodec(kind.schema)
-    rows = codec.from_plain([pack({})])
-    assert codec.to_dicts(rows) == [{"number": None, "key": None, "tags": ["new"]}]
-    (by_name,), (older,) = kind.decode(rows), kind.decode([pack({})])
-    assert (by_name.number, older.number) == (0, 1)
-    assert by_name.key != older.key
+    assert codec.to_dicts([pack({})]) == [{"number": None, "key": None, "tags": ["new"]}]
+    null, absent = kind.decode([pack({"number": None, "key": None}), pack({})])
+    assert (null.number, absent.number) == (0, 1)
+    assert null.key != absent.key
     with pytest.raises(SchemaError, match="must be UUID, not None"):
         kind.encode([Ticket(key=None)])
 

@@ -37,6 +37,8 @@ class Member:
     annotation: Any = Any
     fill: Callable[[Any], Any] | None = None
     """Makes the default for an instance that has the earlier fields, where `default` or `factory` is not enough."""
+    from_fields: bool = False
+    """Its factory works the default out from the other fields."""
 
 
 @dataclass
@@ -239,6 +241,7 @@ def _attrs_member(attribute: Any) -> Member:
 
     if (factory and factory.takes_self) or getattr(converter, "takes_self", False):
         member.fill = member.factory = fill
+        member.from_fields = True
     elif factory:
         member.factory = fill if converter else factory.factory
         member.fill = fill if converter else None
@@ -303,7 +306,7 @@ def _pydantic_member(name: str, info: Any, config: Any) -> Member:
 
     member.fill = fill
     if info.default_factory is not None:
-        member.factory = info.default_factory
+        member.factory, member.from_fields = info.default_factory, info.default_factory_takes_validated_data
     else:
         with suppress(ValueError):  # Only one of the class's validators can make a value of it, so it is required.
             member.default = fill()

@@ -12,11 +12,11 @@ from uuid import UUID
 import msgspec
 
 from space.wire import values
-from space.wire.conform import Leniency, encode_row
+from space.wire.conform import Conformer, Leniency, encode_row
 from space.wire.errors import SchemaError
 from space.wire.limits import ENTRY_BYTES
 from space.wire.records import bulk_decoder, contains
-from space.wire.schema import BY_NAME
+from space.wire.schema import BY_NAME, HINTS
 from space_client.entries.checks import run_checks
 from space_client.entries.form import Form, same
 
@@ -24,43 +24,57 @@ _NEVER_FROM_TEXT = (bytes, datetime, date, timedelta, Decimal, UUID)
 
 
 def row_encoder(name: str, form: Form) -> Callable[[Sequence[Any]], list[bytes]]:
-    unguarded = [(field, member.write) for field, member in form.members if not member.guard]
-    mirror: Any = msgspec.defstruct(name, [(field, member.guard or Any) for field, member in form.members], gc=False)
+    """msgspec checks each entry by converting it to a *mirror*, a Struct whose fields have the members' guards."""
+
+    def encode_carefully(entries: Sequence[Any]) -> list[bytes]:
+        return [encode_row(name, form.write, entry) for entry in entries]
+
+    if form.needs_write:
+        return encode_carefully
+    specs: list[Any] = [(field, member.guard or Any) for field, member in form.members]
+    if with_hints := form.with_hints:
+        specs.append(("__hints__", Any, msgspec.field(name=HINTS, default=msgspec.UNSET)))
+    mirror: Any = msgspec.defstruct(name, specs, gc=False)
     mirrors = list[mirror]
     textual = any(contains(member.kind, "bytes", "datetime", "date", "timedelta") for _, member in form.members)
     mirrored = _convert_textual if textual else _convert
-
-    def conform_and_encode(record: Any) -> bytes:
-        for field, conform_field in unguarded:
-            setattr(record, field, conform_field(getattr(record, field)))
-        return values.encode_packable(record)
-
-    encode_record = conform_and_encode if unguarded else values.encode_packable
+    encode_record = _record_encoder(form)
 
     def encode(entries: Sequence[Any]) -> list[bytes]:
         try:
             if len(entries) == 1:
-                rows = [encode_record(mirrored(entries[0], mirror))]
+                longest = encode_record(mirrored(with_hints(entries[0]) if with_hints else entries[0], mirror))
+                rows = [longest]
             else:
-                rows = list(map(encode_record, mirrored(entries, mirrors)))
-            if len(rows[0] if len(rows) == 1 else max(rows, key=len, default=b"")) > ENTRY_BYTES:
-                raise OverflowError
+                given = list(map(with_hints, entries)) if with_hints else entries
+                longest = max(rows := list(map(encode_record, mirrored(given, mirrors))), key=len, default=b"")
+            if len(longest) <= ENTRY_BYTES:
+                return rows
         except values.MALFORMED:
-            rows = [encode_row(name, form.write, entry) for entry in entries]
-        return rows
+            pass
+        return encode_carefully(entries)  # It may yet accept them, or else says better why not.
 
-    if (needs_write := form.needs_write) is None:
-        return encode
+    return encode
 
-    def encode_any(entries: Sequence[Any]) -> list[bytes]:
-        try:
-            if not any(map(needs_write, entries)):
-                return encode(entries)
-        except values.MALFORMED:
-            pass  # `write` says better what is wrong
-        return [encode_row(name, form.write, entry) for entry in entries]
 
-    return encode_any
+def _record_encoder(form: Form) -> Callable[[Any], bytes]:
+    """For a mirror, whose fields without a guard have yet to be checked."""
+    has_floats = any(member.guard and contains(member.kind, "float") for _, member in form.members)
+    encode = values.encode_without_decimals if has_floats else values.encode_packable
+
+    def writer(member: Form) -> Conformer:
+        if has_floats and contains(member.kind, "decimal", "class"):
+            return lambda value: msgspec.Raw(values.encode_packable(member.write(value)))
+        return member.write
+
+    unguarded = [(field, writer(member)) for field, member in form.members if not member.guard]
+
+    def write_and_encode(record: Any) -> bytes:
+        for field, write in unguarded:
+            setattr(record, field, write(getattr(record, field)))
+        return encode(record)
+
+    return write_and_encode if unguarded else encode
 
 
 def _convert(value: Any, mirror: Any) -> Any:
@@ -114,7 +128,7 @@ def _decode_carefully(name: str, decode: Callable[[Sequence[bytes]], list[Any]],
 
 def value_decoder(name: str, form: Form) -> Callable[[bytes], Any]:
     """Reads packed data as an annotation's type."""
-    read = form.reader(Leniency(partial=True))
+    read = form.reader(Leniency(partial=True, factories=True))
 
     def from_packed(packed: bytes) -> Any:
         plain = values.unpack(packed, name)

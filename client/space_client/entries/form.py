@@ -36,14 +36,20 @@ class Form:
     """Of a union."""
     members: "tuple[tuple[str, Form], ...]" = ()
     """Of a class."""
-    needs_write: Callable[[Any], Any] | None = None
-    """Of a class: whether an instance needs more than its members' `write` or `guard`."""
+    with_hints: Callable[[Any], dict[str, Any]] | None = None
+    """Of a class whose instances may have hints: the fields of one, and its hints under `HINTS`."""
+    needs_write: bool = False
+    """Of a class: `write` does more than its members' `write` or `guard` would."""
 
     def reader(self, leniency: Leniency) -> Build:
         """What makes the user's value from plain data. It raises `Misfit`, or what `build` does."""
-        conform, decode = conformer(self.kind, leniency), msgpack.Decoder(self.wire, ext_hook=values.ext_hook).decode
-        build = self.build or same
-        return lambda plain: build(decode(values.encode_packable(conform(plain))))
+        conform, read_back = conformer(self.kind, leniency), self.read_back()
+        return lambda plain: read_back(conform(plain))
+
+    def read_back(self) -> Build:
+        """What makes the user's value from the result of `write`, as a reader would."""
+        decode, build = msgpack.Decoder(self.wire, ext_hook=values.ext_hook).decode, self.build or same
+        return lambda stored: build(decode(values.encode_packable(stored)))
 
 
 def same(value: Any) -> Any:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from functools import cached_property
 from types import MemberDescriptorType
 from typing import Any
 
@@ -27,7 +28,7 @@ from space_client.entries.scalars import choice_form
 SET, NOT_SET, TUPLE = 1, 2, 4
 """The bits of a hint. They are stored."""
 
-_CONSTANT_FACTORIES = (list, dict, tuple, bool, int, float, str, bytes)
+_CONSTANT_FACTORIES = (list, dict, set, tuple, bool, int, float, str, bytes)
 
 
 @dataclass
@@ -41,8 +42,11 @@ class _Column:
     """Of a pydantic model's member: its default as it is declared, and then as it is read back."""
     read_default: Any = NODEFAULT
 
-    def has_default(self, value: Any) -> bool:
-        return self.default is not NODEFAULT and bool(value == self.read_default or value == self.default)
+    @cached_property
+    def default_values(self) -> tuple[Any, ...]:
+        """Those that count as its default. NaN does not, since a reader could not tell."""
+        both = (self.default,) if self.default == self.read_default else (self.default, self.read_default)
+        return tuple(value for value in both if value == value)
 
 
 def class_form(cls: type, view: ClassView, forms: Sequence[Form], where: str, depth: int, tagged: bool) -> Form:
@@ -57,20 +61,22 @@ def class_form(cls: type, view: ClassView, forms: Sequence[Form], where: str, de
     if tagged and config is not None and config.tag is not None:
         tag = {config.tag_field: config.tag}
         fields.insert(0, Field(config.tag_field, choice_form([config.tag]).kind, values.pack(config.tag)))
-    hints_of = _hinter(columns, model)
-    write = _writer(cls, columns, hints_of, tag)
+    with_hints = _hinter(columns, model)
+    members = tuple((member.name, _as_field(form)) for member, form in zip(view.members, forms))
     form = Form(
         Kind("class", fields=tuple(fields)),
         msgspec.defstruct(cls.__name__, specs, kw_only=True, gc=False),
-        write,
+        _writer(cls, columns, with_hints, tag),
         _builder(view, columns, model),
         direct=view.direct and all(form.direct for form in forms),
-        members=tuple((member.name, form) for member, form in zip(view.members, forms)),
-        needs_write=hints_of,
+        members=members,
+        with_hints=with_hints,
     )
     names = [member.name for member in view.members]
     if hooks := [hook for hook in view.hooks if sets_other_attributes(cls, hook, names)]:
         form = _with_derived_attributes(form, Deriver(hooks, names))
+    if defaults := _private_defaults(cls):
+        form = _with_private_attributes(form, defaults)
     return _verified(form, cls) if any(_has_setter(cls, name) for name in names) else form
 
 
@@ -78,15 +84,16 @@ def _column(member: Member, form: Form, where: str, depth: int, model: bool) -> 
     default = _encoded_default(member, form, f"{where}.{member.name}", depth)
     column = _Column(member, form, Field(member.name, form.kind, default))
     if default is None and (member.factory or member.default is UNSET):
-        # The space cannot run a factory, so it stores null for such a field when a writer leaves it out.
+        # The space cannot run a factory, so such a field is null in the entries of a version that lacks it.
         if not form.nullable:
             column.form = replace(optional(form), write=form.write, build=_absent_when_null(form.build or same))
-        column.field = Field(member.name, column.form.kind, values.NIL)
+        varies = member.factory is not None and not (member.from_fields or form.nullable)
+        column.field = Field(member.name, column.form.kind, values.NIL, factory=varies)
     elif default is not None and model:
         column.default = member.factory() if member.factory else member.default
         column.read_default = column.default
         with suppress(*values.MALFORMED):  # It is not of the field's type, and will be refused at a write.
-            column.read_default = form.reader(Leniency(text=True, partial=True))(values.unpack(default))
+            column.read_default = form.reader(Leniency(text=True, partial=True, factories=True))(values.unpack(default))
     return column
 
 
@@ -97,7 +104,7 @@ def _absent_when_null(build: Build) -> Build:
 def _encoded_default(member: Member, form: Form, where: str, depth: int) -> bytes | None:
     """None unless the member has a default that is the same each time."""
     kind = form.kind
-    conform = conformer(kind, Leniency(ignore_unknown=True), depth)  # which leaves out hints
+    conform = conformer(kind, Leniency(keep_ints=True, ignore_unknown=True, factories=True), depth)  # without hints
 
     def encoded(value: Any) -> bytes:
         try:
@@ -126,31 +133,36 @@ def _spec(column: _Column) -> tuple[str, Any, Any]:
     return attribute(name), column.form.wire, msgspec.field(name=name, default=default)
 
 
-def _hinter(columns: list[_Column], model: bool) -> Callable[[Any], dict[str, int]] | None:
+def _hinter(columns: list[_Column], model: bool) -> Callable[[Any], dict[str, Any]] | None:
     sequences = [column.member.name for column in columns if column.form.takes_tuple]
-    defaulted = [(column.member.name, column) for column in columns if model and column.field.default is not None]
+    defaulted = [(each.member.name, each.default_values) for each in columns if model and each.field.default]
     if not sequences and not defaulted:
         return None
 
-    def hints_of(instance: Any) -> dict[str, int]:
+    def with_hints(instance: Any) -> dict[str, Any]:
+        fields: dict[str, Any] = instance.__dict__ if model else values.with_classes(instance)
         hints = {}
-        for name, column in defaulted:
-            is_set = name in instance.__pydantic_fields_set__
-            if is_set == column.has_default(getattr(instance, name, UNSET)):
-                hints[name] = SET if is_set else NOT_SET
+        if defaulted:
+            were_set = instance.__pydantic_fields_set__
+            for name, default_values in defaulted:
+                if fields.get(name) in default_values:
+                    if name in were_set:
+                        hints[name] = SET
+                elif name not in were_set:
+                    hints[name] = NOT_SET
         for name in sequences:
-            if isinstance(instance.get(name) if isinstance(instance, dict) else getattr(instance, name, None), tuple):
+            if isinstance(fields.get(name), tuple):
                 hints[name] = hints.get(name, 0) | TUPLE
-        return hints
+        return fields | {HINTS: hints} if hints else fields
 
-    return hints_of
+    return with_hints
 
 
 def _writer(
-    cls: type, columns: list[_Column], hints_of: Callable[[Any], dict[str, int]] | None, tag: dict[str, Any]
+    cls: type, columns: list[_Column], with_hints: Callable[[Any], dict[str, Any]] | None, tag: dict[str, Any]
 ) -> Conformer:
     names = dict.fromkeys(column.member.name for column in columns).keys()
-    parts = [(column.member.name, _field_writer(column.form), column.member.default is UNSET) for column in columns]
+    parts = [(column.member.name, _as_field(column.form).write, column.member.default is UNSET) for column in columns]
     is_dict = issubclass(cls, dict)
     # pydantic does not validate a default, so a field that is not set may hold text in place of a URL.
     loose = {column.member.name: column for column in columns if column.default != column.read_default}
@@ -177,17 +189,18 @@ def _writer(
                     raise Misfit("has no value; set it before writing")
         except Misfit as misfit:
             raise misfit.inside(f".{name}") from None
-        if hints_of and (hints := hints_of(value)):
+        if with_hints and (hints := with_hints(value).get(HINTS)):
             stored[HINTS] = hints
         return stored
 
     return write
 
 
-def _field_writer(form: Form) -> Conformer:
+def _as_field(form: Form) -> Form:
+    """A field that is a `Sequence` takes a tuple too, since a hint can say that it was one."""
     if not form.takes_tuple:
-        return form.write
-    return lambda value: form.write(list(value) if isinstance(value, tuple) else value)
+        return form
+    return replace(form, write=lambda value: form.write(list(value) if isinstance(value, tuple) else value))
 
 
 def _is_same_class(one: type, other: type) -> bool:
@@ -224,7 +237,7 @@ def _builder(view: ClassView, columns: list[_Column], model: bool) -> Build:
             if name in given and not (hint := hints.get(name, 0)) & SET:
                 if hint & NOT_SET:
                     not_set.append(name)
-                elif column.has_default(given[name]):
+                elif given[name] in column.default_values:
                     not_set.append(name)
                     if column.default != column.read_default:
                         del given[name]
@@ -236,19 +249,54 @@ def _builder(view: ClassView, columns: list[_Column], model: bool) -> Build:
 
 
 def _with_derived_attributes(form: Form, deriver: Deriver) -> Form:
-    decode, build = msgspec.msgpack.Decoder(form.wire, ext_hook=values.ext_hook).decode, form.build or same
+    read_back, build = form.read_back(), form.build or same
 
     def write(value: Any) -> Any:
         stored = form.write(value)
-        row = values.encode_packable(stored)
-        if name := deriver.wrong_attribute(value, lambda: build(decode(row))):
+        if name := deriver.wrong_attribute(value, lambda: read_back(stored)):
             raise Misfit("is not a field, and cannot be worked out again from the fields; make it one", f".{name}")
         return stored
 
     def derive(record: Any) -> Any:
         return deriver.instance(lambda: build(deepcopy(record)))
 
-    return replace(form, write=write, build=derive, direct=False, needs_write=lambda _: True)
+    return replace(form, write=write, build=derive, direct=False, needs_write=True)
+
+
+def _private_defaults(cls: type) -> dict[str, Any]:
+    """Of a pydantic model's private attributes, except those whose default may vary, such as a lock."""
+    defaults = {}
+    for name, private in getattr(cls, "__private_attributes__", {}).items():
+        if private.default_factory is None or private.default_factory in _CONSTANT_FACTORIES:
+            defaults[name] = private.default_factory() if private.default_factory else private.default
+    return defaults
+
+
+def _with_private_attributes(form: Form, defaults: dict[str, Any]) -> Form:
+    """pydantic compares private attributes, so one that would fall back to its default is refused."""
+    read_back = form.read_back()
+
+    def changed(model: Any) -> set[str]:
+        private = model.__pydantic_private__ or {}
+        return {name for name, default in defaults.items() if not _equal(private.get(name, default), default)}
+
+    def write(value: Any) -> Any:
+        stored = form.write(value)
+        if (names := changed(value)) and (lost := names - changed(read_back(stored))):
+            raise Misfit(
+                "is private, so it is not stored, and would come back as its default; "
+                "make it a field, or reset it before the write",
+                f".{min(lost)}",
+            )
+        return stored
+
+    return replace(form, write=write, needs_write=True)
+
+
+def _equal(one: Any, other: Any) -> bool:
+    with suppress(Exception):  # An array has no truth value.
+        return one is other or bool(one == other)
+    return False
 
 
 def _has_setter(cls: type, name: str) -> bool:
@@ -258,17 +306,16 @@ def _has_setter(cls: type, name: str) -> bool:
 
 def _verified(form: Form, cls: type) -> Form:
     """A field's property or descriptor is the only way to set it, so each write checks that it gives the value back."""
-    decode = msgspec.msgpack.Decoder(form.wire, ext_hook=values.ext_hook).decode
+    read_back = form.read_back()
 
     def write(value: Any) -> Any:
         stored = form.write(value)
         with suppress(Exception):  # a setter may raise anything
-            row = values.encode_packable(stored)
-            if values.encode_packable(form.write((form.build or same)(decode(row)))) == row:
+            if values.encode_packable(form.write(read_back(stored))) == values.encode_packable(stored):
                 return stored
         raise Misfit(
             f"would change when it is read, since a property or descriptor of {cls.__name__} converts its value "
             "again; convert it in __post_init__"
         )
 
-    return replace(form, write=write, direct=False, needs_write=lambda _: True)
+    return replace(form, write=write, direct=False, needs_write=True)

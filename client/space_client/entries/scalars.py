@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from decimal import Decimal
 from enum import Enum, Flag
 from functools import partial
 from typing import Annotated, Any, Literal
@@ -11,7 +12,7 @@ from msgspec import Meta
 
 from space.wire import limits, values
 from space.wire.conform import SCALARS, Leniency, conformer
-from space.wire.records import AwareDatetime
+from space.wire.records import AwareDatetime, ExactFloat
 from space.wire.schema import Kind
 from space.wire.text_types import TextForm, library_name, text_form
 from space.wire.values import Misfit
@@ -20,6 +21,7 @@ from space_client.entries.form import Build, Form, optional
 _SCALAR_NAMES = {cls: name for name, cls in SCALARS.items()}
 _GUARDS = {
     "int": Annotated[int, Meta(ge=limits.INT_MIN, le=limits.INT_MAX)],
+    "float": ExactFloat | Decimal,  # msgspec would round a Decimal. This way it stays one, and the encoder refuses it.
     "datetime": AwareDatetime,
     # msgspec would take a float for a Decimal, and bytes for a UUID.
     "decimal": None,

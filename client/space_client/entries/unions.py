@@ -15,7 +15,7 @@ from space_client.entries.instances import SET
 
 _STORED_TYPES: dict[str, type] = SCALARS | {"list": list, "tuple": tuple, "dict": dict, "class": dict}
 _AS_IN_MSGPACK = ("bool", "int", "float", "str")
-_READING = Leniency(text=True, partial=True, ignore_unknown=True)
+_READING = Leniency(text=True, partial=True, ignore_unknown=True, factories=True)
 
 
 def union_form(forms: Sequence[Form], where: str, annotation: Any) -> Form:

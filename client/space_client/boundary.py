@@ -9,9 +9,7 @@ import signal
 import sys
 import threading
 import traceback
-import types
-from collections.abc import Callable, Coroutine, Generator
-from contextvars import Context
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -35,27 +33,6 @@ def guarded(call: Callable[..., T], *arguments: Any) -> T | Raised:
         return Raised(error)
 
 
-@types.coroutine
-def guarded_await(context: Context, coroutine: Coroutine[Any, Any, Any]) -> Generator[Any, Any, Any]:
-    """Gives the coroutine's result, or `Raised`. It runs in `context` without the cost of a task of its own."""
-    resume: Callable[[Any], Any] = coroutine.send
-    value = None
-    while True:
-        try:
-            awaited = context.run(resume, value)
-        except StopIteration as stop:
-            return stop.value
-        except BaseException as error:
-            return Raised(error)
-        try:
-            resume, value = coroutine.send, (yield awaited)
-        except GeneratorExit:
-            guarded(context.run, coroutine.close)
-            raise
-        except BaseException as thrown:
-            resume, value = coroutine.throw, thrown
-
-
 def describe(error: BaseException) -> str:
     """The exception with its traceback, or its class alone if it cannot be printed."""
     text = guarded(_format, error)
@@ -77,6 +54,12 @@ def guarded_logging(emit: Callable[[], object]) -> None:
     """Reports a failure to log on standard error, as `logging` does."""
     if isinstance(outcome := guarded(emit), Raised) and logging.raiseExceptions:
         guarded(lambda: sys.stderr.write(f"--- Logging error ---\n{describe(outcome.error)}\n"))
+
+
+def flush_output() -> None:
+    """Before `os._exit`, which does not."""
+    for stream in (sys.stdout, sys.stderr):
+        guarded(lambda stream: stream.flush(), stream)
 
 
 def _format(error: BaseException) -> str:

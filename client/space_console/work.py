@@ -5,12 +5,13 @@ import logging
 import os
 import sys
 import threading
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import Any
 
 import click
 
 from space_client import Space
+from space_client.boundary import flush_output
 from space_client.pools.descendants import kill_descendants
 from space_console import handlers, watchdog
 from space_console.common import Exit, Failure, Target, inert, pass_target, schema_of
@@ -107,8 +108,7 @@ def _warn_if_undefined(space: Space, name: str) -> None:
 def _exit_soon(code: int) -> None:
     def exit_now() -> None:
         kill_descendants(os.getpid())
-        with suppress(OSError, ValueError):
-            sys.stdout.flush()
+        flush_output()
         os._exit(code)
 
     timer = threading.Timer(EXIT_SECONDS, exit_now)

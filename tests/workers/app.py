@@ -108,3 +108,7 @@ async def stuck_async(job: Job):
             await asyncio.sleep(60)
         except asyncio.CancelledError:
             continue
+
+
+def log_an_event(job):
+    logging.getLogger("shop").warning({"event": "shipped", "id": job.id})

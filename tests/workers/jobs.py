@@ -8,6 +8,7 @@ import subprocess
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import psutil
 
@@ -36,6 +37,20 @@ class Step:
 @dataclass
 class Receipt:
     id: int
+
+
+@entry(name="Paint", id="id")
+@dataclass
+class OldPaint:
+    id: int
+    colour: Literal["red"]
+
+
+@entry(name="Paint", id="id")
+@dataclass
+class NewPaint:
+    id: int
+    colour: Literal["red", "teal"]
 
 
 def note(job, event, pid=None):

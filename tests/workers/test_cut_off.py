@@ -168,7 +168,7 @@ def test_jobs_beside_one_that_overruns_are_never_charged(space, trace):
     assert (beside.entry.id, beside.attempt, beside.redelivered, beside._marks.deaths) == (1, 1, True, 0)
 
 
-@pytest.mark.parametrize("partitions", [1, 4])
+@pytest.mark.parametrize("partitions", [1, pytest.param(4, marks=pytest.mark.soak)])
 def test_jobs_run_together_after_one_death_and_only_the_culprit_pays_for_more(start_server, trace, partitions):
     with connect(start_server("--partitions", partitions, data=None).address) as space:
         space.regulate(Job, max_attempts=1)

@@ -11,6 +11,7 @@ import psutil
 import pydantic
 import pytest
 
+from space.wire import limits
 from space_client import aio, connect
 from space_client.pools.descendants import descendants
 from tests.support import eventually
@@ -102,6 +103,16 @@ def test_faults_end_alike_on_four_partitions(partitioned_server):
         with space.pool(Fault, faults.perform, workers=3) as pool:
             assert pool.drain(timeout=30)
         check_ends(space, reasons)
+
+
+def test_a_fault_late_in_a_long_claim_leaves_nothing_held(space, monkeypatch):
+    monkeypatch.setattr(limits, "HANDOUT_ENTRIES", 2)
+    space.regulate(Fault, max_attempts=1)
+    space.write_many(Fault(id, id, "nowhere", "") for id in range(3))
+    space.write({"id": 3, "key": 3, "place": "decoding", "error": "ValueError"}, type="Fault")
+    with space.pool(Fault, lambda jobs: None, batch=4) as pool:
+        assert pool.drain(timeout=10)
+    assert [(status.entry["id"], status.state) for status in space.statuses("Fault", state="any")] == [(3, "dead")]
 
 
 @pytest.mark.parametrize("error", ERRORS)

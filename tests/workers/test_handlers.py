@@ -2,6 +2,9 @@
 
 import asyncio
 import logging
+import os
+import sys
+import threading
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial, wraps
@@ -14,6 +17,11 @@ from tests.workers import app
 from tests.workers.jobs import Job, Receipt, perform
 
 tenant = ContextVar("tenant", default="nobody")
+
+
+@dataclass
+class Note:
+    id: int
 
 
 def swap_tenant(job):
@@ -61,10 +69,11 @@ class Service:
         lambda job, claim: finish(job, claim),
         wraps(finish)(lambda *args: finish(*args)),
         lambda job, claim: asyncio.wait_for(finish(job, claim), 10),
+        lambda job, claim: asyncio.create_task(finish(job, claim)),
         Awaitable,
         partial(Service(), None),
     ],
-    ids=["lambda", "decorator", "wait_for", "object", "partial"],
+    ids=["lambda", "decorator", "wait_for", "create_task", "object", "partial"],
 )
 def test_whatever_awaitable_a_handler_returns_runs_on_the_callers_loop(space, handler):
     async def main():
@@ -73,6 +82,32 @@ def test_whatever_awaitable_a_handler_returns_runs_on_the_callers_loop(space, ha
 
     asyncio.run(main())
     assert space.read(Receipt) == Receipt(1)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_wrapper_may_need_the_loop_to_make_its_awaitable(space):
+    calls = []
+
+    def wrapper(job, claim):
+        calls.append(job.id)
+        claim.write(Note(job.id))
+        return asyncio.gather(swap_tenant_async(job), swap_tenant_async(job))
+
+    space.regulate(Job, max_attempts=1)
+    with space.pool(Job, lambda job: asyncio.gather(swap_tenant_async(job), swap_tenant_async(job))):
+        assert space.submit(Job(0)).result(10) == ["nobody"] * 2
+    with space.pool(Job, wrapper):
+        assert [space.submit(Job(id)).result(10) for id in range(3)] == [["nobody"] * 2] * 3
+    assert calls == [0, 0, 1, 2]
+    assert space.read_many(Note) == [Note(id) for id in range(3)]
+
+
+def test_a_handler_that_has_returned_a_value_stays_on_its_thread(space):
+    def handle(job):
+        return asyncio.ensure_future(asyncio.sleep(0, "awaited")) if job.id % 2 else threading.current_thread().name
+
+    with space.pool(Job, handle):
+        assert [space.submit(Job(id)).result(10) for id in range(4)] == ["space-worker-0", "awaited"] * 2
 
 
 def test_a_returned_awaitable_is_cancelled_at_the_time_limit(space):
@@ -129,3 +164,26 @@ def test_a_childs_records_reach_the_programs_log_handlers(space, caplog):
         space.submit(Job(1)).result(30)
     assert caplog.record_tuples == [("shop", logging.INFO, "info 1"), ("shop", logging.ERROR, "error 1")]
     assert caplog.records[0].funcName == "chatty" and "ValueError" in caplog.text
+
+
+def test_a_childs_structured_record_keeps_its_fields(space, caplog):
+    with space.pool(Job, app.log_an_event, processes=1):
+        space.submit(Job(1)).result(30)
+    assert [record.msg for record in caplog.records] == [{"event": "shipped", "id": 1}]
+
+
+def fork_and_exit(job):
+    if not (pid := os.fork()):
+        sys.exit(3)
+    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+
+
+async def fork_and_exit_async(job):
+    return fork_and_exit(job)
+
+
+@pytest.mark.filterwarnings("ignore:.*use of fork")
+@pytest.mark.parametrize("handler", [fork_and_exit, fork_and_exit_async])
+def test_a_process_that_a_handler_forks_can_exit(space, handler):
+    with space.pool(Job, handler):
+        assert space.submit(Job(1)).result(10) == 3

@@ -12,7 +12,7 @@ import pytest
 
 from space_client import Denied, JobFailed, QueryError, connect
 from tests.support import eventually
-from tests.workers.jobs import Job, perform, perform_async, perform_batch, traces
+from tests.workers.jobs import Job, NewPaint, OldPaint, perform, perform_async, perform_batch, traces
 
 
 def test_a_job_that_kills_its_process_dies_alone_and_the_pool_is_full_again(space, trace):
@@ -33,14 +33,24 @@ def test_a_job_that_kills_its_process_dies_alone_and_the_pool_is_full_again(spac
     assert [status.attempt for status in space.statuses(Job)] == [0] * 10
 
 
-@pytest.mark.parametrize(("handler", "batch"), [(perform_batch, 1), (perform_async, None)])
-def test_a_child_is_replaced_at_the_time_limit_even_if_it_holds_the_gil(space, trace, handler, batch):
+@pytest.mark.parametrize(
+    ("handler", "batch"), [(perform_batch, 1), pytest.param(perform_async, None, marks=pytest.mark.soak)]
+)
+def test_a_child_is_replaced_at_the_time_limit_even_if_it_holds_the_gil(space, caplog, handler, batch):
     space.regulate(Job, max_attempts=1)
     with space.pool(Job, handler, processes=1, batch=batch, time_limit=0.3):
         first = space.submit(Job(0)).result(30)
         assert "the time limit passed" in str(space.submit(Job(1, act="hog", seconds=60)).exception(30))
         assert space.submit(Job(2)).result(30) not in (first, os.getpid())
         assert not psutil.pid_exists(first)
+    assert "Job(id=1) failed on attempt 1: the time limit passed" in caplog.text
+
+
+def test_drain_does_not_wait_for_an_entry_that_only_the_children_find_unreadable(space):
+    space.write_many([NewPaint(1, "teal"), NewPaint(2, "red")])
+    with space.pool(OldPaint, repr, processes=1) as pool:
+        assert pool.drain(timeout=30)
+    assert space.read_many(NewPaint) == [NewPaint(1, "teal")]
 
 
 def test_a_childs_holds_in_every_partition_are_ended_for_it(start_server):

@@ -73,9 +73,9 @@ def test_a_handler_may_use_a_multiprocessing_pool(work, args):
     [
         ("stuck", "in an executor", ["--grace", "0.2"], 1, 0),
         ("stuck_async", "blocking the loop", ["--grace", "60"], 2, 0),
-        ("stuck_async", "ignoring cancellation", ["--grace", "0.2"], 1, 0),
+        pytest.param("stuck_async", "ignoring cancellation", ["--grace", "0.2"], 1, 0, marks=pytest.mark.soak),
         ("stuck", "with the GIL", ["--grace", "0.2"], 1, -signal.SIGKILL),
-        ("stuck", "with the GIL", ["--grace", "0.2", "--processes", "1"], 1, 0),
+        pytest.param("stuck", "with the GIL", ["--grace", "0.2", "--processes", "1"], 1, 0, marks=pytest.mark.soak),
     ],
 )
 def test_it_is_gone_when_grace_ends_and_so_is_all_that_it_started(work, trace, handler, act, args, signals, code):

@@ -6,34 +6,35 @@ import pickle
 import signal
 import socket
 import struct
-import sys
 import threading
 import time
 from collections.abc import MutableSequence
 from contextlib import suppress
 from contextvars import copy_context
 from multiprocessing.connection import Connection as Pipe
-from typing import NoReturn
+from typing import Any, NoReturn
 
-from space.wire.errors import SpaceError
+from space.wire.errors import Conflict, SpaceError
 from space.wire.frames import LENGTH
-from space_client.boundary import guarded
+from space_client.aio.connection import call_soon
+from space_client.boundary import flush_output
 from space_client.dialing import Dialer
 from space_client.pools import logs, loops
 from space_client.pools.board import Claim
 from space_client.pools.descendants import descendants, kill_descendants, kill_group, lead_a_group
-from space_client.pools.foreman import Foreman, Orders, connect
+from space_client.pools.foreman import Foreman, Label, Orders, ask_drained, connect
 from space_client.pools.plan import Plan
 from space_client.pools.signals import on_signal
 
 POLL_SECONDS = 0.02
 EXIT_SECONDS = 1.0
 """How long a child may take to exit, once its work or its `grace` has ended."""
-GRACE = struct.Struct("d")
-"""The parent's only message: stop within this many seconds."""
+REQUEST = struct.Struct("cd")
+"""From the parent: `STOP` within this many seconds, or say whether the pool is `DRAINED`."""
+STOP, DRAINED = b"s", b"d"
 
-Held = dict[int, dict[str, list[int]]]
-"""By hold, each type's seqs."""
+Held = dict[int, dict[str, dict[int, Label | None]]]
+"""By hold, each type's seqs. They have labels if there is a time limit, at which the parent logs the failure."""
 
 
 def main(brief: bytes, log_settings: dict[str, logs.Setting], pipe: Pipe, display: MutableSequence[int] | None) -> None:
@@ -71,13 +72,18 @@ class _Worker:
         """If the parent dies, stop gracefully, and enforce the end of `grace` in its place."""
         with suppress(OSError, struct.error):
             while True:
-                self.orders.stop(*GRACE.unpack(self._socket.recv(GRACE.size)))
+                request, seconds = REQUEST.unpack(self._socket.recv(REQUEST.size))
+                if request == STOP:
+                    self.orders.stop(seconds)
+                else:
+                    call_soon(self._loop, self._check_drained)
         self.orders.stop(self._plan.grace)
         while time.monotonic() < (self.orders.stop_by or 0) + EXIT_SECONDS:
             time.sleep(POLL_SECONDS)
         _exit_with_descendants()
 
     async def work(self, dialer: Dialer, display: MutableSequence[int] | None) -> None:
+        self._loop = asyncio.get_running_loop()
         self._connection = connect(dialer)
         context = copy_context()
         self._foreman = Foreman(self._plan, context, self._connection, self.orders, self._on_claimed, display)
@@ -92,15 +98,23 @@ class _Worker:
             await self._connection.close()
         self.tell(("left", error, self.orders.cut_off))
         if self.orders.cut_off:
-            for stream in (sys.stdout, sys.stderr):
-                guarded(lambda stream: stream.flush(), stream)
+            flush_output()
             _exit_with_descendants()
+
+    def _check_drained(self) -> None:
+        def answered(asking: asyncio.Task[Any]) -> None:
+            if not asking.cancelled():
+                error = asking.exception()
+                self.tell(("drained", error if isinstance(error, Conflict) else not error and bool(asking.result())))
+
+        self._connection.start(ask_drained(self._plan.source, 0.0)).add_done_callback(answered)
 
     def _on_claimed(self, claims: list[Claim]) -> None:
         """One call has a hold in each partition that it claimed from."""
         holds: Held = {}
         for claim in claims:
-            holds.setdefault(claim._marks.hold, {}).setdefault(claim.type, []).append(claim._seq)
+            label = None if self._plan.time_limit is None else self._foreman.label(claim)
+            holds.setdefault(claim._marks.hold, {}).setdefault(claim.type, {})[claim._seq] = label
         held, ended = self._connection.conversation.held, set[int]()
         if len(self._told) > 2 * len(held):
             ended = self._told - held.keys() - {claim._marks.hold for claim in self._foreman.kept}

@@ -30,13 +30,16 @@ from space_client.pools import child, logs
 from space_client.pools.board import TIME_LIMIT_PASSED
 from space_client.pools.child import EXIT_SECONDS, POLL_SECONDS, Held
 from space_client.pools.descendants import kill_descendants, kill_group
-from space_client.pools.foreman import CANCEL_SECONDS, Orders, log
+from space_client.pools.foreman import CANCEL_SECONDS, Label, Orders, failure_message
 from space_client.pools.plan import Plan
+from space_client.pools.workers import log
 
 HANG_UP_SECONDS = 0.05
 """For the space to see that a child has gone. Until then its waiting claim could be given its entries again."""
 RESPAWN_SECONDS = 1.0
 """The pause after a child that died before it was ready, or could not be started."""
+DRAIN_CHECK_SECONDS = 0.25
+"""While a `drain` waits, each child is asked this often."""
 IMPORTABLE = (
     "with processes, the handler and the entry's class must be defined at the top level of a module,"
     ' and a script must start its pool under `if __name__ == "__main__":`'
@@ -103,6 +106,9 @@ class _Child:
         self._told: float | None = None
         self._overdue: set[int] = set()
         self._exit_by = inf
+        self._drains: set[asyncio.Future[bool]] = set()
+        """Those that were waiting when the child was asked the question that it has yet to answer."""
+        self._ask_at = 0.0
         self._left = self._cut_off = False
         self._writer: asyncio.StreamWriter | None = None
         self.ready = False
@@ -132,6 +138,7 @@ class _Child:
         listening = asyncio.create_task(self._listen())
         try:
             while self._works():
+                self._ask_if_drained()
                 await asyncio.sleep(POLL_SECONDS)
         finally:
             died = not self._is_alive()
@@ -149,13 +156,23 @@ class _Child:
         """gevent, or a program that ignores SIGCHLD, may collect the exit code that `is_alive` waits for."""
         return self._process.is_alive() and psutil.pid_exists(self._pid)
 
+    def _send(self, request: bytes, seconds: float = 0.0) -> bool:
+        if self._writer is None or self._writer.is_closing():
+            return False
+        self._writer.write(child.REQUEST.pack(request, seconds))
+        return True
+
+    def _ask_if_drained(self) -> None:
+        is_due = self.ready and not self._drains and monotonic() >= self._ask_at
+        if is_due and self._orders.drains and self._send(child.DRAINED):
+            self._drains, self._ask_at = self._orders.drains.copy(), monotonic() + DRAIN_CHECK_SECONDS
+
     def _works(self) -> bool:
         """False once it has exited, or must be killed."""
         stop_by = self._orders.stop_by
         if stop_by is not None:
-            if stop_by != self._told and self._writer is not None and not self._writer.is_closing():
+            if stop_by != self._told and self._send(child.STOP, stop_by - monotonic()):
                 self._told = stop_by
-                self._writer.write(child.GRACE.pack(stop_by - monotonic()))
             if not self.ready or monotonic() > stop_by + EXIT_SECONDS:
                 return False
         if self._plan.time_limit is not None:
@@ -170,19 +187,19 @@ class _Child:
         """Those that it had ended itself are simply refused. A death that the pool caused is no entry's fault."""
         how: How = "died" if died else "interrupted"
         reason = f"the process that ran it died ({self.fate})"
-        endings, late_types = [], set()
+        endings, labels = [], list[Label]()
         for hold, shares in self._held.items():
             for name, seqs in shares.items():
                 if late := [seq for seq in seqs if seq in self._overdue]:
                     endings.append(Ending(name, hold, late, "fail", reason=TIME_LIMIT_PASSED))
-                    late_types.add(name)
-                endings.append(Ending(name, hold, seqs, how, reason=reason))
+                    labels += filter(None, map(seqs.get, late))
+                endings.append(Ending(name, hold, list(seqs), how, reason=reason))
         if endings:
             await asyncio.sleep(HANG_UP_SECONDS)
             self._connection.post(Finish(0, endings))
         if self._overdue:
-            names = " and ".join(sorted(late_types)) or "a job"
-            self._orders.on_failure(f"{names} failed: {TIME_LIMIT_PASSED}, so worker process {self._pid} is replaced")
+            reason = f"{TIME_LIMIT_PASSED}, so worker process {self._pid} is replaced"
+            self._orders.on_failure(failure_message(labels, reason))
         elif died and self.ready and (self._process.exitcode or self._held):
             self._orders.on_failure(f"worker process {self._pid} died ({self.fate})")
         elif died and self.ready and self._orders.stop_by is None:
@@ -208,6 +225,11 @@ class _Child:
                     del self._held[old]
             case ("failure", text):
                 self._orders.on_failure(text)
+            case ("drained", answer):
+                for drain in self._drains & self._orders.drains if answer else ():
+                    if not drain.done():
+                        drain.set_result(True) if answer is True else drain.set_exception(answer)
+                self._drains = set()
             case ("ready",):
                 self.ready = True
                 self._on_ready()

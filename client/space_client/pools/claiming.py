@@ -29,17 +29,20 @@ class Unbuilt(NamedTuple):
 def claim(space: Any, make: Callable[..., Claim], source: Any, limit: int) -> Operation[list[Claim] | Unbuilt]:
     """`holds.claim_many`, with each of its steps behind the boundary."""
     operation = holds.claim_many(space, make, (source, ABSENT, ()), limit, None, None)
-    command = next(operation)
+    command, pages = next(operation), list[Entries]()
     while True:
         answer = yield command
         step = guarded(operation.send, answer)
         if isinstance(step, Raised) and type(step.error) is StopIteration:
             claims: list[Claim] = step.error.with_traceback(None).value
             return claims
-        if isinstance(answer, Entries) and isinstance(step, Raised | Cancel):
-            unbuilt = _build_each(space, make, source, answer, refusals_too=isinstance(step, Raised))
-            if unbuilt.faulty or isinstance(step, Raised):
-                return unbuilt
+        if isinstance(answer, Entries):
+            if isinstance(step, Raised | Cancel):
+                unbuilt = _build_each(space, make, source, answer, refusals_too=isinstance(step, Raised))
+                if unbuilt.faulty or isinstance(step, Raised):
+                    unbuilt.others.extend(one for page in pages for one in _bare_claims(space, make, page))
+                    return unbuilt
+            pages.append(answer)
         if isinstance(step, Raised):
             raise step.error
         command = step
@@ -50,13 +53,18 @@ def _build_each(space: Any, make: Callable[..., Claim], source: Any, answer: Ent
         return rows._decoder(answer, kind_of(source), name)([row])
 
     unbuilt = Unbuilt([], [])
-    for name, seq, row, marks in zip(rows.types_of(answer), answer.seqs, answer.rows, rows.marks_of(answer)):
-        one, outcome = make(space, None, name, seq, marks, answer.skew), guarded(build, name, row)
+    for one, row in zip(_bare_claims(space, make, answer), answer.rows):
+        outcome = guarded(build, one.type, row)
         if isinstance(outcome, Raised) and (refusals_too or not issubclass(type(_cause(outcome.error)), REFUSALS)):
             unbuilt.faulty.append((one, f"the entry could not be built: {holds.reason_text(_cause(outcome.error))}"))
         else:
             unbuilt.others.append(one)
     return unbuilt
+
+
+def _bare_claims(space: Any, make: Callable[..., Claim], answer: Entries) -> list[Claim]:
+    columns = rows.types_of(answer), answer.seqs, rows.marks_of(answer)
+    return [make(space, None, name, seq, marks, answer.skew) for name, seq, marks in zip(*columns)]
 
 
 def _cause(error: BaseException) -> BaseException:

@@ -5,28 +5,27 @@ has seen repeated deaths of its holder may be their cause, so it runs only while
 """
 
 import asyncio
-from collections.abc import Callable, Hashable, MutableSequence, Sequence
+from collections.abc import Callable, Hashable, MutableSequence
 from contextvars import Context
 from math import inf
 from time import monotonic
 from typing import Any
 
 from space.wire import limits
-from space.wire.commands import POOL_CLIENT_PREFIX, SUSPECT_DEATHS, Ending, Finish, Renew
+from space.wire.commands import POOL_CLIENT_PREFIX, SUSPECT_DEATHS, Drain, Ending, Finish, Renew
 from space.wire.errors import HoldLost, SpaceError, StorageError, TooLarge, Unavailable, UnknownShape
 from space.wire.results import Refusals
 from space.wire.schema import Schema
 from space_client import holds, management
 from space_client.aio.connection import Connection, call_soon
-from space_client.boundary import GuardedLogger, Raised, guarded
+from space_client.boundary import Raised, guarded
 from space_client.calling import Operation, ask, register
 from space_client.dialing import Dialer
 from space_client.pools import claiming
 from space_client.pools.board import TIME_LIMIT_PASSED, Board, Claim, Lot, Report
 from space_client.pools.plan import Plan
-from space_client.pools.workers import Workers
-
-log = GuardedLogger("space_client.pool")
+from space_client.pools.workers import Workers, log
+from space_client.queries import ABSENT, query_for
 
 TICK_SECONDS = 0.025
 RETRY_SECONDS = 0.5
@@ -38,12 +37,21 @@ CANCEL_SECONDS = 1.0
 BACKSTOP_SECONDS = 3.0
 """The space enforces a time limit this much later than the pool, in case the pool is frozen."""
 
+Label = tuple[str, int]
+"""A job as the log names it: its type and id alone, since other fields may be secret, and its attempt."""
+
 
 def connect(dialer: Dialer) -> Connection:
     """A client of a pool's own. It outlasts any outage, and its goodbye gives back what it holds and nothing else."""
     connection = Connection(dialer, limits.RETRY_FOR_SECONDS)
     connection.conversation.client = POOL_CLIENT_PREFIX + connection.conversation.client
     return connection
+
+
+def ask_drained(source: Any, timeout: float | None) -> Operation[Any]:
+    """Matches that the asking client has passed over do not count."""
+    query, kind = query_for(source, ABSENT, ())
+    return ask(Drain(0, query, timeout), (kind,))
 
 
 class Orders:
@@ -55,6 +63,8 @@ class Orders:
         self.stop_by: float | None = None
         self.cut_off = False
         """Some call in this process did not finish in time, so what it started may still be running."""
+        self.drains: set[asyncio.Future[bool]] = set()
+        """One for each `drain` that is waiting. A child may answer it, as only a child knows what it cannot read."""
 
     def stop(self, grace: float | None) -> None:
         """From any thread, or a signal handler. A later call can only bring the end nearer."""
@@ -278,16 +288,12 @@ class Foreman:
             self._reporting = None
             self._board.resume(report.waiting)
             for claims, reason in report.failures:
-                self._orders.on_failure(self._failure_message(claims, reason))
+                self._orders.on_failure(failure_message(list(map(self.label, claims)), reason))
 
-    def _failure_message(self, claims: Sequence[Claim], reason: str) -> str:
-        """It names an entry by its type and id alone, since other fields may be secret."""
-        if not claims:
-            return f"a job failed: {reason}"
-        first, schema = claims[0], self._schemas.get(claims[0].type)
-        name = guarded(_name_of, first, schema and schema.id)
-        others = f" and {len(claims) - 1} more" if len(claims) > 1 else ""
-        return f"{first.type if isinstance(name, Raised) else name}{others} failed on attempt {first.attempt}: {reason}"
+    def label(self, claim: Claim) -> Label:
+        schema = self._schemas.get(claim.type)
+        name = guarded(_name_of, claim, schema and schema.id)
+        return claim.type if isinstance(name, Raised) else name, claim.attempt
 
     async def _flush(self) -> None:
         """Returns once the space has all the endings that are on the board now."""
@@ -295,6 +301,14 @@ class Foreman:
             self._start_report()
             if self._reporting is not None:
                 await asyncio.wait([self._reporting])
+
+
+def failure_message(labels: list[Label], reason: str) -> str:
+    if not labels:
+        return f"a job failed: {reason}"
+    name, attempt = labels[0]
+    others = f" and {len(labels) - 1} more" if len(labels) > 1 else ""
+    return f"{name}{others} failed on attempt {attempt}: {reason}"
 
 
 def _field_of(claim: Claim, field: str) -> Any:

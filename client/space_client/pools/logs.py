@@ -79,7 +79,8 @@ class _Forwarder(logging.Handler):
             if os.getpid() != self._pid:  # A fork's bytes could mingle with the child's on their way to the parent.
                 sys.stderr.write(f"{text}\n")
                 return
-            fields = vars(record) | {"msg": record.message, "args": None, "exc_info": None}
+            is_event = isinstance(record.msg, dict) and not record.args  # as structlog's and JSON formatters take it
+            fields = vars(record) | {"msg": record.msg if is_event else record.message, "args": None, "exc_info": None}
             plain = msgspec.to_builtins(fields, enc_hook=str)
             self._send(Forwarded(self._logger, plain, bool(logging.getLogger(record.name).filters)))
         except Exception:

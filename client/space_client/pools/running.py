@@ -7,17 +7,16 @@ from contextlib import ExitStack, contextmanager
 from contextvars import copy_context
 from typing import Any, Self
 
-from space.wire.commands import Drain
 from space.wire.errors import JobFailed, SpaceError
 from space_client import management
 from space_client.aio.connection import call_soon
 from space_client.arguments import Duration, seconds
-from space_client.calling import ask
 from space_client.dialing import Dialer
-from space_client.pools.foreman import TICK_SECONDS, Foreman, Orders, connect, log
+from space_client.pools.foreman import TICK_SECONDS, Foreman, Orders, ask_drained, connect
 from space_client.pools.plan import Plan
 from space_client.pools.signals import STOP_SIGNALS, on_signal
-from space_client.queries import ABSENT, name_of, query_for
+from space_client.pools.workers import log
+from space_client.queries import ABSENT, name_of
 
 CLOSED_POLL_SECONDS = 0.2
 OUTAGE_SECONDS = 1.0
@@ -58,21 +57,22 @@ class AsyncPool:
         """
         limit, life = seconds(timeout, "timeout"), self._started()
         if not life.done():
-            query, kind = query_for(self._plan.source, ABSENT, ())
-            asking = asyncio.create_task(self._connection.run(ask(Drain(0, query, limit), (kind,))))
+            asking = asyncio.create_task(self._connection.run(ask_drained(self._plan.source, limit)))
+            self._orders.drains.add(from_child := self._loop.create_future())
             try:
                 patience = None if limit is None else limit + OUTAGE_SECONDS
-                await asyncio.wait([asking, life], timeout=patience, return_when=asyncio.FIRST_COMPLETED)
+                await asyncio.wait([asking, from_child, life], timeout=patience, return_when=asyncio.FIRST_COMPLETED)
             finally:
                 asking.cancel()
+                self._orders.drains.remove(from_child)
+            answers = [answer.exception() or answer.result() for answer in (from_child, asking) if answer.done()]
             if self._orders.stop_by is None:
-                drained = asking.done() and bool(asking.result())
+                if answers and isinstance(answers[0], BaseException):
+                    raise answers[0]
                 if self._plan.fail_fast:
                     await asyncio.sleep(TICK_SECONDS)  # Word of a failure follows the failure itself.
                 if self._error is None:
-                    return drained
-            elif asking.done():
-                asking.exception()
+                    return any(answers)
         await self._join()
         raise SpaceError("the pool has stopped, so nothing is draining")
 

@@ -1,25 +1,30 @@
 """The threads and tasks that call the handler, and the way from their claims to the pool's connection."""
 
 import asyncio
-import inspect
+import os
 import queue
+import sys
 import threading
-from collections.abc import Awaitable, Callable
-from contextvars import Context
-from types import GeneratorType
+from collections.abc import Awaitable, Callable, Generator
+from contextvars import Context, copy_context
+from functools import partial
+from types import CoroutineType, coroutine
 from typing import Any, TypeVar
 
 from space.wire.commands import Command
 from space.wire.errors import HoldLost
 from space_client import aio, blocking
 from space_client.aio.connection import Connection, call_soon
-from space_client.boundary import Raised, guarded, guarded_await
+from space_client.boundary import GuardedLogger, Raised, describe, flush_output, guarded
 from space_client.calling import Operation
 from space_client.holds import reason_text
+from space_client.pools.awaiting import close_refused, in_contexts, is_awaitable, lacked_a_loop, result_of
 from space_client.pools.board import Board, Slot
 from space_client.pools.plan import Plan
 
 T = TypeVar("T")
+
+log = GuardedLogger("space_client.pool")
 
 STOPPED = "the pool has stopped, and has given this entry back"
 
@@ -73,10 +78,13 @@ class Workers:
         self._board = board
         self._context = context
         self._on_ended = on_ended
+        self._pid = os.getpid()
         self._loop = asyncio.get_running_loop()
         self._task_proxy = TaskProxy(connection, flush)
         self.proxy: Any = self._task_proxy if plan.is_async else ThreadProxy(connection, flush)
         self.claim_class: Any = aio.Claim if plan.is_async else blocking.Claim
+        self._needs_loop: bool | None = None
+        """True once a plain handler has needed the loop to make its awaitable. False for good if it returns a value."""
         self.alive: dict[Slot, asyncio.Future[None]] = {}
         """Each worker that has not ended, retired or not, with a future that is done when it has."""
 
@@ -105,16 +113,32 @@ class Workers:
         board, handler, context, alarm = self._board, self._plan.handler, self._context, asyncio.Event()
         slot = Slot(number, lambda: task.cancel() if slot.retired else alarm.set())
 
-        async def work() -> None:
+        @coroutine
+        def calls() -> Generator[Any, Any, None]:
+            own = copy_context()
             while not (slot.retired or task.cancelling()):
                 if (arguments := board.begin(slot)) is None:
-                    await alarm.wait()
+                    yield from alarm.wait().__await__()
                     alarm.clear()
                     continue
-                outcome = await guarded_await(context.copy(), _result_of(handler, *arguments))
-                if task.cancelling() and type(outcome) is Raised and type(outcome.error) is asyncio.CancelledError:
-                    return  # The loop may be shutting down, which is no failure. The foreman has seen that by the end.
+                yield context.copy()
+                try:
+                    if type(outcome := handler(*arguments)) is CoroutineType:
+                        outcome = yield from outcome  # type: ignore[misc]
+                    if outcome is not None and is_awaitable(outcome):
+                        outcome = yield from result_of(outcome).__await__()
+                except BaseException as error:
+                    self._exit_if_fork(error)
+                    # The loop may be shutting down or gone, which is no failure of the job.
+                    is_cancelled = task.cancelling() and type(error) is asyncio.CancelledError
+                    if is_cancelled or asyncio.current_task(self._loop) is not task:
+                        return
+                    outcome = Raised(error)
+                yield own
                 board.finish(slot, outcome)
+
+        async def work() -> None:
+            await in_contexts(calls())
 
         task: asyncio.Task[None] = self._loop.create_task(work(), name=f"space-worker-{number}")
         return slot, task
@@ -133,17 +157,26 @@ class Workers:
 
         slot = Slot(number, wake)
 
-        async def settle(context: Context, awaitable: Awaitable[Any]) -> Any:
+        async def settle(call: Callable[[], Any]) -> Any:
             for claim in slot.running:
                 claim.__class__, claim._space = aio.Claim, self._task_proxy
             if slot.retired:
                 wake()
-            return await guarded_await(context, _result_of(lambda: awaitable))
+            try:
+                return await result_of(call())
+            except BaseException as error:
+                return Raised(error)
 
-        def start_settling(context: Context, awaitable: Awaitable[Any], tell: Callable[[Any], None]) -> None:
-            awaiting.add(task := loop.create_task(settle(context, awaitable), name=f"space-worker-{number}"))
-            task.add_done_callback(awaiting.discard)
-            task.add_done_callback(lambda _: tell(guarded(task.result)))
+        def on_loop(context: Context, call: Callable[[], Any]) -> Any:
+            def start() -> None:
+                awaiting.add(task := loop.create_task(settle(call), name=f"space-worker-{number}", context=context))
+                task.add_done_callback(awaiting.discard)
+                task.add_done_callback(lambda _: settled.put(guarded(task.result)))
+
+            settled: queue.SimpleQueue[Any] = queue.SimpleQueue()
+            if not call_soon(loop, start):
+                raise RuntimeError("the pool's event loop is closed")
+            return settled.get()
 
         def work() -> None:
             while not slot.retired:
@@ -151,12 +184,16 @@ class Workers:
                     alarm.get()
                     continue
                 context = self._context.copy()
-                outcome = guarded(context.run, handler, *arguments)
-                if outcome is not None and _is_awaitable(outcome):
-                    settled: queue.SimpleQueue[Any] = queue.SimpleQueue()
-                    if not call_soon(loop, start_settling, context, outcome, settled.put):
-                        return
-                    outcome = settled.get()
+                if self._needs_loop:
+                    outcome = on_loop(context, partial(self._call_on_loop, arguments))
+                elif type(outcome := guarded(context.run, handler, *arguments)) is Raised:
+                    self._exit_if_fork(outcome.error)
+                    if lacked_a_loop(outcome.error) and _start_over(slot, outcome.error):
+                        outcome = on_loop(self._context.copy(), partial(self._call_on_loop, arguments, outcome.error))
+                elif outcome is not None and is_awaitable(outcome):
+                    outcome = on_loop(context, partial(result_of, outcome))
+                else:
+                    self._needs_loop = False
                 board.finish(slot, outcome)
 
         def run() -> None:
@@ -168,15 +205,32 @@ class Workers:
         threading.Thread(target=run, name=f"space-worker-{number}", daemon=True).start()
         return slot, end
 
+    def _exit_if_fork(self, error: BaseException) -> None:
+        """An exception ends a process that the handler has forked, which would otherwise go on as a worker."""
+        if os.getpid() != self._pid:
+            code = error.code if isinstance(error, SystemExit) else describe(error)
+            if not isinstance(code, int | None):
+                guarded(sys.stderr.write, f"{code}\n")
+            flush_output()
+            os._exit(code or 0 if isinstance(code, int | None) else 1)
 
-async def _result_of(call: Callable[..., Awaitable[Any]], *arguments: Any) -> Any:
-    """An async wrapper may return another awaitable."""
-    result = await call(*arguments)
-    while result is not None and _is_awaitable(result):
-        result = await result
-    return result
+    def _call_on_loop(self, arguments: tuple[Any, ...], error_on_thread: BaseException | None = None) -> Any:
+        """For a plain handler that needs the loop to make its awaitable, as `asyncio.gather` and `create_task` do."""
+        try:
+            result = self._plan.handler(*arguments)
+        except RuntimeError as error:
+            error.__context__ = error.__context__ or error_on_thread
+            raise
+        self._needs_loop = self._needs_loop is not False and is_awaitable(result)
+        return result
 
 
-def _is_awaitable(value: object) -> bool:
-    """Asks the value's class, since asking the value would run its code."""
-    return hasattr(type(value), "__await__") or (type(value) is GeneratorType and inspect.isawaitable(value))
+def _start_over(slot: Slot, error: BaseException) -> bool:
+    """Forget a call that broke off for want of a loop. False if it cannot be made again."""
+    if slot.retired or any(claim._ended for claim in slot.running):
+        return False
+    log.warning("the handler needs an event loop, so it is called again on one; make it `async def` to avoid that")
+    close_refused(error)
+    for claim in slot.running:
+        claim._writes.clear()
+    return True

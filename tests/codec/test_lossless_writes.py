@@ -4,6 +4,7 @@ import math
 import sys
 import threading
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from uuid import UUID, uuid4
@@ -159,3 +160,21 @@ def test_adding_a_field_with_a_factory_does_not_stop_writers_by_name(space, orde
         space.write(cls(1))
     space.write({"id": 2}, type="Job")
     assert isinstance(space.take(New, "id = 2").key, UUID)
+
+
+@dataclass
+class Shapes:
+    points: Sequence[Sequence[int]] = ((0, 0),)
+    named: dict[str, list[Sequence[int] | None]] = field(default_factory=dict)
+
+
+@pytest.mark.parametrize("outer", [list, tuple])
+@pytest.mark.parametrize("inner", [list, tuple])
+def test_a_sequence_in_a_container_keeps_its_class(read_back, outer, inner):
+    read_back(Shapes(outer([inner([1, 2]), inner()]), {"a": [inner([3]), None]}))
+    read_back(Shapes())
+
+
+def test_sequences_of_both_classes_in_one_container_are_refused(space):
+    with pytest.raises(SchemaError, match=r"Shapes\.points mixes lists and tuples"):
+        space.write(Shapes([[1], (2,)]))

@@ -24,8 +24,9 @@ def run_checks(spare: Any) -> None:
     """Raises what the validators of any instance in the value do."""
     if (fields := fields_of(spare)) is not None:
         run_checks(fields)
-        # These come from code that expects its input in another form, such as text to split. They are no verdict.
-        with suppress(AttributeError, TypeError, *[KeyError] * hasattr(spare, "__pydantic_validator__")):
+        # A validator that expects its input in another form, such as text to split, fails so. That is no refusal.
+        pydantic_errors = [KeyError] if hasattr(spare, "__pydantic_validator__") else []
+        with suppress(AttributeError, TypeError, *pydantic_errors):
             _check_instance(spare, fields)
     elif isinstance(spare, Mapping | list | tuple | Set | deque):
         for item in spare.values() if isinstance(spare, Mapping) else spare:

@@ -101,8 +101,8 @@ def view_of(cls: Any, scope: Scope) -> ClassView:
     return view
 
 
-def _methods(cls: type, *names: str) -> list[Hook]:
-    return [Hook(method, method) for name in names if (method := getattr(cls, name, None))]
+def _method_hooks(cls: type, name: str) -> list[Hook]:
+    return [Hook(method, method)] if (method := getattr(cls, name, None)) else []
 
 
 def _allocator(cls: type) -> Callable[[], Any]:
@@ -146,7 +146,7 @@ def _struct_view(cls: type[msgspec.Struct]) -> ClassView:
             member.factory = default.factory
         else:
             member.default = default
-    if hooks := _methods(cls, "__post_init__"):
+    if hooks := _method_hooks(cls, "__post_init__"):
         blank = cache(partial(_blank_struct, cls))
         restore = _restorer(members, lambda: msgspec.Struct.__copy__(blank()), msgspec.structs.force_setattr)  # type: ignore[attr-defined]
         return ClassView(members, restore, hooks=hooks)
@@ -190,7 +190,7 @@ def _dataclass_view(cls: Any, scope: Scope) -> ClassView:
             raise SchemaError(
                 f"{cls.__name__}.{name} is an InitVar, which a stored entry cannot supply; make it a field"
             )
-    hooks, config = _methods(cls, "__post_init__"), getattr(cls, "__pydantic_config__", None)
+    hooks, config = _method_hooks(cls, "__post_init__"), getattr(cls, "__pydantic_config__", None)
     if validated := hasattr(cls, "__pydantic_fields__"):
         rebuild = partial(import_module("pydantic.dataclasses").rebuild_dataclass, cls)
         _require_known_fields(cls, config or {}, rebuild, scope)
@@ -220,7 +220,7 @@ def _attrs_view(cls: Any) -> ClassView:
             object.__setattr__(instance, "_attrs_cached_hash", None)
         return instance
 
-    hooks = _methods(cls, "__attrs_post_init__")
+    hooks = _method_hooks(cls, "__attrs_post_init__")
     runs_code = hooks or hasattr(cls, "__attrs_pre_init__") or any(attribute.validator for attribute in attributes)
     direct = not (runs_code or caches_hash or any(member.fill for member in members))
     return ClassView(members, _restorer(members, blank), direct, hooks)

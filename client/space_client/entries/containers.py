@@ -39,13 +39,15 @@ def list_form(declared: type, item: Form) -> Form:
             raise Misfit("is a deque with a maxlen, which would be lost; keep that in a field of its own")
         return conform(values.in_stable_order(value))
 
+    depths = tuple(depth + 1 for depth in item.sequence_depths)
     if declared is abc.Sequence:
-        return Form(kind, _generic(list, item.wire), write_sequence, build_item and build, takes_tuple=True)
+        return Form(kind, _generic(list, item.wire), write_sequence, build_item and build, sequence_depths=(0, *depths))
     if cls not in (list, tuple):
         return Form(kind, _generic(list, item.wire), write_other, build)
     more = (...,) if cls is tuple else ()
     guard = item.guard and _generic(cls, item.guard, *more)
-    return Form(kind, _generic(cls, item.wire, *more), conform, build_item and build, guard, item.direct)
+    wire = _generic(cls, item.wire, *more)
+    return Form(kind, wire, conform, build_item and build, guard, item.direct, sequence_depths=depths)
 
 
 def tuple_form(items: Sequence[Form], cls: Any = tuple) -> Form:
@@ -77,7 +79,17 @@ def dict_form(declared: type, key: Form, item: Form) -> Form:
         else lambda stored: cls({build_key(name): build_item(value) for name, value in stored.items()}),
         key.guard and item.guard and _generic(dict, key.guard, item.guard),
         cls is dict and key.direct and item.direct,
+        sequence_depths=tuple(depth + 1 for depth in item.sequence_depths if cls is dict),
     )
+
+
+def recast(value: Any, depth: int, cls: type) -> Any:
+    """A copy in which the lists and tuples that are inside `depth` containers have the class `cls`."""
+    if depth == 0:
+        return cls(value) if isinstance(value, list | tuple) else value
+    if type(value) is dict:
+        return {key: recast(item, depth - 1, cls) for key, item in value.items()}
+    return type(value)(recast(item, depth - 1, cls) for item in value) if type(value) in (list, tuple) else value
 
 
 def _generic(cls: Any, *arguments: Any) -> Any:

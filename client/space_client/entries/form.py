@@ -30,8 +30,8 @@ class Form:
     direct: bool = False
     """If msgspec can decode a stored value by the user's own annotation, the result is right."""
     nullable: bool = False
-    takes_tuple: bool = False
-    """It is a `Sequence`, so it may be a tuple, though it is stored as a list."""
+    sequence_depths: tuple[int, ...] = ()
+    """How many lists and dicts are around each `Sequence` in it, which is stored as a list but may be a tuple."""
     options: "tuple[Form, ...]" = ()
     """Of a union."""
     members: "tuple[tuple[str, Form], ...]" = ()

@@ -26,8 +26,8 @@ _SECRETS = {"pydantic.SecretStr": str, "pydantic.SecretBytes": bytes}
 
 
 @dataclass(frozen=True)
-class Former:
-    """Finds forms at one place in a type."""
+class FormFinder:
+    """Finds the form of an annotation. `where` names its place in the type, as in "Order.ship"."""
 
     where: str
     tagged: bool = False

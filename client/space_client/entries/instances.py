@@ -21,12 +21,13 @@ from space.wire.conform import Conformer, Leniency, conformer, unknown_field, un
 from space.wire.schema import HINTS, Field, Kind, attribute
 from space.wire.values import Misfit
 from space_client.entries.classes import ClassView, Member, is_pydantic_model
+from space_client.entries.containers import recast
 from space_client.entries.form import Build, Form, optional, same
 from space_client.entries.hooks import Deriver, sets_other_attributes
 from space_client.entries.scalars import choice_form
 
 SET, NOT_SET, TUPLE = 1, 2, 4
-"""The bits of a hint. They are stored."""
+"""The bits of a hint. They are stored. `TUPLE << depth` is for the `Sequence`s at that depth of the field."""
 
 _CONSTANT_FACTORIES = (list, dict, set, tuple, bool, int, float, str, bytes)
 
@@ -133,8 +134,12 @@ def _spec(column: _Column) -> tuple[str, Any, Any]:
     return attribute(name), column.form.wire, msgspec.field(name=name, default=default)
 
 
+def _sequences(columns: list[_Column]) -> list[tuple[str, int]]:
+    return [(column.member.name, depth) for column in columns for depth in column.form.sequence_depths]
+
+
 def _hinter(columns: list[_Column], model: bool) -> Callable[[Any], dict[str, Any]] | None:
-    sequences = [column.member.name for column in columns if column.form.takes_tuple]
+    sequences = _sequences(columns)
     defaulted = [(each.member.name, each.default_values) for each in columns if model and each.field.default]
     if not sequences and not defaulted:
         return None
@@ -150,12 +155,22 @@ def _hinter(columns: list[_Column], model: bool) -> Callable[[Any], dict[str, An
                         hints[name] = SET
                 elif name not in were_set:
                     hints[name] = NOT_SET
-        for name in sequences:
-            if isinstance(fields.get(name), tuple):
-                hints[name] = hints.get(name, 0) | TUPLE
+        for name, depth in sequences:
+            if _has_tuples(fields.get(name), depth, name):
+                hints[name] = hints.get(name, 0) | TUPLE << depth
         return fields | {HINTS: hints} if hints else fields
 
     return with_hints
+
+
+def _has_tuples(value: Any, depth: int, name: str) -> bool:
+    if depth == 0:
+        return isinstance(value, tuple)
+    if recast(value, depth, list) == value:
+        return False
+    if recast(value, depth, tuple) != value:
+        raise Misfit("mixes lists and tuples, which would all come back as lists; use one of them", f".{name}")
+    return True
 
 
 def _writer(
@@ -165,7 +180,7 @@ def _writer(
     parts = [(column.member.name, _as_field(column.form).write, column.member.default is UNSET) for column in columns]
     is_dict = issubclass(cls, dict)
     # pydantic does not validate a default, so a field that is not set may hold text in place of a URL.
-    loose = {column.member.name: column for column in columns if column.default != column.read_default}
+    unvalidated = {column.member.name: column for column in columns if column.default != column.read_default}
 
     def write(value: Any) -> dict[str, Any]:
         if type(value) is not cls or is_dict:
@@ -181,8 +196,9 @@ def _writer(
         try:
             for name, write_field, may_be_absent in parts:
                 item = value.get(name, UNSET) if is_dict else getattr(value, name, UNSET)
-                if name in loose and name not in value.__pydantic_fields_set__ and item == loose[name].default:
-                    item = loose[name].read_default
+                column = unvalidated.get(name)
+                if column and name not in value.__pydantic_fields_set__ and item == column.default:
+                    item = column.read_default
                 if item is not UNSET:
                     stored[name] = write_field(item)
                 elif not may_be_absent:
@@ -197,10 +213,14 @@ def _writer(
 
 
 def _as_field(form: Form) -> Form:
-    """A field that is a `Sequence` takes a tuple too, since a hint can say that it was one."""
-    if not form.takes_tuple:
-        return form
-    return replace(form, write=lambda value: form.write(list(value) if isinstance(value, tuple) else value))
+    """In a field, a `Sequence` takes a tuple too, since a hint can say that it was one."""
+
+    def write(value: Any) -> Any:
+        for depth in form.sequence_depths:
+            value = recast(value, depth, list)
+        return form.write(value)
+
+    return replace(form, write=write) if form.sequence_depths else form
 
 
 def _is_same_class(one: type, other: type) -> bool:
@@ -214,22 +234,23 @@ def _is_same_class(one: type, other: type) -> bool:
 
 def _builder(view: ClassView, columns: list[_Column], model: bool) -> Build:
     names = [column.member.name for column in columns]
-    special = [
+    built_or_absent = [
         (column.member.name, column.form.build) for column in columns if column.form.build or column.field.default
     ]
-    defaulted = [(column.member.name, column) for column in columns if model and column.field.default is not None]
+    defaulted = [(column.member.name, column) for column in columns if model and column.field.default]
+    sequences = _sequences(columns)
     restore, astuple = view.restore, msgspec.structs.astuple
 
     def build(record: Any) -> Any:
         given, hints = dict(zip(names, astuple(record))), record.hints or {}
-        for name, build_field in special:
+        for name, build_field in built_or_absent:
             if (value := given[name]) is not UNSET and build_field is not None:
                 value = given[name] = build_field(value)
             if value is UNSET:
                 del given[name]
-        for name, hint in hints.items():
-            if hint & TUPLE and type(given.get(name)) is list:
-                given[name] = tuple(given[name])
+        for name, depth in sequences:
+            if name in given and hints.get(name, 0) & TUPLE << depth:
+                given[name] = recast(given[name], depth, tuple)
         if not defaulted:
             return restore(given)
         not_set = []

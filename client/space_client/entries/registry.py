@@ -18,7 +18,7 @@ from space_client.entries.annotations import SCOPE, UnresolvedName, local_scope
 from space_client.entries.classes import has_own_fields, is_entry_class
 from space_client.entries.codec import row_decoder, row_encoder, value_decoder
 from space_client.entries.declaration import Declaration, Index
-from space_client.entries.forms import Former
+from space_client.entries.forms import FormFinder
 from space_client.entries.origins import Origin
 
 T = TypeVar("T")
@@ -44,8 +44,8 @@ class EntryType(Generic[T]):
         declaration: Declaration = vars(cls).get(_DECLARATION) or Declaration.of()
         self.cls = cls
         self.name = cls.__name__ if declaration.name is None else declaration.name
-        former = Former(self.name)
-        form = former.form(cls)
+        finder = FormFinder(self.name)
+        form = finder.form(cls)
         for ancestor in filter(is_entry_class, cls.__mro__[1:]):
             if _DECLARATION in vars(ancestor):
                 entry_type(ancestor)  # a faulty declaration must not be dropped in silence
@@ -54,7 +54,7 @@ class EntryType(Generic[T]):
         self.schema = structs.replace(
             declaration.schema(self.name, form.kind.fields, bases[::-1]),
             origin=str(self.origin),
-            checked=bool(former.checked),
+            checked=bool(finder.checked),
         )
         _check(self.schema)
         self.shape = shape_of(self.schema)
@@ -216,7 +216,7 @@ def schema_for_open(
 def _field(type_name: str, name: str, annotation: Any) -> Field:
     if not isinstance(name, str):
         raise SchemaError(f"the fields of {type_name} are named with text, not {name!r}")
-    kind = Former(f"{type_name}.{name}", depth=1).form(annotation).kind
+    kind = FormFinder(f"{type_name}.{name}", depth=1).form(annotation).kind
     return Field(name, kind, values.NIL if kind.optional or kind.name == "any" else None)
 
 
@@ -227,4 +227,4 @@ def from_packed(packed: bytes, annotation: Any) -> Any:
 
 @lru_cache(maxsize=256)
 def _packed_reader(annotation: Any) -> Callable[[bytes], Any]:
-    return value_decoder("the result", Former("the result", tagged=True).form(annotation))
+    return value_decoder("the result", FormFinder("the result", tagged=True).form(annotation))

@@ -12,6 +12,7 @@ from msgspec import DecodeError, Meta, Raw, msgpack
 
 from space.engine import edits
 from space.engine.catalog import Catalog
+from space.engine.core import Alarm
 from space.engine.coverage import Coverage, schema_for, versions_in
 from space.engine.event_memory import EventMemory
 from space.engine.planning import Planning
@@ -31,6 +32,8 @@ from space.wire.schema import Schema
 CEILING_SHARE = 1 / 32
 MOST_BYTES = 32 * limits.MIB
 """For prepared queries, and as much again for selections."""
+OVERSIZED_SECONDS = 10.0
+"""How long a prepared query is kept that is larger than the whole share."""
 SELECTIONS_KEPT = 4096
 SHORT_QUERY_BYTES = 4096
 SIGHTINGS_KEPT = 4096
@@ -83,6 +86,7 @@ class Queries:
         self._held: list[SharedBytes] = []  # the memory of those
         self._prepared_bytes = self._selection_bytes = 0
         self._keepers: dict[int, dict[bytes, Selection]] = {}  # the dicts that hold those selections, by id
+        self._alarm: Alarm | None = None
         self._sighted: set[int] = set()
         self._latest: tuple[bytes, bool, dict[bytes, Selection], Selection] | None = None
         """One call may ask more than once, which is no sign that its query recurs."""
@@ -172,6 +176,9 @@ class Queries:
         self._prepared_bytes += memory.size
         self._held.append(memory)
         memory.hold(caches=1)
+        if memory.size > self._share():
+            self._core.disarm(self._alarm)
+            self._alarm = self._core.arm(self._core.now + OVERSIZED_SECONDS, self._forget_prepared)
 
     def _forget_prepared(self) -> None:
         self._forget_selections()  # or they would keep it all alive

@@ -177,7 +177,7 @@ class Selection(Struct, eq=False):
             return lines[name]
         catalog, size = self.catalog, self.bytes
         memory = catalog.core.memory
-        memory.check_working_room(size, "waiting for this query")
+        memory.check_working_room(size - memory.cached, "waiting for this query")  # caches give way
         memory.used += size
         self.coverage.memory.hold(calls=1)
 

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from space.engine.shelf import Shelf
 
 CEILING_SHARE = 0.2
+_NEGLIGIBLE_SHARE = 0.02
+"""Views this small are built however full the space is."""
 IDLE_SECONDS = 600.0
 ABANDONED_SECONDS = 1.0
 """A build ends when no call waits for it, and none has asked for this long."""
@@ -100,7 +102,7 @@ class View:
     def build(self, micros: float) -> float:
         """Do about this much of the work that is left, and give how much that was."""
         used = 0.0
-        while self._untested and used < micros:
+        while self._untested and used < micros / 2:  # the next step may be a whole slice
             if (step := next(self._untested[0], None)) is None:
                 self._untested.popleft()
             used += step or 0.0
@@ -237,7 +239,7 @@ class ViewCache:
         """The queries take turns. Over the share, only the first goes on, so that its views can be used and dropped."""
         while self._building:
             left = SLICE_MICROS
-            while self._building and left > 0:
+            while self._building and left > SLICE_MICROS / 2:
                 group = next(iter(self._building))
                 left -= _STEP_MICROS + self._advance(group, left)
                 if self._is_over_share():
@@ -258,7 +260,8 @@ class ViewCache:
         if self._is_over_share():
             self._drop_unused(spared=group)
         try:
-            core.memory.check_working_room(0, "keeping this query's matches in order")
+            if sum(view.size for view in group.views) > core.memory.ceiling * _NEGLIGIBLE_SHARE:
+                core.memory.check_working_room(0, "keeping this query's matches in order")
         except Full as error:
             group.error = error
             self._drop(group)

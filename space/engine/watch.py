@@ -58,7 +58,7 @@ class Watcher:
         self._error: SpaceError | None = None
         self.line = Line()
         self._own_bytes = _WATCHER_BYTES + self._selection.bytes
-        self._core.memory.check_working_room(self._own_bytes, "another watch")
+        self._core.memory.check_working_room(self._own_bytes - self._core.memory.cached, "another watch")
         self._core.memory.used += self._own_bytes
         self._selection.coverage.memory.hold(calls=1)
         memory.readers[self] = None

@@ -66,7 +66,7 @@ class Planning:
         except StopIteration as stop:
             job.outcome = stop.value
         except SpaceError as error:
-            job.outcome = error
+            job.outcome = error.with_traceback(None)
         self._core.wake(job.line)
         if job.outcome is not None and not job.line.calls and not job.line.listeners:
             self._end(name)

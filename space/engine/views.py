@@ -263,7 +263,7 @@ class ViewCache:
             if sum(view.size for view in group.views) > core.memory.ceiling * _NEGLIGIBLE_SHARE:
                 core.memory.check_working_room(0, "keeping this query's matches in order")
         except Full as error:
-            group.error = error
+            group.error = error.with_traceback(None)
             self._drop(group)
             return used
         if all(view.built for view in group.views):

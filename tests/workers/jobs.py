@@ -2,13 +2,13 @@
 
 import asyncio
 import ctypes
+import enum
 import os
 import signal
 import subprocess
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 import psutil
 
@@ -39,18 +39,15 @@ class Receipt:
     id: int
 
 
-@entry(name="Paint", id="id")
-@dataclass
-class OldPaint:
-    id: int
-    colour: Literal["red"]
+class Rights(enum.Flag):
+    READ = 1
 
 
-@entry(name="Paint", id="id")
 @dataclass
-class NewPaint:
-    id: int
-    colour: Literal["red", "teal"]
+class Grant:
+    """The space takes any integer for a flag, so only a client finds out that it lacks one."""
+
+    rights: Rights
 
 
 def note(job, event, pid=None):

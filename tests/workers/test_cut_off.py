@@ -40,7 +40,7 @@ def go():
 
 
 @pytest.mark.parametrize("form", ["thread", "task"])
-@pytest.mark.parametrize("rule", ["group", "concurrency", "concurrency per key"])
+@pytest.mark.parametrize("rule", ["group", "concurrency", pytest.param("concurrency per key", marks=pytest.mark.soak)])
 def test_an_overdue_call_keeps_its_place_until_it_returns(any_space, request, go, rule, form):
     space, cls = any_space, new_type(request, **{"group": "key"} if rule == "group" else {})
     space.regulate(cls, max_attempts=1)

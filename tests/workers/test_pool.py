@@ -5,13 +5,15 @@ import random
 import threading
 import time
 from collections import Counter, defaultdict
+from dataclasses import dataclass
+from typing import Literal
 
 import pytest
 
 from space.wire.commands import Finish
-from space_client import Conflict, HoldLost, JobFailed, QueryError, SpaceError, aio, connect
+from space_client import Conflict, HoldLost, JobFailed, QueryError, SpaceError, aio, connect, entry
 from tests.support import eventually
-from tests.workers.jobs import Job, NewPaint, OldPaint, Receipt, Step, perform, perform_async, traces
+from tests.workers.jobs import Job, Receipt, Step, perform, perform_async, traces
 
 both_forms = pytest.mark.parametrize("handler", [perform, perform_async], ids=["threads", "tasks"])
 
@@ -266,15 +268,27 @@ def report_death(claims):
 
 
 def test_an_old_worker_passes_over_what_it_cannot_read(space, caplog):
-    space.write_many([NewPaint(1, "teal"), NewPaint(2, "red")])
+    @entry(name="Paint", id="id")
+    @dataclass
+    class Old:
+        id: int
+        colour: Literal["red"]
+
+    @entry(name="Paint", id="id")
+    @dataclass
+    class New:
+        id: int
+        colour: Literal["red", "teal"]
+
+    space.write_many([New(1, "teal"), New(2, "red")])
     seen = []
-    with space.pool(OldPaint, seen.append):
+    with space.pool(Old, seen.append):
         eventually(lambda: seen)
-    assert (seen, space.status(NewPaint, 1).attempt) == ([OldPaint(2, "red")], 0)
+    assert (seen, space.status(New, 1).attempt) == ([Old(2, "red")], 0)
     assert "Paint" in caplog.text
-    with space.pool(NewPaint, seen.append) as pool:
+    with space.pool(New, seen.append) as pool:
         assert pool.drain(timeout=10)
-    assert seen[1:] == [NewPaint(1, "teal")]
+    assert seen[1:] == [New(1, "teal")]
 
 
 def test_a_types_name_gives_dicts_and_the_type_may_come_later(space):

@@ -12,7 +12,7 @@ import pytest
 
 from space_client import Denied, JobFailed, QueryError, connect
 from tests.support import eventually
-from tests.workers.jobs import Job, NewPaint, OldPaint, perform, perform_async, perform_batch, traces
+from tests.workers.jobs import Grant, Job, perform, perform_async, perform_batch, traces
 
 
 def test_a_job_that_kills_its_process_dies_alone_and_the_pool_is_full_again(space, trace):
@@ -47,10 +47,11 @@ def test_a_child_is_replaced_at_the_time_limit_even_if_it_holds_the_gil(space, c
 
 
 def test_drain_does_not_wait_for_an_entry_that_only_the_children_find_unreadable(space):
-    space.write_many([NewPaint(1, "teal"), NewPaint(2, "red")])
-    with space.pool(OldPaint, repr, processes=1) as pool:
-        assert pool.drain(timeout=30)
-    assert space.read_many(NewPaint) == [NewPaint(1, "teal")]
+    space.define(Grant)
+    space.write_many([{"rights": 8}, {"rights": 1}], type="Grant")
+    with space.pool(Grant, repr, processes=1) as pool:
+        assert pool.drain(timeout=10)
+    assert space.read_many("Grant") == [{"rights": 8}]
 
 
 def test_a_childs_holds_in_every_partition_are_ended_for_it(start_server):

@@ -1,6 +1,8 @@
 """Writes on their way to another partition are checked where they start, and their memory is counted."""
 
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import count
 
 import pytest
 
@@ -46,3 +48,20 @@ def test_the_outbox_needs_room_and_gives_it_back(space):
         space.write_many(Crate(id, "x" * 100_000) for id in range(20))
         space.clear(Crate)
     eventually(lambda: space.stats()["memory_bytes"] < empty + 100_000)
+
+
+def test_claims_in_other_partitions_cannot_fill_one_far_past_its_ceiling(space):
+    def finish(id):
+        with suppress(Full):
+            space.write(Crate(id))
+            claim = space.claim(Crate, {"id": id})
+            claim.write(Label("x" * 100_000))
+            claim.done()
+            return True
+
+    for id in range(150):
+        finish(id)
+    assert space.count(Label) < 55  # a partition has 4 MiB
+    space.clear(Label)
+    ids = count(150)
+    eventually(lambda: all(finish(next(ids)) for _ in range(12)))

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from contextlib import suppress
 from typing import Any
 
 from msgspec import msgpack
@@ -11,6 +12,7 @@ from space.cluster.office import RETRY_SECONDS, SWEEP_SECONDS, Office
 from space.cluster.upstream import Pending
 from space.wire.errors import SpaceError
 from space.wire.peers import Deliver, Mail, Outbox, Unshipped
+from space.wire.results import Data
 
 log = logging.getLogger("space.cluster")
 
@@ -23,6 +25,8 @@ class Courier:
         self._origin = origin
         self._stored = [0] * office.peers.count
         """The last parcel that each partition is known to have stored."""
+        self._overfull: set[int] = set()
+        self._has_overfull = asyncio.Event()
         self._wanted = asyncio.Event()
         self._waiting: list[asyncio.Future[None]] = []
 
@@ -53,7 +57,7 @@ class Courier:
         await self.flush()
 
     async def run(self) -> None:
-        await asyncio.gather(self._flush_when_wanted(), self._sweep())
+        await asyncio.gather(self._flush_when_wanted(), self._sweep(), self._watch_overfull())
 
     async def _sweep(self) -> None:
         """It waits at the partition, since in a cluster each answer costs a commit."""
@@ -87,6 +91,28 @@ class Courier:
             return True
         mail = _decode_mail(answer.packed)
         deliveries = [self._office.ask(one, Deliver(0, self._origin, parcels)) for one, parcels in mail.parcels.items()]
-        for target, stored in zip(mail.parcels, await answers_of(deliveries)):
-            self._stored[target] = max(self._stored[target], stored)
+        await self._note_receipts(dict(zip(mail.parcels, await answers_of(deliveries))))
         return not mail.more and all(self._stored[target] >= last for target, last in mail.last.items())
+
+    async def _note_receipts(self, receipts: dict[int, int | Data]) -> None:
+        """A parcel cannot be refused, so its origin must learn which partitions have no room for more."""
+        news = {}
+        for target, receipt in receipts.items():
+            stored = msgpack.decode(receipt.packed) if isinstance(receipt, Data) else receipt
+            self._stored[target] = max(self._stored[target], stored)
+            if isinstance(receipt, Data) or target in self._overfull:
+                news[target] = isinstance(receipt, Data)
+        if news:
+            self._overfull = {one for one in self._overfull | news.keys() if news.get(one, True)}
+            self._has_overfull.set()
+            await self._office.ask(self._origin, Outbox(0, list(self._stored), True, news))
+
+    async def _watch_overfull(self) -> None:
+        while await self._has_overfull.wait():
+            await asyncio.sleep(RETRY_SECONDS)
+            targets = list(self._overfull)
+            if not targets:
+                self._has_overfull.clear()
+            with suppress(SpaceError):
+                receipts = await answers_of([self._office.ask(one, Deliver(0, self._origin, [])) for one in targets])
+                await self._note_receipts(dict(zip(targets, receipts)))

@@ -1,11 +1,12 @@
 """A partition's part in writes that reach other partitions: a batch's, a claim's and a transaction's."""
 
+from collections.abc import Iterable
 from itertools import accumulate, groupby
 
 from msgspec import msgpack, structs
 
 from space.engine import committing, parcels
-from space.engine.core import Line, Wait
+from space.engine.core import Core, Line, Wait
 from space.engine.handlers import holding
 from space.engine.parcels import Mailbag, PlacedDraft
 from space.engine.placement import Place, Placement, pick
@@ -16,7 +17,7 @@ from space.engine.state import Space
 from space.engine.transactions import Transaction
 from space.wire import limits
 from space.wire.commands import Batch, Ending, Finish
-from space.wire.errors import QueryError, SpaceError, TooLarge
+from space.wire.errors import Full, QueryError, SpaceError, TooLarge
 from space.wire.peers import (
     Conclude,
     Deliver,
@@ -39,6 +40,8 @@ from space.wire.rows import total_bytes
 
 SEAL_CHECK_SECONDS = 0.1
 OUTBOX_CHECK_SECONDS = 1.0
+OVERFULL_SECONDS = 5.0
+"""How long another partition counts as past its memory ceiling, if no router says so again."""
 
 
 class Forwarding:
@@ -48,6 +51,7 @@ class Forwarding:
         self.quotas = Quotas(space, self._placement)
         self._mailbag = Mailbag(space.core, place)
         self._seals: dict[Session, float] = {}
+        self._overfull_until: dict[int, float] = {}
         self._unsealed, self._outbox_checked = Line(), Line()
 
     def spread(self, space: Space, session: Session, command: Spread) -> Data | int:
@@ -107,14 +111,21 @@ class Forwarding:
                 draft.bytes += sum(total_bytes(batch.rows) for batch in share.batches)  # the outbox needs room for them
                 outgoing.append(Parcel(self._here, partition, 0, share.batches, pick(seqs, share.positions)))
         draft.check_room()
+        self._check_targets(draft.core, (parcel.target for parcel in outgoing))
         forwarded = (batch for parcel in outgoing for batch in parcel.batches)
         with self.quotas.forwarding(position, forwarded, draft.leaving):
             draft.check()
         return stored, outgoing
 
+    def _check_targets(self, core: Core, targets: Iterable[int]) -> None:
+        if any(self._overfull_until.get(target, 0) > core.now for target in targets):
+            raise Full("a partition that these entries belong in is at its memory ceiling; take or clear some entries")
+
     # Parcels
 
     def outbox(self, space: Space, session: Session, command: Outbox) -> Data | None:
+        for target, is_overfull in command.overfull.items():
+            self._overfull_until[target] = space.core.now + OVERFULL_SECONDS if is_overfull else 0
         self._mailbag.forget(command.stored)
         mail = self._mailbag.fetch(session if command.own else None)
         return Data(msgpack.encode(mail)) if mail.parcels else None
@@ -124,13 +135,14 @@ class Forwarding:
             space.core.wake_at(space.core.now + OUTBOX_CHECK_SECONDS, self._outbox_checked)
             raise Wait(self._outbox_checked)
 
-    def deliver(self, space: Space, session: Session, command: Deliver) -> int:
+    def deliver(self, space: Space, session: Session, command: Deliver) -> int | Data:
         core = space.core
         self._seals = {holder: end for holder, end in self._seals.items() if holder.connected and end > core.now}
         if self._seals:
             core.wake_at(core.now + SEAL_CHECK_SECONDS, self._unsealed)
             raise Wait(self._unsealed)
-        return parcels.store(space.catalog, command.origin, self._here, map(parcels.decode_parcel, command.parcels))
+        last = parcels.store(space.catalog, command.origin, self._here, map(parcels.decode_parcel, command.parcels))
+        return last if core.memory.has_room(draining=True) else Data(msgpack.encode(last))
 
     def tally(self, space: Space, session: Session, command: Tally) -> int | None:
         note = space.core.notes[parcels.TALLY_TOPIC].get(str(command.ticket))
@@ -190,6 +202,7 @@ class Forwarding:
         committing.validate(space, session, tx, command.backdated)
         core, last_seq = space.core, space.core.last_seq
         try:
+            self._check_targets(core, command.elsewhere)
             forwarded = (batch for part in command.elsewhere.values() for batch in part.batches)
             with self.quotas.forwarding(0, forwarded, tx.taken.keys()):
                 draft, held = committing.prepare(tx)

@@ -17,7 +17,7 @@ class Overlay:
     """Rows of one type outside its table. They get the type's indexes once a query would examine many of them."""
 
     def __init__(self, table: Table) -> None:
-        self.shelf = Shelf(table, table.core)
+        self.shelf = Shelf(table, table.core, counted=False)
         self._ids = HashIndex()
         self._indexed_schema: object = None
 

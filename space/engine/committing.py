@@ -52,7 +52,7 @@ def sole_take(space: Space, tx: Transaction) -> bytes | None:
     if any(found and found[1] not in tx.taken for found in map(namesake, tx.draft.pending.values())):
         return None
     tables = (kin for name in tx.types_written for kin in space.catalog.tables[name].kin)
-    if space.transactions.used_since(tx, "read", {name for one in tables for name in (one.name, *one.schema.bases)}):
+    if space.transactions.used_since(tx, "read", (name for one in tables for name in (one.name, *one.schema.bases))):
         return None
     return search.query if search is not None and isinstance(search.query, bytes) else b""
 

@@ -10,7 +10,7 @@ from hashlib import blake2b
 from math import inf
 from typing import TYPE_CHECKING
 
-from msgspec import Struct, msgpack, structs
+from msgspec import Raw, Struct, msgpack
 
 from space.engine.catalog import Catalog
 from space.engine.core import Alarm, Line, Wait
@@ -60,6 +60,9 @@ class Step(Struct, omit_defaults=True):
         reads = len(self.taken) + len(self.read) + len(self.absent)
         items = WRITE_BYTES * len(self.writes) + READ_BYTES * reads + SEARCH_BYTES * (self.search is not None)
         return STEP_BYTES + 2 * len(note) + items
+
+
+_NO_STEP = Step()
 
 
 def digest(table: Table, seq: int, row: bytes) -> bytes:
@@ -125,16 +128,16 @@ class Transaction:
 
     def record(self, step: Step, may_refuse: bool = False) -> None:
         """With `may_refuse`, it raises `Full` if there is no memory for the step."""
-        if step != Step():
+        if step != _NO_STEP:
             core, note = self.catalog.core, msgpack.encode(step)
             if may_refuse:
                 core.memory.check_room(len(note) + step.memory_bytes(note), bool(self.taken) or not step.writes)
-            core.note(STEP_TOPIC, f"{self.number} {self.steps}", step)
+            core.note(STEP_TOPIC, f"{self.number} {self.steps}", Raw(note))
             self.replay(step, note)
 
     def replay(self, step: Step, note: bytes) -> None:
         position, tables = self.steps, self.catalog.tables
-        for seq in [*step.dropped, *(write[1] for write in step.writes)]:
+        for seq in step.dropped + [write[1] for write in step.writes]:
             if seq in self.draft.pending:
                 self._overlay_of(self.draft.drop(seq)).remove(seq)
         for name, seq, row, options, old, old_seq in step.writes:
@@ -152,9 +155,10 @@ class Transaction:
             self._searched.clear()
         for name, seq, seen in step.read:
             self.read.setdefault(seq, (name, seen))
+            self.types_read.add(name)
         for one in step.absent:
             self.absent.setdefault(one, position)
-        self.types_read.update((name for name, _, _ in step.read), (name for name, _ in step.absent))
+            self.types_read.add(one[0])
         if (search := step.search) is not None:
             self.searches[position] = search
             self.types_read.update(search.types)
@@ -271,11 +275,11 @@ class Transaction:
         self.note_search(Search("take", query, last=last, count=0 if alone else None, chose=chose), selection)
 
     def note_search(self, search: Search, selection: "Selection", may_refuse: bool = False) -> None:
-        search = structs.replace(
-            search,
-            last=search.last and trimmed(selection, search.last),
-            types=list(dict.fromkeys([selection.name, *(part.table.name for part in selection.parts)])),
-        )
+        search.last = search.last and trimmed(selection, search.last)
+        search.types = [
+            selection.name,
+            *(one.table.name for one in selection.parts if one.table.name != selection.name),
+        ]
         if (fingerprint := hash(msgpack.encode(search))) not in self._searched:
             self.record(Step(search=search, absent=self._absent_ids(selection)), may_refuse)
             self._searched.add(fingerprint)

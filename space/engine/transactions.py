@@ -113,7 +113,10 @@ class Transactions:
 
     def used_since(self, tx: Transaction, use: Use, types: Iterable[str]) -> bool:
         """Another that has committed since this one began, or is committing, read or wrote one of these types."""
-        keys, notes = {f"{use} {name}" for name in types}, self._core.notes[USE_TOPIC]
+        notes = self._core.notes[USE_TOPIC]
+        if not notes and not self.committing:
+            return False
+        keys = {f"{use} {name}" for name in types}
         if any(msgpack.decode(notes[key]) >= tx.number for key in keys if key in notes):
             return True
         return any(not keys.isdisjoint(self._uses(other)) for other in self.committing.values() if other is not tx)

@@ -153,8 +153,10 @@ class Rerun:
 
     def _check(self, step: int, search: Search) -> None:
         tx, name, selection = self._tx, search.types[0], self._select(search)
-        version = tx.versions.get(step)
-        unchanged = version is not None and not self._rivals and version == version_of_matches(selection)
+        version = None if self._rivals else version_of_matches(selection, search.verb)
+        if version is not None and version == tx.checked.get(step):
+            return
+        unchanged = version is not None and version == tx.versions.get(step)
         limit = None if search.verb == "count" else len(search.seqs) + 1
         in_range, found = self._range_of(search, selection), list[int]()
         for part in selection.readable if search.verb in ("read", "take", "scan") else selection.parts:
@@ -180,6 +182,7 @@ class Rerun:
                 for own in rival.overlays(part.table, list(selection.states)):
                     if in_range(own.shelf, own.find(part, 1, search.after)):
                         _yield_to(rival, tx, name)
+        tx.checked[step] = version
 
     def _select(self, search: Search) -> Selection:
         space, query = self._space, search.query

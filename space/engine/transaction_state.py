@@ -17,7 +17,7 @@ from space.engine.core import Alarm, Line, Wait
 from space.engine.draft import Draft, Options, Pending, describe
 from space.engine.lifecycle import Lifecycle
 from space.engine.overlay import Overlay
-from space.engine.searches import Cursor, Last, Search, trimmed
+from space.engine.searches import Cursor, Last, Search, Verb, trimmed
 from space.engine.shelf import Record, Shelf
 from space.engine.table import DELAYED, DONE, READY, Table
 from space.query import NULL
@@ -34,7 +34,9 @@ STEP_TOPIC = "transaction step"
 
 TRANSACTION_BYTES = 3000
 STEP_BYTES = 40
-WRITE_BYTES = 900
+WRITE_BYTES = 450
+INDEXED_WRITE_BYTES = 120
+"""For each index of its type, which a query may build on the transaction's writes."""
 READ_BYTES = 130
 SEARCH_BYTES = 700
 
@@ -77,12 +79,19 @@ def namesake(pending: Pending) -> tuple[Table, int] | None:
     return next(((kin, seq) for kin in pending.table.kin if kin.identity and (seq := kin.identity.seqs.get(key))), None)
 
 
-def version_of_matches(selection: "Selection") -> Hashable:
-    """While it stays the same, so do the matches among the ready entries. None if that cannot be told."""
+def version_of_matches(selection: "Selection", verb: Verb) -> Hashable:
+    """While it stays the same, so do a search's matches. None if that cannot be told.
+
+    Entries that move without any arriving as ready or delayed cannot go round in a circle, so some count changes.
+    """
     tables = [part.table for part in selection.parts]
-    if selection.states != [READY] or selection.may_pass_over or any(one.groups or one.successors for one in tables):
+    if (
+        selection.states != [READY]
+        or selection.may_pass_over
+        or (verb == "change" and any(map(_has_successors, tables)))
+    ):
         return None
-    return selection.revision, *((table.arrivals, table.ready.rows.size) for table in tables)
+    return selection.revision, *((one.arrivals, *(shelf.rows.size for shelf in one.all_shelves())) for one in tables)
 
 
 class Transaction:
@@ -105,6 +114,8 @@ class Transaction:
         """By step."""
         self.versions: dict[int, Hashable] = {}
         """By step, `version_of_matches` at the search. A restart forgets them."""
+        self.checked: dict[int, Hashable] = {}
+        """Likewise, when a commit that then had to wait found the search's answer the same."""
         self.doomed: str | None = None
         self.unheld: set[int] = set()
         self.committing = False
@@ -168,7 +179,8 @@ class Transaction:
         self.doomed = self.doomed or step.doomed
         self.committing |= step.committing
         self.steps += 1
-        self._account(step.memory_bytes(note))
+        indexed = sum(len(tables[write[0]].ready.indexes) for write in step.writes) if step.writes else 0
+        self._account(step.memory_bytes(note) + INDEXED_WRITE_BYTES * indexed)
 
     def free_memory(self) -> None:
         self._account(-self._memory_bytes)
@@ -284,7 +296,7 @@ class Transaction:
             self.record(Step(search=search, absent=self._absent_ids(selection)), may_refuse)
             self._searched.add(fingerprint)
             if search.count is not None:
-                self.versions[self.steps - 1] = version_of_matches(selection)
+                self.versions[self.steps - 1] = version_of_matches(selection, search.verb)
 
     def _absent_ids(self, selection: "Selection") -> list[tuple[str, bytes]]:
         """A query by id relies on the absence of those that it does not find, as `get` does."""
@@ -364,6 +376,10 @@ _STATES = list(range(DONE + 1))
 
 def _id_of(table: Table, record: Record) -> Hashable:
     return table.identity and (table.kin[0].name, table.identity.keys([record])[0])
+
+
+def _has_successors(table: Table) -> bool:
+    return bool(table.successors or table.coming.rows.size)
 
 
 def _has_live(table: Table, id_key: object) -> bool:

@@ -113,6 +113,7 @@ def check_structures(space):
         successors = sorted((seq, kin.marks[seq].successor) for kin in table.kin for seq in kin.successors)
         assert coming == [(seq, one.row) for seq, one in successors if one.type == table.name]
         assert table.backing_off == {seq for seq, _, marks in entries if marks.state is DELAYED and marks.started}
+        assert all(set(peers) == set(table.kin) for peers in table.uniques.values()), "a unique index is partial"
         if table.identity:
             named = {seq: row for seq, row, marks in entries if not marks.superseded}
             keys = table.identity.keys(table.codec.decode(list(named.values())))

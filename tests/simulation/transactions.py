@@ -44,7 +44,7 @@ def recorded(call):
 
 
 def sight(entry, row):
-    return entry.key, entry.order, row, entry.state == "done"
+    return entry.key, entry.order, row, (entry.state == "done", entry.row.sub)
 
 
 def without(mapping, key):

@@ -8,9 +8,10 @@ passes over what others hold, and minds a better entry only if transactions writ
 nothing but one take may instead be *backdated* to that take, if nothing since could have seen the difference.
 """
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Container, Hashable, Iterator
 from functools import partial
-from typing import Any, NoReturn
+from itertools import product
+from typing import NamedTuple, NoReturn
 
 from space.engine.core import Wait
 from space.engine.draft import Draft
@@ -137,6 +138,15 @@ def _yield_to(rival: Transaction, tx: Transaction, name: str) -> NoReturn:
     raise Conflict(f"another transaction is committing a change to the entries of {name} that this one read")
 
 
+class Source(NamedTuple):
+    """A place where a query has matches."""
+
+    shelf: Shelf
+    find: Callable[[int | None], list[int]]
+    """Gives so many of the first."""
+    left_out: list[Container[int]]
+
+
 class Rerun:
     """Runs a transaction's queries again, each as the transaction would have seen it at that step."""
 
@@ -157,32 +167,38 @@ class Rerun:
         if version is not None and version == tx.checked.get(step):
             return
         unchanged = version is not None and version == tx.versions.get(step)
-        limit = None if search.verb == "count" else len(search.seqs) + 1
         in_range, found = self._range_of(search, selection), list[int]()
         for part in selection.readable if search.verb in ("read", "take", "scan") else selection.parts:
-            for shelf, find, is_left_out in self._sources(search, selection, part, unchanged):
-
-                def is_hidden(seq: int, shelf: Shelf = shelf, is_left_out: Any = is_left_out) -> bool:
-                    return is_left_out(seq) or tx.hides(shelf.table, seq, step, shelf.rows.get(seq))
-
-                cursor = self._cursors.pop(key := (search.verb, search.query, search.after, shelf), None) or Cursor()
-                seqs = in_range(shelf, cursor.first(find, is_hidden, limit))
-                if cursor.skipped:
-                    self._cursors[key] = cursor
+            for source in self._sources(search, selection, part, unchanged):
+                seqs = in_range(source.shelf, self._first_visible(source, search, step))
                 found += seqs
                 for rival in self._rivals if search.verb == "count" else ():  # other answers are among its reads
-                    if any(rival.hides(shelf.table, seq) for seq in seqs):
+                    if any(rival.hides(part.table, seq) for seq in seqs):
                         _yield_to(rival, tx, name)
         if search.count is not None and len(found) != (0 if unchanged else search.count):
             raise _phantom(name)
         if search.verb != "count" and not set(found) <= set(search.seqs):
             raise _phantom(name)
-        for rival in self._rivals:
-            for part in selection.parts:
-                for own in rival.overlays(part.table, list(selection.states)):
-                    if in_range(own.shelf, own.find(part, 1, search.after)):
-                        _yield_to(rival, tx, name)
+        for rival, part in product(self._rivals, selection.parts):
+            for own in rival.overlays(part.table, list(selection.states)):
+                if in_range(own.shelf, own.find(part, 1, search.after)):
+                    _yield_to(rival, tx, name)
         tx.checked[step] = version
+
+    def _first_visible(self, source: Source, search: Search, step: int) -> list[int]:
+        """One more than the search gave, or for a count all."""
+        shelf = source.shelf
+
+        def is_hidden(seq: int) -> bool:
+            is_left_out = any(seq in some for some in source.left_out)
+            return is_left_out or self._tx.hides(shelf.table, seq, step, shelf.rows.get(seq))
+
+        key = search.verb, search.query, search.after, shelf
+        cursor = self._cursors.pop(key, None) or Cursor()
+        seqs = cursor.first(source.find, is_hidden, None if search.verb == "count" else len(search.seqs) + 1)
+        if cursor.skipped:
+            self._cursors[key] = cursor
+        return seqs
 
     def _select(self, search: Search) -> Selection:
         space, query = self._space, search.query
@@ -195,23 +211,21 @@ class Rerun:
         space.await_timers(selection)
         return selection
 
-    def _sources(
-        self, search: Search, selection: Selection, part: Part, unchanged: bool
-    ) -> Iterator[tuple[Shelf, Callable[[int | None], list[int]], Callable[[int], bool]]]:
-        """Where the matches are: each shelf, a search of it, and a test of what to leave out."""
+    def _sources(self, search: Search, selection: Selection, part: Part, unchanged: bool) -> Iterator[Source]:
+        """If `unchanged`, the table's own shelves are known to give what they gave."""
         table, states, after = part.table, selection.states, search.after
-        succeeded = table.successors if search.verb == "change" else set()
+        left_out: list[Container[int]] = []
+        if search.verb == "change" and (READY in states or HELD in states):  # a successor stands in for its entry
+            left_out.append(table.successors)
+            yield Source(table.coming, lambda _: matching_successors(part), [])
+        if states == [HELD]:  # what it took later was not held then
+            left_out.append(self._tx.taken)
         shelves = [table.offered] if search.verb == "take" else [table.shelves[state] for state in states]
-        if search.verb == "change" and (READY in states or HELD in states):
-            yield table.coming, lambda _: matching_successors(part), _never
         for shelf in () if unchanged else shelves:
-            is_left_out: Callable[[int], bool] = succeeded.__contains__
-            if shelf is table.shelves[HELD] and READY not in states:  # what it took later was not held then
-                is_left_out = lambda seq: seq in succeeded or seq in self._tx.taken  # noqa: E731
-            yield shelf, partial(part.plan(shelf).find, after=after), is_left_out
+            yield Source(shelf, partial(part.plan(shelf).find, after=after), left_out)
         if READY in states and HELD not in states and not search.chose:
             taken = self._taken_from(table)
-            yield taken.shelf, partial(taken.find, part, after=after), succeeded.__contains__
+            yield Source(taken.shelf, partial(taken.find, part, after=after), left_out)
 
     def _taken_from(self, table: Table) -> Overlay:
         """What open transactions hold, this one included."""
@@ -240,10 +254,6 @@ class Rerun:
             return [seq for seq, record in zip(seqs, records) if (sort_key(record), seq) <= last]
 
         return in_range
-
-
-def _never(_: int) -> bool:
-    return False
 
 
 def _phantom(name: str) -> Conflict:

@@ -33,6 +33,7 @@ def stored_in_family(space, type):
 
 
 def contents(space):
+    assert set(TYPES) <= space.catalog.tables.keys(), "the contents differ: a type is gone"
     entries, grouped = [], []
     for name in TYPES:
         for seq, encoded, m in stored_in_family(space, name):

@@ -238,3 +238,31 @@ def test_finishes_that_share_a_frame_each_get_their_own_answer(stage):
     assert stage.ids("held") == [3]
     assert stage.ask(Finish(0, [three])) is None
     assert stage.ids("any") == []
+
+
+def test_a_change_of_a_subclass_finds_its_successor_to_a_held_base_entry(stage):
+    stage.ask(write(1))
+    stage.ask(Claim(0, ITEMS))
+    stage.ask(Write(0, [batch("Item", [Row(1, 0, 0, None, 0, sub=1)], None, None, "replace")]))
+    query = msgpack.encode(commands.Query("SubItem", where="id = 1"))
+    assert stage.ask(commands.Change(0, query, pack({"add": {"p": 1}}))) == 1
+
+
+def test_only_the_first_of_a_group_pays_for_a_time_limit_whatever_its_class(stage):
+    for subs in ([0, 1], [1, 0]):
+        rows = [Row(id, 0, 0, None, 0, sub) for id, sub in enumerate(subs)]
+        stage.ask(Write(0, [batch("Job", [row], None, None, "replace") for row in rows]))
+        stage.ask(Claim(0, JOBS, 2, 0, 1.0))
+        stage.clock.now += 1
+        every = msgpack.encode(commands.Query("Job", state="any"))
+        assert [marks.attempts for marks in stage.ask(Read(0, every, None, marks=True)).marks] == [1, 0]
+        stage.ask(commands.Clear(0, every))
+
+
+def test_a_power_cut_ends_transactions_even_if_the_first_commit_fails(stage):
+    transaction = stage.ask(Begin(0))
+    stage.clock.now += 1
+    stage.disk.booted_at = stage.clock.now
+    stage.disk.mishaps += ["fail"]
+    stage.restart()
+    assert stage.ask(Commit(0, transaction)).code == "Conflict"

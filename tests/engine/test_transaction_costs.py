@@ -1,6 +1,5 @@
 """A transaction's work is linear in its calls, and what it keeps is counted. Work is counted, not timed."""
 
-import gc
 import tracemalloc
 from dataclasses import dataclass
 from itertools import count
@@ -90,7 +89,6 @@ def keep_and_roll_back(space, keep):
     with pytest.raises(KeyError), space.transaction() as tx:
         keep(tx)
         counted = space.stats()["memory_bytes"]
-        gc.collect()
         grown = tracemalloc.get_traced_memory()[0]
         raise KeyError
     return grown, counted

@@ -13,6 +13,7 @@ from itertools import product
 from math import inf
 from unittest.mock import patch
 
+from space.engine import bulk
 from space.wire import commands
 from space.wire.results import Failure
 from space.wire.values import pack
@@ -50,6 +51,7 @@ def tiny_sizes(rng):
             assert users, f"{name} is gone"
             for module in users:
                 stack.enter_context(patch.object(module, name, size))
+        stack.enter_context(patch.object(bulk, "REPRIEVE_SECONDS", 0))  # here a bulk change takes no time
         yield
 
 

@@ -11,7 +11,7 @@ from itertools import islice
 from space.engine.core import Core
 from space.engine.frontier import Frontier, Lane
 from space.engine.heads import Account, pack_keys, unpack_keys
-from space.engine.regulator import key_bytes
+from space.query.cost import key_bytes
 from space.wire.peers import BlockNews
 
 LISTS_KEPT = 64
@@ -45,13 +45,13 @@ class BlockList:
     def apply(self, news: BlockNews) -> None:
         for account in self.accounts.intersection(unpack_keys(news.freed)):
             self.accounts.remove(account)
-            self.bytes -= BLOCK_BYTES + key_bytes(account[1])
+            self.bytes -= BLOCK_BYTES + key_bytes([account[1]])
             for frontier, lanes in self._passed_over.pop(account, {}).items():
                 for lane in lanes:
                     frontier.freed(lane)
         for account in set(unpack_keys(news.blocked)) - self.accounts:
             self.accounts.add(account)
-            self.bytes += BLOCK_BYTES + key_bytes(account[1])
+            self.bytes += BLOCK_BYTES + key_bytes([account[1]])
 
 
 class Blocks:
@@ -66,7 +66,7 @@ class Blocks:
     def released(self, account: Account) -> None:
         if not self._lists:
             return
-        if key_bytes(account[1]) > RELEASE_KEY_BYTES:
+        if key_bytes([account[1]]) > RELEASE_KEY_BYTES:
             self.forget()
         else:
             self._releases.append(account)

@@ -1,6 +1,5 @@
 """The rules of `regulate`. Those of a type also govern its subclasses, with one shared count."""
 
-import sys
 from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import cached_property
@@ -18,6 +17,7 @@ from space.engine.shelf import Record, first_of
 from space.engine.table import DELAYED, HELD, Table
 from space.index.keyed import Key
 from space.query import Column
+from space.query.cost import key_bytes
 from space.wire.commands import Seconds
 from space.wire.errors import Full
 from space.wire.results import Failure
@@ -30,10 +30,6 @@ BURST_SECONDS = 0.04
 KEY_BYTES = 150
 """What it takes to keep a count or a time for a key, beside the key."""
 PRUNE_SECONDS = 1.0
-
-
-def key_bytes(key: Key) -> int:
-    return sys.getsizeof(key) + (sum(map(key_bytes, key)) if type(key) is tuple else 0)
 
 
 def type_of(regulator_name: str) -> str:
@@ -116,7 +112,7 @@ class Regulator:
 
     def _count_keys(self, keys: Iterable[Key], sign: int) -> None:
         if self.rules.per is not None:
-            self._core.memory.used += sign * sum(KEY_BYTES + key_bytes(key) for key in keys)
+            self._core.memory.used += sign * sum(KEY_BYTES + key_bytes([key]) for key in keys)
 
     def key_of(self, table: Table, record: Record) -> Key:
         return self.columns[table].key(record) if self.columns else None
@@ -216,9 +212,9 @@ class Regulator:
             self._held[key] = held = self._held[key] + sign
             if held == 0:
                 del self._held[key]
-                self._core.memory.used -= KEY_BYTES + key_bytes(key)
+                self._core.memory.used -= KEY_BYTES + key_bytes([key])
             elif held == sign:
-                self._core.memory.used += KEY_BYTES + key_bytes(key)
+                self._core.memory.used += KEY_BYTES + key_bytes([key])
             if sign < 0:
                 for reference, lane in self._passed_over.pop(key, ()):
                     if frontier := reference():
@@ -246,7 +242,7 @@ class Regulator:
         until = self._spent(key) + count / self.rules.rate
         if self.rules.per is not None:
             if self.spent_until.pop(key, None) is None:
-                self._core.memory.used += KEY_BYTES + key_bytes(key)
+                self._core.memory.used += KEY_BYTES + key_bytes([key])
             if self._prune_alarm is None:
                 self._prune_alarm = self._core.arm(until + PRUNE_SECONDS, self._prune)
         self.spent_until[key] = until

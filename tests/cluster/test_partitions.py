@@ -230,7 +230,7 @@ def test_a_plain_rpc_is_coordinated_too(space, partitioned_server):
     space.write_many([Task(id, -id) for id in range(9)])
     with channel_to(partitioned_server) as channel:
         rpc, urgent = SpaceStub(channel), pb.Query(type="Task", where="ORDER BY priority")
-        assert len(rpc.Scan(pb.ScanRequest(query=urgent, limit=7)).entries) == 7
+        assert len(rpc.Scan(pb.ScanRequest(query=pb.Query(type="Task"), limit=7)).entries) == 7
         assert len(rpc.Take(pb.TakeRequest(query=urgent, limit=6)).entries) == 6
     assert [task.id for task in space.read_many(Task)] == [0, 1, 2]
 

@@ -38,7 +38,8 @@ class Wire:
         elif not self.peers.dead.is_set():
             self.peers.frames_left -= 1
             self.partition.submit(self, decode_frame(encode(frame)))
-            self.partition.step()
+            while self.partition.step() == 0:  # long work goes in slices
+                pass
 
     def deliver(self, replies):
         asyncio.get_running_loop().call_soon(lambda: self.peers.dead.is_set() or self.listener.received(replies))

@@ -8,7 +8,7 @@ from time import monotonic
 
 from space.cluster.turns import new_token
 from space.engine.heads import Account, pack_keys, unpack_keys
-from space.engine.regulator import key_bytes
+from space.query.cost import key_bytes
 from space.wire import limits
 from space.wire.peers import BlockNews
 
@@ -40,7 +40,7 @@ class BlockedAccounts:
         if self._known and account not in self.accounts and self._bytes < MOST_BYTES:
             self.accounts.add(account)
             self._untold[account] = True
-            self._bytes += BLOCK_BYTES + key_bytes(account[1])
+            self._bytes += BLOCK_BYTES + key_bytes([account[1]])
             if until < inf and account not in self._timed:  # An account's time never moves earlier.
                 self._timed.add(account)
                 heapq.heappush(self._timers, (until, next(self._numbers), account))
@@ -71,5 +71,5 @@ class BlockedAccounts:
         freed = self.accounts.intersection(accounts)
         self.accounts -= freed
         self._untold.update(dict.fromkeys(freed, False))
-        self._bytes -= sum(BLOCK_BYTES + key_bytes(key) for _, key in freed)
+        self._bytes -= sum(BLOCK_BYTES + key_bytes([key]) for _, key in freed)
         return bool(freed)

@@ -1,6 +1,6 @@
 """Who waits for a type's entries. Identical queries form one crowd, which a write tests once."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from msgspec import Struct
 
@@ -43,7 +43,7 @@ class Waitlist:
     def remove(self, line: Line) -> None:
         self._sieve.remove(self.crowds.pop(line))
 
-    def offer(self, records: list[Record], rows: Sequence[bytes] = ()) -> None:
+    def offer(self, records: list[Record], rows: list[bytes]) -> None:
         """Wake the crowds that want any of these. One whose test is too costly is woken untested, to look in slices."""
         woken, budget = self._core.woken, self._core.budget
         row_bytes = sum(map(len, rows))

@@ -4,6 +4,8 @@ import bz2
 import gzip
 import json
 import lzma
+import time
+from dataclasses import dataclass, field
 
 import pytest
 
@@ -148,3 +150,35 @@ def test_an_export_refuses_a_format_that_it_cannot_write(run, space, tmp_path, n
 def test_an_empty_export_is_a_valid_array(run, space):
     space.define("T")
     assert json.loads(run("export", "T", "--format", "json").stdout) == []
+
+
+def test_the_header_of_a_second_file_is_not_stored_as_an_entry(load, space, chunking):
+    assert "line 4: this row repeats the column names" in load(CSV + CSV, code=2).stderr
+    load("name,city\nname,city\n", "--header-line", 1)
+    assert list(space.scan("T")) == [{"name": "name", "city": "city"}]
+
+
+def test_quotes_can_be_ordinary_text(load, space, chunking):
+    table = 'title\tyear\n"Heat" again\t1995\n"Up\t2009\nDown"\t2010\n'
+    assert "--no-quotes" in load(table, suffix=".tsv", code=2).stderr
+    load(table, "--no-quotes", suffix=".tsv")
+    assert [entry["title"] for entry in space.scan("T")] == ['"Heat" again', '"Up', 'Down"']
+
+
+@pytest.mark.parametrize(
+    ("suffix", "content", "words"),
+    [
+        (".csv", "id\n1\n", "no column for 'at'"),
+        (".csv", "id,at\n1,1.5\n2,\n", "line 3"),
+        (".jsonl", '{"id": 1, "at": 1.5}\n{"id": 2, "at": null}\n', "line 2"),
+    ],
+)
+def test_a_file_cannot_leave_a_field_to_its_factory(load, space, chunking, suffix, content, words):
+    @dataclass
+    class Tick:
+        id: int
+        at: float = field(default_factory=time.time)
+
+    assert space.count(Tick) == 0
+    assert words in load(content, name="Tick", suffix=suffix, code=2).stderr
+    assert space.count(Tick) == 0

@@ -32,7 +32,7 @@ class Column:
         self._conventions = layout.conventions_for(name)
         self._guess = None if kind else Guess(name, self._conventions, is_key=is_key)
         self._is_key = is_key
-        self._doubt: BadLine | None = None
+        self._ambiguity: BadLine | None = None
         self._blank: Any = ABSENT if layout.is_open else None
         self._required = False
         self._missing: Counter[str] = Counter()
@@ -74,7 +74,7 @@ class Column:
         """Gives the values, or the text while the type is not known; None for a null."""
         cells = self._trim(raw)
         if self.may_group_with_points:
-            self._weigh_points(cells, lines)
+            self._note_ambiguous_points(cells, lines)
         nulls = self._nulls.intersection(cells)
         self._missing.update({null: cells.count(null) for null in nulls})
         if self._guess is None:
@@ -88,12 +88,12 @@ class Column:
             return [None if cell in nulls else marks.unguarded(cell) for cell in cells]
         return cells
 
-    def _weigh_points(self, cells: list[str], lines: Sequence[int]) -> None:
+    def _note_ambiguous_points(self, cells: list[str], lines: Sequence[int]) -> None:
         if not all_match(NUMBER_WITH["comma"], [cell for cell in cells if cell not in self._nulls]):
-            self.may_group_with_points, self._doubt = False, None
-        elif self._doubt is None and "." in "".join(cells):
+            self.may_group_with_points, self._ambiguity = False, None
+        elif self._ambiguity is None and "." in "".join(cells):
             line, cell = next((line, cell) for line, cell in zip(lines, cells) if "." in cell)
-            self._doubt = BadLine(line, f"{self.name} is {clip(repr(cell))}, which is ambiguous; {DECIMAL_HINT}")
+            self._ambiguity = BadLine(line, f"{self.name} is {clip(repr(cell))}, which is ambiguous; {DECIMAL_HINT}")
 
     def settle(self) -> Kind:
         """After the check: the column's type."""
@@ -103,8 +103,8 @@ class Column:
             notes += self._guess.remarks()
             self._guess = None
         assert self.kind is not None
-        if self._doubt and self.kind.name in ("int", "float", "decimal"):
-            raise self._doubt
+        if self._ambiguity and self.kind.name in ("int", "float", "decimal"):
+            raise self._ambiguity
         self._keep_text()
         missing = self._missing - self._quoted_missing if self._is_text else self._missing
         for null, times in missing.items() if self._is_text and self._conventions.nulls is marks.NULLS else ():

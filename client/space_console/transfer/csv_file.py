@@ -54,21 +54,30 @@ class CsvFile:
         header_line: int | None,
         first_line: int | None,
         last_line: int | None,
+        no_quotes: bool,
     ) -> None:
         csv.field_size_limit(LINE_CHARS)
         self._lines = lines
         self._layout = layout
         self._first_line = first_line
         self._last_line = last_line
+        self._no_quotes = no_quotes
         top = header_line or 1
-        sample = self._sample(top)
+        sample = [line.replace('"', "x") if no_quotes else line for line in self._sample(top)]
         self._separator = separator or csv_shape.find_separator(sample, top, layout, is_tsv)
-        self._reader = partial(csv.reader, delimiter=self._separator, skipinitialspace=True, strict=True)
+        self._reader = partial(
+            csv.reader,
+            delimiter=self._separator,
+            quoting=csv.QUOTE_NONE if no_quotes else csv.QUOTE_MINIMAL,
+            skipinitialspace=True,
+            strict=True,
+        )
         rows = csv_shape.rows_in(sample, self._separator, top)
         self._header_line = header_line or csv_shape.find_header(rows, layout)
         if first_line is not None and first_line <= self._header_line:
             raise Failure(f"--first-line must come after the column names, which are on line {self._header_line}")
         self._columns = self._read_header()
+        self._refuses_repeated_header = header_line is None and len(self._columns) > 1
         if first_line is None:
             places = [
                 at for at, each in enumerate(self._columns) if each and not (each.kind and each.kind.name == "str")
@@ -128,7 +137,9 @@ class CsvFile:
             if "field limit" in str(error):
                 raise too_large(first + used) from None
             raise BadLine(
-                first + used, 'a quoted cell does not end at a separator; within quotes, write a quote as ""'
+                first + used,
+                'a quoted cell does not end at a separator; within quotes, write a quote as "". '
+                "If quotes are ordinary text in this file, give --no-quotes",
             ) from None
 
     def _header_row(self) -> list[str]:
@@ -138,7 +149,7 @@ class CsvFile:
 
     def _rows(self) -> Iterator[tuple[list[list[str]], Sequence[int]]]:
         """Those below the header, in chunks, with the line on which each begins."""
-        self._header_row()
+        header = self._header_row()
         deque(islice(self._lines.rest(), max(0, (self._first_line or 0) - self._lines.number - 1)), 0)
         for lines in self._lines.chunks():
             first = self._lines.number - len(lines) + 1
@@ -146,10 +157,16 @@ class CsvFile:
                 if first > self._last_line:
                     return
                 del lines[self._last_line - first + 1 :]
-            if '"' in "".join(lines):
+            if not self._no_quotes and '"' in "".join(lines):
                 rows, starts = self._quoted_rows(lines, first)
             else:
                 rows, starts = list(self._reader(lines)), range(first, first + len(lines))
+            if self._refuses_repeated_header and header in rows:
+                raise BadLine(
+                    starts[rows.index(header)],
+                    "this row repeats the column names, as where two files were joined; "
+                    f"remove it, or keep it as an entry with --header-line {self._header_line}",
+                )
             if 4 * sum(map(len, lines)) > limits.ENTRY_BYTES:
                 self._check_sizes(rows, starts)
             yield rows, starts

@@ -54,7 +54,7 @@ def export(
         raise Failure(f"--json means --format jsonl, so it cannot go with --format {format}")
     format = "jsonl" if as_json else format or format_of(output or "") or "csv"
     schema = schema_of(space, name)
-    heirs = [each.name for each in space.describe() if name in each.bases]
+    subclasses = [each.name for each in space.describe() if name in each.bases]
     total, exported = space.count(name, query, state=state), 0
     entries = space.scan(name, query, state=state)
     with _destination(output) as write, progress("Exporting", total, bool(output) or not on_terminal()) as advance:
@@ -67,7 +67,7 @@ def export(
                 yield page
 
         if format in SEPARATORS:
-            pieces = _as_csv(pages(), schema, bool(heirs), SEPARATORS[format])
+            pieces = _as_csv(pages(), schema, bool(subclasses), SEPARATORS[format])
         else:
             pieces = (_as_jsonl if format == "jsonl" else _as_array)(pages(), schema)
         for data in pieces:
@@ -75,8 +75,8 @@ def export(
     if output:
         remark(f"Wrote {counted(exported)} to {output}.")
     remark_on_other_states(space, name, query, state)
-    if heirs:
-        remark(f"Entries of {', '.join(heirs)} are included, and the file does not say which type each has.")
+    if subclasses:
+        remark(f"Entries of {', '.join(subclasses)} are included, and the file does not say which type each has.")
 
 
 def _next_page(entries: Iterator[dict[str, Any]]) -> Page:
@@ -122,8 +122,8 @@ def _as_array(pages: Iterator[Page], schema: Schema) -> Iterator[bytes]:
     yield b"\n]\n"
 
 
-def _as_csv(pages: Iterator[Page], schema: Schema, has_heirs: bool, separator: str) -> Iterator[bytes]:
-    if schema.fields is not None and not has_heirs:
+def _as_csv(pages: Iterator[Page], schema: Schema, has_subclasses: bool, separator: str) -> Iterator[bytes]:
+    if schema.fields is not None and not has_subclasses:
         kinds = {field.name: field.kind.name if field.kind.name in SCALARS else "json" for field in schema.fields}
         yield from _csv(pages, kinds, separator, is_open=False)
         return

@@ -30,7 +30,7 @@ from space_console.transfer.layout import Layout, find, require
 from space_console.transfer.lines import BadLine, Lines, lines_of
 
 HEAD_CHARS = 1024
-CSV_OPTIONS = ("separator", "header_line", "first_line", "last_line")
+CSV_OPTIONS = ("separator", "header_line", "first_line", "last_line", "no_quotes")
 YOUNG_OBJECTS = 50_000
 """More than a chunk has, so that the garbage collector does not walk rows that are about to be freed."""
 
@@ -87,6 +87,7 @@ def _kinds(_context: click.Context, _parameter: click.Parameter, given: tuple[st
 @format_option
 @click.option("--encoding", callback=_encoding, help="Such as cp1252. By default UTF-8, or as a byte-order mark says.")
 @click.option("--separator", metavar="CHARACTER", callback=_separator, help="By default, found from the file.")
+@click.option("--no-quotes", is_flag=True, help="Quotes are ordinary text, as in many TSV files.")
 @click.option("--header-line", type=click.IntRange(1, 2**31), metavar="N", help="The line with the column names.")
 @click.option("--first-line", type=click.IntRange(1, 2**62), metavar="N", help="The first row of data, as below units.")
 @click.option("--last-line", type=click.IntRange(1, 2**62), metavar="N", help="Ignore what follows, such as totals.")
@@ -128,7 +129,7 @@ def import_(target: Target, name: str, file: BinaryIO, as_json: bool, **options:
             space = space or stack.enter_context(target.connect(create=True))
             if declaration:
                 space.define(name, **declaration)
-            chunks = _watched(source.entries(), "Storing", lines)
+            chunks = _with_progress(source.entries(), "Storing", lines)
             stored = _store(space, name, chunks, options["if_exists"] or "replace", counts, layout.conventions.unit)
     _report(name, layout, kinds, counts.rows, stored, as_json)
 
@@ -149,7 +150,7 @@ def _source(lines: Lines, format: str | None, layout: Layout, options: dict[str,
 
 def _check(source: CsvFile | JsonFile, lines: Lines, layout: Layout, may_repeat: bool) -> tuple[dict[str, Kind], Tally]:
     def count() -> Tally:
-        return tally(_watched(source.check(), "Checking", lines), may_repeat, layout.conventions.unit)
+        return tally(_with_progress(source.check(), "Checking", lines), may_repeat, layout.conventions.unit)
 
     counts, kinds = count(), source.settle()
     # Ids of an unknown type were compared as text, but one date or truth value has several spellings.
@@ -189,7 +190,7 @@ def _refuse_redeclaring(schema: Schema, options: dict[str, Any]) -> None:
             raise Failure(f"{schema.name} exists, and {field} has another type there; leave out --field")
 
 
-def _watched(chunks: Iterator[Any], label: str, lines: Lines) -> Iterator[Any]:
+def _with_progress(chunks: Iterator[Any], label: str, lines: Lines) -> Iterator[Any]:
     with progress(label, lines.size) as advance:
         done = 0
         for chunk in chunks:
@@ -220,14 +221,14 @@ def _store(
 ) -> Stored:
     """The next chunk is read while the space commits the last. Each commit is whole, and they keep the file's order."""
     stored, through = 0, 0
-    flying: tuple[Future[int], int] | None = None
+    in_flight: tuple[Future[int], int] | None = None
 
-    def land() -> None:
-        nonlocal stored, through, flying
-        if flying is not None:
-            written, last_line = flying
-            written.exception()
-            flying = None
+    def await_commit() -> None:
+        nonlocal stored, through, in_flight
+        if in_flight is not None:
+            written, last_line = in_flight
+            written.exception()  # Only waits. If Ctrl-C ends the wait, the commit is still in flight.
+            in_flight = None
             stored, through = stored + written.result(), last_line
 
     with closing(chunks), ThreadPoolExecutor(1) as writer:  # type: ignore[type-var]
@@ -235,10 +236,10 @@ def _store(
             try:
                 for entries, lines in chunks:
                     if entries:
-                        land()
-                        flying = writer.submit(space.write_many, entries, type=name, if_exists=if_exists), lines[-1]
+                        await_commit()
+                        in_flight = writer.submit(space.write_many, entries, type=name, if_exists=if_exists), lines[-1]
             finally:
-                land()
+                await_commit()
         except (SpaceError, Failure, OSError, KeyboardInterrupt) as error:
             distinct = stored - (counts.repeats_through.get(through, 0) if if_exists == "replace" else 0)
             whole = counted(counts.rows - counts.repeats)

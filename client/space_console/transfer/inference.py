@@ -29,7 +29,7 @@ _SHORT_FLOAT = r"-?(?:[1-9][0-9]{0,10}|0)(?:\.[0-9]{1,4})?"
 _CODE = r"[0-9]+[eE][0-9]+"
 """Such as 1E5: a number among fractions, and otherwise more likely the code of a product."""
 _WHOLE = r"-?[0-9]+(?:[.,]0+)?"
-_DRESSED_NUMBER = r"(?:[-+(]|[$£€¥]|[A-Z]{3} )*[0-9][0-9.,' \xa0]*(?:[-)%]| ?[$£€¥]| [^\s0-9]{1,4})?"
+_FORMATTED_NUMBER = r"(?:[-+(]|[$£€¥]|[A-Z]{3} )*[0-9][0-9.,' \xa0]*(?:[-)%]| ?[$£€¥]| [^\s0-9]{1,4})?"
 """Money, a quantity with its unit, or an accountant's negative."""
 _FAMILIES = {
     "bool": "(?i:true|false)",
@@ -148,9 +148,9 @@ class Guess:
             if self._seen or self._problem or 2 * len(misfits) <= len(cells):
                 self._why_text = self._place(*misfits[0])
                 return
-        dressed = [(line, cell) for line, cell in zip(lines, cells) if not cell.isdigit()]
-        if dressed and all_match(_DRESSED_NUMBER, cells):
-            self._why_text = self._place(*dressed[0])
+        formatted = [(line, cell) for line, cell in zip(lines, cells) if not cell.isdigit()]
+        if formatted and all_match(_FORMATTED_NUMBER, cells):
+            self._why_text = self._place(*formatted[0])
 
     def _numbers(self, cells: Sequence[str]) -> set[str]:
         plain = plain_numbers(cells, self._conventions)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from space.wire import limits
 from space.wire.conform import suggestion
-from space.wire.schema import Field, Kind, Schema
+from space.wire.schema import Field, Kind, Schema, as_written
 from space.wire.values import clip, unpack
 from space_console.common import Failure
 from space_console.transfer.cells import Conventions
@@ -54,7 +54,7 @@ class Layout:
 
     def __post_init__(self) -> None:
         declared = None if self.schema is None else self.schema.fields
-        self.fields = None if declared is None else {each.name: each for each in declared}
+        self.fields = None if declared is None else {each.name: as_written(each) for each in declared}
         """None unless the type exists and declares its fields."""
 
     @property

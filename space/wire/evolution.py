@@ -18,7 +18,8 @@ def check_version(incoming: Schema, versions: Collection[Schema]) -> None:
     """Refuse a class that has the name of a type with these versions, but seems to be something else."""
     name = incoming.name
     for version in versions:
-        if version.origin in incoming.rivals or incoming.origin in version.rivals:
+        are_rivals = version.origin in incoming.rivals or incoming.origin in version.rivals
+        if are_rivals and not (version.only_base and incoming.only_base):
             raise SchemaError(
                 f"{version.origin} and {incoming.origin} are different classes, but both would be the type {name}; "
                 f'give one another name with @entry(name=...), or give both name="{name}" if they are versions of it'
@@ -63,7 +64,7 @@ def _nested_classes(kind: Kind, other: Kind) -> Iterator[tuple[Kind, Kind]]:
 
 def first_version(schema: Schema) -> Schema:
     """A new type's schema, without what is true only of the class that declared it."""
-    return replace(schema, dropped=(), origin=None, rivals=())
+    return replace(schema, dropped=(), origin=None, rivals=(), only_base=False)
 
 
 def merge(stored: Schema, incoming: Schema) -> Schema:

@@ -73,6 +73,8 @@ class Schema(Struct, frozen=True, omit_defaults=True):
     """The origins of other classes with this name, which a program that used them all knows to be unrelated."""
     checked: bool = False
     """A class of this type has validators or constraints, which its reader runs on entries written by name."""
+    only_base: bool = False
+    """Its class is not used itself, and gives its subclasses no id or group to share. Two such may be rivals."""
 
     @property
     def routing_field(self) -> str | None:

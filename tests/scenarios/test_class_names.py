@@ -45,6 +45,22 @@ def test_two_classes_of_one_name_do_not_share_jobs(space, other, module, declara
     assert space.take_many(signup) == [signup(1)]
 
 
+def test_bases_may_share_a_name_until_a_call_names_one(space, module):
+    signup = module("signup", rest="@dataclass\nclass Welcome(Notify): pass")
+    dunning = module("dunning", rest="@dataclass\nclass Remind(Notify): pass")
+    space.write_many([signup.Welcome(1), dunning.Remind(2)])
+    for base in (signup.Notify, dunning.Notify):
+        with pytest.raises(SchemaError, match="different classes"):
+            space.clear(base)
+    assert (space.take(dunning.Remind), space.take(signup.Welcome)) == (dunning.Remind(2), signup.Welcome(1))
+
+
+def test_bases_of_one_name_do_not_share_their_ids(space, module):
+    space.write(module("signup", "id='user'", "@dataclass\nclass Welcome(Notify): pass").Welcome(1))
+    with pytest.raises(SchemaError, match="different classes"):
+        space.write(module("dunning", "id='user'", "@dataclass\nclass Remind(Notify): pass").Remind(1))
+
+
 def test_each_may_have_a_space_of_its_own(space, module):
     signup, dunning = module("signup").Notify, module("dunning").Notify
     with space_client.connect("memory:") as elsewhere:

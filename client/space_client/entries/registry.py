@@ -58,7 +58,7 @@ class EntryType(Generic[T]):
         )
         _check(self.schema)
         self.shape = shape_of(self.schema)
-        self.lineage = [*(base for base in bases if base.name != self.name), self.schema]
+        self.lineage = [*(_as_base(base) for base in bases if base.name != self.name), self.schema]
         """The schemas of its bases, root first, then its own."""
         for base in self.lineage[:-1]:
             inherit(base, self.schema)
@@ -106,6 +106,11 @@ def entry_type(cls: type[T]) -> EntryType[T]:
     used.add(made.origin)  # First, so that of two threads at least one sees the other's class.
     made.note_rivals(made.origin.rivals(used.copy()))
     return _known.setdefault(cls, made)
+
+
+def _as_base(schema: Schema) -> Schema:
+    """Many modules have a class called Base. That does no harm until a call names one of them."""
+    return structs.replace(schema, only_base=schema.id is None and schema.group is None)
 
 
 def _entry_types(classes: Iterable[type]) -> list[EntryType[Any]]:

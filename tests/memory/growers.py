@@ -321,3 +321,24 @@ def futures(server, space):
     for id in count():
         space.submit(Job(id))
         yield
+
+
+@grower
+def unread_events(server, space):
+    """It stops short of the watchers' share of the ceiling, where they would lag and their events go."""
+    space.define("T")
+    with ExitStack() as stack:
+        for low in range(1000):
+            stack.enter_context(space.watch("T", "id >= ?", -low))
+        for ids in islice(batches(10), 8):
+            space.write_many(({"id": id} for id in ids), type="T")
+            yield
+
+
+@grower
+def prepared_queries(server, space):
+    space.define("T")
+    for ids in islice(batches(100), 500):
+        for _ in range(2):
+            space.read("T", " OR ".join(f"(a = {id} AND b = 'x')" for id in ids))
+        yield

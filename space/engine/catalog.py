@@ -316,7 +316,7 @@ class Catalog:
                 shelf.drop_index(IndexName(paths, ordered))
 
     def _link_uniques(self, changed: list[Table]) -> None:
-        bases = {base for table in changed for base in table.schema.bases if base in self.tables}
+        bases = {base for table in changed for base in (table.name, *table.schema.bases) if base in self.tables}
         sharing = [table for base in bases if self.tables[base].uniques for table in self.family(base)]
         for table in (*changed, *sharing):
             for name in table.uniques:

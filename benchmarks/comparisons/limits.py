@@ -4,7 +4,9 @@ There is no peer here: each figure stands beside the 100 ms that we allow oursel
 limit of its own runs on 1,000,000 entries.
 """
 
+import logging
 import multiprocessing
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
@@ -95,11 +97,13 @@ def transaction(space: Space, divisor: int) -> Step:
     return write_all
 
 
-@operation("revive of 100,000 entries")
+@operation("revive of 1,000,000 entries")
 def revive(space: Space, divisor: int) -> Step:
-    fill(space, 100_000 // divisor)
-    for claim in space.claim_many(Job):
-        claim.fail("planned", retry=False)
+    fill(space, ENTRIES // divisor)
+    space.regulate(Job, max_attempts=1)
+    space.claim_many(Job, time_limit=0.1)
+    while space.count(Job, state="held"):
+        time.sleep(0.1)
     return partial(space.revive, Job)
 
 
@@ -107,7 +111,7 @@ def revive(space: Space, divisor: int) -> Step:
 def leave(space: Space, divisor: int) -> Step:
     fill(space, ENTRIES // divisor)
     (holder := connect(space.address)).claim_many(Job)
-    return lambda: (holder.close(), space.read(Job, timeout=None), space.count(Job))
+    return lambda: (holder.close(), space.read(Job, {"id": ENTRIES // divisor - 1}, timeout=None))
 
 
 @operation("push and pop_many of 1,000,000 values")
@@ -140,6 +144,7 @@ _scene: dict[str, Any] = {}
 
 
 def prepare(name: str, address: str, divisor: int) -> None:
+    logging.disable()  # Holds are lost on purpose.
     space = _scene["space"] = connect(address)
     space.define(Job)
     _scene["step"] = OPERATIONS[name](space, divisor)

@@ -309,12 +309,16 @@ def _by_ids(scope: Scope, source: Any, ids: Iterable[Any], routing: Any, marks: 
     query, kind = query_for_ids(source)
     ids = arguments.many(ids, "ids")
     packed_routing = None if routing is None else pack_argument(routing, "routing")
-    command = Get(0, query, pack_argument(ids, "the list of ids"), packed_routing, scope._transaction, marks)
-    answer = yield from ask(command, (kind,))
-    if answer is None:
-        return [None] * len(ids)
-    entries = [None if entry is UNREADABLE else entry for entry in to_entries(answer, kind)[0]]
-    return _with_status(answer, entries) if marks else entries
+    found: list[Any] = []
+    for start in range(0, len(ids) or 1, limits.HANDOUT_ENTRIES):  # so that no call keeps other clients waiting
+        some = ids[start : start + limits.HANDOUT_ENTRIES]
+        command = Get(0, query, pack_argument(some, "the list of ids"), packed_routing, scope._transaction, marks)
+        if (answer := (yield from ask(command, (kind,)))) is None:
+            found += [None] * len(some)
+            continue
+        entries = [None if entry is UNREADABLE else entry for entry in to_entries(answer, kind)[0]]
+        found += _with_status(answer, entries) if marks else entries
+    return found
 
 
 def _readable(entries: list[Any]) -> list[Any]:

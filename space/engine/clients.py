@@ -1,10 +1,11 @@
 """Clients come and go. One that is gone keeps its holds for a grace, and its outcomes for as long as it may resend."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from msgspec import msgpack
 
+from space.engine.core import SLICE_ENTRIES
 from space.engine.effects import CLIENT_TOPIC, Answered, Confirmed, Effect, Image
 from space.engine.session import Session, size_of
 from space.engine.state import Space
@@ -43,6 +44,8 @@ class Clients:
                 grace = grace if was.connected else was.holds_end_at - self._core.now
             self.leave(session, grace)
         space.subscriptions.restore()
+        for holder in self._core.holds.keys() - space.sessions.keys() - {""}:  # forgotten, and not yet all given back
+            self._give_back(holder, "interrupted")
 
     def admit(self, hello: Hello, read_only: bool) -> tuple[Session, Welcome]:
         if len(hello.client) > limits.NAME_CHARS:
@@ -200,13 +203,34 @@ class Clients:
             space.subscriptions.unsubscribe(subscriber)
         for tx in [tx for tx in space.transactions.open.values() if tx.holder == session.client]:
             space.transactions.rollback(tx)
-        while held := space.lifecycle.held_by(session.client):
-            table, seqs = held.popitem()  # one at a time: giving back can release a group's entries in another table
-            space.lifecycle.give_back(table, seqs, how, "the client that held it died")
+        self._give_back(session.client, how)
         for number, outcome in session.outcomes.items():
             if _is_claim(outcome):
                 self.revise(session, number, None)
                 self._core.effects.append(Answered(session.client, [number], [None]))
+
+    def _give_back(self, holder: str, how: str) -> None:
+        """At once, unless it holds very many."""
+        slices = self._giving_back(holder, list(self._core.holds.get(holder, ())), self._core.last_seq, how)
+        if next(slices, False):
+            self._core.tasks.append(None for _ in slices)
+
+    def _giving_back(self, holder: str, seqs: list[int], last_hold: int, how: str) -> Iterator[bool]:
+        """The holder may come back meanwhile. It is then told what it loses, and keeps what it claims anew."""
+        lifecycle, holds = self._space.lifecycle, self._core.holds
+        for start in range(0, len(seqs), SLICE_ENTRIES):
+            if start:
+                yield True
+            some = seqs[start : start + SLICE_ENTRIES]
+            # One type at a time: giving back can release a group's entries in another.
+            while left := [seq for seq in some if seq in holds.get(holder, ())]:
+                table = holds[holder][left[0]]
+                own = [seq for seq in left if holds[holder][seq] is table]
+                some = [seq for seq in left if holds[holder][seq] is not table]
+                own = [seq for seq in own if table.marks[seq].hold <= last_hold]
+                for run in table.runs(own) if start else ():
+                    lifecycle.tell_lost(run, "its client was gone too long")
+                lifecycle.give_back(table, own, how, "the client that held it died")
 
 
 def _is_claim(outcome: Answer) -> bool:

@@ -9,6 +9,7 @@ from itertools import accumulate
 
 from space.engine.effects import Answered, Effect, Note, Put
 from space.engine.runs import carried_bytes
+from space.engine.session import size_of
 from space.engine.shelf import SLICE_BYTES
 from space.engine.state import Space
 from space.engine.table import PLAIN, Table
@@ -16,6 +17,8 @@ from space.wire.rows import total_bytes
 
 LONGEST_SLICE_BYTES = 2 * SLICE_BYTES
 """Only a slice's last entry, note or client can carry it past this."""
+FACT_BYTES = 500
+"""A note or an outcome is as much work as this many bytes more."""
 
 
 def restate(space: Space) -> Iterator[list[Effect]]:
@@ -57,7 +60,9 @@ def _facts(space: Space) -> Iterator[tuple[Effect, int]]:
     for topic, notes in list(space.core.notes.items()):
         for key in list(notes):
             if (value := notes.get(key)) is not None:
-                yield Note(topic, key, value), len(value)
+                yield Note(topic, key, value), FACT_BYTES + len(value)
     for client, session in list(space.sessions.items()):
-        if outcomes := list(session.outcomes.values()):
-            yield Answered(client, list(session.outcomes), outcomes), session.unconfirmed_bytes()
+        for number in list(session.outcomes):
+            if number in session.outcomes:
+                outcome = session.outcomes[number]
+                yield Answered(client, [number], [outcome]), FACT_BYTES + size_of(outcome)

@@ -7,7 +7,7 @@ from itertools import count
 import pytest
 from msgspec import msgpack
 
-from space.engine import budget, bulk_steps
+from space.engine import budget, bulk_steps, clients
 from space.engine.bulk import DECISION_TOPIC, SLICE_TOPIC
 from space.journal.sqlite import SqliteJournal
 from space.partition.backups import restore
@@ -282,4 +282,21 @@ def test_waiting_for_a_long_change_does_not_count_against_a_time_limit(tmp_path)
         clock.now += 0.02
     assert worker.answers[done] is None
     assert contents(caller) == [1] * (SIZE - 1)
+    partition.close()
+
+
+@pytest.mark.parametrize("crash", [False, True])
+def test_a_client_that_leaves_with_many_holds_gives_them_back_in_slices(tmp_path, monkeypatch, crash):
+    monkeypatch.setattr(clients, "SLICE_ENTRIES", 7)
+    partition = filled(tmp_path)
+    holder = Caller(partition, "holder")
+    holder.ask(commands.Claim(0, query("Big"), None))
+    holder.ask(commands.Bye(0))
+    assert 0 < len(partition.engine.core.holds["holder"]) < SIZE
+    if crash:
+        partition.close()
+        partition = Partition(SqliteJournal(tmp_path))
+    while partition.step() == 0:
+        pass
+    assert contents(Caller(partition, "check")) == [0] * SIZE
     partition.close()

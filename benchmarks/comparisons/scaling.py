@@ -5,6 +5,7 @@ linear, and a cost that follows how many there are shows as a ratio of up to 100
 """
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from functools import partial
@@ -90,6 +91,19 @@ async def members(space: aio.Space, size: int, grouped: bool = False) -> None:
         await asyncio.wait(workers)
 
 
+async def busy_members(space: aio.Space, size: int) -> None:
+    """Each is full, and has more of its groups' entries waiting."""
+    await space.define("Task", group="key")
+    async with AsyncExitStack() as stack:
+        subscribing = (space.subscribe("Task", member=f"m{n}", depth=1) for n in range(size))
+        feeds = [await stack.enter_async_context(one) for one in subscribing]
+        await space.write_many([{"key": key} for key in range(4 * size)], type="Task")
+        for feed in feeds:
+            claim = await feed.poll(timeout=PATIENCE_SECONDS)
+            assert claim
+            await claim.done()
+
+
 async def throttled_values(space: aio.Space, size: int, rule: str) -> None:
     """Each claim leaves one more value at its limit, with an entry waiting."""
     await space.regulate(JOB, per={"key": {rule: 1 if rule == "concurrency" else 1 / 86_400}})
@@ -143,6 +157,7 @@ WORKLOADS: dict[str, tuple[Workload, int]] = {
     "watchers": (watchers, 100),
     "members of a subscription": (members, 50),
     "members that keep groups": (partial(members, grouped=True), 50),
+    "members with a backlog": (busy_members, 50),
     "values at their concurrency": (partial(throttled_values, rule="concurrency"), 200),
     "values at their rate": (partial(throttled_values, rule="rate"), 200),
     "tenants of fair_by": (tenants, 200),
@@ -161,8 +176,9 @@ def serving(partitions: int, _: Setting) -> Iterator[Server]:
 
 
 def cpu_seconds(server: Server) -> float:
-    parent = psutil.Process(server.pid)
-    return float(sum(sum(process.cpu_times()[:2]) for process in (parent, *parent.children(recursive=True))))
+    """By the clock that `clock_getcpuclockid` gives on Linux, since /proc counts only in ticks of 10 ms."""
+    pids = [server.pid, *(child.pid for child in psutil.Process(server.pid).children(recursive=True))]
+    return sum(time.clock_gettime(~pid << 3 | 2) for pid in pids)
 
 
 def cost(server: Server, workload: Workload, size: int) -> float:
@@ -178,25 +194,25 @@ def cost(server: Server, workload: Workload, size: int) -> float:
 
     seconds = asyncio.run(run())
     with connect(server.address) as space:
-        for schema in space.describe():
+        for schema in reversed(space.describe()):
             space.drop_type(schema.name)
     return seconds
 
 
 @contextmanager
-def at_size(workload: Workload, size: int, factor: int, partitions: int, setting: Setting) -> Iterator[Measure]:
-    """The smaller size is run as many times over, since CPU time is counted in ticks of 10 ms."""
-    server, runs = setting.shared(serving, partitions), FACTOR // factor
-    yield lambda: max(1e-3, sum(cost(server, workload, factor * setting.scaled(size)) for _ in range(runs)) / runs)
+def at_size(workload: Workload, size: int, partitions: int, setting: Setting) -> Iterator[Measure]:
+    server = setting.shared(serving, partitions)
+    cost(server, workload, 1)  # so that neither side pays for imports
+    yield lambda: cost(server, workload, setting.scaled(size))
 
 
 COMPARISONS = [
     Comparison(
-        f"{FACTOR * size:,} {what}, {'1 partition' if partitions == 1 else f'{partitions} partitions'}",
+        f"{FACTOR * size:,} {what}, {'1 partition' if partitions == 1 else f'{partitions} partitions'} in memory",
         f"ourselves, with {size:,}",
         "CPU s",
-        partial(at_size, workload, size, FACTOR, partitions),
-        partial(at_size, workload, size, 1, partitions),
+        partial(at_size, workload, FACTOR * size, partitions),
+        partial(at_size, workload, size, partitions),
         MOST_RATIO,
         lower_is_better=True,
         warm_up=False,

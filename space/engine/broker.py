@@ -5,7 +5,7 @@ change at any moment without reordering anything. A deal looks only at the membe
 """
 
 import heapq
-from bisect import insort
+from bisect import bisect_left, insort
 from collections import deque
 from collections.abc import Callable, Hashable
 from functools import partial
@@ -13,7 +13,6 @@ from itertools import count
 from typing import TYPE_CHECKING, TypeVar
 
 from msgspec import Struct, structs
-from sortedcontainers import SortedList
 
 from space.engine.core import Line, Wait
 from space.engine.handout import Handout
@@ -103,8 +102,8 @@ class Audience:
         self.members: set[str] = set()
         self.hungry: set[str] = set()
         """Those that are connected and have room."""
-        self.in_turn: SortedList[tuple[int, str]] = SortedList()
-        """The same, with their turns."""
+        self.in_turn: list[tuple[int, str]] = []
+        """The same, sorted by their turns."""
         self.stalled = False
         """Their query could not be run when it was last tried."""
 
@@ -177,14 +176,14 @@ class Broker:
             self._doubtful.add(member)
         elif len(self._core.dealt.get(holder.number, ())) < holder.terms.depth:
             audience.hungry.add(member)
-            audience.in_turn.add((self.turns[member], member))
+            insort(audience.in_turn, (self.turns[member], member))
 
     def _unfile(self, member: str) -> None:
         if audience := self.audience_of.pop(member, None):
             audience.members.remove(member)
             if member in audience.hungry:
                 audience.hungry.remove(member)
-                audience.in_turn.remove((self.turns[member], member))
+                del audience.in_turn[bisect_left(audience.in_turn, (self.turns[member], member))]
 
     def _file_the_doubtful(self) -> list[Audience]:
         """Gives the audiences in which someone has room."""
@@ -192,7 +191,8 @@ class Broker:
         for member in doubtful:
             if member in self.members:
                 self.file(member)
-        self.audiences = {key: audience for key, audience in self.audiences.items() if audience.members}
+        if len(self.audiences) > 1:
+            self.audiences = {key: audience for key, audience in self.audiences.items() if audience.members}
         return [audience for audience in self.audiences.values() if audience.hungry]
 
     def _is_as_filed(self, member: str) -> bool:
@@ -225,8 +225,10 @@ class Broker:
         lines: set[Line] = set()
         waiting: list[tuple[int, str]] = []
         for audience in self._file_the_doubtful():
-            candidates = self._attempt(audience, partial(self._candidates, audience), lines) or ()
-            waiting += [(self.turns[member], member) for member in candidates]
+            if len(audience.in_turn) == 1:
+                waiting += audience.in_turn
+            elif candidates := self._attempt(audience, partial(self._candidates, audience), lines):
+                waiting += [(self.turns[member], member) for member in candidates]
         heapq.heapify(waiting)
         unserved: set[str | Audience] = set()
         while waiting:
@@ -240,7 +242,7 @@ class Broker:
                     unserved.add(member)
                 elif member in audience.hungry:
                     heapq.heappush(waiting, (self.turns[member], member))
-            if (first := self._first_of(audience)) is not None:
+            if audience.in_turn and (first := self._first_of(audience)) is not None and first not in unserved:
                 heapq.heappush(waiting, (self.turns[first], first))
         self._listen_to(lines)
 

@@ -23,6 +23,7 @@ SLOTS = 4093
 """This bounds what stickiness remembers."""
 SLOT_BYTES = 150
 FILED_ENTRY_BYTES = 600
+REFILING_MICROS = 8.0
 
 
 def slot_of(group: Key, seq: int) -> int:
@@ -84,7 +85,7 @@ class Owners:
         self._of_slot[slot], self.slots[member][slot] = member, None
         self._by_count.add(self._rank(member))
         self.changed.add(member)
-        for shares in self.shares if old is not None else ():
+        for shares in list(self.shares) if old is not None else ():
             shares.refile(slot)
 
     def even_out(self) -> None:
@@ -127,14 +128,20 @@ class Shares:
                 self._unfile(slot, seq)
 
     def refile(self, slot: int) -> None:
-        """Its owner has changed."""
-        entries = dict(self._filed[slot][1]) if slot in self._filed else {}
+        """Its owner has changed. If that moves too many entries for one turn, the view is built again, in slices."""
+        entries, budget = dict(self._filed[slot][1]) if slot in self._filed else {}, self._table.core.budget
+        budget.spend(REFILING_MICROS * len(entries))
+        if entries and budget.is_spent:
+            self.drop()
+            return
         for seq in entries:
             self._unfile(slot, seq)
         for seq, key in entries.items():
             self._file(slot, seq, key)
 
     def drop(self) -> None:
+        self._owners.shares.discard(self)
+        self._filed = {}
         shelf = self._table.offered
         if self._key in shelf.views and shelf.views[self._key].store is self:
             shelf.drop_view(self._key)

@@ -14,6 +14,7 @@ from space.wire.schema import Schema
 from space.wire.values import pack
 from space_client import connect, entry
 from tests.cluster.routers import Caller, Grid
+from tests.support import eventually
 from tests.support.raw import query
 
 
@@ -53,6 +54,20 @@ def test_groups_keep_their_order_and_owner_as_many_members_come_and_go(request, 
             members.pop(f"m{phase}").close()
             members |= {f"late{phase}{n}": space.subscribe(Event, member=f"late{phase}{n}", depth=1) for n in range(3)}
         space.drop_type(Event)
+
+
+def test_a_large_backlog_is_shared_with_a_member_that_joins_and_taken_over_when_it_leaves():
+    with connect("memory:") as space:
+        first = space.subscribe(Ordered, member="first", depth=1)
+        space.write_many(map(Ordered, range(8000)))
+        assert first.poll(timeout=30).entry.key == 0
+        with space.subscribe(Ordered, member="second", depth=8000) as second:
+            assert second.poll(timeout=30)
+            assert 3000 < space.count(Ordered, state="held") < 5000
+        with space.subscribe(Ordered, member="third", depth=8000) as third:
+            first.close()
+            eventually(lambda: space.count(Ordered, state="held") >= 7999)
+            assert third.poll()
 
 
 @pytest.mark.parametrize("kind", [Event, Ordered])

@@ -11,7 +11,7 @@ from space.engine.draft import Draft
 from space.wire.commands import Batch, Define, Regulate, Take, Write
 from space.wire.schema import Schema
 from space.wire.values import pack
-from space_client import Full, aio, connect, entry
+from space_client import Full, aio, entry
 from tests.cluster.routers import Caller, Grid
 from tests.support.raw import query
 
@@ -28,13 +28,9 @@ class Fragile(Parcel):
     pass
 
 
-@pytest.fixture(params=[1, 4])
-def space(request, space):
-    if request.param == 4:
-        yield space
-        return
-    with connect("memory:") as alone:
-        yield alone
+@pytest.fixture
+def space(one_or_four):
+    return one_or_four
 
 
 def test_replacing_base_entries_takes_room_in_the_subclass(space):

@@ -10,10 +10,14 @@ from space.engine.effects import Image
 from space.engine.rules import RULES_TOPIC
 from space.engine.session import Session
 from space.engine.state import HANDLERS, Space
+from space.server.unary_values import plain_dict
 from space.wire import limits
+from space.wire import space_pb2 as pb
 from space.wire.commands import Define
 from space.wire.schema import Schema
+from space.wire.space_pb2_grpc import SpaceStub
 from space_client import QueryError, connect, entry
+from tests.support.raw import channel_to
 
 ONE_A_DAY = 1 / 86_400
 
@@ -31,13 +35,9 @@ class BulkExport(Export):
     pass
 
 
-@pytest.fixture(params=[1, 4])
-def space(request, space):
-    if request.param == 4:
-        yield space
-        return
-    with connect("memory:") as alone:
-        yield alone
+@pytest.fixture
+def space(one_or_four):
+    return one_or_four
 
 
 def fill(space, tenants="abcd", each=3):
@@ -169,6 +169,22 @@ def test_a_subclass_shows_the_tightest_limits_and_whose_they_are(space):
     assert figures["rules"].items() >= expected.items()
     assert figures["rules"]["per"] == {"tenant": {"concurrency": 1, "rate": 7}}
     assert figures["inherited_rules"] == {"Export": base}
+
+
+@pytest.mark.parametrize("server", ["shared_server", "partitioned_server"])
+def test_the_plain_rpc_gives_limits_of_both_kinds(request, server):
+    server = request.getfixturevalue(server)
+    with connect(server.address) as space, channel_to(server) as channel:
+        space.define("Metered", id="id")
+        for rules in ({"rate": 10}, {"concurrency": 2, "per": "tenant"}):
+            given = pb.RegulateRequest(type="Metered", rules={name: value_of(rule) for name, rule in rules.items()})
+            in_force = plain_dict(SpaceStub(channel).Regulate(given).fields)
+        assert (in_force["rate"], in_force["per"]) == (10, {"tenant": {"concurrency": 2}})
+        space.drop_type("Metered")
+
+
+def value_of(rule):
+    return pb.Value(text=rule) if isinstance(rule, str) else pb.Value(integer=rule)
 
 
 def test_a_per_that_was_stored_for_both_limits_keeps_its_meaning():

@@ -56,6 +56,7 @@ class Step(Struct, omit_defaults=True):
     """Taken by way of its own write, from a state that cannot be held."""
     search: Search | None = None
     committing: bool = False
+    decided: bool = False
 
     def memory_bytes(self, note: bytes) -> int:
         """Beside its note, it is kept as rows and again as records."""
@@ -77,6 +78,14 @@ def namesake(pending: Pending) -> tuple[Table, int] | None:
         return (pending.old, pending.seq) if pending.old and pending.old.row_of(pending.seq) else None
     (key,) = identity.keys([pending.record])
     return next(((kin, seq) for kin in pending.table.kin if kin.identity and (seq := kin.identity.seqs.get(key))), None)
+
+
+def redo(pending: Pending, draft: Draft) -> None:
+    """Make one of a transaction's writes in the draft of its commit, over whatever is stored by now."""
+    if pending.options.edited:
+        draft.edit(pending.table, [pending.seq], [pending.row], pending.options.ttl)
+    else:
+        draft.put(pending.table, pending.row, pending.table.codec.decode([pending.row])[0], pending.options)
 
 
 def version_of_matches(selection: "Selection", verb: Verb) -> Hashable:
@@ -119,7 +128,9 @@ class Transaction:
         self.doomed: str | None = None
         self.unheld: set[int] = set()
         self.committing = False
-        """A router has begun to commit it, so other partitions may have its writes already."""
+        """Its commit has begun, and takes several steps. Other partitions may have its writes already."""
+        self.decided = False
+        """It has committed, and is open only until all its slices have been applied (`long_commits.py`)."""
         self.types_read: set[str] = set()
         self.types_written: set[str] = set()
         """Even by a write that it has taken back, since a restart plays all its steps again."""
@@ -177,7 +188,8 @@ class Transaction:
                 self._chosen_by.add(search.query)
         self.unheld.update(step.unheld)
         self.doomed = self.doomed or step.doomed
-        self.committing |= step.committing
+        self.committing |= step.committing or step.decided
+        self.decided |= step.decided
         self.steps += 1
         indexed = sum(len(tables[write[0]].ready.indexes) for write in step.writes) if step.writes else 0
         self._account(step.memory_bytes(note) + INDEXED_WRITE_BYTES * indexed)

@@ -72,7 +72,7 @@ class Transactions:
 
     def get(self, holder: str, number: int) -> Transaction:
         tx = self.open.get(number)
-        if tx is None or tx.holder != holder:
+        if tx is None or tx.holder != holder or tx.decided:
             raise Conflict("the transaction has ended: it finished, ran out of time, or lost its client for too long")
         return tx
 
@@ -84,13 +84,18 @@ class Transactions:
         self.committing[tx.number] = tx
 
     def rollback(self, tx: Transaction) -> None:
+        if not tx.decided:
+            self.release(tx, committed=tx.committing)
+
+    def release(self, tx: Transaction, committed: bool) -> None:
+        """Give back what it still holds, and close it."""
         tables, held = self._lifecycle.catalog.tables, dict[Table, list[int]]()
         for seq, name in tx.taken.items():
             if name in tables:
                 held.setdefault(tables[name], []).append(seq)
         for table, seqs in held.items():
             self._lifecycle.give_back(table, [seq for seq in seqs if table.marks_of(seq).hold == tx.number], "release")
-        self.close(tx, committed=tx.committing)
+        self.close(tx, committed)
 
     def close(self, tx: Transaction, committed: bool) -> None:
         """`committed`: here, or perhaps in another partition."""

@@ -13,7 +13,7 @@ from itertools import product
 from math import inf
 from unittest.mock import patch
 
-from space.engine import bulk
+from space.engine import bulk, clients
 from space.wire import commands
 from space.wire.results import Failure
 from space.wire.values import pack
@@ -52,6 +52,7 @@ def tiny_sizes(rng):
             for module in users:
                 stack.enter_context(patch.object(module, name, size))
         stack.enter_context(patch.object(bulk, "REPRIEVE_SECONDS", 0))  # here a bulk change takes no time
+        stack.enter_context(patch.object(clients, "SLICE_ENTRIES", 2000))  # the model ends a client's holds as one
         yield
 
 
@@ -218,6 +219,11 @@ class Run:
         for op in ops:
             op.client.conversation.start(op.call, now)
         events = self.faults()
+        questions = [op for op in ops if getattr(op.call.command, "transaction", 0) and not op.call.command.mutates]
+        if events and (len(ops) > 1 or self.blocked or self.models[0].members):
+            self.models = [model.copy() for model in self.models]
+            for op, model in product(questions, self.models):
+                model.ask_twice(op.client.name)
         if len(self.blocked) > BLOCKED_CALLS or rng.random() < 0.1:
             events += [partial(self.cancel, op) for op in self.blocked if not op.client.away][:1]
         events += [partial(self.cancel, op) for op in ops if op.if_cancelled and rng.random() < 0.08]

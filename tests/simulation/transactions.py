@@ -24,6 +24,8 @@ class Transaction(Struct, frozen=True):
     seen: frozenset = frozenset()
     absent: frozenset = frozenset()
     doomed: bool = False
+    asked_twice: bool = False
+    """A question may have been resent, and the answer that was lost counts as read too."""
     calls: tuple = ()
     """Each one's function, arguments and answer."""
     orders: dict = {}
@@ -62,6 +64,10 @@ class TransactionModel(Model):
 
     def update(self, number, **fields):
         self.transactions[number] = replace(self.transactions[number], **fields)
+
+    def ask_twice(self, client):
+        for number in [number for number, tx in self.transactions.items() if tx.client == client]:
+            self.update(number, asked_twice=True)
 
     def saw(self, number, entry, row):
         self.update(number, seen=self.open(number).seen | {sight(entry, row)})
@@ -273,7 +279,7 @@ class TransactionModel(Model):
             same, overtaken = self.run_again(number)
             if (not same or overtaken & tx.others_wrote) and not self.may_be_backdated(number):
                 raise Refused("Conflict")
-            if in_conflict and (why or not same or overtaken):
+            if in_conflict and (why or not same or overtaken or tx.asked_twice):
                 raise Refused("Conflict")
             attempt.commit_all([self.entries[key] for key in tx.taken], write)
         except Refused as refusal:

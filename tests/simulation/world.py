@@ -207,6 +207,7 @@ class World:
             self.restart()
         else:
             self.wake_at = inf if delay is None else self.clock.now + delay
+            self.tally["long commit"] += any(tx.decided for tx in self.space.transactions.open.values())
             if self.partition.engine.frozen:
                 self.tally["frozen step"] += 1
                 self.disk.in_doubt = []  # the model takes a call that is refused to have had no effect

@@ -30,7 +30,7 @@ class Clients:
         self._core = space.core
         self._absent: dict[Session, None] = {}
         self._confirmed: dict[str, Confirmed] = {}
-        self._to_audit: set[Session] = set()
+        self.to_audit: set[Session] = set()
         self._is_frozen = is_frozen
         self._reprieved: dict[Session, Callable[[], None]] = {}
         for client, note in list(self._core.notes[CLIENT_TOPIC].items()):
@@ -78,7 +78,7 @@ class Clients:
         outcomes = session.outcomes
         for number in numbers:
             outcomes.pop(number, None)
-        if not outcomes and session.memory_bytes > SESSION_BYTES:
+        if session.memory_bytes > SESSION_BYTES and not outcomes:
             self._audit(session)
         if numbers and session.client:
             if (earlier := self._confirmed.get(session.client)) is None:
@@ -90,12 +90,12 @@ class Clients:
 
     def audit_soon(self, session: Session) -> None:
         """Outcomes are counted in the account of memory only once they linger, which costs most calls nothing."""
-        if not self._to_audit:
+        if not self.to_audit:
             self._core.arm(self._core.now + AUDIT_SECONDS * (1 + len(session.outcomes) / 10_000), self._audit_all)
-        self._to_audit.add(session)
+        self.to_audit.add(session)
 
     def _audit_all(self) -> None:
-        sessions, self._to_audit = self._to_audit, set()
+        sessions, self.to_audit = self.to_audit, set()
         for session in sessions:
             self._audit(session)
 
@@ -145,6 +145,7 @@ class Clients:
         session.holds_end_at = now + grace
         give_up = partial(self._give_up, session)
         session.alarms = [
+            self._core.arm(now + grace / 2, lambda: None),  # if it is late, the server has stalled
             self._core.arm(now + grace, partial(give_up, partial(self._end_holds, session, "died"))),
             self._core.arm(
                 now + grace + session.retry_for + RESEND_MARGIN_SECONDS, partial(give_up, partial(self.forget, session))

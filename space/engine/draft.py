@@ -20,6 +20,9 @@ from space.wire.errors import Conflict, QueryError, SchemaError, StorageError
 from space.wire.results import Marks, State, Successor
 from space.wire.rows import commit_too_large, total_bytes
 
+MOST_GROWTH = 256
+"""Storing rows takes at most this many times their bytes, so far from the ceiling nothing need be weighed."""
+
 
 class Options(Struct, frozen=True, array_like=True):
     ttl: float | None = None
@@ -72,8 +75,10 @@ class Draft:
         stored = 0
         for batch in batches:
             writer = self.catalog.writer(batch.target)
-            self._count_bytes(size := total_bytes(batch.rows))
-            if batch.if_exists in ("skip", "fail") and writer.table.identity is None:
+            self.bytes += (size := total_bytes(batch.rows))
+            if self.bytes > limits.COMMIT_BYTES or self.parent is not None:
+                self._count_bytes(0)
+            if writer.table.identity is None and batch.if_exists in ("skip", "fail"):
                 raise QueryError(
                     f'if_exists="{batch.if_exists}" goes by id, and {writer.table.name} has none; '
                     "declare one with @entry(id=...)"
@@ -87,7 +92,8 @@ class Draft:
             table = writer.table
             keys = identified(table, records)
             if table.ready.indexes:
-                self._index_bytes += table.ready.index_growth(records, size)
+                is_near = self.core.memory.used + MOST_GROWTH * self.bytes > self.core.memory.ceiling
+                self._index_bytes += table.ready.index_growth(records, size if is_near else 0)
             if self.catalog.vet is not None:
                 self.catalog.vet(table, records)
             if len(batches) == 1 and self._all_new(table, keys) and not batch.awaited:
@@ -173,7 +179,8 @@ class Draft:
         core = self.core
         if core.disk_full:
             raise StorageError("the disk is full: entries can be read and taken, and written again once there is room")
-        core.memory.check_room(self.memory_bytes(), bool(self.leaving))
+        if core.memory.used + MOST_GROWTH * self.bytes + self._index_bytes > core.memory.ceiling:
+            core.memory.check_room(self.memory_bytes(), bool(self.leaving))
 
     def check(self, timeout: float | None = 0.0) -> None:
         """Raises `Wait` if a type is full and the caller will wait."""

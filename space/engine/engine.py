@@ -1,12 +1,13 @@
 """Runs calls: once each however often they are resent, alike ones together, and waiting ones in arrival order.
 
-A turn is `advance`, then `run` for each client with calls, then `work`. Its replies may be sent once the effects from
-`pending_effects` are durable. `core.relist` ends it, and may follow the replies.
+A turn is `advance`, then `run` for each client with calls, then `work`. Its replies may be sent once
+`core.effects` are durable. `core.relist` ends it, and may follow the replies.
 """
 
 import heapq
 import logging
 from collections.abc import Callable, Iterator
+from copy import copy
 from functools import partial
 from itertools import chain, islice
 from math import inf
@@ -18,7 +19,7 @@ from space.engine.budget import TURN_MICROS
 from space.engine.bulk import Deferred
 from space.engine.clients import Clients
 from space.engine.core import WALL_CLOCK_TOLERANCE_SECONDS, Line, Wait
-from space.engine.effects import Answered, Effect, Handed, Image, Mark, Remove, deal
+from space.engine.effects import Answered, Handed, Image, Mark, Remove, deal
 from space.engine.handlers import holding
 from space.engine.session import Call, Session, size_of, waiting_size
 from space.engine.state import HANDLERS, Handler, Space, Task
@@ -52,8 +53,6 @@ class Engine:
         """The calls that were being run when a handler failed halfway."""
         self.to_serve: list[tuple[int, int, Line]] = []
         """A heap of the woken calls, by arrival."""
-        self._has_served = False
-        """In this turn."""
         self._arrivals = 0
         self._thawed = Line()
 
@@ -80,8 +79,7 @@ class Engine:
             for set_again in list(core.on_wall_step.values()):
                 set_again()
             self._run_slice(self.space.lifecycle.follow_wall_clock())
-        core.budget.renew()
-        self._has_served = False
+        core.budget.left = TURN_MICROS
         if core.next_alarm <= now:
             core.ring_alarms()
             self._serve()
@@ -90,8 +88,8 @@ class Engine:
         """Some of its inbox: stop early rather than pile up replies, or keep the other `clients` waiting."""
         inbox, core, budget = session.inbox, self.core, self.core.budget
         session.was_forgotten = False
-        floor = min(0.0, budget.left - TURN_MICROS / clients)  # it gets its share however much the others have spent
-        while inbox and budget.left > floor and session.reply_bytes < limits.UNREAD_REPLY_BYTES:
+        floor = budget.left - TURN_MICROS / clients  # it gets its share however much the others have spent
+        while inbox and (budget.left > 0 or budget.left > floor) and session.reply_bytes < limits.UNREAD_REPLY_BYTES:
             command = inbox.popleft()
             if isinstance(command, list):
                 self.clients.confirm(session, command)
@@ -103,7 +101,7 @@ class Engine:
                 self._start(session, command)
             if core.woken or core.unsettled:
                 self._serve()
-        if session.outcomes:
+        if session.outcomes and session not in self.clients.to_audit:
             self.clients.audit_soon(session)
 
     def work(self) -> None:
@@ -120,23 +118,14 @@ class Engine:
                 session.replies.append((0, notice))
                 self.replying[session] = None
 
-    def pending_effects(self) -> list[Effect]:
-        """Call `committed` once they are stored."""
-        effects = self.core.effects
-        if effects:
-            self.clients.add_confirmations(effects)
-        return effects
-
-    def committed(self) -> None:
-        self.core.effects = []
-        self.core.undo_log.clear()
-
     def _start(self, session: Session, command: Command) -> None:
         number = command.number
-        if number in session.outcomes and number not in session.waiting:
+        if number in session.waiting:
+            return
+        if number in session.outcomes:
             self._reply(session, command, session.outcomes[number])
             self.clients.correct(session, session.outcomes[number])
-        elif number not in session.waiting:
+        else:
             self._attempt(session, command, None)
 
     def _refusal(self, session: Session, command: Command) -> SpaceError | None:
@@ -149,6 +138,15 @@ class Engine:
         if self.frozen is None or _lets_go(command):
             return None
         return self.frozen if command.mutates or getattr(command, "transaction", False) else None
+
+    def _admit(self, session: Session, command: Command, call: Call | None) -> None:
+        """Raise if a call must be refused, or must wait before its handler may see it."""
+        if (call is None or self.frozen) and (refusal := self._refusal(session, command)):
+            raise copy(refusal)
+        if self.frozen and _lets_go(command):
+            raise Wait(self._thawed)
+        if self.core.locked:
+            self.space.await_locks(session, command)
 
     def thaw(self) -> None:
         self.frozen = None
@@ -168,14 +166,9 @@ class Engine:
         effects_before = len(core.effects)
         answer: Answer | Task | Deferred
         try:
-            if (call is None or self.frozen) and (refusal := self._refusal(session, command)):
-                answer = Failure.of(refusal)
-            elif self.frozen and _lets_go(command):
-                raise Wait(self._thawed)
-            else:
-                if core.locked:
-                    self.space.await_locks(session, command)
-                answer = (session.guarded or self.handlers)[type(command)](self.space, session, command)
+            if self.frozen or core.locked or session.read_only or session.outcomes or session.waiting:
+                self._admit(session, command, call)
+            answer = (session.guarded or self.handlers)[type(command)](self.space, session, command)
         except Wait as wait:
             is_new, call = call is None, call or self._new_call(session, command)
             if not self._park(call, wait):
@@ -357,7 +350,7 @@ class Engine:
 
     def _serve(self) -> None:
         """Run the woken calls again, earliest arrival first. If they are very many, the rest wait for the next turn."""
-        core, heap = self.core, self.to_serve
+        core, heap, has_served = self.core, self.to_serve, False
         while True:
             if core.unsettled:
                 core.settle()
@@ -374,9 +367,9 @@ class Engine:
                 if core.unsettled:
                     continue
                 return
-            if core.budget.left < -2 * TURN_MICROS and self._has_served:
+            if core.budget.left < -2 * TURN_MICROS and has_served:
                 return
-            self._has_served = True
+            has_served = True
             arrival, _, line = heapq.heappop(heap)
             if (call := line.calls.get(arrival)) is not None:
                 self._attempt(call.session, call.command, call)

@@ -24,8 +24,6 @@ class Identity:
         self.seqs: ShardedMap[int] = ShardedMap()
         """By id, or by (id, routing value) where another field routes."""
         self._by_id_alone = HashIndex()
-        self.bytes = 0
-        """About the memory that it takes."""
         self.adopt(schema)
 
     def adopt(self, schema: Schema) -> None:
@@ -36,21 +34,22 @@ class Identity:
         self.keys: Callable[[Sequence[Record]], list[Key]]
         self.keys = self.column.keys if self.routing is None else partial(_paired_keys, self.column, self.routing)
 
-    def add(self, ascending: list[int], records: list[Record], keys: list[Key] | None) -> None:
+    def add(self, ascending: list[int], records: list[Record], keys: list[Key] | None) -> int:
+        """Gives about how many bytes it has grown by, and `remove` how many it has shrunk by."""
         keys = keys or self.keys(records)
         if len(keys) == 1:
             self.seqs.add(keys[0], ascending[0])
         else:
             self.seqs.add_many(keys, ascending)
-        self.bytes += INTEGER_ID_BYTES * len(keys) if self._is_integer else self._weigh(keys)
         if self.routing is not None:
             self._by_id_alone.add(self.column.keys(records), ascending)
+        return INTEGER_ID_BYTES * len(keys) if self._is_integer else self._weigh(keys)
 
-    def remove(self, seqs: list[int], records: list[Record]) -> None:
+    def remove(self, seqs: list[int], records: list[Record]) -> int:
         self.seqs.delete_many(keys := self.keys(records))
-        self.bytes -= INTEGER_ID_BYTES * len(keys) if self._is_integer else self._weigh(keys)
         if self.routing is not None:
             self._by_id_alone.discard(self.column.keys(records), seqs)
+        return INTEGER_ID_BYTES * len(keys) if self._is_integer else self._weigh(keys)
 
     def _weigh(self, keys: list[Key]) -> int:
         return SLOT_BYTES * len(keys) * (1 if self.routing is None else 2) + key_bytes(keys)

@@ -8,7 +8,11 @@ from space.wire.results import Marks, Successor
 if TYPE_CHECKING:
     from space.engine.table import Table
 
-LISTED_BYTES = 60
+MARKED_BYTES = 45
+"""For an entry that has marks, which many may share."""
+LISTED_BYTES = MARKED_BYTES + 60
+TIMER_FACTOR = 3
+"""Entries with a time of their own also have marks of their own, which take this many times as much as the timer."""
 OWN_MARKS_BYTES = 300
 
 
@@ -19,8 +23,11 @@ def attach(table: "Table", run: Run) -> None:
     if marks is not PLAIN and marks != PLAIN:
         seqs = run.seqs
         _note(table.marks, seqs, marks)
+        size = len(seqs) * _bytes_for(marks)
         if (marks.due is not None or marks.expires is not None) and (time := timer_of(marks)) is not None:
+            size -= table.timers.bytes * TIMER_FACTOR
             table.timers.add([time] * len(seqs), seqs)
+            size += table.timers.bytes * TIMER_FACTOR
             table.arm_timers()
         if marks.state is HELD:
             _note(table.core.holds.setdefault(marks.holder, {}), seqs, table)
@@ -37,8 +44,8 @@ def attach(table: "Table", run: Run) -> None:
                 _note(table.core.wall_timed, seqs, table)
         elif marks.state is READY and marks.since is not None:
             _note(table.ready_since, seqs, marks.since)
-        table.other_bytes += len(seqs) * _extra_bytes(marks)
-        table.count_memory()
+        table.mark_bytes += size
+        table.core.memory.used += size
     if table.groups is not None and in_play(marks):
         table.groups.join(table, run)
     if marks.state is READY and table.waitlist.crowds:
@@ -50,8 +57,11 @@ def detach(table: "Table", run: Run) -> None:
     if marks is not PLAIN and run.seqs[0] in table.marks:
         seqs = run.seqs
         _forget(table.marks, seqs)
+        size = len(seqs) * _bytes_for(marks)
         if (marks.due is not None or marks.expires is not None) and (time := timer_of(marks)) is not None:
+            size += table.timers.bytes * TIMER_FACTOR
             table.timers.discard([time] * len(seqs), seqs)
+            size -= table.timers.bytes * TIMER_FACTOR
         if marks.state is HELD:
             _let_go(table.core.holds, marks.holder, seqs)
             if marks.subscription:
@@ -68,8 +78,8 @@ def detach(table: "Table", run: Run) -> None:
                 _forget(table.core.wall_timed, seqs)
         elif marks.state is READY and marks.since is not None:
             _forget(table.ready_since, seqs)
-        table.other_bytes -= len(seqs) * _extra_bytes(marks)
-        table.count_memory()
+        table.mark_bytes -= size
+        table.core.memory.used -= size
         if marks.awaited and table.endings:
             for seq in seqs:
                 if line := table.endings.get(seq):
@@ -80,9 +90,9 @@ def detach(table: "Table", run: Run) -> None:
         table.core.wake(regulator.writers)
 
 
-def _extra_bytes(marks: Marks) -> int:
+def _bytes_for(marks: Marks) -> int:
     """For each entry with these marks: its place among the holds or the like, and what the marks carry."""
-    size = LISTED_BYTES if marks.state is HELD or marks.since is not None else 0
+    size = LISTED_BYTES if marks.state is HELD or marks.since is not None else MARKED_BYTES
     if marks.reason is not None or marks.result is not None or marks.successor is not None:
         size += OWN_MARKS_BYTES + carried_bytes(marks)
     return size

@@ -31,10 +31,6 @@ if TYPE_CHECKING:
 __all__ = ["DEAD", "DELAYED", "DONE", "HELD", "PLAIN", "READY", "Run", "Table", "in_play"]
 
 ENTRY_OVERHEAD_BYTES = 115
-MARKED_BYTES = 45
-"""For an entry that has marks, which many may share."""
-TIMER_FACTOR = 3
-"""Entries with a time of their own also have marks of their own, which take this many times as much as the timer."""
 ENTRY_MICROS = 1.0
 BYTE_MICROS = 0.005
 """The work of storing or removing an entry, the journal's included."""
@@ -53,9 +49,9 @@ class _Keys(Struct, frozen=True):
 class Table:
     __slots__ = (
         "__weakref__", "_alarm", "_keys", "_memory_bytes", "_on_timer", "arrivals", "backing_off", "codec", "coming",
-        "core", "encoded_schema", "endings", "entry_bytes", "groups", "identity", "kin", "marks", "name", "offered",
-        "other_bytes", "passed_over", "ready", "ready_since", "regulators", "row_bytes", "schema", "shelves", "size",
-        "successors", "taken", "timers", "uniques", "waitlist", "watchers", "written",
+        "core", "encoded_schema", "endings", "entry_bytes", "groups", "identity", "kin", "mark_bytes", "marks",
+        "name", "offered", "passed_over", "ready", "ready_since", "regulators", "row_bytes", "schema", "shelves",
+        "size", "successors", "taken", "timers", "uniques", "waitlist", "watchers", "written",
     )  # fmt: skip
 
     def __init__(self, core: Core, schema: Schema, on_timer: Callable[["Table"], None]) -> None:
@@ -83,8 +79,8 @@ class Table:
         self.size = self.row_bytes = 0
         self.entry_bytes = ENTRY_OVERHEAD_BYTES
         """What an entry takes beyond its row and its marks."""
-        self.other_bytes = 0
-        """Of its holds, and of the reasons, results and successors in its marks."""
+        self.mark_bytes = 0
+        """Of its marks, with the timers, holds, reasons, results and successors in them."""
         self._memory_bytes = 0
         self.restart(on_timer)
         self.adopt(schema)
@@ -109,11 +105,11 @@ class Table:
         """What an entry takes beyond its row and its keys in indexes, going by those that it has."""
         if self.size < FEW_ENTRIES:
             return self.entry_bytes
-        return (self._memory_bytes - self.row_bytes - self.other_bytes) // self.size
+        return (self._memory_bytes - self.row_bytes) // self.size
 
     def memory_bytes(self) -> int:
         """What it and its indexes have reported."""
-        return self._memory_bytes + sum(shelf.index_bytes for shelf in self.all_shelves())
+        return self._memory_bytes + self.mark_bytes + sum(shelf.index_bytes for shelf in self.all_shelves())
 
     def adopt(self, schema: Schema) -> None:
         self.schema = schema
@@ -332,15 +328,16 @@ class Table:
             records = self._decode(rows, (source and source.views) or (target and target.views))
         if source is not None and (source.indexes or source.views):
             source.unlist(seqs, rows, records)
+        identity = None if run.marks.superseded else self.identity
         if target is None:
-            if self.identity is not None and not run.marks.superseded:
-                self.identity.remove(seqs, records)
-            self._account(-len(rows), -total_bytes(rows))
+            count, size = len(rows), total_bytes(rows)
+            self._account(-count, -size, -identity.remove(seqs, records) if identity else 0)
+            self.core.budget.left -= count * ENTRY_MICROS + size * BYTE_MICROS
         elif source is None:
             target.enlist(seqs, rows, records)
-            if self.identity is not None and not run.marks.superseded:
-                self.identity.add(seqs, records, run.ids)
-            self._account(len(rows), total_bytes(rows))
+            count, size = len(rows), total_bytes(rows)
+            self._account(count, size, identity.add(seqs, records, run.ids) if identity else 0)
+            self.core.budget.left -= count * ENTRY_MICROS + size * BYTE_MICROS
         elif target.indexes or target.views:
             moved = Run(seqs, rows, records).ascending()
             target.enlist(moved.seqs, moved.rows, moved.records)
@@ -400,23 +397,15 @@ class Table:
         self._keys = _Keys(fields, self.codec.decoder(fields))
         return self._keys
 
-    def _account(self, count: int, row_bytes: int) -> None:
+    def _account(self, count: int, row_bytes: int, id_bytes: int = 0) -> None:
         core = self.core
-        core.budget.left -= abs(count) * ENTRY_MICROS + abs(row_bytes) * BYTE_MICROS
         self.size += count
         self.row_bytes += row_bytes
         core.stored_entries += count
         core.stored_bytes += row_bytes
-        self.count_memory()
-
-    def count_memory(self) -> None:
-        memory = self.row_bytes + self.size * self.entry_bytes + self.other_bytes
-        if self.identity is not None:
-            memory += self.identity.bytes
-        if self.marks:
-            memory += len(self.marks) * MARKED_BYTES + self.timers.bytes * TIMER_FACTOR
-        self.core.memory.used += memory - self._memory_bytes
-        self._memory_bytes = memory
+        growth = row_bytes + count * self.entry_bytes + id_bytes
+        self._memory_bytes += growth
+        core.memory.used += growth
 
     def _tell(self, old: Run | None, new: Run | None, gone: str = "") -> None:
         if self.watchers:

@@ -36,6 +36,7 @@ log = logging.getLogger("space.partition")
 
 RETRY_STORAGE_SECONDS = 1.0
 STALL_SECONDS = 0.5
+"""An alarm that is later than this shows that the server has not been listening."""
 
 
 class Clock(Protocol):
@@ -82,8 +83,6 @@ class Partition:
         self._has_garbage = False
         """An engine has been replaced, entries and all. Only a full collection frees it, and those are rare."""
         self._keeps_real_time = clock is None
-        self._wanted_at = inf
-        """When the next step should begin at the latest."""
         replay = taken_over or Replay(journal.replay())
         self._origin = replay.time_at(self._clock.time()) - self._clock.monotonic()
         self._start_from(replay)
@@ -128,8 +127,9 @@ class Partition:
         engine = self.engine
         core = engine.core
         now = self._origin + self._clock.monotonic()
-        if now > self._wanted_at + STALL_SECONDS and self._keeps_real_time:
-            self._excuse_stall(now - self._wanted_at, now)
+        if now - core.next_alarm > STALL_SECONDS and self._keeps_real_time:
+            # Time in which the server did not listen counts against nobody: clients get a chance to be heard.
+            core.reprieve_until = now + min(now - core.next_alarm, limits.RECONNECT_GRACE_SECONDS)
         if self._has_garbage:
             self._has_garbage = False
             gc.collect()
@@ -163,14 +163,7 @@ class Partition:
             delay = upkeep
         if engine.frozen:
             delay = min(delay, RETRY_STORAGE_SECONDS)
-        if (ended := self._origin + self._clock.monotonic()) > now + STALL_SECONDS:
-            self._excuse_stall(ended - now, ended)
-        self._wanted_at = ended + max(delay, 0.0)
         return None if delay == inf else delay if delay > 0 else 0.0
-
-    def _excuse_stall(self, seconds: float, now: float) -> None:
-        """Time in which the server did not listen counts against nobody: clients get a chance to be heard."""
-        self.engine.core.reprieve_until = now + min(seconds, limits.RECONNECT_GRACE_SECONDS)
 
     def close(self) -> None:
         self._journal.close()
@@ -217,17 +210,18 @@ class Partition:
                 engine.run(session, len(busy))
                 if not session.inbox:
                     del self._busy[link]
-        engine.work()
+        if core.tasks or core.woken or core.unsettled or core.notices or engine.to_serve:
+            engine.work()
         if self._gauges is not None:
             self._gauges.update()
         if engine.frozen:
             return  # only the passing of time has effects now, and they wait for the thaw
-        if effects := engine.pending_effects():
-            self._commit(effects)
+        if core.effects:
+            self._commit(core.effects)
         else:
             core.undo_log.clear()  # a cancellation with no effects stands, whatever becomes of the next commit
-        if not effects and self._shared and engine.replying:
-            self._append(self._record([]))  # Only the journal knows whether this is still the owner.
+            if self._shared and engine.replying:
+                self._append(self._record([]))  # Only the journal knows whether this is still the owner.
         if self._backups:
             for backup in self._backups.values():
                 backup.restate_more()
@@ -238,6 +232,8 @@ class Partition:
         return encode_record(Record(FORMAT_VERSION, core.now, self._wall, core.last_seq, effects))
 
     def _commit(self, effects: list[Effect]) -> None:
+        engine = self.engine
+        engine.clients.add_confirmations(effects)
         if self._journal.durable or self._backups:
             record = self._record(effects)
             self._committing = self._last_number, record
@@ -245,7 +241,7 @@ class Partition:
             if self._backups:
                 for backup in self._backups.values():
                     backup.committed(record)
-        self.engine.committed()
+        engine.core.effects, engine.core.undo_log = [], []
         self._must_end_holds = False
 
     def _restate(self, effects: list[Effect]) -> None:
@@ -293,7 +289,7 @@ class Partition:
         else:
             log.error("a turn failed", exc_info=error)
         if not self._journal.durable:
-            self.engine.committed()
+            self.engine.core.effects, self.engine.core.undo_log = [], []
             for link in list(self._sessions):
                 self.detach(link)
                 self._dismissed.append((link, None))
@@ -358,10 +354,8 @@ class Partition:
 
     def _try_to_thaw(self) -> None:
         engine = self.engine
-        effects = engine.core.effects[:]
-        engine.clients.add_confirmations(effects)
         try:
-            self._commit(effects)
+            self._commit(engine.core.effects[:])
         except StorageError:
             return
         finally:

@@ -34,7 +34,7 @@ def _finish(draft: Draft, tx: Transaction | None, timeout: float | None = 0.0) -
 def write(space: Space, session: Session, command: Write, one_caller: bool = True) -> Entries | int | Deferred:
     if space.core.locked and (decided := space.bulk.resume(session, command)):
         return decided
-    tx, batches = space.transaction(session, command.transaction), command.batches
+    tx, batches = space.transaction(session, command.transaction) if command.transaction else None, command.batches
     is_many = batches and (len(batches) > 1 or len(batches[0].rows) > 1)
     if (
         is_many

@@ -26,7 +26,7 @@ DECISION_TOPIC = "bulk decision"
 SLICE_TOPIC = "bulk slice"
 REPRIEVE_SECONDS = 0.25
 
-Verb = Literal["change", "clear", "revive", "write", "drop"]
+Verb = Literal["change", "clear", "revive", "write", "drop", "commit"]
 
 
 class Decision(Struct, array_like=True):
@@ -38,6 +38,7 @@ class Decision(Struct, array_like=True):
     edits: bytes = b""
     ttl: float | None = None
     dropped: str = ""
+    transaction: int = 0
 
 
 class Slice(Struct, array_like=True):
@@ -49,8 +50,8 @@ class Slice(Struct, array_like=True):
     batch: Batch | None = None
 
     @classmethod
-    def of(cls, table: Table, seqs: list[int]) -> "Slice":
-        return cls(table.name, list(map(sub, seqs, chain((0,), seqs))))
+    def of(cls, table: Table | None, seqs: list[int]) -> "Slice":
+        return cls(table.name if table else "", list(map(sub, seqs, chain((0,), seqs))))
 
     def seqs(self) -> list[int]:
         return list(accumulate(self.gaps))
@@ -92,9 +93,9 @@ class _Job:
 class BulkChanges:
     """The bulk changes that are under way, and their locks."""
 
-    def __init__(self, lifecycle: Lifecycle, steps: Steps) -> None:
+    def __init__(self, lifecycle: Lifecycle, steps: Steps, commits: Steps) -> None:
         self._lifecycle, self._catalog, self._core = lifecycle, lifecycle.catalog, lifecycle.core
-        self._steps = steps
+        self._steps, self._commits = steps, commits
         self._undecided: dict[tuple[Session, int], _Job] = {}
         notes = self._core.notes
         jobs = {key: _Job(int(key), msgpack.decode(note, type=Decision)) for key, note in notes[DECISION_TOPIC].items()}
@@ -183,17 +184,17 @@ class BulkChanges:
         self._unlock(job)
 
     def _carry_out(self, job: _Job) -> Iterator[None]:
-        core = self._core
+        core, steps = self._core, self._commits if job.decision.verb == "commit" else self._steps
         for key in list(job.prepared):
             yield
             core.relist()
             piece = msgpack.decode(core.notes[SLICE_TOPIC][key], type=Slice)
-            self._steps.apply(job.decision, piece, job.prepared.pop(key))
+            steps.apply(job.decision, piece, job.prepared.pop(key))
             core.note(SLICE_TOPIC, key, None)
         core.note(DECISION_TOPIC, str(job.number), None)
         core.settle()
         self._unlock(job)
-        self._steps.finish(job.decision)
+        steps.finish(job.decision)
 
 
 def types_to_lock(tables: Iterable[Table]) -> list[str]:

@@ -1,5 +1,6 @@
 """Clients come and go. One that is gone keeps its holds for a grace, and its outcomes for as long as it may resend."""
 
+from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -173,6 +174,8 @@ class Clients:
             self._end_holds(session, "died")
         for tx in list(self._space.transactions.open.values()):
             self._space.transactions.rollback(tx)
+        for holder, seqs in list(self._core.holds.items()):  # not in slices, which another crash would lose
+            deque(self._giving_back(holder, list(seqs), self._core.last_seq, "died"), maxlen=0)
         self._core.settle()
 
     def thaw(self) -> None:

@@ -11,6 +11,7 @@ from space.engine.collections import Collections
 from space.engine.core import Core, Wait
 from space.engine.effects import Image
 from space.engine.lifecycle import Lifecycle
+from space.engine.long_commits import LongCommits
 from space.engine.mistakes import check_times
 from space.engine.queries import Queries
 from space.engine.selection import Selection
@@ -63,7 +64,8 @@ class Space:
         self.collections.start()
         self.transactions = Transactions(self.lifecycle)
         self.bulk_steps = BulkSteps(self.lifecycle, self.queries, self.drop_type)
-        self.bulk = BulkChanges(self.lifecycle, self.bulk_steps)
+        self.long_commits = LongCommits(self.lifecycle, self.transactions)
+        self.bulk = BulkChanges(self.lifecycle, self.bulk_steps, self.long_commits)
         self.core.settle()
 
     def select(self, session: Session, query: bytes, ordered: bool = True, wait: bool = True) -> Selection:

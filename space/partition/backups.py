@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from space.engine import broker, parcels, transactions
+from space.engine import broker, long_commits, parcels
 from space.engine.effects import CLIENT_TOPIC, Effect
 from space.engine.handlers.changes import CHANGE_TOPIC
 from space.engine.restate import restate
@@ -86,8 +86,9 @@ def load(path: Path, wall: float) -> Space:
         replay.add(number, data)
         assert replay.last is not None
         now, last_seq = max(now, replay.time_at(wall)), max(last_seq, replay.last.last_seq)
-    for topic in (CLIENT_TOPIC, broker.TOPIC, transactions.TOPIC, transactions.STEP_TOPIC, CHANGE_TOPIC):
+    for topic in (CLIENT_TOPIC, broker.TOPIC, CHANGE_TOPIC):
         replay.image.notes.pop(topic, None)
+    long_commits.forget_undecided(replay.image.notes)
     space = Space(replay.image, now or wall, last_seq)
     while space.core.tasks:  # bulk changes that were under way
         deque(space.core.tasks.popleft(), maxlen=0)

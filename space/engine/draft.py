@@ -195,7 +195,7 @@ class Draft:
             self.check_room()
         elif self.pending:
             self.check_room()
-            self.check_uniques(set(), self.pending)
+            self.check_uniques(set(), {*self.pending, *(one.old_seq for one in self.pending.values())})
             growth, ready = Counter[Regulator](), Counter[Regulator]()
             for pending in self.pending.values():
                 if pending.table.regulators:
@@ -319,7 +319,7 @@ class Draft:
         name, other = (table.kin[0].name, key), None
         own = self.by_id.get(name) or (self.parent.by_id.get(name) if self.parent else None)
         for found in (own,) if own else self._stored(table, key, leaving=False):
-            if replacing.may_replace(table, found.table) or _is_kept_result(found):
+            if replacing.may_replace(table, found.table) or _is_stored_as(DONE, found):
                 return found
             other = found.table
         if other is not None:
@@ -386,7 +386,7 @@ class Draft:
         return is_kept and replacing.may_replace(table, current.table)
 
     def _inherit(self, writer: Writer, key: Hashable, row: bytes, record: Record, current: Pending | None) -> bytes:
-        if current is not None and _is_kept_result(current):
+        if current is not None and _is_stored_as(DONE, current):
             return replacing.after(writer.table, row, record, (current.table, current.row))
         if current is not None:
             return replacing.over(writer, row, record, current.table, current.row, False)
@@ -400,7 +400,9 @@ class Draft:
         if current is None:
             pending = Pending(table, self.core.new_seq(), row, record, options)
         else:
-            seq = self.core.new_seq() if _is_kept_result(current) else current.seq
+            # Futures go by seq, so a submit over a dead entry must not answer those of the run that failed.
+            is_new_run = _is_stored_as(DONE, current) or (options.awaited and _is_stored_as(DEAD, current))
+            seq = self.core.new_seq() if is_new_run else current.seq
             if current.options.awaited:
                 options = structs.replace(options, awaited=True)
             place = current.place or (self.core.new_seq() if table.groups else 0)
@@ -434,8 +436,8 @@ class Draft:
                     claimed.add((peers[0], name, key))
 
 
-def _is_kept_result(current: Pending) -> bool:
-    return current.record is None and current.old is not None and current.old.marks_of(current.seq).state is DONE
+def _is_stored_as(state: State, current: Pending) -> bool:
+    return current.record is None and current.old is not None and current.old.marks_of(current.seq).state is state
 
 
 def checked(writer: Writer, rows: list[bytes], size: float = inf) -> tuple[list[bytes], list[Record]]:

@@ -268,7 +268,7 @@ class Table:
     def free_id(self, seq: int) -> None:
         """A finished entry makes way for a new one with its id. A result that a future has yet to collect stays."""
         (run,) = self.runs([seq])
-        if run.marks.awaited and self.identity is not None:
+        if run.marks.awaited and run.marks.state is DONE and self.identity is not None:
             self.core.relist()
             self.identity.remove(run.seqs, run.records)
             self.mark(run, structs.replace(run.marks, superseded=True))

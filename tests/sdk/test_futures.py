@@ -68,3 +68,18 @@ def test_a_callback_that_raises_stops_no_other_future(error):
         for claim in space.claim_many(Errand):
             claim.done(claim.entry.id)
         assert (first.result(5), second.result(5)) == (1, 2)
+
+
+def test_a_future_of_a_dead_run_never_gets_the_result_of_the_next_submit(address):
+    async def main():
+        async with aio.connect(other.address) as space:
+            first = await space.submit(Errand(1))
+            other.claim(Errand).fail("no", retry=False)  # With the loop blocked, `first` has yet to ask.
+            second = other.submit(Errand(1))
+            other.claim(Errand).done("second")
+            assert second.result(10) == "second"
+            with pytest.raises(JobFailed):
+                await first
+
+    with connect(address) as other:
+        asyncio.run(main())

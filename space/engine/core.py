@@ -60,6 +60,13 @@ class Wait(Exception):
 class Core:
     """The state that every part of the engine works on."""
 
+    __slots__ = (
+        "__dict__", "_alarm_count", "_alarms", "budget", "caught_up", "dealt", "disk_full", "effects", "halted",
+        "holds", "lag", "last_seq", "locked", "memory", "next_alarm", "note_bytes", "notes", "notices", "now",
+        "on_note", "on_room", "on_wall_step", "overdue", "patched_bytes", "reprieve_until", "skew", "stored_bytes",
+        "stored_entries", "tasks", "turns", "undo_log", "unsettled", "wall", "wall_timed", "woken",
+    )  # fmt: skip
+
     def __init__(self, now: float, last_seq: int, notes: defaultdict[str, dict[str, bytes]]) -> None:
         self.now = self.wall = now
         self.last_seq = last_seq

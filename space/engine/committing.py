@@ -13,6 +13,7 @@ from functools import partial
 from itertools import product
 from typing import NamedTuple, NoReturn
 
+from space.engine.bulk import Deferred
 from space.engine.core import Wait
 from space.engine.draft import Draft
 from space.engine.overlay import Overlay
@@ -22,8 +23,9 @@ from space.engine.session import Session
 from space.engine.shelf import Shelf
 from space.engine.state import Space
 from space.engine.table import DONE, HELD, READY, Run, Table
-from space.engine.transaction_state import Transaction, digest, namesake, version_of_matches
+from space.engine.transaction_state import Step, Transaction, digest, namesake, redo, version_of_matches
 from space.wire import limits
+from space.wire.commands import Commit
 from space.wire.errors import Conflict, HoldLost, QueryError, SchemaError, SpaceError
 from space.wire.results import Failure
 from space.wire.values import unpack
@@ -31,14 +33,23 @@ from space.wire.values import unpack
 Held = list[tuple[Table, list[Run]]]
 
 
-def commit(space: Space, session: Session, tx: Transaction) -> None:
+def commit(space: Space, session: Session, command: Commit) -> Deferred | None:
+    tx = space.transactions.get(session.client, command.transaction)
+    if decided := space.bulk.resume(session, command):
+        tx.record(Step(decided=True))
+        return Deferred(None, decided.line)
     validate(space, session, tx, bool(sole_take(space, tx)))
     try:
+        if decision := space.long_commits.decision_for(tx):
+            tx.child().check_room()
+            space.transactions.begin_commit(tx)
+            raise space.bulk.begin(session, command, decision, space.long_commits.plan(tx))
         draft, held = prepare(tx)
     except SpaceError:
         space.transactions.rollback(tx)
         raise
     apply(space, tx, draft, held)
+    return None
 
 
 def sole_take(space: Space, tx: Transaction) -> bytes | None:
@@ -79,10 +90,7 @@ def prepare(tx: Transaction) -> tuple[Draft, Held]:
     tx.free_memory()  # or its entries would need room twice
     draft, held = Draft(tx.catalog, tx.taken.keys()), dict[Table, list[int]]()
     for pending in tx.draft.pending.values():
-        if pending.options.edited:
-            draft.edit(pending.table, [pending.seq], [pending.row], pending.options.ttl)
-        else:
-            draft.put(pending.table, pending.row, pending.table.codec.decode([pending.row])[0], pending.options)
+        redo(pending, draft)
     draft.check()
     for seq, name in tx.taken.items():
         held.setdefault(tx.catalog.tables[name], []).append(seq)

@@ -79,7 +79,7 @@ class Engine:
             for set_again in list(core.on_wall_step.values()):
                 set_again()
             self._run_slice(self.space.lifecycle.follow_wall_clock())
-        core.budget.left = TURN_MICROS
+        core.budget.renew()
         if core.next_alarm <= now:
             core.ring_alarms()
             self._serve()

@@ -31,7 +31,7 @@ MUST_HAPPEN = [
     *("Write", "Take", "Claim", "Finish", "Change", "Clear", "Revive", "Begin", "Commit", "Rollback", "Read", "Get"),
     *("Count", "Select", "Scan", "Define", "DropIndex", "Conflict", "HoldLost", "StorageError"),
     *("Await", "Withdraw", "JobFailed", "Full", "Subscribe", "Collect", "Unsubscribe", "Push", "Pop", "Expire"),
-    *("cancel", "lost reply", "crash", "lost write", "checkpoint", "frozen step", "held up"),
+    *("cancel", "lost reply", "crash", "lost write", "checkpoint", "frozen step", "held up", "long commit"),
     *(f"storage: {mishap}" for mishap in ("fail", "crash", "store, then fail", "store, then crash")),
     *(f"event: {kind}" for kind in ("written", "changed", "taken", "expired", "unmatched")),
 ]

@@ -5,6 +5,7 @@ from functools import partial
 from msgspec import structs
 
 from space.engine import committing
+from space.engine.bulk import Deferred
 from space.engine.core import Wait
 from space.engine.draft import Draft
 from space.engine.handlers.answers import Share, entries_of, wait_for_match
@@ -224,11 +225,11 @@ def begin(space: Space, session: Session, command: Begin) -> int:
 
 
 @handles(Commit)
-def commit(space: Space, session: Session, command: Commit) -> None:
-    committing.commit(space, session, space.transactions.get(session.client, command.transaction))
+def commit(space: Space, session: Session, command: Commit) -> Deferred | None:
+    return committing.commit(space, session, command)
 
 
 @handles(Rollback)
 def rollback(space: Space, session: Session, command: Rollback) -> None:
-    if command.transaction in space.transactions.open:
+    if (tx := space.transactions.open.get(command.transaction)) and not tx.decided:
         space.transactions.rollback(space.transactions.get(session.client, command.transaction))

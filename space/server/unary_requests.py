@@ -71,7 +71,7 @@ def query(message: pb.Query, state: str = "ready") -> bytes:
     return encode(
         cmd.Query(
             _type(message),
-            where=message.where or None,
+            where=message.where if message.HasField("where") and not message.template else None,
             template=pack(plain_dict(message.template), what="template") if message.template else None,
             params=_params(message),
             state=one_of(message.state or state, cmd.StateName, "state"),

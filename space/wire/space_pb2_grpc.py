@@ -437,7 +437,7 @@ class SpaceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def Submit(self, request, context):
-        """As Write, but each entry's result is kept for Await.
+        """As Write, but each entry's result is kept for Await. Without if_exists, an id that is not done or dead is a Conflict.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -67,7 +67,7 @@ class Jobs:
         )
         rpc.Define(self.definition)
 
-    def query(self, where="", *params, **options):
+    def query(self, where=None, *params, **options):
         return pb.Query(type=self.name, where=where, params=map(value, params), **options)
 
     def request(self, *ids, **options):
@@ -146,6 +146,13 @@ def test_reading_and_removing(rpc, jobs):
     assert rpc.Clear(pb.QueryRequest(query=urgent)).count == 2
     assert ids(rpc.Take(pb.TakeRequest(query=urgent, timeout=0.01))) == []
     assert (jobs.count(), jobs.count("any")) == (1, 2)
+
+
+def test_a_blank_query_clears_nothing(rpc, jobs):
+    jobs.write(1, 2)
+    blank = pb.QueryRequest(query=pb.Query(type=jobs.query().type, where=""))
+    assert refusal(rpc.Clear, blank)[1] == "QueryError"
+    assert rpc.Count(blank).count == 2
 
 
 def test_change_and_select(rpc, jobs):

@@ -17,11 +17,11 @@ from space.wire.results import Answer, Entries, Marks, spread
 from space.wire.rows import overlay, split_row
 
 
-class _Effect(Struct, array_like=True, tag=True, tag_field="op", gc=False):
+class _Effect(Struct, array_like=True, tag_field="op", gc=False):
     pass
 
 
-class Put(_Effect):
+class Put(_Effect, tag="Put"):
     type: str
     seqs: list[int]
     """One for each row, or just the first if they count up from it."""
@@ -29,7 +29,7 @@ class Put(_Effect):
     marks: Marks | None
 
 
-class Patch(_Effect):
+class Patch(_Effect, tag="Patch"):
     """New values for some fields of large rows, in place of a `Put` that would say the rest again."""
 
     type: str
@@ -39,18 +39,18 @@ class Patch(_Effect):
     """For each seq, a row of just those fields. One that it lacks is removed."""
 
 
-class Mark(_Effect):
+class Mark(_Effect, tag="Mark"):
     type: str
     seqs: list[int]
     marks: Marks | None
 
 
-class Remove(_Effect):
+class Remove(_Effect, tag="Remove"):
     type: str
     seqs: list[int]
 
 
-class Note(_Effect):
+class Note(_Effect, tag="Note"):
     """Any other durable fact, such as a type or a client. None deletes it."""
 
     topic: str
@@ -58,13 +58,13 @@ class Note(_Effect):
     value: bytes | None
 
 
-class Answered(_Effect):
+class Answered(_Effect, tag="Answered"):
     client: str
     numbers: list[int]
     answers: list[Answer]
 
 
-class Handed(_Effect):
+class Handed(_Effect, tag="Handed"):
     """The outcome of takes or claims, without its rows: they are in the journal already, so a full disk can drain."""
 
     client: str
@@ -74,7 +74,7 @@ class Handed(_Effect):
     """With no seqs if they are those of the effect before."""
 
 
-class Confirmed(_Effect):
+class Confirmed(_Effect, tag="Confirmed"):
     client: str
     numbers: list[int]
 

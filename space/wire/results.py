@@ -71,11 +71,11 @@ def shortened(reason: str, chars: int = REASON_CHARS) -> str:
     return reason if len(reason) <= chars else f"{reason[:half]}\n...\n{reason[-half:]}"
 
 
-class Result(Struct, array_like=True, tag=True, gc=False):
+class Result(Struct, array_like=True, gc=False):
     pass
 
 
-class Entries(Result):
+class Entries(Result, tag="Entries"):
     types: list[str]
     """One name for each entry, or a single one for them all."""
     seqs: list[int]
@@ -93,32 +93,32 @@ def spread(values: list[T], count: int) -> list[T]:
     return values * count if len(values) == 1 else values
 
 
-class Events(Result):
+class Events(Result, tag="Events"):
     kinds: list[str]
     entries: Entries
 
 
-class Selected(Result):
+class Selected(Result, tag="Selected"):
     columns: list[str]
     parts: list[bytes]
     """Each is a packed list of rows, and a row is a list of values."""
 
 
-class Described(Result):
+class Described(Result, tag="Described"):
     schemas: list[Schema]
 
 
-class Data(Result):
+class Data(Result, tag="Data"):
     packed: bytes
 
 
-class Subscribed(Result):
+class Subscribed(Result, tag="Subscribed"):
     id: int
     partitions: int
     """How many deal to it, each in the order of its own holds. A hold's remainder says which."""
 
 
-class Failure(Result):
+class Failure(Result, tag="Failure"):
     code: str
     message: str
     may_have_happened: bool = False
@@ -134,7 +134,7 @@ class Failure(Result):
         return ERROR_CLASSES.get(self.code, SpaceError)(self.message)
 
 
-class Refusals(Result):
+class Refusals(Result, tag="Refusals"):
     endings: list[tuple[int, Failure, list[int]]]
     """An ending's position, why, and the seqs concerned. After `HoldLost`, an ending without writes has still applied
     to its other entries. After any other failure the entries are still held."""
@@ -152,7 +152,7 @@ class PartitionDoor(Struct, array_like=True, frozen=True, gc=False):
 # Sent unasked, under the number 0.
 
 
-class Welcome(Result):
+class Welcome(Result, tag="Welcome"):
     instance: str = ""
     """Random for each start of the server."""
     socket: str | None = None
@@ -168,20 +168,20 @@ class Welcome(Result):
     its remainder. Each of the others follows with a `Welcome` of its own, when it is back."""
 
 
-class Lost(Result):
+class Lost(Result, tag="Lost"):
     hold: int
     seqs: list[int]
     reason: str
 
 
-class Overdue(Result):
+class Overdue(Result, tag="Overdue"):
     """These calls have waited for `retry_for` on a partition that is out of reach. They wait on until cancelled."""
 
     numbers: list[int]
     reason: str
 
 
-class Notice(Result):
+class Notice(Result, tag="Notice"):
     """Something for the client to log as a warning."""
 
     message: str

@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from space.wire import greenlets
+from space.system import greenlets
 from tests.support import Server
 from tests.support.nats import nats_program
 from tests.support.server import free_port

@@ -22,8 +22,8 @@ from benchmarks.harness import Comparison, Measure, Setting
 from benchmarks.servers import space_address, space_server
 from benchmarks.workload import BATCH, MOST_URGENT, Job, batches, check_all_came_back, make_jobs
 from space_client import Space, aio, connect, entry
-from tests.cluster.three_nodes import Cluster
 from tests.support import nats
+from tests.support.three_nodes import Cluster
 
 TASKS = 64
 TENANTS = 8

@@ -12,7 +12,7 @@ from msgspec import json
 
 from benchmarks.wide.data import query_of
 from space_client import Space
-from space_client.queries import name_of
+from space_client.operations.queries import name_of
 from tests.support.server import SPACE, clean_environment
 
 POLL_SECONDS = 0.002

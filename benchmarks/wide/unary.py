@@ -11,11 +11,11 @@ import grpc
 import msgspec
 
 from benchmarks.wide.data import query_of
-from space.server.unary_values import fill, fill_fields, plain, plain_dict
+from space.server.unary.values import fill, fill_fields, plain, plain_dict
 from space.wire import space_pb2 as pb
 from space.wire.space_pb2_grpc import SpaceStub
 from space.wire.tokens import user_token
-from space_client.queries import name_of
+from space_client.operations.queries import name_of
 
 TIME_LIMIT_SECONDS = 60
 OPTIONS = [("grpc.enable_http_proxy", 0), ("grpc.max_receive_message_length", -1)]

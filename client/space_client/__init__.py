@@ -7,6 +7,7 @@ A connection runs it, through the `Conversation` and over one of the `links`.
 import importlib
 from typing import TYPE_CHECKING
 
+from space.wire.codec.schema import Schema
 from space.wire.errors import (
     Conflict,
     Denied,
@@ -21,15 +22,14 @@ from space.wire.errors import (
     TooLarge,
     Unavailable,
 )
-from space.wire.schema import Schema
-from space_client.blocking import Claim, Space, Subscription, Transaction, Watch, connect
-from space_client.collections import Pushed
-from space_client.collections_blocking import Deque, PriorityQueue, Queue, Stack
+from space_client.blocking.collections import Deque, PriorityQueue, Queue, Stack
+from space_client.blocking.space import Claim, Space, Subscription, Transaction, Watch, connect
 from space_client.entries import entry
-from space_client.holds import Reject
-from space_client.operations import Status
-from space_client.queries import Snapshot
-from space_client.watching import Event
+from space_client.operations.claims import Reject
+from space_client.operations.collections import Pushed
+from space_client.operations.entries import Status
+from space_client.operations.queries import Snapshot
+from space_client.operations.watching import Event
 
 if TYPE_CHECKING:
     from space_client import aio

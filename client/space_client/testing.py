@@ -6,10 +6,10 @@ from contextlib import ExitStack
 
 import pytest
 
-from space_client import management
-from space_client.arguments import Duration, seconds
-from space_client.blocking import Space
-from space_client.connection import Connection
+from space_client.blocking.connection import Connection
+from space_client.blocking.space import Space
+from space_client.operations import admin
+from space_client.operations.arguments import Duration, seconds
 
 
 class _Clock:
@@ -26,12 +26,14 @@ class SpaceUnderTest(Space):
     """A new space in memory. Other processes and `aio.connect` reach it at its `address`."""
 
     def __init__(self) -> None:
-        from space_client.links.embedded import EmbeddedDialer  # Tests that use no space need not load the engine.
+        from space_client.transport.links.embedded import (
+            EmbeddedDialer,  # Tests that use no space need not load the engine.
+        )
 
         self._clock = _Clock()
         self._dialer = EmbeddedDialer(None, "commit", self._clock)
         super().__init__(Connection(self._dialer, retry_for=0))
-        self._connection.run(management.greet())
+        self._connection.run(admin.greet())
 
     def advance(self, duration: Duration) -> None:
         """Move the space's clock forward. On return, the delays, back-offs and leases in that time have ended."""

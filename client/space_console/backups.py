@@ -8,8 +8,8 @@ from pathlib import Path
 import click
 from rich.filesize import decimal as size_in_words
 
+from space.system.disk import flush_folder, make_folder
 from space.wire import limits
-from space.wire.disk import flush_folder, make_folder
 from space_client import Space
 from space_console.common import Exit, Failure, counted, errors_as_sentences, json_option, pass_space
 from space_console.settings import setting
@@ -55,7 +55,7 @@ def restore(file: Path, data: Path, partitions: int, as_json: bool) -> None:
     """Make a data folder from a backup, for `space serve --data`. Entries that were held are ready again."""
     from space.journal.sqlite import SqliteJournal
     from space.partition import backups
-    from space.server import partitioned_folder
+    from space.server.launch import folder
 
     if data.exists() and any(path.name != "lost+found" for path in data.iterdir()):
         raise Failure(f"{data} is not empty; restore into a new or empty folder", Exit.REFUSED)
@@ -63,7 +63,7 @@ def restore(file: Path, data: Path, partitions: int, as_json: bool) -> None:
     # Inside the folder, which may be a mount point. No server looks there, so a failure leaves no part of a space.
     with progress("Restoring"), tempfile.TemporaryDirectory(prefix=".restoring-", dir=data) as draft:
         if partitions > 1:
-            entries = partitioned_folder.restore(file, Path(draft), partitions)
+            entries = folder.restore(file, Path(draft), partitions)
         else:
             with closing(SqliteJournal(draft)) as journal:
                 entries = backups.restore(file, journal, time.time())

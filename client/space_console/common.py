@@ -99,7 +99,7 @@ class Target:
         """The address names a folder that holds no space. Opening it would make an empty one there."""
         if not self.address or not self.address.startswith("file:") or self.address == "file:":
             return False
-        from space.server.partitioned_folder import stored_count
+        from space.server.launch.folder import stored_count
 
         return stored_count(Path(self.address.removeprefix("file:").removeprefix("//")).expanduser()) is None
 

@@ -8,9 +8,9 @@ from typing import Any
 import click
 from msgspec import Raw
 
+from space.wire.codec.conform import SCALARS, Leniency, conformer
+from space.wire.codec.schema import Kind
 from space.wire.commands import StateName
-from space.wire.conform import SCALARS, Leniency, conformer
-from space.wire.schema import Kind
 from space_client import Schema, Space, Status
 from space_console import jsonform
 from space_console.arguments import (

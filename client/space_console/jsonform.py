@@ -16,9 +16,9 @@ from uuid import UUID
 
 import msgspec
 
+from space.wire.codec.schema import Kind, Schema, variants_by_tag
+from space.wire.codec.values import clip
 from space.wire.limits import INT_MAX
-from space.wire.schema import Kind, Schema, variants_by_tag
-from space.wire.values import clip
 from space_console import floats
 
 _TEXTUAL: dict[str, type] = {

@@ -6,10 +6,10 @@ from typing import Any
 import click
 from rich.filesize import decimal as size_in_words
 
-from space.wire.conform import describe as spell
-from space.wire.schema import Field
-from space.wire.validation import INDEX_KINDS, ROLES
-from space.wire.values import unpack
+from space.wire.codec.conform import describe as spell
+from space.wire.codec.schema import Field
+from space.wire.codec.validation import INDEX_KINDS, ROLES
+from space.wire.codec.values import unpack
 from space_client import Schema, Space
 from space_console.arguments import Duration, type_argument
 from space_console.common import Failure, counted, flat_rules, json_option, pass_space, schema_of

@@ -18,7 +18,7 @@ from space.wire.tokens import TOKEN_PATTERN, ensure_user_token
 from space_console.settings import setting, variable_of
 
 if TYPE_CHECKING:
-    from space.server.access import Tokens
+    from space.server.auth import Tokens
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 LOG_LEVELS = click.Choice(["debug", "info", "warning", "error"], case_sensitive=False)
@@ -46,7 +46,7 @@ def read_token(option: str, token: str | None, file: Path | None) -> str | None:
 
 
 def choose_tokens(options: dict[str, Any]) -> "Tokens":
-    from space.server.access import Tokens
+    from space.server.auth import Tokens
 
     tokens = Tokens(
         read_token("--token", options["token"], options["token_file"]),
@@ -75,13 +75,13 @@ def choose_directory(data: Path | None, memory: bool) -> Path | None:
 
 def cluster_node(options: dict[str, Any]) -> Callable[..., None]:
     from space.cluster.nodes.nats_server import TlsFiles
-    from space.server import clustered
+    from space.server.launch import node
 
     nodes = [address.strip() for address in options["cluster"].split(",")]
     certificate = options["tls_cert"]
     tls = TlsFiles(certificate, options["tls_key"], options["tls_ca"] or certificate) if certificate else None
-    settings = clustered.ClusterSettings(nodes, options["partitions"] or len(nodes), tls, options["restore"])
-    return partial(clustered.serve, cluster=settings)
+    settings = node.ClusterSettings(nodes, options["partitions"] or len(nodes), tls, options["restore"])
+    return partial(node.serve, cluster=settings)
 
 
 @click.command()
@@ -134,9 +134,10 @@ def serve(**options: Any) -> None:
     if find_spec("fcntl") is None:
         raise click.ClickException("the server needs a Unix system. On Windows, run it under WSL or in a container.")
 
-    from space.server import open_files, process
-    from space.server.network import Tls
-    from space.server.service import SpaceSettings
+    from space.server.launch import single
+    from space.server.launch.service import SpaceSettings
+    from space.server.listeners import open_files
+    from space.server.listeners.network import Tls
 
     logging.basicConfig(level=options["log_level"].upper(), format="%(asctime)s %(levelname)s %(name)s: %(message)s")
     open_files.raise_limit()
@@ -145,11 +146,11 @@ def serve(**options: Any) -> None:
         raise click.UsageError("Give --tls-cert and --tls-key together.")
     if not options["cluster"] and (options["tls_ca"] or options["restore"]):
         raise click.UsageError("--tls-ca and --restore are for --cluster. For one server, see `space restore`.")
-    run = cluster_node(options) if options["cluster"] else process.serve
+    run = cluster_node(options) if options["cluster"] else single.serve
     if not options["cluster"] and (options["partitions"] or 1) > 1:
-        from space.server import partitioned
+        from space.server.launch import supervisor
 
-        run = partial(partitioned.serve, count=options["partitions"])
+        run = partial(supervisor.serve, count=options["partitions"])
     elif options["partition_port"]:
         raise click.UsageError("--partition-port is for --partitions 2 or more, without --cluster.")
     directory = choose_directory(options["data"], options["memory"])
@@ -163,7 +164,7 @@ def serve(**options: Any) -> None:
             files = (options["tls_cert"], options["tls_key"]) if tls else None
             metrics = MetricsSettings.check(options["metrics"], tokens, files, options["insecure"])
         run(
-            process.DoorSettings(
+            single.DoorSettings(
                 options["listen"],
                 tokens,
                 tls,

@@ -15,6 +15,7 @@ writing/       Writes that span partitions, or need room in a capacity that does
 merging.py     Several partitions' answers in one order. So are `watches.py` and `backups.py`.
 nodes/         Three nodes: their heartbeats, and who owns which partition.
 
-A partition's side is listed in `engine/handlers/peers.py`. The commands between the two are in `wire/peers.py` and
-`wire/turns.py`.
+A partition's side is listed in `cluster/participant/participant.py`. The commands between the two are in
+`wire/peers.py` and
+`wire/coordination.py`.
 """

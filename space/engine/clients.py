@@ -6,8 +6,8 @@ from functools import partial
 
 from msgspec import msgpack
 
-from space.engine.core import SLICE_ENTRIES
-from space.engine.effects import CLIENT_TOPIC, Answered, Confirmed, Effect, Image
+from space.engine.runtime.core import SLICE_ENTRIES
+from space.engine.runtime.effects import CLIENT_TOPIC, Answered, Confirmed, Effect, Image
 from space.engine.session import Session, size_of
 from space.engine.state import Space
 from space.wire import limits

@@ -14,15 +14,15 @@ from math import inf
 from types import GeneratorType
 from typing import Any
 
-from space.engine.alike import WAYS
-from space.engine.budget import TURN_MICROS
-from space.engine.bulk import Deferred
+from space.engine.batching import WAYS
 from space.engine.clients import Clients
-from space.engine.core import WALL_CLOCK_TOLERANCE_SECONDS, Line, Wait
-from space.engine.effects import Answered, Handed, Image, Mark, Remove, deal
 from space.engine.handlers import holding
+from space.engine.runtime.budget import TURN_MICROS
+from space.engine.runtime.core import WALL_CLOCK_TOLERANCE_SECONDS, Line, Wait
+from space.engine.runtime.effects import Answered, Handed, Image, Mark, Remove, deal
 from space.engine.session import Call, Session, size_of, waiting_size
 from space.engine.state import HANDLERS, Handler, Space, Task
+from space.engine.writes.bulk import Deferred
 from space.wire import limits
 from space.wire.commands import POOL_CLIENT_PREFIX, Bye, Cancel, Command, Define, Finish, Rollback
 from space.wire.errors import Denied, SpaceError, StorageError, TooLarge

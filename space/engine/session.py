@@ -4,15 +4,15 @@ from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from space.engine.core import Alarm, Line
+from space.engine.runtime.core import Alarm, Line
+from space.wire.codec.rows import total_bytes
+from space.wire.codec.schema import Schema
 from space.wire.commands import Command
 from space.wire.results import Answer, Data, Entries, Events, Notice, Reply, Selected
-from space.wire.rows import total_bytes
-from space.wire.schema import Schema
 
 if TYPE_CHECKING:
-    from space.engine.selection import Selection
-    from space.engine.watch import Watcher
+    from space.engine.planning.selection import Selection
+    from space.engine.queueing.watch import Watcher
 
 WARNINGS_REMEMBERED = 100
 FEW_UNREADABLE = 64

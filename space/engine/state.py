@@ -4,25 +4,25 @@ from collections.abc import Callable, Generator
 from itertools import groupby, islice
 from typing import Any, TypeVar
 
-from space.engine.bulk import BulkChanges, Deferred
-from space.engine.bulk_steps import BulkSteps
-from space.engine.catalog import Catalog
-from space.engine.collections import Collections
-from space.engine.core import Core, Wait
-from space.engine.effects import Image
-from space.engine.lifecycle import Lifecycle
-from space.engine.long_commits import LongCommits
-from space.engine.mistakes import check_times
-from space.engine.queries import Queries
-from space.engine.selection import Selection
+from space.engine.handlers.mistakes import check_times
+from space.engine.planning.queries import Queries
+from space.engine.planning.selection import Selection
+from space.engine.queueing.collections import Collections
+from space.engine.queueing.lifecycle import Lifecycle
+from space.engine.queueing.subscriptions import Subscriptions
+from space.engine.runtime.core import Core, Wait
+from space.engine.runtime.effects import Image
 from space.engine.session import Session
-from space.engine.subscriptions import Subscriptions
-from space.engine.table import PLAIN, Run, Table
-from space.engine.transactions import Transaction, Transactions
+from space.engine.storage.catalog import Catalog
+from space.engine.storage.table import PLAIN, Run, Table
+from space.engine.writes.bulk import BulkChanges, Deferred
+from space.engine.writes.bulk_steps import BulkSteps
+from space.engine.writes.long_commits import LongCommits
+from space.engine.writes.transactions import Transaction, Transactions
 from space.wire import limits
+from space.wire.codec.rows import total_bytes
 from space.wire.commands import Command
 from space.wire.results import Answer
-from space.wire.rows import total_bytes
 
 RESTORED_AT_ONCE = 250_000
 """Enough to fill the indexes quickly. More would leave large holes in the heap."""

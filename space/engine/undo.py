@@ -7,11 +7,11 @@ dropped and made again as at a restart.
 
 from collections.abc import Iterable
 
-from space.engine.effects import TYPE_TOPIC, Note
 from space.engine.engine import Engine
+from space.engine.runtime.effects import TYPE_TOPIC, Note
 from space.engine.session import Session
 from space.engine.state import Space
-from space.engine.table import Table
+from space.engine.storage.table import Table
 
 
 def can_undo(space: Space) -> bool:

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import psutil
 
+from space.system.disk import flush
 from space.wire import limits
-from space.wire.disk import flush
 from space.wire.errors import StorageError
 
 MARK = struct.Struct("<qq")

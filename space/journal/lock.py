@@ -5,7 +5,7 @@ import time
 import weakref
 from pathlib import Path
 
-from space.wire.disk import make_folder
+from space.system.disk import make_folder
 from space.wire.errors import StorageError
 
 RETRY_SECONDS = 0.02

@@ -22,7 +22,7 @@ import psutil
 from space.journal import InDoubt
 from space.journal.files import BootMark, HighWaterMark, Reserve, WriteAheadLog
 from space.journal.lock import FolderLock, in_use
-from space.wire.disk import flush
+from space.system.disk import flush
 from space.wire.errors import StorageError
 from space.wire.limits import KIB, MIB
 

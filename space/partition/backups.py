@@ -4,11 +4,13 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from space.engine import broker, long_commits, parcels
-from space.engine.effects import CLIENT_TOPIC, Effect
-from space.engine.handlers.changes import CHANGE_TOPIC
-from space.engine.restate import restate
+from space.cluster.participant import outbox
+from space.cluster.participant.handlers.catalog_changes import CHANGE_TOPIC
+from space.engine.dump import restate
+from space.engine.queueing import broker
+from space.engine.runtime.effects import CLIENT_TOPIC, Effect
 from space.engine.state import Space
+from space.engine.writes import long_commits
 from space.journal import Journal
 from space.journal.backup import BackupWriter, read_backup
 from space.partition.records import FORMAT_VERSION, Record, Replay, encode_record
@@ -95,5 +97,5 @@ def load(path: Path, wall: float) -> Space:
     for holder in list(space.core.holds):
         while held := space.lifecycle.held_by(holder):
             space.lifecycle.give_back(*held.popitem(), "release")
-    parcels.store_all(space.catalog)
+    outbox.store_all(space.catalog)
     return space

@@ -7,9 +7,9 @@ import logging
 from collections.abc import Callable, Iterator
 from math import inf
 
-from space.engine.effects import Effect
+from space.engine.dump import restate
 from space.engine.engine import Engine
-from space.engine.restate import restate
+from space.engine.runtime.effects import Effect
 from space.journal import Journal
 from space.wire import limits
 from space.wire.errors import StorageError

@@ -7,16 +7,16 @@ from functools import partial
 from math import inf
 from typing import Protocol
 
-from space.engine.commons import Commons, share_seqs
-from space.engine.core import WALL_CLOCK_TOLERANCE_SECONDS
-from space.engine.effects import Effect, Image
+from space.cluster.participant.guard import Guard
+from space.cluster.participant.handlers.candidates import peek
+from space.cluster.participant.participant import take_place
+from space.cluster.participant.shared_memory import Commons, share_seqs
+from space.cluster.participant.version_counters import Gauges
+from space.cluster.placement import Place
+from space.engine.dump import restate
 from space.engine.engine import Engine
-from space.engine.gauges import Gauges
-from space.engine.guard import Guard
-from space.engine.handlers.peeking import peek
-from space.engine.handlers.peers import take_place
-from space.engine.placement import Place
-from space.engine.restate import restate
+from space.engine.runtime.core import WALL_CLOCK_TOLERANCE_SECONDS
+from space.engine.runtime.effects import Effect, Image
 from space.engine.session import Session
 from space.engine.state import Space
 from space.engine.undo import can_undo, dismantle, undo

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from msgspec import DecodeError, Struct, msgpack
 
-from space.engine.effects import Effect, Image
+from space.engine.runtime.effects import Effect, Image
 from space.wire.errors import StorageError
 
 FORMAT_VERSION = 3

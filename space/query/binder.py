@@ -9,15 +9,16 @@ from itertools import groupby
 from operator import attrgetter
 from typing import Any
 
-from space.query import clauses, syntax
+from space.query import clauses
 from space.query.clauses import ALWAYS, NEVER, Clause
 from space.query.coercion import ANY, NUMBER_KINDS, coerce, coerce_whole, describe, may_spell, show
 from space.query.columns import Reader, itself
 from space.query.cost import Work
-from space.query.faults import Fault, shorten
 from space.query.keys import CONTAINERS
 from space.query.like import Pattern
-from space.query.syntax import Aggregate, Constant, Operand, Parameter, Path, Value
+from space.query.parsing import syntax
+from space.query.parsing.faults import Fault, shorten
+from space.query.parsing.syntax import Aggregate, Constant, Operand, Parameter, Path, Value
 from space.wire.errors import TooLarge
 from space.wire.limits import QUERY_COLUMNS, QUERY_CONVERTED_VALUES
 

@@ -5,23 +5,23 @@ from typing import Any
 
 from msgspec import Struct
 
-from space.query import syntax
 from space.query.binder import Build, Parameters, miscounted
 from space.query.clauses import ALWAYS, Clause
 from space.query.coercion import show
 from space.query.columns import catalog_of
 from space.query.conditions import Condition
 from space.query.cost import Cost, finish
-from space.query.faults import NOWHERE, Fault
 from space.query.keys import Getter, Predicate
-from space.query.lexer import too_many_values
 from space.query.ordering import Order, explicit_order, implied_order, sort_key
 from space.query.parsed import Parsed, Scope
+from space.query.parsing import syntax
+from space.query.parsing.faults import NOWHERE, Fault
+from space.query.parsing.lexer import too_many_values
 from space.query.paths import path_steps
 from space.query.times import TimeMismatch, time_mismatches
+from space.wire.codec.schema import Schema
 from space.wire.errors import TooLarge
 from space.wire.limits import PATTERN_CHARS, QUERY_COLUMNS, QUERY_VALUES
-from space.wire.schema import Schema
 
 _TEST_BYTES = 1000
 _VALUE_BYTES = 115

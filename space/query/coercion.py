@@ -11,10 +11,10 @@ from uuid import UUID
 
 import msgspec
 
-from space.query.faults import Fault, listed, shorten
 from space.query.keys import CONTAINERS, RANKS, plain, present
+from space.query.parsing.faults import Fault, listed, shorten
+from space.wire.codec.schema import Kind
 from space.wire.limits import ENTRY_DEPTH, INT_MAX, INT_MIN
-from space.wire.schema import Kind
 
 ANY = Kind("any", optional=True)
 CONTAINER_KINDS = frozenset({"list", "tuple", "dict", "class"})

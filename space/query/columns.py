@@ -6,7 +6,6 @@ from operator import neg
 from typing import Any
 
 from space.query.coercion import CONTAINER_KINDS, coerce, describe, unchanged_types
-from space.query.faults import NOWHERE, Fault, shorten
 from space.query.keys import (
     NULL,
     Getter,
@@ -18,10 +17,11 @@ from space.query.keys import (
     reversed_dynamic_key,
     reversed_key,
 )
+from space.query.parsing.faults import NOWHERE, Fault, shorten
+from space.query.parsing.syntax import EACH, Path, Steps, spell
 from space.query.paths import follow, path_steps
-from space.query.syntax import EACH, Path, Steps, spell
+from space.wire.codec.schema import Kind, Schema
 from space.wire.limits import NAME_CHARS
-from space.wire.schema import Kind, Schema
 
 _CACHED_SCHEMAS = 256
 _CACHED_PATHS = 256

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable
 
 from space.query.cost import PAUSE_MICROS, Cost, Work
-from space.query.faults import Fault
+from space.query.parsing.faults import Fault
 from space.wire.errors import TooLarge
 from space.wire.limits import PATTERN_CHARS
 

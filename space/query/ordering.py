@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
-from space.query import syntax
 from space.query.binder import REFERENCES
 from space.query.columns import Catalog, Reader
-from space.query.faults import Fault, shorten
 from space.query.keys import Getter
-from space.query.syntax import EACH, Path
+from space.query.parsing import syntax
+from space.query.parsing.faults import Fault, shorten
+from space.query.parsing.syntax import EACH, Path
 
 Order = list[tuple[Reader, bool]]
 """Each with whether it descends."""

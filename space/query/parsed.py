@@ -2,14 +2,14 @@
 
 from msgspec import Struct
 
-from space.query import syntax
 from space.query.binder import Binder, Build
 from space.query.clauses import ALWAYS
 from space.query.columns import Catalog, Reader, catalog_of
 from space.query.cost import Work
-from space.query.faults import Fault
-from space.query.parser import parse
-from space.wire.schema import Schema
+from space.query.parsing import syntax
+from space.query.parsing.faults import Fault
+from space.query.parsing.parser import parse
+from space.wire.codec.schema import Schema
 
 
 class Scope:

@@ -7,11 +7,11 @@ from typing import Any
 from msgspec import Struct
 
 from space.query.coercion import ANY, CONTAINER_KINDS, coerce, describe
-from space.query.faults import NOWHERE, Fault, listed, nearest, shorten
 from space.query.keys import Getter
-from space.query.parser import path_tree
-from space.query.syntax import EACH, Each, Steps, spell
-from space.wire.schema import Field, Kind, Schema, attribute
+from space.query.parsing.faults import NOWHERE, Fault, listed, nearest, shorten
+from space.query.parsing.parser import path_tree
+from space.query.parsing.syntax import EACH, Each, Steps, spell
+from space.wire.codec.schema import Field, Kind, Schema, attribute
 
 NULL_LIST = (None,)
 """The elements of a list that is itself null: a test of them is neither true nor false."""

@@ -13,11 +13,11 @@ from msgspec import Struct
 
 from space.query.binder import Parameters, value_of
 from space.query.coercion import coerce, readings
-from space.query.faults import Fault
 from space.query.keys import RANKS
-from space.query.syntax import Value
+from space.query.parsing.faults import Fault
+from space.query.parsing.syntax import Value
+from space.wire.codec.schema import Kind, KindName
 from space.wire.errors import QueryError
-from space.wire.schema import Kind, KindName
 
 Search = tuple[str, tuple[Any, ...]]
 """A query's text and parameters."""

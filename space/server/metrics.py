@@ -20,16 +20,16 @@ from prometheus_client import ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.exposition import generate_latest
 
-from space.server.access import Tokens
-from space.server.calls import Calls
+from space.server.auth import Tokens
 from space.server.driver import Driver
-from space.server.network import Endpoint, Tls
-from space.server.web import WebServer
+from space.server.listeners.network import Endpoint, Tls
+from space.server.listeners.web import WebServer
+from space.server.unary.calls import Calls
+from space.wire.codec.values import unpack
 from space.wire.commands import Stats
 from space.wire.errors import Denied, SpaceError
 from space.wire.frames import Hello
 from space.wire.results import Failure, State
-from space.wire.values import unpack
 
 log = logging.getLogger("space.server")
 

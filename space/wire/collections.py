@@ -10,10 +10,10 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct, msgpack
 
 from space.wire import limits
+from space.wire.codec.records import bulk_decoder
+from space.wire.codec.values import clip, simplified
 from space.wire.commands import Command, Delay, Limit, Seconds
 from space.wire.errors import QueryError, SchemaError
-from space.wire.records import bulk_decoder
-from space.wire.values import clip, simplified
 
 VALUES_TYPE = "\0values"
 """The type whose entries are the values of all collections. No user's type can have this name."""

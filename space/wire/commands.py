@@ -10,7 +10,7 @@ from typing import Annotated, ClassVar, Literal
 from msgspec import Meta, Struct
 
 from space.wire import limits
-from space.wire.schema import Paths, Schema
+from space.wire.codec.schema import Paths, Schema
 
 Seconds = Annotated[float, Meta(ge=0, le=limits.LONGEST_SECONDS)]
 Limit = Annotated[int, Meta(ge=0)] | None
@@ -46,7 +46,7 @@ class Query(Struct, array_like=True, gc=False):
     snapshot: bool = False
     """It was prepared for calls of every kind, so those that have no order may pass over its ORDER BY."""
     fields_checked: bool = False
-    """A router has found, in some partition, the fields that it tests for null (`engine/mistakes.py`)."""
+    """A router has found, in some partition, the fields that it tests for null (`engine/handlers/mistakes.py`)."""
 
 
 class Batch(Struct, array_like=True, gc=False):

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import DecodeError, Struct, msgpack
 
-from space.wire import limits, turns  # noqa: F401 (its commands must be among the subclasses)
+from space.wire import coordination, limits  # noqa: F401 (its commands must be among the subclasses)
 from space.wire.collections import CollectionCommand, CollectionQuestion
 from space.wire.commands import Command, Query, Question, Seconds
 from space.wire.errors import ProtocolError, TooLarge

@@ -4,9 +4,9 @@ from typing import Literal
 
 from msgspec import Struct, field
 
+from space.wire.codec.schema import Paths, Schema
 from space.wire.commands import Batch, Claim, Command, Ending, Limit, Question, Seconds, StateName, Take
 from space.wire.results import Failure
-from space.wire.schema import Paths, Schema
 
 
 class Parcel(Struct, array_like=True, gc=False):
@@ -53,7 +53,8 @@ Purpose = Literal["read", "take", "claim"]
 
 
 class Stamp(Struct, array_like=True, gc=False):
-    """Heads stand for as long as a gauge has this reading (`engine/gauges.py`), and for these seconds at most."""
+    """Heads stand for as long as a gauge has this reading (`cluster/participant/version_counters.py`), and for these
+    seconds at most."""
 
     gauge: int
     reading: int
@@ -61,7 +62,7 @@ class Stamp(Struct, array_like=True, gc=False):
 
 
 class Heads(Struct, array_like=True, gc=False):
-    """A partition's first matches. *Keys* are packed by `engine/heads.py`."""
+    """A partition's first matches. *Keys* are packed by `cluster/participant/heads.py`."""
 
     seqs: list[int]
     keys: bytes | None
@@ -90,7 +91,8 @@ class Lanes(Struct, array_like=True, gc=False):
 
 
 class BlockNews(Struct, array_like=True, gc=False):
-    """Changes to a router's list of the accounts that are used up (`engine/blocks.py`). Both are keys."""
+    """Changes to a router's list of the accounts that are used up (`cluster/participant/throttled.py`). Both are
+    keys."""
 
     token: int
     blocked: bytes

@@ -5,9 +5,9 @@ from typing import TypeVar
 
 from msgspec import Struct
 
+from space.wire.codec.schema import Schema
 from space.wire.errors import ERROR_CLASSES, SpaceError, Unavailable
 from space.wire.limits import REASON_CHARS
-from space.wire.schema import Schema
 
 T = TypeVar("T")
 

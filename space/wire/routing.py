@@ -11,8 +11,8 @@ from zlib import crc32
 
 from msgspec import Struct
 
+from space.wire.codec.schema import KindName
 from space.wire.commands import Change, Claim, Clear, Count, Read, Revive, Scan, Take
-from space.wire.schema import KindName
 
 IN_QUERY_ORDER = (Read, Take, Claim)
 IN_WRITE_ORDER = (Count, Scan, Change, Clear, Revive)

@@ -54,7 +54,7 @@ def ensure_user_token() -> str:
 
 def _create(path: Path) -> None:
     """Servers that start together must agree, so the file appears whole, and the first to appear stays."""
-    from space.wire.files import write_durably
+    from space.system.files import write_durably
 
     path.parent.mkdir(0o700, parents=True, exist_ok=True)
     draft = path.with_name(f".draft-{secrets.token_hex(8)}")

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import psutil
 
-from space.server.partitioned_folder import partition_folder
+from space.server.launch.folder import partition_folder
 
 
 @contextmanager

@@ -19,8 +19,8 @@ import trustme
 
 from space_client import Unavailable
 from tests.chaos import workload
-from tests.cluster.three_nodes import PATIENCE_SECONDS, REGISTERS, Cluster, Register
 from tests.support import eventually
+from tests.support.three_nodes import PATIENCE_SECONDS, REGISTERS, Cluster, Register
 
 HOSTS = ["10.74.10.1", "10.74.10.2", "10.74.10.3"]
 

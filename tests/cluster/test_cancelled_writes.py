@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from space.cluster import router
+from space.cluster.router import router
 from space.wire.routing import stable_hash
 from space_client import aio, entry
 

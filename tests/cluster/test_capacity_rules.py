@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 import pytest
 
-from space.cluster.writing.applicants import Applicant
-from space.engine.draft import Draft
+from space.cluster.coordinator.pending_writes import Applicant
+from space.engine.writes.write_set import Draft
+from space.wire.codec.schema import Schema
+from space.wire.codec.values import pack
 from space.wire.commands import Batch, Define, Regulate, Take, Write
-from space.wire.schema import Schema
-from space.wire.values import pack
 from space_client import Full, aio, entry
-from tests.cluster.routers import Caller, Grid
 from tests.support.raw import query
+from tests.support.routers import Caller, Grid
 
 
 @entry(id="id")

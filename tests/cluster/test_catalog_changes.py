@@ -9,17 +9,17 @@ from types import SimpleNamespace
 
 import pytest
 
-from space.engine.catalog import declared
-from space.engine.handlers import changes, vouching
-from space.engine.table import Table
+from space.cluster.participant.handlers import catalog_changes, catalog_leases
+from space.engine.storage.catalog import declared
+from space.engine.storage.table import Table
+from space.wire.codec.schema import Schema
+from space.wire.codec.values import pack
 from space.wire.commands import Batch, Claim, Define, DropIndex, DropType, Regulate, Write
 from space.wire.results import Entries, Failure
-from space.wire.schema import Schema
-from space.wire.values import pack
 from space_client import Conflict
-from tests.cluster.routers import Caller, Grid
 from tests.support import eventually
 from tests.support.raw import query
+from tests.support.routers import Caller, Grid
 
 BASE = Schema("Base", hashed=(("k",),))
 SUB = Schema("Sub", bases=("Base",), id="id")
@@ -27,12 +27,12 @@ SUB = Schema("Sub", bases=("Base",), id="id")
 
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
-    monkeypatch.setattr(vouching, "LEASE_SECONDS", 0.05)
-    monkeypatch.setattr("space.cluster.mirror.TRUST_SECONDS", 0.045)
-    monkeypatch.setattr("space.cluster.mirror.RETRY_SECONDS", 0.005)
-    monkeypatch.setattr("space.cluster.changes.SWEEP_SECONDS", 0.01)
-    monkeypatch.setattr(changes, "CHECK_SECONDS", 0.005)
-    monkeypatch.setattr(changes, "RESEND_SECONDS", 0.01)
+    monkeypatch.setattr(catalog_leases, "LEASE_SECONDS", 0.05)
+    monkeypatch.setattr("space.cluster.router.catalog_cache.TRUST_SECONDS", 0.045)
+    monkeypatch.setattr("space.cluster.router.catalog_cache.RETRY_SECONDS", 0.005)
+    monkeypatch.setattr("space.cluster.coordinator.catalog_changes.SWEEP_SECONDS", 0.01)
+    monkeypatch.setattr(catalog_changes, "CHECK_SECONDS", 0.005)
+    monkeypatch.setattr(catalog_changes, "RESEND_SECONDS", 0.01)
 
 
 def caller_at(grid, at, name):
@@ -40,12 +40,12 @@ def caller_at(grid, at, name):
 
 
 def catalogs(grid):
-    return [{topic: dict(space.core.notes[topic]) for topic in vouching.CATALOG_TOPICS} for space in grid.spaces]
+    return [{topic: dict(space.core.notes[topic]) for topic in catalog_leases.CATALOG_TOPICS} for space in grid.spaces]
 
 
 async def settled(grid):
     async with asyncio.timeout(20):
-        while grid.busy or grid.spaces[0].core.notes[changes.CHANGE_TOPIC]:
+        while grid.busy or grid.spaces[0].core.notes[catalog_changes.CHANGE_TOPIC]:
             await asyncio.sleep(0.005)
     first, *others = catalogs(grid)
     assert all(other == first for other in others)

@@ -14,8 +14,8 @@ from space.cluster.nodes.blocks import StreamFiles, records
 from space.cluster.nodes.nats_server import USER, server_name
 from space.journal.streams import Nats, Stream
 from space_client import Unavailable, connect, entry
-from tests.cluster.three_nodes import PATIENCE_SECONDS, Cluster
 from tests.support import eventually
+from tests.support.three_nodes import PATIENCE_SECONDS, Cluster
 
 BLOCKS = "nats/jetstream/$G/streams/partition0/msgs"
 FILES = {

@@ -14,7 +14,7 @@ from contextlib import suppress
 import pytest
 
 from tests.chaos import workload
-from tests.cluster.three_nodes import Cluster
+from tests.support.three_nodes import Cluster
 
 SHORT = ["kill", "freeze_owner", "kill_all"]
 LONG = ["kill", "stop", "freeze_owner", "freeze_node", "kill_all"] * 4

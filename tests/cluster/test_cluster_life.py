@@ -14,9 +14,9 @@ import pytest
 from space.cluster.nodes.layout import NATS_OFFSET
 from space_client import Denied, StorageError, Unavailable, connect, entry
 from tests.chaos.workload import ROOT
-from tests.cluster.three_nodes import PATIENCE_SECONDS, REGISTERS, Cluster, RawPeer, Register
 from tests.support import eventually
 from tests.support.server import SPACE, clean_environment
+from tests.support.three_nodes import PATIENCE_SECONDS, REGISTERS, Cluster, RawPeer, Register
 
 pytestmark = pytest.mark.timeout(300)
 
@@ -141,7 +141,7 @@ def test_holds_outlast_the_loss_of_a_node_but_not_of_their_client(tmp_path):
         node.kill()
         eventually(lambda: node.address not in " ".join(cluster.owners()), PATIENCE_SECONDS)
         program = (
-            "import os, sys; from space_client import connect; from tests.cluster.three_nodes import Register;"
+            "import os, sys; from space_client import connect; from tests.support.three_nodes import Register;"
             "space = connect(sys.argv[1]); claim = space.claim(Register); os._exit(claim.entry.id)"
         )
         assert subprocess.run([sys.executable, "-c", program, cluster.address], cwd=ROOT).returncode == 0

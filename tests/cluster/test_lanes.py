@@ -19,10 +19,10 @@ from msgspec import structs
 import space_client
 from space.wire.routing import stable_hash
 from space_client import Denied, HoldLost, Unavailable, aio, entry
-from tests.sdk.conftest import connect, sdk  # noqa: F401
-from tests.sdk.support import Note, Proxy, background, run_program, waiting
 from tests.support import Server, eventually
-from tests.support.lanes import doors_of, eager_lanes, pid_of, stopped
+from tests.support.direct import doors_of, eager_lanes, pid_of, stopped
+from tests.support.entries import Note, Proxy, background, run_program, waiting
+from tests.support.interfaces import connect, sdk  # noqa: F401
 
 PARTITIONS = 3
 TENANTS = [

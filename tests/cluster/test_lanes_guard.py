@@ -7,15 +7,15 @@ import grpc
 import pytest
 
 from space.wire import commands, peers
+from space.wire.codec.schema import Schema
+from space.wire.codec.values import pack
 from space.wire.collections import CollectionKind, Push
 from space.wire.commands import Batch, Claim, Ending, Finish, Get, Take, Write
 from space.wire.routing import stable_hash
-from space.wire.schema import Schema
-from space.wire.values import pack
 from space_client import connect
-from tests.sdk.support import background
 from tests.support import Server, eventually
-from tests.support.lanes import doors_of, pid_of, stopped
+from tests.support.direct import doors_of, pid_of, stopped
+from tests.support.entries import background
 from tests.support.raw import RawSocket, channel_to, query
 from tests.support.server import free_port
 

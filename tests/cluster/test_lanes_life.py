@@ -11,10 +11,10 @@ import pytest
 import space_client
 from space_client import Unavailable, aio
 from tests.cluster.test_lanes import MINE, PARTITIONS, TENANTS, A, B, Job, eager, learn, server, shared  # noqa: F401
-from tests.sdk.conftest import connect, sdk  # noqa: F401
-from tests.sdk.support import background, waiting
 from tests.support import eventually
-from tests.support.lanes import pid_of, stopped
+from tests.support.direct import pid_of, stopped
+from tests.support.entries import background, waiting
+from tests.support.interfaces import connect, sdk  # noqa: F401
 
 PATIENCE_SECONDS = 5
 

@@ -20,7 +20,7 @@ from space.wire.routing import stable_hash
 from space.wire.space_pb2_grpc import SpaceStub
 from space_client import QueryError, SchemaError, aio, connect, entry
 from tests.support import eventually
-from tests.support.lanes import eager_lanes
+from tests.support.direct import eager_lanes
 from tests.support.raw import RawSocket, channel_to, query
 
 

@@ -12,8 +12,8 @@ import pytest
 
 from space_client import Full, JobFailed, QueryError, SpaceError, aio, connect, entry
 from tests.cluster.test_partitions_life import children_of, restore
-from tests.cluster.three_nodes import Cluster
 from tests.support import Server, eventually
+from tests.support.three_nodes import Cluster
 
 
 @entry(id="id")

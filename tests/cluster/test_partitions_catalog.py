@@ -8,23 +8,23 @@ from types import SimpleNamespace
 
 import pytest
 
-from space.cluster import mirror
-from space.engine.handlers import vouching
+from space.cluster.participant.handlers import catalog_leases
+from space.cluster.router import catalog_cache
+from space.wire.codec.schema import Schema
+from space.wire.codec.values import pack
 from space.wire.commands import Batch, Claim, Count, Define, Regulate, Write
-from space.wire.schema import Schema
-from space.wire.values import pack
 from space_client import entry
-from tests.cluster.routers import Caller, Grid, Wire
 from tests.support import eventually
 from tests.support.raw import query
+from tests.support.routers import Caller, Grid, Wire
 
 JOBS = [Batch("Job", [pack({"id": id}) for id in range(9)])]
 
 
 @pytest.fixture
 def grid(monkeypatch):
-    monkeypatch.setattr(vouching, "LEASE_SECONDS", 0.3)
-    monkeypatch.setattr(mirror, "TRUST_SECONDS", 0.27)
+    monkeypatch.setattr(catalog_leases, "LEASE_SECONDS", 0.3)
+    monkeypatch.setattr(catalog_cache, "TRUST_SECONDS", 0.27)
     return Grid(random.Random(0))
 
 
@@ -86,7 +86,7 @@ def test_any_partition_can_vouch_for_a_copy(grid):
 
 
 def test_a_change_does_not_wait_out_the_lease_of_a_router_that_listens(grid, monkeypatch):
-    monkeypatch.setattr(vouching, "LEASE_SECONDS", 1000)
+    monkeypatch.setattr(catalog_leases, "LEASE_SECONDS", 1000)
 
     async def scenario():
         one, other = caller_at(grid, 0), caller_at(grid, 1)

@@ -9,16 +9,16 @@ from itertools import count
 import pytest
 from msgspec import structs
 
-from space.cluster.router import Router
-from space.engine.placement import Place
+from space.cluster.placement import Place
+from space.cluster.router.router import Router
 from space.journal.memory import NoJournal
 from space.partition.partition import Partition
 from space.wire import limits
+from space.wire.codec.schema import Schema
+from space.wire.codec.values import pack, unpack
 from space.wire.commands import Batch, Begin, Claim, Clear, Commit, Define, Ending, Finish, Read, Take, Write
 from space.wire.frames import Frame, Hello, decode_frame, encode
 from space.wire.results import Failure
-from space.wire.schema import Schema
-from space.wire.values import pack, unpack
 from tests.support.raw import query
 
 PARTITIONS = 4

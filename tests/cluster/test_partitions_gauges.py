@@ -10,21 +10,21 @@ from dataclasses import dataclass
 
 import pytest
 
-from space.cluster.router import Router
-from space.engine.gauges import GAUGES
-from space.engine.placement import Place
+from space.cluster.participant.version_counters import GAUGES
+from space.cluster.placement import Place
+from space.cluster.router.router import Router
 from space.journal.memory import NoJournal
 from space.partition.partition import Partition
-from space.server.partitioned_commons import MappedCommons, all_gauges, create_commons
+from space.server.launch.mapped_memory import MappedCommons, all_gauges, create_commons
+from space.wire.codec.schema import Schema
+from space.wire.codec.values import pack
 from space.wire.commands import Batch, Bye, Claim, Define, Ending, Finish, Take, Write
 from space.wire.frames import Frame, Hello
 from space.wire.peers import Peek
-from space.wire.schema import Schema
-from space.wire.values import pack
 from space_client import connect, entry
 from tests.cluster.test_partitions_cuts import Peers, ids_in
 from tests.support import eventually
-from tests.support.lanes import pid_of
+from tests.support.direct import pid_of
 from tests.support.raw import query
 
 URGENT = "ORDER BY priority"

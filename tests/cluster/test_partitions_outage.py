@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import psutil
 import pytest
 
-from space.engine.placement import stable_hash
+from space.cluster.placement import stable_hash
 from space_client import HoldLost, Unavailable, connect, entry
 from tests.cluster.outages import down
 from tests.support import eventually

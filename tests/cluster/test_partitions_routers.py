@@ -7,9 +7,11 @@ from itertools import count
 
 import pytest
 
-from space.cluster.routes import watching
-from space.engine.parcels import OUTBOX_TOPIC
-from space.engine.placement import Placement
+from space.cluster.participant.outbox import OUTBOX_TOPIC
+from space.cluster.placement import Placement
+from space.cluster.router.routes import watching
+from space.wire.codec.schema import Schema
+from space.wire.codec.values import pack, unpack
 from space.wire.commands import (
     Backup,
     Batch,
@@ -27,11 +29,9 @@ from space.wire.commands import (
     Write,
 )
 from space.wire.results import spread
-from space.wire.schema import Schema
-from space.wire.values import pack, unpack
-from tests.cluster.routers import Caller, Grid, Wire
 from tests.cluster.test_partitions_cuts import ids_in, rows
 from tests.support.raw import query
+from tests.support.routers import Caller, Grid, Wire
 
 SEEDS = [*range(3), *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(3, 100))]
 CAPACITY = 6

@@ -14,20 +14,20 @@ from uuid import UUID
 
 import pytest
 
-from space.engine.handlers import turns
-from space.engine.heads import pack_keys, unpack_keys
+from space.cluster.participant.handlers import locks
+from space.cluster.participant.heads import pack_keys, unpack_keys
 from space.query import NULL
+from space.wire.codec.schema import Schema, shape_of
+from space.wire.codec.values import pack
 from space.wire.commands import Batch, Cancel, Claim, Ending, Finish, Query, Take, Write
 from space.wire.frames import encode
 from space.wire.peers import Pick
-from space.wire.schema import Schema, shape_of
-from space.wire.values import pack
 from space_client import aio, connect, entry
 from space_client.pools import foreman
-from tests.cluster.routers import Caller, Grid, Wire
 from tests.cluster.test_partitions_routers import SEEDS, regulated, tables
 from tests.support import eventually
 from tests.support.raw import query
+from tests.support.routers import Caller, Grid, Wire
 
 
 @entry(id="id", ordered=["priority"])
@@ -313,7 +313,7 @@ def test_a_pool_ends_each_hold_with_few_endings(space, monkeypatch):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_concurrency_is_never_passed_while_routers_race_and_die(monkeypatch, seed, per, turn_seconds):
     """With turns of no length, every router is taken for stuck, and all deal at once."""
-    monkeypatch.setattr(turns, "TURN_SECONDS", turn_seconds)
+    monkeypatch.setattr(locks, "TURN_SECONDS", turn_seconds)
     finished, most = [], []
 
     async def work(caller, order):

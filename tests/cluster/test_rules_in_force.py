@@ -6,15 +6,15 @@ from dataclasses import dataclass
 import pytest
 from msgspec import msgpack
 
-from space.engine.effects import Image
-from space.engine.rules import RULES_TOPIC
+from space.engine.runtime.effects import Image
 from space.engine.session import Session
 from space.engine.state import HANDLERS, Space
-from space.server.unary_values import plain_dict
+from space.engine.storage.rules import RULES_TOPIC
+from space.server.unary.values import plain_dict
 from space.wire import limits
 from space.wire import space_pb2 as pb
+from space.wire.codec.schema import Schema
 from space.wire.commands import Define
-from space.wire.schema import Schema
 from space.wire.space_pb2_grpc import SpaceStub
 from space_client import QueryError, connect, entry
 from tests.support.raw import channel_to

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 
 import pytest
 
-from space.cluster.taking.rations import Rations
-from space.engine import blocks
-from space.engine.regulator import Regulator
+from space.cluster.coordinator.permits import Rations
+from space.cluster.participant import throttled
+from space.engine.storage.limiter import Regulator
+from space.wire.codec.schema import Schema
+from space.wire.codec.values import pack, unpack
 from space.wire.commands import Batch, Claim, Define, Ending, Finish, Regulate, Write
-from space.wire.schema import Schema
-from space.wire.values import pack, unpack
 from space_client import Full, connect, entry
-from tests.cluster.routers import Caller, Grid
 from tests.support.raw import query
+from tests.support.routers import Caller, Grid
 
 VALUES = 40
 
@@ -58,7 +58,7 @@ def test_a_claim_across_partitions_does_not_step_over_throttled_values(monkeypat
 
 @pytest.mark.parametrize("releases_kept", [1, 100])
 def test_a_value_is_free_as_soon_as_its_hold_has_ended(monkeypatch, releases_kept):
-    monkeypatch.setattr(blocks, "RELEASES_KEPT", releases_kept)
+    monkeypatch.setattr(throttled, "RELEASES_KEPT", releases_kept)
     grid = Grid(random.Random(1))
 
     async def scenario():

@@ -12,10 +12,10 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from space_client import connect
-from tests.cluster.three_nodes import REGISTERS, Cluster
 from tests.server.test_metrics import scrape
 from tests.support.dashboard import bury, dashboard
 from tests.support.server import SPACE, free_port
+from tests.support.three_nodes import REGISTERS, Cluster
 
 MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
 

@@ -1,7 +1,8 @@
 import pytest
 
-from space.engine import access, planner, shelf
-from space.engine.shelf import Shelf
+from space.engine.planning import access, planner
+from space.engine.storage import state_store
+from space.engine.storage.state_store import Shelf
 from space.index import keyed, ordered, pages, seqs, sharded
 from space_client import connect
 
@@ -42,7 +43,7 @@ def tiny(monkeypatch):
         (sharded, "RESIZE_RATIO", 1),
         (sharded, "SLOTS", 7),
         (sharded, "FEWEST_SLOTS", 2),
-        (shelf, "SLICE_ENTRIES", 16),
+        (state_store, "SLICE_ENTRIES", 16),
         (planner, "SLICE_ENTRIES", 16),
         (planner, "FEW_CANDIDATES", 4),
         (access, "MANY_KEYS", 20),

@@ -7,17 +7,19 @@ from itertools import count
 import pytest
 from msgspec import msgpack
 
-from space.engine import budget, bulk_steps, clients
-from space.engine.bulk import DECISION_TOPIC, SLICE_TOPIC
+from space.engine import clients
+from space.engine.runtime import budget
+from space.engine.writes import bulk_steps
+from space.engine.writes.bulk import DECISION_TOPIC, SLICE_TOPIC
 from space.journal.sqlite import SqliteJournal
 from space.partition.backups import restore
 from space.partition.partition import Partition
 from space.wire import commands, limits
+from space.wire.codec.schema import Schema
+from space.wire.codec.values import pack
 from space.wire.errors import SpaceError, StorageError
 from space.wire.frames import Frame, Hello, encode
 from space.wire.results import Data, Entries, Failure
-from space.wire.schema import Schema
-from space.wire.values import pack
 from space_client import Conflict, SchemaError, connect, entry
 
 SIZE = 60

@@ -6,9 +6,9 @@ import msgspec
 import pytest
 
 from space.partition import partition
-from space.wire.rows import validate
-from space.wire.schema import Field, Kind, Schema
-from space.wire.values import pack
+from space.wire.codec.rows import validate
+from space.wire.codec.schema import Field, Kind, Schema
+from space.wire.codec.values import pack
 from space_client import SchemaError, TooLarge, connect, entry
 
 

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import msgspec
 import pytest
 
-from space.engine import access, waitlist
-from space.engine.filters import Filter
+from space.engine.indexing.filters import Filter
+from space.engine.planning import access
+from space.engine.storage import waiters
 from space.index.keyed import HashIndex
 from space_client import aio, entry
 
@@ -112,12 +113,12 @@ def test_busy_groups_cost_a_take_nothing(space, examined):
 )
 def test_a_write_does_not_test_ten_thousand_waiters(monkeypatch, query):
     tests = []
-    crowd = waitlist.Crowd
+    crowd = waiters.Crowd
 
     def counting(line, matches, *rest):
         return crowd(line, lambda record: tests.append(1) or matches(record), *rest)
 
-    monkeypatch.setattr(waitlist, "Crowd", counting)
+    monkeypatch.setattr(waiters, "Crowd", counting)
 
     async def scenario():
         async with aio.connect("memory:") as space:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from space.engine import versions
+from space.engine.storage import versions
 from space.wire import limits
 from space_client import connect, entry
 

@@ -5,7 +5,7 @@ import asyncio
 import msgspec
 import pytest
 
-from space.engine import access, coverage, queries
+from space.engine.planning import access, coverage, queries
 from space_client import QueryError, aio, entry
 
 

@@ -8,14 +8,16 @@ from uuid import UUID
 
 import pytest
 
-from space.engine import budget, views, watch
-from space.engine.budget import Budget
-from space.engine.identity import Identity
-from space.engine.sieve import Sieve
+from space.engine.indexing import views
+from space.engine.indexing.predicate_index import Sieve
+from space.engine.queueing import watch
+from space.engine.runtime import budget
+from space.engine.runtime.budget import Budget
+from space.engine.storage.identity import Identity
 from space.query import binder, clauses, like, prepare
 from space.query.cost import finish
 from space.wire import limits
-from space.wire.schema import Schema
+from space.wire.codec.schema import Schema
 from space_client import QueryError, TooLarge, aio, connect
 from tests.query.generate import Generator
 from tests.query.samples import TYPED, bind, records_of

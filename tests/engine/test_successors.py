@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from space.engine import uniqueness
+from space.engine.storage import uniqueness
 from space_client import Conflict, entry
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from space.engine.regulator import BURST_SECONDS, Regulator
+from space.engine.storage.limiter import BURST_SECONDS, Regulator
 from space_client import connect, entry
 
 URGENT = "ORDER BY priority"

@@ -6,7 +6,7 @@ from itertools import count
 
 import pytest
 
-from space.engine.transaction_state import Transaction
+from space.engine.writes.transaction_state import Transaction
 from space_client import Full, connect, entry
 
 

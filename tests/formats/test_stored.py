@@ -10,7 +10,7 @@ from typing import get_args
 import pytest
 from msgspec import msgpack
 
-from space.engine.effects import Effect, Handed, Put
+from space.engine.runtime.effects import Effect, Handed, Put
 from space.journal.sqlite import SqliteJournal
 from space.partition.records import FORMAT_VERSION, Record, Replay
 from space_client import Conflict, connect

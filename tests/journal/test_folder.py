@@ -13,7 +13,7 @@ import pytest
 from space.journal import files
 from space.journal.lock import FolderLock
 from space.journal.sqlite import SqliteJournal
-from space.wire import disk
+from space.system import disk
 from space.wire.errors import StorageError
 from space_client import connect
 

@@ -7,10 +7,10 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from itertools import count, islice
 
+from space.wire.codec.values import pack
 from space.wire.commands import Batch, Ping, Query, Take, Write
 from space.wire.frames import Frame, encode
 from space.wire.results import Failure
-from space.wire.values import pack
 from space_client import Lagged, entry
 from tests.support.raw import RawSocket, query
 

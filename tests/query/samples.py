@@ -1,9 +1,9 @@
 """The schema of the generator's entries, and short ways to run a query over records."""
 
 from space.query import prepare, prepare_select, split_template
-from space.wire import values
-from space.wire.rows import RowCodec
-from space.wire.schema import Field, Kind, Schema
+from space.wire.codec import values
+from space.wire.codec.rows import RowCodec
+from space.wire.codec.schema import Field, Kind, Schema
 
 from .generate import as_dict
 

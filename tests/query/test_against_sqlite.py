@@ -3,8 +3,8 @@
 import pytest
 
 from space.query import NULL, Column, prepare_select
-from space.wire.rows import RowCodec
-from space.wire.values import pack
+from space.wire.codec.rows import RowCodec
+from space.wire.codec.values import pack
 
 from .generate import Generator, Oracle, as_dict, assert_same_rows
 from .samples import OPEN, ORDERED, TYPED, bind, records_of, rows_of, run

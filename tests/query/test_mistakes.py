@@ -8,7 +8,7 @@ from typing import Any
 import pytest
 
 from space_client import QueryError, connect, entry
-from tests.sdk.conftest import address, directly  # noqa: F401
+from tests.support.interfaces import address, directly  # noqa: F401
 
 NOON = datetime(2021, 6, 1, 12, tzinfo=UTC)
 

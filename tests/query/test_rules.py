@@ -9,10 +9,10 @@ import pytest
 from sortedcontainers import SortedList
 
 from space.query import EACH, NULL, TOP, Column, Condition, Parsed, canonical, path_steps, prepare_select
-from space.query.accumulators import CHUNK_ROWS
 from space.query.cost import finish
-from space.query.tables import FIRST_PART_KEYS
-from space.wire.schema import Field, Kind, Schema
+from space.query.select.accumulators import CHUNK_ROWS
+from space.query.select.tables import FIRST_PART_KEYS
+from space.wire.codec.schema import Field, Kind, Schema
 
 from .generate import POOLS, Generator
 from .samples import OPEN, TYPED, bind, fields, positions, records_of, select

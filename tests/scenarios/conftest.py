@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.sdk.conftest import address, connect, other, space  # noqa: F401
+from tests.support.interfaces import address, connect, other, space  # noqa: F401
 
 
 @pytest.fixture(params=[("blocking", "socket"), ("asyncio", "grpc"), ("blocking", "embedded")], ids="-".join)

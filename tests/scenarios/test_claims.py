@@ -8,7 +8,7 @@ import pytest
 
 import space_client
 from space_client import Conflict, Full, HoldLost, Reject, entry
-from tests.sdk.support import Note, Order, background, ids
+from tests.support.entries import Note, Order, background, ids
 from tests.support.waiting import eventually
 
 

@@ -11,13 +11,14 @@ from typing import Any, Literal
 import pytest
 
 import space_client
-from space.engine.planner import Plan
-from space.engine.selection import Part
+from space.engine.planning.planner import Plan
+from space.engine.planning.selection import Part
 from space.engine.session import FEW_UNREADABLE, Session
-from space.engine.table import Table
+from space.engine.storage.table import Table
 from space.journal.sqlite import SqliteJournal
 from space.partition import backups
-from space.wire import limits, rows
+from space.wire import limits
+from space.wire.codec import rows
 from space_client import Conflict, Full, QueryError, SchemaError, TooLarge, entry
 from tests.scenarios.test_versions import defaulted, version
 from tests.support.waiting import eventually

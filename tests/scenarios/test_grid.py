@@ -7,7 +7,7 @@ import pytest
 
 from space.wire import limits
 from space_client import Conflict, Lagged, QueryError, SchemaError, connect, entry
-from tests.sdk.support import Order, Proxy, background, ids
+from tests.support.entries import Order, Proxy, background, ids
 
 
 @dataclass

@@ -10,7 +10,7 @@ import pytest
 import space_client
 from space.wire import limits
 from space_client import Conflict, entry
-from tests.sdk.support import background, waiting
+from tests.support.entries import background, waiting
 
 
 @pytest.fixture(params=[("blocking", "socket"), ("blocking", "4 partitions")], ids=lambda way: way[1])

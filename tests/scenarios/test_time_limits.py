@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from space.engine import shelf
+from space.engine.storage import state_store
 from space_client import connect, entry
 from tests.support import eventually
 
@@ -15,7 +15,7 @@ class Lap:
 
 
 def test_only_the_first_of_a_group_pays_wherever_a_slice_ends(monkeypatch):
-    monkeypatch.setattr(shelf, "SLICE_ENTRIES", 1)
+    monkeypatch.setattr(state_store, "SLICE_ENTRIES", 1)
     with connect("memory:") as space:
         space.regulate(Lap, backoff=0)
         space.write_many([Lap(1), Lap(2)])

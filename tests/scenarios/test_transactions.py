@@ -4,7 +4,7 @@ import pytest
 
 from space.wire import limits
 from space_client import Conflict, SchemaError, connect, entry
-from tests.sdk.support import Note, Order, background, ids
+from tests.support.entries import Note, Order, background, ids
 
 
 @entry(id="id", unique=["email"], version="version")

@@ -9,7 +9,7 @@ import pydantic
 import pytest
 
 from space_client import Conflict, SchemaError, entry
-from tests.sdk.support import ids
+from tests.support.entries import ids
 from tests.support.waiting import eventually
 
 

@@ -8,8 +8,8 @@ import trustme
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 
-from space.server.access import Tokens
-from space.server.network import CannotServe, Endpoint, Tls
+from space.server.auth import Tokens
+from space.server.listeners.network import CannotServe, Endpoint, Tls
 from space.wire import space_pb2
 from space.wire.commands import Stats
 from space.wire.frames import Hello, encode

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import psutil
 import pytest
 
-from space.server.conversation import GREETING_SECONDS
+from space.server.listeners.conversation import GREETING_SECONDS
 from space.wire import limits
 from space.wire.commands import Count, Read, Stats, Take
 from space.wire.frames import LENGTH, Frame, Hello, encode
@@ -217,7 +217,9 @@ def test_a_frozen_grpc_client_is_noticed(space, one_server):
 
 
 def test_a_connection_that_never_greets_is_closed(door, start_server):
-    shorten = "import runpy, sys, space.server.conversation as c; c.GREETING_SECONDS = 0.2; del sys.argv[:3]; "
+    shorten = (
+        "import runpy, sys, space.server.listeners.conversation as c; c.GREETING_SECONDS = 0.2; del sys.argv[:3]; "
+    )
     server = start_server(
         data=None, prefix=[sys.executable, "-c", shorten + "runpy.run_module('space_console', run_name='__main__')"]
     )

@@ -4,7 +4,7 @@ import psutil
 import pytest
 
 from space.partition import ceiling
-from space.server.partitioned import PROCESS_BYTES
+from space.server.launch.supervisor import PROCESS_BYTES
 from space.wire.limits import MEMORY_CEILING_FRACTION, MIB
 from space_client import connect
 

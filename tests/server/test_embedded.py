@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import pytest
 
 from space.journal.sqlite import SqliteJournal
-from space.server.embedded import Embedded
+from space.server.listeners.embedded import Embedded
 from space.wire.commands import Stats
 from space.wire.frames import Frame, Hello
 from space.wire.limits import MIB

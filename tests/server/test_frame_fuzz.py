@@ -7,9 +7,9 @@ from collections import Counter
 import pytest
 
 from space.wire import commands
+from space.wire.codec.schema import Field, Kind, Schema
 from space.wire.errors import ProtocolError
 from space.wire.frames import COMMANDS, Frame, Hello, decode_frame, decode_hello, encode
-from space.wire.schema import Field, Kind, Schema
 
 QUERY = encode(commands.Query("Order", where="priority < 3"))
 BATCH = commands.Batch("Order", [b"\x80", b"\x81\xa1a\x01"], ttl=1.5)

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from space.server import garbage
+from space.server.launch import garbage
 
 
 class Cycle:

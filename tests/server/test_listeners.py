@@ -14,7 +14,7 @@ from space.wire import limits, space_pb2
 from space.wire.frames import LENGTH
 from space.wire.space_pb2_grpc import SpaceStub
 from space_client import Unavailable, connect
-from tests.sdk.support import Note, background
+from tests.support.entries import Note, background
 from tests.support.raw import RawSocket, channel_to
 from tests.support.server import free_port
 from tests.support.waiting import eventually

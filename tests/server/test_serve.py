@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import pytest
 from click.testing import CliRunner
 
-from space.server import process
+from space.server.launch import single
 from space.wire.limits import KIB, MIB
 from space_client import Full, StorageError, Unavailable, connect, entry
 from space_console.main import main
@@ -48,7 +48,7 @@ def test_help_loads_neither_the_server_nor_the_sdk():
     ],
 )
 def test_bad_settings_get_a_sentence(args, code, message, monkeypatch):
-    monkeypatch.setattr(process.Endpoint, "check_free", lambda _: pytest.fail("it went on to listen"))
+    monkeypatch.setattr(single.Endpoint, "check_free", lambda _: pytest.fail("it went on to listen"))
     result = CliRunner().invoke(main, ["serve", "--memory", *args])
     assert (result.exit_code, message in result.output) == (code, True), result.output
 

@@ -10,7 +10,7 @@ import grpc
 import pytest
 from grpc import StatusCode
 
-from space.server.unary_values import fill, plain, plain_dict
+from space.server.unary.values import fill, plain, plain_dict
 from space.wire import space_pb2 as pb
 from space.wire.space_pb2_grpc import SpaceStub
 from space_client import connect, entry

@@ -15,9 +15,9 @@ from space.wire.frames import encode
 from space.wire.results import Failure
 from space.wire.space_pb2_grpc import SpaceStub
 from space_client import Denied, Unavailable, connect
-from space_client.links import stream
-from tests.sdk.support import Note, Proxy
-from tests.support.lanes import doors_of
+from space_client.transport.links import stream
+from tests.support.direct import doors_of
+from tests.support.entries import Note, Proxy
 from tests.support.raw import RawStream, channel_to
 from tests.support.server import SPACE, clean_environment, free_port
 from tests.support.waiting import eventually

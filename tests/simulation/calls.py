@@ -5,10 +5,10 @@ from itertools import count
 from msgspec import msgpack
 
 from space.wire import commands
+from space.wire.codec.schema import Schema
+from space.wire.codec.values import pack
 from space.wire.commands import Ending, Query
 from space.wire.results import spread
-from space.wire.schema import Schema
-from space.wire.values import pack
 from tests.simulation.model import TYPES, Row, Search, identity
 from tests.simulation.ops import FIELDS, SCHEMAS, Op, batch, claims_of, query, rows_of, table_of
 

@@ -1,9 +1,9 @@
 """Random calls about schema changes, futures, subscriptions and collections."""
 
 from space.wire import collections, commands
+from space.wire.codec.values import pack, unpack
 from space.wire.collections import CollectionKind, decode_items, decode_pushed
 from space.wire.results import spread
-from space.wire.values import pack, unpack
 from tests.simulation.calls import Caller
 from tests.simulation.ops import NEW_SCHEMAS, Op, batch, claims_of, query, rows_of
 

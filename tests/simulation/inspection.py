@@ -5,8 +5,8 @@ from itertools import chain, compress
 
 from msgspec import msgpack
 
-from space.engine.dealer import Dealer
-from space.engine.runs import DELAYED, DONE, HELD, PLAIN, READY, in_play, timer_of
+from space.engine.queueing.fair_queue import Dealer
+from space.engine.storage.runs import DELAYED, DONE, HELD, PLAIN, READY, in_play, timer_of
 from space.index.keyed import OrderedIndex
 from space.partition.records import Replay
 from space.wire.collections import decode_items

@@ -2,11 +2,11 @@
 
 from msgspec import msgpack, structs
 
+from space.wire.codec.schema import Field, Kind, Schema, shape_of
+from space.wire.codec.values import pack, unpack
 from space.wire.commands import Batch, Query
 from space.wire.results import Failure, Refusals, spread
-from space.wire.schema import Field, Kind, Schema, shape_of
-from space.wire.values import pack, unpack
-from space_client.conversation import Call
+from space_client.transport.conversation import Call
 from tests.simulation.inspection import to_row
 from tests.simulation.model import Row, class_of
 

@@ -13,11 +13,12 @@ from itertools import product
 from math import inf
 from unittest.mock import patch
 
-from space.engine import bulk, clients
+from space.engine import clients
+from space.engine.writes import bulk
 from space.wire import commands
+from space.wire.codec.values import pack
 from space.wire.results import Failure
-from space.wire.values import pack
-from space_client.conversation import PENDING
+from space_client.transport.conversation import PENDING
 from tests.simulation import inspection
 from tests.simulation.feature_calls import FeatureCaller
 from tests.simulation.full_model import FullModel

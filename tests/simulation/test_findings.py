@@ -10,10 +10,10 @@ from msgspec import msgpack
 from space.journal.sqlite import SqliteJournal
 from space.partition.records import Replay
 from space.wire import commands
+from space.wire.codec.values import pack
 from space.wire.commands import Begin, Claim, Commit, Ending, Finish, Read, Rollback, Take, Write
 from space.wire.errors import StorageError
-from space.wire.values import pack
-from space_client.conversation import Call
+from space_client.transport.conversation import Call
 from tests.simulation.model import Row
 from tests.simulation.ops import SCHEMAS, batch, rows_of
 from tests.simulation.world import GRACE, Client, World

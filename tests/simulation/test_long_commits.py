@@ -5,11 +5,12 @@ import random
 import pytest
 from msgspec import msgpack
 
-from space.engine import budget, bulk_steps
-from space.engine.restate import restate
+from space.engine.dump import restate
+from space.engine.runtime import budget
+from space.engine.writes import bulk_steps
 from space.partition import backups
 from space.wire.commands import Begin, Commit, Count, Define, Query, Take, Write
-from space_client.conversation import PENDING, Call
+from space_client.transport.conversation import PENDING, Call
 from tests.simulation.model import Row
 from tests.simulation.ops import SCHEMAS, batch
 from tests.simulation.world import GRACE, Client, World

@@ -7,22 +7,22 @@ from itertools import count
 import pytest
 from msgspec import structs
 
-from space.engine.broker import Broker
 from space.engine.clients import Clients
-from space.engine.collections import Collections
-from space.engine.committing import Rerun
-from space.engine.effects import Answered, Handed, Image, Mark
 from space.engine.engine import Engine
-from space.engine.lifecycle import Lifecycle
-from space.engine.overlay import Overlay
-from space.engine.regulator import Regulator
-from space.engine.selection import Selection
-from space.engine.table import HELD, Table
-from space.engine.transactions import Transactions
+from space.engine.planning.overlay import Overlay
+from space.engine.planning.selection import Selection
+from space.engine.queueing.broker import Broker
+from space.engine.queueing.collections import Collections
+from space.engine.queueing.lifecycle import Lifecycle
+from space.engine.runtime.effects import Answered, Handed, Image, Mark
+from space.engine.storage.limiter import Regulator
+from space.engine.storage.table import HELD, Table
+from space.engine.writes.committing import Rerun
+from space.engine.writes.transactions import Transactions
 from space.partition import checkpoints
+from space.wire.codec.rows import RowCodec
 from space.wire.errors import StorageError
-from space.wire.rows import RowCodec
-from space_client.conversation import Conversation
+from space_client.transport.conversation import Conversation
 from tests.simulation.run import LONG_EPISODES, simulate
 from tests.simulation.world import Disk
 

@@ -3,16 +3,16 @@
 import pytest
 from msgspec import msgpack
 
-from space.engine import shelf
-from space.engine.effects import Put
-from space.engine.restate import restate
-from space.engine.table import Table
+from space.engine.dump import restate
+from space.engine.runtime.effects import Put
+from space.engine.storage import state_store
+from space.engine.storage.table import Table
 from space.index.pages import Pages
 from space.partition import backups, checkpoints
+from space.wire.codec.schema import Schema
+from space.wire.codec.values import pack, unpack
 from space.wire.commands import Backup, Batch, Begin, Change, Claim, Clear, Define, Ending, Finish, Query, Take, Write
 from space.wire.limits import MIB
-from space.wire.schema import Schema
-from space.wire.values import pack, unpack
 from tests.simulation.inspection import check_replay, check_structures, stored
 from tests.simulation.test_findings import ITEMS, Stage, write
 from tests.simulation.world import Wire
@@ -28,7 +28,7 @@ def stage():
 @pytest.fixture
 def checkpointing(stage, monkeypatch):
     """It has begun, and has about 19 slices to go."""
-    monkeypatch.setattr(shelf, "SLICE_ENTRIES", 500)
+    monkeypatch.setattr(state_store, "SLICE_ENTRIES", 500)
     for _ in range(3):
         stage.ask(write(*range(10_000)))
     stage.partition.checkpoint_floor = 0
@@ -107,7 +107,7 @@ def with_blobs(stage):
 
 
 def test_commits_larger_than_a_slice_do_not_outgrow_a_checkpoint(with_blobs, monkeypatch):
-    monkeypatch.setattr(shelf, "SLICE_ENTRIES", 100)
+    monkeypatch.setattr(state_store, "SLICE_ENTRIES", 100)
     stage, most = with_blobs, 0
     stage.partition.checkpoint_floor = 50_000
     stage.ask(blobs(range(10_000), 10))
@@ -144,7 +144,7 @@ def test_a_long_transaction_is_restated_in_slices_and_not_over_and_over(with_blo
 
 
 def test_patches_on_either_side_of_a_slice_reach_the_checkpoint_and_a_backup(with_blobs, monkeypatch, tmp_path):
-    monkeypatch.setattr(shelf, "SLICE_ENTRIES", 2)
+    monkeypatch.setattr(state_store, "SLICE_ENTRIES", 2)
     stage, pieces = with_blobs, []
     for _ in range(3):
         stage.ask(blobs(range(40), 2000))

@@ -9,7 +9,7 @@ from space.partition.partition import Partition
 from space.wire import frames, limits
 from space.wire.errors import StorageError
 from space.wire.results import Welcome
-from space_client.conversation import Conversation
+from space_client.transport.conversation import Conversation
 
 GRACE = limits.RECONNECT_GRACE_SECONDS
 MOVES_TO_SETTLE = 20_000

@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from space_client.aio.collections import Deque, PriorityQueue, Queue, Stack
-from space_client.aio.shell import Claim, Space, Subscription, Transaction, Watch, connect
+from space_client.aio.space import Claim, Space, Subscription, Transaction, Watch, connect
 
 if TYPE_CHECKING:
     from space_client.pools.running import AsyncPool as Pool

@@ -1,8 +1,8 @@
 """Collections for asyncio. `collections_blocking.py` is its twin."""
 
 from space.wire.collections import CollectionKind
-from space_client import collections
-from space_client.calling import awaitable
+from space_client.operations import collections
+from space_client.operations.calling import awaitable
 
 
 class Collection(collections.BaseCollection):

@@ -14,13 +14,13 @@ from space.wire.commands import Bye, Command
 from space.wire.errors import SpaceError
 from space.wire.frames import LENGTH, Frame, Hello
 from space.wire.results import Failure, Reply, Welcome
-from space_client import process
-from space_client.calling import Operation
-from space_client.connection import CONFIRM_SECONDS, FAREWELL_SECONDS
-from space_client.conversation import CLOSED, PENDING, Call, Conversation
-from space_client.dialing import Dialer, dial
-from space_client.links import Link, PushingLink, send_cut
-from space_client.links.unix import UnixLink
+from space_client.blocking.connection import CONFIRM_SECONDS, FAREWELL_SECONDS
+from space_client.operations.calling import Operation
+from space_client.transport import process
+from space_client.transport.conversation import CLOSED, PENDING, Call, Conversation
+from space_client.transport.dialing import Dialer, dial
+from space_client.transport.links import Link, PushingLink, send_cut
+from space_client.transport.links.unix import UnixLink
 
 T = TypeVar("T")
 

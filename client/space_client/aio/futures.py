@@ -4,7 +4,7 @@ import asyncio
 from typing import Any
 
 from space_client.aio.connection import Connection
-from space_client.jobs import Job, R
+from space_client.operations.jobs import Job, R
 
 
 class JobFuture(asyncio.Future[R]):

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Set
 from contextlib import suppress
 from typing import Any
 
-from space.wire.values import fields_of
+from space.wire.codec.values import fields_of
 
 _POST_INITS = ("__post_init__", "__attrs_post_init__")
 

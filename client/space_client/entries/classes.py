@@ -19,8 +19,8 @@ import msgspec
 from msgspec import NODEFAULT, UNSET
 from typing_extensions import NotRequired, ReadOnly, Required, is_typeddict  # noqa: UP035
 
+from space.wire.codec.values import field_names
 from space.wire.errors import SchemaError
-from space.wire.values import field_names
 from space_client.entries.annotations import Scope, UnresolvedName, own_annotations, resolved
 from space_client.entries.hooks import Hook
 

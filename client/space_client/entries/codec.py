@@ -11,12 +11,12 @@ from uuid import UUID
 
 import msgspec
 
-from space.wire import values
-from space.wire.conform import Conformer, Leniency, encode_row
+from space.wire.codec import values
+from space.wire.codec.conform import Conformer, Leniency, encode_row
+from space.wire.codec.records import bulk_decoder, contains
+from space.wire.codec.schema import BY_NAME, HINTS
 from space.wire.errors import SchemaError
 from space.wire.limits import ENTRY_BYTES
-from space.wire.records import bulk_decoder, contains
-from space.wire.schema import BY_NAME, HINTS
 from space_client.entries.checks import run_checks
 from space_client.entries.form import Form, same
 

@@ -4,10 +4,10 @@ from collections import Counter, OrderedDict, abc, deque
 from collections.abc import Sequence
 from typing import Any
 
-from space.wire import values
-from space.wire.conform import dict_conformer, sequence_conformer
-from space.wire.schema import Kind
-from space.wire.values import Misfit
+from space.wire.codec import values
+from space.wire.codec.conform import dict_conformer, sequence_conformer
+from space.wire.codec.schema import Kind
+from space.wire.codec.values import Misfit
 from space_client.entries.form import Build, Form, same
 
 LISTS: dict[type, Any] = {

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from space.wire.codec.schema import Field, Paths, Schema
+from space.wire.codec.validation import INDEX_KINDS, ROLES
 from space.wire.errors import SchemaError
-from space.wire.schema import Field, Paths, Schema
-from space.wire.validation import INDEX_KINDS, ROLES
 
 Index = str | Sequence[str]
 """A field or a path, or several for a compound index."""

@@ -7,9 +7,9 @@ from typing import Any
 import msgspec
 from msgspec import msgpack
 
-from space.wire import values
-from space.wire.conform import Conformer, Leniency, conformer
-from space.wire.schema import Kind
+from space.wire.codec import values
+from space.wire.codec.conform import Conformer, Leniency, conformer
+from space.wire.codec.schema import Kind
 
 Build = Callable[[Any], Any]
 

@@ -9,10 +9,11 @@ from typing import Annotated, Any, Literal, Union
 from msgspec import Meta, UnsetType, ValidationError, msgpack
 from typing_extensions import is_typeddict
 
-from space.wire import limits, values
+from space.wire import limits
+from space.wire.codec import values
+from space.wire.codec.text_types import library_name
+from space.wire.codec.values import Misfit
 from space.wire.errors import SchemaError
-from space.wire.text_types import library_name
-from space.wire.values import Misfit
 from space_client.entries.annotations import Scope, local_scope
 from space_client.entries.checks import has_checks
 from space_client.entries.classes import is_entry_class, is_named_tuple, view_of

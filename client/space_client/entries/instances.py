@@ -16,10 +16,10 @@ from typing import Any
 import msgspec
 from msgspec import NODEFAULT, UNSET
 
-from space.wire import values
-from space.wire.conform import Conformer, Leniency, conformer, unknown_field, untyped
-from space.wire.schema import HINTS, Field, Kind, attribute
-from space.wire.values import Misfit
+from space.wire.codec import values
+from space.wire.codec.conform import Conformer, Leniency, conformer, unknown_field, untyped
+from space.wire.codec.schema import HINTS, Field, Kind, attribute
+from space.wire.codec.values import Misfit
 from space_client.entries.classes import ClassView, Member, is_pydantic_model
 from space_client.entries.containers import recast
 from space_client.entries.form import Build, Form, optional, same

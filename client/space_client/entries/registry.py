@@ -8,12 +8,12 @@ from typing import Any, Generic, TypeVar, overload
 
 from msgspec import structs
 
-from space.wire import values
-from space.wire.conform import suggestion
+from space.wire.codec import values
+from space.wire.codec.conform import suggestion
+from space.wire.codec.evolution import inherit
+from space.wire.codec.schema import Field, Schema, shape_of
+from space.wire.codec.validation import validate
 from space.wire.errors import SchemaError
-from space.wire.evolution import inherit
-from space.wire.schema import Field, Schema, shape_of
-from space.wire.validation import validate
 from space_client.entries.annotations import SCOPE, UnresolvedName, local_scope
 from space_client.entries.classes import has_own_fields, is_entry_class
 from space_client.entries.codec import row_decoder, row_encoder, value_decoder

@@ -10,12 +10,13 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
-from space.wire import limits, values
-from space.wire.conform import SCALARS, Leniency, conformer
-from space.wire.records import AwareDatetime, ExactFloat
-from space.wire.schema import Kind
-from space.wire.text_types import TextForm, library_name, text_form
-from space.wire.values import Misfit
+from space.wire import limits
+from space.wire.codec import values
+from space.wire.codec.conform import SCALARS, Leniency, conformer
+from space.wire.codec.records import AwareDatetime, ExactFloat
+from space.wire.codec.schema import Kind
+from space.wire.codec.text_types import TextForm, library_name, text_form
+from space.wire.codec.values import Misfit
 from space_client.entries.form import Build, Form, optional
 
 _SCALAR_NAMES = {cls: name for name, cls in SCALARS.items()}

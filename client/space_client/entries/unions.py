@@ -5,11 +5,11 @@ from contextlib import suppress
 from itertools import combinations
 from typing import Any
 
-from space.wire import values
-from space.wire.conform import SCALARS, Leniency, untyped
+from space.wire.codec import values
+from space.wire.codec.conform import SCALARS, Leniency, untyped
+from space.wire.codec.schema import HINTS, Kind, variants_by_tag
+from space.wire.codec.values import Misfit
 from space.wire.errors import SchemaError
-from space.wire.schema import HINTS, Kind, variants_by_tag
-from space.wire.values import Misfit
 from space_client.entries.form import Form
 from space_client.entries.instances import SET
 

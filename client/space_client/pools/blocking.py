@@ -12,12 +12,12 @@ from typing import Any, Self, TypeVar
 
 from space.wire.errors import SpaceError
 from space_client.aio.connection import call_soon
-from space_client.arguments import Duration
+from space_client.operations.arguments import Duration
+from space_client.operations.queries import ABSENT
 from space_client.pools import loops
 from space_client.pools.plan import Plan
 from space_client.pools.running import AsyncPool
-from space_client.process import at_fork
-from space_client.queries import ABSENT
+from space_client.transport.process import at_fork
 
 T = TypeVar("T")
 

@@ -16,10 +16,10 @@ from typing import Any
 from space.wire.commands import Ending, How
 from space.wire.errors import SpaceError
 from space_client.boundary import Raised, guarded
-from space_client.holds import BaseClaim, Reject, pack_result, reason_text
+from space_client.operations.claims import BaseClaim, Reject, pack_result, reason_text
+from space_client.operations.queries import Kind
+from space_client.operations.rows import check_size
 from space_client.pools.plan import Plan
-from space_client.queries import Kind
-from space_client.rows import check_size
 
 Claim = BaseClaim[Any]
 Lot = list[Claim]

@@ -18,13 +18,13 @@ from space.wire.errors import Conflict, SpaceError
 from space.wire.frames import LENGTH
 from space_client.aio.connection import call_soon
 from space_client.boundary import flush_output
-from space_client.dialing import Dialer
 from space_client.pools import logs, loops
 from space_client.pools.board import Claim
 from space_client.pools.descendants import descendants, kill_descendants, kill_group, lead_a_group
 from space_client.pools.foreman import Foreman, Label, Orders, ask_drained, connect
 from space_client.pools.plan import Plan
 from space_client.pools.signals import on_signal
+from space_client.transport.dialing import Dialer
 
 POLL_SECONDS = 0.02
 EXIT_SECONDS = 1.0

@@ -23,9 +23,8 @@ from space.wire import limits
 from space.wire.commands import Ending, Finish, How
 from space.wire.errors import QueryError, SpaceError
 from space.wire.frames import LENGTH
-from space_client import management
 from space_client.aio.connection import Connection
-from space_client.dialing import Dialer, RemoteDialer
+from space_client.operations import admin
 from space_client.pools import child, logs
 from space_client.pools.board import TIME_LIMIT_PASSED
 from space_client.pools.child import EXIT_SECONDS, POLL_SECONDS, Held
@@ -33,6 +32,7 @@ from space_client.pools.descendants import kill_descendants, kill_group
 from space_client.pools.foreman import CANCEL_SECONDS, Label, Orders, failure_message
 from space_client.pools.plan import Plan
 from space_client.pools.workers import log
+from space_client.transport.dialing import Dialer, RemoteDialer
 
 HANG_UP_SECONDS = 0.05
 """For the space to see that a child has gone. Until then its waiting claim could be given its entries again."""
@@ -56,7 +56,7 @@ async def run_children(
         brief = pickle.dumps((plan, dialer))
     except (pickle.PicklingError, AttributeError, TypeError) as error:
         raise QueryError(f"{IMPORTABLE}: {error}") from None
-    await connection.run(management.greet())
+    await connection.run(admin.greet())
     starting = set(range(plan.processes))
 
     def started(number: int) -> None:

@@ -12,20 +12,21 @@ from time import monotonic
 from typing import Any
 
 from space.wire import limits
+from space.wire.codec.schema import Schema
 from space.wire.commands import POOL_CLIENT_PREFIX, SUSPECT_DEATHS, Drain, Ending, Finish, Renew
 from space.wire.errors import HoldLost, SpaceError, StorageError, TooLarge, Unavailable, UnknownShape
 from space.wire.results import Refusals
-from space.wire.schema import Schema
-from space_client import holds, management
 from space_client.aio.connection import Connection, call_soon
 from space_client.boundary import Raised, guarded
-from space_client.calling import Operation, ask, register
-from space_client.dialing import Dialer
+from space_client.operations import admin
+from space_client.operations import claims as holds
+from space_client.operations.calling import Operation, ask, register
+from space_client.operations.queries import ABSENT, query_for
 from space_client.pools import claiming
 from space_client.pools.board import TIME_LIMIT_PASSED, Board, Claim, Lot, Report
 from space_client.pools.plan import Plan
 from space_client.pools.workers import Workers, log
-from space_client.queries import ABSENT, query_for
+from space_client.transport.dialing import Dialer
 
 TICK_SECONDS = 0.025
 RETRY_SECONDS = 0.5
@@ -241,7 +242,7 @@ class Foreman:
     async def _admit(self, claims: list[Claim]) -> None:
         """Learn the claims' types, and take out of the list and give back those that may not run now."""
         for name in {claim.type for claim in claims} - self._schemas.keys():
-            schemas = await self._connection.run(management.describe(self._workers.proxy, name))
+            schemas = await self._connection.run(admin.describe(self._workers.proxy, name))
             self._schemas[name] = schemas[0] if schemas else None
         suspect = next((place for place, claim in enumerate(claims) if claim._marks.deaths >= SUSPECT_DEATHS), None)
         self._hushed_until = 0.0

@@ -5,7 +5,7 @@ from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from space.wire.greenlets import own_event_loop
+from space.system.greenlets import own_event_loop
 from space_client.boundary import guarded
 
 T = TypeVar("T")

@@ -3,12 +3,12 @@
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypedDict, TypeVar, Unpack, overload
 
-from space_client.arguments import Duration
-from space_client.queries import E, Snapshot
+from space_client.operations.arguments import Duration
+from space_client.operations.queries import E, Snapshot
 
 if TYPE_CHECKING:
     from space_client import aio
-    from space_client.blocking import Claim
+    from space_client.blocking.space import Claim
     from space_client.pools.blocking import Pool
     from space_client.pools.plan import Plan
     from space_client.pools.running import AsyncPool

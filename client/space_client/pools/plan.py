@@ -9,8 +9,8 @@ from functools import partial
 from typing import Any
 
 from space.wire.errors import QueryError
-from space_client import arguments
-from space_client.queries import kind_of
+from space_client.operations import arguments
+from space_client.operations.queries import kind_of
 
 Handler = Callable[..., Any]
 

@@ -8,15 +8,15 @@ from contextvars import copy_context
 from typing import Any, Self
 
 from space.wire.errors import JobFailed, SpaceError
-from space_client import management
 from space_client.aio.connection import call_soon
-from space_client.arguments import Duration, seconds
-from space_client.dialing import Dialer
+from space_client.operations import admin
+from space_client.operations.arguments import Duration, seconds
+from space_client.operations.queries import ABSENT, name_of
 from space_client.pools.foreman import TICK_SECONDS, Foreman, Orders, ask_drained, connect
 from space_client.pools.plan import Plan
 from space_client.pools.signals import STOP_SIGNALS, on_signal
 from space_client.pools.workers import log
-from space_client.queries import ABSENT, name_of
+from space_client.transport.dialing import Dialer
 
 CLOSED_POLL_SECONDS = 0.2
 OUTAGE_SECONDS = 1.0
@@ -163,7 +163,7 @@ class AsyncPool:
 
     async def _check(self) -> None:
         """Through the caller's own connection, so that a bad query or an absent space is reported as usual."""
-        run, explaining = self._space._connection.run, management.explain(self._space, self._plan.source)
+        run, explaining = self._space._connection.run, admin.explain(self._space, self._plan.source)
         await (run(explaining) if inspect.iscoroutinefunction(run) else asyncio.to_thread(run, explaining))
 
     def _space_is_closed(self) -> bool:

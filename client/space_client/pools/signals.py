@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from space_client.process import at_fork
+from space_client.transport.process import at_fork
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 

@@ -13,11 +13,12 @@ from typing import Any, TypeVar
 
 from space.wire.commands import Command
 from space.wire.errors import HoldLost
-from space_client import aio, blocking
+from space_client import aio
 from space_client.aio.connection import Connection, call_soon
+from space_client.blocking import space
 from space_client.boundary import GuardedLogger, Raised, describe, flush_output, guarded
-from space_client.calling import Operation
-from space_client.holds import reason_text
+from space_client.operations.calling import Operation
+from space_client.operations.claims import reason_text
 from space_client.pools.awaiting import close_refused, in_contexts, is_awaitable, lacked_a_loop, result_of
 from space_client.pools.board import Board, Slot
 from space_client.pools.plan import Plan
@@ -82,7 +83,7 @@ class Workers:
         self._loop = asyncio.get_running_loop()
         self._task_proxy = TaskProxy(connection, flush)
         self.proxy: Any = self._task_proxy if plan.is_async else ThreadProxy(connection, flush)
-        self.claim_class: Any = aio.Claim if plan.is_async else blocking.Claim
+        self.claim_class: Any = aio.Claim if plan.is_async else space.Claim
         self._needs_loop: bool | None = None
         """True once a plain handler has needed the loop to make its awaitable. False for good if it returns a value."""
         self.alive: dict[Slot, asyncio.Future[None]] = {}

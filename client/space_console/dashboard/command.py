@@ -7,8 +7,8 @@ from functools import partial
 
 import click
 
-from space.server.network import Endpoint
-from space.server.web import WebServer
+from space.server.listeners.network import Endpoint
+from space.server.listeners.web import WebServer
 from space_client import Denied, Unavailable
 from space_console.common import Failure, Target, pass_target
 from space_console.dashboard.visitors import Visitors

@@ -10,8 +10,8 @@ from typing import Any
 
 from msgspec import Struct
 
+from space.wire.codec.values import pack, unpack
 from space.wire.commands import StateName
-from space.wire.values import pack, unpack
 from space_client import Conflict, Schema, Space, Status
 from space_console import jsonform
 from space_console.common import flat_rules, inert

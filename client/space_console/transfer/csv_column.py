@@ -7,8 +7,8 @@ from typing import Any, Final
 
 from msgspec import structs
 
-from space.wire.schema import Field, Kind
-from space.wire.values import clip
+from space.wire.codec.schema import Field, Kind
+from space.wire.codec.values import clip
 from space_console.common import counted
 from space_console.transfer import marks
 from space_console.transfer.cells import DECIMAL_HINT, NUMBER_WITH, all_match, reader_for

@@ -11,8 +11,8 @@ from typing import Any
 import msgspec
 
 from space.wire import limits
-from space.wire.schema import Field, Kind
-from space.wire.values import clip
+from space.wire.codec.schema import Field, Kind
+from space.wire.codec.values import clip
 from space_console.common import Failure, counted
 from space_console.transfer import csv_shape, marks
 from space_console.transfer.csv_column import ABSENT, Column

@@ -7,7 +7,7 @@ from itertools import pairwise
 from statistics import median_high
 from typing import NamedTuple
 
-from space.wire.values import clip
+from space.wire.codec.values import clip
 from space_console.common import Failure
 from space_console.transfer import dates, marks
 from space_console.transfer.cells import NUMBER_WITH, all_match

@@ -13,12 +13,12 @@ import click
 import msgspec
 from xopen import xopen
 
+from space.system.files import whole_file
+from space.wire.codec.conform import SCALARS
+from space.wire.codec.schema import Schema
+from space.wire.codec.values import pack, unpack
 from space.wire.commands import StateName
-from space.wire.conform import SCALARS
-from space.wire.files import whole_file
 from space.wire.limits import MIB
-from space.wire.schema import Schema
-from space.wire.values import pack, unpack
 from space_client import Space
 from space_console import jsonform
 from space_console.arguments import remark_on_other_states, selection_arguments, state_option

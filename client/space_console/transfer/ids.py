@@ -8,8 +8,8 @@ from datetime import UTC, datetime
 from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
 from typing import Any
 
+from space.wire.codec.values import clip
 from space.wire.limits import INT_MAX, INT_MIN
-from space.wire.values import clip
 from space_console.transfer.layout import Checked
 from space_console.transfer.lines import BadLine
 

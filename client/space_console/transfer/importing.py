@@ -13,8 +13,8 @@ from zoneinfo import ZoneInfo
 
 import click
 
-from space.wire.conform import SCALARS, describe
-from space.wire.schema import Kind
+from space.wire.codec.conform import SCALARS, describe
+from space.wire.codec.schema import Kind
 from space_client import Schema, Space, SpaceError, Unavailable
 from space_console.arguments import type_argument
 from space_console.common import Failure, Target, counted, json_option, pass_target

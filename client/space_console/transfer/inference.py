@@ -7,9 +7,9 @@ from contextlib import suppress
 from datetime import datetime
 from decimal import Decimal
 
+from space.wire.codec.schema import Kind, KindName
+from space.wire.codec.values import clip
 from space.wire.limits import INT_MAX, INT_MIN
-from space.wire.schema import Kind, KindName
-from space.wire.values import clip
 from space_console import floats
 from space_console.transfer import dates
 from space_console.transfer.cells import (

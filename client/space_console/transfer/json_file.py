@@ -13,10 +13,10 @@ import msgspec
 from msgspec import structs
 
 from space.wire import limits
-from space.wire.conform import SCALARS, Leniency, conformer
+from space.wire.codec.conform import SCALARS, Leniency, conformer
+from space.wire.codec.schema import Kind
+from space.wire.codec.values import clip, pack
 from space.wire.errors import SchemaError
-from space.wire.schema import Kind
-from space.wire.values import clip, pack
 from space_console import jsonform
 from space_console.common import Failure
 from space_console.floats import EXACT_INTS

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from space.wire import limits
-from space.wire.conform import suggestion
-from space.wire.schema import Field, Kind, Schema, as_written
-from space.wire.values import clip, unpack
+from space.wire.codec.conform import suggestion
+from space.wire.codec.schema import Field, Kind, Schema, as_written
+from space.wire.codec.values import clip, unpack
 from space_console.common import Failure
 from space_console.transfer.cells import Conventions
 from space_console.transfer.lines import BadLine

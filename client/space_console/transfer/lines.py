@@ -14,7 +14,7 @@ import webencodings
 from xopen import xopen
 
 from space.wire import limits
-from space.wire.values import Misfit, clip
+from space.wire.codec.values import Misfit, clip
 from space_console.common import Failure
 
 T = TypeVar("T")

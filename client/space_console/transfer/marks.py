@@ -4,7 +4,7 @@ An apostrophe *guards* text that a spreadsheet would run, or that an import woul
 label of a totals row. A heading such as `zip:str` gives a column's type where its values would suggest another.
 """
 
-from space.wire.conform import SCALARS
+from space.wire.codec.conform import SCALARS
 
 NULLS = frozenset({"", "NA", "N/A", "n/a", "#N/A", "NULL", "null"})
 ALSO_TEXT = frozenset({"NA"})

@@ -8,8 +8,8 @@ from zlib import crc32
 
 from msgspec import DecodeError, Struct, json
 
+from space.system.files import write_durably
 from space.wire.errors import Conflict, StorageError
-from space.wire.files import write_durably
 
 log = logging.getLogger("space.cluster")
 

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from space.cluster.nodes.layout import NATS_OFFSET, NODES, ROUTE_OFFSET, Layout
+from space.system.files import write_durably
 from space.wire.errors import SpaceError
-from space.wire.files import write_durably
 
 OLDEST_VERSION = (2, 10, 27)
 USER = "space"

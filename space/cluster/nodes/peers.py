@@ -5,10 +5,10 @@ import ssl
 
 from msgspec import structs
 
-from space.cluster.channel import SocketChannel
 from space.cluster.nodes.layout import FIRST_PARTITION_OFFSET
 from space.cluster.nodes.ownership import Owner, Roster
-from space.cluster.peers import Channel, Listener
+from space.cluster.router.channel import SocketChannel
+from space.cluster.router.peers import Channel, Listener
 from space.wire.errors import Unavailable
 from space.wire.frames import LENGTH, Hello
 from space.wire.results import Failure

@@ -11,9 +11,9 @@ from msgspec import DecodeError, json
 from space.cluster.nodes.blocks import StreamFiles, records
 from space.cluster.nodes.layout import stream_name
 from space.journal.files import HighWaterMark
-from space.wire.disk import flush_folder, make_folder
+from space.system.disk import flush_folder, make_folder
+from space.system.files import write_durably
 from space.wire.errors import StorageError
-from space.wire.files import write_durably
 
 
 class Store:

@@ -3,18 +3,18 @@
 from collections import Counter
 from typing import Any
 
-from space.engine.catalog import declared
-from space.engine.selection import unpack_as
+from space.engine.planning.selection import unpack_as
 from space.engine.session import Session
 from space.engine.state import HANDLERS, Space, handles
-from space.engine.table import Table
+from space.engine.storage.catalog import declared
+from space.engine.storage.table import Table
+from space.wire.codec.evolution import merge
+from space.wire.codec.schema import shape_of
+from space.wire.codec.values import pack
 from space.wire.commands import Define, Describe, Directions, DropIndex, Ping, Regulate, Stats
 from space.wire.errors import ProtocolError, TooLarge
-from space.wire.evolution import merge
 from space.wire.peers import PeerCommand, PeerQuestion
 from space.wire.results import Data, Described, State
-from space.wire.schema import shape_of
-from space.wire.values import pack
 
 SHAPES_PER_READER = 1024
 WAITING_QUERIES_SHOWN = 100

@@ -1,8 +1,8 @@
 """Building the `Entries` of a reply, and waiting when there are none."""
 
-from space.engine.core import Line, Wait
-from space.engine.selection import Selection
-from space.engine.transactions import Transaction
+from space.engine.planning.selection import Selection
+from space.engine.runtime.core import Line, Wait
+from space.engine.writes.transactions import Transaction
 from space.wire.results import Entries, Marks
 
 Share = tuple[str, list[int], list[bytes], Marks | None]

@@ -6,12 +6,12 @@ from math import inf
 
 from msgspec import Raw
 
-from space.engine.collections import DIGEST_BYTES, Collection, Place, key_of
-from space.engine.core import Wait
-from space.engine.draft import Draft
+from space.engine.queueing.collections import DIGEST_BYTES, Collection, Place, key_of
+from space.engine.runtime.core import Wait
 from space.engine.session import Session
 from space.engine.state import Space, handles
-from space.engine.table import Run
+from space.engine.storage.table import Run
+from space.engine.writes.write_set import Draft
 from space.wire import limits
 from space.wire.collections import (
     VALUES_TYPE,

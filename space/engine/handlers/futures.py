@@ -4,16 +4,16 @@ from itertools import islice
 
 from msgspec import structs
 
-from space.engine.core import Line, Wait
 from space.engine.handlers.reading import ambiguous, locate
-from space.engine.selection import Part
+from space.engine.planning.selection import Part
+from space.engine.runtime.core import Line, Wait
 from space.engine.session import Session
 from space.engine.state import Space, handles
-from space.engine.table import DEAD, DELAYED, DONE, HELD, Table
+from space.engine.storage.table import DEAD, DELAYED, DONE, HELD, Table
+from space.wire.codec.values import pack, unpack
 from space.wire.commands import Await, Drain, Expect, Withdraw
 from space.wire.errors import Conflict, JobFailed
 from space.wire.results import Data, Entries
-from space.wire.values import pack, unpack
 
 DRAIN_POLL_SECONDS = 0.02
 

@@ -4,24 +4,24 @@ from functools import partial
 
 from msgspec import structs
 
-from space.engine import committing
-from space.engine.bulk import Deferred
-from space.engine.core import Wait
-from space.engine.draft import Draft
 from space.engine.handlers.answers import Share, entries_of, wait_for_match
-from space.engine.handout import Handout
-from space.engine.searches import last_of
-from space.engine.selection import Selection
+from space.engine.planning.searches import last_of
+from space.engine.planning.selection import Selection
+from space.engine.queueing.dequeue import Handout
+from space.engine.runtime.core import Wait
 from space.engine.session import Session
 from space.engine.state import Space, handles
-from space.engine.table import HELD, PLAIN, Table
-from space.engine.transactions import Step, Transaction
+from space.engine.storage.table import HELD, PLAIN, Table
+from space.engine.writes import committing
+from space.engine.writes.bulk import Deferred
+from space.engine.writes.transactions import Step, Transaction
+from space.engine.writes.write_set import Draft
 from space.wire import limits
+from space.wire.codec.values import unpack
 from space.wire.collections import VALUES_TYPE
 from space.wire.commands import Begin, Claim, Commit, Ending, Finish, Renew, Rollback, Take
 from space.wire.errors import Conflict, HoldLost, Misrouted, QueryError, SpaceError, TooLarge
 from space.wire.results import Entries, Failure, Marks, Refusals, spread
-from space.wire.values import unpack
 
 
 @handles(Take)

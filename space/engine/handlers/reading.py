@@ -4,25 +4,25 @@ from functools import partial
 
 from msgspec import msgpack, structs
 
-from space.engine.core import Wait
-from space.engine.coverage import prepare_on
 from space.engine.handlers.answers import Share, entries_of, wait_for_match
-from space.engine.handout import within_reply_limit
-from space.engine.mistakes import check_routing, check_watch, refuse_order
-from space.engine.queries import outline_of
-from space.engine.searches import Search, Statement
-from space.engine.selection import Piece, Selection, unpack_as
+from space.engine.handlers.mistakes import check_routing, check_watch, refuse_order
+from space.engine.planning.coverage import prepare_on
+from space.engine.planning.queries import outline_of
+from space.engine.planning.searches import Search, Statement
+from space.engine.planning.selection import Piece, Selection, unpack_as
+from space.engine.queueing.dequeue import within_reply_limit
+from space.engine.queueing.watch import Watcher
+from space.engine.runtime.core import Wait
 from space.engine.session import Session
 from space.engine.state import Space, handles
-from space.engine.table import DONE, PLAIN, READY, Table
-from space.engine.transactions import Transaction
-from space.engine.watch import Watcher
+from space.engine.storage.table import DONE, PLAIN, READY, Table
+from space.engine.writes.transactions import Transaction
 from space.wire import limits
+from space.wire.codec.values import pack, unpack
 from space.wire.commands import Count, Explain, Get, Poll, Read, Scan, Unwatch, Watch
 from space.wire.errors import Lagged, QueryError, SchemaError, TooLarge
 from space.wire.frames import decode_query
 from space.wire.results import Data, Entries, Events
-from space.wire.values import pack, unpack
 
 WATCHES_PER_CLIENT = 1024
 STATE_POLL_SECONDS = 0.05

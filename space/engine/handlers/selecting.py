@@ -6,25 +6,25 @@ from itertools import chain, repeat
 from operator import itemgetter
 from typing import Any
 
-from space.engine.budget import DECODING, SLICE_MICROS, slice_length
-from space.engine.core import SLICE_ENTRIES, Core
+from space.engine.handlers.mistakes import check_times
 from space.engine.handlers.reading import count_matches
-from space.engine.mistakes import check_times
-from space.engine.searches import Search, Statement
-from space.engine.selection import Piece, Selection
+from space.engine.planning.searches import Search, Statement
+from space.engine.planning.selection import Piece, Selection
+from space.engine.runtime.budget import DECODING, SLICE_MICROS, slice_length
+from space.engine.runtime.core import SLICE_ENTRIES, Core
 from space.engine.session import Session
-from space.engine.shelf import Record
 from space.engine.state import Space, Task, handles
-from space.engine.transactions import Transaction
+from space.engine.storage.state_store import Record
+from space.engine.writes.transactions import Transaction
 from space.query import Accumulator, BoundSelect
 from space.query.cost import Cost
 from space.wire import limits
+from space.wire.codec.rows import RowsDecoder
+from space.wire.codec.values import encode_packable, pack
 from space.wire.commands import Select
 from space.wire.errors import TooLarge
 from space.wire.peers import Gather
 from space.wire.results import Selected
-from space.wire.rows import RowsDecoder
-from space.wire.values import encode_packable, pack
 
 Batch = tuple[list[Record], int]
 """With the size of their rows."""

@@ -4,12 +4,12 @@ from contextlib import suppress
 
 from msgspec import msgpack
 
-from space.engine.broker import Delivery, Subscriber, Terms
-from space.engine.core import Wait
 from space.engine.handlers.answers import entries_of
+from space.engine.queueing.broker import Delivery, Subscriber, Terms
+from space.engine.runtime.core import Wait
 from space.engine.session import Session
 from space.engine.state import Space, handles
-from space.engine.table import READY
+from space.engine.storage.table import READY
 from space.wire import limits
 from space.wire.commands import Collect, Cursor, Subscribe, Unsubscribe, is_after
 from space.wire.errors import HoldLost, Lagged, Misrouted, QueryError

@@ -2,19 +2,19 @@
 
 from collections.abc import Callable
 
-from space.engine.bulk import Decision, Deferred, Verb, types_to_lock
-from space.engine.bulk_steps import Matches, is_bulk
-from space.engine.core import Wait
-from space.engine.draft import Draft
-from space.engine.edits import split_edits
 from space.engine.handlers.futures import expect_entry
-from space.engine.mistakes import check_modification
-from space.engine.searches import Search, matching_successors
-from space.engine.selection import Piece, Selection, unpack_as
+from space.engine.handlers.mistakes import check_modification
+from space.engine.planning.searches import Search, matching_successors
+from space.engine.planning.selection import Piece, Selection, unpack_as
+from space.engine.runtime.core import Wait
 from space.engine.session import Session
 from space.engine.state import Space, handles
-from space.engine.table import DEAD, HELD, READY, Table
-from space.engine.transactions import Transaction
+from space.engine.storage.table import DEAD, HELD, READY, Table
+from space.engine.writes.bulk import Decision, Deferred, Verb, types_to_lock
+from space.engine.writes.bulk_steps import Matches, is_bulk
+from space.engine.writes.edits import split_edits
+from space.engine.writes.transactions import Transaction
+from space.engine.writes.write_set import Draft
 from space.wire.commands import Change, Clear, DropType, Revive, Write
 from space.wire.errors import Conflict, QueryError
 from space.wire.results import Entries

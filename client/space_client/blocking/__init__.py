@@ -1,0 +1,1 @@
+"""The SDK for blocking callers. `aio` has the same modules for asyncio."""

@@ -1,0 +1,98 @@
+"""Collections for blocking callers. `aio/collections.py` is its twin."""
+
+import builtins
+from collections.abc import Iterator
+from typing import Any
+
+from space.wire.collections import CollectionKind
+from space_client.operations import collections
+from space_client.operations.calling import blocking
+
+
+class Collection(collections.BaseCollection):
+    """What all four kinds can do."""
+
+    length = blocking(collections.length)
+    slice = blocking(collections.slice_of)
+    index = blocking(collections.index)
+    index_many = blocking(collections.index_many)
+    expire = blocking(collections.expire)
+    ttl = blocking(collections.ttl)
+    destroy = blocking(collections.destroy)
+    pop = blocking(collections.pop)
+    pop_many = blocking(collections.pop_many)
+
+    def __len__(self) -> int:
+        return self.length()
+
+    def __getitem__(self, where: int | builtins.slice) -> Any:
+        if isinstance(where, slice):
+            return self.slice(where.start, where.stop, where.step)
+        for value in self.slice(where, where + 1 or None):
+            return value
+        raise IndexError(f"{self.name!r} has no value at index {where}")
+
+    def __contains__(self, value: object) -> bool:
+        return self.index(value) is not None
+
+    def __iter__(self) -> Iterator[Any]:
+        """Over one copy of all its values."""
+        return iter(self.slice())
+
+    def __reversed__(self) -> Iterator[Any]:
+        return iter(self.slice(step=-1))
+
+
+class Queue(Collection):
+    """First in, first out."""
+
+    _kind = CollectionKind.QUEUE
+    push = blocking(collections.push)
+
+
+class Stack(Collection):
+    """Last in, first out."""
+
+    _kind = CollectionKind.STACK
+    push = blocking(collections.push)
+
+
+class Deque(Collection):
+    """A queue with two ends. `push` is `push_back`, and `pop` is `pop_front`."""
+
+    _kind = CollectionKind.DEQUE
+    push = blocking(collections.push)
+    push_back = blocking(collections.push)
+    push_front = blocking(collections.push_front)
+    pop_front = blocking(collections.pop)
+    pop_front_many = blocking(collections.pop_many)
+    pop_back = blocking(collections.pop_back)
+    pop_back_many = blocking(collections.pop_back_many)
+
+
+class PriorityQueue(Collection):
+    """Distinct values, which come out as (value, score): the lowest score first, and ties in push order."""
+
+    _kind = CollectionKind.PRIORITY_QUEUE
+    push = blocking(collections.push_scored)
+    between = blocking(collections.between)
+
+
+class Collections:
+    """The methods of a space that give its collections."""
+
+    def queue(self, name: str, *, capacity: int | None = None, overflow: bool = False) -> Queue:
+        """Past `capacity` a push raises `Full`, or with `overflow` evicts the oldest values."""
+        return Queue(self, name, capacity, overflow)
+
+    def stack(self, name: str, *, capacity: int | None = None, overflow: bool = False) -> Stack:
+        """Past `capacity` a push raises `Full`. A stack refuses `overflow`."""
+        return Stack(self, name, capacity, overflow)
+
+    def deque(self, name: str, *, capacity: int | None = None, overflow: bool = False) -> Deque:
+        """Past `capacity` a push raises `Full`, or with `overflow` evicts from the other end."""
+        return Deque(self, name, capacity, overflow)
+
+    def priority_queue(self, name: str, *, capacity: int | None = None, overflow: bool = False) -> PriorityQueue:
+        """Past `capacity` a push raises `Full`, or with `overflow` evicts the highest scores."""
+        return PriorityQueue(self, name, capacity, overflow)

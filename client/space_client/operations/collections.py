@@ -1,0 +1,209 @@
+"""The calls of queues, stacks, deques and priority queues. Users see these docstrings.
+
+`collections_blocking.py` and `aio/collections.py` make them methods.
+"""
+
+import operator
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from math import inf
+from typing import Any, ClassVar, NamedTuple, get_args
+
+from space.wire import limits
+from space.wire.codec.values import pack, unpack
+from space.wire.collections import (
+    Between,
+    CollectionKind,
+    Condition,
+    Destroy,
+    Expire,
+    IndexOf,
+    Length,
+    Pop,
+    Push,
+    Score,
+    Slice,
+    TimeLeft,
+    check_overflow,
+    checked_name,
+    checked_score,
+    decode_items,
+    decode_pushed,
+)
+from space.wire.errors import QueryError, TooLarge
+from space_client.operations import arguments
+from space_client.operations.arguments import Delay, Duration, seconds
+from space_client.operations.calling import Operation, ask
+
+Scored = tuple[Any, Score]
+_CONDITIONS: tuple[Condition | None, ...] = (None, *get_args(Condition))
+
+
+class Pushed(NamedTuple):
+    length: int
+    """Of the collection, afterwards."""
+    added: int
+    """How many values went in, even if overflow pushed them out again. A new score adds none."""
+    evicted: list[Any]
+    """What overflow pushed out, the outermost first."""
+
+
+class BaseCollection:
+    """Holds no values, and costs no call to make. `capacity` and `overflow` bind the pushes made through it."""
+
+    _kind: ClassVar[CollectionKind]
+
+    def __init__(self, space: Any, name: str, capacity: int | None = None, overflow: bool = False) -> None:
+        self.name = checked_name(name)
+        self.capacity = arguments.count(capacity, "capacity")
+        self.overflow = bool(overflow)
+        check_overflow(self._kind, self.capacity, self.overflow)
+        self._space = space  # Keeps it open.
+        self._connection = space._connection
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name!r}>"
+
+
+def push(
+    self: BaseCollection, *values: Any, unique: bool = False, only_if: Condition | None = None
+) -> Operation[Pushed]:
+    """Add the values one by one, all or none. `unique` skips those that are already inside."""
+    return _push(self, values, None, False, unique, only_if)
+
+
+def push_front(
+    self: BaseCollection, *values: Any, unique: bool = False, only_if: Condition | None = None
+) -> Operation[Pushed]:
+    """Add the values one by one at the front, so that the last of them comes first."""
+    return _push(self, values, None, True, unique, only_if)
+
+
+def push_scored(
+    self: BaseCollection,
+    scores: Mapping[Any, Score] | Iterable[Scored],
+    /,
+    *,
+    unique: bool = False,
+    only_if: Condition | None = None,
+) -> Operation[Pushed]:
+    """Add `{value: score}`, or (value, score) pairs. One already inside gets the new score, unless `unique`."""
+    if isinstance(scores, Mapping):
+        pairs = list(scores.items())
+    else:
+        pairs = arguments.many(scores, "a priority queue's {value: score}")
+        if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
+            raise QueryError("a priority queue takes {value: score}, or a list of (value, score) pairs")
+    values, checked = [value for value, _ in pairs], [checked_score(score) for _, score in pairs]
+    return _push(self, values, checked, False, unique, only_if)
+
+
+def pop(self: BaseCollection, *, timeout: Duration | None = 0) -> Operation[Any]:
+    """Remove the next value and give it; or None if there is none within `timeout`."""
+    values = yield from _fetch(self, Pop(0, self.name, self._kind, 1, seconds(timeout, "timeout")))
+    return values[0] if values else None
+
+
+def pop_back(self: BaseCollection, *, timeout: Duration | None = 0) -> Operation[Any]:
+    """Remove the last value and give it; or None if there is none within `timeout`."""
+    values = yield from pop_back_many(self, 1, timeout=timeout)
+    return values[0] if values else None
+
+
+def pop_many(self: BaseCollection, limit: int | None, *, timeout: Duration | None = 0) -> Operation[list[Any]]:
+    """Wait for one value, then remove and give up to `limit` of them."""
+    return _fetch(self, Pop(0, self.name, self._kind, arguments.count(limit, "limit"), seconds(timeout, "timeout")))
+
+
+def pop_back_many(self: BaseCollection, limit: int | None, *, timeout: Duration | None = 0) -> Operation[list[Any]]:
+    """Wait for one value, then remove and give up to `limit` of them, the last first."""
+    limit = arguments.count(limit, "limit")
+    return _fetch(self, Pop(0, self.name, self._kind, limit, seconds(timeout, "timeout"), back=True))
+
+
+def length(self: BaseCollection) -> Operation[int]:
+    """How many values it holds."""
+    return ask(Length(0, self.name, self._kind))
+
+
+def slice_of(
+    self: BaseCollection, start: int | None = None, stop: int | None = None, step: int | None = None
+) -> Operation[list[Any]]:
+    """Values in pop order, sliced as a list is. They stay inside."""
+    return _fetch(self, Slice(0, self.name, self._kind, _position(start), _position(stop), _position(step)))
+
+
+def between(self: BaseCollection, low: Score = -inf, high: Score = inf) -> Operation[list[Scored]]:
+    """The (value, score) pairs with `low <= score <= high`, in pop order. They stay inside."""
+    return _fetch(self, Between(0, self.name, self._kind, checked_score(low), checked_score(high)))
+
+
+def index(self: BaseCollection, value: Any) -> Operation[int | None]:
+    """How many pops come before the one that gives this value; None if it is not inside."""
+    return (yield from index_many(self, (value,)))[0]
+
+
+def index_many(self: BaseCollection, values: Iterable[Any]) -> Operation[list[int | None]]:
+    """The index of each value."""
+    answer = yield from ask(IndexOf(0, self.name, self._kind, _packed(arguments.many(values, "values"))))
+    indexes: list[int | None] = unpack(answer.packed)
+    return indexes
+
+
+def expire(self: BaseCollection, after: Delay | None) -> Operation[bool]:
+    """Destroy it after a duration, or at a time; None means never. False if it is empty, and so has no lifetime."""
+    lifetime = arguments.delay_seconds(after) if isinstance(after, datetime) else seconds(after, "after")
+    return bool((yield from ask(Expire(0, self.name, self._kind, lifetime))))
+
+
+def ttl(self: BaseCollection) -> Operation[float | None]:
+    """The seconds that it has left; None if it has no lifetime."""
+    left: float | None = unpack((yield from ask(TimeLeft(0, self.name, self._kind))).packed)
+    return left
+
+
+def destroy(self: BaseCollection) -> Operation[int]:
+    """Remove all its values, and say how many there were."""
+    return ask(Destroy(0, self.name, self._kind))
+
+
+def _push(
+    self: BaseCollection,
+    values: Iterable[Any],
+    scores: list[Score] | None,
+    front: bool,
+    unique: bool,
+    only_if: Condition | None,
+) -> Operation[Pushed]:
+    only_if = arguments.choice(only_if, "only_if", _CONDITIONS)
+    command = Push(
+        0, self.name, self._kind, _packed(values), scores, front, bool(unique), only_if, self.capacity, self.overflow
+    )
+    length, added, evicted = decode_pushed((yield from ask(command)).packed)
+    return Pushed(length, added, _values(self, evicted) if evicted else [])
+
+
+def _packed(values: Iterable[Any]) -> list[bytes]:
+    packed = [pack(value, classes=False) for value in values]
+    if sum(map(len, packed)) > limits.COMMIT_BYTES:
+        raise TooLarge(f"one call carries at most {limits.COMMIT_BYTES // limits.MIB} MiB of values; split it")
+    return packed
+
+
+def _fetch(self: BaseCollection, command: Pop | Slice | Between) -> Operation[list[Any]]:
+    answer = yield from ask(command)
+    return [] if answer is None else _values(self, answer.rows)
+
+
+def _values(self: BaseCollection, rows: list[bytes]) -> list[Any]:
+    if self._kind is CollectionKind.PRIORITY_QUEUE:
+        return [(item.value, item.rank) for item in decode_items(rows)]
+    return [item.value for item in decode_items(rows)]
+
+
+def _position(value: Any) -> int | None:
+    if value is None:
+        return None
+    if not hasattr(value, "__index__"):
+        raise QueryError(f"a position must be a whole number or None, not {value!r:.60}")
+    return max(-limits.INT_MAX, min(operator.index(value), limits.INT_MAX))

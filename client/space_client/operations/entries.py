@@ -1,0 +1,357 @@
+"""The reading and writing methods that a space and a transaction share. Users see these docstrings."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from math import inf
+from time import monotonic
+from typing import Any, Generic, Literal, TypeVar, cast
+
+from msgspec import structs
+
+from space.wire import commands, limits
+from space.wire.codec.rows import total_bytes
+from space.wire.codec.values import unpack
+from space.wire.commands import Cancel, Change, Clear, Count, Get, Read, Scan, Select, StateName, Take, Write
+from space.wire.errors import QueryError, SpaceError
+from space.wire.results import Entries, Failure, Marks, State
+from space_client.operations import arguments
+from space_client.operations.arguments import Delay, Duration, IfExists, seconds
+from space_client.operations.calling import Operation, Scope, ask, ask_again
+from space_client.operations.queries import (
+    ABSENT,
+    E,
+    Kind,
+    Snapshot,
+    Source,
+    pack_argument,
+    pack_params,
+    query_for,
+    query_for_ids,
+)
+from space_client.operations.rows import UNREADABLE, log, marks_of, readable_part, to_batches, to_entries, wall_time
+
+T = TypeVar("T")
+
+EntryState = Literal["ready", "delayed", "held", "dead", "done"]
+
+_NOTHING = Entries([], [], [])
+
+
+@dataclass(frozen=True, slots=True)
+class Status(Generic[E]):
+    """Where an entry is in its life."""
+
+    state: EntryState
+    entry: E
+    attempt: int
+    """How many attempts have been made, the one under way included."""
+    reason: str | None
+    """Why the last attempt failed."""
+    due_at: datetime | None
+    """When this state ends by itself."""
+    result: Any
+
+
+def write(
+    self: Scope,
+    entry: object,
+    *,
+    type: str | None = None,
+    ttl: Duration | None = None,
+    delay: Delay | None = None,
+    if_exists: IfExists = "replace",
+    timeout: Duration | None = 0,
+) -> Operation[bool]:
+    """Store a copy of the entry, and say whether it was stored. `timeout` is how long to wait for room."""
+    batches, kinds = to_batches((entry,), type, ttl, delay, if_exists)
+    stored = yield (command := Write(0, batches, seconds(timeout, "timeout"), self._transaction))
+    if stored.__class__ is Failure:
+        stored = yield from ask_again(command, kinds, stored)
+    return bool(stored)
+
+
+def write_many(
+    self: Scope,
+    entries: Iterable[object],
+    *,
+    type: str | None = None,
+    ttl: Duration | None = None,
+    delay: Delay | None = None,
+    if_exists: IfExists = "replace",
+    timeout: Duration | None = 0,
+) -> Operation[int]:
+    """Store all of the entries or none, and say how many were stored."""
+    batches, kinds = to_batches(arguments.many(entries, "entries"), type, ttl, delay, if_exists)
+    stored: int = yield from ask(Write(0, batches, seconds(timeout, "timeout"), self._transaction), kinds)
+    return stored
+
+
+def read(
+    self: Scope, source: Source[E], where: Any = ABSENT, *params: Any, timeout: Duration | None = 0
+) -> Operation[E | None]:
+    """The first match, which stays in the space; or None if there is none within `timeout`."""
+    query, kind = query_for(source, where, params)
+    entries = yield from _look(Read(0, query, 1, seconds(timeout, "timeout"), self._transaction), kind)
+    return entries[0] if entries else None
+
+
+def read_many(
+    self: Scope,
+    source: Source[E],
+    where: Any = ABSENT,
+    *params: Any,
+    limit: int | None = None,
+    timeout: Duration | None = 0,
+    state: StateName = "ready",
+) -> Operation[list[E]]:
+    """Wait for one match, then give up to `limit` of them, in order."""
+    query, kind = query_for(source, where, params, state)
+    command = Read(0, query, arguments.count(limit, "limit"), seconds(timeout, "timeout"), self._transaction)
+    return (yield from _look(command, kind))
+
+
+def take(
+    self: Scope, source: Source[E], where: Any = ABSENT, *params: Any, timeout: Duration | None = 0
+) -> Operation[E | None]:
+    """Remove the first match and give it; or None if there is none within `timeout`."""
+    query, kind = query_for(source, where, params)
+    return hand_over(Take(0, query, 1, seconds(timeout, "timeout"), self._transaction), kind, _first)
+
+
+def take_many(
+    self: Scope,
+    source: Source[E],
+    where: Any = ABSENT,
+    *params: Any,
+    limit: int | None = None,
+    timeout: Duration | None = 0,
+) -> Operation[list[E]]:
+    """Wait for one match, then remove and give up to `limit` of them, in order."""
+    query, kind = query_for(source, where, params)
+    command = Take(0, query, arguments.count(limit, "limit"), seconds(timeout, "timeout"), self._transaction)
+    return hand_over_many(command, kind, _all)
+
+
+def get(self: Scope, source: type[E] | str, id: Any, *, routing: Any = None) -> Operation[E | None]:
+    """The entry with this id, in any state but done. `routing` settles an id that several routing values use."""
+    return (yield from get_many(self, source, (id,), routing=routing))[0]
+
+
+def get_many(
+    self: Scope, source: type[E] | str, ids: Iterable[Any], *, routing: Any = None
+) -> Operation[list[E | None]]:
+    """An entry or None for each id."""
+    return (yield from _by_ids(self, source, ids, routing, marks=False))
+
+
+def status(self: Scope, source: type[E] | str, id: Any, *, routing: Any = None) -> Operation[Status[E] | None]:
+    """Where the entry with this id is in its life; None if the space does not have it."""
+    found: list[Status[E] | None] = yield from _by_ids(self, source, (id,), routing, marks=True)
+    return found[0]
+
+
+def statuses(
+    self: Scope,
+    source: Source[E],
+    where: Any = ABSENT,
+    *params: Any,
+    limit: int | None = None,
+    state: StateName | None = None,
+    routing: Any = None,
+) -> Operation[list[Status[E] | None]]:
+    """The statuses of a query's matches, which are ready ones unless `state` is given.
+
+    With a list of ids in place of the query, a status or None for each id.
+    """
+    if isinstance(where, Iterable) and not isinstance(where, str | Mapping) and not isinstance(source, Snapshot):
+        if params or limit is not None or state is not None:
+            raise QueryError("a list of ids takes no parameters, limit or state")
+        return (yield from _by_ids(self, source, where, routing, marks=True))
+    if routing is not None:
+        raise QueryError("routing goes with a list of ids; in a query, compare the field")
+    query, kind = query_for(source, where, params, state or "ready")
+    return (yield from _look(Read(0, query, arguments.count(limit, "limit"), 0.0, self._transaction, True), kind))
+
+
+def count(
+    self: Scope, source: Source[Any], where: Any = ABSENT, *params: Any, state: StateName = "ready"
+) -> Operation[int]:
+    """How many entries match."""
+    query, kind = query_for(source, where, params, state)
+    matches: int = yield from ask(Count(0, query, self._transaction), (kind,))
+    return matches
+
+
+def clear(
+    self: Scope, source: Source[Any], where: Any = ABSENT, *params: Any, state: StateName = "ready"
+) -> Operation[int]:
+    """Remove the matches, and say how many there were."""
+    query, kind = query_for(source, where, params, state)
+    removed: int = yield from ask(Clear(0, query, self._transaction), (kind,))
+    return removed
+
+
+def change(
+    self: Scope,
+    source: Source[Any],
+    where: Any = ABSENT,
+    *params: Any,
+    set: Mapping[str, Any] | None = None,
+    add: Mapping[str, Any] | None = None,
+    append: Mapping[str, Any] | None = None,
+    remove: Mapping[str, Any] | None = None,
+    unset: str | Iterable[str] | None = None,
+    ttl: Duration | None = None,
+    state: StateName = "ready",
+) -> Operation[int]:
+    """Edit all matches atomically, and say how many. The keys are fields or paths; `ttl` starts a new lease."""
+    query, kind = query_for(source, where, params, state)
+    edits: dict[str, Any] = {}
+    for verb, values in (("set", set), ("add", add), ("append", append), ("remove", remove)):
+        if values is not None:
+            if not isinstance(values, Mapping):
+                raise QueryError(f"{verb} must be a dict from fields to values, not {values!r}")
+            edits[verb] = dict(values)
+    if unset is not None:
+        edits["unset"] = [unset] if isinstance(unset, str) else arguments.many(unset, "unset")
+    lease = inf if ttl == inf else seconds(ttl, "ttl")
+    command = Change(0, query, pack_argument(edits, "the change"), lease, self._transaction)
+    changed: int = yield from ask(command, (kind,))
+    return changed
+
+
+def select(self: Scope, sql: str, *params: Any, state: StateName = "ready") -> Operation[list[dict[str, Any]]]:
+    """The rows of a SELECT."""
+    state = arguments.choice(state, "state", arguments.STATES)
+    answer = yield from ask(Select(0, arguments.text(sql, "the query"), pack_params(params), state, self._transaction))
+    return [dict(zip(answer.columns, row)) for part in answer.parts for row in unpack(part)]
+
+
+class Scanner:
+    """Fetches a scan's matches a page at a time."""
+
+    def __init__(self, scope: Scope, source: Any, where: Any, params: tuple[Any, ...], state: StateName) -> None:
+        self._scope = scope
+        self._query, self._kind = query_for(source, where, params, state)
+        self._after = 0
+
+    def page(self) -> Operation[list[Any] | None]:
+        command = Scan(0, self._query, self._after, transaction=self._scope._transaction)
+        answer = yield from ask(command, (self._kind,))
+        if answer is None:
+            return None
+        self._after = answer.seqs[-1]
+        return _readable(to_entries(answer, self._kind)[0])
+
+
+def hand_over(command: Take | commands.Claim, kind: Kind, result: Callable[[Entries, list[Any]], T]) -> Operation[T]:
+    """Take or claim, and give back what the caller's class cannot read. `result` is given the rest, and its entries."""
+    timeout = command.timeout
+    began = monotonic() if timeout else 0.0
+    while True:
+        answer = yield command
+        if type(answer) is Failure:
+            answer = yield from ask_again(command, (kind,), answer)
+        if answer is None:
+            return result(_NOTHING, [])
+        entries, unreadable = to_entries(answer, kind)
+        if not unreadable:
+            return result(answer, entries)
+        yield Cancel(0, command.number, unreadable)  # If the space is away, this is sent on its return.
+        if len(unreadable) < len(entries):
+            return result(*readable_part(answer, entries))
+        command = structs.replace(command, timeout=timeout and max(0.0, timeout - (monotonic() - began)))
+
+
+def hand_over_many(
+    command: Take | commands.Claim, kind: Kind, result: Callable[[Entries, list[Any]], list[T]]
+) -> Operation[list[T]]:
+    """Likewise, in as many calls as it takes to keep each within `limits.HANDOUT_ENTRIES` and `HANDOUT_BYTES`."""
+    wanted, room = limits.INT_MAX if command.limit is None else command.limit, limits.COMMIT_BYTES
+    command.limit = min(wanted, limits.HANDOUT_ENTRIES)
+    answer, entries = yield from hand_over(command, kind, _both)
+    got = result(answer, entries)
+    while len(got) < wanted and _may_be_cut(answer) and (room := room - total_bytes(answer.rows)) > 0:
+        command = structs.replace(command, limit=min(wanted - len(got), limits.HANDOUT_ENTRIES), timeout=0.0)
+        try:
+            answer, entries = yield from hand_over(command, kind, _both)
+        except SpaceError as error:  # Raising would lose the entries that have come.
+            log.warning("a long take or claim ends early, with %d entries: %s", len(got), error)
+            break
+        got += result(answer, entries)
+    return got
+
+
+def _may_be_cut(answer: Entries) -> bool:
+    rows = answer.rows
+    return len(rows) == limits.HANDOUT_ENTRIES or total_bytes(rows) > limits.HANDOUT_BYTES - limits.ENTRY_BYTES
+
+
+def _both(answer: Entries, entries: list[Any]) -> tuple[Entries, list[Any]]:
+    return answer, entries
+
+
+def _first(_: Entries, entries: list[Any]) -> Any:
+    return entries[0] if entries else None
+
+
+def _all(_: Entries, entries: list[Any]) -> list[Any]:
+    return entries
+
+
+def _look(command: Read, kind: Kind) -> Operation[list[Any]]:
+    wanted = command.limit
+    while answer := (yield from ask(command, (kind,))):
+        entries, unreadable = to_entries(answer, kind)
+        if command.marks:
+            entries = _with_status(answer, entries)
+        if not unreadable:
+            return entries[:wanted]
+        readable = _readable(entries)
+        if wanted is None or command.limit is None or len(readable) >= wanted or len(entries) < command.limit:
+            return readable[:wanted]
+        command = structs.replace(command, limit=2 * command.limit, timeout=0.0)
+    return []
+
+
+def _by_ids(scope: Scope, source: Any, ids: Iterable[Any], routing: Any, marks: bool) -> Operation[list[Any]]:
+    query, kind = query_for_ids(source)
+    ids = arguments.many(ids, "ids")
+    packed_routing = None if routing is None else pack_argument(routing, "routing")
+    found: list[Any] = []
+    for start in range(0, len(ids) or 1, limits.HANDOUT_ENTRIES):  # so that no call keeps other clients waiting
+        some = ids[start : start + limits.HANDOUT_ENTRIES]
+        command = Get(0, query, pack_argument(some, "the list of ids"), packed_routing, scope._transaction, marks)
+        if (answer := (yield from ask(command, (kind,)))) is None:
+            found += [None] * len(some)
+            continue
+        entries = [None if entry is UNREADABLE else entry for entry in to_entries(answer, kind)[0]]
+        found += _with_status(answer, entries) if marks else entries
+    return found
+
+
+def _readable(entries: list[Any]) -> list[Any]:
+    return [entry for entry in entries if entry is not UNREADABLE]
+
+
+def _with_status(answer: Entries, entries: list[Any]) -> list[Any]:
+    return [
+        entry
+        if entry is None or entry is UNREADABLE
+        else Status(
+            cast(EntryState, mark.state.name.lower()),
+            entry,
+            mark.attempts + (mark.state in (State.HELD, State.DONE)),
+            mark.reason,
+            _due_at(mark, answer.skew),
+            None if mark.result is None else unpack(mark.result),
+        )
+        for entry, mark in zip(entries, marks_of(answer))
+    ]
+
+
+def _due_at(marks: Marks, skew: float) -> datetime | None:
+    if marks.due_by_wall is not None:
+        return wall_time(marks.due_by_wall, 0.0)
+    return None if marks.due is None else wall_time(marks.due, skew)

@@ -1,0 +1,71 @@
+"""Finding the entry that a future waits for, and reading its result. The futures themselves are in the two shells."""
+
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from typing_extensions import TypeVar
+
+from space.wire.codec.values import fields_of, unpack
+from space.wire.commands import Await, Describe, Expect, Withdraw, Write
+from space.wire.errors import Conflict, JobFailed, SchemaError, SpaceError
+from space.wire.results import Failure
+from space_client.entries import from_packed
+from space_client.operations.arguments import IfExists, seconds
+from space_client.operations.calling import Operation, ask
+from space_client.operations.queries import name_of, pack_argument, query_for_ids
+from space_client.operations.rows import to_batches
+
+R = TypeVar("R", default=Any)
+
+SUBMIT_TRIES = 5
+
+
+class Job(NamedTuple):
+    type: str
+    seq: int
+    returns: Any
+
+    def question(self) -> Await:
+        return Await(0, self.type, self.seq)
+
+    def result(self, answer: Any) -> Any:
+        """From the answer to `question`."""
+        if isinstance(answer, Failure):
+            raise answer.error()
+        try:
+            return unpack(answer.packed) if self.returns is None else from_packed(answer.packed, self.returns)
+        except SpaceError:
+            raise
+        except BaseException as error:  # The user's class may raise anything, and nobody would end the future.
+            raise SchemaError(f"the result cannot be read as {self.returns}: {type(error).__name__}") from error
+
+    def withdraw(self) -> Operation[bool]:
+        return bool((yield from ask(Withdraw(0, self.type, self.seq))))
+
+
+def submit(
+    entry: object, returns: Any, type: str | None, ttl: Any, delay: Any, if_exists: IfExists | None, timeout: Any
+) -> Operation[Job]:
+    batches, kinds = to_batches((entry,), type, ttl, delay, "replace" if if_exists is None else if_exists)
+    batches[0].awaited = True
+    if if_exists is None:
+        batches[0].if_exists = "fail_unfinished"
+    for _ in range(SUBMIT_TRIES):
+        if answer := (yield from ask(Write(0, batches, seconds(timeout, "timeout")), kinds)):
+            return Job(answer.types[0], answer.seqs[0], returns)
+        # It was skipped, so the caller shares the result of the entry that has its id, unless that has just left.
+        schema = kinds[0].schema if kinds and kinds[0] else (yield from ask(Describe(0, type))).schemas[0]
+        fields: dict[Any, Any] = entry if isinstance(entry, dict) else fields_of(entry) or {}
+        source = kinds[0].cls if kinds and kinds[0] else type
+        with suppress(JobFailed):
+            return (yield from find(source, fields.get(schema.id), fields.get(schema.routing_field), returns))
+    raise Conflict("the entry was skipped, but no entry of this type with its id can be waited for")
+
+
+def find(source: Any, id: Any, routing: Any, returns: Any) -> Operation[Job]:
+    query, kind = query_for_ids(source)
+    packed_routing = None if routing is None else pack_argument(routing, "routing")
+    answer = yield from ask(Expect(0, query, pack_argument(id, "the id"), packed_routing), (kind,))
+    if answer is None:
+        raise JobFailed(f"there is no {name_of(source)} with the id {id!r}, and no result of one is kept")
+    return Job(answer.types[0], answer.seqs[0], returns)

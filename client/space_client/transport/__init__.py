@@ -1,0 +1,1 @@
+"""How calls reach a space: the client's side of the protocol, dialing, and the links that carry frames."""

@@ -1,0 +1,166 @@
+"""The gRPC stream. Importing this module loads grpc, so it is imported on first need."""
+
+import os
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from time import monotonic
+from typing import Any
+from weakref import WeakSet
+
+from msgspec import structs
+
+from space.system import greenlets
+from space.wire import heartbeat, limits, stream_pb2
+from space.wire.errors import SpaceError
+from space.wire.frames import Frame, Hello, decode_replies, encode
+from space.wire.results import Reply
+from space.wire.tokens import CHALLENGE_KEY
+from space_client.transport.links import Deliver, send_cut, trust
+from space_client.transport.links.nearby import is_loopback
+from space_client.transport.links.outbox import Outbox
+from space_client.transport.process import at_fork, start_thread
+
+# Unless told otherwise, grpc prints a line for each failed handshake. It reads the variable once, as it starts.
+_quieted = "GRPC_VERBOSITY" not in os.environ
+os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
+
+import grpc  # noqa: E402
+
+METHOD = "/spacegrid.v1.Stream/Exchange"
+KEEPALIVE_MILLISECONDS = 2_000
+PING_TIMEOUT_MILLISECONDS = 4_000
+"""Together, how long a client stays with a node that has frozen or lost its power."""
+SETTLE_SECONDS = 1.0
+
+_open: "WeakSet[StreamLink]" = WeakSet()
+_not_forking = threading.RLock()
+_anchor = grpc.insecure_channel("dns:///localhost")
+"""Never used, so it never connects. After its last channel grpc shuts itself down in the background, and a child that
+is forked meanwhile hangs on its first one."""
+if _quieted:
+    del os.environ["GRPC_VERBOSITY"]
+
+
+def _options(target: str) -> list[tuple[str, int]]:
+    return [
+        ("grpc.max_receive_message_length", limits.FRAME_BYTES + limits.KIB),
+        ("grpc.max_send_message_length", limits.FRAME_BYTES + limits.KIB),
+        ("grpc.enable_http_proxy", int(not is_loopback(target))),
+        ("grpc.keepalive_time_ms", KEEPALIVE_MILLISECONDS),
+        ("grpc.keepalive_timeout_ms", PING_TIMEOUT_MILLISECONDS),
+        ("grpc.http2.ping_timeout_ms", PING_TIMEOUT_MILLISECONDS),
+        ("grpc.http2.max_pings_without_data", 0),
+        # Retrying is the conversation's job. A channel lasts one attempt, and inherits no other channel's back-off.
+        ("grpc.enable_retries", 0),
+        ("grpc.use_local_subchannel_pool", 1),
+        *heartbeat.CHANNEL_OPTIONS,
+    ]
+
+
+class StreamLink:
+    def __init__(self, target: str, tls: bool, ca: bytes | None, token: str | None) -> None:
+        # The server wants the token before it reads the greeting. Metadata cannot carry one that no server would have.
+        bearer = token if token and token.isascii() and token.isprintable() else None
+        metadata = [("authorization", f"Bearer {bearer}")] if bearer else []
+        self._outgoing = Outbox()
+        self._target, self._tls, self._token = target, tls, token
+        credentials = grpc.ssl_channel_credentials(ca or trust.system_authorities()) if tls else None
+        with _not_forking:
+            greenlets.prepare_grpc(len(_open) + 1)
+            if credentials:
+                channel = grpc.secure_channel(f"dns:///{target}", credentials, _options(target))
+            else:
+                channel = grpc.insecure_channel(f"dns:///{target}", _options(target))
+            self._channel = channel
+            exchange: Any = channel.stream_stream(
+                METHOD,
+                request_serializer=lambda message: stream_pb2.Frame(message=message).SerializeToString(),
+                response_deserializer=stream_pb2.Frame.FromString,
+            )
+            self._incoming = exchange(iter(self._outgoing), metadata=metadata)
+            _open.add(self)
+
+    def greet(self, hello: Hello, timeout: float) -> list[Reply]:
+        deadline = threading.Timer(timeout, self.close)
+        deadline.daemon = True
+        deadline.start()
+        try:
+            self._outgoing.put(encode(structs.replace(hello, token=self._token)))
+            return self.receive()
+        finally:
+            deadline.cancel()
+
+    def challenge(self) -> str | None:
+        """What a server that wants a token sent with its answer to the greeting."""
+        return dict(self._incoming.initial_metadata() or ()).get(CHALLENGE_KEY)
+
+    def send(self, frame: Frame) -> list[Reply]:
+        return send_cut(frame, self._outgoing.put)
+
+    def receive(self) -> list[Reply]:
+        try:
+            replies: list[Reply] = decode_replies(next(self._incoming).message)
+        except (StopIteration, ValueError):  # grpc raises ValueError for a closed channel
+            raise ConnectionResetError("the space closed the connection") from None
+        except grpc.RpcError:
+            details = "no answer" if self._incoming.code() is grpc.StatusCode.CANCELLED else self._incoming.details()
+            raise trust.connection_error(self._target, self._tls, details) from None
+        if replies:
+            self._outgoing.answered(replies[-1][0])
+        else:
+            self._outgoing.start_beating()
+        return replies
+
+    def listen(self, deliver: Deliver, closed: Callable[[], None]) -> None:
+        """Callers never read the stream themselves: Ctrl-C inside grpc can leave its locks in disorder."""
+
+        def pump() -> None:
+            try:
+                while True:
+                    deliver(self.receive())
+            except (OSError, SpaceError):
+                closed()
+
+        start_thread(pump, "space-reader")
+
+    def close(self) -> None:
+        with _not_forking:
+            if self in _open:
+                _open.discard(self)
+                self._incoming.cancel()
+                self._outgoing.close()
+                self._channel.close()
+
+
+def _before_fork() -> None:
+    """A child must not inherit a live channel: it could not use it, and would keep the parent's holds alive.
+
+    The parent sees a broken link, and resumes.
+    """
+    _not_forking.acquire()
+    for link in list(_open):
+        link.close()
+
+
+def _after_fork() -> None:
+    _not_forking.release()
+
+
+def _after_fork_in_child() -> None:
+    """grpc has just started its threads anew, and aborts if their files are closed before they have gone to sleep.
+
+    `subprocess` closes them next, under gevent or with a `preexec_fn`. Sleeping here would let greenlets run.
+    """
+    _after_fork()
+    deadline, calm = monotonic() + SETTLE_SECONDS, 0
+    with suppress(OSError):  # Only Linux has the folder, and the fault.
+        while calm < 2 and monotonic() < deadline:
+            threads = list(Path("/proc/self/task").iterdir())
+            awake = sum((thread / "stat").read_bytes().rpartition(b") ")[2][:1] != b"S" for thread in threads)
+            calm = calm + 1 if awake == 1 else 0
+            os.sched_yield()
+
+
+at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork_in_child)

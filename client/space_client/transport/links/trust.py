@@ -1,0 +1,41 @@
+"""Which certificate authorities a TLS connection trusts, and what to say when its handshake fails."""
+
+import os
+import re
+import ssl
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from space_client.transport.links import Untrusted
+
+
+def system_authorities() -> bytes | None:
+    """In PEM, those that Python's `ssl` trusts. None if there are none, which leaves gRPC to use its own."""
+    paths = ssl.get_default_verify_paths()
+    files = [Path(name) for name in (paths.cafile, os.environ.get("GRPC_DEFAULT_SSL_ROOTS_FILE_PATH")) if name]
+    files += Path(paths.capath).glob("????????.[0-9]") if paths.capath else []  # The names that OpenSSL looks up.
+    text = b""
+    for file in files:
+        with suppress(OSError):
+            text += file.read_bytes()
+    if sys.platform == "win32":
+        text += "".join(map(ssl.DER_cert_to_PEM_cert, ssl.create_default_context().get_ca_certs(True))).encode()
+    certificates = re.findall(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----", text)
+    return b"\n".join(dict.fromkeys(certificates)) or None
+
+
+def connection_error(target: str, tls: bool, details: str) -> Exception:
+    """gRPC's account of a failed connection, with the remedy if TLS may be the cause."""
+    if reason := re.search(r"CERTIFICATE_VERIFY_FAILED(?:: ([\w -]+))?", details):
+        return Untrusted(
+            f"the certificate of {target} is not trusted{f' ({reason[1]})' if reason[1] else ''}; "
+            "name its authority's PEM file with --ca, ca= or SPACE_CA"
+        )
+    if re.search(r"Hostname Verification|Peer name .* is not in peer certificate", details):
+        return Untrusted(f"the certificate of {target} was issued for another host; use a name that it lists")
+    if "WRONG_VERSION_NUMBER" in details:
+        return Untrusted(f"{target} does not speak TLS; on a network that you trust, connect to grpc://{target}")
+    if not tls and re.search("failed to connect.*(Socket closed|reset by peer|End of TCP stream)", details):
+        return ConnectionError(f"it hung up at once; if it uses TLS, connect to grpcs://{target}")
+    return ConnectionError(details)

@@ -1,0 +1,1 @@
+"""What a partition adds to its engine when it is one of several."""

@@ -1,0 +1,156 @@
+"""Lets a partition serve clients that come straight to it, with no router to place their calls.
+
+Such a client's choice of partition is only a guess. A call that is not wholly this partition's gets `Misrouted`, with
+no effect. A call that waits is checked again each time that it is woken, as it is by any change of types or rules.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from hashlib import blake2b
+from typing import Any, NoReturn
+
+from msgspec import msgpack
+
+from space.cluster.participant.shared_memory import Commons
+from space.cluster.placement import Place, Placement
+from space.engine.planning.selection import Selection, unpack_as
+from space.engine.session import Session
+from space.engine.state import Handler, Space
+from space.engine.storage.state_store import Record
+from space.engine.storage.table import Table
+from space.wire import commands
+from space.wire.collections import CollectionCommand
+from space.wire.commands import Command, Finish, Get, Write
+from space.wire.errors import Misrouted
+from space.wire.routing import IN_QUERY_ORDER, IN_WRITE_ORDER
+
+ALWAYS_WELCOME = (commands.Cancel, commands.Ping, commands.Bye)
+
+
+class Guard:
+    def __init__(self, space: Space, place: Place, commons: Commons, handlers: dict[type[Command], Handler]) -> None:
+        self._space = space
+        self._here = place.partition
+        self._placement = Placement(space.catalog, place.partitions)
+        self._commons = commons
+        self._outlines: dict[str, int] = {}
+        self._digest = 0
+        self._unagreed: set[str] = set()
+        """The types that not every partition has been seen to know as this one does."""
+        self._servable: set[Table] = set()
+        self.handlers: dict[type[Command], Handler] = defaultdict(lambda: _refuse)
+        """For the sessions of those clients."""
+        for kind, handler in handlers.items():
+            if kind in ALWAYS_WELCOME:
+                self.handlers[kind] = handler
+            elif kind is Write:
+                self.handlers[kind] = self._for_rows(handler)
+            elif kind in (*IN_QUERY_ORDER, *IN_WRITE_ORDER, Get):
+                self.handlers[kind] = self._for_query(handler, ordered=kind not in IN_WRITE_ORDER)
+            elif kind is Finish:
+                self.handlers[kind] = _after(self._check_finish, handler)
+            elif issubclass(kind, CollectionCommand):
+                self.handlers[kind] = _after(self._check_collection, handler)
+        self._declare(space.catalog.tables.values())
+        space.catalog.on_change[lambda: self._declare(space.catalog.changed)] = None
+
+    def _for_rows(self, write: Callable[..., Any]) -> Handler:
+        """The draft shows the records that it has decoded anyway."""
+        catalog, check = self._space.catalog, self._check_records
+
+        def checked(space: Space, session: Session, command: Write, *more: Any) -> Any:
+            if command.transaction:
+                _refuse()
+            catalog.vet = check
+            try:
+                return write(space, session, command, *more)
+            finally:
+                catalog.vet = None
+
+        return checked
+
+    def _for_query(self, handler: Callable[..., Any], ordered: bool) -> Handler:
+        def checked(space: Space, session: Session, command: Any, *more: Any) -> Any:
+            self._check_selection(space.select(session, command.query, ordered, wait=False), command)
+            return handler(space, session, command, *more)
+
+        return checked
+
+    def _check_records(self, table: Table, records: list[Record]) -> None:
+        if table not in self._servable:
+            self._admit(table)
+        placement = self._placement
+        column = placement.column(table)
+        self._require([placement.home(table)] if column is None else map(placement.of_key, set(column.keys(records))))
+
+    def _check_selection(self, selection: Selection, command: Any) -> None:
+        if not selection.parts or getattr(command, "transaction", False):
+            _refuse()
+        for part in selection.parts:
+            if part.table not in self._servable:
+                self._admit(part.table)
+        if type(command) is Get:
+            for id_value in unpack_as(list, command.ids, "the ids"):
+                self._require(self._placement.of_id(selection, id_value, command.routing))
+        else:
+            self._require(self._placement.of_selection(selection))
+
+    def _check_finish(self, command: Finish) -> None:
+        """No rule stands in the way of ending a hold."""
+        for ending in command.endings:
+            if ending.hold % self._placement.count != self._here:
+                _refuse()
+            if ending.writes:
+                for batch in ending.writes:
+                    if (table := self._space.catalog.table(batch.target)) not in self._servable:
+                        self._admit(table)
+                self._require(self._placement.split(ending.writes))
+
+    def _check_collection(self, command: CollectionCommand) -> None:
+        if self._placement.of_key(command.name) != self._here:
+            _refuse()
+
+    def _require(self, partitions: Iterable[int]) -> None:
+        for partition in partitions:
+            if partition != self._here:
+                _refuse()
+
+    def _admit(self, table: Table) -> None:
+        if self._commons.unanimous():
+            self._unagreed.clear()
+        if table.name in self._unagreed or not self._placement.keeps_alone(table):
+            _refuse()
+        self._servable.add(table)
+
+    def _declare(self, changed: Iterable[Table]) -> None:
+        for table in changed:
+            outline = old = self._outlines.pop(table.name, 0)
+            self._digest ^= old
+            if table.name in self._space.catalog.tables:
+                outline = self._outlines[table.name] = _outline(table)
+                self._digest ^= outline
+            else:
+                self._unagreed.discard(table.name)
+            if outline != old:
+                self._unagreed.add(table.name)
+        self._servable.clear()
+        self._commons.declare(self._digest)
+
+
+def _outline(table: Table) -> int:
+    """A hash that is the same in partitions that learnt of a type's versions in different orders."""
+    fields = sorted(table.schema.fields or (), key=lambda field: field.name)
+    outline = msgpack.encode((table.name, table.schema.routing_field, [(field.name, field.kind) for field in fields]))
+    return int.from_bytes(blake2b(outline, digest_size=7).digest())
+
+
+def _after(check: Callable[[Any], None], handler: Callable[..., Any]) -> Handler:
+    def checked(space: Space, session: Session, command: Command, *more: Any) -> Any:
+        check(command)
+        return handler(space, session, command, *more)
+
+    return checked
+
+
+def _refuse(*_: object) -> NoReturn:
+    raise Misrouted("this partition cannot serve the call by itself; send it to the space's own address")

@@ -1,0 +1,1 @@
+"""A partition's handlers for the commands that routers send."""

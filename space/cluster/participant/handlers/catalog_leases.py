@@ -1,0 +1,87 @@
+"""A partition's part in keeping the routers' copies of the catalog current (`cluster/router/catalog_cache.py`)."""
+
+from collections import deque
+from functools import partial, reduce
+from hashlib import blake2b
+from operator import xor
+
+from msgspec import msgpack
+
+from space.engine.runtime.core import Line, Wait
+from space.engine.runtime.effects import TYPE_TOPIC
+from space.engine.session import Session
+from space.engine.state import Space
+from space.engine.storage.catalog import SHAPE_TOPIC
+from space.engine.storage.rules import RULES_TOPIC
+from space.wire.peers import CatalogNotes, Outlast, Types, Vouch
+from space.wire.results import Data
+
+CATALOG_TOPICS = (TYPE_TOPIC, SHAPE_TOPIC, RULES_TOPIC)
+LEASE_SECONDS = 3.0
+EDITS_KEPT = 1024
+"""A router that is further behind is sent the whole catalog."""
+DIGEST_BYTES = 16
+EMPTY_DIGEST = bytes(DIGEST_BYTES)
+
+
+def digest_after(digest: bytes, topic: str, key: str, old: bytes | None, new: bytes | None) -> bytes:
+    """Once a note has changed. Equal catalogs have equal digests, in whatever order they came about."""
+    terms = [
+        blake2b(msgpack.encode((topic, key, note)), digest_size=DIGEST_BYTES).digest() for note in (old, new) if note
+    ]
+    return reduce(xor, map(int.from_bytes, (digest, *terms))).to_bytes(DIGEST_BYTES)
+
+
+class Voucher:
+    """Tells routers how the catalog has changed, and grants them leases on their copies of it."""
+
+    def __init__(self, space: Space) -> None:
+        self._core = core = space.core
+        self._changed, self._given_up = Line(), Line()
+        self._digest = EMPTY_DIGEST
+        self._edits: deque[tuple[bytes, str, str]] = deque(maxlen=EDITS_KEPT)
+        """The topic and key of each latest change to a note, after the digest from before it."""
+        for topic in CATALOG_TOPICS:
+            core.on_note[topic] = partial(self._edited, topic)
+            for key, note in core.notes[topic].items():
+                self._digest = digest_after(self._digest, topic, key, None, note)
+        self._leases: dict[Session | None, tuple[bytes, float]] = {}
+        """For which catalog, and until when."""
+        if space.catalog.tables:  # for those that this partition gave before it started here
+            self._leases[None] = self._digest, core.now + LEASE_SECONDS
+
+    def _edited(self, topic: str, key: str, note: bytes | None) -> None:
+        self._edits.append((self._digest, topic, key))
+        self._digest = digest_after(self._digest, topic, key, self._core.notes[topic].get(key), note)
+        self._core.wake(self._changed)
+
+    def types(self, space: Space, session: Session, command: Types) -> Data:
+        if command.waits and command.digest == self._digest:
+            raise Wait(self._changed)
+        news, reached = CatalogNotes(self._digest, False, {}, self._core.memory.ceiling), self._digest
+        for before, topic, key in reversed(self._edits):
+            if reached == command.digest:
+                break
+            news.notes.setdefault(topic, {})[key], reached = self._core.notes[topic].get(key), before
+        if reached != command.digest:
+            news.whole, news.notes = True, {topic: dict(self._core.notes[topic]) for topic in CATALOG_TOPICS}
+        return Data(msgpack.encode(news))
+
+    def vouch(self, space: Space, session: Session, command: Vouch) -> int:
+        now = self._core.now
+        self._leases = {
+            holder: (digest, until)
+            for holder, (digest, until) in self._leases.items()
+            if until > now and (holder is not session or digest == command.digest)
+        }
+        self._core.wake(self._given_up)
+        if command.digest != self._digest:
+            return 0
+        self._leases[session] = command.digest, now + LEASE_SECONDS
+        return 1
+
+    def outlast(self, space: Space, session: Session, command: Outlast) -> None:
+        current, now = self._digest, self._core.now
+        if ends := [until for digest, until in self._leases.values() if digest != current and until > now]:
+            self._core.wake_at(min(ends), self._given_up)
+            raise Wait(self._given_up)

@@ -1,0 +1,241 @@
+"""A partition's part in writes that reach other partitions: a batch's, a claim's and a transaction's."""
+
+from collections.abc import Iterable
+from itertools import accumulate, groupby
+
+from msgspec import msgpack, structs
+
+from space.cluster.participant import outbox as parcels
+from space.cluster.participant.outbox import Mailbag, PlacedDraft
+from space.cluster.participant.quotas import Quotas
+from space.cluster.placement import Place, Placement, pick
+from space.engine.handlers import holding
+from space.engine.planning.searches import Search
+from space.engine.runtime.core import Core, Line, Wait
+from space.engine.session import Session
+from space.engine.state import Space
+from space.engine.writes import committing
+from space.engine.writes.transactions import Transaction
+from space.wire import limits
+from space.wire.codec.rows import total_bytes
+from space.wire.commands import Batch, Ending, Finish
+from space.wire.errors import Full, QueryError, SpaceError, TooLarge
+from space.wire.peers import (
+    Conclude,
+    Deliver,
+    Footprint,
+    Inspect,
+    Join,
+    Outbox,
+    Parcel,
+    Seal,
+    Searched,
+    Settle,
+    Spread,
+    Stage,
+    Tally,
+    Unshipped,
+    Validate,
+)
+from space.wire.results import Data, Failure, Refusals
+
+SEAL_CHECK_SECONDS = 0.1
+OUTBOX_CHECK_SECONDS = 1.0
+OVERFULL_SECONDS = 5.0
+"""How long another partition counts as past its memory ceiling, if no router says so again."""
+
+
+class Forwarding:
+    def __init__(self, space: Space, place: Place) -> None:
+        self._here = place.partition
+        self._placement = Placement(space.catalog, place.partitions)
+        self.quotas = Quotas(space, self._placement)
+        self._mailbag = Mailbag(space.core, place)
+        self._seals: dict[Session, float] = {}
+        self._overfull_until: dict[int, float] = {}
+        self._unsealed, self._outbox_checked = Line(), Line()
+
+    def spread(self, space: Space, session: Session, command: Spread) -> Data | int:
+        draft = PlacedDraft(space.catalog)
+        stored, outgoing = self._prepare(draft, command.batches, 0)
+        skips = outgoing and any(batch.if_exists == "skip" for batch in command.batches)
+        ticket = space.core.new_seq() if skips else 0
+        draft.apply()
+        for parcel in outgoing:
+            parcel.ticket = ticket
+            self._mailbag.post(session, parcel)
+        if skips:
+            return Data(msgpack.encode((stored, ticket, [parcel.target for parcel in outgoing])))
+        return stored + sum(len(parcel.seqs) for parcel in outgoing)
+
+    def settle(self, space: Space, session: Session, command: Settle) -> Refusals | None:
+        refusals = []
+        for position, ending in enumerate(command.endings):
+            try:
+                if refused := self._end(space, session, ending, command.refused.get(position), position):
+                    refusals.append((position, *refused.endings[0][1:]))
+            except SpaceError as error:
+                refusals.append((position, Failure.of(error), ending.seqs))
+        return Refusals(refusals) if refusals else None
+
+    def _end(
+        self, space: Space, session: Session, ending: Ending, failure: Failure | None, position: int
+    ) -> Refusals | None:
+        _, held, lost = holding.split_held(space, ending.type, ending.hold, ending.seqs)
+        if not ending.writes or ending.how != "done" or lost or not held:
+            return holding.finish(space, session, Finish(0, [ending]))
+        if failure is not None:
+            raise failure.error()
+        draft = PlacedDraft(space.catalog, set(held))
+        _, outgoing = self._prepare(draft, ending.writes, position)
+        if refused := holding.finish(space, session, Finish(0, [structs.replace(ending, writes=None)])):
+            return refused
+        draft.apply()
+        for parcel in outgoing:
+            self._mailbag.post(session, parcel)
+        return None
+
+    def _prepare(self, draft: PlacedDraft, batches: list[Batch], position: int) -> tuple[int, list[Parcel]]:
+        """Check everything. Gives how many rows the draft will store here, and the parcels of the others."""
+        if sum(sum(map(len, batch.rows)) for batch in batches) > limits.COMMIT_BYTES:
+            raise TooLarge(f"one commit holds at most {limits.COMMIT_BYTES // limits.MIB} MiB of entries; split it")
+        shares = self._placement.split(batches)
+        seqs = draft.core.new_seqs(sum(len(batch.rows) for batch in batches))
+        stored, outgoing = 0, []
+        for partition, share in shares.items():
+            if partition == self._here:
+                stored = draft.write_at(share.batches, pick(seqs, share.positions))
+            elif condition := self._placement.condition_in(share.batches):
+                raise cannot_forward(condition)
+            elif share.positions:
+                draft.write([structs.replace(batch, rows=[]) for batch in share.batches])  # only checks their options
+                draft.bytes += sum(total_bytes(batch.rows) for batch in share.batches)  # the outbox needs room for them
+                outgoing.append(Parcel(self._here, partition, 0, share.batches, pick(seqs, share.positions)))
+        draft.check_room()
+        self._check_targets(draft.core, (parcel.target for parcel in outgoing))
+        forwarded = (batch for parcel in outgoing for batch in parcel.batches)
+        with self.quotas.forwarding(position, forwarded, draft.leaving):
+            draft.check()
+        return stored, outgoing
+
+    def _check_targets(self, core: Core, targets: Iterable[int]) -> None:
+        if any(self._overfull_until.get(target, 0) > core.now for target in targets):
+            raise Full("a partition that these entries belong in is at its memory ceiling; take or clear some entries")
+
+    # Parcels
+
+    def outbox(self, space: Space, session: Session, command: Outbox) -> Data | None:
+        for target, is_overfull in command.overfull.items():
+            self._overfull_until[target] = space.core.now + OVERFULL_SECONDS if is_overfull else 0
+        self._mailbag.forget(command.stored)
+        mail = self._mailbag.fetch(session if command.own else None)
+        return Data(msgpack.encode(mail)) if mail.parcels else None
+
+    def unshipped(self, space: Space, session: Session, command: Unshipped) -> None:
+        if not space.core.notes[parcels.OUTBOX_TOPIC]:
+            space.core.wake_at(space.core.now + OUTBOX_CHECK_SECONDS, self._outbox_checked)
+            raise Wait(self._outbox_checked)
+
+    def deliver(self, space: Space, session: Session, command: Deliver) -> int | Data:
+        core = space.core
+        self._seals = {holder: end for holder, end in self._seals.items() if holder.connected and end > core.now}
+        if self._seals:
+            core.wake_at(core.now + SEAL_CHECK_SECONDS, self._unsealed)
+            raise Wait(self._unsealed)
+        last = parcels.store(space.catalog, command.origin, self._here, map(parcels.decode_parcel, command.parcels))
+        return last if core.memory.has_room(draining=True) else Data(msgpack.encode(last))
+
+    def tally(self, space: Space, session: Session, command: Tally) -> int | None:
+        note = space.core.notes[parcels.TALLY_TOPIC].get(str(command.ticket))
+        return None if note is None else int(msgpack.decode(note))
+
+    def seal(self, space: Space, session: Session, command: Seal) -> int:
+        unbroken = self._seals.pop(session, None) is not None  # a seal that has let a parcel through is gone
+        if command.seconds:
+            self._seals[session] = space.core.now + command.seconds
+        else:
+            space.core.wake(self._unsealed)
+        return int(unbroken)
+
+    # Transactions. Each is open in every partition under one number, and keeps its writes where they belong.
+
+    def join(self, space: Space, session: Session, command: Join) -> None:
+        space.transactions.join(command.transaction, session.client, command.time_limit)
+
+    def stage(self, space: Space, session: Session, command: Stage) -> int:
+        tx = space.transactions.get(session.client, command.transaction)
+        space.core.last_seq = max(space.core.last_seq, command.seqs[-1])
+        draft = PlacedDraft(space.catalog, tx.taken.keys(), tx.draft)
+        stored = draft.write_at(command.batches, command.seqs)
+        tx.absorb(draft)
+        return stored
+
+    def searched(self, space: Space, session: Session, command: Searched) -> None:
+        tx, selection = (
+            space.transactions.get(session.client, command.transaction),
+            space.select(session, command.query),
+        )
+        if command.verb == "take":
+            tx.took(command.query, selection, command.seqs, command.last, alone=False)
+        else:
+            tx.note_search(Search("read", command.query, last=command.last, seqs=command.seqs), selection)
+
+    def inspect(self, space: Space, session: Session, command: Inspect) -> Data:
+        tx = space.transactions.get(session.client, command.transaction)
+        writes = list(tx.draft.pending.values())
+        batches = [
+            Batch(table.name, [pending.row for pending in some], options.ttl, options.delay)
+            for (table, options), some in groupby(writes, lambda pending: (pending.table, pending.options))
+        ]
+        read = tx.may_conflict or bool(self._placement.condition_in(batches))
+        space.transactions.begin_commit(tx)
+        take = committing.sole_take(space, tx)
+        return Data(
+            msgpack.encode(Footprint(read, bool(tx.taken), batches, _times_of_writes(tx), bool(tx.searches), take))
+        )
+
+    def validate(self, space: Space, session: Session, command: Validate) -> None:
+        tx = space.transactions.get(session.client, command.transaction)
+        committing.validate(space, session, tx, command.backdated)
+
+    def conclude(self, space: Space, session: Session, command: Conclude) -> None:
+        tx = space.transactions.get(session.client, command.transaction)
+        committing.validate(space, session, tx, command.backdated)
+        core, last_seq = space.core, space.core.last_seq
+        try:
+            self._check_targets(core, command.elsewhere)
+            forwarded = (batch for part in command.elsewhere.values() for batch in part.batches)
+            with self.quotas.forwarding(0, forwarded, tx.taken.keys()):
+                draft, held = committing.prepare(tx)
+        except SpaceError:
+            space.transactions.rollback(tx)
+            raise
+        # New entries get their seqs now, in the order in which they were written, wherever that was.
+        written_at = dict(zip((id(pending.row) for pending in tx.draft.pending.values()), _times_of_writes(tx)))
+        new = [pending for pending in draft.pending.values() if max(pending.seq, pending.place) > last_seq]
+        order = [(written_at[id(pending.row)], self._here, at) for at, pending in enumerate(new)]
+        order += [(seq, other, at) for other, part in command.elsewhere.items() for at, seq in enumerate(part.seqs)]
+        promised: dict[int, list[int]] = {other: [] for other in command.elsewhere}
+        for (_, partition, at), seq in zip(sorted(order), core.new_seqs(len(order))):
+            if partition != self._here:
+                promised[partition].append(seq)
+            elif new[at].seq > last_seq:
+                draft.pending[seq] = draft.pending.pop(new[at].seq)
+                new[at].seq = seq
+            else:
+                new[at].place = seq
+        committing.apply(space, tx, draft, held)
+        for other, part in command.elsewhere.items():
+            self._mailbag.post(session, Parcel(self._here, other, 0, part.batches, promised[other], stored=True))
+
+
+def _times_of_writes(tx: Transaction) -> list[int]:
+    """A replacement has the seq of the old entry, so it counts as made when the write before it was."""
+    return list(accumulate(tx.draft.pending, max, initial=tx.number))[1:]
+
+
+def cannot_forward(condition: str) -> QueryError:
+    return QueryError(
+        f"a write cannot go to another partition than the rest of its call if it might be refused there: {condition}. "
+        "Nothing was changed. Write it by itself, or give the entries one routing value"
+    )

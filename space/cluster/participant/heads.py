@@ -1,0 +1,82 @@
+"""How a partition shows a router its first entries: by their keys, without their rows."""
+
+from collections.abc import Sequence
+from decimal import Decimal
+from itertools import count, pairwise
+from typing import Any
+
+from msgspec import msgpack
+
+from space.engine.planning.selection import Selection
+from space.engine.storage.state_store import Shelf
+from space.index.keyed import Key
+from space.query import NULL
+from space.wire.codec.values import encode_packable, ext_hook, packable
+from space.wire.limits import INT_MAX, INT_MIN
+
+Account = tuple[str, Key]
+"""What a `rate` or `concurrency` is counted under: its regulator's name, and the `per` key or None."""
+Head = tuple[Key, int, int, tuple[Account, ...], int]
+"""Of a lane: an entry's sort key, seq, size and accounts, and the seq that must be taken before it or 0."""
+Stored = list[Any] | dict[int, "Stored"]
+"""Keys, or the columns of keys that are tuples."""
+
+SAMPLE_STEP = 64
+
+_NATIVE = frozenset({float, str, bytes})
+_decode = msgpack.Decoder(ext_hook=ext_hook).decode
+
+
+def sort_keys(selection: Selection, shelf: Shelf, seqs: list[int]) -> list[Key]:
+    """Of entries in the order in which they are handed out. Between two with equal keys, none is looked at."""
+    sort_key, decode = selection.bound.sort_key, shelf.table.codec.decoder(selection.bound.fields)
+    assert sort_key is not None
+
+    def keys_of(some: list[int]) -> list[Key]:
+        return list(map(sort_key, decode(shelf.rows.get_many(some))))
+
+    if len(seqs) <= 2 or shelf.table.groups is not None:
+        return keys_of(seqs)
+    keys, samples = list[Key](), keys_of([*seqs[::SAMPLE_STEP], seqs[-1]])
+    for start, (first, following) in zip(count(0, SAMPLE_STEP), pairwise(samples)):
+        some = seqs[start : start + SAMPLE_STEP]
+        keys += [first] * len(some) if first == following else keys_of(some)
+    return keys
+
+
+def pack_keys(keys: Sequence[Key]) -> bytes:
+    """Keys, or tuples of them. They come back equal, and so in the same order."""
+    return encode_packable(_stored(keys))
+
+
+def unpack_keys(packed: bytes) -> list[Key]:
+    return _restored(_decode(packed))
+
+
+def _stored(keys: Sequence[Key]) -> Stored:
+    kinds = set(map(type, keys))
+    if kinds == {tuple} and keys[0] and len(set(map(len, keys))) == 1:
+        return dict(enumerate(map(_stored, zip(*keys))))
+    if kinds <= _NATIVE or (kinds == {int} and min(keys) >= INT_MIN and max(keys) <= INT_MAX):
+        return list(keys)
+    return list(map(_stored_key, keys))
+
+
+def _stored_key(key: Key) -> Any:
+    if type(key) is tuple:
+        return list(map(_stored_key, key))
+    if key is NULL:
+        return {}
+    return packable(Decimal(key) if type(key) is int and not INT_MIN <= key <= INT_MAX else key)
+
+
+def _restored(stored: Stored) -> list[Key]:
+    if isinstance(stored, dict):
+        return list(zip(*map(_restored, stored.values())))
+    return stored if {list, dict}.isdisjoint(map(type, stored)) else list(map(_restored_key, stored))
+
+
+def _restored_key(stored: Any) -> Key:
+    if type(stored) is list:
+        return tuple(map(_restored_key, stored))
+    return NULL if type(stored) is dict else stored

@@ -1,0 +1,233 @@
+"""Writes that one partition commits and another stores, exactly once.
+
+The origin notes a parcel in the same commit as the call that made it, and keeps it until told that it has arrived.
+Parcels between two partitions are numbered, and the target notes the last that it stored, so one that comes twice is
+ignored. Their rows carry the seqs that the origin gave them, which keeps the order of a write across partitions.
+"""
+
+import logging
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Set
+from itertools import groupby
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+from msgspec import msgpack, structs
+
+from space.cluster.placement import Place
+from space.engine.runtime.core import Core
+from space.engine.runtime.effects import Effect, Note
+from space.engine.session import Session
+from space.engine.storage.catalog import Catalog, Writer
+from space.engine.storage.state_store import Record
+from space.engine.storage.table import READY, Table
+from space.engine.writes.write_set import Draft, Options, Pending
+from space.wire import limits
+from space.wire.commands import Batch
+from space.wire.errors import SchemaError, TooLarge
+from space.wire.peers import Mail, Parcel
+
+log = logging.getLogger("space.engine")
+
+OUTBOX_TOPIC = "outbox"
+POSTED_TOPIC = "posted"
+STORED_TOPIC = "stored"
+TALLY_TOPIC = "tally"
+OVERFULL_TOPIC = "overfull"
+"""The capacities that a write has passed, until a router has evicted."""
+TALLIES_KEPT = 4096
+
+decode_parcel = msgpack.Decoder(Parcel).decode
+
+
+class PlacedDraft(Draft):
+    """A draft whose new entries get the seqs that they were promised."""
+
+    def __init__(self, catalog: Catalog, leaving: Set[int] = frozenset(), parent: Draft | None = None) -> None:
+        super().__init__(catalog, leaving, parent)
+        self._promised: Iterator[int] = iter(())
+        self._seq = 0
+
+    def write_at(self, batches: list[Batch], seqs: list[int]) -> int:
+        self._promised = iter(seqs)
+        stored = self.write(batches)
+        if self._fresh is not None:
+            self._fresh[1].seqs = list(seqs)
+        return stored
+
+    def put_at(self, batches: list[Batch], seqs: list[int]) -> int:
+        """For rows in the stored form."""
+        promised = iter(seqs)
+        for batch in batches:
+            table, options = self.catalog.table(batch.target), Options(batch.ttl, batch.delay)
+            for row, record in zip(batch.rows, table.codec.decode(batch.rows)):
+                self._seq = next(promised)
+                self.put(table, row, record, options)
+        return len(seqs)
+
+    def _write_one(
+        self, writer: Writer, key: Hashable, row: bytes, record: Record, options: Options, if_exists: str
+    ) -> bool:
+        self._seq = next(self._promised)
+        return super()._write_one(writer, key, row, record, options, if_exists)
+
+    def _put(
+        self, table: Table, key: Hashable, row: bytes, record: Record, options: Options, current: Pending | None
+    ) -> Pending:
+        last_seq = self.core.last_seq
+        pending = super()._put(table, key, row, record, options, current)
+        if pending.seq > last_seq:
+            del self.pending[pending.seq]
+            pending.seq = self._seq
+            self.pending[pending.seq] = pending
+        elif pending.place > last_seq:
+            pending.place = self._seq
+        return pending
+
+
+def _counter(core: Core, topic: str, origin: int, target: int) -> int:
+    note = core.notes[topic].get(f"{origin} {target}")
+    return 0 if note is None else int(msgpack.decode(note))
+
+
+def _kept(core: Core) -> list[tuple[int, int, str]]:
+    """The number, target and key of each parcel in the outbox, oldest first."""
+    return sorted((int(key.split()[2]), int(key.split()[1]), key) for key in core.notes[OUTBOX_TOPIC])
+
+
+class Mailbag:
+    """One partition's outbox."""
+
+    def __init__(self, core: Core, place: Place) -> None:
+        self._core = core
+        self._here = place.partition
+        self._posted = [_counter(core, POSTED_TOPIC, self._here, target) for target in range(place.partitions)]
+        self._arrived = list(self._posted)
+        for number, target, _ in reversed(_kept(core)):
+            self._arrived[target] = number - 1
+        self._forgotten: list[Effect] = []
+        self._unfetched: WeakKeyDictionary[Session, list[tuple[int, int]]] = WeakKeyDictionary()
+
+    def post(self, session: Session, parcel: Parcel) -> None:
+        """Number a parcel, and keep it."""
+        core, target = self._core, parcel.target
+        parcel.number = self._posted[target] = self._posted[target] + 1
+        core.effects += self._forgotten
+        self._forgotten.clear()
+        core.note(POSTED_TOPIC, f"{self._here} {target}", parcel.number)
+        core.note(OUTBOX_TOPIC, self._key(target, parcel.number), parcel)
+        self._unfetched.setdefault(session, []).append((target, parcel.number))
+
+    def forget(self, stored: list[int]) -> None:
+        """That is worth no commit: the journal learns it with the next parcel, and one that comes twice is ignored."""
+        for target, last in enumerate(stored):
+            for number in range(self._arrived[target] + 1, min(last, self._posted[target]) + 1):
+                key, self._arrived[target] = self._key(target, number), number
+                self._core.set_note(OUTBOX_TOPIC, key, None)
+                self._forgotten.append(Note(OUTBOX_TOPIC, key, None))
+
+    def fetch(self, poster: Session | None) -> Mail:
+        """What has not arrived: all of it, or what this client has posted since it was last fetched for."""
+        wanted: Iterable[tuple[int, int]] = (
+            (target, number)
+            for target, last in enumerate(self._posted)
+            for number in range(self._arrived[target] + 1, last + 1)
+        )
+        mail, size = Mail({}, {}, False), 0
+        for target, number in wanted if poster is None else self._unfetched.pop(poster, ()):
+            if (note := self._core.notes[OUTBOX_TOPIC].get(self._key(target, number))) is None:
+                continue
+            if size and size + len(note) > limits.UNREAD_REPLY_BYTES:
+                mail.more = True
+                break
+            mail.parcels.setdefault(target, []).append(note)
+            mail.last[target], size = number, size + len(note)
+        return mail
+
+    def _key(self, target: int, number: int) -> str:
+        return f"{self._here} {target} {number}"
+
+
+class _Load(NamedTuple):
+    """One batch of a parcel."""
+
+    batch: Batch
+    seqs: list[int]
+    stored: bool
+    ticket: int
+
+    def kind(self) -> Hashable:
+        """Equal for those that can be stored as one."""
+        batch = self.batch
+        return batch.target, batch.ttl, batch.delay, batch.if_exists, self.stored, self.ticket
+
+
+def store(catalog: Catalog, origin: int, target: int, parcels: Iterable[Parcel]) -> int:
+    """Gives the number of the last one stored. None is refused: the origin's checks and commit cannot be undone."""
+    core, loads = catalog.core, []
+    last = _counter(core, STORED_TOPIC, origin, target)
+    for parcel in parcels:
+        if parcel.number == last + 1:
+            last, start = parcel.number, 0
+            for batch in parcel.batches:
+                loads.append(_Load(batch, parcel.seqs[start : start + len(batch.rows)], parcel.stored, parcel.ticket))
+                start += len(batch.rows)
+    tallies, latest = Counter[int](), core.last_seq
+    core.last_seq = max([latest, *(load.seqs[-1] for load in loads)])
+    overtaken = False
+    for _, some in groupby(loads, _Load.kind):
+        alike = list(some)
+        overtaken |= alike[0].seqs[0] <= latest
+        tallies[alike[0].ticket] += _store_alike(catalog, alike, overtaken)
+    if loads:
+        core.note(STORED_TOPIC, f"{origin} {target}", last)
+    for ticket in tallies.keys() - {0}:
+        core.note(TALLY_TOPIC, str(ticket), tallies[ticket])
+        if len(core.notes[TALLY_TOPIC]) > TALLIES_KEPT:
+            core.note(TALLY_TOPIC, min(core.notes[TALLY_TOPIC]), None)
+    return last
+
+
+def _store_alike(catalog: Catalog, loads: list[_Load], overtaken: bool) -> int:
+    """As one write, unless that would come to anything else than they do one by one."""
+    batch, seqs, in_stored_form, _ = loads[0]
+    if len(loads) > 1:
+        batch = structs.replace(batch, rows=[row for load in loads for row in load.batch.rows])
+        seqs = [seq for load in loads for seq in load.seqs]
+    draft, stored = PlacedDraft(catalog), None
+    try:
+        if catalog.table(batch.target).identity is None:  # up to record format 2, its `if_exists` was ignored
+            batch = structs.replace(batch, if_exists="replace")
+        stored = (draft.put_at if in_stored_form else draft.write_at)([batch], seqs)
+    except (SchemaError, TooLarge) as error:
+        if len(loads) == 1:
+            log.warning("%d entries were on their way here when their type was dropped: %s", len(seqs), error)
+            return 0
+    if stored is None or (len(loads) > 1 and draft.pending and draft.hides_a_step(stored)):
+        return sum(_store_alike(catalog, [load], overtaken) for load in loads)
+    draft.apply()
+    if overtaken:
+        _join_groups_at_the_end(catalog.table(batch.target), seqs)
+    return stored
+
+
+def _join_groups_at_the_end(table: Table, seqs: list[int]) -> None:
+    """A later entry of the group may be held or backing off already, and must stay its head."""
+    for seq in seqs if table.groups is not None else ():
+        if table.row_of(seq) and (marks := table.marks_of(seq)).state is READY:
+            table.mark(table.runs([seq])[0], structs.replace(marks, place=table.core.new_seq()))
+
+
+def store_all(catalog: Catalog) -> None:
+    """For the backups of all partitions read as one: finish what was on its way, and forget the layout."""
+    core = catalog.core
+    for _, _, key in _kept(core):
+        parcel = decode_parcel(core.notes[OUTBOX_TOPIC][key])
+        store(catalog, parcel.origin, parcel.target, [parcel])
+    for name in core.notes[OVERFULL_TOPIC].keys() & catalog.tables.keys():
+        for regulator in catalog.tables[name].regulators:
+            regulator.evict()
+    for topic in (OUTBOX_TOPIC, POSTED_TOPIC, STORED_TOPIC, TALLY_TOPIC, OVERFULL_TOPIC):
+        for key in list(core.notes[topic]):
+            core.set_note(topic, key, None)
+    core.settle()

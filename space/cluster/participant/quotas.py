@@ -1,0 +1,249 @@
+"""A partition's part in a capacity that covers several partitions. The router's is `cluster/coordinator/capacity.py`.
+
+A partition admits new entries only as far as a router has allowed: under a *lease*, which any write may use, or an
+*admission*, which is for one call. Each is good only under the token of the latest census, and a census ends both. So a
+router that has counted all partitions under its own token knows how much room there is. A restart or a change to the
+type forgets all that was allowed, which is always safe.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Set
+from contextlib import contextmanager
+from math import inf
+from typing import Any
+
+from msgspec import msgpack
+
+from space.cluster.participant.outbox import OVERFULL_TOPIC, PlacedDraft
+from space.cluster.placement import Placement
+from space.engine.runtime.core import Line, Wait
+from space.engine.session import Session
+from space.engine.state import Handler, Space
+from space.engine.storage.limiter import Regulator
+from space.engine.storage.table import Table
+from space.wire.commands import Batch, Command, Finish, Write
+from space.wire.coordination import Admit, Census, Counted, Evict, Growth, Headcount, Lease, Unevicted, Vacancy
+from space.wire.errors import NoRoom, SchemaError
+from space.wire.peers import Conclude, Settle, Spread
+from space.wire.results import Data
+
+HALT_CHECK_SECONDS = 1.0
+
+
+def batches_in(command: Command) -> list[Batch]:
+    """What a call would write. Of a commit, only what it forwards."""
+    if isinstance(command, Conclude):
+        return [batch for part in command.elsewhere.values() for batch in part.batches]
+    if isinstance(command, Finish | Settle):
+        return [batch for ending in command.endings if ending.how == "done" for batch in ending.writes or ()]
+    assert isinstance(command, Write | Spread)
+    return command.batches
+
+
+class Quota:
+    """Of one regulator. A write that evicts needs room only for its delayed entries: the ready ones make their own."""
+
+    def __init__(self, regulator: Regulator, on_growth: Callable[["Quota"], None]) -> None:
+        self.regulator = regulator
+        self.on_growth = on_growth
+        """Called once a write that evicts has taken room here."""
+        self.name = regulator.tables[0].name
+        self.evicts = regulator.rules.when_full == "evict"
+        self.token = 0
+        self.steady = False
+        self.ceiling: float = -inf
+        self.admission: Admit | None = None
+        self.forwarding = 0
+        """The room for what the write that is being checked sends to other partitions."""
+        self.asked = 0
+        """The room that the last write to be checked needed here."""
+
+    def taken(self) -> int:
+        """The room that no write can have."""
+        return self.regulator.occupancy() - (self.regulator.count_ready() if self.evicts else 0)
+
+    def check(self, growth: int, new_ready: int) -> None:
+        self.asked = growth - new_ready * self.evicts
+        growth += self.forwarding
+        if self.admission is None:
+            excess = self.regulator.occupancy() + growth - self.ceiling
+        else:
+            excess = self.taken() + self.asked + self.forwarding - self.ceiling
+        if growth > 0 and excess > 0:
+            if self.admission is not None and (self.admission.final or growth > (self.regulator.rules.capacity or 0)):
+                raise self.regulator.full(growth)
+            raise self.no_room()
+
+    def no_room(self) -> NoRoom:
+        return NoRoom(f"this partition has been given no room for more of {self.name}")
+
+
+class Quotas:
+    def __init__(self, space: Space, placement: Placement) -> None:
+        self._space = space
+        self._core = space.core
+        self._placement = placement
+        self._quotas: dict[str, Quota] = {}
+        self._admission: tuple[Session, Admit] | None = None
+        self._halted = set(space.catalog.tables)
+        """The capacities that a router is evicting for. After a restart, that may be any that evicts."""
+        self._vacated, self._halts_checked = Line(), Line()
+        space.catalog.on_change[lambda: self._adopt_rules(space.catalog.changed)] = None
+        self._adopt_rules(space.catalog.tables.values())
+
+    def _adopt_rules(self, tables: Collection[Table]) -> None:
+        for table in tables:
+            self._quotas.pop(table.name, None)
+        for regulator in {one: None for table in tables for one in table.regulators}:
+            if self._placement.shares_capacity(regulator):
+                self._quotas[regulator.name] = regulator.quota = Quota(regulator, self._grown)
+                regulator.writers.listeners.add(self._wake)
+        self._resume([name for name in self._halted if name not in self._quotas or not self._quotas[name].evicts])
+        self._wake()
+
+    def _wake(self) -> None:
+        self._core.wake(self._vacated)
+
+    # Writes
+
+    def guarding(self, handler: Callable[..., Any]) -> Handler:
+        def guarded(space: Space, session: Session, command: Any, *more: Any) -> Any:
+            if not self._quotas:
+                return handler(space, session, command, *more)
+            (holder, admission), self._admission = self._admission or (None, None), None
+            admission = admission if holder is session and admission and admission.call == command.number else None
+            quotas = self._allow(session, command, admission)
+            try:
+                return handler(space, session, command, *more)
+            finally:
+                for quota in quotas if admission else ():
+                    quota.admission, quota.ceiling = None, -inf
+
+        return guarded
+
+    def _grown(self, quota: Quota) -> None:
+        """Outside a census, it was within a lease, and so within the capacity."""
+        if quota.name in self._halted:
+            self._core.note(OVERFULL_TOPIC, quota.name, True)
+
+    def _allow(self, session: Session, command: Command, admission: Admit | None) -> Iterable[Quota]:
+        """A claim or a transaction that has begun to end cannot be put off, so it needs a lease for all of its rows."""
+        rows = self._rows(batches_in(command))
+        if isinstance(command, Conclude) and (tx := self._space.transactions.open.get(command.transaction)):
+            rows.update(quota for pending in tx.draft.pending.values() for quota in _quotas_of(pending.table))
+        for quota, count in rows.items():
+            if admission is not None:
+                if quota.token != admission.token or quota.name not in admission.room:
+                    raise quota.no_room()
+            elif not isinstance(command, Write) and quota.regulator.occupancy() + count > quota.ceiling:
+                raise quota.no_room()
+        if admission is not None:
+            for quota in rows:
+                quota.admission, quota.ceiling = admission, quota.taken() + admission.room[quota.name]
+        return rows
+
+    def _rows(self, batches: Iterable[Batch]) -> Counter[Quota]:
+        rows = Counter[Quota]()
+        for batch in filter(lambda batch: batch.rows, batches):
+            try:
+                table = self._space.catalog.table(batch.target)
+            except SchemaError:
+                continue  # the handler says so
+            rows.update(dict.fromkeys(_quotas_of(table), len(batch.rows)))
+        return rows
+
+    @contextmanager
+    def forwarding(self, position: int, batches: Iterable[Batch], leaving: Set[int]) -> Iterator[None]:
+        """Check a draft in here, and it is checked together with what it forwards, which then takes its room along."""
+        forwarded = {
+            quota: rows if quota.admission is None else quota.admission.forwarded[position].get(quota.name, rows)
+            for quota, rows in (self._rows(batches).items() if self._quotas else ())
+        }
+        try:
+            for quota, room in forwarded.items():
+                quota.forwarding = room
+            yield
+            for quota in forwarded:  # the draft may have nothing of its type
+                quota.check(-quota.regulator.freed_by(leaving), 0)
+        finally:
+            for quota in forwarded:
+                quota.forwarding = 0
+        for quota, room in forwarded.items():
+            quota.ceiling -= room
+            quota.steady = False
+
+    # What a router asks
+
+    def census(self, space: Space, session: Session, command: Census) -> Data:
+        steady, headcounts = True, {}
+        for name in command.types:
+            if (quota := self._quotas.get(name)) is None:
+                continue
+            steady &= quota.steady and quota.token == command.previous
+            quota.token, quota.steady, quota.ceiling = command.token, True, -inf
+            regulator, overfull = quota.regulator, name in self._core.notes[OVERFULL_TOPIC]
+            entries, ready = regulator.occupancy(), regulator.count_ready()
+            oldest = regulator.oldest_ready(command.oldest) if quota.evicts else []
+            headcounts[name] = Headcount(regulator.rules.capacity or 0, quota.evicts, entries, ready, overfull, oldest)
+            if quota.evicts:
+                self._halted.add(name)
+        self._resume([])
+        return Data(msgpack.encode(Counted(steady, space.catalog.revision, headcounts)))
+
+    def growth(self, space: Space, session: Session, command: Growth) -> Data:
+        draft, seqs = PlacedDraft(space.catalog), space.core.new_seqs(sum(len(one.rows) for one in command.batches))
+        (draft.put_at if command.stored else draft.write_at)(command.batches, seqs)
+        ceilings = {quota: quota.ceiling for quota in self._rows(command.batches)}
+        try:
+            for quota in ceilings:
+                quota.ceiling, quota.asked = inf, 0
+            draft.check()
+        finally:
+            for quota, ceiling in ceilings.items():
+                quota.ceiling = ceiling
+        return Data(msgpack.encode({quota.name: quota.asked for quota in ceilings}))
+
+    def admit(self, space: Space, session: Session, command: Admit) -> None:
+        self._admission = session, command
+
+    def evict(self, space: Space, session: Session, command: Evict) -> None:
+        if (quota := self._quotas.get(command.type)) and quota.token == command.token:
+            quota.regulator.drop(command.seqs)
+
+    def lease(self, space: Space, session: Session, command: Lease) -> int:
+        quotas = [self._quotas[name] for name in command.ceilings if name in self._quotas]
+        if any(quota.token != command.token for quota in quotas):
+            return 0
+        for quota in quotas:
+            if (ceiling := command.ceilings[quota.name]) is not None:
+                quota.ceiling, quota.steady = ceiling, False
+        self._resume(list(command.ceilings))
+        return 1
+
+    def vacancy(self, space: Space, session: Session, command: Vacancy) -> None:
+        if space.catalog.revision == command.revision and all(
+            quota.taken() >= command.taken.get(name, 0) for name, quota in self._quotas.items()
+        ):
+            raise Wait(self._vacated)
+
+    def unevicted(self, space: Space, session: Session, command: Unevicted) -> Data:
+        if not self._halted:
+            self._core.wake_at(self._core.now + HALT_CHECK_SECONDS, self._halts_checked)
+            raise Wait(self._halts_checked)
+        return Data(msgpack.encode(self._halted))
+
+    def _resume(self, names: list[str]) -> None:
+        """End these evictions, and halt the tables of the others."""
+        core = self._core
+        for name in names:
+            self._halted.discard(name)
+            core.note(OVERFULL_TOPIC, name, None)
+        halted, core.halted = core.halted, {one for name in self._halted for one in self._space.catalog.family(name)}
+        core.overdue |= core.halted
+        for table in halted - core.halted:
+            self._space.lifecycle.run_timers(table)
+            core.wake(core.caught_up)
+
+
+def _quotas_of(table: Table) -> list[Quota]:
+    return [regulator.quota for regulator in table.regulators if regulator.quota is not None]

@@ -1,0 +1,101 @@
+"""The values that a whole-space `per` limit is holding back, as a router has told this partition.
+
+Only a router can count such a limit. It tells each partition of the accounts that it finds used up, so that no later
+survey steps over them, and frees them again (`cluster/router/taking/throttled.py`). In turn it is told of the holds
+that end.
+Forgetting a block is harmless: the router finds it again. Missing the end of one is not, so it is told of any loss.
+"""
+
+from collections import deque
+from itertools import islice
+
+from space.cluster.participant.heads import Account, pack_keys, unpack_keys
+from space.engine.queueing.throttle_cursor import Frontier, Lane
+from space.engine.runtime.core import Core
+from space.query.cost import key_bytes
+from space.wire.peers import BlockNews
+
+LISTS_KEPT = 64
+RELEASES_KEPT = 10_000
+RELEASE_KEY_BYTES = 1000
+"""A longer key is not kept in the log of releases. Every list is forgotten instead."""
+BLOCK_BYTES = 400
+
+
+class BlockList:
+    """The blocked accounts of one router's queue of takes, or of one subscription."""
+
+    def __init__(self, releases_seen: int) -> None:
+        self.accounts: set[Account] = set()
+        self.releases_seen = releases_seen
+        self.bytes = 0
+        self._passed_over: dict[Account, dict[Frontier, set[Lane]]] = {}
+
+    def pass_over(self, account: Account, frontier: Frontier, lane: Lane) -> None:
+        self._passed_over.setdefault(account, {}).setdefault(frontier, set()).add(lane)
+
+    def one_that_hides(self) -> Account | None:
+        """A blocked account that still has an entry here, if any has."""
+        while self._passed_over:
+            account, frontiers = next(reversed(self._passed_over.items()))
+            if any(frontier.has(lane) for frontier, lanes in frontiers.items() for lane in lanes):
+                return account
+            del self._passed_over[account]
+        return None
+
+    def apply(self, news: BlockNews) -> None:
+        for account in self.accounts.intersection(unpack_keys(news.freed)):
+            self.accounts.remove(account)
+            self.bytes -= BLOCK_BYTES + key_bytes([account[1]])
+            for frontier, lanes in self._passed_over.pop(account, {}).items():
+                for lane in lanes:
+                    frontier.freed(lane)
+        for account in set(unpack_keys(news.blocked)) - self.accounts:
+            self.accounts.add(account)
+            self.bytes += BLOCK_BYTES + key_bytes([account[1]])
+
+
+class Blocks:
+    """The latest lists of all routers, and a log of the holds that have ended under whole-space limits."""
+
+    def __init__(self, core: Core) -> None:
+        self._memory = core.memory
+        self._lists: dict[int, BlockList] = {}
+        self._releases: deque[Account] = deque(maxlen=RELEASES_KEPT)
+        self._release_count = 0
+
+    def released(self, account: Account) -> None:
+        if not self._lists:
+            return
+        if key_bytes([account[1]]) > RELEASE_KEY_BYTES:
+            self.forget()
+        else:
+            self._releases.append(account)
+            self._release_count += 1
+
+    def forget(self) -> None:
+        while self._lists:
+            self._pop(next(iter(self._lists)))
+        self._releases.clear()
+
+    def hear(self, news: BlockNews | None) -> tuple[BlockList | None, bytes | None]:
+        """Gives the list, and the blocked accounts in which a hold has ended. Those are None if the list is new."""
+        if news is None:
+            return None, None
+        known = self._pop(news.token)
+        if known is None or (missed := self._release_count - known.releases_seen) > len(self._releases):
+            blocks, released = BlockList(self._release_count), None
+        else:
+            blocks, blocks.releases_seen = known, self._release_count
+            blocks.apply(news)
+            released = pack_keys(list(blocks.accounts.intersection(islice(reversed(self._releases), missed))))
+        self._lists[news.token] = blocks
+        self._memory.add_cached(blocks.bytes)
+        while len(self._lists) > LISTS_KEPT or (len(self._lists) > 1 and not self._memory.has_room()):
+            self._pop(next(iter(self._lists)))
+        return blocks, released
+
+    def _pop(self, token: int) -> BlockList | None:
+        if (blocks := self._lists.pop(token, None)) is not None:
+            self._memory.add_cached(-blocks.bytes)
+        return blocks

@@ -1,0 +1,1 @@
+"""The router, which makes several partitions look like one space."""

@@ -1,0 +1,203 @@
+"""A router's copy of the catalog, and what keeps a call from being routed by an old one.
+
+With several routers, one may define a type while another has yet to hear of it. So a router routes only under a lease:
+a partition has lately vouched that the copy is what it has. A change returns to its caller only once every lease on the
+earlier catalog has been given up or has run out (`handlers/vouching.py`). Any partition can vouch, so losing one stops
+no router.
+"""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
+from math import inf
+from time import monotonic
+from weakref import WeakKeyDictionary
+
+from msgspec import msgpack
+
+from space.cluster.participant.handlers.catalog_leases import CATALOG_TOPICS, EMPTY_DIGEST, LEASE_SECONDS, digest_after
+from space.cluster.placement import Placement
+from space.cluster.router.allowance import CEILING_SHARE
+from space.cluster.router.control_client import RETRY_SECONDS, Ask, Office
+from space.cluster.router.session import REACH_SECONDS, Client, answer_of, answers_of
+from space.cluster.router.upstream import Pending
+from space.engine.planning.selection import Selection
+from space.engine.runtime.effects import TYPE_TOPIC, Image
+from space.engine.session import Session
+from space.engine.state import Space
+from space.engine.storage.catalog import SHAPE_TOPIC, StoredType, declared
+from space.engine.storage.rules import RULES_TOPIC
+from space.wire.codec.schema import Schema
+from space.wire.errors import SpaceError, Unavailable
+from space.wire.peers import CatalogNotes, Outlast, Types, Vouch
+
+TRUST_SECONDS = 0.9 * LEASE_SECONDS
+"""Counted from before the partition counts, and with room for clocks that run at different speeds."""
+
+Notes = dict[str, dict[str, bytes]]
+
+_decode_news = msgpack.Decoder(CatalogNotes).decode
+
+
+class Mirror:
+    """The catalog, in a space without entries. It follows the last partition, which is the last to learn of a type."""
+
+    def __init__(self, office: Office, sole: bool) -> None:
+        """`sole`: every change passes through this router, so it needs no lease."""
+        self._office = office
+        self._sole = sole
+        self._source = office.peers.count - 1
+        self._digest = b""
+        self._versions: dict[str, list[int]] = {}
+        """The shapes of each type."""
+        self._trusted_until = self._asked_at = -inf
+        self._renewed = asyncio.Event()
+        self._sessions: WeakKeyDictionary[Client, Session] = WeakKeyDictionary()
+        self.own_shapes: WeakKeyDictionary[Client, dict[int, Schema]] = WeakKeyDictionary()
+        """The classes of read-only clients."""
+        self.space, self.placement = self._space_of({})
+        self.on_change: Callable[[], None] = lambda: None
+
+    def _space_of(self, notes: Notes) -> tuple[Space, Placement]:
+        image = Image()
+        image.notes.update(notes)
+        space = Space(image, 0.0, 0)
+        return space, Placement(space.catalog, self._office.peers.count)
+
+    def excerpt(self, names: Iterable[str]) -> tuple[Space, Placement]:
+        """A space in which to try out a change, with just these types, as far as they exist, and their bases."""
+        catalog, notes = self.space.catalog, self.space.core.notes
+        known = [name for name in names if name in catalog.tables]
+        types = {one: None for name in known for one in (*reversed(catalog.tables[name].schema.bases), name)}
+        shapes = [str(shape) for name in types for shape in self._versions.get(name, ())]
+        keys = {TYPE_TOPIC: types, RULES_TOPIC: types, SHAPE_TOPIC: shapes}
+        return self._space_of(
+            {topic: {key: notes[topic][key] for key in keys[topic] if key in notes[topic]} for topic in keys}
+        )
+
+    def session(self, client: Client) -> Session:
+        if (session := self._sessions.get(client)) is None:
+            shared = {} if client.read_only else self.space.selections
+            session = self._sessions[client] = Session(client.hello.client, client.read_only, 0, shared)
+            session.own_shapes = self.own_shapes.setdefault(client, {})
+        return session
+
+    def select(self, client: Client, query: bytes) -> Selection:
+        return self.space.select(self.session(client), query)
+
+    def homes(self, client: Client, query: bytes) -> list[int]:
+        """For calls that go in write order."""
+        return self.placement.of_selection(self.space.match(self.session(client), query))
+
+    # Following
+
+    @property
+    def loaded(self) -> bool:
+        return bool(self._digest)
+
+    async def refresh(self, wait: bool = False) -> None:
+        """`wait`: until the catalog has changed."""
+        while True:
+            news = _decode_news((await answer_of(self._office.ask(self._source, Types(0, self._digest, wait)))).packed)
+            if news.digest == self._digest:
+                return
+            if self._take_in(news):
+                break
+            wait = False
+        self._digest = news.digest
+        self.space.core.memory.ceiling = news.memory_ceiling  # which sizes its caches of queries
+        for allowance in (self._office.waiting_writes, self._office.waiting_takes):
+            allowance.most = news.memory_ceiling * self._office.peers.count * CEILING_SHARE
+        self._sessions.clear()
+        self.on_change()
+        if self._sole:
+            self._trust_until(inf)
+        else:
+            self._trusted_until = -inf
+            self._ask_for_lease()  # which gives up the old ones
+
+    def _take_in(self, news: CatalogNotes) -> bool:
+        """False if they do not lead on from this copy, which has changed since they were asked for."""
+        notes, edits, digest = self.space.core.notes, news.notes, self._digest or EMPTY_DIGEST
+        if news.whole:
+            edits = {topic: dict.fromkeys(notes[topic]) | edits[topic] for topic in CATALOG_TOPICS}
+        edits = {
+            topic: {key: new for key, new in edits[topic].items() if new != notes[topic].get(key)} for topic in edits
+        }
+        each = [(topic, key, notes[topic].get(key), new) for topic in edits for key, new in edits[topic].items()]
+        for edit in each:
+            digest = digest_after(digest, *edit)
+        if digest != news.digest:
+            return False
+        for topic, key, _, new in each:
+            if new is None:
+                del notes[topic][key]
+            else:
+                notes[topic][key] = new
+        if any(_removes(topic, old, new) for topic, _, old, new in each):
+            self.space, self.placement = self._space_of({topic: notes[topic] for topic in CATALOG_TOPICS})
+            self._versions, added = {}, list(notes[SHAPE_TOPIC])
+        else:
+            added = list(edits.get(SHAPE_TOPIC, ()))
+            self.space.catalog.load(edits)
+        for key in added:
+            self._versions.setdefault(self.space.catalog.shapes[int(key)].name, []).append(int(key))
+        return True
+
+    async def follow(self) -> None:
+        while True:
+            try:
+                await self.refresh(wait=True)
+            except SpaceError:
+                await asyncio.sleep(RETRY_SECONDS)
+
+    # Leases. An idle router lets its own run out, since in a cluster each answer costs a commit.
+
+    def is_current(self) -> bool:
+        """Whether the calls that have arrived may be routed by this copy."""
+        now = monotonic()
+        if now > self._trusted_until - TRUST_SECONDS / 2 and now > self._asked_at + RETRY_SECONDS and self.loaded:
+            self._ask_for_lease()
+        return now < self._trusted_until
+
+    async def become_current(self) -> None:
+        """For the calls that have arrived by now."""
+        arrived = monotonic()
+        while not self.is_current() and self._trusted_until <= arrived:
+            if monotonic() > arrived + REACH_SECONDS:
+                raise Unavailable(f"partition {self._source} cannot be reached, and no other has the same catalog")
+            with suppress(TimeoutError):
+                async with asyncio.timeout(RETRY_SECONDS):
+                    await self._renewed.wait()
+
+    async def publish(self, ask: Ask) -> None:
+        """After a change: wait until no router can route by what was before."""
+        await self.refresh()
+        if not self._sole:
+            await answers_of([ask(partition, Outlast(0)) for partition in self.placement.everywhere])
+
+    def _ask_for_lease(self) -> None:
+        self._asked_at = monotonic()
+        for partition in self.placement.everywhere:
+            pending = self._office.ask(partition, Vouch(0, self._digest))
+            pending.add_done_callback(partial(self._vouched, self._digest, self._asked_at))
+
+    def _vouched(self, digest: bytes, asked_at: float, pending: Pending) -> None:
+        if pending.result() == 1 and digest == self._digest:
+            self._trust_until(asked_at + TRUST_SECONDS)
+
+    def _trust_until(self, time: float) -> None:
+        self._trusted_until = max(self._trusted_until, time)
+        self._renewed.set()
+        self._renewed.clear()
+
+
+def _removes(topic: str, old: bytes | None, new: bytes | None) -> bool:
+    """Whether this edit takes away a type, a version or an index, which `Catalog.load` cannot."""
+    if topic == RULES_TOPIC or old is None:
+        return False
+    if topic == SHAPE_TOPIC or new is None:
+        return True
+    before, after = (set(declared(msgpack.decode(note, type=StoredType).schema)) for note in (old, new))
+    return not before <= after

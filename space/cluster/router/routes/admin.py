@@ -1,0 +1,145 @@
+"""Routes for the calls about types and the whole space."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+from space.cluster.coordinator.locks import KEEPER
+from space.cluster.router.backups import JoinedBackup
+from space.cluster.router.fanout import Fanout, broadcast, routes
+from space.cluster.router.session import Client, answer_of
+from space.engine.handlers.admin import WAITING_QUERIES_SHOWN
+from space.engine.session import Session
+from space.engine.state import HANDLERS
+from space.wire.codec.schema import shape_of
+from space.wire.codec.values import pack, unpack
+from space.wire.commands import Backup, Define, Describe, DropIndex, DropType, Regulate, Stats
+from space.wire.errors import Lagged
+from space.wire.peers import CatalogChange
+from space.wire.results import Data
+
+GREATEST = frozenset({"clients", "transactions", "oldest_ready_seconds", "disk_full"})
+COUNTERS = ("written", "taken", "unreadable")
+"""They start again with their partition, so each partition's are also given apart."""
+ALIKE = frozenset({"rules", "inherited_rules", "paused_by", "indexes"})
+
+
+@routes(Describe)
+def describe(fanout: Fanout, client: Client, command: Describe) -> int:
+    return fanout.count - 1
+
+
+@routes(Define)
+async def define(fanout: Fanout, client: Client, command: Define) -> None:
+    mirror, everywhere = fanout.mirror, fanout.everywhere
+    if client.read_only:
+        await broadcast(client, everywhere, command)
+        HANDLERS[Define](mirror.space, mirror.session(client), command)
+        return
+    await mirror.refresh()
+    catalog, schemas = mirror.space.catalog, command.schemas
+    names = list(dict.fromkeys(name for schema in schemas for name in _lineage(fanout, schema.name, *schema.bases)))
+    changing = [schema.name for schema in schemas if schema.unique or shape_of(schema) not in catalog.shapes]
+    trial, placement = mirror.excerpt([*names, *(table.name for name in changing for table in catalog.family(name))])
+    HANDLERS[Define](trial, Session("", False, 0, {}), command)
+    placement.check()
+    async with fanout.changes.noted(client, command, CatalogChange("define", names, schemas)) as resumed:
+        await fanout.changes.define(client.ask, command, resumed)
+    await mirror.publish(client.ask)
+
+
+def _lineage(fanout: Fanout, *names: str) -> list[str]:
+    """These types, then their stored bases."""
+    tables = fanout.mirror.space.catalog.tables
+    return [*names, *(base for name in names if name in tables for base in tables[name].schema.bases)]
+
+
+@routes(Regulate)
+async def regulate(fanout: Fanout, client: Client, command: Regulate) -> Any:
+    mirror = fanout.mirror
+    await mirror.refresh()
+    name = mirror.space.catalog.table(command.type).name
+    trial, _ = mirror.excerpt(table.name for table in mirror.space.catalog.family(name))
+    HANDLERS[Regulate](trial, Session("", False, 0, {}), command)  # so every partition knows the type and its fields
+    # Or the first partition to end a pause would hand out its entries first.
+    fanout.office.note_spreading(applied := client.loop.create_future())
+    try:
+        async with fanout.changes.noted(client, command, CatalogChange("regulate", [name])):
+            rules = await answer_of(client.ask(KEEPER, command))
+            await fanout.changes.copy_rules(client.ask, name)
+    finally:
+        applied.cancel()
+    await mirror.publish(client.ask)
+    return rules
+
+
+@routes(DropType, DropIndex)
+async def drop(fanout: Fanout, client: Client, command: DropType | DropIndex) -> int | None:
+    types, began_in = _lineage(fanout, command.type), await fanout.recall(client, command)
+    if isinstance(command, DropType):
+        change = CatalogChange("drop_type", types)
+    else:
+        change = CatalogChange("drop_index", types, paths=command.paths)
+    async with fanout.changes.noted(client, command, change) as resumed:
+        if began_in and not resumed:  # it has been finished, and the type may have been defined again since
+            answers = await broadcast(client, began_in, command)
+        else:
+            answers = await fanout.changes.drop(client.ask, command)
+    await fanout.mirror.publish(client.ask)
+    return sum(answers) if isinstance(command, DropType) else None
+
+
+@routes(Stats)
+async def stats(fanout: Fanout, client: Client, command: Stats) -> Data:
+    each = [unpack(answer.packed) for answer in await broadcast(client, fanout.everywhere, command)]
+    whole = _added("", each)
+    whole["memory_bytes"] += fanout.office.waiting_writes.used + fanout.office.waiting_takes.used
+    for name, figures in whole["types"].items():
+        waiting = Counter[str]()
+        for crowd in figures["waiting"]:
+            waiting[crowd["query"]] += crowd["waiters"]
+        for desk in fanout.seating.desks.values():  # a partition sees one waiter for a whole desk
+            if desk.lookouts and desk.selection and any(part.table.name == name for part in desk.selection.parts):
+                unseen = desk.callers - len(desk.lookouts)
+                waiting[desk.selection.in_words(not client.read_only)] += unseen
+                figures["waiters"] = max(0, figures["waiters"] + unseen)
+        crowds = (+waiting).most_common(WAITING_QUERIES_SHOWN)
+        figures["waiting"] = [{"query": query, "waiters": waiters} for query, waiters in crowds]
+    whole["partitions"] = [
+        {
+            "owner": owner,
+            "entries": _entries(figures["types"].values()),
+            "memory_bytes": figures["memory_bytes"],
+            "counters": {name: {key: of_type[key] for key in COUNTERS} for name, of_type in figures["types"].items()},
+        }
+        for owner, figures in zip(fanout.peers.owners(), each)
+    ]
+    return Data(pack(whole))
+
+
+def _entries(types: Iterable[dict[str, int]]) -> int:
+    return sum(figures[state] for figures in types for state in ("ready", "delayed", "held", "dead", "done"))
+
+
+def _added(name: str, values: list[Any], named_by_users: bool = False) -> Any:
+    values = [value for value in values if value is not None]
+    if not values or name in ALIKE or isinstance(values[0], str):
+        return values[0] if values else None
+    if isinstance(values[0], dict):
+        keys = dict.fromkeys(key for value in values for key in value)
+        return {
+            key: _added("" if named_by_users else key, [one.get(key) for one in values], key == "types" and not name)
+            for key in keys
+        }
+    if isinstance(values[0], list):
+        return [item for value in values for item in value]
+    return max(values) if name in GREATEST else sum(values)
+
+
+@routes(Backup)
+async def backup(fanout: Fanout, client: Client, command: Backup) -> Data | None:
+    if command.piece == 0:
+        fanout.backups[client] = JoinedBackup(fanout.count)
+    if (joined := fanout.backups.get(client)) is None:
+        raise Lagged("the backup was interrupted; start it again")
+    return await joined.piece(client, command.piece)

@@ -1,0 +1,64 @@
+"""Routes for the calls by which an SDK goes straight to partitions. A guide is a hint: `cluster/participant/guard.py`
+decides."""
+
+from collections.abc import Iterator
+
+from msgspec import msgpack
+
+from space.cluster.placement import Placement
+from space.cluster.router.fanout import Fanout, broadcast, routes
+from space.cluster.router.session import Client
+from space.engine.planning.selection import Selection
+from space.query import Column
+from space.query.parsing import syntax
+from space.wire.commands import Directions, Ping
+from space.wire.frames import decode_query
+from space.wire.results import Data
+from space.wire.routing import Guide
+
+
+@routes(Ping)
+async def ping(fanout: Fanout, client: Client, command: Ping) -> None:
+    await broadcast(client, [command.partition % fanout.count], command)
+
+
+@routes(Directions)
+async def directions(fanout: Fanout, client: Client, command: Directions) -> Data | None:
+    space, query = fanout.mirror.space, decode_query(command.query)
+    if any(shape not in space.catalog.shapes for shape in (query.target, *query.subclasses) if isinstance(shape, int)):
+        return None  # perhaps the class of a read-only client, which has told only the router's conversations of it
+    guide = _guide(fanout.mirror.placement, space.match(fanout.mirror.session(client), command.query), command.rows)
+    return None if guide is None else Data(msgpack.encode(guide))
+
+
+def _guide(placement: Placement, selection: Selection, rows: bool) -> Guide | None:
+    tables = [part.table for part in selection.parts if not rows or part.table.name == selection.name]
+    if not tables or not all(map(placement.keeps_alone, tables)):
+        return None
+    if placement.in_one_partition(tables):
+        return Guide(placement.home(tables[0]))
+    column = placement.column(tables[0])
+    if column is None or any(table.schema.routing_field != column.field for table in tables):
+        return None
+    if selection.query.where is None:
+        return Guide(None, column.field, column.kind.name, is_id=tables[0].schema.id == column.field)
+    values = list(_equated(selection.coverage.where.parsed.tree.where, column))
+    for value in values:
+        if isinstance(value, syntax.Parameter):
+            return Guide(None, column.field, column.kind.name, value.index)
+    homes = placement.of_selection(selection)
+    return Guide(homes[0]) if len(homes) == 1 and (values or selection.query.params is None) else None
+
+
+def _equated(test: syntax.Expression | None, column: Column) -> Iterator[syntax.Value]:
+    """The values that every match must have in a column, and the parameters that it must be among."""
+    match test:
+        case syntax.And():
+            for part in test.parts:
+                yield from _equated(part, column)
+        case (
+            syntax.Comparison(operator="=", left=syntax.Path() as path, right=value)
+            | syntax.Comparison(operator="=", left=value, right=syntax.Path() as path)
+            | syntax.In(negated=False, left=syntax.Path() as path, items=value)
+        ) if path.steps == (column.field,) and isinstance(value, syntax.Value):
+            yield value

@@ -1,0 +1,170 @@
+"""Routes for the calls that look at entries."""
+
+import asyncio
+from functools import partial
+from itertools import groupby
+from typing import Any
+
+from msgspec import structs
+
+from space.cluster.router.fanout import Fanout, Work, broadcast, routes, total
+from space.cluster.router.merging import Item, as_entries, fair_share, found, items_of, merged, order_of
+from space.cluster.router.routes.taking import noted, queue
+from space.cluster.router.session import Client, answers_of
+from space.engine.handlers import selecting
+from space.engine.handlers.reading import ambiguous
+from space.engine.planning.selection import Selection, unpack_as
+from space.query import BoundSelect
+from space.wire import limits
+from space.wire.codec.values import pack, unpack
+from space.wire.commands import Await, Count, Expect, Explain, Get, Read, Scan, Select
+from space.wire.peers import Gather, Locate
+from space.wire.results import Data, Entries, Selected, spread
+
+
+@routes(Count)
+def count(fanout: Fanout, client: Client, command: Count) -> int | Work:
+    homes = fanout.mirror.homes(client, command.query)
+    return homes[0] if len(homes) == 1 else total(client, homes, command)
+
+
+@routes(Read)
+def read(fanout: Fanout, client: Client, command: Read) -> int | Work:
+    homes = fanout.mirror.placement.of_selection(fanout.mirror.select(client, command.query))
+    return homes[0] if len(homes) == 1 or command.limit == 0 else _read(fanout, client, command, homes)
+
+
+async def _read(fanout: Fanout, client: Client, command: Read, homes: list[int]) -> Any:
+    if command.transaction:  # it must note only what it is given
+        return await noted(client, command, homes, partial(queue, fanout, client, command))
+    answers = found(homes, await broadcast(client, homes, structs.replace(command, timeout=0.0)))
+    if answers or command.timeout == 0:
+        return merged(await order_of(fanout.mirror, client, command.query, answers), answers, command.limit)
+    return await queue(fanout, client, command)
+
+
+@routes(Scan)
+def scan(fanout: Fanout, client: Client, command: Scan) -> int | Work:
+    homes = fanout.mirror.homes(client, command.query)
+    return homes[0] if len(homes) == 1 else _scan(client, command, homes)
+
+
+async def _scan(client: Client, command: Scan, homes: list[int]) -> Entries | None:
+    """An entry is next only if every partition has shown a later one, or has no more."""
+    page, items, sources, size = fair_share(command.limit, len(homes)), list[Item](), list[Entries](), 0
+    shown, horizon = dict.fromkeys(homes, command.after), command.after
+    while shown and sum(item[1] <= horizon for item in items) < command.limit and size < limits.UNREAD_REPLY_BYTES:
+        behind = [partition for partition, last in shown.items() if last == horizon]
+        pages = client.ask_each(behind, partial(structs.replace, command, after=horizon, limit=page))
+        for partition, entries in zip(behind, await answers_of(pages)):
+            if entries is None:
+                del shown[partition]
+                continue
+            shown[partition] = entries.seqs[-1]
+            items += items_of(partition, entries)
+            sources.append(entries)
+            size += sum(map(len, entries.rows))
+        horizon = min(shown.values(), default=limits.INT_MAX)
+    items = [item for item in sorted(items)[: command.limit] if item[1] <= horizon]
+    return as_entries(items, sources) if items else None
+
+
+@routes(Get)
+def get(fanout: Fanout, client: Client, command: Get) -> int | Work:
+    selection, ids = fanout.mirror.select(client, command.query), unpack_as(list, command.ids, "the ids")
+    positions: dict[int, list[int]] = {}
+    for position, id_value in enumerate(ids):
+        for partition in fanout.mirror.placement.of_id(selection, id_value, command.routing):
+            positions.setdefault(partition, []).append(position)
+    return next(iter(positions), 0) if len(positions) <= 1 else _get(client, command, selection, ids, positions)
+
+
+async def _get(
+    client: Client, command: Get, selection: Selection, ids: list[Any], positions: dict[int, list[int]]
+) -> Entries:
+    answers = await answers_of(
+        [
+            client.ask(partition, structs.replace(command, ids=pack([ids[at] for at in some])))
+            for partition, some in positions.items()
+        ]
+    )
+    items: list[Item] = [(0, 0, 0, selection.name, b"", None)] * len(ids)
+    for (partition, some), entries in zip(positions.items(), answers):
+        for position, item in zip(some, items_of(partition, entries)):
+            if item[1] and items[position][1]:
+                raise ambiguous(selection, ids[position])
+            if item[1]:
+                items[position] = item
+    return as_entries(items, answers)
+
+
+@routes(Expect)
+def expect(fanout: Fanout, client: Client, command: Expect) -> int | Work:
+    selection, id_value = fanout.mirror.select(client, command.query), unpack(command.id, "the id")
+    homes = fanout.mirror.placement.of_id(selection, id_value, command.routing)
+
+    async def expect_anywhere() -> Entries | None:
+        answers = found(homes, await broadcast(client, homes, command))
+        if len(answers) > 1:
+            raise ambiguous(selection, id_value)
+        return merged(None, answers, None)
+
+    return homes[0] if len(homes) == 1 else expect_anywhere()
+
+
+@routes(Await)
+async def await_end(fanout: Fanout, client: Client, command: Await) -> Any:
+    answers = await answers_of(client.ask_each(fanout.everywhere, lambda: Locate(0, command.type, command.seq)))
+    return await client.ask(answers.index(max(answers)), command)
+
+
+@routes(Explain)
+def explain(fanout: Fanout, client: Client, command: Explain) -> int | Work:
+    if command.check:
+        return fanout.count - 1
+    homes = fanout.mirror.placement.of_selection(fanout.mirror.select(client, command.query))
+
+    async def explain_each() -> Data:
+        plans = [unpack(answer.packed).split("\n") for answer in await broadcast(client, homes, command)]
+        lines = [f"{line}, in partition {home}" for home, plan in zip(homes, plans) for line in plan[:-1]]
+        return Data(pack("\n".join([*lines, plans[0][-1]])))
+
+    return explain_each()
+
+
+@routes(Select)
+def select(fanout: Fanout, client: Client, command: Select) -> int | Work:
+    mirror = fanout.mirror
+    bound, selection = mirror.space.queries.statement(
+        mirror.session(client), command.sql, command.params, command.state
+    )
+    homes = mirror.placement.of_selection(selection)
+    return homes[0] if len(homes) == 1 else _select(client, command, bound, selection, homes)
+
+
+async def _select(client: Client, command: Select, bound: BoundSelect, selection: Selection, homes: list[int]) -> Any:
+    if bound.counts_only:
+        counts = [unpack(answer.parts[0])[0][0] for answer in await broadcast(client, homes, command)]
+        return Selected(bound.columns, [pack([[sum(counts)]])])
+    gathers = client.ask_each(homes, lambda: Gather(0, command.sql, command.params, command.state, command.transaction))
+    answers = found(homes, await answers_of(gathers)).values()
+    batches, core = selecting.merged([_slices(bound, selection, one) for one in answers], bound), selection.catalog.core
+    task = selecting.run(bound, batches, core)
+    try:
+        while True:
+            core.budget.renew()
+            next(task)
+            await asyncio.sleep(0)
+    except StopIteration as stop:
+        return stop.value
+    finally:
+        task.close()
+
+
+def _slices(bound: BoundSelect, selection: Selection, entries: Entries) -> selecting.Slices:
+    start = 0
+    for name, some in groupby(spread(entries.types, len(entries.rows))):
+        end, codec = start + len(list(some)), selection.catalog.tables[name].codec
+        decode = codec.decode if bound.fields is None else codec.decoder(bound.fields | bound.where.fields)
+        yield from selecting.sliced(entries.seqs[start:end], entries.rows[start:end].__getitem__, decode, bound)
+        start = end

@@ -1,0 +1,91 @@
+"""A watch across partitions: one watcher in each, and their events merged by the time at which they happened."""
+
+import asyncio
+from collections import deque
+from itertools import islice
+
+from space.cluster.router.merging import Item, as_entries, items_of
+from space.cluster.router.relay import Courier
+from space.cluster.router.session import Client, answers_of, first_of
+from space.engine.queueing.watch import EVENTS_PER_REPLY
+from space.wire.commands import Poll
+from space.wire.errors import Lagged
+from space.wire.results import Entries, Events
+
+Event = tuple[int, str, Item]
+"""Its time, kind and entry."""
+
+
+class MergedWatch:
+    def __init__(self, numbers: list[int], couriers: list[Courier]) -> None:
+        self.numbers = numbers
+        """Of each partition's watcher."""
+        self._couriers = couriers
+        self._seen = [0] * len(numbers)
+        self._unsorted: list[deque[Event]] = [deque() for _ in numbers]
+        self._events: deque[Event] = deque()
+        self._dropped = 0
+        self._last_replies: dict[int, Entries] = {}
+        self._fetching = asyncio.Lock()
+
+    async def poll(self, client: Client, command: Poll) -> Events | None:
+        if not self._dropped <= command.seen <= self._dropped + len(self._events):
+            raise Lagged("the events that this watcher asks for are gone; read the current entries, and watch again")
+        for _ in range(command.seen - self._dropped):
+            self._events.popleft()
+        self._dropped = command.seen
+        deadline = None if command.timeout is None else client.loop.time() + command.timeout
+        while self._dropped == command.seen:
+            async with self._fetching:
+                if not self._events:
+                    await self._sort(client)
+            if self._events:
+                break
+            left = None if deadline is None else deadline - client.loop.time()
+            if left is not None and left <= 0:
+                return None
+            await self._wait(client, left)
+        if self._dropped != command.seen:  # another consumer has gone further; this one asks again from there
+            return Events([], Entries([], [], []))
+        events = list(islice(self._events, EVENTS_PER_REPLY))
+        entries = as_entries([item for _, _, item in events], self._last_replies.values())
+        entries.types, entries.marks = [item[3] for _, _, item in events], None
+        return Events([kind for _, kind, _ in events], entries)
+
+    async def _wait(self, client: Client, timeout: float | None) -> None:
+        if not any(self._unsorted):
+            await first_of(client, range(len(self.numbers)), lambda partition: self._poll(partition, timeout))
+
+    def _poll(self, partition: int, timeout: float | None) -> Poll:
+        return Poll(0, self.numbers[partition], self._seen[partition], timeout)
+
+    async def _sort(self, client: Client) -> None:
+        """Whatever came before an event that has been seen is committed, so looking once more finds it."""
+        if not any(self._unsorted):
+            await self._fetch(client)
+        horizon = max((events[-1][0] for events in self._unsorted if events), default=0)
+        if not horizon:
+            return
+        for done in [courier.flush() for courier in self._couriers]:
+            await done
+        for partition in await self._fetch(client):
+            horizon = min(horizon, self._unsorted[partition][-1][0])
+        due = []
+        for events in self._unsorted:
+            while events and events[0][0] <= horizon:
+                due.append(events.popleft())
+        self._events += sorted(due, key=lambda event: event[0])
+
+    async def _fetch(self, client: Client) -> list[int]:
+        """Gives the partitions that may have more."""
+        full = [partition for partition, events in enumerate(self._unsorted) if len(events) >= EVENTS_PER_REPLY]
+        asked = [partition for partition in range(len(self.numbers)) if partition not in full]
+        for partition, events in zip(asked, await answers_of([client.ask(one, self._poll(one, 0.0)) for one in asked])):
+            if events is not None:
+                stamps = [marks.place for marks in events.entries.marks]
+                self._unsorted[partition] += zip(stamps, events.kinds, items_of(partition, events.entries))
+                self._seen[partition] += len(events.kinds)
+                self._last_replies[partition] = Entries([], [], [], None, events.entries.schemas)
+                if len(events.kinds) >= EVENTS_PER_REPLY:
+                    full.append(partition)
+        return full

@@ -1,0 +1,1 @@
+"""Structures that find entries quickly: secondary indexes, cached views and the index of waiting queries."""

@@ -1,0 +1,38 @@
+"""The test that decides which entries a call wants, and what it costs."""
+
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from space.engine.indexing.secondary_index import Record
+from space.query import Bound
+from space.query.cost import Cost, Work
+
+Check = Callable[[int, bytes, Record], bool]
+"""Of an entry's seq, row and record."""
+
+_CHECK = Cost(2.0, 0.008)
+"""A check may decode the row again."""
+
+
+class Filter(Struct, eq=False):
+    """A query's condition, and whatever else is asked of the entries that meet it."""
+
+    bound: Bound
+    checks: tuple[Check, ...] = ()
+
+    def __call__(self, seqs: list[int], rows: list[bytes], records: list[Record]) -> list[bool]:
+        matches = self.bound.matches
+        wanted = [True] * len(seqs) if matches is None else list(map(matches, records))
+        for check in self.checks:
+            wanted = [so_far and check(*entry) for so_far, entry in zip(wanted, zip(seqs, rows, records))]
+        return wanted
+
+    @property
+    def cost(self) -> Cost:
+        return self.bound.cost.plus(_CHECK) if self.checks else self.bound.cost
+
+    def with_pauses(self, seq: int, row: bytes, record: Record) -> Work[bool]:
+        """For one entry that may be too costly to test in one go."""
+        matches = yield from self.bound.clause.matches_with_pauses(record, len(row))
+        return matches and all(check(seq, row, record) for check in self.checks)

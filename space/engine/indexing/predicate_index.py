@@ -1,0 +1,209 @@
+"""Finds, among many queries, the few that an entry might match: each is filed under its sharpest condition."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from datetime import date, datetime, timedelta
+from decimal import Decimal
+from math import floor, frexp, inf, ldexp
+from os.path import commonprefix
+from typing import Any, Generic, TypeVar
+
+from sortedcontainers import SortedKeyList
+
+from space.index.keyed import Key
+from space.query import NULL, Bound, Column, Condition
+from space.wire.codec.schema import Schema
+
+FEW_QUERIES = 4
+"""So few are simply tested. Filing is put off until there are more."""
+MOST_VALUES = 1000
+"""A longer list is not worth filing."""
+_PAIRS_EACH = 4
+"""Pairs of a query and a record that are worth listing, for each query and each record."""
+_PREFIX_CHARS = 64
+_LARGEST = 1e100
+
+T = TypeVar("T")
+_Place = tuple[str, int]
+"""A path, and the id of a schema: a newer version of a type may give the same path other keys."""
+_Grid = tuple[bool, int]
+"""A way to cut keys into cells: texts by a prefix of this length, or else numbers into widths of 2 to this power."""
+
+
+def picked(things: list[T], positions: list[int] | None) -> list[T]:
+    return things if positions is None else [things[position] for position in positions]
+
+
+def united(some: list[int] | None, others: list[int] | None) -> list[int] | None:
+    return None if some is None or others is None else sorted({*some, *others})
+
+
+class Sieve(Generic[T]):
+    """A query with an OR is filed once for each alternative."""
+
+    def __init__(self) -> None:
+        self._loose: dict[T, None] = {}  # any entry might match these, as far as is known here
+        self._finders: dict[_Place, _Finder[tuple[T, int]]] = {}  # of an item and the position of an alternative
+        self._put_off: dict[T, tuple[Bound, Schema]] = {}
+        self._filed: dict[T, list[_Place]] = {}
+
+    def __len__(self) -> int:
+        return len(self._loose) + len(self._filed)
+
+    def add(self, item: T, bound: Bound, schema: Schema) -> None:
+        self._loose[item] = None
+        if bound.matches is not None:
+            self._put_off[item] = bound, schema
+            while self._put_off and len(self._put_off) + len(self._filed) > FEW_QUERIES:
+                item, (bound, schema) = self._put_off.popitem()
+                self._file(item, bound.alternatives, schema)
+
+    def remove(self, item: T) -> None:
+        if item in self._loose:
+            del self._loose[item]
+            self._put_off.pop(item, None)
+            return
+        for position, place in enumerate(self._filed.pop(item)):
+            finder = self._finders[place]
+            finder.remove((item, position))
+            if not finder.conditions:
+                del self._finders[place]
+
+    def shares(self, records: list[Any]) -> dict[T, list[int] | None]:
+        """The queries that might match, each with the rising positions of those records, or None for all of them."""
+        shares: dict[T, list[int] | None] = self._loose.copy()  # type: ignore[assignment]
+        for finder in self._finders.values():
+            for (item, _), positions in finder.shares(records).items():
+                shares[item] = united(shares[item], positions) if item in shares else positions
+        return shares
+
+    def _file(self, item: T, alternatives: list[dict[str, Condition]], schema: Schema) -> None:
+        def rank(pair: tuple[str, Condition]) -> tuple[int, int]:
+            finder = self._finders.get((pair[0], id(schema)))
+            return _sharpness(pair[1]), -finder.rivals(pair[1]) if finder else 0
+
+        chosen = [max(conditions.items(), key=rank) for conditions in alternatives if conditions]
+        if len(chosen) < len(alternatives) or not all(_sharpness(condition) for _, condition in chosen):
+            return
+        del self._loose[item]
+        self._filed[item] = [(path, id(schema)) for path, _ in chosen]
+        for position, (path, condition) in enumerate(chosen):
+            if (place := (path, id(schema))) not in self._finders:
+                self._finders[place] = _Finder(schema, path)
+            self._finders[place].add((item, position), condition)
+
+
+def _sharpness(condition: Condition) -> int:
+    """A bounded range may be as sharp as a value, if few others share its cell."""
+    if condition.values is not None:
+        return 2 if len(condition.values) <= MOST_VALUES else 0
+    return 2 if _cells_of(condition) else int(condition.low is not None or condition.high is not None)
+
+
+class _Finder(Generic[T]):
+    """Queries by their condition on one path: under each value, or the few cells that a range covers, or its end."""
+
+    def __init__(self, schema: Schema, path: str) -> None:
+        self._schema = schema  # kept alive, so that its id is not used again
+        self._column = Column(schema, path)
+        self.conditions: dict[T, Condition] = {}
+        self._by_value: dict[Key, dict[T, None]] = {}
+        self._by_cell: dict[Key, dict[T, None]] = {}
+        self._grids = Counter[_Grid]()
+        conditions = self.conditions
+        self._by_low: SortedKeyList[Any, Any] = SortedKeyList(key=lambda item: (conditions[item].low, hash(item)))
+        self._by_high: SortedKeyList[Any, Any] = SortedKeyList(key=lambda item: (conditions[item].high, hash(item)))
+
+    def rivals(self, condition: Condition) -> int:
+        """How many queries are filed where this one would be."""
+        buckets, keys = self._place_of(condition)
+        return sum(len(buckets.get(key, ())) for key in keys[:1])
+
+    def add(self, item: T, condition: Condition) -> None:
+        self.conditions[item] = condition
+        buckets, keys = self._place_of(condition)
+        for key in keys:
+            buckets.setdefault(key, {})[item] = None
+        if condition.values is None and keys:
+            self._grids[keys[0][0]] += 1
+        elif condition.values is None:
+            (self._by_high if condition.low is None else self._by_low).add(item)
+
+    def remove(self, item: T) -> None:
+        condition = self.conditions[item]
+        buckets, keys = self._place_of(condition)
+        for key in keys:
+            del buckets[key][item]
+            if not buckets[key]:
+                del buckets[key]
+        if condition.values is None and keys:
+            self._grids -= Counter([keys[0][0]])
+        elif condition.values is None:
+            (self._by_high if condition.low is None else self._by_low).remove(item)
+        del self.conditions[item]
+
+    def shares(self, records: list[Any]) -> dict[T, Any]:
+        """Where most queries might match most records, listing the pairs would cost more than it saves."""
+        shares: dict[T, list[int]] = {}
+        pairs, column = _PAIRS_EACH * (len(records) + len(self.conditions)), self._column
+        for position, key in enumerate(column.keys(records)):
+            for item in set().union(*map(self._candidates, key)) if column.many else self._candidates(key):
+                shares.setdefault(item, []).append(position)
+                pairs -= 1
+            if pairs < 0:
+                return dict.fromkeys(self.conditions)
+        return shares
+
+    def _place_of(self, condition: Condition) -> tuple[dict[Key, dict[T, None]], tuple[Key, ...]]:
+        if condition.values is not None:
+            return self._by_value, condition.values
+        return self._by_cell, _cells_of(condition)
+
+    def _candidates(self, key: Key) -> Iterable[T]:
+        if key is NULL or not (self._grids or self._by_low or self._by_high):
+            return self._by_value.get(key, ())
+        return self._with_ranges(key)
+
+    def _with_ranges(self, key: Key) -> Iterator[T]:
+        yield from self._by_value.get(key, ())
+        point = _point(key) if self._grids else None
+        for grid in self._grids if point is not None else ():
+            if grid[0] == (type(point) is str):
+                yield from self._by_cell.get((grid, _cell(grid, point)), ())
+        if self._by_low:
+            yield from self._by_low.irange_key(None, (key, inf))
+        if self._by_high:
+            yield from self._by_high.irange_key(min_key=(key,))
+
+
+def _point(key: Key) -> float | str | None:
+    """Text or a number that sorts no differently among keys of one kind. None if there is no such thing."""
+    value = key[-1] if type(key) is tuple else key
+    if isinstance(value, str):
+        return value
+    if isinstance(value, datetime):
+        return value.timestamp()
+    if isinstance(value, date):
+        return float(value.toordinal())
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    return float(value) if isinstance(value, int | float | Decimal) and -_LARGEST < value < _LARGEST else None
+
+
+def _cell(grid: _Grid, point: Any) -> Key:
+    return point[: grid[1]] if grid[0] else floor(ldexp(point, -grid[1]))
+
+
+def _cells_of(condition: Condition) -> tuple[tuple[_Grid, Key], ...]:
+    """One or two cells that cover a bounded range, in a grid whose cells are about its size."""
+    low, high = condition.low, condition.high
+    if type(low) is tuple and not (type(high) is tuple and len(low) == len(high) == 2 and low[0] == high[0]):
+        return ()
+    start, end = _point(low), _point(high)
+    if isinstance(start, str) and isinstance(end, str):
+        prefix = commonprefix([start[:_PREFIX_CHARS], end[:_PREFIX_CHARS]])  # noqa: RUF071 - they are no paths
+        return (((True, len(prefix)), prefix),) if prefix else ()
+    if not (isinstance(start, float) and isinstance(end, float)):
+        return ()
+    grid = False, max(-64, frexp(end - start)[1])
+    return tuple((grid, cell) for cell in range(_cell(grid, start), _cell(grid, end) + 1))

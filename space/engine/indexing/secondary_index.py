@@ -1,0 +1,158 @@
+"""Indexes: listings of all the entries on a shelf, which follow what comes and goes there."""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from itertools import product
+from math import prod
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from space.engine.runtime.budget import DECODING, SLICE_MICROS
+from space.index.keyed import HashIndex, Key, OrderedIndex, Weigh
+from space.query import Column
+from space.query.cost import Cost, key_bytes
+from space.wire import limits
+from space.wire.codec.schema import Paths, Schema
+from space.wire.errors import TooLarge
+
+if TYPE_CHECKING:
+    from space.engine.storage.state_store import Shelf
+
+Record = Any
+
+KEY_MICROS = 1.5
+"""To add one key to an index or a view, or to remove it."""
+_ELEMENTS = Cost(0.0, 0.1)
+"""The keys of `[*]` paths, before they have been counted."""
+_SAMPLED_ENTRIES = 256
+_NUMBER_KINDS = ("bool", "int", "float")
+
+
+class IndexName(NamedTuple):
+    paths: Paths
+    ordered: bool
+
+    def __str__(self) -> str:
+        return f"{'ordered' if self.ordered else 'hashed'} index on ({', '.join(self.paths)})"
+
+
+class Index:
+    """A shelf's entries by the values of some paths. It can be built in slices while the shelf goes on changing."""
+
+    test = None
+    """Unlike a view, it lists every entry."""
+
+    def __init__(self, name: IndexName, schema: Schema) -> None:
+        self.name = name
+        self.built = False
+        self.dropped = False
+        self._arrived: set[int] = set()  # since the build began, so the build must pass over them
+        self.adopt(schema)
+        self.store = (OrderedIndex if name.ordered else HashIndex)(_scale_for(self.columns))
+
+    def adopt(self, schema: Schema) -> None:
+        self.columns = [Column(schema, path) for path in self.name.paths]
+        self.fields = frozenset(column.field for column in self.columns)
+        self.many = any(column.many for column in self.columns)
+        self.keys: Callable[[list[Record]], list[Key]]
+        self.keys = self.columns[0].keys if len(self.columns) == 1 else self._compound_keys
+
+    @property
+    def cost(self) -> Cost:
+        """Of adding or removing an entry."""
+        return Cost(KEY_MICROS * len(self.columns), _ELEMENTS.per_byte if self.many else 0.0)
+
+    def add(self, ascending: list[int], records: list[Record]) -> None:
+        if not self.built:
+            self._arrived.update(ascending)
+        self._apply(self.store.add, ascending, records)
+
+    def remove(self, seqs: list[int], records: list[Record]) -> None:
+        self._apply(self.store.discard, seqs, records)
+
+    def build(self, shelf: "Shelf") -> Iterator[None]:
+        """Raises `Full` or `TooLarge` if the stored entries would give it too many keys."""
+        core, cost = shelf.core, DECODING.plus(self.cost)
+        for seqs in shelf.slices(cost=cost):
+            while seqs := [seq for seq in seqs if seq not in self._arrived] if self._arrived else seqs:
+                if self.dropped:
+                    return
+                rows, records = shelf.load(seqs, self.fields)
+                count = self._slice_length(records) if self.many else len(seqs)
+                self._apply(self.store.add, seqs[:count], records[:count])
+                shelf.count_index_bytes()
+                core.memory.check_room()
+                core.budget.charge(cost, rows)
+                if count < shelf.rows.size:
+                    yield
+                seqs = [seq for seq in seqs[count:] if shelf.rows.get(seq)]
+        self.built = True
+        self._arrived = set()
+
+    def keys_differ(self, old: list[Record], new: list[Record]) -> bool:
+        if self.many:
+            return any(column.keys(old) != column.keys(new) for column in self.columns)
+        return self.keys(old) != self.keys(new)
+
+    def keys_of(self, record: Record) -> list[Key]:
+        parts = [column.key(record) if column.many else (column.key(record),) for column in self.columns]
+        return list(parts[0] if len(parts) == 1 else product(*parts))
+
+    def key_count(self, record: Record) -> int:
+        """Of `keys_of`, without making them."""
+        count = prod(len(column.raw(record)) for column in self.columns if column.many)
+        if count > limits.INDEX_KEYS_PER_ENTRY:  # unless elements repeat
+            count = prod(len(column.key(record)) for column in self.columns if column.many)
+        return count
+
+    def growth(self, records: Sequence[Record], key_count: int) -> int:
+        """About how many bytes these entries, with so many keys, would add. A sample shows how many keys are new."""
+        entries = max(1, min(_SAMPLED_ENTRIES, _SAMPLED_ENTRIES * 16 * len(records) // max(1, key_count)))
+        sample = [key for record in records[:: max(1, len(records) // entries)] for key in self.keys_of(record)]
+        return self.store.growth(sample) * key_count // len(sample) if sample else 0
+
+    def _slice_length(self, records: list[Record]) -> int:
+        micros = 0.0
+        for position, record in enumerate(records):
+            if (count := self.key_count(record)) > limits.INDEX_KEYS_PER_ENTRY:
+                raise too_many_keys([self], count)
+            if (micros := micros + count * KEY_MICROS) > SLICE_MICROS:
+                return position + 1
+        return len(records)
+
+    def _compound_keys(self, records: list[Record]) -> list[Key]:
+        if len(records) != 1:
+            return list(zip(*[column.keys(records) for column in self.columns]))
+        key: tuple[Key, ...] = ()
+        for column in self.columns:
+            key += (column.key(records[0]),)
+        return [key]
+
+    def _apply(self, action: Callable[[list[Key], list[int]], None], seqs: list[int], records: list[Record]) -> None:
+        if not self.many:
+            action(self.keys(records), seqs)
+            return
+        keys: list[Key] = []
+        repeated: list[int] = []
+        for seq, own in zip(seqs, map(self.keys_of, records)):
+            keys += own
+            repeated += [seq] * len(own)
+        if keys:
+            action(keys, repeated)
+
+
+def _scale_for(columns: list[Column]) -> Weigh | None:
+    """The keys of one entry share their parts, except for the elements of a sole list."""
+    if len(columns) == 1:
+        return None if columns[0].kind.name in _NUMBER_KINDS else key_bytes
+    lists = [position for position, column in enumerate(columns) if column.many]
+    tuple_bytes = sys.getsizeof(tuple(columns))
+    if len(lists) == 1:
+        return lambda keys: tuple_bytes * len(keys) + key_bytes([key[lists[0]] for key in keys])
+    return (lambda keys: tuple_bytes * len(keys)) if lists else key_bytes
+
+
+def too_many_keys(indexes: list[Index], count: int) -> TooLarge:
+    return TooLarge(
+        f"an entry would have {count:,} keys in the {' and the '.join(str(index.name) for index in indexes)}, "
+        f"and the limit is {limits.INDEX_KEYS_PER_ENTRY:,}; shorten its lists, or index each list by itself"
+    )

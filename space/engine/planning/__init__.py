@@ -1,0 +1,1 @@
+"""From a call's query to its matches, at a cost that follows the answer."""

@@ -1,0 +1,142 @@
+"""What the calls of one query share, whatever their parameters: the tables that it covers, and its form on each.
+
+It holds for one revision of the catalog.
+"""
+
+from collections.abc import Hashable
+from fnmatch import fnmatchcase
+
+from msgspec import structs
+
+from space.engine.indexing.views import ViewCache
+from space.engine.planning.access import Route, shape_of
+from space.engine.runtime.core import Line
+from space.engine.runtime.shared_bytes import SharedBytes
+from space.engine.storage.catalog import Catalog
+from space.engine.storage.state_store import Shelf
+from space.engine.storage.table import Table
+from space.query import Bound, Column, Outline, Parsed, Prepared, prepare
+from space.query.times import Search
+from space.wire.codec.evolution import reads_all
+from space.wire.codec.rows import RowCodec
+from space.wire.codec.schema import Schema
+from space.wire.commands import Query
+from space.wire.errors import QueryError
+from space.wire.results import State
+
+ROUTES_KEPT = 64
+"""For one query on one table. Each length of an IN list makes another."""
+_BYTES = 3000
+_SOURCE_BYTES = 2000
+
+
+def schema_for(catalog: Catalog, name: str, version: Schema | None = None) -> Schema:
+    """The stored fields, with the declarations that imply an order for this caller. An unknown type is just empty."""
+    if name not in catalog.tables:
+        return version or Schema(name)
+    return catalog.query_schema(name, catalog.types[name].first_ordered if version is None else version.ordered)
+
+
+def versions_in(catalog: Catalog, own_shapes: dict[int, Schema], query: Query) -> tuple[str, dict[str, Schema]]:
+    """The name of the queried type, and by name the caller's classes for it and its subclasses."""
+    if isinstance(query.target, str):
+        return query.target, {}
+    known = [own_shapes.get(shape) or catalog.version(shape) for shape in (query.target, *query.subclasses)]
+    return known[0].name, {version.name: version for version in reversed(known)}
+
+
+def prepare_on(schema: Schema, query: Query, outline: Outline | Parsed, ordered: bool = True) -> Prepared:
+    if query.fair_by is not None and Column(schema, query.fair_by).many:
+        raise QueryError(f"fair_by={query.fair_by!r} must name one value, not a collection's elements")
+    return prepare(schema, outline, ordered=ordered)
+
+
+class Source:
+    """One of the tables that a query covers."""
+
+    def __init__(
+        self, table: Table, coverage: "Coverage", queried: Schema, version: Schema | None, own: Prepared | None = None
+    ) -> None:
+        self.table = table
+        self.views = coverage.views
+        self.memory = coverage.memory
+        self.own = own
+        """The query as prepared for this table alone, which a pattern needs."""
+        self.is_heir = own is None and table.name != queried.name
+        self.is_known = version is not None
+        """The caller has a class for it, or needs none."""
+        self.codec = None if version is None or reads_all(version, table.schema) else RowCodec(version)
+        """Of that class, if there may be rows that it cannot read."""
+        self._queried = queried
+        self._same_keys: dict[str, bool] = {}
+        self._routes: dict[tuple[object, ...], Route] = {}
+
+    def fitted(self, bound: Bound) -> Bound:
+        """A subclass that gives a type to an `Any` field has other keys for it, which the conditions do not fit."""
+        fitting = {path: condition for path, condition in bound.conditions.items() if self._has_same_keys(path)}
+        if bound.clause.alternatives:
+            either = [path for clause in bound.clause.alternatives for path in clause.conditions]
+            if not all(map(self._has_same_keys, either)):
+                bound = structs.replace(bound, clause=structs.replace(bound.clause, alternatives=()))
+        if len(fitting) == len(bound.conditions):
+            return bound
+        return structs.replace(bound, conditions=fitting, exact=False)
+
+    def route(self, shelf: Shelf, bound: Bound, plain: bool) -> Route:
+        """`plain`: no more is asked of an entry than the query does."""
+        sufficient, shape = plain and bound.exact, shape_of(bound.conditions)
+        name = (shelf, shelf.routes_revision, sufficient, *shape.items())
+        if (route := self._routes.get(name)) is None:
+            if len(self._routes) >= ROUTES_KEPT:
+                self._routes.clear()
+            route = self._routes[name] = Route(shelf, shape, bound.order, sufficient)
+        return route
+
+    def _has_same_keys(self, path: str) -> bool:
+        if path not in self._same_keys:
+            try:
+                self._same_keys[path] = Column(self.table.schema, path).dynamic == Column(self._queried, path).dynamic
+            except QueryError:
+                self._same_keys[path] = False
+        return self._same_keys[path]
+
+
+class Coverage:
+    def __init__(
+        self,
+        catalog: Catalog,
+        views: ViewCache,
+        own_shapes: dict[int, Schema],
+        query: Query,
+        where: Outline | Parsed | Prepared,
+        ordered: bool = True,
+    ) -> None:
+        """Of `query`, only what names the tables and states is read. `where` stands for the rest."""
+        self.catalog = catalog
+        self.views = views
+        self.memory = SharedBytes(catalog.core.memory)
+        self.states = list(State) if query.state == "any" else [State[query.state.upper()]]
+        self.by_class = not isinstance(query.target, str)
+        self.name, versions = versions_in(catalog, own_shapes, query)
+        self.schema = schema_for(catalog, self.name, versions.get(self.name))
+        self.where = where if isinstance(where, Prepared) else prepare_on(self.schema, query, where, ordered)
+        self.sources = []
+        named = (table for name, table in catalog.tables.items() if fnmatchcase(name, self.name))
+        for table in named if query.pattern else catalog.family(self.name):
+            own = None
+            if query.pattern and not isinstance(where, Prepared):
+                own = prepare_on(schema_for(catalog, table.name), query, where, ordered)
+            version = versions.get(table.name) if self.by_class else table.schema
+            self.sources.append(Source(table, self, self.schema, version, own))
+        own_bytes = sum(source.own.bytes for source in self.sources if source.own)
+        self.memory.size = _BYTES + self.where.bytes + own_bytes + _SOURCE_BYTES * len(self.sources)
+        tables = [source.table for source in self.sources]
+        self.reads_all = all(source.is_known and source.codec is None for source in self.sources)
+        self.schemas = None if self.by_class else {table.name: table.encoded_schema for table in tables}
+        self.regulators = list({one: None for table in tables for one in table.regulators if one.throttles})
+        self.warning: str | None = None
+        """For its callers, once a test has passed over a row that their class cannot read."""
+        self.excused: set[Search] = set()
+        """The `TimeMismatch.excuse` searches that have found an entry, and so need not be made again."""
+        self.lines: dict[Hashable, Line] = {}
+        """Where its calls wait."""

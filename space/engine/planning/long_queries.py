@@ -1,0 +1,75 @@
+"""Parses and checks long query texts in slices, while their calls wait."""
+
+from collections.abc import Callable, Iterator
+from weakref import WeakValueDictionary
+
+from space.engine.runtime.budget import SLICE_MICROS
+from space.engine.runtime.core import Core, Line, Wait
+from space.query import Parsed
+from space.query.cost import Work, finish
+from space.wire.codec.schema import Schema
+from space.wire.errors import SpaceError
+
+LONG_TEXT_CHARS = 8 * 1024
+
+Text = tuple[str, bool]
+"""With whether it is a whole SELECT."""
+SchemaOf = Callable[[Parsed], Schema]
+
+
+class _Job:
+    """The work on one text, and its outcome for as long as calls wait for it."""
+
+    def __init__(self, on_empty: Callable[[], None]) -> None:
+        self.line = Line(on_empty=on_empty)
+        self.outcome: Parsed | SpaceError | None = None
+
+
+class Planning:
+    """A parsed text is remembered for as long as a prepared query, or a call that waits, refers to it."""
+
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._parsed: WeakValueDictionary[Text, Parsed] = WeakValueDictionary()
+        self._jobs: dict[tuple[Text, object], _Job] = {}
+
+    def work(self, text: Text, schema_of: SchemaOf) -> Work[Parsed]:
+        if (parsed := self._parsed.get(text)) is None:
+            parsed = self._parsed[text] = yield from Parsed.of(*text)
+        yield from parsed.check(schema_of(parsed))
+        return parsed
+
+    def parsed(self, text: Text, target: object, schema_of: SchemaOf, may_wait: bool) -> Parsed:
+        """Checked against the type that `target` stands for. For a long text, it may raise `Wait` first."""
+        if not may_wait or len(text[0]) <= LONG_TEXT_CHARS:
+            return finish(self.work(text, schema_of))
+        if (parsed := self._parsed.get(text)) is not None and parsed.is_checked(schema_of(parsed)):
+            return parsed
+        name = text, target
+        if (job := self._jobs.get(name)) is None:
+            job = self._jobs[name] = _Job(lambda: self._end(name))
+            self._core.tasks.append(self._run(name, job, self.work(text, schema_of)))
+        if isinstance(job.outcome, SpaceError):
+            raise job.outcome.with_traceback(None)
+        if job.outcome is None:
+            raise Wait(job.line)
+        return job.outcome
+
+    def _run(self, name: tuple[Text, object], job: _Job, work: Work[Parsed]) -> Iterator[None]:
+        left = SLICE_MICROS
+        try:
+            while self._jobs.get(name) is job:
+                if (left := left - next(work)) <= 0:
+                    self._core.budget.spend(SLICE_MICROS)
+                    left = SLICE_MICROS
+                    yield
+        except StopIteration as stop:
+            job.outcome = stop.value
+        except SpaceError as error:
+            job.outcome = error.with_traceback(None)
+        self._core.wake(job.line)
+        if job.outcome is not None and not job.line.calls and not job.line.listeners:
+            self._end(name)
+
+    def _end(self, name: tuple[Text, object]) -> None:
+        self._jobs.pop(name, None)

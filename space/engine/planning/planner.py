@@ -1,0 +1,263 @@
+"""How one query is answered from one shelf, at a cost that follows the answer.
+
+By id if it can be; else from an index that has the matches in order; else by filtering the fewest candidates. A query
+that would examine many entries, or keeps passing over some, earns a view of just its matches.
+"""
+
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from itertools import compress
+
+from msgspec import Struct
+
+from space.engine.indexing.filters import Filter
+from space.engine.planning.access import FEW_ROUTING_VALUES, Access, Route, Targets
+from space.engine.planning.coverage import Source
+from space.engine.runtime.budget import DECODING, SLICE_MICROS
+from space.engine.runtime.core import SLICE_ENTRIES, Line, Wait
+from space.engine.storage.state_store import Record, Shelf, View, first_of
+from space.index.keyed import HashIndex, Key, OrderedIndex
+from space.query import Bound
+from space.query.cost import key_bytes
+from space.wire.results import State
+
+FEW_CANDIDATES = 32
+MANY_CANDIDATES = 100_000
+MANY_IDS = 10_000
+SEARCH_MICROS = 2 * SLICE_MICROS
+"""The most that a call spends on one shelf before it leaves the work to a view."""
+_WALK_MICROS = 0.2
+_TRIFLING_MICROS = 10.0
+
+
+class Plan(Struct, eq=False):
+    shelf: Shelf
+    route: Route
+    bound: Bound
+    source: Source
+    query: Hashable
+    """The same in all the plans of one call."""
+    key: Hashable
+    test: Filter | None
+    fields: frozenset[str] | None
+    """All that the test and the order read, if that is known."""
+    wasted: int = 0
+    targets: Targets | None = None
+    """In the route's ordered index, once it has been walked."""
+
+    @property
+    def by_id(self) -> bool:
+        return self.route.by_id
+
+    def find(self, limit: int | None, after: int = 0) -> list[int]:
+        """The first matches in order; `after` needs write order. Raises `Wait` while a large view is being built."""
+        shelf, route = self.shelf, self.route
+        if not shelf.rows.size:
+            return []
+        if route.by_id:
+            if (found := self._look_up(limit, after)) is not None:
+                return found
+        elif route.exact:
+            if (access := route.ordered) is None:
+                return first_of(shelf.rows.after(after), limit)
+            targets = self.targets or self._aim(access)
+            if limit is not None or access.is_small(targets):
+                return access.first(targets, limit, after)
+        view = shelf.views.get(self.key)
+        if view is None:
+            if not route.by_id and self.wasted <= FEW_CANDIDATES + min(shelf.rows.size, 2 * SLICE_ENTRIES):
+                found = self._search(limit, after)
+                if found is not None:
+                    return found
+            self.wasted = 0
+            if self.bound.conditions and not route.by_id and shelf is shelf.table.shelves[State.HELD]:
+                shelf.copy_indexes(shelf.table.ready, self.bound.conditions)
+            sort_key = self.bound.sort_key
+            view = (
+                View(HashIndex(), lambda records: [0] * len(records), self.test)
+                if sort_key is None
+                else View(OrderedIndex(key_bytes), lambda records: list(map(sort_key, records)), self.test)
+            )
+            view.fields = self.fields
+            self.start(self.key, view)
+        store = self.use(view, lasting=limit is not None).store
+        assert isinstance(store, HashIndex)
+        if isinstance(store, OrderedIndex):
+            return first_of(store.walk(iter(store.keys), SLICE_ENTRIES), None) if limit is None else store.head(limit)
+        return first_of(store.under(0, after), limit)
+
+    def prefer_view(self) -> None:
+        """For a call that has used up its time on other shelves."""
+        self.wasted = MANY_CANDIDATES + 2 * SLICE_ENTRIES
+
+    def few_records(self, fields: frozenset[str] | None) -> list[Record] | None:
+        """All the matches in order, decoded just once, if they are few and an index has just them."""
+        if self.route.covering is None:
+            return None
+        seqs = self._fewest(FEW_CANDIDATES if self.route.can_walk else self.shelf.slice_size())
+        if seqs is None or self._afford(seqs, SLICE_MICROS) is None:
+            return None
+        seqs.sort()
+        records = self.shelf.load(seqs, fields)[1] if seqs else []
+        return records if self.bound.sort_key is None else sorted(records, key=self.bound.sort_key)
+
+    def count(self) -> int:
+        if self.test is None:
+            return self.shelf.rows.size
+        if (access := self.route.covering) is not None:
+            targets = access.targets(self.bound.conditions, in_order=False)
+            if (count := access.count(targets)) is not None:
+                return count
+            if access.counts_in_steps(targets):
+                core, next_turn = self.shelf.core, Line()
+                core.budget.spend(SLICE_MICROS)
+                core.wake_at(core.now, next_turn)
+                raise Wait(next_turn)
+        return len(self.find(None))
+
+    def ids(self, keys: Sequence[Key] | None = None) -> list[int]:
+        """The entries, in any state, that have the ids that the query names, or these ones of them."""
+        identity, conditions = self.shelf.table.identity, self.bound.conditions
+        assert identity is not None
+        routing = conditions.get(identity.routing.path) if identity.routing else None
+        values = routing.values if routing and len(routing.values or ()) <= FEW_ROUTING_VALUES else None
+        return [seq for key in (self._id_keys() if keys is None else keys) for seq in identity.find(key, values)]
+
+    def start(self, key: Hashable, view: View) -> None:
+        chunks: Iterable[list[int]] | None = None
+        if self.route.by_id:
+            ids, step = self._id_keys(), SLICE_ENTRIES
+            chunks = (sorted(self.ids(ids[start : start + step])) for start in range(0, len(ids), step))
+        elif (candidates := self._fewest(MANY_CANDIDATES)) is not None:
+            chunks = [sorted(candidates)]
+        view.shelf, view.key = self.shelf, key
+        self.source.views.add(self.query, view)
+        view.begin(chunks, self.bound.bytes, self.source.memory)
+        self.shelf.add_view(view, self.bound)
+
+    def use(self, view: View, lasting: bool) -> View:
+        """Raises `Wait` while it is being built."""
+        view.allowance = max(view.allowance, self.shelf.rows.size)
+        self.source.views.use(view)
+        view.allowance = 4 * SLICE_ENTRIES + (self.shelf.rows.size if lasting else 0)
+        return view
+
+    def in_words(self) -> str:
+        route = self.route
+        if route.by_id:
+            return "look up by id"
+        if route.exact:
+            return f"walk the {route.ordered.index.name}" if route.ordered else "walk the entries in write order"
+        if self.key in self.shelf.views:
+            return "walk a view of just the matches, which this query has earned"
+        walk = f"walk the {route.ordered.index.name}" if route.ordered else "scan"
+        ways = [f"look in the {access.index.name}" for access in route.narrowing if access is not route.ordered]
+        steps = " or ".join(ways if ways and not route.ordered else [*ways, walk])
+        if route.covering and not route.ordered:
+            return f"{steps}, then sort"
+        return f"{steps}, then filter{'' if route.ordered or not self.bound.order else ' and sort'}"
+
+    def _aim(self, ordered: Access) -> Targets:
+        self.targets = ordered.targets(self.bound.conditions)
+        return self.targets
+
+    def _walk(self, limit: int | None, after: int) -> Iterator[list[int]]:
+        if (access := self.route.ordered) is None:
+            return self.shelf.rows.after(after)
+        return access.walk(self.targets or self._aim(access), limit or SLICE_ENTRIES, after)
+
+    def _id_keys(self) -> Sequence[Key]:
+        assert self.shelf.table.identity is not None
+        return self.bound.conditions[self.shelf.table.identity.column.path].values or ()
+
+    def _afford(self, seqs: list[int], most: float) -> float | None:
+        """Charge for examining these, and give the cost; or None if it is more than `most`."""
+        clause = self.bound.clause
+        if not clause.micros_per_byte and len(seqs) == 1 and clause.micros < _TRIFLING_MICROS:
+            return clause.micros
+        size, cost = sum(map(len, self.shelf.rows.get_many(seqs))), (self.test or self.bound).cost
+        micros = cost.per_entry * len(seqs) + cost.per_byte * size
+        if len(seqs) > 1:  # nothing could decode one row in parts
+            micros += DECODING.per_entry * len(seqs) + DECODING.per_byte * size
+        if micros > most:
+            return None
+        self.shelf.core.budget.spend(micros)
+        return micros
+
+    def _look_up(self, limit: int | None, after: int) -> list[int] | None:
+        """By id. None if that would be too much work at once."""
+        keys, all_match = self._id_keys(), self.route.candidates_match
+        if len(keys) > MANY_IDS:
+            return None
+        seqs = [seq for seq in self.ids(keys) if seq > after and self.shelf.rows.get(seq)]
+        is_decoded = not all_match or (len(seqs) > 1 and self.bound.sort_key is not None)
+        if seqs and is_decoded and self._afford(seqs, SEARCH_MICROS) is None:
+            return None
+        return self.sift(seqs, limit, all_match)
+
+    def _search(self, limit: int | None, after: int) -> list[int] | None:
+        """None if that would be too much work at once."""
+        most, route = self.shelf.slice_size(), self.route
+        candidates = self._fewest(FEW_CANDIDATES if route.can_walk and limit is not None else most)
+        if candidates is None and route.can_walk:
+            found = self._filter_in_order(limit, after, most + (limit or 0))
+            if found is not None:
+                return found
+            candidates = self._fewest(most)
+        all_match = candidates is not None and route.candidates_match
+        if candidates is None and self.shelf.rows.size <= most and not route.can_walk:
+            candidates = first_of(self.shelf.rows.after(0), None)
+        if candidates is None or (candidates and self._afford(candidates, SEARCH_MICROS) is None):
+            return None
+        found = self.sift([seq for seq in candidates if seq > after] if after else candidates, limit, all_match)
+        self.wasted += len(candidates) - len(found)
+        return found
+
+    def _filter_in_order(self, limit: int | None, after: int, most: int) -> list[int] | None:
+        found: list[int] = []
+        step, examined, left = limit or most, 0, SEARCH_MICROS
+        for chunk in self._walk(limit, after):
+            start = 0
+            while start < len(chunk):
+                seqs = chunk[start : start + step]
+                start += len(seqs)
+                examined += len(seqs)
+                if examined > most or (micros := self._afford(seqs, left)) is None:
+                    return None
+                left -= micros
+                found += compress(seqs, self.test(seqs, *self.shelf.load(seqs, self.fields))) if self.test else seqs
+                if limit is not None and len(found) >= limit:
+                    self.wasted += examined - len(found)
+                    return found[:limit]
+                step = min(2 * step, most)
+        self.wasted += examined - len(found)
+        return found
+
+    def _fewest(self, most: int) -> list[int] | None:
+        """The candidates of the index that has fewest, if any has no more than `most`."""
+        accesses, conditions = self.route.narrowing, self.bound.conditions
+        ways = [(access, access.targets(conditions, in_order=False)) for access in accesses]
+        size = most if len(ways) == 1 else min(FEW_CANDIDATES, most)
+        while ways:
+            fewest = None
+            for access, targets in ways:
+                seqs = access.first(targets, size + 1)
+                self.shelf.core.budget.left -= _WALK_MICROS * (len(seqs) + len(targets))
+                if len(seqs) <= size:
+                    size, fewest = len(seqs), list(set(seqs)) if access.index.many else seqs
+            if fewest is not None or size == most:
+                return fewest
+            size = min(size * 16, most)
+        return None
+
+    def sift(self, seqs: list[int], limit: int | None, all_match: bool = False) -> list[int]:
+        """The first matches among these, which it may reorder."""
+        seqs.sort()
+        test, sort_key = None if all_match else self.test, self.bound.sort_key if len(seqs) > 1 else None
+        if seqs and (test is not None or sort_key is not None):
+            rows, records = self.shelf.load(seqs, self.fields)
+            if test is not None:
+                wanted = test(seqs, rows, records)
+                seqs, records = list(compress(seqs, wanted)), list(compress(records, wanted))
+            if sort_key is not None:
+                seqs = [seq for _, seq in sorted(zip(map(sort_key, records), seqs))]
+        return seqs[:limit]

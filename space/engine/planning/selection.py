@@ -1,0 +1,265 @@
+"""A query bound to the tables that it covers: a type and its subclasses, or the types that fit a pattern."""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import partial
+from itertools import chain, groupby, repeat
+from operator import itemgetter
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct, structs
+
+from space.engine.indexing.filters import Check, Filter
+from space.engine.planning.access import Route, shape_of
+from space.engine.planning.coverage import Coverage, Source
+from space.engine.planning.planner import Plan
+from space.engine.runtime.budget import TURN_MICROS
+from space.engine.runtime.core import Line, Wait
+from space.engine.session import Session
+from space.engine.storage.catalog import Catalog
+from space.engine.storage.limiter import Regulator
+from space.engine.storage.state_store import Record, Shelf
+from space.engine.storage.table import Table
+from space.query import Bound
+from space.wire.codec.schema import Schema
+from space.wire.codec.values import unpack
+from space.wire.commands import Query
+from space.wire.errors import QueryError
+from space.wire.results import State
+
+if TYPE_CHECKING:
+    from space.engine.writes.transactions import Transaction
+
+Piece = tuple[Shelf, list[int]]
+"""Consecutive matches that lie on one shelf."""
+
+_SELECTION_BYTES = 1500
+_PART_BYTES = 1000
+_COPIES_OF_VALUES = 3
+"""In the call, in the query that is decoded from it, and as objects."""
+
+
+def unpack_as(kind: type, data: bytes | None, what: str) -> Any:
+    value = kind() if data is None else unpack(data, what)
+    if not isinstance(value, kind):
+        raise QueryError(f"{what} must be a {kind.__name__}")
+    return value
+
+
+class Part(Struct, eq=False):
+    """One table's share of a selection."""
+
+    source: Source
+    table: Table
+    bound: Bound
+    query: Hashable
+    """The key of the whole selection, however it is narrowed."""
+    key: Hashable
+    test: Filter | None
+    plain: bool
+    """The test is no more than the query."""
+    plans: dict[Shelf, Plan] = {}
+
+    def plan(self, shelf: Shelf) -> Plan:
+        if (plan := self.plans.get(shelf)) is None:
+            bound, plain = self.bound, self.plain
+            route = self.source.route(shelf, bound, plain)
+            fields = bound.fields if plain else None
+            plan = Plan(shelf, route, bound, self.source, self.query, self.key, self.test, fields)
+            self.plans[shelf] = plan
+        return plan
+
+    def plan_passing(self, shelf: Shelf) -> Plan:
+        """For a shelf that does not last, and that the table's ids do not cover."""
+        route = Route(shelf, shape_of(self.bound.conditions), self.bound.order, False)
+        return Plan(shelf, route, self.bound, self.source, None, None, self.test, None)
+
+    def stricter(self, name: Hashable, check: Check) -> "Part":
+        test = Filter(self.bound, (*self.test.checks, check) if self.test else (check,))
+        return Part(self.source, self.table, self.bound, self.query, (self.key, name), test, False)
+
+    def wants(self, seq: int, row: bytes, record: Record) -> bool:
+        return self.test is None or self.test([seq], [row], [record])[0]
+
+
+class Selection(Struct, eq=False):
+    coverage: Coverage
+    catalog: Catalog
+    revision: int
+    name: str
+    schema: Schema
+    states: list[State]
+    schemas: dict[str, bytes] | None
+    regulators: list[Regulator]
+    key: Hashable
+    """Equal for the selections of one coverage that find the same entries."""
+    query: Query
+    bound: Bound
+    parts: list[Part]
+    readable: list[Part]
+    """The parts for calls that return entries: without those that the caller's classes cannot read."""
+    homes: list[int] | None = None
+    """The partitions that can have a match, once a `Placement` has been asked."""
+
+    def narrowed(self, name: Hashable, wanted: Callable[[Table, int, Record], bool]) -> "Selection":
+        """The same, handing out only some of the matches."""
+
+        def check_for(table: Table) -> Check:
+            return lambda seq, _, record: wanted(table, seq, record)
+
+        readable = [part.stricter(name, check_for(part.table)) for part in self.readable]
+        return structs.replace(self, key=(self.key, name), readable=readable)
+
+    @property
+    def bytes(self) -> int:
+        """About the memory that it takes beyond its coverage."""
+        query = self.query
+        values = len(query.params or b"") + len(query.template or b"")
+        return _SELECTION_BYTES + _PART_BYTES * len(self.parts) + self.bound.bytes + _COPIES_OF_VALUES * values
+
+    @property
+    def may_pass_over(self) -> bool:
+        return self.readable != self.parts
+
+    def report_unreadable(self, session: Session) -> None:
+        if len(self.readable) < len(self.parts):
+            for table in {part.table for part in self.parts} - {part.table for part in self.readable}:
+                if table.ready.rows.size:
+                    table.passed_over = max(table.passed_over, table.ready.rows.size)
+                    session.warn(f"passing over entries of {table.name}: this process has no such {self.name} subclass")
+        if self.coverage.warning is not None:
+            session.warn(self.coverage.warning)
+
+    def shelves(self, parts: list[Part], offered: bool = False) -> list[tuple[Part, Shelf]]:
+        if offered:
+            return [(part, part.table.offered) for part in parts]
+        return [(part, part.table.shelves[state]) for part in parts for state in self.states]
+
+    def gather(
+        self, shelves: list[tuple[Part, Shelf]], limit: int | None, tx: "Transaction | None" = None, after: int = 0
+    ) -> list[Piece]:
+        """Each shelf's first matches, as the transaction sees them."""
+        pieces, wait, budget = [], None, self.catalog.core.budget
+        enough = budget.left - TURN_MICROS
+        for part, shelf in shelves:
+            if budget.left < enough:
+                part.plan(shelf).prefer_view()
+            try:
+                if tx is None:
+                    pieces.append((shelf, part.plan(shelf).find(limit, after)))
+                else:
+                    pieces += tx.matches(part, shelf, limit, after)
+            except Wait as raised:
+                wait = raised  # go on, so that all the views are built side by side
+        if wait is not None:
+            raise wait
+        return [piece for piece in pieces if piece[1]]
+
+    def find(
+        self, shelves: list[tuple[Part, Shelf]], limit: int | None, tx: "Transaction | None" = None, after: int = 0
+    ) -> list[Piece]:
+        """The first matches of them all, in order."""
+        pieces = self.gather(shelves, limit, tx, after)
+        if len(pieces) <= 1:
+            return pieces
+        sort_key = self.bound.sort_key
+        ranked = sorted(
+            chain.from_iterable(
+                zip(repeat(0) if sort_key is None else map(sort_key, shelf.load(seqs)[1]), seqs, repeat(shelf))
+                for shelf, seqs in pieces
+            )
+        )
+        return as_pieces((shelf, seq) for _, seq, shelf in ranked[:limit])
+
+    def line(self, purpose: Hashable) -> Line:
+        """Where to wait for a match. It is woken by one, and by any change to the types or rules."""
+        lines, name = self.coverage.lines, (self.key, purpose)
+        if name in lines:
+            return lines[name]
+        catalog, size = self.catalog, self.bytes
+        memory = catalog.core.memory
+        memory.check_working_room(size - memory.cached, "waiting for this query")  # caches give way
+        memory.used += size
+        self.coverage.memory.hold(calls=1)
+
+        def disband() -> None:
+            memory.used -= size
+            self.coverage.memory.hold(calls=-1)
+            del lines[name], catalog.on_change[wake]
+            line.on_empty = None  # which frees it all at once, with no cycle to collect
+            if line.alarm is not None:
+                catalog.core.disarm(line.alarm)
+            for part in self.parts:
+                part.table.waitlist.remove(line)
+            for regulator in self.regulators:
+                regulator.throttled.discard(line)
+
+        line = lines[name] = Line(True, disband)
+        for part in self.parts:  # an entry that the caller cannot read wakes it too, so that it is logged and counted
+            part.table.waitlist.add(line, part.bound, self.in_words, part.table.schema)
+        wake = partial(catalog.core.wake, line)
+        catalog.on_change[wake] = None
+        return line
+
+    def in_words(self, with_values: bool = True) -> str:
+        """The values are its parameters, or those of its template."""
+        query = self.query
+        if query.template is not None:
+            template = unpack(query.template)
+            return f"{template if with_values else dict.fromkeys(template, '?')!r:.500}"
+        params = unpack_as(list, query.params, "the parameters") if with_values else ()
+        return f"{query.where or '':.500}" + (f" with {params!r:.200}" if params else "")
+
+
+def selection_of(
+    coverage: Coverage, session: Session, key: Hashable, query: Query, bound: Bound, parameters: Sequence[Any]
+) -> Selection:
+    """`bound` is the coverage's `where` with these parameters."""
+    parts = []
+    for source in coverage.sources:
+        fitted = source.own.bind(parameters) if source.own else source.fitted(bound) if source.is_heir else bound
+        test = None if fitted.matches is None else Filter(fitted)
+        parts.append(Part(source, source.table, fitted, key, key, test, True))
+    catalog = coverage.catalog
+    selection = Selection(
+        coverage,
+        catalog,
+        catalog.revision,
+        coverage.name,
+        coverage.schema,
+        coverage.states,
+        coverage.schemas,
+        coverage.regulators,
+        key,
+        query,
+        bound,
+        parts,
+        parts,
+    )
+    unreadable = session.unreadable if session.unreadable and coverage.by_class else {}
+    if unreadable or not coverage.reads_all:
+        caller = session.client if unreadable else ""
+        selection.key = key, caller
+        selection.readable = [
+            part.stricter(caller, _reading(coverage, part, unreadable)) if unreadable or part.source.codec else part
+            for part in parts
+            if part.source.is_known
+        ]
+    return selection
+
+
+def _reading(coverage: Coverage, part: Part, unreadable: dict[int, int]) -> Check:
+    """For a caller whose class refuses some rows."""
+    codec = part.source.codec
+
+    def can_read(seq: int, row: bytes, _: Record) -> bool:
+        why = codec.why_unreadable(row) if codec else None
+        if why is not None:
+            part.table.passed_over += 1
+            coverage.warning = f"passing over entries of {part.table.name} that this class cannot read: {why}"
+        return why is None and (seq not in unreadable or unreadable[seq] != hash(row))
+
+    return can_read
+
+
+def as_pieces(matches: Iterable[tuple[Shelf, int]]) -> list[Piece]:
+    return [(shelf, [seq for _, seq in some]) for shelf, some in groupby(matches, itemgetter(0))]

@@ -1,0 +1,206 @@
+"""Which member of a subscription owns each group, and each member's share of the entries.
+
+Groups are hashed to slots, and a slot has one owner. One view of the query files every entry under its owner, so
+neither a write nor a deal looks at the other members.
+"""
+
+from collections.abc import Iterator
+from weakref import WeakSet
+
+from sortedcontainers import SortedList
+
+from space.engine.planning.selection import Part, Piece, Selection
+from space.engine.queueing.dequeue import Handout
+from space.engine.queueing.fair_queue import Dealer
+from space.engine.queueing.throttle_cursor import Lane
+from space.engine.runtime.memory import Memory
+from space.engine.storage.state_store import Record, View
+from space.engine.storage.table import Table
+from space.index.keyed import Key
+from space.query import NULL, Column
+
+SLOTS = 4093
+"""This bounds what stickiness remembers."""
+SLOT_BYTES = 150
+FILED_ENTRY_BYTES = 600
+REFILING_MICROS = 8.0
+
+
+def slot_of(group: Key, seq: int) -> int:
+    """An entry whose field is null is a group by itself."""
+    return hash((NULL, seq) if group is NULL else group) % SLOTS
+
+
+class Owners:
+    """The owner of each slot that has been seen. A new one goes to the member that has fewest."""
+
+    def __init__(self, memory: Memory) -> None:
+        self._memory = memory
+        self._of_slot: dict[int, str] = {}
+        self.slots: dict[str, dict[int, None]] = {}
+        """By member."""
+        self._elsewhere: dict[str, int] = {}
+        self._by_count: SortedList[tuple[int, str]] = SortedList()
+        self.shares: WeakSet[Shares] = WeakSet()
+        """Those that must follow a slot that moves."""
+        self.changed: set[str] = set()
+        """The members that have gained or lost a slot, until someone clears this."""
+
+    def of(self, slot: int) -> str:
+        if slot not in self._of_slot:
+            self.give(slot, self._by_count[0][1])
+        return self._of_slot[slot]
+
+    def known(self, slot: int) -> str | None:
+        return self._of_slot.get(slot)
+
+    def join(self, member: str) -> None:
+        self.slots[member] = {}
+        self._by_count.add(self._rank(member))
+
+    def leave(self, member: str) -> None:
+        """Its slots get new owners as they are seen."""
+        self._by_count.remove(self._rank(member))
+        self._elsewhere.pop(member, None)
+        self.changed.discard(member)
+        slots = self.slots.pop(member)
+        self._memory.used -= SLOT_BYTES * len(slots)
+        for slot in slots:
+            del self._of_slot[slot]
+        for shares in list(self.shares):
+            for slot in slots if self.slots else ():
+                shares.refile(slot)
+            if not self.slots:
+                shares.drop()
+
+    def give(self, slot: int, member: str) -> None:
+        if (old := self._of_slot.get(slot)) is None:
+            self._memory.used += SLOT_BYTES
+        else:
+            self._by_count.remove(self._rank(old))
+            del self.slots[old][slot]
+            self._by_count.add(self._rank(old))
+            self.changed.add(old)
+        self._by_count.remove(self._rank(member))
+        self._of_slot[slot], self.slots[member][slot] = member, None
+        self._by_count.add(self._rank(member))
+        self.changed.add(member)
+        for shares in list(self.shares) if old is not None else ():
+            shares.refile(slot)
+
+    def even_out(self) -> None:
+        """Move as few slots as that takes."""
+        while self._by_count and self._by_count[-1][0] > self._by_count[0][0] + 1:
+            self.give(next(reversed(self.slots[self._by_count[-1][1]])), self._by_count[0][1])
+
+    def note_elsewhere(self, member: str, count: int) -> None:
+        """It owns this many slots in other partitions."""
+        if member in self.slots:
+            self._by_count.remove(self._rank(member))
+            self._elsewhere[member] = count
+            self._by_count.add(self._rank(member))
+
+    def _rank(self, member: str) -> tuple[int, str]:
+        return len(self.slots[member]) + self._elsewhere.get(member, 0), member
+
+
+class Shares:
+    """A store whose keys are (group, a `Dealer`'s key). It has a dealer for each member that owns an entry."""
+
+    def __init__(self, owners: Owners, table: Table, key: object, fair: bool) -> None:
+        self._owners = owners
+        self._table = table
+        self._key = key
+        self._clock = lambda: table.core.turns if fair else 0
+        self.dealers: dict[str, Dealer] = {}
+        self._filed: dict[int, tuple[str, dict[int, tuple[Lane, Key]]]] = {}
+        """By slot: under whom its entries are filed, and their keys by seq."""
+        self.bytes = 0
+        owners.shares.add(self)
+
+    def add(self, keys: list[tuple[Key, tuple[Lane, Key]]], ascending: list[int]) -> None:
+        for (group, key), seq in zip(keys, ascending):
+            self._file(slot_of(group, seq), seq, key)
+
+    def discard(self, keys: list[tuple[Key, tuple[Lane, Key]]], seqs: list[int]) -> None:
+        for (group, _), seq in zip(keys, seqs):
+            if (slot := slot_of(group, seq)) in self._filed and seq in self._filed[slot][1]:
+                self._unfile(slot, seq)
+
+    def refile(self, slot: int) -> None:
+        """Its owner has changed. If that moves too many entries for one turn, the view is built again, in slices."""
+        entries, budget = dict(self._filed[slot][1]) if slot in self._filed else {}, self._table.core.budget
+        budget.spend(REFILING_MICROS * len(entries))
+        if entries and budget.is_spent:
+            self.drop()
+            return
+        for seq in entries:
+            self._unfile(slot, seq)
+        for seq, key in entries.items():
+            self._file(slot, seq, key)
+
+    def drop(self) -> None:
+        self._owners.shares.discard(self)
+        self._filed = {}
+        shelf = self._table.offered
+        if self._key in shelf.views and shelf.views[self._key].store is self:
+            shelf.drop_view(self._key)
+
+    def _file(self, slot: int, seq: int, key: tuple[Lane, Key]) -> None:
+        member, entries = self._filed.get(slot) or self._filed.setdefault(slot, (self._owners.of(slot), {}))
+        entries[seq] = key
+        dealer = self.dealers.get(member) or self.dealers.setdefault(member, Dealer(self._clock))
+        dealer.add([key], [seq])
+        self.bytes += FILED_ENTRY_BYTES
+
+    def _unfile(self, slot: int, seq: int) -> None:
+        member, entries = self._filed[slot]
+        dealer = self.dealers[member]
+        dealer.discard([entries.pop(seq)], [seq])
+        self.bytes -= FILED_ENTRY_BYTES
+        if dealer.is_empty:
+            del self.dealers[member]
+        if not entries:
+            del self._filed[slot]
+
+
+class MemberHandout(Handout):
+    """Hands one entry to a member that keeps its groups: of a group that it owns, or of a type that has none."""
+
+    def __init__(self, selection: Selection, owners: Owners, member: str) -> None:
+        super().__init__(selection, 1, True, None, False)
+        self._owners = owners
+        self._member = member
+
+    def __iter__(self) -> Iterator[Piece]:
+        return self._deal()
+
+    def dealers(self) -> dict[Table, Dealer]:
+        dealers = {}
+        for table, store in self.stores().items():
+            if dealer := store.dealers.get(self._member) if isinstance(store, Shares) else store:
+                dealers[table] = dealer
+        return dealers
+
+    def owners_with_entries(self, among: set[str]) -> set[str]:
+        found: set[str] = set()
+        for store in self.stores().values():
+            if isinstance(store, Shares):
+                fewer, more = sorted((among, store.dealers), key=len)
+                found.update(filter(more.__contains__, fewer))
+        return found
+
+    def _view(self, part: Part) -> View:
+        table, key = part.table, (self._owners, part.key)
+        if table.schema.group is None:
+            return super()._view(part)
+        if key in table.offered.views:
+            return table.offered.views[key]
+        groups, lanes = Column(table.schema, table.schema.group).keys, self._lanes_of(part)
+
+        def keys(records: list[Record]) -> list[Key]:
+            return list(zip(groups(records), lanes(records)))
+
+        view = View(Shares(self._owners, table, key, self.selection.query.fair_by is not None), keys, part.test)
+        part.plan(table.offered).start(key, view)
+        return view

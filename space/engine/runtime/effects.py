@@ -1,0 +1,169 @@
+"""What the journal stores, and the image that replaying it gives.
+
+Every effect overwrites blindly (a `Patch`, whole fields), and one about an unknown entry does nothing. So a checkpoint
+is simply the live state said again as effects, in slices among the ordinary ones, and replay may begin where a finished
+checkpoint began.
+
+These classes, and the `Marks`, `Schema` and results inside them, are a stored format: add fields only at the end.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from msgspec import Struct, msgpack
+from msgspec.structs import replace
+
+from space.wire.codec.rows import overlay, split_row
+from space.wire.results import Answer, Entries, Marks, spread
+
+
+class _Effect(Struct, array_like=True, tag_field="op", gc=False):
+    pass
+
+
+class Put(_Effect, tag="Put"):
+    type: str
+    seqs: list[int]
+    """One for each row, or just the first if they count up from it."""
+    rows: list[bytes]
+    marks: Marks | None
+
+
+class Patch(_Effect, tag="Patch"):
+    """New values for some fields of large rows, in place of a `Put` that would say the rest again."""
+
+    type: str
+    seqs: list[int]
+    fields: list[str]
+    parts: list[bytes]
+    """For each seq, a row of just those fields. One that it lacks is removed."""
+
+
+class Mark(_Effect, tag="Mark"):
+    type: str
+    seqs: list[int]
+    marks: Marks | None
+
+
+class Remove(_Effect, tag="Remove"):
+    type: str
+    seqs: list[int]
+
+
+class Note(_Effect, tag="Note"):
+    """Any other durable fact, such as a type or a client. None deletes it."""
+
+    topic: str
+    key: str
+    value: bytes | None
+
+
+class Answered(_Effect, tag="Answered"):
+    client: str
+    numbers: list[int]
+    answers: list[Answer]
+
+
+class Handed(_Effect, tag="Handed"):
+    """The outcome of takes or claims, without its rows: they are in the journal already, so a full disk can drain."""
+
+    client: str
+    numbers: list[int]
+    """One call that got all the entries, or one call for each."""
+    entries: Entries
+    """With no seqs if they are those of the effect before."""
+
+
+class Confirmed(_Effect, tag="Confirmed"):
+    client: str
+    numbers: list[int]
+
+
+Effect = Put | Patch | Mark | Remove | Note | Answered | Handed | Confirmed
+
+TYPE_TOPIC = "type"
+CLIENT_TOPIC = "client"
+
+
+def deal(entries: Entries, calls: int) -> list[Entries]:
+    """The answer of each call that shared one take."""
+    if calls == 1:
+        return [entries]
+    if len(entries.types) == 1 and len(entries.marks or ()) <= 1:
+        types, shared, schemas, skew = entries.types, entries.marks, entries.schemas, entries.skew
+        return [Entries(types, [seq], [row], shared, schemas, skew) for seq, row in zip(entries.seqs, entries.rows)]
+    marks = [[one] for one in spread(entries.marks, calls)] if entries.marks else [None] * calls
+    return [
+        Entries([name], [seq], [row], mark, entries.schemas, entries.skew)
+        for name, seq, row, mark in zip(spread(entries.types, calls), entries.seqs, entries.rows, marks)
+    ]
+
+
+class Image:
+    """The durable state as plain data, with no indexes. An engine starts from one."""
+
+    def __init__(self) -> None:
+        self.rows: defaultdict[str, dict[int, bytes]] = defaultdict(dict)
+        self.marks: defaultdict[str, dict[int, Marks]] = defaultdict(dict)
+        self.notes: defaultdict[str, dict[str, bytes]] = defaultdict(dict)
+        self.outcomes: defaultdict[str, dict[int, Answer]] = defaultdict(dict)
+        self.patched_bytes = 0
+
+    def apply(self, effects: Iterable[Effect]) -> None:
+        """The effects of one commit."""
+        removed: dict[int, bytes] = {}
+        seqs: list[int] = []
+        for effect in effects:
+            if isinstance(effect, Put):
+                seqs = effect.seqs
+                if len(seqs) < len(effect.rows):
+                    seqs = list(range(seqs[0], seqs[0] + len(effect.rows)))
+                self.rows[effect.type].update(zip(seqs, effect.rows))
+                self._mark(effect.type, seqs, effect.marks)
+            elif isinstance(effect, Remove):
+                seqs, pop = effect.seqs, self.rows[effect.type].pop
+                removed.update({seq: pop(seq, b"") for seq in seqs})
+                self._mark(effect.type, seqs, None)
+            elif isinstance(effect, Mark):
+                seqs, rows = effect.seqs, self.rows[effect.type]
+                self._mark(effect.type, [seq for seq in seqs if seq in rows], effect.marks)
+            elif isinstance(effect, Answered):
+                self.outcomes[effect.client].update(zip(effect.numbers, effect.answers))
+            elif isinstance(effect, Confirmed):
+                for number in effect.numbers:
+                    self.outcomes[effect.client].pop(number, None)
+            elif isinstance(effect, Patch):
+                self._patch(effect)
+            elif isinstance(effect, Handed):
+                self._hand(effect, effect.entries.seqs or seqs, removed)
+            else:
+                self._note(effect)
+
+    def _patch(self, patch: Patch) -> None:
+        rows = self.rows[patch.type]
+        for seq, part in zip(patch.seqs, patch.parts):
+            if seq in rows:
+                rows[seq] = msgpack.encode(overlay(split_row(rows[seq]), patch.fields, split_row(part)))
+                self.patched_bytes += len(rows[seq])
+
+    def _mark(self, name: str, seqs: list[int], marks: Marks | None) -> None:
+        if marks is not None:
+            self.marks[name].update(dict.fromkeys(seqs, marks))
+        elif known := self.marks[name]:
+            for seq in seqs:
+                known.pop(seq, None)
+
+    def _hand(self, effect: Handed, seqs: list[int], removed: dict[int, bytes]) -> None:
+        # A row can be unknown only within a checkpoint, which ends by saying the live outcomes again in full.
+        names = spread(effect.entries.types, len(seqs))
+        rows = [self.rows[name].get(seq) or removed.get(seq, b"") for name, seq in zip(names, seqs)]
+        entries = replace(effect.entries, seqs=seqs, rows=rows)
+        self.outcomes[effect.client].update(zip(effect.numbers, deal(entries, len(effect.numbers))))
+
+    def _note(self, note: Note) -> None:
+        if note.value is not None:
+            self.notes[note.topic][note.key] = note.value
+            return
+        self.notes[note.topic].pop(note.key, None)
+        if note.topic == CLIENT_TOPIC:
+            self.outcomes.pop(note.key, None)

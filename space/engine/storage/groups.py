@@ -1,0 +1,120 @@
+"""Groups: only the oldest member can be taken, and only while none is held. Those free heads are kept on each table's
+`offered` shelf, so a take never looks at the entries behind them.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import chain
+
+from space.engine.runtime.core import Core
+from space.engine.storage.state_store import Record
+from space.engine.storage.table import HELD, READY, Run, Table
+from space.index.keyed import HashIndex, Key
+from space.query import NULL, Column
+from space.query.cost import key_bytes
+
+HEAD_BYTES = 170
+MOVED_BYTES = 300
+
+Member = tuple[Table, int]
+
+
+class Groups:
+    """Shared by a type and the subclasses that inherit its `group`."""
+
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._columns: dict[Table, Column] = {}
+        self._places = HashIndex(key_bytes)
+        self._moved: dict[int, int] = {}  # from place to seq, where they differ
+        self._held: Counter[Key] = Counter()
+        self._offered: dict[Key, Member] = {}
+        self._unsettled: dict[Key, None] = {}
+        self.memory_bytes = 0
+
+    def adopt(self, table: Table) -> None:
+        assert table.schema.group is not None
+        self._columns[table] = Column(table.schema, table.schema.group)
+        table.groups = self
+
+    def drop(self, table: Table) -> None:
+        del self._columns[table]
+
+    def in_use(self) -> bool:
+        return bool(self._columns)
+
+    def keys(self, table: Table, run: Run) -> list[Key]:
+        """An entry whose field is null is a group by itself."""
+        keys = self._columns[table].keys(run.records)
+        return [(NULL, seq) if key is NULL else key for key, seq in zip(keys, run.seqs)]
+
+    def key(self, table: Table, seq: int, record: Record) -> Key:
+        return self.keys(table, Run([seq], [], [record]))[0]
+
+    def may_move(self) -> bool:
+        """Some member is held or backing off, so heads may change with no help."""
+        return bool(self._held) or any(table.backing_off for table in self._columns)
+
+    def join(self, table: Table, run: Run) -> None:
+        keys = self.keys(table, run)
+        if place := run.marks.place:
+            self._moved[place] = run.seqs[0]  # a place is one entry's, so the run is too
+        self._places.add(keys, [place] if place else run.seqs)
+        if run.marks.state is HELD:
+            self._held.update(keys)
+        self._unsettle(keys)
+
+    def leave(self, table: Table, run: Run) -> None:
+        keys = self.keys(table, run)
+        if place := run.marks.place:
+            del self._moved[place]
+        self._places.discard(keys, [place] if place else run.seqs)
+        if run.marks.state is HELD:
+            for key in keys:
+                self._held[key] -= 1
+                if not self._held[key]:
+                    del self._held[key]
+        elif heads := [i for i, key in enumerate(keys) if self._offered.get(key) == (table, run.seqs[i])]:
+            for i in heads:
+                del self._offered[keys[i]]
+            leaving = run.at(heads)
+            table.offered.remove(leaving.seqs, leaving.rows, leaving.records)
+        self._unsettle(keys)
+
+    def members(self, key: Key) -> Iterator[Member]:
+        """Oldest first. Finish with it before changing anything."""
+        return map(self._member_at, chain.from_iterable(self._places.under(key)))
+
+    def _member_at(self, place: int) -> Member:
+        seq = self._moved.get(place, place)
+        return next((table, seq) for table in self._columns if table.row_of(seq))
+
+    def _unsettle(self, keys: list[Key]) -> None:
+        self._unsettled.update(dict.fromkeys(keys))
+        self._core.unsettled[self.settle] = None
+
+    def settle(self) -> None:
+        """Offer the heads of the groups that have changed."""
+        arriving: dict[Table, list[int]] = {}
+        unsettled, self._unsettled = self._unsettled, {}
+        for key in unsettled:
+            place = None if key in self._held else self._places.first(key)
+            head = None if place is None else self._member_at(place)
+            if head is not None and head[0].marks_of(head[1]).state is not READY:
+                head = None
+            if head == (old := self._offered.get(key)):
+                continue
+            if old is not None:
+                del self._offered[key]
+                old[0].offered.remove([old[1]], *old[0].offered.load([old[1]]))
+            if head is not None:
+                self._offered[key] = head
+                arriving.setdefault(head[0], []).append(head[1])
+        size = self._places.bytes + HEAD_BYTES * (len(self._offered) + len(self._held)) + MOVED_BYTES * len(self._moved)
+        self._core.memory.used += size - self.memory_bytes
+        self.memory_bytes = size
+        for table, seqs in arriving.items():
+            seqs.sort()
+            rows, records = table.ready.load(seqs)
+            table.offered.add(seqs, rows, records)
+            table.waitlist.offer(records, rows)

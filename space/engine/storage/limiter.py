@@ -1,0 +1,287 @@
+"""The rules of `regulate`. Those of a type also govern its subclasses, with one shared count."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from itertools import chain, islice, takewhile
+from math import inf
+from typing import TYPE_CHECKING, Annotated, Literal
+from weakref import ReferenceType, ref
+
+from msgspec import Meta, Struct
+from sortedcontainers import SortedDict
+
+from space.engine.queueing.throttle_cursor import Frontier, Lane
+from space.engine.runtime.core import SLICE_ENTRIES, Alarm, Core, Line, Wait
+from space.engine.storage.state_store import Record, first_of
+from space.engine.storage.table import DELAYED, HELD, Table
+from space.index.keyed import Key
+from space.query import Column
+from space.query.cost import key_bytes
+from space.wire.commands import Seconds
+from space.wire.errors import Full
+from space.wire.results import Failure
+
+if TYPE_CHECKING:
+    from space.cluster.participant.quotas import Quota
+
+BURST_SECONDS = 0.04
+"""Unused rate is saved up for this long, which makes up for late wake-ups and no more."""
+KEY_BYTES = 150
+"""What it takes to keep a count or a time for a key, beside the key."""
+PRUNE_SECONDS = 1.0
+
+
+def type_of(regulator_name: str) -> str:
+    return regulator_name.partition("\n")[0]
+
+
+class Rules(Struct, frozen=True, forbid_unknown_fields=True):
+    """What one regulator keeps. With `per`, the rate and concurrency are for each value of that field."""
+
+    max_attempts: Annotated[int, Meta(ge=1)] = 5
+    backoff: Seconds = 1.0
+    max_backoff: Seconds = 3600.0
+    capacity: Annotated[int, Meta(ge=1)] | None = None
+    when_full: Literal["wait", "evict"] = "wait"
+    rate: Annotated[float, Meta(gt=0, le=1e12)] | None = None
+    concurrency: Annotated[int, Meta(ge=1)] | None = None
+    per: str | None = None
+    paused: bool = False
+    keep_done: Seconds = 0.0
+
+    @property
+    def throttle(self) -> bool:
+        return self.paused or self.rate is not None or self.concurrency is not None
+
+
+class Regulator:
+    """Keeps one type's pause and limits, over that type's table and those of its subclasses."""
+
+    def __init__(self, core: Core, rules: Rules, tables: list[Table]) -> None:
+        self._core = core
+        self.rules = rules
+        self.tables: list[Table] = []
+        self._governed: set[Table] = set()
+        self.throttles = rules.throttle
+        self.columns: dict[Table, Column] = {}
+        self.writers = Line()
+        """Woken whenever there may be more room. The writes themselves wait in `_writers_needing`."""
+        self._writers_needing: SortedDict[int, Line] = SortedDict()
+        """By the room that they need, so that only those that fit are tried again."""
+        self.quota: Quota | None = None
+        """What this partition has of a capacity that it shares with others."""
+        self.shared = False
+        """Its rate or concurrency covers other partitions too (`handlers/rationing.py`)."""
+        self.throttled: set[Line] = set()
+        self._held: Counter[Key] = Counter()
+        self._passed_over: dict[Key, set[tuple[ReferenceType[Frontier], Lane]]] = {}
+        """The lanes that wait for a hold on each key to end."""
+        self.spent_until: dict[Key, float] = {}
+        """For each key, the time up to which its rate has been used. The one that was used longest ago is first."""
+        self._prune_alarm: Alarm | None = None
+        self.on_release: Callable[[tuple[str, Key]], None] | None = None
+        """Told its name and the key of each hold that ends."""
+        for table in tables:
+            self.govern(table)
+            for seqs in table.shelves[HELD].slices() if rules.concurrency is not None else ():
+                self.count_held(table, table.shelves[HELD].load(seqs)[1], +1)
+
+    def govern(self, table: Table) -> None:
+        """Take on a subclass, or a type's new fields. Entries that are held already are not counted."""
+        if table not in self._governed:
+            self._governed.add(table)
+            self.tables.append(table)
+        if self.throttles and self.rules.per is not None:
+            self.columns[table] = Column(table.schema, self.rules.per)
+
+    def retire(self, successors: list["Regulator"]) -> None:
+        """It has been replaced. What has been used of a rate that stays the same is still used."""
+        for line in (self.writers, *self._writers_needing.values()):
+            self._core.wake(line)
+        self._core.disarm(self._prune_alarm)
+        self._count_keys(self._held, -1)
+        self._held.clear()
+        spent, self.spent_until = self.spent_until, {}
+        for successor in successors:
+            if spent and (successor.rules.rate, successor.rules.per) == (self.rules.rate, self.rules.per):
+                successor.spent_until = spent
+                successor._prune()
+                return
+        self._count_keys(spent, -1)
+
+    def _count_keys(self, keys: Iterable[Key], sign: int) -> None:
+        if self.rules.per is not None:
+            self._core.memory.used += sign * sum(KEY_BYTES + key_bytes([key]) for key in keys)
+
+    def key_of(self, table: Table, record: Record) -> Key:
+        return self.columns[table].key(record) if self.columns else None
+
+    @cached_property
+    def name(self) -> str:
+        """Its type's, and its `per` field after a line break, which no type's name has."""
+        return f"{self.tables[0].name}\n{self.rules.per}" if self.columns else self.tables[0].name
+
+    def held(self, key: Key) -> int:
+        """Counted only under a `concurrency`."""
+        return self._held[key]
+
+    def occupancy(self) -> int:
+        count = 0
+        for table in self.tables:
+            count += table.ready.rows.size + table.shelves[DELAYED].rows.size + table.shelves[HELD].rows.size
+            if table.coming.rows.size and table.kin[0] not in self._governed:  # held as a base, and replaced meanwhile
+                coming = chain.from_iterable(table.coming.slices())
+                count += sum(all(seq not in one.successors for one in self.tables) for seq in coming)
+        return count
+
+    def freed_by(self, leaving: Iterable[int]) -> int:
+        """The room that finishing these entries makes. A successor keeps its entry's."""
+        return sum(
+            table.marks_of(seq).state in (DELAYED, HELD) and seq not in table.successors
+            for seq in leaving
+            for table in self.tables
+        )
+
+    def count_ready(self) -> int:
+        return sum(table.ready.rows.size for table in self.tables)
+
+    def oldest_ready(self, count: int) -> list[int]:
+        return sorted(seq for table in self.tables for seq in first_of(table.ready.rows.after(0), count))[:count]
+
+    def check_capacity(self, growth: int, new_ready: int, timeout: float | None) -> None:
+        """Raises `Wait` if there is no room and the caller will wait."""
+        capacity = self.rules.capacity
+        if self.quota is not None:
+            self.quota.check(growth, new_ready)
+            return
+        if capacity is None or growth <= 0:
+            return
+        needed = growth - new_ready if self.rules.when_full == "evict" else growth
+        if needed > self._room():
+            if timeout == 0 or growth > capacity:
+                raise self.full(growth)
+            raise Wait(self._line_for(needed), timeout, Failure.of(self.full(growth)))
+
+    def _room(self) -> int:
+        """With what evicting could make."""
+        evictable = self.count_ready() if self.rules.when_full == "evict" else 0
+        return (self.rules.capacity or 0) - self.occupancy() + evictable
+
+    def _line_for(self, needed: int) -> Line:
+        if needed not in self._writers_needing:
+            self._forget_empty_lines()
+            self._writers_needing[needed] = Line(alike=True, on_empty=self._forget_empty_lines)
+            self.writers.listeners.add(self._wake_writers)
+        return self._writers_needing[needed]
+
+    def _forget_empty_lines(self) -> None:
+        for needed in [needed for needed, line in self._writers_needing.items() if not line.calls]:
+            del self._writers_needing[needed]
+        if not self._writers_needing:
+            self.writers.listeners.discard(self._wake_writers)
+
+    def _wake_writers(self) -> None:
+        for needed in self._writers_needing.irange(maximum=self._room()):
+            self._core.wake(self._writers_needing[needed])
+
+    def full(self, growth: int) -> Full:
+        return Full(f"{self.tables[0].name} has no room for {growth} more: its capacity is {self.rules.capacity}")
+
+    def evict(self) -> None:
+        """After a write that has taken room: drop what does not fit."""
+        if self.rules.capacity is None or self.rules.when_full != "evict":
+            return
+        if self.quota is not None:
+            self.quota.on_growth(self.quota)
+        elif (excess := self.occupancy() - self.rules.capacity) > 0:
+            self.drop(self.oldest_ready(excess))
+
+    def drop(self, seqs: list[int]) -> None:
+        """Those of them that are ready."""
+        for table in self.tables:
+            for run in table.runs([seq for seq in seqs if table.ready.rows.get(seq) is not None]):
+                table.remove(run, "expired")
+
+    def count_held(self, table: Table, records: list[Record], sign: int) -> None:
+        if self.rules.concurrency is None:
+            return
+        if not self.columns:
+            self._held[None] += sign * len(records)
+        for key in self.columns[table].keys(records) if self.columns else ():
+            self._held[key] = held = self._held[key] + sign
+            if held == 0:
+                del self._held[key]
+                self._core.memory.used -= KEY_BYTES + key_bytes([key])
+            elif held == sign:
+                self._core.memory.used += KEY_BYTES + key_bytes([key])
+            if sign < 0:
+                for reference, lane in self._passed_over.pop(key, ()):
+                    if frontier := reference():
+                        frontier.freed(lane)
+                if self.on_release is not None:
+                    self.on_release((self.name, key))
+        if sign < 0:
+            for line in self.throttled:
+                self._core.wake(line)
+            self.throttled.clear()
+
+    def allowance(self, key: Key, to_hold: bool) -> float:
+        """How many entries of this key may be handed out now."""
+        rules = self.rules
+        if rules.paused:
+            return 0
+        allowed = inf if rules.concurrency is None or not to_hold else rules.concurrency - self._held[key]
+        if rules.rate is not None:
+            allowed = min(allowed, ((self._core.now - self._spent(key)) * rules.rate + 1) // 1)
+        return max(allowed, 0)
+
+    def spend(self, key: Key, count: int) -> None:
+        if self.rules.rate is None:
+            return
+        until = self._spent(key) + count / self.rules.rate
+        if self.rules.per is not None:
+            if self.spent_until.pop(key, None) is None:
+                self._core.memory.used += KEY_BYTES + key_bytes([key])
+            if self._prune_alarm is None:
+                self._prune_alarm = self._core.arm(until + PRUNE_SECONDS, self._prune)
+        self.spent_until[key] = until
+
+    def _prune(self) -> None:
+        """Forget a slice of the keys whose rate has come back."""
+        spent, now, self._prune_alarm = self.spent_until, self._core.now, None
+        stale = list(islice(takewhile(lambda key: spent[key] < now - BURST_SECONDS, spent), SLICE_ENTRIES))
+        self._count_keys(stale, -1)
+        for key in stale:
+            del spent[key]
+        if not spent:
+            spent.clear()  # which gives back its table
+        elif self.rules.per is not None:
+            next_time = now if len(stale) == SLICE_ENTRIES else next(iter(spent.values())) + PRUNE_SECONDS
+            self._prune_alarm = self._core.arm(next_time, self._prune)
+
+    def seconds_until_free(self, key: Key) -> float:
+        """Of its rate."""
+        return max(0.0, self.spent_until.get(key, 0) - self._core.now)
+
+    def wake_when_free(self, key: Key, line: Line) -> None:
+        self.wake_when_a_hold_ends(line)
+        if (time := self.spent_until.get(key, 0)) > self._core.now:
+            self._core.wake_at(time, line)
+
+    def wake_when_a_hold_ends(self, line: Line) -> None:
+        if self.rules.concurrency is not None:
+            self.throttled.add(line)
+
+    def tell_when_free(self, key: Key, frontier: Frontier, lane: Lane) -> None:
+        """For a key that has no allowance now."""
+        if (time := self.spent_until.get(key, 0)) > self._core.now:
+            frontier.free_at(time, lane)
+        else:
+            lanes = self._passed_over.setdefault(key, set())
+            lanes.add((ref(frontier), lane))
+            if len(lanes) >= 64 and len(lanes).bit_count() == 1:  # some may be of views that have gone
+                lanes -= {one for one in lanes if one[0]() is None}
+
+    def _spent(self, key: Key) -> float:
+        return max(self.spent_until.get(key, 0), self._core.now - BURST_SECONDS)

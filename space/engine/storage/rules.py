@@ -1,0 +1,181 @@
+"""The rules that `regulate` has stored for each type, and the regulators that keep them.
+
+A type has one regulator for what it limits as a whole, and one for each field whose values it limits one by one.
+"""
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+from msgspec import ValidationError, convert, msgpack, structs
+
+from space.engine.runtime.core import Core
+from space.engine.storage.limiter import Regulator, Rules
+from space.engine.storage.table import Table
+from space.query import Column
+from space.wire import limits
+from space.wire.codec.schema import Schema
+from space.wire.errors import QueryError, SchemaError
+
+RULES_TOPIC = "rules"
+DEFAULT_RULES = Rules()
+PER_VALUE = ("rate", "concurrency")
+"""The limits that can hold for each value of a field."""
+
+Given = dict[str, Any]
+"""The rules that were set for one type, as they are stored. `per` maps fields to the limits on each of their values."""
+
+
+class RuleSet:
+    """The rules of all types. `family` gives a type's table, then those of its subclasses."""
+
+    def __init__(self, core: Core, family: Callable[[str], list[Table]]) -> None:
+        self._core = core
+        self._family = family
+        self._regulators: dict[str, tuple[bytes, list[Regulator]]] = {}
+        """By type, with the stored rules that they were made from."""
+        self.in_force: dict[Table, Rules] = {}
+        """What holds for each type as a whole, with what it inherits."""
+
+    def given(self, name: str) -> Given:
+        note = self._core.notes[RULES_TOPIC].get(name)
+        given = {} if note is None else msgpack.decode(note, type=Given)
+        if isinstance(field := given.get("per"), str):  # up to record format 2, one `per` governed both limits
+            per_value = {rule: given.pop(rule) for rule in PER_VALUE if rule in given}
+            given["per"] = {field: per_value} if per_value else {}
+        return given
+
+    def change(self, table: Table, changes: dict[str, Any]) -> None:
+        """Store them, or raise and store none. `refresh` puts them into force."""
+        if unknown := [str(name) for name in changes if name not in Rules.__struct_fields__]:
+            raise QueryError(f"there is no rule {unknown[0]!r}; the rules are {', '.join(Rules.__struct_fields__)}")
+        try:
+            given = _changed(self.given(table.name), changes, table.schema)
+            _parts_of(given)
+        except ValidationError as error:
+            raise QueryError(f"cannot regulate {table.name}: {error}") from None
+        if len(fields := given.get("per", ())) > limits.PER_FIELDS:
+            raise QueryError(f"a type has limits for the values of at most {limits.PER_FIELDS} fields")
+        for field in fields:
+            for member in self._family(table.name):
+                _path_of(member.schema, field)
+        self._core.note(RULES_TOPIC, table.name, given or None)
+
+    def check_fits(self, schema: Schema) -> None:
+        """Raises if a type with these fields could not keep its rules, or those of its bases."""
+        for name in (schema.name, *schema.bases):
+            for field in self.given(name).get("per", ()):
+                try:
+                    _path_of(schema, field)
+                except QueryError as error:
+                    raise SchemaError(f"{schema.name} does not fit the rule `per` of {name}: {error}") from None
+
+    def refresh(self, changed: Collection[Table], dropped: Collection[Table] = ()) -> list[Table]:
+        """After these types, or their own rules, have changed. Gives them and all others that this has touched."""
+        touched, governed = dict.fromkeys(changed), dict[str, list[Table]]()
+        for table in (*changed, *dropped):
+            for name in _lineage(table):
+                governed.setdefault(name, []).append(table)
+        for name, tables in governed.items():
+            note = self._core.notes[RULES_TOPIC].get(name)
+            made_from, regulators = self._regulators.get(name, (None, []))
+            if note != made_from or (regulators and (dropped or any(table.size for table in tables))):
+                self._replace(name, note, regulators)
+                touched.update(dict.fromkeys(self._family(name)))
+                continue
+            for regulator in regulators:
+                for table in tables:
+                    regulator.govern(table)
+        for table in dropped:
+            table.regulators = []
+            del self.in_force[table]
+        for table in touched:
+            regulated = [name for name in _lineage(table) if name in self._regulators]
+            table.keys_changed()
+            regulators = [one for name in regulated for one in self._regulators[name][1]]
+            if regulators != table.regulators:
+                table.regulators = regulators
+                for key in list(table.offered.views):  # a dealer's lanes follow the regulators
+                    table.offered.drop_view(key)
+            self.in_force[table] = _combined(list(map(self.given, regulated))) if regulated else DEFAULT_RULES
+        return list(touched)
+
+    def _replace(self, name: str, note: bytes | None, old: list[Regulator]) -> None:
+        self._regulators.pop(name, None)
+        new = []
+        if note is not None:
+            parts = _parts_of(self.given(name))
+            new = [Regulator(self._core, one, self._family(name)) for one in parts if one.throttle or one.capacity]
+            self._regulators[name] = note, new
+        for regulator in old:
+            regulator.retire(new)
+
+    # For people
+
+    def shown(self, table: Table) -> dict[str, Any]:
+        """The rules in force. Where a type and its base both set a limit, both hold, and this has the tighter."""
+        per: dict[str, dict[str, float]] = {}
+        for name in _lineage(table):
+            for field, own in self.given(name).get("per", {}).items():
+                tightest = per.setdefault(field, {})
+                tightest |= {rule: min(limit, tightest.get(rule, limit)) for rule, limit in own.items()}
+        return structs.asdict(self.in_force[table]) | {"per": per or None}
+
+    def inherited(self, table: Table) -> dict[str, Given]:
+        """The rules that each of its bases has been given."""
+        return {base: given for base in table.schema.bases if (given := self.given(base))}
+
+    def paused_by(self, table: Table) -> list[str]:
+        return [regulator.name for regulator in table.regulators if regulator.rules.paused]
+
+
+def _lineage(table: Table) -> tuple[str, ...]:
+    return table.name, *table.schema.bases
+
+
+def _path_of(schema: Schema, field: str) -> str:
+    if (column := Column(schema, field)).many:
+        raise QueryError(f"per={field!r} must name one value, not a collection's elements")
+    return column.path
+
+
+def _changed(given: Given, changes: dict[str, Any], schema: Schema) -> Given:
+    changes = dict(changes)
+    per = {_path_of(schema, field): own for field, own in given.get("per", {}).items()}
+    named = [rule for rule in PER_VALUE if rule in changes]
+    match changes.pop("per", per):
+        case str(field) if named:
+            path = _path_of(schema, field)
+            per[path] = per.get(path, {}) | {rule: changes.pop(rule) for rule in named}
+        case str(field):
+            raise QueryError(f"per={field!r:.300} governs only the limits given with it: give a rate or a concurrency")
+        case None:
+            per = {field: own | dict.fromkeys(named or PER_VALUE) for field, own in per.items()}
+        case whole:
+            per = {_path_of(schema, field): own for field, own in convert(whole, dict[str, Given]).items()}
+            if unknown := [rule for own in per.values() for rule in own if rule not in PER_VALUE]:
+                raise QueryError(f"only a rate and a concurrency can hold for each value, not {unknown[0]!r:.300}")
+    per = {field: kept for field, own in per.items() if (kept := _without_none(own))}
+    return _without_none(given | changes | {"per": per or None})
+
+
+def _without_none(rules: Given) -> Given:
+    return {rule: value for rule, value in rules.items() if value is not None}
+
+
+def _parts_of(given: Given) -> list[Rules]:
+    """Those for the type as a whole, then those for each field's values."""
+    per_value = [own | {"per": field} for field, own in given.get("per", {}).items()]
+    return [convert(part, Rules) for part in (given | {"per": None}, *per_value)]
+
+
+def _combined(nearest_first: list[Given]) -> Rules:
+    """A setting is that of the nearest type that gives it. Every type's pause and limits hold, so the tightest wins."""
+    rules = {rule: value for given in reversed(nearest_first) for rule, value in given.items()}
+    rules |= {"per": None, "paused": any(given.get("paused") for given in nearest_first)}
+    for rule in ("capacity", *PER_VALUE):
+        if setting := [given for given in nearest_first if rule in given]:
+            tightest = min(setting, key=lambda given: given[rule])
+            rules[rule] = tightest[rule]
+            if rule == "capacity":
+                rules["when_full"] = tightest.get("when_full", DEFAULT_RULES.when_full)
+    return convert(rules, Rules)

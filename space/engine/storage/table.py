@@ -1,0 +1,417 @@
+"""One type's entries. All change goes through `insert`, `remove`, `take`, `mark`, `replace` and `edit`, which keep
+every structure in step and say the effect. They refuse nothing: callers check first.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, filterfalse, groupby
+from math import inf
+from typing import TYPE_CHECKING
+
+from msgspec import Struct, msgpack, structs
+
+from space.engine.runtime.core import SEQS_PER_SECOND, Alarm, Core, Line
+from space.engine.runtime.effects import Mark, Patch, Put, Remove
+from space.engine.runtime.meter import Meter
+from space.engine.storage import versions
+from space.engine.storage.identity import Identity
+from space.engine.storage.meta_index import attach, detach
+from space.engine.storage.runs import DEAD, DELAYED, DONE, HELD, PLAIN, READY, Run, in_play
+from space.engine.storage.state_store import IndexName, Record, Shelf, first_of
+from space.engine.storage.waiters import Waitlist
+from space.index.keyed import OrderedIndex
+from space.wire.codec.rows import RowCodec, RowsDecoder, overlay, split_row, total_bytes
+from space.wire.codec.schema import Schema
+from space.wire.results import Marks, State
+
+if TYPE_CHECKING:
+    from space.engine.queueing.watch import Watchers
+    from space.engine.storage.groups import Groups
+    from space.engine.storage.limiter import Regulator
+
+__all__ = ["DEAD", "DELAYED", "DONE", "HELD", "PLAIN", "READY", "Run", "Table", "in_play"]
+
+ENTRY_OVERHEAD_BYTES = 115
+ENTRY_MICROS = 1.0
+BYTE_MICROS = 0.005
+"""The work of storing or removing an entry, the journal's included."""
+FEW_ENTRIES = 100
+PATCHED_ROW_BYTES = 1024
+"""A change to rows this long is journaled as just the changed fields."""
+
+
+class _Keys(Struct, frozen=True):
+    """The fields that the id, the group, the indexes and the rules need."""
+
+    fields: frozenset[str]
+    decode: RowsDecoder
+
+
+class Table:
+    __slots__ = (
+        "__weakref__", "_alarm", "_keys", "_memory_bytes", "_on_timer", "arrivals", "backing_off", "codec", "coming",
+        "core", "encoded_schema", "endings", "entry_bytes", "groups", "identity", "kin", "mark_bytes", "marks",
+        "name", "offered", "passed_over", "ready", "ready_since", "regulators", "row_bytes", "schema", "shelves",
+        "size", "successors", "taken", "timers", "uniques", "waitlist", "watchers", "written",
+    )  # fmt: skip
+
+    def __init__(self, core: Core, schema: Schema, on_timer: Callable[["Table"], None]) -> None:
+        self.core = core
+        self.name = schema.name
+        self.shelves = [Shelf(self, core) for _ in State]
+        self.ready = self.shelves[READY]
+        self.offered = Shelf(self, core) if schema.group else self.ready
+        """What takes choose from: for a grouped type, the free heads."""
+        self.marks: dict[int, Marks] = {}
+        self.successors: set[int] = set()
+        """The held entries that have one."""
+        self.coming = Shelf(self, core)
+        """For the unique indexes: the successors that will be of this type, under their held entries' seqs."""
+        self.backing_off: set[int] = set()
+        self.ready_since: dict[int, float] = {}
+        """The ready entries that became so later than they were written."""
+        self.identity = Identity(schema) if schema.id else None
+        self.groups: Groups | None = None
+        self.timers = OrderedIndex()
+        self.written, self.taken = Meter(), Meter()
+        self.passed_over = 0
+        self.arrivals = 0
+        """Rises whenever entries become ready or delayed, or change as such."""
+        self.size = self.row_bytes = 0
+        self.entry_bytes = ENTRY_OVERHEAD_BYTES
+        """What an entry takes beyond its row and its marks."""
+        self.mark_bytes = 0
+        """Of its marks, with the timers, holds, reasons, results and successors in them."""
+        self._memory_bytes = 0
+        self.restart(on_timer)
+        self.adopt(schema)
+
+    def restart(self, on_timer: Callable[["Table"], None]) -> None:
+        """Drop all that does not follow from its entries, for a new catalog to take it over (`undo.py`)."""
+        self.kin: list[Table] = [self]
+        """The types that share ids with this one."""
+        self.uniques: dict[IndexName, list[Table]] = {}
+        """The types across which each unique index holds."""
+        self.regulators: list[Regulator] = []
+        self.watchers: list[Watchers] = []
+        """Empty, or the one object that has them all."""
+        self.waitlist = Waitlist(self.core)
+        self.endings: dict[int, Line] = {}
+        """Futures, by the seq whose end they wait for."""
+        self._on_timer = on_timer
+        self._alarm: Alarm | None = None
+        self.arm_timers()
+
+    def bytes_per_entry(self) -> int:
+        """What an entry takes beyond its row and its keys in indexes, going by those that it has."""
+        if self.size < FEW_ENTRIES:
+            return self.entry_bytes
+        return (self._memory_bytes - self.row_bytes) // self.size
+
+    def memory_bytes(self) -> int:
+        """What it and its indexes have reported."""
+        return self._memory_bytes + self.mark_bytes + sum(shelf.index_bytes for shelf in self.all_shelves())
+
+    def adopt(self, schema: Schema) -> None:
+        self.schema = schema
+        self.encoded_schema = msgpack.encode(schema)
+        self.codec = RowCodec(schema)
+        self._keys: _Keys | None = None
+        if self.identity is not None:
+            self.identity.adopt(schema)
+        for shelf in self.all_shelves():
+            for index in shelf.indexes.values():
+                index.adopt(schema)
+
+    def all_shelves(self) -> list[Shelf]:
+        return [*self.shelves, self.coming, *(() if self.offered is self.ready else (self.offered,))]
+
+    def average_row_bytes(self) -> int:
+        return self.row_bytes // self.size if self.size else 1
+
+    def oldest_ready_time(self) -> float | None:
+        """When the entry that has been ready for longest became so."""
+        later = self.ready_since
+        times = [min(later.values())] if later else []
+        if len(later) < self.ready.rows.size:
+            seqs = chain.from_iterable(self.ready.rows.after(0))
+            times.append(next(filterfalse(later.__contains__, seqs)) / SEQS_PER_SECOND)
+        return min(times, default=None)
+
+    def marks_of(self, seq: int) -> Marks:
+        return self.marks.get(seq, PLAIN)
+
+    def row_of(self, seq: int) -> bytes | None:
+        return self.shelves[self.marks_of(seq).state].rows.get(seq)
+
+    def runs(self, seqs: list[int]) -> list[Run]:
+        """These entries, which must be present, in the order given."""
+        return [Run(some, *self.shelves[marks.state].load(some), marks) for marks, some in self.by_marks(seqs)]
+
+    def runs_to_hold(self, seqs: list[int]) -> list[Run]:
+        """Likewise, for ready entries that will only be marked as held. Their listings may then lag."""
+        if self._is_followed():
+            return self.runs(seqs)
+        runs = []
+        for marks, some in self.by_marks(seqs):
+            runs.append(Run(some, self.ready.rows.get_many(some), [], marks))
+        return runs
+
+    def slices(self) -> Iterator[list[int]]:
+        """Every entry that is present throughout, once, however it moves between states meanwhile."""
+        cursor, last = 0, self.core.last_seq
+        while cursor < last:
+            size = self.ready.slice_size()
+            seqs = sorted(seq for shelf in self.shelves for seq in first_of(shelf.rows.after(cursor), size))[:size]
+            if not seqs:
+                return
+            cursor = seqs[-1]
+            yield seqs
+
+    def by_marks(self, seqs: list[int]) -> Iterable[tuple[Marks, list[int]]]:
+        if len(seqs) == 1 or (seqs and not self.marks):
+            return ((self.marks.get(seqs[0], PLAIN), seqs),)
+        return [(marks or PLAIN, list(some)) for marks, some in groupby(seqs, self.marks.get)]
+
+    def latest(self, seq: int) -> tuple[str, bytes]:
+        """The type and row that `get` and writers address: a held entry's successor, if it has one."""
+        marks = self.marks_of(seq)
+        if marks.successor is not None:
+            return marks.successor.type, marks.successor.row
+        return self.name, self.shelves[marks.state].rows.get(seq) or b""
+
+    def insert(self, run: Run, lagging: bool = False) -> None:
+        """The run must be ascending. `lagging`: see `Core.lag`."""
+        core, seqs, marks = self.core, run.seqs, run.marks
+        self.restore(run, lagging)
+        core.undo_log.append((self._revert, seqs))
+        if len(seqs) > 1 and seqs[-1] - seqs[0] + 1 == len(seqs):
+            seqs = seqs[:1]
+        core.effects.append(Put(self.name, seqs, run.rows, None if marks is PLAIN else _stored(marks)))
+        self.written.add(core.now, len(run.seqs))
+        if self.watchers:
+            self._tell(None, run)
+
+    def restore(self, run: Run, lagging: bool = False) -> None:
+        shelf = self.shelves[run.marks.state]
+        shelf.rows.add(run.seqs, run.rows)
+        self._moved(None, shelf, run, lagging)
+        attach(self, run)
+
+    def remove(self, run: Run, event: str = "taken") -> None:
+        self._unstore(run)
+        self.core.undo_log.append((self._revert, run.seqs, run.rows, run.marks))
+        if self.schema.version and self.identity and not run.marks.superseded:
+            versions.remember(self.core, self.schema, self.codec.decode(run.rows))
+        self.core.effects.append(Remove(self.name, run.seqs))
+        self._tell(run, None, event)
+
+    def _unstore(self, run: Run) -> None:
+        shelf = self.shelves[run.marks.state]
+        shelf.rows.remove(run.seqs)
+        self._moved(shelf, None, run, False)
+        detach(self, run)
+
+    def _revert(self, seqs: list[int], rows: list[bytes] | None = None, marks: Marks = PLAIN) -> None:
+        """Make these entries what they were. Without rows, they did not exist."""
+        for current, some in self.by_marks([seq for seq in seqs if self.row_of(seq)]):
+            stored = self.shelves[current.state].rows.get_many(some)
+            self._unstore(Run(some, stored, self.records_of(stored), current))
+        if rows:
+            self.restore(Run(seqs, rows, self.records_of(rows), marks).ascending())
+
+    def records_of(self, rows: list[bytes]) -> list[Record]:
+        return self.codec.decode(rows)
+
+    def take(self, seqs: list[int], state: State = READY) -> list[Run]:
+        """Remove entries that are all in one state, and give them. Their listings lag."""
+        shelf = self.shelves[state]
+        rows = shelf.rows.remove(seqs)
+        alone = self.groups is None and not self.regulators and not self.watchers
+        whole = Run(seqs, rows, [])
+        if not alone and self._is_followed():
+            whole.records = self._decode(rows, self.watchers or shelf.views or self.offered.views)
+        self._moved(shelf, None, whole, True)
+        if self.schema.version and self.identity:
+            versions.remember(self.core, self.schema, self.codec.decode(rows))
+        self.core.effects.append(Remove(self.name, seqs))
+        if alone and not self.marks:
+            self.core.undo_log.append((self._revert, seqs, rows))
+            return [whole]
+        runs, start = [], 0
+        for marks, some in self.by_marks(seqs):
+            end = start + len(some)
+            run = Run(some, rows[start:end], whole.records[start:end], marks)
+            self.core.undo_log.append((self._revert, some, run.rows, marks))
+            detach(self, run)
+            if self.watchers:
+                self._tell(run, None, "taken")
+            runs.append(run)
+            start = end
+        return runs
+
+    def mark(self, run: Run, marks: Marks) -> None:
+        self.core.undo_log.append((self._revert, run.seqs, run.rows, run.marks))
+        detach(self, run)
+        new = Run(run.seqs, run.rows, run.records, marks)
+        if len(run.seqs) > 1:
+            new = new.ascending()
+        if marks.state is not run.marks.state:
+            source, target = self.shelves[run.marks.state], self.shelves[marks.state]
+            source.rows.remove(run.seqs)
+            target.rows.add(new.seqs, new.rows)
+            self._moved(source, target, run, not run.records)
+        attach(self, new)
+        self.core.effects.append(Mark(self.name, run.seqs, _stored(marks)))
+        if self.watchers and in_play(run.marks) != in_play(marks):
+            self._tell(run, new, "taken" if marks.state is DONE else "unmatched")
+
+    def free_id(self, seq: int) -> None:
+        """A finished entry makes way for a new one with its id. A result that a future has yet to collect stays."""
+        (run,) = self.runs([seq])
+        if run.marks.awaited and run.marks.state is DONE and self.identity is not None:
+            self.core.relist()
+            self.identity.remove(run.seqs, run.records)
+            self.mark(run, structs.replace(run.marks, superseded=True))
+        else:
+            self.remove(run)
+
+    def replace(self, old: Run, new: Run, fields: list[str] | None = None) -> None:
+        """New rows and marks for the same ascending seqs and ids. With `fields`, nothing else differs."""
+        self.core.relist()
+        detach(self, old)
+        shelf = self.shelves[old.marks.state]
+        if new.marks.state is old.marks.state:
+            shelf.replace(new.seqs, (old.rows, old.records), (new.rows, new.records))
+        else:
+            shelf.remove(old.seqs, old.rows, old.records)
+            self.shelves[new.marks.state].add(new.seqs, new.rows, new.records)
+        attach(self, new)
+        self._rewritten(old, new, fields)
+        self._tell(old, new, "unmatched")
+
+    def edit(self, ascending: list[int], rows: list[bytes], fields: list[str]) -> None:
+        """New rows that differ only in these fields. They are decoded only if something depends on those."""
+        self.core.relist()
+        start = 0
+        for marks, seqs in self.by_marks(ascending):
+            shelf = self.shelves[marks.state]
+            old, new = (
+                Run(seqs, shelf.rows.get_many(seqs), [], marks),
+                Run(seqs, rows[start : start + len(seqs)], [], marks),
+            )
+            start += len(seqs)
+            whole = shelf.views or self.waitlist.crowds or self._is_followed()
+            if whole or not (self._keys or self._find_keys()).fields.isdisjoint(fields):
+                old.records, new.records = self._decode(old.rows, whole), self._decode(new.rows, whole)
+                self.replace(old, new, fields)
+            else:
+                shelf.rows.replace(seqs, new.rows)
+                self.arrivals += 1
+                self._rewritten(old, new, fields)
+
+    def _rewritten(self, old: Run, new: Run, fields: list[str] | None) -> None:
+        self.core.undo_log.append((self._revert, old.seqs, old.rows, old.marks))
+        size = total_bytes(new.rows)
+        self.core.budget.left -= 5 * len(new.rows) * ENTRY_MICROS + size * BYTE_MICROS
+        self._account(0, size - total_bytes(old.rows))
+        if fields is None or size < PATCHED_ROW_BYTES * len(new.rows):
+            self.core.effects.append(Put(self.name, new.seqs, new.rows, _stored(new.marks)))
+            return
+        parts = [msgpack.encode(overlay({}, fields, split_row(row))) for row in new.rows]
+        self.core.effects.append(Patch(self.name, new.seqs, fields, parts))
+        self.core.patched_bytes += size
+
+    def relist(self, source: Shelf | None, target: Shelf | None, run: Run) -> None:
+        """Bring the listings, ids and byte counts into step with entries that have moved. None is outside the table."""
+        seqs, rows, records = run.seqs, run.rows, run.records
+        if not records:
+            records = self._decode(rows, (source and source.views) or (target and target.views))
+        if source is not None and (source.indexes or source.views):
+            source.unlist(seqs, rows, records)
+        identity = None if run.marks.superseded else self.identity
+        if target is None:
+            count, size = len(rows), total_bytes(rows)
+            self._account(-count, -size, -identity.remove(seqs, records) if identity else 0)
+            self.core.budget.left -= count * ENTRY_MICROS + size * BYTE_MICROS
+        elif source is None:
+            target.enlist(seqs, rows, records)
+            count, size = len(rows), total_bytes(rows)
+            self._account(count, size, identity.add(seqs, records, run.ids) if identity else 0)
+            self.core.budget.left -= count * ENTRY_MICROS + size * BYTE_MICROS
+        elif target.indexes or target.views:
+            moved = Run(seqs, rows, records).ascending()
+            target.enlist(moved.seqs, moved.rows, moved.records)
+
+    def decode_keys(self, rows: list[bytes]) -> list[Record]:
+        """Records with just the fields that the table's own upkeep needs."""
+        return self._decode(rows, False)
+
+    def keys_changed(self) -> None:
+        """After a change of schema, indexes or rules."""
+        self._keys = None
+
+    def next_timer(self) -> float:
+        return self.timers.keys.lowest(1)[0] if self.timers.size else inf
+
+    def arm_timers(self) -> None:
+        """Make sure that the alarm rings by the earliest timer. It may ring for nothing."""
+        first = self.next_timer()
+        if first < (inf if self._alarm is None else self._alarm[0]):
+            self.core.disarm(self._alarm)
+            self._alarm = self.core.arm(first, self._ring)
+
+    def disarm(self) -> None:
+        """Once it is dropped: an alarm for a distant timer would keep it in memory until then."""
+        versions.forget(self.core, self.name)
+        self.core.disarm(self._alarm)
+
+    def _ring(self) -> None:
+        self._alarm = None
+        self._on_timer(self)
+        self.arm_timers()
+
+    def _is_followed(self) -> bool:
+        """Something needs the records of entries as they move."""
+        if self.groups is not None or self.watchers:
+            return True
+        return bool(self.regulators) and any(one.rules.concurrency is not None for one in self.regulators)
+
+    def _moved(self, source: Shelf | None, target: Shelf | None, run: Run, lagging: bool) -> None:
+        core = self.core
+        if core.lag is not None:
+            core.relist()
+        if lagging:
+            core.lag = self, source, target, run
+        else:
+            self.relist(source, target, run)
+
+    def _decode(self, rows: list[bytes], whole: object) -> list[Record]:
+        return self.codec.decode(rows) if whole else (self._keys or self._find_keys()).decode(rows)
+
+    def _find_keys(self) -> _Keys:
+        schema = self.schema
+        columns = [column for index in self.ready.indexes.values() for column in index.columns]
+        columns += [regulator.columns[self] for regulator in self.regulators if regulator.columns]
+        names = {column.field for column in columns} | {schema.id, schema.routing_field, schema.group}
+        fields = frozenset(name for name in names if name)
+        self._keys = _Keys(fields, self.codec.decoder(fields))
+        return self._keys
+
+    def _account(self, count: int, row_bytes: int, id_bytes: int = 0) -> None:
+        core = self.core
+        self.size += count
+        self.row_bytes += row_bytes
+        core.stored_entries += count
+        core.stored_bytes += row_bytes
+        growth = row_bytes + count * self.entry_bytes + id_bytes
+        self._memory_bytes += growth
+        core.memory.used += growth
+
+    def _tell(self, old: Run | None, new: Run | None, gone: str = "") -> None:
+        if self.watchers:
+            before = old.ascending() if old is not None and new is not None else old
+            self.watchers[0].observe(self, before, new, gone)
+
+
+def _stored(marks: Marks) -> Marks | None:
+    return None if marks == PLAIN else marks

@@ -1,0 +1,1 @@
+"""Mutations that are all or nothing: writes, edits, transactions and bulk changes."""

@@ -1,0 +1,271 @@
+"""Commits, which keep transactions serializable: each counts as having run whole at the moment of its commit.
+
+So all that it read must still be so. Its entries are compared by digest, and its queries are run again, which costs
+other calls nothing. What another open transaction has taken counts as still there, since that one may roll back.
+
+Takes are the exception, or workers would conflict with their producers and with each other. A take that got entries
+passes over what others hold, and minds a better entry only if transactions write the type. A transaction that read
+nothing but one take may instead be *backdated* to that take, if nothing since could have seen the difference.
+"""
+
+from collections.abc import Callable, Container, Hashable, Iterator
+from functools import partial
+from itertools import product
+from typing import NamedTuple, NoReturn
+
+from space.engine.planning.overlay import Overlay
+from space.engine.planning.searches import Cursor, Search, matching_successors
+from space.engine.planning.selection import Part, Selection
+from space.engine.runtime.core import Wait
+from space.engine.session import Session
+from space.engine.state import Space
+from space.engine.storage.state_store import Shelf
+from space.engine.storage.table import DONE, HELD, READY, Run, Table
+from space.engine.writes.bulk import Deferred
+from space.engine.writes.transaction_state import Step, Transaction, digest, namesake, redo, version_of_matches
+from space.engine.writes.write_set import Draft
+from space.wire import limits
+from space.wire.codec.values import unpack
+from space.wire.commands import Commit
+from space.wire.errors import Conflict, HoldLost, QueryError, SchemaError, SpaceError
+from space.wire.results import Failure
+
+Held = list[tuple[Table, list[Run]]]
+
+
+def commit(space: Space, session: Session, command: Commit) -> Deferred | None:
+    tx = space.transactions.get(session.client, command.transaction)
+    if decided := space.bulk.resume(session, command):
+        tx.record(Step(decided=True))
+        return Deferred(None, decided.line)
+    validate(space, session, tx, bool(sole_take(space, tx)))
+    try:
+        if decision := space.long_commits.decision_for(tx):
+            tx.child().check_room()
+            space.transactions.begin_commit(tx)
+            raise space.bulk.begin(session, command, decision, space.long_commits.plan(tx))
+        draft, held = prepare(tx)
+    except SpaceError:
+        space.transactions.rollback(tx)
+        raise
+    apply(space, tx, draft, held)
+    return None
+
+
+def sole_take(space: Space, tx: Transaction) -> bytes | None:
+    """If the transaction can be backdated: the query of its one take, or empty if it made none in this partition."""
+    if tx.absent or len(tx.searches) > 1 or len(tx.read) > len(tx.taken):
+        return None
+    search = next(iter(tx.searches.values()), None)
+    if search is None and tx.taken:
+        return None
+    if search is not None and (search.verb != "take" or (tx.types_written and not search.chose)):
+        return None
+    if any(found and found[1] not in tx.taken for found in map(namesake, tx.draft.pending.values())):
+        return None
+    tables = (kin for name in tx.types_written for kin in space.catalog.tables[name].kin)
+    if space.transactions.used_since(tx, "read", (name for one in tables for name in (one.name, *one.schema.bases))):
+        return None
+    return search.query if search is not None and isinstance(search.query, bytes) else b""
+
+
+def validate(space: Space, session: Session, tx: Transaction, backdated: bool) -> None:
+    """Check all that it has read, and roll it back if that fails. It may `Wait`, though not for long."""
+    try:
+        _check_entries(space, tx)
+        if tx.searches and not backdated:
+            Rerun(space, session, tx).check_all()
+    except Wait as wait:
+        error = Conflict("the transaction's reads could not be checked in time; run it again")
+        bounded = Wait(wait.line, limits.TRANSACTION_WAIT_SECONDS, Failure.of(error))
+        bounded.on_timeout = partial(space.transactions.rollback, tx)
+        raise bounded from None
+    except SpaceError:
+        space.transactions.rollback(tx)
+        raise
+
+
+def prepare(tx: Transaction) -> tuple[Draft, Held]:
+    """Check its writes. Gives them, and the held entries to finish first."""
+    tx.free_memory()  # or its entries would need room twice
+    draft, held = Draft(tx.catalog, tx.taken.keys()), dict[Table, list[int]]()
+    for pending in tx.draft.pending.values():
+        redo(pending, draft)
+    draft.check()
+    for seq, name in tx.taken.items():
+        held.setdefault(tx.catalog.tables[name], []).append(seq)
+    return draft, [(table, table.runs(seqs)) for table, seqs in held.items()]
+
+
+def apply(space: Space, tx: Transaction, draft: Draft, held: Held) -> None:
+    for table, runs in held:
+        space.lifecycle.done(table, runs, {})
+    space.transactions.close(tx, committed=True)
+    draft.apply()
+
+
+def _check_entries(space: Space, tx: Transaction) -> None:
+    tables, rivals = space.catalog.tables, _rivals(space, tx)
+    if tx.doomed is not None:
+        raise Conflict(tx.doomed)
+    for seq, name in tx.taken.items():
+        if name not in tables or (tables[name].marks_of(seq).hold != tx.number and seq not in tx.unheld):
+            raise HoldLost(f"an entry of {name} that the transaction took is no longer held by it")
+    for seq, (name, seen) in tx.read.items():
+        table = tables.get(name)
+        if table is None or digest(table, seq, table.latest(seq)[1]) != seen:
+            raise Conflict(f"an entry of {name} that the transaction read has changed since")
+        if seq in tx.unheld and table.marks_of(seq).hold:
+            raise Conflict(f"an entry of {name} that the transaction took is held by another")
+        for rival in rivals:
+            if rival.hides(table, seq):
+                _yield_to(rival, tx, name)
+    for (name, packed), step in tx.absent.items():
+        id_value, *routing = unpack(packed)
+        family = list({*space.catalog.family(name), *(tables[name].kin if name in tables else ())})
+        for table in family:
+            for seq in table.identity.lookup(id_value, *routing) if table.identity else ():
+                if table.marks_of(seq).state is not DONE and not (seq in tx.taken and tx.hides(table, seq, step)):
+                    raise Conflict(
+                        f"{name} {id_value!r:.200}, which the transaction found absent, has been written since"
+                    )
+        for rival in rivals:
+            if rival.own(family, id_value, routing):
+                _yield_to(rival, tx, name)
+
+
+def _rivals(space: Space, tx: Transaction) -> list[Transaction]:
+    """Those whose writes and takes here may be as good as committed, by another partition."""
+    return [one for one in space.transactions.committing.values() if one is not tx and (one.taken or one.draft.pending)]
+
+
+def _yield_to(rival: Transaction, tx: Transaction, name: str) -> NoReturn:
+    """Of two that stand in each other's way the older waits, so that one of them commits."""
+    if tx.number < rival.number:
+        raise Wait(rival.ended)
+    raise Conflict(f"another transaction is committing a change to the entries of {name} that this one read")
+
+
+class Source(NamedTuple):
+    """A place where a query has matches."""
+
+    shelf: Shelf
+    find: Callable[[int | None], list[int]]
+    """Gives so many of the first."""
+    left_out: list[Container[int]]
+
+
+class Rerun:
+    """Runs a transaction's queries again, each as the transaction would have seen it at that step."""
+
+    def __init__(self, space: Space, session: Session, tx: Transaction) -> None:
+        self._space, self._session, self._tx = space, session, tx
+        self._rivals = _rivals(space, tx)
+        self._taken: dict[Table, Overlay] = {}
+        self._cursors: dict[Hashable, Cursor] = {}
+
+    def check_all(self) -> None:
+        for step, search in self._tx.searches.items():
+            if not search.chose or self._space.transactions.used_since(self._tx, "wrote", search.types):
+                self._check(step, search)
+
+    def _check(self, step: int, search: Search) -> None:
+        tx, name, selection = self._tx, search.types[0], self._select(search)
+        version = None if self._rivals else version_of_matches(selection, search.verb)
+        if version is not None and version == tx.checked.get(step):
+            return
+        unchanged = version is not None and version == tx.versions.get(step)
+        in_range, found = self._range_of(search, selection), list[int]()
+        for part in selection.readable if search.verb in ("read", "take", "scan") else selection.parts:
+            for source in self._sources(search, selection, part, unchanged):
+                seqs = in_range(source.shelf, self._first_visible(source, search, step))
+                found += seqs
+                for rival in self._rivals if search.verb == "count" else ():  # other answers are among its reads
+                    if any(rival.hides(part.table, seq) for seq in seqs):
+                        _yield_to(rival, tx, name)
+        if search.count is not None and len(found) != (0 if unchanged else search.count):
+            raise _phantom(name)
+        if search.verb != "count" and not set(found) <= set(search.seqs):
+            raise _phantom(name)
+        for rival, part in product(self._rivals, selection.parts):
+            for own in rival.overlays(part.table, list(selection.states)):
+                if in_range(own.shelf, own.find(part, 1, search.after)):
+                    _yield_to(rival, tx, name)
+        tx.checked[step] = version
+
+    def _first_visible(self, source: Source, search: Search, step: int) -> list[int]:
+        """One more than the search gave, or for a count all."""
+        shelf = source.shelf
+
+        def is_hidden(seq: int) -> bool:
+            is_left_out = any(seq in some for some in source.left_out)
+            return is_left_out or self._tx.hides(shelf.table, seq, step, shelf.rows.get(seq))
+
+        key = search.verb, search.query, search.after, shelf
+        cursor = self._cursors.pop(key, None) or Cursor()
+        seqs = cursor.first(source.find, is_hidden, None if search.verb == "count" else len(search.seqs) + 1)
+        if cursor.skipped:
+            self._cursors[key] = cursor
+        return seqs
+
+    def _select(self, search: Search) -> Selection:
+        space, query = self._space, search.query
+        try:
+            if isinstance(query, bytes):
+                return space.select(self._session, query, ordered=search.verb in ("read", "take"))
+            selection = space.queries.statement(self._session, *query)[1]
+        except (QueryError, SchemaError) as error:
+            raise Conflict(f"a query of the transaction no longer fits {search.types[0]}: {error}") from None
+        space.await_timers(selection)
+        return selection
+
+    def _sources(self, search: Search, selection: Selection, part: Part, unchanged: bool) -> Iterator[Source]:
+        """If `unchanged`, the table's own shelves are known to give what they gave."""
+        table, states, after = part.table, selection.states, search.after
+        left_out: list[Container[int]] = []
+        if search.verb == "change" and (READY in states or HELD in states):  # a successor stands in for its entry
+            left_out.append(table.successors)
+            yield Source(table.coming, lambda _: matching_successors(part), [])
+        if states == [HELD]:  # what it took later was not held then
+            left_out.append(self._tx.taken)
+        shelves = [table.offered] if search.verb == "take" else [table.shelves[state] for state in states]
+        for shelf in () if unchanged else shelves:
+            yield Source(shelf, partial(part.plan(shelf).find, after=after), left_out)
+        if READY in states and HELD not in states and not search.chose:
+            taken = self._taken_from(table)
+            yield Source(taken.shelf, partial(taken.find, part, after=after), left_out)
+
+    def _taken_from(self, table: Table) -> Overlay:
+        """What open transactions hold, this one included."""
+        if table not in self._taken:
+            transactions = self._space.transactions.open.values()
+            seqs = sorted(seq for tx in transactions for seq in tx.taken if table.marks_of(seq).hold == tx.number)
+            self._taken[table] = Overlay(table)
+            if seqs:
+                self._taken[table].add(seqs, table.shelves[HELD].rows.get_many(seqs))
+        return self._taken[table]
+
+    def _range_of(self, search: Search, selection: Selection) -> Callable[[Shelf, list[int]], list[int]]:
+        """Gives a filter of the entries that come no later than the answer's last."""
+        if search.last is None:
+            return lambda _, seqs: seqs
+        (name, last_seq, row), bound = search.last, selection.bound
+        if (sort_key := bound.sort_key) is None:
+            return lambda _, seqs: [seq for seq in seqs if seq <= last_seq]
+        try:
+            last = sort_key(self._space.catalog.table(name).codec.decoder(bound.fields)([row])[0]), last_seq
+        except (SchemaError, ValueError):
+            raise Conflict(f"the type {name} has changed since the transaction read it") from None
+
+        def in_range(shelf: Shelf, seqs: list[int]) -> list[int]:
+            records = shelf.load(seqs, bound.fields)[1] if seqs else []
+            return [seq for seq, record in zip(seqs, records) if (sort_key(record), seq) <= last]
+
+        return in_range
+
+
+def _phantom(name: str) -> Conflict:
+    return Conflict(
+        f"a query of the transaction would now give another answer: entries of {name} have come or gone since, "
+        "or another transaction has taken some that it would find"
+    )

@@ -1,0 +1,405 @@
+"""A transaction: takes that are held, writes kept in a draft of its own, and what it read, to check at the commit.
+
+All of it is noted in the journal, so a transaction survives a restart as a claim does. `committing.py` has the checks.
+"""
+
+from collections.abc import Hashable
+from contextlib import suppress
+from functools import partial
+from hashlib import blake2b
+from math import inf
+from typing import TYPE_CHECKING
+
+from msgspec import Raw, Struct, msgpack
+
+from space.engine.planning.overlay import Overlay
+from space.engine.planning.searches import Cursor, Last, Search, Verb, trimmed
+from space.engine.queueing.lifecycle import Lifecycle
+from space.engine.runtime.core import Alarm, Line, Wait
+from space.engine.storage.catalog import Catalog
+from space.engine.storage.state_store import Record, Shelf
+from space.engine.storage.table import DELAYED, DONE, READY, Table
+from space.engine.writes.write_set import Draft, Options, Pending, describe
+from space.query import NULL
+from space.wire import limits
+from space.wire.codec.values import pack
+from space.wire.errors import Conflict
+from space.wire.results import Failure
+
+if TYPE_CHECKING:
+    from space.engine.planning.selection import Part, Piece, Selection
+
+TOPIC = "transaction"
+STEP_TOPIC = "transaction step"
+
+TRANSACTION_BYTES = 3000
+STEP_BYTES = 40
+WRITE_BYTES = 450
+INDEXED_WRITE_BYTES = 120
+"""For each index of its type, which a query may build on the transaction's writes."""
+READ_BYTES = 130
+SEARCH_BYTES = 700
+
+
+class Step(Struct, omit_defaults=True):
+    """What one call added to a transaction."""
+
+    writes: list[tuple[str, int, bytes, Options, str | None, int]] = []
+    """The fields of `Pending`, with names for tables."""
+    dropped: list[int] = []
+    taken: list[tuple[str, int]] = []
+    read: list[tuple[str, int, bytes]] = []
+    absent: list[tuple[str, bytes]] = []
+    """A type, with a packed id and perhaps routing value."""
+    doomed: str | None = None
+    unheld: list[int] = []
+    """Taken by way of its own write, from a state that cannot be held."""
+    search: Search | None = None
+    committing: bool = False
+    decided: bool = False
+
+    def memory_bytes(self, note: bytes) -> int:
+        """Beside its note, it is kept as rows and again as records."""
+        reads = len(self.taken) + len(self.read) + len(self.absent)
+        items = WRITE_BYTES * len(self.writes) + READ_BYTES * reads + SEARCH_BYTES * (self.search is not None)
+        return STEP_BYTES + 2 * len(note) + items
+
+
+_NO_STEP = Step()
+
+
+def digest(table: Table, seq: int, row: bytes) -> bytes:
+    return blake2b(row, digest_size=12, salt=b"done" if table.marks_of(seq).state is DONE else b"").digest()
+
+
+def namesake(pending: Pending) -> tuple[Table, int] | None:
+    """The stored entry that has a write's id now, which may have come since the write."""
+    if (identity := pending.table.identity) is None:
+        return (pending.old, pending.seq) if pending.old and pending.old.row_of(pending.seq) else None
+    (key,) = identity.keys([pending.record])
+    return next(((kin, seq) for kin in pending.table.kin if kin.identity and (seq := kin.identity.seqs.get(key))), None)
+
+
+def redo(pending: Pending, draft: Draft) -> None:
+    """Make one of a transaction's writes in the draft of its commit, over whatever is stored by now."""
+    if pending.options.edited:
+        draft.edit(pending.table, [pending.seq], [pending.row], pending.options.ttl)
+    else:
+        draft.put(pending.table, pending.row, pending.table.codec.decode([pending.row])[0], pending.options)
+
+
+def version_of_matches(selection: "Selection", verb: Verb) -> Hashable:
+    """While it stays the same, so do a search's matches. None if that cannot be told.
+
+    Entries that move without any arriving as ready or delayed cannot go round in a circle, so some count changes.
+    """
+    tables = [part.table for part in selection.parts]
+    if (
+        selection.states != [READY]
+        or selection.may_pass_over
+        or (verb == "change" and any(map(_has_successors, tables)))
+    ):
+        return None
+    return selection.revision, *((one.arrivals, *(shelf.rows.size for shelf in one.all_shelves())) for one in tables)
+
+
+class Transaction:
+    """One open transaction. Each call adds a `Step`, and the steps' positions say what it knew when."""
+
+    def __init__(self, catalog: Catalog, number: int, holder: str) -> None:
+        self.catalog = catalog
+        self.number = number
+        """Also the hold on what it takes."""
+        self.holder = holder
+        self.alarm: Alarm | None = None
+        self.taken: dict[int, str] = {}
+        self.draft = Draft(catalog, self.taken.keys())
+        self.steps = 0
+        self.read: dict[int, tuple[str, bytes]] = {}
+        """By seq, the type and digest of each entry that it has seen."""
+        self.absent: dict[tuple[str, bytes], int] = {}
+        """The step at which it first found each id absent."""
+        self.searches: dict[int, Search] = {}
+        """By step."""
+        self.versions: dict[int, Hashable] = {}
+        """By step, `version_of_matches` at the search. A restart forgets them."""
+        self.checked: dict[int, Hashable] = {}
+        """Likewise, when a commit that then had to wait found the search's answer the same."""
+        self.doomed: str | None = None
+        self.unheld: set[int] = set()
+        self.committing = False
+        """Its commit has begun, and takes several steps. Other partitions may have its writes already."""
+        self.decided = False
+        """It has committed, and is open only until all its slices have been applied (`long_commits.py`)."""
+        self.types_read: set[str] = set()
+        self.types_written: set[str] = set()
+        """Even by a write that it has taken back, since a restart plays all its steps again."""
+        self.ended = Line()
+        self.lines: set[Line] = {self.ended}
+        """To wake when it ends: where its own calls wait, and those of others that wait for it."""
+        self._overlays: dict[tuple[Table, int], Overlay] = {}
+        self._hidden_since: dict[Hashable, int] = {}
+        """The step at which it took or first wrote over each seq, and each key of `Draft.by_id`."""
+        self._cursors: dict[Shelf, tuple[Hashable, Cursor]] = {}
+        """For the last query that had to step over what the transaction has written over."""
+        self._chosen_by: set[Hashable] = set()
+        self._searched: set[int] = set()
+        """Hashes of the searches since it last took or wrote. The same again adds nothing."""
+        self._memory_bytes = 0
+        self._account(TRANSACTION_BYTES)
+
+    def record(self, step: Step, may_refuse: bool = False) -> None:
+        """With `may_refuse`, it raises `Full` if there is no memory for the step."""
+        if step != _NO_STEP:
+            core, note = self.catalog.core, msgpack.encode(step)
+            if may_refuse:
+                core.memory.check_room(len(note) + step.memory_bytes(note), bool(self.taken) or not step.writes)
+            core.note(STEP_TOPIC, f"{self.number} {self.steps}", Raw(note))
+            self.replay(step, note)
+
+    def replay(self, step: Step, note: bytes) -> None:
+        position, tables = self.steps, self.catalog.tables
+        for seq in step.dropped + [write[1] for write in step.writes]:
+            if seq in self.draft.pending:
+                self._overlay_of(self.draft.drop(seq)).remove(seq)
+        for name, seq, row, options, old, old_seq in step.writes:
+            table = tables[name]
+            pending = Pending(table, seq, row, table.codec.decode([row])[0], options, tables.get(old or ""), old_seq)
+            self.draft.add(pending)
+            self.draft.bytes += len(row)
+            self.types_written.update((name, old or name))
+            self._overlay_of(pending).add([seq], [row])
+            self._hidden_since.setdefault(_id_of(table, pending.record) or seq, position)
+        for name, seq in step.taken:
+            self.taken[seq] = name
+            self._hidden_since.setdefault(seq, position)
+        if step.writes or step.taken:
+            self._searched.clear()
+        for name, seq, seen in step.read:
+            self.read.setdefault(seq, (name, seen))
+            self.types_read.add(name)
+        for one in step.absent:
+            self.absent.setdefault(one, position)
+            self.types_read.add(one[0])
+        if (search := step.search) is not None:
+            self.searches[position] = search
+            self.types_read.update(search.types)
+            if search.chose:
+                self._chosen_by.add(search.query)
+        self.unheld.update(step.unheld)
+        self.doomed = self.doomed or step.doomed
+        self.committing |= step.committing or step.decided
+        self.decided |= step.decided
+        self.steps += 1
+        indexed = sum(len(tables[write[0]].ready.indexes) for write in step.writes) if step.writes else 0
+        self._account(step.memory_bytes(note) + INDEXED_WRITE_BYTES * indexed)
+
+    def free_memory(self) -> None:
+        self._account(-self._memory_bytes)
+
+    def _account(self, size: int) -> None:
+        self._memory_bytes += size
+        self.catalog.core.memory.used += size
+
+    @property
+    def may_conflict(self) -> bool:
+        """Its commit depends on an entry that it has read or taken, or on an id."""
+        return bool(self.taken or self.read or self.absent or self.doomed)
+
+    def concerns(self, table: Table) -> bool:
+        return table.name in self.types_written
+
+    # What it sees
+
+    def matches(self, part: "Part", shelf: Shelf, limit: int | None, after: int) -> "list[Piece]":
+        """The first matches on a shelf that it does not hide, and the first of its own writes that would be there."""
+        table, plan = part.table, part.plan(shelf)
+        version = part.key, after, self.catalog.revision, table.arrivals, shelf.rows.size
+        kept, cursor = self._cursors.pop(shelf, (None, None))
+        cursor = cursor if cursor and kept == version else Cursor()
+        stored = cursor.first(lambda asked: plan.find(asked, after), partial(self.hides, table), limit)
+        if cursor.skipped and limit is not None and shelf is table.ready and part.plain:
+            self._cursors[shelf] = version, cursor
+        state = READY if shelf is table.offered else table.shelves.index(shelf)
+        if (own := self._overlays.get((table, state))) is None:
+            return [(shelf, stored)]
+        return [(own.shelf, own.find(part, limit, after)), (shelf, stored)]
+
+    def hides(self, table: Table, seq: int, step: float = inf, row: bytes | None = None) -> bool:
+        """Before that step it had taken this stored entry, or written over its id, perhaps before the entry came."""
+        if self._hidden_since.get(seq, inf) < step:
+            return True
+        if table.identity is None or not self.types_written:
+            return False
+        (record,) = table.decode_keys([row or table.row_of(seq) or b""])
+        return self._hidden_since.get(_id_of(table, record), inf) < step
+
+    def overlays(self, table: Table, states: list[int]) -> list[Overlay]:
+        """Its writes of a type that would be in these states."""
+        return [self._overlays[table, state] for state in states if (table, state) in self._overlays]
+
+    def owns(self, shelf: Shelf) -> bool:
+        return any(own.shelf is shelf for own in self.overlays(shelf.table, _STATES))
+
+    def own(self, tables: list[Table], id_value: object, routing: list[object]) -> list[Pending]:
+        """Its writes that have this id."""
+        found: list[Pending | None] = []
+        for table in tables:
+            if (identity := table.identity) is None or id_value is None:
+                continue
+            key = identity.column.key_of(id_value)
+            if identity.routing is None or routing:
+                whole = key if identity.routing is None else (key, identity.routing.key_of(routing[0]))
+                pending = self.draft.by_id.get((table.kin[0].name, whole))
+                found.append(pending if pending and pending.table is table else None)
+            else:
+                found += [self.draft.pending[seq] for own in self.overlays(table, _STATES) for seq in own.with_id(key)]
+        return list(filter(None, found))
+
+    def _overlay_of(self, pending: Pending) -> Overlay:
+        key = pending.table, DELAYED if pending.options.delay else pending.options.state
+        if key not in self._overlays:
+            self._overlays[key] = Overlay(pending.table)
+        return self._overlays[key]
+
+    # What it has read
+
+    def saw(self, table: Table, seqs: list[int], rows: list[bytes]) -> None:
+        fresh = [(seq, row) for seq, row in zip(seqs, rows) if seq not in self.read and seq not in self.draft.pending]
+        self.record(Step(read=[(table.name, seq, digest(table, seq, row)) for seq, row in fresh]), may_refuse=True)
+
+    def saw_none(self, name: str, id_and_routing: list[object]) -> None:
+        if (absent := (name, pack(id_and_routing))) not in self.absent:
+            self.record(Step(absent=[absent]), may_refuse=True)
+
+    def searched(self, search: Search, selection: "Selection", pieces: "list[Piece]", limit: int | None = None) -> None:
+        """Note a query's answer. If the pieces reach the limit, they must be in the query's order."""
+        seqs = [seq for _, some in pieces for seq in some]
+        if limit is not None and seqs and len(seqs) >= limit:
+            shelf = pieces[-1][0]
+            search.last = shelf.table.name, seqs[-1], shelf.rows.get(seqs[-1]) or b""
+        search.seqs = [] if search.verb == "count" else seqs
+        search.count = sum(seq not in self.draft.pending for seq in seqs)
+        if limit != 0:
+            self.note_search(search, selection, may_refuse=True)
+
+    def took(self, query: bytes, selection: "Selection", seqs: list[int], last: Last | None, alone: bool) -> None:
+        """Note a take's answer, once it has the entries.
+
+        `last`: if it got as many as it asked for. `alone`: this partition has just given the whole answer.
+        """
+        if selection.regulators or selection.query.fair_by:  # these pass over entries, which are then no phantoms
+            shelves = selection.shelves(selection.readable, offered=True)
+            has_more = True
+            with suppress(Wait):
+                has_more = bool(seqs or selection.gather(shelves, 1, self))
+            if has_more:
+                return
+        chose = bool(seqs) or query in self._chosen_by
+        self.note_search(Search("take", query, last=last, count=0 if alone else None, chose=chose), selection)
+
+    def note_search(self, search: Search, selection: "Selection", may_refuse: bool = False) -> None:
+        search.last = search.last and trimmed(selection, search.last)
+        search.types = [
+            selection.name,
+            *(one.table.name for one in selection.parts if one.table.name != selection.name),
+        ]
+        if (fingerprint := hash(msgpack.encode(search))) not in self._searched:
+            self.record(Step(search=search, absent=self._absent_ids(selection)), may_refuse)
+            self._searched.add(fingerprint)
+            if search.count is not None:
+                self.versions[self.steps - 1] = version_of_matches(selection, search.verb)
+
+    def _absent_ids(self, selection: "Selection") -> list[tuple[str, bytes]]:
+        """A query by id relies on the absence of those that it does not find, as `get` does."""
+        absent = []
+        for part in selection.parts:
+            if (identity := part.table.identity) and (condition := part.bound.conditions.get(identity.column.path)):
+                for key in condition.values or ():
+                    if key is not NULL and not any(_has_live(kin, key) for kin in part.table.kin):
+                        absent.append((part.table.name, pack([key[1] if identity.column.dynamic else key])))
+        return [one for one in absent if one not in self.absent]
+
+    def wait(self, line: Line, timeout: float | None) -> Wait:
+        """For one of its calls that has found no match. The wait ends when the transaction does."""
+        self.lines = {line, self.ended, *(one for one in self.lines if one.calls)}
+        if not self.taken or (timeout is not None and timeout <= limits.TRANSACTION_WAIT_SECONDS):
+            return Wait(line, timeout)
+        error = Conflict(
+            f"the transaction waited {limits.TRANSACTION_WAIT_SECONDS:.0f} seconds while holding entries, "
+            "which may be a deadlock; run it again"
+        )
+        return Wait(line, limits.TRANSACTION_WAIT_SECONDS, Failure.of(error))
+
+    # What it changes
+
+    def child(self) -> Draft:
+        """For one call's writes, which join the transaction only if they all can."""
+        return Draft(self.catalog, self.taken.keys(), self.draft)
+
+    def absorb(self, child: Draft) -> None:
+        child.check_room()
+        step = self._reads_of(child)
+        step.writes = [
+            (p.table.name, p.seq, p.row, p.options, p.old.name if p.old else None, p.old_seq)
+            for p in child.pending.values()
+        ]
+        self.record(step, may_refuse=True)
+
+    def refused(self, child: Draft) -> None:
+        """The `Conflict` of a write has told the caller what is stored, and the caller may go on from there."""
+        self.record(self._reads_of(child))
+
+    def _reads_of(self, child: Draft) -> Step:
+        read = [(table, seq) for table, seq in child.consulted if seq not in self.read]
+        return Step(
+            read=[(table.name, seq, digest(table, seq, table.latest(seq)[1])) for table, seq in read],
+            absent=[(table.name, _packed_id(table, record)) for table, record in child.found_absent if table.identity],
+        )
+
+    def take(self, lifecycle: Lifecycle, shelf: Shelf, seqs: list[int]) -> None:
+        """Hold stored entries. Of its own writes forget these, and hold what they would have replaced."""
+        step = Step(dropped=[seq for seq in seqs if seq in self.draft.pending])
+        stored = [(shelf.table, seq) for seq in seqs if seq not in self.draft.pending]
+        for pending in map(self.draft.pending.__getitem__, step.dropped):
+            found = namesake(pending)
+            if found and found[0].marks_of(found[1]).state is not DONE:
+                stored.append(found)
+            elif pending.table.identity is not None:
+                step.absent.append((pending.table.name, _packed_id(pending.table, pending.record)))
+        for table, seq in stored:
+            (run,) = table.runs([seq])
+            if seq in self.taken:
+                continue
+            if run.marks.hold:
+                step.doomed = f"{describe(table, run.records[0])} is held by another"
+                continue
+            if run.marks.state is READY:
+                lifecycle.hold(table, run, self.number, self.holder, None)
+            else:
+                step.unheld.append(seq)  # a rollback must leave it as it is
+            step.taken.append((table.name, seq))
+            step.read.append((table.name, seq, digest(table, seq, run.rows[0])))
+        self.record(step)
+
+
+_STATES = list(range(DONE + 1))
+
+
+def _id_of(table: Table, record: Record) -> Hashable:
+    return table.identity and (table.kin[0].name, table.identity.keys([record])[0])
+
+
+def _has_successors(table: Table) -> bool:
+    return bool(table.successors or table.coming.rows.size)
+
+
+def _has_live(table: Table, id_key: object) -> bool:
+    seqs = table.identity.find(id_key) if table.identity else ()
+    return any(table.marks_of(seq).state is not DONE for seq in seqs)
+
+
+def _packed_id(table: Table, record: Record) -> bytes:
+    assert table.identity is not None
+    columns = (table.identity.column, table.identity.routing)
+    return pack([column.value(record) for column in columns if column is not None])

@@ -1,0 +1,162 @@
+"""The open transactions of a space: how they begin and end, and how other calls wait for them."""
+
+from collections.abc import Iterable
+from functools import partial
+from itertools import count
+from typing import Literal
+
+from msgspec import Struct, msgpack
+
+from space.engine.planning.selection import Selection
+from space.engine.queueing.lifecycle import Lifecycle
+from space.engine.runtime.core import Line, Wait
+from space.engine.storage.table import HELD, READY, Table
+from space.engine.writes.transaction_state import STEP_TOPIC, TOPIC, TRANSACTION_BYTES, Step, Transaction
+from space.wire import limits
+from space.wire.errors import Conflict
+from space.wire.results import Failure
+
+__all__ = ["STEP_TOPIC", "TOPIC", "Step", "Transaction", "Transactions"]
+
+USE_TOPIC = "transaction use"
+"""While any is open: for each type, the last seq at the latest commit that read it, and at the latest that wrote it."""
+
+Use = Literal["read", "wrote"]
+
+
+class Header(Struct, array_like=True):
+    """The note that says that a transaction is open."""
+
+    holder: str
+    deadline: float | None
+
+
+class Transactions:
+    """All that are open, by number."""
+
+    def __init__(self, lifecycle: Lifecycle) -> None:
+        self._lifecycle = lifecycle
+        self._core = core = lifecycle.core
+        self.open: dict[int, Transaction] = {}
+        self.committing: dict[int, Transaction] = {}
+        self._changes: dict[tuple[str, bool], Line] = {}
+        """Changes and clears that wait for taken entries: by type, and whether they go by id."""
+        self._takes = Line()
+        """First takes of transactions, which wait behind those."""
+        for key, note in core.notes[TOPIC].items():
+            tx = self._open(int(key), msgpack.decode(note, type=Header))
+            for position in count():
+                if (step := core.notes[STEP_TOPIC].get(f"{key} {position}")) is None:
+                    break
+                tx.replay(msgpack.decode(step, type=Step), step)
+            if tx.committing:
+                self.committing[tx.number] = tx
+
+    def begin(self, holder: str, time_limit: float | None) -> int:
+        return self.join(self._core.new_seq(), holder, time_limit)
+
+    def join(self, number: int, holder: str, time_limit: float | None) -> int:
+        """Begin under a number that may be another partition's."""
+        core = self._core
+        core.memory.check_room(TRANSACTION_BYTES, draining=True)
+        core.last_seq = max(core.last_seq, number)
+        header = Header(holder, None if time_limit is None else core.now + time_limit)
+        core.note(TOPIC, str(number), header)
+        return self._open(number, header).number
+
+    def _open(self, number: int, header: Header) -> Transaction:
+        tx = self.open[number] = Transaction(self._lifecycle.catalog, number, header.holder)
+        if header.deadline is not None:
+            tx.alarm = self._core.arm(header.deadline, lambda: self.rollback(tx))
+        return tx
+
+    def get(self, holder: str, number: int) -> Transaction:
+        tx = self.open.get(number)
+        if tx is None or tx.holder != holder or tx.decided:
+            raise Conflict("the transaction has ended: it finished, ran out of time, or lost its client for too long")
+        return tx
+
+    def begin_commit(self, tx: Transaction) -> None:
+        """From now on, other commits here must reckon with its writes, which another partition may commit."""
+        if tx.draft.pending and not tx.may_conflict and not tx.committing:
+            tx.record(Step(committing=True))
+        tx.committing = True  # what it has read or taken here makes this the partition that commits it
+        self.committing[tx.number] = tx
+
+    def rollback(self, tx: Transaction) -> None:
+        if not tx.decided:
+            self.release(tx, committed=tx.committing)
+
+    def release(self, tx: Transaction, committed: bool) -> None:
+        """Give back what it still holds, and close it."""
+        tables, held = self._lifecycle.catalog.tables, dict[Table, list[int]]()
+        for seq, name in tx.taken.items():
+            if name in tables:
+                held.setdefault(tables[name], []).append(seq)
+        for table, seqs in held.items():
+            self._lifecycle.give_back(table, [seq for seq in seqs if table.marks_of(seq).hold == tx.number], "release")
+        self.close(tx, committed)
+
+    def close(self, tx: Transaction, committed: bool) -> None:
+        """`committed`: here, or perhaps in another partition."""
+        core = self._core
+        del self.open[tx.number]
+        self.committing.pop(tx.number, None)
+        core.disarm(tx.alarm)
+        tx.free_memory()
+        core.note(TOPIC, str(tx.number), None)
+        for position in range(tx.steps):
+            core.note(STEP_TOPIC, f"{tx.number} {position}", None)
+        if not self.open:
+            for key in list(core.notes[USE_TOPIC]):
+                core.note(USE_TOPIC, key, None)
+        elif committed:
+            for key in self._uses(tx):
+                core.note(USE_TOPIC, key, core.last_seq)
+        for line in (*tx.lines, *(self._changes.values() if tx.taken else ())):
+            core.wake(line)
+
+    def used_since(self, tx: Transaction, use: Use, types: Iterable[str]) -> bool:
+        """Another that has committed since this one began, or is committing, read or wrote one of these types."""
+        notes = self._core.notes[USE_TOPIC]
+        if not notes and not self.committing:
+            return False
+        keys = {f"{use} {name}" for name in types}
+        if any(msgpack.decode(notes[key]) >= tx.number for key in keys if key in notes):
+            return True
+        return any(not keys.isdisjoint(self._uses(other)) for other in self.committing.values() if other is not tx)
+
+    def _uses(self, tx: Transaction) -> list[str]:
+        return [
+            *(f"read {name}" for name in sorted(tx.types_read)),
+            *(f"wrote {name}" for name in sorted(tx.types_written)),
+        ]
+
+    def await_taken(self, selection: Selection, tx: Transaction | None) -> None:
+        """For a change or a clear: a match that another transaction has taken may come back, and must not be missed."""
+        if len(self.open) == (tx is not None) or READY not in selection.states or HELD in selection.states:
+            return
+        for part in selection.parts:
+            table = part.table
+            plan = part.plan(table.shelves[HELD])
+            holds = (table.marks[seq].hold for seq in plan.find(None))
+            if not any(self.open.get(hold, tx) is not tx for hold in holds):
+                continue
+            if tx is not None:
+                raise Conflict(f"another transaction has taken a matching {table.name}; run this one again")
+            if (key := (table.name, plan.by_id)) not in self._changes:
+                self._changes[key] = Line(on_empty=partial(self._let_takes_go, key))
+            error = Conflict(
+                f"a transaction has taken a matching {table.name}, and has not ended within "
+                f"{limits.TRANSACTION_WAIT_SECONDS:.0f} seconds; try again"
+            )
+            raise Wait(self._changes[key], limits.TRANSACTION_WAIT_SECONDS, Failure.of(error))
+
+    def await_changes(self, selection: Selection, tx: Transaction) -> None:
+        """For a take. Were it to pass a change that waits, busy workers would never all let go at once."""
+        if self._changes and not tx.taken and any((p.table.name, False) in self._changes for p in selection.parts):
+            raise tx.wait(self._takes, None)
+
+    def _let_takes_go(self, key: tuple[str, bool]) -> None:
+        del self._changes[key]
+        self._core.wake(self._takes)

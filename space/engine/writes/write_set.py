@@ -1,0 +1,463 @@
+"""Writes and changes that are checked in full before any is applied, so that a call is all or nothing."""
+
+from collections import Counter
+from collections.abc import Container, Hashable, Iterable, Set
+from itertools import groupby
+from math import inf
+
+from msgspec import Struct, structs
+
+from space.engine.storage import uniqueness, versions
+from space.engine.storage.catalog import Catalog, Writer
+from space.engine.storage.limiter import Regulator
+from space.engine.storage.state_store import Record
+from space.engine.storage.table import DEAD, DELAYED, DONE, HELD, PLAIN, READY, Run, Table, in_play
+from space.engine.writes import replacing
+from space.engine.writes.replacing import describe as describe
+from space.query import NULL
+from space.wire import limits
+from space.wire.codec.rows import commit_too_large, total_bytes
+from space.wire.commands import Batch, Delay
+from space.wire.errors import Conflict, QueryError, SchemaError, StorageError
+from space.wire.results import Marks, State, Successor
+
+MOST_GROWTH = 256
+"""Storing rows takes at most this many times their bytes, so far from the ceiling nothing need be weighed."""
+
+
+class Options(Struct, frozen=True, array_like=True):
+    ttl: float | None = None
+    delay: Delay = None
+    awaited: bool = False
+    edited: bool = False
+    """A `change`: the entry stays in its state."""
+    state: State = READY
+    """That state, as a transaction goes on seeing it."""
+
+
+class Pending(Struct, gc=False):
+    table: Table
+    seq: int
+    row: bytes
+    record: Record
+    options: Options
+    old: Table | None = None
+    """Where the stored entry that this replaces is."""
+    old_seq: int = 0
+    """Its seq, which is this one's too unless it had finished."""
+    place: int = 0
+    """Where it comes among the call's writes, in case it cannot keep the place of what it replaces."""
+
+
+class Draft:
+    def __init__(self, catalog: Catalog, leaving: Set[int] = frozenset(), parent: "Draft | None" = None) -> None:
+        self.catalog = catalog
+        self.core = core = catalog.core
+        if core.lag is not None:
+            core.relist()
+        self.leaving = leaving
+        """Held entries that the same commit finishes first."""
+        self.parent = parent
+        """A transaction's earlier writes."""
+        self.pending: dict[int, Pending] = {}
+        self.by_id: dict[tuple[str, Hashable], Pending] = {}
+        self.consulted: list[tuple[Table, int]] = []
+        self.found_absent: list[tuple[Table, Record]] = []
+        self.written: list[tuple[str, int]] = []
+        """For awaited batches: the type and seq of each entry, stored or skipped."""
+        self._fresh: tuple[Table, Run] | None = None
+        self._edited: list[tuple[Table, list[int], list[bytes], list[str]]] = []
+        """Edits that no entry needs a decision of its own for: the arguments of `Table.edit`."""
+        self._clash: Conflict | None = None
+        """Raised by `check`. A forwarded write is past refusing, and is stored beside the entry that has its id."""
+        self.bytes = self._index_bytes = 0
+
+    def write(self, batches: list[Batch]) -> int:
+        stored = 0
+        for batch in batches:
+            writer = self.catalog.writer(batch.target)
+            self.bytes += (size := total_bytes(batch.rows))
+            if self.bytes > limits.COMMIT_BYTES or self.parent is not None:
+                self._count_bytes(0)
+            if writer.table.identity is None and batch.if_exists in ("skip", "fail"):
+                raise QueryError(
+                    f'if_exists="{batch.if_exists}" goes by id, and {writer.table.name} has none; '
+                    "declare one with @entry(id=...)"
+                )
+            if not batch.rows:
+                continue
+            delay = batch.delay and (batch.delay if self.core.due_after(batch.delay)[0] else None)
+            rows, records = checked(writer, batch.rows, size)
+            if writer.codec is None:  # defaults have been filled in
+                self._count_bytes(total_bytes(rows) - size)
+            table = writer.table
+            keys = identified(table, records)
+            if table.ready.indexes:
+                is_near = self.core.memory.used + MOST_GROWTH * self.bytes > self.core.memory.ceiling
+                self._index_bytes += table.ready.index_growth(records, size if is_near else 0)
+            if self.catalog.vet is not None:
+                self.catalog.vet(table, records)
+            if len(batches) == 1 and self._all_new(table, keys) and not batch.awaited:
+                marks = PLAIN if batch.ttl is None and not delay else self._marks(Options(batch.ttl, delay))
+                self._fresh = table, Run(self.core.new_seqs(len(rows)), rows, records, marks, keys)
+                return len(rows)
+            options = Options(batch.ttl, delay, batch.awaited)
+            for row, record, key in zip(rows, records, keys or [None] * len(rows)):
+                stored += self._write_one(writer, key, row, record, options, batch.if_exists)
+        return stored
+
+    def put(self, table: Table, row: bytes, record: Record, options: Options) -> Pending:
+        """Store a row over whatever has its id, with no conditions."""
+        key = table.identity.keys([record])[0] if table.identity else None
+        return self._put(table, key, row, record, options, self._current(table, key, record))
+
+    def edit(
+        self,
+        table: Table,
+        seqs: list[int],
+        new_rows: Iterable[bytes],
+        ttl: float | None,
+        fields: list[str] | None = None,
+    ) -> None:
+        """Give entries, stored or written earlier in the transaction, new valid rows. They are counted as they come.
+
+        With `fields`, they differ only in those, and the seqs ascend and are in one state.
+        """
+        rows, room = [], limits.COMMIT_BYTES - self.bytes
+        for row in new_rows:
+            rows.append(row)
+            if (room := room - len(row)) < 0:
+                break
+        self._count_bytes(sum(map(len, rows)))
+        self._index_bytes += table.ready.edit_growth(rows, fields)
+        in_place = table.row_of(seqs[0]) is not None and table.marks_of(seqs[0]).state is not HELD
+        if in_place and fields is not None and ttl is None and self.parent is None and not table.uniques:
+            self._edited.append((table, seqs, rows, fields))
+            return
+        edited = Options(ttl, edited=True)
+        for seq, row, record in zip(seqs, rows, table.codec.decode(rows)):
+            if earlier := self.parent.pending.get(seq) if self.parent else None:
+                options = earlier.options if ttl is None else structs.replace(earlier.options, ttl=ttl)
+                self.pending[seq] = structs.replace(earlier, row=row, record=record, options=options)
+            else:
+                old = table if len(table.kin) == 1 else next(kin for kin in table.kin if kin.row_of(seq))
+                self.consulted.append((old, seq))
+                state = READY if seq in old.successors else old.marks_of(seq).state
+                options = edited if state is READY else structs.replace(edited, state=state)
+                self.pending[seq] = Pending(table, seq, row, record, options, old, seq)
+
+    def add(self, pending: Pending) -> None:
+        self.pending[pending.seq] = pending
+        if pending.table.identity is not None:
+            self.by_id[pending.table.kin[0].name, pending.table.identity.keys([pending.record])[0]] = pending
+
+    def drop(self, seq: int) -> Pending:
+        pending = self.pending.pop(seq)
+        if pending.table.identity is not None:
+            del self.by_id[pending.table.kin[0].name, pending.table.identity.keys([pending.record])[0]]
+        return pending
+
+    def ids(self) -> list[Hashable]:
+        """The keys of the entries that it would store."""
+        return (self._fresh[1].ids or []) if self._fresh else [key for _, key in self.by_id]
+
+    def hides_a_step(self, stored: int) -> bool:
+        """Made one by one, these writes could show a watcher more, or break a unique index on the way."""
+        return len(self.pending) < stored or any(one.old and one.table.uniques for one in self.pending.values())
+
+    def memory_bytes(self) -> int:
+        """About what applying it would add."""
+        size = self.bytes + self._index_bytes
+        if self._fresh is not None:
+            return size + len(self._fresh[1].seqs) * self._fresh[0].bytes_per_entry()
+        return size + sum(one.table.bytes_per_entry() for one in self.pending.values() if one.old is None)
+
+    def check_ids(self) -> None:
+        if self._clash is not None:
+            raise self._clash
+
+    def check_room(self) -> None:
+        core = self.core
+        if core.disk_full:
+            raise StorageError("the disk is full: entries can be read and taken, and written again once there is room")
+        if core.memory.used + MOST_GROWTH * self.bytes + self._index_bytes > core.memory.ceiling:
+            core.memory.check_room(self.memory_bytes(), bool(self.leaving))
+
+    def check(self, timeout: float | None = 0.0) -> None:
+        """Raises `Wait` if a type is full and the caller will wait."""
+        if self._clash is not None:
+            self.check_ids()
+        if self._fresh is not None:
+            self.check_room()
+            table, run = self._fresh
+            for regulator in table.regulators:
+                regulator.check_capacity(len(run.seqs), len(run.seqs) * (run.marks.state is READY), timeout)
+        elif self._edited and not self.pending:
+            self.check_room()
+        elif self.pending:
+            self.check_room()
+            self.check_uniques(set(), {*self.pending, *(one.old_seq for one in self.pending.values())})
+            growth, ready = Counter[Regulator](), Counter[Regulator]()
+            for pending in self.pending.values():
+                if pending.table.regulators:
+                    growth.update(grown := self._takes_room_in(pending))
+                    waits = pending.options.delay or (
+                        pending.old and pending.old.marks_of(pending.old_seq).state is HELD
+                    )
+                    ready.update(() if waits else grown)
+            for regulator, count in growth.items():
+                regulator.check_capacity(count - regulator.freed_by(self.leaving), ready[regulator], timeout)
+
+    def apply(self) -> None:
+        if self._fresh is not None:
+            table, run = self._fresh
+            table.insert(run, lagging=True)
+            for regulator in table.regulators:
+                regulator.evict()
+            return
+        for table, seqs, rows, fields in self._edited:
+            table.edit(seqs, rows, fields)
+        if not self.pending:
+            return
+        self.core.relist()
+        grown = {one for new in self.pending.values() if new.table.regulators for one in self._takes_room_in(new)}
+        if self.leaving:
+            self._displace_finished()
+        plain = []
+        for pending in self.pending.values():
+            if not self._apply_singly(pending):
+                old = pending.old.marks_of(pending.seq) if pending.old else None
+                plain.append((pending.table, old, self._marks(pending.options, old, pending.place), pending))
+        for (table, old, marks), some in groupby(plain, lambda item: item[:3]):
+            batch = sorted((item[3] for item in some), key=lambda pending: pending.seq)
+            run = Run([p.seq for p in batch], [p.row for p in batch], [p.record for p in batch], marks)
+            if old is None:
+                table.insert(run)
+            else:
+                table.replace(table.runs(run.seqs)[0], run)
+        for regulator in sorted(grown, key=lambda one: len(one.tables)):  # a subclass's makes room in its base's
+            regulator.evict()
+
+    def _displace_finished(self) -> None:
+        """An entry that was leaving may have left a kept result under an id that is being written."""
+        for (_, key), pending in self.by_id.items():
+            for kin in pending.table.kin if pending.old is None else ():
+                if kin.identity and (seq := kin.identity.seqs.get(key)) and kin.marks_of(seq).state is DONE:
+                    kin.free_id(seq)
+
+    def _apply_singly(self, pending: Pending) -> bool:
+        """The unusual replacements: of a held entry, a finished one, or one of another class."""
+        old, options = pending.old, pending.options
+        if old is None:
+            return False
+        if self.leaving:  # finishing an entry puts its successor in its place, perhaps in another table
+            old = pending.old = next((kin for kin in old.kin if kin.row_of(pending.old_seq)), None)
+            if old is None:
+                return False
+        marks = old.marks_of(pending.old_seq)
+        if marks.state is HELD:
+            earlier = marks.successor or Successor("", b"", None, marks.expires)
+            base = Marks(
+                due=earlier.due, expires=earlier.expires, awaited=earlier.awaited, due_by_wall=earlier.due_by_wall
+            )
+            new = self._marks(options, old=base)
+            successor = Successor(pending.table.name, pending.row, new.due, new.expires, new.awaited, new.due_by_wall)
+            old.mark(old.runs([pending.seq])[0], structs.replace(marks, successor=successor))
+            return True
+        if pending.seq != pending.old_seq:
+            old.free_id(pending.old_seq)
+            pending.old = None
+            return False
+        if old is not pending.table:
+            old.remove(old.runs([pending.seq])[0], "unmatched")
+            marks = self._marks(options, marks, pending.place)
+            pending.table.insert(Run([pending.seq], [pending.row], [pending.record], marks))
+            return True
+        return False
+
+    def _marks(self, options: Options, old: Marks | None = None, place: int = 0) -> Marks:
+        now = self.core.now
+        if options.edited and old is not None:
+            if options.ttl is None:
+                return old
+            start = now if old.due is None or old.started else max(now, old.due)
+            return structs.replace(old, expires=None if options.ttl > limits.LONGEST_SECONDS else start + options.ttl)
+        due, due_by_wall = self.core.due_after(options.delay)
+        if old is None or due is not None:
+            place = 0
+        elif in_play(old):
+            place = old.place
+        return Marks(
+            state=READY if due is None else DELAYED,
+            due=due,
+            expires=None if options.ttl is None else (due or now) + options.ttl,
+            place=place,
+            awaited=options.awaited or (old is not None and old.awaited),
+            since=None if old is None or due is not None else old.since if old.state is READY else now,
+            due_by_wall=due_by_wall,
+        )
+
+    def _count_bytes(self, count: int) -> None:
+        self.bytes += count
+        if self.bytes + (self.parent.bytes if self.parent else 0) > limits.COMMIT_BYTES:
+            raise commit_too_large()
+
+    def _all_new(self, table: Table, keys: list[Hashable] | None) -> bool:
+        if self.parent is not None or self.leaving or self.pending or table.uniques or len(table.kin) > 1:
+            return False
+        if table.identity is None or keys is None:
+            return True
+        if table.schema.version and self.core.notes[versions.TOPIC]:
+            return False
+        if len(keys) == 1:
+            return table.identity.seqs.get(keys[0]) is None
+        return not table.identity.seqs.has_any(keys) and len(set(keys)) == len(keys)
+
+    def _current(self, table: Table, key: Hashable, record: Record) -> Pending | None:
+        """What a write with this id would replace, as this draft sees it. For a stored entry the record is left out."""
+        if table.identity is None:
+            return None
+        name, other = (table.kin[0].name, key), None
+        own = self.by_id.get(name) or (self.parent.by_id.get(name) if self.parent else None)
+        for found in (own,) if own else self._stored(table, key, leaving=False):
+            if replacing.may_replace(table, found.table) or _is_stored_as(DONE, found):
+                return found
+            other = found.table
+        if other is not None:
+            self._clash = Conflict(
+                f"{describe(table, record)} would erase the {other.name} that has the same id, since both inherit it. "
+                "Give them different ids, or declare the id in each class and not in their base"
+            )
+            if self.parent is not None:
+                raise self._clash
+        return None
+
+    def _stored(self, table: Table, key: Hashable, leaving: bool) -> list[Pending]:
+        """The stored entries with this id that this commit finishes, or else those that it does not."""
+        found = []
+        for kin in table.kin:
+            seq = kin.identity.seqs.get(key) if kin.identity else None
+            if seq is not None and leaving == (seq in self.leaving and seq not in kin.successors):
+                latest_type, row = kin.latest(seq)
+                found.append(Pending(self.catalog.tables[latest_type], seq, row, None, Options(), kin, seq))
+        return found
+
+    def _write_one(
+        self, writer: Writer, key: Hashable, row: bytes, record: Record, options: Options, if_exists: str
+    ) -> bool:
+        table = writer.table
+        current = self._current(table, key, record)
+        stored = current is not None and current.record is None
+        if if_exists != "replace" or table.schema.version or (current and not writer.knows_all):
+            if current is None:
+                self.found_absent.append((table, record))
+            elif stored and current.old is not None:
+                self.consulted.append((current.old, current.seq))
+        if current is not None and if_exists != "replace" and self._exists(table, current, if_exists):
+            if if_exists == "fail_unfinished":
+                raise Conflict(
+                    f"{describe(table, record)} is not finished yet. "
+                    'Give if_exists="skip" to share its result, or "replace" to run this one in its place'
+                )
+            if if_exists == "fail":
+                raise Conflict(f"{describe(table, record)} already exists")
+            if options.awaited:
+                self.written.append(((current.old or current.table).name, current.seq))
+            return False
+        if table.schema.version or not writer.knows_all:
+            replacement = self._inherit(writer, key, row, record, current)
+            if replacement is not row:
+                row, record = replacement, table.codec.decode([replacement])[0]
+        pending = self._put(table, key, row, record, options, current)
+        if options.awaited:
+            self.written.append((table.name, pending.seq))
+        return True
+
+    def _exists(self, table: Table, current: Pending, if_exists: str) -> bool:
+        """Whether `if_exists` minds this entry. A result that is kept only for a future is not an entry any more."""
+        if current.record is not None or current.old is None:
+            return True
+        marks = current.old.marks_of(current.seq)
+        if if_exists == "fail_unfinished":
+            return marks.state not in (DEAD, DONE)
+        if marks.state is not DONE:
+            return True
+        keep_done = self.catalog.rules(current.old).keep_done
+        is_kept = keep_done > 0 and (marks.since is None or marks.since + keep_done > self.core.now)
+        return is_kept and replacing.may_replace(table, current.table)
+
+    def _inherit(self, writer: Writer, key: Hashable, row: bytes, record: Record, current: Pending | None) -> bytes:
+        if current is not None and _is_stored_as(DONE, current):
+            return replacing.after(writer.table, row, record, (current.table, current.row))
+        if current is not None:
+            return replacing.over(writer, row, record, current.table, current.row, False)
+        for taken in self._stored(writer.table, key, leaving=True) if self.leaving else ():
+            return replacing.over(writer, row, record, taken.table, taken.row, True)
+        return replacing.after(writer.table, row, record, None)
+
+    def _put(
+        self, table: Table, key: Hashable, row: bytes, record: Record, options: Options, current: Pending | None
+    ) -> Pending:
+        if current is None:
+            pending = Pending(table, self.core.new_seq(), row, record, options)
+        else:
+            # Futures go by seq, so a submit over a dead entry must not answer those of the run that failed.
+            is_new_run = _is_stored_as(DONE, current) or (options.awaited and _is_stored_as(DEAD, current))
+            seq = self.core.new_seq() if is_new_run else current.seq
+            if current.options.awaited:
+                options = structs.replace(options, awaited=True)
+            place = current.place or (self.core.new_seq() if table.groups else 0)
+            pending = Pending(table, seq, row, record, options, current.old, current.old_seq, place)
+        self.pending[pending.seq] = pending
+        if table.identity is not None:
+            self.by_id[table.kin[0].name, key] = pending
+        return pending
+
+    def _takes_room_in(self, pending: Pending) -> list[Regulator]:
+        """Those of its type's regulators that do not count the entry that it replaces."""
+        old, regulators = pending.old, pending.table.regulators
+        if old is None:
+            return regulators
+        if pending.options.edited:
+            return []
+        if (marks := old.marks_of(pending.old_seq)).state in (DEAD, DONE):
+            return regulators
+        successor = self.catalog.tables.get(marks.successor.type, old) if marks.successor else old
+        return [one for one in regulators if one not in old.regulators and one not in successor.regulators]
+
+    def check_uniques(self, claimed: set[Hashable], replaced: Container[int]) -> None:
+        """`claimed` has the keys of the call's other writes, and gets these. `replaced` are the seqs of them all."""
+        for pending in self.pending.values():
+            table = pending.table
+            for name, peers in table.uniques.items() if pending.options.state is not DONE else ():
+                for key in uniqueness.keys_of(table, name, pending.record):
+                    owners = uniqueness.owners(table, name, key, self.leaving)
+                    if (peers[0], name, key) in claimed or any(seq not in replaced for seq in owners):
+                        raise uniqueness.clash(table, name, pending.record)
+                    claimed.add((peers[0], name, key))
+
+
+def _is_stored_as(state: State, current: Pending) -> bool:
+    return current.record is None and current.old is not None and current.old.marks_of(current.seq).state is state
+
+
+def checked(writer: Writer, rows: list[bytes], size: float = inf) -> tuple[list[bytes], list[Record]]:
+    codec = writer.table.codec
+    if writer.codec is not None:
+        codec.check_defaults(rows)
+    if writer.codec is codec:
+        return rows, codec.check(rows, size)
+    if writer.codec is None:
+        rows = codec.from_plain(rows)
+    else:
+        writer.codec.check(rows, size)
+    return rows, codec.decode(rows)
+
+
+def identified(table: Table, records: list[Record]) -> list[Hashable] | None:
+    if table.identity is None:
+        return None
+    column = table.identity.column
+    if column.nullable and NULL in column.keys(records):
+        raise SchemaError(f"{table.name}.{column.path} is the id, so every entry needs a single value for it, not null")
+    return table.identity.keys(records)

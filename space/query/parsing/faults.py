@@ -1,0 +1,48 @@
+"""Mistakes in a query, and how they are shown: the cause, then the text with a caret under the place."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+from space.query.parsing.lexer import offset_of
+from space.wire.errors import QueryError
+
+NOWHERE = -1
+"""The position of something that has no text, such as a template's value."""
+
+_CONTEXT_CHARS = 60
+
+
+class Fault(Exception):
+    """Raised where only a token's position is known. Whoever holds the text turns it into a `QueryError`."""
+
+    def __init__(self, message: str, at: int = NOWHERE) -> None:
+        super().__init__(message)
+        self.message = message
+        self.at = at
+
+    def shown_in(self, text: str) -> QueryError:
+        message = self.message
+        if text and self.at != NOWHERE:
+            at = offset_of(text, self.at)
+            before = text[max(0, at - _CONTEXT_CHARS - 1) : at].rpartition("\n")[2]
+            after = text[at : at + _CONTEXT_CHARS + 1].partition("\n")[0]
+            if len(before) > _CONTEXT_CHARS:
+                before = "..." + before[1:]
+            line = "".join(char if char.isprintable() else " " for char in before + shorten(after))
+            message = f"{message}\n  {line}\n  {' ' * len(before)}^"
+        return QueryError(message.encode(errors="backslashreplace").decode())
+
+
+def shorten(text: str) -> str:
+    return text if len(text) <= _CONTEXT_CHARS else text[:_CONTEXT_CHARS] + "..."
+
+
+def listed(names: Iterable[object]) -> str:
+    shown = [shorten(repr(name)) for name in names]
+    return ", ".join(shown[:12]) + (", ..." if len(shown) > 12 else "")
+
+
+def nearest(name: str, names: Iterable[str]) -> str | None:
+    by_lower_case = {known.lower(): known for known in names}
+    close = get_close_matches(shorten(name).lower(), by_lower_case, n=1)
+    return by_lower_case[close[0]] if close else None

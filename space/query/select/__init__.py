@@ -1,0 +1,1 @@
+"""SELECT statements: their columns, groups and aggregates."""

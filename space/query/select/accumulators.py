@@ -1,0 +1,235 @@
+"""Turns batches of matching records into the rows of a SELECT, in slices so that other calls can run between."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator, Sequence
+from heapq import merge
+from itertools import islice
+from typing import Any, Protocol
+
+from msgspec import Struct
+
+from space.query.cost import key_bytes
+from space.query.keys import Getter, Key, Predicate, Record, identity_of, plain, present
+from space.query.select.aggregates import Fold
+from space.query.select.tables import Table
+
+CHUNK_ROWS = 2000
+_CHUNK_MICROS = 10_000
+_CELL_MICROS = 0.3
+_RECORD_BYTES, _FIELD_BYTES, _GROUP_BYTES, _FOLD_BYTES = 150, 60, 130, 50
+
+Row = list[Any]
+
+
+class Accumulator(Protocol):
+    @property
+    def bytes(self) -> int:
+        """About the memory that it holds."""
+
+    def add(self, records: Sequence[Record], row_bytes: int) -> list[Row]:
+        """Gives the rows of the result that are known already. `row_bytes` is the size of the records' rows."""
+
+    @property
+    def full(self) -> bool:
+        """Further records would change nothing."""
+
+    def finish(self) -> Iterator[list[Row]]:
+        """The rest of the result in chunks, each a small amount of work. A chunk may be empty."""
+
+
+class Window:
+    """DISTINCT, OFFSET and LIMIT, over things that arrive in their final order."""
+
+    def __init__(self, identity: Getter | None, offset: int, limit: int | None) -> None:
+        self._identity = identity
+        self._seen = None if identity is None else Table()
+        self._to_skip = offset
+        self._room = limit
+
+    @property
+    def full(self) -> bool:
+        return self._room == 0
+
+    @property
+    def bytes(self) -> int:
+        return 0 if self._seen is None else self._seen.bytes
+
+    def admit(self, things: Sequence[Any]) -> Sequence[Any]:
+        if self._identity is not None and self._seen is not None:
+            things = self._seen.unseen(things, map(self._identity, things))
+        if self._room is None and not self._to_skip:
+            return things
+        skipped = min(self._to_skip, len(things))
+        self._to_skip -= skipped
+        if self._room is None:
+            return things[skipped:]
+        things = things[skipped : skipped + self._room]
+        self._room -= len(things)
+        return things
+
+    def release(self) -> Iterable[list[Row]]:
+        return () if self._seen is None else self._seen.release()
+
+
+def _rows(outputs: Sequence[Getter], sources: Sequence[Any]) -> list[Row]:
+    if not outputs:
+        return [[] for _ in sources]
+    return list(map(list, zip(*[map(output, sources) for output in outputs])))
+
+
+class _Windowed:
+    """What the accumulators share: a window, and a count of the memory that they hold besides."""
+
+    def __init__(self, window: Window) -> None:
+        self._window = window
+        self._bytes = 0
+
+    @property
+    def full(self) -> bool:
+        return self._window.full
+
+    @property
+    def bytes(self) -> int:
+        return self._bytes + self._window.bytes
+
+
+class Projection(_Windowed):
+    """One row for each record."""
+
+    def __init__(self, outputs: Sequence[Getter], window: Window) -> None:
+        super().__init__(window)
+        self._outputs = outputs
+
+    def add(self, records: Sequence[Record], row_bytes: int) -> list[Row]:
+        return _rows(self._outputs, self._window.admit(records))
+
+    def finish(self) -> Iterator[list[Row]]:
+        yield from self._window.release()
+
+
+class OpenProjection(_Windowed):
+    """`SELECT *` on an open type: its columns are the fields that its rows turn out to have."""
+
+    def __init__(self, columns: list[str], window: Window) -> None:
+        super().__init__(window)
+        self._columns = columns
+        self._batches: deque[Sequence[Record]] = deque()
+        self._fields: dict[str, Any] = {}
+
+    @staticmethod
+    def identity(record: Record) -> Key:
+        """A missing field and a null one give the same row."""
+        return identity_of({name: value for name, value in record.items() if present(value) is not None})
+
+    def add(self, records: Sequence[Record], row_bytes: int) -> list[Row]:
+        if admitted := self._window.admit(records):
+            self._batches.append(admitted)
+            for record in admitted:
+                self._fields.update(record)
+            self._bytes += _RECORD_BYTES * len(admitted) + _FIELD_BYTES * sum(map(len, admitted))
+            self._bytes += row_bytes * len(admitted) // len(records)
+        return []
+
+    def finish(self) -> Iterator[list[Row]]:
+        names = self._columns[:] = list(self._fields)
+        yield from self._window.release()
+        while self._batches:
+            for chunk in _drain(list(self._batches.popleft()), _chunk_rows(_CELL_MICROS * len(names))):
+                yield [[plain(present(record.get(name))) for name in names] for record in chunk]
+
+
+def _chunk_rows(row_micros: float) -> int:
+    return max(1, min(CHUNK_ROWS, int(_CHUNK_MICROS / (1 + row_micros))))
+
+
+def _drain(records: list[Record], size: int) -> Iterable[list[Record]]:
+    """Lets go of each chunk as it is handed out, so that the records are not all freed in one pause."""
+
+    def cut(start: int) -> list[Record]:
+        chunk = records[start : start + size]
+        records[start : start + size] = [None] * len(chunk)
+        return chunk
+
+    return [records] if len(records) <= size else map(cut, range(0, len(records), size))
+
+
+class GroupPlan(Struct, frozen=True):
+    """A finished group is a list: the grouped values, then the folds' results. `having` and on read such lists."""
+
+    identity: Getter | None
+    """Of a record's group. None: all records are one group, even if there are none."""
+    grouped: Sequence[Getter]
+    folds: Sequence[Fold]
+    having: Predicate | None
+    sort_key: Getter | None
+    outputs: Sequence[Getter]
+    row_micros: float
+    """The cost of finishing one group."""
+
+
+class Grouping(_Windowed):
+    """One row for each group. Without ORDER BY, and among ties, groups come in the order of their first records."""
+
+    def __init__(self, plan: GroupPlan, window: Window) -> None:
+        super().__init__(window)
+        self._plan = plan
+        self._chunk_rows = _chunk_rows(plan.row_micros)
+        self._adders = [(slot, fold.add) for slot, fold in enumerate(plan.folds, len(plan.grouped))]
+        self._growing = [(slot, fold.bytes) for slot, fold in enumerate(plan.folds, len(plan.grouped)) if fold.bytes]
+        self._blank = [None] * len(plan.folds)
+        self._by_key = Table()
+        self._groups: list[Row] = []
+        if plan.identity is None:
+            self.add([], 0)
+
+    def add(self, records: Sequence[Record], row_bytes: int) -> list[Row]:
+        plan = self._plan
+        batches: dict[Key, Any] = {(): records}
+        if plan.identity is not None:
+            batches = defaultdict(list)
+            for key, record in zip(map(plan.identity, records), records):
+                batches[key].append(record)
+        new_keys = []
+        for key, batch in batches.items():
+            part = self._by_key.part(key)
+            group = part.get(key)
+            if group is None:
+                group = part[key] = [get(batch[0]) for get in plan.grouped] + self._blank
+                self._groups.append(group)
+                new_keys.append(key)
+            for slot, size in self._growing:
+                self._bytes -= size(group[slot])
+            for slot, add in self._adders:
+                group[slot] = add(group[slot], batch)
+            for slot, size in self._growing:
+                self._bytes += size(group[slot])
+        self._bytes += key_bytes(new_keys) + len(new_keys) * (_GROUP_BYTES + _FOLD_BYTES * len(plan.folds))
+        return []
+
+    def finish(self) -> Iterator[list[Row]]:
+        plan = self._plan
+        yield from self._by_key.release()
+        chunks = self._finished_groups()
+        if plan.sort_key is not None:
+            runs = []
+            for chunk in chunks:
+                runs.append(iter(sorted(chunk, key=plan.sort_key)))
+                yield []
+            chunks = _chunks(merge(*runs, key=plan.sort_key), self._chunk_rows)
+        for chunk in chunks:
+            yield _rows(plan.outputs, self._window.admit(chunk))
+            if self._window.full:
+                return
+
+    def _finished_groups(self) -> Iterator[list[Row]]:
+        plan = self._plan
+        for chunk in _drain(self._groups, self._chunk_rows):
+            for slot, fold in enumerate(plan.folds, len(plan.grouped)):
+                for group in chunk:
+                    group[slot] = fold.result(group[slot])
+            yield chunk if plan.having is None else list(filter(plan.having, chunk))
+
+
+def _chunks(rows: Iterator[Row], size: int) -> Iterator[list[Row]]:
+    while chunk := list(islice(rows, size)):
+        yield chunk

@@ -1,0 +1,197 @@
+"""The life of a cluster's node: check the settings, join, take a seat at each partition, and route behind the doors."""
+
+import asyncio
+import logging
+import ssl
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, aclosing, closing, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from importlib.util import find_spec
+from ipaddress import ip_address
+from itertools import combinations
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import uvloop
+
+from space.cluster.nodes import nats_server
+from space.cluster.nodes.layout import FIRST_PARTITION_OFFSET, NODES, Layout
+from space.cluster.nodes.nats_server import NatsServer, TlsFiles, secret
+from space.cluster.nodes.peers import ClusterPeers
+from space.cluster.placement import Place
+from space.cluster.router import backups
+from space.cluster.router.router import Router
+from space.journal import Journal
+from space.journal.lock import FolderLock
+from space.partition.ceiling import default_ceiling
+from space.partition.partition import Partition
+from space.partition.records import Replay
+from space.server.auth import Tokens
+from space.server.launch import garbage
+from space.server.launch.service import SpaceSettings
+from space.server.launch.single import DoorSettings, run_doors
+from space.server.listeners.health import Health
+from space.server.listeners.network import CannotServe, Endpoint
+from space.wire import limits
+
+if TYPE_CHECKING:
+    from space.cluster.nodes.node import Node
+
+log = logging.getLogger("space.cluster")
+
+FORSAKEN_FLOOR_SECONDS = 10.0
+NATS_SERVER_BYTES = 256 * limits.MIB
+"""The memory that is left for a node's nats-server, which shares its cgroup."""
+LOCK_SECONDS = 2.0
+"""The nats-server of a node that was killed takes a moment to follow it."""
+
+
+@dataclass(frozen=True)
+class ClusterSettings:
+    nodes: list[str]
+    partitions: int = NODES
+    tls: TlsFiles | None = None
+    restore: Path | None = None
+
+
+def serve(
+    doors: DoorSettings, space: SpaceSettings, ready: Callable[[Endpoint], None], cluster: ClusterSettings
+) -> None:
+    """Run until SIGTERM or SIGINT. Raises a `SpaceError` if the node cannot start or go on."""
+    layout = _layout(cluster)
+    directory = _check_settings(doors, space, layout)
+    me, endpoint = layout.nodes.index(doors.listen), Endpoint.resolve(doors.listen)
+    _check_reachable(doors.listen, endpoint, layout)
+    if not doors.insecure:
+        endpoint.check_safe(doors.tokens, doors.tls)
+    program = nats_server.find_program()
+    if find_spec("nats") is None:
+        raise CannotServe("a cluster needs nats-py: pip install 'spacegrid[cluster]'")
+
+    from space.cluster.nodes.node import Node
+    from space.server.launch.replica import Seat, SeatSettings
+
+    token = doors.tokens.full
+    peer_tokens = {False: secret(token, "peer"), True: secret(token, "read-only peer")}
+    accepting, dialing = _tls_contexts(cluster.tls)
+    with garbage.recovering(), ExitStack() as starting:
+        lock = FolderLock(directory, LOCK_SECONDS)
+        starting.callback(lock.close)
+        restore = partial(_restore, cluster.restore) if cluster.restore else None
+        node = Node(directory, layout, me, restore, space.memory_ceiling or default_ceiling(NATS_SERVER_BYTES))
+        for offset in layout.offsets():
+            endpoint._replace(port=endpoint.port + offset).check_free()
+        config = nats_server.configuration(layout, me, endpoint.ip, token, cluster.tls)
+        node.start(lambda folder, stores: NatsServer(program, folder, config, lock.descriptor, stores))
+        starting.callback(node.close)
+        settings = SeatSettings(
+            Tokens(peer_tokens[False], peer_tokens[True]),
+            accepting,
+            max(space.restart_grace, FORSAKEN_FLOOR_SECONDS),
+            partial(_open_partition, space, layout.partitions),
+        )
+        for partition in range(layout.partitions):
+            port = endpoint.port + FIRST_PARTITION_OFFSET + partition
+            thread = Seat(node, partition, endpoint._replace(port=port), settings).thread
+            thread.start()
+            starting.callback(thread.join)
+        starting.callback(node.leave)
+        running = starting.pop_all()
+    peers = ClusterPeers(node.roster, peer_tokens, dialing)
+    with running:
+        # A client on a Unix socket would never notice that its node had frozen, and so would never try another.
+        uvloop.run(_route(node, peers, endpoint, replace(doors, unix=False), ready))
+
+
+async def _route(
+    node: "Node", peers: ClusterPeers, at: Endpoint, doors: DoorSettings, ready: Callable[[Endpoint], None]
+) -> None:
+    health = Health(serving=False)
+    with closing(Router(peers)) as router:
+        serving = asyncio.create_task(run_doors(router, at, doors, ready, health=health))
+        serving.add_done_callback(lambda _: node.news.tell())
+        async with aclosing(node.news.each()) as news:
+            async for _ in news:
+                if serving.done() or node.failure is not None:
+                    break
+                peers.drop_moved()
+                if node.roster.serving() != health.serving:
+                    await health.report(not health.serving)
+        if node.failure is not None:
+            serving.cancel()
+            await asyncio.wait([serving])
+            raise node.failure
+        serving.result()
+
+
+def _open_partition(
+    space: SpaceSettings, count: int, index: int, journal: Journal, replay: Replay, ceiling: int
+) -> Partition:
+    return Partition(
+        journal,
+        restart_grace=space.restart_grace,
+        memory_ceiling=ceiling,
+        place=Place(index, count),
+        taken_over=replay,
+    )
+
+
+def _restore(path: Path, journals: list[Journal]) -> None:
+    log.info("restored %d entries from %s", backups.restore(path, journals, time.time()), path)
+
+
+def _layout(cluster: ClusterSettings) -> Layout:
+    if len(set(cluster.nodes)) != NODES or len(cluster.nodes) != NODES:
+        raise CannotServe(f"--cluster needs {NODES} different addresses, such as one:7410,two:7410,three:7410")
+    if not 1 <= cluster.partitions <= limits.PARTITIONS:
+        raise CannotServe(f"a cluster has from 1 to {limits.PARTITIONS} partitions")
+    for address in cluster.nodes:
+        host, _, port = address.rpartition(":")
+        if not (host and port.isdecimal() and len(port) <= 5 and int(port)):
+            raise CannotServe(f"{address!r} in --cluster is not HOST:PORT, such as 10.0.0.1:7410")
+    layout = Layout(tuple(sorted(cluster.nodes)), cluster.partitions)
+    ports, addresses = len(layout.offsets()), [layout.address(node) for node in range(NODES)]
+    if any(port + ports > 2**16 for _, port in addresses) or any(
+        one[0] == other[0] and abs(one[1] - other[1]) < ports for one, other in combinations(addresses, 2)
+    ):
+        raise CannotServe(f"each node needs {ports} ports from its own on, below 65536 and shared with no other node")
+    return layout
+
+
+def _check_settings(doors: DoorSettings, space: SpaceSettings, layout: Layout) -> Path:
+    if doors.listen not in layout.nodes:
+        raise CannotServe(f"--listen {doors.listen} must be one of the addresses in --cluster, written the same way")
+    if space.directory is None or space.sync != "commit":
+        raise CannotServe("a cluster flushes every commit to disk, so it takes neither --memory nor --sync second")
+    if doors.tokens.required and doors.tokens.full is None:
+        raise CannotServe("the nodes of a cluster know each other by the full token, so give one (--token-file)")
+    return space.directory
+
+
+def _check_reachable(name: str, endpoint: Endpoint, layout: Layout) -> None:
+    """The others would hear such a node, and never reach its partitions. It might send them passwords without TLS."""
+    remote = []
+    for address in layout.nodes if ip_address(endpoint.ip).is_loopback else ():
+        with suppress(CannotServe):  # A name may come to exist only once its machine is up.
+            if not ip_address(Endpoint.resolve(address).ip).is_loopback:
+                remote.append(address)
+    if remote:
+        raise CannotServe(
+            f"on this machine {name} means {endpoint.ip}, which {remote[0]} cannot reach. "
+            "Correct the name in /etc/hosts, or give addresses in --listen and --cluster."
+        )
+
+
+def _tls_contexts(files: TlsFiles | None) -> tuple[ssl.SSLContext | None, ssl.SSLContext | None]:
+    """For accepting other nodes' connections, and for making them."""
+    if files is None:
+        return None, None
+    accepting, dialing = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    accepting.load_cert_chain(files.certificate, files.key)
+    try:
+        dialing.load_verify_locations(files.authority)
+    except OSError as error:
+        raise CannotServe(f"{files.authority} is not a PEM certificate: {error}") from None
+    return accepting, dialing

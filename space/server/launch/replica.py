@@ -1,0 +1,248 @@
+"""A node's place at one partition, on a thread of its own: it stands by, claims the journal, serves, and resigns."""
+
+import asyncio
+import gc
+import logging
+import socket
+import ssl
+import threading
+import time
+from collections.abc import Callable
+from contextlib import aclosing
+from dataclasses import dataclass
+
+import uvloop
+
+from space.cluster.nodes.layout import NODES
+from space.cluster.nodes.node import LIFE_BYTES, Node
+from space.cluster.nodes.ownership import SILENCE_SECONDS
+from space.cluster.nodes.peers import CLIENT_LEFT
+from space.cluster.nodes.repair import RESTORE_ADVICE
+from space.journal import Deposed
+from space.journal.jetstream import Damaged, JetStreamJournal, Overtaken
+from space.partition.partition import Partition
+from space.partition.records import Replay
+from space.server.auth import Tokens
+from space.server.gathering_driver import GatheringDriver
+from space.server.listeners.conversation import GREETING_SECONDS, Entrance
+from space.server.listeners.network import Endpoint
+from space.server.listeners.unix import UnixConversation
+from space.wire.errors import StorageError
+from space.wire.frames import decode_hello
+
+log = logging.getLogger("space.cluster")
+
+FORSAKEN_CHECK_SECONDS = 1.0
+RETRY_SECONDS = 0.25
+REREAD_SECONDS = 1.0
+RETRY_DAMAGED_SECONDS = 5.0
+LAST_REPLIES_SECONDS = 0.2
+
+
+@dataclass(frozen=True)
+class SeatSettings:
+    tokens: Tokens
+    tls: ssl.SSLContext | None
+    forsaken_seconds: float
+    """How long the clients of a silent node count as connected, which gives them time to find another."""
+    open_partition: Callable[[int, JetStreamJournal, Replay, int], Partition]
+
+
+class PeerConversation(UnixConversation):
+    """A router's conversation for one of its clients, over TCP. The `Beat.life` of the router's node comes first."""
+
+    probe_needs_token = True
+
+    def __init__(self, entrance: Entrance, connections: dict[UnixConversation, int]) -> None:
+        super().__init__(entrance, connections)
+        self._deadline.cancel()  # There is nothing to refuse on until TLS is set up, and it may never be.
+        self.life = b""
+        self.interrupted = True
+        self.resumable: bool | None = None
+        """None until it is admitted."""
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        self._deadline = self._driver.loop.call_later(GREETING_SECONDS, self.abort)
+
+    def data_received(self, data: bytes) -> None:
+        if missing := LIFE_BYTES - len(self.life):
+            self.life, data = self.life + data[:missing], data[missing:]
+        super().data_received(data)
+
+    def receive(self, message: bytes | memoryview) -> None:
+        self.interrupted = message != CLIENT_LEFT
+        super().receive(message)
+
+    def _greet(self, message: bytes | memoryview) -> None:
+        super()._greet(message)
+        if self._admitted:
+            self.resumable = bool(decode_hello(message).client)
+
+
+class Seat:
+    def __init__(self, node: Node, partition: int, endpoint: Endpoint, settings: SeatSettings) -> None:
+        self._node, self._roster = node, node.roster
+        self._partition, self._endpoint, self._settings = partition, endpoint, settings
+        self._journal = node.journals[partition]
+        self._replay = Replay()
+        self._told = threading.Event()
+        self._last_damage: tuple[str, int | None] = ("", None)
+        """The last read that failed, and the node that led the stream just after it."""
+        self._reported: set[int] = set()
+        """The nodes whose copies have failed that same read."""
+        self.thread = threading.Thread(target=node.run, args=(self._run,), name=f"space-{partition}", daemon=True)
+        """It ends once the node is leaving."""
+
+    def _run(self) -> None:
+        with self._node.news.heard_by(self._told.set):
+            while not self._roster.mine.leaving:
+                try:
+                    self._told.clear()
+                    if not self._stand_by() and not self._roster.mine.leaving:
+                        self._told.wait()
+                except Deposed as error:
+                    log.warning("partition %d: %s", self._partition, error)
+                    self._set_warm(False)
+                    self._rest(RETRY_SECONDS)
+                except Overtaken:
+                    self._start_over()
+                except Damaged as error:
+                    self._set_warm(False)
+                    self._rest(self._report(str(error)))
+                except (StorageError, OSError) as error:
+                    log.error("this node cannot serve partition %d: %s", self._partition, error)
+                    self._start_over()
+                    self._rest(RETRY_DAMAGED_SECONDS)
+
+    def _report(self, damage: str) -> float:
+        """Have the copy that failed a read give way to another. Gives the seconds to wait before the next read."""
+        leader = self._node.stream_leader(self._partition)
+        if damage != self._last_damage[0]:
+            self._reported.clear()
+        if len(self._reported) == NODES:
+            log.error(
+                "no node has a whole copy of partition %d: %s. To go on, %s.", self._partition, damage, RESTORE_ADVICE
+            )
+            return RETRY_DAMAGED_SECONDS
+        if leader is not None and (damage, leader) == self._last_damage:  # It led both before and after this read.
+            self._reported.add(leader)
+            self._node.report_damage(leader, damage)
+        self._last_damage = damage, leader
+        return REREAD_SECONDS
+
+    def _stand_by(self) -> bool:
+        """False if there is nothing to do until there is news."""
+        roster, partition = self._roster, self._partition
+        if not (roster.mine.formed and roster.eligible()):
+            self._set_warm(False)
+            return False
+        if not roster.should_follow(partition):
+            self._start_over()
+            return False
+        behind = partition not in roster.mine.warm or self._journal.end < roster.end(partition)
+        known_end, due = roster.stored(partition), roster.should_claim(partition)
+        if behind or due:
+            for number, record in self._journal.follow():
+                self._replay.add(number, record)
+                if roster.mine.leaving:
+                    return False
+            self._set_warm(True)
+        if not roster.should_claim(partition):
+            return False
+        if not due:
+            return True  # A claim must come after a read that began when it was due.
+        if uvloop.run(self._claim(known_end)) and not roster.mine.leaving:
+            gc.collect()  # The engine is one great cycle, and full collections are otherwise rare here.
+        return True
+
+    async def _claim(self, known_end: int) -> bool:
+        """Serve for as long as this node should. False if it could not begin."""
+        connections: dict[UnixConversation, int] = {}
+        partition, cause = self._partition, None
+        # Connections wait in the port's queue until the engine is built.
+        with self._endpoint.listen() as listener:
+            if not self._journal.claim(known_end):
+                return False
+            log.info("this node owns partition %d", partition)
+            clock_lead = self._roster.take(partition, self._journal.epoch)
+            self._node.announce()
+            try:
+                if self._replay.last:
+                    self._replay.last.wall += clock_lead  # Or the clocks' difference would count as time gone by.
+                cause = await self._serve(listener, connections)
+            finally:
+                log.info("this node has given up partition %d%s", partition, f": {cause}" if cause else "")
+                self._start_over()
+                del self._roster.mine.epochs[partition]
+                self._node.announce()
+                await _hang_up(connections)
+        return True
+
+    async def _serve(self, listener: socket.socket, connections: dict[UnixConversation, int]) -> Exception | None:
+        """Gives the failure that ended it, if one did."""
+        failures: list[Exception] = []
+
+        def fail(error: Exception) -> None:
+            failures.append(error)
+            self._node.news.tell()
+
+        loop, tls = asyncio.get_running_loop(), self._settings.tls
+        service = self._settings.open_partition(self._partition, self._journal, self._replay, self._ceiling())
+        driver = GatheringDriver(service, loop, fail)
+        self._replay = Replay()
+        entrance = Entrance(driver, self._settings.tokens)
+        server = await loop.create_server(
+            lambda: PeerConversation(entrance, connections),
+            sock=listener.dup(),
+            backlog=socket.SOMAXCONN,
+            ssl=tls,
+            ssl_handshake_timeout=GREETING_SECONDS if tls else None,
+        )
+        try:
+            async with aclosing(self._node.news.each(FORSAKEN_CHECK_SECONDS)) as news:
+                async for _ in news:
+                    if failures or not self._journal.epoch or not self._roster.should_keep(self._partition):
+                        break
+                    self._drop_forsaken(connections)
+                    service.engine.core.memory.ceiling = self._ceiling()
+        finally:
+            server.close()
+            driver.stop()
+        return failures[0] if failures else None
+
+    def _ceiling(self) -> int:
+        """Once a node is lost, each of the others holds every partition, as its owner or its standby."""
+        return max(1, int(self._roster.memory_ceiling()) // self._roster.layout.partitions)
+
+    def _drop_forsaken(self, connections: dict[UnixConversation, int]) -> None:
+        for one in list(connections):
+            assert isinstance(one, PeerConversation)
+            patience = self._settings.forsaken_seconds if one.resumable else SILENCE_SECONDS
+            if one.resumable is not None and self._roster.silence_of(one.life) > patience:
+                one.abort()
+
+    def _start_over(self) -> None:
+        self._set_warm(False)
+        self._journal.close()
+        self._journal.rewind()
+        self._replay = Replay()
+
+    def _set_warm(self, warm: bool) -> None:
+        if self._roster.set_warm(self._partition, warm):
+            self._node.announce()
+
+    def _rest(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while not self._roster.mine.leaving and (left := deadline - time.monotonic()) > 0:
+            self._told.wait(left)
+            self._told.clear()
+
+
+async def _hang_up(connections: dict[UnixConversation, int]) -> None:
+    deadline = time.monotonic() + LAST_REPLIES_SECONDS
+    while connections and time.monotonic() < deadline:
+        await asyncio.sleep(0.005)
+    for conversation in list(connections):
+        conversation.abort()
+    await asyncio.sleep(0)

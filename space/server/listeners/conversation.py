@@ -1,0 +1,199 @@
+"""One client's conversation (`wire/frames.py`), whatever carries it: its greeting, frames and unsent replies."""
+
+import secrets
+import struct
+from abc import ABC, abstractmethod
+from collections import deque
+from dataclasses import dataclass, field
+
+from msgspec import msgpack, structs
+
+from space.server.auth import Tokens
+from space.server.driver import Driver
+from space.server.listeners import open_files
+from space.server.listeners.partial_frames import PartialFrames
+from space.wire import limits
+from space.wire.errors import ProtocolError, SpaceError, TooLarge, Unavailable
+from space.wire.frames import PROTOCOL_VERSION, decode_frame, decode_hello, encode, encode_replies
+from space.wire.results import Failure, PartitionDoor, Reply, Welcome
+
+GREETING_SECONDS = 10.0
+TURN_AWAY_SECONDS = 0.1
+"""In place of that, for a connection that there is no room for."""
+PROBES_PER_CONNECTION = 4
+HANG_UP_SECONDS = 5.0
+"""How long a client that is being hung up on may take to read what is left for it."""
+MESSAGE_BYTES = 1 * limits.MIB
+"""Replies share a message until it is this long."""
+ARRAY_HEADER = struct.Struct(">BI")
+ARRAY_32 = 0xDD
+
+encode_into = msgpack.Encoder().encode_into
+
+
+@dataclass
+class Entrance:
+    """What all the doors of one server share."""
+
+    driver: Driver
+    tokens: Tokens = field(default_factory=Tokens)
+    socket: str | None = None
+    instance: str = field(default_factory=lambda: secrets.token_hex(16))
+    partitions: list[PartitionDoor] = field(default_factory=list)
+    """A router's map of its partitions' own doors."""
+    direct: bool = False
+    """These are such doors."""
+    conversations: "set[Conversation]" = field(default_factory=set)
+    partial_frames: PartialFrames = field(default_factory=PartialFrames)
+
+    def lack_of_room(self) -> str | None:
+        """Why no more connections can come in, if none can."""
+        if len(self.conversations) >= limits.CONNECTIONS:
+            return open_files.warn(f"the server is at its limit of {limits.CONNECTIONS:,} connections")
+        return open_files.shortage()
+
+
+class Conversation(ABC):
+    """A `Link`. A subclass moves the messages, and says through `set_writable` whether it has room for more."""
+
+    probe_needs_token = True
+
+    def __init__(self, entrance: Entrance) -> None:
+        self.congested = False
+        self.ended = False
+        self.direct = entrance.direct
+        self.message_limit = limits.HELLO_BYTES
+        self._entrance = entrance
+        self._tokens = entrance.tokens
+        self._driver = entrance.driver
+        self._admitted = self._welcomed = False
+        self._probes = 0
+        self._unsent: deque[Reply] = deque()
+        self._no_room = entrance.lack_of_room()
+        if self._no_room:
+            self._deadline = self._driver.loop.call_later(TURN_AWAY_SECONDS, self.refuse, Unavailable(self._no_room))
+        else:
+            entrance.conversations.add(self)
+            silent = ProtocolError(f"no greeting came within {GREETING_SECONDS:g} seconds")
+            self._deadline = self._driver.loop.call_later(GREETING_SECONDS, self.refuse, silent)
+
+    @abstractmethod
+    def send(self, message: bytes | bytearray) -> None: ...
+
+    @abstractmethod
+    def set_reading(self, reading: bool) -> None: ...
+
+    @abstractmethod
+    def hang_up(self) -> None:
+        """End the connection once what was sent has left."""
+
+    @abstractmethod
+    def abort(self) -> None:
+        """End the connection now."""
+
+    # From the client
+
+    def check_length(self, length: int) -> None:
+        if length > self.message_limit:
+            what = "frame" if self._admitted else "greeting"
+            raise TooLarge(f"a {what} of {length:,} bytes is past the limit of {self.message_limit // limits.MIB} MiB")
+
+    def receive(self, message: bytes | memoryview) -> None:
+        """A `SpaceError` from here is for `refuse`. Run the driver after the last message at hand."""
+        if self._admitted:
+            self._driver.submit(self, decode_frame(message))
+        else:
+            self._greet(message)
+
+    def _greet(self, message: bytes | memoryview) -> None:
+        if self._no_room:
+            raise Unavailable(self._no_room)
+        hello = decode_hello(message)
+        if hello.protocol != PROTOCOL_VERSION:
+            raise ProtocolError(
+                f"the client speaks protocol {hello.protocol} and the server {PROTOCOL_VERSION}: upgrade the older one"
+            )
+        if len(hello.client) > limits.NAME_CHARS:
+            raise TooLarge(f"a client's id may have at most {limits.NAME_CHARS} characters")
+        if not hello.probe:
+            read_only = self._tokens.admit(hello.token)
+            self._deadline.cancel()
+            self._admitted, self.message_limit = True, limits.FRAME_BYTES
+            self._driver.attach(self, hello, read_only)
+            return
+        if self.probe_needs_token:
+            self._tokens.admit(hello.token)
+        self._probes += 1
+        if self._probes > PROBES_PER_CONNECTION:
+            raise ProtocolError("too many probes on one connection")
+        self.send(encode([(0, self._sign(Welcome()))]))
+
+    def _sign(self, welcome: Welcome) -> Welcome:
+        way = self._entrance
+        return structs.replace(welcome, instance=way.instance, socket=way.socket, partitions=way.partitions)
+
+    # To the client
+
+    def deliver(self, replies: list[Reply]) -> None:
+        if self.ended:
+            return
+        if not self._welcomed:
+            self._welcomed = any(isinstance(answer, Welcome) for _, answer in replies)
+            replies = [(n, self._sign(answer) if isinstance(answer, Welcome) else answer) for n, answer in replies]
+        if len(replies) == 1 and not self.congested:
+            for message in encode_replies(replies):
+                self.send(message)
+        else:
+            self._unsent.extend(replies)
+            self._send_unsent()
+
+    def set_writable(self, writable: bool) -> None:
+        self.congested = not writable
+        if writable:
+            self._send_unsent()
+            if not self.congested:
+                self._driver.wake()
+
+    def _send_unsent(self) -> None:
+        """Encode only what there is room for: many replies may share one large entry, which costs nothing until now."""
+        while self._unsent and not self.congested:
+            self.send(self._next_message())
+        if self.ended and not self._unsent:
+            self.hang_up()
+
+    def _next_message(self) -> bytes | bytearray:
+        unsent, message, count = self._unsent, bytearray(ARRAY_HEADER.size), 0
+        while unsent and (length := len(message)) < MESSAGE_BYTES:
+            encode_into(unsent[0], message, -1)
+            if len(message) > limits.FRAME_BYTES:
+                del message[length:]
+                if count:
+                    break
+                return next(encode_replies([unsent.popleft()]))
+            unsent.popleft()
+            count += 1
+        ARRAY_HEADER.pack_into(message, 0, ARRAY_32, count)
+        return message
+
+    # The end
+
+    def refuse(self, error: SpaceError) -> None:
+        """Tell the client why, and hang up."""
+        self._driver.detach(self)
+        self.deliver([(0, Failure.of(error))])
+        self.close()
+
+    def close(self) -> None:
+        if not self.ended:
+            self.ended = True
+            self._driver.forget(self)
+            self._deadline.cancel()
+            self._deadline = self._driver.loop.call_later(HANG_UP_SECONDS, self.abort)
+            self._send_unsent()
+
+    def disconnected(self) -> None:
+        self.ended = True
+        self._entrance.conversations.discard(self)
+        self._unsent.clear()
+        self._deadline.cancel()
+        self._driver.detach(self)

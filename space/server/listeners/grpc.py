@@ -1,0 +1,136 @@
+"""The gRPC server: its options, its port, and the services on it."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import grpc
+from grpc_health.v1 import health, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from space.server.auth import Tokens
+from space.server.listeners import open_files, stream
+from space.server.listeners.conversation import GREETING_SECONDS, Entrance
+from space.server.listeners.health import Health
+from space.server.listeners.network import CannotServe, Endpoint, Tls
+from space.server.unary import service
+from space.server.unary.calls import Caller
+from space.wire import heartbeat, limits, stream_pb2
+from space.wire.errors import Denied
+from space.wire.frames import encode
+from space.wire.results import Failure, Welcome
+from space.wire.tokens import CHALLENGE_KEY, new_challenge
+
+MESSAGE_BYTES = limits.FRAME_BYTES + limits.KIB
+IDLE_MS = 300_000
+"""A connection that carries no call for this long is closed. A gRPC client opens another when it needs one."""
+PING_MS = 2000
+"""A ping after this much silence, and as long again for its answer, finds a dead client within 5 seconds."""
+
+OPTIONS = (
+    ("grpc.max_receive_message_length", MESSAGE_BYTES),
+    ("grpc.max_send_message_length", MESSAGE_BYTES),
+    ("grpc.so_reuseport", 0),  # Or a second server would silently share the port.
+    ("grpc.keepalive_time_ms", PING_MS),
+    ("grpc.keepalive_timeout_ms", PING_MS),
+    ("grpc.http2.ping_timeout_ms", PING_MS),
+    ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.keepalive_permit_without_calls", 1),
+    ("grpc.http2.min_ping_interval_without_data_ms", 100),  # Clients ping too, and are never thrown out for it.
+    ("grpc.http2.max_ping_strikes", 0),
+    ("grpc.server.max_pending_requests", limits.CONCURRENT_RPCS),
+    ("grpc.server.max_pending_requests_hard_limit", limits.CONCURRENT_RPCS),
+    ("grpc.max_allowed_incoming_connections", limits.CONNECTIONS),
+    ("grpc.server_handshake_timeout_ms", int(GREETING_SECONDS * 1000)),
+    ("grpc.max_connection_idle_ms", IDLE_MS),
+    *heartbeat.CHANNEL_OPTIONS,
+)
+
+
+class GrpcDoor:
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        tokens: Tokens,
+        tls: Tls | None,
+        shown_instance: str = "",
+        status: Health | None = None,
+    ) -> None:
+        """A partition's own door shows its instance id to strangers, so that a client sends its token to no other."""
+        self._guard = TokenGuard(tokens, shown_instance)
+        self._server = grpc.aio.server(
+            options=OPTIONS,
+            interceptors=[self._guard] if tokens.required else [],
+            maximum_concurrent_rpcs=limits.CONCURRENT_RPCS,
+        )
+        self._watcher: asyncio.Task[None] | None = None
+        self._health = status or Health()
+        try:
+            if tls:
+                credentials = grpc.ssl_server_credentials([(tls.key, tls.certificate)])
+                port = self._server.add_secure_port(str(endpoint), credentials)
+            else:
+                port = self._server.add_insecure_port(str(endpoint))
+        except RuntimeError:
+            raise CannotServe(f"cannot listen on {endpoint}. Is another server using the port?") from None
+        self.endpoint = endpoint._replace(port=port)
+        self._guard.accept_tickets(self.endpoint)
+
+    async def open(self, entrance: Entrance) -> None:
+        stream.add_to_server(self._server, entrance, self._guard.tokens)
+        names = [stream.SERVICE_NAME]
+        if not entrance.direct:  # A plain client could not follow a refusal to the router.
+            service.add_to_server(self._server, Caller(entrance.driver, entrance.tokens))
+            names.append(service.SERVICE_NAME)
+        health_pb2_grpc.add_HealthServicer_to_server(self._health.servicer, self._server)
+        await self._health.cover(names)
+        reflection.enable_server_reflection([*names, health.SERVICE_NAME, reflection.SERVICE_NAME], self._server)
+        await self._server.start()
+        self._watcher = asyncio.create_task(open_files.watch())
+
+    async def close(self, grace: float) -> None:
+        if self._watcher:
+            self._watcher.cancel()
+        await self._health.servicer.enter_graceful_shutdown()
+        await self._server.stop(grace)
+
+
+class TokenGuard(grpc.aio.ServerInterceptor):  # type: ignore[type-arg]
+    """Turns away an RPC without a token before its request is read, since gRPC reads a message whole, however long."""
+
+    def __init__(self, tokens: Tokens, shown_instance: str) -> None:
+        self.tokens = tokens
+        self._challenge = ""
+        self._shown_instance = shown_instance
+
+    def accept_tickets(self, at: Endpoint) -> None:
+        self._challenge = new_challenge(str(at))
+        self.tokens = self.tokens.with_ticket(self._challenge)
+
+    async def intercept_service(self, continuation: Callable[[Any], Awaitable[Any]], handler_call_details: Any) -> Any:
+        method, metadata = handler_call_details.method, handler_call_details.invocation_metadata
+        try:
+            if not method.startswith(f"/{health.SERVICE_NAME}/"):
+                self.tokens.admit_bearer(metadata)
+        except Denied as error:
+            if not method.startswith(f"/{stream.SERVICE_NAME}/"):
+                return _refusal(str(error))
+            introducing = self._shown_instance and "authorization" not in dict(metadata)
+            return self._answer(Welcome(self._shown_instance) if introducing else Failure.of(error))
+        return await continuation(handler_call_details)
+
+    def _answer(self, answer: Welcome | Failure) -> Any:
+        """The answer to a greeting, given without reading one."""
+
+        async def reply(_requests: object, context: Any) -> None:
+            await context.send_initial_metadata([(CHALLENGE_KEY, self._challenge)])
+            await context.write(stream_pb2.Frame(message=encode([(0, answer)])).SerializeToString())
+
+        return grpc.stream_stream_rpc_method_handler(reply)
+
+
+def _refusal(message: str) -> Any:
+    async def refuse(_requests: object, context: Any) -> None:
+        await context.abort(grpc.StatusCode.UNAUTHENTICATED, message)
+
+    return grpc.stream_stream_rpc_method_handler(refuse)

@@ -1,0 +1,133 @@
+"""The gRPC stream door: a conversation's messages, each in a protobuf `Frame`."""
+
+import asyncio
+from collections import deque
+from collections.abc import Coroutine
+from typing import Any
+
+import grpc
+from google.protobuf.message import DecodeError
+
+from space.server.auth import Tokens
+from space.server.listeners.conversation import Conversation, Entrance
+from space.wire import limits, stream_pb2
+from space.wire.errors import ProtocolError, SpaceError
+from space.wire.heartbeat import BEAT_SECONDS, CLIENT_BEAT, SERVER_BEAT, BurstMeter
+
+SERVICE_NAME = stream_pb2.DESCRIPTOR.services_by_name["Stream"].full_name
+
+
+def add_to_server(server: grpc.aio.Server, entrance: Entrance, tokens: Tokens) -> None:
+    async def exchange(_requests: object, context: Any) -> None:
+        await StreamConversation(entrance, tokens, context).run()
+
+    # With no deserializer here, a frame that is not protobuf gets the same answer as any other malformed one.
+    methods: dict[str, Any] = {"Exchange": grpc.stream_stream_rpc_method_handler(exchange)}
+    server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICE_NAME, methods)])
+
+
+class StreamConversation(Conversation):
+    def __init__(self, entrance: Entrance, tokens: Tokens, context: Any) -> None:
+        super().__init__(entrance)
+        self._tokens = tokens
+        self._context = context
+        self._handler = asyncio.current_task()
+        self._outbox: deque[bytes] = deque()
+        self._outbox_bytes = 0
+        self._finished = asyncio.Event()
+        self._hanging_up = False
+        self._reading = asyncio.Event()
+        self._reading.set()
+        self._meter: BurstMeter | None = None
+        """None until the welcome has been sent, since no beat may come before that."""
+        self._next_beat: asyncio.TimerHandle | None = None
+
+    async def run(self) -> None:
+        """Returns after a hang-up. gRPC cancels it if the client disappears."""
+        reader = asyncio.create_task(self._read())
+        try:
+            await self._finished.wait()
+        finally:
+            reader.cancel()
+            if self._next_beat:
+                self._next_beat.cancel()
+            self._handler = None
+            self.disconnected()
+
+    async def _read(self) -> None:
+        try:
+            while isinstance(data := await self._context.read(), bytes) and not self.ended:
+                message = stream_pb2.Frame.FromString(data).message
+                if message == CLIENT_BEAT and self._meter:
+                    if not self._next_beat:
+                        self._beat()
+                    continue
+                self.check_length(len(message))
+                self.receive(message)
+                del data, message  # An idle stream must not keep its last frame alive.
+                self._driver.run()
+                await self._reading.wait()
+        except DecodeError as error:
+            self.refuse(ProtocolError(f"malformed frame: {error}"))
+        except SpaceError as error:
+            self.refuse(error)
+        except grpc.aio.BaseError:
+            pass
+        finally:
+            self._driver.detach(self)
+            self.close()
+
+    async def _write(self) -> None:
+        try:
+            while self._outbox:
+                await self._context.write(self._outbox[0])
+                self._outbox_bytes -= len(self._outbox[0])
+                if self.congested and self._outbox_bytes < limits.UNREAD_REPLY_BYTES // 2:
+                    self.set_writable(True)
+                self._outbox.popleft()  # Only now, or what that sends would start a second writer.
+        except grpc.aio.BaseError:  # The client went away in the middle of a write.
+            self._hanging_up = True
+        if self._hanging_up:
+            self._finished.set()
+
+    def _beat(self) -> None:
+        self._next_beat = self._driver.loop.call_later(BEAT_SECONDS, self._beat)
+        if not self._outbox and not self.ended:
+            self.send(SERVER_BEAT)
+
+    def send(self, message: bytes | bytearray) -> None:
+        if not self._meter:
+            self._meter = BurstMeter() if self._welcomed else None
+        elif not self._next_beat and self._meter.is_burst(len(message)):
+            self._beat()
+        data = stream_pb2.Frame(message=bytes(message)).SerializeToString()
+        self._outbox.append(data)
+        self._outbox_bytes += len(data)
+        if self._outbox_bytes >= limits.UNREAD_REPLY_BYTES:
+            self.set_writable(False)
+        if len(self._outbox) == 1:
+            _run_eagerly(self._write())
+
+    def set_reading(self, reading: bool) -> None:
+        if reading:
+            self._reading.set()
+        else:
+            self._reading.clear()
+
+    def hang_up(self) -> None:
+        self._hanging_up = True
+        if not self._outbox:
+            self._finished.set()
+
+    def abort(self) -> None:
+        if self._handler:
+            self._handler.cancel()
+
+
+def _run_eagerly(coroutine: Coroutine[Any, Any, None]) -> None:
+    """A task would begin only in the loop's next turn, after the upkeep that follows a reply."""
+    try:
+        awaited: asyncio.Future[Any] = coroutine.send(None)
+    except StopIteration:
+        return
+    awaited.add_done_callback(lambda _: _run_eagerly(coroutine))

@@ -1,0 +1,187 @@
+"""The Unix socket door: a conversation's messages, each after its 4-byte length."""
+
+import asyncio
+import logging
+import os
+import socket
+from contextlib import ExitStack
+from typing import cast
+
+from space.server.listeners.conversation import Conversation, Entrance
+from space.wire import limits
+from space.wire.errors import SpaceError
+from space.wire.frames import LENGTH
+from space.wire.sockets import socket_path
+
+log = logging.getLogger("space.server")
+
+CHECK_PATH_SECONDS = 0.25
+SEND_BUFFER_BYTES = 1 * limits.MIB
+COPY_BYTES = 64 * limits.KIB
+"""Up to this length, joining a message to its prefix is cheaper than writing twice."""
+
+
+class UnixDoor:
+    """Clients can connect as soon as this exists, and are answered once `open` has run.
+
+    If its socket is deleted, as a cleaner of /tmp may do, it makes another at the same path.
+    """
+
+    def __init__(self, identity: str) -> None:
+        """The caller must own what `identity` names, such as a port: a socket already at its path is a dead one."""
+        if not hasattr(socket, "AF_UNIX"):
+            raise OSError("this system has no Unix sockets")
+        self._identity = identity
+        self.path = socket_path(identity)
+        self._listener = self._bind()
+        self._keeper: asyncio.Task[None] | None = None
+        self._server: asyncio.Server | None = None
+        self._connections: dict[UnixConversation, int] = {}
+
+    async def open(self, entrance: Entrance) -> None:
+        entrance.socket = str(self.path)
+        await self._accept(entrance)
+        self._keeper = entrance.driver.loop.create_task(self._keep_path(entrance))
+
+    def _bind(self) -> socket.socket:
+        socket_path(self._identity).unlink(missing_ok=True)  # which makes the folder, or checks that it is ours
+        with ExitStack() as on_failure:
+            listener = on_failure.enter_context(socket.socket(socket.AF_UNIX))
+            listener.bind(str(self.path))
+            listener.listen(socket.SOMAXCONN)
+            on_failure.pop_all()
+        return listener
+
+    async def _keep_path(self, entrance: Entrance) -> None:
+        warned = False
+        while True:
+            await asyncio.sleep(CHECK_PATH_SECONDS)
+            if os.path.exists(self.path):
+                continue
+            assert self._server is not None
+            self._server.close()  # First, since closing may delete the path. Its connections go on.
+            try:
+                self._listener = self._bind()
+                await self._accept(entrance)
+            except OSError as error:
+                if not warned:
+                    log.error("the socket %s was deleted, and cannot be made again: %s", self.path, error)
+                warned = True
+            else:
+                log.warning("the socket %s was deleted, and has been made again", self.path)
+                warned = False
+
+    async def _accept(self, entrance: Entrance) -> None:
+        self._server = await entrance.driver.loop.create_unix_server(
+            lambda: UnixConversation(entrance, self._connections), sock=self._listener, backlog=socket.SOMAXCONN
+        )
+
+    def stop_listening(self) -> None:
+        if self._keeper:
+            self._keeper.cancel()
+        self.path.unlink(missing_ok=True)
+        if self._server:
+            self._server.close()
+        self._listener.close()
+
+    async def close(self, grace: float) -> None:
+        """Hang up on everyone, giving them a moment to read their last replies."""
+        for conversation in list(self._connections):
+            conversation.close()
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + grace
+        while self._connections and loop.time() < deadline:
+            await asyncio.sleep(0.001)
+        for conversation in list(self._connections):
+            conversation.abort()
+
+    def descriptors(self) -> list[int]:
+        return [self._listener.fileno(), *self._connections.values()]
+
+
+class UnixConversation(Conversation, asyncio.Protocol):
+    probe_needs_token = False
+
+    def __init__(self, entrance: Entrance, connections: "dict[UnixConversation, int]") -> None:
+        super().__init__(entrance)
+        self._connections = connections
+        self._partial = bytearray()
+        self._needed = 0
+        self._wanted = True
+        self._waiting = False
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._transport.set_write_buffer_limits(limits.UNREAD_REPLY_BYTES)
+        connection = transport.get_extra_info("socket")
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, SEND_BUFFER_BYTES)
+        self._connections[self] = connection.fileno()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._connections.pop(self, None)
+        self._partial = bytearray()
+        self._entrance.partial_frames.remove(self)
+        self.disconnected()
+
+    def data_received(self, data: bytes) -> None:
+        if self.ended:
+            return
+        view = memoryview(data)
+        if self._partial:
+            self._partial += data
+            if len(self._partial) < self._needed:
+                self._entrance.partial_frames.grow(self, len(self._partial))
+                return
+            self._entrance.partial_frames.remove(self)
+            view, self._partial = memoryview(self._partial), bytearray()
+        start, size = 0, len(view)
+        try:
+            while start < size:
+                body = end = start + LENGTH.size
+                if body <= size:
+                    (length,) = LENGTH.unpack_from(view, start)
+                    self.check_length(length)
+                    end += length
+                if end > size:
+                    self._partial, self._needed = bytearray(view[start:]), end - start
+                    self._entrance.partial_frames.grow(self, size - start)
+                    break
+                self.receive(view[body:end])
+                start = end
+        except SpaceError as error:
+            self.refuse(error)
+        if start:
+            self._driver.run_and_linger()
+
+    def send(self, message: bytes | bytearray) -> None:
+        if self._transport.is_closing():
+            self.congested = True  # The client has gone, and `connection_lost` is on its way.
+        elif len(message) <= COPY_BYTES:
+            self._transport.write(LENGTH.pack(len(message)) + message)
+        else:
+            self._transport.writelines((LENGTH.pack(len(message)), message))
+
+    def pause_writing(self) -> None:
+        self.set_writable(False)
+
+    def resume_writing(self) -> None:
+        self.set_writable(True)
+
+    def set_reading(self, reading: bool) -> None:
+        self._wanted = reading
+        if not reading:  # A client that does not read its replies must not keep the others' frames waiting.
+            self._entrance.partial_frames.remove(self)
+        self.set_waiting(self._waiting)
+
+    def set_waiting(self, waiting: bool) -> None:
+        self._waiting = waiting
+        if self._wanted and not waiting:
+            self._transport.resume_reading()
+        else:
+            self._transport.pause_reading()
+
+    def hang_up(self) -> None:
+        self._transport.close()
+
+    def abort(self) -> None:
+        self._transport.abort()

@@ -1,0 +1,123 @@
+"""The engine's answers as the reply messages of proto/space.proto."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from itertools import compress, groupby
+from operator import itemgetter
+from typing import Any
+
+from space.server.unary.values import definition_of, fill, fill_fields
+from space.wire import space_pb2 as pb
+from space.wire.codec.rows import codec_for
+from space.wire.codec.values import unpack
+from space.wire.results import Data, Described, Entries, Events, Marks, Refusals, Selected, State, spread
+
+_LATEST_SECONDS = datetime(9999, 12, 31, tzinfo=UTC).timestamp()
+
+
+def nothing(answer: object) -> pb.Nothing:
+    if isinstance(answer, Refusals):
+        raise answer.endings[0][1].error()
+    return pb.Nothing()
+
+
+def total(answer: int) -> pb.Total:
+    return pb.Total(count=answer)
+
+
+def verdict(answer: int | None) -> pb.Verdict:
+    return pb.Verdict(yes=bool(answer))
+
+
+def transaction(answer: int) -> pb.Transaction:
+    return pb.Transaction(transaction=answer)
+
+
+def definitions(answer: Described) -> pb.Definitions:
+    return pb.Definitions(types=map(definition_of, answer.schemas))
+
+
+def fields(answer: Data) -> pb.Fields:
+    reply = pb.Fields()
+    fill_fields(reply.fields, unpack(answer.packed))
+    return reply
+
+
+def explanation(answer: Data) -> pb.Explanation:
+    return pb.Explanation(text=unpack(answer.packed))
+
+
+def outcome(answer: Data | None) -> pb.Outcome:
+    reply = pb.Outcome(done=answer is not None)
+    if answer is not None:
+        fill(reply.result, unpack(answer.packed))
+    return reply
+
+
+def table(answer: Selected) -> pb.Table:
+    reply = pb.Table(columns=answer.columns)
+    for part in answer.parts:
+        for row in unpack(part):
+            fill_fields(reply.rows.add().fields, dict(zip(answer.columns, row)))
+    return reply
+
+
+def tickets(answer: Entries | None) -> pb.Tickets:
+    if answer is None:
+        return pb.Tickets()
+    types = spread(answer.types, len(answer.seqs))
+    return pb.Tickets(tickets=[pb.Ticket(type=name, seq=seq) for name, seq in zip(types, answer.seqs)])
+
+
+def entries(answer: Entries | None) -> pb.Entries:
+    return _entries(answer, status=answer is not None and answer.marks is not None)
+
+
+def statuses(answer: Entries | None) -> pb.Entries:
+    return _entries(answer, status=True)
+
+
+def claims(answer: Entries | None) -> pb.Entries:
+    return _entries(answer, status=True, hold=True)
+
+
+def events(answer: Events) -> Iterator[pb.Event]:
+    for kind, (name, seq, fields) in zip(answer.kinds, _decoded(answer.entries)):
+        event = pb.Event(kind=kind, entry=pb.Entry(type=name, seq=seq))
+        fill_fields(event.entry.fields, fields)
+        yield event
+
+
+def _entries(answer: Entries | None, status: bool, hold: bool = False) -> pb.Entries:
+    reply = pb.Entries()
+    if answer is None:
+        return reply
+    each = spread([marks or Marks() for marks in answer.marks or [None]], len(answer.seqs))
+    for (name, seq, fields), marks in zip(_decoded(answer), compress(each, answer.seqs)):
+        entry = reply.entries.add(type=name, seq=seq)
+        fill_fields(entry.fields, fields)
+        if status:
+            _fill_status(entry.status, marks, answer.skew)
+            if hold:
+                entry.hold.CopyFrom(pb.Hold(type=name, id=marks.hold, seq=seq))
+    return reply
+
+
+def _decoded(answer: Entries) -> Iterator[tuple[str, int, dict[str, Any]]]:
+    """The type, seq and fields of each entry. An absent id, whose seq is 0, is left out."""
+    assert answer.schemas is not None, "a call by name is answered with schemas"
+    columns = zip(spread(answer.types, len(answer.seqs)), answer.seqs, answer.rows)
+    for name, run in groupby(compress(columns, answer.seqs), itemgetter(0)):
+        names, seqs, rows = zip(*run)
+        yield from zip(names, seqs, codec_for(answer.schemas[name]).to_dicts(rows))
+
+
+def _fill_status(status: pb.EntryStatus, marks: Marks, skew: float) -> None:
+    status.state = marks.state.name.lower()
+    status.attempt = marks.attempts + (marks.state in (State.HELD, State.DONE))
+    status.redelivered = marks.redelivered
+    status.reason = marks.reason or ""
+    if marks.due is not None:
+        status.due_at = datetime.fromtimestamp(min(marks.due + skew, _LATEST_SECONDS), UTC).isoformat()
+    if marks.result is not None:
+        fill(status.result, unpack(marks.result))

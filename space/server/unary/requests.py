@@ -1,0 +1,182 @@
+"""The table of unary RPCs: for each, the command that its request stands for, and the reply that its answer becomes.
+
+Commands that arrive in frames are checked as they are decoded. These are built here, so they are checked here.
+"""
+
+from collections.abc import Callable
+from itertools import groupby
+from math import inf
+from typing import Any, Literal, NamedTuple
+
+from space.server.unary import replies
+from space.server.unary.values import one_of, plain, plain_dict, plain_list, schema_of
+from space.wire import commands as cmd
+from space.wire import space_pb2 as pb
+from space.wire.codec.values import pack
+from space.wire.errors import QueryError
+from space.wire.frames import encode
+from space.wire.limits import HANDOUT_ENTRIES, LONGEST_SECONDS
+
+UNNUMBERED = 0
+"""The conversation numbers each call."""
+_SCAN_PAGE_ENTRIES = 1000
+
+
+class Rpc(NamedTuple):
+    command: Callable[[Any], cmd.Command]
+    reply: Callable[[Any], Any]
+
+
+def _seconds(value: float, name: str) -> float:
+    if not 0 <= value <= LONGEST_SECONDS:
+        raise QueryError(f"{name} must be from 0 to {LONGEST_SECONDS:g} seconds, not {value}")
+    return value
+
+
+def optional_seconds(request: Any, name: str) -> float | None:
+    return _seconds(getattr(request, name), name) if request.HasField(name) else None
+
+
+def timeout(request: Any) -> float | None:
+    return None if request.timeout == inf else _seconds(request.timeout, "timeout")
+
+
+def _handout(request: Any) -> int:
+    return min(int(request.limit) or 1, HANDOUT_ENTRIES)
+
+
+def _time_limit(request: Any) -> float:
+    if request.time_limit == 0:
+        raise QueryError("time_limit is required, in seconds: without a stream, nothing else shows that you are alive")
+    return _seconds(request.time_limit, "time_limit")
+
+
+def _type(message: Any) -> str:
+    if not message.type:
+        raise QueryError(f"the request's {message.DESCRIPTOR.name} names no type; set its `type`")
+    return str(message.type)
+
+
+def _packed(request: Any, name: str) -> bytes | None:
+    return pack(plain(getattr(request, name)), what=name) if request.HasField(name) else None
+
+
+def _params(message: Any) -> bytes | None:
+    return pack(plain_list(message.params), what="params") if message.params else None
+
+
+def query(message: pb.Query, state: str = "ready") -> bytes:
+    if message.where and message.template:
+        raise QueryError("a query has either `where` or `template`; put the template's fields in `where`")
+    return encode(
+        cmd.Query(
+            _type(message),
+            where=message.where if message.HasField("where") and not message.template else None,
+            template=pack(plain_dict(message.template), what="template") if message.template else None,
+            params=_params(message),
+            state=one_of(message.state or state, cmd.StateName, "state"),
+            fair_by=message.fair_by or None,
+        )
+    )
+
+
+def _batches(request: pb.WriteRequest, awaited: bool = False) -> list[cmd.Batch]:
+    ttl, delay = optional_seconds(request, "ttl"), optional_seconds(request, "delay")
+    if_exists: Any = "fail_unfinished" if awaited else "replace"
+    if request.if_exists:
+        if_exists = one_of(request.if_exists, Literal["replace", "skip", "fail"], "if_exists")
+    return [
+        cmd.Batch(name, [pack(plain_dict(entry.fields), what=name) for entry in run], ttl, delay, if_exists, awaited)
+        for name, run in groupby(request.entries, _type)
+    ]
+
+
+def _write(request: pb.WriteRequest, awaited: bool = False) -> cmd.Write:
+    if awaited and not request.entries:
+        raise QueryError("there is nothing to submit; give one or more entries")
+    return cmd.Write(UNNUMBERED, _batches(request, awaited), timeout(request), request.transaction)
+
+
+def _get(request: pb.GetRequest, marks: bool = False) -> cmd.Get:
+    target, ids = encode(cmd.Query(_type(request))), pack(plain_list(request.ids), what="ids")
+    return cmd.Get(UNNUMBERED, target, ids, _packed(request, "routing"), request.transaction, marks)
+
+
+def _change(request: pb.ChangeRequest) -> cmd.Change:
+    edits: dict[str, Any] = {how: plain_dict(getattr(request, how)) for how in ("set", "add", "append", "remove")}
+    edits["unset"] = list(request.unset)
+    packed = pack({how: edit for how, edit in edits.items() if edit}, what="the edits")
+    ttl = inf if request.ttl == inf else optional_seconds(request, "ttl")
+    return cmd.Change(UNNUMBERED, query(request.query), packed, ttl, request.transaction)
+
+
+def _select(request: pb.SelectRequest) -> cmd.Select:
+    state = one_of(request.state or "ready", cmd.StateName, "state")
+    return cmd.Select(UNNUMBERED, request.sql, _params(request), state, request.transaction)
+
+
+def _finish(hold: pb.Hold, how: Any, **details: Any) -> cmd.Finish:
+    return cmd.Finish(UNNUMBERED, [cmd.Ending(_type(hold), hold.id, [hold.seq], how, **details)])
+
+
+def _done(request: pb.DoneRequest) -> cmd.Finish:
+    if request.write.timeout or request.write.transaction:
+        raise QueryError("the write of a Done is part of its commit, so it takes no timeout or transaction")
+    return _finish(request.hold, "done", results=[_packed(request, "result")], writes=_batches(request.write) or None)
+
+
+def _fail(request: pb.FailRequest) -> cmd.Finish:
+    how = "reject" if request.no_retry else "fail"
+    return _finish(request.hold, how, reason=request.reason, delay=optional_seconds(request, "delay"))
+
+
+def _expect(request: pb.ExpectRequest) -> cmd.Expect:
+    target = encode(cmd.Query(_type(request)))
+    return cmd.Expect(UNNUMBERED, target, pack(plain(request.id), what="id"), _packed(request, "routing"))
+
+
+RPCS: dict[str, Rpc] = {
+    "Define": Rpc(lambda r: cmd.Define(UNNUMBERED, [schema_of(r)]), replies.nothing),
+    "Describe": Rpc(lambda r: cmd.Describe(UNNUMBERED, r.type or None), replies.definitions),
+    "DropIndex": Rpc(lambda r: cmd.DropIndex(UNNUMBERED, _type(r), tuple(r.paths)), replies.nothing),
+    "DropType": Rpc(lambda r: cmd.DropType(UNNUMBERED, _type(r)), replies.total),
+    "Regulate": Rpc(lambda r: cmd.Regulate(UNNUMBERED, _type(r), pack(plain_dict(r.rules))), replies.fields),
+    "Write": Rpc(_write, replies.total),
+    "Read": Rpc(
+        lambda r: cmd.Read(UNNUMBERED, query(r.query), r.limit or 1, timeout(r), r.transaction, r.with_status),
+        replies.entries,
+    ),
+    "Take": Rpc(
+        lambda r: cmd.Take(UNNUMBERED, query(r.query), _handout(r), timeout(r), r.transaction), replies.entries
+    ),
+    "Get": Rpc(_get, replies.entries),
+    "Status": Rpc(lambda r: _get(r, marks=True), replies.statuses),
+    "Count": Rpc(lambda r: cmd.Count(UNNUMBERED, query(r.query), r.transaction), replies.total),
+    "Clear": Rpc(lambda r: cmd.Clear(UNNUMBERED, query(r.query), r.transaction), replies.total),
+    "Scan": Rpc(
+        lambda r: cmd.Scan(UNNUMBERED, query(r.query), r.after, r.limit or _SCAN_PAGE_ENTRIES, r.transaction),
+        replies.entries,
+    ),
+    "Change": Rpc(_change, replies.total),
+    "Select": Rpc(_select, replies.table),
+    "Explain": Rpc(lambda r: cmd.Explain(UNNUMBERED, query(r)), replies.explanation),
+    "Stats": Rpc(lambda r: cmd.Stats(UNNUMBERED), replies.fields),
+    "Claim": Rpc(
+        lambda r: cmd.Claim(UNNUMBERED, query(r.query), _handout(r), timeout(r), _time_limit(r)), replies.claims
+    ),
+    "Renew": Rpc(
+        lambda r: cmd.Renew(UNNUMBERED, _type(r.hold), r.hold.id, [r.hold.seq], _time_limit(r)), replies.nothing
+    ),
+    "Done": Rpc(_done, replies.nothing),
+    "Fail": Rpc(_fail, replies.nothing),
+    "Release": Rpc(lambda r: _finish(r.hold, "release", delay=optional_seconds(r, "delay")), replies.nothing),
+    "Revive": Rpc(lambda r: cmd.Revive(UNNUMBERED, query(r, state="dead")), replies.total),
+    "Drain": Rpc(lambda r: cmd.Drain(UNNUMBERED, query(r.query), timeout(r)), replies.verdict),
+    "Begin": Rpc(lambda r: cmd.Begin(UNNUMBERED, _time_limit(r)), replies.transaction),
+    "Commit": Rpc(lambda r: cmd.Commit(UNNUMBERED, r.transaction), replies.nothing),
+    "Rollback": Rpc(lambda r: cmd.Rollback(UNNUMBERED, r.transaction), replies.nothing),
+    "Submit": Rpc(lambda r: _write(r, awaited=True), replies.tickets),
+    "Expect": Rpc(_expect, replies.tickets),
+    "Await": Rpc(lambda r: cmd.Await(UNNUMBERED, _type(r.ticket), r.ticket.seq, timeout(r)), replies.outcome),
+    "Withdraw": Rpc(lambda r: cmd.Withdraw(UNNUMBERED, _type(r), r.seq), replies.verdict),
+}

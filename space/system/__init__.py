@@ -1,0 +1,1 @@
+"""Operating-system plumbing that the server and the SDK both need."""

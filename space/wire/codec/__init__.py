@@ -1,0 +1,1 @@
+"""Schemas, and the encoding of entries and plain values."""

@@ -1,0 +1,187 @@
+"""Carries into a new row what its writer does not know of the old one: fields of nested classes, and hints."""
+
+from collections import Counter
+from typing import Any
+
+from space.wire.codec import values
+from space.wire.codec.schema import HINTS, Kind, Schema, has_classes, variant_of
+from space.wire.errors import SchemaError
+
+_ANY = Kind("any")
+
+
+class Grafter:
+    """For one version of a type. It works on unpacked values, and names places by paths such as "lines.sku"."""
+
+    def __init__(self, writer: Schema, merged: Schema) -> None:
+        self._writer = writer
+        self._merged = Kind("class", fields=merged.fields or ())
+
+    def grafted(self, name: str, kind: Kind, old: bytes, new: bytes) -> Any:
+        """The new value of one of the entry's fields, with what `kind` does not know of the old one. Packable."""
+        value = values.unpack(new)
+        self._graft(kind, values.unpack(old), value, name)
+        return _repacked(next((field.kind for field in self._merged.fields if field.name == name), kind), value)
+
+    def _graft(self, kind: Kind, old: Any, new: Any, path: str) -> None:
+        """Copy into `new` the fields in `old` that `kind` does not know."""
+        if kind.variants:
+            variant = variant_of(kind, new)
+            if variant is not None and variant is variant_of(kind, old):
+                self._graft(variant, old, new, path)
+        elif old is None or new is None or not has_classes(kind):
+            return
+        elif kind.name == "class":
+            kinds = {field.name: field.kind for field in kind.fields}
+            for name, value in old.items():
+                if name in kinds:
+                    self._graft(kinds[name], value, new.get(name), f"{path}.{name}")
+                elif name != HINTS:
+                    new.setdefault(name, value)
+        elif kind.name == "dict":
+            for key, value in new.items():
+                self._graft(kind.items[1], old.get(key), value, path)
+        elif kind.name == "tuple":
+            for item, before, after in zip(kind.items, old, new):
+                self._graft(item, before, after, path)
+        else:
+            self._graft_items(kind.items[0], old, new, path)
+
+    def _graft_items(self, kind: Kind, old: list[Any], new: list[Any], path: str) -> None:
+        """An unchanged item is found wherever it has moved, and an edited one in a list of unchanged length."""
+        sources = _unchanged_places(kind, old, new)
+        gone = set(range(len(old))).difference(sources)
+        owners = _sole_owners(kind, {place: old[place] for place in gone})
+        for place, (source, item) in enumerate(zip(sources, new)):
+            if source is None:
+                source = place if len(old) == len(new) and place in gone else None
+                shared = Counter[int | None](owners[trait] for trait in _traits(kind, item) if trait in owners)
+                for other, count in shared.items():
+                    if count > shared[source]:  # It may as well be an edited form of that one.
+                        self._refuse_to_lose(kind, [old[at] for at in (other, source) if at is not None], path)
+            if source is not None:
+                self._graft(kind, old[source], item, path)
+
+    def _refuse_to_lose(self, kind: Kind, items: list[Any], path: str) -> None:
+        for item in items:
+            if unknown := self._unknown_value(kind, item, path):
+                raise SchemaError(
+                    f"this class of {self._writer.name} does not know {unknown}, and the space cannot tell which item "
+                    f"of {path} should keep it; edit items and move them in separate writes, use a class that has "
+                    f"that field, or declare dropped=[{unknown!r}]"
+                )
+
+    def _unknown_value(self, kind: Kind, value: Any, path: str) -> str | None:
+        """The path of a field in `value` that `kind` lacks, and that holds more than its default."""
+        kind = variant_of(kind, value) or kind
+        if value is None or kind.variants or not has_classes(kind):
+            return None
+        if kind.name != "class":
+            parts = [(item_kind, item, path) for item_kind, item in _items(kind, value)]
+        else:
+            kinds = {field.name: field.kind for field in kind.fields}
+            for name in value.keys() - {*kinds, HINTS}:
+                place = f"{path}.{name}"
+                if place not in self._writer.dropped and value[name] not in _defaults(self._merged, place):
+                    return place
+            parts = [(kinds[name], item, f"{path}.{name}") for name, item in value.items() if name in kinds]
+        return next(filter(None, (self._unknown_value(*part) for part in parts)), None)
+
+
+def with_hints(kinds: dict[str, Kind], row: dict[str, Any], edited: dict[str, Any]) -> dict[str, Any]:
+    """The edited fields of a split row, and its hints, each with the hints about the values that have not changed."""
+    result = dict(edited)
+    for name, kind in kinds.items():
+        if name in row and has_classes(kind):
+            new = values.unpack(values.encode_packable(edited[name]))
+            _copy_hints(values.unpack(bytes(row[name])), new, kind)
+            result[name] = _repacked(kind, new)
+    hints = values.unpack(bytes(row[HINTS])) if HINTS in row else None
+    if kept := {name: hint for name, hint in (hints or {}).items() if name not in kinds}:
+        result[HINTS] = kept
+    return result
+
+
+def _copy_hints(old: Any, new: Any, kind: Kind) -> None:
+    if old is None or new is None or kind.variants or not has_classes(kind):
+        return
+    if kind.name == "class":
+        if hints := {name: hint for name, hint in (old.get(HINTS) or {}).items() if old.get(name) == new.get(name)}:
+            new[HINTS] = hints
+        for field in kind.fields:
+            _copy_hints(old.get(field.name), new.get(field.name), field.kind)
+    elif kind.name == "dict":
+        for key, item in new.items():
+            _copy_hints(old.get(key), item, kind.items[1])
+    elif len(new) >= len(old):  # After a removal the items have moved.
+        for (item_kind, before), after in zip(_items(kind, old), new):
+            _copy_hints(before, after, item_kind)
+
+
+def _repacked(kind: Kind, value: Any) -> Any:
+    """An unpacked value as it was stored. `packable` alone would not do: it changes a declared tuple that is a key."""
+    if value is None or not (kind.items or kind.fields):
+        return values.packable(value)
+    if kind.name == "class":
+        kinds = {field.name: field.kind for field in kind.fields}
+        return {name: _repacked(kinds.get(name, _ANY), item) for name, item in value.items()}
+    if kind.name == "dict":
+        return {_repacked(kind.items[0], key): _repacked(kind.items[1], item) for key, item in value.items()}
+    return tuple(_repacked(*item) for item in _items(kind, value))
+
+
+def _defaults(kind: Kind, path: str) -> list[Any]:
+    """Of the fields at a path. A tuple or a union can have several."""
+    found = [default for inner in (*kind.items, *kind.variants) for default in _defaults(inner, path)]
+    for field in kind.fields:
+        if field.name == path and field.default is not None:
+            found.append(values.unpack(field.default))
+        elif path.startswith(f"{field.name}."):
+            found += _defaults(field.kind, path[len(field.name) + 1 :])
+    return found
+
+
+def _items(kind: Kind, container: Any) -> list[tuple[Kind, Any]]:
+    if kind.name == "tuple":
+        return list(zip(kind.items, container))
+    return [(kind.items[-1], item) for item in (container.values() if kind.name == "dict" else container)]
+
+
+def _unchanged_places(kind: Kind, old: list[Any], new: list[Any]) -> list[int | None]:
+    """For each new item, the place in `old` of one with the same known fields."""
+    places: dict[bytes, list[int]] = {}
+    for place in reversed(range(len(old))):
+        places.setdefault(values.pack(_known_part(kind, old[place])), []).append(place)
+    return [same.pop() if (same := places.get(values.pack(_known_part(kind, item)))) else None for item in new]
+
+
+def _traits(kind: Kind, item: Any) -> list[bytes]:
+    """An item's known fields, each packed with its name, except those that have their default."""
+    fields = (variant_of(kind, item) or kind).fields if item is not None else ()
+    return [
+        values.pack([field.name, _known_part(field.kind, item[field.name])])
+        for field in fields
+        if field.name in item and (field.default is None or item[field.name] != values.unpack(field.default))
+    ]
+
+
+def _sole_owners(kind: Kind, items: dict[int, Any]) -> dict[bytes, int]:
+    """The traits that only one of the items has, such as its id, with that item's place."""
+    found = [(trait, place) for place, item in items.items() for trait in _traits(kind, item)]
+    counts = Counter(trait for trait, _ in found)
+    return {trait: place for trait, place in found if counts[trait] == 1}
+
+
+def _known_part(kind: Kind, value: Any) -> Any:
+    kind = variant_of(kind, value) or kind
+    if value is None or kind.variants or not has_classes(kind):
+        return value
+    if kind.name == "class":
+        return [
+            _known_part(
+                field.kind, value[field.name] if field.name in value else values.unpack(field.default or values.NIL)
+            )
+            for field in kind.fields
+        ]
+    parts = [_known_part(*item) for item in _items(kind, value)]
+    return dict(zip(value, parts)) if kind.name == "dict" else parts

@@ -1,0 +1,161 @@
+"""The msgspec types that decode a schema's rows."""
+
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from enum import Enum, auto
+from functools import partial
+from itertools import cycle
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, msgpack
+
+from space.wire.codec import values
+from space.wire.codec.conform import SCALARS
+from space.wire.codec.schema import HINTS, Field, Kind, as_written, attribute, has_classes, variant_of
+from space.wire.limits import INT_MAX
+
+JOINED_ROW_BYTES = 1024
+"""Copying a longer row, to decode it with others, costs more than a call of its own."""
+
+_ANY = Kind("any")
+Int64 = Annotated[int, Meta(le=INT_MAX)]
+AwareDatetime = Annotated[datetime, Meta(tz=True)]
+ExactFloat = Annotated[float, Meta(gt=-(2**53), lt=2**53)]
+"""The range in which msgspec turns an int into a float without rounding it."""
+
+
+class Use(Enum):
+    CHECK = auto()
+    """Untrusted rows: everything is verified, and unknown fields are refused. Only the entry itself may have hints."""
+    CHECK_HINTED = auto()
+    """As CHECK, and nested classes may have hints too. Queries would see those as fields."""
+    CONFORM = auto()
+    """Rows written by name: as CHECK without hints, and an int in a float field becomes a float."""
+    READ = auto()
+    """As a class with this schema would: unknown fields are ignored."""
+    DECODE = auto()
+    """Stored rows: any field may be absent or null."""
+
+
+def contains(kind: Kind, *names: str) -> bool:
+    """Whether a kind is one of these, or a container of one. It does not look inside nested classes."""
+    return kind.name in names or any(contains(item, *names) for item in kind.items)
+
+
+def annotation(kind: Kind, use: Use, depth: int = 1) -> Any:
+    if kind.name == "any":
+        return Any
+    result: Any
+    integer: Any = int if use is Use.DECODE else Int64
+    items = tuple(annotation(item, use, depth + 1) for item in kind.items)
+    if kind.choices is not None and use is not Use.DECODE:
+        result = Literal[kind.choices]
+    elif kind.name == "class":
+        result = record_type(kind.fields, use, depth + 1)
+    elif kind.name in ("list", "tuple", "dict"):
+        generic: Any = {"list": list, "tuple": tuple, "dict": dict}[kind.name]
+        result = generic[items]
+    elif kind.name == "float":  # A field that was widened keeps its stored integers exact.
+        result = ExactFloat if use is Use.CONFORM else integer | float
+    else:
+        result = {"int": integer, "datetime": AwareDatetime}.get(kind.name) or SCALARS[kind.name]
+    return result | None if kind.optional or use is Use.DECODE else result
+
+
+def record_type(fields: Sequence[Field], use: Use, depth: int = 1) -> Any:
+    """`depth` counts the containers around the fields' values, this record included."""
+    specs = []
+    for field in map(as_written, fields) if use is Use.CONFORM else fields:
+        declared = annotation(field.kind, use, depth)
+        specs.append((attribute(field.name), declared, _spec(field, declared, use)))
+    if use is Use.CHECK_HINTED or (use is Use.CHECK and depth == 1):
+        specs.append(("hints", dict[str, Int64] | None, msgspec.field(name=HINTS, default=None)))
+    checks = use in (Use.CHECK, Use.CHECK_HINTED)
+    audited = [field.name for field in fields if checks and contains(field.kind, "any", "decimal")]
+    return msgspec.defstruct(
+        "Record",
+        specs,
+        namespace={"__post_init__": _auditor(audited, depth)} if audited else None,
+        kw_only=True,
+        gc=False,
+        forbid_unknown_fields=checks or use is Use.CONFORM,
+    )
+
+
+def _spec(field: Field, declared: Any, use: Use) -> Any:
+    if field.default is None:
+        return msgspec.field(name=field.name, default=None) if use is Use.DECODE else msgspec.field(name=field.name)
+    fresh = partial(msgpack.Decoder(declared, ext_hook=values.ext_hook).decode, field.default)
+    default = fresh()
+    if default is None or field.kind.name in SCALARS:
+        return msgspec.field(name=field.name, default=default)
+    return msgspec.field(name=field.name, default_factory=fresh)
+
+
+def _auditor(names: list[str], depth: int) -> Callable[[Any], None]:
+    places = [(name, attribute(name)) for name in names]
+
+    def audit(record: Any) -> None:
+        for name, place in places:
+            try:
+                values.audit(getattr(record, place), depth)
+            except values.Misfit as misfit:
+                raise misfit.inside(f".{name}") from None
+
+    return audit
+
+
+def dict_maker(kind: Kind) -> Callable[[Any], Any] | None:
+    """What turns the records in a decoded value into dicts; None if there are none."""
+    if kind.variants:
+        return partial(_without_hints, kind)
+    if not has_classes(kind):
+        return None
+    parts = [dict_maker(item) or (lambda value: value) for item in kind.items]
+    if kind.name == "list":
+        return lambda value: value and list(map(parts[0], value))
+    if kind.name == "tuple":
+        return lambda value: value and tuple(part(item) for part, item in zip(parts, value))
+    if kind.name == "dict":
+        return lambda value: value and {key: parts[1](item) for key, item in value.items()}
+    names = [field.name for field in kind.fields]
+    nested = [(field.name, make) for field in kind.fields if (make := dict_maker(field.kind))]
+
+    def as_dict(record: Any) -> dict[str, Any] | None:
+        if record is None:
+            return None
+        result = dict(zip(names, msgspec.structs.astuple(record)))
+        for name, make in nested:
+            result[name] = make(result[name])
+        return result
+
+    return as_dict
+
+
+def _without_hints(kind: Kind, value: Any) -> Any:
+    """A union's classes are decoded as plain dicts, which have their hints too."""
+    kind = variant_of(kind, value) or kind
+    if kind.name == "class" and type(value) is dict:
+        kinds = {field.name: field.kind for field in kind.fields}
+        return {name: _without_hints(kinds.get(name, _ANY), item) for name, item in value.items() if name != HINTS}
+    if kind.name == "dict" and type(value) is dict:
+        return {key: _without_hints(kind.items[1], item) for key, item in value.items()}
+    if kind.items and type(value) in (list, tuple):
+        return type(value)(map(_without_hints, cycle(kind.items), value))
+    return value
+
+
+def bulk_decoder(record: Any) -> Callable[[Sequence[bytes]], list[Any]]:
+    """Decodes rows that are each known to be one whole msgpack value."""
+    one = msgpack.Decoder(record, ext_hook=values.ext_hook).decode
+    many = msgpack.Decoder(list[record], ext_hook=values.ext_hook).decode
+
+    def decode(rows: Sequence[bytes]) -> list[Any]:
+        if len(rows) == 1:
+            return [one(rows[0])]
+        if rows and len(rows[0]) > JOINED_ROW_BYTES:
+            return [one(row) for row in rows]  # `map` would end at a StopIteration from a default factory
+        return many(b"".join([b"\xdd" + len(rows).to_bytes(4), *rows]))
+
+    return decode

@@ -164,7 +164,7 @@ def serve(**options: Any) -> None:
             files = (options["tls_cert"], options["tls_key"]) if tls else None
             metrics = MetricsSettings.check(options["metrics"], tokens, files, options["insecure"])
         run(
-            single.DoorSettings(
+            single.ListenSettings(
                 options["listen"],
                 tokens,
                 tls,

@@ -11,7 +11,7 @@ from msgspec import structs
 
 from space.engine.planning.selection import Selection
 from space.engine.storage.catalog import Catalog, declared
-from space.engine.storage.limiter import Regulator
+from space.engine.storage.limiter import Limiter
 from space.engine.storage.state_store import Record
 from space.engine.storage.table import Table
 from space.engine.writes.write_set import checked, identified
@@ -95,7 +95,7 @@ class Placement:
     def sole_home(self, selection: Selection) -> int | None:
         """The partition that has all the matches, if there is one and it can keep their rules alone."""
         homes = self.of_selection(selection)
-        return homes[0] if len(homes) == 1 and not any(map(self.is_shared, selection.regulators)) else None
+        return homes[0] if len(homes) == 1 and not any(map(self.is_shared, selection.limiters)) else None
 
     def of_id(self, selection: Selection, id_value: object, routing: bytes | None) -> list[int]:
         """The partitions that can have the entry with this id. `routing` is packed."""
@@ -173,34 +173,34 @@ class Placement:
         """It has a capacity that one partition keeps, and that holds writers back."""
         return any(
             one.rules.capacity is not None and one.rules.when_full == "wait" and not self.shares_capacity(one)
-            for one in table.regulators
+            for one in table.limiters
         )
 
     def in_one_partition(self, tables: list[Table]) -> bool:
         return all(self.column(table) is None for table in tables) and len(set(map(self.home, tables))) <= 1
 
-    def is_shared(self, regulator: Regulator) -> bool:
+    def is_shared(self, limiter: Limiter) -> bool:
         """Its rate or concurrency covers entries in several partitions, so no partition can keep it alone."""
-        rules = regulator.rules
+        rules = limiter.rules
         limits = rules.rate is not None or rules.concurrency is not None
-        if not limits or self.in_one_partition(regulator.tables):
+        if not limits or self.in_one_partition(limiter.tables):
             return False
-        return not regulator.columns or any(
+        return not limiter.columns or any(
             (routing := self.column(table)) is None or routing.path != column.path
-            for table, column in regulator.columns.items()
+            for table, column in limiter.columns.items()
         )
 
-    def shares_capacity(self, regulator: Regulator) -> bool:
+    def shares_capacity(self, limiter: Limiter) -> bool:
         """Its capacity covers entries in several partitions, so a write may need room that only a router can find."""
-        return regulator.rules.capacity is not None and not self.in_one_partition(regulator.tables)
+        return limiter.rules.capacity is not None and not self.in_one_partition(limiter.tables)
 
     def needs_room(self, batches: Iterable[Batch]) -> bool:
         tables = (self.catalog.table(batch.target) for batch in batches)
-        return any(self.shares_capacity(regulator) for table in tables for regulator in table.regulators)
+        return any(self.shares_capacity(limiter) for table in tables for limiter in table.limiters)
 
     def keeps_alone(self, table: Table) -> bool:
         """A partition can keep all of this type's rules, for writes and for takes, with no help from a router."""
-        return not any(self.is_shared(one) or self.shares_capacity(one) for one in table.regulators)
+        return not any(self.is_shared(one) or self.shares_capacity(one) for one in table.limiters)
 
     def check(self) -> None:
         """Refuse the declarations that could not be kept."""

@@ -10,7 +10,7 @@ from space.wire.commands import Claim, Command, Finish, Take, Write
 from space.wire.results import Answer, Entries, Refusals
 
 
-class Way(NamedTuple):
+class Batcher(NamedTuple):
     """For one class of call."""
 
     leading: Callable[[Any, Iterable[Any]], list[Any]]
@@ -86,9 +86,9 @@ def _share_refusals(refusals: Refusals | None, count: int) -> list[Answer]:
     return answers
 
 
-WAYS: dict[type, Way] = {
-    Write: Way(_leading_writes, _join_writes, lambda _stored, count: [1] * count),
-    Take: Way(_leading_takes, _join_takes, _share_entries),
-    Claim: Way(_leading_claims, _join_takes, _share_entries),
-    Finish: Way(_leading_finishes, _join_finishes, _share_refusals),
+BATCHERS: dict[type, Batcher] = {
+    Write: Batcher(_leading_writes, _join_writes, lambda _stored, count: [1] * count),
+    Take: Batcher(_leading_takes, _join_takes, _share_entries),
+    Claim: Batcher(_leading_claims, _join_takes, _share_entries),
+    Finish: Batcher(_leading_finishes, _join_finishes, _share_refusals),
 }

@@ -34,7 +34,7 @@ class Clients:
         self.to_audit: set[Session] = set()
         self._is_frozen = is_frozen
         self._reprieved: dict[Session, Callable[[], None]] = {}
-        for client, note in list(self._core.notes[CLIENT_TOPIC].items()):
+        for client, note in list(self._core.system_rows[CLIENT_TOPIC].items()):
             read_only, retry_for, *attempt = msgpack.decode(note)
             session = space.sessions[client] = Session(client, read_only, retry_for, space.selections)
             session.outcomes, session.attempt = image.outcomes.get(client, {}), max(attempt, default=0)
@@ -59,19 +59,19 @@ class Clients:
             session.was_forgotten, session.attempt = hello.resume, hello.attempt
             if hello.client:
                 sessions[hello.client] = session
-                self._core.note(CLIENT_TOPIC, hello.client, (read_only, retry_for, hello.attempt))
+                self._core.set_system_row(CLIENT_TOPIC, hello.client, (read_only, retry_for, hello.attempt))
         elif session.read_only != read_only:
             raise Denied("a client cannot change from one token to the other")
         elif hello.attempt > session.attempt:
             session.attempt = hello.attempt
-            self._core.note(CLIENT_TOPIC, hello.client, (read_only, session.retry_for, hello.attempt))
+            self._core.set_system_row(CLIENT_TOPIC, hello.client, (read_only, session.retry_for, hello.attempt))
         self._stop_counting(session)
         session.connected = True
         for broker in self._space.subscriptions.brokers.values() if hello.client else ():  # an RPC subscribes to none
-            broker.stir()
+            broker.notify()
         self.confirm(session, list(session.outcomes.keys() - set(hello.unconfirmed)))
         for seq, table in self._core.holds.get(hello.client, {}).items() if hello.client else ():
-            welcome.holds.setdefault(table.marks[seq].hold, []).append(seq)
+            welcome.holds.setdefault(table.meta[seq].hold, []).append(seq)
         self._audit(session)
         return session, welcome
 
@@ -124,9 +124,9 @@ class Clients:
         if not isinstance(outcome, Entries) or not _is_claim(outcome):
             return
         held, lost = self._core.holds.get(session.client, {}), dict[int, list[int]]()
-        for seq, marks in zip(outcome.seqs, spread(outcome.marks or [], len(outcome.seqs))):
-            if marks and (seq not in held or held[seq].marks[seq].hold != marks.hold):
-                lost.setdefault(marks.hold, []).append(seq)
+        for seq, meta in zip(outcome.seqs, spread(outcome.meta or [], len(outcome.seqs))):
+            if meta and (seq not in held or held[seq].meta[seq].hold != meta.hold):
+                lost.setdefault(meta.hold, []).append(seq)
         for hold, seqs in lost.items():
             self._core.notices.append((session.client, Lost(hold, seqs, "it ended while the connection was down")))
 
@@ -166,7 +166,7 @@ class Clients:
             self._stop_counting(session)
             del self._space.sessions[session.client]
             self._confirmed.pop(session.client, None)
-            self._core.note(CLIENT_TOPIC, session.client, None)
+            self._core.set_system_row(CLIENT_TOPIC, session.client, None)
         self._audit(session)
 
     def end_all_holds(self) -> None:
@@ -231,7 +231,7 @@ class Clients:
                 table = holds[holder][left[0]]
                 own = [seq for seq in left if holds[holder][seq] is table]
                 some = [seq for seq in left if holds[holder][seq] is not table]
-                own = [seq for seq in own if table.marks[seq].hold <= last_hold]
+                own = [seq for seq in own if table.meta[seq].hold <= last_hold]
                 for run in table.runs(own) if start else ():
                     lifecycle.tell_lost(run, "its client was gone too long")
                 lifecycle.give_back(table, own, how, "the client that held it died")
@@ -239,7 +239,7 @@ class Clients:
 
 def _is_claim(outcome: Answer) -> bool:
     """A resent claim must not be told that it holds what has been given back."""
-    return isinstance(outcome, Entries) and any(marks and marks.holder for marks in outcome.marks or ())
+    return isinstance(outcome, Entries) and any(meta and meta.holder for meta in outcome.meta or ())
 
 
 def _outcome_size(outcome: Answer) -> int:

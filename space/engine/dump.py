@@ -7,7 +7,7 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import accumulate
 
-from space.engine.runtime.effects import Answered, Effect, Note, Put
+from space.engine.runtime.effects import Answered, Effect, Put, SetSystemRow
 from space.engine.session import size_of
 from space.engine.state import Space
 from space.engine.storage.runs import carried_bytes
@@ -21,7 +21,7 @@ FACT_BYTES = 500
 """A note or an outcome is as much work as this many bytes more."""
 
 
-def restate(space: Space) -> Iterator[list[Effect]]:
+def dump_state(space: Space) -> Iterator[list[Effect]]:
     """Each slice is true at the moment that it is asked for, and must be stored after all effects up to then."""
     for table in [*space.catalog.tables.values(), space.collections.table]:
         for seqs in table.slices():
@@ -43,24 +43,24 @@ def _first_entries(table: Table, seqs: list[int]) -> tuple[list[Effect], int]:
     """Those that fit in a slice, and how many they are."""
     puts: list[Effect] = []
     count, room = 0, LONGEST_SLICE_BYTES
-    for marks, some in table.by_marks(seqs):
-        rows = table.shelves[marks.state].rows.get_many(some)
+    for meta, some in table.by_meta(seqs):
+        rows = table.stores[meta.state].rows.get_many(some)
         if (size := total_bytes(rows)) > room:
             fitting = 1 + bisect_right(list(accumulate(map(len, rows))), room)
             some, rows = some[:fitting], rows[:fitting]
-        puts.append(Put(table.name, some, rows, None if marks is PLAIN else marks))
+        puts.append(Put(table.name, some, rows, None if meta is PLAIN else meta))
         count += len(some)
-        if (room := room - size - carried_bytes(marks)) < 0:
+        if (room := room - size - carried_bytes(meta)) < 0:
             break
     return puts, count
 
 
 def _facts(space: Space) -> Iterator[tuple[Effect, int]]:
     """The notes and the outcomes with their sizes, each as it is when asked for."""
-    for topic, notes in list(space.core.notes.items()):
+    for topic, notes in list(space.core.system_rows.items()):
         for key in list(notes):
             if (value := notes.get(key)) is not None:
-                yield Note(topic, key, value), FACT_BYTES + len(value)
+                yield SetSystemRow(topic, key, value), FACT_BYTES + len(value)
     for client, session in list(space.sessions.items()):
         for number in list(session.outcomes):
             if number in session.outcomes:

@@ -1,7 +1,7 @@
 """Runs calls: once each however often they are resent, alike ones together, and waiting ones in arrival order.
 
 A turn is `advance`, then `run` for each client with calls, then `work`. Its replies may be sent once
-`core.effects` are durable. `core.relist` ends it, and may follow the replies.
+`core.effects` are durable. `core.flush_indexes` ends it, and may follow the replies.
 """
 
 import heapq
@@ -14,12 +14,12 @@ from math import inf
 from types import GeneratorType
 from typing import Any
 
-from space.engine.batching import WAYS
+from space.engine.batching import BATCHERS
 from space.engine.clients import Clients
 from space.engine.handlers import holding
-from space.engine.runtime.budget import TURN_MICROS
-from space.engine.runtime.core import WALL_CLOCK_TOLERANCE_SECONDS, Line, Wait
-from space.engine.runtime.effects import Answered, Handed, Image, Mark, Remove, deal
+from space.engine.runtime.budget import STEP_MICROS
+from space.engine.runtime.core import WALL_CLOCK_TOLERANCE_SECONDS, Wait, WaitQueue
+from space.engine.runtime.effects import Answered, Handed, Image, Remove, SetMeta, deal
 from space.engine.session import Call, Session, size_of, waiting_size
 from space.engine.state import HANDLERS, Handler, Space, Task
 from space.engine.writes.bulk import Deferred
@@ -31,7 +31,7 @@ from space.wire.results import Answer, Entries, Failure
 
 log = logging.getLogger("space.engine")
 
-CALLS_PER_TURN = 4096
+CALLS_PER_STEP = 4096
 """The most of one client's that are served as one."""
 CALL_MICROS = 10.0
 JOINED_CALL_MICROS = 2.0
@@ -51,10 +51,10 @@ class Engine:
         """While the journal cannot be written: why mutating calls are refused."""
         self.running: tuple[Session, list[Command]] | None = None
         """The calls that were being run when a handler failed halfway."""
-        self.to_serve: list[tuple[int, int, Line]] = []
+        self.to_serve: list[tuple[int, int, WaitQueue]] = []
         """A heap of the woken calls, by arrival."""
         self._arrivals = 0
-        self._thawed = Line()
+        self._thawed = WaitQueue()
 
     def connect(self, hello: Hello, read_only: bool) -> Session:
         session, welcome = self.clients.admit(hello, read_only)
@@ -88,7 +88,7 @@ class Engine:
         """Some of its inbox: stop early rather than pile up replies, or keep the other `clients` waiting."""
         inbox, core, budget = session.inbox, self.core, self.core.budget
         session.was_forgotten = False
-        floor = budget.left - TURN_MICROS / clients  # it gets its share however much the others have spent
+        floor = budget.left - STEP_MICROS / clients  # it gets its share however much the others have spent
         while inbox and (budget.left > 0 or budget.left > floor) and session.reply_bytes < limits.UNREAD_REPLY_BYTES:
             command = inbox.popleft()
             if isinstance(command, list):
@@ -108,7 +108,7 @@ class Engine:
         """One slice of long work."""
         core = self.core
         if core.tasks:
-            core.relist()
+            core.flush_indexes()
             self._run_slice(core.tasks.popleft())
         if core.woken or core.unsettled or self.to_serve:
             self._serve()
@@ -157,7 +157,7 @@ class Engine:
     def _attempt(self, session: Session, command: Command, call: Call | None) -> None:
         core = self.core
         if core.lag is not None:
-            core.relist()
+            core.flush_indexes()
         core.budget.left -= CALL_MICROS
         if call is not None and command.number in session.outcomes:  # its answer was `Deferred`
             self._unpark(call)
@@ -191,9 +191,9 @@ class Engine:
             session.waiting[command.number] = call
             self._run_slice(self._drive(call, answer))
             return
-        line = None
+        queue = None
         if type(answer) is Deferred:
-            line = answer.line
+            queue = answer.queue
             answer = answer.answer
         # A call without effects needs no outcome: running it again is as good as the reply that was lost.
         if command.mutates and len(core.effects) > effects_before:
@@ -201,8 +201,8 @@ class Engine:
             core.undo_log.append((session.outcomes.pop, command.number, None))
             self._journal(session, command, [command.number], answer, [answer])  # type: ignore[arg-type,list-item]
         if call is not None:
-            if line is not None:
-                self._park(call, Wait(line))
+            if queue is not None:
+                self._park(call, Wait(queue))
                 return
             self._unpark(call)
         self._reply(session, command, answer)  # type: ignore[arg-type]
@@ -236,8 +236,8 @@ class Engine:
         effects = self.core.effects
         if type(whole) is Entries and whole.rows and not getattr(command, "transaction", 0):
             last = effects[-1]
-            seqs = [] if (type(last) is Remove or type(last) is Mark) and last.seqs is whole.seqs else whole.seqs
-            rowless = Entries(whole.types, seqs, [], whole.marks, whole.schemas, whole.skew)
+            seqs = [] if (type(last) is Remove or type(last) is SetMeta) and last.seqs is whole.seqs else whole.seqs
+            rowless = Entries(whole.types, seqs, [], whole.meta, whole.schemas, whole.skew)
             effects.append(Handed(session.client, numbers, rowless))
         else:
             effects.append(Answered(session.client, numbers, answers))
@@ -251,12 +251,12 @@ class Engine:
 
     def _take_alike(self, session: Session, first: Command) -> list[Command]:
         """The calls from `first` on that one batch can serve. They leave the inbox."""
-        inbox, way = session.inbox, WAYS.get(type(first))
-        if way is None or not way.leading(first, (inbox[0],)):
+        inbox, batcher = session.inbox, BATCHERS.get(type(first))
+        if batcher is None or not batcher.leading(first, (inbox[0],)):
             return []
         if self._refusal(session, first):
             return []
-        calls = way.leading(first, chain((first,), islice(inbox, CALLS_PER_TURN)))
+        calls = batcher.leading(first, chain((first,), islice(inbox, CALLS_PER_STEP)))
         for _ in range(len(calls) - 1):
             inbox.popleft()
         return calls
@@ -273,21 +273,21 @@ class Engine:
     def _serve_jointly(self, session: Session, calls: list[Command], numbers: list[int]) -> int:
         """Gives how many of the first calls it has answered."""
         first, core = calls[0], self.core
-        way = WAYS[type(first)]
+        batcher = BATCHERS[type(first)]
         handler: Callable[..., Any] = (session.guarded or HANDLERS)[type(first)]
-        core.relist()
+        core.flush_indexes()
         effects_before = len(core.effects)
         try:
             if core.locked:
                 for command in calls:
                     self.space.await_locks(session, command)
-            whole = handler(self.space, session, way.join(calls), False)
+            whole = handler(self.space, session, batcher.join(calls), False)
         except (SpaceError, Wait):
             return 0  # each call finds out for itself
         except Exception:
             self.running = session, calls
             raise
-        answers = list(way.share_out(whole, len(calls)))
+        answers = list(batcher.share_out(whole, len(calls)))
         if answers:
             replies = list(zip(numbers, answers))
             if len(core.effects) > effects_before:
@@ -306,15 +306,15 @@ class Engine:
 
     def _park(self, call: Call, wait: Wait) -> bool:
         """False if its time is up."""
-        core, line = self.core, wait.line
-        if call.line is not line:
-            self._leave_line(call)
-            call.line = line
-            last = next(reversed(line.calls)) if line.calls else 0
-            line.calls[call.arrival] = call
+        core, queue = self.core, wait.queue
+        if call.queue is not queue:
+            self._leave_queue(call)
+            call.queue = queue
+            last = next(reversed(queue.calls)) if queue.calls else 0
+            queue.calls[call.arrival] = call
             if last > call.arrival:
-                for arrival in [arrival for arrival in line.calls if arrival > call.arrival]:
-                    line.calls.move_to_end(arrival)
+                for arrival in [arrival for arrival in queue.calls if arrival > call.arrival]:
+                    queue.calls.move_to_end(arrival)
         call.session.waiting[call.command.number] = call
         if not call.size:
             call.size = waiting_size(call.command)
@@ -329,11 +329,11 @@ class Engine:
 
     def _time_out(self, call: Call) -> None:
         self._serve()  # earlier arrivals go first
-        if call.line is not None:
+        if call.queue is not None:
             self._attempt(call.session, call.command, call)
 
     def _unpark(self, call: Call) -> None:
-        self._leave_line(call)
+        self._leave_queue(call)
         if call.alarm is not None:
             self.core.disarm(call.alarm)
             call.alarm = None
@@ -341,12 +341,12 @@ class Engine:
         self.core.memory.used -= call.size
         call.size = 0
 
-    def _leave_line(self, call: Call) -> None:
-        if (line := call.line) is not None:
-            call.line = None
-            del line.calls[call.arrival]
-            if not line.calls and not line.listeners and line.on_empty is not None:
-                line.on_empty()
+    def _leave_queue(self, call: Call) -> None:
+        if (queue := call.queue) is not None:
+            call.queue = None
+            del queue.calls[call.arrival]
+            if not queue.calls and not queue.listeners and queue.on_empty is not None:
+                queue.on_empty()
 
     def _serve(self) -> None:
         """Run the woken calls again, earliest arrival first. If they are very many, the rest wait for the next turn."""
@@ -355,26 +355,26 @@ class Engine:
             if core.unsettled:
                 core.settle()
             while core.woken:
-                line = core.woken.pop()
-                for listener in line.listeners:
-                    core.relist()
+                queue = core.woken.pop()
+                for listener in queue.listeners:
+                    core.flush_indexes()
                     listener()
-                for arrival in line.calls:
-                    heapq.heappush(heap, (arrival, id(line), line))
-                    if line.alike:
+                for arrival in queue.calls:
+                    heapq.heappush(heap, (arrival, id(queue), queue))
+                    if queue.alike:
                         break
             if not heap:
                 if core.unsettled:
                     continue
                 return
-            if core.budget.left < -2 * TURN_MICROS and has_served:
+            if core.budget.left < -2 * STEP_MICROS and has_served:
                 return
             has_served = True
-            arrival, _, line = heapq.heappop(heap)
-            if (call := line.calls.get(arrival)) is not None:
+            arrival, _, queue = heapq.heappop(heap)
+            if (call := queue.calls.get(arrival)) is not None:
                 self._attempt(call.session, call.command, call)
-            if line.alike and arrival not in line.calls:
-                core.wake(line)
+            if queue.alike and arrival not in queue.calls:
+                core.wake(queue)
 
     def _cancel(self, space: Space, session: Session, command: Cancel) -> None:
         if call := session.waiting.get(command.call):
@@ -410,9 +410,9 @@ def _without(entries: Entries, seqs: set[int]) -> Entries | None:
     kept = [one for one in deal(entries, len(entries.seqs)) if one.seqs[0] not in seqs]
     if not kept:
         return None
-    marks = [one.marks[0] for one in kept if one.marks] or None
+    meta = [one.meta[0] for one in kept if one.meta] or None
     columns = [one.types[0] for one in kept], [one.seqs[0] for one in kept], [one.rows[0] for one in kept]
-    return Entries(*columns, marks, entries.schemas, entries.skew)
+    return Entries(*columns, meta, entries.schemas, entries.skew)
 
 
 def _lets_go(command: Command) -> bool:

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from space.engine.runtime.core import Alarm, Line
+from space.engine.runtime.core import Alarm, WaitQueue
 from space.wire.codec.rows import total_bytes
 from space.wire.codec.schema import Schema
 from space.wire.commands import Command
@@ -83,14 +83,14 @@ class Session:
 
 
 class Call:
-    __slots__ = ("alarm", "arrival", "command", "line", "session", "size", "started")
+    __slots__ = ("alarm", "arrival", "command", "queue", "session", "size", "started")
 
     def __init__(self, session: Session, command: Command, arrival: int, started: float) -> None:
         self.session = session
         self.command = command
         self.arrival = arrival
         self.started = started
-        self.line: Line | None = None
+        self.queue: WaitQueue | None = None
         self.alarm: Alarm | None = None
         self.size = 0
         """In the account of memory, while it waits."""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Generator
 from itertools import groupby, islice
 from typing import Any, TypeVar
 
-from space.engine.handlers.mistakes import check_times
+from space.engine.planning.mistakes import check_times
 from space.engine.planning.queries import Queries
 from space.engine.planning.selection import Selection
 from space.engine.queueing.collections import Collections
@@ -49,7 +49,7 @@ def handles(command: type[Command]) -> Callable[[H], H]:
 class Space:
     def __init__(self, image: Image, now: float, last_seq: int, kept: "Space | None" = None) -> None:
         """The image is used up. After an undo it is empty, and the entries and notes of the `kept` space stay."""
-        self.core: Core = kept.core if kept else Core(now, last_seq, image.notes)
+        self.core: Core = kept.core if kept else Core(now, last_seq, image.system_rows)
         self.core.now = now
         tables = kept.catalog.tables if kept else {}
         self.catalog: Catalog = Catalog(self.core, lambda table: self.lifecycle.run_timers(table), tables)
@@ -111,7 +111,7 @@ class Space:
 
 
 def _restore(table: Table, image: Image) -> None:
-    stored, marks = image.rows.pop(table.name, {}), image.marks.pop(table.name, {})
+    stored, meta = image.rows.pop(table.name, {}), image.meta.pop(table.name, {})
     seqs, rows = list(stored), list(stored.values())
     if (ascending := sorted(seqs)) != seqs:
         seqs, rows = ascending, list(map(stored.__getitem__, ascending))
@@ -119,9 +119,9 @@ def _restore(table: Table, image: Image) -> None:
     start, at_once = 0, min(RESTORED_AT_ONCE, 1000 + len(seqs) // 8)
     if table.schema.fields is None:  # their records have every field
         at_once = max(1, min(at_once, DECODED_AT_ONCE_BYTES // (RECORD_BYTES + total_bytes(rows) // (len(rows) or 1))))
-    for mark, same in groupby(seqs, marks.get) if marks else [(None, iter(seqs))]:
+    for set_meta, same in groupby(seqs, meta.get) if meta else [(None, iter(seqs))]:
         while some := list(islice(same, at_once)):
-            run = Run(some, rows[start : start + len(some)], [], mark or PLAIN)
+            run = Run(some, rows[start : start + len(some)], [], set_meta or PLAIN)
             start += len(some)
             size = max(1, DECODED_AT_ONCE_BYTES // max(map(len, run.rows[:1000])))
             for first in range(0, len(some), size):

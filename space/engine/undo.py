@@ -8,7 +8,7 @@ dropped and made again as at a restart.
 from collections.abc import Iterable
 
 from space.engine.engine import Engine
-from space.engine.runtime.effects import TYPE_TOPIC, Note
+from space.engine.runtime.effects import TYPE_TOPIC, SetSystemRow
 from space.engine.session import Session
 from space.engine.state import Space
 from space.engine.storage.table import Table
@@ -17,28 +17,28 @@ from space.engine.storage.table import Table
 def can_undo(space: Space) -> bool:
     """Not once a type has been dropped: the catalog has then let go of its table."""
     effects = space.core.effects
-    return not any(type(one) is Note and one.topic == TYPE_TOPIC and one.value is None for one in effects)
+    return not any(type(one) is SetSystemRow and one.topic == TYPE_TOPIC and one.value is None for one in effects)
 
 
 def undo(space: Space) -> None:
     """Leave the space as it was at the last commit, and fit only to be `kept` by a new engine."""
     core = space.core
-    core.relist()
+    core.flush_indexes()
     while core.undo_log:
         inverse, *arguments = core.undo_log.pop()
         inverse(*arguments)
     tables = [*space.catalog.tables.values(), space.collections.table]
     for table in tables:
-        for shelf in table.all_shelves():
-            shelf.restart()
+        for store in table.all_stores():
+            store.restart()
         if table.groups is not None:
             table.groups.settle()
-            if table.name not in core.notes[TYPE_TOPIC]:
+            if table.name not in core.system_rows[TYPE_TOPIC]:
                 table.groups.drop(table)
     core.restart()
     core.memory.cached = 0
     core.memory.used = sum(groups.memory_bytes for groups in {table.groups for table in tables} if groups)
-    core.memory.used += core.note_bytes + space.collections.memory_bytes() + sum(map(Table.memory_bytes, tables))
+    core.memory.used += core.system_bytes + space.collections.memory_bytes() + sum(map(Table.memory_bytes, tables))
 
 
 def dismantle(engine: Engine, connected: Iterable[Session]) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from space.cluster.participant import outbox
 from space.cluster.participant.handlers.catalog_changes import CHANGE_TOPIC
-from space.engine.dump import restate
+from space.engine.dump import dump_state
 from space.engine.queueing import broker
 from space.engine.runtime.effects import CLIENT_TOPIC, Effect
 from space.engine.state import Space
@@ -38,7 +38,7 @@ class Backup:
             self._backlog.append(record)
             self._backlog_bytes += len(record)
 
-    def restate_more(self) -> None:
+    def dump_more(self) -> None:
         """Only between commits, so that the slice follows all the effects that it includes."""
         if self._slices is None or self._backlog_bytes > limits.UNREAD_REPLY_BYTES:
             return
@@ -70,7 +70,7 @@ def restore(path: Path, journal: Journal, wall: float) -> int:
     """Fill an empty journal from a backup file, and count its entries and collections' values. Holds are given back."""
     require_empty(journal)
     space = load(path, wall)
-    for effects in restate(space):
+    for effects in dump_state(space):
         journal.append(encode_record(Record(FORMAT_VERSION, space.core.now, wall, space.core.last_seq, effects)))
     values = sum(len(collection.order) for collection in space.collections.named.values())
     return values + sum(table.size for table in space.catalog.tables.values())
@@ -89,8 +89,8 @@ def load(path: Path, wall: float) -> Space:
         assert replay.last is not None
         now, last_seq = max(now, replay.time_at(wall)), max(last_seq, replay.last.last_seq)
     for topic in (CLIENT_TOPIC, broker.TOPIC, CHANGE_TOPIC):
-        replay.image.notes.pop(topic, None)
-    long_commits.forget_undecided(replay.image.notes)
+        replay.image.system_rows.pop(topic, None)
+    long_commits.forget_undecided(replay.image.system_rows)
     space = Space(replay.image, now or wall, last_seq)
     while space.core.tasks:  # bulk changes that were under way
         deque(space.core.tasks.popleft(), maxlen=0)

@@ -7,7 +7,7 @@ import logging
 from collections.abc import Callable, Iterator
 from math import inf
 
-from space.engine.dump import restate
+from space.engine.dump import dump_state
 from space.engine.engine import Engine
 from space.engine.runtime.effects import Effect
 from space.journal import Journal
@@ -47,7 +47,7 @@ class Checkpoints:
         if self.running is None:
             if not self._is_wanted(floor):
                 return inf
-            self.running = restate(self._engine.space)
+            self.running = dump_state(self._engine.space)
             self._first_number, self._cost_before, self._live_before = last_number + 1, self.cost, self._live_cost()
             self._restated = self._slice_at_cost = 0
         now = self._clock()
@@ -56,7 +56,7 @@ class Checkpoints:
         is_due = self.cost >= self._slice_at_cost or now >= min(self._quiet_at, self._slice_at)
         try:
             while is_due and self.running is not None:
-                self._restate_a_slice(self.running, append)
+                self._dump_a_slice(self.running, append)
                 appended = self.cost - self._cost_before - self._restated
                 is_due = appended > self._restated + floor
         except StorageError as error:
@@ -73,7 +73,7 @@ class Checkpoints:
             return live + unconfirmed <= limits.DISK_RESERVE_BYTES // 4
         return self.cost >= 2 * live + floor + self._extras or core.now >= self._extras_until
 
-    def _restate_a_slice(self, slices: Iterator[list[Effect]], append: Callable[[list[Effect]], None]) -> None:
+    def _dump_a_slice(self, slices: Iterator[list[Effect]], append: Callable[[list[Effect]], None]) -> None:
         if (effects := next(slices, None)) is None:
             self._journal.trim(self._first_number)
             self.running = None

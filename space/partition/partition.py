@@ -10,10 +10,10 @@ from typing import Protocol
 from space.cluster.participant.guard import Guard
 from space.cluster.participant.handlers.candidates import peek
 from space.cluster.participant.participant import take_place
-from space.cluster.participant.shared_memory import Commons, share_seqs
-from space.cluster.participant.version_counters import Gauges
+from space.cluster.participant.shared_memory import SharedMemory, share_seqs
+from space.cluster.participant.version_counters import VersionCounters
 from space.cluster.placement import Place
-from space.engine.dump import restate
+from space.engine.dump import dump_state
 from space.engine.engine import Engine
 from space.engine.runtime.core import WALL_CLOCK_TOLERANCE_SECONDS
 from space.engine.runtime.effects import Effect, Image
@@ -27,9 +27,9 @@ from space.partition.checkpoints import FLOOR_BYTES, Checkpoints
 from space.partition.link import Link
 from space.partition.records import FORMAT_VERSION, Record, Replay, cost_of, encode_record
 from space.wire import commands, limits
+from space.wire.coordination import Peek
 from space.wire.errors import Lagged, SpaceError, StorageError, Unavailable
 from space.wire.frames import Frame, Hello
-from space.wire.peers import Peek
 from space.wire.results import Data, Failure, Welcome
 
 log = logging.getLogger("space.partition")
@@ -56,7 +56,7 @@ class Partition:
         restart_grace: float = limits.RESTART_GRACE_SECONDS,
         memory_ceiling: int | None = None,
         place: Place | None = None,
-        commons: Commons | None = None,
+        shared_memory: SharedMemory | None = None,
         taken_over: Replay | None = None,
     ) -> None:
         """`taken_over` is a standby's replay of a shared journal that it has just claimed. Another node may claim it in
@@ -64,8 +64,8 @@ class Partition:
         self._shared = taken_over is not None
         self._journal = journal
         self._place = place
-        self._commons = commons
-        self._gauges: Gauges | None = None
+        self._shared_memory = shared_memory
+        self._counters: VersionCounters | None = None
         self._clock: Clock = clock or time
         self._restart_grace = restart_grace
         self._memory_ceiling = memory_ceiling or default_ceiling()
@@ -143,9 +143,9 @@ class Partition:
         delay, checkpoints = inf, self._checkpoints
         try:  # The rest is done while the clients are busy with their replies.
             if core.lag is not None:
-                core.relist()
+                core.flush_indexes()
             if (checkpoints.cost > self.checkpoint_floor or checkpoints.running) and not engine.frozen:
-                delay = checkpoints.advance(self.checkpoint_floor, self._last_number, was_called, self._restate)
+                delay = checkpoints.advance(self.checkpoint_floor, self._last_number, was_called, self._append_dump)
         except BaseException as error:
             return self._fail(error)
         if core.tasks or engine.to_serve or (self._busy and not all(link.congested for link in self._busy)):
@@ -185,11 +185,11 @@ class Partition:
         self.engine.handlers[commands.Backup] = self._backup_piece
         if self._place is not None:
             self.engine.handlers.update(take_place(self.engine.space, self._place))
-            if self._commons is not None:
-                share_seqs(self.engine, self._place, self._commons)
-                self._guard = Guard(self.engine.space, self._place, self._commons, self.engine.handlers)
-                self._gauges = Gauges(self.engine.space, self._commons.gauges)
-                self.engine.handlers[Peek] = partial(peek, gauges=self._gauges)
+            if self._shared_memory is not None:
+                share_seqs(self.engine, self._place, self._shared_memory)
+                self._guard = Guard(self.engine.space, self._place, self._shared_memory, self.engine.handlers)
+                self._counters = VersionCounters(self.engine.space, self._shared_memory.counters)
+                self.engine.handlers[Peek] = partial(peek, counters=self._counters)
         self._checkpoints = Checkpoints(self.engine, self._journal, self._clock.monotonic, journal_cost)
         self._backups: dict[Session, Backup] = {}
         self._wall = self._clock.time()
@@ -212,8 +212,8 @@ class Partition:
                     del self._busy[link]
         if core.tasks or core.woken or core.unsettled or core.notices or engine.to_serve:
             engine.work()
-        if self._gauges is not None:
-            self._gauges.update()
+        if self._counters is not None:
+            self._counters.update()
         if engine.frozen:
             return  # only the passing of time has effects now, and they wait for the thaw
         if core.effects:
@@ -224,7 +224,7 @@ class Partition:
                 self._append(self._record([]))  # Only the journal knows whether this is still the owner.
         if self._backups:
             for backup in self._backups.values():
-                backup.restate_more()
+                backup.dump_more()
         self._failures = 0
 
     def _record(self, effects: list[Effect]) -> bytes:
@@ -244,7 +244,7 @@ class Partition:
         engine.core.effects, engine.core.undo_log = [], []
         self._must_end_holds = False
 
-    def _restate(self, effects: list[Effect]) -> None:
+    def _append_dump(self, effects: list[Effect]) -> None:
         self._append(self._record(effects))
 
     def _append(self, record: bytes) -> None:
@@ -366,7 +366,7 @@ class Partition:
         if command.piece == 0:
             if self.engine.frozen:
                 raise self.engine.frozen
-            self._backups[session] = Backup(restate(space), self._record)
+            self._backups[session] = Backup(dump_state(space), self._record)
         if session not in self._backups:
             raise Lagged("the backup was interrupted; start it again")
         piece = self._backups[session].piece(command.piece)

@@ -8,7 +8,7 @@ from space.engine.runtime.effects import Effect, Image
 from space.wire.errors import StorageError
 
 FORMAT_VERSION = 3
-"""Version 2 has fewer fields at the end of `Marks`. Version 1 also lists seqs in full, and has no `Patch`."""
+"""Version 2 has fewer fields at the end of `EntryMeta`. Version 1 also lists seqs in full, and has no `Patch`."""
 RECORD_OVERHEAD_BYTES = 300
 """Replaying a record costs about as much as this many more bytes would."""
 PATCH_DISCOUNT = 16

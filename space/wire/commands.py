@@ -46,7 +46,7 @@ class Query(Struct, array_like=True, gc=False):
     snapshot: bool = False
     """It was prepared for calls of every kind, so those that have no order may pass over its ORDER BY."""
     fields_checked: bool = False
-    """A router has found, in some partition, the fields that it tests for null (`engine/handlers/mistakes.py`)."""
+    """A router has found, in some partition, the fields that it tests for null (`engine/planning/mistakes.py`)."""
 
 
 class Batch(Struct, array_like=True, gc=False):
@@ -124,13 +124,13 @@ class Write(Command):
 
 
 class Read(Question):
-    """Answers `Entries`, or None if nothing matched in time. With `marks`, the entries' lifecycles come too."""
+    """Answers `Entries`, or None if nothing matched in time. With `meta`, the entries' lifecycles come too."""
 
     query: bytes
     limit: Limit = 1
     timeout: Seconds | None = 0.0
     transaction: int = 0
-    marks: bool = False
+    meta: bool = False
 
 
 class Take(Command):
@@ -145,14 +145,14 @@ class Take(Command):
 class Get(Question):
     """Answers `Entries`, one for each of a packed list of ids; an absent one has seq 0 and an empty row.
 
-    Only the query's target and subclasses count. With `marks`, finished entries are found too.
+    Only the query's target and subclasses count. With `meta`, finished entries are found too.
     """
 
     query: bytes
     ids: bytes
     routing: bytes | None = None
     transaction: int = 0
-    marks: bool = False
+    meta: bool = False
 
 
 class Count(Question):
@@ -397,7 +397,8 @@ class Ping(Question):
 
 
 class Directions(Question):
-    """Answers `Data`, a `routing.Guide` to the partition of such calls; or None if they are the router's to place."""
+    """Answers `Data`, a `routing.RoutingHint` to the partition of such calls; or None if they are the router's to
+    place."""
 
     query: bytes
     rows: bool = False

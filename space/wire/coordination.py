@@ -1,9 +1,161 @@
 """What a router asks of partitions when it is its turn at work for the whole space (`cluster/coordinator/locks.py`)."""
 
+from typing import Literal
+
 from msgspec import Struct
 
-from space.wire.commands import Batch, Subscribe
-from space.wire.peers import BlockNews, PeerCommand, PeerQuestion, Warrant
+from space.wire.commands import Batch, Claim, Limit, Seconds, Subscribe, Take
+from space.wire.peers import PeerCommand, PeerQuestion
+
+# Takes across partitions
+
+Purpose = Literal["read", "take", "claim"]
+
+
+class Stamp(Struct, array_like=True, gc=False):
+    """Heads stand for as long as a gauge has this reading (`cluster/participant/version_counters.py`), and for these
+    seconds at most."""
+
+    gauge: int
+    reading: int
+    seconds: float
+
+
+class Heads(Struct, array_like=True, gc=False):
+    """A partition's first matches. *Keys* are packed by `cluster/participant/heads.py`."""
+
+    seqs: list[int]
+    keys: bytes | None
+    """Their sort keys, or a single one for them all. None in write order."""
+    sizes: list[int] | None
+    """Of their rows, if those are large."""
+    stamp: Stamp | None = None
+
+
+class Subqueues(Struct, array_like=True, gc=False):
+    """A partition's first matches for each `fair_by` value. An *account* is a regulator's name and a `per` key."""
+
+    clock: int
+    """The last turn that was served."""
+    values: bytes
+    """Keys: the value, its turn, and whether it has more than is shown."""
+    more_values: bool
+    heads: list[bytes]
+    """For each value, keys: an entry's sort key, seq, size and accounts, and the seq that must go before it or 0."""
+    allowed: bytes
+    """Keys: an account, and how many entries this partition's own count allows."""
+    held_back: bytes
+    """Keys: the accounts of `Survey.allowed` that have hidden an entry, and one of the blocked that has."""
+    released: bytes | None
+    """Keys: the blocked accounts in which a hold has ended. None if the partition did not have the list."""
+
+
+class BlockNews(Struct, array_like=True, gc=False):
+    """Changes to a router's list of the accounts that are used up (`cluster/participant/throttled.py`). Both are
+    keys."""
+
+    token: int
+    blocked: bytes
+    freed: bytes
+
+
+Limits = tuple[float | None, int | None, str | None]
+"""A type's `rate`, `concurrency` and `per`."""
+
+
+class FencingToken(Struct, array_like=True, gc=False):
+    """How the whole space was counted for an order to hand out entries."""
+
+    limits: dict[str, Limits]
+    """By the regulator's name."""
+    fence: int
+    """Of `Occupied`, or 0 if no holds were counted."""
+
+
+class Peek(PeerQuestion):
+    """What a read, take or claim would get, with no effect. Answers `Data`: `Heads`. It may wait for one.
+
+    A take that chooses among lanes is shown one entry at most. `Survey` shows more.
+    """
+
+    query: bytes
+    purpose: Purpose
+    limit: Limit
+    timeout: Seconds | None
+    transaction: int = 0
+    one_caller: bool = True
+    negligible_bytes: int = 0
+    """Rows that come to no more than this need no `Heads.sizes`."""
+    for_all: bool = False
+    """The answer is for other clients too. It is `Misrouted` if this one passes over entries that it cannot read."""
+
+
+class Survey(PeerQuestion):
+    """What a take that chooses among lanes could get. Answers `Data`: `Subqueues`."""
+
+    query: bytes
+    purpose: Purpose
+    transaction: int
+    one_caller: bool
+    values: bytes | int
+    """The keys of the `fair_by` values to show, or how many of those whose turn is next."""
+    depth: int
+    """How many entries to show of each."""
+    allowed: bytes
+    """Keys: an account, and how many entries the whole space allows."""
+    for_all: bool = False
+    """As in `Peek`."""
+    news: BlockNews | None = None
+
+
+class Pick(PeerCommand):
+    """A take or claim of just these entries, as far as they are still on offer; or without `seqs`, of the first."""
+
+    call: Take | Claim
+    seqs: list[int] | None
+    transaction: int
+    warrant: FencingToken | None
+
+
+class Served(PeerQuestion):
+    """These `fair_by` values have had their turns. Keys: a value and its turn."""
+
+    query: bytes
+    turns: bytes
+
+
+class Ration(PeerQuestion):
+    """Wait for the sole right to hand out a query's entries, or keep it.
+
+    Answers `Data`: what the rates allow each account, in how many seconds they will allow more, and the fence of the
+    last `Spend`.
+    """
+
+    query: bytes
+    ticket: int
+    accounts: bytes
+
+
+class Spend(PeerQuestion):
+    """End a `Ration`. Keys: an account, and how many entries were handed out under it."""
+
+    ticket: int
+    fence: int
+    spent: bytes
+
+
+class Occupied(PeerQuestion):
+    """Answers `Data`: False if the fence that it replaces is not `previous`, and how many each account holds.
+
+    A `fence` other than 0 replaces the last for these types. An order that bears another was given on an older count,
+    and is ignored.
+    """
+
+    query: bytes
+    accounts: bytes
+    types: list[str]
+    previous: int
+    fence: int
 
 
 class TakeTurn(PeerQuestion):
@@ -165,7 +317,7 @@ class RollCall(Struct, array_like=True, gc=False):
     held_back: bytes
     """The packed accounts that kept others from being shown."""
     released: bytes | None
-    """As in `Lanes`."""
+    """As in `Subqueues`."""
 
 
 class Deal(PeerCommand):
@@ -175,7 +327,7 @@ class Deal(PeerCommand):
     token: int
     entries: list[tuple[int, int, int]]
     """A holder, a seq and a turn."""
-    warrant: Warrant | None
+    warrant: FencingToken | None
 
 
 class Stirred(PeerQuestion):

@@ -7,8 +7,8 @@ ENTRY_BYTES = 16 * MIB
 ENTRY_DEPTH = 100
 COMMIT_BYTES = 256 * MIB
 """The entries of one write, change or transaction, and those of one reply."""
-HANDOUT_ENTRIES = 5_000
-HANDOUT_BYTES = ENTRY_BYTES + 2 * MIB
+DEQUEUE_ENTRIES = 5_000
+DEQUEUE_BYTES = ENTRY_BYTES + 2 * MIB
 """What one take or claim gets at most, so that it keeps nobody waiting. For more, the SDK calls again."""
 FRAME_BYTES = 384 * MIB
 """A full commit, with room for its entries' envelopes."""

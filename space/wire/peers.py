@@ -5,11 +5,11 @@ from typing import Literal
 from msgspec import Struct, field
 
 from space.wire.codec.schema import Paths, Schema
-from space.wire.commands import Batch, Claim, Command, Ending, Limit, Question, Seconds, StateName, Take
+from space.wire.commands import Batch, Command, Ending, Question, Seconds, StateName
 from space.wire.results import Failure
 
 
-class Parcel(Struct, array_like=True, gc=False):
+class ForwardedWrite(Struct, array_like=True, gc=False):
     """Writes that one partition has committed for another. This is a stored format."""
 
     origin: int
@@ -25,7 +25,7 @@ class Parcel(Struct, array_like=True, gc=False):
     """Under which the target keeps how many rows it stored, for `Tally`."""
 
 
-class Mail(Struct, array_like=True, gc=False):
+class OutboxPage(Struct, array_like=True, gc=False):
     """Some of a partition's outbox, by target."""
 
     parcels: dict[int, list[bytes]]
@@ -34,7 +34,7 @@ class Mail(Struct, array_like=True, gc=False):
     more: bool
 
 
-class Footprint(Struct, array_like=True, gc=False):
+class TransactionPart(Struct, array_like=True, gc=False):
     """What a transaction has done in one partition."""
 
     read: bool
@@ -47,69 +47,6 @@ class Footprint(Struct, array_like=True, gc=False):
     """It has run queries, whose answers must be checked."""
     take: bytes | None = None
     """If it can count as made at the moment of its only take: that take's query, or empty if it made none here."""
-
-
-Purpose = Literal["read", "take", "claim"]
-
-
-class Stamp(Struct, array_like=True, gc=False):
-    """Heads stand for as long as a gauge has this reading (`cluster/participant/version_counters.py`), and for these
-    seconds at most."""
-
-    gauge: int
-    reading: int
-    seconds: float
-
-
-class Heads(Struct, array_like=True, gc=False):
-    """A partition's first matches. *Keys* are packed by `cluster/participant/heads.py`."""
-
-    seqs: list[int]
-    keys: bytes | None
-    """Their sort keys, or a single one for them all. None in write order."""
-    sizes: list[int] | None
-    """Of their rows, if those are large."""
-    stamp: Stamp | None = None
-
-
-class Lanes(Struct, array_like=True, gc=False):
-    """A partition's first matches for each `fair_by` value. An *account* is a regulator's name and a `per` key."""
-
-    clock: int
-    """The last turn that was served."""
-    values: bytes
-    """Keys: the value, its turn, and whether it has more than is shown."""
-    more_values: bool
-    heads: list[bytes]
-    """For each value, keys: an entry's sort key, seq, size and accounts, and the seq that must go before it or 0."""
-    allowed: bytes
-    """Keys: an account, and how many entries this partition's own count allows."""
-    held_back: bytes
-    """Keys: the accounts of `Survey.allowed` that have hidden an entry, and one of the blocked that has."""
-    released: bytes | None
-    """Keys: the blocked accounts in which a hold has ended. None if the partition did not have the list."""
-
-
-class BlockNews(Struct, array_like=True, gc=False):
-    """Changes to a router's list of the accounts that are used up (`cluster/participant/throttled.py`). Both are
-    keys."""
-
-    token: int
-    blocked: bytes
-    freed: bytes
-
-
-Limits = tuple[float | None, int | None, str | None]
-"""A type's `rate`, `concurrency` and `per`."""
-
-
-class Warrant(Struct, array_like=True, gc=False):
-    """How the whole space was counted for an order to hand out entries."""
-
-    limits: dict[str, Limits]
-    """By the regulator's name."""
-    fence: int
-    """Of `Occupied`, or 0 if no holds were counted."""
 
 
 class Rulebook(Struct, array_like=True, gc=False):
@@ -173,7 +110,7 @@ class Types(PeerQuestion):
     """Until there are some."""
 
 
-class Vouch(PeerQuestion):
+class LeaseCatalog(PeerQuestion):
     """A router has the catalog with this digest, and no other. Answers 1, a lease, if it is this partition's too."""
 
     digest: bytes
@@ -232,92 +169,6 @@ class Recall(PeerQuestion):
     call: int
 
 
-class Peek(PeerQuestion):
-    """What a read, take or claim would get, with no effect. Answers `Data`: `Heads`. It may wait for one.
-
-    A take that chooses among lanes is shown one entry at most. `Survey` shows more.
-    """
-
-    query: bytes
-    purpose: Purpose
-    limit: Limit
-    timeout: Seconds | None
-    transaction: int = 0
-    one_caller: bool = True
-    negligible_bytes: int = 0
-    """Rows that come to no more than this need no `Heads.sizes`."""
-    for_all: bool = False
-    """The answer is for other clients too. It is `Misrouted` if this one passes over entries that it cannot read."""
-
-
-class Survey(PeerQuestion):
-    """What a take that chooses among lanes could get. Answers `Data`: `Lanes`."""
-
-    query: bytes
-    purpose: Purpose
-    transaction: int
-    one_caller: bool
-    values: bytes | int
-    """The keys of the `fair_by` values to show, or how many of those whose turn is next."""
-    depth: int
-    """How many entries to show of each."""
-    allowed: bytes
-    """Keys: an account, and how many entries the whole space allows."""
-    for_all: bool = False
-    """As in `Peek`."""
-    news: BlockNews | None = None
-
-
-class Pick(PeerCommand):
-    """A take or claim of just these entries, as far as they are still on offer; or without `seqs`, of the first."""
-
-    call: Take | Claim
-    seqs: list[int] | None
-    transaction: int
-    warrant: Warrant | None
-
-
-class Served(PeerQuestion):
-    """These `fair_by` values have had their turns. Keys: a value and its turn."""
-
-    query: bytes
-    turns: bytes
-
-
-class Ration(PeerQuestion):
-    """Wait for the sole right to hand out a query's entries, or keep it.
-
-    Answers `Data`: what the rates allow each account, in how many seconds they will allow more, and the fence of the
-    last `Spend`.
-    """
-
-    query: bytes
-    ticket: int
-    accounts: bytes
-
-
-class Spend(PeerQuestion):
-    """End a `Ration`. Keys: an account, and how many entries were handed out under it."""
-
-    ticket: int
-    fence: int
-    spent: bytes
-
-
-class Occupied(PeerQuestion):
-    """Answers `Data`: False if the fence that it replaces is not `previous`, and how many each account holds.
-
-    A `fence` other than 0 replaces the last for these types. An order that bears another was given on an older count,
-    and is ignored.
-    """
-
-    query: bytes
-    accounts: bytes
-    types: list[str]
-    previous: int
-    fence: int
-
-
 class Editable(PeerQuestion):
     """Answers 1 if a `Change` would find something, or 0."""
 
@@ -370,8 +221,8 @@ class Tally(PeerQuestion):
     ticket: int
 
 
-class Outbox(PeerQuestion):
-    """Parcels up to `stored[target]` have arrived. Answers `Data`: the `Mail` that is left, or None."""
+class FetchOutbox(PeerQuestion):
+    """Parcels up to `stored[target]` have arrived. Answers `Data`: the `OutboxPage` that is left, or None."""
 
     stored: list[int]
     own: bool = False
@@ -427,7 +278,7 @@ class Searched(PeerQuestion):
 
 
 class Inspect(PeerQuestion):
-    """Begin a transaction's commit. Answers `Data`: a `Footprint`."""
+    """Begin a transaction's commit. Answers `Data`: a `TransactionPart`."""
 
     transaction: int
 
@@ -444,6 +295,6 @@ class Conclude(PeerCommand):
     """Commit, with the writes that the transaction has made in other partitions."""
 
     transaction: int
-    elsewhere: dict[int, Footprint]
+    elsewhere: dict[int, TransactionPart]
     backdated: bool = False
     """As for `Validate`."""

@@ -31,7 +31,7 @@ class Successor(Struct, array_like=True, frozen=True, gc=False):
     due_by_wall: float | None = None
 
 
-class Marks(Struct, array_like=True, frozen=True, omit_defaults=True, gc=False):
+class EntryMeta(Struct, array_like=True, frozen=True, omit_defaults=True, gc=False):
     """Where an entry is in its life. One that was simply written has none. Times are the space's, in seconds."""
 
     state: State = State.READY
@@ -66,7 +66,7 @@ class Marks(Struct, array_like=True, frozen=True, omit_defaults=True, gc=False):
 
 
 def shortened(reason: str, chars: int = REASON_CHARS) -> str:
-    """A failure's reason, as `Marks` keeps it."""
+    """A failure's reason, as `EntryMeta` keeps it."""
     half = chars // 2 - 3
     return reason if len(reason) <= chars else f"{reason[:half]}\n...\n{reason[-half:]}"
 
@@ -80,7 +80,7 @@ class Entries(Result, tag="Entries"):
     """One name for each entry, or a single one for them all."""
     seqs: list[int]
     rows: list[bytes]
-    marks: list[Marks | None] | None = None
+    meta: list[EntryMeta | None] | None = None
     """One for each entry, or a single one for them all."""
     schemas: dict[str, bytes] | None = None
     """For a caller that gave a type's name: the encoded `Schema` with which to read each type's rows."""
@@ -140,7 +140,7 @@ class Refusals(Result, tag="Refusals"):
     to its other entries. After any other failure the entries are still held."""
 
 
-class PartitionDoor(Struct, array_like=True, frozen=True, gc=False):
+class PartitionAddress(Struct, array_like=True, frozen=True, gc=False):
     """Where a client can reach one partition, without the router."""
 
     instance: str
@@ -161,7 +161,7 @@ class Welcome(Result, tag="Welcome"):
     """False in answer to a resuming client: it was forgotten, and must not resend a call that may have had effect."""
     holds: dict[int, list[int]] = {}
     """The seqs still held by this client, by hold."""
-    partitions: list[PartitionDoor] = []
+    partitions: list[PartitionAddress] = []
     """Empty unless calls can go straight to partitions."""
     heard: list[bool] = []
     """If some partitions are out of reach: for each one, whether `holds` covers it. A hold is in the partition that is

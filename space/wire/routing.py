@@ -22,7 +22,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 
 
-class Guide(Struct, array_like=True, frozen=True):
+class RoutingHint(Struct, array_like=True, frozen=True):
     """How to find the partition of a query's calls, whatever its parameters, template or ids; and of a type's rows."""
 
     partition: int | None = None

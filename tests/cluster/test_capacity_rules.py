@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import pytest
 
-from space.cluster.coordinator.pending_writes import Applicant
-from space.engine.writes.write_set import Draft
+from space.cluster.coordinator.pending_writes import PendingWrite
+from space.engine.writes.write_set import WriteSet
 from space.wire.codec.schema import Schema
 from space.wire.codec.values import pack
 from space.wire.commands import Batch, Define, Regulate, Take, Write
@@ -105,8 +105,8 @@ def test_room_for_one_retries_one_waiting_write(monkeypatch):
             assert [(await space.take(Parcel, timeout=60)).id for _ in writes] == list(range(200))
             await asyncio.gather(*writes)
 
-    tries, write = [], Draft.write
-    monkeypatch.setattr(Draft, "write", lambda *args: tries.append(1) or write(*args))
+    tries, write = [], WriteSet.write
+    monkeypatch.setattr(WriteSet, "write", lambda *args: tries.append(1) or write(*args))
     asyncio.run(scenario())
     assert len(tries) <= 4 * 200
 
@@ -124,7 +124,7 @@ def test_a_router_looks_at_few_of_its_waiting_writes(monkeypatch):
             assert (await admin.call(Take(0, query("Job"), 1, None))).rows
         assert await asyncio.gather(*writes) == [1] * 60
 
-    looks, most_room = [], Applicant.most_room
-    monkeypatch.setattr(Applicant, "most_room", lambda *args: looks.append(1) or most_room(*args))
+    looks, most_room = [], PendingWrite.most_room
+    monkeypatch.setattr(PendingWrite, "most_room", lambda *args: looks.append(1) or most_room(*args))
     asyncio.run(grid.run(scenario()))
     assert len(looks) <= 20 * 60

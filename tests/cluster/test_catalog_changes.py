@@ -40,12 +40,14 @@ def caller_at(grid, at, name):
 
 
 def catalogs(grid):
-    return [{topic: dict(space.core.notes[topic]) for topic in catalog_leases.CATALOG_TOPICS} for space in grid.spaces]
+    return [
+        {topic: dict(space.core.system_rows[topic]) for topic in catalog_leases.CATALOG_TOPICS} for space in grid.spaces
+    ]
 
 
 async def settled(grid):
     async with asyncio.timeout(20):
-        while grid.busy or grid.spaces[0].core.notes[catalog_changes.CHANGE_TOPIC]:
+        while grid.busy or grid.spaces[0].core.system_rows[catalog_changes.CHANGE_TOPIC]:
             await asyncio.sleep(0.005)
     first, *others = catalogs(grid)
     assert all(other == first for other in others)
@@ -104,8 +106,8 @@ def test_drops_and_definitions_that_race_leave_one_catalog(seed):
         await asyncio.gather(*map(meddle, "abc"))
         await settled(grid)
         for node in grid.nodes:
-            await (mirror := node.router._fanout.mirror).refresh()
-            shown, own = mirror.space.catalog, grid.spaces[0].catalog
+            await (catalog_cache := node.router._fanout.catalog_cache).refresh()
+            shown, own = catalog_cache.space.catalog, grid.spaces[0].catalog
             assert {name: declared(table.schema) for name, table in shown.tables.items()} == {
                 name: declared(table.schema) for name, table in own.tables.items()
             }

@@ -7,13 +7,13 @@ from itertools import combinations
 import pytest
 
 from space.cluster.nodes.layout import Layout
-from space.cluster.nodes.ownership import BEAT_SECONDS, DEFERENCE_SECONDS, SILENCE_SECONDS, Beat, Owner, Roster
+from space.cluster.nodes.ownership import BEAT_SECONDS, DEFERENCE_SECONDS, SILENCE_SECONDS, Heartbeat, Owner, Roster
 
 LAYOUT = Layout(("a:1", "b:1", "c:1"), 3)
 
 
 def beat(node, **fields):
-    return Beat(LAYOUT, node, bytes([node]), **fields)
+    return Heartbeat(LAYOUT, node, bytes([node]), **fields)
 
 
 class Clock:

@@ -97,7 +97,7 @@ def test_an_ending_with_a_write_to_another_partition_leaves_the_entry_held(space
     claims = answers(direct, *(Claim(0, query("Item", f"id = {id}")) for id in HERE[:2]))
 
     def done(*ids):
-        endings = [Ending("Item", one.marks[0].hold, one.seqs, writes=rows(id)) for one, id in zip(claims, ids)]
+        endings = [Ending("Item", one.meta[0].hold, one.seqs, writes=rows(id)) for one, id in zip(claims, ids)]
         return answers(direct, *(Finish(0, [ending]) for ending in endings))
 
     assert done(*ELSEWHERE[:2]) == ["Misrouted"] * 2

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import pytest
 
 from space.cluster.participant.shared_broker import SharedBroker
-from space.engine.queueing.dequeue import Handout
+from space.engine.queueing.dequeue import Dequeue
 from space.wire.codec.schema import Schema
 from space.wire.codec.values import pack
 from space.wire.commands import Batch, Collect, Define, Subscribe, Write
@@ -74,8 +74,8 @@ def test_a_large_backlog_is_shared_with_a_member_that_joins_and_taken_over_when_
 def test_a_deal_tries_few_members(monkeypatch, kind):
     with connect("memory:") as space:
         members = [space.subscribe(kind, member=f"m{n:03}") for n in range(100)]
-        tries, begin = [], Handout.__init__
-        monkeypatch.setattr(Handout, "__init__", lambda *args: tries.append(1) or begin(*args))
+        tries, begin = [], Dequeue.__init__
+        monkeypatch.setattr(Dequeue, "__init__", lambda *args: tries.append(1) or begin(*args))
         for key, member in enumerate(members):
             space.write(kind(key))
             member.poll().done()

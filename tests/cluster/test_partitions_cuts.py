@@ -133,7 +133,7 @@ async def clearing(caller):
 
 async def finishing(caller):
     held = await caller.call(Claim(0, query("Job")))
-    ending = Ending("Job", held.marks[0].hold, held.seqs, writes=rows("Receipt", RECEIPTS))
+    ending = Ending("Job", held.meta[0].hold, held.seqs, writes=rows("Receipt", RECEIPTS))
     return Finish(0, [ending]), None, JOBS[1:], RECEIPTS
 
 
@@ -183,7 +183,7 @@ def test_no_write_is_forwarded_to_a_partition_that_does_not_know_its_type():
         for partition in caller.partitions[:-1]:  # another client's definition is still on its way
             partition.engine.space.catalog.define([Schema("Receipt", routing="id")])
         claims = [await caller.call(Claim(0, query("Job"))) for _ in JOBS]
-        endings = [Ending("Job", one.marks[0].hold, one.seqs, writes=rows("Receipt", RECEIPTS)) for one in claims]
+        endings = [Ending("Job", one.meta[0].hold, one.seqs, writes=rows("Receipt", RECEIPTS)) for one in claims]
         refusals = await caller.call(Finish(0, endings))
         assert [failure.code for _, failure, _ in refusals.endings] == ["SchemaError"] * len(JOBS)
         await caller.call(Define(0, [Schema("Receipt", routing="id")]))
@@ -200,7 +200,7 @@ def test_a_take_gets_no_more_than_one_reply_holds(monkeypatch, order):
         caller.connect()
         await caller.call(Define(0, [Schema("Job", id="id")]))
         await caller.call(Write(0, [Batch("Job", [pack({"id": id, "load": bytes(2**20)}) for id in JOBS])]))
-        monkeypatch.setattr(limits, "HANDOUT_BYTES", 9 * 2**20)
+        monkeypatch.setattr(limits, "DEQUEUE_BYTES", 9 * 2**20)
         monkeypatch.setattr(limits, "ENTRY_BYTES", 2 * 2**20)
         monkeypatch.setattr(limits, "COMMIT_BYTES", 12 * 2**20)
         assert ids_in(await caller.call(Take(0, query("Job", order), None))) == JOBS[:7]

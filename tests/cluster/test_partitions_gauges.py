@@ -10,17 +10,17 @@ from dataclasses import dataclass
 
 import pytest
 
-from space.cluster.participant.version_counters import GAUGES
+from space.cluster.participant.version_counters import COUNTERS
 from space.cluster.placement import Place
 from space.cluster.router.router import Router
 from space.journal.memory import NoJournal
 from space.partition.partition import Partition
-from space.server.launch.mapped_memory import MappedCommons, all_gauges, create_commons
+from space.server.launch.mapped_memory import MappedMemory, all_counters, create_shared_memory
 from space.wire.codec.schema import Schema
 from space.wire.codec.values import pack
 from space.wire.commands import Batch, Bye, Claim, Define, Ending, Finish, Take, Write
+from space.wire.coordination import Peek
 from space.wire.frames import Frame, Hello
-from space.wire.peers import Peek
 from space_client import connect, entry
 from tests.cluster.test_partitions_cuts import Peers, ids_in
 from tests.support import eventually
@@ -96,7 +96,7 @@ def test_a_change_of_a_field_without_an_index_is_seen(space, where):
 
 
 def test_more_types_than_gauges(space):
-    names = [f"Kind{number}" for number in range(GAUGES + 2)]
+    names = [f"Kind{number}" for number in range(COUNTERS + 2)]
     for name in names:
         space.define(name, id="id")
         space.write_many([{"id": id} for id in range(10, 30)], type=name)
@@ -128,14 +128,16 @@ class Counted(Partition):
 class Caller:
     congested = False
 
-    def __init__(self, partitions, commons):
+    def __init__(self, partitions, shared_memory):
         self.counts, self.replies, self.number = Counter(), asyncio.Queue(), 0
         places = [Place(at, partitions) for at in range(partitions)]
-        peers = Peers([Counted(NoJournal(), place=place, commons=MappedCommons(commons, place)) for place in places])
+        peers = Peers(
+            [Counted(NoJournal(), place=place, shared_memory=MappedMemory(shared_memory, place)) for place in places]
+        )
         peers.count, self.partitions = partitions, peers.partitions
         for partition in peers.partitions:
             partition.counts = self.counts
-        self.router = Router(peers, all_gauges(commons, partitions))
+        self.router = Router(peers, all_counters(shared_memory, partitions))
         self.router.attach(self, Hello(client="caller"), False)
 
     def deliver(self, replies):
@@ -156,14 +158,14 @@ class Caller:
 @pytest.mark.parametrize("partitions", [2, 8])
 def test_a_take_costs_one_frame_however_many_partitions_there_are(partitions):
     async def scenario():
-        caller = Caller(partitions, commons.fileno())
+        caller = Caller(partitions, shared_memory.fileno())
         await caller.call(Define(0, [Schema("Job", id="id")]))
         await caller.call(Write(0, [Batch("Job", [pack({"id": id}) for id in range(2000)])]))
         caller.counts.clear()
         for id in range(500):
             (claimed,) = await caller.call(Claim(0, query("Job")))
             assert ids_in(claimed) == [id]
-            await caller.call(Finish(0, [Ending("Job", claimed.marks[0].hold, claimed.seqs)]))
+            await caller.call(Finish(0, [Ending("Job", claimed.meta[0].hold, claimed.seqs)]))
         assert caller.counts["peeks"] <= 6 * partitions
         assert caller.counts["frames"] <= 2 * 500 + caller.counts["peeks"] + partitions
         caller.counts.clear()
@@ -172,13 +174,13 @@ def test_a_take_costs_one_frame_however_many_partitions_there_are(partitions):
         assert caller.counts["frames"] <= 3 * partitions
         caller.router.close()
 
-    with create_commons(partitions) as commons:
+    with create_shared_memory(partitions) as shared_memory:
         asyncio.run(scenario())
 
 
 def test_a_goodbye_gives_back_a_take_that_is_under_way():
     async def scenario():
-        caller = Caller(2, commons.fileno())
+        caller = Caller(2, shared_memory.fileno())
         await caller.call(Define(0, [Schema("Job", id="id")]))
         await caller.call(Write(0, [Batch("Job", [pack({"id": id}) for id in range(10)])]))
         caller.router.submit(caller, Frame([Take(100, query("Job"), 8)], []))
@@ -192,5 +194,5 @@ def test_a_goodbye_gives_back_a_take_that_is_under_way():
     def stored(caller):
         return sum(partition.engine.core.stored_entries for partition in caller.partitions)
 
-    with create_commons(2) as commons:
+    with create_shared_memory(2) as shared_memory:
         asyncio.run(scenario())

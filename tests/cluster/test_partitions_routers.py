@@ -63,7 +63,7 @@ def test_a_capacity_is_never_passed(seed):
         for _ in range(15):
             if held := await caller.call(Claim(0, query("Job"), 1, 0.02)):
                 writes = rows("Job", rng.sample(range(14), rng.choice([0, 1, 1, 2])))
-                ending = Ending("Job", held.marks[0].hold, held.seqs, writes=writes)
+                ending = Ending("Job", held.meta[0].hold, held.seqs, writes=writes)
                 if refusals := await caller.call(Finish(0, [ending])):
                     assert refusals.endings[0][1].code == "Full"
                     await caller.call(Finish(0, [Ending("Job", ending.hold, ending.seqs)]))
@@ -83,7 +83,7 @@ def test_a_capacity_is_never_passed(seed):
 @pytest.mark.parametrize("leased", [False, True])
 def test_entries_that_a_dead_router_left_on_their_way_take_up_room(leased):
     def check():
-        if len(grid.nodes) > 1 and any(space.core.notes[OUTBOX_TOPIC] for space in grid.spaces):
+        if len(grid.nodes) > 1 and any(space.core.system_rows[OUTBOX_TOPIC] for space in grid.spaces):
             grid.nodes.remove(doomed.node)
             doomed.node.die()
             writing.cancel()
@@ -160,10 +160,10 @@ def test_members_never_hold_more_than_their_depth(seed):
         cursor = [0] * subscribed.partitions
         while len(finished) < 60:
             if entries := await caller.call(Collect(0, subscribed.id, list(cursor), [], 0.02)):
-                for row, seq, marks in zip(entries.rows, entries.seqs, spread(entries.marks, len(entries.seqs))):
-                    cursor[marks.hold % len(cursor)] = marks.hold
+                for row, seq, meta in zip(entries.rows, entries.seqs, spread(entries.meta, len(entries.seqs))):
+                    cursor[meta.hold % len(cursor)] = meta.hold
                     finished.append(unpack(row))
-                    assert await caller.call(Finish(0, [Ending("Job", marks.hold, [seq])])) is None
+                    assert await caller.call(Finish(0, [Ending("Job", meta.hold, [seq])])) is None
 
     async def write(caller):
         for step in range(6):
@@ -197,7 +197,7 @@ def test_a_drain_outlasts_work_that_moves_between_partitions(monkeypatch, seed, 
             writes = rows("Job", [id + 1]) if id < last else None
             if writes and not riding:
                 await caller.call(Write(0, writes))
-            ending = Ending("Job", held.marks[0].hold, held.seqs, writes=writes if riding else None)
+            ending = Ending("Job", held.meta[0].hold, held.seqs, writes=writes if riding else None)
             assert await caller.call(Finish(0, [ending])) is None
 
     async def drain(caller):

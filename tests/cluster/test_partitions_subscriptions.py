@@ -23,7 +23,7 @@ class Chore:
 
 @entry(group="key")
 @dataclass
-class Beat:
+class Heartbeat:
     key: int
     step: int = 0
 
@@ -92,7 +92,7 @@ def test_entries_are_dealt_to_a_member_that_is_not_asking(space):
 
 def test_groups_are_evened_out_over_the_whole_space_and_then_stay(space):
     def owners(step):
-        space.write_many(Beat(key, step) for key in range(6))
+        space.write_many(Heartbeat(key, step) for key in range(6))
         found = {}
         for name, member in members.items():
             for claim in dealt(member):
@@ -100,10 +100,10 @@ def test_groups_are_evened_out_over_the_whole_space_and_then_stay(space):
                 claim.done()
         return found
 
-    members = {"a": space.subscribe(Beat, member="a")}
+    members = {"a": space.subscribe(Heartbeat, member="a")}
     before = owners(0)
     for step, name in enumerate("bc", 1):
-        members[name] = space.subscribe(Beat, member=name)
+        members[name] = space.subscribe(Heartbeat, member=name)
         after = owners(step)
         assert sorted(after.values()) == sorted([*members] * (6 // len(members)))
         assert all(after[key] in (before[key], name) for key in range(6))
@@ -135,16 +135,16 @@ def test_a_subscription_follows_a_type_that_comes_to_be_spread(space):
 
 def test_each_entry_comes_once_and_in_order_through_kills(start_server):
     server, rng, seen = start_server("--partitions", 3), random.Random(0), {key: [] for key in range(9)}
-    with connect(server.address, retry_for=120) as space, space.subscribe(Beat, member="a", depth=4) as claims:
-        space.write_many(Beat(key, step) for step in range(8) for key in seen)
+    with connect(server.address, retry_for=120) as space, space.subscribe(Heartbeat, member="a", depth=4) as claims:
+        space.write_many(Heartbeat(key, step) for step in range(8) for key in seen)
         for count in range(72):
             claim = claims.poll(timeout=60)
             if count in (20, 40):
                 rng.choice(children_of(server)).kill()
-            assert space.count(Beat, state="held") <= 4
+            assert space.count(Heartbeat, state="held") <= 4
             claim.done()
             seen[claim.entry.key].append(claim.entry.step)
-        assert space.count(Beat, state="any") == 0
+        assert space.count(Heartbeat, state="any") == 0
     assert seen == {key: list(range(8)) for key in seen}
     assert "Traceback" not in server.log and "ERROR space.cluster" not in server.log
 

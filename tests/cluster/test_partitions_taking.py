@@ -20,8 +20,8 @@ from space.query import NULL
 from space.wire.codec.schema import Schema, shape_of
 from space.wire.codec.values import pack
 from space.wire.commands import Batch, Cancel, Claim, Ending, Finish, Query, Take, Write
+from space.wire.coordination import Pick
 from space.wire.frames import encode
-from space.wire.peers import Pick
 from space_client import aio, connect, entry
 from space_client.pools import foreman
 from tests.cluster.test_partitions_routers import SEEDS, regulated, tables
@@ -319,7 +319,7 @@ def test_a_concurrency_is_never_passed_while_routers_race_and_die(monkeypatch, s
     async def work(caller, order):
         while len(finished) < 40:
             if held := await caller.call(Claim(0, query("Job", order), 1, 0.02)):
-                assert await caller.call(Finish(0, [Ending("Job", held.marks[0].hold, held.seqs)])) is None
+                assert await caller.call(Finish(0, [Ending("Job", held.meta[0].hold, held.seqs)])) is None
                 finished.extend(held.seqs)
 
     async def scenario():
@@ -329,7 +329,7 @@ def test_a_concurrency_is_never_passed_while_routers_race_and_die(monkeypatch, s
         await grid.run(asyncio.gather(*workers), frames_per_kill=40)
         assert len(set(finished)) == len(finished) == 40 and max(most) == 1
 
-    grid = Grid(random.Random(seed), check=lambda: most.append(sum(len(table.marks) for table in tables(grid))))
+    grid = Grid(random.Random(seed), check=lambda: most.append(sum(len(table.meta) for table in tables(grid))))
     asyncio.run(scenario())
 
 
@@ -359,7 +359,7 @@ def test_a_dead_routers_late_claim_passes_no_concurrency(monkeypatch, per):
         wire, frame = late[0]
         wire.partition.submit(wire, frame)
         wire.partition.step()
-        assert sum(len(table.marks) for table in tables(grid)) == 1
+        assert sum(len(table.meta) for table in tables(grid)) == 1
 
     asyncio.run(scenario())
 

@@ -190,15 +190,15 @@ def value_of(rule):
 def test_a_per_that_was_stored_for_both_limits_keeps_its_meaning():
     def reopened(notes):
         image = Image()
-        image.notes.update(notes)
+        image.system_rows.update(notes)
         return Space(image, 0.0, 0)
 
     first = reopened({})
     HANDLERS[Define](first, Session("", False, 0, {}), Define(0, [Schema("Job")]))
-    first.core.notes[RULES_TOPIC]["Job"] = msgpack.encode({"rate": 10, "concurrency": 2, "per": "tenant"})
-    catalog = reopened(first.core.notes).catalog
+    first.core.system_rows[RULES_TOPIC]["Job"] = msgpack.encode({"rate": 10, "concurrency": 2, "per": "tenant"})
+    catalog = reopened(first.core.system_rows).catalog
     table = catalog.tables["Job"]
-    assert [(one.rules.rate, one.rules.concurrency, one.rules.per) for one in table.regulators] == [(10, 2, "tenant")]
+    assert [(one.rules.rate, one.rules.concurrency, one.rules.per) for one in table.limiters] == [(10, 2, "tenant")]
     catalog.regulate(table, {"rate": 50})
     shown = catalog.rule_set.shown(table)
     assert (shown["rate"], shown["per"]) == (50, {"tenant": {"rate": 10, "concurrency": 2}})

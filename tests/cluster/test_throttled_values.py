@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import pytest
 
-from space.cluster.coordinator.permits import Rations
+from space.cluster.coordinator.permits import Permits
 from space.cluster.participant import throttled
-from space.engine.storage.limiter import Regulator
+from space.engine.storage.limiter import Limiter
 from space.wire.codec.schema import Schema
 from space.wire.codec.values import pack, unpack
 from space.wire.commands import Batch, Claim, Define, Ending, Finish, Regulate, Write
@@ -41,14 +41,14 @@ def id_of(claimed):
 @pytest.mark.parametrize("rules", [{"concurrency": 1}, {"rate": 1e-5}], ids=str)
 def test_a_claim_across_partitions_does_not_step_over_throttled_values(monkeypatch, rules):
     grid, looks, counted = Grid(random.Random(0), routers=1), [], []
-    allowance, ration = Regulator.allowance, Rations._ration
+    allowance, ration = Limiter.allowance, Permits._ration
 
     async def scenario():
         caller = await filled(grid, rules)
         assert [id_of(await caller.call(Claim(0, query("Job")))) for _ in range(VALUES)] == [*range(0, 2 * VALUES, 2)]
         assert await caller.call(Claim(0, query("Job"))) is None
-        monkeypatch.setattr(Regulator, "allowance", lambda *args: looks.append(1) or allowance(*args))
-        monkeypatch.setattr(Rations, "_ration", lambda *args: counted.append(args[1]) or ration(*args))
+        monkeypatch.setattr(Limiter, "allowance", lambda *args: looks.append(1) or allowance(*args))
+        monkeypatch.setattr(Permits, "_ration", lambda *args: counted.append(args[1]) or ration(*args))
         await caller.call(Write(0, [Batch("Job", [pack({"id": -1, "key": -1})])]))
         assert id_of(await caller.call(Claim(0, query("Job")))) == -1
 
@@ -69,7 +69,7 @@ def test_a_value_is_free_as_soon_as_its_hold_has_ended(monkeypatch, releases_kep
             ended = [claims.pop() for _ in range(4)]
             assert await other.call(Claim(0, query("Job"))) is None
             for one in ended:
-                await caller.call(Finish(0, [Ending("Job", one.marks[0].hold, one.seqs)]))
+                await caller.call(Finish(0, [Ending("Job", one.meta[0].hold, one.seqs)]))
             got = [id_of(await other.call(Claim(0, query("Job")))) for _ in ended]
             assert got == sorted(id_of(one) + 1 for one in ended)
 
@@ -120,12 +120,12 @@ def test_subscriptions_and_their_copies_count_as_memory(start_server):
     with connect(server.address) as space:
         space.define(Fetch)
         empty = space.stats()["memory_bytes"]
-        holder, mirror = (space.subscribe(Fetch, member="m") for _ in range(2))
+        holder, catalog_cache = (space.subscribe(Fetch, member="m") for _ in range(2))
         for id in range(10):
             space.write(Fetch(id, "x" * 100_000))
             holder.poll(timeout=30).done()
         assert space.stats()["memory_bytes"] - empty > 1_000_000
-        mirror.close()
+        catalog_cache.close()
         assert space.stats()["memory_bytes"] - empty < 300_000
         with pytest.raises(Full):
             _ = [space.subscribe(space.snapshot(Fetch, "host = ?", f"{n:200000}"), member="m") for n in range(100)]

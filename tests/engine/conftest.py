@@ -2,7 +2,7 @@ import pytest
 
 from space.engine.planning import access, planner
 from space.engine.storage import state_store
-from space.engine.storage.state_store import Shelf
+from space.engine.storage.state_store import StateStore
 from space.index import keyed, ordered, pages, seqs, sharded
 from space_client import connect
 
@@ -56,11 +56,11 @@ def tiny(monkeypatch):
 def examined(monkeypatch):
     """Counts the entries that the engine decodes: the work that it does, without a stopwatch."""
     counts = []
-    load = Shelf.load
+    load = StateStore.load
 
     def counting(self, seqs, *fields):
         counts.append(len(seqs))
         return load(self, seqs, *fields)
 
-    monkeypatch.setattr(Shelf, "load", counting)
+    monkeypatch.setattr(StateStore, "load", counting)
     return counts

@@ -124,7 +124,9 @@ def test_a_crash_at_any_step_leaves_all_or_nothing_and_a_resend_has_one_effect(t
         seen.append(contents(checker := Caller(partition, "check")))
         assert Caller(partition, "bulk", [number]).ask(make()) == SIZE
         assert contents(checker) == after
-        assert not partition.engine.core.notes[SLICE_TOPIC] and not partition.engine.core.notes[DECISION_TOPIC]
+        assert (
+            not partition.engine.core.system_rows[SLICE_TOPIC] and not partition.engine.core.system_rows[DECISION_TOPIC]
+        )
         partition.close()
         if number in caller.answers:
             break
@@ -165,7 +167,7 @@ def test_cancelling_it_before_it_is_decided_changes_nothing(tmp_path):
         partition.step()
     caller.ask(commands.Cancel(0, number))
     assert contents(caller) == [0] * SIZE
-    assert not partition.engine.core.notes[SLICE_TOPIC]
+    assert not partition.engine.core.system_rows[SLICE_TOPIC]
     partition.close()
 
 
@@ -238,12 +240,12 @@ def test_a_long_conditional_write_minds_stored_ids_and_its_own(space):
 
 
 def test_a_long_take_or_claim_goes_in_several_calls(space, monkeypatch):
-    monkeypatch.setattr(limits, "HANDOUT_ENTRIES", 7)
+    monkeypatch.setattr(limits, "DEQUEUE_ENTRIES", 7)
     tickets = [Ticket(id, id, id) for id in range(SIZE)]
     space.write_many(tickets)
     claims = space.claim_many(Ticket, limit=20)
     assert [claim.entry for claim in claims] == tickets[:20]
-    assert len({claim._marks.hold for claim in claims}) == 3
+    assert len({claim._meta.hold for claim in claims}) == 3
     assert space.take_many(Ticket, limit=14) + space.take_many(Ticket) == tickets[20:]
 
 
@@ -278,7 +280,7 @@ def test_waiting_for_a_long_change_does_not_count_against_a_time_limit(tmp_path)
     held = worker.ask(commands.Claim(0, query("Big"), 1, 0.0, 0.1))
     caller.send(CALLS["change"][0]())
     partition.step()
-    done = worker.send(commands.Finish(0, [commands.Ending("Big", held.marks[0].hold, held.seqs, "done")]))
+    done = worker.send(commands.Finish(0, [commands.Ending("Big", held.meta[0].hold, held.seqs, "done")]))
     while done not in worker.answers:
         partition.step()
         clock.now += 0.02

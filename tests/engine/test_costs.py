@@ -113,12 +113,12 @@ def test_busy_groups_cost_a_take_nothing(space, examined):
 )
 def test_a_write_does_not_test_ten_thousand_waiters(monkeypatch, query):
     tests = []
-    crowd = waiters.Crowd
+    crowd = waiters.WaiterGroup
 
     def counting(line, matches, *rest):
         return crowd(line, lambda record: tests.append(1) or matches(record), *rest)
 
-    monkeypatch.setattr(waiters, "Crowd", counting)
+    monkeypatch.setattr(waiters, "WaiterGroup", counting)
 
     async def scenario():
         async with aio.connect("memory:") as space:

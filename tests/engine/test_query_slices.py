@@ -9,7 +9,7 @@ from uuid import UUID
 import pytest
 
 from space.engine.indexing import views
-from space.engine.indexing.predicate_index import Sieve
+from space.engine.indexing.predicate_index import PredicateIndex
 from space.engine.queueing import watch
 from space.engine.runtime import budget
 from space.engine.runtime.budget import Budget
@@ -236,20 +236,20 @@ def test_long_queries_on_four_partitions(partitioned_server):
 @pytest.mark.parametrize("typed", [True, False], ids=["typed", "open"])
 @pytest.mark.parametrize("seed", range(5))
 def test_no_query_is_hidden_from_a_record_that_it_matches(seed, typed):
-    generator, schema, sieve = Generator(seed, typed=typed), TYPED if typed else OPEN, Sieve()
+    generator, schema, predicates = Generator(seed, typed=typed), TYPED if typed else OPEN, PredicateIndex()
     records = records_of(schema, generator.entries(40))
     cases = [generator.query() for _ in range(400)]
     bounds = [bind(schema, case.text, case.params, ordered=False) for case in cases]
     for bound in bounds:
-        sieve.add(bound, bound, schema)
+        predicates.add(bound, bound, schema)
     for record in records:
-        shown = sieve.shares([record])
+        shown = predicates.shares([record])
         assert len(shown) < 0.85 * len(bounds)
         for bound, case in zip(bounds, cases):
             assert bound in shown or not (bound.matches is None or bound.matches(record)), case
     for bound in bounds:
-        sieve.remove(bound)
-    assert not sieve.shares(records)
+        predicates.remove(bound)
+    assert not predicates.shares(records)
 
 
 START = datetime(2027, 1, 1, tzinfo=UTC)
@@ -267,8 +267,8 @@ OWN_QUERIES = {
 
 @pytest.mark.parametrize("shape", OWN_QUERIES)
 def test_each_write_is_shown_to_a_few_of_many_watchers_and_waiters(monkeypatch, shape):
-    count, shown, shares = 400, [], Sieve.shares
-    monkeypatch.setattr(Sieve, "shares", lambda *args: shown.extend(found := shares(*args)) or found)
+    count, shown, shares = 400, [], PredicateIndex.shares
+    monkeypatch.setattr(PredicateIndex, "shares", lambda *args: shown.extend(found := shares(*args)) or found)
     queries, values = zip(*map(OWN_QUERIES[shape], range(count)))
 
     async def scenario():

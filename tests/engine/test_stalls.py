@@ -30,4 +30,4 @@ def test_holds_outlast_a_stall_of_the_server(server):
         assert space.count(Errand, state="held") == 2
         timed.done()
         with RawSocket(server) as worker:
-            assert worker.greet(client="worker", resume=True).holds == {held.marks[0].hold: held.seqs}
+            assert worker.greet(client="worker", resume=True).holds == {held.meta[0].hold: held.seqs}

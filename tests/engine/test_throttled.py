@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from space.engine.storage.limiter import BURST_SECONDS, Regulator
+from space.engine.storage.limiter import BURST_SECONDS, Limiter
 from space_client import connect, entry
 
 URGENT = "ORDER BY priority"
@@ -24,8 +24,8 @@ class Export:
 def test_a_claim_does_not_step_over_throttled_values(space, monkeypatch, rule):
     space.regulate(Export, per="tenant", **rule)
     space.write_many(Export(id, tenant=id // 2) for id in range(2000))
-    asked, allowance = [], Regulator.allowance
-    monkeypatch.setattr(Regulator, "allowance", lambda *args: asked.append(1) or allowance(*args))
+    asked, allowance = [], Limiter.allowance
+    monkeypatch.setattr(Limiter, "allowance", lambda *args: asked.append(1) or allowance(*args))
     assert [space.claim(Export, URGENT).entry.id for _ in range(1000)] == list(range(0, 2000, 2))
     assert space.claim(Export, URGENT) is None
     assert len(asked) <= 3000

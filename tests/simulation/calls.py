@@ -219,7 +219,7 @@ class Caller:
             if answer:
                 stamps = [row.n for row in rows_of(answer)]
                 entries = list(zip(spread(answer.types, len(stamps)), answer.seqs, stamps))
-                client.claims.append((hold, answer.marks[0].hold, entries))
+                client.claims.append((hold, answer.meta[0].hold, entries))
 
         command = commands.Claim(0, query(search), limit, timeout, time_limit)
         undone = [step, lambda model: model.release(hold)]

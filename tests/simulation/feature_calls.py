@@ -91,8 +91,8 @@ class FeatureCaller(Caller):
 
         def then(answer):
             count = len(rows_of(answer))
-            names, marks = (spread(answer.types, count), spread(answer.marks, count)) if answer else ((), ())
-            for at, (row, one) in enumerate(zip(rows_of(answer), marks)):
+            names, meta = (spread(answer.types, count), spread(answer.meta, count)) if answer else ((), ())
+            for at, (row, one) in enumerate(zip(rows_of(answer), meta)):
                 client.claims.append(((call, row.n), one.hold, [(names[at], answer.seqs[at], row.n)]))
                 client.subscription = name, type, real, one.hold
 

@@ -22,8 +22,8 @@ class FullModel(SubscribedModel, TransactionModel, FutureModel, CollectionModel,
         """In the form of `inspection.contents`."""
         entries = []
         for e in (entry for type in TYPES for entry in self.of_type(type)):
-            lease, marks = e.state != "done" and e.expires, (e.holder, e.successor, e.awaited, e.result)
-            entries.append((e.type, e.row, e.state, e.attempts, e.redelivered, e.due, lease, *marks))
+            lease, meta = e.state != "done" and e.expires, (e.holder, e.successor, e.awaited, e.result)
+            entries.append((e.type, e.row, e.state, e.attempts, e.redelivered, e.due, lease, *meta))
         grouped = sorted((e for e in self.of_type("Job") if e.in_play), key=lambda e: (e.row.g, e.place))
         return (
             entries,
@@ -36,10 +36,10 @@ class FullModel(SubscribedModel, TransactionModel, FutureModel, CollectionModel,
 
     def fingerprint(self):
         """Equal for models with equal contents that will also behave alike."""
-        marks = [(own.entry.type, own.entry.order) for tx in self.transactions.values() for own in tx.writes.values()]
-        marks += [(type, cursor) for type in TYPES for cursor in self.cursors.values()]
-        marks += [(entry.type, entry.order) for entry in self.entries.values()]
-        rank = {mark: position for position, mark in enumerate(sorted(set(marks)))}
+        meta = [(own.entry.type, own.entry.order) for tx in self.transactions.values() for own in tx.writes.values()]
+        meta += [(type, cursor) for type in TYPES for cursor in self.cursors.values()]
+        meta += [(entry.type, entry.order) for entry in self.entries.values()]
+        rank = {mark: position for position, mark in enumerate(sorted(set(meta)))}
         return repr(
             [
                 [rank[type, cursor] for _, cursor in sorted(self.cursors.items()) for type in TYPES],

@@ -68,8 +68,8 @@ def rows_of(answer):
 
 
 def claims_of(answer):
-    marks = spread(answer.marks, len(answer.rows)) if answer else []
-    return [(row, mark.attempts + 1, mark.redelivered) for row, mark in zip(rows_of(answer), marks)]
+    meta = spread(answer.meta, len(answer.rows)) if answer else []
+    return [(row, mark.attempts + 1, mark.redelivered) for row, mark in zip(rows_of(answer), meta)]
 
 
 def table_of(answer):

@@ -36,9 +36,9 @@ FEATURES = ("subclasses", "schema changes", "capacities", "rates", "futures", "s
 """A run has some of them, beside entries, claims and transactions."""
 SIZES = {
     "SLICE_ENTRIES": [2, 5, 2000], "PAGE_ROWS": [4, 8], "CHUNK_SEQS": [2, 4], "FEW_CANDIDATES": [1, 4],
-    "VIEWS_PER_SHELF": [3, 256], "CALLS_PER_TURN": [2, 4096], "FEW_QUERIES": [0, 4], "EVENTS_PER_REPLY": [2, 2000],
+    "VIEWS_PER_STORE": [3, 256], "CALLS_PER_STEP": [2, 4096], "FEW_QUERIES": [0, 4], "EVENTS_PER_REPLY": [2, 2000],
     "PATCHED_ROW_BYTES": [0, 1024], "CHUNK_KEYS": [2, 4], "FEW_SEQS": [1, 16], "RESTORED_AT_ONCE": [3, 1000],
-    "BULK_MICROS": [0, 40_000], "SLICE_MICROS": [5, 10_000], "TURN_MICROS": [20, 20_000],
+    "BULK_MICROS": [0, 40_000], "SLICE_MICROS": [5, 10_000], "STEP_MICROS": [20, 20_000],
 }  # fmt: skip
 
 
@@ -250,7 +250,7 @@ class Run:
             self.deaths = {client.name: now + GRACE for client in self.clients if client.away}
         self.explain(self.doubt_rate(choices) if restarted and self.models[0].rules.rate else choices)
         if restarted and (rated := self.models[0].rules.rated):
-            spent = [one.spent_until.get(None, 0.0) for one in world.space.catalog.tables[rated].regulators]
+            spent = [one.spent_until.get(None, 0.0) for one in world.space.catalog.tables[rated].limiters]
             for model in self.models:
                 model.spent_until = max(spent)
         for op in held_up:
@@ -349,7 +349,7 @@ class Run:
             search = self.caller.search(ordered=False, lasting=True)
             number = self.ask(commands.Watch(0, query(search)))
             stored = inspection.stored_in_family(self.world.space, search.type)
-            rows = {seq: inspection.to_row(row) for seq, row, marks in stored if inspection.in_play(marks)}
+            rows = {seq: inspection.to_row(row) for seq, row, meta in stored if inspection.in_play(meta)}
             self.watch = number, search, 0, {seq: row for seq, row in rows.items() if search.test(row)}
 
 

@@ -126,7 +126,7 @@ def test_only_lazy_flushing_and_a_reboot_together_can_lose_records(tmp_path, syn
 def test_finishing_cannot_skip_the_middle_of_a_group(stage):
     stage.ask(write(1, 2, 3, type="Job"))
     held = stage.ask(Claim(0, JOBS, 3))
-    refusals = stage.ask(Finish(0, [Ending("Job", held.marks[0].hold, held.seqs[::2])]))
+    refusals = stage.ask(Finish(0, [Ending("Job", held.meta[0].hold, held.seqs[::2])]))
     assert refusals.endings[0][1].code == "Conflict"
 
 
@@ -182,7 +182,7 @@ def test_a_finished_entry_may_be_changed_to_a_unique_key_that_is_in_use(stage):
     stage.ask(commands.Regulate(0, "Item", pack({"keep_done": 60})))
     stage.ask(write(1))
     held = stage.ask(Claim(0, ITEMS))
-    stage.ask(Finish(0, [Ending("Item", held.marks[0].hold, held.seqs)]))
+    stage.ask(Finish(0, [Ending("Item", held.meta[0].hold, held.seqs)]))
     stage.ask(write(2, code=7))
     finished = msgpack.encode(commands.Query("Item", state="done"))
     assert stage.ask(commands.Change(0, finished, pack({"set": {"code": 7}}))) == 1
@@ -195,7 +195,7 @@ def test_a_goodbye_whose_commit_fails_still_releases_its_holds(stage):
     stage.run(commands.Bye(0))
     assert stage.tally["storage: fail"] == 1
     assert not stage.space.core.holds and not stage.space.sessions
-    assert not Replay(stage.disk.replay()).image.marks["Item"]
+    assert not Replay(stage.disk.replay()).image.meta["Item"]
 
 
 def test_a_client_that_is_away_while_storage_fails_is_not_told_of_a_loss_that_a_crash_undoes(stage):
@@ -222,13 +222,13 @@ def test_a_client_that_dies_while_storage_fails_loses_its_holds_when_it_returns(
     stage.disk.mishaps.clear()
     stage.partition.step()
     assert not stage.space.core.holds
-    assert [marks.redelivered for marks in Replay(stage.disk.replay()).image.marks["Item"].values()] == [True]
+    assert [meta.redelivered for meta in Replay(stage.disk.replay()).image.meta["Item"].values()] == [True]
 
 
 def test_finishes_that_share_a_frame_each_get_their_own_answer(stage):
     stage.ask(write(1, 2, 3))
     held = [stage.ask(Claim(0, ITEMS)) for _ in range(3)]
-    one, two, three = (Ending("Item", entries.marks[0].hold, entries.seqs) for entries in held)
+    one, two, three = (Ending("Item", entries.meta[0].hold, entries.seqs) for entries in held)
     calls = stage.run(*(Finish(0, [ending]) for ending in (one, one, two)))
     assert [call.answer and [(at, failure.code) for at, failure, _ in call.answer.endings] for call in calls] == [
         None,
@@ -255,7 +255,7 @@ def test_only_the_first_of_a_group_pays_for_a_time_limit_whatever_its_class(stag
         stage.ask(Claim(0, JOBS, 2, 0, 1.0))
         stage.clock.now += 1
         every = msgpack.encode(commands.Query("Job", state="any"))
-        assert [marks.attempts for marks in stage.ask(Read(0, every, None, marks=True)).marks] == [1, 0]
+        assert [meta.attempts for meta in stage.ask(Read(0, every, None, meta=True)).meta] == [1, 0]
         stage.ask(commands.Clear(0, every))
 
 

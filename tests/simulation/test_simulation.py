@@ -14,8 +14,8 @@ from space.engine.planning.selection import Selection
 from space.engine.queueing.broker import Broker
 from space.engine.queueing.collections import Collections
 from space.engine.queueing.lifecycle import Lifecycle
-from space.engine.runtime.effects import Answered, Handed, Image, Mark
-from space.engine.storage.limiter import Regulator
+from space.engine.runtime.effects import Answered, Handed, Image, SetMeta
+from space.engine.storage.limiter import Limiter
 from space.engine.storage.table import HELD, Table
 from space.engine.writes.committing import Rerun
 from space.engine.writes.transactions import Transactions
@@ -105,7 +105,7 @@ def recovery_forgets_outcomes(patch):
 
 
 def recovery_forgets_changes_of_state(patch):
-    replay_without(patch, Mark)
+    replay_without(patch, SetMeta)
 
 
 def recovery_takes_a_failed_commit_for_stored(patch):
@@ -121,13 +121,13 @@ def recovery_takes_a_failed_commit_for_stored(patch):
 
 
 def recovery_from_a_checkpoint_that_lacks_a_slice(patch):
-    restate = checkpoints.restate
-    patch(checkpoints, "restate", lambda space: (some for at, some in enumerate(restate(space)) if at != 2))
+    dump_state = checkpoints.dump_state
+    patch(checkpoints, "dump_state", lambda space: (some for at, some in enumerate(dump_state(space)) if at != 2))
 
 
 def a_query_leaves_out_subclasses(patch):
-    shelves = Selection.shelves
-    patch(Selection, "shelves", lambda self, parts, offered=False: shelves(self, parts[:1], offered))
+    stores = Selection.stores
+    patch(Selection, "stores", lambda self, parts, offered=False: stores(self, parts[:1], offered))
 
 
 def an_old_class_resets_new_fields(patch):
@@ -135,12 +135,12 @@ def an_old_class_resets_new_fields(patch):
 
 
 def a_capacity_ignores_held_entries(patch):
-    occupancy = Regulator.occupancy
-    patch(Regulator, "occupancy", lambda self: occupancy(self) - self.tables[0].shelves[HELD].rows.size)
+    occupancy = Limiter.occupancy
+    patch(Limiter, "occupancy", lambda self: occupancy(self) - self.tables[0].stores[HELD].rows.size)
 
 
 def a_rate_is_never_spent(patch):
-    patch(Regulator, "spend", lambda *_: None)
+    patch(Limiter, "spend", lambda *_: None)
 
 
 def a_new_entry_erases_an_uncollected_result(patch):

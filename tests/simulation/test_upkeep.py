@@ -3,7 +3,7 @@
 import pytest
 from msgspec import msgpack
 
-from space.engine.dump import restate
+from space.engine.dump import dump_state
 from space.engine.runtime.effects import Put
 from space.engine.storage import state_store
 from space.engine.storage.table import Table
@@ -45,12 +45,12 @@ def spy(monkeypatch, cls, name, events):
 def test_listings_follow_once_the_reply_has_gone(stage, monkeypatch):
     events = []
     spy(monkeypatch, Wire, "deliver", events)
-    spy(monkeypatch, Table, "relist", events)
+    spy(monkeypatch, Table, "flush_indexes", events)
     stage.ask(write(1, 2, 3))
     stage.ask(Take(0, ITEMS))
     held = stage.ask(Claim(0, ITEMS))
-    stage.ask(Finish(0, [Ending("Item", held.marks[0].hold, held.seqs)]))
-    assert events[-6:] == ["deliver", "relist"] * 3
+    stage.ask(Finish(0, [Ending("Item", held.meta[0].hold, held.seqs)]))
+    assert events[-6:] == ["deliver", "flush_indexes"] * 3
     check_structures(stage.space)
 
 
@@ -123,7 +123,7 @@ def test_large_entries_among_small_ones_are_restated_a_few_at_a_time(with_blobs)
     stage = with_blobs
     stage.ask(blobs(range(30), MIB))
     stage.ask(blobs(range(30, 30_000), 1))
-    slices = restate(stage.space)
+    slices = dump_state(stage.space)
     first = next(slices)
     stage.ask(Clear(0, msgpack.encode(Query("Blob", where="id = 20"))))
     slices = [first, *slices]
@@ -139,7 +139,7 @@ def test_a_long_transaction_is_restated_in_slices_and_not_over_and_over(with_blo
         stage.clock.now += checkpoints.LONGEST_PAUSE_SECONDS
         stage.settle()
     assert sum(map(len, stage.disk.records)) < 4 * 100 * 100_000
-    assert max(len(msgpack.encode(some)) for some in restate(stage.space)) < 5 * MIB
+    assert max(len(msgpack.encode(some)) for some in dump_state(stage.space)) < 5 * MIB
     check_replay(stage.space, stage.disk)
 
 

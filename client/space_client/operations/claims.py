@@ -9,14 +9,14 @@ from space.wire import commands, limits
 from space.wire.codec.values import pack, with_tags
 from space.wire.commands import Batch, Begin, Command, Commit, Ending, Finish, How, Rollback
 from space.wire.errors import HoldLost, SpaceError, StorageError, TooLarge, Unavailable, UnknownShape
-from space.wire.results import Entries, Failure, Marks, Refusals, shortened
+from space.wire.results import Entries, EntryMeta, Failure, Refusals, shortened
 from space_client.boundary import describe
 from space_client.operations import arguments
 from space_client.operations.arguments import Delay, Duration, IfExists, seconds
 from space_client.operations.calling import Operation, ask, ask_again, register
 from space_client.operations.entries import hand_over, hand_over_many
 from space_client.operations.queries import E, Kind, query_for
-from space_client.operations.rows import check_size, marks_of, to_batches, types_of, wall_time
+from space_client.operations.rows import check_size, meta_of, to_batches, types_of, wall_time
 from space_client.transport.conversation import Conversation, log
 
 C = TypeVar("C", bound="BaseClaim[Any]")
@@ -40,15 +40,15 @@ class Owner(Protocol):
 
 
 class BaseClaim(Generic[E]):
-    __slots__ = ("_ended", "_kinds", "_lost", "_marks", "_seq", "_skew", "_space", "_writes", "entry", "type")
+    __slots__ = ("_ended", "_kinds", "_lost", "_meta", "_seq", "_skew", "_space", "_writes", "entry", "type")
 
-    def __init__(self, space: Any, entry: E, type: str, seq: int, marks: Marks, skew: float) -> None:
+    def __init__(self, space: Any, entry: E, type: str, seq: int, meta: EntryMeta, skew: float) -> None:
         self.entry = entry
         self.type = type
         """The name of the entry's type."""
         self._space = space
         self._seq = seq
-        self._marks = marks
+        self._meta = meta
         self._skew = skew
         self._ended = self._lost = False
         self._writes: list[Batch] = []
@@ -57,12 +57,12 @@ class BaseClaim(Generic[E]):
     @property
     def attempt(self) -> int:
         """Counts from 1."""
-        return self._marks.attempts + 1
+        return self._meta.attempts + 1
 
     @property
     def redelivered(self) -> bool:
         """An earlier holder died or was cut off, so the work may have been begun."""
-        return self._marks.redelivered
+        return self._meta.redelivered
 
     @property
     def written_at(self) -> datetime:
@@ -71,7 +71,7 @@ class BaseClaim(Generic[E]):
     @property
     def read_only(self) -> bool:
         """A copy of what another subscriber of the same member holds. Ending it changes nothing."""
-        return not self._marks.holder
+        return not self._meta.holder
 
     @property
     def lost(self) -> bool:
@@ -80,7 +80,7 @@ class BaseClaim(Generic[E]):
             return False
         if self._ended:
             return self._lost
-        return not self._space._connection.conversation.holds(self._marks.hold, self._seq)
+        return not self._space._connection.conversation.holds(self._meta.hold, self._seq)
 
     def __repr__(self) -> str:
         return f"Claim({self.entry!r}, attempt={self.attempt})"
@@ -100,21 +100,21 @@ class BaseClaim(Generic[E]):
             raise HoldLost("this claim has already been ended, by done, fail or release")
 
     def _ending(self, how: How) -> Ending:
-        return Ending(self.type, self._marks.hold, [self._seq], how)
+        return Ending(self.type, self._meta.hold, [self._seq], how)
 
 
 def claim_many(
     space: Owner,
-    make: Callable[[Any, Any, str, int, Marks, float], C],
+    make: Callable[[Any, Any, str, int, EntryMeta, float], C],
     query: tuple[Any, Any, tuple[Any, ...]],
     limit: int | None,
     timeout: Duration | None,
     time_limit: Duration | None,
 ) -> Operation[list[C]]:
     def claims(answer: Entries, entries: list[Any]) -> list[C]:
-        if len(entries) == 1 and answer.marks and (marks := answer.marks[0]):
-            return [make(space, entries[0], answer.types[0], answer.seqs[0], marks, answer.skew)]
-        columns = entries, types_of(answer), answer.seqs, marks_of(answer)
+        if len(entries) == 1 and answer.meta and (meta := answer.meta[0]):
+            return [make(space, entries[0], answer.types[0], answer.seqs[0], meta, answer.skew)]
+        columns = entries, types_of(answer), answer.seqs, meta_of(answer)
         return list(map(make, repeat(space), *columns, repeat(answer.skew)))
 
     encoded, kind = query_for(*query)

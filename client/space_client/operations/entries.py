@@ -14,7 +14,7 @@ from space.wire.codec.rows import total_bytes
 from space.wire.codec.values import unpack
 from space.wire.commands import Cancel, Change, Clear, Count, Get, Read, Scan, Select, StateName, Take, Write
 from space.wire.errors import QueryError, SpaceError
-from space.wire.results import Entries, Failure, Marks, State
+from space.wire.results import Entries, EntryMeta, Failure, State
 from space_client.operations import arguments
 from space_client.operations.arguments import Delay, Duration, IfExists, seconds
 from space_client.operations.calling import Operation, Scope, ask, ask_again
@@ -29,7 +29,7 @@ from space_client.operations.queries import (
     query_for,
     query_for_ids,
 )
-from space_client.operations.rows import UNREADABLE, log, marks_of, readable_part, to_batches, to_entries, wall_time
+from space_client.operations.rows import UNREADABLE, log, meta_of, readable_part, to_batches, to_entries, wall_time
 
 T = TypeVar("T")
 
@@ -142,12 +142,12 @@ def get_many(
     self: Scope, source: type[E] | str, ids: Iterable[Any], *, routing: Any = None
 ) -> Operation[list[E | None]]:
     """An entry or None for each id."""
-    return (yield from _by_ids(self, source, ids, routing, marks=False))
+    return (yield from _by_ids(self, source, ids, routing, meta=False))
 
 
 def status(self: Scope, source: type[E] | str, id: Any, *, routing: Any = None) -> Operation[Status[E] | None]:
     """Where the entry with this id is in its life; None if the space does not have it."""
-    found: list[Status[E] | None] = yield from _by_ids(self, source, (id,), routing, marks=True)
+    found: list[Status[E] | None] = yield from _by_ids(self, source, (id,), routing, meta=True)
     return found[0]
 
 
@@ -167,7 +167,7 @@ def statuses(
     if isinstance(where, Iterable) and not isinstance(where, str | Mapping) and not isinstance(source, Snapshot):
         if params or limit is not None or state is not None:
             raise QueryError("a list of ids takes no parameters, limit or state")
-        return (yield from _by_ids(self, source, where, routing, marks=True))
+        return (yield from _by_ids(self, source, where, routing, meta=True))
     if routing is not None:
         raise QueryError("routing goes with a list of ids; in a query, compare the field")
     query, kind = query_for(source, where, params, state or "ready")
@@ -267,13 +267,13 @@ def hand_over(command: Take | commands.Claim, kind: Kind, result: Callable[[Entr
 def hand_over_many(
     command: Take | commands.Claim, kind: Kind, result: Callable[[Entries, list[Any]], list[T]]
 ) -> Operation[list[T]]:
-    """Likewise, in as many calls as it takes to keep each within `limits.HANDOUT_ENTRIES` and `HANDOUT_BYTES`."""
+    """Likewise, in as many calls as it takes to keep each within `limits.DEQUEUE_ENTRIES` and `DEQUEUE_BYTES`."""
     wanted, room = limits.INT_MAX if command.limit is None else command.limit, limits.COMMIT_BYTES
-    command.limit = min(wanted, limits.HANDOUT_ENTRIES)
+    command.limit = min(wanted, limits.DEQUEUE_ENTRIES)
     answer, entries = yield from hand_over(command, kind, _both)
     got = result(answer, entries)
     while len(got) < wanted and _may_be_cut(answer) and (room := room - total_bytes(answer.rows)) > 0:
-        command = structs.replace(command, limit=min(wanted - len(got), limits.HANDOUT_ENTRIES), timeout=0.0)
+        command = structs.replace(command, limit=min(wanted - len(got), limits.DEQUEUE_ENTRIES), timeout=0.0)
         try:
             answer, entries = yield from hand_over(command, kind, _both)
         except SpaceError as error:  # Raising would lose the entries that have come.
@@ -285,7 +285,7 @@ def hand_over_many(
 
 def _may_be_cut(answer: Entries) -> bool:
     rows = answer.rows
-    return len(rows) == limits.HANDOUT_ENTRIES or total_bytes(rows) > limits.HANDOUT_BYTES - limits.ENTRY_BYTES
+    return len(rows) == limits.DEQUEUE_ENTRIES or total_bytes(rows) > limits.DEQUEUE_BYTES - limits.ENTRY_BYTES
 
 
 def _both(answer: Entries, entries: list[Any]) -> tuple[Entries, list[Any]]:
@@ -304,7 +304,7 @@ def _look(command: Read, kind: Kind) -> Operation[list[Any]]:
     wanted = command.limit
     while answer := (yield from ask(command, (kind,))):
         entries, unreadable = to_entries(answer, kind)
-        if command.marks:
+        if command.meta:
             entries = _with_status(answer, entries)
         if not unreadable:
             return entries[:wanted]
@@ -315,19 +315,19 @@ def _look(command: Read, kind: Kind) -> Operation[list[Any]]:
     return []
 
 
-def _by_ids(scope: Scope, source: Any, ids: Iterable[Any], routing: Any, marks: bool) -> Operation[list[Any]]:
+def _by_ids(scope: Scope, source: Any, ids: Iterable[Any], routing: Any, meta: bool) -> Operation[list[Any]]:
     query, kind = query_for_ids(source)
     ids = arguments.many(ids, "ids")
     packed_routing = None if routing is None else pack_argument(routing, "routing")
     found: list[Any] = []
-    for start in range(0, len(ids) or 1, limits.HANDOUT_ENTRIES):  # so that no call keeps other clients waiting
-        some = ids[start : start + limits.HANDOUT_ENTRIES]
-        command = Get(0, query, pack_argument(some, "the list of ids"), packed_routing, scope._transaction, marks)
+    for start in range(0, len(ids) or 1, limits.DEQUEUE_ENTRIES):  # so that no call keeps other clients waiting
+        some = ids[start : start + limits.DEQUEUE_ENTRIES]
+        command = Get(0, query, pack_argument(some, "the list of ids"), packed_routing, scope._transaction, meta)
         if (answer := (yield from ask(command, (kind,)))) is None:
             found += [None] * len(some)
             continue
         entries = [None if entry is UNREADABLE else entry for entry in to_entries(answer, kind)[0]]
-        found += _with_status(answer, entries) if marks else entries
+        found += _with_status(answer, entries) if meta else entries
     return found
 
 
@@ -347,11 +347,11 @@ def _with_status(answer: Entries, entries: list[Any]) -> list[Any]:
             _due_at(mark, answer.skew),
             None if mark.result is None else unpack(mark.result),
         )
-        for entry, mark in zip(entries, marks_of(answer))
+        for entry, mark in zip(entries, meta_of(answer))
     ]
 
 
-def _due_at(marks: Marks, skew: float) -> datetime | None:
-    if marks.due_by_wall is not None:
-        return wall_time(marks.due_by_wall, 0.0)
-    return None if marks.due is None else wall_time(marks.due, skew)
+def _due_at(meta: EntryMeta, skew: float) -> datetime | None:
+    if meta.due_by_wall is not None:
+        return wall_time(meta.due_by_wall, 0.0)
+    return None if meta.due is None else wall_time(meta.due, skew)

@@ -10,7 +10,7 @@ from space.wire.codec.rows import RowsDecoder, codec_for
 from space.wire.codec.values import pack, with_classes
 from space.wire.commands import Batch
 from space.wire.errors import SchemaError, TooLarge
-from space.wire.results import Entries, Marks, spread
+from space.wire.results import Entries, EntryMeta, spread
 from space_client.boundary import GuardedLogger
 from space_client.entries import entry_type
 from space_client.operations import arguments
@@ -21,7 +21,7 @@ log = GuardedLogger("space_client")
 UNREADABLE: Final[Any] = object()
 """In place of an entry that the caller's class refuses."""
 
-_UNMARKED = Marks()
+_UNMARKED = EntryMeta()
 
 
 def to_batches(
@@ -99,17 +99,17 @@ def _decoder(answer: Entries, kind: Kind, name: str) -> RowsDecoder:
 def readable_part(answer: Entries, entries: list[Any]) -> tuple[Entries, list[Any]]:
     """The answer and its entries, without those that are `UNREADABLE`."""
     kept = [entry is not UNREADABLE for entry in entries]
-    columns: list[list[Any]] = [types_of(answer), answer.seqs, answer.rows, marks_of(answer), entries]
-    types, seqs, rows, marks, readable = (list(compress(column, kept)) for column in columns)
-    return Entries(types, seqs, rows, marks, answer.schemas, answer.skew), readable
+    columns: list[list[Any]] = [types_of(answer), answer.seqs, answer.rows, meta_of(answer), entries]
+    types, seqs, rows, meta, readable = (list(compress(column, kept)) for column in columns)
+    return Entries(types, seqs, rows, meta, answer.schemas, answer.skew), readable
 
 
 def types_of(answer: Entries) -> list[str]:
     return spread(answer.types, len(answer.seqs))
 
 
-def marks_of(answer: Entries) -> list[Marks]:
-    return spread([mark or _UNMARKED for mark in answer.marks or [None]], len(answer.seqs))
+def meta_of(answer: Entries) -> list[EntryMeta]:
+    return spread([mark or _UNMARKED for mark in answer.meta or [None]], len(answer.seqs))
 
 
 def wall_time(space_seconds: float, skew: float) -> datetime:

@@ -18,7 +18,7 @@ from space_client.operations.calling import Operation, ask
 from space_client.operations.claims import BaseClaim
 from space_client.operations.feeds import BaseFeed
 from space_client.operations.queries import ABSENT, query_for
-from space_client.operations.rows import UNREADABLE, marks_of, to_entries, types_of
+from space_client.operations.rows import UNREADABLE, meta_of, to_entries, types_of
 
 C = TypeVar("C", bound=BaseClaim[Any])
 
@@ -63,7 +63,7 @@ class BaseSubscription(BaseFeed[C]):
             assert self._leaving is not None
             if self._claims:
                 claim = self._claims.popleft()
-                _advance(self._leaving.after, claim._marks.hold)
+                _advance(self._leaving.after, claim._meta.hold)
                 if claim.lost:
                     continue
                 return claim
@@ -77,11 +77,11 @@ class BaseSubscription(BaseFeed[C]):
             if answer is None:
                 break
             entries, self._unreadable = to_entries(answer, self._kind)
-            for entry, name, seq, marks in zip(entries, types_of(answer), answer.seqs, marks_of(answer)):
-                if is_after(marks.hold, self._collected):  # Otherwise another consumer has had the same answer.
-                    _advance(self._collected, marks.hold)
+            for entry, name, seq, meta in zip(entries, types_of(answer), answer.seqs, meta_of(answer)):
+                if is_after(meta.hold, self._collected):  # Otherwise another consumer has had the same answer.
+                    _advance(self._collected, meta.hold)
                     if entry is not UNREADABLE:
-                        self._claims.append(self._make(self._space, entry, name, seq, marks, answer.skew))
+                        self._claims.append(self._make(self._space, entry, name, seq, meta, answer.skew))
             wait = timeout and max(0.0, timeout - (monotonic() - began))
         return None
 

@@ -213,7 +213,7 @@ class Board:
                 slot.untouched = False
                 if self._size == 1:
                     claim = lot.pop(0)
-                    claims = [claim] if self._holds(claim._marks.hold, claim._seq) else []
+                    claims = [claim] if self._holds(claim._meta.hold, claim._seq) else []
                 else:
                     claims = [claim for claim in lot[: self._size] if not claim.lost]
                     del lot[: self._size]
@@ -316,7 +316,7 @@ class Board:
         for claim in claims:
             if claim._ended:
                 continue
-            last = report.latest.get(claim._marks.hold)
+            last = report.latest.get(claim._meta.hold)
             if (
                 last is None
                 or last.how != how
@@ -325,7 +325,7 @@ class Board:
                 or last.writes
                 or (last.results is None) != (result is None)
             ):
-                last = Ending(claim.type, claim._marks.hold, [], how, None if result is None else [], reason=reason)
+                last = Ending(claim.type, claim._meta.hold, [], how, None if result is None else [], reason=reason)
                 report.add(last)
             last.seqs.append(claim._seq)
             if last.results is not None:

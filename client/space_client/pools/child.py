@@ -114,10 +114,10 @@ class _Worker:
         holds: Held = {}
         for claim in claims:
             label = None if self._plan.time_limit is None else self._foreman.label(claim)
-            holds.setdefault(claim._marks.hold, {}).setdefault(claim.type, {})[claim._seq] = label
+            holds.setdefault(claim._meta.hold, {}).setdefault(claim.type, {})[claim._seq] = label
         held, ended = self._connection.conversation.held, set[int]()
         if len(self._told) > 2 * len(held):
-            ended = self._told - held.keys() - {claim._marks.hold for claim in self._foreman.kept}
+            ended = self._told - held.keys() - {claim._meta.hold for claim in self._foreman.kept}
         self._told = self._told - ended | holds.keys()
         self.tell(("held", holds, ended))
 

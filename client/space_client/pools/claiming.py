@@ -64,8 +64,8 @@ def _build_each(space: Any, make: Callable[..., Claim], source: Any, answer: Ent
 
 
 def _bare_claims(space: Any, make: Callable[..., Claim], answer: Entries) -> list[Claim]:
-    columns = rows.types_of(answer), answer.seqs, rows.marks_of(answer)
-    return [make(space, None, name, seq, marks, answer.skew) for name, seq, marks in zip(*columns)]
+    columns = rows.types_of(answer), answer.seqs, rows.meta_of(answer)
+    return [make(space, None, name, seq, meta, answer.skew) for name, seq, meta in zip(*columns)]
 
 
 def _cause(error: BaseException) -> BaseException:

@@ -209,7 +209,7 @@ class Foreman:
             if slot.started >= self._last_tick:
                 for claim in slot.running:
                     left = max(0.0, slot.started + time_limit - now) + BACKSTOP_SECONDS
-                    self._connection.post(Renew(0, claim.type, claim._marks.hold, [claim._seq], left))
+                    self._connection.post(Renew(0, claim.type, claim._meta.hold, [claim._seq], left))
         self._last_tick = now
 
     # Claiming
@@ -244,7 +244,7 @@ class Foreman:
         for name in {claim.type for claim in claims} - self._schemas.keys():
             schemas = await self._connection.run(admin.describe(self._workers.proxy, name))
             self._schemas[name] = schemas[0] if schemas else None
-        suspect = next((place for place, claim in enumerate(claims) if claim._marks.deaths >= SUSPECT_DEATHS), None)
+        suspect = next((place for place, claim in enumerate(claims) if claim._meta.deaths >= SUSPECT_DEATHS), None)
         self._hushed_until = 0.0
         if suspect is not None:
             alone = suspect == 0 and not self._board.busy

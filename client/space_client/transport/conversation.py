@@ -378,11 +378,11 @@ def _may_wait(call: Call) -> bool:
 
 
 def _holds_in(answer: Entries) -> list[tuple[int, list[int]]]:
-    marks = answer.marks or ()
-    if len(marks) == 1:
-        return [(marks[0].hold, answer.seqs)] if marks[0] is not None and marks[0].holder else []
+    meta = answer.meta or ()
+    if len(meta) == 1:
+        return [(meta[0].hold, answer.seqs)] if meta[0] is not None and meta[0].holder else []
     holds: defaultdict[int, list[int]] = defaultdict(list)
-    for mark, seq in zip(marks, answer.seqs):
+    for mark, seq in zip(meta, answer.seqs):
         if mark is not None and mark.holder:
             holds[mark.hold].append(seq)
     return list(holds.items())

@@ -14,7 +14,7 @@ from msgspec import structs
 from space.wire import limits, tokens
 from space.wire.errors import ProtocolError, QueryError, SpaceError, Unavailable
 from space.wire.frames import Hello
-from space.wire.results import Failure, PartitionDoor, Reply, Welcome
+from space.wire.results import Failure, PartitionAddress, Reply, Welcome
 from space_client.operations.arguments import seconds
 from space_client.transport.conversation import log
 from space_client.transport.links import Link, Untrusted
@@ -237,7 +237,7 @@ class RemoteDialer:
                 target, token = safe, tokens.ticket(own, challenge)
         return StreamLink(target, tls, self._ca, token)
 
-    def _stream_of(self, door: PartitionDoor) -> "StreamLink":
+    def _stream_of(self, door: PartitionAddress) -> "StreamLink":
         scheme, router = self._nodes[0]
         return self._stream_to(Node(scheme, f"{router.rpartition(':')[0]}:{door.port}"), door.instance)
 

@@ -19,7 +19,7 @@ from space.wire.commands import Batch, Command, Directions, Get, Query, Write
 from space.wire.errors import SpaceError
 from space.wire.frames import decode_query, encode
 from space.wire.results import Data
-from space.wire.routing import IN_QUERY_ORDER, IN_WRITE_ORDER, Guide, stable_hash
+from space.wire.routing import IN_QUERY_ORDER, IN_WRITE_ORDER, RoutingHint, stable_hash
 
 REMEMBERED = 4096
 LONGEST_QUERY_BYTES = 4096
@@ -37,7 +37,7 @@ _UNPLACEABLE = (*MALFORMED, SpaceError, LookupError, TypeError)
 class _Finder:
     """Follows one guide."""
 
-    def __init__(self, guide: Guide, count: int) -> None:
+    def __init__(self, guide: RoutingHint, count: int) -> None:
         self._guide = guide
         self._count = count
         self._type = SCALARS[guide.kind] if guide.kind in _SENT_AS_TEXT else None
@@ -156,7 +156,7 @@ class Guides:
 
     def _learn(self, topic: Hashable, answer: Any) -> None:
         if isinstance(answer, Data):
-            _remember(self._finders, topic, _Finder(msgpack.decode(answer.packed, type=Guide), self._count))
+            _remember(self._finders, topic, _Finder(msgpack.decode(answer.packed, type=RoutingHint), self._count))
 
 
 def is_time_to_ask(calls: int) -> bool:

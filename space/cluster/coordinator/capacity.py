@@ -14,11 +14,11 @@ from typing import Any
 
 from msgspec import msgpack
 
-from space.cluster.coordinator.locks import Lookouts, Turn
-from space.cluster.coordinator.pending_writes import Applicant, Capacity, Room, WaitingWrites, Writes
-from space.cluster.router.catalog_cache import Mirror
-from space.cluster.router.control_client import RETRY_SECONDS, SWEEP_SECONDS, Office
-from space.cluster.router.relay import Courier
+from space.cluster.coordinator.locks import LongPolls, Turn
+from space.cluster.coordinator.pending_writes import Capacity, PendingWrite, Room, WaitingWrites, Writes
+from space.cluster.router.catalog_cache import CatalogCache
+from space.cluster.router.control_client import RETRY_SECONDS, SWEEP_SECONDS, ControlClient
+from space.cluster.router.relay import OutboxRelay
 from space.cluster.router.session import Client, answer_of, answers_of
 from space.cluster.router.upstream import Pending, failed_with
 from space.engine.session import waiting_size
@@ -33,17 +33,17 @@ log = logging.getLogger("space.cluster")
 _decode_counted = msgpack.Decoder(Counted).decode
 
 
-class Usher:
-    def __init__(self, office: Office, mirror: Mirror, couriers: list[Courier]) -> None:
-        self._office = office
-        self._mirror = mirror
+class CapacityCoordinator:
+    def __init__(self, control: ControlClient, catalog_cache: CatalogCache, couriers: list[OutboxRelay]) -> None:
+        self._control = control
+        self._catalog_cache = catalog_cache
         self._couriers = couriers
-        self._turn = Turn(office, b"capacities")
+        self._turn = Turn(control, b"capacities")
         self._queue = WaitingWrites()
         self._types: set[str] = set()
         """Names of the types that the current round has not finished with."""
         self._stirred = asyncio.Event()
-        self._lookouts = Lookouts(office, self._stirred)
+        self._lookouts = LongPolls(control, self._stirred)
         self._revisions: list[int] = []
         self._oldest = 0
         """How many of its oldest entries a census asks each partition for."""
@@ -59,65 +59,65 @@ class Usher:
         staged: list[Batch] | None = None,
     ) -> Pending:
         """Sends it at once. The answer waits until its writes are stored. `staged` are those that its home has."""
-        applicant = Applicant(client, home, command)
+        pending = PendingWrite(client, home, command)
 
         def sent(attempt: Pending) -> None:
-            if not attempt.cancelled() and not self._settle(applicant, attempt.result()):
-                self._enqueue(applicant, timeout, staged)
+            if not attempt.cancelled() and not self._settle(pending, attempt.result()):
+                self._enqueue(pending, timeout, staged)
 
-        self._send(applicant).add_done_callback(sent)
-        return applicant.answer
+        self._send(pending).add_done_callback(sent)
+        return pending.answer
 
-    def _send(self, applicant: Applicant) -> Pending:
-        pending = applicant.client.ask(applicant.home, applicant.command)
-        if not applicant.forwards:
-            return pending
-        client, number = applicant.client, applicant.command.number
-        carried = self._couriers[applicant.home].follow(client, number in client.resent, pending)
-        return asyncio.create_task(_once(carried, pending))
+    def _send(self, pending: PendingWrite) -> Pending:
+        asked = pending.client.ask(pending.home, pending.command)
+        if not pending.forwards:
+            return asked
+        client, number = pending.client, pending.command.number
+        carried = self._couriers[pending.home].follow(client, number in client.resent, asked)
+        return asyncio.create_task(_once(carried, asked))
 
-    def _settle(self, applicant: Applicant, answer: Any) -> bool:
+    def _settle(self, pending: PendingWrite, answer: Any) -> bool:
         if failed_with(answer, NoRoom):
             return False
-        self._queue.discard(applicant)
-        if not applicant.answer.done():
-            applicant.answer.set_result(answer)
+        self._queue.discard(pending)
+        if not pending.answer.done():
+            pending.answer.set_result(answer)
         return True
 
-    def _enqueue(self, applicant: Applicant, timeout: float | None, staged: list[Batch] | None) -> None:
+    def _enqueue(self, pending: PendingWrite, timeout: float | None, staged: list[Batch] | None) -> None:
         def expire() -> None:
-            applicant.expired = True
-            self._queue.expired[applicant] = None
+            pending.expired = True
+            self._queue.expired[pending] = None
             self._stirred.set()
 
         def leave(_: object) -> None:
-            self._queue.discard(applicant)
+            self._queue.discard(pending)
             allowance.used -= size
             if timer is not None:
                 timer.cancel()
             if not self._queue:
                 self._lookouts.recall()
 
-        allowance, size = self._office.waiting_writes, 2 * waiting_size(applicant.command)  # with its placed copy
+        allowance, size = self._control.waiting_writes, 2 * waiting_size(pending.command)  # with its placed copy
         try:
             if timeout != 0 and (full := allowance.refusal(size)):
                 raise full
-            applicant.place(self._mirror.placement, staged or [])
+            pending.place(self._catalog_cache.placement, staged or [])
         except SpaceError as error:
-            self._settle(applicant, Failure.of(error))
+            self._settle(pending, Failure.of(error))
             return
-        applicant.expired = False
+        pending.expired = False
         allowance.used += size
-        timer = applicant.client.loop.call_later(timeout, expire) if timeout else None
-        self._queue.add(applicant)
+        timer = pending.client.loop.call_later(timeout, expire) if timeout else None
+        self._queue.add(pending)
         if timeout == 0:
             expire()
-        applicant.answer.add_done_callback(leave)
+        pending.answer.add_done_callback(leave)
         self._stirred.set()
 
     async def recount(self, types: list[str]) -> None:
         """End the leases of types that have grown without a write."""
-        await answers_of([self._office.ask(one, Census(0, types, 0, 0, 0)) for one in range(len(self._couriers))])
+        await answers_of([self._control.ask(one, Census(0, types, 0, 0, 0)) for one in range(len(self._couriers))])
         self._types.update(types)
         self._stirred.set()
 
@@ -137,9 +137,9 @@ class Usher:
                 continue
             except SpaceError as error:
                 log.debug("writes that need room must wait: %s", error)
-                for applicant in self._queue:
-                    if not applicant.client.hello.client:  # any other is told once it has waited for its `retry_for`
-                        self._settle(applicant, Failure.of(error))
+                for pending in self._queue:
+                    if not pending.client.hello.client:  # any other is told once it has waited for its `retry_for`
+                        self._settle(pending, Failure.of(error))
             except Exception:
                 log.exception("finding room for writes failed")
             await asyncio.sleep(RETRY_SECONDS)
@@ -149,17 +149,17 @@ class Usher:
         """Finish the evictions of routers that died."""
         while True:
             with suppress(SpaceError):
-                answer = await answer_of(self._office.ask(partition, Unevicted(0)))
+                answer = await answer_of(self._control.ask(partition, Unevicted(0)))
                 self._types.update(msgpack.decode(answer.packed))
                 self._stirred.set()
             await asyncio.sleep(SWEEP_SECONDS)
 
     async def _round(self) -> None:
         queue, last = self._queue, self._queue.arrivals
-        for applicant in queue.expired:
-            queue.refused(applicant, None)
+        for pending in queue.expired:
+            queue.refused(pending, None)
         self._types.update(name for one in queue.one_of_each(last) for names in one.lineages.values() for name in names)
-        family = self._mirror.space.catalog.family
+        family = self._catalog_cache.space.catalog.family
         types, self._oldest = sorted(self._types, key=lambda name: len(family(name))), 0
         capacities = await self._census(types)
         while await self._evict(capacities) or await self._serve(capacities, last):
@@ -186,12 +186,12 @@ class Usher:
             counted = [_decode_counted(answer.packed) for answer in answers]
             if all(one.steady for one in counted):
                 break
-            for done in [courier.flush() for courier, one in zip(self._couriers, counted) if not one.steady]:
+            for done in [relay.flush() for relay, one in zip(self._couriers, counted) if not one.steady]:
                 await done
         if (revisions := [one.revision for one in counted]) != self._revisions:
             self._revisions = revisions
-            for applicant in self._queue:
-                self._queue.refused(applicant, None)
+            for pending in self._queue:
+                self._queue.refused(pending, None)
         found: dict[str, dict[int, Headcount]] = {}
         for partition, one in enumerate(counted):
             for name, headcount in one.headcounts.items():
@@ -210,7 +210,7 @@ class Usher:
                 for seq, partition in oldest[: capacity.excess]:
                     doomed.setdefault(partition, []).append(seq)
                 token, self._oldest = self._turn.token, 0
-                await answers_of([self._office.ask(at, Evict(0, token, name, seqs)) for at, seqs in doomed.items()])
+                await answers_of([self._control.ask(at, Evict(0, token, name, seqs)) for at, seqs in doomed.items()])
                 return True
         return False
 
@@ -218,26 +218,26 @@ class Usher:
         """Serves those up to this arrival. Says whether to count again."""
         if sure := self._queue.sure_to_fit(capacities, last):
             self._oldest = len(sure)
-            await asyncio.gather(*(self._admit_whole(applicant, capacities) for applicant in sure))
+            await asyncio.gather(*(self._admit_whole(pending, capacities) for pending in sure))
             return True
         # Replacing an entry takes no room, and finishing one makes some. So the rest may fit too, one at a time.
-        while applicant := self._queue.worth_trying(capacities, last):
-            room = {name: capacities[name].free for name in applicant.most_room(capacities)}
-            forwarded = [await self._growth(applicant, writes, capacities) for writes in applicant.forwarded()]
-            if not failed_with(await self._admit(applicant, room, forwarded), NoRoom, Full):
+        while pending := self._queue.worth_trying(capacities, last):
+            room = {name: capacities[name].free for name in pending.most_room(capacities)}
+            forwarded = [await self._growth(pending, writes, capacities) for writes in pending.forwarded()]
+            if not failed_with(await self._admit(pending, room, forwarded), NoRoom, Full):
                 return True
-            self._queue.refused(applicant, room)
+            self._queue.refused(pending, room)
         return False
 
-    async def _admit_whole(self, applicant: Applicant, capacities: dict[str, Capacity]) -> None:
-        forwarded = [applicant.most_room(capacities, writes) for writes in applicant.forwarded()]
-        await self._admit(applicant, applicant.most_room(capacities), forwarded)
+    async def _admit_whole(self, pending: PendingWrite, capacities: dict[str, Capacity]) -> None:
+        forwarded = [pending.most_room(capacities, writes) for writes in pending.forwarded()]
+        await self._admit(pending, pending.most_room(capacities), forwarded)
 
-    async def _growth(self, applicant: Applicant, writes: Writes, capacities: dict[str, Capacity]) -> Room:
+    async def _growth(self, pending: PendingWrite, writes: Writes, capacities: dict[str, Capacity]) -> Room:
         """The room that these forwarded writes would take now."""
-        most, stored = applicant.most_room(capacities, writes), isinstance(applicant.command, Conclude)
+        most, stored = pending.most_room(capacities, writes), isinstance(pending.command, Conclude)
         growth = Counter(dict.fromkeys(most, 0))
-        asked = [self._office.ask(partition, Growth(0, writes[partition], stored)) for partition in writes if most]
+        asked = [self._control.ask(partition, Growth(0, writes[partition], stored)) for partition in writes if most]
         try:
             for answer in await answers_of(asked):
                 growth.update(msgpack.decode(answer.packed))
@@ -247,18 +247,18 @@ class Usher:
             return most
         return dict(growth)
 
-    async def _admit(self, applicant: Applicant, room: Room, forwarded: list[Room]) -> Any:
-        client, command = applicant.client, applicant.command
-        if applicant.answer.done():
-            self._queue.discard(applicant)
+    async def _admit(self, pending: PendingWrite, room: Room, forwarded: list[Room]) -> Any:
+        client, command = pending.client, pending.command
+        if pending.answer.done():
+            self._queue.discard(pending)
             return None
-        client.ask(applicant.home, Admit(0, command.number, self._turn.token, room, forwarded, applicant.expired))
+        client.ask(pending.home, Admit(0, command.number, self._turn.token, room, forwarded, pending.expired))
         client.lend(+1)  # others wait for this answer, so it must be read even if the client is not reading
         try:
-            answer = await self._send(applicant)
+            answer = await self._send(pending)
         finally:
             client.lend(-1)
-        self._settle(applicant, answer)
+        self._settle(pending, answer)
         return answer
 
     async def _lease(self, capacities: dict[str, Capacity], wanted: set[str]) -> bool:
@@ -269,7 +269,7 @@ class Usher:
             for name, capacity in capacities.items():
                 if capacity.agreed and capacity.spare > 0 and name not in wanted:
                     ceilings[name] = capacity.headcounts[partition].entries + (capacity.spare + partition) // partitions
-            leases.append(self._office.ask(partition, Lease(0, self._turn.token, ceilings)))
+            leases.append(self._control.ask(partition, Lease(0, self._turn.token, ceilings)))
         return all(await answers_of(leases))
 
 

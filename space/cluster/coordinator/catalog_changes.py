@@ -14,8 +14,8 @@ from typing import Any
 from msgspec import msgpack, structs
 
 from space.cluster.coordinator.locks import KEEPER, new_token
-from space.cluster.router.catalog_cache import Mirror
-from space.cluster.router.control_client import SWEEP_SECONDS, Ask, Office
+from space.cluster.router.catalog_cache import CatalogCache
+from space.cluster.router.control_client import SWEEP_SECONDS, Ask, ControlClient
 from space.cluster.router.session import Client, answer_of, answers_of
 from space.cluster.router.upstream import failed_with
 from space.engine.storage.catalog import declared
@@ -53,10 +53,10 @@ class Refused(Exception):
 class CatalogChanges:
     """One router's means to change the catalog. Each takes the `Ask` of the conversation that the change goes by."""
 
-    def __init__(self, office: Office, mirror: Mirror) -> None:
-        self._office = office
-        self._mirror = mirror
-        self._others = [partition for partition in range(office.peers.count) if partition != KEEPER]
+    def __init__(self, control: ControlClient, catalog_cache: CatalogCache) -> None:
+        self._control = control
+        self._catalog_cache = catalog_cache
+        self._others = [partition for partition in range(control.peers.count) if partition != KEEPER]
 
     @asynccontextmanager
     async def noted(self, client: Client, command: Command, change: CatalogChange) -> AsyncIterator[bool]:
@@ -66,9 +66,9 @@ class CatalogChanges:
         begin = BeginChange(0, key, token, change)
         with self._making(key, token):
             try:
-                resumed = await answer_of(self._office.ask(KEEPER, begin))
+                resumed = await answer_of(self._control.ask(KEEPER, begin))
             finally:
-                self._office.withdraw(KEEPER, begin.number)
+                self._control.withdraw(KEEPER, begin.number)
             yield bool(resumed)
 
     @contextmanager
@@ -84,11 +84,11 @@ class CatalogChanges:
             finished = not isinstance(error, PASSING_ERRORS)
             raise
         finally:
-            self._office.ask(KEEPER, EndChange(0, key, token, finished))
+            self._control.ask(KEEPER, EndChange(0, key, token, finished))
 
     async def finish_abandoned(self) -> None:
         """For ever."""
-        ask = self._office.ask
+        ask = self._control.ask
         while True:
             try:
                 token = new_token()
@@ -102,7 +102,7 @@ class CatalogChanges:
                         await self.drop(ask, DropType(0, change.types[0]))
                     else:
                         await self.drop(ask, DropIndex(0, change.types[0], change.paths))
-                await self._mirror.publish(ask)
+                await self._catalog_cache.publish(ask)
             except SpaceError as error:
                 log.debug("an interrupted change to the types has not been finished: %s", error)
                 await asyncio.sleep(SWEEP_SECONDS)
@@ -126,8 +126,8 @@ class CatalogChanges:
 
     async def _retract(self, ask: Ask, schemas: list[Schema]) -> None:
         """What the last partition lacks of these, no router has used."""
-        await self._mirror.refresh()
-        catalog = self._mirror.space.catalog
+        await self._catalog_cache.refresh()
+        catalog = self._catalog_cache.space.catalog
         shapes = [shape for shape in map(shape_of, schemas) if shape not in catalog.shapes]
         uniques = [
             (table.name, paths)
@@ -142,7 +142,7 @@ class CatalogChanges:
         """Gives the answers of the partitions that still had it."""
         *rest, last = KEEPER, *self._others
         answers = [await ask(last, structs.replace(command))]
-        await self._mirror.refresh()
+        await self._catalog_cache.refresh()
         answers += [await pending for pending in [ask(partition, structs.replace(command)) for partition in rest]]
         failures = [answer for answer in answers if isinstance(answer, Failure)]
         for failure in failures:

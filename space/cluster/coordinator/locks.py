@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 from typing import Any
 
-from space.cluster.router.control_client import Office
+from space.cluster.router.control_client import ControlClient
 from space.cluster.router.session import answer_of, answers_of
 from space.wire.commands import Command
 from space.wire.coordination import EndTurn, TakeTurn
@@ -25,34 +25,34 @@ def new_token() -> int:
 
 
 class Turn:
-    def __init__(self, office: Office, work: bytes) -> None:
-        self._office = office
+    def __init__(self, control: ControlClient, work: bytes) -> None:
+        self._control = control
         self._work = work
         self.token = new_token()
 
     @asynccontextmanager
     async def taken(self) -> AsyncIterator[None]:
-        await answer_of(self._office.ask(KEEPER, TakeTurn(0, self._work)))
+        await answer_of(self._control.ask(KEEPER, TakeTurn(0, self._work)))
         try:
             yield
         except BaseException:
             self.token = new_token()  # what the partitions last reported may have gone unheard
             raise
         finally:
-            self._office.ask(KEEPER, EndTurn(0, self._work))
+            self._control.ask(KEEPER, EndTurn(0, self._work))
 
     async def look(self, make: Callable[[int, int, int], Command]) -> list[Any]:
         """`make` is given the partition, the previous token and the new one."""
         previous, self.token = self.token, new_token()
-        partitions = range(self._office.peers.count)
-        return await answers_of([self._office.ask(one, make(one, previous, self.token)) for one in partitions])
+        partitions = range(self._control.peers.count)
+        return await answers_of([self._control.ask(one, make(one, previous, self.token)) for one in partitions])
 
 
-class Lookouts:
+class LongPolls:
     """Questions that wait for a change, at most one in each partition. Any answer sets the event."""
 
-    def __init__(self, office: Office, stirred: asyncio.Event) -> None:
-        self._office = office
+    def __init__(self, control: ControlClient, stirred: asyncio.Event) -> None:
+        self._control = control
         self._stirred = stirred
         self._posted: dict[int, Command] = {}
 
@@ -78,7 +78,7 @@ class Lookouts:
                 self._stirred.set()
 
         self._posted[partition] = question
-        self._office.ask(partition, question).add_done_callback(answered)
+        self._control.ask(partition, question).add_done_callback(answered)
 
     def _recall(self, partition: int) -> None:
-        self._office.withdraw(partition, self._posted.pop(partition).number)
+        self._control.withdraw(partition, self._posted.pop(partition).number)

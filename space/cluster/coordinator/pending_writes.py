@@ -39,7 +39,7 @@ class Capacity:
         return 0 if headcount is None else headcount.entries - headcount.ready * headcount.evicts
 
 
-class Applicant:
+class PendingWrite:
     def __init__(self, client: Client, home: int, command: Command) -> None:
         self.client = client
         self.home = home
@@ -94,7 +94,7 @@ class Applicant:
         return [{partition: some[partition] for partition in some.keys() - {self.home}} for some in self.writes]
 
 
-Lines = dict[Hashable, OrderedDict[Applicant, None]]
+Lines = dict[Hashable, OrderedDict[PendingWrite, None]]
 
 
 class WaitingWrites:
@@ -102,52 +102,52 @@ class WaitingWrites:
 
     def __init__(self) -> None:
         self.arrivals = 0
-        self.expired: dict[Applicant, None] = {}
+        self.expired: dict[PendingWrite, None] = {}
         self._by_demand: Lines = {}
         self._by_refusal: Lines = {}
 
     def __bool__(self) -> bool:
         return bool(self._by_demand)
 
-    def __iter__(self) -> Iterator[Applicant]:
-        return iter([applicant for line in self._by_demand.values() for applicant in line])
+    def __iter__(self) -> Iterator[PendingWrite]:
+        return iter([pending for line in self._by_demand.values() for pending in line])
 
-    def add(self, applicant: Applicant) -> None:
-        applicant.arrival = self.arrivals = self.arrivals + 1
-        self._by_demand.setdefault(applicant.demand, OrderedDict())[applicant] = None
-        self._by_refusal.setdefault(None, OrderedDict())[applicant] = None
+    def add(self, pending: PendingWrite) -> None:
+        pending.arrival = self.arrivals = self.arrivals + 1
+        self._by_demand.setdefault(pending.demand, OrderedDict())[pending] = None
+        self._by_refusal.setdefault(None, OrderedDict())[pending] = None
 
-    def discard(self, applicant: Applicant) -> None:
-        self.expired.pop(applicant, None)
-        _leave(self._by_demand, applicant.demand, applicant)
-        _leave(self._by_refusal, applicant.refused_with, applicant)
+    def discard(self, pending: PendingWrite) -> None:
+        self.expired.pop(pending, None)
+        _leave(self._by_demand, pending.demand, pending)
+        _leave(self._by_refusal, pending.refused_with, pending)
 
-    def refused(self, applicant: Applicant, room: Room | None) -> None:
+    def refused(self, pending: PendingWrite, room: Room | None) -> None:
         """It did not fit into this room. With None, it is worth trying in any."""
-        if _leave(self._by_refusal, applicant.refused_with, applicant):
-            applicant.refused_with = None if room is None else tuple(room.items())
-            self._by_refusal.setdefault(applicant.refused_with, OrderedDict())[applicant] = None
+        if _leave(self._by_refusal, pending.refused_with, pending):
+            pending.refused_with = None if room is None else tuple(room.items())
+            self._by_refusal.setdefault(pending.refused_with, OrderedDict())[pending] = None
 
-    def one_of_each(self, last: int) -> list[Applicant]:
+    def one_of_each(self, last: int) -> list[PendingWrite]:
         """The first of each demand. Here and below, only those up to the arrival `last` count."""
         return [first for line in self._by_demand.values() if (first := next(iter(line))).arrival <= last]
 
-    def sure_to_fit(self, capacities: dict[str, Capacity], last: int) -> list[Applicant]:
+    def sure_to_fit(self, capacities: dict[str, Capacity], last: int) -> list[PendingWrite]:
         """All at once, the earliest first."""
         free, sure = {name: capacity.free for name, capacity in capacities.items()}, []
         heap = [((first := next(rest)).arrival, first, rest) for rest in map(iter, self._by_demand.values())]
         heapq.heapify(heap)
         while heap and heap[0][0] <= last:
-            _, applicant, rest = heapq.heappop(heap)
-            room = applicant.most_room(capacities)
+            _, pending, rest = heapq.heappop(heap)
+            room = pending.most_room(capacities)
             if all(count <= free[name] for name, count in room.items()):
                 free.update({name: free[name] - count for name, count in room.items()})
-                sure.append(applicant)
+                sure.append(pending)
                 if behind := next(rest, None):
                     heapq.heappush(heap, (behind.arrival, behind, rest))
         return sure
 
-    def worth_trying(self, capacities: dict[str, Capacity], last: int) -> Applicant | None:
+    def worth_trying(self, capacities: dict[str, Capacity], last: int) -> PendingWrite | None:
         """One that has not been refused with as much room as there is now."""
         hopeful = [
             first
@@ -156,13 +156,13 @@ class WaitingWrites:
             if first.refused_with is None
             or any(name in capacities and capacities[name].free > room for name, room in first.refused_with)
         ]
-        return min(hopeful, key=lambda applicant: applicant.arrival, default=None)
+        return min(hopeful, key=lambda pending: pending.arrival, default=None)
 
 
-def _leave(lines: Lines, key: Hashable, applicant: Applicant) -> bool:
-    if applicant not in lines.get(key, ()):
+def _leave(lines: Lines, key: Hashable, pending: PendingWrite) -> bool:
+    if pending not in lines.get(key, ()):
         return False
-    del lines[key][applicant]
+    del lines[key][pending]
     if not lines[key]:
         del lines[key]
     return True

@@ -11,45 +11,45 @@ from msgspec import msgpack
 from space.cluster.coordinator.locks import KEEPER, new_token
 from space.cluster.participant.handlers.permits import limits_of
 from space.cluster.participant.heads import Account, pack_keys
-from space.cluster.router.catalog_cache import Mirror
-from space.cluster.router.control_client import Office
+from space.cluster.router.catalog_cache import CatalogCache
+from space.cluster.router.control_client import ControlClient
 from space.cluster.router.session import answer_of, answers_of
 from space.cluster.router.taking.throttled import BlockedAccounts
 from space.engine.planning.selection import Selection
-from space.engine.storage.limiter import Regulator
-from space.wire.peers import Occupied, Ration, Spend, Warrant
+from space.engine.storage.limiter import Limiter
+from space.wire.coordination import FencingToken, Occupied, Ration, Spend
 
 _decode_ration = msgpack.Decoder(tuple[list[float], list[float], int]).decode
 
 
-def shared_rules(mirror: Mirror, selection: Selection) -> list[Regulator]:
+def shared_rules(catalog_cache: CatalogCache, selection: Selection) -> list[Limiter]:
     """The rules on a take that no one partition can keep."""
-    return [regulator for regulator in selection.regulators if mirror.placement.is_shared(regulator)]
+    return [limiter for limiter in selection.limiters if catalog_cache.placement.is_shared(limiter)]
 
 
-class Rations:
+class Permits:
     """One round's allowances. Until they are spent no other desk of any router hands out these types, so what is held
     can only fall."""
 
     def __init__(
-        self, office: Office, query: bytes, rules: list[Regulator], to_hold: bool, blocked: BlockedAccounts | None
+        self, control: ControlClient, query: bytes, rules: list[Limiter], to_hold: bool, blocked: BlockedAccounts | None
     ) -> None:
         """The accounts that are found used up are added to `blocked`."""
         self.blocked = blocked
         self.allowed: dict[Account, float] = {}
         self.keyless: list[Account] = [(rule.name, None) for rule in rules if not rule.columns]
-        self._office = office
+        self._control = control
         self._query = query
         self._rules = {rule.name: rule.rules for rule in rules}
         self._counts_holds = to_hold and any(rule.rules.concurrency is not None for rule in rules)
         self._ticket = self._fence = 0
 
     @property
-    def warrant(self) -> Warrant | None:
+    def warrant(self) -> FencingToken | None:
         """What this round's orders must bear."""
         if not self._rules:
             return None
-        return Warrant({name: limits_of(rules) for name, rules in self._rules.items()}, self._fence)
+        return FencingToken({name: limits_of(rules) for name, rules in self._rules.items()}, self._fence)
 
     async def learn(self, accounts: Iterable[Account], shown: bool = True) -> None:
         """Put those that are shared into `allowed`. Unless a partition has `shown` them, the blocked are left out."""
@@ -69,16 +69,16 @@ class Rations:
 
     async def _ration(self, accounts: bytes) -> tuple[list[float], list[float], int]:
         self._ticket = self._ticket or new_token()
-        answer = await answer_of(self._office.ask(KEEPER, Ration(0, self._query, self._ticket, accounts)))
+        answer = await answer_of(self._control.ask(KEEPER, Ration(0, self._query, self._ticket, accounts)))
         return _decode_ration(answer.packed)
 
     async def _held(self, accounts: bytes, previous: int) -> list[int]:
         """The keeper may have given the ration to another as well. So a fence is set as a token is in `turns.py`."""
-        office, names = self._office, list(self._rules)
+        control, names = self._control, list(self._rules)
         while True:
             fence = 0 if self._fence else new_token()
             count = partial(Occupied, 0, self._query, accounts, names, previous, fence)
-            answers = await answers_of([office.ask(one, count()) for one in range(office.peers.count)])
+            answers = await answers_of([control.ask(one, count()) for one in range(control.peers.count)])
             steady, counts = zip(*(msgpack.decode(answer.packed) for answer in answers))
             if all(steady):
                 self._fence = self._fence or fence
@@ -89,4 +89,4 @@ class Rations:
     def spend(self, spent: Counter[Account]) -> None:
         if self._ticket:
             shared = [(account, entries) for account, entries in spent.items() if account in self.allowed]
-            self._office.ask(KEEPER, Spend(0, self._ticket, self._fence, pack_keys(shared)))
+            self._control.ask(KEEPER, Spend(0, self._ticket, self._fence, pack_keys(shared)))

@@ -16,12 +16,12 @@ from math import inf
 
 from msgspec import msgpack
 
-from space.cluster.coordinator.locks import Lookouts, Turn
+from space.cluster.coordinator.locks import LongPolls, Turn
 from space.cluster.coordinator.members import Audiences, Member, Moves, Roster
-from space.cluster.coordinator.permits import Rations, shared_rules
+from space.cluster.coordinator.permits import Permits, shared_rules
 from space.cluster.participant.heads import Account, Head, pack_keys, unpack_keys
-from space.cluster.router.catalog_cache import Mirror
-from space.cluster.router.control_client import RETRY_SECONDS, Office
+from space.cluster.router.catalog_cache import CatalogCache
+from space.cluster.router.control_client import RETRY_SECONDS, ControlClient
 from space.cluster.router.session import Client, answers_of
 from space.cluster.router.taking.take_queue import PAUSE_SECONDS
 from space.cluster.router.taking.throttled import BlockedAccounts
@@ -109,26 +109,28 @@ class Plan:
         return heapq.merge(*starmap(shown, offers))
 
 
-class Steward:
+class SubscriptionDispatcher:
     """Holds the rounds of one subscription, for as long as one of its members uses this router."""
 
-    def __init__(self, office: Office, mirror: Mirror, broker: bytes, on_empty: Callable[[], None]) -> None:
+    def __init__(
+        self, control: ControlClient, catalog_cache: CatalogCache, broker: bytes, on_empty: Callable[[], None]
+    ) -> None:
         self.subscriptions: dict[int, tuple[Client, bytes]] = {}
         """Those that have come by this router, with their queries. One must be added at once."""
         self.dealt = Counter[int]()
         """For each of them, how many entries it has been ordered."""
         self.resting = asyncio.Event()
         self.resting.set()
-        self._office = office
-        self._mirror = mirror
+        self._control = control
+        self._catalog_cache = catalog_cache
         self._broker = broker
         self._on_empty = on_empty
-        self._turn = Turn(office, broker)
+        self._turn = Turn(control, broker)
         self._stirred = asyncio.Event()
-        self._lookouts = Lookouts(office, self._stirred)
+        self._lookouts = LongPolls(control, self._stirred)
         self._waiting: dict[asyncio.Future[None], int] = {}
         self._limit = FEWEST_HEADS
-        self._roster = Roster(office.peers.count)
+        self._roster = Roster(control.peers.count)
         self._blocked = BlockedAccounts()
         self._rounds_unpruned = 0
         self._held_back: set[Account] = set()
@@ -159,7 +161,7 @@ class Steward:
                 except Exception as error:
                     level = logging.DEBUG if isinstance(error, SpaceError) else logging.ERROR
                     log.log(level, "subscribers must wait: %r", error)
-                    self._roster = Roster(self._office.peers.count)  # a roll may have gone half heard
+                    self._roster = Roster(self._control.peers.count)  # a roll may have gone half heard
                     await asyncio.sleep(RETRY_SECONDS)
                     continue
                 if self._held_back:
@@ -169,7 +171,7 @@ class Steward:
                 elif not self._stirred.is_set():
                     self._lookouts.post(Stirred(0, self._broker, version) for version in self._versions)
                     await self._stirred.wait()
-                await self._office.let_spread()
+                await self._control.let_spread()
         finally:
             self._on_empty()
             self._lookouts.recall()
@@ -193,45 +195,45 @@ class Steward:
 
     async def _serve(self) -> None:
         waiting = dict(self._waiting)
-        if not self._mirror.is_current():
-            await self._mirror.become_current()
-        rations = self._rations()
+        if not self._catalog_cache.is_current():
+            await self._catalog_cache.become_current()
+        permits = self._permits()
         self.resting.clear()
         try:
             async with self._turn.taken():
-                served, finished = await self._deal(rations)
+                served, finished = await self._deal(permits)
         finally:
             self.resting.set()
         self._release(done for done, subscription in waiting.items() if finished or subscription in served)
 
-    def _rations(self) -> Rations:
+    def _permits(self) -> Permits:
         for client, query in self.subscriptions.values():
             with suppress(SpaceError):  # its version of the type has been dropped
-                rules = shared_rules(self._mirror, self._mirror.select(client, query))
-                return Rations(self._office, query, rules, True, self._blocked)
-        return Rations(self._office, b"", [], True, None)
+                rules = shared_rules(self._catalog_cache, self._catalog_cache.select(client, query))
+                return Permits(self._control, query, rules, True, self._blocked)
+        return Permits(self._control, b"", [], True, None)
 
-    async def _deal(self, rations: Rations) -> tuple[set[int], bool]:
+    async def _deal(self, permits: Permits) -> tuple[set[int], bool]:
         """Gives the holders that were dealt to, and whether that was all that there is to deal."""
         spent, known = Counter[Account](), self._held_back
         try:
-            await rations.learn(known, shown=False)
-            plan = await self._call_the_roll(rations)
+            await permits.learn(known, shown=False)
+            plan = await self._call_the_roll(permits)
             if plan.newest > self._horizon:
                 self._horizon = plan.newest
-                plan = await self._call_the_roll(rations)
-            await rations.learn(plan.all_accounts() if self._roster.hungry else ())
-            plan.deal(self._roster, dict(rations.allowed), self._horizon)
+                plan = await self._call_the_roll(permits)
+            await permits.learn(plan.all_accounts() if self._roster.hungry else ())
+            plan.deal(self._roster, dict(permits.allowed), self._horizon)
             holders = [holder for entries in plan.entries.values() for holder, _, _ in entries]
             self.dealt.update(holders)
             spent.update(account for accounts in plan.accounts.values() for account in accounts)
             orders = [
-                self._office.ask(partition, Deal(0, self._broker, self._turn.token, entries, rations.warrant))
+                self._control.ask(partition, Deal(0, self._broker, self._turn.token, entries, permits.warrant))
                 for partition, entries in plan.entries.items()
             ]
             missed = sum(await answers_of(orders)) < len(holders)
         finally:
-            rations.spend(spent)
+            permits.spend(spent)
         hungry = self._roster.hungry > plan.filled
         self._held_back = plan.held_back if hungry else set()
         left_some = plan.newest > self._horizon
@@ -243,9 +245,9 @@ class Steward:
             self._stirred.set()
         return set() if missed else set(holders), not (missed or cut or plan.partial)
 
-    async def _call_the_roll(self, rations: Rations) -> Plan:
+    async def _call_the_roll(self, permits: Permits) -> Plan:
         """Until nobody else can be dealing, and the groups are evenly shared."""
-        allowed, roster = pack_keys(list(rations.allowed.items())), self._roster
+        allowed, roster = pack_keys(list(permits.allowed.items())), self._roster
 
         def ask(at: int, previous: int, token: int) -> Roll:
             elsewhere, known = roster.news_for(at), roster.bookmarks[at]

@@ -15,7 +15,7 @@ from msgspec import DecodeError, msgpack
 from space.cluster.nodes import nats_server
 from space.cluster.nodes.layout import NODES, Layout, Membership, Stage, stream_name
 from space.cluster.nodes.news import News
-from space.cluster.nodes.ownership import BEAT_SECONDS, Beat, Roster
+from space.cluster.nodes.ownership import BEAT_SECONDS, Heartbeat, Roster
 from space.cluster.nodes.repair import Repair, log_damage
 from space.journal import Deposed, Journal
 from space.journal.jetstream import JetStreamJournal
@@ -30,7 +30,7 @@ LIFE_BYTES = 8
 DISK_RESERVE_BYTES = 2 * limits.COMMIT_BYTES
 """JetStream stores a message twice for a while, and does not recover well from a full disk."""
 
-_decode_beat = msgpack.Decoder(tuple[Beat, float]).decode
+_decode_beat = msgpack.Decoder(tuple[Heartbeat, float]).decode
 _decode_report = msgpack.Decoder(tuple[int, str]).decode
 
 Restore = Callable[[list[Journal]], object]
@@ -51,7 +51,7 @@ class Node:
         self._membership = stored or Membership(layout, node)
         self._membership.check_same(layout, node, directory)
         formed = self._membership.stage == Stage.FORMED
-        self.roster = Roster(Beat(layout, node, secrets.token_bytes(LIFE_BYTES), formed, restore is not None))
+        self.roster = Roster(Heartbeat(layout, node, secrets.token_bytes(LIFE_BYTES), formed, restore is not None))
         self.roster.mine.memory_ceiling = memory_ceiling
         self.failure: SpaceError | None = None
         self.news = News()

@@ -21,7 +21,7 @@ DEFERENCE_SECONDS = 1.0
 """How long a standby that has only just caught up waits for a better choice to do the same."""
 
 
-class Beat(Struct):
+class Heartbeat(Struct):
     layout: Layout
     node: int
     life: bytes
@@ -56,11 +56,11 @@ class Owner(NamedTuple):
 class Roster:
     """Any thread may ask. One calls `hear`, one `reflect`, and a partition's own thread sets its part of `mine`."""
 
-    def __init__(self, mine: Beat, clock: Clock | None = None) -> None:
+    def __init__(self, mine: Heartbeat, clock: Clock | None = None) -> None:
         self.mine = mine
         self.layout = mine.layout
         self._clock, self._wall = (clock or time).monotonic, (clock or time).time
-        self._heard: dict[int, tuple[float, Beat]] = {}
+        self._heard: dict[int, tuple[float, Heartbeat]] = {}
         self._lives: dict[bytes, float] = {}
         self._alone_until, self._left_out_since = -inf, inf
         self._warm_since: dict[int, float] = {}
@@ -68,7 +68,7 @@ class Roster:
         """For each partition: the latest epoch heard of, and how far this node's clock is ahead of its owner's."""
         self._leads_over_nodes: dict[int, float] = {}
 
-    def hear(self, beat: Beat, wall: float) -> bool:
+    def hear(self, beat: Heartbeat, wall: float) -> bool:
         """`wall` is the sender's time. True if the beat says something new."""
         if beat.node == self.mine.node:
             return False
@@ -107,7 +107,7 @@ class Roster:
         self.mine.epochs[partition] = epoch
         return lead
 
-    def beats(self) -> dict[int, Beat]:
+    def beats(self) -> dict[int, Heartbeat]:
         since = self._clock() - SILENCE_SECONDS
         return {node: beat for node, (at, beat) in self._heard.copy().items() if at > since} | {
             self.mine.node: self.mine
@@ -202,7 +202,7 @@ class Roster:
         beats = self.beats()
         return any(beat.hears - beats.keys() for node, beat in beats.items() if node != self.mine.node)
 
-    def _candidates(self, partition: int, beats: dict[int, Beat]) -> list[int]:
+    def _candidates(self, partition: int, beats: dict[int, Heartbeat]) -> list[int]:
         willing = {node for node, beat in beats.items() if not (beat.leaving or beat.sidelined)}
         return [node for node in self.layout.preference(partition) if node in willing]
 

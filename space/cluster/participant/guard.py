@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 from msgspec import msgpack
 
-from space.cluster.participant.shared_memory import Commons
+from space.cluster.participant.shared_memory import SharedMemory
 from space.cluster.placement import Place, Placement
 from space.engine.planning.selection import Selection, unpack_as
 from space.engine.session import Session
@@ -28,11 +28,13 @@ ALWAYS_WELCOME = (commands.Cancel, commands.Ping, commands.Bye)
 
 
 class Guard:
-    def __init__(self, space: Space, place: Place, commons: Commons, handlers: dict[type[Command], Handler]) -> None:
+    def __init__(
+        self, space: Space, place: Place, shared_memory: SharedMemory, handlers: dict[type[Command], Handler]
+    ) -> None:
         self._space = space
         self._here = place.partition
         self._placement = Placement(space.catalog, place.partitions)
-        self._commons = commons
+        self._shared_memory = shared_memory
         self._outlines: dict[str, int] = {}
         self._digest = 0
         self._unagreed: set[str] = set()
@@ -116,7 +118,7 @@ class Guard:
                 _refuse()
 
     def _admit(self, table: Table) -> None:
-        if self._commons.unanimous():
+        if self._shared_memory.unanimous():
             self._unagreed.clear()
         if table.name in self._unagreed or not self._placement.keeps_alone(table):
             _refuse()
@@ -134,7 +136,7 @@ class Guard:
             if outline != old:
                 self._unagreed.add(table.name)
         self._servable.clear()
-        self._commons.declare(self._digest)
+        self._shared_memory.declare(self._digest)
 
 
 def _outline(table: Table) -> int:

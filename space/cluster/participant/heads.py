@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import msgpack
 
 from space.engine.planning.selection import Selection
-from space.engine.storage.state_store import Shelf
+from space.engine.storage.state_store import StateStore
 from space.index.keyed import Key
 from space.query import NULL
 from space.wire.codec.values import encode_packable, ext_hook, packable
@@ -27,15 +27,15 @@ _NATIVE = frozenset({float, str, bytes})
 _decode = msgpack.Decoder(ext_hook=ext_hook).decode
 
 
-def sort_keys(selection: Selection, shelf: Shelf, seqs: list[int]) -> list[Key]:
+def sort_keys(selection: Selection, store: StateStore, seqs: list[int]) -> list[Key]:
     """Of entries in the order in which they are handed out. Between two with equal keys, none is looked at."""
-    sort_key, decode = selection.bound.sort_key, shelf.table.codec.decoder(selection.bound.fields)
+    sort_key, decode = selection.bound.sort_key, store.table.codec.decoder(selection.bound.fields)
     assert sort_key is not None
 
     def keys_of(some: list[int]) -> list[Key]:
-        return list(map(sort_key, decode(shelf.rows.get_many(some))))
+        return list(map(sort_key, decode(store.rows.get_many(some))))
 
-    if len(seqs) <= 2 or shelf.table.groups is not None:
+    if len(seqs) <= 2 or store.table.groups is not None:
         return keys_of(seqs)
     keys, samples = list[Key](), keys_of([*seqs[::SAMPLE_STEP], seqs[-1]])
     for start, (first, following) in zip(count(0, SAMPLE_STEP), pairwise(samples)):

@@ -16,16 +16,16 @@ from msgspec import msgpack, structs
 
 from space.cluster.placement import Place
 from space.engine.runtime.core import Core
-from space.engine.runtime.effects import Effect, Note
+from space.engine.runtime.effects import Effect, SetSystemRow
 from space.engine.session import Session
 from space.engine.storage.catalog import Catalog, Writer
 from space.engine.storage.state_store import Record
 from space.engine.storage.table import READY, Table
-from space.engine.writes.write_set import Draft, Options, Pending
+from space.engine.writes.write_set import Options, Pending, WriteSet
 from space.wire import limits
 from space.wire.commands import Batch
 from space.wire.errors import SchemaError, TooLarge
-from space.wire.peers import Mail, Parcel
+from space.wire.peers import ForwardedWrite, OutboxPage
 
 log = logging.getLogger("space.engine")
 
@@ -37,13 +37,13 @@ OVERFULL_TOPIC = "overfull"
 """The capacities that a write has passed, until a router has evicted."""
 TALLIES_KEPT = 4096
 
-decode_parcel = msgpack.Decoder(Parcel).decode
+decode_forwarded = msgpack.Decoder(ForwardedWrite).decode
 
 
-class PlacedDraft(Draft):
+class PlacedWriteSet(WriteSet):
     """A draft whose new entries get the seqs that they were promised."""
 
-    def __init__(self, catalog: Catalog, leaving: Set[int] = frozenset(), parent: Draft | None = None) -> None:
+    def __init__(self, catalog: Catalog, leaving: Set[int] = frozenset(), parent: WriteSet | None = None) -> None:
         super().__init__(catalog, leaving, parent)
         self._promised: Iterator[int] = iter(())
         self._seq = 0
@@ -86,16 +86,16 @@ class PlacedDraft(Draft):
 
 
 def _counter(core: Core, topic: str, origin: int, target: int) -> int:
-    note = core.notes[topic].get(f"{origin} {target}")
+    note = core.system_rows[topic].get(f"{origin} {target}")
     return 0 if note is None else int(msgpack.decode(note))
 
 
 def _kept(core: Core) -> list[tuple[int, int, str]]:
     """The number, target and key of each parcel in the outbox, oldest first."""
-    return sorted((int(key.split()[2]), int(key.split()[1]), key) for key in core.notes[OUTBOX_TOPIC])
+    return sorted((int(key.split()[2]), int(key.split()[1]), key) for key in core.system_rows[OUTBOX_TOPIC])
 
 
-class Mailbag:
+class Outbox:
     """One partition's outbox."""
 
     def __init__(self, core: Core, place: Place) -> None:
@@ -108,41 +108,41 @@ class Mailbag:
         self._forgotten: list[Effect] = []
         self._unfetched: WeakKeyDictionary[Session, list[tuple[int, int]]] = WeakKeyDictionary()
 
-    def post(self, session: Session, parcel: Parcel) -> None:
+    def post(self, session: Session, forwarded: ForwardedWrite) -> None:
         """Number a parcel, and keep it."""
-        core, target = self._core, parcel.target
-        parcel.number = self._posted[target] = self._posted[target] + 1
+        core, target = self._core, forwarded.target
+        forwarded.number = self._posted[target] = self._posted[target] + 1
         core.effects += self._forgotten
         self._forgotten.clear()
-        core.note(POSTED_TOPIC, f"{self._here} {target}", parcel.number)
-        core.note(OUTBOX_TOPIC, self._key(target, parcel.number), parcel)
-        self._unfetched.setdefault(session, []).append((target, parcel.number))
+        core.set_system_row(POSTED_TOPIC, f"{self._here} {target}", forwarded.number)
+        core.set_system_row(OUTBOX_TOPIC, self._key(target, forwarded.number), forwarded)
+        self._unfetched.setdefault(session, []).append((target, forwarded.number))
 
     def forget(self, stored: list[int]) -> None:
         """That is worth no commit: the journal learns it with the next parcel, and one that comes twice is ignored."""
         for target, last in enumerate(stored):
             for number in range(self._arrived[target] + 1, min(last, self._posted[target]) + 1):
                 key, self._arrived[target] = self._key(target, number), number
-                self._core.set_note(OUTBOX_TOPIC, key, None)
-                self._forgotten.append(Note(OUTBOX_TOPIC, key, None))
+                self._core.store_system_row(OUTBOX_TOPIC, key, None)
+                self._forgotten.append(SetSystemRow(OUTBOX_TOPIC, key, None))
 
-    def fetch(self, poster: Session | None) -> Mail:
+    def fetch(self, poster: Session | None) -> OutboxPage:
         """What has not arrived: all of it, or what this client has posted since it was last fetched for."""
         wanted: Iterable[tuple[int, int]] = (
             (target, number)
             for target, last in enumerate(self._posted)
             for number in range(self._arrived[target] + 1, last + 1)
         )
-        mail, size = Mail({}, {}, False), 0
+        page, size = OutboxPage({}, {}, False), 0
         for target, number in wanted if poster is None else self._unfetched.pop(poster, ()):
-            if (note := self._core.notes[OUTBOX_TOPIC].get(self._key(target, number))) is None:
+            if (note := self._core.system_rows[OUTBOX_TOPIC].get(self._key(target, number))) is None:
                 continue
             if size and size + len(note) > limits.UNREAD_REPLY_BYTES:
-                mail.more = True
+                page.more = True
                 break
-            mail.parcels.setdefault(target, []).append(note)
-            mail.last[target], size = number, size + len(note)
-        return mail
+            page.parcels.setdefault(target, []).append(note)
+            page.last[target], size = number, size + len(note)
+        return page
 
     def _key(self, target: int, number: int) -> str:
         return f"{self._here} {target} {number}"
@@ -162,15 +162,17 @@ class _Load(NamedTuple):
         return batch.target, batch.ttl, batch.delay, batch.if_exists, self.stored, self.ticket
 
 
-def store(catalog: Catalog, origin: int, target: int, parcels: Iterable[Parcel]) -> int:
+def store(catalog: Catalog, origin: int, target: int, parcels: Iterable[ForwardedWrite]) -> int:
     """Gives the number of the last one stored. None is refused: the origin's checks and commit cannot be undone."""
     core, loads = catalog.core, []
     last = _counter(core, STORED_TOPIC, origin, target)
-    for parcel in parcels:
-        if parcel.number == last + 1:
-            last, start = parcel.number, 0
-            for batch in parcel.batches:
-                loads.append(_Load(batch, parcel.seqs[start : start + len(batch.rows)], parcel.stored, parcel.ticket))
+    for forwarded in parcels:
+        if forwarded.number == last + 1:
+            last, start = forwarded.number, 0
+            for batch in forwarded.batches:
+                loads.append(
+                    _Load(batch, forwarded.seqs[start : start + len(batch.rows)], forwarded.stored, forwarded.ticket)
+                )
                 start += len(batch.rows)
     tallies, latest = Counter[int](), core.last_seq
     core.last_seq = max([latest, *(load.seqs[-1] for load in loads)])
@@ -180,11 +182,11 @@ def store(catalog: Catalog, origin: int, target: int, parcels: Iterable[Parcel])
         overtaken |= alike[0].seqs[0] <= latest
         tallies[alike[0].ticket] += _store_alike(catalog, alike, overtaken)
     if loads:
-        core.note(STORED_TOPIC, f"{origin} {target}", last)
+        core.set_system_row(STORED_TOPIC, f"{origin} {target}", last)
     for ticket in tallies.keys() - {0}:
-        core.note(TALLY_TOPIC, str(ticket), tallies[ticket])
-        if len(core.notes[TALLY_TOPIC]) > TALLIES_KEPT:
-            core.note(TALLY_TOPIC, min(core.notes[TALLY_TOPIC]), None)
+        core.set_system_row(TALLY_TOPIC, str(ticket), tallies[ticket])
+        if len(core.system_rows[TALLY_TOPIC]) > TALLIES_KEPT:
+            core.set_system_row(TALLY_TOPIC, min(core.system_rows[TALLY_TOPIC]), None)
     return last
 
 
@@ -194,18 +196,18 @@ def _store_alike(catalog: Catalog, loads: list[_Load], overtaken: bool) -> int:
     if len(loads) > 1:
         batch = structs.replace(batch, rows=[row for load in loads for row in load.batch.rows])
         seqs = [seq for load in loads for seq in load.seqs]
-    draft, stored = PlacedDraft(catalog), None
+    write_set, stored = PlacedWriteSet(catalog), None
     try:
         if catalog.table(batch.target).identity is None:  # up to record format 2, its `if_exists` was ignored
             batch = structs.replace(batch, if_exists="replace")
-        stored = (draft.put_at if in_stored_form else draft.write_at)([batch], seqs)
+        stored = (write_set.put_at if in_stored_form else write_set.write_at)([batch], seqs)
     except (SchemaError, TooLarge) as error:
         if len(loads) == 1:
             log.warning("%d entries were on their way here when their type was dropped: %s", len(seqs), error)
             return 0
-    if stored is None or (len(loads) > 1 and draft.pending and draft.hides_a_step(stored)):
+    if stored is None or (len(loads) > 1 and write_set.pending and write_set.hides_a_step(stored)):
         return sum(_store_alike(catalog, [load], overtaken) for load in loads)
-    draft.apply()
+    write_set.apply()
     if overtaken:
         _join_groups_at_the_end(catalog.table(batch.target), seqs)
     return stored
@@ -214,20 +216,20 @@ def _store_alike(catalog: Catalog, loads: list[_Load], overtaken: bool) -> int:
 def _join_groups_at_the_end(table: Table, seqs: list[int]) -> None:
     """A later entry of the group may be held or backing off already, and must stay its head."""
     for seq in seqs if table.groups is not None else ():
-        if table.row_of(seq) and (marks := table.marks_of(seq)).state is READY:
-            table.mark(table.runs([seq])[0], structs.replace(marks, place=table.core.new_seq()))
+        if table.row_of(seq) and (meta := table.meta_of(seq)).state is READY:
+            table.set_meta(table.runs([seq])[0], structs.replace(meta, place=table.core.new_seq()))
 
 
 def store_all(catalog: Catalog) -> None:
     """For the backups of all partitions read as one: finish what was on its way, and forget the layout."""
     core = catalog.core
     for _, _, key in _kept(core):
-        parcel = decode_parcel(core.notes[OUTBOX_TOPIC][key])
-        store(catalog, parcel.origin, parcel.target, [parcel])
-    for name in core.notes[OVERFULL_TOPIC].keys() & catalog.tables.keys():
-        for regulator in catalog.tables[name].regulators:
-            regulator.evict()
+        forwarded = decode_forwarded(core.system_rows[OUTBOX_TOPIC][key])
+        store(catalog, forwarded.origin, forwarded.target, [forwarded])
+    for name in core.system_rows[OVERFULL_TOPIC].keys() & catalog.tables.keys():
+        for limiter in catalog.tables[name].limiters:
+            limiter.evict()
     for topic in (OUTBOX_TOPIC, POSTED_TOPIC, STORED_TOPIC, TALLY_TOPIC, OVERFULL_TOPIC):
-        for key in list(core.notes[topic]):
-            core.set_note(topic, key, None)
+        for key in list(core.system_rows[topic]):
+            core.store_system_row(topic, key, None)
     core.settle()

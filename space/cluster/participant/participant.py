@@ -14,7 +14,7 @@ from space.engine.queueing.dequeue import within_reply_limit
 from space.engine.runtime.core import SEQS_PER_SECOND, Core
 from space.engine.session import Session
 from space.engine.state import HANDLERS, Handler, Space
-from space.engine.writes.write_set import Draft
+from space.engine.writes.write_set import WriteSet
 from space.wire import coordination, limits, peers
 from space.wire.commands import Command, Finish, Watch, Write
 from space.wire.errors import TooLarge
@@ -24,7 +24,7 @@ from space.wire.results import Entries
 def take_place(space: Space, place: Place) -> dict[type[Command], Handler]:
     """Make a space one partition of several, and give the handlers that it then needs."""
     space.core.new_seqs = _seqs_of(space.core, place)  # type: ignore[method-assign,assignment]
-    forwarding, voucher, keeper = Forwarding(space, place), catalog_leases.Voucher(space), permits.Keeper(space)
+    forwarding, voucher, keeper = Forwarding(space, place), catalog_leases.CatalogLeases(space), permits.Keeper(space)
     quotas, rota, fences = forwarding.quotas, Turns(space.core), permits.Fences(space, place)
     change_log = catalog_changes.ChangeLog(space)
     return {
@@ -33,17 +33,17 @@ def take_place(space: Space, place: Place) -> dict[type[Command], Handler]:
         Finish: quotas.guarding(HANDLERS[Finish]),
         peers.Clock: clock,
         peers.Recall: recall,
-        peers.Peek: candidates.peek,
-        peers.Survey: partial(candidates.survey, fences.blocks),
-        peers.Pick: partial(candidates.pick, fences),
-        peers.Served: candidates.served,
-        peers.Occupied: fences.occupied,
+        coordination.Peek: candidates.peek,
+        coordination.Survey: partial(candidates.survey, fences.blocks),
+        coordination.Pick: partial(candidates.pick, fences),
+        coordination.Served: candidates.served,
+        coordination.Occupied: fences.occupied,
         peers.Editable: editable,
         peers.Vet: vet,
         peers.Locate: locate,
         peers.Gather: gather,
         peers.Types: voucher.types,
-        peers.Vouch: voucher.vouch,
+        peers.LeaseCatalog: voucher.vouch,
         peers.Outlast: voucher.outlast,
         peers.BeginChange: change_log.begin,
         peers.EndChange: change_log.end,
@@ -51,12 +51,12 @@ def take_place(space: Space, place: Place) -> dict[type[Command], Handler]:
         peers.Retract: catalog_changes.retract,
         peers.ShowRules: catalog_changes.show_rules,
         peers.AdoptRules: catalog_changes.adopt_rules,
-        peers.Ration: keeper.ration,
-        peers.Spend: keeper.spend,
+        coordination.Ration: keeper.ration,
+        coordination.Spend: keeper.spend,
         peers.Spread: quotas.guarding(forwarding.spread),
         peers.Settle: quotas.guarding(forwarding.settle),
         peers.Tally: forwarding.tally,
-        peers.Outbox: forwarding.outbox,
+        peers.FetchOutbox: forwarding.outbox,
         peers.Unshipped: forwarding.unshipped,
         peers.Deliver: forwarding.deliver,
         peers.Seal: forwarding.seal,
@@ -119,9 +119,9 @@ def editable(space: Space, session: Session, command: peers.Editable) -> int:
 
 
 def vet(space: Space, session: Session, command: peers.Vet) -> None:
-    draft = Draft(space.catalog)
-    draft.write(command.batches)
-    draft.check_ids()
+    write_set = WriteSet(space.catalog)
+    write_set.write(command.batches)
+    write_set.check_ids()
 
 
 def locate(space: Space, session: Session, command: peers.Locate) -> int:
@@ -131,7 +131,7 @@ def locate(space: Space, session: Session, command: peers.Locate) -> int:
 def gather(space: Space, session: Session, command: peers.Gather) -> Entries | None:
     bound, selection = selecting.statement_of(space, session, command)
     tx = space.transaction(session, command.transaction)
-    pieces = selection.find(selection.shelves(selection.parts), bound.needed, tx)
+    pieces = selection.find(selection.stores(selection.parts), bound.needed, tx)
     if space.core.stored_bytes > limits.COMMIT_BYTES and within_reply_limit(pieces) != pieces:
         raise TooLarge(
             f"a select across partitions reads at most {limits.COMMIT_BYTES // limits.MIB} MiB of entries from each; "

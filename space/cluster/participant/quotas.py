@@ -14,12 +14,12 @@ from typing import Any
 
 from msgspec import msgpack
 
-from space.cluster.participant.outbox import OVERFULL_TOPIC, PlacedDraft
+from space.cluster.participant.outbox import OVERFULL_TOPIC, PlacedWriteSet
 from space.cluster.placement import Placement
-from space.engine.runtime.core import Line, Wait
+from space.engine.runtime.core import Wait, WaitQueue
 from space.engine.session import Session
 from space.engine.state import Handler, Space
-from space.engine.storage.limiter import Regulator
+from space.engine.storage.limiter import Limiter
 from space.engine.storage.table import Table
 from space.wire.commands import Batch, Command, Finish, Write
 from space.wire.coordination import Admit, Census, Counted, Evict, Growth, Headcount, Lease, Unevicted, Vacancy
@@ -43,12 +43,12 @@ def batches_in(command: Command) -> list[Batch]:
 class Quota:
     """Of one regulator. A write that evicts needs room only for its delayed entries: the ready ones make their own."""
 
-    def __init__(self, regulator: Regulator, on_growth: Callable[["Quota"], None]) -> None:
-        self.regulator = regulator
+    def __init__(self, limiter: Limiter, on_growth: Callable[["Quota"], None]) -> None:
+        self.limiter = limiter
         self.on_growth = on_growth
         """Called once a write that evicts has taken room here."""
-        self.name = regulator.tables[0].name
-        self.evicts = regulator.rules.when_full == "evict"
+        self.name = limiter.tables[0].name
+        self.evicts = limiter.rules.when_full == "evict"
         self.token = 0
         self.steady = False
         self.ceiling: float = -inf
@@ -60,18 +60,18 @@ class Quota:
 
     def taken(self) -> int:
         """The room that no write can have."""
-        return self.regulator.occupancy() - (self.regulator.count_ready() if self.evicts else 0)
+        return self.limiter.occupancy() - (self.limiter.count_ready() if self.evicts else 0)
 
     def check(self, growth: int, new_ready: int) -> None:
         self.asked = growth - new_ready * self.evicts
         growth += self.forwarding
         if self.admission is None:
-            excess = self.regulator.occupancy() + growth - self.ceiling
+            excess = self.limiter.occupancy() + growth - self.ceiling
         else:
             excess = self.taken() + self.asked + self.forwarding - self.ceiling
         if growth > 0 and excess > 0:
-            if self.admission is not None and (self.admission.final or growth > (self.regulator.rules.capacity or 0)):
-                raise self.regulator.full(growth)
+            if self.admission is not None and (self.admission.final or growth > (self.limiter.rules.capacity or 0)):
+                raise self.limiter.full(growth)
             raise self.no_room()
 
     def no_room(self) -> NoRoom:
@@ -87,17 +87,17 @@ class Quotas:
         self._admission: tuple[Session, Admit] | None = None
         self._halted = set(space.catalog.tables)
         """The capacities that a router is evicting for. After a restart, that may be any that evicts."""
-        self._vacated, self._halts_checked = Line(), Line()
+        self._vacated, self._halts_checked = WaitQueue(), WaitQueue()
         space.catalog.on_change[lambda: self._adopt_rules(space.catalog.changed)] = None
         self._adopt_rules(space.catalog.tables.values())
 
     def _adopt_rules(self, tables: Collection[Table]) -> None:
         for table in tables:
             self._quotas.pop(table.name, None)
-        for regulator in {one: None for table in tables for one in table.regulators}:
-            if self._placement.shares_capacity(regulator):
-                self._quotas[regulator.name] = regulator.quota = Quota(regulator, self._grown)
-                regulator.writers.listeners.add(self._wake)
+        for limiter in {one: None for table in tables for one in table.limiters}:
+            if self._placement.shares_capacity(limiter):
+                self._quotas[limiter.name] = limiter.quota = Quota(limiter, self._grown)
+                limiter.writers.listeners.add(self._wake)
         self._resume([name for name in self._halted if name not in self._quotas or not self._quotas[name].evicts])
         self._wake()
 
@@ -124,18 +124,18 @@ class Quotas:
     def _grown(self, quota: Quota) -> None:
         """Outside a census, it was within a lease, and so within the capacity."""
         if quota.name in self._halted:
-            self._core.note(OVERFULL_TOPIC, quota.name, True)
+            self._core.set_system_row(OVERFULL_TOPIC, quota.name, True)
 
     def _allow(self, session: Session, command: Command, admission: Admit | None) -> Iterable[Quota]:
         """A claim or a transaction that has begun to end cannot be put off, so it needs a lease for all of its rows."""
         rows = self._rows(batches_in(command))
         if isinstance(command, Conclude) and (tx := self._space.transactions.open.get(command.transaction)):
-            rows.update(quota for pending in tx.draft.pending.values() for quota in _quotas_of(pending.table))
+            rows.update(quota for pending in tx.write_set.pending.values() for quota in _quotas_of(pending.table))
         for quota, count in rows.items():
             if admission is not None:
                 if quota.token != admission.token or quota.name not in admission.room:
                     raise quota.no_room()
-            elif not isinstance(command, Write) and quota.regulator.occupancy() + count > quota.ceiling:
+            elif not isinstance(command, Write) and quota.limiter.occupancy() + count > quota.ceiling:
                 raise quota.no_room()
         if admission is not None:
             for quota in rows:
@@ -164,7 +164,7 @@ class Quotas:
                 quota.forwarding = room
             yield
             for quota in forwarded:  # the draft may have nothing of its type
-                quota.check(-quota.regulator.freed_by(leaving), 0)
+                quota.check(-quota.limiter.freed_by(leaving), 0)
         finally:
             for quota in forwarded:
                 quota.forwarding = 0
@@ -181,23 +181,26 @@ class Quotas:
                 continue
             steady &= quota.steady and quota.token == command.previous
             quota.token, quota.steady, quota.ceiling = command.token, True, -inf
-            regulator, overfull = quota.regulator, name in self._core.notes[OVERFULL_TOPIC]
-            entries, ready = regulator.occupancy(), regulator.count_ready()
-            oldest = regulator.oldest_ready(command.oldest) if quota.evicts else []
-            headcounts[name] = Headcount(regulator.rules.capacity or 0, quota.evicts, entries, ready, overfull, oldest)
+            limiter, overfull = quota.limiter, name in self._core.system_rows[OVERFULL_TOPIC]
+            entries, ready = limiter.occupancy(), limiter.count_ready()
+            oldest = limiter.oldest_ready(command.oldest) if quota.evicts else []
+            headcounts[name] = Headcount(limiter.rules.capacity or 0, quota.evicts, entries, ready, overfull, oldest)
             if quota.evicts:
                 self._halted.add(name)
         self._resume([])
         return Data(msgpack.encode(Counted(steady, space.catalog.revision, headcounts)))
 
     def growth(self, space: Space, session: Session, command: Growth) -> Data:
-        draft, seqs = PlacedDraft(space.catalog), space.core.new_seqs(sum(len(one.rows) for one in command.batches))
-        (draft.put_at if command.stored else draft.write_at)(command.batches, seqs)
+        write_set, seqs = (
+            PlacedWriteSet(space.catalog),
+            space.core.new_seqs(sum(len(one.rows) for one in command.batches)),
+        )
+        (write_set.put_at if command.stored else write_set.write_at)(command.batches, seqs)
         ceilings = {quota: quota.ceiling for quota in self._rows(command.batches)}
         try:
             for quota in ceilings:
                 quota.ceiling, quota.asked = inf, 0
-            draft.check()
+            write_set.check()
         finally:
             for quota, ceiling in ceilings.items():
                 quota.ceiling = ceiling
@@ -208,7 +211,7 @@ class Quotas:
 
     def evict(self, space: Space, session: Session, command: Evict) -> None:
         if (quota := self._quotas.get(command.type)) and quota.token == command.token:
-            quota.regulator.drop(command.seqs)
+            quota.limiter.drop(command.seqs)
 
     def lease(self, space: Space, session: Session, command: Lease) -> int:
         quotas = [self._quotas[name] for name in command.ceilings if name in self._quotas]
@@ -237,7 +240,7 @@ class Quotas:
         core = self._core
         for name in names:
             self._halted.discard(name)
-            core.note(OVERFULL_TOPIC, name, None)
+            core.set_system_row(OVERFULL_TOPIC, name, None)
         halted, core.halted = core.halted, {one for name in self._halted for one in self._space.catalog.family(name)}
         core.overdue |= core.halted
         for table in halted - core.halted:
@@ -246,4 +249,4 @@ class Quotas:
 
 
 def _quotas_of(table: Table) -> list[Quota]:
-    return [regulator.quota for regulator in table.regulators if regulator.quota is not None]
+    return [limiter.quota for limiter in table.limiters if limiter.quota is not None]

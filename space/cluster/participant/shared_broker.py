@@ -10,9 +10,9 @@ from msgspec import structs
 
 from space.engine.planning.selection import Selection
 from space.engine.queueing.broker import Audience, Broker, Subscriber, moments
-from space.engine.queueing.dequeue import Handout
-from space.engine.queueing.shares import MemberHandout, slot_of
-from space.engine.runtime.core import Line
+from space.engine.queueing.dequeue import Dequeue
+from space.engine.queueing.shares import MemberDequeue, slot_of
+from space.engine.runtime.core import WaitQueue
 from space.engine.storage.state_store import Record
 from space.engine.storage.table import Run, Table
 from space.wire.coordination import Bookmark, Standing
@@ -20,7 +20,7 @@ from space.wire.coordination import Bookmark, Standing
 if TYPE_CHECKING:
     from space.engine.state import Space
 
-Show = Callable[[Handout], bytes | None]
+Show = Callable[[Dequeue], bytes | None]
 
 
 class SharedBroker(Broker):
@@ -57,7 +57,7 @@ class SharedBroker(Broker):
             self._record, self._changed_at = 0, OrderedDict.fromkeys(self.members, 0)
         self._settled.clear()
         self._slots_settled.clear()
-        self.stir(member)
+        self.notify(member)
 
     def standings_after(self, known: Bookmark) -> tuple[Bookmark, dict[str, Standing | None]]:
         self._file_the_doubtful()
@@ -82,7 +82,7 @@ class SharedBroker(Broker):
 
     def offers(self, show: Show, only: list[str] | None) -> tuple[dict[int, bytes], dict[str, bytes]]:
         """As in `RollCall`. The router is told once there may be something for a member that has no offer."""
-        lines: set[Line] = set()
+        lines: set[WaitQueue] = set()
         common, own = {}, dict[str, bytes]()
         for audience in self._file_the_doubtful():
             if offer := self._attempt(audience, partial(self._offer_to, audience, show, only, own, lines), lines):
@@ -91,29 +91,29 @@ class SharedBroker(Broker):
         return common, own
 
     def _offer_to(
-        self, audience: Audience, show: Show, only: list[str] | None, own: dict[str, bytes], lines: set[Line]
+        self, audience: Audience, show: Show, only: list[str] | None, own: dict[str, bytes], lines: set[WaitQueue]
     ) -> bytes | None:
         """Adds its members' own offers, and gives the common one."""
 
-        def offer(member: str, handout: Handout) -> bytes | None:
-            if (heads := show(handout)) is None:
-                self._listen_for(member, handout, lines)
+        def offer(member: str, dequeue: Dequeue) -> bytes | None:
+            if (heads := show(dequeue)) is None:
+                self._listen_for(member, dequeue, lines)
             return heads
 
         if (first := self._first_of(audience)) is None:
             return None
         selection = self.selection(first)
         if not self.keeps_groups(first, selection):
-            return offer(first, Handout(selection, 1, True, None, False))
+            return offer(first, Dequeue(selection, 1, True, None, False))
         grouped, loose = _with_groups(selection, True), _with_groups(selection, False)
         asked = audience.hungry if only is None else audience.hungry.intersection(only)
-        owning = MemberHandout(grouped, self.owners, first).owners_with_entries(asked)
+        owning = MemberDequeue(grouped, self.owners, first).owners_with_entries(asked)
         for member in filter(self._is_as_filed, owning):
-            if heads := offer(member, MemberHandout(grouped, self.owners, member)):
+            if heads := offer(member, MemberDequeue(grouped, self.owners, member)):
                 own[member] = heads
         if len(owning) < len(audience.hungry):
-            self._listen_for(first, Handout(selection, 1, True, None, False), lines)
-        return offer(first, Handout(loose, 1, True, None, False)) if loose.readable else None
+            self._listen_for(first, Dequeue(selection, 1, True, None, False), lines)
+        return offer(first, Dequeue(loose, 1, True, None, False)) if loose.readable else None
 
     # Orders
 
@@ -132,8 +132,8 @@ class SharedBroker(Broker):
             if taker in self.members and (slot := next(movable, None)) is not None:
                 self.owners.give(slot, taker)
 
-    def deal(self, handout: Handout, member: str, turn: int) -> tuple[Table, Run] | None:
-        if dealt := super().deal(handout, member, turn):
+    def deal(self, dequeue: Dequeue, member: str, turn: int) -> tuple[Table, Run] | None:
+        if dealt := super().deal(dequeue, member, turn):
             table, run = dealt
             slot = _slot_of(table, run.seqs[0], run.records[0])
             if slot is not None and slot not in self._settled and (owner := self.owners.known(slot)) is not None:
@@ -146,8 +146,8 @@ class SharedBroker(Broker):
         """Nothing more is heard of new entries until the router has looked."""
         self._listen_to(set())
         self.version = next(moments)
-        if line := self._space.subscriptions.stewards.get(self._name):
-            self._core.wake(line)
+        if queue := self._space.subscriptions.stewards.get(self._name):
+            self._core.wake(queue)
 
 
 def _with_groups(selection: Selection, grouped: bool) -> Selection:

@@ -11,10 +11,10 @@ from space.engine.runtime.core import SEQS_PER_SECOND
 from space.wire.peers import Clock
 
 
-class Commons(Protocol):
+class SharedMemory(Protocol):
     """What the partitions of one machine share."""
 
-    gauges: MutableSequence[int]
+    counters: MutableSequence[int]
     """This partition's own (`gauges.py`)."""
 
     def reserve(self, first: int, count: int, remainder: int | None = None) -> int:
@@ -30,7 +30,7 @@ class Commons(Protocol):
         """All partitions have declared the same."""
 
 
-def share_seqs(engine: Engine, place: Place, commons: Commons) -> None:
+def share_seqs(engine: Engine, place: Place, shared_memory: SharedMemory) -> None:
     """Take every seq from the common counter.
 
     A write's seqs lie in a row, so that they run ahead of the time no sooner than in a space with one partition.
@@ -39,7 +39,7 @@ def share_seqs(engine: Engine, place: Place, commons: Commons) -> None:
     core, clock = engine.core, engine.handlers[Clock]
 
     def reserve(count: int, remainder: int | None) -> int:
-        first = commons.reserve(max(core.last_seq + 1, int(core.now * SEQS_PER_SECOND)), count, remainder)
+        first = shared_memory.reserve(max(core.last_seq + 1, int(core.now * SEQS_PER_SECOND)), count, remainder)
         core.last_seq = first + count - 1
         return first
 

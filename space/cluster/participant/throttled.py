@@ -10,10 +10,10 @@ from collections import deque
 from itertools import islice
 
 from space.cluster.participant.heads import Account, pack_keys, unpack_keys
-from space.engine.queueing.throttle_cursor import Frontier, Lane
+from space.engine.queueing.throttle_cursor import Subqueue, ThrottleCursor
 from space.engine.runtime.core import Core
 from space.query.cost import key_bytes
-from space.wire.peers import BlockNews
+from space.wire.coordination import BlockNews
 
 LISTS_KEPT = 64
 RELEASES_KEPT = 10_000
@@ -29,16 +29,16 @@ class BlockList:
         self.accounts: set[Account] = set()
         self.releases_seen = releases_seen
         self.bytes = 0
-        self._passed_over: dict[Account, dict[Frontier, set[Lane]]] = {}
+        self._passed_over: dict[Account, dict[ThrottleCursor, set[Subqueue]]] = {}
 
-    def pass_over(self, account: Account, frontier: Frontier, lane: Lane) -> None:
-        self._passed_over.setdefault(account, {}).setdefault(frontier, set()).add(lane)
+    def pass_over(self, account: Account, cursor: ThrottleCursor, subqueue: Subqueue) -> None:
+        self._passed_over.setdefault(account, {}).setdefault(cursor, set()).add(subqueue)
 
     def one_that_hides(self) -> Account | None:
         """A blocked account that still has an entry here, if any has."""
         while self._passed_over:
-            account, frontiers = next(reversed(self._passed_over.items()))
-            if any(frontier.has(lane) for frontier, lanes in frontiers.items() for lane in lanes):
+            account, cursors = next(reversed(self._passed_over.items()))
+            if any(cursor.has(subqueue) for cursor, subqueues in cursors.items() for subqueue in subqueues):
                 return account
             del self._passed_over[account]
         return None
@@ -47,9 +47,9 @@ class BlockList:
         for account in self.accounts.intersection(unpack_keys(news.freed)):
             self.accounts.remove(account)
             self.bytes -= BLOCK_BYTES + key_bytes([account[1]])
-            for frontier, lanes in self._passed_over.pop(account, {}).items():
-                for lane in lanes:
-                    frontier.freed(lane)
+            for cursor, subqueues in self._passed_over.pop(account, {}).items():
+                for subqueue in subqueues:
+                    cursor.freed(subqueue)
         for account in set(unpack_keys(news.blocked)) - self.accounts:
             self.accounts.add(account)
             self.bytes += BLOCK_BYTES + key_bytes([account[1]])

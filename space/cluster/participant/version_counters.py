@@ -11,23 +11,23 @@ from math import inf
 from space.engine.planning.selection import Selection
 from space.engine.state import Space
 from space.engine.storage.table import Table
-from space.wire.peers import Stamp
+from space.wire.coordination import Stamp
 
-GAUGES = 16
+COUNTERS = 16
 """For each partition."""
 LEAP = 2**32
 """More than a desk takes from one peek."""
 WRAP = 2**63
 
 
-class Gauges:
+class VersionCounters:
     def __init__(self, space: Space, words: MutableSequence[int]) -> None:
         self._core, self._catalog = space.core, space.catalog
         self._words = words
-        self._next = cycle(range(GAUGES))
+        self._next = cycle(range(COUNTERS))
         self._followed: dict[tuple[Table, ...], tuple[int, int, int]] = {}
         """The gauge, and the counts of changes and of ready entries that it stands for."""
-        for gauge in range(GAUGES):  # whatever this partition showed before it started again
+        for gauge in range(COUNTERS):  # whatever this partition showed before it started again
             self._move(gauge, LEAP)
 
     def stamp(self, selection: Selection) -> Stamp:
@@ -35,7 +35,7 @@ class Gauges:
         tables = tuple(part.table for part in selection.parts)
         if tables not in self._followed:
             taken = {gauge: others for others, (gauge, _, _) in self._followed.items()}
-            gauge = next(gauge for gauge in self._next if gauge not in taken or len(taken) == GAUGES)
+            gauge = next(gauge for gauge in self._next if gauge not in taken or len(taken) == COUNTERS)
             if gauge in taken:
                 del self._followed[taken[gauge]]
                 self._move(gauge, LEAP)

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from space.cluster.placement import Placement
 from space.cluster.router.session import Client, answer_of, answers_of
-from space.engine.dump import restate
+from space.engine.dump import dump_state
 from space.engine.queueing.collections import LIFETIME_TOPIC
-from space.engine.runtime.effects import Effect, Note, Put
+from space.engine.runtime.effects import Effect, Put, SetSystemRow
 from space.journal import Journal
 from space.journal.backup import END, ENVELOPE, HEADER, BackupWriter
 from space.partition.backups import load, require_empty
@@ -69,7 +69,7 @@ def restore(path: Path, journals: list[Journal], wall: float) -> int:
     space = load(path, wall)
     placement = Placement(space.catalog, len(journals))
     placement.check()
-    for effects in restate(space):
+    for effects in dump_state(space):
         shares: list[list[Effect]] = [[] for _ in journals]
         for effect in effects:
             for partition, share in _divided(placement, effect).items():
@@ -81,7 +81,7 @@ def restore(path: Path, journals: list[Journal], wall: float) -> int:
 
 
 def _divided(placement: Placement, effect: Effect) -> dict[int, Effect]:
-    if isinstance(effect, Note) and effect.topic == LIFETIME_TOPIC:
+    if isinstance(effect, SetSystemRow) and effect.topic == LIFETIME_TOPIC:
         return {placement.of_key(effect.key): effect}
     if not isinstance(effect, Put):
         return dict.fromkeys(placement.everywhere, effect)
@@ -90,7 +90,7 @@ def _divided(placement: Placement, effect: Effect) -> dict[int, Effect]:
     else:
         table = placement.catalog.tables[effect.type]
         homes = placement.of_records(table, table.codec.decode(effect.rows))
-    puts = {home: Put(effect.type, [], [], effect.marks) for home in homes}
+    puts = {home: Put(effect.type, [], [], effect.meta) for home in homes}
     for home, seq, row in zip(homes, effect.seqs, effect.rows):
         puts[home].seqs.append(seq)
         puts[home].rows.append(row)

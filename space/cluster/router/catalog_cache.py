@@ -19,7 +19,7 @@ from msgspec import msgpack
 from space.cluster.participant.handlers.catalog_leases import CATALOG_TOPICS, EMPTY_DIGEST, LEASE_SECONDS, digest_after
 from space.cluster.placement import Placement
 from space.cluster.router.allowance import CEILING_SHARE
-from space.cluster.router.control_client import RETRY_SECONDS, Ask, Office
+from space.cluster.router.control_client import RETRY_SECONDS, Ask, ControlClient
 from space.cluster.router.session import REACH_SECONDS, Client, answer_of, answers_of
 from space.cluster.router.upstream import Pending
 from space.engine.planning.selection import Selection
@@ -30,7 +30,7 @@ from space.engine.storage.catalog import SHAPE_TOPIC, StoredType, declared
 from space.engine.storage.rules import RULES_TOPIC
 from space.wire.codec.schema import Schema
 from space.wire.errors import SpaceError, Unavailable
-from space.wire.peers import CatalogNotes, Outlast, Types, Vouch
+from space.wire.peers import CatalogNotes, LeaseCatalog, Outlast, Types
 
 TRUST_SECONDS = 0.9 * LEASE_SECONDS
 """Counted from before the partition counts, and with room for clocks that run at different speeds."""
@@ -40,14 +40,14 @@ Notes = dict[str, dict[str, bytes]]
 _decode_news = msgpack.Decoder(CatalogNotes).decode
 
 
-class Mirror:
+class CatalogCache:
     """The catalog, in a space without entries. It follows the last partition, which is the last to learn of a type."""
 
-    def __init__(self, office: Office, sole: bool) -> None:
+    def __init__(self, control: ControlClient, sole: bool) -> None:
         """`sole`: every change passes through this router, so it needs no lease."""
-        self._office = office
+        self._control = control
         self._sole = sole
-        self._source = office.peers.count - 1
+        self._source = control.peers.count - 1
         self._digest = b""
         self._versions: dict[str, list[int]] = {}
         """The shapes of each type."""
@@ -61,13 +61,13 @@ class Mirror:
 
     def _space_of(self, notes: Notes) -> tuple[Space, Placement]:
         image = Image()
-        image.notes.update(notes)
+        image.system_rows.update(notes)
         space = Space(image, 0.0, 0)
-        return space, Placement(space.catalog, self._office.peers.count)
+        return space, Placement(space.catalog, self._control.peers.count)
 
     def excerpt(self, names: Iterable[str]) -> tuple[Space, Placement]:
         """A space in which to try out a change, with just these types, as far as they exist, and their bases."""
-        catalog, notes = self.space.catalog, self.space.core.notes
+        catalog, notes = self.space.catalog, self.space.core.system_rows
         known = [name for name in names if name in catalog.tables]
         types = {one: None for name in known for one in (*reversed(catalog.tables[name].schema.bases), name)}
         shapes = [str(shape) for name in types for shape in self._versions.get(name, ())]
@@ -99,7 +99,7 @@ class Mirror:
     async def refresh(self, wait: bool = False) -> None:
         """`wait`: until the catalog has changed."""
         while True:
-            news = _decode_news((await answer_of(self._office.ask(self._source, Types(0, self._digest, wait)))).packed)
+            news = _decode_news((await answer_of(self._control.ask(self._source, Types(0, self._digest, wait)))).packed)
             if news.digest == self._digest:
                 return
             if self._take_in(news):
@@ -107,8 +107,8 @@ class Mirror:
             wait = False
         self._digest = news.digest
         self.space.core.memory.ceiling = news.memory_ceiling  # which sizes its caches of queries
-        for allowance in (self._office.waiting_writes, self._office.waiting_takes):
-            allowance.most = news.memory_ceiling * self._office.peers.count * CEILING_SHARE
+        for allowance in (self._control.waiting_writes, self._control.waiting_takes):
+            allowance.most = news.memory_ceiling * self._control.peers.count * CEILING_SHARE
         self._sessions.clear()
         self.on_change()
         if self._sole:
@@ -119,7 +119,7 @@ class Mirror:
 
     def _take_in(self, news: CatalogNotes) -> bool:
         """False if they do not lead on from this copy, which has changed since they were asked for."""
-        notes, edits, digest = self.space.core.notes, news.notes, self._digest or EMPTY_DIGEST
+        notes, edits, digest = self.space.core.system_rows, news.notes, self._digest or EMPTY_DIGEST
         if news.whole:
             edits = {topic: dict.fromkeys(notes[topic]) | edits[topic] for topic in CATALOG_TOPICS}
         edits = {
@@ -180,7 +180,7 @@ class Mirror:
     def _ask_for_lease(self) -> None:
         self._asked_at = monotonic()
         for partition in self.placement.everywhere:
-            pending = self._office.ask(partition, Vouch(0, self._digest))
+            pending = self._control.ask(partition, LeaseCatalog(0, self._digest))
             pending.add_done_callback(partial(self._vouched, self._digest, self._asked_at))
 
     def _vouched(self, digest: bytes, asked_at: float, pending: Pending) -> None:

@@ -20,7 +20,7 @@ Ask = Callable[[int, Command], Pending]
 """Sends a command to a partition, for a client or for the router itself."""
 
 
-class Office:
+class ControlClient:
     """The router's own conversations. One that drops is opened again for the next question."""
 
     def __init__(self, peers: Peers) -> None:

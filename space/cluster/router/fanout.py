@@ -6,16 +6,16 @@ from weakref import WeakKeyDictionary
 
 from msgspec import structs
 
-from space.cluster.coordinator.capacity import Usher
+from space.cluster.coordinator.capacity import CapacityCoordinator
 from space.cluster.coordinator.catalog_changes import CatalogChanges
-from space.cluster.coordinator.subscriptions import Steward
+from space.cluster.coordinator.subscriptions import SubscriptionDispatcher
 from space.cluster.router.backups import JoinedBackup
-from space.cluster.router.catalog_cache import Mirror
-from space.cluster.router.control_client import Office
+from space.cluster.router.catalog_cache import CatalogCache
+from space.cluster.router.control_client import ControlClient
 from space.cluster.router.peers import Peers
-from space.cluster.router.relay import Courier
+from space.cluster.router.relay import OutboxRelay
 from space.cluster.router.session import Client, answers_of
-from space.cluster.router.taking.registry import Seating
+from space.cluster.router.taking.registry import TakeQueues
 from space.cluster.router.watches import MergedWatch
 from space.wire.commands import Command
 from space.wire.peers import Recall
@@ -68,29 +68,29 @@ class Span(NamedTuple):
 class Fanout:
     """None of this is durable: a client that resends to a new router gets the same answers."""
 
-    def __init__(self, peers: Peers, gauges: Sequence[int] | None) -> None:
+    def __init__(self, peers: Peers, counters: Sequence[int] | None) -> None:
         self.peers = peers
         self.count = peers.count
         self.everywhere = list(range(peers.count))
-        self.office = Office(peers)
-        self.mirror = Mirror(self.office, sole=gauges is not None)
-        self.changes = CatalogChanges(self.office, self.mirror)
-        self.couriers = [Courier(self.office, origin) for origin in self.everywhere]
-        self.usher = Usher(self.office, self.mirror, self.couriers)
-        self.seating = Seating(self.office, self.mirror, gauges)
+        self.control = ControlClient(peers)
+        self.catalog_cache = CatalogCache(self.control, sole=counters is not None)
+        self.changes = CatalogChanges(self.control, self.catalog_cache)
+        self.couriers = [OutboxRelay(self.control, origin) for origin in self.everywhere]
+        self.capacities = CapacityCoordinator(self.control, self.catalog_cache, self.couriers)
+        self.take_queues = TakeQueues(self.control, self.catalog_cache, counters)
         self.watches: dict[Hashable, dict[int, MergedWatch]] = {}
         """By `name_of` the client."""
         self.cancelled: dict[Hashable, dict[int, Span]] = {}
         """By `name_of` the client, then by number: its cancelled calls whose writes may be on their way."""
-        self.stewards: dict[bytes, Steward] = {}
+        self.stewards: dict[bytes, SubscriptionDispatcher] = {}
         self.subscriptions: WeakKeyDictionary[Client, dict[int, tuple[bytes, bytes]]] = WeakKeyDictionary()
         """The broker and the query of those that have a steward."""
         self.backups: WeakKeyDictionary[Client, JoinedBackup] = WeakKeyDictionary()
 
     def chores(self) -> list[Work]:
         """What a router does all its life."""
-        carrying = (courier.run() for courier in self.couriers)
-        return [self.mirror.follow(), self.changes.finish_abandoned(), self.usher.run(), *carrying]
+        carrying = (relay.run() for relay in self.couriers)
+        return [self.catalog_cache.follow(), self.changes.finish_abandoned(), self.capacities.run(), *carrying]
 
     def forget(self, name: Hashable) -> None:
         """This client will not be back."""

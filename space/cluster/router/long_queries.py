@@ -2,7 +2,7 @@
 
 import asyncio
 
-from space.cluster.router.catalog_cache import Mirror
+from space.cluster.router.catalog_cache import CatalogCache
 from space.cluster.router.session import Client
 from space.engine.planning.long_queries import LONG_TEXT_CHARS
 from space.engine.runtime.budget import SLICE_MICROS
@@ -25,12 +25,12 @@ def long_query(command: Command) -> Query | str | None:
     return query if len(query.where or "") > LONG_TEXT_CHARS else None
 
 
-async def plan_ahead(mirror: Mirror, client: Client, command: Command) -> Parsed | None:
+async def plan_ahead(catalog_cache: CatalogCache, client: Client, command: Command) -> Parsed | None:
     """Keep the result while routing the call, which then finds the work done."""
     if (query := long_query(command)) is None:
         return None
-    await mirror.refresh()  # so that an error is not due to an old catalog
-    work, left = mirror.space.queries.plan_ahead(mirror.session(client), query), SLICE_MICROS
+    await catalog_cache.refresh()  # so that an error is not due to an old catalog
+    work, left = catalog_cache.space.queries.plan_ahead(catalog_cache.session(client), query), SLICE_MICROS
     try:
         while True:
             if (left := left - next(work)) <= 0:

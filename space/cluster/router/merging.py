@@ -8,26 +8,28 @@ from math import isqrt
 from operator import itemgetter
 from typing import Any, TypeVar
 
-from space.cluster.router.catalog_cache import Mirror
+from space.cluster.router.catalog_cache import CatalogCache
 from space.cluster.router.session import Client
 from space.engine.planning.selection import Selection
 from space.index.keyed import Key
 from space.wire.errors import SpaceError
-from space.wire.results import Entries, Marks, spread
+from space.wire.results import Entries, EntryMeta, spread
 
 T = TypeVar("T")
-Item = tuple[Any, int, int, str, bytes, Marks | None]
+Item = tuple[Any, int, int, str, bytes, EntryMeta | None]
 """An entry's sort key, seq, partition, type, row and marks."""
 
 
-async def order_of(mirror: Mirror, client: Client, query: bytes, answers: dict[int, Entries]) -> Selection | None:
+async def order_of(
+    catalog_cache: CatalogCache, client: Client, query: bytes, answers: dict[int, Entries]
+) -> Selection | None:
     """What sorts these entries. None if their type has been dropped since: they must be handed over all the same."""
     names = {name for entries in answers.values() for name in entries.types}
     with suppress(SpaceError):
-        if not names <= mirror.space.catalog.tables.keys():
-            await mirror.refresh()
-        if names <= mirror.space.catalog.tables.keys():
-            return mirror.select(client, query)
+        if not names <= catalog_cache.space.catalog.tables.keys():
+            await catalog_cache.refresh()
+        if names <= catalog_cache.space.catalog.tables.keys():
+            return catalog_cache.select(client, query)
     return None
 
 
@@ -40,12 +42,12 @@ def records_of(selection: Selection, entries: Entries, fields: frozenset[str] | 
 
 
 def items_of(partition: int, entries: Entries) -> Iterator[Item]:
-    names, marks = spread(entries.types, len(entries.seqs)), _marks_of(entries)
-    return zip(repeat(0), entries.seqs, repeat(partition), names, entries.rows or repeat(b""), marks)
+    names, meta = spread(entries.types, len(entries.seqs)), _meta_of(entries)
+    return zip(repeat(0), entries.seqs, repeat(partition), names, entries.rows or repeat(b""), meta)
 
 
-def _marks_of(entries: Entries) -> list[Marks | None]:
-    return spread(entries.marks or [None], len(entries.seqs))
+def _meta_of(entries: Entries) -> list[EntryMeta | None]:
+    return spread(entries.meta or [None], len(entries.seqs))
 
 
 def has_groups(selection: Selection) -> bool:
@@ -81,9 +83,9 @@ def fair_share(limit: int, partitions: int) -> int:
 
 
 def as_entries(items: list[Item], sources: Iterable[Entries]) -> Entries:
-    seqs, names, rows, marks = (list(map(itemgetter(at), items)) for at in (1, 3, 4, 5))
+    seqs, names, rows, meta = (list(map(itemgetter(at), items)) for at in (1, 3, 4, 5))
     return _like(
-        sources, Entries(names[:1] if len(set(names)) == 1 else names, seqs, rows, marks if any(marks) else None)
+        sources, Entries(names[:1] if len(set(names)) == 1 else names, seqs, rows, meta if any(meta) else None)
     )
 
 
@@ -96,9 +98,9 @@ def gathered(sources: list[Entries], positions: list[int]) -> Entries:
     names = list({name for source in sources for name in source.types})
     if len(names) > 1:
         names = column(spread(source.types, len(source.seqs)) for source in sources)
-    marks = column(map(_marks_of, sources)) if any(source.marks for source in sources) else None
+    meta = column(map(_meta_of, sources)) if any(source.meta for source in sources) else None
     seqs, rows = column(source.seqs for source in sources), column(source.rows for source in sources)
-    return _like(sources, Entries(names, seqs, rows, marks))
+    return _like(sources, Entries(names, seqs, rows, meta))
 
 
 def _like(sources: Iterable[Entries], entries: Entries) -> Entries:

@@ -53,10 +53,10 @@ FORWARDED = object()
 class Router:
     """A `Service`. It must be driven on an event loop, since replies also arrive between its steps."""
 
-    def __init__(self, peers: Peers, gauges: Sequence[int] | None = None) -> None:
-        """`gauges` are given if the partitions are on this machine. Then they have no other router."""
-        self._fanout = Fanout(peers, gauges)
-        self._fanout.mirror.on_change = self._reroute
+    def __init__(self, peers: Peers, counters: Sequence[int] | None = None) -> None:
+        """`counters` are given if the partitions are on this machine. Then they have no other router."""
+        self._fanout = Fanout(peers, counters)
+        self._fanout.catalog_cache.on_change = self._reroute
         self._clients: dict[Link, Client] = {}
         self._links: dict[Client, Link] = {}
         self._named: dict[Hashable, Client] = {}
@@ -65,7 +65,7 @@ class Router:
 
     def attach(self, link: Link, hello: Hello, read_only: bool) -> None:
         fanout = self._fanout
-        client = Client(fanout.peers, fanout.office.clock, hello, read_only, link, self._closed)
+        client = Client(fanout.peers, fanout.control.clock, hello, read_only, link, self._closed)
         earlier = self._named.get(hello.client)
         if earlier is not None and earlier.read_only == read_only and not 0 < hello.attempt < earlier.hello.attempt:
             earlier.hang_up(Unavailable("the client has connected again", True))
@@ -97,11 +97,11 @@ class Router:
     def close(self) -> None:
         """The partitions are their owner's to stop."""
         with suppress(RuntimeError):  # the loop has closed, and the conversations with it
-            for chore in [*self._chores, *(steward.task for steward in self._fanout.stewards.values())]:
+            for chore in [*self._chores, *(dispatcher.task for dispatcher in self._fanout.stewards.values())]:
                 chore.cancel()
             for client in list(self._links):
                 client.close()
-            self._fanout.office.close()
+            self._fanout.control.close()
 
     def _reroute(self) -> None:
         for client in list(self._links):
@@ -122,13 +122,13 @@ class Router:
             self._fanout.forget(name)
 
     def _run(self, client: Client, frames: deque[Frame]) -> None:
-        current = self._fanout.mirror.is_current()
+        current = self._fanout.catalog_cache.is_current()
         client.overloaded = None
         for upstream in client.upstreams.values():
             if upstream.unconfirmed > UNCONFIRMED_CALLS:
                 client.hang_up(TooLarge(f"a client has at most {limits.CALLS_PER_CLIENT:,} calls in flight"))
                 return
-            if upstream.unsent_bytes > min(UNSENT_BYTES, self._fanout.office.waiting_writes.most):
+            if upstream.unsent_bytes > min(UNSENT_BYTES, self._fanout.control.waiting_writes.most):
                 client.overloaded = upstream
         for frame in frames:
             for kind, calls in groupby(frame.calls, type):
@@ -179,7 +179,7 @@ class Router:
 
     def _route(self, client: Client, command: Command) -> int | Work:
         if isinstance(command, CollectionCommand):
-            return self._fanout.mirror.placement.of_key(command.name)
+            return self._fanout.catalog_cache.placement.of_key(command.name)
         return ROUTES[type(command)](self._fanout, client, command)
 
     def _route_or_refresh(self, client: Client, command: Command) -> int | Work:
@@ -194,8 +194,8 @@ class Router:
         if ahead:
             await asyncio.wait(ahead, timeout=OVERTAKE_SECONDS)
             client.ahead -= ahead
-        _planned = await plan_ahead(self._fanout.mirror, client, command)
-        await self._fanout.mirror.become_current()
+        _planned = await plan_ahead(self._fanout.catalog_cache, client, command)
+        await self._fanout.catalog_cache.become_current()
         route = self._route_or_refresh(client, command)
         only = route if isinstance(route, int) else command.partition if isinstance(command, Ping) else None
         if not isinstance(command, Bye) and (before := [task for task, at in landing.items() if only in (None, at)]):
@@ -209,7 +209,7 @@ class Router:
         return await _follow(client, command, route)
 
     async def _route_afresh(self, client: Client, command: Command) -> object:
-        await self._fanout.mirror.refresh()
+        await self._fanout.catalog_cache.refresh()
         return await _follow(client, command, self._route(client, command))
 
 

@@ -5,7 +5,7 @@ from collections import deque
 from itertools import islice
 
 from space.cluster.router.merging import Item, as_entries, items_of
-from space.cluster.router.relay import Courier
+from space.cluster.router.relay import OutboxRelay
 from space.cluster.router.session import Client, answers_of, first_of
 from space.engine.queueing.watch import EVENTS_PER_REPLY
 from space.wire.commands import Poll
@@ -17,7 +17,7 @@ Event = tuple[int, str, Item]
 
 
 class MergedWatch:
-    def __init__(self, numbers: list[int], couriers: list[Courier]) -> None:
+    def __init__(self, numbers: list[int], couriers: list[OutboxRelay]) -> None:
         self.numbers = numbers
         """Of each partition's watcher."""
         self._couriers = couriers
@@ -49,7 +49,7 @@ class MergedWatch:
             return Events([], Entries([], [], []))
         events = list(islice(self._events, EVENTS_PER_REPLY))
         entries = as_entries([item for _, _, item in events], self._last_replies.values())
-        entries.types, entries.marks = [item[3] for _, _, item in events], None
+        entries.types, entries.meta = [item[3] for _, _, item in events], None
         return Events([kind for _, kind, _ in events], entries)
 
     async def _wait(self, client: Client, timeout: float | None) -> None:
@@ -66,7 +66,7 @@ class MergedWatch:
         horizon = max((events[-1][0] for events in self._unsorted if events), default=0)
         if not horizon:
             return
-        for done in [courier.flush() for courier in self._couriers]:
+        for done in [relay.flush() for relay in self._couriers]:
             await done
         for partition in await self._fetch(client):
             horizon = min(horizon, self._unsorted[partition][-1][0])
@@ -82,7 +82,7 @@ class MergedWatch:
         asked = [partition for partition in range(len(self.numbers)) if partition not in full]
         for partition, events in zip(asked, await answers_of([client.ask(one, self._poll(one, 0.0)) for one in asked])):
             if events is not None:
-                stamps = [marks.place for marks in events.entries.marks]
+                stamps = [meta.place for meta in events.entries.meta]
                 self._unsorted[partition] += zip(stamps, events.kinds, items_of(partition, events.entries))
                 self._seen[partition] += len(events.kinds)
                 self._last_replies[partition] = Entries([], [], [], None, events.entries.schemas)

@@ -87,18 +87,18 @@ def stats(space: Space, session: Session, command: Stats) -> Data:
 def _type_stats(space: Space, session: Session, table: Table) -> dict[str, Any]:
     now, rule_set = space.core.now, space.catalog.rule_set
     oldest = table.oldest_ready_time()
-    crowds = sorted(table.waitlist.crowds.values(), key=lambda crowd: -len(crowd.line.calls))
+    waiter_groups = sorted(table.waiters.waiter_groups.values(), key=lambda waiters: -len(waiters.queue.calls))
     waiting = Counter[str]()
-    for crowd in crowds[:WAITING_QUERIES_SHOWN]:  # a reader is not shown what other callers have passed
-        waiting[crowd.describe(False) if session.read_only else crowd.in_words()] += len(crowd.line.calls)
+    for waiters in waiter_groups[:WAITING_QUERIES_SHOWN]:  # a reader is not shown what other callers have passed
+        waiting[waiters.describe(False) if session.read_only else waiters.in_words()] += len(waiters.queue.calls)
     return {
-        **{state.name.lower(): table.shelves[state].rows.size for state in State},
+        **{state.name.lower(): table.stores[state].rows.size for state in State},
         "written": table.written.total,
         "taken": table.taken.total,
         "written_per_second": table.written.per_second(now),
         "taken_per_second": table.taken.per_second(now),
         "oldest_ready_seconds": None if oldest is None else max(0.0, now - oldest),
-        "waiters": sum(len(crowd.line.calls) for crowd in crowds),
+        "waiters": sum(len(waiters.queue.calls) for waiters in waiter_groups),
         "waiting": [{"query": query, "waiters": waiters} for query, waiters in waiting.most_common()],
         "unreadable": table.passed_over,
         "bytes": table.row_bytes,

@@ -11,7 +11,7 @@ from space.engine.runtime.core import Wait
 from space.engine.session import Session
 from space.engine.state import Space, handles
 from space.engine.storage.table import Run
-from space.engine.writes.write_set import Draft
+from space.engine.writes.write_set import WriteSet
 from space.wire import limits
 from space.wire.collections import (
     VALUES_TYPE,
@@ -33,7 +33,7 @@ from space.wire.collections import (
 from space.wire.commands import WallTime
 from space.wire.errors import Full, QueryError, TooLarge
 from space.wire.frames import encode
-from space.wire.results import Data, Entries, Marks
+from space.wire.results import Data, Entries, EntryMeta
 
 QUEUE, STACK, DEQUE, PRIORITY_QUEUE = CollectionKind
 LABEL_BYTES = DIGEST_BYTES + 18
@@ -59,7 +59,7 @@ def push(space: Space, session: Session, command: Push) -> Data:
     evict_back = command.front or command.kind is PRIORITY_QUEUE
     if collection and (old := min(excess, length)) and _fitting(space, collection, old, evict_back, size) < old:
         raise TooLarge(f"a push and what it evicts hold at most {_COMMIT_MIB} MiB; push less, or pop some first")
-    room = Draft(space.catalog)
+    room = WriteSet(space.catalog)
     room.bytes = size
     room.check_room()
     if collection and rescored:
@@ -134,12 +134,12 @@ def pop(space: Space, session: Session, command: Pop) -> Entries | None:
     if limit == 0 or (collection is None and command.timeout == 0):
         return None
     if collection is None:
-        raise Wait(collections.line(command.name), command.timeout)
+        raise Wait(collections.queue(command.name), command.timeout)
     if limit != 1:
         limit = _fitting(space, collection, min(len(collection.order), limit or limits.INT_MAX), command.back)
-    marks: list[Marks | None] | None = None if collection.alarm is None else [Marks(expires=collection.deadline)]
+    meta: list[EntryMeta | None] | None = None if collection.alarm is None else [EntryMeta(expires=collection.deadline)]
     run = collections.pop(collection, limit, command.back)
-    return Entries([VALUES_TYPE], run.seqs, run.rows, marks)
+    return Entries([VALUES_TYPE], run.seqs, run.rows, meta)
 
 
 @handles(Length)

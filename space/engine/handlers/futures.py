@@ -6,7 +6,7 @@ from msgspec import structs
 
 from space.engine.handlers.reading import ambiguous, locate
 from space.engine.planning.selection import Part
-from space.engine.runtime.core import Line, Wait
+from space.engine.runtime.core import Wait, WaitQueue
 from space.engine.session import Session
 from space.engine.state import Space, handles
 from space.engine.storage.table import DEAD, DELAYED, DONE, HELD, Table
@@ -20,13 +20,13 @@ DRAIN_POLL_SECONDS = 0.02
 
 def holder_of(space: Space, name: str, seq: int) -> Table | None:
     table = space.catalog.tables.get(name)
-    return None if table is None else next((kin for kin in table.kin if kin.row_of(seq)), None)
+    return None if table is None else next((id_family for id_family in table.id_family if id_family.row_of(seq)), None)
 
 
 def expect_entry(table: Table, seq: int) -> None:
-    for kin in table.kin:
-        if not (marks := kin.marks_of(seq)).awaited and marks.state is not DONE and kin.row_of(seq):
-            kin.mark(kin.runs([seq])[0], structs.replace(marks, awaited=True))
+    for id_family in table.id_family:
+        if not (meta := id_family.meta_of(seq)).awaited and meta.state is not DONE and id_family.row_of(seq):
+            id_family.set_meta(id_family.runs([seq])[0], structs.replace(meta, awaited=True))
 
 
 @handles(Expect)
@@ -48,31 +48,31 @@ def await_end(space: Space, session: Session, command: Await) -> Data | None:
     table = holder_of(space, command.type, seq)
     if table is None:
         raise JobFailed(f"the {command.type} is gone with no result: it was taken, cleared, cancelled or it expired")
-    marks = table.marks_of(seq)
-    if marks.state is DEAD:
-        raise JobFailed(f"the {command.type} is dead after {marks.attempts} attempt(s): {marks.reason}")
-    if marks.state is DONE:
-        if marks.awaited and not session.read_only:
+    meta = table.meta_of(seq)
+    if meta.state is DEAD:
+        raise JobFailed(f"the {command.type} is dead after {meta.attempts} attempt(s): {meta.reason}")
+    if meta.state is DONE:
+        if meta.awaited and not session.read_only:
             space.lifecycle.collected(table, seq)
-        return Data(marks.result or pack(None))
+        return Data(meta.result or pack(None))
     if command.timeout == 0:
         return None
     if seq not in table.endings:
-        table.endings[seq] = Line(on_empty=lambda: table.endings.__delitem__(seq))
+        table.endings[seq] = WaitQueue(on_empty=lambda: table.endings.__delitem__(seq))
     raise Wait(table.endings[seq], command.timeout)
 
 
 @handles(Withdraw)
 def withdraw(space: Space, session: Session, command: Withdraw) -> int:
     table = holder_of(space, command.type, command.seq)
-    if table is None or table.marks_of(command.seq).state in (HELD, DEAD, DONE):
+    if table is None or table.meta_of(command.seq).state in (HELD, DEAD, DONE):
         return 0
     table.remove(table.runs([command.seq])[0])
     return 1
 
 
 def _backing_off(part: Part) -> bool:
-    delayed, seqs = part.table.shelves[DELAYED], iter(part.table.backing_off)
+    delayed, seqs = part.table.stores[DELAYED], iter(part.table.backing_off)
     return any(part.plan(delayed).sift(some, 1) for some in iter(lambda: list(islice(seqs, 64)), []))
 
 
@@ -83,9 +83,9 @@ def drain(space: Space, session: Session, command: Drain) -> int:
     moving = stuck = False
     for part in selection.readable:
         table = part.table
-        paused = any(regulator.rules.paused for regulator in table.regulators)
+        paused = any(limiter.rules.paused for limiter in table.limiters)
         moving = moving or bool(
-            part.plan(table.shelves[HELD]).find(1)
+            part.plan(table.stores[HELD]).find(1)
             or (not paused and part.plan(table.offered).find(1))
             or (not paused and _backing_off(part))
         )
@@ -99,6 +99,6 @@ def drain(space: Space, session: Session, command: Drain) -> int:
         )
     if not moving or command.timeout == 0:
         return int(not moving)
-    line = Line()
-    space.core.wake_at(space.core.now + DRAIN_POLL_SECONDS, line)
-    raise Wait(line, command.timeout, 0)
+    queue = WaitQueue()
+    space.core.wake_at(space.core.now + DRAIN_POLL_SECONDS, queue)
+    raise Wait(queue, command.timeout, 0)

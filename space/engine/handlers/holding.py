@@ -7,7 +7,7 @@ from msgspec import structs
 from space.engine.handlers.answers import Share, entries_of, wait_for_match
 from space.engine.planning.searches import last_of
 from space.engine.planning.selection import Selection
-from space.engine.queueing.dequeue import Handout
+from space.engine.queueing.dequeue import Dequeue
 from space.engine.runtime.core import Wait
 from space.engine.session import Session
 from space.engine.state import Space, handles
@@ -15,26 +15,26 @@ from space.engine.storage.table import HELD, PLAIN, Table
 from space.engine.writes import committing
 from space.engine.writes.bulk import Deferred
 from space.engine.writes.transactions import Step, Transaction
-from space.engine.writes.write_set import Draft
+from space.engine.writes.write_set import WriteSet
 from space.wire import limits
 from space.wire.codec.values import unpack
 from space.wire.collections import VALUES_TYPE
 from space.wire.commands import Begin, Claim, Commit, Ending, Finish, Renew, Rollback, Take
 from space.wire.errors import Conflict, HoldLost, Misrouted, QueryError, SpaceError, TooLarge
-from space.wire.results import Entries, Failure, Marks, Refusals, spread
+from space.wire.results import Entries, EntryMeta, Failure, Refusals, spread
 
 
 @handles(Take)
 def take(space: Space, session: Session, command: Take, one_caller: bool = True) -> Entries | None:
     selection, tx = space.select(session, command.query), space.transaction(session, command.transaction)
-    if selection.regulators:
+    if selection.limiters:
         _refuse_shared_rules(selection, command)
-    handout = Handout(selection, command.limit, tx is not None, tx, one_caller)
+    dequeue = Dequeue(selection, command.limit, tx is not None, tx, one_caller)
     if tx is None or command.limit == 0:
-        return take_from(space, session, command, handout)
+        return take_from(space, session, command, dequeue)
     space.core.memory.check_room(draining=True)
     try:
-        entries = take_from(space, session, command, handout)
+        entries = take_from(space, session, command, dequeue)
     except Wait as wait:
         if wait.otherwise is None:
             wait.on_timeout = partial(tx.took, command.query, selection, [], None, True)
@@ -44,29 +44,29 @@ def take(space: Space, session: Session, command: Take, one_caller: bool = True)
 
 
 def _refuse_shared_rules(selection: Selection, command: Take | Claim) -> None:
-    if command.limit != 0 and any(regulator.shared for regulator in selection.regulators):
+    if command.limit != 0 and any(limiter.shared for limiter in selection.limiters):
         raise Misrouted("the type has just been given a rate or concurrency that covers several partitions")
 
 
-def take_from(space: Space, session: Session, command: Take, handout: Handout) -> Entries | None:
-    selection, tx = handout.selection, handout.tx
+def take_from(space: Space, session: Session, command: Take, dequeue: Dequeue) -> Entries | None:
+    selection, tx = dequeue.selection, dequeue.tx
     if tx is not None:
         space.transactions.await_changes(selection, tx)
     shares: list[Share] = []
-    for shelf, seqs in handout:
-        table = shelf.table
+    for store, seqs in dequeue:
+        table = store.table
         table.taken.add(space.core.now, len(seqs))
         if tx is not None:
-            own = tx.draft.pending
-            rows = [own[seq].row if seq in own else row for seq, row in zip(seqs, shelf.rows.get_many(seqs))]
-            shares.append((table.name, seqs, rows, Marks(HELD, hold=tx.number)))
-            tx.take(space.lifecycle, shelf, seqs)
+            own = tx.write_set.pending
+            rows = [own[seq].row if seq in own else row for seq, row in zip(seqs, store.rows.get_many(seqs))]
+            shares.append((table.name, seqs, rows, EntryMeta(HELD, hold=tx.number)))
+            tx.take(space.lifecycle, store, seqs)
             continue
         for run in table.take(seqs):
-            shares.append((table.name, run.seqs, run.rows, None if run.marks is PLAIN else run.marks))
+            shares.append((table.name, run.seqs, run.rows, None if run.meta is PLAIN else run.meta))
     if not shares and tx is not None:
         refuse_if_held(selection, tx)
-    return _answer(session, command, handout, shares)
+    return _answer(session, command, dequeue, shares)
 
 
 @handles(Claim)
@@ -74,35 +74,35 @@ def claim(space: Space, session: Session, command: Claim, one_caller: bool = Tru
     if not session.client and command.time_limit is None:
         raise QueryError("a claim needs a time limit when there is no stream to show that its holder is alive")
     selection = space.select(session, command.query)
-    if selection.regulators:
+    if selection.limiters:
         _refuse_shared_rules(selection, command)
-    return claim_from(space, session, command, Handout(selection, command.limit, True, None, one_caller))
+    return claim_from(space, session, command, Dequeue(selection, command.limit, True, None, one_caller))
 
 
-def claim_from(space: Space, session: Session, command: Claim, handout: Handout) -> Entries | None:
+def claim_from(space: Space, session: Session, command: Claim, dequeue: Dequeue) -> Entries | None:
     hold = space.core.new_seq()
     shares: list[Share] = []
-    for shelf, seqs in handout:
-        table = shelf.table
+    for store, seqs in dequeue:
+        table = store.table
         table.taken.add(space.core.now, len(seqs))
         for run in table.runs_to_hold(seqs):
-            marks = space.lifecycle.hold(table, run, hold, session.client, command.time_limit)
-            shares.append((table.name, run.seqs, run.rows, marks))
-    return _answer(session, command, handout, shares)
+            meta = space.lifecycle.hold(table, run, hold, session.client, command.time_limit)
+            shares.append((table.name, run.seqs, run.rows, meta))
+    return _answer(session, command, dequeue, shares)
 
 
-def _answer(session: Session, command: Take | Claim, handout: Handout, shares: list[Share]) -> Entries | None:
-    handout.selection.report_unreadable(session)
+def _answer(session: Session, command: Take | Claim, dequeue: Dequeue, shares: list[Share]) -> Entries | None:
+    dequeue.selection.report_unreadable(session)
     if shares:
-        return entries_of(handout.selection, shares)
+        return entries_of(dequeue.selection, shares)
     if command.timeout == 0 or command.limit == 0:
         return None
-    raise wait_for_match(handout.line((type(command), handout.tx)), command.timeout, handout.tx)
+    raise wait_for_match(dequeue.queue((type(command), dequeue.tx)), command.timeout, dequeue.tx)
 
 
 def refuse_if_held(selection: Selection, tx: Transaction) -> None:
     for part in selection.parts:
-        plan = part.plan(part.table.shelves[HELD])
+        plan = part.plan(part.table.stores[HELD])
         if plan.by_id and any(seq not in tx.taken for seq in plan.find(None)):
             raise Conflict(f"the {part.table.name} with this id is held by another; run the transaction again")
 
@@ -112,9 +112,9 @@ def split_held(space: Space, name: str, hold: int, seqs: list[int]) -> tuple[Tab
     table = space.catalog.tables.get(name)
     if table is None or not hold or hold in space.transactions.open:
         return table, [], seqs
-    marks = table.marks
-    held = [seq for seq in dict.fromkeys(seqs) if marks.get(seq, PLAIN).hold == hold]
-    return table, held, [] if len(held) == len(seqs) else [seq for seq in seqs if marks.get(seq, PLAIN).hold != hold]
+    meta = table.meta
+    held = [seq for seq in dict.fromkeys(seqs) if meta.get(seq, PLAIN).hold == hold]
+    return table, held, [] if len(held) == len(seqs) else [seq for seq in seqs if meta.get(seq, PLAIN).hold != hold]
 
 
 def _hold_lost(name: str) -> HoldLost:
@@ -154,8 +154,8 @@ def _remove_together(space: Space, endings: list[Ending]) -> bool:
         if not hold or hold in space.transactions.open:
             return False
         for seq in ending.seqs:
-            marks = table.marks.get(seq, PLAIN)
-            if marks.hold != hold or marks.awaited:
+            meta = table.meta.get(seq, PLAIN)
+            if meta.hold != hold or meta.awaited:
                 return False
         seqs += ending.seqs
     if len(seqs) != 1 and not 0 < len(set(seqs)) == len(seqs):
@@ -176,13 +176,13 @@ def _end(space: Space, table: Table, held: list[int], ending: Ending) -> None:
         unpack(result, "the result")
     runs = table.runs(held)
     space.lifecycle.check_order(table, runs)
-    draft = Draft(space.catalog, set(held)) if ending.writes else None
-    if draft is not None and ending.writes:
-        draft.write(ending.writes)
-        draft.check()
+    write_set = WriteSet(space.catalog, set(held)) if ending.writes else None
+    if write_set is not None and ending.writes:
+        write_set.write(ending.writes)
+        write_set.check()
     space.lifecycle.done(table, runs, results)
-    if draft is not None:
-        draft.apply()
+    if write_set is not None:
+        write_set.apply()
 
 
 @handles(Renew)
@@ -191,10 +191,10 @@ def renew(space: Space, session: Session, command: Renew) -> None:
     if table is None or lost:
         raise _hold_lost(command.type)
     for run in table.runs(held):
-        if not run.marks.holder and command.time_limit is None:
+        if not run.meta.holder and command.time_limit is None:
             raise QueryError("this claim needs a time limit")
         due = None if command.time_limit is None else space.core.now + command.time_limit
-        table.mark(run, structs.replace(run.marks, due=due))
+        table.set_meta(run, structs.replace(run.meta, due=due))
 
 
 def undo(space: Space, entries: Entries, only: set[int] | None) -> None:
@@ -203,17 +203,17 @@ def undo(space: Space, entries: Entries, only: set[int] | None) -> None:
         space.collections.put_back(entries)
         return
     count = len(entries.rows)
-    names, all_marks = spread(entries.types, count), spread(entries.marks, count) if entries.marks else [None] * count
-    for name, seq, row, marks in zip(names, entries.seqs, entries.rows, all_marks):
+    names, all_meta = spread(entries.types, count), spread(entries.meta, count) if entries.meta else [None] * count
+    for name, seq, row, meta in zip(names, entries.seqs, entries.rows, all_meta):
         table = space.catalog.tables.get(name)
         if table is None or (only is not None and seq not in only):
             continue
-        if marks is None or marks.state is not HELD:
+        if meta is None or meta.state is not HELD:
             if table.codec.why_unreadable(row) is None:  # the type may have been dropped and defined anew
-                space.lifecycle.put_back(table, seq, row, marks)
-        elif tx := space.transactions.open.get(marks.hold):
+                space.lifecycle.put_back(table, seq, row, meta)
+        elif tx := space.transactions.open.get(meta.hold):
             tx.record(Step(doomed="a take in this transaction was cancelled, or its entry could not be read"))
-        elif table.marks_of(seq).hold == marks.hold:
+        elif table.meta_of(seq).hold == meta.hold:
             space.lifecycle.give_back(table, [seq], "release")
 
 

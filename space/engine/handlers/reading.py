@@ -5,8 +5,8 @@ from functools import partial
 from msgspec import msgpack, structs
 
 from space.engine.handlers.answers import Share, entries_of, wait_for_match
-from space.engine.handlers.mistakes import check_routing, check_watch, refuse_order
 from space.engine.planning.coverage import prepare_on
+from space.engine.planning.mistakes import check_routing, check_watch, refuse_order
 from space.engine.planning.queries import outline_of
 from space.engine.planning.searches import Search, Statement
 from space.engine.planning.selection import Piece, Selection, unpack_as
@@ -28,13 +28,13 @@ WATCHES_PER_CLIENT = 1024
 STATE_POLL_SECONDS = 0.05
 
 
-def shares_of(pieces: list[Piece], tx: Transaction | None, with_marks: bool = False) -> list[Share]:
+def shares_of(pieces: list[Piece], tx: Transaction | None, with_meta: bool = False) -> list[Share]:
     shares: list[Share] = []
-    for shelf, seqs in pieces:
-        table = shelf.table
-        for marks, some in table.by_marks(seqs) if with_marks else [(PLAIN, seqs)]:
-            rows = shelf.rows.get_many(some)
-            shares.append((table.name, some, rows, marks if with_marks else None))
+    for store, seqs in pieces:
+        table = store.table
+        for meta, some in table.by_meta(seqs) if with_meta else [(PLAIN, seqs)]:
+            rows = store.rows.get_many(some)
+            shares.append((table.name, some, rows, meta if with_meta else None))
             if tx is not None:
                 tx.saw(table, some, rows)
     return shares
@@ -43,23 +43,23 @@ def shares_of(pieces: list[Piece], tx: Transaction | None, with_marks: bool = Fa
 @handles(Read)
 def read(space: Space, session: Session, command: Read) -> Entries | None:
     selection, tx = space.select(session, command.query), space.transaction(session, command.transaction)
-    pieces = selection.find(selection.shelves(selection.readable), command.limit, tx)
+    pieces = selection.find(selection.stores(selection.readable), command.limit, tx)
     selection.report_unreadable(session)
     if tx is not None and (pieces or command.timeout == 0):
         tx.searched(Search("read", command.query), selection, pieces, command.limit)
     if not pieces:
         if command.timeout == 0 or command.limit == 0:
             return None
-        line = selection.line(("read", command.transaction))
+        queue = selection.queue(("read", command.transaction))
         if selection.states != [READY]:  # only becoming ready is announced to waiters
-            space.core.wake_at(space.core.now + STATE_POLL_SECONDS, line)
-        wait = wait_for_match(line, command.timeout, tx)
+            space.core.wake_at(space.core.now + STATE_POLL_SECONDS, queue)
+        wait = wait_for_match(queue, command.timeout, tx)
         if tx is not None and wait.otherwise is None:
             wait.on_timeout = partial(tx.note_search, Search("read", command.query, count=0), selection)
         raise wait
     if space.core.stored_bytes > limits.COMMIT_BYTES and within_reply_limit(pieces) != pieces:
         raise reply_too_large()
-    return entries_of(selection, shares_of(pieces, tx, command.marks))
+    return entries_of(selection, shares_of(pieces, tx, command.meta))
 
 
 def reply_too_large() -> TooLarge:
@@ -70,9 +70,9 @@ def reply_too_large() -> TooLarge:
 def scan(space: Space, session: Session, command: Scan) -> Entries | None:
     selection, tx = space.match(session, command.query), space.transaction(session, command.transaction)
     refuse_order(selection, "scan goes in write order; read_many and select can sort")
-    shelves = selection.shelves(selection.readable)
-    limit = min(command.limit, *(shelf.slice_size() for _, shelf in shelves)) if shelves else 1
-    pieces = within_reply_limit(selection.find(shelves, limit, tx, command.after))
+    stores = selection.stores(selection.readable)
+    limit = min(command.limit, *(store.slice_size() for _, store in stores)) if stores else 1
+    pieces = within_reply_limit(selection.find(stores, limit, tx, command.after))
     selection.report_unreadable(session)
     if tx is not None:  # a page may be short, so only an empty one shows that there is no more
         tx.searched(Search("scan", command.query, command.after), selection, pieces, limit=1)
@@ -86,13 +86,13 @@ def count(space: Space, session: Session, command: Count) -> int:
 
 
 def count_matches(selection: Selection, tx: Transaction | None, query: bytes | Statement = b"") -> int:
-    shelves = selection.shelves(selection.parts)
-    if tx is None and len(shelves) == 1:
-        part, shelf = shelves[0]
-        return part.plan(shelf).count()
+    stores = selection.stores(selection.parts)
+    if tx is None and len(stores) == 1:
+        part, store = stores[0]
+        return part.plan(store).count()
     if tx is None and selection.bound.matches is None:
-        return sum(shelf.rows.size for _, shelf in shelves)
-    pieces = selection.gather(shelves, None, tx)
+        return sum(store.rows.size for _, store in stores)
+    pieces = selection.gather(stores, None, tx)
     if tx is not None:
         tx.searched(Search("count", query), selection, pieces)
     return sum(len(seqs) for _, seqs in pieces)
@@ -128,7 +128,7 @@ def get(space: Space, session: Session, command: Get) -> Entries:
         found = [
             (*table.latest(seq), table, seq)
             for table, seq in locate(selection, id_value, command.routing)
-            if (command.marks or table.marks_of(seq).state is not DONE) and not (tx and tx.hides(table, seq))
+            if (command.meta or table.meta_of(seq).state is not DONE) and not (tx and tx.hides(table, seq))
         ]
         if tx is not None:
             found += [
@@ -143,7 +143,7 @@ def get(space: Space, session: Session, command: Get) -> Entries:
                 tx.saw_none(selection.name, [id_value, *routing])
             continue
         name, row, table, seq = found[0]
-        shares.append((name, [seq], [row], table.marks_of(seq) if command.marks else None))
+        shares.append((name, [seq], [row], table.meta_of(seq) if command.meta else None))
         if (size := size + len(row)) > limits.COMMIT_BYTES:
             raise reply_too_large()
         if tx is not None:
@@ -162,12 +162,12 @@ def explain(space: Space, session: Session, command: Explain) -> Data | None:
         return None
     selection = space.select(session, command.query)
     lines = []
-    for part, shelf in selection.shelves(selection.parts):
+    for part, store in selection.stores(selection.parts):
         state = (
-            "" if len(selection.states) == 1 else f" {selection.states[part.table.shelves.index(shelf)].name.lower()}"
+            "" if len(selection.states) == 1 else f" {selection.states[part.table.stores.index(store)].name.lower()}"
         )
-        lines.append(f"{part.table.name}: {part.plan(shelf).in_words()} ({shelf.rows.size:,}{state} entries)")
-        if part.table.groups is not None and shelf is part.table.ready:
+        lines.append(f"{part.table.name}: {part.plan(store).in_words()} ({store.rows.size:,}{state} entries)")
+        if part.table.groups is not None and store is part.table.ready:
             lines.append(
                 f"{part.table.name}: a take chooses among the free heads of the {part.table.schema.group} groups"
             )
@@ -196,7 +196,7 @@ def poll(space: Space, session: Session, command: Poll) -> Events | None:
         raise Lagged("the watch did not outlast a restart or a long disconnection; read the entries, and watch again")
     events = watcher.after(command.seen)
     if events is None and (watcher.untested or command.timeout != 0):
-        raise Wait(watcher.line, None if watcher.untested else command.timeout)
+        raise Wait(watcher.queue, None if watcher.untested else command.timeout)
     return events
 
 

@@ -6,8 +6,8 @@ from itertools import chain, repeat
 from operator import itemgetter
 from typing import Any
 
-from space.engine.handlers.mistakes import check_times
 from space.engine.handlers.reading import count_matches
+from space.engine.planning.mistakes import check_times
 from space.engine.planning.searches import Search, Statement
 from space.engine.planning.selection import Piece, Selection
 from space.engine.runtime.budget import DECODING, SLICE_MICROS, slice_length
@@ -60,28 +60,28 @@ def select(space: Space, session: Session, command: Select) -> Selected | Task:
 
 def _batches(bound: BoundSelect, selection: Selection, tx: Transaction | None, statement: Statement) -> Iterable[Batch]:
     """The matches in order, as they are now."""
-    shelves = selection.shelves(selection.parts)
-    if tx is None and len(shelves) == 1 and bound.needed is None and bound.cost.per_entry < _CHEAP_ROW_MICROS:
-        part, shelf = shelves[0]
-        if (records := part.plan(shelf).few_records(bound.fields)) is not None:
-            return [(records, len(records) * shelf.table.average_row_bytes())]
-    pieces = (selection.gather if tx is None or bound.needed is None else selection.find)(shelves, bound.needed, tx)
+    stores = selection.stores(selection.parts)
+    if tx is None and len(stores) == 1 and bound.needed is None and bound.cost.per_entry < _CHEAP_ROW_MICROS:
+        part, store = stores[0]
+        if (records := part.plan(store).few_records(bound.fields)) is not None:
+            return [(records, len(records) * store.table.average_row_bytes())]
+    pieces = (selection.gather if tx is None or bound.needed is None else selection.find)(stores, bound.needed, tx)
     if tx is not None:
         tx.searched(Search("select", statement), selection, pieces, bound.needed)
-        for shelf, seqs in pieces:
-            tx.saw(shelf.table, seqs, shelf.rows.get_many(seqs))
+        for store, seqs in pieces:
+            tx.saw(store.table, seqs, store.rows.get_many(seqs))
     sources = [_frozen(piece, bound) for piece in pieces]
     return map(itemgetter(1), sources[0]) if len(sources) == 1 else merged(sources, bound)
 
 
 def _frozen(piece: Piece, bound: BoundSelect) -> Slices:
-    shelf, seqs = piece
-    codec = shelf.table.codec
+    store, seqs = piece
+    codec = store.table.codec
     decode = codec.decode if bound.fields is None else codec.decoder(bound.fields)
     if len(seqs) <= SLICE_ENTRIES:
-        rows = shelf.rows.get_many(seqs)
+        rows = store.rows.get_many(seqs)
         return sliced(seqs, rows.__getitem__, decode, bound)
-    pages = shelf.rows.snapshot()
+    pages = store.rows.snapshot()
     return sliced(seqs, lambda window: pages.get_many(seqs[window]), decode, bound)
 
 

@@ -46,9 +46,9 @@ def subscriber_of(space: Space, session: Session, number: int) -> Subscriber:
 def _held_after(space: Space, subscriber: Subscriber, cursor: Cursor) -> list[Delivery]:
     dealt = space.core.dealt.get(subscriber.number, {})
     return [
-        (table.name, seq, table.row_of(seq) or b"", marks)
+        (table.name, seq, table.row_of(seq) or b"", meta)
         for seq, table in dealt.items()
-        if is_after((marks := table.marks[seq]).hold, cursor)
+        if is_after((meta := table.meta[seq]).hold, cursor)
     ]
 
 
@@ -69,7 +69,7 @@ def collect(space: Space, session: Session, command: Collect) -> Entries | None:
         unsubscribe(space, session, Unsubscribe(0, command.subscription, command.after))
         raise HoldLost("the subscription has come to cover several partitions; subscribe again")
     if (broker := space.subscriptions.brokers[subscriber.terms.broker]).stalled:
-        broker.stir()
+        broker.notify()
     refused = set(command.unreadable)
     if refused and (unreadable := [one for one in _held_after(space, subscriber, [0]) if one[1] in refused]):
         session.pass_over({seq: row for _, seq, row, _ in unreadable}, space.catalog.has_entry)
@@ -84,10 +84,10 @@ def collect(space: Space, session: Session, command: Collect) -> Entries | None:
     if not deliveries:
         if command.timeout == 0:
             return None
-        raise Wait(subscriber.line, command.timeout)
+        raise Wait(subscriber.queue, command.timeout)
     size, shares = 0, []
-    for name, seq, row, marks in deliveries:
-        shares.append((name, [seq], [row], marks))
+    for name, seq, row, meta in deliveries:
+        shares.append((name, [seq], [row], meta))
         if (size := size + len(row)) > limits.UNREAD_REPLY_BYTES:
             break
     return entries_of(selection, list(shares))

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from space.engine.handlers.futures import expect_entry
-from space.engine.handlers.mistakes import check_modification
+from space.engine.planning.mistakes import check_modification
 from space.engine.planning.searches import Search, matching_successors
 from space.engine.planning.selection import Piece, Selection, unpack_as
 from space.engine.runtime.core import Wait
@@ -14,7 +14,7 @@ from space.engine.writes.bulk import Decision, Deferred, Verb, types_to_lock
 from space.engine.writes.bulk_steps import Matches, is_bulk
 from space.engine.writes.edits import split_edits
 from space.engine.writes.transactions import Transaction
-from space.engine.writes.write_set import Draft
+from space.engine.writes.write_set import WriteSet
 from space.wire.commands import Change, Clear, DropType, Revive, Write
 from space.wire.errors import Conflict, QueryError
 from space.wire.results import Entries
@@ -22,12 +22,12 @@ from space.wire.results import Entries
 Editable = tuple[Table, list[int], Callable[[list[int]], list[bytes]]]
 
 
-def _finish(draft: Draft, tx: Transaction | None, timeout: float | None = 0.0) -> None:
+def _finish(write_set: WriteSet, tx: Transaction | None, timeout: float | None = 0.0) -> None:
     if tx is not None:
-        tx.absorb(draft)
+        tx.absorb(write_set)
     else:
-        draft.check(timeout)
-        draft.apply()
+        write_set.check(timeout)
+        write_set.apply()
 
 
 @handles(Write)
@@ -47,21 +47,21 @@ def write(space: Space, session: Session, command: Write, one_caller: bool = Tru
         raise space.bulk.begin(session, command, decision, space.bulk_steps.plan_write(batches))
     if tx is not None and any(batch.awaited for batch in command.batches):
         raise QueryError("a transaction cannot submit; write the entry, and ask for its future after the commit")
-    draft = Draft(space.catalog) if tx is None else tx.child()
+    write_set = WriteSet(space.catalog) if tx is None else tx.child()
     try:
-        stored = draft.write(command.batches)
+        stored = write_set.write(command.batches)
     except Conflict:
         if tx is not None:
-            tx.refused(draft)
+            tx.refused(write_set)
         raise
-    if not one_caller and draft.pending and draft.hides_a_step(stored):
+    if not one_caller and write_set.pending and write_set.hides_a_step(stored):
         raise Conflict("these writes must be made one by one")
-    _finish(draft, tx, command.timeout)
-    if not draft.written:
+    _finish(write_set, tx, command.timeout)
+    if not write_set.written:
         return stored
-    for name, seq in draft.written:
+    for name, seq in write_set.written:
         expect_entry(space.catalog.tables[name], seq)
-    return Entries([name for name, _ in draft.written], [seq for _, seq in draft.written], [])
+    return Entries([name for name, _ in write_set.written], [seq for _, seq in write_set.written], [])
 
 
 def _must_share(space: Space, session: Session) -> bool:
@@ -88,11 +88,11 @@ def change(space: Space, session: Session, command: Change) -> int | Deferred:
     if tx is None and is_bulk(matches, editing=True, growth=len(command.edits)):
         decision = _decision("change", selection, command.edits, command.ttl)
         raise space.bulk.begin(session, command, decision, space.bulk_steps.plan_change(decision, matches))
-    draft = Draft(space.catalog) if tx is None else tx.child()
+    write_set = WriteSet(space.catalog) if tx is None else tx.child()
     for table, seqs, rows in found:
         editor = space.queries.editor(table.schema, outline)
-        draft.edit(table, seqs, editor.edited(rows(seqs), values), command.ttl, editor.fields)
-    _finish(draft, tx)
+        write_set.edit(table, seqs, editor.edited(rows(seqs), values), command.ttl, editor.fields)
+    _finish(write_set, tx)
     return _size(matches)
 
 
@@ -111,11 +111,11 @@ def editable(space: Space, selection: Selection, tx: Transaction | None, query: 
     """
     space.transactions.await_taken(selection, tx)
     found: list[Editable] = []
-    for shelf, seqs in selection.gather(selection.shelves(selection.parts), None, tx):
-        if shelf.table.successors and not (tx and tx.owns(shelf)):
-            seqs = [seq for seq in seqs if seq not in shelf.table.successors]
+    for store, seqs in selection.gather(selection.stores(selection.parts), None, tx):
+        if store.table.successors and not (tx and tx.owns(store)):
+            seqs = [seq for seq in seqs if seq not in store.table.successors]
         if seqs:
-            found.append((shelf.table, seqs, shelf.rows.get_many))
+            found.append((store.table, seqs, store.rows.get_many))
     for part in selection.parts if READY in selection.states or HELD in selection.states else ():
         table, rows = part.table, part.table.coming.rows
         for seq in matching_successors(part) if rows.size else ():
@@ -135,12 +135,12 @@ def clear(space: Space, session: Session, command: Clear) -> int | Deferred:
     if tx is not None and selection.states != [READY]:
         raise QueryError("a transaction can clear only ready entries")
     space.transactions.await_taken(selection, tx)
-    pieces = selection.gather(selection.shelves(selection.parts), None, tx)
+    pieces = selection.gather(selection.stores(selection.parts), None, tx)
     if tx is None:
         return _move(space, session, command, _decision("clear", selection), pieces)
     tx.searched(Search("clear", command.query), selection, pieces)
-    for shelf, seqs in pieces:
-        tx.take(space.lifecycle, shelf, seqs)
+    for store, seqs in pieces:
+        tx.take(space.lifecycle, store, seqs)
     return sum(len(seqs) for _, seqs in pieces)
 
 
@@ -152,12 +152,12 @@ def revive(space: Space, session: Session, command: Revive) -> int | Deferred:
     check_modification(space, session, selection, command)
     if selection.states != [DEAD]:
         raise QueryError("only dead entries can be revived")
-    pieces = selection.find(selection.shelves(selection.parts), None)
+    pieces = selection.find(selection.stores(selection.parts), None)
     return _move(space, session, command, _decision("revive", selection), pieces)
 
 
 def _move(space: Space, session: Session, command: Clear | Revive, decision: Decision, pieces: list[Piece]) -> int:
-    matches = [(shelf.table, seqs) for shelf, seqs in pieces]
+    matches = [(store.table, seqs) for store, seqs in pieces]
     if is_bulk(matches):
         raise space.bulk.begin(session, command, decision, space.bulk_steps.plan_moves(matches))
     for table, seqs in matches:

@@ -38,7 +38,7 @@ def united(some: list[int] | None, others: list[int] | None) -> list[int] | None
     return None if some is None or others is None else sorted({*some, *others})
 
 
-class Sieve(Generic[T]):
+class PredicateIndex(Generic[T]):
     """A query with an OR is filed once for each alternative."""
 
     def __init__(self) -> None:

@@ -15,7 +15,7 @@ from space.wire.codec.schema import Paths, Schema
 from space.wire.errors import TooLarge
 
 if TYPE_CHECKING:
-    from space.engine.storage.state_store import Shelf
+    from space.engine.storage.state_store import StateStore
 
 Record = Any
 
@@ -47,7 +47,7 @@ class Index:
         self.dropped = False
         self._arrived: set[int] = set()  # since the build began, so the build must pass over them
         self.adopt(schema)
-        self.store = (OrderedIndex if name.ordered else HashIndex)(_scale_for(self.columns))
+        self.container = (OrderedIndex if name.ordered else HashIndex)(_scale_for(self.columns))
 
     def adopt(self, schema: Schema) -> None:
         self.columns = [Column(schema, path) for path in self.name.paths]
@@ -64,27 +64,27 @@ class Index:
     def add(self, ascending: list[int], records: list[Record]) -> None:
         if not self.built:
             self._arrived.update(ascending)
-        self._apply(self.store.add, ascending, records)
+        self._apply(self.container.add, ascending, records)
 
     def remove(self, seqs: list[int], records: list[Record]) -> None:
-        self._apply(self.store.discard, seqs, records)
+        self._apply(self.container.discard, seqs, records)
 
-    def build(self, shelf: "Shelf") -> Iterator[None]:
+    def build(self, store: "StateStore") -> Iterator[None]:
         """Raises `Full` or `TooLarge` if the stored entries would give it too many keys."""
-        core, cost = shelf.core, DECODING.plus(self.cost)
-        for seqs in shelf.slices(cost=cost):
+        core, cost = store.core, DECODING.plus(self.cost)
+        for seqs in store.slices(cost=cost):
             while seqs := [seq for seq in seqs if seq not in self._arrived] if self._arrived else seqs:
                 if self.dropped:
                     return
-                rows, records = shelf.load(seqs, self.fields)
+                rows, records = store.load(seqs, self.fields)
                 count = self._slice_length(records) if self.many else len(seqs)
-                self._apply(self.store.add, seqs[:count], records[:count])
-                shelf.count_index_bytes()
+                self._apply(self.container.add, seqs[:count], records[:count])
+                store.count_index_bytes()
                 core.memory.check_room()
                 core.budget.charge(cost, rows)
-                if count < shelf.rows.size:
+                if count < store.rows.size:
                     yield
-                seqs = [seq for seq in seqs[count:] if shelf.rows.get(seq)]
+                seqs = [seq for seq in seqs[count:] if store.rows.get(seq)]
         self.built = True
         self._arrived = set()
 
@@ -108,7 +108,7 @@ class Index:
         """About how many bytes these entries, with so many keys, would add. A sample shows how many keys are new."""
         entries = max(1, min(_SAMPLED_ENTRIES, _SAMPLED_ENTRIES * 16 * len(records) // max(1, key_count)))
         sample = [key for record in records[:: max(1, len(records) // entries)] for key in self.keys_of(record)]
-        return self.store.growth(sample) * key_count // len(sample) if sample else 0
+        return self.container.growth(sample) * key_count // len(sample) if sample else 0
 
     def _slice_length(self, records: list[Record]) -> int:
         micros = 0.0

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Protocol
 from space.engine.indexing.filters import Filter
 from space.engine.indexing.secondary_index import KEY_MICROS, Record
 from space.engine.runtime.budget import DECODING, SLICE_MICROS
-from space.engine.runtime.core import Alarm, Core, Line, Wait
+from space.engine.runtime.core import Alarm, Core, Wait, WaitQueue
 from space.engine.runtime.memory import WORKING_HEADROOM
 from space.engine.runtime.shared_bytes import SharedBytes
 from space.index.keyed import Key
@@ -17,7 +17,7 @@ from space.query.cost import Cost, Work
 from space.wire.errors import Full
 
 if TYPE_CHECKING:
-    from space.engine.storage.state_store import Shelf
+    from space.engine.storage.state_store import StateStore
 
 CEILING_SHARE = 0.2
 _NEGLIGIBLE_SHARE = 0.02
@@ -35,7 +35,7 @@ _EMPTY_SLICE_MICROS = 2000.0
 """A slice of candidates that turn out to be absent."""
 
 
-class Store(Protocol):
+class Container(Protocol):
     @property
     def bytes(self) -> int: ...
 
@@ -48,13 +48,15 @@ class Store(Protocol):
 class View:
     """One query's matches on one shelf. It goes once keeping it has cost more than building it again would."""
 
-    shelf: "Shelf"
+    store: "StateStore"
     key: Hashable
     group: "QueryViews"
     prepared: SharedBytes
 
-    def __init__(self, store: Store, keys: Callable[[list[Record]], list[Key]], test: Filter | None = None) -> None:
-        self.store = store
+    def __init__(
+        self, container: Container, keys: Callable[[list[Record]], list[Key]], test: Filter | None = None
+    ) -> None:
+        self.container = container
         self.keys = keys
         self.test = test
         self.cost = Cost(KEY_MICROS) if test is None else test.cost.plus(Cost(KEY_MICROS))
@@ -96,7 +98,7 @@ class View:
         self._untested.append(self._test([ascending]))
 
     def remove(self, seqs: list[int], records: list[Record]) -> None:
-        self.store.discard(self.keys(records), seqs)
+        self.container.discard(self.keys(records), seqs)
         self._count_bytes()
 
     def build(self, micros: float) -> float:
@@ -108,7 +110,7 @@ class View:
             used += step or 0.0
         if not self._untested:
             self._may_repeat = False
-        self.shelf.core.budget.spend(used)
+        self.store.core.budget.spend(used)
         return used
 
     def discard(self) -> None:
@@ -117,13 +119,13 @@ class View:
         self.group.cache.forget(self)
 
     def _test(self, chunks: Iterable[list[int]] | None) -> Work[None]:
-        shelf, test, cost = self.shelf, self.test, DECODING.plus(self.cost)
-        for seqs in shelf.slices(chunks, cost):
-            rows, records = shelf.load(seqs, self.fields) if seqs else ([], [])
+        store, test, cost = self.store, self.test, DECODING.plus(self.cost)
+        for seqs in store.slices(chunks, cost):
+            rows, records = store.load(seqs, self.fields) if seqs else ([], [])
             micros = cost.of(len(rows), sum(map(len, rows)))
             if test is not None and len(seqs) == 1 and micros > SLICE_MICROS:
                 yield DECODING.of(1, len(rows[0]))
-                if (yield from test.with_pauses(seqs[0], rows[0], records[0])) and shelf.rows.get(seqs[0]) is rows[0]:
+                if (yield from test.with_pauses(seqs[0], rows[0], records[0])) and store.rows.get(seqs[0]) is rows[0]:
                     self._store(seqs, records, None, self._may_repeat)
                 continue
             if seqs:
@@ -136,12 +138,12 @@ class View:
         if seqs:
             keys = self.keys(records)
             if may_repeat:
-                self.store.discard(keys, seqs)
-            self.store.add(keys, seqs)
+                self.container.discard(keys, seqs)
+            self.container.add(keys, seqs)
             self._count_bytes()
 
     def _count_bytes(self) -> None:
-        growth = self.store.bytes + self._other_bytes - self.size
+        growth = self.container.bytes + self._other_bytes - self.size
         if not -_UNCOUNTED_BYTES < growth < _UNCOUNTED_BYTES:
             self.group.cache.grow(growth)
             self.size += growth
@@ -154,14 +156,14 @@ class QueryViews:
         self.cache = cache
         self.key = key
         self.views: dict[View, None] = {}
-        self.line = Line()
+        self.queue = WaitQueue()
         self.used_at = 0.0
         self.error: Full | None = None
         """Why they could not be built, for the calls that were waiting."""
 
     @property
     def is_awaited(self) -> bool:
-        return bool(self.line.calls or self.line.listeners)
+        return bool(self.queue.calls or self.queue.listeners)
 
 
 class ViewCache:
@@ -203,7 +205,7 @@ class ViewCache:
             if not self._has_task:
                 self._has_task = True
                 core.tasks.append(self._build())
-            raise Wait(group.line)
+            raise Wait(group.queue)
 
     def grow(self, size: int) -> None:
         self.bytes += size
@@ -230,7 +232,7 @@ class ViewCache:
             self._building.pop(group, None)
             if group.error is None:
                 del self._groups[group.key]
-        self._core.wake(group.line)
+        self._core.wake(group.queue)
 
     def _is_over_share(self) -> bool:
         return self.bytes > self._core.memory.ceiling * CEILING_SHARE
@@ -269,7 +271,7 @@ class ViewCache:
         if all(view.built for view in group.views):
             del self._building[group]
             self._groups.move_to_end(group.key)
-            core.wake(group.line)
+            core.wake(group.queue)
         return used
 
     def _trim_by(self, time: float) -> None:
@@ -302,4 +304,4 @@ class ViewCache:
 
     def _drop(self, group: QueryViews) -> None:
         for view in list(group.views):
-            view.shelf.drop_view(view.key)
+            view.store.drop_view(view.key)

@@ -6,7 +6,7 @@ from math import inf
 from typing import Any
 
 from space.engine.runtime.core import SLICE_ENTRIES
-from space.engine.storage.state_store import Index, Shelf, first_of
+from space.engine.storage.state_store import Index, StateStore, first_of
 from space.index.keyed import Key, OrderedIndex
 from space.query import NULL, TOP, Condition
 
@@ -77,41 +77,43 @@ class Access:
 
     def first(self, targets: Targets, limit: int | None, after: int = 0) -> list[int]:
         """What `walk` begins with."""
-        store = self.index.store
+        container = self.index.container
         if limit is not None and not after:
             if self.single_key:
-                return store.head_under(targets[0], limit)
-            if len(targets) == 1 and not (self._whole or self._descending) and isinstance(store, OrderedIndex):
+                return container.head_under(targets[0], limit)
+            if len(targets) == 1 and not (self._whole or self._descending) and isinstance(container, OrderedIndex):
                 low, high, inclusive, _ = targets[0]
-                return store.head(limit, low, high, inclusive)
+                return container.head(limit, low, high, inclusive)
         return first_of(self.walk(targets, limit or SLICE_ENTRIES, after), limit)
 
     def walk(self, targets: Targets, step: int, after: int = 0) -> Iterator[list[int]]:
         if self.single_key:
-            return self.index.store.under(targets[0], after)
-        return self.index.store.walk(self._keys(targets), step)
+            return self.index.container.under(targets[0], after)
+        return self.index.container.walk(self._keys(targets), step)
 
     def count(self, targets: Targets) -> int | None:
         """None if that would hold up other clients. If it `counts_in_steps`, asking again gets further."""
-        store = self.index.store
+        container = self.index.container
         if self.counts_in_steps(targets):
-            assert isinstance(store, OrderedIndex)
+            assert isinstance(container, OrderedIndex)
             low, high, inclusive, _ = targets[0]
-            keys = store.keys.count(low, high, inclusive)
-            if store.is_distinct():
+            keys = container.keys.count(low, high, inclusive)
+            if container.is_distinct():
                 return keys
             if keys > FEW_COUNTED_KEYS:
-                return store.count_range(low, high, inclusive, _COUNTED_CHUNKS)
-        return store.count(targets if self._whole else list(self._keys(targets))) if self.is_small(targets) else None
+                return container.count_range(low, high, inclusive, _COUNTED_CHUNKS)
+        return (
+            container.count(targets if self._whole else list(self._keys(targets))) if self.is_small(targets) else None
+        )
 
     def counts_in_steps(self, targets: Targets) -> bool:
         return not self._whole and not self._descending and len(targets) == 1
 
     def is_small(self, targets: Targets) -> bool:
         """Going through all its keys would not hold up other clients."""
-        if self._whole or not isinstance(self.index.store, OrderedIndex):
+        if self._whole or not isinstance(self.index.container, OrderedIndex):
             return len(targets) <= MANY_KEYS
-        return sum(self.index.store.keys.count(low, high) for low, high, _, _ in targets) <= MANY_KEYS
+        return sum(self.index.container.keys.count(low, high) for low, high, _, _ in targets) <= MANY_KEYS
 
     def _keys(self, targets: Targets) -> Iterator[Key]:
         return iter(targets) if self._whole else chain.from_iterable(map(self._keys_in, targets))
@@ -129,19 +131,19 @@ class Access:
         return prefix + low, prefix + high, (True, False), None
 
     def _keys_in(self, span: _Span) -> Iterator[Key]:
-        assert isinstance(self.index.store, OrderedIndex)
+        assert isinstance(self.index.container, OrderedIndex)
         low, high, inclusive, last = span
-        keys = self.index.store.keys.irange(low, high, inclusive, self._descending)
+        keys = self.index.container.keys.irange(low, high, inclusive, self._descending)
         return keys if last is None else chain(keys, [last])
 
 
 class Route:
     """What one shelf offers to queries of one shape. `sufficient`: whatever meets their conditions is wanted."""
 
-    def __init__(self, shelf: Shelf, shape: Shape, order: Order, sufficient: bool) -> None:
-        identity = shelf.table.identity
+    def __init__(self, store: StateStore, shape: Shape, order: Order, sufficient: bool) -> None:
+        identity = store.table.identity
         self.by_id = identity is not None and shape.get(identity.column.path) is not None
-        indexes = [] if self.by_id else [index for index in shelf.indexes.values() if index.built]
+        indexes = [] if self.by_id else [index for index in store.indexes.values() if index.built]
         accesses = [access for index in indexes if (access := Access(index, shape, order)).usable]
         accesses.sort(key=lambda access: -len(access.used))
         self.ordered = next((access for access in accesses if access.in_order), None)

@@ -10,10 +10,10 @@ from msgspec import structs
 
 from space.engine.indexing.views import ViewCache
 from space.engine.planning.access import Route, shape_of
-from space.engine.runtime.core import Line
+from space.engine.runtime.core import WaitQueue
 from space.engine.runtime.shared_bytes import SharedBytes
 from space.engine.storage.catalog import Catalog
-from space.engine.storage.state_store import Shelf
+from space.engine.storage.state_store import StateStore
 from space.engine.storage.table import Table
 from space.query import Bound, Column, Outline, Parsed, Prepared, prepare
 from space.query.times import Search
@@ -62,7 +62,7 @@ class Source:
         self.memory = coverage.memory
         self.own = own
         """The query as prepared for this table alone, which a pattern needs."""
-        self.is_heir = own is None and table.name != queried.name
+        self.is_subtype = own is None and table.name != queried.name
         self.is_known = version is not None
         """The caller has a class for it, or needs none."""
         self.codec = None if version is None or reads_all(version, table.schema) else RowCodec(version)
@@ -82,14 +82,14 @@ class Source:
             return bound
         return structs.replace(bound, conditions=fitting, exact=False)
 
-    def route(self, shelf: Shelf, bound: Bound, plain: bool) -> Route:
+    def route(self, store: StateStore, bound: Bound, plain: bool) -> Route:
         """`plain`: no more is asked of an entry than the query does."""
         sufficient, shape = plain and bound.exact, shape_of(bound.conditions)
-        name = (shelf, shelf.routes_revision, sufficient, *shape.items())
+        name = (store, store.routes_revision, sufficient, *shape.items())
         if (route := self._routes.get(name)) is None:
             if len(self._routes) >= ROUTES_KEPT:
                 self._routes.clear()
-            route = self._routes[name] = Route(shelf, shape, bound.order, sufficient)
+            route = self._routes[name] = Route(store, shape, bound.order, sufficient)
         return route
 
     def _has_same_keys(self, path: str) -> bool:
@@ -133,10 +133,10 @@ class Coverage:
         tables = [source.table for source in self.sources]
         self.reads_all = all(source.is_known and source.codec is None for source in self.sources)
         self.schemas = None if self.by_class else {table.name: table.encoded_schema for table in tables}
-        self.regulators = list({one: None for table in tables for one in table.regulators if one.throttles})
+        self.limiters = list({one: None for table in tables for one in table.limiters if one.throttles})
         self.warning: str | None = None
         """For its callers, once a test has passed over a row that their class cannot read."""
         self.excused: set[Search] = set()
         """The `TimeMismatch.excuse` searches that have found an entry, and so need not be made again."""
-        self.lines: dict[Hashable, Line] = {}
+        self.lines: dict[Hashable, WaitQueue] = {}
         """Where its calls wait."""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from weakref import WeakValueDictionary
 
 from space.engine.runtime.budget import SLICE_MICROS
-from space.engine.runtime.core import Core, Line, Wait
+from space.engine.runtime.core import Core, Wait, WaitQueue
 from space.query import Parsed
 from space.query.cost import Work, finish
 from space.wire.codec.schema import Schema
@@ -21,7 +21,7 @@ class _Job:
     """The work on one text, and its outcome for as long as calls wait for it."""
 
     def __init__(self, on_empty: Callable[[], None]) -> None:
-        self.line = Line(on_empty=on_empty)
+        self.queue = WaitQueue(on_empty=on_empty)
         self.outcome: Parsed | SpaceError | None = None
 
 
@@ -52,7 +52,7 @@ class Planning:
         if isinstance(job.outcome, SpaceError):
             raise job.outcome.with_traceback(None)
         if job.outcome is None:
-            raise Wait(job.line)
+            raise Wait(job.queue)
         return job.outcome
 
     def _run(self, name: tuple[Text, object], job: _Job, work: Work[Parsed]) -> Iterator[None]:
@@ -67,8 +67,8 @@ class Planning:
             job.outcome = stop.value
         except SpaceError as error:
             job.outcome = error.with_traceback(None)
-        self._core.wake(job.line)
-        if job.outcome is not None and not job.line.calls and not job.line.listeners:
+        self._core.wake(job.queue)
+        if job.outcome is not None and not job.queue.calls and not job.queue.listeners:
             self._end(name)
 
     def _end(self, name: tuple[Text, object]) -> None:

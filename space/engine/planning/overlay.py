@@ -5,7 +5,7 @@ from itertools import chain
 from typing import TYPE_CHECKING
 
 from space.engine.planning.planner import FEW_CANDIDATES, Plan
-from space.engine.storage.state_store import Index, Shelf
+from space.engine.storage.state_store import Index, StateStore
 from space.engine.storage.table import Table
 from space.index.keyed import HashIndex, Key
 
@@ -17,23 +17,23 @@ class Overlay:
     """Rows of one type outside its table. They get the type's indexes once a query would examine many of them."""
 
     def __init__(self, table: Table) -> None:
-        self.shelf = Shelf(table, table.core, counted=False)
+        self.store = StateStore(table, table.core, counted=False)
         self._ids = HashIndex()
         self._indexed_schema: object = None
 
     def add(self, ascending: list[int], rows: list[bytes]) -> None:
-        self.shelf.rows.add(ascending, rows)
+        self.store.rows.add(ascending, rows)
         if self._is_indexed():
             self._index(ascending)
 
     def remove(self, seq: int) -> None:
-        shelf = self.shelf
+        store = self.store
         if self._is_indexed():
-            rows, records = shelf.load([seq])
-            shelf.unlist([seq], rows, records)
-            if shelf.table.identity is not None:
-                self._ids.discard(shelf.table.identity.column.keys(records), [seq])
-        shelf.rows.remove([seq])
+            rows, records = store.load([seq])
+            store.remove_from_indexes([seq], rows, records)
+            if store.table.identity is not None:
+                self._ids.discard(store.table.identity.column.keys(records), [seq])
+        store.rows.remove([seq])
 
     def with_id(self, key: Key) -> list[int]:
         self._build_indexes()
@@ -41,10 +41,10 @@ class Overlay:
 
     def find(self, part: "Part", limit: int | None, after: int = 0) -> list[int]:
         """The first matches in order. Unlike `Plan.find`, it never waits."""
-        if self.shelf.rows.size <= FEW_CANDIDATES:
-            return part.plan_passing(self.shelf).sift(list(chain.from_iterable(self.shelf.rows.after(after))), limit)
+        if self.store.rows.size <= FEW_CANDIDATES:
+            return part.plan_passing(self.store).sift(list(chain.from_iterable(self.store.rows.after(after))), limit)
         self._build_indexes()
-        plan, found = part.plan_passing(self.shelf), list[int]()
+        plan, found = part.plan_passing(self.store), list[int]()
         for candidates in self._candidates(plan, limit, after):
             found += plan.sift([seq for seq in candidates if seq > after], limit)
             if limit is not None and len(found) >= limit:
@@ -53,34 +53,34 @@ class Overlay:
 
     def _candidates(self, plan: Plan, limit: int | None, after: int) -> Iterator[list[int]]:
         """In batches, each of which comes before the next in the query's order."""
-        route, conditions, identity = plan.route, plan.bound.conditions, self.shelf.table.identity
+        route, conditions, identity = plan.route, plan.bound.conditions, self.store.table.identity
         if route.by_id and identity is not None:
             yield [seq for key in conditions[identity.column.path].values or () for seq in self.with_id(key)]
         elif route.narrowing and (limit is None or route.ordered not in route.narrowing):
             yield list(set(route.narrowing[0].first(route.narrowing[0].targets(conditions), None)))
         elif limit is None or not route.can_walk:
-            yield list(chain.from_iterable(self.shelf.rows.after(after)))
+            yield list(chain.from_iterable(self.store.rows.after(after)))
         elif route.ordered is None:
-            yield from self.shelf.rows.after(after)
+            yield from self.store.rows.after(after)
         else:
             for seqs in route.ordered.walk(route.ordered.targets(conditions), limit):
                 yield from (seqs[start : start + limit] for start in range(0, len(seqs), limit))
 
     def _is_indexed(self) -> bool:
-        return self._indexed_schema is self.shelf.table.schema
+        return self._indexed_schema is self.store.table.schema
 
     def _build_indexes(self) -> None:
-        shelf, table = self.shelf, self.shelf.table
+        store, table = self.store, self.store.table
         if not self._is_indexed():
             self._indexed_schema, self._ids = table.schema, HashIndex()
-            shelf.indexes = {name: Index(name, table.schema) for name in table.ready.indexes}
-            for index in shelf.indexes.values():
+            store.indexes = {name: Index(name, table.schema) for name in table.ready.indexes}
+            for index in store.indexes.values():
                 index.built = True
-            for seqs in list(shelf.rows.after(0)):
+            for seqs in list(store.rows.after(0)):
                 self._index(seqs)
 
     def _index(self, ascending: list[int]) -> None:
-        rows, records = self.shelf.load(ascending)
-        self.shelf.enlist(ascending, rows, records)
-        if (identity := self.shelf.table.identity) is not None:
+        rows, records = self.store.load(ascending)
+        self.store.add_to_indexes(ascending, rows, records)
+        if (identity := self.store.table.identity) is not None:
             self._ids.add(identity.column.keys(records), ascending)

@@ -13,8 +13,8 @@ from space.engine.indexing.filters import Filter
 from space.engine.planning.access import FEW_ROUTING_VALUES, Access, Route, Targets
 from space.engine.planning.coverage import Source
 from space.engine.runtime.budget import DECODING, SLICE_MICROS
-from space.engine.runtime.core import SLICE_ENTRIES, Line, Wait
-from space.engine.storage.state_store import Record, Shelf, View, first_of
+from space.engine.runtime.core import SLICE_ENTRIES, Wait, WaitQueue
+from space.engine.storage.state_store import Record, StateStore, View, first_of
 from space.index.keyed import HashIndex, Key, OrderedIndex
 from space.query import Bound
 from space.query.cost import key_bytes
@@ -30,7 +30,7 @@ _TRIFLING_MICROS = 10.0
 
 
 class Plan(Struct, eq=False):
-    shelf: Shelf
+    store: StateStore
     route: Route
     bound: Bound
     source: Source
@@ -50,27 +50,27 @@ class Plan(Struct, eq=False):
 
     def find(self, limit: int | None, after: int = 0) -> list[int]:
         """The first matches in order; `after` needs write order. Raises `Wait` while a large view is being built."""
-        shelf, route = self.shelf, self.route
-        if not shelf.rows.size:
+        store, route = self.store, self.route
+        if not store.rows.size:
             return []
         if route.by_id:
             if (found := self._look_up(limit, after)) is not None:
                 return found
         elif route.exact:
             if (access := route.ordered) is None:
-                return first_of(shelf.rows.after(after), limit)
+                return first_of(store.rows.after(after), limit)
             targets = self.targets or self._aim(access)
             if limit is not None or access.is_small(targets):
                 return access.first(targets, limit, after)
-        view = shelf.views.get(self.key)
+        view = store.views.get(self.key)
         if view is None:
-            if not route.by_id and self.wasted <= FEW_CANDIDATES + min(shelf.rows.size, 2 * SLICE_ENTRIES):
+            if not route.by_id and self.wasted <= FEW_CANDIDATES + min(store.rows.size, 2 * SLICE_ENTRIES):
                 found = self._search(limit, after)
                 if found is not None:
                     return found
             self.wasted = 0
-            if self.bound.conditions and not route.by_id and shelf is shelf.table.shelves[State.HELD]:
-                shelf.copy_indexes(shelf.table.ready, self.bound.conditions)
+            if self.bound.conditions and not route.by_id and store is store.table.stores[State.HELD]:
+                store.copy_indexes(store.table.ready, self.bound.conditions)
             sort_key = self.bound.sort_key
             view = (
                 View(HashIndex(), lambda records: [0] * len(records), self.test)
@@ -79,11 +79,15 @@ class Plan(Struct, eq=False):
             )
             view.fields = self.fields
             self.start(self.key, view)
-        store = self.use(view, lasting=limit is not None).store
-        assert isinstance(store, HashIndex)
-        if isinstance(store, OrderedIndex):
-            return first_of(store.walk(iter(store.keys), SLICE_ENTRIES), None) if limit is None else store.head(limit)
-        return first_of(store.under(0, after), limit)
+        container = self.use(view, lasting=limit is not None).container
+        assert isinstance(container, HashIndex)
+        if isinstance(container, OrderedIndex):
+            return (
+                first_of(container.walk(iter(container.keys), SLICE_ENTRIES), None)
+                if limit is None
+                else container.head(limit)
+            )
+        return first_of(container.under(0, after), limit)
 
     def prefer_view(self) -> None:
         """For a call that has used up its time on other shelves."""
@@ -93,22 +97,22 @@ class Plan(Struct, eq=False):
         """All the matches in order, decoded just once, if they are few and an index has just them."""
         if self.route.covering is None:
             return None
-        seqs = self._fewest(FEW_CANDIDATES if self.route.can_walk else self.shelf.slice_size())
+        seqs = self._fewest(FEW_CANDIDATES if self.route.can_walk else self.store.slice_size())
         if seqs is None or self._afford(seqs, SLICE_MICROS) is None:
             return None
         seqs.sort()
-        records = self.shelf.load(seqs, fields)[1] if seqs else []
+        records = self.store.load(seqs, fields)[1] if seqs else []
         return records if self.bound.sort_key is None else sorted(records, key=self.bound.sort_key)
 
     def count(self) -> int:
         if self.test is None:
-            return self.shelf.rows.size
+            return self.store.rows.size
         if (access := self.route.covering) is not None:
             targets = access.targets(self.bound.conditions, in_order=False)
             if (count := access.count(targets)) is not None:
                 return count
             if access.counts_in_steps(targets):
-                core, next_turn = self.shelf.core, Line()
+                core, next_turn = self.store.core, WaitQueue()
                 core.budget.spend(SLICE_MICROS)
                 core.wake_at(core.now, next_turn)
                 raise Wait(next_turn)
@@ -116,7 +120,7 @@ class Plan(Struct, eq=False):
 
     def ids(self, keys: Sequence[Key] | None = None) -> list[int]:
         """The entries, in any state, that have the ids that the query names, or these ones of them."""
-        identity, conditions = self.shelf.table.identity, self.bound.conditions
+        identity, conditions = self.store.table.identity, self.bound.conditions
         assert identity is not None
         routing = conditions.get(identity.routing.path) if identity.routing else None
         values = routing.values if routing and len(routing.values or ()) <= FEW_ROUTING_VALUES else None
@@ -129,16 +133,16 @@ class Plan(Struct, eq=False):
             chunks = (sorted(self.ids(ids[start : start + step])) for start in range(0, len(ids), step))
         elif (candidates := self._fewest(MANY_CANDIDATES)) is not None:
             chunks = [sorted(candidates)]
-        view.shelf, view.key = self.shelf, key
+        view.store, view.key = self.store, key
         self.source.views.add(self.query, view)
         view.begin(chunks, self.bound.bytes, self.source.memory)
-        self.shelf.add_view(view, self.bound)
+        self.store.add_view(view, self.bound)
 
     def use(self, view: View, lasting: bool) -> View:
         """Raises `Wait` while it is being built."""
-        view.allowance = max(view.allowance, self.shelf.rows.size)
+        view.allowance = max(view.allowance, self.store.rows.size)
         self.source.views.use(view)
-        view.allowance = 4 * SLICE_ENTRIES + (self.shelf.rows.size if lasting else 0)
+        view.allowance = 4 * SLICE_ENTRIES + (self.store.rows.size if lasting else 0)
         return view
 
     def in_words(self) -> str:
@@ -147,7 +151,7 @@ class Plan(Struct, eq=False):
             return "look up by id"
         if route.exact:
             return f"walk the {route.ordered.index.name}" if route.ordered else "walk the entries in write order"
-        if self.key in self.shelf.views:
+        if self.key in self.store.views:
             return "walk a view of just the matches, which this query has earned"
         walk = f"walk the {route.ordered.index.name}" if route.ordered else "scan"
         ways = [f"look in the {access.index.name}" for access in route.narrowing if access is not route.ordered]
@@ -162,25 +166,25 @@ class Plan(Struct, eq=False):
 
     def _walk(self, limit: int | None, after: int) -> Iterator[list[int]]:
         if (access := self.route.ordered) is None:
-            return self.shelf.rows.after(after)
+            return self.store.rows.after(after)
         return access.walk(self.targets or self._aim(access), limit or SLICE_ENTRIES, after)
 
     def _id_keys(self) -> Sequence[Key]:
-        assert self.shelf.table.identity is not None
-        return self.bound.conditions[self.shelf.table.identity.column.path].values or ()
+        assert self.store.table.identity is not None
+        return self.bound.conditions[self.store.table.identity.column.path].values or ()
 
     def _afford(self, seqs: list[int], most: float) -> float | None:
         """Charge for examining these, and give the cost; or None if it is more than `most`."""
         clause = self.bound.clause
         if not clause.micros_per_byte and len(seqs) == 1 and clause.micros < _TRIFLING_MICROS:
             return clause.micros
-        size, cost = sum(map(len, self.shelf.rows.get_many(seqs))), (self.test or self.bound).cost
+        size, cost = sum(map(len, self.store.rows.get_many(seqs))), (self.test or self.bound).cost
         micros = cost.per_entry * len(seqs) + cost.per_byte * size
         if len(seqs) > 1:  # nothing could decode one row in parts
             micros += DECODING.per_entry * len(seqs) + DECODING.per_byte * size
         if micros > most:
             return None
-        self.shelf.core.budget.spend(micros)
+        self.store.core.budget.spend(micros)
         return micros
 
     def _look_up(self, limit: int | None, after: int) -> list[int] | None:
@@ -188,7 +192,7 @@ class Plan(Struct, eq=False):
         keys, all_match = self._id_keys(), self.route.candidates_match
         if len(keys) > MANY_IDS:
             return None
-        seqs = [seq for seq in self.ids(keys) if seq > after and self.shelf.rows.get(seq)]
+        seqs = [seq for seq in self.ids(keys) if seq > after and self.store.rows.get(seq)]
         is_decoded = not all_match or (len(seqs) > 1 and self.bound.sort_key is not None)
         if seqs and is_decoded and self._afford(seqs, SEARCH_MICROS) is None:
             return None
@@ -196,7 +200,7 @@ class Plan(Struct, eq=False):
 
     def _search(self, limit: int | None, after: int) -> list[int] | None:
         """None if that would be too much work at once."""
-        most, route = self.shelf.slice_size(), self.route
+        most, route = self.store.slice_size(), self.route
         candidates = self._fewest(FEW_CANDIDATES if route.can_walk and limit is not None else most)
         if candidates is None and route.can_walk:
             found = self._filter_in_order(limit, after, most + (limit or 0))
@@ -204,8 +208,8 @@ class Plan(Struct, eq=False):
                 return found
             candidates = self._fewest(most)
         all_match = candidates is not None and route.candidates_match
-        if candidates is None and self.shelf.rows.size <= most and not route.can_walk:
-            candidates = first_of(self.shelf.rows.after(0), None)
+        if candidates is None and self.store.rows.size <= most and not route.can_walk:
+            candidates = first_of(self.store.rows.after(0), None)
         if candidates is None or (candidates and self._afford(candidates, SEARCH_MICROS) is None):
             return None
         found = self.sift([seq for seq in candidates if seq > after] if after else candidates, limit, all_match)
@@ -224,7 +228,7 @@ class Plan(Struct, eq=False):
                 if examined > most or (micros := self._afford(seqs, left)) is None:
                     return None
                 left -= micros
-                found += compress(seqs, self.test(seqs, *self.shelf.load(seqs, self.fields))) if self.test else seqs
+                found += compress(seqs, self.test(seqs, *self.store.load(seqs, self.fields))) if self.test else seqs
                 if limit is not None and len(found) >= limit:
                     self.wasted += examined - len(found)
                     return found[:limit]
@@ -241,7 +245,7 @@ class Plan(Struct, eq=False):
             fewest = None
             for access, targets in ways:
                 seqs = access.first(targets, size + 1)
-                self.shelf.core.budget.left -= _WALK_MICROS * (len(seqs) + len(targets))
+                self.store.core.budget.left -= _WALK_MICROS * (len(seqs) + len(targets))
                 if len(seqs) <= size:
                     size, fewest = len(seqs), list(set(seqs)) if access.index.many else seqs
             if fewest is not None or size == most:
@@ -254,7 +258,7 @@ class Plan(Struct, eq=False):
         seqs.sort()
         test, sort_key = None if all_match else self.test, self.bound.sort_key if len(seqs) > 1 else None
         if seqs and (test is not None or sort_key is not None):
-            rows, records = self.shelf.load(seqs, self.fields)
+            rows, records = self.store.load(seqs, self.fields)
             if test is not None:
                 wanted = test(seqs, rows, records)
                 seqs, records = list(compress(seqs, wanted)), list(compress(records, wanted))

@@ -57,7 +57,13 @@ def matching_successors(part: "Part") -> list[int]:
     if not plan.by_id or table.identity is None:
         return plan.sift(list(chain.from_iterable(table.coming.rows.after(0))), None)
     keys = part.bound.conditions[table.identity.column.path].values or ()
-    named = (seq for kin in table.kin if kin.identity for key in keys for seq in kin.identity.find(key))
+    named = (
+        seq
+        for id_family in table.id_family
+        if id_family.identity
+        for key in keys
+        for seq in id_family.identity.find(key)
+    )
     return plan.sift([seq for seq in named if table.coming.rows.get(seq)], None)
 
 

@@ -12,12 +12,12 @@ from space.engine.indexing.filters import Check, Filter
 from space.engine.planning.access import Route, shape_of
 from space.engine.planning.coverage import Coverage, Source
 from space.engine.planning.planner import Plan
-from space.engine.runtime.budget import TURN_MICROS
-from space.engine.runtime.core import Line, Wait
+from space.engine.runtime.budget import STEP_MICROS
+from space.engine.runtime.core import Wait, WaitQueue
 from space.engine.session import Session
 from space.engine.storage.catalog import Catalog
-from space.engine.storage.limiter import Regulator
-from space.engine.storage.state_store import Record, Shelf
+from space.engine.storage.limiter import Limiter
+from space.engine.storage.state_store import Record, StateStore
 from space.engine.storage.table import Table
 from space.query import Bound
 from space.wire.codec.schema import Schema
@@ -29,7 +29,7 @@ from space.wire.results import State
 if TYPE_CHECKING:
     from space.engine.writes.transactions import Transaction
 
-Piece = tuple[Shelf, list[int]]
+Piece = tuple[StateStore, list[int]]
 """Consecutive matches that lie on one shelf."""
 
 _SELECTION_BYTES = 1500
@@ -57,21 +57,21 @@ class Part(Struct, eq=False):
     test: Filter | None
     plain: bool
     """The test is no more than the query."""
-    plans: dict[Shelf, Plan] = {}
+    plans: dict[StateStore, Plan] = {}
 
-    def plan(self, shelf: Shelf) -> Plan:
-        if (plan := self.plans.get(shelf)) is None:
+    def plan(self, store: StateStore) -> Plan:
+        if (plan := self.plans.get(store)) is None:
             bound, plain = self.bound, self.plain
-            route = self.source.route(shelf, bound, plain)
+            route = self.source.route(store, bound, plain)
             fields = bound.fields if plain else None
-            plan = Plan(shelf, route, bound, self.source, self.query, self.key, self.test, fields)
-            self.plans[shelf] = plan
+            plan = Plan(store, route, bound, self.source, self.query, self.key, self.test, fields)
+            self.plans[store] = plan
         return plan
 
-    def plan_passing(self, shelf: Shelf) -> Plan:
+    def plan_passing(self, store: StateStore) -> Plan:
         """For a shelf that does not last, and that the table's ids do not cover."""
-        route = Route(shelf, shape_of(self.bound.conditions), self.bound.order, False)
-        return Plan(shelf, route, self.bound, self.source, None, None, self.test, None)
+        route = Route(store, shape_of(self.bound.conditions), self.bound.order, False)
+        return Plan(store, route, self.bound, self.source, None, None, self.test, None)
 
     def stricter(self, name: Hashable, check: Check) -> "Part":
         test = Filter(self.bound, (*self.test.checks, check) if self.test else (check,))
@@ -89,7 +89,7 @@ class Selection(Struct, eq=False):
     schema: Schema
     states: list[State]
     schemas: dict[str, bytes] | None
-    regulators: list[Regulator]
+    limiters: list[Limiter]
     key: Hashable
     """Equal for the selections of one coverage that find the same entries."""
     query: Query
@@ -129,25 +129,25 @@ class Selection(Struct, eq=False):
         if self.coverage.warning is not None:
             session.warn(self.coverage.warning)
 
-    def shelves(self, parts: list[Part], offered: bool = False) -> list[tuple[Part, Shelf]]:
+    def stores(self, parts: list[Part], offered: bool = False) -> list[tuple[Part, StateStore]]:
         if offered:
             return [(part, part.table.offered) for part in parts]
-        return [(part, part.table.shelves[state]) for part in parts for state in self.states]
+        return [(part, part.table.stores[state]) for part in parts for state in self.states]
 
     def gather(
-        self, shelves: list[tuple[Part, Shelf]], limit: int | None, tx: "Transaction | None" = None, after: int = 0
+        self, stores: list[tuple[Part, StateStore]], limit: int | None, tx: "Transaction | None" = None, after: int = 0
     ) -> list[Piece]:
         """Each shelf's first matches, as the transaction sees them."""
         pieces, wait, budget = [], None, self.catalog.core.budget
-        enough = budget.left - TURN_MICROS
-        for part, shelf in shelves:
+        enough = budget.left - STEP_MICROS
+        for part, store in stores:
             if budget.left < enough:
-                part.plan(shelf).prefer_view()
+                part.plan(store).prefer_view()
             try:
                 if tx is None:
-                    pieces.append((shelf, part.plan(shelf).find(limit, after)))
+                    pieces.append((store, part.plan(store).find(limit, after)))
                 else:
-                    pieces += tx.matches(part, shelf, limit, after)
+                    pieces += tx.matches(part, store, limit, after)
             except Wait as raised:
                 wait = raised  # go on, so that all the views are built side by side
         if wait is not None:
@@ -155,22 +155,22 @@ class Selection(Struct, eq=False):
         return [piece for piece in pieces if piece[1]]
 
     def find(
-        self, shelves: list[tuple[Part, Shelf]], limit: int | None, tx: "Transaction | None" = None, after: int = 0
+        self, stores: list[tuple[Part, StateStore]], limit: int | None, tx: "Transaction | None" = None, after: int = 0
     ) -> list[Piece]:
         """The first matches of them all, in order."""
-        pieces = self.gather(shelves, limit, tx, after)
+        pieces = self.gather(stores, limit, tx, after)
         if len(pieces) <= 1:
             return pieces
         sort_key = self.bound.sort_key
         ranked = sorted(
             chain.from_iterable(
-                zip(repeat(0) if sort_key is None else map(sort_key, shelf.load(seqs)[1]), seqs, repeat(shelf))
-                for shelf, seqs in pieces
+                zip(repeat(0) if sort_key is None else map(sort_key, store.load(seqs)[1]), seqs, repeat(store))
+                for store, seqs in pieces
             )
         )
-        return as_pieces((shelf, seq) for _, seq, shelf in ranked[:limit])
+        return as_pieces((store, seq) for _, seq, store in ranked[:limit])
 
-    def line(self, purpose: Hashable) -> Line:
+    def queue(self, purpose: Hashable) -> WaitQueue:
         """Where to wait for a match. It is woken by one, and by any change to the types or rules."""
         lines, name = self.coverage.lines, (self.key, purpose)
         if name in lines:
@@ -185,20 +185,20 @@ class Selection(Struct, eq=False):
             memory.used -= size
             self.coverage.memory.hold(calls=-1)
             del lines[name], catalog.on_change[wake]
-            line.on_empty = None  # which frees it all at once, with no cycle to collect
-            if line.alarm is not None:
-                catalog.core.disarm(line.alarm)
+            queue.on_empty = None  # which frees it all at once, with no cycle to collect
+            if queue.alarm is not None:
+                catalog.core.disarm(queue.alarm)
             for part in self.parts:
-                part.table.waitlist.remove(line)
-            for regulator in self.regulators:
-                regulator.throttled.discard(line)
+                part.table.waiters.remove(queue)
+            for limiter in self.limiters:
+                limiter.throttled.discard(queue)
 
-        line = lines[name] = Line(True, disband)
+        queue = lines[name] = WaitQueue(True, disband)
         for part in self.parts:  # an entry that the caller cannot read wakes it too, so that it is logged and counted
-            part.table.waitlist.add(line, part.bound, self.in_words, part.table.schema)
-        wake = partial(catalog.core.wake, line)
+            part.table.waiters.add(queue, part.bound, self.in_words, part.table.schema)
+        wake = partial(catalog.core.wake, queue)
         catalog.on_change[wake] = None
-        return line
+        return queue
 
     def in_words(self, with_values: bool = True) -> str:
         """The values are its parameters, or those of its template."""
@@ -216,7 +216,7 @@ def selection_of(
     """`bound` is the coverage's `where` with these parameters."""
     parts = []
     for source in coverage.sources:
-        fitted = source.own.bind(parameters) if source.own else source.fitted(bound) if source.is_heir else bound
+        fitted = source.own.bind(parameters) if source.own else source.fitted(bound) if source.is_subtype else bound
         test = None if fitted.matches is None else Filter(fitted)
         parts.append(Part(source, source.table, fitted, key, key, test, True))
     catalog = coverage.catalog
@@ -228,7 +228,7 @@ def selection_of(
         coverage.schema,
         coverage.states,
         coverage.schemas,
-        coverage.regulators,
+        coverage.limiters,
         key,
         query,
         bound,
@@ -261,5 +261,5 @@ def _reading(coverage: Coverage, part: Part, unreadable: dict[int, int]) -> Chec
     return can_read
 
 
-def as_pieces(matches: Iterable[tuple[Shelf, int]]) -> list[Piece]:
-    return [(shelf, [seq for _, seq in some]) for shelf, some in groupby(matches, itemgetter(0))]
+def as_pieces(matches: Iterable[tuple[StateStore, int]]) -> list[Piece]:
+    return [(store, [seq for _, seq in some]) for store, some in groupby(matches, itemgetter(0))]

@@ -15,16 +15,16 @@ from typing import TYPE_CHECKING, TypeVar
 from msgspec import Struct, structs
 
 from space.engine.planning.selection import Selection
-from space.engine.queueing.dequeue import Handout
-from space.engine.queueing.shares import MemberHandout, Owners
-from space.engine.runtime.core import Line, Wait
+from space.engine.queueing.dequeue import Dequeue
+from space.engine.queueing.shares import MemberDequeue, Owners
+from space.engine.runtime.core import Wait, WaitQueue
 from space.engine.runtime.memory import Memory
 from space.engine.session import Session
 from space.engine.storage.table import Run, Table
 from space.wire import limits
 from space.wire.commands import Cursor, is_after
 from space.wire.errors import Misrouted, SpaceError
-from space.wire.results import Marks
+from space.wire.results import EntryMeta
 
 if TYPE_CHECKING:
     from space.engine.state import Space
@@ -41,7 +41,7 @@ moments = count(1)
 """Orders turns and changes within this process."""
 
 T = TypeVar("T")
-Delivery = tuple[str, int, bytes, Marks]
+Delivery = tuple[str, int, bytes, EntryMeta]
 
 
 class Terms(Struct, array_like=True, frozen=True):
@@ -63,7 +63,7 @@ class Subscriber:
         self.number = number
         self.terms = terms
         self.session = session
-        self.line = Line()
+        self.queue = WaitQueue()
         self.copies: deque[Delivery] = deque()
         self.copy_bytes = 0
         self.lagged = False
@@ -123,7 +123,7 @@ class Broker:
         self.audience_of: dict[str, Audience] = {}
         self._doubtful: set[str] = set()
         """The members to file again before the next deal: those whose room has changed, and those that are away."""
-        self._lines: set[Line] = set()
+        self._lines: set[WaitQueue] = set()
 
     @property
     def stalled(self) -> bool:
@@ -146,7 +146,7 @@ class Broker:
             self.owners.leave(member)
         self._regroup(member)
 
-    def stir(self, member: str | None = None) -> None:
+    def notify(self, member: str | None = None) -> None:
         """There may be something to deal, or room for it in this member."""
         if member is not None:
             self._doubtful.add(member)
@@ -159,7 +159,7 @@ class Broker:
         """It has come or gone, or has another holder."""
         self.owners.even_out()
         self.owners.changed.clear()
-        self.stir(member)
+        self.notify(member)
 
     # Who has room
 
@@ -200,7 +200,7 @@ class Broker:
         holder = self.members[member][0]
         if holder.session.connected and self.audience_of[member].key == _audience_key(holder):
             return True
-        self.stir(member)
+        self.notify(member)
         self._unfile(member)
         return False
 
@@ -222,7 +222,7 @@ class Broker:
         return self.members[member][0].terms.sticky and any(part.table.groups for part in selection.parts)
 
     def _pump(self) -> None:
-        lines: set[Line] = set()
+        lines: set[WaitQueue] = set()
         waiting: list[tuple[int, str]] = []
         for audience in self._file_the_doubtful():
             if len(audience.in_turn) == 1:
@@ -252,63 +252,63 @@ class Broker:
             return set()
         if not self.keeps_groups(first, selection := self.selection(first)):
             return {first}
-        return {first} | MemberHandout(selection, self.owners, first).owners_with_entries(audience.hungry)
+        return {first} | MemberDequeue(selection, self.owners, first).owners_with_entries(audience.hungry)
 
-    def _serve(self, member: str, lines: set[Line], unserved: set[str | Audience]) -> bool:
+    def _serve(self, member: str, lines: set[WaitQueue], unserved: set[str | Audience]) -> bool:
         selection = self.selection(member)
         if self.keeps_groups(member, selection):
-            handout: Handout = MemberHandout(selection, self.owners, member)
+            dequeue: Dequeue = MemberDequeue(selection, self.owners, member)
         else:
-            handout = Handout(selection, 1, True, None, False)
-        if self.deal(handout, member, next(moments)):
+            dequeue = Dequeue(selection, 1, True, None, False)
+        if self.deal(dequeue, member, next(moments)):
             return True
-        self._listen_for(member, handout, lines)
-        if handout.refused and len(selection.parts) == 1:  # by a rule for the whole type
+        self._listen_for(member, dequeue, lines)
+        if dequeue.refused and len(selection.parts) == 1:  # by a rule for the whole type
             unserved.add(self.audience_of[member])
         return False
 
-    def _listen_for(self, member: str, handout: Handout, lines: set[Line]) -> None:
+    def _listen_for(self, member: str, dequeue: Dequeue, lines: set[WaitQueue]) -> None:
         """After it has found nothing."""
-        lines.add(handout.line(self))
-        if handout.selection.may_pass_over:
-            self._core.wake(self.members[member][0].line)  # collecting reports it
+        lines.add(dequeue.queue(self))
+        if dequeue.selection.may_pass_over:
+            self._core.wake(self.members[member][0].queue)  # collecting reports it
 
-    def _attempt(self, audience: Audience, work: Callable[[], T], lines: set[Line]) -> T | None:
+    def _attempt(self, audience: Audience, work: Callable[[], T], lines: set[WaitQueue]) -> T | None:
         """None if their query must wait, or cannot be run."""
         try:
             result, audience.stalled = work(), False
             return result
         except Wait as wait:
-            lines.add(wait.line)
+            lines.add(wait.queue)
         except SpaceError:  # its type was dropped, or has spread; collecting tells them so
             for member in () if audience.stalled else audience.members:
-                self._core.wake(self.members[member][0].line)
+                self._core.wake(self.members[member][0].queue)
             audience.stalled = True
         return None
 
-    def _listen_to(self, lines: set[Line]) -> None:
-        for line in lines:
-            line.listeners.add(self.stir)
-        for line in self._lines - lines:
-            line.listeners.discard(self.stir)
-            if line.on_empty is not None and not line.calls and not line.listeners:
-                line.on_empty()
+    def _listen_to(self, lines: set[WaitQueue]) -> None:
+        for queue in lines:
+            queue.listeners.add(self.notify)
+        for queue in self._lines - lines:
+            queue.listeners.discard(self.notify)
+            if queue.on_empty is not None and not queue.calls and not queue.listeners:
+                queue.on_empty()
         self._lines = lines
 
-    def deal(self, handout: Handout, member: str, turn: int) -> tuple[Table, Run] | None:
+    def deal(self, dequeue: Dequeue, member: str, turn: int) -> tuple[Table, Run] | None:
         """The handout's one entry, if it has any."""
         holder, *others = self.members[member]
         dealt = None
-        for shelf, seqs in handout:
-            table, run = dealt = shelf.table, shelf.table.runs(seqs)[0]
+        for store, seqs in dequeue:
+            table, run = dealt = store.table, store.table.runs(seqs)[0]
             hold = self._core.new_seq()
-            marks = self._space.lifecycle.hold(table, run, hold, holder.terms.client, None, holder.number)
+            meta = self._space.lifecycle.hold(table, run, hold, holder.terms.client, None, holder.number)
             table.taken.add(self._core.now, 1)
-            self._core.wake(holder.line)
+            self._core.wake(holder.queue)
             for other in others:
-                other.copy((table.name, seqs[0], run.rows[0], structs.replace(marks, holder="")))
-                self._core.note(TOPIC, f"{other.number}{COPIED}", hold)
-                self._core.wake(other.line)
+                other.copy((table.name, seqs[0], run.rows[0], structs.replace(meta, holder="")))
+                self._core.set_system_row(TOPIC, f"{other.number}{COPIED}", hold)
+                self._core.wake(other.queue)
             self.file(member, turn)
         return dealt
 

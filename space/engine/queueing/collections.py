@@ -17,7 +17,7 @@ from typing import Any
 from msgspec import msgpack
 from sortedcontainers import SortedList
 
-from space.engine.runtime.core import SLICE_ENTRIES, Alarm, Core, Line
+from space.engine.runtime.core import SLICE_ENTRIES, Alarm, Core, WaitQueue
 from space.engine.runtime.effects import Image
 from space.engine.storage.table import Run, Table
 from space.index.keyed import HashIndex
@@ -87,7 +87,7 @@ class Collection:
         for place in self.order:
             yield place[1] if self.scored else abs(place)
 
-    def enlist(self, seqs: list[int], labels: list[Label]) -> None:
+    def add_to_indexes(self, seqs: list[int], labels: list[Label]) -> None:
         places: list[Place]
         if self.scored:
             places = [(label.rank, seq) for seq, label in zip(seqs, labels)]
@@ -101,11 +101,11 @@ class Collection:
         else:
             self.order.update(places)
 
-    def enlist_again(self, popped: Run) -> None:
+    def add_again(self, popped: Run) -> None:
         run = popped.ascending()
-        self.enlist(run.seqs, run.records)
+        self.add_to_indexes(run.seqs, run.records)
 
-    def unlist(self, seqs: list[int], labels: list[Label]) -> None:
+    def remove_from_indexes(self, seqs: list[int], labels: list[Label]) -> None:
         tickets = [seq if self.scored or label.rank > 0 else -seq for seq, label in zip(seqs, labels)]
         self.by_key.discard([label.key for label in labels], tickets)
         for ticket, label in zip(tickets, labels):
@@ -134,7 +134,7 @@ class Collections:
         self.core = core
         self.table = ValueTable(core)
         self.named: dict[str, Collection] = {}
-        self.lines: dict[str, Line] = {}
+        self.lines: dict[str, WaitQueue] = {}
         """Pops that wait, by name."""
         self._remains: dict[str, list[Iterable[int]]] = {}
         """By name, the seqs of each destroyed collection that is still being swept away."""
@@ -143,7 +143,7 @@ class Collections:
     def start(self) -> None:
         """Set the lifetimes and the sweeps going, in a core that has just started or restarted."""
         self.lines = {}
-        for name, note in list(self.core.notes[LIFETIME_TOPIC].items()):
+        for name, note in list(self.core.system_rows[LIFETIME_TOPIC].items()):
             self.named[name].alarm = None
             self.set_deadline(self.named[name], msgpack.decode(note, type=float | WallTime))
         self.core.tasks.extend(self._sweep(name, seqs) for name, some in self._remains.items() for seqs in some)
@@ -162,9 +162,9 @@ class Collections:
             )
         return collection
 
-    def line(self, name: str) -> Line:
+    def queue(self, name: str) -> WaitQueue:
         if name not in self.lines:
-            self.lines[name] = Line(alike=True, on_empty=partial(self.lines.__delitem__, name))
+            self.lines[name] = WaitQueue(alike=True, on_empty=partial(self.lines.__delitem__, name))
         return self.lines[name]
 
     def rows(self, seqs: list[int]) -> list[bytes]:
@@ -180,10 +180,10 @@ class Collections:
     def add(self, run: Run) -> Collection:
         """Ascending new entries of one collection, whose records are labels."""
         self.table.insert(run)
-        collection = self._enlist(run.seqs, run.records)
-        self.core.undo_log.append((collection.unlist, run.seqs, run.records))
-        if line := self.lines.get(collection.name):
-            self.core.wake(line)
+        collection = self._add(run.seqs, run.records)
+        self.core.undo_log.append((collection.remove_from_indexes, run.seqs, run.records))
+        if queue := self.lines.get(collection.name):
+            self.core.wake(queue)
         return collection
 
     def rescore(self, collection: Collection, new: Run) -> None:
@@ -201,7 +201,7 @@ class Collections:
         run = self._load(collection.seqs(places))
         self.table.remove(run)
         collection.by_key.discard([label.key for label in run.records], run.seqs if collection.scored else places)
-        self.core.undo_log.append((collection.enlist_again, run))
+        self.core.undo_log.append((collection.add_again, run))
         if not order:
             self._forget(collection)
         return run
@@ -213,7 +213,7 @@ class Collections:
         if length <= self.table.ready.slice_size():
             self.table.remove(self._load(list(collection)))
         else:
-            self.core.note(REMAINS_TOPIC, collection.name, self.core.last_seq)
+            self.core.set_system_row(REMAINS_TOPIC, collection.name, self.core.last_seq)
             self._set_remains(collection.name, [*self._remains.get(collection.name, ()), collection])
             self.core.tasks.append(self._sweep(collection.name, collection))
         return length
@@ -223,7 +223,7 @@ class Collections:
             self.destroy(collection)
 
         core = self.core
-        core.note(LIFETIME_TOPIC, collection.name, deadline)
+        core.set_system_row(LIFETIME_TOPIC, collection.name, deadline)
         core.on_wall_step.pop(collection, None)
         if isinstance(deadline, WallTime):
             core.on_wall_step[collection] = partial(self.set_deadline, collection, deadline)
@@ -238,7 +238,7 @@ class Collections:
         first = run.records[0]
         if run.seqs[0] <= self._last_destroyed(first.name):
             return
-        deadline = popped.marks[0].expires if popped.marks and popped.marks[0] else None
+        deadline = popped.meta[0].expires if popped.meta and popped.meta[0] else None
         if (collection := self.named.get(first.name)) is None:
             if deadline is None or deadline > self.core.now:
                 self.set_deadline(self.add(run), deadline)
@@ -270,7 +270,7 @@ class Collections:
         return Run(seqs, rows, decode_labels(rows))
 
     def _last_destroyed(self, name: str) -> int:
-        note = self.core.notes[REMAINS_TOPIC].get(name)
+        note = self.core.system_rows[REMAINS_TOPIC].get(name)
         return 0 if note is None else msgpack.decode(note, type=int)
 
     def _sweep(self, name: str, seqs: Iterable[int]) -> Iterator[None]:
@@ -282,7 +282,7 @@ class Collections:
             yield
         self._set_remains(name, [other for other in self._remains[name] if other is not seqs])
         if name not in self._remains:
-            self.core.note(REMAINS_TOPIC, name, None)
+            self.core.set_system_row(REMAINS_TOPIC, name, None)
 
     def _set_remains(self, name: str, remains: list[Iterable[int]]) -> None:
         self._assign(self._remains, name, remains or None)
@@ -294,12 +294,12 @@ class Collections:
         if value is not None:
             mapping[name] = value
 
-    def _enlist(self, ascending: list[int], labels: list[Label]) -> Collection:
+    def _add(self, ascending: list[int], labels: list[Label]) -> Collection:
         first = labels[0]
         if (collection := self.named.get(first.name)) is None:
             self._assign(self.named, first.name, collection := Collection(first.name, first.kind))
             self.core.memory.used += COLLECTION_OVERHEAD_BYTES
-        collection.enlist(ascending, labels)
+        collection.add_to_indexes(ascending, labels)
         return collection
 
     def _forget(self, collection: Collection) -> None:
@@ -310,7 +310,7 @@ class Collections:
 
     def _restore(self, stored: dict[int, bytes]) -> None:
         ascending = sorted(stored)
-        last_destroyed = {name: self._last_destroyed(name) for name in self.core.notes[REMAINS_TOPIC]}
+        last_destroyed = {name: self._last_destroyed(name) for name in self.core.system_rows[REMAINS_TOPIC]}
         remains: dict[str, list[int]] = {name: [] for name in last_destroyed}
         for start in range(0, len(ascending), SLICE_ENTRIES):
             seqs = ascending[start : start + SLICE_ENTRIES]
@@ -324,6 +324,6 @@ class Collections:
                 else:
                     remains[label.name].append(seq)
             for some in by_name.values():
-                self._enlist(list(some), list(some.values()))
+                self._add(list(some), list(some.values()))
         self._remains = {name: [seqs] for name, seqs in remains.items()}
         self.core.undo_log.clear()

@@ -7,11 +7,11 @@ from math import inf
 from typing import Any
 
 from space.engine.planning.selection import Part, Piece, Selection, as_pieces
-from space.engine.queueing.fair_queue import Dealer
-from space.engine.queueing.throttle_cursor import Frontier, Head, Lane
-from space.engine.runtime.core import Line
-from space.engine.storage.limiter import Regulator
-from space.engine.storage.state_store import Record, Shelf, View
+from space.engine.queueing.fair_queue import FairQueue
+from space.engine.queueing.throttle_cursor import Head, Subqueue, ThrottleCursor
+from space.engine.runtime.core import WaitQueue
+from space.engine.storage.limiter import Limiter
+from space.engine.storage.state_store import Record, StateStore, View
 from space.engine.storage.table import READY, Table
 from space.engine.writes.transactions import Transaction
 from space.index.keyed import Key
@@ -20,7 +20,7 @@ from space.wire import limits
 from space.wire.errors import QueryError
 
 
-class Handout:
+class Dequeue:
     """Iterate to get pieces, and take each off its shelf before asking for the next. Only the first step can `Wait`."""
 
     def __init__(
@@ -36,56 +36,56 @@ class Handout:
         """The batch may have several entries of a group, as no two callers will hold them at once."""
         self.spends = True
         """False for a look at what it would give, which uses up no rate."""
-        self.refused: dict[Regulator, Key] = {}
-        self._held_back: list[tuple[Frontier, list[Regulator]]] = []
+        self.refused: dict[Limiter, Key] = {}
+        self._held_back: list[tuple[ThrottleCursor, list[Limiter]]] = []
 
     def __iter__(self) -> Iterator[Piece]:
         selection, limit = self.selection, self.limit
-        regulators = selection.regulators
-        if (regulators or selection.query.fair_by) and goes_by_lanes(selection):
+        limiters = selection.limiters
+        if (limiters or selection.query.fair_by) and uses_subqueues(selection):
             return self._deal()
-        for regulator in regulators:
-            allowed = regulator.allowance(None, self.to_hold)
+        for limiter in limiters:
+            allowed = limiter.allowance(None, self.to_hold)
             if allowed < (inf if limit is None else limit):
                 limit = int(allowed)
-                self.refused[regulator] = None
+                self.refused[limiter] = None
         if limit == 0:
             return iter(())
         parts = selection.readable
         if len(parts) == 1 and self.tx is None:
-            shelf = parts[0].table.offered
-            seqs = parts[0].plan(shelf).find(limit)
-            pieces = [(shelf, seqs)] if seqs else []
+            store = parts[0].table.offered
+            seqs = parts[0].plan(store).find(limit)
+            pieces = [(store, seqs)] if seqs else []
         else:
-            pieces = selection.find(selection.shelves(parts, offered=True), limit, self.tx)
-        if limit != 1 and self.with_followers and self.tx is None and any(shelf.table.groups for shelf, _ in pieces):
+            pieces = selection.find(selection.stores(parts, offered=True), limit, self.tx)
+        if limit != 1 and self.with_followers and self.tx is None and any(store.table.groups for store, _ in pieces):
             pieces = self._with_followers(pieces, limit)
         if limit != 1 and _may_be_large(pieces):
-            pieces = within_reply_limit(pieces, limits.HANDOUT_BYTES)
-        for regulator in regulators:
+            pieces = within_reply_limit(pieces, limits.DEQUEUE_BYTES)
+        for limiter in limiters:
             if self.spends:
-                regulator.spend(None, sum(len(seqs) for _, seqs in pieces))
+                limiter.spend(None, sum(len(seqs) for _, seqs in pieces))
         return iter(pieces)
 
-    def line(self, purpose: object) -> Line:
+    def queue(self, purpose: object) -> WaitQueue:
         """Where to wait, after finding nothing."""
-        line = self.selection.line(purpose)
-        for regulator, key in self.refused.items():
-            regulator.wake_when_free(key, line)
-        for frontier, regulators in self._held_back:
-            if frontier.next_time < inf:
-                self.selection.catalog.core.wake_at(frontier.next_time, line)
-            for regulator in regulators:
-                regulator.wake_when_a_hold_ends(line)
-        return line
+        queue = self.selection.queue(purpose)
+        for limiter, key in self.refused.items():
+            limiter.wake_when_free(key, queue)
+        for cursor, limiters in self._held_back:
+            if cursor.next_time < inf:
+                self.selection.catalog.core.wake_at(cursor.next_time, queue)
+            for limiter in limiters:
+                limiter.wake_when_a_hold_ends(queue)
+        return queue
 
     def _with_followers(self, heads: list[Piece], limit: int | None) -> list[Piece]:
         """As if taken one by one: once a head is chosen, the next of its group competes."""
         parts = {part.table: part for part in self.selection.readable}
         sort_key = self.selection.bound.sort_key or (lambda _: 0)
         heap: list[tuple[Key, int, Table, Iterator[tuple[Table, int]]]] = []
-        for shelf, seqs in heads:
-            table = shelf.table
+        for store, seqs in heads:
+            table = store.table
             for run in table.runs(seqs):
                 for seq, record, key in zip(
                     run.seqs, run.records, table.groups.keys(table, run) if table.groups else seqs
@@ -94,37 +94,39 @@ class Handout:
                     next(rest, None)
                     heap.append((sort_key(record), seq, table, rest))
         heapq.heapify(heap)
-        chosen: list[tuple[Shelf, int]] = []
+        chosen: list[tuple[StateStore, int]] = []
         while heap and len(chosen) != limit:
             _, seq, table, rest = heapq.heappop(heap)
             chosen.append((table.ready, seq))
             table, seq = next(rest, (table, 0))
-            if seq and table in parts and table.marks_of(seq).state is READY:
+            if seq and table in parts and table.meta_of(seq).state is READY:
                 (row,), (record,) = table.ready.load([seq])
                 if parts[table].wants(seq, row, record):
                     heapq.heappush(heap, (sort_key(record), seq, table, rest))
         return as_pieces(chosen)
 
-    def dealers(self) -> dict[Table, Dealer]:
-        return self.stores()
+    def fair_queues(self) -> dict[Table, FairQueue]:
+        return self.containers()
 
-    def stores(self) -> dict[Table, Any]:
+    def containers(self) -> dict[Table, Any]:
         """Of each table's view. They are all begun before one is waited for."""
         views = [(part, self._view(part)) for part in self.selection.readable]
-        return {part.table: part.plan(part.table.offered).use(view, lasting=True).store for part, view in views}
+        return {part.table: part.plan(part.table.offered).use(view, lasting=True).container for part, view in views}
 
     def _deal(self) -> Iterator[Piece]:
         core, fair = self.selection.catalog.core, self.selection.query.fair_by is not None
-        dealers = self.dealers()
+        fair_queues = self.fair_queues()
         count = size = 0
-        while count != self.limit and size <= limits.HANDOUT_BYTES - limits.ENTRY_BYTES:
-            heads = [(head, table) for table, dealer in dealers.items() if (head := self._allowed(table, dealer))]
+        while count != self.limit and size <= limits.DEQUEUE_BYTES - limits.ENTRY_BYTES:
+            heads = [
+                (head, table) for table, fair_queue in fair_queues.items() if (head := self._allowed(table, fair_queue))
+            ]
             if not heads:
                 return
             (_, _, seq, (value, keys)), table = min(heads, key=lambda pair: pair[0][0 if fair else 1 : 3])
-            for regulator, key in zip(table.regulators, keys):  # type: ignore[call-overload]
+            for limiter, key in zip(table.limiters, keys):  # type: ignore[call-overload]
                 if self.spends:
-                    regulator.spend(key, 1)
+                    limiter.spend(key, 1)
             count += 1
             size += len(table.offered.rows.get(seq) or b"")
             yield table.offered, [seq]
@@ -132,69 +134,69 @@ class Handout:
                 core.settle()
             if fair:
                 core.turns += 1
-                for dealer in dealers.values():
-                    dealer.served(value, core.turns)
+                for fair_queue in fair_queues.values():
+                    fair_queue.served(value, core.turns)
 
-    def _allowed(self, table: Table, dealer: Dealer) -> Head | None:
-        if not (regulators := table.regulators):
-            return next(dealer.heads(), None)
-        frontier = dealer.frontier(self.to_hold, regulators)
-        while head := frontier.first(table.core.now):
-            keyed = zip(regulators, head[3][1])  # type: ignore[call-overload]
-            refusing = [(regulator, key) for regulator, key in keyed if not regulator.allowance(key, self.to_hold)]
+    def _allowed(self, table: Table, fair_queue: FairQueue) -> Head | None:
+        if not (limiters := table.limiters):
+            return next(fair_queue.heads(), None)
+        cursor = fair_queue.cursor(self.to_hold, limiters)
+        while head := cursor.first(table.core.now):
+            keyed = zip(limiters, head[3][1])  # type: ignore[call-overload]
+            refusing = [(limiter, key) for limiter, key in keyed if not limiter.allowance(key, self.to_hold)]
             if not refusing:
                 return head
             if of_all := [(one, key) for one, key in refusing if one.rules.paused or not one.columns]:
                 self.refused.update(of_all)
                 return None
-            regulator, key = refusing[0]
-            regulator.tell_when_free(key, frontier, head[3])
-            frontier.pass_first(head)
-        self._held_back.append((frontier, regulators))
+            limiter, key = refusing[0]
+            limiter.tell_when_free(key, cursor, head[3])
+            cursor.pass_first(head)
+        self._held_back.append((cursor, limiters))
         return None
 
     def _view(self, part: Part) -> View:
-        shelf, key = part.table.offered, ("dealer", part.key)
-        if key in shelf.views:
-            return shelf.views[key]
-        core, fair = shelf.core, self.selection.query.fair_by is not None
-        view = View(Dealer(lambda: core.turns if fair else 0), self._lanes_of(part), part.test)
-        part.plan(shelf).start(key, view)
+        store, key = part.table.offered, ("fair_queue", part.key)
+        if key in store.views:
+            return store.views[key]
+        core, fair = store.core, self.selection.query.fair_by is not None
+        view = View(FairQueue(lambda: core.turns if fair else 0), self._subqueues_of(part), part.test)
+        part.plan(store).start(key, view)
         return view
 
-    def _lanes_of(self, part: Part) -> Callable[[list[Record]], list[tuple[Lane, Key]]]:
-        """What gives records their keys in a `Dealer`."""
+    def _subqueues_of(self, part: Part) -> Callable[[list[Record]], list[tuple[Subqueue, Key]]]:
+        """What gives records their keys in a `FairQueue`."""
         table, fair_by = part.table, self.selection.query.fair_by
         value_of: Callable[[Record], Key] = Column(table.schema, fair_by).key if fair_by else lambda _: 0
         sort_key = part.bound.sort_key or (lambda _: 0)
-        regulators = table.regulators
+        limiters = table.limiters
         return lambda records: [
-            ((value_of(record), tuple(one.key_of(table, record) for one in regulators)), sort_key(record))
+            ((value_of(record), tuple(one.key_of(table, record) for one in limiters)), sort_key(record))
             for record in records
         ]
 
 
-def goes_by_lanes(selection: Selection) -> bool:
+def uses_subqueues(selection: Selection) -> bool:
     """Its takes cannot just go down the query's order until one count is used up."""
-    regulators = selection.regulators
+    limiters = selection.limiters
     return bool(
         selection.query.fair_by
-        or (regulators and (len(selection.parts) > 1 or any(regulator.columns for regulator in regulators)))
+        or (limiters and (len(selection.parts) > 1 or any(limiter.columns for limiter in limiters)))
     )
 
 
 def _may_be_large(pieces: list[Piece]) -> bool:
     """Averages decide, which spares ordinary batches a pass over their rows, unless a reply could be too large."""
-    expected = sum(len(seqs) * shelf.table.average_row_bytes() for shelf, seqs in pieces)
-    return expected > limits.MIB or any(shelf.core.stored_bytes > limits.COMMIT_BYTES for shelf, _ in pieces)
+    expected = sum(len(seqs) * store.table.average_row_bytes() for store, seqs in pieces)
+    return expected > limits.MIB or any(store.core.stored_bytes > limits.COMMIT_BYTES for store, _ in pieces)
 
 
 def within_reply_limit(pieces: list[Piece], room: int = limits.COMMIT_BYTES) -> list[Piece]:
     kept = []
-    for shelf, seqs in pieces:
-        totals = list(takewhile(room.__ge__, accumulate(map(len, shelf.rows.get_many(seqs)))))
+    for store, seqs in pieces:
+        totals = list(takewhile(room.__ge__, accumulate(map(len, store.rows.get_many(seqs)))))
         if totals:
-            kept.append((shelf, seqs[: len(totals)]))
+            kept.append((store, seqs[: len(totals)]))
         if len(totals) < len(seqs):
             break
         room -= totals[-1]

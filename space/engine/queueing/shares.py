@@ -10,9 +10,9 @@ from weakref import WeakSet
 from sortedcontainers import SortedList
 
 from space.engine.planning.selection import Part, Piece, Selection
-from space.engine.queueing.dequeue import Handout
-from space.engine.queueing.fair_queue import Dealer
-from space.engine.queueing.throttle_cursor import Lane
+from space.engine.queueing.dequeue import Dequeue
+from space.engine.queueing.fair_queue import FairQueue
+from space.engine.queueing.throttle_cursor import Subqueue
 from space.engine.runtime.memory import Memory
 from space.engine.storage.state_store import Record, View
 from space.engine.storage.table import Table
@@ -105,24 +105,24 @@ class Owners:
 
 
 class Shares:
-    """A store whose keys are (group, a `Dealer`'s key). It has a dealer for each member that owns an entry."""
+    """A store whose keys are (group, a `FairQueue`'s key). It has a dealer for each member that owns an entry."""
 
     def __init__(self, owners: Owners, table: Table, key: object, fair: bool) -> None:
         self._owners = owners
         self._table = table
         self._key = key
         self._clock = lambda: table.core.turns if fair else 0
-        self.dealers: dict[str, Dealer] = {}
-        self._filed: dict[int, tuple[str, dict[int, tuple[Lane, Key]]]] = {}
+        self.fair_queues: dict[str, FairQueue] = {}
+        self._filed: dict[int, tuple[str, dict[int, tuple[Subqueue, Key]]]] = {}
         """By slot: under whom its entries are filed, and their keys by seq."""
         self.bytes = 0
         owners.shares.add(self)
 
-    def add(self, keys: list[tuple[Key, tuple[Lane, Key]]], ascending: list[int]) -> None:
+    def add(self, keys: list[tuple[Key, tuple[Subqueue, Key]]], ascending: list[int]) -> None:
         for (group, key), seq in zip(keys, ascending):
             self._file(slot_of(group, seq), seq, key)
 
-    def discard(self, keys: list[tuple[Key, tuple[Lane, Key]]], seqs: list[int]) -> None:
+    def discard(self, keys: list[tuple[Key, tuple[Subqueue, Key]]], seqs: list[int]) -> None:
         for (group, _), seq in zip(keys, seqs):
             if (slot := slot_of(group, seq)) in self._filed and seq in self._filed[slot][1]:
                 self._unfile(slot, seq)
@@ -142,29 +142,29 @@ class Shares:
     def drop(self) -> None:
         self._owners.shares.discard(self)
         self._filed = {}
-        shelf = self._table.offered
-        if self._key in shelf.views and shelf.views[self._key].store is self:
-            shelf.drop_view(self._key)
+        store = self._table.offered
+        if self._key in store.views and store.views[self._key].container is self:
+            store.drop_view(self._key)
 
-    def _file(self, slot: int, seq: int, key: tuple[Lane, Key]) -> None:
+    def _file(self, slot: int, seq: int, key: tuple[Subqueue, Key]) -> None:
         member, entries = self._filed.get(slot) or self._filed.setdefault(slot, (self._owners.of(slot), {}))
         entries[seq] = key
-        dealer = self.dealers.get(member) or self.dealers.setdefault(member, Dealer(self._clock))
-        dealer.add([key], [seq])
+        fair_queue = self.fair_queues.get(member) or self.fair_queues.setdefault(member, FairQueue(self._clock))
+        fair_queue.add([key], [seq])
         self.bytes += FILED_ENTRY_BYTES
 
     def _unfile(self, slot: int, seq: int) -> None:
         member, entries = self._filed[slot]
-        dealer = self.dealers[member]
-        dealer.discard([entries.pop(seq)], [seq])
+        fair_queue = self.fair_queues[member]
+        fair_queue.discard([entries.pop(seq)], [seq])
         self.bytes -= FILED_ENTRY_BYTES
-        if dealer.is_empty:
-            del self.dealers[member]
+        if fair_queue.is_empty:
+            del self.fair_queues[member]
         if not entries:
             del self._filed[slot]
 
 
-class MemberHandout(Handout):
+class MemberDequeue(Dequeue):
     """Hands one entry to a member that keeps its groups: of a group that it owns, or of a type that has none."""
 
     def __init__(self, selection: Selection, owners: Owners, member: str) -> None:
@@ -175,18 +175,18 @@ class MemberHandout(Handout):
     def __iter__(self) -> Iterator[Piece]:
         return self._deal()
 
-    def dealers(self) -> dict[Table, Dealer]:
-        dealers = {}
-        for table, store in self.stores().items():
-            if dealer := store.dealers.get(self._member) if isinstance(store, Shares) else store:
-                dealers[table] = dealer
-        return dealers
+    def fair_queues(self) -> dict[Table, FairQueue]:
+        fair_queues = {}
+        for table, container in self.containers().items():
+            if fair_queue := container.fair_queues.get(self._member) if isinstance(container, Shares) else container:
+                fair_queues[table] = fair_queue
+        return fair_queues
 
     def owners_with_entries(self, among: set[str]) -> set[str]:
         found: set[str] = set()
-        for store in self.stores().values():
-            if isinstance(store, Shares):
-                fewer, more = sorted((among, store.dealers), key=len)
+        for container in self.containers().values():
+            if isinstance(container, Shares):
+                fewer, more = sorted((among, container.fair_queues), key=len)
                 found.update(filter(more.__contains__, fewer))
         return found
 
@@ -196,10 +196,10 @@ class MemberHandout(Handout):
             return super()._view(part)
         if key in table.offered.views:
             return table.offered.views[key]
-        groups, lanes = Column(table.schema, table.schema.group).keys, self._lanes_of(part)
+        groups, subqueues = Column(table.schema, table.schema.group).keys, self._subqueues_of(part)
 
         def keys(records: list[Record]) -> list[Key]:
-            return list(zip(groups(records), lanes(records)))
+            return list(zip(groups(records), subqueues(records)))
 
         view = View(Shares(self._owners, table, key, self.selection.query.fair_by is not None), keys, part.test)
         part.plan(table.offered).start(key, view)

@@ -9,7 +9,7 @@ from msgspec import msgpack
 from space.cluster.participant.shared_broker import SharedBroker
 from space.engine.planning.selection import Selection
 from space.engine.queueing.broker import COPIED, TOPIC, Broker, Subscriber, Terms
-from space.engine.runtime.core import Line
+from space.engine.runtime.core import WaitQueue
 
 if TYPE_CHECKING:
     from space.engine.state import Space
@@ -25,12 +25,12 @@ class Subscriptions:
         self.brokers: dict[Hashable, Broker] = {}
         self.has_all: Callable[[Selection], bool] = lambda _: True
         """Whether this partition can deal a query's entries by itself."""
-        self.stewards: dict[bytes, Line] = {}
+        self.stewards: dict[bytes, WaitQueue] = {}
         """Routers that wait for a shared broker to stir."""
 
     def restore(self) -> None:
         """Once the clients are back."""
-        notes = self._core.notes[TOPIC]
+        notes = self._core.system_rows[TOPIC]
         for number in sorted(int(key) for key in notes if not key.endswith(COPIED)):
             self._open(number, msgpack.decode(notes[str(number)], type=Terms))
             if copied := notes.get(f"{number}{COPIED}"):
@@ -38,7 +38,7 @@ class Subscriptions:
 
     def subscribe(self, terms: Terms, number: int = 0) -> int:
         number = number or self._core.new_seq()
-        self._core.note(TOPIC, str(number), terms)
+        self._core.set_system_row(TOPIC, str(number), terms)
         self._open(number, terms)
         return number
 
@@ -49,9 +49,9 @@ class Subscriptions:
         if not broker.members:
             del self.brokers[subscriber.terms.broker]
         del self.open[subscriber.number], self._core.on_room[subscriber.number]
-        self._core.note(TOPIC, str(subscriber.number), None)
-        self._core.note(TOPIC, f"{subscriber.number}{COPIED}", None)
-        self._core.wake(subscriber.line)
+        self._core.set_system_row(TOPIC, str(subscriber.number), None)
+        self._core.set_system_row(TOPIC, f"{subscriber.number}{COPIED}", None)
+        self._core.wake(subscriber.queue)
 
     def _open(self, number: int, terms: Terms) -> None:
         subscriber = self.open[number] = Subscriber(
@@ -62,5 +62,5 @@ class Subscriptions:
                 SharedBroker(self._space, terms.broker) if terms.shared else Broker(self._space)
             )
         broker = self.brokers[terms.broker]
-        self._core.on_room[number] = partial(broker.stir, terms.member)
+        self._core.on_room[number] = partial(broker.notify, terms.member)
         broker.join(subscriber)

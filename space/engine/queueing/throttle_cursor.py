@@ -14,24 +14,24 @@ from sortedcontainers import SortedList
 
 from space.index.keyed import Key
 
-Lane = tuple[Key, Hashable]
+Subqueue = tuple[Key, Hashable]
 """The `fair_by` value, and whatever else decides if its entries may be handed out."""
-Head = tuple[float, Key, int, Lane]
+Head = tuple[float, Key, int, Subqueue]
 """When the lane's value was last served, then its first entry's sort key and seq."""
 
 
-class Frontier:
+class ThrottleCursor:
     """How far down a dealer's heads all are known to be refused."""
 
-    def __init__(self, heads: "SortedList[Head]", head_of: Callable[[Lane], Head | None], rules: object) -> None:
+    def __init__(self, heads: "SortedList[Head]", head_of: Callable[[Subqueue], Head | None], rules: object) -> None:
         self.rules = rules
         """What it has learnt holds only under these."""
         self._heads = heads
         self._head_of = head_of
         self._first_unseen: Any = ()
         self._doubtful: SortedList[Head] = SortedList()
-        self._timers: list[tuple[float, int, Lane]] = []
-        self._timed: set[Lane] = set()
+        self._timers: list[tuple[float, int, Subqueue]] = []
+        self._timed: set[Subqueue] = set()
         self._numbers = count()
 
     @property
@@ -41,11 +41,11 @@ class Frontier:
     def first(self, now: float) -> Head | None:
         """The best head that may be allowed."""
         while self.next_time <= now:
-            self._timed.remove(lane := heapq.heappop(self._timers)[2])
-            self.freed(lane)
+            self._timed.remove(subqueue := heapq.heappop(self._timers)[2])
+            self.freed(subqueue)
         return self._doubtful[0] if self._doubtful else next(self._heads.irange(self._first_unseen), None)
 
-    def allowed(self, now: float, refuses: Callable[[Lane], bool]) -> Iterator[Head]:
+    def allowed(self, now: float, refuses: Callable[[Subqueue], bool]) -> Iterator[Head]:
         """The heads in order, but for those that are refused. `refuses` must see to it that `freed` will be called."""
         self.first(now)
         after: Any = ()
@@ -59,8 +59,8 @@ class Frontier:
             else:
                 yield head
 
-    def has(self, lane: Lane) -> bool:
-        return self._head_of(lane) is not None
+    def has(self, subqueue: Subqueue) -> bool:
+        return self._head_of(subqueue) is not None
 
     @property
     def size(self) -> int:
@@ -73,13 +73,13 @@ class Frontier:
         else:
             self._first_unseen = (head[0], head[1], head[2] + 1)
 
-    def free_at(self, time: float, lane: Lane) -> None:
-        if lane not in self._timed:  # A key's time never moves earlier.
-            self._timed.add(lane)
-            heapq.heappush(self._timers, (time, next(self._numbers), lane))
+    def free_at(self, time: float, subqueue: Subqueue) -> None:
+        if subqueue not in self._timed:  # A key's time never moves earlier.
+            self._timed.add(subqueue)
+            heapq.heappush(self._timers, (time, next(self._numbers), subqueue))
 
-    def freed(self, lane: Lane) -> None:
-        if (head := self._head_of(lane)) is not None and head not in self._doubtful:
+    def freed(self, subqueue: Subqueue) -> None:
+        if (head := self._head_of(subqueue)) is not None and head not in self._doubtful:
             self.added(head)
 
     def added(self, head: Head) -> None:

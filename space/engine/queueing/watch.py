@@ -5,16 +5,16 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from space.engine.indexing.predicate_index import Sieve, picked, united
+from space.engine.indexing.predicate_index import PredicateIndex, picked, united
 from space.engine.planning.selection import Part, Selection
 from space.engine.runtime.budget import DECODING, SLICE_MICROS, slice_length
-from space.engine.runtime.core import SLICE_ENTRIES, Line
+from space.engine.runtime.core import SLICE_ENTRIES, WaitQueue
 from space.engine.runtime.event_memory import EVENT_BYTES, EventMemory, fell_behind
 from space.engine.storage.table import Run, Table, in_play
 from space.query.cost import Cost, Work
 from space.wire import limits
 from space.wire.errors import Lagged, SpaceError
-from space.wire.results import Entries, Events, Marks
+from space.wire.results import Entries, EntryMeta, Events
 
 EVENTS_PER_REPLY = 2_000
 _EVENT = Cost(1.0)
@@ -43,7 +43,8 @@ class Watcher:
     """One client's watch. What is too costly to test during a write waits in order, and is tested in slices."""
 
     def __init__(self, select: Callable[[], Selection], memory: EventMemory, stamped: bool = False) -> None:
-        """`stamped` gives each event's time as its `Marks.place`, by which a router merges the partitions' events."""
+        """`stamped` gives each event's time as its `EntryMeta.place`, by which a router merges the partitions'
+        events."""
         self._select = select
         self._selection = select()
         self._catalog = self._selection.catalog
@@ -56,7 +57,7 @@ class Watcher:
         self.untested: deque[Change] = deque()
         self._dropped = self._row_bytes = self._untested_bytes = self._last_stamp = 0
         self._error: SpaceError | None = None
-        self.line = Line()
+        self.queue = WaitQueue()
         self._own_bytes = _WATCHER_BYTES + self._selection.bytes
         self._core.memory.check_working_room(self._own_bytes - self._core.memory.cached, "another watch")
         self._core.memory.used += self._own_bytes
@@ -84,7 +85,7 @@ class Watcher:
                     self.close(fell_behind())
                     return
         if events:
-            self._core.wake(self.line)
+            self._core.wake(self.queue)
 
     def put_off(self, change: Change, size: int) -> None:
         """`size` is this watcher's share of the memory that the change keeps alive."""
@@ -105,8 +106,8 @@ class Watcher:
         if not self._events or (self.stamped and self.untested and len(self._events) < EVENTS_PER_REPLY):
             return None
         kinds, names, seqs, rows, stamps = map(list, zip(*islice(self._events, EVENTS_PER_REPLY)))
-        marks: list[Marks | None] | None = [Marks(place=stamp) for stamp in stamps] if self.stamped else None
-        return Events(kinds, Entries(names, seqs, rows, marks, self._schemas or None))
+        meta: list[EntryMeta | None] | None = [EntryMeta(place=stamp) for stamp in stamps] if self.stamped else None
+        return Events(kinds, Entries(names, seqs, rows, meta, self._schemas or None))
 
     def close(self, error: SpaceError) -> None:
         if self._error is None:
@@ -117,7 +118,7 @@ class Watcher:
         self._drop_events(len(self._events))
         self.untested.clear()
         self._free_untested(self._untested_bytes)
-        self._core.wake(self.line)
+        self._core.wake(self.queue)
         self._leave()
 
     def _drop_events(self, count: int) -> None:
@@ -142,7 +143,7 @@ class Watcher:
             self._free_untested(self._untested_bytes // len(self.untested))
             self.untested.popleft()
             self._memory.trim()
-        self._core.wake(self.line)
+        self._core.wake(self.queue)
 
     def _test(self, change: Change) -> Work[None]:
         start = 0
@@ -171,12 +172,12 @@ class Watcher:
         for table, part in self.parts.items():
             if not table.watchers:
                 table.watchers.append(Watchers(self._memory))
-            table.watchers[0].sieve.add(self, part.bound, table.schema)
+            table.watchers[0].predicates.add(self, part.bound, table.schema)
 
     def _leave(self) -> None:
         for table in self.parts:
-            table.watchers[0].sieve.remove(self)
-            if not table.watchers[0].sieve:
+            table.watchers[0].predicates.remove(self)
+            if not table.watchers[0].predicates:
                 table.watchers.clear()
         self.parts = {}
 
@@ -186,14 +187,14 @@ class Watchers:
 
     def __init__(self, memory: EventMemory) -> None:
         self._memory = memory
-        self.sieve = Sieve[Watcher]()
+        self.predicates = PredicateIndex[Watcher]()
 
     def observe(self, table: Table, old: Run | None, new: Run | None, gone: str) -> None:
         """`old` and `new` are the same entries before and after. `gone` names the event if they match no longer."""
         if old is not None:
             pairs = zip(old.rows, new.rows if new else old.seqs)
             self._memory.note_leaving(row for row, kept in pairs if row is not kept)
-        before, after = (run if run is not None and in_play(run.marks) else None for run in (old, new))
+        before, after = (run if run is not None and in_play(run.meta) else None for run in (old, new))
         if (run := new or old) is not None and (before or after):
             rows_before, rows_after = (None if side is None else side.rows for side in (before, after))
             change = Change(table, run.seqs, run.rows, rows_before, rows_after, gone, 0)
@@ -202,8 +203,8 @@ class Watchers:
 
     def _show(self, change: Change, before: Run | None, after: Run | None, is_new: bool) -> None:
         core, runs = change.table.core, [run for run in (before, after) if run is not None]
-        shares = self.sieve.shares(runs[0].records)
-        for watcher, positions in self.sieve.shares(runs[1].records).items() if runs[1:] else ():
+        shares = self.predicates.shares(runs[0].records)
+        for watcher, positions in self.predicates.shares(runs[1].records).items() if runs[1:] else ():
             shares[watcher] = united(shares.get(watcher, positions), positions)
         size = sum(sum(map(len, run.rows)) for run in runs)
         allowed, late = core.budget.for_upkeep(len(change.seqs) * len(runs), size), []

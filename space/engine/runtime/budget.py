@@ -11,7 +11,7 @@ from itertools import accumulate
 from space.query.cost import Cost
 
 SLICE_MICROS = 10_000.0
-TURN_MICROS = 20_000.0
+STEP_MICROS = 20_000.0
 
 DECODING = Cost(1.0, 0.008)
 """Finding an entry's row and decoding it."""
@@ -25,10 +25,10 @@ class Budget:
     __slots__ = ("left",)
 
     def __init__(self) -> None:
-        self.left = TURN_MICROS
+        self.left = STEP_MICROS
 
     def renew(self) -> None:
-        self.left = TURN_MICROS
+        self.left = STEP_MICROS
 
     def spend(self, micros: float) -> None:
         self.left -= micros

@@ -9,13 +9,13 @@ from msgspec import msgpack
 from sortedcontainers import SortedList
 
 from space.engine.runtime.budget import Budget
-from space.engine.runtime.effects import TYPE_TOPIC, Effect, Note
+from space.engine.runtime.effects import TYPE_TOPIC, Effect, SetSystemRow
 from space.engine.runtime.memory import Memory
 from space.wire.commands import Delay, WallTime
 from space.wire.results import Answer
 
 if TYPE_CHECKING:
-    from space.engine.storage.state_store import Shelf
+    from space.engine.storage.state_store import StateStore
     from space.engine.storage.table import Run, Table
 
 SEQS_PER_SECOND = 1_000_000
@@ -30,7 +30,7 @@ SLICE_ENTRIES = 2_000
 Alarm = tuple[float, int, Callable[[], None]]
 
 
-class Line:
+class WaitQueue:
     """Calls that wait for the same thing, in arrival order."""
 
     __slots__ = ("alarm", "alike", "calls", "listeners", "on_empty")
@@ -48,8 +48,8 @@ class Line:
 class Wait(Exception):
     """Raised by a handler that has changed nothing, to be run again when its line is woken."""
 
-    def __init__(self, line: Line, timeout: float | None = None, otherwise: Answer = None) -> None:
-        self.line = line
+    def __init__(self, queue: WaitQueue, timeout: float | None = None, otherwise: Answer = None) -> None:
+        self.queue = queue
         self.timeout = timeout
         """Counted from the call's arrival. Then the call is answered with `otherwise`."""
         self.otherwise = otherwise
@@ -61,19 +61,50 @@ class Core:
     """The state that every part of the engine works on."""
 
     __slots__ = (
-        "__dict__", "_alarm_count", "_alarms", "budget", "caught_up", "dealt", "disk_full", "effects", "halted",
-        "holds", "lag", "last_seq", "locked", "memory", "next_alarm", "note_bytes", "notes", "notices", "now",
-        "on_note", "on_room", "on_wall_step", "overdue", "patched_bytes", "reprieve_until", "skew", "stored_bytes",
-        "stored_entries", "tasks", "turns", "undo_log", "unsettled", "wall", "wall_timed", "woken",
+        "__dict__",
+        "_alarm_count",
+        "_alarms",
+        "budget",
+        "caught_up",
+        "dealt",
+        "disk_full",
+        "effects",
+        "halted",
+        "holds",
+        "lag",
+        "last_seq",
+        "locked",
+        "memory",
+        "next_alarm",
+        "notices",
+        "now",
+        "on_room",
+        "on_system_row",
+        "on_wall_step",
+        "overdue",
+        "patched_bytes",
+        "reprieve_until",
+        "skew",
+        "stored_bytes",
+        "stored_entries",
+        "system_bytes",
+        "system_rows",
+        "tasks",
+        "turns",
+        "undo_log",
+        "unsettled",
+        "wall",
+        "wall_timed",
+        "woken",
     )  # fmt: skip
 
     def __init__(self, now: float, last_seq: int, notes: defaultdict[str, dict[str, bytes]]) -> None:
         self.now = self.wall = now
         self.last_seq = last_seq
-        self.notes = notes
-        self.note_bytes = sum(_note_size(topic, *note) for topic, some in notes.items() for note in some.items())
+        self.system_rows = notes
+        self.system_bytes = sum(_note_size(topic, *note) for topic, some in notes.items() for note in some.items())
         self.memory = Memory()
-        self.memory.used = self.note_bytes
+        self.memory.used = self.system_bytes
         self.holds: dict[str, dict[int, Table]] = {}
         """By holder, then seq."""
         self.dealt: dict[int, dict[int, Table]] = {}
@@ -92,25 +123,26 @@ class Core:
         """The wall clock minus `now`, to within a second. Unknown until the first turn."""
         self.on_wall_step: dict[object, Callable[[], None]] = {}
         """By owner, what sets an alarm again that is meant for a time of the wall clock."""
-        self.on_note: dict[str, Callable[[str, bytes | None], None]] = {}
+        self.on_system_row: dict[str, Callable[[str, bytes | None], None]] = {}
         """By topic: told the key and the new value of a note that is about to change."""
         self.effects: list[Effect] = []
         self.undo_log: list[tuple[Any, ...]] = []
         """For each change since the last commit, a function that takes it back, and then its arguments."""
-        self.woken: set[Line] = set()
+        self.woken: set[WaitQueue] = set()
         self.tasks: deque[Iterator[None]] = deque()
         self.budget = Budget()
         self.on_room: dict[int, Callable[[], None]] = {}
         self.unsettled: dict[Callable[[], None], None] = {}
         """Upkeep that is put off until the end of the call, so that a batch pays for it once."""
-        self.lag: tuple[Table, Shelf | None, Shelf | None, Run] | None = None
+        self.lag: tuple[Table, StateStore | None, StateStore | None, Run] | None = None
         """The last entries to move, from a shelf or to one. Their rows and marks have moved, and their ids, listings
-        and byte counts have not. That waits for `relist`, so that the reply need not: whatever looks must call it."""
+        and byte counts have not. That waits for `flush_indexes`, so that the reply need not: whatever looks must call
+        it."""
         self.notices: list[tuple[str, Answer]] = []
         """What to tell clients unasked."""
         self.overdue: set[Table] = set()
         """Tables with more timers due than one slice handles. Calls about them wait in `caught_up`."""
-        self.caught_up = Line()
+        self.caught_up = WaitQueue()
         self.halted: set[Table] = set()
         """Tables that stay `overdue` while a router evicts from them, so that nobody sees or takes what must go."""
         self.locked: set[Table] = set()
@@ -140,48 +172,48 @@ class Core:
         left = delay.epoch_seconds - self.wall
         return (self.now + left, delay.epoch_seconds) if left > 0 else (None, None)
 
-    def note(self, topic: str, key: str, value: object) -> None:
+    def set_system_row(self, topic: str, key: str, value: object) -> None:
         """Store a durable fact, or with None delete it."""
         encoded = None if value is None else msgpack.encode(value)
-        if (old := self.notes[topic].get(key)) == encoded:
+        if (old := self.system_rows[topic].get(key)) == encoded:
             return
-        if topic in self.on_note:
-            self.on_note[topic](key, encoded)
-        self.set_note(topic, key, encoded)
-        self.undo_log.append((self.set_note, topic, key, old))
-        self.effects.append(Note(topic, key, encoded))
+        if topic in self.on_system_row:
+            self.on_system_row[topic](key, encoded)
+        self.store_system_row(topic, key, encoded)
+        self.undo_log.append((self.store_system_row, topic, key, old))
+        self.effects.append(SetSystemRow(topic, key, encoded))
 
-    def set_note(self, topic: str, key: str, encoded: bytes | None) -> None:
+    def store_system_row(self, topic: str, key: str, encoded: bytes | None) -> None:
         """In memory only: the journal is not told."""
-        notes = self.notes[topic]
+        notes = self.system_rows[topic]
         growth = _note_size(topic, key, encoded) - _note_size(topic, key, notes.get(key))
-        self.note_bytes += growth
+        self.system_bytes += growth
         self.memory.used += growth
         if encoded is None:
             notes.pop(key, None)
         else:
             notes[key] = encoded
 
-    def wake(self, line: Line) -> None:
-        if line.calls or line.listeners:
-            self.woken.add(line)
+    def wake(self, queue: WaitQueue) -> None:
+        if queue.calls or queue.listeners:
+            self.woken.add(queue)
 
-    def wake_at(self, time: float, line: Line) -> None:
-        if line.alarm is None or line.alarm[0] <= self.now or time < line.alarm[0]:
-            self.disarm(line.alarm)
-            line.alarm = self.arm(time, lambda: self.wake(line))
+    def wake_at(self, time: float, queue: WaitQueue) -> None:
+        if queue.alarm is None or queue.alarm[0] <= self.now or time < queue.alarm[0]:
+            self.disarm(queue.alarm)
+            queue.alarm = self.arm(time, lambda: self.wake(queue))
 
-    def relist(self) -> None:
+    def flush_indexes(self) -> None:
         if self.lag is not None:
             table, source, target, run = self.lag
             self.lag = None
-            table.relist(source, target, run)
+            table.flush_indexes(source, target, run)
 
     def settle(self) -> None:
-        self.relist()
+        self.flush_indexes()
         while self.unsettled:
             self.unsettled.popitem()[0]()
-            self.relist()
+            self.flush_indexes()
 
     def arm(self, time: float, action: Callable[[], None]) -> Alarm:
         self._alarm_count += 1
@@ -200,7 +232,7 @@ class Core:
         for alarm in list(self._alarms.irange(maximum=(self.now, inf))):  # type: ignore[arg-type]
             if alarm in self._alarms:
                 self.disarm(alarm)
-                self.relist()
+                self.flush_indexes()
                 alarm[2]()
 
 

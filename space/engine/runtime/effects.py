@@ -4,7 +4,7 @@ Every effect overwrites blindly (a `Patch`, whole fields), and one about an unkn
 is simply the live state said again as effects, in slices among the ordinary ones, and replay may begin where a finished
 checkpoint began.
 
-These classes, and the `Marks`, `Schema` and results inside them, are a stored format: add fields only at the end.
+These classes, and the `EntryMeta`, `Schema` and results inside them, are a stored format: add fields only at the end.
 """
 
 from collections import defaultdict
@@ -14,7 +14,7 @@ from msgspec import Struct, msgpack
 from msgspec.structs import replace
 
 from space.wire.codec.rows import overlay, split_row
-from space.wire.results import Answer, Entries, Marks, spread
+from space.wire.results import Answer, Entries, EntryMeta, spread
 
 
 class _Effect(Struct, array_like=True, tag_field="op", gc=False):
@@ -26,7 +26,7 @@ class Put(_Effect, tag="Put"):
     seqs: list[int]
     """One for each row, or just the first if they count up from it."""
     rows: list[bytes]
-    marks: Marks | None
+    meta: EntryMeta | None
 
 
 class Patch(_Effect, tag="Patch"):
@@ -39,10 +39,10 @@ class Patch(_Effect, tag="Patch"):
     """For each seq, a row of just those fields. One that it lacks is removed."""
 
 
-class Mark(_Effect, tag="Mark"):
+class SetMeta(_Effect, tag="Mark"):
     type: str
     seqs: list[int]
-    marks: Marks | None
+    meta: EntryMeta | None
 
 
 class Remove(_Effect, tag="Remove"):
@@ -50,7 +50,7 @@ class Remove(_Effect, tag="Remove"):
     seqs: list[int]
 
 
-class Note(_Effect, tag="Note"):
+class SetSystemRow(_Effect, tag="Note"):
     """Any other durable fact, such as a type or a client. None deletes it."""
 
     topic: str
@@ -79,7 +79,7 @@ class Confirmed(_Effect, tag="Confirmed"):
     numbers: list[int]
 
 
-Effect = Put | Patch | Mark | Remove | Note | Answered | Handed | Confirmed
+Effect = Put | Patch | SetMeta | Remove | SetSystemRow | Answered | Handed | Confirmed
 
 TYPE_TOPIC = "type"
 CLIENT_TOPIC = "client"
@@ -89,13 +89,13 @@ def deal(entries: Entries, calls: int) -> list[Entries]:
     """The answer of each call that shared one take."""
     if calls == 1:
         return [entries]
-    if len(entries.types) == 1 and len(entries.marks or ()) <= 1:
-        types, shared, schemas, skew = entries.types, entries.marks, entries.schemas, entries.skew
+    if len(entries.types) == 1 and len(entries.meta or ()) <= 1:
+        types, shared, schemas, skew = entries.types, entries.meta, entries.schemas, entries.skew
         return [Entries(types, [seq], [row], shared, schemas, skew) for seq, row in zip(entries.seqs, entries.rows)]
-    marks = [[one] for one in spread(entries.marks, calls)] if entries.marks else [None] * calls
+    meta = [[one] for one in spread(entries.meta, calls)] if entries.meta else [None] * calls
     return [
-        Entries([name], [seq], [row], mark, entries.schemas, entries.skew)
-        for name, seq, row, mark in zip(spread(entries.types, calls), entries.seqs, entries.rows, marks)
+        Entries([name], [seq], [row], set_meta, entries.schemas, entries.skew)
+        for name, seq, row, set_meta in zip(spread(entries.types, calls), entries.seqs, entries.rows, meta)
     ]
 
 
@@ -104,8 +104,8 @@ class Image:
 
     def __init__(self) -> None:
         self.rows: defaultdict[str, dict[int, bytes]] = defaultdict(dict)
-        self.marks: defaultdict[str, dict[int, Marks]] = defaultdict(dict)
-        self.notes: defaultdict[str, dict[str, bytes]] = defaultdict(dict)
+        self.meta: defaultdict[str, dict[int, EntryMeta]] = defaultdict(dict)
+        self.system_rows: defaultdict[str, dict[str, bytes]] = defaultdict(dict)
         self.outcomes: defaultdict[str, dict[int, Answer]] = defaultdict(dict)
         self.patched_bytes = 0
 
@@ -119,14 +119,14 @@ class Image:
                 if len(seqs) < len(effect.rows):
                     seqs = list(range(seqs[0], seqs[0] + len(effect.rows)))
                 self.rows[effect.type].update(zip(seqs, effect.rows))
-                self._mark(effect.type, seqs, effect.marks)
+                self._mark(effect.type, seqs, effect.meta)
             elif isinstance(effect, Remove):
                 seqs, pop = effect.seqs, self.rows[effect.type].pop
                 removed.update({seq: pop(seq, b"") for seq in seqs})
                 self._mark(effect.type, seqs, None)
-            elif isinstance(effect, Mark):
+            elif isinstance(effect, SetMeta):
                 seqs, rows = effect.seqs, self.rows[effect.type]
-                self._mark(effect.type, [seq for seq in seqs if seq in rows], effect.marks)
+                self._mark(effect.type, [seq for seq in seqs if seq in rows], effect.meta)
             elif isinstance(effect, Answered):
                 self.outcomes[effect.client].update(zip(effect.numbers, effect.answers))
             elif isinstance(effect, Confirmed):
@@ -146,10 +146,10 @@ class Image:
                 rows[seq] = msgpack.encode(overlay(split_row(rows[seq]), patch.fields, split_row(part)))
                 self.patched_bytes += len(rows[seq])
 
-    def _mark(self, name: str, seqs: list[int], marks: Marks | None) -> None:
-        if marks is not None:
-            self.marks[name].update(dict.fromkeys(seqs, marks))
-        elif known := self.marks[name]:
+    def _mark(self, name: str, seqs: list[int], meta: EntryMeta | None) -> None:
+        if meta is not None:
+            self.meta[name].update(dict.fromkeys(seqs, meta))
+        elif known := self.meta[name]:
             for seq in seqs:
                 known.pop(seq, None)
 
@@ -160,10 +160,10 @@ class Image:
         entries = replace(effect.entries, seqs=seqs, rows=rows)
         self.outcomes[effect.client].update(zip(effect.numbers, deal(entries, len(effect.numbers))))
 
-    def _note(self, note: Note) -> None:
+    def _note(self, note: SetSystemRow) -> None:
         if note.value is not None:
-            self.notes[note.topic][note.key] = note.value
+            self.system_rows[note.topic][note.key] = note.value
             return
-        self.notes[note.topic].pop(note.key, None)
+        self.system_rows[note.topic].pop(note.key, None)
         if note.topic == CLIENT_TOPIC:
             self.outcomes.pop(note.key, None)

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import Struct, msgpack, structs
 
-from space.engine.runtime.core import SLICE_ENTRIES, Core, Line, Wait
+from space.engine.runtime.core import SLICE_ENTRIES, Core, Wait, WaitQueue
 from space.engine.runtime.effects import TYPE_TOPIC
 from space.engine.storage import uniqueness
 from space.engine.storage.groups import Groups
@@ -45,7 +45,7 @@ class Writer(Struct, frozen=True):
 
 class _Build:
     def __init__(self) -> None:
-        self.line = Line()
+        self.queue = WaitQueue()
         self.error: SpaceError | None = None
 
 
@@ -83,10 +83,10 @@ class Catalog:
         self._writers: dict[Target, Writer] = {}
         self._query_schemas: dict[tuple[str, tuple[Paths, ...]], Schema] = {}
         self._groups: dict[str, Groups] = {}
-        self._kin: dict[str, list[Table]] = {}
+        self._id_family: dict[str, list[Table]] = {}
         self._builds: dict[tuple[str, str, Paths], _Build] = {}
         self._kept = dict(kept)
-        self.load(core.notes)
+        self.load(core.system_rows)
         self._kept.clear()
         for table in map(self.tables.__getitem__, kept.keys() & self.tables.keys()):
             for paths in {name.paths for name in table.ready.indexes}:
@@ -171,7 +171,7 @@ class Catalog:
             else:
                 types[schema.name] = StoredType(with_indexes(first_version(schema), []), schema.ordered)
         if changed := {name: stored for name, stored in types.maps[0].items() if stored != self.types.get(name)}:
-            for name in (*changed, *(heir.name for base in changed for heir in self._heirs.get(base, ()))):
+            for name in (*changed, *(subtype.name for base in changed for subtype in self._heirs.get(base, ()))):
                 self.rule_set.check_fits(_effective(name, types))
             for name, stored in changed.items():
                 self._store(name, stored)
@@ -182,7 +182,7 @@ class Catalog:
                     self._ensure_index(table, kind, paths)
         for schema in schemas:
             self._add_version(shape_of(schema), schema)
-            self.core.note(SHAPE_TOPIC, str(shape_of(schema)), schema)
+            self.core.set_system_row(SHAPE_TOPIC, str(shape_of(schema)), schema)
 
     def drop_index(self, name: str, paths: Paths) -> None:
         paths = _canonical(paths, self.table(name).schema)
@@ -208,7 +208,7 @@ class Catalog:
     def drop_type(self, table: Table) -> None:
         """It must be empty."""
         self._store(table.name, None)
-        self.core.note(RULES_TOPIC, table.name, None)
+        self.core.set_system_row(RULES_TOPIC, table.name, None)
         for shape in [shape for shape, schema in self.shapes.items() if table.name in (schema.name, *schema.bases)]:
             self._drop_version(shape)
         self.core.settle()
@@ -222,11 +222,11 @@ class Catalog:
             if not self._heirs[base]:
                 del self._heirs[base]
         if table.identity is not None:
-            kin = self._kin.pop(_id_space(table.schema))
-            if others := [one for one in kin if one is not table]:
-                self._kin[_id_space(table.schema)] = others
+            id_family = self._id_family.pop(_id_space(table.schema))
+            if others := [one for one in id_family if one is not table]:
+                self._id_family[_id_space(table.schema)] = others
             for one in others:
-                one.kin = others
+                one.id_family = others
         self._groups = {name: groups for name, groups in self._groups.items() if groups.in_use()}
         self._refresh([table.name], [table])
 
@@ -244,14 +244,14 @@ class Catalog:
             del self._versions[schema.name][shape]
             if not self._versions[schema.name]:
                 del self._versions[schema.name]
-            self.core.note(SHAPE_TOPIC, str(shape), None)
+            self.core.set_system_row(SHAPE_TOPIC, str(shape), None)
 
     def _store(self, name: str, stored: StoredType | None) -> None:
         if stored is None:
             del self.types[name]
         else:
             self.types[name] = stored
-        self.core.note(TYPE_TOPIC, name, stored)
+        self.core.set_system_row(TYPE_TOPIC, name, stored)
 
     def _set_indexes(self, table: Table, indexes: list[tuple[str, Paths]]) -> None:
         stored = self.types[table.name]
@@ -270,7 +270,7 @@ class Catalog:
                     break
         if build := self._builds.get(key):
             if build.error is None:
-                raise Wait(build.line)
+                raise Wait(build.queue)
             del self._builds[key]
             raise build.error
 
@@ -289,18 +289,18 @@ class Catalog:
             if self.tables.get(table.name) is table:
                 self._set_indexes(table, [*declared(table.schema), (kind, paths)])
         self._refresh([table.name])
-        self.core.wake(build.line)
+        self.core.wake(build.queue)
 
     def _build(self, table: Table, kind: str, paths: Paths) -> Iterator[None]:
         name = IndexName(paths, kind == "ordered")
-        for shelf in table.all_shelves():
-            if shelf in (table.shelves[HELD], table.coming) and kind != "unique":
+        for store in table.all_stores():
+            if store in (table.stores[HELD], table.coming) and kind != "unique":
                 continue  # few entries are held, and they come and go fast
-            if name not in shelf.indexes:
-                shelf.indexes[name] = Index(name, table.schema)
+            if name not in store.indexes:
+                store.indexes[name] = Index(name, table.schema)
                 table.keys_changed()
-                yield from shelf.indexes[name].build(shelf)
-            while name in shelf.indexes and not shelf.indexes[name].built:
+                yield from store.indexes[name].build(store)
+            while name in store.indexes and not store.indexes[name].built:
                 yield
         if kind == "unique":
             table.uniques[name] = [table]
@@ -312,8 +312,8 @@ class Catalog:
         if "unique" not in kept:
             table.uniques.pop(IndexName(paths, False), None)
         for ordered in {True, False} - {kind == "ordered" for kind in kept}:
-            for shelf in table.all_shelves():
-                shelf.drop_index(IndexName(paths, ordered))
+            for store in table.all_stores():
+                store.drop_index(IndexName(paths, ordered))
 
     def _link_uniques(self, changed: list[Table]) -> None:
         bases = {base for table in changed for base in (table.name, *table.schema.bases) if base in self.tables}
@@ -333,9 +333,9 @@ class Catalog:
         for table in tables:
             schema = _effective(table.name, self.types)
             if table.schema != schema:
-                for shelf in table.all_shelves() if table.schema.fields != schema.fields else ():
-                    for key in list(shelf.views):
-                        shelf.drop_view(key)
+                for store in table.all_stores() if table.schema.fields != schema.fields else ():
+                    for key in list(store.views):
+                        store.drop_view(key)
                 for base in schema.bases[len(table.schema.bases) :]:
                     self._heirs.setdefault(base, []).append(table)
                 table.adopt(schema)
@@ -359,8 +359,8 @@ class Catalog:
         for base in schema.bases:
             self._heirs.setdefault(base, []).append(table)
         if schema.id:
-            table.kin = self._kin.setdefault(_id_space(schema), [])
-            table.kin.append(table)
+            table.id_family = self._id_family.setdefault(_id_space(schema), [])
+            table.id_family.append(table)
 
 
 def _id_space(schema: Schema) -> str:

@@ -57,19 +57,19 @@ class Groups:
 
     def join(self, table: Table, run: Run) -> None:
         keys = self.keys(table, run)
-        if place := run.marks.place:
+        if place := run.meta.place:
             self._moved[place] = run.seqs[0]  # a place is one entry's, so the run is too
         self._places.add(keys, [place] if place else run.seqs)
-        if run.marks.state is HELD:
+        if run.meta.state is HELD:
             self._held.update(keys)
         self._unsettle(keys)
 
     def leave(self, table: Table, run: Run) -> None:
         keys = self.keys(table, run)
-        if place := run.marks.place:
+        if place := run.meta.place:
             del self._moved[place]
         self._places.discard(keys, [place] if place else run.seqs)
-        if run.marks.state is HELD:
+        if run.meta.state is HELD:
             for key in keys:
                 self._held[key] -= 1
                 if not self._held[key]:
@@ -100,7 +100,7 @@ class Groups:
         for key in unsettled:
             place = None if key in self._held else self._places.first(key)
             head = None if place is None else self._member_at(place)
-            if head is not None and head[0].marks_of(head[1]).state is not READY:
+            if head is not None and head[0].meta_of(head[1]).state is not READY:
                 head = None
             if head == (old := self._offered.get(key)):
                 continue
@@ -117,4 +117,4 @@ class Groups:
             seqs.sort()
             rows, records = table.ready.load(seqs)
             table.offered.add(seqs, rows, records)
-            table.waitlist.offer(records, rows)
+            table.waiters.offer(records, rows)

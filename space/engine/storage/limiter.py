@@ -11,8 +11,8 @@ from weakref import ReferenceType, ref
 from msgspec import Meta, Struct
 from sortedcontainers import SortedDict
 
-from space.engine.queueing.throttle_cursor import Frontier, Lane
-from space.engine.runtime.core import SLICE_ENTRIES, Alarm, Core, Line, Wait
+from space.engine.queueing.throttle_cursor import Subqueue, ThrottleCursor
+from space.engine.runtime.core import SLICE_ENTRIES, Alarm, Core, Wait, WaitQueue
 from space.engine.storage.state_store import Record, first_of
 from space.engine.storage.table import DELAYED, HELD, Table
 from space.index.keyed import Key
@@ -32,8 +32,8 @@ KEY_BYTES = 150
 PRUNE_SECONDS = 1.0
 
 
-def type_of(regulator_name: str) -> str:
-    return regulator_name.partition("\n")[0]
+def type_of(limiter_name: str) -> str:
+    return limiter_name.partition("\n")[0]
 
 
 class Rules(Struct, frozen=True, forbid_unknown_fields=True):
@@ -55,7 +55,7 @@ class Rules(Struct, frozen=True, forbid_unknown_fields=True):
         return self.paused or self.rate is not None or self.concurrency is not None
 
 
-class Regulator:
+class Limiter:
     """Keeps one type's pause and limits, over that type's table and those of its subclasses."""
 
     def __init__(self, core: Core, rules: Rules, tables: list[Table]) -> None:
@@ -65,17 +65,17 @@ class Regulator:
         self._governed: set[Table] = set()
         self.throttles = rules.throttle
         self.columns: dict[Table, Column] = {}
-        self.writers = Line()
+        self.writers = WaitQueue()
         """Woken whenever there may be more room. The writes themselves wait in `_writers_needing`."""
-        self._writers_needing: SortedDict[int, Line] = SortedDict()
+        self._writers_needing: SortedDict[int, WaitQueue] = SortedDict()
         """By the room that they need, so that only those that fit are tried again."""
         self.quota: Quota | None = None
         """What this partition has of a capacity that it shares with others."""
         self.shared = False
         """Its rate or concurrency covers other partitions too (`handlers/rationing.py`)."""
-        self.throttled: set[Line] = set()
+        self.throttled: set[WaitQueue] = set()
         self._held: Counter[Key] = Counter()
-        self._passed_over: dict[Key, set[tuple[ReferenceType[Frontier], Lane]]] = {}
+        self._passed_over: dict[Key, set[tuple[ReferenceType[ThrottleCursor], Subqueue]]] = {}
         """The lanes that wait for a hold on each key to end."""
         self.spent_until: dict[Key, float] = {}
         """For each key, the time up to which its rate has been used. The one that was used longest ago is first."""
@@ -84,8 +84,8 @@ class Regulator:
         """Told its name and the key of each hold that ends."""
         for table in tables:
             self.govern(table)
-            for seqs in table.shelves[HELD].slices() if rules.concurrency is not None else ():
-                self.count_held(table, table.shelves[HELD].load(seqs)[1], +1)
+            for seqs in table.stores[HELD].slices() if rules.concurrency is not None else ():
+                self.count_held(table, table.stores[HELD].load(seqs)[1], +1)
 
     def govern(self, table: Table) -> None:
         """Take on a subclass, or a type's new fields. Entries that are held already are not counted."""
@@ -95,10 +95,10 @@ class Regulator:
         if self.throttles and self.rules.per is not None:
             self.columns[table] = Column(table.schema, self.rules.per)
 
-    def retire(self, successors: list["Regulator"]) -> None:
+    def retire(self, successors: list["Limiter"]) -> None:
         """It has been replaced. What has been used of a rate that stays the same is still used."""
-        for line in (self.writers, *self._writers_needing.values()):
-            self._core.wake(line)
+        for queue in (self.writers, *self._writers_needing.values()):
+            self._core.wake(queue)
         self._core.disarm(self._prune_alarm)
         self._count_keys(self._held, -1)
         self._held.clear()
@@ -129,8 +129,10 @@ class Regulator:
     def occupancy(self) -> int:
         count = 0
         for table in self.tables:
-            count += table.ready.rows.size + table.shelves[DELAYED].rows.size + table.shelves[HELD].rows.size
-            if table.coming.rows.size and table.kin[0] not in self._governed:  # held as a base, and replaced meanwhile
+            count += table.ready.rows.size + table.stores[DELAYED].rows.size + table.stores[HELD].rows.size
+            if (
+                table.coming.rows.size and table.id_family[0] not in self._governed
+            ):  # held as a base, and replaced meanwhile
                 coming = chain.from_iterable(table.coming.slices())
                 count += sum(all(seq not in one.successors for one in self.tables) for seq in coming)
         return count
@@ -138,7 +140,7 @@ class Regulator:
     def freed_by(self, leaving: Iterable[int]) -> int:
         """The room that finishing these entries makes. A successor keeps its entry's."""
         return sum(
-            table.marks_of(seq).state in (DELAYED, HELD) and seq not in table.successors
+            table.meta_of(seq).state in (DELAYED, HELD) and seq not in table.successors
             for seq in leaving
             for table in self.tables
         )
@@ -161,22 +163,22 @@ class Regulator:
         if needed > self._room():
             if timeout == 0 or growth > capacity:
                 raise self.full(growth)
-            raise Wait(self._line_for(needed), timeout, Failure.of(self.full(growth)))
+            raise Wait(self._queue_for(needed), timeout, Failure.of(self.full(growth)))
 
     def _room(self) -> int:
         """With what evicting could make."""
         evictable = self.count_ready() if self.rules.when_full == "evict" else 0
         return (self.rules.capacity or 0) - self.occupancy() + evictable
 
-    def _line_for(self, needed: int) -> Line:
+    def _queue_for(self, needed: int) -> WaitQueue:
         if needed not in self._writers_needing:
             self._forget_empty_lines()
-            self._writers_needing[needed] = Line(alike=True, on_empty=self._forget_empty_lines)
+            self._writers_needing[needed] = WaitQueue(alike=True, on_empty=self._forget_empty_lines)
             self.writers.listeners.add(self._wake_writers)
         return self._writers_needing[needed]
 
     def _forget_empty_lines(self) -> None:
-        for needed in [needed for needed, line in self._writers_needing.items() if not line.calls]:
+        for needed in [needed for needed, queue in self._writers_needing.items() if not queue.calls]:
             del self._writers_needing[needed]
         if not self._writers_needing:
             self.writers.listeners.discard(self._wake_writers)
@@ -216,14 +218,14 @@ class Regulator:
             elif held == sign:
                 self._core.memory.used += KEY_BYTES + key_bytes([key])
             if sign < 0:
-                for reference, lane in self._passed_over.pop(key, ()):
-                    if frontier := reference():
-                        frontier.freed(lane)
+                for reference, subqueue in self._passed_over.pop(key, ()):
+                    if cursor := reference():
+                        cursor.freed(subqueue)
                 if self.on_release is not None:
                     self.on_release((self.name, key))
         if sign < 0:
-            for line in self.throttled:
-                self._core.wake(line)
+            for queue in self.throttled:
+                self._core.wake(queue)
             self.throttled.clear()
 
     def allowance(self, key: Key, to_hold: bool) -> float:
@@ -264,24 +266,24 @@ class Regulator:
         """Of its rate."""
         return max(0.0, self.spent_until.get(key, 0) - self._core.now)
 
-    def wake_when_free(self, key: Key, line: Line) -> None:
-        self.wake_when_a_hold_ends(line)
+    def wake_when_free(self, key: Key, queue: WaitQueue) -> None:
+        self.wake_when_a_hold_ends(queue)
         if (time := self.spent_until.get(key, 0)) > self._core.now:
-            self._core.wake_at(time, line)
+            self._core.wake_at(time, queue)
 
-    def wake_when_a_hold_ends(self, line: Line) -> None:
+    def wake_when_a_hold_ends(self, queue: WaitQueue) -> None:
         if self.rules.concurrency is not None:
-            self.throttled.add(line)
+            self.throttled.add(queue)
 
-    def tell_when_free(self, key: Key, frontier: Frontier, lane: Lane) -> None:
+    def tell_when_free(self, key: Key, cursor: ThrottleCursor, subqueue: Subqueue) -> None:
         """For a key that has no allowance now."""
         if (time := self.spent_until.get(key, 0)) > self._core.now:
-            frontier.free_at(time, lane)
+            cursor.free_at(time, subqueue)
         else:
-            lanes = self._passed_over.setdefault(key, set())
-            lanes.add((ref(frontier), lane))
-            if len(lanes) >= 64 and len(lanes).bit_count() == 1:  # some may be of views that have gone
-                lanes -= {one for one in lanes if one[0]() is None}
+            subqueues = self._passed_over.setdefault(key, set())
+            subqueues.add((ref(cursor), subqueue))
+            if len(subqueues) >= 64 and len(subqueues).bit_count() == 1:  # some may be of views that have gone
+                subqueues -= {one for one in subqueues if one[0]() is None}
 
     def _spent(self, key: Key) -> float:
         return max(self.spent_until.get(key, 0), self._core.now - BURST_SECONDS)

@@ -3,115 +3,115 @@
 from typing import TYPE_CHECKING, Any
 
 from space.engine.storage.runs import DELAYED, HELD, PLAIN, READY, Run, carried_bytes, in_play, timer_of
-from space.wire.results import Marks, Successor
+from space.wire.results import EntryMeta, Successor
 
 if TYPE_CHECKING:
     from space.engine.storage.table import Table
 
-MARKED_BYTES = 45
+META_BYTES = 45
 """For an entry that has marks, which many may share."""
-LISTED_BYTES = MARKED_BYTES + 60
+LISTED_BYTES = META_BYTES + 60
 TIMER_FACTOR = 3
 """Entries with a time of their own also have marks of their own, which take this many times as much as the timer."""
-OWN_MARKS_BYTES = 300
+OWN_META_BYTES = 300
 
 
 def attach(table: "Table", run: Run) -> None:
-    marks = run.marks
-    if marks.state < HELD:
+    meta = run.meta
+    if meta.state < HELD:
         table.arrivals += 1
-    if marks is not PLAIN and marks != PLAIN:
+    if meta is not PLAIN and meta != PLAIN:
         seqs = run.seqs
-        _note(table.marks, seqs, marks)
-        size = len(seqs) * _bytes_for(marks)
-        if (marks.due is not None or marks.expires is not None) and (time := timer_of(marks)) is not None:
+        _note(table.meta, seqs, meta)
+        size = len(seqs) * _bytes_for(meta)
+        if (meta.due is not None or meta.expires is not None) and (time := timer_of(meta)) is not None:
             size -= table.timers.bytes * TIMER_FACTOR
             table.timers.add([time] * len(seqs), seqs)
             size += table.timers.bytes * TIMER_FACTOR
             table.arm_timers()
-        if marks.state is HELD:
-            _note(table.core.holds.setdefault(marks.holder, {}), seqs, table)
-            if marks.subscription:
-                _note(table.core.dealt.setdefault(marks.subscription, {}), seqs, table)
-            if marks.successor is not None:
-                _expect_successor(table, seqs, marks.successor)
-            for regulator in table.regulators:
-                regulator.count_held(table, run.records, +1)
-        elif marks.state is DELAYED:
-            if marks.started:
+        if meta.state is HELD:
+            _note(table.core.holds.setdefault(meta.holder, {}), seqs, table)
+            if meta.subscription:
+                _note(table.core.dealt.setdefault(meta.subscription, {}), seqs, table)
+            if meta.successor is not None:
+                _expect_successor(table, seqs, meta.successor)
+            for limiter in table.limiters:
+                limiter.count_held(table, run.records, +1)
+        elif meta.state is DELAYED:
+            if meta.started:
                 table.backing_off.update(seqs)
-            if marks.due_by_wall is not None:
+            if meta.due_by_wall is not None:
                 _note(table.core.wall_timed, seqs, table)
-        elif marks.state is READY and marks.since is not None:
-            _note(table.ready_since, seqs, marks.since)
-        table.mark_bytes += size
+        elif meta.state is READY and meta.since is not None:
+            _note(table.ready_since, seqs, meta.since)
+        table.meta_bytes += size
         table.core.memory.used += size
-    if table.groups is not None and in_play(marks):
+    if table.groups is not None and in_play(meta):
         table.groups.join(table, run)
-    if marks.state is READY and table.waitlist.crowds:
-        table.waitlist.offer(run.records, run.rows)
+    if meta.state is READY and table.waiters.waiter_groups:
+        table.waiters.offer(run.records, run.rows)
 
 
 def detach(table: "Table", run: Run) -> None:
-    marks = run.marks
-    if marks is not PLAIN and run.seqs[0] in table.marks:
+    meta = run.meta
+    if meta is not PLAIN and run.seqs[0] in table.meta:
         seqs = run.seqs
-        _forget(table.marks, seqs)
-        size = len(seqs) * _bytes_for(marks)
-        if (marks.due is not None or marks.expires is not None) and (time := timer_of(marks)) is not None:
+        _forget(table.meta, seqs)
+        size = len(seqs) * _bytes_for(meta)
+        if (meta.due is not None or meta.expires is not None) and (time := timer_of(meta)) is not None:
             size += table.timers.bytes * TIMER_FACTOR
             table.timers.discard([time] * len(seqs), seqs)
             size -= table.timers.bytes * TIMER_FACTOR
-        if marks.state is HELD:
-            _let_go(table.core.holds, marks.holder, seqs)
-            if marks.subscription:
-                _let_go(table.core.dealt, marks.subscription, seqs)
-                if stir := table.core.on_room.get(marks.subscription):
-                    stir()
-            if marks.successor is not None:
+        if meta.state is HELD:
+            _let_go(table.core.holds, meta.holder, seqs)
+            if meta.subscription:
+                _let_go(table.core.dealt, meta.subscription, seqs)
+                if notify := table.core.on_room.get(meta.subscription):
+                    notify()
+            if meta.successor is not None:
                 _forget_successor(table, seqs)
-            for regulator in table.regulators:
-                regulator.count_held(table, run.records, -1)
-        elif marks.state is DELAYED:
+            for limiter in table.limiters:
+                limiter.count_held(table, run.records, -1)
+        elif meta.state is DELAYED:
             table.backing_off.difference_update(seqs)
-            if marks.due_by_wall is not None:
+            if meta.due_by_wall is not None:
                 _forget(table.core.wall_timed, seqs)
-        elif marks.state is READY and marks.since is not None:
+        elif meta.state is READY and meta.since is not None:
             _forget(table.ready_since, seqs)
-        table.mark_bytes -= size
+        table.meta_bytes -= size
         table.core.memory.used -= size
-        if marks.awaited and table.endings:
+        if meta.awaited and table.endings:
             for seq in seqs:
-                if line := table.endings.get(seq):
-                    table.core.wake(line)
-    if table.groups is not None and in_play(marks):
+                if queue := table.endings.get(seq):
+                    table.core.wake(queue)
+    if table.groups is not None and in_play(meta):
         table.groups.leave(table, run)
-    for regulator in table.regulators:
-        table.core.wake(regulator.writers)
+    for limiter in table.limiters:
+        table.core.wake(limiter.writers)
 
 
-def _bytes_for(marks: Marks) -> int:
+def _bytes_for(meta: EntryMeta) -> int:
     """For each entry with these marks: its place among the holds or the like, and what the marks carry."""
-    size = LISTED_BYTES if marks.state is HELD or marks.since is not None else MARKED_BYTES
-    if marks.reason is not None or marks.result is not None or marks.successor is not None:
-        size += OWN_MARKS_BYTES + carried_bytes(marks)
+    size = LISTED_BYTES if meta.state is HELD or meta.since is not None else META_BYTES
+    if meta.reason is not None or meta.result is not None or meta.successor is not None:
+        size += OWN_META_BYTES + carried_bytes(meta)
     return size
 
 
 def _expect_successor(table: "Table", seqs: list[int], successor: Successor) -> None:
     table.successors.update(seqs)
-    for heir in table.kin:
-        if heir.name == successor.type:
+    for subtype in table.id_family:
+        if subtype.name == successor.type:
             rows = [successor.row] * len(seqs)
-            heir.coming.add(seqs, rows, heir.decode_keys(rows) if heir.coming.indexes else [])
+            subtype.coming.add(seqs, rows, subtype.decode_keys(rows) if subtype.coming.indexes else [])
 
 
 def _forget_successor(table: "Table", seqs: list[int]) -> None:
     table.successors.difference_update(seqs)
-    for heir in table.kin:
-        if heir.coming.rows.get(seqs[0]):
-            rows = heir.coming.rows.get_many(seqs)
-            heir.coming.remove(seqs, rows, heir.decode_keys(rows) if heir.coming.indexes else [])
+    for subtype in table.id_family:
+        if subtype.coming.rows.get(seqs[0]):
+            rows = subtype.coming.rows.get_many(seqs)
+            subtype.coming.remove(seqs, rows, subtype.decode_keys(rows) if subtype.coming.indexes else [])
 
 
 def _note(mapping: dict[int, Any], seqs: list[int], value: object) -> None:

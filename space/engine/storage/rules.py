@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import ValidationError, convert, msgpack, structs
 
 from space.engine.runtime.core import Core
-from space.engine.storage.limiter import Regulator, Rules
+from space.engine.storage.limiter import Limiter, Rules
 from space.engine.storage.table import Table
 from space.query import Column
 from space.wire import limits
@@ -31,13 +31,13 @@ class RuleSet:
     def __init__(self, core: Core, family: Callable[[str], list[Table]]) -> None:
         self._core = core
         self._family = family
-        self._regulators: dict[str, tuple[bytes, list[Regulator]]] = {}
+        self._limiters: dict[str, tuple[bytes, list[Limiter]]] = {}
         """By type, with the stored rules that they were made from."""
         self.in_force: dict[Table, Rules] = {}
         """What holds for each type as a whole, with what it inherits."""
 
     def given(self, name: str) -> Given:
-        note = self._core.notes[RULES_TOPIC].get(name)
+        note = self._core.system_rows[RULES_TOPIC].get(name)
         given = {} if note is None else msgpack.decode(note, type=Given)
         if isinstance(field := given.get("per"), str):  # up to record format 2, one `per` governed both limits
             per_value = {rule: given.pop(rule) for rule in PER_VALUE if rule in given}
@@ -58,7 +58,7 @@ class RuleSet:
         for field in fields:
             for member in self._family(table.name):
                 _path_of(member.schema, field)
-        self._core.note(RULES_TOPIC, table.name, given or None)
+        self._core.set_system_row(RULES_TOPIC, table.name, given or None)
 
     def check_fits(self, schema: Schema) -> None:
         """Raises if a type with these fields could not keep its rules, or those of its bases."""
@@ -76,38 +76,38 @@ class RuleSet:
             for name in _lineage(table):
                 governed.setdefault(name, []).append(table)
         for name, tables in governed.items():
-            note = self._core.notes[RULES_TOPIC].get(name)
-            made_from, regulators = self._regulators.get(name, (None, []))
-            if note != made_from or (regulators and (dropped or any(table.size for table in tables))):
-                self._replace(name, note, regulators)
+            note = self._core.system_rows[RULES_TOPIC].get(name)
+            made_from, limiters = self._limiters.get(name, (None, []))
+            if note != made_from or (limiters and (dropped or any(table.size for table in tables))):
+                self._replace(name, note, limiters)
                 touched.update(dict.fromkeys(self._family(name)))
                 continue
-            for regulator in regulators:
+            for limiter in limiters:
                 for table in tables:
-                    regulator.govern(table)
+                    limiter.govern(table)
         for table in dropped:
-            table.regulators = []
+            table.limiters = []
             del self.in_force[table]
         for table in touched:
-            regulated = [name for name in _lineage(table) if name in self._regulators]
+            regulated = [name for name in _lineage(table) if name in self._limiters]
             table.keys_changed()
-            regulators = [one for name in regulated for one in self._regulators[name][1]]
-            if regulators != table.regulators:
-                table.regulators = regulators
+            limiters = [one for name in regulated for one in self._limiters[name][1]]
+            if limiters != table.limiters:
+                table.limiters = limiters
                 for key in list(table.offered.views):  # a dealer's lanes follow the regulators
                     table.offered.drop_view(key)
             self.in_force[table] = _combined(list(map(self.given, regulated))) if regulated else DEFAULT_RULES
         return list(touched)
 
-    def _replace(self, name: str, note: bytes | None, old: list[Regulator]) -> None:
-        self._regulators.pop(name, None)
+    def _replace(self, name: str, note: bytes | None, old: list[Limiter]) -> None:
+        self._limiters.pop(name, None)
         new = []
         if note is not None:
             parts = _parts_of(self.given(name))
-            new = [Regulator(self._core, one, self._family(name)) for one in parts if one.throttle or one.capacity]
-            self._regulators[name] = note, new
-        for regulator in old:
-            regulator.retire(new)
+            new = [Limiter(self._core, one, self._family(name)) for one in parts if one.throttle or one.capacity]
+            self._limiters[name] = note, new
+        for limiter in old:
+            limiter.retire(new)
 
     # For people
 
@@ -125,7 +125,7 @@ class RuleSet:
         return {base: given for base in table.schema.bases if (given := self.given(base))}
 
     def paused_by(self, table: Table) -> list[str]:
-        return [regulator.name for regulator in table.regulators if regulator.rules.paused]
+        return [limiter.name for limiter in table.limiters if limiter.rules.paused]
 
 
 def _lineage(table: Table) -> tuple[str, ...]:

@@ -4,10 +4,10 @@ from msgspec import Struct
 
 from space.engine.storage.state_store import Record
 from space.index.keyed import Key
-from space.wire.results import Marks, State
+from space.wire.results import EntryMeta, State
 
 READY, DELAYED, HELD, DEAD, DONE = State
-PLAIN = Marks()
+PLAIN = EntryMeta()
 
 
 class Run(Struct, gc=False):
@@ -17,7 +17,7 @@ class Run(Struct, gc=False):
     rows: list[bytes]
     records: list[Record]
     """Empty if nothing has needed the rows decoded."""
-    marks: Marks = PLAIN
+    meta: EntryMeta = PLAIN
     ids: list[Key] | None = None
     """The records' keys in the table's `Identity`, if they are at hand."""
 
@@ -32,25 +32,25 @@ class Run(Struct, gc=False):
             [seqs[i] for i in positions],
             [rows[i] for i in positions],
             [records[i] for i in positions] if records else [],
-            self.marks,
+            self.meta,
         )
 
 
-def in_play(marks: Marks) -> bool:
+def in_play(meta: EntryMeta) -> bool:
     """Ready, held or backing off: what groups, watchers and `drain` count."""
-    return marks.state in (READY, HELD) or (marks.state is DELAYED and marks.started)
+    return meta.state in (READY, HELD) or (meta.state is DELAYED and meta.started)
 
 
-def timer_of(marks: Marks) -> float | None:
-    if marks.state is READY:
-        return marks.expires
-    if marks.state is DELAYED and marks.expires is not None and marks.due is not None:
-        return min(marks.due, marks.expires)
-    return marks.due
+def timer_of(meta: EntryMeta) -> float | None:
+    if meta.state is READY:
+        return meta.expires
+    if meta.state is DELAYED and meta.expires is not None and meta.due is not None:
+        return min(meta.due, meta.expires)
+    return meta.due
 
 
-def carried_bytes(marks: Marks) -> int:
+def carried_bytes(meta: EntryMeta) -> int:
     """Of the reason, the result and the successor."""
-    reason = marks.reason or ""
+    reason = meta.reason or ""
     text = len(reason) * (1 if reason.isascii() else 4)
-    return text + len(marks.result or b"") + (len(marks.successor.row) if marks.successor else 0)
+    return text + len(meta.result or b"") + (len(meta.successor.row) if meta.successor else 0)

@@ -6,7 +6,7 @@ from math import inf
 from operator import attrgetter
 from typing import TYPE_CHECKING
 
-from space.engine.indexing.predicate_index import Sieve, picked
+from space.engine.indexing.predicate_index import PredicateIndex, picked
 from space.engine.indexing.secondary_index import KEY_MICROS, Index, IndexName, Record, too_many_keys
 from space.engine.indexing.views import View
 from space.engine.runtime.budget import DECODING, SLICE_MICROS, slice_length
@@ -20,20 +20,20 @@ from space.wire.errors import SpaceError
 if TYPE_CHECKING:
     from space.engine.storage.table import Table
 
-__all__ = ["Index", "IndexName", "Loaded", "Record", "Shelf", "View", "first_of"]
+__all__ = ["Index", "IndexName", "Loaded", "Record", "StateStore", "View", "first_of"]
 
 Loaded = tuple[list[bytes], list[Record]]
 
 SLICE_BYTES = 2 * limits.MIB
 """Of rows that are copied and not decoded."""
-VIEWS_PER_SHELF = 256
+VIEWS_PER_STORE = 256
 FEW_REMOVALS = 64
 """So few entries always leave their views at once. A take that is under way relies on its view."""
 UNWEIGHED_BYTES = 64 * limits.KIB
 """A write this small cannot add enough to indexes without `[*]` to be worth an estimate."""
 
 
-class Shelf:
+class StateStore:
     def __init__(self, table: "Table", core: Core, counted: bool = True) -> None:
         """`counted`: it reports its indexes' memory. Not so a shelf that may be let go of while it has entries."""
         self._counted = counted
@@ -42,18 +42,18 @@ class Shelf:
         self.rows = Pages()
         self.indexes: dict[IndexName, Index] = {}
         self.views: dict[Hashable, View] = {}
-        self._view_sieve = Sieve[View]()
+        self._view_predicates = PredicateIndex[View]()
         self.index_bytes = 0
         self.routes_revision = 0
         """Rises when it gains an index that the catalog does not know of."""
 
     def add(self, ascending: list[int], rows: list[bytes], records: list[Record]) -> None:
         self.rows.add(ascending, rows)
-        self.enlist(ascending, rows, records)
+        self.add_to_indexes(ascending, rows, records)
 
     def remove(self, seqs: list[int], rows: list[bytes], records: list[Record]) -> None:
         self.rows.remove(seqs)
-        self.unlist(seqs, rows, records)
+        self.remove_from_indexes(seqs, rows, records)
 
     def replace(self, ascending: list[int], old: Loaded, new: Loaded) -> None:
         self.rows.replace(ascending, new[0])
@@ -138,7 +138,7 @@ class Shelf:
                 return self.index_growth(self.table.decode_keys(rows), 0)
         return 0
 
-    def copy_indexes(self, other: "Shelf", paths: Container[str]) -> None:
+    def copy_indexes(self, other: "StateStore", paths: Container[str]) -> None:
         """Begin to build those of another shelf's indexes that start with one of these paths.
 
         Held entries have only the unique indexes, which keeps claims fast, until a query would examine many of them.
@@ -164,29 +164,29 @@ class Shelf:
     def count_index_bytes(self) -> None:
         size = 0
         for index in self.indexes.values():
-            size += index.store.bytes
+            size += index.container.bytes
         if self._counted:
             self.core.memory.used += size - self.index_bytes
         self.index_bytes = size
 
-    def enlist(self, ascending: list[int], rows: list[bytes], records: list[Record]) -> None:
+    def add_to_indexes(self, ascending: list[int], rows: list[bytes], records: list[Record]) -> None:
         if self.indexes:
             for index in self.indexes.values():
                 if index.built and not index.many:
-                    index.store.add(index.keys(records), ascending)
+                    index.container.add(index.keys(records), ascending)
                 else:
                     index.add(ascending, records)
             self.count_index_bytes()
         if self.views:
             self._add_to_views(ascending, rows, records)
 
-    def unlist(self, seqs: list[int], rows: list[bytes], records: list[Record]) -> None:
+    def remove_from_indexes(self, seqs: list[int], rows: list[bytes], records: list[Record]) -> None:
         if self.indexes:
             for index in self.indexes.values():
                 if index.many:
                     index.remove(seqs, records)
                 else:
-                    index.store.discard(index.keys(records), seqs)
+                    index.container.discard(index.keys(records), seqs)
             self.count_index_bytes()
         if self.views:
             self._remove_from_views(seqs, rows, records)
@@ -195,23 +195,23 @@ class Shelf:
 
     def add_view(self, view: View, bound: Bound) -> None:
         """Its entries all match `bound`."""
-        if len(self.views) >= VIEWS_PER_SHELF:
-            oldest = [old for old in islice(self.views.values(), VIEWS_PER_SHELF) if not old.is_awaited]
+        if len(self.views) >= VIEWS_PER_STORE:
+            oldest = [old for old in islice(self.views.values(), VIEWS_PER_STORE) if not old.is_awaited]
             if oldest:
                 self.drop_view(min(oldest, key=attrgetter("used_at")).key)
         self.views[view.key] = view
-        self._view_sieve.add(view, bound, self.table.schema)
+        self._view_predicates.add(view, bound, self.table.schema)
 
     def drop_view(self, key: Hashable) -> None:
         view = self.views.pop(key)
-        self._view_sieve.remove(view)
+        self._view_predicates.remove(view)
         view.discard()
 
     def _add_to_views(self, ascending: list[int], rows: list[bytes], records: list[Record]) -> None:
         """What is too costly to test now is left for when the view is next used."""
         budget, size = self.core.budget, sum(map(len, rows))
         allowed = budget.for_upkeep(len(rows), size)
-        for view, positions in self._view_sieve.shares(records).items():
+        for view, positions in self._view_predicates.shares(records).items():
             seqs, some = (
                 (ascending, rows) if positions is None else (picked(ascending, positions), picked(rows, positions))
             )
@@ -230,7 +230,7 @@ class Shelf:
     def _remove_from_views(self, seqs: list[int], rows: list[bytes], records: list[Record]) -> None:
         budget = self.core.budget
         allowed = budget.for_upkeep(len(rows), 0) if len(rows) > FEW_REMOVALS else inf
-        for view, positions in self._view_sieve.shares(records).items():
+        for view, positions in self._view_predicates.shares(records).items():
             leaving = picked(seqs, positions)
             micros = len(leaving) * KEY_MICROS
             if micros > allowed and len(leaving) > FEW_REMOVALS:

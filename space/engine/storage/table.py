@@ -1,4 +1,4 @@
-"""One type's entries. All change goes through `insert`, `remove`, `take`, `mark`, `replace` and `edit`, which keep
+"""One type's entries. All change goes through `insert`, `remove`, `take`, `set_meta`, `replace` and `edit`, which keep
 every structure in step and say the effect. They refuse nothing: callers check first.
 """
 
@@ -9,24 +9,24 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct, msgpack, structs
 
-from space.engine.runtime.core import SEQS_PER_SECOND, Alarm, Core, Line
-from space.engine.runtime.effects import Mark, Patch, Put, Remove
+from space.engine.runtime.core import SEQS_PER_SECOND, Alarm, Core, WaitQueue
+from space.engine.runtime.effects import Patch, Put, Remove, SetMeta
 from space.engine.runtime.meter import Meter
 from space.engine.storage import versions
 from space.engine.storage.identity import Identity
 from space.engine.storage.meta_index import attach, detach
 from space.engine.storage.runs import DEAD, DELAYED, DONE, HELD, PLAIN, READY, Run, in_play
-from space.engine.storage.state_store import IndexName, Record, Shelf, first_of
-from space.engine.storage.waiters import Waitlist
+from space.engine.storage.state_store import IndexName, Record, StateStore, first_of
+from space.engine.storage.waiters import Waiters
 from space.index.keyed import OrderedIndex
 from space.wire.codec.rows import RowCodec, RowsDecoder, overlay, split_row, total_bytes
 from space.wire.codec.schema import Schema
-from space.wire.results import Marks, State
+from space.wire.results import EntryMeta, State
 
 if TYPE_CHECKING:
     from space.engine.queueing.watch import Watchers
     from space.engine.storage.groups import Groups
-    from space.engine.storage.limiter import Regulator
+    from space.engine.storage.limiter import Limiter
 
 __all__ = ["DEAD", "DELAYED", "DONE", "HELD", "PLAIN", "READY", "Run", "Table", "in_play"]
 
@@ -48,23 +48,54 @@ class _Keys(Struct, frozen=True):
 
 class Table:
     __slots__ = (
-        "__weakref__", "_alarm", "_keys", "_memory_bytes", "_on_timer", "arrivals", "backing_off", "codec", "coming",
-        "core", "encoded_schema", "endings", "entry_bytes", "groups", "identity", "kin", "mark_bytes", "marks",
-        "name", "offered", "passed_over", "ready", "ready_since", "regulators", "row_bytes", "schema", "shelves",
-        "size", "successors", "taken", "timers", "uniques", "waitlist", "watchers", "written",
+        "__weakref__",
+        "_alarm",
+        "_keys",
+        "_memory_bytes",
+        "_on_timer",
+        "arrivals",
+        "backing_off",
+        "codec",
+        "coming",
+        "core",
+        "encoded_schema",
+        "endings",
+        "entry_bytes",
+        "groups",
+        "id_family",
+        "identity",
+        "limiters",
+        "meta",
+        "meta_bytes",
+        "name",
+        "offered",
+        "passed_over",
+        "ready",
+        "ready_since",
+        "row_bytes",
+        "schema",
+        "size",
+        "stores",
+        "successors",
+        "taken",
+        "timers",
+        "uniques",
+        "waiters",
+        "watchers",
+        "written",
     )  # fmt: skip
 
     def __init__(self, core: Core, schema: Schema, on_timer: Callable[["Table"], None]) -> None:
         self.core = core
         self.name = schema.name
-        self.shelves = [Shelf(self, core) for _ in State]
-        self.ready = self.shelves[READY]
-        self.offered = Shelf(self, core) if schema.group else self.ready
+        self.stores = [StateStore(self, core) for _ in State]
+        self.ready = self.stores[READY]
+        self.offered = StateStore(self, core) if schema.group else self.ready
         """What takes choose from: for a grouped type, the free heads."""
-        self.marks: dict[int, Marks] = {}
+        self.meta: dict[int, EntryMeta] = {}
         self.successors: set[int] = set()
         """The held entries that have one."""
-        self.coming = Shelf(self, core)
+        self.coming = StateStore(self, core)
         """For the unique indexes: the successors that will be of this type, under their held entries' seqs."""
         self.backing_off: set[int] = set()
         self.ready_since: dict[int, float] = {}
@@ -79,7 +110,7 @@ class Table:
         self.size = self.row_bytes = 0
         self.entry_bytes = ENTRY_OVERHEAD_BYTES
         """What an entry takes beyond its row and its marks."""
-        self.mark_bytes = 0
+        self.meta_bytes = 0
         """Of its marks, with the timers, holds, reasons, results and successors in them."""
         self._memory_bytes = 0
         self.restart(on_timer)
@@ -87,15 +118,15 @@ class Table:
 
     def restart(self, on_timer: Callable[["Table"], None]) -> None:
         """Drop all that does not follow from its entries, for a new catalog to take it over (`undo.py`)."""
-        self.kin: list[Table] = [self]
+        self.id_family: list[Table] = [self]
         """The types that share ids with this one."""
         self.uniques: dict[IndexName, list[Table]] = {}
         """The types across which each unique index holds."""
-        self.regulators: list[Regulator] = []
+        self.limiters: list[Limiter] = []
         self.watchers: list[Watchers] = []
         """Empty, or the one object that has them all."""
-        self.waitlist = Waitlist(self.core)
-        self.endings: dict[int, Line] = {}
+        self.waiters = Waiters(self.core)
+        self.endings: dict[int, WaitQueue] = {}
         """Futures, by the seq whose end they wait for."""
         self._on_timer = on_timer
         self._alarm: Alarm | None = None
@@ -109,7 +140,7 @@ class Table:
 
     def memory_bytes(self) -> int:
         """What it and its indexes have reported."""
-        return self._memory_bytes + self.mark_bytes + sum(shelf.index_bytes for shelf in self.all_shelves())
+        return self._memory_bytes + self.meta_bytes + sum(store.index_bytes for store in self.all_stores())
 
     def adopt(self, schema: Schema) -> None:
         self.schema = schema
@@ -118,12 +149,12 @@ class Table:
         self._keys: _Keys | None = None
         if self.identity is not None:
             self.identity.adopt(schema)
-        for shelf in self.all_shelves():
-            for index in shelf.indexes.values():
+        for store in self.all_stores():
+            for index in store.indexes.values():
                 index.adopt(schema)
 
-    def all_shelves(self) -> list[Shelf]:
-        return [*self.shelves, self.coming, *(() if self.offered is self.ready else (self.offered,))]
+    def all_stores(self) -> list[StateStore]:
+        return [*self.stores, self.coming, *(() if self.offered is self.ready else (self.offered,))]
 
     def average_row_bytes(self) -> int:
         return self.row_bytes // self.size if self.size else 1
@@ -137,23 +168,23 @@ class Table:
             times.append(next(filterfalse(later.__contains__, seqs)) / SEQS_PER_SECOND)
         return min(times, default=None)
 
-    def marks_of(self, seq: int) -> Marks:
-        return self.marks.get(seq, PLAIN)
+    def meta_of(self, seq: int) -> EntryMeta:
+        return self.meta.get(seq, PLAIN)
 
     def row_of(self, seq: int) -> bytes | None:
-        return self.shelves[self.marks_of(seq).state].rows.get(seq)
+        return self.stores[self.meta_of(seq).state].rows.get(seq)
 
     def runs(self, seqs: list[int]) -> list[Run]:
         """These entries, which must be present, in the order given."""
-        return [Run(some, *self.shelves[marks.state].load(some), marks) for marks, some in self.by_marks(seqs)]
+        return [Run(some, *self.stores[meta.state].load(some), meta) for meta, some in self.by_meta(seqs)]
 
     def runs_to_hold(self, seqs: list[int]) -> list[Run]:
         """Likewise, for ready entries that will only be marked as held. Their listings may then lag."""
         if self._is_followed():
             return self.runs(seqs)
         runs = []
-        for marks, some in self.by_marks(seqs):
-            runs.append(Run(some, self.ready.rows.get_many(some), [], marks))
+        for meta, some in self.by_meta(seqs):
+            runs.append(Run(some, self.ready.rows.get_many(some), [], meta))
         return runs
 
     def slices(self) -> Iterator[list[int]]:
@@ -161,87 +192,87 @@ class Table:
         cursor, last = 0, self.core.last_seq
         while cursor < last:
             size = self.ready.slice_size()
-            seqs = sorted(seq for shelf in self.shelves for seq in first_of(shelf.rows.after(cursor), size))[:size]
+            seqs = sorted(seq for store in self.stores for seq in first_of(store.rows.after(cursor), size))[:size]
             if not seqs:
                 return
             cursor = seqs[-1]
             yield seqs
 
-    def by_marks(self, seqs: list[int]) -> Iterable[tuple[Marks, list[int]]]:
-        if len(seqs) == 1 or (seqs and not self.marks):
-            return ((self.marks.get(seqs[0], PLAIN), seqs),)
-        return [(marks or PLAIN, list(some)) for marks, some in groupby(seqs, self.marks.get)]
+    def by_meta(self, seqs: list[int]) -> Iterable[tuple[EntryMeta, list[int]]]:
+        if len(seqs) == 1 or (seqs and not self.meta):
+            return ((self.meta.get(seqs[0], PLAIN), seqs),)
+        return [(meta or PLAIN, list(some)) for meta, some in groupby(seqs, self.meta.get)]
 
     def latest(self, seq: int) -> tuple[str, bytes]:
         """The type and row that `get` and writers address: a held entry's successor, if it has one."""
-        marks = self.marks_of(seq)
-        if marks.successor is not None:
-            return marks.successor.type, marks.successor.row
-        return self.name, self.shelves[marks.state].rows.get(seq) or b""
+        meta = self.meta_of(seq)
+        if meta.successor is not None:
+            return meta.successor.type, meta.successor.row
+        return self.name, self.stores[meta.state].rows.get(seq) or b""
 
     def insert(self, run: Run, lagging: bool = False) -> None:
         """The run must be ascending. `lagging`: see `Core.lag`."""
-        core, seqs, marks = self.core, run.seqs, run.marks
+        core, seqs, meta = self.core, run.seqs, run.meta
         self.restore(run, lagging)
         core.undo_log.append((self._revert, seqs))
         if len(seqs) > 1 and seqs[-1] - seqs[0] + 1 == len(seqs):
             seqs = seqs[:1]
-        core.effects.append(Put(self.name, seqs, run.rows, None if marks is PLAIN else _stored(marks)))
+        core.effects.append(Put(self.name, seqs, run.rows, None if meta is PLAIN else _stored(meta)))
         self.written.add(core.now, len(run.seqs))
         if self.watchers:
             self._tell(None, run)
 
     def restore(self, run: Run, lagging: bool = False) -> None:
-        shelf = self.shelves[run.marks.state]
-        shelf.rows.add(run.seqs, run.rows)
-        self._moved(None, shelf, run, lagging)
+        store = self.stores[run.meta.state]
+        store.rows.add(run.seqs, run.rows)
+        self._moved(None, store, run, lagging)
         attach(self, run)
 
     def remove(self, run: Run, event: str = "taken") -> None:
         self._unstore(run)
-        self.core.undo_log.append((self._revert, run.seqs, run.rows, run.marks))
-        if self.schema.version and self.identity and not run.marks.superseded:
+        self.core.undo_log.append((self._revert, run.seqs, run.rows, run.meta))
+        if self.schema.version and self.identity and not run.meta.superseded:
             versions.remember(self.core, self.schema, self.codec.decode(run.rows))
         self.core.effects.append(Remove(self.name, run.seqs))
         self._tell(run, None, event)
 
     def _unstore(self, run: Run) -> None:
-        shelf = self.shelves[run.marks.state]
-        shelf.rows.remove(run.seqs)
-        self._moved(shelf, None, run, False)
+        store = self.stores[run.meta.state]
+        store.rows.remove(run.seqs)
+        self._moved(store, None, run, False)
         detach(self, run)
 
-    def _revert(self, seqs: list[int], rows: list[bytes] | None = None, marks: Marks = PLAIN) -> None:
+    def _revert(self, seqs: list[int], rows: list[bytes] | None = None, meta: EntryMeta = PLAIN) -> None:
         """Make these entries what they were. Without rows, they did not exist."""
-        for current, some in self.by_marks([seq for seq in seqs if self.row_of(seq)]):
-            stored = self.shelves[current.state].rows.get_many(some)
+        for current, some in self.by_meta([seq for seq in seqs if self.row_of(seq)]):
+            stored = self.stores[current.state].rows.get_many(some)
             self._unstore(Run(some, stored, self.records_of(stored), current))
         if rows:
-            self.restore(Run(seqs, rows, self.records_of(rows), marks).ascending())
+            self.restore(Run(seqs, rows, self.records_of(rows), meta).ascending())
 
     def records_of(self, rows: list[bytes]) -> list[Record]:
         return self.codec.decode(rows)
 
     def take(self, seqs: list[int], state: State = READY) -> list[Run]:
         """Remove entries that are all in one state, and give them. Their listings lag."""
-        shelf = self.shelves[state]
-        rows = shelf.rows.remove(seqs)
-        alone = self.groups is None and not self.regulators and not self.watchers
+        store = self.stores[state]
+        rows = store.rows.remove(seqs)
+        alone = self.groups is None and not self.limiters and not self.watchers
         whole = Run(seqs, rows, [])
         if not alone and self._is_followed():
-            whole.records = self._decode(rows, self.watchers or shelf.views or self.offered.views)
-        self._moved(shelf, None, whole, True)
+            whole.records = self._decode(rows, self.watchers or store.views or self.offered.views)
+        self._moved(store, None, whole, True)
         if self.schema.version and self.identity:
             versions.remember(self.core, self.schema, self.codec.decode(rows))
         self.core.effects.append(Remove(self.name, seqs))
-        if alone and not self.marks:
+        if alone and not self.meta:
             self.core.undo_log.append((self._revert, seqs, rows))
             return [whole]
         runs, start = [], 0
-        for marks, some in self.by_marks(seqs):
+        for meta, some in self.by_meta(seqs):
             end = start + len(some)
-            run = Run(some, rows[start:end], whole.records[start:end], marks)
-            self.core.undo_log.append((self._revert, some, run.rows, marks))
+            run = Run(some, rows[start:end], whole.records[start:end], meta)
+            self.core.undo_log.append((self._revert, some, run.rows, meta))
             detach(self, run)
             if self.watchers:
                 self._tell(run, None, "taken")
@@ -249,98 +280,98 @@ class Table:
             start = end
         return runs
 
-    def mark(self, run: Run, marks: Marks) -> None:
-        self.core.undo_log.append((self._revert, run.seqs, run.rows, run.marks))
+    def set_meta(self, run: Run, meta: EntryMeta) -> None:
+        self.core.undo_log.append((self._revert, run.seqs, run.rows, run.meta))
         detach(self, run)
-        new = Run(run.seqs, run.rows, run.records, marks)
+        new = Run(run.seqs, run.rows, run.records, meta)
         if len(run.seqs) > 1:
             new = new.ascending()
-        if marks.state is not run.marks.state:
-            source, target = self.shelves[run.marks.state], self.shelves[marks.state]
+        if meta.state is not run.meta.state:
+            source, target = self.stores[run.meta.state], self.stores[meta.state]
             source.rows.remove(run.seqs)
             target.rows.add(new.seqs, new.rows)
             self._moved(source, target, run, not run.records)
         attach(self, new)
-        self.core.effects.append(Mark(self.name, run.seqs, _stored(marks)))
-        if self.watchers and in_play(run.marks) != in_play(marks):
-            self._tell(run, new, "taken" if marks.state is DONE else "unmatched")
+        self.core.effects.append(SetMeta(self.name, run.seqs, _stored(meta)))
+        if self.watchers and in_play(run.meta) != in_play(meta):
+            self._tell(run, new, "taken" if meta.state is DONE else "unmatched")
 
     def free_id(self, seq: int) -> None:
         """A finished entry makes way for a new one with its id. A result that a future has yet to collect stays."""
         (run,) = self.runs([seq])
-        if run.marks.awaited and run.marks.state is DONE and self.identity is not None:
-            self.core.relist()
+        if run.meta.awaited and run.meta.state is DONE and self.identity is not None:
+            self.core.flush_indexes()
             self.identity.remove(run.seqs, run.records)
-            self.mark(run, structs.replace(run.marks, superseded=True))
+            self.set_meta(run, structs.replace(run.meta, superseded=True))
         else:
             self.remove(run)
 
     def replace(self, old: Run, new: Run, fields: list[str] | None = None) -> None:
         """New rows and marks for the same ascending seqs and ids. With `fields`, nothing else differs."""
-        self.core.relist()
+        self.core.flush_indexes()
         detach(self, old)
-        shelf = self.shelves[old.marks.state]
-        if new.marks.state is old.marks.state:
-            shelf.replace(new.seqs, (old.rows, old.records), (new.rows, new.records))
+        store = self.stores[old.meta.state]
+        if new.meta.state is old.meta.state:
+            store.replace(new.seqs, (old.rows, old.records), (new.rows, new.records))
         else:
-            shelf.remove(old.seqs, old.rows, old.records)
-            self.shelves[new.marks.state].add(new.seqs, new.rows, new.records)
+            store.remove(old.seqs, old.rows, old.records)
+            self.stores[new.meta.state].add(new.seqs, new.rows, new.records)
         attach(self, new)
         self._rewritten(old, new, fields)
         self._tell(old, new, "unmatched")
 
     def edit(self, ascending: list[int], rows: list[bytes], fields: list[str]) -> None:
         """New rows that differ only in these fields. They are decoded only if something depends on those."""
-        self.core.relist()
+        self.core.flush_indexes()
         start = 0
-        for marks, seqs in self.by_marks(ascending):
-            shelf = self.shelves[marks.state]
+        for meta, seqs in self.by_meta(ascending):
+            store = self.stores[meta.state]
             old, new = (
-                Run(seqs, shelf.rows.get_many(seqs), [], marks),
-                Run(seqs, rows[start : start + len(seqs)], [], marks),
+                Run(seqs, store.rows.get_many(seqs), [], meta),
+                Run(seqs, rows[start : start + len(seqs)], [], meta),
             )
             start += len(seqs)
-            whole = shelf.views or self.waitlist.crowds or self._is_followed()
+            whole = store.views or self.waiters.waiter_groups or self._is_followed()
             if whole or not (self._keys or self._find_keys()).fields.isdisjoint(fields):
                 old.records, new.records = self._decode(old.rows, whole), self._decode(new.rows, whole)
                 self.replace(old, new, fields)
             else:
-                shelf.rows.replace(seqs, new.rows)
+                store.rows.replace(seqs, new.rows)
                 self.arrivals += 1
                 self._rewritten(old, new, fields)
 
     def _rewritten(self, old: Run, new: Run, fields: list[str] | None) -> None:
-        self.core.undo_log.append((self._revert, old.seqs, old.rows, old.marks))
+        self.core.undo_log.append((self._revert, old.seqs, old.rows, old.meta))
         size = total_bytes(new.rows)
         self.core.budget.left -= 5 * len(new.rows) * ENTRY_MICROS + size * BYTE_MICROS
         self._account(0, size - total_bytes(old.rows))
         if fields is None or size < PATCHED_ROW_BYTES * len(new.rows):
-            self.core.effects.append(Put(self.name, new.seqs, new.rows, _stored(new.marks)))
+            self.core.effects.append(Put(self.name, new.seqs, new.rows, _stored(new.meta)))
             return
         parts = [msgpack.encode(overlay({}, fields, split_row(row))) for row in new.rows]
         self.core.effects.append(Patch(self.name, new.seqs, fields, parts))
         self.core.patched_bytes += size
 
-    def relist(self, source: Shelf | None, target: Shelf | None, run: Run) -> None:
+    def flush_indexes(self, source: StateStore | None, target: StateStore | None, run: Run) -> None:
         """Bring the listings, ids and byte counts into step with entries that have moved. None is outside the table."""
         seqs, rows, records = run.seqs, run.rows, run.records
         if not records:
             records = self._decode(rows, (source and source.views) or (target and target.views))
         if source is not None and (source.indexes or source.views):
-            source.unlist(seqs, rows, records)
-        identity = None if run.marks.superseded else self.identity
+            source.remove_from_indexes(seqs, rows, records)
+        identity = None if run.meta.superseded else self.identity
         if target is None:
             count, size = len(rows), total_bytes(rows)
             self._account(-count, -size, -identity.remove(seqs, records) if identity else 0)
             self.core.budget.left -= count * ENTRY_MICROS + size * BYTE_MICROS
         elif source is None:
-            target.enlist(seqs, rows, records)
+            target.add_to_indexes(seqs, rows, records)
             count, size = len(rows), total_bytes(rows)
             self._account(count, size, identity.add(seqs, records, run.ids) if identity else 0)
             self.core.budget.left -= count * ENTRY_MICROS + size * BYTE_MICROS
         elif target.indexes or target.views:
             moved = Run(seqs, rows, records).ascending()
-            target.enlist(moved.seqs, moved.rows, moved.records)
+            target.add_to_indexes(moved.seqs, moved.rows, moved.records)
 
     def decode_keys(self, rows: list[bytes]) -> list[Record]:
         """Records with just the fields that the table's own upkeep needs."""
@@ -374,16 +405,16 @@ class Table:
         """Something needs the records of entries as they move."""
         if self.groups is not None or self.watchers:
             return True
-        return bool(self.regulators) and any(one.rules.concurrency is not None for one in self.regulators)
+        return bool(self.limiters) and any(one.rules.concurrency is not None for one in self.limiters)
 
-    def _moved(self, source: Shelf | None, target: Shelf | None, run: Run, lagging: bool) -> None:
+    def _moved(self, source: StateStore | None, target: StateStore | None, run: Run, lagging: bool) -> None:
         core = self.core
         if core.lag is not None:
-            core.relist()
+            core.flush_indexes()
         if lagging:
             core.lag = self, source, target, run
         else:
-            self.relist(source, target, run)
+            self.flush_indexes(source, target, run)
 
     def _decode(self, rows: list[bytes], whole: object) -> list[Record]:
         return self.codec.decode(rows) if whole else (self._keys or self._find_keys()).decode(rows)
@@ -391,7 +422,7 @@ class Table:
     def _find_keys(self) -> _Keys:
         schema = self.schema
         columns = [column for index in self.ready.indexes.values() for column in index.columns]
-        columns += [regulator.columns[self] for regulator in self.regulators if regulator.columns]
+        columns += [limiter.columns[self] for limiter in self.limiters if limiter.columns]
         names = {column.field for column in columns} | {schema.id, schema.routing_field, schema.group}
         fields = frozenset(name for name in names if name)
         self._keys = _Keys(fields, self.codec.decoder(fields))
@@ -413,5 +444,5 @@ class Table:
             self.watchers[0].observe(self, before, new, gone)
 
 
-def _stored(marks: Marks) -> Marks | None:
-    return None if marks == PLAIN else marks
+def _stored(meta: EntryMeta) -> EntryMeta | None:
+    return None if meta == PLAIN else meta

@@ -18,9 +18,11 @@ def keys_of(table: Table, name: IndexName, record: Record) -> list[Key]:
 def owners(table: Table, name: IndexName, key: Key, leaving: Container[int] = ()) -> Iterator[int]:
     """The seqs that have this key now, or will once their holds end."""
     for peer in table.uniques[name]:
-        for shelf in peer.shelves[:DONE]:
-            yield from (seq for seq in chain.from_iterable(shelf.indexes[name].store.under(key)) if seq not in leaving)
-        yield from chain.from_iterable(peer.coming.indexes[name].store.under(key))
+        for store in peer.stores[:DONE]:
+            yield from (
+                seq for seq in chain.from_iterable(store.indexes[name].container.under(key)) if seq not in leaving
+            )
+        yield from chain.from_iterable(peer.coming.indexes[name].container.under(key))
 
 
 def clash(table: Table, name: IndexName, record: Record) -> Conflict:
@@ -41,7 +43,7 @@ def verify(table: Table, name: IndexName) -> Iterator[None]:
 
 def _live_slices(table: Table) -> Iterator[tuple[list[int], list[Record]]]:
     for seqs in table.slices():
-        runs = [run for run in table.runs(seqs) if run.marks.state is not DONE]
+        runs = [run for run in table.runs(seqs) if run.meta.state is not DONE]
         yield [seq for run in runs for seq in run.seqs], [record for run in runs for record in run.records]
     for seqs in table.coming.slices():
         yield seqs, table.coming.load(seqs)[1]

@@ -31,27 +31,27 @@ def is_first(schema: Schema, version: int) -> bool:
 
 def remember(core: Core, schema: Schema, records: list[Record]) -> None:
     """For entries that are leaving."""
-    known = core.notes[TOPIC]
+    known = core.system_rows[TOPIC]
     for record in records[-limits.LAST_VERSIONS :]:
         key = _key(schema, record)
         if key in known:
-            core.note(TOPIC, key, None)  # so that it counts as the most recent
-        core.note(TOPIC, key, version_of(schema, record))
+            core.set_system_row(TOPIC, key, None)  # so that it counts as the most recent
+        core.set_system_row(TOPIC, key, version_of(schema, record))
     if len(known) > limits.LAST_VERSIONS + FORGOTTEN_AT_ONCE:
         for key in list(islice(known, len(known) - limits.LAST_VERSIONS)):
-            core.note(TOPIC, key, None)
+            core.set_system_row(TOPIC, key, None)
 
 
 def last_version(core: Core, schema: Schema, record: Record) -> int | None:
     """Of the entry that last had this one's id, if that is remembered."""
-    note = core.notes[TOPIC].get(_key(schema, record))
+    note = core.system_rows[TOPIC].get(_key(schema, record))
     return None if note is None else int(msgpack.decode(note))
 
 
 def forget(core: Core, name: str) -> None:
     """For a type that is dropped."""
-    for key in [key for key in core.notes[TOPIC] if key.rpartition(" ")[0] == name]:
-        core.note(TOPIC, key, None)
+    for key in [key for key in core.system_rows[TOPIC] if key.rpartition(" ")[0] == name]:
+        core.set_system_row(TOPIC, key, None)
 
 
 def _key(schema: Schema, record: Record) -> str:

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from space.engine.indexing.predicate_index import Sieve, picked
-from space.engine.runtime.core import Core, Line
+from space.engine.indexing.predicate_index import PredicateIndex, picked
+from space.engine.runtime.core import Core, WaitQueue
 from space.engine.storage.state_store import Record
 from space.query import Bound
 from space.query.cost import Cost
@@ -15,8 +15,8 @@ WAKE_MICROS = 20.0
 """To run a waiting call again, at the least. A test that costs less is always made."""
 
 
-class Crowd(Struct, eq=False):
-    line: Line
+class WaiterGroup(Struct, eq=False):
+    queue: WaitQueue
     matches: Callable[[Record], bool] | None
     cost: Cost
     describe: Callable[[bool], str]
@@ -30,32 +30,32 @@ class Crowd(Struct, eq=False):
         return self.words
 
 
-class Waitlist:
+class Waiters:
     def __init__(self, core: Core) -> None:
         self._core = core
-        self.crowds: dict[Line, Crowd] = {}
-        self._sieve = Sieve[Crowd]()
+        self.waiter_groups: dict[WaitQueue, WaiterGroup] = {}
+        self._predicates = PredicateIndex[WaiterGroup]()
 
-    def add(self, line: Line, bound: Bound, describe: Callable[[bool], str], schema: Schema) -> None:
-        crowd = self.crowds[line] = Crowd(line, bound.matches, bound.cost, describe)
-        self._sieve.add(crowd, bound, schema)
+    def add(self, queue: WaitQueue, bound: Bound, describe: Callable[[bool], str], schema: Schema) -> None:
+        waiters = self.waiter_groups[queue] = WaiterGroup(queue, bound.matches, bound.cost, describe)
+        self._predicates.add(waiters, bound, schema)
 
-    def remove(self, line: Line) -> None:
-        self._sieve.remove(self.crowds.pop(line))
+    def remove(self, queue: WaitQueue) -> None:
+        self._predicates.remove(self.waiter_groups.pop(queue))
 
     def offer(self, records: list[Record], rows: list[bytes]) -> None:
         """Wake the crowds that want any of these. One whose test is too costly is woken untested, to look in slices."""
         woken, budget = self._core.woken, self._core.budget
         row_bytes = sum(map(len, rows))
         allowed = budget.for_upkeep(len(records), row_bytes)
-        for crowd, positions in self._sieve.shares(records).items():
-            if crowd.line in woken:
+        for waiters, positions in self._predicates.shares(records).items():
+            if waiters.queue in woken:
                 continue
             some = picked(records, positions)
-            micros = crowd.cost.of(len(some), row_bytes)
-            if crowd.matches is not None and (micros <= allowed or micros <= WAKE_MICROS):
+            micros = waiters.cost.of(len(some), row_bytes)
+            if waiters.matches is not None and (micros <= allowed or micros <= WAKE_MICROS):
                 allowed -= micros
                 budget.spend(micros)
-                if not any(map(crowd.matches, some)):
+                if not any(map(waiters.matches, some)):
                     continue
-            woken.add(crowd.line)
+            woken.add(waiters.queue)

@@ -14,12 +14,12 @@ from typing import Literal, Protocol
 from msgspec import Struct, msgpack
 
 from space.engine.queueing.lifecycle import Lifecycle
-from space.engine.runtime.core import Line, Wait
+from space.engine.runtime.core import Wait, WaitQueue
 from space.engine.session import Session
 from space.engine.storage.table import Table
 from space.wire.commands import Batch, Command, Target
 from space.wire.errors import SpaceError
-from space.wire.peers import Deliver, Parcel
+from space.wire.peers import Deliver, ForwardedWrite
 from space.wire.results import Answer
 
 DECISION_TOPIC = "bulk decision"
@@ -75,7 +75,7 @@ class Deferred(Struct):
     """A handler's answer that is final, and is to be sent once its line is woken."""
 
     answer: Answer
-    line: Line
+    queue: WaitQueue
 
 
 class _Job:
@@ -83,7 +83,7 @@ class _Job:
 
     def __init__(self, number: int, decision: Decision) -> None:
         self.number, self.decision, self.answer = number, decision, 0
-        self.line = Line()
+        self.queue = WaitQueue()
         self.prepared: dict[str, object] = {}
         """By the key of its note, for each slice that is left."""
         self.is_checked = self.is_decided = False
@@ -97,13 +97,13 @@ class BulkChanges:
         self._lifecycle, self._catalog, self._core = lifecycle, lifecycle.catalog, lifecycle.core
         self._steps, self._commits = steps, commits
         self._undecided: dict[tuple[Session, int], _Job] = {}
-        notes = self._core.notes
+        notes = self._core.system_rows
         jobs = {key: _Job(int(key), msgpack.decode(note, type=Decision)) for key, note in notes[DECISION_TOPIC].items()}
         for key in sorted(notes[SLICE_TOPIC]):
             if job := jobs.get(key.split()[0]):
                 job.prepared[key] = None
             else:
-                self._core.note(SLICE_TOPIC, key, None)
+                self._core.set_system_row(SLICE_TOPIC, key, None)
         for job in jobs.values():
             self._lock(job)
             self._core.tasks.append(self._carry_out(job))
@@ -117,10 +117,10 @@ class BulkChanges:
             if self._undecided.pop(key, None):
                 self._core.tasks.append(self._drop(job))
 
-        job.line.on_empty = abandon
+        job.queue.on_empty = abandon
         self._lock(job)
         self._core.tasks.append(self._check(key, job, plan))
-        return Wait(job.line)
+        return Wait(job.queue)
 
     def resume(self, session: Session, command: Command) -> Deferred | None:
         """Decide the bulk change that this call has begun, if it has."""
@@ -129,11 +129,11 @@ class BulkChanges:
         if job.error is not None:
             raise job.error
         if not job.is_checked:
-            raise Wait(job.line)
+            raise Wait(job.queue)
         del self._undecided[session, command.number]
-        self._core.note(DECISION_TOPIC, str(job.number), job.decision)
+        self._core.set_system_row(DECISION_TOPIC, str(job.number), job.decision)
         self._core.tasks.append(self._carry_out(job))
-        return Deferred(job.answer, job.line)
+        return Deferred(job.answer, job.queue)
 
     def await_locks(self, session: Session, command: Command, written: Iterable[Target | None]) -> None:
         """Make a call wait if it names a locked type. A query waits as it is bound, as it does for overdue timers.
@@ -158,7 +158,7 @@ class BulkChanges:
         for table in self._tables(job):
             self._core.locked.discard(table)
             self._lifecycle.run_timers(table)  # which lets the calls go on, unless timers are overdue
-        self._core.wake(job.line)
+        self._core.wake(job.queue)
 
     def _tables(self, job: _Job) -> list[Table]:
         return [table for name in job.decision.types if (table := self._catalog.tables.get(name))]
@@ -168,30 +168,30 @@ class BulkChanges:
             while self._undecided.get(key) is job and (step := next(plan, None)):
                 name = f"{job.number} {len(job.prepared):09}"
                 piece, count, job.prepared[name] = step
-                self._core.note(SLICE_TOPIC, name, piece)
+                self._core.set_system_row(SLICE_TOPIC, name, piece)
                 job.answer += count
                 yield
         except SpaceError as error:
             job.error = error
         job.is_checked = True
-        self._core.wake(job.line)
+        self._core.wake(job.queue)
 
     def _drop(self, job: _Job) -> Iterator[None]:
         """A task, since a call can leave its line at any point of a turn."""
         yield from ()
         for key in job.prepared:
-            self._core.note(SLICE_TOPIC, key, None)
+            self._core.set_system_row(SLICE_TOPIC, key, None)
         self._unlock(job)
 
     def _carry_out(self, job: _Job) -> Iterator[None]:
         core, steps = self._core, self._commits if job.decision.verb == "commit" else self._steps
         for key in list(job.prepared):
             yield
-            core.relist()
-            piece = msgpack.decode(core.notes[SLICE_TOPIC][key], type=Slice)
+            core.flush_indexes()
+            piece = msgpack.decode(core.system_rows[SLICE_TOPIC][key], type=Slice)
             steps.apply(job.decision, piece, job.prepared.pop(key))
-            core.note(SLICE_TOPIC, key, None)
-        core.note(DECISION_TOPIC, str(job.number), None)
+            core.set_system_row(SLICE_TOPIC, key, None)
+        core.set_system_row(DECISION_TOPIC, str(job.number), None)
         core.settle()
         self._unlock(job)
         steps.finish(job.decision)
@@ -199,7 +199,7 @@ class BulkChanges:
 
 def types_to_lock(tables: Iterable[Table]) -> list[str]:
     """With those whose ids or unique keys could clash with theirs."""
-    return list({one.name: None for table in tables for one in chain(table.kin, *table.uniques.values())})
+    return list({one.name: None for table in tables for one in chain(table.id_family, *table.uniques.values())})
 
 
 def _targets(command: Command) -> Iterator[Target]:
@@ -209,7 +209,7 @@ def _targets(command: Command) -> Iterator[Target]:
         yield ending.type
         batches += ending.writes or ()
     for parcel in command.parcels if isinstance(command, Deliver) else ():
-        batches += msgpack.decode(parcel, type=Parcel).batches
+        batches += msgpack.decode(parcel, type=ForwardedWrite).batches
     yield from (batch.target for batch in batches)
     yield from (name for schema in getattr(command, "schemas", ()) for name in (schema.name, *schema.bases))
     if (target := getattr(command, "type", None)) is not None:

@@ -8,20 +8,20 @@ from msgspec import structs
 from space.engine.planning.queries import Queries
 from space.engine.planning.selection import unpack_as
 from space.engine.queueing.lifecycle import Lifecycle
-from space.engine.runtime.budget import DECODING, TURN_MICROS, slice_length
+from space.engine.runtime.budget import DECODING, STEP_MICROS, slice_length
 from space.engine.runtime.core import SLICE_ENTRIES
 from space.engine.storage.table import DEAD, Table
 from space.engine.writes.bulk import Decision, Plan, Slice
 from space.engine.writes.edits import split_edits
 from space.engine.writes.replacing import has_siblings
-from space.engine.writes.write_set import Draft
+from space.engine.writes.write_set import WriteSet
 from space.query.cost import Cost
 from space.wire import limits
 from space.wire.codec.rows import commit_too_large, total_bytes
 from space.wire.commands import Batch
 from space.wire.errors import Conflict
 
-BULK_MICROS = 2 * TURN_MICROS
+BULK_MICROS = 2 * STEP_MICROS
 """A call that would take longer than this is done in slices."""
 EDITING = Cost(5.0, 0.004)
 MOVING = Cost(0.5, 0.002)
@@ -61,7 +61,7 @@ class BulkSteps:
         micros = memory = 0.0
         for batch in batches:
             table = self._catalog.table(batch.target)
-            has_capacity = any(one.rules.capacity is not None for one in table.regulators)
+            has_capacity = any(one.rules.capacity is not None for one in table.limiters)
             if batch.awaited or has_capacity or has_siblings(table):
                 return False
             if table.uniques or table.schema.version:
@@ -79,19 +79,19 @@ class BulkSteps:
             while rows := batch.rows[start : start + SLICE_ENTRIES]:
                 piece = structs.replace(batch, rows=rows[: slice_length(cost, rows)])
                 start += len(piece.rows)
-                draft = Draft(self._catalog)
-                stored = draft.write([piece])
-                draft.check()
+                write_set = WriteSet(self._catalog)
+                stored = write_set.write([piece])
+                write_set.check()
                 if batch.if_exists != "replace":
-                    stored -= self._count_repeats(draft, batch, earlier.setdefault(table.kin[0], set()))
+                    stored -= self._count_repeats(write_set, batch, earlier.setdefault(table.id_family[0], set()))
                     piece.if_exists = "skip" if batch.if_exists == "skip" else "replace"
-                row_bytes, memory = row_bytes + draft.bytes, memory + draft.memory_bytes() - draft.bytes
+                row_bytes, memory = row_bytes + write_set.bytes, memory + write_set.memory_bytes() - write_set.bytes
                 self._check_size(row_bytes, memory)  # the rows themselves are counted as they are noted
                 yield Slice(batch=piece), stored, None
 
-    def _count_repeats(self, draft: Draft, batch: Batch, earlier: set[Hashable]) -> int:
+    def _count_repeats(self, write_set: WriteSet, batch: Batch, earlier: set[Hashable]) -> int:
         """Of the ids that a slice would store, those that an earlier slice has."""
-        ids = draft.ids()
+        ids = write_set.ids()
         repeats = len(earlier.intersection(ids))
         if repeats and batch.if_exists == "fail":
             raise Conflict(f"two of these entries of {self._catalog.table(batch.target).name} have the same id")
@@ -115,27 +115,27 @@ class BulkSteps:
         row_bytes = 0
         for table, seqs in self._slices(matches, editing=True, growth=len(decision.edits)):
             versions = self._versions(table, seqs)
-            draft = self._edit(decision, versions)
-            draft.check_room()
-            draft.check_uniques(claimed, changing)
-            row_bytes += draft.bytes
+            write_set = self._edit(decision, versions)
+            write_set.check_room()
+            write_set.check_uniques(claimed, changing)
+            row_bytes += write_set.bytes
             self._check_size(row_bytes, row_bytes)
-            yield Slice.of(table, seqs), len(seqs), (versions, draft) if not draft.pending else None
+            yield Slice.of(table, seqs), len(seqs), (versions, write_set) if not write_set.pending else None
 
     def apply(self, decision: Decision, piece: Slice, prepared: Any) -> None:
         """Dying clients and cancelled calls do not wait for a lock, so entries may have moved since the check."""
         if piece.batch is not None:
-            draft = Draft(self._catalog)
-            draft.write([piece.batch])
-            draft.apply()
+            write_set = WriteSet(self._catalog)
+            write_set.write([piece.batch])
+            write_set.apply()
             return
         table, seqs = self._catalog.tables[piece.type], piece.seqs()
         if decision.verb == "change":
             versions = self._versions(table, seqs)
             (prepared[1] if prepared and prepared[0] == versions else self._edit(decision, versions)).apply()
             return
-        for kin in table.kin:
-            self.move(decision, kin, list(filter(kin.row_of, seqs)))
+        for id_family in table.id_family:
+            self.move(decision, id_family, list(filter(id_family.row_of, seqs)))
 
     def finish(self, decision: Decision) -> None:
         if decision.dropped:
@@ -146,7 +146,7 @@ class BulkSteps:
         for run in table.runs(seqs):
             if decision.verb != "revive":
                 self._lifecycle.remove(table, run)
-            elif run.marks.state is DEAD:
+            elif run.meta.state is DEAD:
                 self._lifecycle.revive(table, run)
 
     def _check_size(self, row_bytes: int, memory: int) -> None:
@@ -165,18 +165,18 @@ class BulkSteps:
 
     def _versions(self, table: Table, seqs: list[int]) -> Versions:
         versions: Versions = []
-        for kin in table.kin:
-            for marks, some in kin.by_marks(list(filter(kin.row_of, seqs))):
-                if (successor := marks.successor) is None:
-                    versions.append((kin, some, kin.shelves[marks.state].rows.get_many(some)))
+        for id_family in table.id_family:
+            for meta, some in id_family.by_meta(list(filter(id_family.row_of, seqs))):
+                if (successor := meta.successor) is None:
+                    versions.append((id_family, some, id_family.stores[meta.state].rows.get_many(some)))
                 else:
                     versions += [(self._catalog.tables[successor.type], [seq], [successor.row]) for seq in some]
         return versions
 
-    def _edit(self, decision: Decision, versions: Versions) -> Draft:
+    def _edit(self, decision: Decision, versions: Versions) -> WriteSet:
         outline, values = split_edits(unpack_as(dict, decision.edits, "the edits"))
-        draft = Draft(self._catalog)
+        write_set = WriteSet(self._catalog)
         for table, seqs, rows in versions:
             editor = self._queries.editor(table.schema, outline)
-            draft.edit(table, seqs, editor.edited(rows, values), decision.ttl, editor.fields)
-        return draft
+            write_set.edit(table, seqs, editor.edited(rows, values), decision.ttl, editor.fields)
+        return write_set

@@ -19,11 +19,11 @@ from space.engine.planning.selection import Part, Selection
 from space.engine.runtime.core import Wait
 from space.engine.session import Session
 from space.engine.state import Space
-from space.engine.storage.state_store import Shelf
+from space.engine.storage.state_store import StateStore
 from space.engine.storage.table import DONE, HELD, READY, Run, Table
 from space.engine.writes.bulk import Deferred
 from space.engine.writes.transaction_state import Step, Transaction, digest, namesake, redo, version_of_matches
-from space.engine.writes.write_set import Draft
+from space.engine.writes.write_set import WriteSet
 from space.wire import limits
 from space.wire.codec.values import unpack
 from space.wire.commands import Commit
@@ -37,18 +37,18 @@ def commit(space: Space, session: Session, command: Commit) -> Deferred | None:
     tx = space.transactions.get(session.client, command.transaction)
     if decided := space.bulk.resume(session, command):
         tx.record(Step(decided=True))
-        return Deferred(None, decided.line)
+        return Deferred(None, decided.queue)
     validate(space, session, tx, bool(sole_take(space, tx)))
     try:
         if decision := space.long_commits.decision_for(tx):
             tx.child().check_room()
             space.transactions.begin_commit(tx)
             raise space.bulk.begin(session, command, decision, space.long_commits.plan(tx))
-        draft, held = prepare(tx)
+        write_set, held = prepare(tx)
     except SpaceError:
         space.transactions.rollback(tx)
         raise
-    apply(space, tx, draft, held)
+    apply(space, tx, write_set, held)
     return None
 
 
@@ -61,9 +61,9 @@ def sole_take(space: Space, tx: Transaction) -> bytes | None:
         return None
     if search is not None and (search.verb != "take" or (tx.types_written and not search.chose)):
         return None
-    if any(found and found[1] not in tx.taken for found in map(namesake, tx.draft.pending.values())):
+    if any(found and found[1] not in tx.taken for found in map(namesake, tx.write_set.pending.values())):
         return None
-    tables = (kin for name in tx.types_written for kin in space.catalog.tables[name].kin)
+    tables = (id_family for name in tx.types_written for id_family in space.catalog.tables[name].id_family)
     if space.transactions.used_since(tx, "read", (name for one in tables for name in (one.name, *one.schema.bases))):
         return None
     return search.query if search is not None and isinstance(search.query, bytes) else b""
@@ -77,7 +77,7 @@ def validate(space: Space, session: Session, tx: Transaction, backdated: bool) -
             Rerun(space, session, tx).check_all()
     except Wait as wait:
         error = Conflict("the transaction's reads could not be checked in time; run it again")
-        bounded = Wait(wait.line, limits.TRANSACTION_WAIT_SECONDS, Failure.of(error))
+        bounded = Wait(wait.queue, limits.TRANSACTION_WAIT_SECONDS, Failure.of(error))
         bounded.on_timeout = partial(space.transactions.rollback, tx)
         raise bounded from None
     except SpaceError:
@@ -85,23 +85,23 @@ def validate(space: Space, session: Session, tx: Transaction, backdated: bool) -
         raise
 
 
-def prepare(tx: Transaction) -> tuple[Draft, Held]:
+def prepare(tx: Transaction) -> tuple[WriteSet, Held]:
     """Check its writes. Gives them, and the held entries to finish first."""
     tx.free_memory()  # or its entries would need room twice
-    draft, held = Draft(tx.catalog, tx.taken.keys()), dict[Table, list[int]]()
-    for pending in tx.draft.pending.values():
-        redo(pending, draft)
-    draft.check()
+    write_set, held = WriteSet(tx.catalog, tx.taken.keys()), dict[Table, list[int]]()
+    for pending in tx.write_set.pending.values():
+        redo(pending, write_set)
+    write_set.check()
     for seq, name in tx.taken.items():
         held.setdefault(tx.catalog.tables[name], []).append(seq)
-    return draft, [(table, table.runs(seqs)) for table, seqs in held.items()]
+    return write_set, [(table, table.runs(seqs)) for table, seqs in held.items()]
 
 
-def apply(space: Space, tx: Transaction, draft: Draft, held: Held) -> None:
+def apply(space: Space, tx: Transaction, write_set: WriteSet, held: Held) -> None:
     for table, runs in held:
         space.lifecycle.done(table, runs, {})
     space.transactions.close(tx, committed=True)
-    draft.apply()
+    write_set.apply()
 
 
 def _check_entries(space: Space, tx: Transaction) -> None:
@@ -109,23 +109,23 @@ def _check_entries(space: Space, tx: Transaction) -> None:
     if tx.doomed is not None:
         raise Conflict(tx.doomed)
     for seq, name in tx.taken.items():
-        if name not in tables or (tables[name].marks_of(seq).hold != tx.number and seq not in tx.unheld):
+        if name not in tables or (tables[name].meta_of(seq).hold != tx.number and seq not in tx.unheld):
             raise HoldLost(f"an entry of {name} that the transaction took is no longer held by it")
     for seq, (name, seen) in tx.read.items():
         table = tables.get(name)
         if table is None or digest(table, seq, table.latest(seq)[1]) != seen:
             raise Conflict(f"an entry of {name} that the transaction read has changed since")
-        if seq in tx.unheld and table.marks_of(seq).hold:
+        if seq in tx.unheld and table.meta_of(seq).hold:
             raise Conflict(f"an entry of {name} that the transaction took is held by another")
         for rival in rivals:
             if rival.hides(table, seq):
                 _yield_to(rival, tx, name)
     for (name, packed), step in tx.absent.items():
         id_value, *routing = unpack(packed)
-        family = list({*space.catalog.family(name), *(tables[name].kin if name in tables else ())})
+        family = list({*space.catalog.family(name), *(tables[name].id_family if name in tables else ())})
         for table in family:
             for seq in table.identity.lookup(id_value, *routing) if table.identity else ():
-                if table.marks_of(seq).state is not DONE and not (seq in tx.taken and tx.hides(table, seq, step)):
+                if table.meta_of(seq).state is not DONE and not (seq in tx.taken and tx.hides(table, seq, step)):
                     raise Conflict(
                         f"{name} {id_value!r:.200}, which the transaction found absent, has been written since"
                     )
@@ -136,7 +136,9 @@ def _check_entries(space: Space, tx: Transaction) -> None:
 
 def _rivals(space: Space, tx: Transaction) -> list[Transaction]:
     """Those whose writes and takes here may be as good as committed, by another partition."""
-    return [one for one in space.transactions.committing.values() if one is not tx and (one.taken or one.draft.pending)]
+    return [
+        one for one in space.transactions.committing.values() if one is not tx and (one.taken or one.write_set.pending)
+    ]
 
 
 def _yield_to(rival: Transaction, tx: Transaction, name: str) -> NoReturn:
@@ -149,7 +151,7 @@ def _yield_to(rival: Transaction, tx: Transaction, name: str) -> NoReturn:
 class Source(NamedTuple):
     """A place where a query has matches."""
 
-    shelf: Shelf
+    store: StateStore
     find: Callable[[int | None], list[int]]
     """Gives so many of the first."""
     left_out: list[Container[int]]
@@ -178,7 +180,7 @@ class Rerun:
         in_range, found = self._range_of(search, selection), list[int]()
         for part in selection.readable if search.verb in ("read", "take", "scan") else selection.parts:
             for source in self._sources(search, selection, part, unchanged):
-                seqs = in_range(source.shelf, self._first_visible(source, search, step))
+                seqs = in_range(source.store, self._first_visible(source, search, step))
                 found += seqs
                 for rival in self._rivals if search.verb == "count" else ():  # other answers are among its reads
                     if any(rival.hides(part.table, seq) for seq in seqs):
@@ -189,19 +191,19 @@ class Rerun:
             raise _phantom(name)
         for rival, part in product(self._rivals, selection.parts):
             for own in rival.overlays(part.table, list(selection.states)):
-                if in_range(own.shelf, own.find(part, 1, search.after)):
+                if in_range(own.store, own.find(part, 1, search.after)):
                     _yield_to(rival, tx, name)
         tx.checked[step] = version
 
     def _first_visible(self, source: Source, search: Search, step: int) -> list[int]:
         """One more than the search gave, or for a count all."""
-        shelf = source.shelf
+        store = source.store
 
         def is_hidden(seq: int) -> bool:
             is_left_out = any(seq in some for some in source.left_out)
-            return is_left_out or self._tx.hides(shelf.table, seq, step, shelf.rows.get(seq))
+            return is_left_out or self._tx.hides(store.table, seq, step, store.rows.get(seq))
 
-        key = search.verb, search.query, search.after, shelf
+        key = search.verb, search.query, search.after, store
         cursor = self._cursors.pop(key, None) or Cursor()
         seqs = cursor.first(source.find, is_hidden, None if search.verb == "count" else len(search.seqs) + 1)
         if cursor.skipped:
@@ -228,24 +230,24 @@ class Rerun:
             yield Source(table.coming, lambda _: matching_successors(part), [])
         if states == [HELD]:  # what it took later was not held then
             left_out.append(self._tx.taken)
-        shelves = [table.offered] if search.verb == "take" else [table.shelves[state] for state in states]
-        for shelf in () if unchanged else shelves:
-            yield Source(shelf, partial(part.plan(shelf).find, after=after), left_out)
+        stores = [table.offered] if search.verb == "take" else [table.stores[state] for state in states]
+        for store in () if unchanged else stores:
+            yield Source(store, partial(part.plan(store).find, after=after), left_out)
         if READY in states and HELD not in states and not search.chose:
             taken = self._taken_from(table)
-            yield Source(taken.shelf, partial(taken.find, part, after=after), left_out)
+            yield Source(taken.store, partial(taken.find, part, after=after), left_out)
 
     def _taken_from(self, table: Table) -> Overlay:
         """What open transactions hold, this one included."""
         if table not in self._taken:
             transactions = self._space.transactions.open.values()
-            seqs = sorted(seq for tx in transactions for seq in tx.taken if table.marks_of(seq).hold == tx.number)
+            seqs = sorted(seq for tx in transactions for seq in tx.taken if table.meta_of(seq).hold == tx.number)
             self._taken[table] = Overlay(table)
             if seqs:
-                self._taken[table].add(seqs, table.shelves[HELD].rows.get_many(seqs))
+                self._taken[table].add(seqs, table.stores[HELD].rows.get_many(seqs))
         return self._taken[table]
 
-    def _range_of(self, search: Search, selection: Selection) -> Callable[[Shelf, list[int]], list[int]]:
+    def _range_of(self, search: Search, selection: Selection) -> Callable[[StateStore, list[int]], list[int]]:
         """Gives a filter of the entries that come no later than the answer's last."""
         if search.last is None:
             return lambda _, seqs: seqs
@@ -257,8 +259,8 @@ class Rerun:
         except (SchemaError, ValueError):
             raise Conflict(f"the type {name} has changed since the transaction read it") from None
 
-        def in_range(shelf: Shelf, seqs: list[int]) -> list[int]:
-            records = shelf.load(seqs, bound.fields)[1] if seqs else []
+        def in_range(store: StateStore, seqs: list[int]) -> list[int]:
+            records = store.load(seqs, bound.fields)[1] if seqs else []
             return [seq for seq, record in zip(seqs, records) if (sort_key(record), seq) <= last]
 
         return in_range

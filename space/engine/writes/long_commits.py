@@ -16,7 +16,7 @@ from space.engine.writes.bulk_steps import cost_of, is_bulk
 from space.engine.writes.replacing import has_siblings
 from space.engine.writes.transaction_state import redo
 from space.engine.writes.transactions import STEP_TOPIC, TOPIC, USE_TOPIC, Transaction, Transactions
-from space.engine.writes.write_set import Draft
+from space.engine.writes.write_set import WriteSet
 
 
 class LongCommits:
@@ -27,18 +27,18 @@ class LongCommits:
 
     def decision_for(self, tx: Transaction) -> Decision | None:
         """None if the commit is short, or if one of its writes could be refused because of another."""
-        if (count := len(tx.draft.pending) + len(tx.taken)) < 2:
+        if (count := len(tx.write_set.pending) + len(tx.taken)) < 2:
             return None
         tables = [self._tables[name] for name in sorted({*tx.types_written, *tx.taken.values()})]
-        if not any(is_bulk([(table, range(count))], growth=tx.draft.bytes // count) for table in tables):
+        if not any(is_bulk([(table, range(count))], growth=tx.write_set.bytes // count) for table in tables):
             return None
         for table in map(self._tables.__getitem__, tx.types_written):
-            if table.uniques or has_siblings(table) or any(one.rules.capacity for one in table.regulators):
+            if table.uniques or has_siblings(table) or any(one.rules.capacity for one in table.limiters):
                 return None
         return Decision("commit", types_to_lock(tables), transaction=tx.number)
 
     def plan(self, tx: Transaction) -> Plan:
-        taken, writes = tx.taken.copy(), list(tx.draft.pending.values())
+        taken, writes = tx.taken.copy(), list(tx.write_set.pending.values())
         for name, some in groupby(taken, taken.__getitem__):
             seqs, size = list(some), self._tables[name].ready.slice_size()
             for start in range(0, len(seqs), size):
@@ -55,11 +55,13 @@ class LongCommits:
             table = self._tables[piece.type]
             self._lifecycle.done(table, table.runs(list(filter(table.row_of, piece.seqs()))), {})
             return
-        tx, draft = self._transactions.open[decision.transaction], Draft(self._lifecycle.catalog)
-        for pending in map(tx.draft.pending.__getitem__, piece.seqs()):
-            if not pending.options.edited or any(kin.row_of(pending.seq) for kin in pending.table.kin):
-                redo(pending, draft)
-        draft.apply()
+        tx, write_set = self._transactions.open[decision.transaction], WriteSet(self._lifecycle.catalog)
+        for pending in map(tx.write_set.pending.__getitem__, piece.seqs()):
+            if not pending.options.edited or any(
+                id_family.row_of(pending.seq) for id_family in pending.table.id_family
+            ):
+                redo(pending, write_set)
+        write_set.apply()
 
     def finish(self, decision: Decision) -> None:
         self._transactions.release(self._transactions.open[decision.transaction], committed=True)

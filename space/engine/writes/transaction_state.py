@@ -15,11 +15,11 @@ from msgspec import Raw, Struct, msgpack
 from space.engine.planning.overlay import Overlay
 from space.engine.planning.searches import Cursor, Last, Search, Verb, trimmed
 from space.engine.queueing.lifecycle import Lifecycle
-from space.engine.runtime.core import Alarm, Line, Wait
+from space.engine.runtime.core import Alarm, Wait, WaitQueue
 from space.engine.storage.catalog import Catalog
-from space.engine.storage.state_store import Record, Shelf
+from space.engine.storage.state_store import Record, StateStore
 from space.engine.storage.table import DELAYED, DONE, READY, Table
-from space.engine.writes.write_set import Draft, Options, Pending, describe
+from space.engine.writes.write_set import Options, Pending, WriteSet, describe
 from space.query import NULL
 from space.wire import limits
 from space.wire.codec.values import pack
@@ -69,7 +69,7 @@ _NO_STEP = Step()
 
 
 def digest(table: Table, seq: int, row: bytes) -> bytes:
-    return blake2b(row, digest_size=12, salt=b"done" if table.marks_of(seq).state is DONE else b"").digest()
+    return blake2b(row, digest_size=12, salt=b"done" if table.meta_of(seq).state is DONE else b"").digest()
 
 
 def namesake(pending: Pending) -> tuple[Table, int] | None:
@@ -77,15 +77,22 @@ def namesake(pending: Pending) -> tuple[Table, int] | None:
     if (identity := pending.table.identity) is None:
         return (pending.old, pending.seq) if pending.old and pending.old.row_of(pending.seq) else None
     (key,) = identity.keys([pending.record])
-    return next(((kin, seq) for kin in pending.table.kin if kin.identity and (seq := kin.identity.seqs.get(key))), None)
+    return next(
+        (
+            (id_family, seq)
+            for id_family in pending.table.id_family
+            if id_family.identity and (seq := id_family.identity.seqs.get(key))
+        ),
+        None,
+    )
 
 
-def redo(pending: Pending, draft: Draft) -> None:
+def redo(pending: Pending, write_set: WriteSet) -> None:
     """Make one of a transaction's writes in the draft of its commit, over whatever is stored by now."""
     if pending.options.edited:
-        draft.edit(pending.table, [pending.seq], [pending.row], pending.options.ttl)
+        write_set.edit(pending.table, [pending.seq], [pending.row], pending.options.ttl)
     else:
-        draft.put(pending.table, pending.row, pending.table.codec.decode([pending.row])[0], pending.options)
+        write_set.put(pending.table, pending.row, pending.table.codec.decode([pending.row])[0], pending.options)
 
 
 def version_of_matches(selection: "Selection", verb: Verb) -> Hashable:
@@ -100,7 +107,7 @@ def version_of_matches(selection: "Selection", verb: Verb) -> Hashable:
         or (verb == "change" and any(map(_has_successors, tables)))
     ):
         return None
-    return selection.revision, *((one.arrivals, *(shelf.rows.size for shelf in one.all_shelves())) for one in tables)
+    return selection.revision, *((one.arrivals, *(store.rows.size for store in one.all_stores())) for one in tables)
 
 
 class Transaction:
@@ -113,7 +120,7 @@ class Transaction:
         self.holder = holder
         self.alarm: Alarm | None = None
         self.taken: dict[int, str] = {}
-        self.draft = Draft(catalog, self.taken.keys())
+        self.write_set = WriteSet(catalog, self.taken.keys())
         self.steps = 0
         self.read: dict[int, tuple[str, bytes]] = {}
         """By seq, the type and digest of each entry that it has seen."""
@@ -134,13 +141,13 @@ class Transaction:
         self.types_read: set[str] = set()
         self.types_written: set[str] = set()
         """Even by a write that it has taken back, since a restart plays all its steps again."""
-        self.ended = Line()
-        self.lines: set[Line] = {self.ended}
+        self.ended = WaitQueue()
+        self.lines: set[WaitQueue] = {self.ended}
         """To wake when it ends: where its own calls wait, and those of others that wait for it."""
         self._overlays: dict[tuple[Table, int], Overlay] = {}
         self._hidden_since: dict[Hashable, int] = {}
-        """The step at which it took or first wrote over each seq, and each key of `Draft.by_id`."""
-        self._cursors: dict[Shelf, tuple[Hashable, Cursor]] = {}
+        """The step at which it took or first wrote over each seq, and each key of `WriteSet.by_id`."""
+        self._cursors: dict[StateStore, tuple[Hashable, Cursor]] = {}
         """For the last query that had to step over what the transaction has written over."""
         self._chosen_by: set[Hashable] = set()
         self._searched: set[int] = set()
@@ -154,19 +161,19 @@ class Transaction:
             core, note = self.catalog.core, msgpack.encode(step)
             if may_refuse:
                 core.memory.check_room(len(note) + step.memory_bytes(note), bool(self.taken) or not step.writes)
-            core.note(STEP_TOPIC, f"{self.number} {self.steps}", Raw(note))
+            core.set_system_row(STEP_TOPIC, f"{self.number} {self.steps}", Raw(note))
             self.replay(step, note)
 
     def replay(self, step: Step, note: bytes) -> None:
         position, tables = self.steps, self.catalog.tables
         for seq in step.dropped + [write[1] for write in step.writes]:
-            if seq in self.draft.pending:
-                self._overlay_of(self.draft.drop(seq)).remove(seq)
+            if seq in self.write_set.pending:
+                self._overlay_of(self.write_set.drop(seq)).remove(seq)
         for name, seq, row, options, old, old_seq in step.writes:
             table = tables[name]
             pending = Pending(table, seq, row, table.codec.decode([row])[0], options, tables.get(old or ""), old_seq)
-            self.draft.add(pending)
-            self.draft.bytes += len(row)
+            self.write_set.add(pending)
+            self.write_set.bytes += len(row)
             self.types_written.update((name, old or name))
             self._overlay_of(pending).add([seq], [row])
             self._hidden_since.setdefault(_id_of(table, pending.record) or seq, position)
@@ -211,19 +218,19 @@ class Transaction:
 
     # What it sees
 
-    def matches(self, part: "Part", shelf: Shelf, limit: int | None, after: int) -> "list[Piece]":
+    def matches(self, part: "Part", store: StateStore, limit: int | None, after: int) -> "list[Piece]":
         """The first matches on a shelf that it does not hide, and the first of its own writes that would be there."""
-        table, plan = part.table, part.plan(shelf)
-        version = part.key, after, self.catalog.revision, table.arrivals, shelf.rows.size
-        kept, cursor = self._cursors.pop(shelf, (None, None))
+        table, plan = part.table, part.plan(store)
+        version = part.key, after, self.catalog.revision, table.arrivals, store.rows.size
+        kept, cursor = self._cursors.pop(store, (None, None))
         cursor = cursor if cursor and kept == version else Cursor()
         stored = cursor.first(lambda asked: plan.find(asked, after), partial(self.hides, table), limit)
-        if cursor.skipped and limit is not None and shelf is table.ready and part.plain:
-            self._cursors[shelf] = version, cursor
-        state = READY if shelf is table.offered else table.shelves.index(shelf)
+        if cursor.skipped and limit is not None and store is table.ready and part.plain:
+            self._cursors[store] = version, cursor
+        state = READY if store is table.offered else table.stores.index(store)
         if (own := self._overlays.get((table, state))) is None:
-            return [(shelf, stored)]
-        return [(own.shelf, own.find(part, limit, after)), (shelf, stored)]
+            return [(store, stored)]
+        return [(own.store, own.find(part, limit, after)), (store, stored)]
 
     def hides(self, table: Table, seq: int, step: float = inf, row: bytes | None = None) -> bool:
         """Before that step it had taken this stored entry, or written over its id, perhaps before the entry came."""
@@ -238,8 +245,8 @@ class Transaction:
         """Its writes of a type that would be in these states."""
         return [self._overlays[table, state] for state in states if (table, state) in self._overlays]
 
-    def owns(self, shelf: Shelf) -> bool:
-        return any(own.shelf is shelf for own in self.overlays(shelf.table, _STATES))
+    def owns(self, store: StateStore) -> bool:
+        return any(own.store is store for own in self.overlays(store.table, _STATES))
 
     def own(self, tables: list[Table], id_value: object, routing: list[object]) -> list[Pending]:
         """Its writes that have this id."""
@@ -250,10 +257,12 @@ class Transaction:
             key = identity.column.key_of(id_value)
             if identity.routing is None or routing:
                 whole = key if identity.routing is None else (key, identity.routing.key_of(routing[0]))
-                pending = self.draft.by_id.get((table.kin[0].name, whole))
+                pending = self.write_set.by_id.get((table.id_family[0].name, whole))
                 found.append(pending if pending and pending.table is table else None)
             else:
-                found += [self.draft.pending[seq] for own in self.overlays(table, _STATES) for seq in own.with_id(key)]
+                found += [
+                    self.write_set.pending[seq] for own in self.overlays(table, _STATES) for seq in own.with_id(key)
+                ]
         return list(filter(None, found))
 
     def _overlay_of(self, pending: Pending) -> Overlay:
@@ -265,7 +274,9 @@ class Transaction:
     # What it has read
 
     def saw(self, table: Table, seqs: list[int], rows: list[bytes]) -> None:
-        fresh = [(seq, row) for seq, row in zip(seqs, rows) if seq not in self.read and seq not in self.draft.pending]
+        fresh = [
+            (seq, row) for seq, row in zip(seqs, rows) if seq not in self.read and seq not in self.write_set.pending
+        ]
         self.record(Step(read=[(table.name, seq, digest(table, seq, row)) for seq, row in fresh]), may_refuse=True)
 
     def saw_none(self, name: str, id_and_routing: list[object]) -> None:
@@ -276,10 +287,10 @@ class Transaction:
         """Note a query's answer. If the pieces reach the limit, they must be in the query's order."""
         seqs = [seq for _, some in pieces for seq in some]
         if limit is not None and seqs and len(seqs) >= limit:
-            shelf = pieces[-1][0]
-            search.last = shelf.table.name, seqs[-1], shelf.rows.get(seqs[-1]) or b""
+            store = pieces[-1][0]
+            search.last = store.table.name, seqs[-1], store.rows.get(seqs[-1]) or b""
         search.seqs = [] if search.verb == "count" else seqs
-        search.count = sum(seq not in self.draft.pending for seq in seqs)
+        search.count = sum(seq not in self.write_set.pending for seq in seqs)
         if limit != 0:
             self.note_search(search, selection, may_refuse=True)
 
@@ -288,11 +299,11 @@ class Transaction:
 
         `last`: if it got as many as it asked for. `alone`: this partition has just given the whole answer.
         """
-        if selection.regulators or selection.query.fair_by:  # these pass over entries, which are then no phantoms
-            shelves = selection.shelves(selection.readable, offered=True)
+        if selection.limiters or selection.query.fair_by:  # these pass over entries, which are then no phantoms
+            stores = selection.stores(selection.readable, offered=True)
             has_more = True
             with suppress(Wait):
-                has_more = bool(seqs or selection.gather(shelves, 1, self))
+                has_more = bool(seqs or selection.gather(stores, 1, self))
             if has_more:
                 return
         chose = bool(seqs) or query in self._chosen_by
@@ -316,28 +327,28 @@ class Transaction:
         for part in selection.parts:
             if (identity := part.table.identity) and (condition := part.bound.conditions.get(identity.column.path)):
                 for key in condition.values or ():
-                    if key is not NULL and not any(_has_live(kin, key) for kin in part.table.kin):
+                    if key is not NULL and not any(_has_live(id_family, key) for id_family in part.table.id_family):
                         absent.append((part.table.name, pack([key[1] if identity.column.dynamic else key])))
         return [one for one in absent if one not in self.absent]
 
-    def wait(self, line: Line, timeout: float | None) -> Wait:
+    def wait(self, queue: WaitQueue, timeout: float | None) -> Wait:
         """For one of its calls that has found no match. The wait ends when the transaction does."""
-        self.lines = {line, self.ended, *(one for one in self.lines if one.calls)}
+        self.lines = {queue, self.ended, *(one for one in self.lines if one.calls)}
         if not self.taken or (timeout is not None and timeout <= limits.TRANSACTION_WAIT_SECONDS):
-            return Wait(line, timeout)
+            return Wait(queue, timeout)
         error = Conflict(
             f"the transaction waited {limits.TRANSACTION_WAIT_SECONDS:.0f} seconds while holding entries, "
             "which may be a deadlock; run it again"
         )
-        return Wait(line, limits.TRANSACTION_WAIT_SECONDS, Failure.of(error))
+        return Wait(queue, limits.TRANSACTION_WAIT_SECONDS, Failure.of(error))
 
     # What it changes
 
-    def child(self) -> Draft:
+    def child(self) -> WriteSet:
         """For one call's writes, which join the transaction only if they all can."""
-        return Draft(self.catalog, self.taken.keys(), self.draft)
+        return WriteSet(self.catalog, self.taken.keys(), self.write_set)
 
-    def absorb(self, child: Draft) -> None:
+    def absorb(self, child: WriteSet) -> None:
         child.check_room()
         step = self._reads_of(child)
         step.writes = [
@@ -346,24 +357,24 @@ class Transaction:
         ]
         self.record(step, may_refuse=True)
 
-    def refused(self, child: Draft) -> None:
+    def refused(self, child: WriteSet) -> None:
         """The `Conflict` of a write has told the caller what is stored, and the caller may go on from there."""
         self.record(self._reads_of(child))
 
-    def _reads_of(self, child: Draft) -> Step:
+    def _reads_of(self, child: WriteSet) -> Step:
         read = [(table, seq) for table, seq in child.consulted if seq not in self.read]
         return Step(
             read=[(table.name, seq, digest(table, seq, table.latest(seq)[1])) for table, seq in read],
             absent=[(table.name, _packed_id(table, record)) for table, record in child.found_absent if table.identity],
         )
 
-    def take(self, lifecycle: Lifecycle, shelf: Shelf, seqs: list[int]) -> None:
+    def take(self, lifecycle: Lifecycle, store: StateStore, seqs: list[int]) -> None:
         """Hold stored entries. Of its own writes forget these, and hold what they would have replaced."""
-        step = Step(dropped=[seq for seq in seqs if seq in self.draft.pending])
-        stored = [(shelf.table, seq) for seq in seqs if seq not in self.draft.pending]
-        for pending in map(self.draft.pending.__getitem__, step.dropped):
+        step = Step(dropped=[seq for seq in seqs if seq in self.write_set.pending])
+        stored = [(store.table, seq) for seq in seqs if seq not in self.write_set.pending]
+        for pending in map(self.write_set.pending.__getitem__, step.dropped):
             found = namesake(pending)
-            if found and found[0].marks_of(found[1]).state is not DONE:
+            if found and found[0].meta_of(found[1]).state is not DONE:
                 stored.append(found)
             elif pending.table.identity is not None:
                 step.absent.append((pending.table.name, _packed_id(pending.table, pending.record)))
@@ -371,10 +382,10 @@ class Transaction:
             (run,) = table.runs([seq])
             if seq in self.taken:
                 continue
-            if run.marks.hold:
+            if run.meta.hold:
                 step.doomed = f"{describe(table, run.records[0])} is held by another"
                 continue
-            if run.marks.state is READY:
+            if run.meta.state is READY:
                 lifecycle.hold(table, run, self.number, self.holder, None)
             else:
                 step.unheld.append(seq)  # a rollback must leave it as it is
@@ -387,7 +398,7 @@ _STATES = list(range(DONE + 1))
 
 
 def _id_of(table: Table, record: Record) -> Hashable:
-    return table.identity and (table.kin[0].name, table.identity.keys([record])[0])
+    return table.identity and (table.id_family[0].name, table.identity.keys([record])[0])
 
 
 def _has_successors(table: Table) -> bool:
@@ -396,7 +407,7 @@ def _has_successors(table: Table) -> bool:
 
 def _has_live(table: Table, id_key: object) -> bool:
     seqs = table.identity.find(id_key) if table.identity else ()
-    return any(table.marks_of(seq).state is not DONE for seq in seqs)
+    return any(table.meta_of(seq).state is not DONE for seq in seqs)
 
 
 def _packed_id(table: Table, record: Record) -> bytes:

@@ -9,7 +9,7 @@ from msgspec import Struct, msgpack
 
 from space.engine.planning.selection import Selection
 from space.engine.queueing.lifecycle import Lifecycle
-from space.engine.runtime.core import Line, Wait
+from space.engine.runtime.core import Wait, WaitQueue
 from space.engine.storage.table import HELD, READY, Table
 from space.engine.writes.transaction_state import STEP_TOPIC, TOPIC, TRANSACTION_BYTES, Step, Transaction
 from space.wire import limits
@@ -39,14 +39,14 @@ class Transactions:
         self._core = core = lifecycle.core
         self.open: dict[int, Transaction] = {}
         self.committing: dict[int, Transaction] = {}
-        self._changes: dict[tuple[str, bool], Line] = {}
+        self._changes: dict[tuple[str, bool], WaitQueue] = {}
         """Changes and clears that wait for taken entries: by type, and whether they go by id."""
-        self._takes = Line()
+        self._takes = WaitQueue()
         """First takes of transactions, which wait behind those."""
-        for key, note in core.notes[TOPIC].items():
+        for key, note in core.system_rows[TOPIC].items():
             tx = self._open(int(key), msgpack.decode(note, type=Header))
             for position in count():
-                if (step := core.notes[STEP_TOPIC].get(f"{key} {position}")) is None:
+                if (step := core.system_rows[STEP_TOPIC].get(f"{key} {position}")) is None:
                     break
                 tx.replay(msgpack.decode(step, type=Step), step)
             if tx.committing:
@@ -61,7 +61,7 @@ class Transactions:
         core.memory.check_room(TRANSACTION_BYTES, draining=True)
         core.last_seq = max(core.last_seq, number)
         header = Header(holder, None if time_limit is None else core.now + time_limit)
-        core.note(TOPIC, str(number), header)
+        core.set_system_row(TOPIC, str(number), header)
         return self._open(number, header).number
 
     def _open(self, number: int, header: Header) -> Transaction:
@@ -78,7 +78,7 @@ class Transactions:
 
     def begin_commit(self, tx: Transaction) -> None:
         """From now on, other commits here must reckon with its writes, which another partition may commit."""
-        if tx.draft.pending and not tx.may_conflict and not tx.committing:
+        if tx.write_set.pending and not tx.may_conflict and not tx.committing:
             tx.record(Step(committing=True))
         tx.committing = True  # what it has read or taken here makes this the partition that commits it
         self.committing[tx.number] = tx
@@ -94,7 +94,7 @@ class Transactions:
             if name in tables:
                 held.setdefault(tables[name], []).append(seq)
         for table, seqs in held.items():
-            self._lifecycle.give_back(table, [seq for seq in seqs if table.marks_of(seq).hold == tx.number], "release")
+            self._lifecycle.give_back(table, [seq for seq in seqs if table.meta_of(seq).hold == tx.number], "release")
         self.close(tx, committed)
 
     def close(self, tx: Transaction, committed: bool) -> None:
@@ -104,21 +104,21 @@ class Transactions:
         self.committing.pop(tx.number, None)
         core.disarm(tx.alarm)
         tx.free_memory()
-        core.note(TOPIC, str(tx.number), None)
+        core.set_system_row(TOPIC, str(tx.number), None)
         for position in range(tx.steps):
-            core.note(STEP_TOPIC, f"{tx.number} {position}", None)
+            core.set_system_row(STEP_TOPIC, f"{tx.number} {position}", None)
         if not self.open:
-            for key in list(core.notes[USE_TOPIC]):
-                core.note(USE_TOPIC, key, None)
+            for key in list(core.system_rows[USE_TOPIC]):
+                core.set_system_row(USE_TOPIC, key, None)
         elif committed:
             for key in self._uses(tx):
-                core.note(USE_TOPIC, key, core.last_seq)
-        for line in (*tx.lines, *(self._changes.values() if tx.taken else ())):
-            core.wake(line)
+                core.set_system_row(USE_TOPIC, key, core.last_seq)
+        for queue in (*tx.lines, *(self._changes.values() if tx.taken else ())):
+            core.wake(queue)
 
     def used_since(self, tx: Transaction, use: Use, types: Iterable[str]) -> bool:
         """Another that has committed since this one began, or is committing, read or wrote one of these types."""
-        notes = self._core.notes[USE_TOPIC]
+        notes = self._core.system_rows[USE_TOPIC]
         if not notes and not self.committing:
             return False
         keys = {f"{use} {name}" for name in types}
@@ -138,14 +138,14 @@ class Transactions:
             return
         for part in selection.parts:
             table = part.table
-            plan = part.plan(table.shelves[HELD])
-            holds = (table.marks[seq].hold for seq in plan.find(None))
+            plan = part.plan(table.stores[HELD])
+            holds = (table.meta[seq].hold for seq in plan.find(None))
             if not any(self.open.get(hold, tx) is not tx for hold in holds):
                 continue
             if tx is not None:
                 raise Conflict(f"another transaction has taken a matching {table.name}; run this one again")
             if (key := (table.name, plan.by_id)) not in self._changes:
-                self._changes[key] = Line(on_empty=partial(self._let_takes_go, key))
+                self._changes[key] = WaitQueue(on_empty=partial(self._let_takes_go, key))
             error = Conflict(
                 f"a transaction has taken a matching {table.name}, and has not ended within "
                 f"{limits.TRANSACTION_WAIT_SECONDS:.0f} seconds; try again"

@@ -9,7 +9,7 @@ from msgspec import Struct, structs
 
 from space.engine.storage import uniqueness, versions
 from space.engine.storage.catalog import Catalog, Writer
-from space.engine.storage.limiter import Regulator
+from space.engine.storage.limiter import Limiter
 from space.engine.storage.state_store import Record
 from space.engine.storage.table import DEAD, DELAYED, DONE, HELD, PLAIN, READY, Run, Table, in_play
 from space.engine.writes import replacing
@@ -19,7 +19,7 @@ from space.wire import limits
 from space.wire.codec.rows import commit_too_large, total_bytes
 from space.wire.commands import Batch, Delay
 from space.wire.errors import Conflict, QueryError, SchemaError, StorageError
-from space.wire.results import Marks, State, Successor
+from space.wire.results import EntryMeta, State, Successor
 
 MOST_GROWTH = 256
 """Storing rows takes at most this many times their bytes, so far from the ceiling nothing need be weighed."""
@@ -49,12 +49,12 @@ class Pending(Struct, gc=False):
     """Where it comes among the call's writes, in case it cannot keep the place of what it replaces."""
 
 
-class Draft:
-    def __init__(self, catalog: Catalog, leaving: Set[int] = frozenset(), parent: "Draft | None" = None) -> None:
+class WriteSet:
+    def __init__(self, catalog: Catalog, leaving: Set[int] = frozenset(), parent: "WriteSet | None" = None) -> None:
         self.catalog = catalog
         self.core = core = catalog.core
         if core.lag is not None:
-            core.relist()
+            core.flush_indexes()
         self.leaving = leaving
         """Held entries that the same commit finishes first."""
         self.parent = parent
@@ -98,8 +98,8 @@ class Draft:
             if self.catalog.vet is not None:
                 self.catalog.vet(table, records)
             if len(batches) == 1 and self._all_new(table, keys) and not batch.awaited:
-                marks = PLAIN if batch.ttl is None and not delay else self._marks(Options(batch.ttl, delay))
-                self._fresh = table, Run(self.core.new_seqs(len(rows)), rows, records, marks, keys)
+                meta = PLAIN if batch.ttl is None and not delay else self._meta(Options(batch.ttl, delay))
+                self._fresh = table, Run(self.core.new_seqs(len(rows)), rows, records, meta, keys)
                 return len(rows)
             options = Options(batch.ttl, delay, batch.awaited)
             for row, record, key in zip(rows, records, keys or [None] * len(rows)):
@@ -130,7 +130,7 @@ class Draft:
                 break
         self._count_bytes(sum(map(len, rows)))
         self._index_bytes += table.ready.edit_growth(rows, fields)
-        in_place = table.row_of(seqs[0]) is not None and table.marks_of(seqs[0]).state is not HELD
+        in_place = table.row_of(seqs[0]) is not None and table.meta_of(seqs[0]).state is not HELD
         if in_place and fields is not None and ttl is None and self.parent is None and not table.uniques:
             self._edited.append((table, seqs, rows, fields))
             return
@@ -140,21 +140,25 @@ class Draft:
                 options = earlier.options if ttl is None else structs.replace(earlier.options, ttl=ttl)
                 self.pending[seq] = structs.replace(earlier, row=row, record=record, options=options)
             else:
-                old = table if len(table.kin) == 1 else next(kin for kin in table.kin if kin.row_of(seq))
+                old = (
+                    table
+                    if len(table.id_family) == 1
+                    else next(id_family for id_family in table.id_family if id_family.row_of(seq))
+                )
                 self.consulted.append((old, seq))
-                state = READY if seq in old.successors else old.marks_of(seq).state
+                state = READY if seq in old.successors else old.meta_of(seq).state
                 options = edited if state is READY else structs.replace(edited, state=state)
                 self.pending[seq] = Pending(table, seq, row, record, options, old, seq)
 
     def add(self, pending: Pending) -> None:
         self.pending[pending.seq] = pending
         if pending.table.identity is not None:
-            self.by_id[pending.table.kin[0].name, pending.table.identity.keys([pending.record])[0]] = pending
+            self.by_id[pending.table.id_family[0].name, pending.table.identity.keys([pending.record])[0]] = pending
 
     def drop(self, seq: int) -> Pending:
         pending = self.pending.pop(seq)
         if pending.table.identity is not None:
-            del self.by_id[pending.table.kin[0].name, pending.table.identity.keys([pending.record])[0]]
+            del self.by_id[pending.table.id_family[0].name, pending.table.identity.keys([pending.record])[0]]
         return pending
 
     def ids(self) -> list[Hashable]:
@@ -190,60 +194,64 @@ class Draft:
         if self._fresh is not None:
             self.check_room()
             table, run = self._fresh
-            for regulator in table.regulators:
-                regulator.check_capacity(len(run.seqs), len(run.seqs) * (run.marks.state is READY), timeout)
+            for limiter in table.limiters:
+                limiter.check_capacity(len(run.seqs), len(run.seqs) * (run.meta.state is READY), timeout)
         elif self._edited and not self.pending:
             self.check_room()
         elif self.pending:
             self.check_room()
             self.check_uniques(set(), {*self.pending, *(one.old_seq for one in self.pending.values())})
-            growth, ready = Counter[Regulator](), Counter[Regulator]()
+            growth, ready = Counter[Limiter](), Counter[Limiter]()
             for pending in self.pending.values():
-                if pending.table.regulators:
+                if pending.table.limiters:
                     growth.update(grown := self._takes_room_in(pending))
                     waits = pending.options.delay or (
-                        pending.old and pending.old.marks_of(pending.old_seq).state is HELD
+                        pending.old and pending.old.meta_of(pending.old_seq).state is HELD
                     )
                     ready.update(() if waits else grown)
-            for regulator, count in growth.items():
-                regulator.check_capacity(count - regulator.freed_by(self.leaving), ready[regulator], timeout)
+            for limiter, count in growth.items():
+                limiter.check_capacity(count - limiter.freed_by(self.leaving), ready[limiter], timeout)
 
     def apply(self) -> None:
         if self._fresh is not None:
             table, run = self._fresh
             table.insert(run, lagging=True)
-            for regulator in table.regulators:
-                regulator.evict()
+            for limiter in table.limiters:
+                limiter.evict()
             return
         for table, seqs, rows, fields in self._edited:
             table.edit(seqs, rows, fields)
         if not self.pending:
             return
-        self.core.relist()
-        grown = {one for new in self.pending.values() if new.table.regulators for one in self._takes_room_in(new)}
+        self.core.flush_indexes()
+        grown = {one for new in self.pending.values() if new.table.limiters for one in self._takes_room_in(new)}
         if self.leaving:
             self._displace_finished()
         plain = []
         for pending in self.pending.values():
             if not self._apply_singly(pending):
-                old = pending.old.marks_of(pending.seq) if pending.old else None
-                plain.append((pending.table, old, self._marks(pending.options, old, pending.place), pending))
-        for (table, old, marks), some in groupby(plain, lambda item: item[:3]):
+                old = pending.old.meta_of(pending.seq) if pending.old else None
+                plain.append((pending.table, old, self._meta(pending.options, old, pending.place), pending))
+        for (table, old, meta), some in groupby(plain, lambda item: item[:3]):
             batch = sorted((item[3] for item in some), key=lambda pending: pending.seq)
-            run = Run([p.seq for p in batch], [p.row for p in batch], [p.record for p in batch], marks)
+            run = Run([p.seq for p in batch], [p.row for p in batch], [p.record for p in batch], meta)
             if old is None:
                 table.insert(run)
             else:
                 table.replace(table.runs(run.seqs)[0], run)
-        for regulator in sorted(grown, key=lambda one: len(one.tables)):  # a subclass's makes room in its base's
-            regulator.evict()
+        for limiter in sorted(grown, key=lambda one: len(one.tables)):  # a subclass's makes room in its base's
+            limiter.evict()
 
     def _displace_finished(self) -> None:
         """An entry that was leaving may have left a kept result under an id that is being written."""
         for (_, key), pending in self.by_id.items():
-            for kin in pending.table.kin if pending.old is None else ():
-                if kin.identity and (seq := kin.identity.seqs.get(key)) and kin.marks_of(seq).state is DONE:
-                    kin.free_id(seq)
+            for id_family in pending.table.id_family if pending.old is None else ():
+                if (
+                    id_family.identity
+                    and (seq := id_family.identity.seqs.get(key))
+                    and id_family.meta_of(seq).state is DONE
+                ):
+                    id_family.free_id(seq)
 
     def _apply_singly(self, pending: Pending) -> bool:
         """The unusual replacements: of a held entry, a finished one, or one of another class."""
@@ -251,18 +259,20 @@ class Draft:
         if old is None:
             return False
         if self.leaving:  # finishing an entry puts its successor in its place, perhaps in another table
-            old = pending.old = next((kin for kin in old.kin if kin.row_of(pending.old_seq)), None)
+            old = pending.old = next(
+                (id_family for id_family in old.id_family if id_family.row_of(pending.old_seq)), None
+            )
             if old is None:
                 return False
-        marks = old.marks_of(pending.old_seq)
-        if marks.state is HELD:
-            earlier = marks.successor or Successor("", b"", None, marks.expires)
-            base = Marks(
+        meta = old.meta_of(pending.old_seq)
+        if meta.state is HELD:
+            earlier = meta.successor or Successor("", b"", None, meta.expires)
+            base = EntryMeta(
                 due=earlier.due, expires=earlier.expires, awaited=earlier.awaited, due_by_wall=earlier.due_by_wall
             )
-            new = self._marks(options, old=base)
+            new = self._meta(options, old=base)
             successor = Successor(pending.table.name, pending.row, new.due, new.expires, new.awaited, new.due_by_wall)
-            old.mark(old.runs([pending.seq])[0], structs.replace(marks, successor=successor))
+            old.set_meta(old.runs([pending.seq])[0], structs.replace(meta, successor=successor))
             return True
         if pending.seq != pending.old_seq:
             old.free_id(pending.old_seq)
@@ -270,12 +280,12 @@ class Draft:
             return False
         if old is not pending.table:
             old.remove(old.runs([pending.seq])[0], "unmatched")
-            marks = self._marks(options, marks, pending.place)
-            pending.table.insert(Run([pending.seq], [pending.row], [pending.record], marks))
+            meta = self._meta(options, meta, pending.place)
+            pending.table.insert(Run([pending.seq], [pending.row], [pending.record], meta))
             return True
         return False
 
-    def _marks(self, options: Options, old: Marks | None = None, place: int = 0) -> Marks:
+    def _meta(self, options: Options, old: EntryMeta | None = None, place: int = 0) -> EntryMeta:
         now = self.core.now
         if options.edited and old is not None:
             if options.ttl is None:
@@ -287,7 +297,7 @@ class Draft:
             place = 0
         elif in_play(old):
             place = old.place
-        return Marks(
+        return EntryMeta(
             state=READY if due is None else DELAYED,
             due=due,
             expires=None if options.ttl is None else (due or now) + options.ttl,
@@ -303,11 +313,11 @@ class Draft:
             raise commit_too_large()
 
     def _all_new(self, table: Table, keys: list[Hashable] | None) -> bool:
-        if self.parent is not None or self.leaving or self.pending or table.uniques or len(table.kin) > 1:
+        if self.parent is not None or self.leaving or self.pending or table.uniques or len(table.id_family) > 1:
             return False
         if table.identity is None or keys is None:
             return True
-        if table.schema.version and self.core.notes[versions.TOPIC]:
+        if table.schema.version and self.core.system_rows[versions.TOPIC]:
             return False
         if len(keys) == 1:
             return table.identity.seqs.get(keys[0]) is None
@@ -317,7 +327,7 @@ class Draft:
         """What a write with this id would replace, as this draft sees it. For a stored entry the record is left out."""
         if table.identity is None:
             return None
-        name, other = (table.kin[0].name, key), None
+        name, other = (table.id_family[0].name, key), None
         own = self.by_id.get(name) or (self.parent.by_id.get(name) if self.parent else None)
         for found in (own,) if own else self._stored(table, key, leaving=False):
             if replacing.may_replace(table, found.table) or _is_stored_as(DONE, found):
@@ -335,11 +345,11 @@ class Draft:
     def _stored(self, table: Table, key: Hashable, leaving: bool) -> list[Pending]:
         """The stored entries with this id that this commit finishes, or else those that it does not."""
         found = []
-        for kin in table.kin:
-            seq = kin.identity.seqs.get(key) if kin.identity else None
-            if seq is not None and leaving == (seq in self.leaving and seq not in kin.successors):
-                latest_type, row = kin.latest(seq)
-                found.append(Pending(self.catalog.tables[latest_type], seq, row, None, Options(), kin, seq))
+        for id_family in table.id_family:
+            seq = id_family.identity.seqs.get(key) if id_family.identity else None
+            if seq is not None and leaving == (seq in self.leaving and seq not in id_family.successors):
+                latest_type, row = id_family.latest(seq)
+                found.append(Pending(self.catalog.tables[latest_type], seq, row, None, Options(), id_family, seq))
         return found
 
     def _write_one(
@@ -377,13 +387,13 @@ class Draft:
         """Whether `if_exists` minds this entry. A result that is kept only for a future is not an entry any more."""
         if current.record is not None or current.old is None:
             return True
-        marks = current.old.marks_of(current.seq)
+        meta = current.old.meta_of(current.seq)
         if if_exists == "fail_unfinished":
-            return marks.state not in (DEAD, DONE)
-        if marks.state is not DONE:
+            return meta.state not in (DEAD, DONE)
+        if meta.state is not DONE:
             return True
         keep_done = self.catalog.rules(current.old).keep_done
-        is_kept = keep_done > 0 and (marks.since is None or marks.since + keep_done > self.core.now)
+        is_kept = keep_done > 0 and (meta.since is None or meta.since + keep_done > self.core.now)
         return is_kept and replacing.may_replace(table, current.table)
 
     def _inherit(self, writer: Writer, key: Hashable, row: bytes, record: Record, current: Pending | None) -> bytes:
@@ -410,20 +420,20 @@ class Draft:
             pending = Pending(table, seq, row, record, options, current.old, current.old_seq, place)
         self.pending[pending.seq] = pending
         if table.identity is not None:
-            self.by_id[table.kin[0].name, key] = pending
+            self.by_id[table.id_family[0].name, key] = pending
         return pending
 
-    def _takes_room_in(self, pending: Pending) -> list[Regulator]:
+    def _takes_room_in(self, pending: Pending) -> list[Limiter]:
         """Those of its type's regulators that do not count the entry that it replaces."""
-        old, regulators = pending.old, pending.table.regulators
+        old, limiters = pending.old, pending.table.limiters
         if old is None:
-            return regulators
+            return limiters
         if pending.options.edited:
             return []
-        if (marks := old.marks_of(pending.old_seq)).state in (DEAD, DONE):
-            return regulators
-        successor = self.catalog.tables.get(marks.successor.type, old) if marks.successor else old
-        return [one for one in regulators if one not in old.regulators and one not in successor.regulators]
+        if (meta := old.meta_of(pending.old_seq)).state in (DEAD, DONE):
+            return limiters
+        successor = self.catalog.tables.get(meta.successor.type, old) if meta.successor else old
+        return [one for one in limiters if one not in old.limiters and one not in successor.limiters]
 
     def check_uniques(self, claimed: set[Hashable], replaced: Container[int]) -> None:
         """`claimed` has the keys of the call's other writes, and gets these. `replaced` are the seqs of them all."""
@@ -438,7 +448,7 @@ class Draft:
 
 
 def _is_stored_as(state: State, current: Pending) -> bool:
-    return current.record is None and current.old is not None and current.old.marks_of(current.seq).state is state
+    return current.record is None and current.old is not None and current.old.meta_of(current.seq).state is state
 
 
 def checked(writer: Writer, rows: list[bytes], size: float = inf) -> tuple[list[bytes], list[Record]]:

@@ -10,16 +10,16 @@ from collections.abc import MutableSequence
 from fcntl import LOCK_EX, LOCK_UN, lockf
 from typing import IO, cast
 
-from space.cluster.participant.version_counters import GAUGES
+from space.cluster.participant.version_counters import COUNTERS
 from space.cluster.placement import Place
 
 WORD_BYTES = 8
 
 
-def create_commons(partitions: int) -> IO[bytes]:
+def create_shared_memory(partitions: int) -> IO[bytes]:
     """A nameless file, for the partitions' processes to inherit."""
     file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (its caller closes it)
-    file.write(bytes(WORD_BYTES * (1 + partitions + partitions * GAUGES)))
+    file.write(bytes(WORD_BYTES * (1 + partitions + partitions * COUNTERS)))
     return file
 
 
@@ -27,20 +27,20 @@ def _words(descriptor: int) -> memoryview:
     return memoryview(mmap.mmap(descriptor, 0)).cast("q")
 
 
-def all_gauges(descriptor: int, partitions: int) -> MutableSequence[int]:
+def all_counters(descriptor: int, partitions: int) -> MutableSequence[int]:
     """Each partition's in turn."""
     return cast(MutableSequence[int], _words(descriptor)[1 + partitions :])
 
 
-class MappedCommons:
-    """A `Commons`. Its lock ends with the process that holds it."""
+class MappedMemory:
+    """A `SharedMemory`. Its lock ends with the process that holds it."""
 
     def __init__(self, descriptor: int, place: Place) -> None:
         self._descriptor = descriptor
         self._place = place
         words = _words(descriptor)
         self._last_seq, self._digests = words[:1], words[1 : 1 + place.partitions]
-        self.gauges = all_gauges(descriptor, place.partitions)[place.partition * GAUGES :][:GAUGES]
+        self.counters = all_counters(descriptor, place.partitions)[place.partition * COUNTERS :][:COUNTERS]
 
     def reserve(self, first: int, count: int, remainder: int | None = None) -> int:
         lockf(self._descriptor, LOCK_EX)

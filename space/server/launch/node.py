@@ -31,7 +31,7 @@ from space.partition.records import Replay
 from space.server.auth import Tokens
 from space.server.launch import garbage
 from space.server.launch.service import SpaceSettings
-from space.server.launch.single import DoorSettings, run_doors
+from space.server.launch.single import ListenSettings, run_doors
 from space.server.listeners.health import Health
 from space.server.listeners.network import CannotServe, Endpoint
 from space.wire import limits
@@ -57,7 +57,7 @@ class ClusterSettings:
 
 
 def serve(
-    doors: DoorSettings, space: SpaceSettings, ready: Callable[[Endpoint], None], cluster: ClusterSettings
+    doors: ListenSettings, space: SpaceSettings, ready: Callable[[Endpoint], None], cluster: ClusterSettings
 ) -> None:
     """Run until SIGTERM or SIGINT. Raises a `SpaceError` if the node cannot start or go on."""
     layout = _layout(cluster)
@@ -71,7 +71,7 @@ def serve(
         raise CannotServe("a cluster needs nats-py: pip install 'spacegrid[cluster]'")
 
     from space.cluster.nodes.node import Node
-    from space.server.launch.replica import Seat, SeatSettings
+    from space.server.launch.replica import Replica, ReplicaSettings
 
     token = doors.tokens.full
     peer_tokens = {False: secret(token, "peer"), True: secret(token, "read-only peer")}
@@ -86,7 +86,7 @@ def serve(
         config = nats_server.configuration(layout, me, endpoint.ip, token, cluster.tls)
         node.start(lambda folder, stores: NatsServer(program, folder, config, lock.descriptor, stores))
         starting.callback(node.close)
-        settings = SeatSettings(
+        settings = ReplicaSettings(
             Tokens(peer_tokens[False], peer_tokens[True]),
             accepting,
             max(space.restart_grace, FORSAKEN_FLOOR_SECONDS),
@@ -94,7 +94,7 @@ def serve(
         )
         for partition in range(layout.partitions):
             port = endpoint.port + FIRST_PARTITION_OFFSET + partition
-            thread = Seat(node, partition, endpoint._replace(port=port), settings).thread
+            thread = Replica(node, partition, endpoint._replace(port=port), settings).thread
             thread.start()
             starting.callback(thread.join)
         starting.callback(node.leave)
@@ -106,7 +106,7 @@ def serve(
 
 
 async def _route(
-    node: "Node", peers: ClusterPeers, at: Endpoint, doors: DoorSettings, ready: Callable[[Endpoint], None]
+    node: "Node", peers: ClusterPeers, at: Endpoint, doors: ListenSettings, ready: Callable[[Endpoint], None]
 ) -> None:
     health = Health(serving=False)
     with closing(Router(peers)) as router:
@@ -160,7 +160,7 @@ def _layout(cluster: ClusterSettings) -> Layout:
     return layout
 
 
-def _check_settings(doors: DoorSettings, space: SpaceSettings, layout: Layout) -> Path:
+def _check_settings(doors: ListenSettings, space: SpaceSettings, layout: Layout) -> Path:
     if doors.listen not in layout.nodes:
         raise CannotServe(f"--listen {doors.listen} must be one of the addresses in --cluster, written the same way")
     if space.directory is None or space.sync != "commit":

@@ -24,7 +24,7 @@ from space.partition.partition import Partition
 from space.partition.records import Replay
 from space.server.auth import Tokens
 from space.server.gathering_driver import GatheringDriver
-from space.server.listeners.conversation import GREETING_SECONDS, Entrance
+from space.server.listeners.conversation import GREETING_SECONDS, ListenerConfig
 from space.server.listeners.network import Endpoint
 from space.server.listeners.unix import UnixConversation
 from space.wire.errors import StorageError
@@ -40,7 +40,7 @@ LAST_REPLIES_SECONDS = 0.2
 
 
 @dataclass(frozen=True)
-class SeatSettings:
+class ReplicaSettings:
     tokens: Tokens
     tls: ssl.SSLContext | None
     forsaken_seconds: float
@@ -49,11 +49,12 @@ class SeatSettings:
 
 
 class PeerConversation(UnixConversation):
-    """A router's conversation for one of its clients, over TCP. The `Beat.life` of the router's node comes first."""
+    """A router's conversation for one of its clients, over TCP. The `Heartbeat.life` of the router's node comes
+    first."""
 
     probe_needs_token = True
 
-    def __init__(self, entrance: Entrance, connections: dict[UnixConversation, int]) -> None:
+    def __init__(self, entrance: ListenerConfig, connections: dict[UnixConversation, int]) -> None:
         super().__init__(entrance, connections)
         self._deadline.cancel()  # There is nothing to refuse on until TLS is set up, and it may never be.
         self.life = b""
@@ -80,8 +81,8 @@ class PeerConversation(UnixConversation):
             self.resumable = bool(decode_hello(message).client)
 
 
-class Seat:
-    def __init__(self, node: Node, partition: int, endpoint: Endpoint, settings: SeatSettings) -> None:
+class Replica:
+    def __init__(self, node: Node, partition: int, endpoint: Endpoint, settings: ReplicaSettings) -> None:
         self._node, self._roster = node, node.roster
         self._partition, self._endpoint, self._settings = partition, endpoint, settings
         self._journal = node.journals[partition]
@@ -191,7 +192,7 @@ class Seat:
         service = self._settings.open_partition(self._partition, self._journal, self._replay, self._ceiling())
         driver = GatheringDriver(service, loop, fail)
         self._replay = Replay()
-        entrance = Entrance(driver, self._settings.tokens)
+        entrance = ListenerConfig(driver, self._settings.tokens)
         server = await loop.create_server(
             lambda: PeerConversation(entrance, connections),
             sock=listener.dup(),

@@ -16,12 +16,12 @@ from space.server.auth import Tokens
 from space.server.driver import Driver
 from space.server.launch import garbage
 from space.server.launch.service import SpaceSettings, open_service
-from space.server.listeners.conversation import Entrance
+from space.server.listeners.conversation import ListenerConfig
 from space.server.listeners.grpc import GrpcDoor
 from space.server.listeners.health import Health
 from space.server.listeners.network import Endpoint, Tls
 from space.server.listeners.unix import UnixDoor
-from space.wire.results import PartitionDoor
+from space.wire.results import PartitionAddress
 
 if TYPE_CHECKING:
     from space.server.metrics import MetricsSettings
@@ -33,7 +33,7 @@ STOP_GRACE_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
-class DoorSettings:
+class ListenSettings:
     listen: str
     tokens: Tokens = field(default_factory=Tokens)
     tls: Tls | None = None
@@ -52,7 +52,7 @@ class DoorSettings:
         return endpoint
 
 
-def serve(doors: DoorSettings, space: SpaceSettings, ready: Callable[[Endpoint], None]) -> None:
+def serve(doors: ListenSettings, space: SpaceSettings, ready: Callable[[Endpoint], None]) -> None:
     """Run until SIGTERM or SIGINT. Raises a `SpaceError` if the server cannot start or go on."""
     endpoint = doors.checked_endpoint()
     with garbage.recovering():
@@ -64,9 +64,9 @@ def serve(doors: DoorSettings, space: SpaceSettings, ready: Callable[[Endpoint],
 async def run_doors(
     service: Service,
     at: Endpoint,
-    doors: DoorSettings,
+    doors: ListenSettings,
     ready: Callable[[Endpoint], None],
-    partitions: list[PartitionDoor] | None = None,
+    partitions: list[PartitionAddress] | None = None,
     health: Health | None = None,
 ) -> None:
     loop = asyncio.get_running_loop()
@@ -77,7 +77,7 @@ async def run_doors(
     grpc_door = GrpcDoor(at, doors.tokens, doors.tls, status=health)
     driver = Driver(service, loop, reasons_to_stop.put_nowait)
     driver.may_linger = isinstance(service, Partition)
-    entrance = Entrance(driver, doors.tokens, partitions=partitions or [])
+    entrance = ListenerConfig(driver, doors.tokens, partitions=partitions or [])
     unix_door = None
     try:
         if doors.unix:

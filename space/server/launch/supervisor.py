@@ -23,16 +23,16 @@ from space.journal.lock import FolderLock
 from space.partition.ceiling import default_ceiling
 from space.server.auth import Tokens
 from space.server.launch.folder import check_count, check_whole, partition_folder, record_count, stored_count
-from space.server.launch.mapped_memory import all_gauges, create_commons
+from space.server.launch.mapped_memory import all_counters, create_shared_memory
 from space.server.launch.service import SpaceSettings
-from space.server.launch.single import DoorSettings, run_doors
+from space.server.launch.single import ListenSettings, run_doors
 from space.server.launch.worker import READY, DirectDoors, Orders
 from space.server.listeners.network import LAST_PORT, CannotServe, Endpoint
 from space.system.disk import make_folder
 from space.wire.errors import SpaceError, StorageError
 from space.wire.frames import Hello
 from space.wire.limits import MIB
-from space.wire.results import PartitionDoor
+from space.wire.results import PartitionAddress
 from space.wire.sockets import socket_path
 
 log = logging.getLogger("space.server")
@@ -41,7 +41,7 @@ PROCESS_BYTES = 48 * MIB
 """What a partition's process needs before it stores anything."""
 
 
-def serve(doors: DoorSettings, space: SpaceSettings, ready: Callable[[Endpoint], None], count: int) -> None:
+def serve(doors: ListenSettings, space: SpaceSettings, ready: Callable[[Endpoint], None], count: int) -> None:
     """As `process.serve`."""
     endpoint = doors.checked_endpoint()
     ports = _partition_ports(endpoint, doors.partition_port, count)
@@ -52,18 +52,22 @@ def serve(doors: DoorSettings, space: SpaceSettings, ready: Callable[[Endpoint],
         direct = [
             DirectDoors(secrets.token_hex(16), doors.unix, at, at.port != 0, doors.tokens, doors.tls) for at in ports
         ]
-        commons = stack.enter_context(create_commons(count))
-        children = stack.enter_context(closing(Children(space, direct, commons.fileno())))
+        shared_memory = stack.enter_context(create_shared_memory(count))
+        children = stack.enter_context(closing(Children(space, direct, shared_memory.fileno())))
         children.start()
-        uvloop.run(_route(children, all_gauges(commons.fileno(), count), endpoint, doors, ready))
+        uvloop.run(_route(children, all_counters(shared_memory.fileno(), count), endpoint, doors, ready))
     if children.failure is not None:
         raise children.failure
 
 
 async def _route(
-    children: "Children", gauges: Sequence[int], at: Endpoint, doors: DoorSettings, ready: Callable[[Endpoint], None]
+    children: "Children",
+    counters: Sequence[int],
+    at: Endpoint,
+    doors: ListenSettings,
+    ready: Callable[[Endpoint], None],
 ) -> None:
-    with closing(Router(children, gauges)) as router:
+    with closing(Router(children, counters)) as router:
         children.supervise()
         await run_doors(router, at, doors, ready, children.doors)
 
@@ -97,7 +101,7 @@ def _prepare_folder(directory: Path, count: int) -> None:
 class Children:
     """The partitions' processes. They are `Peers`."""
 
-    def __init__(self, space: SpaceSettings, direct: list[DirectDoors], commons: int) -> None:
+    def __init__(self, space: SpaceSettings, direct: list[DirectDoors], shared_memory: int) -> None:
         self.count = count = len(direct)
         self.failure: SpaceError | None = None
         """Why the server had to stop."""
@@ -114,7 +118,7 @@ class Children:
                 secrets.token_hex(16),
                 self._tokens,
                 log.getEffectiveLevel(),
-                commons,
+                shared_memory,
                 direct[partition],
             )
             for partition in range(count)
@@ -122,7 +126,8 @@ class Children:
         try:
             self._sockets = [socket_path(orders.identity) for orders in self._orders]
             self.doors = [
-                PartitionDoor(one.instance, str(socket_path(one.instance)) if one.unix else None, 0) for one in direct
+                PartitionAddress(one.instance, str(socket_path(one.instance)) if one.unix else None, 0)
+                for one in direct
             ]
             """The map that clients are given. A port is filled in whenever its partition starts."""
         except OSError as error:
@@ -166,8 +171,10 @@ class Children:
     def _spawn(self, partition: int) -> None:
         # In a session of its own, so that Ctrl-C stops the router first. -P keeps the current folder off its path.
         command = [sys.executable, "-P", "-m", "space.server.launch.worker"]
-        pipe, commons = subprocess.PIPE, self._orders[partition].commons
-        process = subprocess.Popen(command, 0, stdin=pipe, stdout=pipe, start_new_session=True, pass_fds=[commons])
+        pipe, shared_memory = subprocess.PIPE, self._orders[partition].shared_memory
+        process = subprocess.Popen(
+            command, 0, stdin=pipe, stdout=pipe, start_new_session=True, pass_fds=[shared_memory]
+        )
         self._processes[partition] = process
         assert process.stdin is not None
         with suppress(BrokenPipeError):

@@ -17,8 +17,8 @@ from space.partition.partition import Partition
 from space.server.auth import Tokens
 from space.server.driver import Driver
 from space.server.launch import garbage
-from space.server.launch.mapped_memory import MappedCommons
-from space.server.listeners.conversation import Entrance
+from space.server.launch.mapped_memory import MappedMemory
+from space.server.listeners.conversation import ListenerConfig
 from space.server.listeners.grpc import GrpcDoor
 from space.server.listeners.network import CannotServe, Endpoint, Tls
 from space.server.listeners.unix import UnixDoor
@@ -51,7 +51,7 @@ class Orders(Struct):
     tokens: Tokens
     """The router's."""
     log_level: int
-    commons: int
+    shared_memory: int
     """An inherited descriptor."""
     direct: DirectDoors
 
@@ -81,7 +81,7 @@ def _recover(orders: Orders) -> Partition:
         restart_grace=orders.restart_grace,
         memory_ceiling=orders.memory_ceiling,
         place=orders.place,
-        commons=MappedCommons(orders.commons, orders.place),
+        shared_memory=MappedMemory(orders.shared_memory, orders.place),
     )
 
 
@@ -92,8 +92,8 @@ async def _serve(service: Partition, orders: Orders) -> Exception | None:
     loop.add_reader(sys.stdin.fileno(), reasons_to_stop.put_nowait, None)
     loop.add_signal_handler(signal.SIGTERM, lambda: None)  # systemd signals every process. The router stops first.
     driver = Driver(service, loop, reasons_to_stop.put_nowait)
-    for_clients = Entrance(driver, direct.tokens, instance=direct.instance, direct=True)
-    sockets = {UnixDoor(orders.identity): Entrance(driver, orders.tokens)}
+    for_clients = ListenerConfig(driver, direct.tokens, instance=direct.instance, direct=True)
+    sockets = {UnixDoor(orders.identity): ListenerConfig(driver, orders.tokens)}
     if direct.unix:
         sockets[UnixDoor(direct.instance)] = for_clients
     collector = asyncio.create_task(garbage.collect_when_harmless(driver))

@@ -15,7 +15,7 @@ from space.server.listeners.partial_frames import PartialFrames
 from space.wire import limits
 from space.wire.errors import ProtocolError, SpaceError, TooLarge, Unavailable
 from space.wire.frames import PROTOCOL_VERSION, decode_frame, decode_hello, encode, encode_replies
-from space.wire.results import Failure, PartitionDoor, Reply, Welcome
+from space.wire.results import Failure, PartitionAddress, Reply, Welcome
 
 GREETING_SECONDS = 10.0
 TURN_AWAY_SECONDS = 0.1
@@ -32,14 +32,14 @@ encode_into = msgpack.Encoder().encode_into
 
 
 @dataclass
-class Entrance:
+class ListenerConfig:
     """What all the doors of one server share."""
 
     driver: Driver
     tokens: Tokens = field(default_factory=Tokens)
     socket: str | None = None
     instance: str = field(default_factory=lambda: secrets.token_hex(16))
-    partitions: list[PartitionDoor] = field(default_factory=list)
+    partitions: list[PartitionAddress] = field(default_factory=list)
     """A router's map of its partitions' own doors."""
     direct: bool = False
     """These are such doors."""
@@ -58,7 +58,7 @@ class Conversation(ABC):
 
     probe_needs_token = True
 
-    def __init__(self, entrance: Entrance) -> None:
+    def __init__(self, entrance: ListenerConfig) -> None:
         self.congested = False
         self.ended = False
         self.direct = entrance.direct

@@ -9,7 +9,7 @@ from typing import Protocol
 
 from space.partition.link import Link
 from space.server.driver import Driver
-from space.server.listeners.conversation import Entrance
+from space.server.listeners.conversation import ListenerConfig
 from space.server.listeners.unix import UnixDoor
 from space.system.greenlets import own_event_loop
 from space.wire.errors import Unavailable
@@ -42,7 +42,7 @@ class GuestDoor:
         loop = self._loop
         try:
             driver = Driver(SharedService(host, loop), loop, on_fatal=lambda _: loop.stop())
-            loop.run_until_complete(self._door.open(Entrance(driver)))
+            loop.run_until_complete(self._door.open(ListenerConfig(driver)))
             loop.call_soon(self._opened.set)
             loop.run_forever()
             self._door.stop_listening()

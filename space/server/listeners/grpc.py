@@ -10,7 +10,7 @@ from grpc_reflection.v1alpha import reflection
 
 from space.server.auth import Tokens
 from space.server.listeners import open_files, stream
-from space.server.listeners.conversation import GREETING_SECONDS, Entrance
+from space.server.listeners.conversation import GREETING_SECONDS, ListenerConfig
 from space.server.listeners.health import Health
 from space.server.listeners.network import CannotServe, Endpoint, Tls
 from space.server.unary import service
@@ -76,7 +76,7 @@ class GrpcDoor:
         self.endpoint = endpoint._replace(port=port)
         self._guard.accept_tickets(self.endpoint)
 
-    async def open(self, entrance: Entrance) -> None:
+    async def open(self, entrance: ListenerConfig) -> None:
         stream.add_to_server(self._server, entrance, self._guard.tokens)
         names = [stream.SERVICE_NAME]
         if not entrance.direct:  # A plain client could not follow a refusal to the router.

@@ -9,7 +9,7 @@ import grpc
 from google.protobuf.message import DecodeError
 
 from space.server.auth import Tokens
-from space.server.listeners.conversation import Conversation, Entrance
+from space.server.listeners.conversation import Conversation, ListenerConfig
 from space.wire import limits, stream_pb2
 from space.wire.errors import ProtocolError, SpaceError
 from space.wire.heartbeat import BEAT_SECONDS, CLIENT_BEAT, SERVER_BEAT, BurstMeter
@@ -17,7 +17,7 @@ from space.wire.heartbeat import BEAT_SECONDS, CLIENT_BEAT, SERVER_BEAT, BurstMe
 SERVICE_NAME = stream_pb2.DESCRIPTOR.services_by_name["Stream"].full_name
 
 
-def add_to_server(server: grpc.aio.Server, entrance: Entrance, tokens: Tokens) -> None:
+def add_to_server(server: grpc.aio.Server, entrance: ListenerConfig, tokens: Tokens) -> None:
     async def exchange(_requests: object, context: Any) -> None:
         await StreamConversation(entrance, tokens, context).run()
 
@@ -27,7 +27,7 @@ def add_to_server(server: grpc.aio.Server, entrance: Entrance, tokens: Tokens) -
 
 
 class StreamConversation(Conversation):
-    def __init__(self, entrance: Entrance, tokens: Tokens, context: Any) -> None:
+    def __init__(self, entrance: ListenerConfig, tokens: Tokens, context: Any) -> None:
         super().__init__(entrance)
         self._tokens = tokens
         self._context = context

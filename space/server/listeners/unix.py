@@ -7,7 +7,7 @@ import socket
 from contextlib import ExitStack
 from typing import cast
 
-from space.server.listeners.conversation import Conversation, Entrance
+from space.server.listeners.conversation import Conversation, ListenerConfig
 from space.wire import limits
 from space.wire.errors import SpaceError
 from space.wire.frames import LENGTH
@@ -38,7 +38,7 @@ class UnixDoor:
         self._server: asyncio.Server | None = None
         self._connections: dict[UnixConversation, int] = {}
 
-    async def open(self, entrance: Entrance) -> None:
+    async def open(self, entrance: ListenerConfig) -> None:
         entrance.socket = str(self.path)
         await self._accept(entrance)
         self._keeper = entrance.driver.loop.create_task(self._keep_path(entrance))
@@ -52,7 +52,7 @@ class UnixDoor:
             on_failure.pop_all()
         return listener
 
-    async def _keep_path(self, entrance: Entrance) -> None:
+    async def _keep_path(self, entrance: ListenerConfig) -> None:
         warned = False
         while True:
             await asyncio.sleep(CHECK_PATH_SECONDS)
@@ -71,7 +71,7 @@ class UnixDoor:
                 log.warning("the socket %s was deleted, and has been made again", self.path)
                 warned = False
 
-    async def _accept(self, entrance: Entrance) -> None:
+    async def _accept(self, entrance: ListenerConfig) -> None:
         self._server = await entrance.driver.loop.create_unix_server(
             lambda: UnixConversation(entrance, self._connections), sock=self._listener, backlog=socket.SOMAXCONN
         )
@@ -102,7 +102,7 @@ class UnixDoor:
 class UnixConversation(Conversation, asyncio.Protocol):
     probe_needs_token = False
 
-    def __init__(self, entrance: Entrance, connections: "dict[UnixConversation, int]") -> None:
+    def __init__(self, entrance: ListenerConfig, connections: "dict[UnixConversation, int]") -> None:
         super().__init__(entrance)
         self._connections = connections
         self._partial = bytearray()

@@ -10,7 +10,7 @@ from space.server.unary.values import definition_of, fill, fill_fields
 from space.wire import space_pb2 as pb
 from space.wire.codec.rows import codec_for
 from space.wire.codec.values import unpack
-from space.wire.results import Data, Described, Entries, Events, Marks, Refusals, Selected, State, spread
+from space.wire.results import Data, Described, Entries, EntryMeta, Events, Refusals, Selected, State, spread
 
 _LATEST_SECONDS = datetime(9999, 12, 31, tzinfo=UTC).timestamp()
 
@@ -70,7 +70,7 @@ def tickets(answer: Entries | None) -> pb.Tickets:
 
 
 def entries(answer: Entries | None) -> pb.Entries:
-    return _entries(answer, status=answer is not None and answer.marks is not None)
+    return _entries(answer, status=answer is not None and answer.meta is not None)
 
 
 def statuses(answer: Entries | None) -> pb.Entries:
@@ -92,14 +92,14 @@ def _entries(answer: Entries | None, status: bool, hold: bool = False) -> pb.Ent
     reply = pb.Entries()
     if answer is None:
         return reply
-    each = spread([marks or Marks() for marks in answer.marks or [None]], len(answer.seqs))
-    for (name, seq, fields), marks in zip(_decoded(answer), compress(each, answer.seqs)):
+    each = spread([meta or EntryMeta() for meta in answer.meta or [None]], len(answer.seqs))
+    for (name, seq, fields), meta in zip(_decoded(answer), compress(each, answer.seqs)):
         entry = reply.entries.add(type=name, seq=seq)
         fill_fields(entry.fields, fields)
         if status:
-            _fill_status(entry.status, marks, answer.skew)
+            _fill_status(entry.status, meta, answer.skew)
             if hold:
-                entry.hold.CopyFrom(pb.Hold(type=name, id=marks.hold, seq=seq))
+                entry.hold.CopyFrom(pb.Hold(type=name, id=meta.hold, seq=seq))
     return reply
 
 
@@ -112,12 +112,12 @@ def _decoded(answer: Entries) -> Iterator[tuple[str, int, dict[str, Any]]]:
         yield from zip(names, seqs, codec_for(answer.schemas[name]).to_dicts(rows))
 
 
-def _fill_status(status: pb.EntryStatus, marks: Marks, skew: float) -> None:
-    status.state = marks.state.name.lower()
-    status.attempt = marks.attempts + (marks.state in (State.HELD, State.DONE))
-    status.redelivered = marks.redelivered
-    status.reason = marks.reason or ""
-    if marks.due is not None:
-        status.due_at = datetime.fromtimestamp(min(marks.due + skew, _LATEST_SECONDS), UTC).isoformat()
-    if marks.result is not None:
-        fill(status.result, unpack(marks.result))
+def _fill_status(status: pb.EntryStatus, meta: EntryMeta, skew: float) -> None:
+    status.state = meta.state.name.lower()
+    status.attempt = meta.attempts + (meta.state in (State.HELD, State.DONE))
+    status.redelivered = meta.redelivered
+    status.reason = meta.reason or ""
+    if meta.due is not None:
+        status.due_at = datetime.fromtimestamp(min(meta.due + skew, _LATEST_SECONDS), UTC).isoformat()
+    if meta.result is not None:
+        fill(status.result, unpack(meta.result))

@@ -15,7 +15,7 @@ from space.wire import space_pb2 as pb
 from space.wire.codec.values import pack
 from space.wire.errors import QueryError
 from space.wire.frames import encode
-from space.wire.limits import HANDOUT_ENTRIES, LONGEST_SECONDS
+from space.wire.limits import DEQUEUE_ENTRIES, LONGEST_SECONDS
 
 UNNUMBERED = 0
 """The conversation numbers each call."""
@@ -42,7 +42,7 @@ def timeout(request: Any) -> float | None:
 
 
 def _handout(request: Any) -> int:
-    return min(int(request.limit) or 1, HANDOUT_ENTRIES)
+    return min(int(request.limit) or 1, DEQUEUE_ENTRIES)
 
 
 def _time_limit(request: Any) -> float:
@@ -97,9 +97,9 @@ def _write(request: pb.WriteRequest, awaited: bool = False) -> cmd.Write:
     return cmd.Write(UNNUMBERED, _batches(request, awaited), timeout(request), request.transaction)
 
 
-def _get(request: pb.GetRequest, marks: bool = False) -> cmd.Get:
+def _get(request: pb.GetRequest, meta: bool = False) -> cmd.Get:
     target, ids = encode(cmd.Query(_type(request))), pack(plain_list(request.ids), what="ids")
-    return cmd.Get(UNNUMBERED, target, ids, _packed(request, "routing"), request.transaction, marks)
+    return cmd.Get(UNNUMBERED, target, ids, _packed(request, "routing"), request.transaction, meta)
 
 
 def _change(request: pb.ChangeRequest) -> cmd.Change:
@@ -150,7 +150,7 @@ RPCS: dict[str, Rpc] = {
         lambda r: cmd.Take(UNNUMBERED, query(r.query), _handout(r), timeout(r), r.transaction), replies.entries
     ),
     "Get": Rpc(_get, replies.entries),
-    "Status": Rpc(lambda r: _get(r, marks=True), replies.statuses),
+    "Status": Rpc(lambda r: _get(r, meta=True), replies.statuses),
     "Count": Rpc(lambda r: cmd.Count(UNNUMBERED, query(r.query), r.transaction), replies.total),
     "Clear": Rpc(lambda r: cmd.Clear(UNNUMBERED, query(r.query), r.transaction), replies.total),
     "Scan": Rpc(

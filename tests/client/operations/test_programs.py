@@ -23,7 +23,7 @@ def test_importing_loads_no_server_and_no_grpc():
 def test_a_type_checker_sees_the_users_types():
     usage = Path(__file__).with_name("typed_usage.py")
     checked = subprocess.run(
-        [sys.executable, "-m", "mypy", "--follow-imports=silent", usage], capture_output=True, cwd=usage.parents[2]
+        [sys.executable, "-m", "mypy", "--follow-imports=silent", usage], capture_output=True, cwd=usage.parents[3]
     )
     assert checked.returncode == 0, checked.stdout.decode()
 

@@ -106,7 +106,7 @@ def test_faults_end_alike_on_four_partitions(partitioned_server):
 
 
 def test_a_fault_late_in_a_long_claim_leaves_nothing_held(space, monkeypatch):
-    monkeypatch.setattr(limits, "HANDOUT_ENTRIES", 2)
+    monkeypatch.setattr(limits, "DEQUEUE_ENTRIES", 2)
     space.regulate(Fault, max_attempts=1)
     space.write_many(Fault(id, id, "nowhere", "") for id in range(3))
     space.write({"id": 3, "key": 3, "place": "decoding", "error": "ValueError"}, type="Fault")

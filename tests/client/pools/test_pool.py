@@ -25,7 +25,7 @@ def test_every_job_runs_once_and_empty_ones_travel_in_large_batches(space, worke
 
     def handle(job, claim):
         seen.append(job.id)
-        holds.add(claim._marks.hold)
+        holds.add(claim._meta.hold)
 
     with space.pool(Job, handle, workers=workers) as pool:
         assert pool.drain(timeout=60)

@@ -11,50 +11,50 @@ from msgspec import msgpack
 from space.cluster.participant.handlers.permits import Fences
 from space.cluster.participant.heads import Account, Head, pack_keys, sort_keys, unpack_keys
 from space.cluster.participant.throttled import BlockList, Blocks
-from space.cluster.participant.version_counters import Gauges
+from space.cluster.participant.version_counters import VersionCounters
 from space.engine.handlers import holding, reading
 from space.engine.handlers.answers import wait_for_match
 from space.engine.planning.selection import Part, Piece, Selection
 from space.engine.queueing import throttle_cursor
-from space.engine.queueing.dequeue import Handout, goes_by_lanes, within_reply_limit
+from space.engine.queueing.dequeue import Dequeue, uses_subqueues, within_reply_limit
 from space.engine.session import Session
 from space.engine.state import Space
-from space.engine.storage.limiter import Regulator
+from space.engine.storage.limiter import Limiter
 from space.engine.storage.table import READY, Table
 from space.engine.writes.transactions import Transaction
 from space.index.keyed import Key
 from space.query import Column
 from space.wire import limits
 from space.wire.commands import Claim
+from space.wire.coordination import Heads, Peek, Pick, Served, Subqueues, Survey
 from space.wire.errors import Misrouted
-from space.wire.peers import Heads, Lanes, Peek, Pick, Served, Survey
 from space.wire.results import Data, Entries
 
 
-def peek(space: Space, session: Session, command: Peek, gauges: Gauges | None = None) -> Data:
+def peek(space: Space, session: Session, command: Peek, counters: VersionCounters | None = None) -> Data:
     selection, tx = _look_up(space, session, command)
-    handout = None
+    dequeue = None
     if command.purpose == "read":
-        pieces = selection.find(selection.shelves(selection.readable), command.limit, tx)
+        pieces = selection.find(selection.stores(selection.readable), command.limit, tx)
         if space.core.stored_bytes > limits.COMMIT_BYTES and within_reply_limit(pieces) != pieces:
             raise reading.reply_too_large()
     else:
         # A handout by lanes finds its next entry only once the last has been removed.
-        handout = _handout(selection, 1 if goes_by_lanes(selection) else command.limit, tx, command)
-        pieces = preview(handout)
+        dequeue = _handout(selection, 1 if uses_subqueues(selection) else command.limit, tx, command)
+        pieces = preview(dequeue)
         if not pieces and tx is not None:
             holding.refuse_if_held(selection, tx)
     selection.report_unreadable(session)
     if pieces or command.timeout == 0:
         heads = _heads(selection, pieces, command)
-        if gauges and command.timeout == 0 and handout and not session.unreadable and _lasts(handout, heads):
-            heads.stamp = gauges.stamp(selection)
+        if counters and command.timeout == 0 and dequeue and not session.unreadable and _lasts(dequeue, heads):
+            heads.stamp = counters.stamp(selection)
         return Data(msgpack.encode(heads))
     purpose = ("peek", command.purpose, command.transaction)
-    line = selection.line(purpose) if handout is None else handout.line(purpose)
+    queue = selection.queue(purpose) if dequeue is None else dequeue.queue(purpose)
     if selection.states != [READY]:
-        space.core.wake_at(space.core.now + reading.STATE_POLL_SECONDS, line)
-    raise wait_for_match(line, command.timeout, tx)
+        space.core.wake_at(space.core.now + reading.STATE_POLL_SECONDS, queue)
+    raise wait_for_match(queue, command.timeout, tx)
 
 
 def _look_up(space: Space, session: Session, command: Peek | Survey) -> tuple[Selection, Transaction | None]:
@@ -63,32 +63,32 @@ def _look_up(space: Space, session: Session, command: Peek | Survey) -> tuple[Se
     return space.select(session, command.query), space.transaction(session, command.transaction)
 
 
-def _lasts(handout: Handout, heads: Heads) -> bool:
+def _lasts(dequeue: Dequeue, heads: Heads) -> bool:
     """Only a change to the ready entries can change these heads, and none was left out for its size."""
-    selection = handout.selection
-    plain = not (selection.regulators or selection.query.fair_by or handout.tx or heads.sizes)
+    selection = dequeue.selection
+    plain = not (selection.limiters or selection.query.fair_by or dequeue.tx or heads.sizes)
     return plain and all(part.table.groups is None for part in selection.parts)
 
 
-def _handout(selection: Selection, limit: int | None, tx: Transaction | None, command: Peek | Survey) -> Handout:
-    return Handout(selection, limit, command.purpose == "claim" or tx is not None, tx, command.one_caller)
+def _handout(selection: Selection, limit: int | None, tx: Transaction | None, command: Peek | Survey) -> Dequeue:
+    return Dequeue(selection, limit, command.purpose == "claim" or tx is not None, tx, command.one_caller)
 
 
-def preview(handout: Handout) -> list[Piece]:
+def preview(dequeue: Dequeue) -> list[Piece]:
     """What a handout would give, with no rate spent."""
-    handout.spends = False
-    return list(islice(handout, handout.limit))  # and no step further, or a fair share would count as served
+    dequeue.spends = False
+    return list(islice(dequeue, dequeue.limit))  # and no step further, or a fair share would count as served
 
 
 def _heads(selection: Selection, pieces: list[Piece], command: Peek) -> Heads:
     all_seqs, keys, sizes = list[int](), list[Key](), list[int]()
     may_be_large = command.transaction or selection.catalog.core.stored_bytes > command.negligible_bytes
-    for shelf, seqs in pieces:
+    for store, seqs in pieces:
         all_seqs += seqs
         if may_be_large:
-            sizes += map(len, shelf.rows.get_many(seqs))
+            sizes += map(len, store.rows.get_many(seqs))
         if selection.bound.sort_key is not None:
-            keys += sort_keys(selection, shelf, seqs)
+            keys += sort_keys(selection, store, seqs)
     if keys and keys.count(keys[0]) == len(keys):
         del keys[1:]
     return Heads(all_seqs, pack_keys(keys) if keys else None, sizes if sum(sizes) > command.negligible_bytes else None)
@@ -96,10 +96,10 @@ def _heads(selection: Selection, pieces: list[Piece], command: Peek) -> Heads:
 
 def survey(blocks: Blocks, space: Space, session: Session, command: Survey) -> Data:
     selection, tx = _look_up(space, session, command)
-    handout = _handout(selection, None, tx, command)
-    handout.dealers()  # which may wait, so it comes before the news are used up
+    dequeue = _handout(selection, None, tx, command)
+    dequeue.fair_queues()  # which may wait, so it comes before the news are used up
     blocked, released = blocks.hear(command.news)
-    surveyor = Surveyor(handout, command, blocked)
+    surveyor = Surveyor(dequeue, command, blocked)
     values: list[tuple[Key, float, bool]] = []
     heads, more_values = [], False
     for value in surveyor.values_in_turn() if isinstance(command.values, int) else unpack_keys(command.values):
@@ -112,23 +112,23 @@ def survey(blocks: Blocks, space: Space, session: Session, command: Survey) -> D
         holding.refuse_if_held(selection, tx)
     selection.report_unreadable(session)
     allowed, held_back = pack_keys(list(surveyor.allowed_here.items())), pack_keys(list(surveyor.all_held_back()))
-    lanes = Lanes(space.core.turns, pack_keys(values), more_values, heads, allowed, held_back, released)
-    return Data(msgpack.encode(lanes))
+    subqueues = Subqueues(space.core.turns, pack_keys(values), more_values, heads, allowed, held_back, released)
+    return Data(msgpack.encode(subqueues))
 
 
 class Surveyor:
     """Shows of each lane as much as its accounts allow. What lanes share of an account is for the desk to count."""
 
-    def __init__(self, handout: Handout, command: Survey, blocked: BlockList | None) -> None:
+    def __init__(self, dequeue: Dequeue, command: Survey, blocked: BlockList | None) -> None:
         self._blocked = blocked
         self.allowed_here: dict[Account, float] = {}
         self.held_back: set[Account] = set()
-        self._handout = handout
-        self._dealers = handout.dealers()
-        self._parts = {part.table: part for part in handout.selection.readable}
+        self._handout = dequeue
+        self._dealers = dequeue.fair_queues()
+        self._parts = {part.table: part for part in dequeue.selection.readable}
         self._allowed_in_all: dict[Account, float] = dict(unpack_keys(command.allowed))
         self._depth = command.depth
-        self._with_followers = command.one_caller and not handout.to_hold
+        self._with_followers = command.one_caller and not dequeue.to_hold
 
     def all_held_back(self) -> set[Account]:
         hiding = self._blocked and self._blocked.one_that_hides()
@@ -146,49 +146,49 @@ class Surveyor:
 
     def _open_heads(self, table: Table) -> Iterator[throttle_cursor.Head]:
         """Of its lanes in order, but for those that a limit on their values is known to hold back."""
-        dealer, regulators, blocked, to_hold = (
+        fair_queue, limiters, blocked, to_hold = (
             self._dealers[table],
-            table.regulators,
+            table.limiters,
             self._blocked,
             self._handout.to_hold,
         )
-        whole = [regulator for regulator in regulators if not regulator.columns]
-        if dealer.is_empty or not self._accounts_of(whole, [None] * len(whole))[1]:
+        whole = [limiter for limiter in limiters if not limiter.columns]
+        if fair_queue.is_empty or not self._accounts_of(whole, [None] * len(whole))[1]:
             return iter(())
-        if not any(regulator.columns for regulator in regulators):
-            return dealer.heads()
-        known = dealer.frontier((to_hold, blocked) if blocked else to_hold, regulators)
+        if not any(limiter.columns for limiter in limiters):
+            return fair_queue.heads()
+        known = fair_queue.cursor((to_hold, blocked) if blocked else to_hold, limiters)
 
-        def refuses(lane: Any) -> bool:
-            keyed = [(regulator, key) for regulator, key in zip(regulators, lane[1]) if regulator.columns]
-            for regulator, key in keyed:
-                if not regulator.allowance(key, to_hold):
-                    regulator.tell_when_free(key, known, lane)
+        def refuses(subqueue: Any) -> bool:
+            keyed = [(limiter, key) for limiter, key in zip(limiters, subqueue[1]) if limiter.columns]
+            for limiter, key in keyed:
+                if not limiter.allowance(key, to_hold):
+                    limiter.tell_when_free(key, known, subqueue)
                     return True
-            for regulator, key in keyed:
-                if blocked and (account := (regulator.name, key)) in blocked.accounts:
-                    blocked.pass_over(account, known, lane)
+            for limiter, key in keyed:
+                if blocked and (account := (limiter.name, key)) in blocked.accounts:
+                    blocked.pass_over(account, known, subqueue)
                     return True
             return False
 
         return known.allowed(table.core.now, refuses)
 
     def turn_of(self, value: Key) -> float:
-        return min(turn for dealer in self._dealers.values() if (turn := dealer.turn(value)) is not None)
+        return min(turn for fair_queue in self._dealers.values() if (turn := fair_queue.turn(value)) is not None)
 
     def heads_of(self, value: Key) -> Iterator[Head]:
         """As if taken one by one: once the head of a group has gone, the next of that group competes."""
         heap: list[tuple[Head, Table, Iterator[Head], Iterator[tuple[Table, int]] | None]] = [
-            (next(lane), table, lane, None)
+            (next(subqueue), table, subqueue, None)
             for table in self._dealers
-            for lane in islice(self._lanes(table, value), self._depth + 1)
+            for subqueue in islice(self._subqueues(table, value), self._depth + 1)
         ]
         heapq.heapify(heap)
         while heap:
-            head, table, lane, members = heapq.heappop(heap)
+            head, table, subqueue, members = heapq.heappop(heap)
             yield head
-            if behind := next(lane, None):
-                heapq.heappush(heap, (behind, table, lane, None))
+            if behind := next(subqueue, None):
+                heapq.heappush(heap, (behind, table, subqueue, None))
             if self._with_followers and table.groups is not None:
                 seq = head[1]
                 if members is None:
@@ -198,31 +198,33 @@ class Surveyor:
                 if follower and table in self._parts and (behind := self._follower(table, follower, seq, value)):
                     heapq.heappush(heap, (behind, table, iter(()), members))
 
-    def _lanes(self, table: Table, value: Key) -> Iterator[Iterator[Head]]:
-        dealer, fair = self._dealers[table], self._handout.selection.query.fair_by is not None
-        lane: Any
-        for *_, lane in dealer.heads_of(value) if fair else self._open_heads(table):
-            accounts, allowed = self._accounts_of(table.regulators, lane[1])
+    def _subqueues(self, table: Table, value: Key) -> Iterator[Iterator[Head]]:
+        fair_queue, fair = self._dealers[table], self._handout.selection.query.fair_by is not None
+        subqueue: Any
+        for *_, subqueue in fair_queue.heads_of(value) if fair else self._open_heads(table):
+            accounts, allowed = self._accounts_of(table.limiters, subqueue[1])
             if allowed:
-                yield _as_heads(table, islice(dealer.entries(lane), int(min(allowed, self._depth + 1))), accounts)
+                yield _as_heads(
+                    table, islice(fair_queue.entries(subqueue), int(min(allowed, self._depth + 1))), accounts
+                )
 
     def _follower(self, table: Table, seq: int, leader: int, value: Key) -> Head | None:
-        if table.marks_of(seq).state is not READY:
+        if table.meta_of(seq).state is not READY:
             return None
         part, fair_by = self._parts[table], self._handout.selection.query.fair_by
         (row,), (record,) = table.ready.load([seq])
         if not part.wants(seq, row, record) or (fair_by and Column(table.schema, fair_by).key(record) != value):
             return None
-        accounts, allowed = self._accounts_of(table.regulators, [one.key_of(table, record) for one in table.regulators])
+        accounts, allowed = self._accounts_of(table.limiters, [one.key_of(table, record) for one in table.limiters])
         sort_key = part.bound.sort_key
         return (sort_key(record) if sort_key else 0, seq, len(row), accounts, leader) if allowed else None
 
-    def _accounts_of(self, regulators: list[Regulator], keys: Sequence[Key]) -> tuple[tuple[Account, ...], float]:
+    def _accounts_of(self, limiters: list[Limiter], keys: Sequence[Key]) -> tuple[tuple[Account, ...], float]:
         accounts = []
-        for regulator, key in zip(regulators, keys):
-            if regulator.throttles:
-                accounts.append(account := (regulator.name, key))
-                self.allowed_here[account] = float(regulator.allowance(key, self._handout.to_hold))
+        for limiter, key in zip(limiters, keys):
+            if limiter.throttles:
+                accounts.append(account := (limiter.name, key))
+                self.allowed_here[account] = float(limiter.allowance(key, self._handout.to_hold))
         if all(self.allowed_here[account] for account in accounts):
             self.held_back.update(account for account in accounts if not self._allowed(account))
         return tuple(accounts), min(map(self._allowed, accounts), default=inf)
@@ -235,7 +237,7 @@ def _as_heads(table: Table, entries: Iterator[tuple[Key, int]], accounts: tuple[
     return ((key, seq, len(table.offered.rows.get(seq) or b""), accounts, 0) for key, seq in entries)
 
 
-class Picking(Handout):
+class Picking(Dequeue):
     """Hands out the entries that a desk has chosen. One that has gone or changed since is left out."""
 
     def __init__(self, selection: Selection, seqs: list[int], to_hold: bool, tx: Transaction | None) -> None:
@@ -252,11 +254,11 @@ class Picking(Handout):
     def _spend_on(self, part: Part, seq: int) -> bool:
         table = part.table
         (row,), (record,) = table.offered.load([seq])
-        keyed = [(regulator, regulator.key_of(table, record)) for regulator in table.regulators]
+        keyed = [(limiter, limiter.key_of(table, record)) for limiter in table.limiters]
         if not part.wants(seq, row, record) or not all(one.allowance(key, self.to_hold) for one, key in keyed):
             return False
-        for regulator, key in keyed:
-            regulator.spend(key, 1)
+        for limiter, key in keyed:
+            limiter.spend(key, 1)
         return True
 
 
@@ -266,15 +268,15 @@ def pick(fences: Fences, space: Space, session: Session, command: Pick) -> Entri
     if not fences.obeys(selection, command.warrant):
         return None
     to_hold = isinstance(call, Claim) or tx is not None
-    handout = Picking(selection, seqs, to_hold, tx) if seqs else Handout(selection, call.limit, to_hold, tx, True)
+    dequeue = Picking(selection, seqs, to_hold, tx) if seqs else Dequeue(selection, call.limit, to_hold, tx, True)
     if isinstance(call, Claim):
-        return holding.claim_from(space, session, call, handout)
-    return holding.take_from(space, session, call, handout)
+        return holding.claim_from(space, session, call, dequeue)
+    return holding.take_from(space, session, call, dequeue)
 
 
 def served(space: Space, session: Session, command: Served) -> None:
-    dealers = Handout(space.select(session, command.query), None, False, None, True).dealers()
+    fair_queues = Dequeue(space.select(session, command.query), None, False, None, True).fair_queues()
     for value, turn in unpack_keys(command.turns):
         space.core.turns = max(space.core.turns, turn)
-        for dealer in dealers.values():
-            dealer.served(value, turn)
+        for fair_queue in fair_queues.values():
+            fair_queue.served(value, turn)

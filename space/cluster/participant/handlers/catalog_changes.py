@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec import msgpack
 
-from space.engine.runtime.core import Line, Wait
+from space.engine.runtime.core import Wait, WaitQueue
 from space.engine.session import Session
 from space.engine.state import Space
 from space.engine.storage.rules import RULES_TOPIC
@@ -36,18 +36,18 @@ class ChangeLog:
 
     def __init__(self, space: Space) -> None:
         self._core = space.core
-        notes = space.core.notes[CHANGE_TOPIC]
+        notes = space.core.system_rows[CHANGE_TOPIC]
         self._changes = {key: msgpack.decode(note, type=CatalogChange) for key, note in notes.items()}
         self._makers: dict[str, tuple[Session, int]] = {}
         self._left_at: dict[str, float] = {}
-        self._ended, self._begun = Line(), Line()
+        self._ended, self._begun = WaitQueue(), WaitQueue()
 
     def begin(self, space: Space, session: Session, command: BeginChange) -> int:
         key, change = command.key, command.change
         resumed = key in self._changes
         if not resumed and any(map(change.must_follow, self._changes.values())):
             raise Wait(self._ended)
-        self._core.note(CHANGE_TOPIC, key, change)
+        self._core.set_system_row(CHANGE_TOPIC, key, change)
         self._changes[key] = change
         self._give(key, session, command.token)
         self._core.wake_at(self._core.now + CHECK_SECONDS, self._begun)
@@ -58,7 +58,7 @@ class ChangeLog:
             del self._makers[command.key]
             if command.finished:
                 del self._changes[command.key]
-                self._core.note(CHANGE_TOPIC, command.key, None)
+                self._core.set_system_row(CHANGE_TOPIC, command.key, None)
                 self._core.wake(self._ended)
 
     def resume(self, space: Space, session: Session, command: ResumeChange) -> Data:
@@ -79,7 +79,7 @@ class ChangeLog:
 
 
 def show_rules(space: Space, session: Session, command: ShowRules) -> Data:
-    return Data(msgpack.encode(Rulebook(space.catalog.revision, space.core.notes[RULES_TOPIC].get(command.type))))
+    return Data(msgpack.encode(Rulebook(space.catalog.revision, space.core.system_rows[RULES_TOPIC].get(command.type))))
 
 
 def adopt_rules(space: Space, session: Session, command: AdoptRules) -> int:
@@ -87,7 +87,7 @@ def adopt_rules(space: Space, session: Session, command: AdoptRules) -> int:
         return 0
     space.catalog.table(command.type)
     given: Any = command.rules and msgpack.decode(command.rules)
-    space.core.note(RULES_TOPIC, command.type, given)
+    space.core.set_system_row(RULES_TOPIC, command.type, given)
     space.catalog.load({RULES_TOPIC: {command.type: command.rules}})
     return 1
 

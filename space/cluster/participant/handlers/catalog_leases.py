@@ -7,13 +7,13 @@ from operator import xor
 
 from msgspec import msgpack
 
-from space.engine.runtime.core import Line, Wait
+from space.engine.runtime.core import Wait, WaitQueue
 from space.engine.runtime.effects import TYPE_TOPIC
 from space.engine.session import Session
 from space.engine.state import Space
 from space.engine.storage.catalog import SHAPE_TOPIC
 from space.engine.storage.rules import RULES_TOPIC
-from space.wire.peers import CatalogNotes, Outlast, Types, Vouch
+from space.wire.peers import CatalogNotes, LeaseCatalog, Outlast, Types
 from space.wire.results import Data
 
 CATALOG_TOPICS = (TYPE_TOPIC, SHAPE_TOPIC, RULES_TOPIC)
@@ -32,18 +32,18 @@ def digest_after(digest: bytes, topic: str, key: str, old: bytes | None, new: by
     return reduce(xor, map(int.from_bytes, (digest, *terms))).to_bytes(DIGEST_BYTES)
 
 
-class Voucher:
+class CatalogLeases:
     """Tells routers how the catalog has changed, and grants them leases on their copies of it."""
 
     def __init__(self, space: Space) -> None:
         self._core = core = space.core
-        self._changed, self._given_up = Line(), Line()
+        self._changed, self._given_up = WaitQueue(), WaitQueue()
         self._digest = EMPTY_DIGEST
         self._edits: deque[tuple[bytes, str, str]] = deque(maxlen=EDITS_KEPT)
         """The topic and key of each latest change to a note, after the digest from before it."""
         for topic in CATALOG_TOPICS:
-            core.on_note[topic] = partial(self._edited, topic)
-            for key, note in core.notes[topic].items():
+            core.on_system_row[topic] = partial(self._edited, topic)
+            for key, note in core.system_rows[topic].items():
                 self._digest = digest_after(self._digest, topic, key, None, note)
         self._leases: dict[Session | None, tuple[bytes, float]] = {}
         """For which catalog, and until when."""
@@ -52,7 +52,7 @@ class Voucher:
 
     def _edited(self, topic: str, key: str, note: bytes | None) -> None:
         self._edits.append((self._digest, topic, key))
-        self._digest = digest_after(self._digest, topic, key, self._core.notes[topic].get(key), note)
+        self._digest = digest_after(self._digest, topic, key, self._core.system_rows[topic].get(key), note)
         self._core.wake(self._changed)
 
     def types(self, space: Space, session: Session, command: Types) -> Data:
@@ -62,12 +62,12 @@ class Voucher:
         for before, topic, key in reversed(self._edits):
             if reached == command.digest:
                 break
-            news.notes.setdefault(topic, {})[key], reached = self._core.notes[topic].get(key), before
+            news.notes.setdefault(topic, {})[key], reached = self._core.system_rows[topic].get(key), before
         if reached != command.digest:
-            news.whole, news.notes = True, {topic: dict(self._core.notes[topic]) for topic in CATALOG_TOPICS}
+            news.whole, news.notes = True, {topic: dict(self._core.system_rows[topic]) for topic in CATALOG_TOPICS}
         return Data(msgpack.encode(news))
 
-    def vouch(self, space: Space, session: Session, command: Vouch) -> int:
+    def vouch(self, space: Space, session: Session, command: LeaseCatalog) -> int:
         now = self._core.now
         self._leases = {
             holder: (digest, until)

@@ -6,12 +6,12 @@ from itertools import accumulate, groupby
 from msgspec import msgpack, structs
 
 from space.cluster.participant import outbox as parcels
-from space.cluster.participant.outbox import Mailbag, PlacedDraft
+from space.cluster.participant.outbox import Outbox, PlacedWriteSet
 from space.cluster.participant.quotas import Quotas
 from space.cluster.placement import Place, Placement, pick
 from space.engine.handlers import holding
 from space.engine.planning.searches import Search
-from space.engine.runtime.core import Core, Line, Wait
+from space.engine.runtime.core import Core, Wait, WaitQueue
 from space.engine.session import Session
 from space.engine.state import Space
 from space.engine.writes import committing
@@ -23,17 +23,17 @@ from space.wire.errors import Full, QueryError, SpaceError, TooLarge
 from space.wire.peers import (
     Conclude,
     Deliver,
-    Footprint,
+    FetchOutbox,
+    ForwardedWrite,
     Inspect,
     Join,
-    Outbox,
-    Parcel,
     Seal,
     Searched,
     Settle,
     Spread,
     Stage,
     Tally,
+    TransactionPart,
     Unshipped,
     Validate,
 )
@@ -50,23 +50,23 @@ class Forwarding:
         self._here = place.partition
         self._placement = Placement(space.catalog, place.partitions)
         self.quotas = Quotas(space, self._placement)
-        self._mailbag = Mailbag(space.core, place)
+        self._outbox = Outbox(space.core, place)
         self._seals: dict[Session, float] = {}
         self._overfull_until: dict[int, float] = {}
-        self._unsealed, self._outbox_checked = Line(), Line()
+        self._unsealed, self._outbox_checked = WaitQueue(), WaitQueue()
 
     def spread(self, space: Space, session: Session, command: Spread) -> Data | int:
-        draft = PlacedDraft(space.catalog)
-        stored, outgoing = self._prepare(draft, command.batches, 0)
+        write_set = PlacedWriteSet(space.catalog)
+        stored, outgoing = self._prepare(write_set, command.batches, 0)
         skips = outgoing and any(batch.if_exists == "skip" for batch in command.batches)
         ticket = space.core.new_seq() if skips else 0
-        draft.apply()
-        for parcel in outgoing:
-            parcel.ticket = ticket
-            self._mailbag.post(session, parcel)
+        write_set.apply()
+        for forwarded in outgoing:
+            forwarded.ticket = ticket
+            self._outbox.post(session, forwarded)
         if skips:
-            return Data(msgpack.encode((stored, ticket, [parcel.target for parcel in outgoing])))
-        return stored + sum(len(parcel.seqs) for parcel in outgoing)
+            return Data(msgpack.encode((stored, ticket, [forwarded.target for forwarded in outgoing])))
+        return stored + sum(len(forwarded.seqs) for forwarded in outgoing)
 
     def settle(self, space: Space, session: Session, command: Settle) -> Refusals | None:
         refusals = []
@@ -86,36 +86,42 @@ class Forwarding:
             return holding.finish(space, session, Finish(0, [ending]))
         if failure is not None:
             raise failure.error()
-        draft = PlacedDraft(space.catalog, set(held))
-        _, outgoing = self._prepare(draft, ending.writes, position)
+        write_set = PlacedWriteSet(space.catalog, set(held))
+        _, outgoing = self._prepare(write_set, ending.writes, position)
         if refused := holding.finish(space, session, Finish(0, [structs.replace(ending, writes=None)])):
             return refused
-        draft.apply()
-        for parcel in outgoing:
-            self._mailbag.post(session, parcel)
+        write_set.apply()
+        for forwarded in outgoing:
+            self._outbox.post(session, forwarded)
         return None
 
-    def _prepare(self, draft: PlacedDraft, batches: list[Batch], position: int) -> tuple[int, list[Parcel]]:
+    def _prepare(
+        self, write_set: PlacedWriteSet, batches: list[Batch], position: int
+    ) -> tuple[int, list[ForwardedWrite]]:
         """Check everything. Gives how many rows the draft will store here, and the parcels of the others."""
         if sum(sum(map(len, batch.rows)) for batch in batches) > limits.COMMIT_BYTES:
             raise TooLarge(f"one commit holds at most {limits.COMMIT_BYTES // limits.MIB} MiB of entries; split it")
         shares = self._placement.split(batches)
-        seqs = draft.core.new_seqs(sum(len(batch.rows) for batch in batches))
+        seqs = write_set.core.new_seqs(sum(len(batch.rows) for batch in batches))
         stored, outgoing = 0, []
         for partition, share in shares.items():
             if partition == self._here:
-                stored = draft.write_at(share.batches, pick(seqs, share.positions))
+                stored = write_set.write_at(share.batches, pick(seqs, share.positions))
             elif condition := self._placement.condition_in(share.batches):
                 raise cannot_forward(condition)
             elif share.positions:
-                draft.write([structs.replace(batch, rows=[]) for batch in share.batches])  # only checks their options
-                draft.bytes += sum(total_bytes(batch.rows) for batch in share.batches)  # the outbox needs room for them
-                outgoing.append(Parcel(self._here, partition, 0, share.batches, pick(seqs, share.positions)))
-        draft.check_room()
-        self._check_targets(draft.core, (parcel.target for parcel in outgoing))
-        forwarded = (batch for parcel in outgoing for batch in parcel.batches)
-        with self.quotas.forwarding(position, forwarded, draft.leaving):
-            draft.check()
+                write_set.write(
+                    [structs.replace(batch, rows=[]) for batch in share.batches]
+                )  # only checks their options
+                write_set.bytes += sum(
+                    total_bytes(batch.rows) for batch in share.batches
+                )  # the outbox needs room for them
+                outgoing.append(ForwardedWrite(self._here, partition, 0, share.batches, pick(seqs, share.positions)))
+        write_set.check_room()
+        self._check_targets(write_set.core, (forwarded.target for forwarded in outgoing))
+        forwarded = (batch for forwarded in outgoing for batch in forwarded.batches)
+        with self.quotas.forwarding(position, forwarded, write_set.leaving):
+            write_set.check()
         return stored, outgoing
 
     def _check_targets(self, core: Core, targets: Iterable[int]) -> None:
@@ -124,15 +130,15 @@ class Forwarding:
 
     # Parcels
 
-    def outbox(self, space: Space, session: Session, command: Outbox) -> Data | None:
+    def outbox(self, space: Space, session: Session, command: FetchOutbox) -> Data | None:
         for target, is_overfull in command.overfull.items():
             self._overfull_until[target] = space.core.now + OVERFULL_SECONDS if is_overfull else 0
-        self._mailbag.forget(command.stored)
-        mail = self._mailbag.fetch(session if command.own else None)
-        return Data(msgpack.encode(mail)) if mail.parcels else None
+        self._outbox.forget(command.stored)
+        page = self._outbox.fetch(session if command.own else None)
+        return Data(msgpack.encode(page)) if page.parcels else None
 
     def unshipped(self, space: Space, session: Session, command: Unshipped) -> None:
-        if not space.core.notes[parcels.OUTBOX_TOPIC]:
+        if not space.core.system_rows[parcels.OUTBOX_TOPIC]:
             space.core.wake_at(space.core.now + OUTBOX_CHECK_SECONDS, self._outbox_checked)
             raise Wait(self._outbox_checked)
 
@@ -142,11 +148,11 @@ class Forwarding:
         if self._seals:
             core.wake_at(core.now + SEAL_CHECK_SECONDS, self._unsealed)
             raise Wait(self._unsealed)
-        last = parcels.store(space.catalog, command.origin, self._here, map(parcels.decode_parcel, command.parcels))
+        last = parcels.store(space.catalog, command.origin, self._here, map(parcels.decode_forwarded, command.parcels))
         return last if core.memory.has_room(draining=True) else Data(msgpack.encode(last))
 
     def tally(self, space: Space, session: Session, command: Tally) -> int | None:
-        note = space.core.notes[parcels.TALLY_TOPIC].get(str(command.ticket))
+        note = space.core.system_rows[parcels.TALLY_TOPIC].get(str(command.ticket))
         return None if note is None else int(msgpack.decode(note))
 
     def seal(self, space: Space, session: Session, command: Seal) -> int:
@@ -165,9 +171,9 @@ class Forwarding:
     def stage(self, space: Space, session: Session, command: Stage) -> int:
         tx = space.transactions.get(session.client, command.transaction)
         space.core.last_seq = max(space.core.last_seq, command.seqs[-1])
-        draft = PlacedDraft(space.catalog, tx.taken.keys(), tx.draft)
-        stored = draft.write_at(command.batches, command.seqs)
-        tx.absorb(draft)
+        write_set = PlacedWriteSet(space.catalog, tx.taken.keys(), tx.write_set)
+        stored = write_set.write_at(command.batches, command.seqs)
+        tx.absorb(write_set)
         return stored
 
     def searched(self, space: Space, session: Session, command: Searched) -> None:
@@ -182,7 +188,7 @@ class Forwarding:
 
     def inspect(self, space: Space, session: Session, command: Inspect) -> Data:
         tx = space.transactions.get(session.client, command.transaction)
-        writes = list(tx.draft.pending.values())
+        writes = list(tx.write_set.pending.values())
         batches = [
             Batch(table.name, [pending.row for pending in some], options.ttl, options.delay)
             for (table, options), some in groupby(writes, lambda pending: (pending.table, pending.options))
@@ -191,7 +197,9 @@ class Forwarding:
         space.transactions.begin_commit(tx)
         take = committing.sole_take(space, tx)
         return Data(
-            msgpack.encode(Footprint(read, bool(tx.taken), batches, _times_of_writes(tx), bool(tx.searches), take))
+            msgpack.encode(
+                TransactionPart(read, bool(tx.taken), batches, _times_of_writes(tx), bool(tx.searches), take)
+            )
         )
 
     def validate(self, space: Space, session: Session, command: Validate) -> None:
@@ -206,13 +214,13 @@ class Forwarding:
             self._check_targets(core, command.elsewhere)
             forwarded = (batch for part in command.elsewhere.values() for batch in part.batches)
             with self.quotas.forwarding(0, forwarded, tx.taken.keys()):
-                draft, held = committing.prepare(tx)
+                write_set, held = committing.prepare(tx)
         except SpaceError:
             space.transactions.rollback(tx)
             raise
         # New entries get their seqs now, in the order in which they were written, wherever that was.
-        written_at = dict(zip((id(pending.row) for pending in tx.draft.pending.values()), _times_of_writes(tx)))
-        new = [pending for pending in draft.pending.values() if max(pending.seq, pending.place) > last_seq]
+        written_at = dict(zip((id(pending.row) for pending in tx.write_set.pending.values()), _times_of_writes(tx)))
+        new = [pending for pending in write_set.pending.values() if max(pending.seq, pending.place) > last_seq]
         order = [(written_at[id(pending.row)], self._here, at) for at, pending in enumerate(new)]
         order += [(seq, other, at) for other, part in command.elsewhere.items() for at, seq in enumerate(part.seqs)]
         promised: dict[int, list[int]] = {other: [] for other in command.elsewhere}
@@ -220,18 +228,18 @@ class Forwarding:
             if partition != self._here:
                 promised[partition].append(seq)
             elif new[at].seq > last_seq:
-                draft.pending[seq] = draft.pending.pop(new[at].seq)
+                write_set.pending[seq] = write_set.pending.pop(new[at].seq)
                 new[at].seq = seq
             else:
                 new[at].place = seq
-        committing.apply(space, tx, draft, held)
+        committing.apply(space, tx, write_set, held)
         for other, part in command.elsewhere.items():
-            self._mailbag.post(session, Parcel(self._here, other, 0, part.batches, promised[other], stored=True))
+            self._outbox.post(session, ForwardedWrite(self._here, other, 0, part.batches, promised[other], stored=True))
 
 
 def _times_of_writes(tx: Transaction) -> list[int]:
     """A replacement has the seq of the old entry, so it counts as made when the write before it was."""
-    return list(accumulate(tx.draft.pending, max, initial=tx.number))[1:]
+    return list(accumulate(tx.write_set.pending, max, initial=tx.number))[1:]
 
 
 def cannot_forward(condition: str) -> QueryError:

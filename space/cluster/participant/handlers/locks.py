@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Hashable
 
-from space.engine.runtime.core import Core, Line, Wait
+from space.engine.runtime.core import Core, Wait, WaitQueue
 from space.engine.session import Session
 from space.engine.state import Space
 from space.wire.coordination import EndTurn, TakeTurn
@@ -19,7 +19,7 @@ class Turns:
     def __init__(self, core: Core) -> None:
         self._core = core
         self._taken: dict[Hashable, tuple[Holder, float]] = {}
-        self._ended = Line()
+        self._ended = WaitQueue()
 
     def acquire(self, works: Collection[Hashable], holder: Holder) -> None:
         """All at once, or it raises `Wait`. Their holder may ask again."""

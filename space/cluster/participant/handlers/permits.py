@@ -16,9 +16,9 @@ from space.cluster.placement import Place, Placement
 from space.engine.planning.selection import Selection
 from space.engine.session import Session
 from space.engine.state import Space
-from space.engine.storage.limiter import Regulator, Rules, type_of
+from space.engine.storage.limiter import Limiter, Rules, type_of
 from space.engine.storage.table import Table
-from space.wire.peers import Limits, Occupied, Ration, Spend, Warrant
+from space.wire.coordination import FencingToken, Limits, Occupied, Ration, Spend
 from space.wire.results import Data
 
 
@@ -43,33 +43,33 @@ class Fences:
             self._standing = {
                 fence: names for fence, names in self._standing.items() if dropped.isdisjoint(map(type_of, names))
             }
-        for regulator in {one for table in tables for one in table.regulators}:
-            regulator.shared = self._placement.is_shared(regulator)
-            regulator.on_release = self.blocks.released if regulator.shared else None
+        for limiter in {one for table in tables for one in table.limiters}:
+            limiter.shared = self._placement.is_shared(limiter)
+            limiter.on_release = self.blocks.released if limiter.shared else None
 
     def occupied(self, space: Space, session: Session, command: Occupied) -> Data:
-        regulators = {one.name: one for one in space.select(session, command.query).regulators}
+        limiters = {one.name: one for one in space.select(session, command.query).limiters}
         steady = True
         if command.fence:
             names = set(command.types)
             steady = self._standing.get(command.previous) == names
             self._standing = {fence: others for fence, others in self._standing.items() if others.isdisjoint(names)}
             self._standing[command.fence] = names
-        held = [regulators[name].held(key) if name in regulators else 0 for name, key in unpack_keys(command.accounts)]
+        held = [limiters[name].held(key) if name in limiters else 0 for name, key in unpack_keys(command.accounts)]
         return Data(msgpack.encode((steady, held)))
 
-    def obeys(self, selection: Selection, warrant: Warrant | None) -> bool:
+    def obeys(self, selection: Selection, warrant: FencingToken | None) -> bool:
         if warrant is not None and warrant.fence and warrant.fence not in self._standing:
             return False
         limits = {} if warrant is None else warrant.limits
-        return all(limits.get(one.name) == limits_of(one.rules) for one in selection.regulators if one.shared)
+        return all(limits.get(one.name) == limits_of(one.rules) for one in selection.limiters if one.shared)
 
 
 class Keeper:
     """Keeps the whole space's rates, and lets one desk at a time hand out what a shared rule covers."""
 
     def __init__(self, space: Space) -> None:
-        self._rates: dict[str, Regulator] = {}
+        self._rates: dict[str, Limiter] = {}
         self._turns = Turns(space.core)
         self._last_fences: dict[Hashable, int] = {}
         self._names: dict[Table, set[str]] = {}
@@ -80,7 +80,7 @@ class Keeper:
         """Or a type that is dropped and defined again would find its rate used."""
         for table in changed:
             names = self._names.pop(table, set())
-            if kept := names.intersection(regulator.name for regulator in table.regulators):
+            if kept := names.intersection(limiter.name for limiter in table.limiters):
                 self._names[table] = kept
             for name in names - kept:
                 self._rates.pop(name).retire([])
@@ -102,15 +102,15 @@ class Keeper:
         if command.fence:
             self._last_fences.update(dict.fromkeys(names, command.fence))
 
-    def _shared(self, space: Space, session: Session, query: bytes) -> dict[str, Regulator]:
+    def _shared(self, space: Space, session: Session, query: bytes) -> dict[str, Limiter]:
         rates = {}
-        for regulator in space.select(session, query).regulators:
-            if regulator.shared:
-                name, rules = regulator.name, Rules(rate=regulator.rules.rate, per=regulator.rules.per)
+        for limiter in space.select(session, query).limiters:
+            if limiter.shared:
+                name, rules = limiter.name, Rules(rate=limiter.rules.rate, per=limiter.rules.per)
                 if name not in self._rates or self._rates[name].rules != rules:
                     if name in self._rates:
                         self._rates[name].retire([])
-                    self._rates[name] = Regulator(space.core, rules, [])
-                    self._names.setdefault(regulator.tables[0], set()).add(name)
+                    self._rates[name] = Limiter(space.core, rules, [])
+                    self._names.setdefault(limiter.tables[0], set()).add(name)
                 rates[name] = self._rates[name]
         return rates

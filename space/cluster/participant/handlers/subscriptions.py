@@ -15,14 +15,13 @@ from space.cluster.participant.throttled import BlockList, Blocks
 from space.cluster.placement import Place, Placement
 from space.engine.handlers import subscribing
 from space.engine.planning.selection import Selection
-from space.engine.queueing.dequeue import Handout, goes_by_lanes
-from space.engine.queueing.shares import MemberHandout
-from space.engine.runtime.core import Line, Wait
+from space.engine.queueing.dequeue import Dequeue, uses_subqueues
+from space.engine.queueing.shares import MemberDequeue
+from space.engine.runtime.core import Wait, WaitQueue
 from space.engine.session import Session
 from space.engine.state import Space
-from space.wire.coordination import Deal, Enrol, Enrolled, Roll, RollCall, Stirred
+from space.wire.coordination import Deal, Enrol, Enrolled, Roll, RollCall, Stirred, Survey
 from space.wire.errors import QueryError, SpaceError
-from space.wire.peers import Survey
 from space.wire.results import Data, Subscribed
 
 
@@ -71,21 +70,21 @@ def roll(blocks: Blocks, space: Space, session: Session, command: Roll) -> Data:
     return Data(msgpack.encode(call))
 
 
-def _offer(command: Roll, blocked: BlockList | None, held_back: set[Account], handout: Handout) -> bytes | None:
+def _offer(command: Roll, blocked: BlockList | None, held_back: set[Account], dequeue: Dequeue) -> bytes | None:
     """The packed heads that it could give, if it has any."""
-    selection, limit = handout.selection, command.limit
-    by_lanes = isinstance(handout, MemberHandout) or goes_by_lanes(selection)
-    handout.limit = 1 if by_lanes else limit
-    if not (pieces := preview(handout)):
+    selection, limit = dequeue.selection, command.limit
+    by_subqueues = isinstance(dequeue, MemberDequeue) or uses_subqueues(selection)
+    dequeue.limit = 1 if by_subqueues else limit
+    if not (pieces := preview(dequeue)):
         return None
-    if by_lanes:
-        surveyor = Surveyor(handout, Survey(0, b"", "claim", 0, False, 1, limit, command.allowed), blocked)
+    if by_subqueues:
+        surveyor = Surveyor(dequeue, Survey(0, b"", "claim", 0, False, 1, limit, command.allowed), blocked)
         heads = list(islice(surveyor.heads_of(0), limit))
         held_back |= surveyor.all_held_back()
         return pack_keys(heads)
-    accounts, heads = tuple((regulator.name, None) for regulator in selection.regulators), []
-    for shelf, seqs in pieces:
-        keys = [0] * len(seqs) if selection.bound.sort_key is None else sort_keys(selection, shelf, seqs)
+    accounts, heads = tuple((limiter.name, None) for limiter in selection.limiters), []
+    for store, seqs in pieces:
+        keys = [0] * len(seqs) if selection.bound.sort_key is None else sort_keys(selection, store, seqs)
         heads += [(key, seq, 0, accounts, 0) for key, seq in zip(keys, seqs)]
     return pack_keys(heads)
 
@@ -111,4 +110,4 @@ def deal(fences: Fences, space: Space, session: Session, command: Deal) -> int:
 def stirred(space: Space, session: Session, command: Stirred) -> None:
     broker, lines = _broker(space, command.broker), space.subscriptions.stewards
     if command.version == (broker.version if broker else 0):
-        raise Wait(lines.setdefault(command.broker, Line(on_empty=lambda: lines.__delitem__(command.broker))))
+        raise Wait(lines.setdefault(command.broker, WaitQueue(on_empty=lambda: lines.__delitem__(command.broker))))

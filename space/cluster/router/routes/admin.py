@@ -31,45 +31,47 @@ def describe(fanout: Fanout, client: Client, command: Describe) -> int:
 
 @routes(Define)
 async def define(fanout: Fanout, client: Client, command: Define) -> None:
-    mirror, everywhere = fanout.mirror, fanout.everywhere
+    catalog_cache, everywhere = fanout.catalog_cache, fanout.everywhere
     if client.read_only:
         await broadcast(client, everywhere, command)
-        HANDLERS[Define](mirror.space, mirror.session(client), command)
+        HANDLERS[Define](catalog_cache.space, catalog_cache.session(client), command)
         return
-    await mirror.refresh()
-    catalog, schemas = mirror.space.catalog, command.schemas
+    await catalog_cache.refresh()
+    catalog, schemas = catalog_cache.space.catalog, command.schemas
     names = list(dict.fromkeys(name for schema in schemas for name in _lineage(fanout, schema.name, *schema.bases)))
     changing = [schema.name for schema in schemas if schema.unique or shape_of(schema) not in catalog.shapes]
-    trial, placement = mirror.excerpt([*names, *(table.name for name in changing for table in catalog.family(name))])
+    trial, placement = catalog_cache.excerpt(
+        [*names, *(table.name for name in changing for table in catalog.family(name))]
+    )
     HANDLERS[Define](trial, Session("", False, 0, {}), command)
     placement.check()
     async with fanout.changes.noted(client, command, CatalogChange("define", names, schemas)) as resumed:
         await fanout.changes.define(client.ask, command, resumed)
-    await mirror.publish(client.ask)
+    await catalog_cache.publish(client.ask)
 
 
 def _lineage(fanout: Fanout, *names: str) -> list[str]:
     """These types, then their stored bases."""
-    tables = fanout.mirror.space.catalog.tables
+    tables = fanout.catalog_cache.space.catalog.tables
     return [*names, *(base for name in names if name in tables for base in tables[name].schema.bases)]
 
 
 @routes(Regulate)
 async def regulate(fanout: Fanout, client: Client, command: Regulate) -> Any:
-    mirror = fanout.mirror
-    await mirror.refresh()
-    name = mirror.space.catalog.table(command.type).name
-    trial, _ = mirror.excerpt(table.name for table in mirror.space.catalog.family(name))
+    catalog_cache = fanout.catalog_cache
+    await catalog_cache.refresh()
+    name = catalog_cache.space.catalog.table(command.type).name
+    trial, _ = catalog_cache.excerpt(table.name for table in catalog_cache.space.catalog.family(name))
     HANDLERS[Regulate](trial, Session("", False, 0, {}), command)  # so every partition knows the type and its fields
     # Or the first partition to end a pause would hand out its entries first.
-    fanout.office.note_spreading(applied := client.loop.create_future())
+    fanout.control.note_spreading(applied := client.loop.create_future())
     try:
         async with fanout.changes.noted(client, command, CatalogChange("regulate", [name])):
             rules = await answer_of(client.ask(KEEPER, command))
             await fanout.changes.copy_rules(client.ask, name)
     finally:
         applied.cancel()
-    await mirror.publish(client.ask)
+    await catalog_cache.publish(client.ask)
     return rules
 
 
@@ -85,7 +87,7 @@ async def drop(fanout: Fanout, client: Client, command: DropType | DropIndex) ->
             answers = await broadcast(client, began_in, command)
         else:
             answers = await fanout.changes.drop(client.ask, command)
-    await fanout.mirror.publish(client.ask)
+    await fanout.catalog_cache.publish(client.ask)
     return sum(answers) if isinstance(command, DropType) else None
 
 
@@ -93,18 +95,18 @@ async def drop(fanout: Fanout, client: Client, command: DropType | DropIndex) ->
 async def stats(fanout: Fanout, client: Client, command: Stats) -> Data:
     each = [unpack(answer.packed) for answer in await broadcast(client, fanout.everywhere, command)]
     whole = _added("", each)
-    whole["memory_bytes"] += fanout.office.waiting_writes.used + fanout.office.waiting_takes.used
+    whole["memory_bytes"] += fanout.control.waiting_writes.used + fanout.control.waiting_takes.used
     for name, figures in whole["types"].items():
         waiting = Counter[str]()
         for crowd in figures["waiting"]:
             waiting[crowd["query"]] += crowd["waiters"]
-        for desk in fanout.seating.desks.values():  # a partition sees one waiter for a whole desk
-            if desk.lookouts and desk.selection and any(part.table.name == name for part in desk.selection.parts):
-                unseen = desk.callers - len(desk.lookouts)
-                waiting[desk.selection.in_words(not client.read_only)] += unseen
+        for queue in fanout.take_queues.queues.values():  # a partition sees one waiter for a whole desk
+            if queue.lookouts and queue.selection and any(part.table.name == name for part in queue.selection.parts):
+                unseen = queue.callers - len(queue.lookouts)
+                waiting[queue.selection.in_words(not client.read_only)] += unseen
                 figures["waiters"] = max(0, figures["waiters"] + unseen)
-        crowds = (+waiting).most_common(WAITING_QUERIES_SHOWN)
-        figures["waiting"] = [{"query": query, "waiters": waiters} for query, waiters in crowds]
+        waiter_groups = (+waiting).most_common(WAITING_QUERIES_SHOWN)
+        figures["waiting"] = [{"query": query, "waiters": waiters} for query, waiters in waiter_groups]
     whole["partitions"] = [
         {
             "owner": owner,

@@ -10,18 +10,18 @@ from typing import Any
 
 from msgspec import msgpack, structs
 
-from space.cluster.router.control_client import RETRY_SECONDS, Office
+from space.cluster.router.control_client import RETRY_SECONDS, ControlClient
 from space.cluster.router.fanout import Fanout, Span, Work, broadcast, name_of, routes
 from space.cluster.router.session import Client, all_done, answer_of
 from space.cluster.router.upstream import Pending
 from space.wire.commands import Bye, Cancel, Change, Claim, Command, Commit, Ping, Rollback, Take, Write
 from space.wire.errors import SpaceError
-from space.wire.peers import Deliver, Mail, Outbox
+from space.wire.peers import Deliver, FetchOutbox, OutboxPage
 
 UNKNOWN_ORIGIN_SECONDS = 3.0
 """How long to wait for a partition to say if it has a part in a call that this router never saw."""
 
-_decode_mail = msgpack.Decoder(Mail).decode
+_decode_page = msgpack.Decoder(OutboxPage).decode
 
 
 @routes(Cancel)
@@ -81,8 +81,8 @@ def _span_of(fanout: Fanout, client: Client, number: int) -> Span | None:
         return Span(origins, everywhere, None)
     if origins and isinstance(call, Write) and not call.transaction:
         with suppress(SpaceError):  # then no partition has taken it either
-            if len(targets := list(fanout.mirror.placement.split(call.batches))) > 1:
-                possible = targets if fanout.mirror.placement.condition_in(call.batches) else targets[:1]
+            if len(targets := list(fanout.catalog_cache.placement.split(call.batches))) > 1:
+                possible = targets if fanout.catalog_cache.placement.condition_in(call.batches) else targets[:1]
                 return Span(possible if resent else origins, targets, None)
     return None
 
@@ -92,22 +92,22 @@ def _hold_back_later_calls(fanout: Fanout, client: Client, number: int, span: Sp
     remembered = fanout.cancelled.setdefault(name_of(client), {})
     remembered[number] = span
     # The question goes behind the call itself, and so shows that the origin has run it or never will.
-    mail = {
-        origin: asyncio.create_task(_outbox(fanout.office, origin, client.ask(origin, Ping(0)), span.patience))
+    page = {
+        origin: asyncio.create_task(_outbox(fanout.control, origin, client.ask(origin, Ping(0)), span.patience))
         for origin in span.origins
     }
 
     async def land(target: int) -> None:
         for origin in span.origins:
-            if (unshipped := await asyncio.shield(mail[origin])) is None:
+            if (unshipped := await asyncio.shield(page[origin])) is None:
                 continue
             if unshipped.more:
                 await fanout.couriers[origin].flush()
             elif target in unshipped.parcels:
-                await _deliver(fanout.office, origin, target, unshipped)
+                await _deliver(fanout.control, origin, target, unshipped)
 
     def forget(landed: "asyncio.Future[Any]") -> None:
-        for task in mail.values():
+        for task in page.values():
             task.cancel()
         if not landed.cancelled() and landed.exception() is None:
             remembered.pop(number, None)
@@ -117,23 +117,23 @@ def _hold_back_later_calls(fanout: Fanout, client: Client, number: int, span: Sp
     return landed
 
 
-async def _outbox(office: Office, origin: int, settled: Pending, patience: float | None) -> Mail | None:
+async def _outbox(control: ControlClient, origin: int, settled: Pending, patience: float | None) -> OutboxPage | None:
     with suppress(TimeoutError):
         async with asyncio.timeout(patience):
             await settled
             while True:
                 with suppress(SpaceError):
-                    answer = await answer_of(office.ask(origin, Outbox(0, [])))
-                    return answer and _decode_mail(answer.packed)
+                    answer = await answer_of(control.ask(origin, FetchOutbox(0, [])))
+                    return answer and _decode_page(answer.packed)
                 await asyncio.sleep(RETRY_SECONDS)
     return None
 
 
-async def _deliver(office: Office, origin: int, target: int, mail: Mail) -> None:
+async def _deliver(control: ControlClient, origin: int, target: int, page: OutboxPage) -> None:
     while True:
         with suppress(SpaceError):
-            receipt = await answer_of(office.ask(target, Deliver(0, origin, mail.parcels[target])))
-            if (receipt if isinstance(receipt, int) else msgpack.decode(receipt.packed)) >= mail.last[target]:
+            receipt = await answer_of(control.ask(target, Deliver(0, origin, page.parcels[target])))
+            if (receipt if isinstance(receipt, int) else msgpack.decode(receipt.packed)) >= page.last[target]:
                 return
         await asyncio.sleep(RETRY_SECONDS)
 

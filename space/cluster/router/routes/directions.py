@@ -14,7 +14,7 @@ from space.query.parsing import syntax
 from space.wire.commands import Directions, Ping
 from space.wire.frames import decode_query
 from space.wire.results import Data
-from space.wire.routing import Guide
+from space.wire.routing import RoutingHint
 
 
 @routes(Ping)
@@ -24,30 +24,32 @@ async def ping(fanout: Fanout, client: Client, command: Ping) -> None:
 
 @routes(Directions)
 async def directions(fanout: Fanout, client: Client, command: Directions) -> Data | None:
-    space, query = fanout.mirror.space, decode_query(command.query)
+    space, query = fanout.catalog_cache.space, decode_query(command.query)
     if any(shape not in space.catalog.shapes for shape in (query.target, *query.subclasses) if isinstance(shape, int)):
         return None  # perhaps the class of a read-only client, which has told only the router's conversations of it
-    guide = _guide(fanout.mirror.placement, space.match(fanout.mirror.session(client), command.query), command.rows)
+    guide = _guide(
+        fanout.catalog_cache.placement, space.match(fanout.catalog_cache.session(client), command.query), command.rows
+    )
     return None if guide is None else Data(msgpack.encode(guide))
 
 
-def _guide(placement: Placement, selection: Selection, rows: bool) -> Guide | None:
+def _guide(placement: Placement, selection: Selection, rows: bool) -> RoutingHint | None:
     tables = [part.table for part in selection.parts if not rows or part.table.name == selection.name]
     if not tables or not all(map(placement.keeps_alone, tables)):
         return None
     if placement.in_one_partition(tables):
-        return Guide(placement.home(tables[0]))
+        return RoutingHint(placement.home(tables[0]))
     column = placement.column(tables[0])
     if column is None or any(table.schema.routing_field != column.field for table in tables):
         return None
     if selection.query.where is None:
-        return Guide(None, column.field, column.kind.name, is_id=tables[0].schema.id == column.field)
+        return RoutingHint(None, column.field, column.kind.name, is_id=tables[0].schema.id == column.field)
     values = list(_equated(selection.coverage.where.parsed.tree.where, column))
     for value in values:
         if isinstance(value, syntax.Parameter):
-            return Guide(None, column.field, column.kind.name, value.index)
+            return RoutingHint(None, column.field, column.kind.name, value.index)
     homes = placement.of_selection(selection)
-    return Guide(homes[0]) if len(homes) == 1 and (values or selection.query.params is None) else None
+    return RoutingHint(homes[0]) if len(homes) == 1 and (values or selection.query.params is None) else None
 
 
 def _equated(test: syntax.Expression | None, column: Column) -> Iterator[syntax.Value]:

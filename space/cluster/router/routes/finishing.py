@@ -22,7 +22,7 @@ def finish(fanout: Fanout, client: Client, command: Finish) -> int | Work:
     calls = {one: _settling(fanout, command, some) for one, some in positions.items()}
     if len(calls) <= 1 and not any(isinstance(call, Settle) for call in calls.values()):
         return next(iter(calls), 0)
-    pendings = [fanout.usher.submit(client, partition, call) for partition, call in calls.items()]
+    pendings = [fanout.capacities.submit(client, partition, call) for partition, call in calls.items()]
 
     async def gather_refusals() -> Refusals | Failure | None:
         answers, refusals = [await pending for pending in pendings], []
@@ -47,7 +47,7 @@ def _settling(fanout: Fanout, command: Finish, positions: list[int]) -> Finish |
     refused = {}
     for at, ending in enumerate(part.endings):
         try:
-            fanout.mirror.placement.check_known(ending.writes or ())
+            fanout.catalog_cache.placement.check_known(ending.writes or ())
         except SpaceError as error:
             refused[at] = Failure.of(error)
     return Settle(command.number, part.endings, refused)
@@ -56,7 +56,7 @@ def _settling(fanout: Fanout, command: Finish, positions: list[int]) -> Finish |
 @routes_runs(Finish, alike=type)
 def finish_together(fanout: Fanout, client: Client, calls: list[Finish]) -> bool:
     """Calls that each concern one partition. All that they forward from there is carried at once."""
-    placement, runs = fanout.mirror.placement, dict[int, list[Finish]]()
+    placement, runs = fanout.catalog_cache.placement, dict[int, list[Finish]]()
     for call in calls:
         if len(homes := {ending.hold % fanout.count for ending in call.endings}) != 1:
             return False

@@ -1,4 +1,4 @@
-"""Makes the checks of `engine/handlers/mistakes.py` that must look in every partition."""
+"""Makes the checks of `engine/planning/mistakes.py` that must look in every partition."""
 
 from collections.abc import Callable
 from functools import wraps
@@ -8,7 +8,7 @@ from msgspec import structs
 
 from space.cluster.router.fanout import Fanout, Work
 from space.cluster.router.session import Client, answers_of
-from space.engine.handlers import mistakes
+from space.engine.planning import mistakes
 from space.engine.planning.selection import Selection
 from space.wire.commands import Count, Read
 from space.wire.frames import encode
@@ -22,7 +22,7 @@ def checking_fields(route: Route[M]) -> Route[M]:
 
     @wraps(route)
     def checked(fanout: Fanout, client: Client, command: M) -> int | Work:
-        selection = fanout.mirror.space.match(fanout.mirror.session(client), command.query)
+        selection = fanout.catalog_cache.space.match(fanout.catalog_cache.session(client), command.query)
         if not (paths := mistakes.fields_to_find(selection, command)):
             return route(fanout, client, command)
 

@@ -24,13 +24,13 @@ from space.wire.results import Data, Entries, Selected, spread
 
 @routes(Count)
 def count(fanout: Fanout, client: Client, command: Count) -> int | Work:
-    homes = fanout.mirror.homes(client, command.query)
+    homes = fanout.catalog_cache.homes(client, command.query)
     return homes[0] if len(homes) == 1 else total(client, homes, command)
 
 
 @routes(Read)
 def read(fanout: Fanout, client: Client, command: Read) -> int | Work:
-    homes = fanout.mirror.placement.of_selection(fanout.mirror.select(client, command.query))
+    homes = fanout.catalog_cache.placement.of_selection(fanout.catalog_cache.select(client, command.query))
     return homes[0] if len(homes) == 1 or command.limit == 0 else _read(fanout, client, command, homes)
 
 
@@ -39,13 +39,13 @@ async def _read(fanout: Fanout, client: Client, command: Read, homes: list[int])
         return await noted(client, command, homes, partial(queue, fanout, client, command))
     answers = found(homes, await broadcast(client, homes, structs.replace(command, timeout=0.0)))
     if answers or command.timeout == 0:
-        return merged(await order_of(fanout.mirror, client, command.query, answers), answers, command.limit)
+        return merged(await order_of(fanout.catalog_cache, client, command.query, answers), answers, command.limit)
     return await queue(fanout, client, command)
 
 
 @routes(Scan)
 def scan(fanout: Fanout, client: Client, command: Scan) -> int | Work:
-    homes = fanout.mirror.homes(client, command.query)
+    homes = fanout.catalog_cache.homes(client, command.query)
     return homes[0] if len(homes) == 1 else _scan(client, command, homes)
 
 
@@ -71,10 +71,10 @@ async def _scan(client: Client, command: Scan, homes: list[int]) -> Entries | No
 
 @routes(Get)
 def get(fanout: Fanout, client: Client, command: Get) -> int | Work:
-    selection, ids = fanout.mirror.select(client, command.query), unpack_as(list, command.ids, "the ids")
+    selection, ids = fanout.catalog_cache.select(client, command.query), unpack_as(list, command.ids, "the ids")
     positions: dict[int, list[int]] = {}
     for position, id_value in enumerate(ids):
-        for partition in fanout.mirror.placement.of_id(selection, id_value, command.routing):
+        for partition in fanout.catalog_cache.placement.of_id(selection, id_value, command.routing):
             positions.setdefault(partition, []).append(position)
     return next(iter(positions), 0) if len(positions) <= 1 else _get(client, command, selection, ids, positions)
 
@@ -100,8 +100,8 @@ async def _get(
 
 @routes(Expect)
 def expect(fanout: Fanout, client: Client, command: Expect) -> int | Work:
-    selection, id_value = fanout.mirror.select(client, command.query), unpack(command.id, "the id")
-    homes = fanout.mirror.placement.of_id(selection, id_value, command.routing)
+    selection, id_value = fanout.catalog_cache.select(client, command.query), unpack(command.id, "the id")
+    homes = fanout.catalog_cache.placement.of_id(selection, id_value, command.routing)
 
     async def expect_anywhere() -> Entries | None:
         answers = found(homes, await broadcast(client, homes, command))
@@ -122,7 +122,7 @@ async def await_end(fanout: Fanout, client: Client, command: Await) -> Any:
 def explain(fanout: Fanout, client: Client, command: Explain) -> int | Work:
     if command.check:
         return fanout.count - 1
-    homes = fanout.mirror.placement.of_selection(fanout.mirror.select(client, command.query))
+    homes = fanout.catalog_cache.placement.of_selection(fanout.catalog_cache.select(client, command.query))
 
     async def explain_each() -> Data:
         plans = [unpack(answer.packed).split("\n") for answer in await broadcast(client, homes, command)]
@@ -134,11 +134,11 @@ def explain(fanout: Fanout, client: Client, command: Explain) -> int | Work:
 
 @routes(Select)
 def select(fanout: Fanout, client: Client, command: Select) -> int | Work:
-    mirror = fanout.mirror
-    bound, selection = mirror.space.queries.statement(
-        mirror.session(client), command.sql, command.params, command.state
+    catalog_cache = fanout.catalog_cache
+    bound, selection = catalog_cache.space.queries.statement(
+        catalog_cache.session(client), command.sql, command.params, command.state
     )
-    homes = mirror.placement.of_selection(selection)
+    homes = catalog_cache.placement.of_selection(selection)
     return homes[0] if len(homes) == 1 else _select(client, command, bound, selection, homes)
 
 

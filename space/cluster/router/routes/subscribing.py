@@ -7,7 +7,7 @@ from itertools import accumulate
 
 from msgspec import msgpack, structs
 
-from space.cluster.coordinator.subscriptions import Steward
+from space.cluster.coordinator.subscriptions import SubscriptionDispatcher
 from space.cluster.router.fanout import Fanout, Work, broadcast, routes
 from space.cluster.router.merging import found, merged, order_of
 from space.cluster.router.session import Client, all_done, answer_of, answers_of, first_of
@@ -20,7 +20,7 @@ from space.wire.results import Entries, Subscribed
 
 @routes(Subscribe)
 def subscribe(fanout: Fanout, client: Client, command: Subscribe) -> Work:
-    home = fanout.mirror.placement.sole_home(fanout.mirror.select(client, command.query))
+    home = fanout.catalog_cache.placement.sole_home(fanout.catalog_cache.select(client, command.query))
     return _subscribe(fanout, client, command, home)
 
 
@@ -40,21 +40,23 @@ async def _subscribe(fanout: Fanout, client: Client, command: Subscribe, home: i
         except SpaceError:
             await _unsubscribe(fanout, client, Unsubscribe(0, answer.id, [0] * fanout.count))
             raise
-        await (await _steward(fanout, client, answer.id)).catch_up(answer.id)
+        await (await _dispatcher(fanout, client, answer.id)).catch_up(answer.id)
     return answer
 
 
-async def _steward(fanout: Fanout, client: Client, subscription: int) -> Steward:
+async def _dispatcher(fanout: Fanout, client: Client, subscription: int) -> SubscriptionDispatcher:
     """A router that is new to a subscription learns of it from a partition."""
     if (known := fanout.subscriptions.setdefault(client, {}).get(subscription)) is None:
         answer = await answer_of(client.ask(0, Enrolled(0, subscription)))
         known = fanout.subscriptions[client][subscription] = msgpack.decode(answer.packed)
     broker, query = known
-    if (steward := fanout.stewards.get(broker)) is None:
+    if (dispatcher := fanout.stewards.get(broker)) is None:
         on_empty = partial(fanout.stewards.__delitem__, broker)
-        steward = fanout.stewards[broker] = Steward(fanout.office, fanout.mirror, broker, on_empty)
-    steward.subscriptions[subscription] = client, query
-    return steward
+        dispatcher = fanout.stewards[broker] = SubscriptionDispatcher(
+            fanout.control, fanout.catalog_cache, broker, on_empty
+        )
+    dispatcher.subscriptions[subscription] = client, query
+    return dispatcher
 
 
 @routes(Collect)
@@ -65,21 +67,21 @@ def collect(fanout: Fanout, client: Client, command: Collect) -> int | Work:
 async def _collect(fanout: Fanout, client: Client, command: Collect) -> Entries | None:
     deadline = None if command.timeout is None else client.loop.time() + command.timeout
     try:
-        steward = await _steward(fanout, client, command.subscription)
-        query = steward.subscriptions[command.subscription][1]
-        if not (answers := await _fetch(fanout, client, command, steward)):
-            await steward.catch_up(command.subscription)
-            answers = await _fetch(fanout, client, command, steward)
+        dispatcher = await _dispatcher(fanout, client, command.subscription)
+        query = dispatcher.subscriptions[command.subscription][1]
+        if not (answers := await _fetch(fanout, client, command, dispatcher)):
+            await dispatcher.catch_up(command.subscription)
+            answers = await _fetch(fanout, client, command, dispatcher)
         while not answers:
             left = None if deadline is None else deadline - client.loop.time()
             if left is not None and left <= 0:
                 return None
             await first_of(client, fanout.everywhere, partial(_part_of, command, left))
-            answers = await _fetch(fanout, client, command, steward)
+            answers = await _fetch(fanout, client, command, dispatcher)
     except HoldLost:  # one partition has given it up, so all must
         await _unsubscribe(fanout, client, Unsubscribe(0, command.subscription, command.after))
         raise
-    selection = await order_of(fanout.mirror, client, query, answers)
+    selection = await order_of(fanout.catalog_cache, client, query, answers)
     entries = merged(selection, answers, None, keep_each=True)
     assert entries is not None
     fitting = bisect_right(list(accumulate(map(len, entries.rows))), limits.COMMIT_BYTES)
@@ -90,13 +92,15 @@ def _part_of(command: Collect, timeout: float | None, _partition: int) -> Collec
     return structs.replace(command, number=0, timeout=timeout)
 
 
-async def _fetch(fanout: Fanout, client: Client, command: Collect, steward: Steward) -> dict[int, Entries]:
+async def _fetch(
+    fanout: Fanout, client: Client, command: Collect, dispatcher: SubscriptionDispatcher
+) -> dict[int, Entries]:
     """Never half of what a round has dealt, since the other half may come first."""
     while True:
-        await steward.resting.wait()
-        dealt = steward.dealt[command.subscription]
+        await dispatcher.resting.wait()
+        dealt = dispatcher.dealt[command.subscription]
         answers = await answers_of([client.ask(one, _part_of(command, 0.0, one)) for one in fanout.everywhere])
-        if steward.dealt[command.subscription] == dealt:
+        if dispatcher.dealt[command.subscription] == dealt:
             return found(fanout.everywhere, answers)
 
 
@@ -108,6 +112,6 @@ def unsubscribe(fanout: Fanout, client: Client, command: Unsubscribe) -> int | W
 def _unsubscribe(fanout: Fanout, client: Client, command: Unsubscribe) -> Work:
     """Sent at once, since a client does not wait for the answer before its next call."""
     broker, _ = fanout.subscriptions.get(client, {}).pop(command.subscription, (b"", b""))
-    if steward := fanout.stewards.get(broker):
-        steward.leave(command.subscription)
+    if dispatcher := fanout.stewards.get(broker):
+        dispatcher.leave(command.subscription)
     return all_done(client.ask_each(fanout.everywhere, lambda: structs.replace(command)))

@@ -12,7 +12,7 @@ from space.cluster.coordinator.permits import shared_rules
 from space.cluster.router.fanout import Fanout, Work, broadcast, routes, routes_runs
 from space.cluster.router.merging import found, merged, order_of
 from space.cluster.router.session import Client
-from space.cluster.router.taking.batches import Party
+from space.cluster.router.taking.batches import RequestBatch
 from space.cluster.router.taking.take_queue import CALLERS_PER_ROUND
 from space.cluster.router.upstream import Asking
 from space.engine.planning.searches import last_of
@@ -57,15 +57,17 @@ def take_together(fanout: Fanout, client: Client, calls: list[Any]) -> bool:
     else:
         size = max(1, min(CALLERS_PER_ROUND, limits.MIB // (1 + len(calls[0].query))))  # a party waits whole, or not
         for start in range(0, len(calls), size):
-            fanout.seating.seat(Party(client, calls[start : start + size], homes, None))
+            fanout.take_queues.seat(RequestBatch(client, calls[start : start + size], homes, None))
     return True
 
 
 def _homes(fanout: Fanout, client: Client, command: Asking) -> tuple[list[int], bool]:
     """The partitions that can have a match, and whether the first can answer by itself."""
-    selection = fanout.mirror.select(client, command.query)
-    homes = fanout.mirror.placement.of_selection(selection)
-    if len(homes) == 1 and not (selection.regulators and command.mutates and shared_rules(fanout.mirror, selection)):
+    selection = fanout.catalog_cache.select(client, command.query)
+    homes = fanout.catalog_cache.placement.of_selection(selection)
+    if len(homes) == 1 and not (
+        selection.limiters and command.mutates and shared_rules(fanout.catalog_cache, selection)
+    ):
         return homes, True
     refused = isinstance(command, Claim) and not client.hello.client and command.time_limit is None
     return homes, refused or command.limit == 0
@@ -74,7 +76,7 @@ def _homes(fanout: Fanout, client: Client, command: Asking) -> tuple[list[int], 
 async def queue(fanout: Fanout, client: Client, command: Asking, homes: list[int] | None = None) -> Any:
     homes = homes or _homes(fanout, client, command)[0]
     answer = client.loop.create_future()
-    fanout.seating.seat(party := Party(client, [structs.replace(command)], homes, answer))
+    fanout.take_queues.seat(party := RequestBatch(client, [structs.replace(command)], homes, answer))
     try:
         return await answer
     finally:
@@ -93,7 +95,7 @@ async def _take_again(fanout: Fanout, client: Client, command: Take | Claim, hom
     if others and left != 0 and size <= ROOM_BYTES:
         rest = await queue(fanout, client, structs.replace(command, limit=left, timeout=0.0), others)
         answers |= found(others[:1], [rest])
-    return merged(await order_of(fanout.mirror, client, command.query, answers), answers, None)
+    return merged(await order_of(fanout.catalog_cache, client, command.query, answers), answers, None)
 
 
 def reroute(fanout: Fanout, client: Client) -> None:
@@ -104,7 +106,7 @@ def reroute(fanout: Fanout, client: Client) -> None:
         for call in upstream.waiters.values()
     }
     waits = [(call, [partition], False) for (_, _, partition), call in places.items()]
-    for party in {party for party in client.queued.values() if isinstance(party, Party)}:
+    for party in {party for party in client.queued.values() if isinstance(party, RequestBatch)}:
         waits.append((party.first, party.partitions, True))
     for call, partitions, at_desk in waits:
         with suppress(SpaceError):  # its type has gone, which its partition tells it

@@ -62,7 +62,7 @@ async def _all_are_drained(fanout: Fanout, client: Client, command: Drain) -> bo
     try:
         await asyncio.wait(watches)  # which, if cancelled, leaves them to answer
         numbers = await answers_of(watches)
-        for done in [courier.flush() for courier in fanout.couriers]:
+        for done in [relay.flush() for relay in fanout.couriers]:
             await done
         if not await _each_is_drained(fanout, client, command):
             return False

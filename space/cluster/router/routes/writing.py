@@ -13,15 +13,27 @@ from space.engine.writes.replacing import has_siblings
 from space.wire import limits
 from space.wire.commands import Batch, Begin, Change, Clear, Commit, Revive, Rollback, Target, Withdraw, Write
 from space.wire.errors import QueryError, SpaceError, TooLarge
-from space.wire.peers import Clock, Conclude, Editable, Footprint, Inspect, Join, Spread, Stage, Tally, Validate, Vet
+from space.wire.peers import (
+    Clock,
+    Conclude,
+    Editable,
+    Inspect,
+    Join,
+    Spread,
+    Stage,
+    Tally,
+    TransactionPart,
+    Validate,
+    Vet,
+)
 from space.wire.results import Failure
 
-_decode_footprint = msgpack.Decoder(Footprint).decode
+_decode_footprint = msgpack.Decoder(TransactionPart).decode
 
 
 @routes(Write)
 def write(fanout: Fanout, client: Client, command: Write) -> int | Work:
-    placement, batches = fanout.mirror.placement, command.batches
+    placement, batches = fanout.catalog_cache.placement, command.batches
     if (home := placement.of_types(batches)) is not None:
         return _write_in(fanout, client, command, home)
     several = sum(len(batch.rows) for batch in batches) > 1
@@ -44,7 +56,7 @@ def write(fanout: Fanout, client: Client, command: Write) -> int | Work:
 
 
 def _write_in(fanout: Fanout, client: Client, command: Write, home: int) -> int | Work:
-    placement = fanout.mirror.placement
+    placement = fanout.catalog_cache.placement
     needs_room = placement.needs_room(command.batches)
     if command.transaction or not (needs_room or command.number in client.resent):
         return home
@@ -56,7 +68,7 @@ def _write_in(fanout: Fanout, client: Client, command: Write, home: int) -> int 
         )
 
     async def ushered() -> Any:
-        return await fanout.usher.submit(client, home, command, command.timeout)
+        return await fanout.capacities.submit(client, home, command, command.timeout)
 
     return ushered()
 
@@ -69,7 +81,7 @@ def _lone_target(command: Write) -> Target | None:
 @routes_runs(Write, alike=_lone_target)
 def write_together(fanout: Fanout, client: Client, calls: list[Write]) -> bool:
     """Lone writes are placed as one batch, and each goes on as it came."""
-    placement = fanout.mirror.placement
+    placement = fanout.catalog_cache.placement
     if (target := _lone_target(calls[0])) is None or placement.needs_room(calls[0].batches):
         return False
     if (home := placement.of_types(calls[0].batches)) is not None:
@@ -81,13 +93,13 @@ def write_together(fanout: Fanout, client: Client, calls: list[Write]) -> bool:
 
 
 async def _spread(fanout: Fanout, client: Client, command: Write, home: int) -> int:
-    placement, earlier = fanout.mirror.placement, await fanout.recall(client, command)
+    placement, earlier = fanout.catalog_cache.placement, await fanout.recall(client, command)
     home = next(iter(earlier), home)
     if not earlier and any(has_siblings(placement.catalog.table(batch.target)) for batch in command.batches):
         shares = placement.split(command.batches)  # once forwarded, a write is past refusing
         await answers_of([client.ask(one, Vet(0, share.batches)) for one, share in shares.items() if one != home])
     spread = Spread(command.number, command.batches)
-    if isinstance(answer := await answer_of(fanout.usher.submit(client, home, spread, command.timeout)), int):
+    if isinstance(answer := await answer_of(fanout.capacities.submit(client, home, spread, command.timeout)), int):
         return answer
     stored, ticket, others = msgpack.decode(answer.packed)
     tallies = await answers_of(client.ask_each(others, lambda: Tally(0, ticket)))
@@ -114,22 +126,22 @@ async def _stage(fanout: Fanout, client: Client, command: Write, shares: dict[in
 @routes(Clear)
 @checking_fields
 def clear(fanout: Fanout, client: Client, command: Clear) -> int | Work:
-    homes = fanout.mirror.homes(client, command.query)
+    homes = fanout.catalog_cache.homes(client, command.query)
     return homes[0] if len(homes) == 1 else total(client, homes, command)
 
 
 @routes(Revive)
 @checking_fields
 def revive(fanout: Fanout, client: Client, command: Revive) -> Work:
-    mirror, homes = fanout.mirror, fanout.mirror.homes(client, command.query)
-    selection = mirror.space.match(mirror.session(client), command.query)
-    regulators = {one for part in selection.parts for one in part.table.regulators}
-    shared = [one.tables[0].name for one in regulators if mirror.placement.shares_capacity(one)]
+    catalog_cache, homes = fanout.catalog_cache, fanout.catalog_cache.homes(client, command.query)
+    selection = catalog_cache.space.match(catalog_cache.session(client), command.query)
+    limiters = {one for part in selection.parts for one in part.table.limiters}
+    shared = [one.tables[0].name for one in limiters if catalog_cache.placement.shares_capacity(one)]
 
     async def revive_and_recount() -> int:
         revived = await total(client, homes, command)
         if revived and shared:
-            await fanout.usher.recount(shared)
+            await fanout.capacities.recount(shared)
         return revived
 
     return revive_and_recount()
@@ -143,7 +155,7 @@ def withdraw(fanout: Fanout, client: Client, command: Withdraw) -> Work:
 @routes(Change)
 @checking_fields
 def change(fanout: Fanout, client: Client, command: Change) -> int | Work:
-    homes = fanout.mirror.homes(client, command.query)
+    homes = fanout.catalog_cache.homes(client, command.query)
 
     async def change_in_one() -> Any:
         chosen = await fanout.recall(client, command)
@@ -190,7 +202,7 @@ async def commit(fanout: Fanout, client: Client, command: Commit) -> Failure | N
     transactions that each write what the other read, at least one finds the other's writes
     (`engine/writes/committing.py`).
     """
-    homes, writes, backdated = await fanout.recall(client, command), dict[int, Footprint](), False
+    homes, writes, backdated = await fanout.recall(client, command), dict[int, TransactionPart](), False
     try:
         if not homes:
             homes, writes, backdated = await _plan_commit(fanout, client, command.transaction)
@@ -200,14 +212,14 @@ async def commit(fanout: Fanout, client: Client, command: Commit) -> Failure | N
         raise
     staged = writes.pop(homes[0]).batches if homes[0] in writes else None
     conclude = Conclude(command.number, command.transaction, writes, backdated)
-    outcome: Failure | None = await fanout.usher.submit(client, homes[0], conclude, staged=staged)
+    outcome: Failure | None = await fanout.capacities.submit(client, homes[0], conclude, staged=staged)
     await _roll_back(client, [one for one in fanout.everywhere if outcome or one != homes[0]], command.transaction)
     return outcome
 
 
 async def _plan_commit(
     fanout: Fanout, client: Client, transaction: int
-) -> tuple[list[int], dict[int, Footprint], bool]:
+) -> tuple[list[int], dict[int, TransactionPart], bool]:
     """The partition that commits, then those with reads to check; the writes; and whether it can be backdated."""
     answers = await answers_of(client.ask_each(fanout.everywhere, lambda: Inspect(0, transaction)))
     if sum(len(answer.packed) for answer in answers) > limits.COMMIT_BYTES + limits.ENTRY_BYTES:

@@ -9,22 +9,22 @@ from typing import Any
 from msgspec import structs
 
 from space.cluster.router.allowance import Allowance
-from space.cluster.router.catalog_cache import Mirror
+from space.cluster.router.catalog_cache import CatalogCache
 from space.cluster.router.merging import found, gathered, merged, order_of
 from space.cluster.router.session import Client
 from space.cluster.router.taking.head_cache import Choice
 from space.cluster.router.upstream import Asking, Pending, Tray, failed_with
 from space.engine.session import waiting_size
 from space.wire.commands import Command, Read
+from space.wire.coordination import Pick
 from space.wire.errors import Misrouted
-from space.wire.peers import Pick
 from space.wire.results import Entries, Failure, Reply
 
 PARTY_BYTES = 6000
 """With the desk that it may have to itself."""
 
 
-class Party:
+class RequestBatch:
     """Calls of one client that arrived together, with one query, limit and timeout. It is `Queued`.
 
     The answers go to the client. A party of one may have an `answer` instead, for a route that goes on from there.
@@ -96,7 +96,7 @@ class Party:
 class Hand:
     """A party's share of a choice, from `start` to `end`. Each call takes its own under its own number."""
 
-    def __init__(self, party: Party, choice: Choice, start: int, reading: bool) -> None:
+    def __init__(self, party: RequestBatch, choice: Choice, start: int, reading: bool) -> None:
         self.party = party
         self._choice = choice
         self._spans: dict[int, slice] = {}
@@ -131,7 +131,7 @@ class Hand:
             return share
         return Pick(call.number, share, seqs, transaction, choice.warrant)
 
-    async def collect(self, mirror: Mirror) -> list[Reply]:
+    async def collect(self, catalog_cache: CatalogCache) -> list[Reply]:
         """A call that gets nothing has no reply yet: another was quicker, or the rules have changed."""
         for tray in self._trays.values():
             await tray.full
@@ -145,7 +145,9 @@ class Hand:
             if len(got) <= 1:
                 answer = next(iter(got.values()), None) or next(filter(_is_error, answers.values()), None)
             elif (answer := self._as_chosen(got, span)) is None:
-                answer = merged(await order_of(mirror, self.party.client, self.party.first.query, got), got, None)
+                answer = merged(
+                    await order_of(catalog_cache, self.party.client, self.party.first.query, got), got, None
+                )
             if answer is not None:
                 replies.append((number, answer))
         return replies

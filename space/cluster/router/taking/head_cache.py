@@ -16,7 +16,7 @@ from time import monotonic
 from msgspec import msgpack, structs
 
 from space.cluster.participant.heads import Account, unpack_keys
-from space.cluster.participant.version_counters import GAUGES, WRAP
+from space.cluster.participant.version_counters import COUNTERS, WRAP
 from space.cluster.router.merging import fair_share, has_groups, merge_order
 from space.cluster.router.session import Client, answers_of
 from space.cluster.router.taking.throttled import BlockedAccounts
@@ -24,7 +24,7 @@ from space.cluster.router.upstream import Pending
 from space.engine.planning.selection import Selection
 from space.index.keyed import Key
 from space.wire import limits
-from space.wire.peers import Heads, Peek, Warrant
+from space.wire.coordination import FencingToken, Heads, Peek
 from space.wire.results import spread
 
 DEEPEST = 2048
@@ -36,7 +36,7 @@ _decode_heads = msgpack.Decoder(Heads).decode
 def enough_bytes() -> int:
     """A round ends with the entry that passes this. A partition that has cut its heads short has shown more than
     this, so none of them is overtaken; and an SDK that gets more than this calls again."""
-    return limits.HANDOUT_BYTES - limits.ENTRY_BYTES
+    return limits.DEQUEUE_BYTES - limits.ENTRY_BYTES
 
 
 @dataclass
@@ -51,8 +51,8 @@ class Choice:
     """The `fair_by` value of each, and its turn."""
     held_back: set[Account] = field(default_factory=set)
     """The shared accounts that kept others from being chosen."""
-    warrant: Warrant | None = None
-    """Of the `Rations` under which it was made."""
+    warrant: FencingToken | None = None
+    """Of the `Permits` under which it was made."""
     cut: bool = False
     """There are more, which would not fit into one reply."""
 
@@ -71,11 +71,11 @@ class _Shown:
         return self.more and (count is None or len(self.seqs) < count)
 
 
-class Outlook:
-    def __init__(self, partitions: list[int], gauges: Sequence[int] | None) -> None:
-        """`gauges` are those of all partitions, if they are on this machine."""
+class HeadCache:
+    def __init__(self, partitions: list[int], counters: Sequence[int] | None) -> None:
+        """`counters` are those of all partitions, if they are on this machine."""
         self.partitions = partitions
-        self.gauges = gauges
+        self.counters = counters
         self.crowd, self.crowd_until = 0, 0.0
         """How many calls the desk expects for its next round, and how long it is worth waiting for them."""
         self.blocked = BlockedAccounts()
@@ -94,9 +94,9 @@ class Outlook:
                 self._ask(client, peek, partition, each and max(each, min(4 * shown.depth, DEEPEST)))
 
     def _stands(self, partition: int, shown: _Shown) -> bool:
-        if self.gauges is None or shown.stamp is None or self._asked_at >= shown.until:
+        if self.counters is None or shown.stamp is None or self._asked_at >= shown.until:
             return False
-        return self.gauges[partition * GAUGES + shown.stamp.gauge] == shown.stamp.reading
+        return self.counters[partition * COUNTERS + shown.stamp.gauge] == shown.stamp.reading
 
     def _ask(self, client: Client, peek: Peek, partition: int, depth: int | None) -> None:
         self.forget(partition)

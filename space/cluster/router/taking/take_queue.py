@@ -17,21 +17,21 @@ from contextlib import contextmanager, suppress
 from time import monotonic
 from typing import NamedTuple
 
-from space.cluster.coordinator.permits import Rations, shared_rules
+from space.cluster.coordinator.permits import Permits, shared_rules
 from space.cluster.participant.heads import Account, pack_keys
-from space.cluster.router.catalog_cache import Mirror
-from space.cluster.router.control_client import Office
+from space.cluster.router.catalog_cache import CatalogCache
+from space.cluster.router.control_client import ControlClient
 from space.cluster.router.session import Client
-from space.cluster.router.taking.batches import Hand, Party
-from space.cluster.router.taking.head_cache import Choice, Outlook, enough_bytes
-from space.cluster.router.taking.subqueues import next_in_lanes, spent_on
+from space.cluster.router.taking.batches import Hand, RequestBatch
+from space.cluster.router.taking.head_cache import Choice, HeadCache, enough_bytes
+from space.cluster.router.taking.subqueues import next_in_subqueues, spent_on
 from space.cluster.router.upstream import Asking, Pending, failed_with
 from space.engine.planning.selection import Selection
-from space.engine.queueing.dequeue import goes_by_lanes
+from space.engine.queueing.dequeue import uses_subqueues
 from space.wire import limits
 from space.wire.commands import Claim, Read, Take
+from space.wire.coordination import Peek, Purpose, Served, Survey
 from space.wire.errors import Full, Misrouted, SpaceError, Unavailable
-from space.wire.peers import Peek, Purpose, Served, Survey
 from space.wire.results import Entries, Failure
 
 log = logging.getLogger("space.cluster")
@@ -49,24 +49,30 @@ class Surroundings(NamedTuple):
     """What a desk needs of `seating.py`."""
 
     close: Callable[[], None]
-    readers: Callable[[], "Desk | None"]
+    readers: Callable[[], "TakeQueue | None"]
     """Finds the desk that goes before it."""
-    reseat: Callable[[Party], None]
+    reseat: Callable[[RequestBatch], None]
 
 
-class Desk:
+class TakeQueue:
     def __init__(
-        self, office: Office, mirror: Mirror, call: Asking, shared: bool, outlook: Outlook, surroundings: Surroundings
+        self,
+        control: ControlClient,
+        catalog_cache: CatalogCache,
+        call: Asking,
+        shared: bool,
+        head_cache: HeadCache,
+        surroundings: Surroundings,
     ) -> None:
         """For calls like this one, of all clients if it is `shared`. The first must `join` at once."""
         self.selection: Selection | None = None
         """As of its last round."""
         self.lookouts: dict[int, tuple[Client, int]] = {}
         """The waiting peeks, by partition."""
-        self._office = office
-        self._mirror = mirror
-        self._outlook = outlook
-        self._partitions = outlook.partitions
+        self._control = control
+        self._catalog_cache = catalog_cache
+        self._head_cache = head_cache
+        self._partitions = head_cache.partitions
         self._shared = shared
         self._surroundings = surroundings
         self._behind: list[asyncio.Future[None]] = []
@@ -74,8 +80,8 @@ class Desk:
         self._query = call.query
         self._transaction = getattr(call, "transaction", 0)
         self._to_hold = self._purpose == "claim" or bool(self._transaction)
-        self._parties: list[Party] = []
-        self._ahead: list[Party] = []
+        self._parties: list[RequestBatch] = []
+        self._ahead: list[RequestBatch] = []
         """Those for whom a look has ridden with the last round's takes."""
         self._held_back: set[Account] = set()
         self._stirred = asyncio.Event()
@@ -85,10 +91,10 @@ class Desk:
     def callers(self) -> int:
         return _calls_of(self._parties)
 
-    def join(self, party: Party) -> None:
+    def join(self, party: RequestBatch) -> None:
         self._parties.append(party)
         party.stir = self._stirred.set
-        if party.expired or self._outlook.crowd:  # for one that waits, the lookouts do
+        if party.expired or self._head_cache.crowd:  # for one that waits, the lookouts do
             party.stir()
 
     def next_round(self) -> "asyncio.Future[None]":
@@ -107,7 +113,7 @@ class Desk:
         try:
             while self._next_parties():
                 self._stirred.clear()
-                if self._outlook.crowd and self.callers < self._outlook.crowd:
+                if self._head_cache.crowd and self.callers < self._head_cache.crowd:
                     await self._gather()
                     continue
                 if (readers := self._surroundings.readers()) is not None and readers is not self:
@@ -124,7 +130,7 @@ class Desk:
                 elif not any(party.expired for party in self._parties):
                     self._post_lookouts(parties[0].client)
                     await self._stirred.wait()
-                    await self._office.let_spread()
+                    await self._control.let_spread()
         except Exception as error:
             log.exception("a take across partitions failed")
             for party in self._parties:  # each resends, and is given what it may have taken
@@ -138,13 +144,13 @@ class Desk:
     async def _gather(self) -> None:
         """A crowd that was just served comes back in several frames. A round for each would commit as often."""
         with suppress(TimeoutError):
-            async with asyncio.timeout(self._outlook.crowd_until - monotonic()):
-                while self.callers < self._outlook.crowd:
+            async with asyncio.timeout(self._head_cache.crowd_until - monotonic()):
+                while self.callers < self._head_cache.crowd:
                     await self._stirred.wait()
                     self._stirred.clear()
-        self._outlook.crowd = 0
+        self._head_cache.crowd = 0
 
-    def _next_parties(self, busy: int = 0) -> list[Party]:
+    def _next_parties(self, busy: int = 0) -> list[RequestBatch]:
         """As many as one round serves, after the first `busy`."""
         if not busy:
             self._parties = [party for party in self._parties if party.calls]
@@ -156,7 +162,7 @@ class Desk:
                     break
         return parties
 
-    async def _round(self, parties: list[Party]) -> tuple[bool, bool]:
+    async def _round(self, parties: list[RequestBatch]) -> tuple[bool, bool]:
         """Says whether anyone was served, and whether some were left for whom the partitions have nothing."""
         ahead, self._ahead = self._ahead, []
         if looked := bool(ahead and ahead[0].calls):
@@ -170,8 +176,8 @@ class Desk:
             self._fail(lead, error)
             return True, False
         crowded = calls >= CROWD_CALLS and not left_out
-        self._outlook.crowd = min(calls + self.callers, CALLERS_PER_ROUND) if crowded else 0
-        self._outlook.crowd_until = (now := monotonic()) + min(now - began, GATHER_SECONDS)
+        self._head_cache.crowd = min(calls + self.callers, CALLERS_PER_ROUND) if crowded else 0
+        self._head_cache.crowd_until = (now := monotonic()) + min(now - began, GATHER_SECONDS)
         if left_out:
             if not looked:
                 left_out += [(party, list(party.calls)) for party in present[len(parties) :] if party.expired]
@@ -180,7 +186,7 @@ class Desk:
                     party.answer([(number, None) for number in numbers])
         return served > 0 and not (left_out and self._held_back), bool(left_out) and not self._held_back
 
-    def _fail(self, party: Party, error: SpaceError) -> None:
+    def _fail(self, party: RequestBatch, error: SpaceError) -> None:
         if isinstance(error, Misrouted):  # what its client is shown is not all that the others could have
             party.client.passes_over = True
             self._parties.remove(party)
@@ -193,58 +199,64 @@ class Desk:
         else:
             party.answer_all(Failure.of(error))
 
-    async def _serve(self, parties: list[Party], looked: bool) -> tuple[int, list[tuple[Party, list[int]]]]:
+    async def _serve(
+        self, parties: list[RequestBatch], looked: bool
+    ) -> tuple[int, list[tuple[RequestBatch, list[int]]]]:
         """Gives how many entries were handed out, and the calls that got no share."""
         lead, reading = parties[0].client, self._purpose == "read"
-        selection = self.selection = self._mirror.select(lead, self._query)
-        rules = shared_rules(self._mirror, selection) if selection.regulators and not reading else []
+        selection = self.selection = self._catalog_cache.select(lead, self._query)
+        rules = shared_rules(self._catalog_cache, selection) if selection.limiters and not reading else []
         # Only the partitions that are surveyed report the holds that end.
-        by_value = any(rule.columns for rule in rules) and len(self._partitions) == self._office.peers.count
-        rations = Rations(self._office, self._query, rules, self._to_hold, self._outlook.blocked if by_value else None)
+        by_value = any(rule.columns for rule in rules) and len(self._partitions) == self._control.peers.count
+        permits = Permits(
+            self._control, self._query, rules, self._to_hold, self._head_cache.blocked if by_value else None
+        )
         spent = Counter[Account]()
         try:
-            if not reading and goes_by_lanes(selection):
-                await rations.learn([*rations.keyless, *self._held_back], shown=False)
+            if not reading and uses_subqueues(selection):
+                await permits.learn([*permits.keyless, *self._held_back], shown=False)
                 alone = _calls_of(parties) == 1
                 survey = Survey(0, self._query, self._purpose, self._transaction, alone, 0, 0, b"", self._shared)
-                choice = await next_in_lanes(lead, self._partitions, survey, selection, self._wanted(parties), rations)
+                choice = await next_in_subqueues(
+                    lead, self._partitions, survey, selection, self._wanted(parties), permits
+                )
             else:
-                choice = await self._best(parties, selection, looked, rations)
-            self._held_back, choice.warrant = choice.held_back, rations.warrant
-            handed, left_out = await self._deal(parties, choice, may_look_ahead=not selection.regulators)
+                choice = await self._best(parties, selection, looked, permits)
+            self._held_back, choice.warrant = choice.held_back, permits.warrant
+            handed, left_out = await self._deal(parties, choice, may_look_ahead=not selection.limiters)
             if rules:
-                spent = spent_on(choice, handed, rations)
+                spent = spent_on(choice, handed, permits)
             return len(handed), left_out
         finally:
-            rations.spend(spent)
+            permits.spend(spent)
 
-    async def _best(self, parties: list[Party], selection: Selection, looked: bool, rations: Rations) -> Choice:
+    async def _best(self, parties: list[RequestBatch], selection: Selection, looked: bool, permits: Permits) -> Choice:
         lead, peek = parties[0].client, self._peek_for(parties)
         if not looked:
-            self._outlook.look(lead, peek)
-        choice = await self._outlook.best(lead, peek, selection)
-        if choice.homes and rations.keyless:
-            await rations.learn(rations.keyless)
-            if (allowed := min(rations.allowed.values())) < len(choice.homes):
-                choice = Choice(choice.homes[: int(allowed)], choice.seqs, held_back=set(rations.keyless))
+            self._head_cache.look(lead, peek)
+        choice = await self._head_cache.best(lead, peek, selection)
+        if choice.homes and permits.keyless:
+            await permits.learn(permits.keyless)
+            if (allowed := min(permits.allowed.values())) < len(choice.homes):
+                choice = Choice(choice.homes[: int(allowed)], choice.seqs, held_back=set(permits.keyless))
         return choice
 
-    def _wanted(self, parties: list[Party]) -> int | None:
+    def _wanted(self, parties: list[RequestBatch]) -> int | None:
         if any(party.limit is None for party in parties):
             return None
         if self._purpose == "read":
             return max(party.limit or 0 for party in parties)
         return max(1, sum(len(party.calls) * (party.limit or 0) for party in parties))
 
-    def _peek_for(self, parties: list[Party]) -> Peek:
+    def _peek_for(self, parties: list[RequestBatch]) -> Peek:
         alone = _calls_of(parties) == 1
         negligible = limits.COMMIT_BYTES // 4 // len(self._partitions)  # a frame has this room beside a full commit
         wanted, negligible = self._wanted(parties), min(negligible, enough_bytes())
         return Peek(0, self._query, self._purpose, wanted, 0.0, self._transaction, alone, negligible, self._shared)
 
     async def _deal(
-        self, parties: list[Party], choice: Choice, may_look_ahead: bool
-    ) -> tuple[list[int], list[tuple[Party, list[int]]]]:
+        self, parties: list[RequestBatch], choice: Choice, may_look_ahead: bool
+    ) -> tuple[list[int], list[tuple[RequestBatch, list[int]]]]:
         """Gives the seqs that were handed out, and the calls that got no share."""
         hands, start, lead = list[Hand](), 0, parties[0].client
         for party in parties:
@@ -263,7 +275,7 @@ class Desk:
         elif may_look_ahead and not (left_out or choice.cut):
             self._look_ahead(parties)
         with _lending({hand.party.client for hand in hands}):
-            collected = [await hand.collect(self._mirror) for hand in hands]
+            collected = [await hand.collect(self._catalog_cache) for hand in hands]
         for pending in told:
             await pending
         handed: list[int] = []
@@ -272,21 +284,21 @@ class Desk:
             hand.party.answer(replies)
         dealt = choice.homes[:start]
         if set(handed) == set(choice.seqs[:start]):
-            self._outlook.took(dealt)
+            self._head_cache.took(dealt)
         else:
             self._ahead = []  # those who got nothing must go first
             for partition in set(dealt):
-                self._outlook.forget(partition)
+                self._head_cache.forget(partition)
         if any(hand.party.client.closed for hand in hands):
             return choice.seqs[:start], left_out  # for all that is known
         return handed, left_out
 
-    def _look_ahead(self, parties: list[Party]) -> None:
+    def _look_ahead(self, parties: list[RequestBatch]) -> None:
         """Only in the conversation that has all the takes is a peek sure to be run after them."""
-        if self._outlook.gauges is None and _calls_of(parties) < CROWD_CALLS:
+        if self._head_cache.counters is None and _calls_of(parties) < CROWD_CALLS:
             later, client = self._next_parties(self._parties.index(parties[-1]) + 1), parties[0].client
             if later and later[0].client is client and all(party.client is client for party in parties):
-                self._outlook.look(client, self._peek_for(later))
+                self._head_cache.look(client, self._peek_for(later))
                 self._ahead = later
 
     def _post_lookouts(self, client: Client) -> None:
@@ -317,7 +329,7 @@ class Desk:
             client.withdraw(partition, number)
 
 
-def _calls_of(parties: list[Party]) -> int:
+def _calls_of(parties: list[RequestBatch]) -> int:
     return sum(len(party.calls) for party in parties)
 
 

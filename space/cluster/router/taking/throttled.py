@@ -11,7 +11,7 @@ from space.cluster.coordinator.locks import new_token
 from space.cluster.participant.heads import Account, pack_keys, unpack_keys
 from space.query.cost import key_bytes
 from space.wire import limits
-from space.wire.peers import BlockNews
+from space.wire.coordination import BlockNews
 
 MOST_BYTES = 16 * limits.MIB
 """Of one list. Further accounts are not blocked, and so are stepped over at each round."""

@@ -62,7 +62,7 @@ def check_modification(space: "Space", session: Session, selection: Selection, c
             continue
         if tx := space.transaction(session, getattr(command, "transaction", 0)):
             own = space.match(session, query)
-            if own.gather(own.shelves(own.parts), 1, tx):
+            if own.gather(own.stores(own.parts), 1, tx):
                 continue
         raise Misrouted("another partition may have the field") if session.guarded else unknown_field(selection, path)
 
@@ -115,4 +115,4 @@ def _named_paths(selection: Selection, command: Modification) -> Iterable[str]:
 
 def _is_found(space: "Space", session: Session, query: bytes) -> bool:
     selection = space.match(session, query, wait=False)
-    return any(shelf.rows.size and part.plan(shelf).find(1) for part, shelf in selection.shelves(selection.parts))
+    return any(store.rows.size and part.plan(store).find(1) for part, store in selection.stores(selection.parts))

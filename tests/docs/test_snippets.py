@@ -10,7 +10,7 @@ import pytest
 from tests.support.server import clean_environment
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted(page for page in (ROOT / "docs").rglob("*.md") if not page.is_symlink())]
 
 
 def snippets(page):

@@ -1,12 +1,39 @@
 """What a router asks of a partition, beyond what clients ask. Users never send these."""
 
-from typing import Literal
+from collections.abc import Callable
+from functools import cache
+from typing import Any, Generic, Literal, TypeVar, cast, get_args, get_origin
 
-from msgspec import Struct, field
+from msgspec import Struct, field, msgpack
 
 from space.wire.codec.schema import Paths, Schema
 from space.wire.commands import Batch, Command, Ending, Question, Seconds, StateName
-from space.wire.results import Failure
+from space.wire.results import Answer, Data, Failure
+
+R = TypeVar("R")
+
+
+class Returns(Generic[R]):
+    """A second base for a router's command, which names the type of its reply.
+
+    None and numbers travel as they are, and any other reply as msgpack inside `Data`. So the answers that clients know
+    and journals store need no new kinds.
+    """
+
+    __slots__ = ()
+
+    def reply(self, value: R) -> Answer:
+        """What the partition's handler returns."""
+        return value if value is None or isinstance(value, int) else Data(msgpack.encode(value))
+
+    def decode(self, answer: Answer) -> R:
+        return cast(R, _decoder_of(cast(type, type(self)))(answer.packed) if isinstance(answer, Data) else answer)
+
+
+@cache
+def _decoder_of(command: Any) -> Callable[[bytes], Any]:
+    (reply,) = next(get_args(base) for base in command.__orig_bases__ if get_origin(base) is Returns)
+    return msgpack.Decoder(reply).decode
 
 
 class ForwardedWrite(Struct, array_like=True, gc=False):
@@ -95,14 +122,14 @@ class PeerQuestion(PeerCommand):
     mutates = Question.mutates
 
 
-class Clock(PeerQuestion):
+class Clock(PeerQuestion, Returns[int]):
     """Give later seqs than `floor` from now on, and set `reserve` of them aside. Answers the last seq."""
 
     floor: int
     reserve: int = 0
 
 
-class Types(PeerQuestion):
+class Types(PeerQuestion, Returns[CatalogNotes]):
     """Answers `Data`: the `CatalogNotes` that lead on from the catalog with this digest."""
 
     digest: bytes
@@ -120,7 +147,7 @@ class Outlast(PeerQuestion):
     """Answers None once no router has a lease on another catalog than this partition's."""
 
 
-class BeginChange(PeerCommand):
+class BeginChange(PeerCommand, Returns[int]):
     """Note a change, once none is under way that it must follow. Answers 1 if it was noted already, or 0."""
 
     key: str
@@ -136,7 +163,7 @@ class EndChange(PeerCommand):
     finished: bool
 
 
-class ResumeChange(PeerQuestion):
+class ResumeChange(PeerQuestion, Returns[tuple[str, CatalogChange]]):
     """Wait for a change that no router is making, and take it on. Answers `Data`: its key and the `CatalogChange`."""
 
     token: int
@@ -149,13 +176,13 @@ class Retract(PeerCommand):
     shapes: list[int]
 
 
-class ShowRules(PeerQuestion):
+class ShowRules(PeerQuestion, Returns[Rulebook]):
     """Answers `Data`: a `Rulebook`."""
 
     type: str
 
 
-class AdoptRules(PeerCommand):
+class AdoptRules(PeerCommand, Returns[int]):
     """Give a type these rules. Answers 1, or 0 with no effect if the catalog is at another revision."""
 
     revision: int
@@ -163,13 +190,13 @@ class AdoptRules(PeerCommand):
     rules: bytes | None
 
 
-class Recall(PeerQuestion):
+class Recall(PeerQuestion, Returns[int]):
     """Answers 1 if the outcome of this client's call is remembered, or 0."""
 
     call: int
 
 
-class Editable(PeerQuestion):
+class Editable(PeerQuestion, Returns[int]):
     """Answers 1 if a `Change` would find something, or 0."""
 
     query: bytes
@@ -182,7 +209,7 @@ class Vet(PeerQuestion):
     batches: list[Batch]
 
 
-class Locate(PeerQuestion):
+class Locate(PeerQuestion, Returns[int]):
     """Answers 1 if this entry is here, or 0."""
 
     type: str
@@ -215,13 +242,13 @@ class Settle(PeerCommand):
     """By an ending's position: why some partition could not store its writes."""
 
 
-class Tally(PeerQuestion):
+class Tally(PeerQuestion, Returns[int | None]):
     """Answers how many rows of the parcel with this ticket were stored, or None if that is forgotten."""
 
     ticket: int
 
 
-class FetchOutbox(PeerQuestion):
+class FetchOutbox(PeerQuestion, Returns[OutboxPage | None]):
     """Parcels up to `stored[target]` have arrived. Answers `Data`: the `OutboxPage` that is left, or None."""
 
     stored: list[int]
@@ -245,7 +272,7 @@ class Deliver(PeerCommand):
     parcels: list[bytes]
 
 
-class Seal(PeerQuestion):
+class Seal(PeerQuestion, Returns[int]):
     """Store no parcel for this long, or until this client seals again. Answers 1 if its seal was unbroken, or 0."""
 
     seconds: Seconds

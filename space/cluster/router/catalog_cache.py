@@ -20,7 +20,7 @@ from space.cluster.participant.handlers.catalog_leases import CATALOG_TOPICS, EM
 from space.cluster.placement import Placement
 from space.cluster.router.allowance import CEILING_SHARE
 from space.cluster.router.control_client import RETRY_SECONDS, Ask, ControlClient
-from space.cluster.router.session import REACH_SECONDS, Client, answer_of, answers_of
+from space.cluster.router.session import REACH_SECONDS, Client, answers_of
 from space.cluster.router.upstream import Pending
 from space.engine.planning.selection import Selection
 from space.engine.runtime.effects import TYPE_TOPIC, Image
@@ -36,8 +36,6 @@ TRUST_SECONDS = 0.9 * LEASE_SECONDS
 """Counted from before the partition counts, and with room for clocks that run at different speeds."""
 
 Notes = dict[str, dict[str, bytes]]
-
-_decode_news = msgpack.Decoder(CatalogNotes).decode
 
 
 class CatalogCache:
@@ -99,7 +97,7 @@ class CatalogCache:
     async def refresh(self, wait: bool = False) -> None:
         """`wait`: until the catalog has changed."""
         while True:
-            news = _decode_news((await answer_of(self._control.ask(self._source, Types(0, self._digest, wait)))).packed)
+            news = await self._control.call(self._source, Types(0, self._digest, wait))
             if news.digest == self._digest:
                 return
             if self._take_in(news):

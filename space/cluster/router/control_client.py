@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 from space.cluster.router.allowance import Allowance
+from space.cluster.router.asking import Asker, Pending
 from space.cluster.router.peers import Peers
 from space.cluster.router.session import Client, SharedClock
-from space.cluster.router.upstream import Pending
 from space.wire.commands import Command
 from space.wire.frames import Hello
 
@@ -20,7 +20,7 @@ Ask = Callable[[int, Command], Pending]
 """Sends a command to a partition, for a client or for the router itself."""
 
 
-class ControlClient:
+class ControlClient(Asker):
     """The router's own conversations. One that drops is opened again for the next question."""
 
     def __init__(self, peers: Peers) -> None:

@@ -13,8 +13,11 @@ from itertools import count
 from math import inf
 from typing import Any, Protocol
 
+from space.cluster.router.asking import Asker, Pending
+from space.cluster.router.asking import answer_of as answer_of
+from space.cluster.router.asking import answers_of as answers_of
 from space.cluster.router.peers import Peers
-from space.cluster.router.upstream import CLOCK, Pending, Tray, Upstream, number_of
+from space.cluster.router.upstream import CLOCK, Tray, Upstream, number_of
 from space.partition.link import Link
 from space.wire.commands import Cancel, Command
 from space.wire.errors import SpaceError, Unavailable
@@ -45,7 +48,7 @@ class Queued(Protocol):
     def leave(self, number: int) -> None: ...
 
 
-class Client:
+class Client(Asker):
     """Without a link, it is the router itself."""
 
     def __init__(
@@ -215,9 +218,6 @@ class Client:
             self.forward(partition, commands).pending.update(dict.fromkeys(map(number_of, commands), tray))
         return tray
 
-    def ask_each(self, partitions: Iterable[int], make: Callable[[], Command]) -> list[Pending]:
-        return [self.ask(partition, make()) for partition in partitions]
-
     def withdraw(self, partition: int, number: int) -> None:
         """Stop waiting for an answer, and for one of the router's own, have the partition stop too."""
         upstream = self.upstreams.get(partition)
@@ -332,21 +332,8 @@ class Client:
             self._on_close(self)
 
 
-async def answers_of(pendings: Iterable[Pending]) -> list[Any]:
-    """Wait for them all, and then raise the first failure."""
-    answers = [await pending for pending in pendings]
-    for answer in answers:
-        if isinstance(answer, Failure):
-            raise answer.error()
-    return answers
-
-
 async def all_done(pendings: Iterable[Pending]) -> None:
     await answers_of(pendings)
-
-
-async def answer_of(pending: Pending) -> Any:
-    return (await answers_of([pending]))[0]
 
 
 async def first_of(client: Client, partitions: Iterable[int], make: Callable[[int], Command]) -> None:

@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import structs
 
+from space.cluster.router.asking import Pending as Pending
+from space.cluster.router.asking import failed_with as failed_with
 from space.cluster.router.peers import Channel
 from space.engine.session import waiting_size
 from space.wire.commands import Claim, Command, Read, Take
-from space.wire.errors import Misrouted, NoRoom, SpaceError, Unavailable
+from space.wire.errors import Misrouted, NoRoom, Unavailable
 from space.wire.frames import Frame
 from space.wire.peers import Clock
 from space.wire.results import Failure, Reply, Welcome
@@ -18,8 +20,6 @@ from space.wire.results import Failure, Reply, Welcome
 if TYPE_CHECKING:
     from space.cluster.router.session import Client
 
-Pending = asyncio.Future[Any]
-"""An answer to come. It never raises: losing the partition is a `Failure` like any other."""
 Asking = Take | Claim | Read
 
 CLOCK = -1
@@ -29,10 +29,6 @@ NEW_RULES_SECONDS = 0.1
 """How long a change of rules is given to reach the router, before a call that ran into it is sent again."""
 
 number_of = attrgetter("number")
-
-
-def failed_with(answer: object, *errors: type[SpaceError]) -> bool:
-    return isinstance(answer, Failure) and any(answer.code == error.__name__ for error in errors)
 
 
 class Tray:

@@ -14,7 +14,7 @@ from space.engine.state import Space
 from space.engine.storage.catalog import SHAPE_TOPIC
 from space.engine.storage.rules import RULES_TOPIC
 from space.wire.peers import CatalogNotes, LeaseCatalog, Outlast, Types
-from space.wire.results import Data
+from space.wire.results import Answer
 
 CATALOG_TOPICS = (TYPE_TOPIC, SHAPE_TOPIC, RULES_TOPIC)
 LEASE_SECONDS = 3.0
@@ -55,7 +55,7 @@ class CatalogLeases:
         self._digest = digest_after(self._digest, topic, key, self._core.system_rows[topic].get(key), note)
         self._core.wake(self._changed)
 
-    def types(self, space: Space, session: Session, command: Types) -> Data:
+    def types(self, space: Space, session: Session, command: Types) -> Answer:
         if command.waits and command.digest == self._digest:
             raise Wait(self._changed)
         news, reached = CatalogNotes(self._digest, False, {}, self._core.memory.ceiling), self._digest
@@ -65,7 +65,7 @@ class CatalogLeases:
             news.notes.setdefault(topic, {})[key], reached = self._core.system_rows[topic].get(key), before
         if reached != command.digest:
             news.whole, news.notes = True, {topic: dict(self._core.system_rows[topic]) for topic in CATALOG_TOPICS}
-        return Data(msgpack.encode(news))
+        return command.reply(news)
 
     def vouch(self, space: Space, session: Session, command: LeaseCatalog) -> int:
         now = self._core.now

@@ -1,4 +1,4 @@
-"""A partition's own doors, with a client that guesses wrongly: each such call is refused, and changes nothing."""
+"""A partition's own listeners, with a client that guesses wrongly: each such call is refused, and changes nothing."""
 
 from itertools import count
 from types import SimpleNamespace

@@ -1,6 +1,6 @@
 """Three nodes with TLS and a token, on a network that splits. Run it in a network namespace of its own:
 
-    unshare --map-root-user --net python -m tests.cluster.split FOLDER FAULT...
+    unshare --map-root-user --net python -m tests.cluster.nodes.network_splits FOLDER FAULT...
 
 The clients stay in that namespace, with the bridge, and can reach every node throughout.
 """

@@ -9,7 +9,7 @@ import pytest
 
 from space.cluster.placement import stable_hash
 from space_client import HoldLost, Unavailable, connect, entry
-from tests.cluster.outages import down
+from tests.cluster.processes import down
 from tests.support import eventually
 
 PARTITIONS = 3

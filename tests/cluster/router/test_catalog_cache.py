@@ -73,7 +73,7 @@ def test_a_new_subclass_is_counted_at_a_router_that_hears_of_it_late(grid):
     asyncio.run(grid.run(scenario()))
 
 
-def test_any_partition_can_vouch_for_a_copy(grid):
+def test_any_partition_can_grant_a_catalog_lease(grid):
     async def scenario():
         caller = caller_at(grid, 0)
         await caller.call(Define(0, [Schema("Job", id="id")]))

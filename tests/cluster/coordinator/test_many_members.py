@@ -83,7 +83,7 @@ def test_a_deal_tries_few_members(monkeypatch, kind):
 
 
 @pytest.mark.parametrize("roles", [{"routing": "key"}, {"group": "key"}])
-def test_a_roll_tells_of_few_members(monkeypatch, roles):
+def test_a_poll_tells_of_few_members(monkeypatch, roles):
     grid, told, standing = Grid(random.Random(0), routers=1), [], SharedBroker._standing
 
     async def scenario():

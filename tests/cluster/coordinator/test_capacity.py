@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import pytest
 
 from space_client import Full, JobFailed, QueryError, SpaceError, aio, connect, entry
-from tests.cluster.test_partitions_life import children_of, restore
+from tests.cluster.processes import children_of, restore
 from tests.support import Server, eventually
 from tests.support.three_nodes import Cluster
 

@@ -18,35 +18,21 @@ from space.wire.commands import (
     Claim,
     Collect,
     Count,
-    Define,
     Drain,
     Ending,
     Finish,
     Read,
-    Regulate,
     Subscribe,
     Take,
     Write,
 )
 from space.wire.results import spread
-from tests.cluster.test_partitions_cuts import ids_in, rows
+from tests.cluster.jobs import SEEDS, ids_in, regulated, rows, tables
 from tests.support.raw import query
 from tests.support.routers import Caller, Grid, Wire
 
-SEEDS = [*range(3), *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(3, 100))]
 CAPACITY = 6
 FRAMES_PER_KILL = 150
-
-
-def tables(grid):
-    return [table for space in grid.spaces if (table := space.catalog.tables.get("Job"))]
-
-
-async def regulated(grid, schema, **rules):
-    admin = Caller(grid, "admin")
-    await grid.run(admin.call(Define(0, [schema])))
-    await grid.run(admin.call(Regulate(0, "Job", pack(rules))))
-    return admin
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -215,7 +201,7 @@ def test_a_drain_outlasts_work_that_moves_between_partitions(monkeypatch, seed, 
     asyncio.run(scenario())
 
 
-def test_parcels_that_waited_for_a_backup_leave_no_outcomes_behind():
+def test_forwarded_writes_that_waited_for_a_backup_leave_no_outcomes_behind():
     async def scenario():
         grid = Grid(random.Random(0), routers=1)
         admin, writer = await regulated(grid, Schema("Job", routing="id")), Caller(grid, "writer")

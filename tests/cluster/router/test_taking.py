@@ -24,7 +24,7 @@ from space.wire.coordination import Pick
 from space.wire.frames import encode
 from space_client import aio, connect, entry
 from space_client.pools import foreman
-from tests.cluster.test_partitions_routers import SEEDS, regulated, tables
+from tests.cluster.jobs import SEEDS, regulated, tables
 from tests.support import eventually
 from tests.support.raw import query
 from tests.support.routers import Caller, Grid, Wire
@@ -128,7 +128,7 @@ def test_tasks_that_take_together_are_served_in_order(space, partitioned_server)
     assert [share[0] for share in shares] == sorted(share[0] for share in shares)
 
 
-def test_a_take_sees_the_write_before_it_while_the_desk_is_busy(space, partitioned_server):
+def test_a_take_sees_the_write_before_it_while_the_take_queue_is_busy(space, partitioned_server):
     space.write_many([Chore(id, 5) for id in range(20_000)])
 
     async def scenario():
@@ -268,7 +268,7 @@ def test_fair_shares_rotate_as_in_one_partition(space, model, tenants, order, ru
 
 
 @pytest.mark.parametrize("fair_by", [None, "tenant"])
-def test_a_take_by_lanes_goes_on_into_a_group(space, model, fair_by):
+def test_a_take_by_subqueues_goes_on_into_a_group(space, model, fair_by):
     rng = random.Random(0)
     moves = [Move(stream := rng.randrange(9), id, stream % 3) for id in range(60)]
     for one in (space, model):

@@ -1,12 +1,14 @@
-"""Keeping one partition of a real server down."""
+"""The partition processes of a real server: listing them, keeping one down, and restoring a backup into them."""
 
 import fcntl
 import os
+import subprocess
 from contextlib import contextmanager
 
 import psutil
 
 from space.server.launch.folder import partition_folder
+from tests.support.server import SPACE
 
 
 @contextmanager
@@ -26,3 +28,12 @@ def down(server, partitions, partition):
     finally:
         router.resume()
         os.close(folder)
+
+
+def children_of(server):
+    return psutil.Process(server.pid).children()
+
+
+def restore(file, folder, partitions):
+    command = [*SPACE, "restore", file, "--data", folder, "--partitions", str(partitions)]
+    return subprocess.run(command, capture_output=True, text=True)

@@ -4,8 +4,8 @@ import asyncio
 import itertools
 import socket
 import threading
-from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass, make_dataclass
+from contextlib import ExitStack, closing, suppress
+from dataclasses import make_dataclass
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -17,90 +17,25 @@ import trustme
 from msgspec import structs
 
 import space_client
-from space.wire.routing import stable_hash
 from space_client import Denied, HoldLost, Unavailable, aio, entry
-from tests.support import Server, eventually
-from tests.support.direct import doors_of, eager_lanes, pid_of, stopped
+from tests.cluster.participant.tenants import (
+    MINE,
+    PARTITIONS,
+    TENANTS,
+    A,
+    Account,
+    B,
+    C,
+    Job,
+    Receipt,
+    learn,
+    routed,
+    unrouted,
+)
+from tests.support import eventually
+from tests.support.direct import doors_of, pid_of, stopped
 from tests.support.entries import Note, Proxy, background, run_program, waiting
 from tests.support.interfaces import connect, sdk  # noqa: F401
-
-PARTITIONS = 3
-TENANTS = [
-    next(name for name in map(str, itertools.count()) if stable_hash(name) % PARTITIONS == at) for at in range(3)
-]
-"""One in each partition."""
-A, B, C = TENANTS
-MINE = "tenant = ? ORDER BY priority DESC"
-
-
-@entry(id="id", routing="tenant", ordered=["priority"])
-@dataclass
-class Job:
-    id: int
-    tenant: str
-    priority: int = 0
-
-
-@entry(routing="tenant")
-@dataclass
-class Receipt:
-    """It has no id, so a write that applied twice would show."""
-
-    job: int
-    tenant: str
-
-
-@entry(id="id")
-@dataclass
-class Account:
-    id: int
-
-
-@pytest.fixture(scope="module")
-def shared(tmp_path_factory):
-    with Server(tmp_path_factory.mktemp("lanes"), "--partitions", PARTITIONS) as server:
-        yield server
-
-
-@pytest.fixture
-def server(shared):
-    yield shared
-    with space_client.connect(shared.address) as space:
-        for schema in space.describe():
-            space.drop_type(schema.name)
-
-
-@pytest.fixture
-def eager(server):
-    """With its types defined, so that even first calls go straight."""
-    with space_client.connect(server.address) as space:
-        for kind in (Job, Receipt, Account):
-            space.define(kind)
-    with eager_lanes(server.address):
-        yield server
-
-
-def routed(space):
-    """How many calls it has sent to the router."""
-    return space._connection.conversation.last_number
-
-
-@contextmanager
-def unrouted(space):
-    before = routed(space)
-    yield
-    assert routed(space) == before
-
-
-def learn(space, work):
-    """Repeat it until the router has no part in it."""
-
-    def went_straight():
-        before = routed(space)
-        work()
-        return routed(space) == before
-
-    eventually(went_straight)
 
 
 def every_evident_call(space, numbers):
@@ -127,9 +62,9 @@ def every_evident_call(space, numbers):
     assert space.queue("line").pop() == 1
 
 
-@pytest.mark.parametrize("door", ["address", "grpc_address"])
-def test_evident_calls_need_no_router(server, connect, sdk, door, monkeypatch):  # noqa: F811
-    space, numbers = connect(getattr(server, door)), itertools.count()
+@pytest.mark.parametrize("interface", ["address", "grpc_address"])
+def test_evident_calls_need_no_router(server, connect, sdk, interface, monkeypatch):  # noqa: F811
+    space, numbers = connect(getattr(server, interface)), itertools.count()
     space.define(Account)
     if sdk == "asyncio":
         queue = space.target.queue
@@ -138,11 +73,11 @@ def test_evident_calls_need_no_router(server, connect, sdk, door, monkeypatch): 
     with stopped(server.pid), unrouted(space):
         every_evident_call(space, numbers)
     links = {type(lane.connection._line.link).__name__ for lane in space._connection._lanes.values()}
-    assert links == {"UnixLink" if door == "address" else "StreamLink"}
+    assert links == {"UnixLink" if interface == "address" else "StreamLink"}
     assert space.stats()["clients"] == 1
 
 
-def test_one_partition_has_no_lanes_and_a_one_off_call_opens_none(shared_server, server):
+def test_one_partition_has_no_direct_connections_and_a_one_off_call_opens_none(shared_server, server):
     with space_client.connect(shared_server.address) as space:
         assert type(space._connection).__name__ == "Connection"
     with space_client.connect(server.address) as space:
@@ -202,7 +137,7 @@ def test_a_wrong_guess_is_put_right_and_learnt_from(server, connect):  # noqa: F
     learn(space, work)
 
 
-def test_write_order_holds_across_clients_lanes_and_the_router(eager):
+def test_write_order_holds_across_clients_direct_connections_and_the_router(eager):
     with space_client.connect(eager.address) as one, space_client.connect(eager.grpc_address) as other:
         written, ids = [], itertools.count()
         for turn in range(12):
@@ -220,7 +155,7 @@ def test_write_order_holds_across_clients_lanes_and_the_router(eager):
         assert before - timedelta(seconds=0.1) < last.written_at < datetime.now(UTC) + timedelta(seconds=0.1)
 
 
-def test_takers_on_a_lane_and_at_the_router_are_both_served(eager, connect):  # noqa: F811
+def test_takers_on_a_direct_connection_and_at_the_router_are_both_served(eager, connect):  # noqa: F811
     space = connect(eager.address)
     anyone = waiting(space, space.take, Job, timeout=30)
     direct = waiting(space, space.take, Job, MINE, A, timeout=30)
@@ -249,7 +184,7 @@ def test_a_new_rule_for_the_whole_space_moves_calls_to_the_router(eager, connect
     assert taking.result() == Job(4, A)
 
 
-def test_a_claim_on_a_lane_writes_to_other_partitions(eager, connect):  # noqa: F811
+def test_a_claim_on_a_direct_connection_writes_to_other_partitions(eager, connect):  # noqa: F811
     space = connect(eager.address)
     with unrouted(space):
         space.write(Job(1, A))
@@ -262,7 +197,7 @@ def test_a_claim_on_a_lane_writes_to_other_partitions(eager, connect):  # noqa: 
     assert not any(lane.held for lane in space._connection.conversation.lanes.values())
 
 
-def test_holds_on_a_lane_are_lost_and_end_with_the_client(eager, connect):  # noqa: F811
+def test_holds_on_a_direct_connection_are_lost_and_end_with_the_client(eager, connect):  # noqa: F811
     space, other = connect(eager.address), connect(eager.address)
     space.write_many([Job(1, A), Job(2, A)])
     with unrouted(space):
@@ -289,7 +224,7 @@ def test_what_a_task_cancels_is_given_back_before_its_next_call(eager):
                         await space.take(Job, MINE, A)
                 assert await space.read(Job) == job
             claim = await space.claim(Job)
-            with stopped(eager.pid):  # The release is held up there, and the lane must not overtake it.
+            with stopped(eager.pid):  # The release is held up there, and the direct call must not overtake it.
                 await claim.__aexit__(None, asyncio.CancelledError(), None)
                 taking = asyncio.create_task(space.take(Job, MINE, A))
                 await asyncio.sleep(0.1)
@@ -301,7 +236,7 @@ def test_what_a_task_cancels_is_given_back_before_its_next_call(eager):
 FORKING = """
     import os, sys
     from space_client import connect
-    from tests.cluster.test_lanes import A, MINE, Job, learn
+    from tests.cluster.participant.tenants import A, MINE, Job, learn
 
     def work():
         space.write(Job(os.getpid(), A))
@@ -321,7 +256,7 @@ FORKING = """
 """
 
 
-def test_a_forked_child_opens_lanes_of_its_own(server):
+def test_a_forked_child_opens_direct_connections_of_its_own(server):
     assert run_program(FORKING, server.address) == "0"
 
 
@@ -348,7 +283,7 @@ def test_partitions_that_a_tunnel_hides_cost_callers_nothing(server, connect, tm
         callers[0].close()
 
 
-def test_tokens_and_tls_guard_the_lanes(start_server, tmp_path, connect):  # noqa: F811
+def test_tokens_and_tls_guard_the_direct_connections(start_server, tmp_path, connect):  # noqa: F811
     authority = trustme.CA()
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pair := tmp_path / "server.pem")
     security = "--token", "full", "--read-token", "look", "--tls-cert", pair, "--tls-key", pair
@@ -372,7 +307,7 @@ def test_tokens_and_tls_guard_the_lanes(start_server, tmp_path, connect):  # noq
             space_client.connect(f"grpcs://127.0.0.1:{doors[0].port}", token="wrong", ca=ca)
 
 
-def test_a_call_whose_reply_is_lost_is_resent_on_its_lane_alone(eager):
+def test_a_call_whose_reply_is_lost_is_resent_on_its_direct_connection_alone(eager):
     with space_client.connect(eager.address) as space:
         space.write_many([Job(1, A), Job(2, A)])
         lane, pid = space._connection._lanes[0].connection, pid_of(space, 0)
@@ -386,8 +321,8 @@ def test_a_call_whose_reply_is_lost_is_resent_on_its_lane_alone(eager):
         assert (space.read_many(Receipt), space.read_many(Job)) == ([Receipt(1, A)], [Job(2, A)])
 
 
-@pytest.mark.parametrize("door", ["address", pytest.param("grpc_address", marks=pytest.mark.soak)])
-def test_calls_on_lanes_have_one_effect_through_kills(start_server, door):
+@pytest.mark.parametrize("interface", ["address", pytest.param("grpc_address", marks=pytest.mark.soak)])
+def test_direct_calls_have_one_effect_through_kills(start_server, interface):
     server, stop = start_server("--partitions", PARTITIONS), threading.Event()
     moved = {tenant: [] for tenant in TENANTS}
 
@@ -400,7 +335,7 @@ def test_calls_on_lanes_have_one_effect_through_kills(start_server, door):
         before = list(map(len, moved.values()))
         eventually(lambda: all(len(now) > then + 5 for now, then in zip(moved.values(), before)), 60)
 
-    with space_client.connect(getattr(server, door), retry_for=60) as space, ExitStack() as stack:
+    with space_client.connect(getattr(server, interface), retry_for=60) as space, ExitStack() as stack:
         learn(space, lambda: space.write(Job(1, A)) and space.claim(Job, MINE, A).release())
         with unrouted(space):
             claim = space.claim(Job, MINE, A)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import pytest
 
 from space_client import connect, entry
-from tests.cluster.test_partitions_life import children_of
+from tests.cluster.processes import children_of
 from tests.support import eventually
 from tests.support.three_nodes import Cluster
 

@@ -120,10 +120,10 @@ def random_call(rng):
     )
 
 
-@pytest.mark.parametrize(("seed", "lanes"), [(0, nullcontext), (1, nullcontext), (2, eager_lanes)])
-def test_one_caller_gets_exactly_what_one_partition_would_give(space, seed, lanes):
+@pytest.mark.parametrize(("seed", "routing"), [(0, nullcontext), (1, nullcontext), (2, eager_lanes)])
+def test_one_caller_gets_exactly_what_one_partition_would_give(space, seed, routing):
     rng = random.Random(seed)
-    with connect("memory:") as model, lanes(space.address):
+    with connect("memory:") as model, routing(space.address):
         for one in (model, space):
             one.write_many([Task(0), Step(0, 0), Slip(0)])
         for position in range(300):

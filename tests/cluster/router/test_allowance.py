@@ -6,7 +6,7 @@ import pytest
 
 from space.wire.routing import stable_hash
 from space_client import Full, aio
-from tests.cluster.outages import down
+from tests.cluster.processes import down
 
 
 @pytest.fixture

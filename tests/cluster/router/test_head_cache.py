@@ -1,4 +1,5 @@
-"""A desk trusts the heads that it knows only while nothing else has changed them, and asks no more than it must."""
+"""A take queue trusts the heads that it knows only while nothing else has changed them, and asks no more than it
+must."""
 
 import asyncio
 import os
@@ -22,7 +23,8 @@ from space.wire.commands import Batch, Bye, Claim, Define, Ending, Finish, Take,
 from space.wire.coordination import Peek
 from space.wire.frames import Frame, Hello
 from space_client import connect, entry
-from tests.cluster.test_partitions_cuts import Peers, ids_in
+from tests.cluster.frame_counting import Peers
+from tests.cluster.jobs import ids_in
 from tests.support import eventually
 from tests.support.direct import pid_of
 from tests.support.raw import query
@@ -95,7 +97,7 @@ def test_a_change_of_a_field_without_an_index_is_seen(space, where):
         assert space.take("Box", where)["id"] == id
 
 
-def test_more_types_than_gauges(space):
+def test_more_types_than_version_counters(space):
     names = [f"Kind{number}" for number in range(COUNTERS + 2)]
     for name in names:
         space.define(name, id="id")

@@ -10,7 +10,7 @@ import pytest
 
 import space_client
 from space_client import Unavailable, aio
-from tests.cluster.test_lanes import MINE, PARTITIONS, TENANTS, A, B, Job, eager, learn, server, shared  # noqa: F401
+from tests.cluster.participant.tenants import MINE, PARTITIONS, TENANTS, A, B, Job, learn
 from tests.support import eventually
 from tests.support.direct import pid_of, stopped
 from tests.support.entries import background, waiting
@@ -24,7 +24,7 @@ async def abandon(call):
         await asyncio.wait_for(call, 0.05)
 
 
-def test_a_call_cancelled_at_a_frozen_partition_holds_up_no_other(eager):  # noqa: F811
+def test_a_call_cancelled_at_a_frozen_partition_holds_up_no_other(eager):
     async def scenario(pid):
         async with aio.connect(eager.address) as space:
             await space.write(Job(1, A))
@@ -46,7 +46,7 @@ def test_a_call_posted_to_the_router_waits_for_no_frozen_partition(eager, connec
         assert background(space.take, Job, MINE, B).result(PATIENCE_SECONDS) == Job(1, B)
 
 
-def test_a_lane_that_is_down_holds_up_no_routed_call(eager):  # noqa: F811
+def test_a_direct_connection_that_is_down_holds_up_no_routed_call(eager):
     async def scenario():
         async with aio.connect(eager.address) as space:
             await space.write(Job(1, B))
@@ -62,7 +62,7 @@ def test_a_lane_that_is_down_holds_up_no_routed_call(eager):  # noqa: F811
     asyncio.run(scenario())
 
 
-def test_every_connection_follows_a_space_to_its_next_loop(eager):  # noqa: F811
+def test_every_connection_follows_a_space_to_its_next_loop(eager):
     async def first():
         space = await aio.connect(eager.address)
         await space.write(Job(1, A))
@@ -109,7 +109,7 @@ def test_a_signal_to_every_process_is_an_orderly_stop(start_server):
 
 
 @pytest.mark.parametrize("direct", [True, False])
-def test_what_a_task_abandons_at_the_router_is_not_overtaken(eager, direct):  # noqa: F811
+def test_what_a_task_abandons_at_the_router_is_not_overtaken(eager, direct):
     async def scenario():
         async with aio.connect(eager.address) as space:
             if not direct:

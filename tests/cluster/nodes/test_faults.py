@@ -55,7 +55,7 @@ def test_kills_and_freezes(tmp_path, faults):
 def test_network_splits(tmp_path, faults):
     if not all(map(shutil.which, ["ip", "unshare", "nsenter"])) or subprocess.run([*OWN_NETWORK, "true"]).returncode:
         pytest.skip("needs iproute2, and permission to make network namespaces")
-    command = [*OWN_NETWORK, sys.executable, "-m", "tests.cluster.split", str(tmp_path), *faults]
+    command = [*OWN_NETWORK, sys.executable, "-m", "tests.cluster.nodes.network_splits", str(tmp_path), *faults]
     with subprocess.Popen(command, cwd=workload.ROOT, start_new_session=True) as scenario:
         try:
             assert scenario.wait() == 0

@@ -4,7 +4,6 @@ import itertools
 import os
 import random
 import signal
-import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -15,8 +14,8 @@ import pytest
 from space.partition.backups import load
 from space_client import Denied, StorageError, connect, entry
 from tests.chaos import workload
+from tests.cluster.processes import children_of, restore
 from tests.support import Server, eventually
-from tests.support.server import SPACE
 
 
 @entry(id="id", ordered=["priority"])
@@ -30,10 +29,6 @@ class Task:
 @dataclass
 class Slip:
     number: int
-
-
-def children_of(server):
-    return psutil.Process(server.pid).children()
 
 
 def has_ended(process):
@@ -125,11 +120,6 @@ def test_losing_a_partition_that_keeps_nothing_stops_the_server(start_server):
     os.kill(children_of(server)[0].pid, signal.SIGKILL)
     assert server.process.wait(30) == 1
     assert "its entries are lost" in server.log
-
-
-def restore(file, folder, partitions):
-    command = [*SPACE, "restore", file, "--data", folder, "--partitions", str(partitions)]
-    return subprocess.run(command, capture_output=True, text=True)
 
 
 def test_a_space_moves_between_layouts(tmp_path):

@@ -3,6 +3,8 @@
 The hash is part of the stored format: entries would not be found under another.
 """
 
+import operator
+from collections.abc import Callable
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from typing import Any
@@ -17,6 +19,12 @@ from space.wire.commands import Change, Claim, Clear, Count, Read, Revive, Scan,
 IN_QUERY_ORDER = (Read, Take, Claim)
 IN_WRITE_ORDER = (Count, Scan, Change, Clear, Revive)
 """Together, the calls whose query can show that one partition is enough."""
+
+partition_of_hold: Callable[[int, int], int] = operator.mod
+"""The partition that issued a hold or a subscription, given its id and the number of partitions.
+
+Each partition issues only ids that leave its own number as the remainder. A builtin, since every `done` calls it.
+"""
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)

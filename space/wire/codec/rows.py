@@ -267,6 +267,7 @@ def codec_for(encoded_schema: bytes) -> RowCodec:
 
 
 def commit_too_large() -> TooLarge:
+    """The error for a commit that is past `limits.COMMIT_BYTES`, wherever that is found out."""
     return TooLarge(f"one commit holds at most {COMMIT_BYTES // MIB} MiB of entries; split it")
 
 

@@ -1,1 +1,1 @@
-"""Containers of seqs. They work on whole batches, never stall to grow, and know nothing of queries or rows' meaning."""
+"""Containers of seqs (entries' sequence numbers). They work on batches, never stall to grow, and know no queries."""

@@ -6,14 +6,14 @@ from collections.abc import Callable
 from space.index.ordered import Inclusive, Key, SortedKeys
 
 _FEW_CHUNKS = 2
-"""A block is split when it spans more."""
+"""A block is split once this many chunks of keys begin inside it."""
 
 
 class RangeCounts:
-    """Cuts the keys into blocks, and counts a block's seqs when a range first covers it. O(log blocks) an update."""
+    """Counts of seqs for blocks of keys, each made when a range first covers the block. An update is O(log blocks)."""
 
     def __init__(self, keys: SortedKeys, count: Callable[[list[Key]], int]) -> None:
-        """`count` gives the seqs under some keys."""
+        """`count` returns the number of seqs under some keys."""
         self._keys = keys
         self._count = count
         self._bounds: list[Key] = []  # where each block after the first begins
@@ -21,7 +21,7 @@ class RangeCounts:
         self.unused_updates = 0
 
     def update(self, keys: list[Key], change: int | None) -> None:
-        """Each key has gained or lost a seq; with None, perhaps not."""
+        """Add `change` seqs under each key. None, for an unknown change, forgets the counts of the keys' blocks."""
         bounds, totals = self._bounds, self._totals
         self.unused_updates += len(keys)
         for key in keys:
@@ -29,7 +29,7 @@ class RangeCounts:
                 totals[block] = None if change is None else total + change
 
     def count(self, low: Key, high: Key, inclusive: Inclusive, most_blocks: int) -> int | None:
-        """None if more than `most_blocks` had yet to be counted. Those that it did count are remembered."""
+        """Count the seqs in a range, or return None after counting `most_blocks` new blocks, which are remembered."""
         self.unused_updates = 0
         if len(self._bounds) > 4 * (len(self._keys.bounds_within(None, None)) + 1):
             self._bounds, self._totals = [], [None]  # most of the blocks have emptied

@@ -15,7 +15,7 @@ from space.index.sharded import ShardedMap
 FEW_KEYS = 8
 _SEQ_BYTES = 9
 _BUCKET_BYTES = 180
-"""Of a `Seqs`, without its members."""
+"""The memory of a `Seqs`, without its members."""
 _NUMBER_BYTES = 32
 
 Weigh = Callable[[Sequence[Key]], int]
@@ -32,21 +32,21 @@ def _by_key(keys: Sequence[Key], seqs: list[int]) -> Iterable[tuple[Key, list[in
 
 
 class HashIndex:
-    """O(1) a seq at a key's two ends, O(log n) between. A key with one seq holds just that integer."""
+    """A map from keys to their seqs, in which a change is O(1) at either end of a key's seqs and O(log n) between."""
 
     __slots__ = ("_buckets", "_counts", "_key_bytes", "_sorted", "_weigh", "bytes", "size")
     _SLOT_BYTES = 44
 
     def __init__(self, weigh: Weigh | None = None) -> None:
         """Without `weigh`, each key is counted as a number."""
-        self._buckets: ShardedMap[int | Seqs] = ShardedMap()
+        self._buckets: ShardedMap[int | Seqs] = ShardedMap()  # a key with one seq holds just that integer
         self._weigh = weigh
         self._sorted: SortedKeys | None = None  # only in an ordered index
         self._counts: RangeCounts | None = None  # only in an ordered index, while its ranges are being counted
         self._key_bytes = self._SLOT_BYTES + (0 if weigh else _NUMBER_BYTES)
         self.size = 0
         self.bytes = 0
-        """About the memory that it takes."""
+        """The estimated memory of the index."""
 
     def add(self, keys: list[Key], ascending: list[int]) -> None:
         buckets = self._buckets
@@ -102,7 +102,7 @@ class HashIndex:
             self._vanished(vanished)
 
     def growth(self, keys: list[Key]) -> int:
-        """About how many bytes it would grow by, with a seq under each of these."""
+        """Estimate how many bytes the index would grow by, with a new seq under each of these keys."""
         new = [key for key in set(keys) if self._buckets.get(key) is None]
         return _SEQ_BYTES * len(keys) + self._key_bytes * len(new) + (self._weigh(new) if self._weigh else 0)
 
@@ -111,7 +111,7 @@ class HashIndex:
         return bucket.chunks[0][0] if isinstance(bucket, Seqs) else bucket
 
     def head_under(self, key: Key, limit: int) -> list[int]:
-        """One key's first seqs."""
+        """The first `limit` seqs under a key."""
         bucket = self._buckets.get(key)
         if not isinstance(bucket, Seqs):
             return [] if bucket is None else [bucket][:limit]
@@ -120,14 +120,14 @@ class HashIndex:
         return list(islice(chain.from_iterable(bucket.chunks), limit))
 
     def count(self, keys: list[Key]) -> int:
-        """The seqs under these keys, at O(1) a key."""
+        """Count the seqs under these keys, at O(1) a key."""
         total = 0
         for bucket in self._buckets.get_many(keys):
             total += bucket.size if isinstance(bucket, Seqs) else bucket is not None
         return total
 
     def under(self, key: Key, after: int = 0) -> Iterator[list[int]]:
-        """One key's seqs past `after`, in lists that the caller must not change or keep."""
+        """The seqs under a key that are past `after`, in lists that the caller must not change or keep."""
         bucket = self._buckets.get(key)
         if isinstance(bucket, Seqs):
             yield from bucket.after(after)
@@ -135,7 +135,7 @@ class HashIndex:
             yield [bucket]
 
     def walk(self, keys: Iterator[Key], step: int = 1) -> Iterator[list[int]]:
-        """The seqs of each key in turn, likewise. `step` is about how many the caller expects to need."""
+        """The seqs of each key in turn, as `under` gives them. `step` is about how many the caller will need."""
         while some := list(islice(keys, step)):
             singles: list[int] = []
             for bucket in self._buckets.get_many(some):
@@ -172,7 +172,7 @@ class HashIndex:
 
 
 class OrderedIndex(HashIndex):
-    """Also keeps its distinct keys sorted, at O(log n) for each that comes or goes."""
+    """A hash index that also keeps its distinct keys sorted, at O(log n) for each key that comes or goes."""
 
     __slots__ = ("keys",)
     _SLOT_BYTES = 52
@@ -182,16 +182,16 @@ class OrderedIndex(HashIndex):
         self.keys = self._sorted = SortedKeys()
 
     def is_distinct(self) -> bool:
-        """No two seqs share a key, so counting keys counts seqs."""
+        """Whether no two seqs share a key, so that counting keys counts seqs."""
         return len(self._buckets) == self.size
 
     def count_range(self, low: Key, high: Key, inclusive: Inclusive, most_chunks: int) -> int | None:
-        """The seqs in a range that has a high end. None if that needs further calls, each of which gets further."""
+        """Count the seqs in a range that has a high end. None means call again: each call makes progress."""
         self._counts = self._counts or RangeCounts(self.keys, self.count)
         return self._counts.count(low, high, inclusive, most_chunks)
 
     def head(self, limit: int, low: Key = None, high: Key = None, inclusive: Inclusive = BOTH) -> list[int]:
-        """The first seqs of a range of keys: what walking it would begin with."""
+        """The first `limit` seqs that `walk` would give for a range of keys."""
         seqs: list[int] = []
         keys, get = self.keys.lowest(limit, low, high, inclusive), self._buckets.get
         if len(keys) > FEW_KEYS and set(map(type, found := self._buckets.get_many(keys))) == {int}:

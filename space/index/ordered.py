@@ -1,6 +1,6 @@
 """Distinct keys in order, made for what a priority queue does to them: batches land anywhere and leave from the front.
 
-The keys lie in chunks, by range. One that arrives only joins its chunk's unsorted tail, which is merged in when the
+The keys lie in chunks, by range. A new key only joins its chunk's unsorted tail, which is merged in when the
 chunk is next looked at or has doubled. So a batch costs little more than sorting it would.
 """
 
@@ -23,7 +23,7 @@ BOTH = (True, True)
 
 
 class SortedKeys:
-    """Amortised O(log n) a key. An end of None is no end. Only a sole chunk can be empty."""
+    """A sorted set of keys, at amortised O(log n) a key, whose ranges are unbounded at an end that is None."""
 
     __slots__ = ("_bounds", "_chunks", "_tails")
 
@@ -31,7 +31,7 @@ class SortedKeys:
         self.clear()
 
     def clear(self) -> None:
-        self._chunks: list[list[Key]] = [[]]
+        self._chunks: list[list[Key]] = [[]]  # only a sole chunk can be empty
         self._tails: list[list[Key]] = [[]]
         self._bounds: list[Key] = []  # where each chunk after the first begins
 
@@ -39,7 +39,7 @@ class SortedKeys:
         return self.irange()
 
     def add(self, keys: Sequence[Key]) -> None:
-        """They must be absent."""
+        """The keys must be absent."""
         bounds, tails = self._bounds, self._tails
         if len(keys) > MANY_PER_CHUNK * len(tails):
             ascending, end = sorted(keys), len(keys)
@@ -58,7 +58,7 @@ class SortedKeys:
                 self._merge(position)
 
     def remove(self, keys: list[Key]) -> None:
-        """They must be present."""
+        """The keys must be present."""
         chunks, done, merges = self._chunks, 0, 0
         while done < len(keys):
             position = bisect_right(self._bounds, keys[done])
@@ -80,7 +80,7 @@ class SortedKeys:
                 del chunks[position], self._tails[position], self._bounds[max(position - 1, 0)]
 
     def lowest(self, count: int, low: Key = None, high: Key = None, inclusive: Inclusive = BOTH) -> list[Key]:
-        """The first few within a range."""
+        """The first `count` keys within a range."""
         position, offset = (0, 0) if low is None else self._find(low, not inclusive[0])
         keys: list[Key] = []
         while len(keys) < count and position < len(self._chunks):
@@ -94,7 +94,7 @@ class SortedKeys:
         return keys
 
     def highest(self, count: int, low: Key = None, high: Key = None, inclusive: Inclusive = BOTH) -> list[Key]:
-        """The last few within a range, descending."""
+        """The last `count` keys within a range, descending."""
         keys: list[Key] = []
         if high is None:
             while self._tails[-1]:
@@ -116,7 +116,7 @@ class SortedKeys:
         return chain.from_iterable(self._slices(minimum, maximum, inclusive, reverse))
 
     def count(self, low: Key, high: Key, inclusive: Inclusive = BOTH) -> int:
-        """How many lie within a range that has a high end. O(chunks)."""
+        """Count the keys within a range that has a high end. O(chunks)."""
         first, before = (0, 0) if low is None else self._find(low, not inclusive[0])
         last, through = self._find(high, inclusive[1])
         if last < first:
@@ -124,14 +124,14 @@ class SortedKeys:
         return max(0, sum(map(len, self._chunks[first:last] + self._tails[first:last])) + through - before)
 
     def bounds_within(self, low: Key, high: Key) -> list[Key]:
-        """Where chunks begin, strictly between two keys."""
+        """The keys at which chunks begin, strictly between `low` and `high`."""
         bounds = self._bounds
         return bounds[
             0 if low is None else bisect_right(bounds, low) : None if high is None else bisect_left(bounds, high)
         ]
 
     def _slices(self, low: Key, high: Key, inclusive: Inclusive, reverse: bool) -> Iterator[list[Key]]:
-        """The first few come alone, as most callers want no more."""
+        """A range's keys in lists of growing length, since most callers want only the first few."""
         count = 16
         while True:
             keys = (self.highest if reverse else self.lowest)(count, low, high, inclusive)
@@ -145,7 +145,7 @@ class SortedKeys:
             count = min(count * 8, CHUNK_KEYS)
 
     def _find(self, key: Key, past: bool, before: bool = False) -> tuple[int, int]:
-        """The chunk, now merged, and the offset at or `past` a key. `before` a bound is the end of the chunk before."""
+        """The chunk (now merged) and offset at or `past` a key. With `before`, a bound is in the previous chunk."""
         while self._tails[position := (bisect_left if before else bisect_right)(self._bounds, key)]:
             self._merge(position)
         return position, (bisect_right if past else bisect_left)(self._chunks[position], key)

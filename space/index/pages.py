@@ -1,4 +1,4 @@
-"""Rows by seq, in write order, in pages. A snapshot shares the pages, which are copied when next changed."""
+"""Rows by seq, in write order, in pages. A copy shares the pages, which are copied when next changed."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
@@ -10,14 +10,14 @@ FEW_SEQS = 16
 
 
 class Pages:
-    """Page i holds the seqs from `_starts[i]` up to the next start. O(log pages) a row."""
+    """A map from seqs to rows, at O(log pages) a row, that can be walked in order and copied cheaply."""
 
     __slots__ = ("_highest", "_pages", "_shared", "_starts", "_unsorted", "size")
 
     def __init__(self) -> None:
-        self._starts = [0]
+        self._starts = [0]  # page i holds the seqs from _starts[i] up to the next start
         self._pages: list[dict[int, bytes]] = [{}]
-        self._shared: set[int] = set()  # ids of the pages that a snapshot may still read
+        self._shared: set[int] = set()  # ids of the pages that a copy may still read
         self._unsorted: set[int] = set()  # starts of the pages that must be put in order before they are walked
         self._highest = 0
         self.size = 0
@@ -26,7 +26,7 @@ class Pages:
         return self._pages[bisect_right(self._starts, seq) - 1].get(seq)
 
     def get_many(self, seqs: list[int]) -> list[bytes]:
-        """They must be present."""
+        """The seqs must be present."""
         pages, starts = self._pages, self._starts
         if len(seqs) == 1:
             return [pages[bisect_right(starts, seqs[0]) - 1][seqs[0]]]
@@ -74,7 +74,7 @@ class Pages:
             self._own(bisect_right(self._starts, seq) - 1)[seq] = row
 
     def remove(self, seqs: list[int]) -> list[bytes]:
-        """They must be present. Gives their rows."""
+        """Remove seqs, which must be present, and return their rows."""
         pages, starts, thin = self._pages, self._starts, PAGE_ROWS // 4
         self.size -= len(seqs)
         rows: list[bytes] = []
@@ -98,7 +98,7 @@ class Pages:
         return rows
 
     def after(self, seq: int) -> Iterator[list[int]]:
-        """The seqs past one, ascending. The first few come alone, as most callers want no more."""
+        """The seqs past `seq`, ascending, in lists of growing length, since most callers want only the first few."""
         few = 4
         for position in range(bisect_right(self._starts, seq) - 1, len(self._pages)):
             if self._starts[position] in self._unsorted:

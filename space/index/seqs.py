@@ -11,7 +11,7 @@ _last = itemgetter(-1)
 
 
 def cut_prefix(chunk: list[Any], leaving: list[Any], start: int) -> int:
-    """Delete the front of a chunk, as far as it is the same as `leaving[start:]`. Gives how many went."""
+    """Delete the front of a chunk, as far as it is the same as `leaving[start:]`. Returns how many were deleted."""
     if chunk[0] != leaving[start]:
         return 0
     count = len(leaving) - start
@@ -24,18 +24,18 @@ def cut_prefix(chunk: list[Any], leaving: list[Any], start: int) -> int:
 
 
 class Seqs:
-    """Appending and removing a prefix cost a copy; anything else is O(log n) a seq. No chunk is empty."""
+    """A sorted set of seqs: appending or removing a prefix costs a copy, and anything else is O(log n) a seq."""
 
     __slots__ = ("chunks", "size")
 
     def __init__(self, ascending: list[int]) -> None:
-        self.chunks = [ascending[:]]
+        self.chunks = [ascending[:]]  # no chunk is empty
         self.size = len(ascending)
         if self.size > CHUNK_SEQS:
             self._split(0)
 
     def add(self, ascending: list[int]) -> None:
-        """None of them may be present."""
+        """The seqs must be absent."""
         chunks = self.chunks
         self.size += len(ascending)
         if ascending[0] > chunks[-1][-1]:
@@ -50,7 +50,7 @@ class Seqs:
                 self._split(position)
 
     def discard(self, seqs: list[int]) -> None:
-        """In any order; absent ones are ignored. Once `size` is 0 the set must not be used again."""
+        """Remove seqs in any order, ignoring absent ones. Once `size` is 0 the set must not be used again."""
         chunks = self.chunks
         done = 0
         while count := cut_prefix(chunks[0], seqs, done):

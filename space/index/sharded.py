@@ -8,14 +8,14 @@ V = TypeVar("V")
 FIRST_KEYS = 170_000
 """The first dict grows to this many. Growing it to that size takes a few milliseconds."""
 RESIZE_RATIO = 16
-"""It grows further only for a batch, as at a restart, that is itself about as much work as the resize would be."""
+"""The first dict grows further only for a batch, as at a restart, that is about as much work as the resize."""
 SLOTS = 8191  # prime, so that evenly spaced integers spread
 FEWEST_SLOTS = 32
 """A shard has from this many slots to twice as many. Shards of one size would all resize in the same moment."""
 
 
 class ShardedMap(Generic[V]):
-    """Every operation is O(1) a key. Values are never None."""
+    """A map whose every operation is O(1) a key, with no long resize, and whose values are never None."""
 
     __slots__ = ("_first", "_sharded_count", "_shards", "_slots", "get")
 

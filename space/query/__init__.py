@@ -1,14 +1,19 @@
-"""The query language: text -> tokens -> syntax tree -> closures. It knows schemas and records, and no storage."""
+"""The query language. It knows schemas and records, and no storage.
 
-from space.query.bound import Bound, Outline, Prepared, prepare, split_template
+A text is parsed once (`Parsed`), checked against a type once (`Prepared`), and bound to each call's parameters
+(`Bound`). The result is closures that test and sort records, and the `Condition`s that an index can answer.
+"""
+
+from space.query.bound import Bound
 from space.query.columns import Column
 from space.query.conditions import Condition
 from space.query.keys import NULL, TOP
 from space.query.parsed import Parsed
 from space.query.parsing.syntax import EACH
 from space.query.paths import canonical, kind_at, path_steps
+from space.query.prepared import Outline, Prepared, prepare, split_template
 from space.query.select.accumulators import Accumulator
-from space.query.select.statement import BoundSelect, PreparedSelect, prepare_select
+from space.query.select.statement import BoundSelect, prepare_select
 
 __all__ = [
     "EACH",
@@ -22,7 +27,6 @@ __all__ = [
     "Outline",
     "Parsed",
     "Prepared",
-    "PreparedSelect",
     "canonical",
     "kind_at",
     "path_steps",

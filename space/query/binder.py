@@ -1,4 +1,4 @@
-"""Checks a condition's tree against the fields' kinds, once, and gives what builds its clause from any parameters.
+"""Checks a condition's tree against the fields' kinds once, and makes a function from parameters to its clause.
 
 NOT is pushed down on the way: "is false" of a test is "is true" of its opposite, in three-valued logic too.
 """
@@ -10,50 +10,39 @@ from operator import attrgetter
 from typing import Any
 
 from space.query import clauses
-from space.query.clauses import ALWAYS, NEVER, Clause
-from space.query.coercion import ANY, NUMBER_KINDS, coerce, coerce_whole, describe, may_spell, show
-from space.query.columns import Reader, itself
+from space.query.bound import Clause
+from space.query.clauses import ALWAYS, NEVER
+from space.query.coercion import ANY, NUMBER_KINDS, coerce, coerce_whole, describe, itself, may_spell, show
+from space.query.columns import PathReader
 from space.query.cost import Work
 from space.query.keys import CONTAINERS
-from space.query.like import Pattern
+from space.query.like import LikePattern
 from space.query.parsing import syntax
 from space.query.parsing.faults import Fault, shorten
-from space.query.parsing.syntax import Aggregate, Constant, Operand, Parameter, Path, Value
+from space.query.parsing.syntax import REFERENCES, Constant, Operand, Parameter, Parameters, Path, Value, value_of
 from space.wire.errors import TooLarge
 from space.wire.limits import QUERY_COLUMNS, QUERY_CONVERTED_VALUES
 
-REFERENCES = (Path, Aggregate)
-
-Parameters = Sequence[Any]
 Build = Callable[[Parameters], Clause]
 _Staged = Clause | Build
-"""A part without parameters is built at once."""
+"""A part of a condition: its clause if it has no parameters, or else the function that builds the clause."""
 
 _OPPOSITE = {"=": "!=", "!=": "=", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 _MIRRORED = {"=": "=", "!=": "!=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
-_A_VALUE = Reader("the value", "", ANY, itself)
+_A_VALUE = PathReader("the value", "", ANY, itself)
 _STAGE_MICROS = 5.0
 _JOIN_MICROS = 1.0
 _MEMBERS_PER_TEST = 5
 
 
-def miscounted(wanted: Sequence[Parameter], given: Parameters) -> Fault:
-    counts = f"the query has {len(wanted)} ? but got {len(given)} parameter{'' if len(given) == 1 else 's'}"
-    if len(given) > len(wanted):
-        return Fault(f"{counts}; if {show(given[len(wanted)])} is a timeout or a limit, pass it as timeout= or limit=")
-    return Fault(f"{counts}; this one has no value", wanted[len(given)].at)
-
-
-def value_of(node: Value, parameters: Parameters) -> Any:
-    return node.value if isinstance(node, Constant) else parameters[node.index]
-
-
 class Binder:
-    """Builds one condition, and notes what it asks of untyped fields, where only the stored values show a mistake."""
+    """Checks one condition, and records its tests of untyped fields, where only stored values can show a mistake."""
 
-    def __init__(self, resolve: Callable[[syntax.Reference], Reader]) -> None:
+    def __init__(self, resolve: Callable[[syntax.Reference], PathReader]) -> None:
         self._find_reader = resolve
-        self._readers: dict[str, Reader] = {}
+        self.build: Build = lambda _: ALWAYS
+        """Makes the condition's clause from a call's parameters."""
+        self.readers: dict[str, PathReader] = {}
         self.null_tested: dict[str, None] = {}
         """The untyped paths that pass a test by being null."""
         self.untyped_values: list[tuple[str, Value]] = []
@@ -63,22 +52,19 @@ class Binder:
         self.size = 0
         """About how many tests' worth of memory the condition takes."""
 
-    @property
-    def has_untyped(self) -> bool:
-        return any(reader.dynamic for reader in self._readers.values())
-
-    def build(self, node: syntax.Expression) -> Work[Build]:
-        return _deferred((yield from self._stage(node, False)))
+    def check(self, condition: syntax.Expression | None) -> Work[None]:
+        if condition is not None:
+            self.build = _deferred((yield from self._stage(condition, False)))
 
     def _stage(self, node: syntax.Expression, negated: bool) -> Work[_Staged]:
         if isinstance(node, syntax.Not):
             return (yield from self._stage(node.part, not negated))
         if isinstance(node, (syntax.And, syntax.Or)):
             parts, conjunction = [], isinstance(node, syntax.And)
-            for part in node.parts if conjunction else self._gathered(node.parts):
+            for part in node.parts if conjunction else self._merge_equalities(node.parts):
                 parts.append((yield from self._stage(part, negated)))
             yield _JOIN_MICROS * len(parts)
-            return _joined(parts, conjunction != negated, self._readers)
+            return _joined(parts, conjunction != negated, self.readers)
         self.size += 1
         yield _STAGE_MICROS
         if isinstance(node, syntax.Comparison):
@@ -93,7 +79,7 @@ class Binder:
             yield _JOIN_MICROS * len(members)
         return self._other_test(node, negated)
 
-    def _gathered(self, alternatives: Sequence[syntax.Expression]) -> Iterator[syntax.Expression]:
+    def _merge_equalities(self, alternatives: Sequence[syntax.Expression]) -> Iterator[syntax.Expression]:
         """A run of `field = constant` becomes one IN, which needs no clause for each."""
         for steps, run in groupby(alternatives, _equated_path):
             tests: list[Any] = list(run)
@@ -104,12 +90,12 @@ class Binder:
             else:
                 yield from tests
 
-    def _resolve(self, node: syntax.Reference) -> Reader:
+    def _resolve(self, node: syntax.Reference) -> PathReader:
         reader = self._find_reader(node)
-        self._readers[reader.path] = reader
+        self.readers[reader.path] = reader
         return reader
 
-    def _about(self, subject: Operand, negated: bool, test_of: Callable[..., _Staged], *details: Any) -> _Staged:
+    def _on_subject(self, subject: Operand, negated: bool, test_of: Callable[..., _Staged], *details: Any) -> _Staged:
         """Applies a test of one value to its subject: a field, each element of a list, or a value that is given."""
         if not isinstance(subject, REFERENCES):
             test = _deferred(test_of(_A_VALUE, *details))
@@ -122,13 +108,13 @@ class Binder:
             return build
         reader = self._resolve(subject)
         if reader.dynamic:
-            self._note_untyped(reader.path, *details)
+            self._record_untyped(reader.path, *details)
         if not reader.many:
             return test_of(reader, *details)
         of_element = _deferred(test_of(reader.element, *details))
         return lambda parameters: clauses.over_elements(reader, of_element(parameters), every=negated)
 
-    def _note_untyped(self, path: str, test: Any, detail: Any) -> None:
+    def _record_untyped(self, path: str, test: Any, detail: Any) -> None:
         """`test` and `detail` are a symbol and a value, or else a node and whether it is negated."""
         values: Sequence[Any] = ()
         if isinstance(test, str):
@@ -161,9 +147,9 @@ class Binder:
         if negated:
             symbol = _OPPOSITE[symbol]
         if not isinstance(right, REFERENCES):
-            return self._about(left, negated, _compare, symbol, right)
+            return self._on_subject(left, negated, _compare, symbol, right)
         if not isinstance(left, REFERENCES):
-            return self._about(right, negated, _compare, _MIRRORED[symbol], left)
+            return self._on_subject(right, negated, _compare, _MIRRORED[symbol], left)
         return self._two_fields(left, symbol, right, negated)
 
     def _two_fields(self, first: syntax.Reference, symbol: str, second: syntax.Reference, negated: bool) -> Clause:
@@ -198,7 +184,7 @@ class Binder:
             others = (node.low, node.high) if isinstance(node, syntax.Between) else ()
         opposite = negated != node.negated
         if set(map(type, others)).isdisjoint(REFERENCES):
-            return self._about(node.left, negated, _test, node, opposite)
+            return self._on_subject(node.left, negated, _test, node, opposite)
         # With fields among its values, IN or BETWEEN becomes the comparisons that it stands for.
         if isinstance(node.left, REFERENCES) and self._resolve(node.left).many:
             raise Fault("after a path with [*], IN and BETWEEN take values, not fields", node.at)
@@ -206,7 +192,7 @@ class Binder:
             raise TooLarge(f"a list that has a field in it holds at most {QUERY_COLUMNS:,} members")
         symbols = (">=", "<=") if isinstance(node, syntax.Between) else ("=",) * len(others)
         parts = [self._comparison(node.left, symbol, other, opposite) for symbol, other in zip(symbols, others)]
-        return _joined(parts, isinstance(node, syntax.Between) != opposite, self._readers)
+        return _joined(parts, isinstance(node, syntax.Between) != opposite, self.readers)
 
 
 def _is_quoted_name(node: syntax.Reference) -> bool:
@@ -217,11 +203,11 @@ def _deferred(staged: _Staged) -> Build:
     return (lambda _: staged) if isinstance(staged, Clause) else staged
 
 
-def _staged(build: Build, values: Iterable[Any]) -> _Staged:
+def _stage_values(build: Build, values: Iterable[Any]) -> _Staged:
     return build if Parameter in map(type, values) else build(())
 
 
-def _joined(parts: list[Any], conjunction: bool, readers: dict[str, Reader]) -> _Staged:
+def _joined(parts: list[Any], conjunction: bool, readers: dict[str, PathReader]) -> _Staged:
     join = clauses.all_of if conjunction else clauses.any_of
     if not any(map(callable, parts)):
         return join(parts, readers)
@@ -235,19 +221,19 @@ def _joined(parts: list[Any], conjunction: bool, readers: dict[str, Reader]) -> 
     return build if len(parts) > 1 else parts[0]
 
 
-def _coerced(reader: Reader, node: Value, value: Any, equality: bool) -> Any:
+def _coerced(reader: PathReader, node: Value, value: Any, equality: bool) -> Any:
     if reader.kind.name == "decimal" and isinstance(node, Constant) and node.digits:
         value = node.digits
     return coerce(reader.kind, value, reader.path, node.at, equality=equality)
 
 
-def _compare(reader: Reader, symbol: str, other: Value) -> _Staged:
+def _compare(reader: PathReader, symbol: str, other: Value) -> _Staged:
     if isinstance(other, Constant):
         return _compared(reader, symbol, other, ())
     return partial(_compared, reader, symbol, other)
 
 
-def _compared(reader: Reader, symbol: str, other: Any, parameters: Parameters) -> Clause:
+def _compared(reader: PathReader, symbol: str, other: Any, parameters: Parameters) -> Clause:
     value = other.value if type(other) is Constant else parameters[other.index]
     if type(value) not in reader.unchanged_types:
         equality = symbol in ("=", "!=")
@@ -260,26 +246,26 @@ def _compared(reader: Reader, symbol: str, other: Any, parameters: Parameters) -
     return clauses.compare(reader, symbol, value)
 
 
-def _test(reader: Reader, node: syntax.In | syntax.Between | syntax.Like | syntax.IsNull, negated: bool) -> _Staged:
+def _test(reader: PathReader, node: syntax.In | syntax.Between | syntax.Like | syntax.IsNull, negated: bool) -> _Staged:
     if isinstance(node, syntax.IsNull):
         return clauses.is_null(reader, negated)
     reader.require_scalar(node.left.at)
     if isinstance(node, syntax.In):
         among, items = clauses.not_among if negated else clauses.among, node.items
         if isinstance(items, tuple):
-            return _staged(lambda parameters: among(reader, _members(reader, items, parameters)), items)
-        return _staged(lambda parameters: among(reader, _collection(reader, items, parameters)), [items])
+            return _stage_values(lambda parameters: among(reader, _members(reader, items, parameters)), items)
+        return _stage_values(lambda parameters: among(reader, _collection(reader, items, parameters)), [items])
     if isinstance(node, syntax.Like):
         if reader.kind.name not in ("str", "any"):
             raise Fault(f"LIKE needs text, and {shorten(reader.path)} is {describe(reader.kind)}", node.left.at)
-        return _staged(partial(_like, reader, node, negated), (node.pattern, node.escape))
+        return _stage_values(partial(_like, reader, node, negated), (node.pattern, node.escape))
     assert not isinstance(node.low, REFERENCES) and not isinstance(node.high, REFERENCES)
     above, below = ("<", ">") if negated else (">=", "<=")
     ends = [_compare(reader, above, node.low), _compare(reader, below, node.high)]
     return _joined(ends, not negated, {reader.path: reader})
 
 
-def _collection(reader: Reader, node: Value, parameters: Parameters) -> Sequence[Any]:
+def _collection(reader: PathReader, node: Value, parameters: Parameters) -> Sequence[Any]:
     collection = value_of(node, parameters)
     if collection is None:
         return [None]
@@ -290,7 +276,7 @@ def _collection(reader: Reader, node: Value, parameters: Parameters) -> Sequence
     return [_coerced(reader, node, member, True) for member in collection]
 
 
-def _members(reader: Reader, items: Sequence[Any], parameters: Parameters) -> list[Any]:
+def _members(reader: PathReader, items: Sequence[Any], parameters: Parameters) -> list[Any]:
     values = [item.value if type(item) is Constant else parameters[item.index] for item in items]
     if _are_ready(reader, values):
         return values
@@ -299,8 +285,8 @@ def _members(reader: Reader, items: Sequence[Any], parameters: Parameters) -> li
     return [_coerced(reader, item, value, True) for item, value in zip(items, values)]
 
 
-def _are_ready(reader: Reader, values: Collection[Any]) -> bool:
-    """They need no conversion. A list that takes more work than the plainest is refused sooner."""
+def _are_ready(reader: PathReader, values: Collection[Any]) -> bool:
+    """Whether the values need no conversion. Raises for a long list unless it is all integers or plain text."""
     kinds = set(map(type, values))
     if len(values) > QUERY_CONVERTED_VALUES:
         is_plain = kinds <= reader.unchanged_types & {int, str}
@@ -312,14 +298,14 @@ def _are_ready(reader: Reader, values: Collection[Any]) -> bool:
     return kinds <= reader.unchanged_types
 
 
-def _like(reader: Reader, node: syntax.Like, negated: bool, parameters: Parameters) -> Clause:
+def _like(reader: PathReader, node: syntax.Like, negated: bool, parameters: Parameters) -> Clause:
     pattern = _text(node.pattern, parameters, "a pattern")
     escape = None if node.escape is None else _text(node.escape, parameters, "ESCAPE")
     if node.escape is not None and escape is not None and len(escape) != 1:
         raise Fault(f"ESCAPE takes one character, not {show(escape)}", node.escape.at)
     if pattern is None or (node.escape is not None and escape is None):
         return clauses.impossible(reader)
-    return clauses.like(reader, Pattern(pattern, escape, node.ignore_case, node.pattern.at), negated)
+    return clauses.like(reader, LikePattern(pattern, escape, node.ignore_case, node.pattern.at), negated)
 
 
 def _equated_path(node: syntax.Expression) -> syntax.Steps | None:

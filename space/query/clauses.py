@@ -1,4 +1,4 @@
-"""The building blocks of a filter: each is a closure, together with what an index could do in its place.
+"""Makes the `Clause` for each kind of test, and joins clauses with AND and OR.
 
 A clause only answers "is this true?". Unknown and false need not be told apart, because NOT has already been pushed
 down to the single tests. Values arrive coerced, with None for null.
@@ -13,12 +13,14 @@ from typing import Any
 
 from msgspec import Struct
 
+from space.query.bound import TEST_MICROS, Clause
 from space.query.coercion import equal_numbers, readings
-from space.query.columns import Reader
+from space.query.columns import PathReader
 from space.query.conditions import IMPOSSIBLE, Condition, intersection
-from space.query.cost import PAUSE_MICROS, Work
+from space.query.cost import ELEMENT_MICROS, Work
+from space.query.cost import PAUSE_MICROS as PAUSE_MICROS
 from space.query.keys import NULL, RANKS, Getter, Key, Predicate, Record, dynamic_key, identity_of, present
-from space.query.like import Pattern, after_prefix
+from space.query.like import LikePattern, after_prefix
 from space.query.paths import has_step
 from space.wire.limits import QUERY_CONVERTED_VALUES
 
@@ -44,48 +46,19 @@ _MAYBE_NULL: dict[str, Callable[[Getter, Any], Predicate]] = {
     ">=": lambda get, other: lambda record: (value := get(record)) is not None and value >= other,
 }
 
-_TEST_MICROS = 0.15
-_PAUSE_OVERHEAD_MICROS = 0.5
-_ELEMENT_MICROS = 0.1
-"""To go through a list, for each byte of the row: an element may be as short as that."""
-
-
-class Clause(Struct):
-    matches: Predicate
-    conditions: dict[str, Condition] = {}
-    """By path. Every match meets them all."""
-    exact: bool = False
-    """Whatever meets them all is a match."""
-    micros: float = _TEST_MICROS
-    micros_per_byte: float = 0.0
-    """With `micros`, the `Cost` of a test at its worst."""
-    in_parts: Callable[[Record, int], Work[bool]] | None = None
-    """Tests a record from a row of this size, with pauses."""
-    alternatives: "Sequence[Clause]" = ()
-    """Every match meets one of these, if there are any."""
-
-    def matches_with_pauses(self, record: Record, row_bytes: int) -> Work[bool]:
-        """For a record that may be too costly to test in one go."""
-        micros = self.micros + self.micros_per_byte * row_bytes
-        if micros > PAUSE_MICROS and self.in_parts is not None:
-            return (yield from self.in_parts(record, row_bytes))
-        yield micros + _PAUSE_OVERHEAD_MICROS
-        return self.matches(record)
-
-
 ALWAYS = Clause(lambda record: True, {}, True)
 NEVER = Clause(lambda record: False)
 
 
-def _demanding(matches: Predicate, reader: Reader, condition: Condition, exact: bool = True) -> Clause:
+def _demanding(matches: Predicate, reader: PathReader, condition: Condition, exact: bool = True) -> Clause:
     return Clause(matches, {reader.path: condition}, exact)
 
 
-def impossible(reader: Reader) -> Clause:
+def impossible(reader: PathReader) -> Clause:
     return _demanding(NEVER.matches, reader, IMPOSSIBLE) if reader.scalar else NEVER
 
 
-def compare(reader: Reader, symbol: str, other: Any) -> Clause:
+def compare(reader: PathReader, symbol: str, other: Any) -> Clause:
     if other is None:
         return impossible(reader)
     if reader.dynamic:
@@ -105,7 +78,7 @@ def compare(reader: Reader, symbol: str, other: Any) -> Clause:
     return Clause(matches, {reader.path: condition}, True)
 
 
-def _compare_dynamic(reader: Reader, symbol: str, other: Any) -> Clause:
+def _compare_dynamic(reader: PathReader, symbol: str, other: Any) -> Clause:
     raw, operation, by_rank = reader.raw, OPERATIONS[symbol], readings(other)
     usual = type(other) if type(other) in (int, str, bool) or (type(other) is float and symbol != "!=") else None
     if len(equal := equal_numbers(other)) > 1:
@@ -132,7 +105,7 @@ def _compare_dynamic(reader: Reader, symbol: str, other: Any) -> Clause:
     return _demanding(matches, reader, condition, first == last)
 
 
-def compare_fields(left: Reader, symbol: str, right: Reader, every: bool) -> Clause:
+def compare_fields(left: PathReader, symbol: str, right: PathReader, every: bool) -> Clause:
     """Only `left` may have `[*]`; `every` then asks it of all its elements, not of one."""
     get_left, get_right, operation = left.value, right.value, OPERATIONS[symbol]
     dynamic = left.dynamic or right.dynamic
@@ -149,13 +122,12 @@ def compare_fields(left: Reader, symbol: str, right: Reader, every: bool) -> Cla
     quantifier = all if every else any
 
     def matches(record: Record) -> bool:
-        other = get_right(record)
-        return quantifier(holds(element, other) for element in get_left(record))
+        return quantifier(map(holds, get_left(record), repeat(get_right(record))))
 
-    return Clause(matches, micros_per_byte=3 * _ELEMENT_MICROS)
+    return Clause(matches, micros_per_byte=3 * ELEMENT_MICROS)
 
 
-def compare_whole(reader: Reader, other: Any, negated: bool) -> Clause:
+def compare_whole(reader: PathReader, other: Any, negated: bool) -> Clause:
     """Equality with a list or a dict."""
     if other is None:
         return NEVER
@@ -169,16 +141,16 @@ def compare_whole(reader: Reader, other: Any, negated: bool) -> Clause:
         equal = (isinstance(value, Struct) or len(value) == size) and identity_of(value) == wanted
         return equal != negated
 
-    return Clause(matches, micros_per_byte=_ELEMENT_MICROS)
+    return Clause(matches, micros_per_byte=ELEMENT_MICROS)
 
 
-def among(reader: Reader, members: Sequence[Any]) -> Clause:
+def among(reader: PathReader, members: Sequence[Any]) -> Clause:
     known = [member for member in members if member is not None]
     return _with_keys(reader, tuple(dict.fromkeys(_dynamic_keys(known) if reader.dynamic else known)))
 
 
 def _dynamic_keys(values: Sequence[Any]) -> Iterator[Key]:
-    """Those that any of the values equals."""
+    """The keys of an untyped field that equal any of the values."""
     if len(values) > QUERY_CONVERTED_VALUES:  # the binder has seen that all are integers, or all plain text
         return zip(repeat(RANKS[type(values[0])]), values)
     return chain.from_iterable(
@@ -187,13 +159,13 @@ def _dynamic_keys(values: Sequence[Any]) -> Iterator[Key]:
     )
 
 
-def _with_keys(reader: Reader, keys: tuple[Any, ...]) -> Clause:
+def _with_keys(reader: PathReader, keys: tuple[Any, ...]) -> Clause:
     wanted = frozenset(keys)
     get = reader.key if reader.dynamic or reader.kind.name == "decimal" or NULL in wanted else reader.raw
     return _demanding(lambda record: get(record) in wanted, reader, Condition(keys))
 
 
-def not_among(reader: Reader, members: Sequence[Any]) -> Clause:
+def not_among(reader: PathReader, members: Sequence[Any]) -> Clause:
     if not members:
         return ALWAYS
     if any(member is None for member in members):
@@ -207,7 +179,7 @@ def not_among(reader: Reader, members: Sequence[Any]) -> Clause:
     return Clause(lambda record: (key := dynamic_key(raw(record))) is not NULL and key[0] in ranks and key not in keys)
 
 
-def is_null(reader: Reader, negated: bool) -> Clause:
+def is_null(reader: PathReader, negated: bool) -> Clause:
     if not reader.nullable:
         return ALWAYS if negated else impossible(reader)
     get = reader.value
@@ -219,12 +191,12 @@ def is_null(reader: Reader, negated: bool) -> Clause:
     return _demanding(lambda record: get(record) is None, reader, Condition((NULL,)), not reader.dynamic)
 
 
-def is_missing(parent: Reader, step: str | int, negated: bool) -> Clause:
+def is_missing(parent: PathReader, step: str | int, negated: bool) -> Clause:
     get = parent.raw
     return Clause(lambda record: has_step(get(record), step) == negated)
 
 
-def like(reader: Reader, pattern: Pattern, negated: bool) -> Clause:
+def like(reader: PathReader, pattern: LikePattern, negated: bool) -> Clause:
     clause, raw, fits = _like(reader, pattern, negated), reader.raw, pattern.matches_with_pauses
     clause.micros, clause.micros_per_byte = pattern.cost
     if fits is not None:
@@ -236,7 +208,7 @@ def like(reader: Reader, pattern: Pattern, negated: bool) -> Clause:
     return clause
 
 
-def _like(reader: Reader, pattern: Pattern, negated: bool) -> Clause:
+def _like(reader: PathReader, pattern: LikePattern, negated: bool) -> Clause:
     raw, fits = reader.raw, pattern.matches
     if negated:
         return Clause(lambda record: type(value := raw(record)) is str and not fits(value))
@@ -255,7 +227,7 @@ def _like(reader: Reader, pattern: Pattern, negated: bool) -> Clause:
     return _demanding(matches, reader, Condition(None, low, high, False, high is not None), pattern.is_prefix)
 
 
-def over_elements(reader: Reader, clause: Clause, every: bool) -> Clause:
+def over_elements(reader: PathReader, clause: Clause, every: bool) -> Clause:
     """Lifts a clause about `reader.element` to the record."""
     elements, test = reader.raw, clause.matches
 
@@ -265,15 +237,15 @@ def over_elements(reader: Reader, clause: Clause, every: bool) -> Clause:
                 return not every
         return every
 
-    costs = 2 * _TEST_MICROS, clause.micros + clause.micros_per_byte, in_parts
+    costs = 2 * TEST_MICROS, clause.micros + clause.micros_per_byte, in_parts
     if every:
         return Clause(lambda record: all(map(test, elements(record))), {}, False, *costs)
     exact = clause.exact and bool(clause.conditions)
     return Clause(lambda record: any(map(test, elements(record))), clause.conditions, exact, *costs)
 
 
-def all_of(clauses: Sequence[Clause], readers: Mapping[str, Reader]) -> Clause:
-    """`readers` has those of the clauses' paths."""
+def all_of(clauses: Sequence[Clause], readers: Mapping[str, PathReader]) -> Clause:
+    """Join clauses with AND. `readers` has a reader for each path that they test."""
     tests, exact = [], True
     conditions: dict[str, Condition] = {}
     repeated: dict[str, list[Condition]] = {}
@@ -299,7 +271,7 @@ def all_of(clauses: Sequence[Clause], readers: Mapping[str, Reader]) -> Clause:
     return both
 
 
-def any_of(clauses: Sequence[Clause], readers: Mapping[str, Reader]) -> Clause:
+def any_of(clauses: Sequence[Clause], readers: Mapping[str, PathReader]) -> Clause:
     if any(clause is ALWAYS for clause in clauses):
         return ALWAYS
     clauses = [clause for clause in clauses if clause is not NEVER]

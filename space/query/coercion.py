@@ -21,7 +21,7 @@ CONTAINER_KINDS = frozenset({"list", "tuple", "dict", "class"})
 NUMBER_KINDS = frozenset({"int", "float", "decimal"})
 
 
-def _same(value: Any) -> Any:
+def itself(value: Any) -> Any:
     return value
 
 
@@ -38,21 +38,21 @@ def _duration(text: str) -> timedelta:
 
 
 _CONVERSIONS: dict[str, dict[type, Callable[[Any], Any]]] = {
-    "bool": {bool: _same},
-    "int": {int: _same, float: _whole, Decimal: _same},
-    "float": {int: _same, float: _same, Decimal: float},
-    "decimal": {int: Decimal, float: lambda number: Decimal(repr(number)), Decimal: _same, str: Decimal},
-    "str": {str: _same},
-    "bytes": {bytes: _same},
-    "datetime": {datetime: _same, str: datetime.fromisoformat},
-    "date": {date: _same, str: date.fromisoformat},
-    "timedelta": {timedelta: _same, int: _seconds, float: _seconds, Decimal: _seconds, str: _duration},
-    "uuid": {UUID: _same, str: UUID},
-    "any": dict.fromkeys(RANKS, _same),
+    "bool": {bool: itself},
+    "int": {int: itself, float: _whole, Decimal: itself},
+    "float": {int: itself, float: itself, Decimal: float},
+    "decimal": {int: Decimal, float: lambda number: Decimal(repr(number)), Decimal: itself, str: Decimal},
+    "str": {str: itself},
+    "bytes": {bytes: itself},
+    "datetime": {datetime: itself, str: datetime.fromisoformat},
+    "date": {date: itself, str: date.fromisoformat},
+    "timedelta": {timedelta: itself, int: _seconds, float: _seconds, Decimal: _seconds, str: _duration},
+    "uuid": {UUID: itself, str: UUID},
+    "any": dict.fromkeys(RANKS, itself),
 }
 
 _ALWAYS_COMPARABLE = frozenset({bool, int, str, bytes, date, timedelta, UUID})
-"""Neither NaN nor naive."""
+"""The types whose values are never NaN and never lack a time zone."""
 
 _DESCRIPTIONS = {
     "bool": "a bool (TRUE or FALSE)",
@@ -90,7 +90,7 @@ def _mismatch(kind: Kind, value: Any, path: str, at: int) -> Fault:
 def unchanged_types(kind: Kind) -> frozenset[type]:
     """The types of the values that `coerce` always gives back as they are."""
     conversions = _CONVERSIONS.get(kind.name, {}) if kind.choices is None else {}
-    return _ALWAYS_COMPARABLE.intersection(cls for cls, convert in conversions.items() if convert is _same)
+    return _ALWAYS_COMPARABLE.intersection(cls for cls, convert in conversions.items() if convert is itself)
 
 
 def coerce(kind: Kind, value: Any, path: str, at: int, *, equality: bool) -> Any:
@@ -113,7 +113,7 @@ def coerce(kind: Kind, value: Any, path: str, at: int, *, equality: bool) -> Any
 
 
 def coerce_whole(kind: Kind, value: Any, path: str, at: int, depth: int = 0) -> Any:
-    """The same for a list or dict that is compared as a whole."""
+    """Like `coerce`, for a list or dict that is compared as a whole."""
     if not isinstance(value, CONTAINERS):
         if kind.name in CONTAINER_KINDS and value is not None:
             raise _mismatch(kind, value, path, at)
@@ -160,7 +160,7 @@ may_spell = re.compile(r"-?P(?:T|[0-9])|[0-9]{4}-?(?:W|[0-9]{2}-?)[0-9]{2}|(?:ur
 
 
 def readings(value: Any) -> dict[int, Any]:
-    """What a scalar is, by rank, to a dynamic value: text is also the time, duration or UUID that it spells."""
+    """What a scalar may equal in an untyped field, by rank: text is also the time, duration or UUID it spells."""
     found = {RANKS[type(value)]: value}
     if type(value) is str and len(value) <= 64 and may_spell(value):
         if value[:4].isdigit():

@@ -1,11 +1,10 @@
 """Reads one path from records, as values or as keys, with the cheapest function that its kind allows."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from operator import neg
 from typing import Any
 
-from space.query.coercion import CONTAINER_KINDS, coerce, describe, unchanged_types
+from space.query.coercion import CONTAINER_KINDS, coerce, describe, itself, unchanged_types
 from space.query.keys import (
     NULL,
     Getter,
@@ -18,7 +17,7 @@ from space.query.keys import (
     reversed_key,
 )
 from space.query.parsing.faults import NOWHERE, Fault, shorten
-from space.query.parsing.syntax import EACH, Path, Steps, spell
+from space.query.parsing.syntax import EACH, Aggregate, Operand, Path, Steps, spell
 from space.query.paths import follow, path_steps
 from space.wire.codec.schema import Kind, Schema
 from space.wire.limits import NAME_CHARS
@@ -27,12 +26,8 @@ _CACHED_SCHEMAS = 256
 _CACHED_PATHS = 256
 
 
-def itself(value: Any) -> Any:
-    return value
-
-
-class Reader:
-    """Any path, or any other source of values such as an aggregate. Only a `scalar` one has ordered keys."""
+class PathReader:
+    """Reads the values of a path or an aggregate from records, and their ordered keys if they are `scalar`."""
 
     def __init__(self, path: str, field: str, kind: Kind, raw: Getter, many: bool = False) -> None:
         self.path = path
@@ -46,12 +41,14 @@ class Reader:
         self.nullable = kind.optional or may_be_nan
         self._plain_floats = kind.name == "float" and not kind.optional and not many
         self.raw = raw
-        """What is stored, NaN included."""
+        """Reads what is stored, NaN included."""
         self.value: Getter = raw
-        """What a query sees: None for null and NaN. If `many`, a sequence of those."""
+        """Reads what a query sees: None for null and NaN. If `many`, a sequence of such values."""
         self.key: Getter = raw
-        """If `many`, a set of keys."""
+        """Reads the key that indexes and sorts use. If `many`, a set of keys."""
         if many:
+            self.element: PathReader = PathReader(path, field, kind, itself)
+            """Reads one element of a `[*]` path as if it were the record."""
             key = self.element.key
             self.key = lambda record: set(map(key, raw(record)))
             if may_be_nan:
@@ -66,23 +63,18 @@ class Reader:
             else:
                 self.key = lambda record: NULL if (value := get(record)) is None else value
 
-    @cached_property
-    def element(self) -> "Reader":
-        """Treats one element of a `[*]` path as if it were the record."""
-        return Reader(self.path, self.field, self.kind, itself)
-
-    @cached_property
+    @property
     def descending_key(self) -> Getter:
-        """Nulls still come last."""
+        """Reads a key that sorts the other way, with nulls still last."""
         key = self.key
         if self.kind.name in ("int", "float", "bool"):
             return lambda record: NULL if (found := key(record)) is NULL else neg(found)
         reverse = reversed_dynamic_key if self.dynamic else reversed_key
         return lambda record: reverse(key(record))
 
-    @cached_property
+    @property
     def identity(self) -> Getter:
-        """Equal for records that GROUP BY and DISTINCT count as the same."""
+        """Reads a key that is equal for records that GROUP BY and DISTINCT count as the same."""
         if self.scalar and not self.dynamic and not self.many:
             return self.key
         raw = self.raw
@@ -123,8 +115,8 @@ class Reader:
             raise Fault(f"{clause} needs one value for each entry, and {shorten(self.path)} has any number", at)
 
 
-class Column(Reader):
-    """A path that ends at a scalar or a dynamic value: what an index or an id can be made of."""
+class Column(PathReader):
+    """The reader of a path that ends at a scalar or an untyped value, of which an index or an id can be made."""
 
     def __init__(self, schema: Schema, path: str) -> None:
         steps = path_steps(path, schema)
@@ -135,20 +127,24 @@ class Column(Reader):
             raise fault.shown_in("") from None
 
 
-class Catalog:
+class SchemaReaders:
     """The readers of one schema, kept so that binding a query again builds none."""
 
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
         self.ordered = frozenset(path_steps(paths[0], schema) for paths in schema.ordered if len(paths) == 1)
         """The paths whose ranges imply an order."""
-        self._readers: dict[Steps, Reader] = {}
+        self._readers: dict[Steps, PathReader] = {}
 
-    def reader(self, path: Path) -> Reader:
-        steps = path.steps
+    def resolve(self, node: Operand) -> PathReader:
+        if isinstance(node, Aggregate):
+            raise Fault(f"{node.function}() cannot be used here; a SELECT can test it in HAVING", node.at)
+        if not isinstance(node, Path):
+            raise Fault("expected a field, but found a value", node.at)
+        steps = node.steps
         reader = self._readers.get(steps)
         if reader is None:
-            reader = Reader(spell(steps), str(steps[0]), *follow(self.schema, steps, path.at), EACH in steps)
+            reader = PathReader(spell(steps), str(steps[0]), *follow(self.schema, steps, node.at), EACH in steps)
             if len(self._readers) >= _CACHED_PATHS:
                 self._readers.clear()
             if len(reader.path) <= NAME_CHARS:
@@ -156,14 +152,14 @@ class Catalog:
         return reader
 
 
-# By identity, since hashing a schema walks all of it. A catalog keeps its schema alive, so an id is never reused.
-_catalogs: dict[int, Catalog] = {}
+# By identity, since hashing a schema walks all of it. The readers keep it alive, so its id is never reused.
+_by_schema: dict[int, SchemaReaders] = {}
 
 
-def catalog_of(schema: Schema) -> Catalog:
-    catalog = _catalogs.get(id(schema))
-    if catalog is None:
-        if len(_catalogs) >= _CACHED_SCHEMAS:
-            _catalogs.clear()
-        catalog = _catalogs[id(schema)] = Catalog(schema)
-    return catalog
+def readers_of(schema: Schema) -> SchemaReaders:
+    readers = _by_schema.get(id(schema))
+    if readers is None:
+        if len(_by_schema) >= _CACHED_SCHEMAS:
+            _by_schema.clear()
+        readers = _by_schema[id(schema)] = SchemaReaders(schema)
+    return readers

@@ -6,10 +6,10 @@ from space.query.keys import NULL, Key
 
 
 class Condition(Struct, frozen=True):
-    """A set of keys, or else a range. A range never includes `NULL`, and None leaves an end unbounded."""
+    """The keys that a path may have: a set, or else a range, which excludes `NULL` and is unbounded at None."""
 
     values: tuple[Key, ...] | None = None
-    """Distinct. Empty when nothing can match."""
+    """The set, without repeats. Empty when nothing can match."""
     low: Key = None
     high: Key = None
     low_open: bool = False
@@ -29,7 +29,7 @@ IMPOSSIBLE = Condition(())
 
 
 def intersection(conditions: list[Condition]) -> Condition:
-    """Linear in the conditions' total size."""
+    """The condition that admits what all of these do. Linear in their total size."""
     low = high = None
     low_open = high_open = False
     values: tuple[Key, ...] | None = None

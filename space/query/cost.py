@@ -11,6 +11,8 @@ Work = Generator[float, None, T]
 
 PAUSE_MICROS = 1000.0
 """About how much work there is between two pauses."""
+ELEMENT_MICROS = 0.1
+"""The cost of going through a list, for each byte of the row: an element may be as short as one byte."""
 
 
 class Cost(NamedTuple):
@@ -18,7 +20,7 @@ class Cost(NamedTuple):
 
     per_entry: float = 0.0
     per_byte: float = 0.0
-    """Of the entry's row. Work that follows the length of a text or a list is charged for the whole row."""
+    """For each byte of the entry's row. Work on a text or a list is charged for the whole row."""
 
     def plus(self, other: "Cost") -> "Cost":
         return Cost(self.per_entry + other.per_entry, self.per_byte + other.per_byte)
@@ -31,7 +33,7 @@ FREE = Cost()
 
 
 def finish(work: Work[T]) -> T:
-    """Do it all, with no pause."""
+    """Run some work to its end, ignoring its pauses."""
     try:
         while True:
             next(work)
@@ -41,7 +43,7 @@ def finish(work: Work[T]) -> T:
 
 
 def key_bytes(keys: Sequence[Any]) -> int:
-    """The memory of some keys. Equal keys have equal sizes, and a batch has the sum of its members'."""
+    """Estimate the memory of some keys. The sum is the same however they are split into batches."""
     if len(keys) == 1:
         return _bytes_of(keys[0])
     kinds = set(map(type, keys))

@@ -19,7 +19,7 @@ Predicate = Callable[[Record], bool]
 
 
 class _Last:
-    """Greater than every real key. Real keys do not know this class, so Python asks it in their place."""
+    """A sentinel above every real key. Real keys cannot compare with it, so Python uses its reflected methods."""
 
     __slots__ = ("_height", "_name")
 

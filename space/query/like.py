@@ -22,7 +22,9 @@ _COMPARISON_MICROS = 0.004
 """For each character of a piece, at each place where a regular expression tries it."""
 
 
-class Pattern:
+class LikePattern:
+    """A compiled LIKE pattern, with the prefix that an ordered index can search for."""
+
     def __init__(self, text: str, escape: str | None, ignore_case: bool, at: int) -> None:
         if len(text) > PATTERN_CHARS:
             raise TooLarge(f"a LIKE pattern is limited to {PATTERN_CHARS:,} characters")
@@ -33,9 +35,9 @@ class Pattern:
         """What every match starts with."""
         all_fixed = len(self.prefix) == len(first)
         self.is_literal = all_fixed and len(pieces) == 1
-        """Only the prefix itself matches."""
+        """Whether only the prefix itself matches."""
         self.is_prefix = all_fixed and len(pieces) == 2 and not pieces[1]
-        """Everything that starts with the prefix matches."""
+        """Whether everything that starts with the prefix matches."""
         plain = not ignore_case and not any(None in piece for piece in pieces)
         searched = max(map(len, pieces[1:-1]), default=0)
         per_byte = 0.0 if not searched else _FIND_MICROS if plain else _COMPARISON_MICROS * (2 + searched)

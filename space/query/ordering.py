@@ -2,30 +2,29 @@
 
 from collections.abc import Iterator, Sequence
 
-from space.query.binder import REFERENCES
-from space.query.columns import Catalog, Reader
+from space.query.columns import PathReader, SchemaReaders
 from space.query.keys import Getter
 from space.query.parsing import syntax
 from space.query.parsing.faults import Fault, shorten
-from space.query.parsing.syntax import EACH, Path
+from space.query.parsing.syntax import EACH, REFERENCES, Path
 
-Order = list[tuple[Reader, bool]]
-"""Each with whether it descends."""
+Order = list[tuple[PathReader, bool]]
+"""The paths to sort by, each with whether it descends."""
 
 
-def explicit_order(terms: Sequence[tuple[Reader, syntax.Ordering]]) -> Order:
-    order: dict[str, tuple[Reader, bool]] = {}
+def explicit_order(terms: Sequence[tuple[PathReader, syntax.Ordering]]) -> Order:
+    order: dict[str, tuple[PathReader, bool]] = {}
     for reader, term in terms:
         reader.require_single("ORDER BY", term.by.at)
         order.setdefault(reader.path, (reader, term.descending))
     return list(order.values())
 
 
-def implied_order(catalog: Catalog, where: syntax.Expression) -> Order:
-    """It depends on the text alone, never on a parameter's value."""
+def implied_order(readers: SchemaReaders, where: syntax.Expression) -> Order:
+    """The order that a range on an ordered field implies. The text alone decides, never a parameter's value."""
     chosen: Path | None = None
     for path in _ranged_paths(where):
-        if path.steps not in catalog.ordered or EACH in path.steps:
+        if path.steps not in readers.ordered or EACH in path.steps:
             continue
         if chosen is not None and chosen.steps != path.steps:
             one, other = shorten(syntax.spell(chosen.steps)), shorten(syntax.spell(path.steps))
@@ -34,7 +33,7 @@ def implied_order(catalog: Catalog, where: syntax.Expression) -> Order:
                 path.at,
             )
         chosen = path
-    return [] if chosen is None else [(catalog.reader(chosen), False)]
+    return [] if chosen is None else [(readers.resolve(chosen), False)]
 
 
 def _ranged_paths(node: syntax.Expression) -> Iterator[Path]:
@@ -55,13 +54,12 @@ def _ranged_paths(node: syntax.Expression) -> Iterator[Path]:
 
 
 def sort_key(order: Order) -> Getter | None:
-    return (
-        joined([reader.descending_key if descending else reader.key for reader, descending in order]) if order else None
-    )
+    keys = [reader.descending_key if descending else reader.key for reader, descending in order]
+    return joined(keys) if keys else None
 
 
 def joined(keys: Sequence[Getter]) -> Getter:
-    """One key from several: itself if it is alone, and otherwise their tuple."""
+    """Join getters into one that gives a tuple of their keys. A lone getter is returned as it is."""
     if len(keys) == 1:
         return keys[0]
     if len(keys) == 2:

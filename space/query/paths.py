@@ -9,7 +9,7 @@ from msgspec import Struct
 from space.query.coercion import ANY, CONTAINER_KINDS, coerce, describe
 from space.query.keys import Getter
 from space.query.parsing.faults import NOWHERE, Fault, listed, nearest, shorten
-from space.query.parsing.parser import path_tree
+from space.query.parsing.parser import parse_path
 from space.query.parsing.syntax import EACH, Each, Steps, spell
 from space.wire.codec.schema import Field, Kind, Schema, attribute
 
@@ -18,9 +18,9 @@ NULL_LIST = (None,)
 
 
 def path_steps(path: str, schema: Schema | None = None) -> Steps:
-    """Text that is no path is one field's name. So is the exact name of a field of `schema`, unless it is ambiguous."""
+    """Parse a path. Text that does not parse, or that names a field of `schema` unambiguously, is a single step."""
     try:
-        steps = path_tree(path)
+        steps = parse_path(path)
     except Fault:
         return (path,)
     if steps != (path,) and schema is not None and schema.fields is not None:
@@ -35,7 +35,7 @@ def canonical(path: str, schema: Schema | None = None) -> str:
 
 
 def kind_at(schema: Schema, path: str) -> Kind:
-    """It is optional if anything on the way may be missing."""
+    """The kind at the end of a path. The kind is optional if anything on the way may be missing."""
     try:
         return follow(schema, path_steps(path, schema), NOWHERE)[0]
     except Fault as fault:
@@ -43,7 +43,7 @@ def kind_at(schema: Schema, path: str) -> Kind:
 
 
 def follow(schema: Schema, steps: Steps, at: int) -> tuple[Kind, Getter]:
-    """The getter gives None for what is missing, and a sequence of values if the path has `[*]`."""
+    """A path's kind and getter. The getter gives None for what is missing, and a sequence if the path has `[*]`."""
     name = str(steps[0])
     moves: list[Getter | Each] = []
     dotted: list[str] = []  # the leading attributes that are always there, which one attrgetter reads
@@ -82,7 +82,7 @@ def _field(fields: Sequence[Field], name: str, owner: str, at: int) -> Field:
 
 
 def _move(kind: Kind, step: str | int | Each, before: Steps, at: int) -> tuple[Kind, Getter | Each]:
-    """One step down from a value that is not None."""
+    """The kind and the getter for one step down from a value that is not None."""
     if kind.name == "any":
         return ANY, step if step is EACH else _dynamic_move(step)
     if kind.name == "class" and isinstance(step, str):
@@ -107,13 +107,13 @@ def _move(kind: Kind, step: str | int | Each, before: Steps, at: int) -> tuple[K
 def _dynamic_move(step: str | int) -> Getter:
     if isinstance(step, str):
         name = attribute(step.encode(errors="replace").decode())
-        return lambda value: (
-            value.get(step)
-            if isinstance(value, dict)
-            else getattr(value, name, None)
-            if isinstance(value, Struct)
-            else None
-        )
+
+        def member(value: Any) -> Any:
+            if isinstance(value, dict):
+                return value.get(step)
+            return getattr(value, name, None) if isinstance(value, Struct) else None
+
+        return member
 
     def element(value: Any) -> Any:
         if isinstance(value, (list, tuple)):
@@ -124,7 +124,7 @@ def _dynamic_move(step: str | int) -> Getter:
 
 
 def has_step(value: Any, step: str | int) -> bool:
-    """A dict or a nested record has this key, or a list this position, whatever is stored there."""
+    """Whether a dict or a nested record has this key, or a list this position, whatever is stored there."""
     if isinstance(value, (list, tuple)):
         return isinstance(step, int) and -len(value) <= step < len(value)
     if isinstance(value, Struct):

@@ -1,4 +1,4 @@
-"""Comparisons of an untyped field with a time that may be of the wrong kind, such as a date where datetimes are stored.
+"""Finds comparisons of an untyped field with the wrong kind of time, such as a date where datetimes are stored.
 
 Such a comparison is unknown for every entry, so the query would find nothing and say nothing. Whether it is a mistake
 depends on what is stored, so each comes with the queries that find out.
@@ -11,11 +11,10 @@ from typing import Any
 
 from msgspec import Struct
 
-from space.query.binder import Parameters, value_of
 from space.query.coercion import coerce, readings
 from space.query.keys import RANKS
 from space.query.parsing.faults import Fault
-from space.query.parsing.syntax import Value
+from space.query.parsing.syntax import Parameters, Value, value_of
 from space.wire.codec.schema import Kind, KindName
 from space.wire.errors import QueryError
 
@@ -28,7 +27,7 @@ _looks_like_a_time = re.compile(r"[0-9]{4}[-/][0-9]{1,2}(?:$|[-/][0-9]{1,2}(?:$|
 
 
 class TimeMismatch(Struct, frozen=True):
-    """A value that cannot be compared with one kind of stored value."""
+    """A time in a query that cannot be compared with the `stored` type, which an untyped field may hold."""
 
     path: str
     value: Any
@@ -38,18 +37,18 @@ class TimeMismatch(Struct, frozen=True):
 
     @property
     def evidence(self) -> Search:
-        """Finds the entries that hold that kind."""
+        """The query for entries that hold the `stored` type, which would show the mistake."""
         if self.stored is str:
             return f"{self.path} LIKE '____-__-__%'", ()
         return f"{self.path} >= ?", (_EARLIEST[self.stored],)
 
     @property
     def excuse(self) -> Search | None:
-        """Finds the entries that hold the value's own kind. Text has no excuse, since its kind is only a guess."""
+        """The query for entries that hold the value's own type. None for text, whose meaning is only a guess."""
         return None if type(self.value) is str else (f"{self.path} >= ?", (_EARLIEST[type(self.value)],))
 
     def error(self) -> QueryError:
-        """The one that a typed field gives."""
+        """The error that a typed field would give for this comparison."""
         try:
             coerce(Kind(_KIND_NAMES[self.stored]), self.value, self.path, self.at, equality=False)
         except Fault as fault:
@@ -60,7 +59,7 @@ class TimeMismatch(Struct, frozen=True):
 def time_mismatches(
     compared: Sequence[tuple[str, Value]], parameters: Parameters, text: str
 ) -> tuple[TimeMismatch, ...]:
-    """One for each path and kind. The first member of a list stands for them all."""
+    """The possible mismatches, one for each path and pair of types. A list is judged by its first member."""
     found: dict[tuple[str, type, type], TimeMismatch] = {}
     for path, node in compared:
         value = value_of(node, parameters)

@@ -11,7 +11,7 @@ from sortedcontainers import SortedList
 from space.query import EACH, NULL, TOP, Column, Condition, Parsed, canonical, path_steps, prepare_select
 from space.query.cost import finish
 from space.query.select.accumulators import CHUNK_ROWS
-from space.query.select.tables import FIRST_PART_KEYS
+from space.query.select.hash_table import FIRST_PART_KEYS
 from space.wire.codec.schema import Field, Kind, Schema
 
 from .generate import POOLS, Generator

@@ -13,7 +13,7 @@ _CONTEXT_CHARS = 60
 
 
 class Fault(Exception):
-    """Raised where only a token's position is known. Whoever holds the text turns it into a `QueryError`."""
+    """A mistake at a token's position, which the code that has the query's text turns into a `QueryError`."""
 
     def __init__(self, message: str, at: int = NOWHERE) -> None:
         super().__init__(message)

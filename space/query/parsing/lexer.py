@@ -1,4 +1,4 @@
-"""Cuts query text into tokens, running no Python for each. Which words are keywords is the parser's business."""
+"""Cuts query text into tokens, with no Python call per token. The parser decides which words are keywords."""
 
 import re
 from itertools import islice
@@ -32,16 +32,16 @@ _TOKEN = re.compile(
 _find_texts = re.compile(_TEXT).findall
 is_name = re.compile(NAME).fullmatch
 
-Kind = Literal["name", "quoted", "text", "bytes", "number", "list", "symbol", "stray", "end"]
+TokenKind = Literal["name", "quoted", "text", "bytes", "number", "list", "symbol", "stray", "end"]
 _SYMBOLS = frozenset({*"-+=<>(),.*?;[]", "<=", ">=", "<>", "!=", "=="})
-_BY_FIRST: dict[str, Kind] = {"'": "text", '"': "quoted", "(": "list", ".": "number"}
+_BY_FIRST: dict[str, TokenKind] = {"'": "text", '"': "quoted", "(": "list", ".": "number"}
 
 _HINTS = {"&": "; write AND", "|": "; write OR", "!": "; write NOT or !=", "`": '; quote a name as "name"'}
 _HINTS |= dict.fromkeys("%$:{", "; a parameter is written ?")
 
 
 def tokenize(source: str) -> tuple[list[str], list[str]]:
-    """The tokens as written, and in capitals, to compare with keywords and symbols. Two empty ones are the end."""
+    """The tokens as written, and in capitals, to compare with keywords and symbols. Both end with two empty tokens."""
     if len(source) > QUERY_BYTES or len(source.encode(errors="replace")) > QUERY_BYTES:
         raise TooLarge(f"query text is limited to {QUERY_BYTES:,} bytes; pass long values as parameters, as in IN ?")
     gaps_and_tokens = _TOKEN.split(source.rstrip(), QUERY_TOKENS)
@@ -57,7 +57,7 @@ def offset_of(source: str, position: int) -> int:
     return len(source) if match is None else match.start(1)
 
 
-def kind_of(token: str) -> Kind:
+def kind_of(token: str) -> TokenKind:
     if token in _SYMBOLS:
         return "symbol"
     if not token:

@@ -10,7 +10,7 @@ from typing import TypeVar
 from space.query.cost import Work
 from space.query.parsing import syntax
 from space.query.parsing.faults import Fault, shorten
-from space.query.parsing.lexer import INTEGER_DIGITS, Kind, about_stray, kind_of, members_of, tokenize, unquoted
+from space.query.parsing.lexer import INTEGER_DIGITS, TokenKind, about_stray, kind_of, members_of, tokenize, unquoted
 from space.query.parsing.syntax import EACH, RESERVED, Constant, Expression, Operand, Parameter, Path, Steps, Value
 from space.wire.errors import TooLarge
 from space.wire.limits import NAME_CHARS, QUERY_COLUMNS, QUERY_DEPTH
@@ -32,13 +32,13 @@ class _Parser:
         self._texts, self._words = tokenize(text)
         self._index = self._paused_at = 0
         self._word = self._words[0]
-        """Of the next token."""
+        """The next token, in capitals."""
         self._plain_fields: dict[str, Steps] = {}
-        """The names that have been read as a field."""
+        """The names that were already parsed as a field, so that a repeat costs one lookup."""
         self._depth = 0
         self._parameters: list[Parameter] = []
 
-    def query(self) -> Work[syntax.Query]:
+    def query(self) -> Work[syntax.QueryTree]:
         if self._word == "WHERE" and self._texts[1] and self._peek() not in _AFTER_FIELD:
             self._advance()
         if self._word == "SELECT" and (self._peek() == "*" or "FROM" in self._words):
@@ -50,9 +50,9 @@ class _Parser:
         if self._word == "LIMIT":
             raise Fault("LIMIT belongs to select(); pass limit= to this call", self._index)
         self._end("a comma or the end of the query" if order else "AND, OR, ORDER BY or the end of the query")
-        return syntax.Query(where, order, tuple(self._parameters))
+        return syntax.QueryTree(where, order, tuple(self._parameters))
 
-    def select(self) -> Work[syntax.Select]:
+    def select(self) -> Work[syntax.SelectTree]:
         self._expect("SELECT")
         distinct = self._peek() not in (",", "FROM", "AS", ".", "[") and self._accept("DISTINCT")
         at = self._index
@@ -69,7 +69,7 @@ class _Parser:
         offset = self._value("a number or ?") if self._accept("OFFSET") else None
         self._end("WHERE, GROUP BY, HAVING, ORDER BY, LIMIT and OFFSET in that order, or the end of the query")
         parameters = tuple(self._parameters)
-        return syntax.Select(
+        return syntax.SelectTree(
             at, distinct, items, ".".join(names), where, group, having, order, limit, offset, parameters
         )
 
@@ -79,11 +79,11 @@ class _Parser:
             raise self._unexpected("the end of the path")
         return path.steps
 
-    def _item(self) -> syntax.Item:
+    def _item(self) -> syntax.SelectItem:
         if self._word == "FROM":
             raise self._unexpected("a field, an aggregate or *")
         source = self._reference("a field or an aggregate")
-        return syntax.Item(source, self._name("a name") if self._accept("AS") else None)
+        return syntax.SelectItem(source, self._name("a name") if self._accept("AS") else None)
 
     def _order(self) -> tuple[syntax.Ordering, ...]:
         return self._list(self._ordering) if self._clause("ORDER") else ()
@@ -178,7 +178,7 @@ class _Parser:
         return tokens * _TOKEN_MICROS
 
     def _operand(self) -> Operand:
-        """Long chains are mostly whole numbers and fields that came before, so those are looked for first."""
+        """Long conditions are mostly whole numbers and repeated fields, so those two have a fast path."""
         index = self._index
         text, following = self._texts[index], self._words[index + 1]
         if text.isdecimal() and text.isascii() and len(text) <= INTEGER_DIGITS:
@@ -281,15 +281,15 @@ class _Parser:
         if self._kind() != "end":
             raise self._unexpected(expected)
 
-    def _kind(self) -> Kind:
+    def _kind(self) -> TokenKind:
         return kind_of(self._texts[self._index])
 
     def _peek(self) -> str:
-        """The word after the next."""
+        """The token after `_word`, in capitals."""
         return self._words[self._index + 1]
 
     def _advance(self) -> str:
-        """Gives the token as written. Never called at the end."""
+        """Consume a token, and return it as written. Never called at the end of the text."""
         index = self._index = self._index + 1
         self._word = self._words[index]
         return self._texts[index - 1]
@@ -312,18 +312,16 @@ class _Parser:
         return Fault(f"expected {expected}, but found {found}", self._index)
 
 
-def parse(text: str, is_select: bool) -> Work[syntax.Query | syntax.Select]:
+def parse(text: str, is_select: bool) -> Work[syntax.QueryTree | syntax.SelectTree]:
     parser = _Parser(text)
     yield len(text) * _TOKEN_MICROS / 10
     return (yield from parser.select() if is_select else parser.query())
 
 
-def path_tree(text: str) -> Steps:
-    return (_short_path_tree if len(text) <= NAME_CHARS else _path_tree)(text)
-
-
-def _path_tree(text: str) -> Steps:
+@lru_cache(1024)
+def _cached_path(text: str) -> Steps:
     return _Parser(text).lone_path()
 
 
-_short_path_tree = lru_cache(1024)(_path_tree)
+def parse_path(text: str) -> Steps:
+    return _cached_path(text) if len(text) <= NAME_CHARS else _Parser(text).lone_path()

@@ -1,8 +1,9 @@
 """The syntax tree. It knows no schema and no parameter values, so one tree serves every use of a text.
 
-`at` is a token's position. AND and OR hold all their parts side by side, so only brackets and NOT add depth.
+AND and OR hold all their parts side by side, so only brackets and NOT add depth.
 """
 
+from collections.abc import Sequence
 from enum import Enum
 from typing import Any, Final
 
@@ -15,6 +16,8 @@ RESERVED = frozenset({"AND", "OR", "NOT", "NULL", "TRUE", "FALSE"})
 
 
 class Each(Enum):
+    """The step `[*]` of a path, which stands for every element of a list."""
+
     EACH = "[*]"
 
 
@@ -23,7 +26,7 @@ Steps = tuple[str | int | Each, ...]
 
 
 def spell(steps: Steps) -> str:
-    """The one way in which a path is written."""
+    """The canonical text of a path."""
     parts = []
     for step in steps:
         if not isinstance(step, str):
@@ -35,59 +38,79 @@ def spell(steps: Steps) -> str:
     return "".join(parts)[1:]
 
 
-class Node(Struct, frozen=True, gc=False):
+class TreeNode(Struct, frozen=True, gc=False):
+    """A part of a query, with the position of its token for error messages."""
+
     at: int
 
 
-class Path(Node, frozen=True):
+class Path(TreeNode, frozen=True):
+    """A field or a part of one, such as `ship.zone`; `quoted` if its first name is in double quotes."""
+
     steps: Steps
     quoted: bool = False
-    """It begins with a name in double quotes."""
 
 
-class Constant(Node, frozen=True):
+class Constant(TreeNode, frozen=True):
+    """A literal value; a number also keeps its `digits` as written, which a Decimal field takes exactly."""
+
     value: Any
     digits: str | None = None
-    """A number as it was written, which a Decimal field takes exactly."""
 
 
-class Parameter(Node, frozen=True):
+class Parameter(TreeNode, frozen=True):
+    """A `?`, numbered from 0."""
+
     index: int
 
 
-class Aggregate(Node, frozen=True):
+class Aggregate(TreeNode, frozen=True):
+    """A call of count, sum, min, max or avg; `count(*)` has no argument."""
+
     function: str
     argument: Path | None
-    """None in `count(*)`."""
     distinct: bool
 
 
 Reference = Path | Aggregate
 Value = Constant | Parameter
 Operand = Reference | Value
+REFERENCES = (Path, Aggregate)
+Parameters = Sequence[Any]
 
 
-class Comparison(Node, frozen=True):
+def value_of(node: Value, parameters: Parameters) -> Any:
+    return node.value if isinstance(node, Constant) else parameters[node.index]
+
+
+class Comparison(TreeNode, frozen=True):
+    """A test with `=`, `!=`, `<`, `<=`, `>` or `>=`."""
+
     left: Operand
     operator: str
     right: Operand
 
 
-class In(Node, frozen=True):
+class In(TreeNode, frozen=True):
+    """An IN test, against listed members or against one value that is a whole collection."""
+
     left: Operand
     items: tuple[Operand, ...] | Value
-    """A value is a whole collection: a parameter, or a long list."""
     negated: bool
 
 
-class Between(Node, frozen=True):
+class Between(TreeNode, frozen=True):
+    """A BETWEEN test, which includes both ends."""
+
     left: Operand
     low: Operand
     high: Operand
     negated: bool
 
 
-class Like(Node, frozen=True):
+class Like(TreeNode, frozen=True):
+    """A LIKE or ILIKE test."""
+
     left: Operand
     pattern: Value
     escape: Value | None
@@ -95,51 +118,63 @@ class Like(Node, frozen=True):
     negated: bool
 
 
-class IsNull(Node, frozen=True):
+class IsNull(TreeNode, frozen=True):
+    """An IS NULL test, or an IS MISSING test, which a field that holds null does not pass."""
+
     left: Operand
     negated: bool
     missing: bool = False
-    """IS MISSING, which a field that holds null does not pass."""
 
 
-class Not(Node, frozen=True):
+class Not(TreeNode, frozen=True):
+    """The negation of an expression."""
+
     part: "Expression"
 
 
-class And(Node, frozen=True):
+class And(TreeNode, frozen=True):
+    """Expressions that must all be true."""
+
     parts: "tuple[Expression, ...]"
 
 
-class Or(Node, frozen=True):
+class Or(TreeNode, frozen=True):
+    """Expressions of which one must be true."""
+
     parts: "tuple[Expression, ...]"
 
 
-Test = Comparison | In | Between | Like | IsNull
-Expression = Test | Not | And | Or
+Expression = Comparison | In | Between | Like | IsNull | Not | And | Or
 
 
 class Ordering(Struct, frozen=True):
+    """A term of ORDER BY."""
+
     by: Operand
     descending: bool
 
 
-class Query(Struct, frozen=True):
+class QueryTree(Struct, frozen=True):
+    """A query as the calls other than `select` take it: a condition and an order."""
+
     where: Expression | None
     order: tuple[Ordering, ...]
     parameters: tuple[Parameter, ...]
 
 
-class Item(Struct, frozen=True):
+class SelectItem(Struct, frozen=True):
+    """A column of a SELECT."""
+
     source: Reference
     alias: str | None
 
 
-class Select(Struct, frozen=True):
+class SelectTree(Struct, frozen=True):
+    """A whole SELECT; `at` is the position of its first item, and `items` is None for `*`."""
+
     at: int
-    """Of the first item."""
     distinct: bool
-    items: tuple[Item, ...] | None
-    """None for `*`."""
+    items: tuple[SelectItem, ...] | None
     type_name: str
     where: Expression | None
     group: tuple[Operand, ...]

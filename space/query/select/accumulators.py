@@ -1,17 +1,17 @@
 """Turns batches of matching records into the rows of a SELECT, in slices so that other calls can run between."""
 
+from abc import ABC, abstractmethod
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from heapq import merge
 from itertools import islice
-from typing import Any, Protocol
-
-from msgspec import Struct
+from typing import Any
 
 from space.query.cost import key_bytes
 from space.query.keys import Getter, Key, Predicate, Record, identity_of, plain, present
 from space.query.select.aggregates import Fold
-from space.query.select.tables import Table
+from space.query.select.hash_table import ShardedTable
 
 CHUNK_ROWS = 2000
 _CHUNK_MICROS = 10_000
@@ -21,28 +21,12 @@ _RECORD_BYTES, _FIELD_BYTES, _GROUP_BYTES, _FOLD_BYTES = 150, 60, 130, 50
 Row = list[Any]
 
 
-class Accumulator(Protocol):
-    @property
-    def bytes(self) -> int:
-        """About the memory that it holds."""
-
-    def add(self, records: Sequence[Record], row_bytes: int) -> list[Row]:
-        """Gives the rows of the result that are known already. `row_bytes` is the size of the records' rows."""
-
-    @property
-    def full(self) -> bool:
-        """Further records would change nothing."""
-
-    def finish(self) -> Iterator[list[Row]]:
-        """The rest of the result in chunks, each a small amount of work. A chunk may be empty."""
-
-
 class Window:
-    """DISTINCT, OFFSET and LIMIT, over things that arrive in their final order."""
+    """Applies DISTINCT, OFFSET and LIMIT to records or groups that arrive in their final order."""
 
     def __init__(self, identity: Getter | None, offset: int, limit: int | None) -> None:
         self._identity = identity
-        self._seen = None if identity is None else Table()
+        self._seen = None if identity is None else ShardedTable()
         self._to_skip = offset
         self._room = limit
 
@@ -71,47 +55,51 @@ class Window:
         return () if self._seen is None else self._seen.release()
 
 
-def _rows(outputs: Sequence[Getter], sources: Sequence[Any]) -> list[Row]:
-    if not outputs:
-        return [[] for _ in sources]
-    return list(map(list, zip(*[map(output, sources) for output in outputs])))
+class Accumulator(ABC):
+    """Builds the result of one SELECT from the batches of records that match it."""
 
-
-class _Windowed:
-    """What the accumulators share: a window, and a count of the memory that they hold besides."""
-
-    def __init__(self, window: Window) -> None:
+    def __init__(self, outputs: Sequence[Getter], window: Window) -> None:
+        self._outputs = outputs
         self._window = window
         self._bytes = 0
 
     @property
     def full(self) -> bool:
+        """Whether further records would change nothing."""
         return self._window.full
 
     @property
     def bytes(self) -> int:
         return self._bytes + self._window.bytes
 
-
-class Projection(_Windowed):
-    """One row for each record."""
-
-    def __init__(self, outputs: Sequence[Getter], window: Window) -> None:
-        super().__init__(window)
-        self._outputs = outputs
-
+    @abstractmethod
     def add(self, records: Sequence[Record], row_bytes: int) -> list[Row]:
-        return _rows(self._outputs, self._window.admit(records))
+        """Return the rows of the result that are known already. `row_bytes` is the size of the records' rows."""
 
     def finish(self) -> Iterator[list[Row]]:
+        """The rest of the result in chunks, each a small amount of work. A chunk may be empty."""
         yield from self._window.release()
 
+    def _rows(self, sources: Sequence[Any]) -> list[Row]:
+        """The rows for those of some records or groups that the window admits."""
+        sources = self._window.admit(sources)
+        if not self._outputs:
+            return [[] for _ in sources]
+        return list(map(list, zip(*[map(output, sources) for output in self._outputs])))
 
-class OpenProjection(_Windowed):
-    """`SELECT *` on an open type: its columns are the fields that its rows turn out to have."""
+
+class Projection(Accumulator):
+    """The accumulator that makes a row of each record."""
+
+    def add(self, records: Sequence[Record], row_bytes: int) -> list[Row]:
+        return self._rows(records)
+
+
+class OpenProjection(Accumulator):
+    """The accumulator for `SELECT *` on an open type, whose columns are the fields that its records have."""
 
     def __init__(self, columns: list[str], window: Window) -> None:
-        super().__init__(window)
+        super().__init__((), window)
         self._columns = columns
         self._batches: deque[Sequence[Record]] = deque()
         self._fields: dict[str, Any] = {}
@@ -153,31 +141,31 @@ def _drain(records: list[Record], size: int) -> Iterable[list[Record]]:
     return [records] if len(records) <= size else map(cut, range(0, len(records), size))
 
 
-class GroupPlan(Struct, frozen=True):
-    """A finished group is a list: the grouped values, then the folds' results. `having` and on read such lists."""
+@dataclass(slots=True)
+class GroupPlan:
+    """How to group records, and how to read a finished group: a list of the grouped values and the folds' results."""
 
     identity: Getter | None
-    """Of a record's group. None: all records are one group, even if there are none."""
+    """Reads the key of a record's group. None: all records are one group, even if there are none."""
     grouped: Sequence[Getter]
     folds: Sequence[Fold]
-    having: Predicate | None
     sort_key: Getter | None
-    outputs: Sequence[Getter]
     row_micros: float
     """The cost of finishing one group."""
 
 
-class Grouping(_Windowed):
-    """One row for each group. Without ORDER BY, and among ties, groups come in the order of their first records."""
+class Grouping(Accumulator):
+    """The accumulator that makes a row of each group. Groups that tie come in the order of their first records."""
 
-    def __init__(self, plan: GroupPlan, window: Window) -> None:
-        super().__init__(window)
+    def __init__(self, plan: GroupPlan, having: Predicate | None, outputs: Sequence[Getter], window: Window) -> None:
+        super().__init__(outputs, window)
+        self._having = having
         self._plan = plan
         self._chunk_rows = _chunk_rows(plan.row_micros)
         self._adders = [(slot, fold.add) for slot, fold in enumerate(plan.folds, len(plan.grouped))]
         self._growing = [(slot, fold.bytes) for slot, fold in enumerate(plan.folds, len(plan.grouped)) if fold.bytes]
         self._blank = [None] * len(plan.folds)
-        self._by_key = Table()
+        self._by_key = ShardedTable()
         self._groups: list[Row] = []
         if plan.identity is None:
             self.add([], 0)
@@ -215,9 +203,10 @@ class Grouping(_Windowed):
             for chunk in chunks:
                 runs.append(iter(sorted(chunk, key=plan.sort_key)))
                 yield []
-            chunks = _chunks(merge(*runs, key=plan.sort_key), self._chunk_rows)
+            rows = merge(*runs, key=plan.sort_key)
+            chunks = iter(lambda: list(islice(rows, self._chunk_rows)), [])
         for chunk in chunks:
-            yield _rows(plan.outputs, self._window.admit(chunk))
+            yield self._rows(chunk)
             if self._window.full:
                 return
 
@@ -227,9 +216,4 @@ class Grouping(_Windowed):
             for slot, fold in enumerate(plan.folds, len(plan.grouped)):
                 for group in chunk:
                     group[slot] = fold.result(group[slot])
-            yield chunk if plan.having is None else list(filter(plan.having, chunk))
-
-
-def _chunks(rows: Iterator[Row], size: int) -> Iterator[list[Row]]:
-    while chunk := list(islice(rows, size)):
-        yield chunk
+            yield chunk if self._having is None else list(filter(self._having, chunk))

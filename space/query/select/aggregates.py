@@ -1,20 +1,19 @@
 """count, sum, min, max and avg, as folds over batches of records. Nulls are left out, as in SQL."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from datetime import timedelta
 from decimal import MAX_EMAX, MIN_EMIN, Context, Decimal
 from functools import reduce
 from itertools import chain
 from typing import Any
 
-from msgspec import Struct
-
 from space.query.coercion import ANY, NUMBER_KINDS, describe
-from space.query.columns import Reader
+from space.query.columns import PathReader
 from space.query.keys import RANKS, Record, dynamic_key, identity_of, present
 from space.query.parsing.faults import Fault, shorten
 from space.query.parsing.syntax import Aggregate
-from space.query.select.tables import Table
+from space.query.select.hash_table import ShardedTable
 from space.wire.codec.schema import Kind
 from space.wire.errors import QueryError
 from space.wire.limits import INT_MAX, INT_MIN
@@ -25,8 +24,9 @@ _AVERAGES = Context(prec=28, Emin=MIN_EMIN, Emax=MAX_EMAX, traps=[])
 _INT = Kind("int")
 
 
-class Fold(Struct, frozen=True):
-    """Its state starts as None."""
+@dataclass(slots=True)
+class Fold:
+    """An aggregate as a fold: `add` takes a batch into a state that starts as None, and `result` reads it."""
 
     kind: Kind
     add: Callable[[Any, Sequence[Any]], Any]
@@ -38,8 +38,8 @@ class Fold(Struct, frozen=True):
 _COUNT = Fold(_INT, lambda count, values: (count or 0) + len(values), lambda count: count or 0)
 
 
-def fold_of(node: Aggregate, reader: Reader | None) -> Fold:
-    """A fold over records."""
+def fold_of(node: Aggregate, reader: PathReader | None) -> Fold:
+    """The fold of an aggregate over records. `reader` is None for `count(*)`."""
     if reader is None:
         return _COUNT
     if node.function == "count":
@@ -60,11 +60,11 @@ def fold_of(node: Aggregate, reader: Reader | None) -> Fold:
     return Fold(fold.kind, add_records, fold.result, fold.bytes)
 
 
-def _distinct(fold: Fold, reader: Reader) -> Fold:
+def _distinct(fold: Fold, reader: PathReader) -> Fold:
     own_key = reader.scalar and not reader.dynamic
 
     def add(state: Any, values: Sequence[Any]) -> Any:
-        seen, inner = state or (Table(), None)
+        seen, inner = state or (ShardedTable(), None)
         fresh = seen.unseen(values, values if own_key else map(identity_of, values))
         return seen, fold.add(inner, fresh) if fresh else inner
 
@@ -73,7 +73,7 @@ def _distinct(fold: Fold, reader: Reader) -> Fold:
     )
 
 
-def _extreme(node: Aggregate, reader: Reader) -> Fold:
+def _extreme(node: Aggregate, reader: PathReader) -> Fold:
     choose = min if node.function == "min" else max
 
     def add(best: Any, values: Sequence[Any]) -> Any:
@@ -87,10 +87,10 @@ def _extreme(node: Aggregate, reader: Reader) -> Fold:
     return Fold(kind, add_dynamic if reader.dynamic else add, lambda best: best)
 
 
-def _total(node: Aggregate, reader: Reader, at: int) -> Fold:
-    """sum and avg. The state is the total and the count."""
+def _total(node: Aggregate, reader: PathReader, at: int) -> Fold:
+    """The fold for sum or avg. Its state is the total and the count."""
     name = reader.kind.name
-    if name not in (*NUMBER_KINDS, "timedelta", "any"):
+    if name not in NUMBER_KINDS | {"timedelta", "any"}:
         raise Fault(f"{node.function}() needs numbers, and {shorten(reader.path)} is {describe(reader.kind)}", at)
 
     def add(state: Any, values: Sequence[Any]) -> Any:

@@ -14,14 +14,16 @@ _EMPTY_BYTES = 400
 _HASH_CLASSES = 16_381
 
 
-class Table:
+class ShardedTable:
+    """The groups or the distinct values of a SELECT, spread over many dicts once they are numerous."""
+
     __slots__ = ("_first", "_shards", "bytes")
 
     def __init__(self) -> None:
         self._first: dict[Key, Any] = {}
         self._shards: defaultdict[int, dict[Key, Any]] = defaultdict(dict)
         self.bytes = _EMPTY_BYTES
-        """With the keys that `unseen` has added."""
+        """Estimated memory, counting only the keys that `unseen` has added."""
 
     def part(self, key: Key) -> dict[Key, Any]:
         """The dict that has this key, or should get it."""
@@ -32,7 +34,7 @@ class Table:
         return self._shards[isqrt(hash(key) % _HASH_CLASSES)]
 
     def unseen(self, things: Iterable[Any], keys: Iterable[Key]) -> list[Any]:
-        """The things whose keys are new. Those keys are added."""
+        """Return the things whose keys are new, and add those keys."""
         fresh, added = [], []
         for thing, key in zip(things, keys):
             part = self.part(key)

@@ -1,4 +1,4 @@
-"""Fixtures for real server processes."""
+"""Markers, and the fixtures that tests in several folders use."""
 
 import os
 import secrets
@@ -7,14 +7,22 @@ from contextlib import ExitStack, closing
 
 import pytest
 
+from space.index import keyed, ordered, pages, seqs, sharded
 from space.system import greenlets
 from tests.support import Server
 from tests.support.nats import nats_program
 from tests.support.server import free_port
 
+pytest_plugins = ["tests.support.interfaces"]
+MARKERS = [
+    "interfaces(*pairs): under tests/engine, runs a test through each 'sdk-interface' pair, or through the usual three",
+]
+
 
 def pytest_configure(config):
-    """The settings of whoever runs the tests must not lead them to a real space, or to the real user's token."""
+    for marker in MARKERS:
+        config.addinivalue_line("markers", marker)
+    # The settings of whoever runs the tests must not lead them to a real space, or to the real user's token.
     folder = tempfile.TemporaryDirectory(prefix="spacegrid-config-")
     config.add_cleanup(folder.cleanup)
     os.environ["XDG_CONFIG_HOME"] = folder.name
@@ -59,6 +67,31 @@ def partitioned_server(tmp_path_factory):
     """Like `shared_server`, with four partitions."""
     with Server(tmp_path_factory.mktemp("partitioned"), "--partitions", 4) as server:
         yield server
+
+
+@pytest.fixture
+def world():
+    """A simulated partition and one client, which the test drives call by call."""
+    from tests.simulation.scripted import ScriptedWorld
+
+    return ScriptedWorld()
+
+
+@pytest.fixture
+def tiny_containers(monkeypatch):
+    """Sizes at which a hundred keys cross every page, chunk and shard boundary of the index containers."""
+    for module, name, value in [
+        (pages, "PAGE_ROWS", 8),
+        (pages, "FEW_SEQS", 2),
+        (seqs, "CHUNK_SEQS", 4),
+        (ordered, "CHUNK_KEYS", 4),
+        (keyed, "CHUNK_SEQS", 4),
+        (sharded, "FIRST_KEYS", 64),
+        (sharded, "RESIZE_RATIO", 1),
+        (sharded, "SLOTS", 7),
+        (sharded, "FEWEST_SLOTS", 2),
+    ]:
+        monkeypatch.setattr(module, name, value)
 
 
 @pytest.fixture

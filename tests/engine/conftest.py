@@ -1,10 +1,33 @@
+"""`space` is embedded and blocking, unless the test or its module has the `interfaces` marker."""
+
 import pytest
 
 from space.engine.planning import access, planner
 from space.engine.storage import state_store
 from space.engine.storage.state_store import StateStore
-from space.index import keyed, ordered, pages, seqs, sharded
-from space_client import connect
+
+USUAL_INTERFACES = ("blocking-socket", "asyncio-grpc", "blocking-embedded")
+
+
+def pytest_generate_tests(metafunc):
+    marker = metafunc.definition.get_closest_marker("interfaces")
+    if marker and "interface" in metafunc.fixturenames:
+        metafunc.parametrize(("sdk", "interface"), [pair.split("-") for pair in marker.args or USUAL_INTERFACES])
+
+
+@pytest.fixture
+def sdk():
+    return "blocking"
+
+
+@pytest.fixture
+def interface():
+    return "embedded"
+
+
+@pytest.fixture
+def space(address, connect):
+    return connect(address)
 
 
 class FakeClock:
@@ -25,24 +48,9 @@ def clock():
 
 
 @pytest.fixture
-def space():
-    with connect("memory:") as space:
-        yield space
-
-
-@pytest.fixture
-def tiny(monkeypatch):
+def tiny(tiny_containers, monkeypatch):
     """Sizes at which a hundred entries cross every page, chunk, shard and slice boundary."""
     for module, name, value in [
-        (pages, "PAGE_ROWS", 8),
-        (pages, "FEW_SEQS", 2),
-        (seqs, "CHUNK_SEQS", 4),
-        (ordered, "CHUNK_KEYS", 4),
-        (keyed, "CHUNK_SEQS", 4),
-        (sharded, "FIRST_KEYS", 64),
-        (sharded, "RESIZE_RATIO", 1),
-        (sharded, "SLOTS", 7),
-        (sharded, "FEWEST_SLOTS", 2),
         (state_store, "SLICE_ENTRIES", 16),
         (planner, "SLICE_ENTRIES", 16),
         (planner, "FEW_CANDIDATES", 4),

@@ -13,8 +13,8 @@ from tests.support.waiting import eventually
 
 
 @contextmanager
-def eager_lanes(address):
-    """Each call first waits for its guide and its lane, so every call that can go straight to a partition does."""
+def eager_direct_connections(address):
+    """Makes each call wait for its routing hint and direct connection, so it bypasses the router if it can."""
 
     def ask_now(_, command, then):
         def asking():
@@ -37,7 +37,7 @@ def eager_lanes(address):
         yield
 
 
-def doors_of(server):
+def listeners_of(server):
     with RawSocket(server) as client:
         return client.greet(probe=True).partitions
 
@@ -53,3 +53,6 @@ def stopped(pid):
         yield
     finally:
         os.kill(pid, signal.SIGCONT)
+
+
+eager_lanes, doors_of = eager_direct_connections, listeners_of  # The old names, until their users have switched.

@@ -79,8 +79,8 @@ def run_program(source, *args, **environment):
 class Proxy:
     """Stands between a client and one of the test's servers, and loses what the server says when told to."""
 
-    def __init__(self, server, door, folder, host="127.0.0.1"):
-        if door == "socket":
+    def __init__(self, server, interface, folder, host="127.0.0.1"):
+        if interface == "socket":
             self._family, self._target = socket.AF_UNIX, str(server.socket)
             self._listener = socket.create_server(str(folder / "p"), family=socket.AF_UNIX)
             self.address = f"unix:{folder / 'p'}"

@@ -1,4 +1,8 @@
-"""`space` runs a test once for each SDK and each way in. It starts empty."""
+"""A pytest plugin that runs a test through each SDK and each interface, which is a way of reaching a space.
+
+`connect` runs a test once for each SDK, and `address` once for each interface. Parametrize `sdk` or `interface` to run
+fewer. A folder that wants both defines its `space` as `connect(address)`: elsewhere, `space` is the SDK's own fixture.
+"""
 
 from contextlib import ExitStack
 
@@ -7,19 +11,19 @@ import pytest
 import space_client
 from space_client import aio
 from tests.support.bridge import Loop
-from tests.support.direct import eager_lanes
+from tests.support.direct import eager_direct_connections
 from tests.support.three_nodes import Cluster
 
 SDKS = ["blocking", "asyncio"]
-DOORS = {
+INTERFACES = {
     "socket": lambda request: request.getfixturevalue("shared_server").address,
     "grpc": lambda request: request.getfixturevalue("shared_server").grpc_address,
     "embedded": lambda request: "memory:",
     "4 partitions": lambda request: request.getfixturevalue("partitioned_server").address,
-    "4 partitions, direct": lambda request: request.getfixturevalue("directly").address,
+    "4 partitions, direct": lambda request: request.getfixturevalue("direct_server").address,
     "3 nodes": lambda request: request.getfixturevalue("shared_cluster").address,
 }
-"""Each gives an address. Another layout of the server is one more line."""
+"""How each interface gets its address."""
 
 
 @pytest.fixture(params=SDKS)
@@ -34,21 +38,28 @@ def shared_cluster(tmp_path_factory):
 
 
 @pytest.fixture
-def directly(partitioned_server):
-    with eager_lanes(partitioned_server.address):
+def direct_server(partitioned_server):
+    """The partitioned server, with every call going straight to a partition if it can."""
+    with eager_direct_connections(partitioned_server.address):
         yield partitioned_server
 
 
-@pytest.fixture(params=[pytest.param(door, marks=[pytest.mark.soak] * (door == "3 nodes")) for door in DOORS])
+@pytest.fixture(params=[pytest.param(name, marks=[pytest.mark.soak] * (name == "3 nodes")) for name in INTERFACES])
 def door(request):
     return request.param
 
 
 @pytest.fixture
-def address(request, door):
-    address = DOORS[door](request)
+def interface(door):
+    return door
+
+
+@pytest.fixture
+def address(request, interface):
+    """The address of an empty space."""
+    address = INTERFACES[interface](request)
     yield address
-    if door != "embedded":
+    if interface != "embedded":
         with space_client.connect(address) as space:
             for schema in sorted(space.describe(), key=lambda schema: -len(schema.bases)):
                 space.drop_type(schema.name)
@@ -70,9 +81,16 @@ def connect(sdk):
         yield connect
 
 
-@pytest.fixture
-def space(address, connect):
-    return connect(address)
+def __getattr__(name):
+    """Old names, for the modules that still import them. A `space` at the top would hide the SDK's everywhere."""
+
+    @pytest.fixture
+    def space(address, connect):
+        return connect(address)
+
+    if name not in ("space", "directly"):
+        raise AttributeError(name)
+    return space if name == "space" else None
 
 
 @pytest.fixture

@@ -31,15 +31,15 @@ def fetch():
     """From this system's own Debian mirror. The program needs no library that Debian 12 lacks."""
     targets = ["apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI)", "Created-By: Packages"]
     mirrors = subprocess.run(targets, check=True, capture_output=True, text=True).stdout.split()
-    catalog_cache = next((one for one in mirrors if one.rstrip("/").endswith("/debian")), None)
-    if catalog_cache is None:
+    mirror = next((one for one in mirrors if one.rstrip("/").endswith("/debian")), None)
+    if mirror is None:
         raise SystemExit("The cluster's tests need nats-server 2.10.27 or later on the PATH.")
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         scratch.chmod(0o755)
         (scratch / "lists/partial").mkdir(parents=True)
         keys = "/usr/share/keyrings/debian-archive-keyring.gpg"
-        (scratch / "sources.list").write_text(f"deb [signed-by={keys}] {catalog_cache} trixie main\n")
+        (scratch / "sources.list").write_text(f"deb [signed-by={keys}] {mirror} trixie main\n")
         apt = ["apt-get", "-qq", "-oDir::Etc::SourceList=/dev/null", f"-oDir::Etc::SourceParts={name}"]
         apt += [f"-oDir::State::Lists={name}/lists", f"-oDir::Cache={name}"]
         subprocess.run([*apt, "update"], check=True)

@@ -1,15 +1,64 @@
-"""`change` works on the fields that it touches, and defaults cannot carry an entry past its limit."""
+"""`change` edits stored entries in place, and works only on the fields that it touches."""
 
+import time
 from dataclasses import dataclass, field
 
-import msgspec
 import pytest
 
 from space.partition import partition
-from space.wire.codec.rows import validate
-from space.wire.codec.schema import Field, Kind, Schema
-from space.wire.codec.values import pack
-from space_client import SchemaError, TooLarge, connect, entry
+from space_client import Conflict, QueryError, SchemaError, connect, entry
+from tests.engine.samples import Address, Person
+from tests.support.entries import Order, background, ids
+
+
+@pytest.mark.interfaces
+def test_every_edit_and_its_indexes(space):
+    space.write(Person(1, "a", Address("Oslo"), ["x", "y"]))
+    edits = {"set": {"home.city": "Rome"}, "add": {"visits": 2}, "append": {"tags": "z"}, "remove": {"tags": "x"}}
+    assert space.change(Person, "tags[*] = 'x'", unset=["email"], **edits) == 1
+    expected = Person(1, None, Address("Rome"), ["y", "z"], 2, 1)
+    assert space.read(Person, "home.city = 'Rome'") == space.read(Person, "tags[*] = 'z'") == expected
+    assert space.count(Person, "home.city = 'Oslo'") == space.count(Person, "tags[*] = 'x'") == 0
+    assert "hashed index on (tags[*])" in space.explain(Person, "tags[*] = 'z'")
+
+
+@pytest.mark.interfaces
+def test_a_queued_job_is_reprioritised_and_wakes_a_waiter(space, other):
+    space.write_many([Order(1, 5), Order(2, 9)])
+    taking = background(other.take, Order, "priority < 3", timeout=10)
+    space.change(Order, "id = ?", 2, set={"priority": 1})
+    assert taking.result(10) == Order(2, 1)
+
+
+@pytest.mark.interfaces
+@pytest.mark.parametrize(
+    ("edits", "error", "why"),
+    [
+        ({"set": {"email": "same"}}, Conflict, "email = 'same'.*unique"),
+        ({"set": {"visits": "many"}}, SchemaError, "visits"),
+        ({"add": {"visits": 2**62}}, SchemaError, "visits"),
+        ({"add": {"visits": 0.5}}, SchemaError, "visits"),
+        ({"append": {"tags": 7}}, SchemaError, "tags"),
+        ({"append": {"email": "x"}}, SchemaError, "not a list"),
+        ({"set": {"id": 9}}, QueryError, "id field"),
+        ({"set": {"visit": 1}}, QueryError, "visits"),
+        ({}, QueryError, "something to do"),
+    ],
+)
+def test_a_change_that_cannot_be_changes_nothing_and_says_why(space, edits, error, why):
+    people = [Person(1, "a"), Person(2, "b", visits=2**62)]
+    space.write_many(people)
+    with pytest.raises(error, match=why):
+        space.change(Person, **edits)
+    assert space.read_many(Person) == people
+
+
+@pytest.mark.interfaces
+def test_a_lease_is_renewed(space):
+    space.write_many([Order(1), Order(2)], ttl=0.5)
+    assert space.change(Order, "id = 1", ttl=60) == 1
+    time.sleep(0.55)
+    assert ids(space.read_many(Order)) == [1]
 
 
 def test_untouched_fields_stay_as_they_were(space):
@@ -93,29 +142,3 @@ def test_a_large_entry_is_changed_in_the_journal_by_its_fields_alone(tmp_path, m
     with connect(tmp_path) as space:
         assert everything(space) == before
         assert space.count("Film", "owner = 2") == 1
-
-
-def test_an_older_class_cannot_pass_the_limit_by_what_it_leaves_out(space):
-    def version(*fields):
-        line = msgspec.defstruct("Line", [("n", int), *fields])
-        return line, entry(name="Order")(msgspec.defstruct("Order", [("lines", list[line])]))
-
-    (line, order), (_, newer) = version(), version(("note", str, "x" * 100_000))
-    space.define(order)
-    space.define(newer)
-    space.write(order([line(1)] * 100))
-    with pytest.raises(TooLarge, match="with its defaults filled in"):
-        space.write(order([line(1)] * 200))
-    with pytest.raises(TooLarge, match="one commit"):
-        space.write_many([order([line(1)] * 100)] * 30)
-    with pytest.raises(TooLarge, match="with its defaults filled in"):
-        space.change("Order", set={"lines": [{"n": 1}] * 200})
-    assert [len(found.lines) for found in space.read_many(order)] == [100]
-
-
-def test_defaults_within_defaults_cannot_multiply():
-    field = Field("leaf", Kind("str"), pack("x" * 100))
-    for depth in range(8):
-        field = Field(f"level{depth}", Kind("list", items=(Kind("class", fields=(field,)),)), pack([{}] * 100))
-    with pytest.raises(SchemaError, match="once it is filled in"):
-        validate(Schema("Tree", (field,)))

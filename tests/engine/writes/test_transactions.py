@@ -1,10 +1,18 @@
+"""A transaction sees its own writes, hides them from others, and commits only if what it saw is still so."""
+
 from dataclasses import dataclass
 
 import pytest
 
-from space.wire import limits
+from space.wire import commands, limits
+from space.wire.codec.values import pack
+from space.wire.commands import Begin, Commit, Read, Rollback, Take
 from space_client import Conflict, SchemaError, connect, entry
+from tests.simulation.ops import rows_of
+from tests.simulation.scripted import ITEMS, write
 from tests.support.entries import Note, Order, background, ids
+
+pytestmark = pytest.mark.interfaces
 
 
 @entry(id="id", unique=["email"], version="version")
@@ -108,3 +116,21 @@ def test_unique_keys_may_be_swapped_and_versions_rise_once(space):
     assert space.read_many(Account) == [Account(1, "b", 0, 1), Account(2, "a", 0, 1)]
     with pytest.raises(Conflict, match="unique"), space.transaction() as tx:
         tx.write(Account(3, "a"))
+
+
+def test_a_transaction_s_write_hides_a_namesake_that_came_later(world):
+    transaction = world.ask(Begin(0))
+    world.ask(write(1, code=7, transaction=transaction))
+    world.ask(write(1))
+    for look in commands.Get(0, ITEMS, pack([1]), None, transaction), Read(0, ITEMS, None, 0, transaction):
+        assert [row.code for row in rows_of(world.ask(look))] == [7]
+
+
+def test_a_rollback_leaves_delayed_what_the_transaction_replaced_and_took(world):
+    world.ask(write(1, delay=60))
+    for end, left in (Rollback, [1]), (Commit, []):
+        transaction = world.ask(Begin(0))
+        world.ask(write(1, transaction=transaction))
+        assert world.ask(Take(0, ITEMS, transaction=transaction))
+        assert world.ask(end(0, transaction)) is None
+        assert world.ids("delayed") == world.ids("any") == left

@@ -1,3 +1,5 @@
+"""A subscription shares entries among its members, keeps each group in order, and outlasts deaths and restarts."""
+
 import asyncio
 import random
 import subprocess
@@ -9,6 +11,9 @@ from pathlib import Path
 import pytest
 
 from space_client import HoldLost, Lagged, QueryError, aio, connect, entry
+from tests.engine.samples import Chore
+
+pytestmark = pytest.mark.interfaces("blocking-embedded", "blocking-4 partitions")
 
 
 @entry(group="key")
@@ -24,17 +29,6 @@ class Loose:
     number: int
 
 
-@pytest.fixture(params=["embedded", "4 partitions"])
-def space(request):
-    address = "memory:" if request.param == "embedded" else request.getfixturevalue("partitioned_server").address
-    with connect(address) as space:
-        yield space
-    if request.param != "embedded":
-        with connect(address) as space:
-            for schema in space.describe():
-                space.drop_type(schema.name)
-
-
 @pytest.fixture(params=[1, 4])
 def server(request, start_server):
     return start_server("--partitions", request.param)
@@ -46,6 +40,15 @@ def finish_all(subscription):
         claim.done()
         entries.append(claim.entry)
     return entries
+
+
+DYING_MEMBER = """
+import os, sys
+from space_client import connect
+claims = connect(sys.argv[1]).subscribe("Sample", member="doomed")
+print(next(claims).entry["step"], flush=True)
+os._exit(1)
+"""
 
 
 def test_each_group_sticks_to_one_member_and_keeps_its_order(space):
@@ -163,15 +166,6 @@ def test_members_come_and_go_and_nothing_is_lost_or_reordered(space, seed):
     assert finished == {key: list(range(count)) for key, count in written.items()}
 
 
-DYING_MEMBER = """
-import os, sys
-from space_client import connect
-claims = connect(sys.argv[1]).subscribe("Sample", member="doomed")
-print(next(claims).entry["step"], flush=True)
-os._exit(1)
-"""
-
-
 def test_a_dead_members_groups_move_in_order(server):
     with connect(server.address) as space:
         space.write_many(Sample("k", step) for step in range(3))
@@ -221,7 +215,14 @@ def test_a_restart_that_loses_copies_says_so(server, behind):
 
 def test_the_example_moves_a_leavers_colours():
     command = [sys.executable, "-m", "examples.work_broker"]
-    output = subprocess.run(command, capture_output=True, text=True, check=True, cwd=Path(__file__).parents[2]).stdout
+    output = subprocess.run(command, capture_output=True, text=True, check=True, cwd=Path(__file__).parents[3]).stdout
     before, after = output.split("right has left\n")
     assert "right:" in before and "right:" not in after
     assert before.count("step:") == after.count("step:") == 12
+
+
+@pytest.mark.interfaces
+@pytest.mark.parametrize("terms", [{"depth": 2**70}, {"depth": 100_001}, {"member": "x" * 257}])
+def test_a_subscription_past_a_limit_is_refused(space, terms):
+    with pytest.raises(QueryError, match="at most"):
+        space.subscribe(Chore, **({"member": "one"} | terms))

@@ -1,7 +1,7 @@
 """Subclasses, other kinds of class, and old and new versions of one type side by side."""
 
 import enum
-from dataclasses import dataclass, field, make_dataclass
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import attrs
@@ -9,19 +9,16 @@ import pydantic
 import pytest
 
 from space_client import Conflict, SchemaError, entry
+from tests.engine.samples import defaulted, version
+from tests.support import eventually
 from tests.support.entries import ids
-from tests.support.waiting import eventually
 
-
-def version(*fields, name="Job", bases=(), **declared):
-    return entry(name=name, **({"id": "id"} | declared))(make_dataclass(name, fields, bases=bases))
-
-
-def defaulted(name, kind, default):
-    return name, kind, field(default=default)
+pytestmark = pytest.mark.interfaces
 
 
 Old = version(("id", int), defaulted("size", int, 0))
+
+
 New = version(("id", int), defaulted("size", int, 0), defaulted("zone", str, "home"), hashed=["zone"])
 
 

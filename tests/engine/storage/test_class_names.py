@@ -10,10 +10,7 @@ import pytest
 import space_client
 from space_client import SchemaError, entry
 
-
-@pytest.fixture(params=[("blocking", "socket"), ("asyncio", "4 partitions")], ids="-".join)
-def way(request):
-    return request.param
+pytestmark = pytest.mark.interfaces("blocking-socket", "asyncio-4 partitions")
 
 
 @pytest.fixture

@@ -29,7 +29,7 @@ def some_present(rng, model):
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_pages_keep_write_order_and_snapshots_stay_as_they_were(tiny, seed):
+def test_pages_keep_write_order_and_snapshots_stay_as_they_were(tiny_containers, seed):
     rng = random.Random(seed)
     pages, model, highest, snapshots = Pages(), {}, 0, []
     for step in range(200):
@@ -58,7 +58,7 @@ def test_pages_keep_write_order_and_snapshots_stay_as_they_were(tiny, seed):
 
 @pytest.mark.parametrize("keys", [3, 200, 10_000])
 @pytest.mark.parametrize("seed", range(10))
-def test_an_ordered_index_walks_by_key_then_seq(tiny, seed, keys):
+def test_an_ordered_index_walks_by_key_then_seq(tiny_containers, seed, keys):
     rng = random.Random(seed)
     index, model, highest = OrderedIndex(), {}, 0
     for step in range(200):
@@ -124,7 +124,7 @@ def test_keys_that_leave_from_all_over_do_not_sort_the_whole_index():
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_a_sharded_map_is_a_dict_as_it_grows_and_shrinks(tiny, seed):
+def test_a_sharded_map_is_a_dict_as_it_grows_and_shrinks(tiny_containers, seed):
     rng = random.Random(seed)
     sharded, model = ShardedMap(), {}
     for step in range(200):

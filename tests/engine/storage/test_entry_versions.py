@@ -1,10 +1,13 @@
-"""The versions of entries that have left are remembered across a restart, up to a limit."""
+"""A stale version is refused, and the versions of entries that have left are remembered, up to a limit."""
 
 from dataclasses import dataclass
 
+import pytest
+
 from space.engine.storage import versions
 from space.wire import limits
-from space_client import connect, entry
+from space_client import Conflict, connect, entry
+from tests.engine.samples import Person
 
 
 @entry(id="id", version="version")
@@ -12,6 +15,15 @@ from space_client import connect, entry
 class Draft:
     id: int
     version: int = 1
+
+
+@pytest.mark.interfaces
+def test_a_stale_version_is_refused(space):
+    space.write(Person(1, "a"))
+    mine, theirs = space.get(Person, 1), space.get(Person, 1)
+    space.write(theirs)
+    with pytest.raises(Conflict, match="version 1, not 0"):
+        space.write(mine)
 
 
 def test_they_outlast_a_restart_and_go_with_their_type(tmp_path):

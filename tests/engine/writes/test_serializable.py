@@ -12,10 +12,7 @@ from space.wire import limits
 from space_client import Conflict, entry
 from tests.support.entries import background, waiting
 
-
-@pytest.fixture(params=[("blocking", "socket"), ("blocking", "4 partitions")], ids=lambda way: way[1])
-def way(request):
-    return request.param
+pytestmark = pytest.mark.interfaces("blocking-socket", "blocking-4 partitions")
 
 
 @entry(id="id", ordered=["price"])
@@ -222,8 +219,7 @@ def test_a_worker_that_waited_or_found_nothing_does_not_conflict(space, other):
 
 
 @pytest.mark.parametrize("arguments", [(), ("--partitions", 4)], ids=["1", "4"])
-@pytest.mark.parametrize("way", [("blocking", "socket")], ids=["restarted"])
-def test_a_restart_hides_no_phantom_and_makes_none(start_server, arguments, way):
+def test_a_restart_hides_no_phantom_and_makes_none(start_server, arguments):
     server = start_server(*arguments)
     with space_client.connect(server.address) as space:
         space.write_many([Bid(0, 7, "jobs"), Bid(1, 7)])
@@ -270,8 +266,8 @@ def test_in_another_transaction_they_are_a_conflict(space, other):
         assert taker.change(Bid, {"id": 1}, add={"price": 1}) == 0
 
 
-@pytest.mark.parametrize("way", [("blocking", "embedded")], ids=["embedded"])
-def test_a_change_does_not_wait_for_ever(space, monkeypatch, way):
+@pytest.mark.interfaces("blocking-embedded")
+def test_a_change_does_not_wait_for_ever(space, monkeypatch):
     monkeypatch.setattr(limits, "TRANSACTION_WAIT_SECONDS", 0.05)
     space.write(Bid(1))
     with space.transaction() as tx:
@@ -280,8 +276,8 @@ def test_a_change_does_not_wait_for_ever(space, monkeypatch, way):
             space.change(Bid, {"id": 1}, add={"price": 1})
 
 
-@pytest.mark.parametrize("way", [("blocking", "socket")], ids=["socket"])
-def test_new_takes_do_not_pass_a_change_that_waits(space, other, way):
+@pytest.mark.interfaces("blocking-socket")
+def test_new_takes_do_not_pass_a_change_that_waits(space, other):
     space.write_many([Bid(1), Bid(2)])
     with space.transaction() as second:
         with space.transaction() as first:

@@ -14,10 +14,7 @@ import space_client
 from space_client import entry
 from tests.support.server import clean_environment
 
-
-@pytest.fixture(params=[("blocking", "grpc"), ("asyncio", "4 partitions")], ids="-".join)
-def way(request):
-    return request.param
+pytestmark = pytest.mark.interfaces("blocking-grpc", "asyncio-4 partitions")
 
 
 class Email(pydantic.BaseModel):

@@ -17,7 +17,9 @@ def test_importing_loads_no_server_and_no_grpc():
     loaded = run_program("import sys, space_client, space_client.aio; print(*sys.modules)").split()
     assert "space.wire.frames" in loaded
     assert [name for name in loaded if name.startswith(("grpc", "google.protobuf"))] == []
-    assert [name for name in loaded if name.startswith("space.") and not name.startswith("space.wire")] == []
+    shared = ("space.wire", "space.system")
+    assert [name for name in loaded if name.startswith("space.") and not name.startswith(shared)] == []
+    assert "asyncio" not in run_program("import sys, space_client; print(*sys.modules)").split()
 
 
 def test_a_type_checker_sees_the_users_types():

@@ -33,7 +33,7 @@ from space_client.operations.watching import Event
 
 if TYPE_CHECKING:
     from space_client import aio
-    from space_client.pools.blocking import Pool
+    from space_client.pools.pool import Pool
 else:
 
     def __getattr__(name: str) -> object:
@@ -41,7 +41,7 @@ else:
         if name == "aio":
             return importlib.import_module("space_client.aio")
         if name == "Pool":
-            return importlib.import_module("space_client.pools.blocking").Pool
+            return importlib.import_module("space_client.pools.pool").Pool
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 
 class Raised:
-    """In place of the result of a call that raised."""
+    """An exception, returned in place of the result of the call that raised it."""
 
     __slots__ = ("error",)
 
@@ -27,6 +27,7 @@ class Raised:
 
 
 def guarded(call: Callable[..., T], *arguments: Any) -> T | Raised:
+    """The call's result, or what it raised as a `Raised`."""
     try:
         return call(*arguments)
     except BaseException as error:
@@ -50,14 +51,17 @@ class GuardedLogger(logging.LoggerAdapter[logging.Logger]):
         guarded_logging(lambda: self.logger.log(level, msg, *args, stacklevel=5, **options))
 
 
+log = GuardedLogger("space_client")
+
+
 def guarded_logging(emit: Callable[[], object]) -> None:
-    """Reports a failure to log on standard error, as `logging` does."""
+    """Call `emit`, and report its failure on standard error, as `logging` does."""
     if isinstance(outcome := guarded(emit), Raised) and logging.raiseExceptions:
         guarded(lambda: sys.stderr.write(f"--- Logging error ---\n{describe(outcome.error)}\n"))
 
 
 def flush_output() -> None:
-    """Before `os._exit`, which does not."""
+    """Flush standard output and error, which `os._exit` does not do."""
     for stream in (sys.stdout, sys.stderr):
         guarded(lambda stream: stream.flush(), stream)
 

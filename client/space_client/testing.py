@@ -6,10 +6,10 @@ from contextlib import ExitStack
 
 import pytest
 
-from space_client.blocking.connection import Connection
 from space_client.blocking.space import Space
 from space_client.operations import admin
 from space_client.operations.arguments import Duration, seconds
+from space_client.transport.blocking import Connection
 
 
 class _Clock:
@@ -38,7 +38,7 @@ class SpaceUnderTest(Space):
     def advance(self, duration: Duration) -> None:
         """Move the space's clock forward. On return, the delays, back-offs and leases in that time have ended."""
         self._clock.ahead += seconds(duration, "delay") or 0.0
-        self._dialer._embedded.poke()
+        self._dialer.embedded.poke()
 
     def fail_fast(self) -> None:
         """In pools started from now on, a handler's error or `Reject` is not retried, and fails the test.
@@ -51,7 +51,7 @@ class SpaceUnderTest(Space):
 @pytest.fixture
 def space() -> Iterator[SpaceUnderTest]:
     """An empty space, with `advance(seconds)` and `fail_fast()`. Pools that are left running are stopped."""
-    from space_client.pools.blocking import open_pools
+    from space_client.pools.pool import open_pools
 
     with SpaceUnderTest() as space, ExitStack() as leftovers:
         yield space

@@ -7,13 +7,13 @@ from space_client.aio.collections import Deque, PriorityQueue, Queue, Stack
 from space_client.aio.space import Claim, Space, Subscription, Transaction, Watch, connect
 
 if TYPE_CHECKING:
-    from space_client.pools.running import AsyncPool as Pool
+    from space_client.pools.pool import AsyncPool as Pool
 else:
 
     def __getattr__(name: str) -> object:
         # Pools are built on this package.
         if name == "Pool":
-            return importlib.import_module("space_client.pools.running").AsyncPool
+            return importlib.import_module("space_client.pools.pool").AsyncPool
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -3,8 +3,8 @@
 import asyncio
 from typing import Any
 
-from space_client.aio.connection import Connection
 from space_client.operations.jobs import Job, R
+from space_client.transport.aio import AsyncConnection
 
 
 class JobFuture(asyncio.Future[R]):
@@ -13,7 +13,7 @@ class JobFuture(asyncio.Future[R]):
     It is not a task, since the end of a loop cancels those.
     """
 
-    def __init__(self, space: object, connection: Connection, job: Job) -> None:
+    def __init__(self, space: object, connection: AsyncConnection, job: Job) -> None:
         super().__init__()
         self._space = space  # Keeps it open.
         self._connection = connection

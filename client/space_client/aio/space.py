@@ -7,12 +7,10 @@ from typing import Any, Self, TypeVar
 
 from space.wire.commands import StateName
 from space_client.aio.collections import Collections
-from space_client.aio.connection import Connection
-from space_client.aio.direct import Lanes
 from space_client.aio.futures import JobFuture
 from space_client.operations import admin, entries, jobs
 from space_client.operations import claims as holds
-from space_client.operations.arguments import Delay, Duration, IfExists
+from space_client.operations.arguments import Delay, Duration, IfExists, retry_seconds
 from space_client.operations.calling import awaitable
 from space_client.operations.feeds import BaseFeed
 from space_client.operations.jobs import R
@@ -20,7 +18,8 @@ from space_client.operations.queries import ABSENT, E, Source
 from space_client.operations.subscribing import BaseSubscription
 from space_client.operations.watching import BaseWatch, Event
 from space_client.pools.methods import AsyncPools
-from space_client.transport.dialing import Address, Authority, Sync, dialer_for, patience
+from space_client.transport.aio import AsyncConnection, AsyncDirectConnections
+from space_client.transport.dialing import Address, Authority, Sync, dialer_for
 
 T = TypeVar("T")
 
@@ -36,8 +35,8 @@ class Claim(holds.BaseClaim[E]):
     __slots__ = ()
 
     @property
-    def _connection(self) -> Connection:
-        connection: Connection = self._space._connection
+    def _connection(self) -> AsyncConnection:
+        connection: AsyncConnection = self._space._connection
         return connection
 
     def write(
@@ -114,7 +113,7 @@ class Subscription(BaseSubscription[Claim[E]], _Feed[Claim[E]]):
 class _Entries:
     """What a space and a transaction share."""
 
-    _connection: Connection
+    _connection: AsyncConnection
 
     @property
     def _transaction(self) -> int:
@@ -164,7 +163,7 @@ class Transaction(holds.BaseTransaction, _Entries):
 class Space(Collections, AsyncPools, _Entries):
     """A space, as `aio.connect` gives it. The tasks of one event loop may share it."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: AsyncConnection) -> None:
         self._connection = connection
         self._finalizer = weakref.finalize(self, connection.close_soon)
         self._finalizer.atexit = False
@@ -277,10 +276,10 @@ def connect(
     """As `space_client.connect`, for `async with` or `await`."""
 
     def prepare(seconds: float) -> Space:
-        return Space(Connection(dialer_for(address, token, ca, sync, seconds, _clock), seconds))
+        return Space(AsyncConnection(dialer_for(address, token, ca, sync, seconds, _clock), seconds))
 
     async def opening() -> Space:
-        seconds = patience(retry_for)
+        seconds = retry_seconds(retry_for)
         space = await asyncio.to_thread(prepare, seconds)  # An embedded space may have a journal to replay.
         try:
             if not lazy:
@@ -289,6 +288,6 @@ def connect(
             await space.close()
             raise
         space._finalizer.detach()
-        return Space(Lanes.around(space._connection, seconds))
+        return Space(AsyncDirectConnections.around(space._connection, seconds))
 
     return Connecting(opening)

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
-from space_client.blocking.connection import Connection
+from space_client.boundary import log
 from space_client.operations.jobs import Job, R
-from space_client.transport.conversation import log
+from space_client.transport.blocking import Connection
 
 
 class JobFuture(Future[R]):

@@ -7,11 +7,10 @@ from typing import Any, Self, TypeVar
 
 from space.wire.commands import StateName
 from space_client.blocking.collections import Collections
-from space_client.blocking.connection import Connection
 from space_client.blocking.futures import JobFuture
 from space_client.operations import admin, entries, jobs
 from space_client.operations import claims as holds
-from space_client.operations.arguments import Delay, Duration, IfExists
+from space_client.operations.arguments import Delay, Duration, IfExists, retry_seconds
 from space_client.operations.calling import blocking
 from space_client.operations.feeds import BaseFeed
 from space_client.operations.jobs import R
@@ -19,8 +18,8 @@ from space_client.operations.queries import ABSENT, E, Source
 from space_client.operations.subscribing import BaseSubscription
 from space_client.operations.watching import BaseWatch, Event
 from space_client.pools.methods import BlockingPools
-from space_client.transport.dialing import Address, Authority, Sync, dialer_for, patience
-from space_client.transport.direct import Lanes
+from space_client.transport.blocking import Connection, DirectConnections
+from space_client.transport.dialing import Address, Authority, Sync, dialer_for
 
 T = TypeVar("T")
 
@@ -256,7 +255,7 @@ def connect(
     `SPACE_ADDRESS`, `SPACE_TOKEN` and `SPACE_CA`. A space that is away, now or later, is waited for for `retry_for`.
     With `lazy`, a server is not reached until the first call, so a program can start while it is down.
     """
-    retry_for = patience(retry_for)
+    retry_for = retry_seconds(retry_for)
     connection = Connection(dialer_for(address, token, ca, sync, retry_for, _clock), retry_for)
     try:
         if not lazy:
@@ -264,4 +263,4 @@ def connect(
     except BaseException:
         connection.close()
         raise
-    return Space(Lanes.around(connection, retry_for))
+    return Space(DirectConnections.around(connection, retry_for))

@@ -15,9 +15,9 @@ from space.wire.errors import QueryError, SchemaError, StorageError
 from space_client.entries import Index, entry_type, schema_for_open
 from space_client.operations import arguments
 from space_client.operations.arguments import Duration
-from space_client.operations.calling import Operation, Scope, ask, register
+from space_client.operations.calling import Scope, ask, register
 from space_client.operations.queries import ABSENT, E, Snapshot, Source, kind_of, name_of, pack_argument, query_for
-from space_client.transport.conversation import Greeting
+from space_client.transport.calls import Greeting, Operation
 
 
 class Rules(TypedDict, total=False):

@@ -44,6 +44,12 @@ def seconds(value: Any, name: str) -> float | None:
     raise QueryError(f"{name} must lie between 0 and {LONGEST_SECONDS:g} seconds, not {value!r}")
 
 
+def retry_seconds(retry_for: Any) -> float:
+    """`retry_for` in seconds. None is as long as the space remembers a client."""
+    wanted = seconds(retry_for, "retry_for")
+    return limits.RETRY_FOR_SECONDS if wanted is None else min(wanted, limits.RETRY_FOR_SECONDS)
+
+
 def delay_seconds(value: Any) -> commands.Delay:
     if not isinstance(value, datetime):
         return seconds(value, "delay")

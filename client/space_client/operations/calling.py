@@ -3,7 +3,7 @@
 So each is written once, and the blocking and asyncio connections only carry its commands.
 """
 
-from collections.abc import Callable, Coroutine, Generator, Iterable
+from collections.abc import Callable, Coroutine, Iterable
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
@@ -11,10 +11,10 @@ from space.wire.commands import Command, Define
 from space.wire.errors import UnknownShape
 from space.wire.results import Failure
 from space_client.entries import EntryType
+from space_client.transport.calls import Operation
 
 P = ParamSpec("P")
 T = TypeVar("T")
-Operation = Generator[Command, Any, T]
 Kinds = Iterable[EntryType[Any] | None]
 
 

@@ -10,14 +10,15 @@ from space.wire.codec.values import pack, with_tags
 from space.wire.commands import Batch, Begin, Command, Commit, Ending, Finish, How, Rollback
 from space.wire.errors import HoldLost, SpaceError, StorageError, TooLarge, Unavailable, UnknownShape
 from space.wire.results import Entries, EntryMeta, Failure, Refusals, shortened
-from space_client.boundary import describe
+from space_client.boundary import describe, log
 from space_client.operations import arguments
 from space_client.operations.arguments import Delay, Duration, IfExists, seconds
-from space_client.operations.calling import Operation, ask, ask_again, register
+from space_client.operations.calling import ask, ask_again, register
 from space_client.operations.entries import hand_over, hand_over_many
 from space_client.operations.queries import E, Kind, query_for
 from space_client.operations.rows import check_size, meta_of, to_batches, types_of, wall_time
-from space_client.transport.conversation import Conversation, log
+from space_client.transport.calls import Operation
+from space_client.transport.conversation import Conversation
 
 C = TypeVar("C", bound="BaseClaim[Any]")
 

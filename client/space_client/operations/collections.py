@@ -33,7 +33,8 @@ from space.wire.collections import (
 from space.wire.errors import QueryError, TooLarge
 from space_client.operations import arguments
 from space_client.operations.arguments import Delay, Duration, seconds
-from space_client.operations.calling import Operation, ask
+from space_client.operations.calling import ask
+from space_client.transport.calls import Operation
 
 Scored = tuple[Any, Score]
 _CONDITIONS: tuple[Condition | None, ...] = (None, *get_args(Condition))

@@ -17,7 +17,7 @@ from space.wire.errors import QueryError, SpaceError
 from space.wire.results import Entries, EntryMeta, Failure, State
 from space_client.operations import arguments
 from space_client.operations.arguments import Delay, Duration, IfExists, seconds
-from space_client.operations.calling import Operation, Scope, ask, ask_again
+from space_client.operations.calling import Scope, ask, ask_again
 from space_client.operations.queries import (
     ABSENT,
     E,
@@ -30,6 +30,7 @@ from space_client.operations.queries import (
     query_for_ids,
 )
 from space_client.operations.rows import UNREADABLE, log, meta_of, readable_part, to_batches, to_entries, wall_time
+from space_client.transport.calls import Operation
 
 T = TypeVar("T")
 

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from typing import Any, Generic, TypeVar
 
 from space_client.operations.arguments import Duration
-from space_client.operations.calling import Operation
+from space_client.transport.calls import Operation
 
 T = TypeVar("T")
 

@@ -11,9 +11,10 @@ from space.wire.errors import Conflict, JobFailed, SchemaError, SpaceError
 from space.wire.results import Failure
 from space_client.entries import from_packed
 from space_client.operations.arguments import IfExists, seconds
-from space_client.operations.calling import Operation, ask
+from space_client.operations.calling import ask
 from space_client.operations.queries import name_of, pack_argument, query_for_ids
 from space_client.operations.rows import to_batches
+from space_client.transport.calls import Operation
 
 R = TypeVar("R", default=Any)
 

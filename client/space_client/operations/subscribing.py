@@ -14,11 +14,12 @@ from space.wire.errors import HoldLost, QueryError
 from space.wire.frames import decode_query, encode
 from space_client.operations import arguments
 from space_client.operations.arguments import Duration, seconds
-from space_client.operations.calling import Operation, ask
+from space_client.operations.calling import ask
 from space_client.operations.claims import BaseClaim
 from space_client.operations.feeds import BaseFeed
 from space_client.operations.queries import ABSENT, query_for
 from space_client.operations.rows import UNREADABLE, meta_of, to_entries, types_of
+from space_client.transport.calls import Operation
 
 C = TypeVar("C", bound=BaseClaim[Any])
 

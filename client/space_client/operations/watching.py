@@ -10,10 +10,11 @@ from space.wire import commands
 from space.wire.commands import Poll, Unwatch
 from space.wire.errors import SpaceError
 from space_client.operations.arguments import Duration, seconds
-from space_client.operations.calling import Operation, ask
+from space_client.operations.calling import ask
 from space_client.operations.feeds import BaseFeed
 from space_client.operations.queries import E, query_for
 from space_client.operations.rows import UNREADABLE, to_entries
+from space_client.transport.calls import Operation
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,9 +11,9 @@ from space.wire.results import Entries
 from space_client.boundary import Raised, guarded
 from space_client.operations import claims as holds
 from space_client.operations import rows
-from space_client.operations.calling import Operation
 from space_client.operations.queries import ABSENT, kind_of
-from space_client.pools.board import Claim
+from space_client.pools.work_queue import Claim
+from space_client.transport.calls import Operation
 
 REFUSALS = (MsgspecError, SpaceError)
 """A stored value does not fit the class's annotations. Its entry is left for a worker with a newer class."""

@@ -9,9 +9,8 @@ from space_client.operations.queries import E, Snapshot
 if TYPE_CHECKING:
     from space_client import aio
     from space_client.blocking.space import Claim
-    from space_client.pools.blocking import Pool
-    from space_client.pools.plan import Plan
-    from space_client.pools.running import AsyncPool
+    from space_client.pools.config import PoolConfig
+    from space_client.pools.pool import AsyncPool, Pool
 
 PoolT = TypeVar("PoolT")
 
@@ -34,7 +33,7 @@ class Options(TypedDict, total=False):
 class Pools(Generic[PoolT]):
     _fail_fast = False
 
-    def _make_pool(self, plan: "Plan") -> PoolT:
+    def _make_pool(self, config: "PoolConfig") -> PoolT:
         raise NotImplementedError
 
     @overload
@@ -79,22 +78,22 @@ class Pools(Generic[PoolT]):
         `batch` the handler gets a list of up to that many entries. It may take the claim, or claims, as a second
         argument. A call fails at `time_limit`. On stopping, running calls get `grace` to finish.
         """
-        from space_client.pools.plan import make_plan
+        from space_client.pools.config import make_config
 
         return self._make_pool(
-            make_plan(source, handler, workers, processes, batch, time_limit, grace, self._fail_fast)
+            make_config(source, handler, workers, processes, batch, time_limit, grace, self._fail_fast)
         )
 
 
 class BlockingPools(Pools["Pool"]):
-    def _make_pool(self, plan: "Plan") -> "Pool":
-        from space_client.pools.blocking import Pool
+    def _make_pool(self, config: "PoolConfig") -> "Pool":
+        from space_client.pools.pool import Pool
 
-        return Pool(self, plan)
+        return Pool(self, config)
 
 
 class AsyncPools(Pools["AsyncPool"]):
-    def _make_pool(self, plan: "Plan") -> "AsyncPool":
-        from space_client.pools.running import AsyncPool
+    def _make_pool(self, config: "PoolConfig") -> "AsyncPool":
+        from space_client.pools.pool import AsyncPool
 
-        return AsyncPool(self, plan)
+        return AsyncPool(self, config)

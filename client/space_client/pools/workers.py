@@ -14,14 +14,14 @@ from typing import Any, TypeVar
 from space.wire.commands import Command
 from space.wire.errors import HoldLost
 from space_client import aio
-from space_client.aio.connection import Connection, call_soon
 from space_client.blocking import space
 from space_client.boundary import GuardedLogger, Raised, describe, flush_output, guarded
-from space_client.operations.calling import Operation
 from space_client.operations.claims import reason_text
 from space_client.pools.awaiting import close_refused, in_contexts, is_awaitable, lacked_a_loop, result_of
-from space_client.pools.board import Board, Slot
-from space_client.pools.plan import Plan
+from space_client.pools.config import PoolConfig
+from space_client.pools.work_queue import Slot, WorkQueue
+from space_client.transport.aio import AsyncConnection, call_soon
+from space_client.transport.calls import Operation
 
 T = TypeVar("T")
 
@@ -33,7 +33,7 @@ STOPPED = "the pool has stopped, and has given this entry back"
 class TaskProxy:
     """Stands in for a claim's space and connection, so that a handler's own `done` follows those reported before it."""
 
-    def __init__(self, connection: Connection, flush: Callable[[], Awaitable[None]]) -> None:
+    def __init__(self, connection: AsyncConnection, flush: Callable[[], Awaitable[None]]) -> None:
         self._connection = self
         self.conversation = connection.conversation
         self._real = connection
@@ -67,23 +67,23 @@ class Workers:
 
     def __init__(
         self,
-        plan: Plan,
-        board: Board,
+        config: PoolConfig,
+        work_queue: WorkQueue,
         context: Context,
-        connection: Connection,
+        connection: AsyncConnection,
         flush: Callable[[], Awaitable[None]],
         on_ended: Callable[[], None],
     ) -> None:
         """Each call of the handler runs in a new copy of `context`."""
-        self._plan = plan
-        self._board = board
+        self._config = config
+        self._queue = work_queue
         self._context = context
         self._on_ended = on_ended
         self._pid = os.getpid()
         self._loop = asyncio.get_running_loop()
         self._task_proxy = TaskProxy(connection, flush)
-        self.proxy: Any = self._task_proxy if plan.is_async else ThreadProxy(connection, flush)
-        self.claim_class: Any = aio.Claim if plan.is_async else space.Claim
+        self.proxy: Any = self._task_proxy if config.is_async else ThreadProxy(connection, flush)
+        self.claim_class: Any = aio.Claim if config.is_async else space.Claim
         self._needs_loop: bool | None = None
         """True once a plain handler has needed the loop to make its awaitable. False for good if it returns a value."""
         self.alive: dict[Slot, asyncio.Future[None]] = {}
@@ -91,34 +91,34 @@ class Workers:
 
     def fill(self, beside_retired: bool) -> None:
         """Start a worker for each free number: at once, or only when the number's retired worker has ended."""
-        taken = self._board.slots.keys() if beside_retired else {slot.number for slot in self.alive}
-        if len(taken) < self._plan.workers:
-            for number in [number for number in range(self._plan.workers) if number not in taken]:
-                slot, end = self._start_task(number) if self._plan.is_async else self._start_thread(number)
+        taken = self._queue.slots.keys() if beside_retired else {slot.number for slot in self.alive}
+        if len(taken) < self._config.workers:
+            for number in [number for number in range(self._config.workers) if number not in taken]:
+                slot, end = self._start_task(number) if self._config.is_async else self._start_thread(number)
                 self.alive[slot] = end
                 end.add_done_callback(lambda _, slot=slot: self._ended(slot))  # type: ignore[misc]
-                self._board.add(slot)
+                self._queue.add(slot)
 
     def _ended(self, slot: Slot) -> None:
         end = self.alive.pop(slot)
         error = None if end.cancelled() else end.exception()
         if type(error) is KeyboardInterrupt:
-            self._board.retire(slot, "interrupted")
+            self._queue.retire(slot, "interrupted")
         else:
-            self._board.retire(slot, "fail", "its worker was cancelled" if error is None else reason_text(error))
-        self._board.release_kept(slot)
+            self._queue.retire(slot, "fail", "its worker was cancelled" if error is None else reason_text(error))
+        self._queue.release_kept(slot)
         self._on_ended()
 
     def _start_task(self, number: int) -> tuple[Slot, asyncio.Future[None]]:
         """Retiring the slot cancels the task."""
-        board, handler, context, alarm = self._board, self._plan.handler, self._context, asyncio.Event()
+        work_queue, handler, context, alarm = self._queue, self._config.handler, self._context, asyncio.Event()
         slot = Slot(number, lambda: task.cancel() if slot.retired else alarm.set())
 
         @coroutine
         def calls() -> Generator[Any, Any, None]:
             own = copy_context()
             while not (slot.retired or task.cancelling()):
-                if (arguments := board.begin(slot)) is None:
+                if (arguments := work_queue.begin(slot)) is None:
                     yield from alarm.wait().__await__()
                     alarm.clear()
                     continue
@@ -136,7 +136,7 @@ class Workers:
                         return
                     outcome = Raised(error)
                 yield own
-                board.finish(slot, outcome)
+                work_queue.finish(slot, outcome)
 
         async def work() -> None:
             await in_contexts(calls())
@@ -146,7 +146,7 @@ class Workers:
 
     def _start_thread(self, number: int) -> tuple[Slot, asyncio.Future[None]]:
         """An awaitable that the handler returns runs on the loop while the thread waits. Retiring cancels it."""
-        board, handler, loop = self._board, self._plan.handler, self._loop
+        work_queue, handler, loop = self._queue, self._config.handler, self._loop
         alarm: queue.SimpleQueue[None] = queue.SimpleQueue()
         end: asyncio.Future[None] = loop.create_future()
         awaiting: set[asyncio.Task[Any]] = set()
@@ -181,7 +181,7 @@ class Workers:
 
         def work() -> None:
             while not slot.retired:
-                if (arguments := board.begin(slot)) is None:
+                if (arguments := work_queue.begin(slot)) is None:
                     alarm.get()
                     continue
                 context = self._context.copy()
@@ -195,7 +195,7 @@ class Workers:
                     outcome = on_loop(context, partial(result_of, outcome))
                 else:
                     self._needs_loop = False
-                board.finish(slot, outcome)
+                work_queue.finish(slot, outcome)
 
         def run() -> None:
             if isinstance(outcome := guarded(work), Raised):
@@ -218,7 +218,7 @@ class Workers:
     def _call_on_loop(self, arguments: tuple[Any, ...], error_on_thread: BaseException | None = None) -> Any:
         """For a plain handler that needs the loop to make its awaitable, as `asyncio.gather` and `create_task` do."""
         try:
-            result = self._plan.handler(*arguments)
+            result = self._config.handler(*arguments)
         except RuntimeError as error:
             error.__context__ = error.__context__ or error_on_thread
             raise

@@ -8,60 +8,43 @@ truth: `hello` and `welcomed` rebuild the rest from it, so reconnecting repairs 
 import secrets
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from typing import Any, Final
+from typing import Any
 
-from msgspec import Struct, structs
+from msgspec import structs
 
 from space.wire import commands
-from space.wire.collections import Pop
-from space.wire.commands import Begin, Bye, Cancel, Claim, Command, Commit, Finish, Ping, Rollback, Take, Unwatch, Watch
+from space.wire.commands import Begin, Bye, Cancel, Command, Commit, Finish, Ping, Rollback, Unwatch, Watch
 from space.wire.errors import SpaceError, Unavailable
 from space.wire.frames import Frame, Hello
 from space.wire.results import Entries, Failure, Lost, Notice, Overdue, Refusals, Reply, Subscribed, Welcome
-from space_client.boundary import GuardedLogger
+from space.wire.routing import partition_of_hold
+from space.wire.traits import Trait, commands_with
+from space_client.boundary import log
+from space_client.transport.calls import PENDING, Call, Greeting
 from space_client.transport.links import Untrusted
 
-log = GuardedLogger("space_client")
-
-PENDING: Final = object()
 CLOSED = Failure.of(Unavailable("this space has been closed"))
 PAUSES_SECONDS = (0.0, 0.01, 0.05, 0.1, 0.25, 0.5)
 QUIET_OUTAGE_SECONDS = 1.0
 
-_RELEASING = frozenset({commands.Unsubscribe, Finish, Rollback, Unwatch, Cancel})
-"""Dropping one of these would leave something held for as long as the client lives, so they outlast their callers."""
-_OPENING = frozenset({commands.Subscribe, Begin, Watch})
-_ABOUT_HOLDS = frozenset({commands.Collect, commands.Unsubscribe, Claim, Finish, Commit, Cancel})
-
-
-class Greeting(commands.Question):
-    """Never sent: it is answered as soon as the space has welcomed the client."""
-
-
-class Call(Struct, eq=False):
-    command: Command
-    answer: Any = PENDING
-    number: int = 0
-    started: float = 0.0
-    interrupted: float | None = None
-    """When it first found the link broken. `retry_for` counts from here."""
-    sent: bool = False
-    attended: bool = True
-    waiter: Any = None
-    """Whatever the connection wakes its caller by."""
+_RELEASING = commands_with(Trait.RELEASES)
+_OPENING = commands_with(Trait.OPENS)
+_DEQUEUING = commands_with(Trait.DEQUEUES)
+_CHANGING_HOLDS = commands_with(Trait.CHANGES_HOLDS)
 
 
 class Conversation:
-    """`wake` is told of each attended call that has got its answer. It must not call back."""
+    """One client's calls and holds, kept in step with the space across any number of links."""
 
     def __init__(self, address: str, retry_for: float, wake: Callable[[Call], None], client: str = "") -> None:
+        """`wake` is told of each attended call that has got its answer, and must not call back."""
         self.client = client or secrets.token_hex(12)
         self.outbox: list[Call] = []
         self.last_number = 0
         self.held: dict[int, set[int]] = {}
         """The seqs that are claimed, as far as is known, by hold."""
-        self.lanes: dict[int, Conversation] = {}
-        """The same caller's conversations with single partitions. Their holds can end through this one."""
+        self.direct: dict[int, Conversation] = {}
+        """The conversations of this client's direct connections, by partition. Their holds can end through this one."""
         self.known = False
         """The space has welcomed this client before."""
         self.ended: Failure | None = None
@@ -71,12 +54,12 @@ class Conversation:
         self._retry_for = retry_for
         self._wake = wake
         self._calls: dict[int, Call] = {}
-        self._dealt: dict[int, list[int]] = {}  # the holds that each subscription collected last
+        self._collected: dict[int, list[int]] = {}  # the holds that each subscription collected last
         self._confirmed: list[int] = []
         self._down_since: float | None = None
-        self._receipt: Call | None = None  # a ping behind the resent calls, if any of them may wait in the space
-        self._strangers: list[int] = []
-        self._setbacks = 0
+        self._resend_ping: Call | None = None  # follows resent calls that may wait, to show that they arrived
+        self._unmet_partitions: list[int] = []  # those that have yet to welcome this client
+        self._failed_dials = 0
         self._warned = False
 
     # Callers
@@ -97,7 +80,7 @@ class Conversation:
         self.start(Call(command, attended=False), now)
 
     def confirm(self, calls: Iterable[Call]) -> None:
-        """These calls' answers have reached their caller."""
+        """Forget calls whose answers have reached their caller, and have the space forget them too."""
         for call in calls:
             if self._calls.pop(call.number, None) is not None and call.command.mutates:
                 self._confirmed.append(call.number)
@@ -120,7 +103,7 @@ class Conversation:
                 self._drop(call, now)
 
     def holds(self, hold: int, seq: int) -> bool:
-        return seq in self.held.get(hold, ()) or any(lane.holds(hold, seq) for lane in list(self.lanes.values()))
+        return seq in self.held.get(hold, ()) or any(other.holds(hold, seq) for other in list(self.direct.values()))
 
     def end(self, failure: Failure) -> None:
         """Fail what is pending, and every later call."""
@@ -141,7 +124,7 @@ class Conversation:
         unconfirmed.update(call.command.call for call in self._calls.values() if isinstance(call.command, Cancel))
         self._confirmed = []
         hello = Hello(client=self.client, resume=self.known, unconfirmed=sorted(unconfirmed), retry_for=self._retry_for)
-        hello.strangers = self._strangers
+        hello.strangers = self._unmet_partitions
         return hello
 
     def welcomed(self, welcome: Welcome, now: float) -> None:
@@ -149,10 +132,10 @@ class Conversation:
             log.warning("reached the space at %s", self._address)
         forgotten = self.known and not welcome.resumed
         if not self.known:
-            self._strangers = list(range(len(welcome.heard)))
+            self._unmet_partitions = list(range(len(welcome.heard)))
         self._interrupt(self.pending())
         self.known, self._down_since, self._warned = True, None, False
-        self._hear(welcome)
+        self._reconcile_holds(welcome)
         self.outbox = []
         for call in self.pending():
             if isinstance(call.command, Greeting):
@@ -166,11 +149,11 @@ class Conversation:
                     call.started = now
                 self.outbox.append(call)
         if any(call.interrupted is not None and _may_wait(call) for call in self.outbox):
-            self._receipt = Call(Ping(0), attended=False)
-            self.start(self._receipt, now)
+            self._resend_ping = Call(Ping(0), attended=False)
+            self.start(self._resend_ping, now)
 
     def frame(self) -> Frame | None:
-        """What to send now. It counts as sent from here on."""
+        """The frame to send now. Its calls count as sent from here on."""
         calls, self.outbox = self.outbox, []
         sending = []
         for call in calls:
@@ -183,23 +166,23 @@ class Conversation:
         return Frame(sending, confirmed)
 
     def receive(self, replies: list[Reply], now: float) -> bool:
-        """False if the space has ended this connection."""
+        """Take in replies. False if the space has ended this connection."""
         calls = self._calls
         for number, answer in replies:
             if number in calls:
                 if (call := calls[number]).answer is PENDING:
-                    self._setbacks = 0
+                    self._failed_dials = 0
                     self._settle(call, answer, now)
-                    if call is self._receipt:
+                    if call is self._resend_ping:
                         for waiting in filter(_may_wait, calls.values()):
                             waiting.interrupted = None
             elif number != 0:
                 continue
             elif isinstance(answer, Lost):
                 log.warning("the hold on %d claimed entries has ended: %s", len(answer.seqs), answer.reason)
-                self._let_go(answer.hold, answer.seqs)
+                self._forget_held(answer.hold, answer.seqs)
             elif isinstance(answer, Welcome):
-                self._hear(answer)
+                self._reconcile_holds(answer)
             elif isinstance(answer, Overdue):
                 for call in [calls[number] for number in answer.numbers if number in calls]:
                     if call.answer is PENDING and call.attended:
@@ -220,16 +203,16 @@ class Conversation:
         if self._down_since is not None:
             return
         self._down_since = now
-        if self._receipt is not None:
-            self._calls.pop(self._receipt.number, None)
+        if self._resend_ping is not None:
+            self._calls.pop(self._resend_ping.number, None)
         for call in self.pending():
             if call.attended and call.interrupted is not None and now - call.interrupted >= self._retry_for:
                 self._fail(call, self._unavailable(call, Unavailable("the connection keeps breaking")), now)
 
     def pause(self) -> float:
         """Seconds to wait before the next attempt to connect."""
-        self._setbacks += 1
-        return PAUSES_SECONDS[min(self._setbacks, len(PAUSES_SECONDS)) - 1]
+        self._failed_dials += 1
+        return PAUSES_SECONDS[min(self._failed_dials, len(PAUSES_SECONDS)) - 1]
 
     def unreachable(self, error: Exception, now: float) -> None:
         """Dialing has failed. Fail the calls that have waited long enough, or that waiting cannot help."""
@@ -255,7 +238,7 @@ class Conversation:
     def unfinished(self) -> int:
         return len(self._calls)
 
-    # Inside
+    # Helpers
 
     def _interrupt(self, calls: list[Call]) -> list[Call]:
         for call in calls:
@@ -263,15 +246,15 @@ class Conversation:
                 call.interrupted = max(call.started, self._down_since)
         return calls
 
-    def _hear(self, welcome: Welcome) -> None:
+    def _reconcile_holds(self, welcome: Welcome) -> None:
         heard = welcome.heard or [True]
-        self._strangers = [partition for partition in self._strangers if not heard[partition % len(heard)]]
+        self._unmet_partitions = [number for number in self._unmet_partitions if not heard[number % len(heard)]]
         for hold, seqs in list(self.held.items()):
-            if heard[hold % len(heard)]:
-                self._let_go(hold, seqs.difference(welcome.holds.get(hold, ())))
+            if heard[partition_of_hold(hold, len(heard))]:
+                self._forget_held(hold, seqs.difference(welcome.holds.get(hold, ())))
 
     def _settle(self, call: Call, answer: Any, now: float) -> None:
-        if type(call.command) in _ABOUT_HOLDS:
+        if type(call.command) in _CHANGING_HOLDS:
             self._follow_holds(call.command, answer, now)
         call.answer = answer
         if call.attended:
@@ -285,44 +268,44 @@ class Conversation:
             for hold, seqs in holds:
                 self.held.setdefault(hold, set()).update(seqs)
             if type(command) is commands.Collect:
-                self._dealt[command.subscription] = [hold for hold, _ in holds]
+                self._collected[command.subscription] = [hold for hold, _ in holds]
         elif isinstance(command, Finish):
             kept = () if answer is None else _still_held(command, answer)
             for ending in command.endings:
                 if ending not in kept:
-                    self._let_go(ending.hold, ending.seqs)
+                    self._forget_held(ending.hold, ending.seqs)
         elif isinstance(command, Commit):
             if isinstance(answer, Failure) and answer.code == "StorageError":
-                self.post(Rollback(0, command.transaction), now)  # It was refused before it could roll itself back.
+                self.post(Rollback(0, command.transaction), now)  # A refused commit has not rolled back.
         elif isinstance(command, Cancel):
             if (cancelled := self._calls.get(command.call)) is None:
                 self._confirmed.append(command.call)
             elif isinstance(cancelled.answer, Entries):
-                self._give_back(cancelled.answer, command.unreadable or ())
+                self._forget_answer(cancelled.answer, command.unreadable or ())
         elif isinstance(command, commands.Unsubscribe):
-            for hold in self._dealt.pop(command.subscription, ()):
+            for hold in self._collected.pop(command.subscription, ()):
                 if commands.is_after(hold, command.after):
                     self.held.pop(hold, None)
 
-    def _give_back(self, answer: Entries, seqs: Iterable[int]) -> None:
+    def _forget_answer(self, answer: Entries, seqs: Iterable[int]) -> None:
         leaving = set(seqs)
         for hold, held in _holds_in(answer):
-            self._let_go(hold, leaving.intersection(held))
+            self._forget_held(hold, leaving.intersection(held))
 
-    def _let_go(self, hold: int, seqs: Iterable[int]) -> None:
+    def _forget_held(self, hold: int, seqs: Iterable[int]) -> None:
         if (held := self.held.get(hold)) is not None:
             held.difference_update(seqs)
             if not held:
                 self.held.pop(hold, None)
-        elif self.lanes:
-            for lane in list(self.lanes.values()):
-                lane._let_go(hold, seqs)
+        elif self.direct:
+            for other in list(self.direct.values()):
+                other._forget_held(hold, seqs)
 
     def _undo(self, call: Call, now: float) -> None:
-        """Nobody will see this answer, so let go of whatever it hands over."""
+        """Give back whatever an answer hands over, since nobody will see it."""
         command, answer = call.command, call.answer
-        if isinstance(command, Take | Claim | Pop) and isinstance(answer, Entries):
-            self._give_back(answer, answer.seqs)
+        if type(command) in _DEQUEUING and isinstance(answer, Entries):
+            self._forget_answer(answer, answer.seqs)
             self._drop(call, now)
             return
         self.confirm((call,))
@@ -334,8 +317,7 @@ class Conversation:
             self.post(commands.Unsubscribe(0, answer.id, [0] * answer.partitions), now)
         elif isinstance(command, Finish):
             stuck = [ending for ending in _still_held(command, answer) if ending.how != "release"]
-            if stuck:
-                releases = [commands.Ending(ending.type, ending.hold, ending.seqs, "release") for ending in stuck]
+            if releases := [commands.Ending(ending.type, ending.hold, ending.seqs, "release") for ending in stuck]:
                 self.post(Finish(0, releases), now)
 
     def _drop(self, call: Call, now: float) -> None:
@@ -364,7 +346,7 @@ class Conversation:
             outcome = "Is `space serve` running there?"
         elif isinstance(command, Finish):
             outcome = "The claim will still end as asked if the space returns while the hold lasts."
-        elif happened and isinstance(command, Take | Claim | Pop):
+        elif happened and type(command) in _DEQUEUING:
             outcome = "The call may have happened; whatever it took is given back if the space returns."
         else:
             outcome = "The call may have happened." if happened else "The call changed nothing."
@@ -373,7 +355,7 @@ class Conversation:
 
 
 def _may_wait(call: Call) -> bool:
-    """Such a call can outlast many outages, so each time that it reaches the space it has `retry_for` anew."""
+    """Whether the call can block. It may outlast many outages, so each arrival renews its `retry_for`."""
     return getattr(call.command, "timeout", 0) != 0
 
 
@@ -382,9 +364,9 @@ def _holds_in(answer: Entries) -> list[tuple[int, list[int]]]:
     if len(meta) == 1:
         return [(meta[0].hold, answer.seqs)] if meta[0] is not None and meta[0].holder else []
     holds: defaultdict[int, list[int]] = defaultdict(list)
-    for mark, seq in zip(meta, answer.seqs):
-        if mark is not None and mark.holder:
-            holds[mark.hold].append(seq)
+    for one, seq in zip(meta, answer.seqs):
+        if one is not None and one.holder:
+            holds[one.hold].append(seq)
     return list(holds.items())
 
 

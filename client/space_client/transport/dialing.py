@@ -7,17 +7,16 @@ from collections.abc import Callable
 from contextlib import closing
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from msgspec import structs
 
-from space.wire import limits, tokens
+from space.wire import tokens
 from space.wire.errors import ProtocolError, QueryError, SpaceError, Unavailable
 from space.wire.frames import Hello
 from space.wire.results import Failure, PartitionAddress, Reply, Welcome
-from space_client.operations.arguments import seconds
-from space_client.transport.conversation import log
-from space_client.transport.links import Link, Untrusted
+from space_client.boundary import log
+from space_client.transport.links import Dialer, Link, Untrusted
 from space_client.transport.links.nearby import is_loopback, is_own_port, socket_of_port
 from space_client.transport.links.unix import HAS_UNIX_SOCKETS, UnixLink
 
@@ -33,36 +32,14 @@ DEFAULT_ADDRESS = f"localhost:{DEFAULT_PORT}"
 GREETING_SECONDS = (2.0, 10.0)
 """One attempt may take `retry_for`, brought within these bounds."""
 NODE_GREETING_SECONDS = 3.0
-"""The most where there is another node to try."""
+"""The longest attempt when there is another node to try."""
 
 _attempts = count(1)
 _NODE = re.compile(r"(?:(grpcs?)://)?(\[[0-9A-Za-z:.%]+\]|\w[\w.-]*)(?::([0-9]{1,5}))?/?")
 
 
-class Dialer(Protocol):
-    name: str
-    """For messages."""
-
-    @property
-    def address(self) -> str:
-        """What another process can connect to."""
-
-    def dial(self, hello: Hello) -> tuple[Link, list[Reply]]:
-        """The first reply is the answer to the greeting. `Unavailable` means that a later attempt may succeed."""
-
-    def refusal_in_child(self) -> str | None:
-        """Why a forked child cannot dial, if it cannot."""
-
-    def close(self) -> None: ...
-
-
-def patience(retry_for: Any) -> float:
-    """`retry_for` in seconds. None is as long as the space remembers a client."""
-    wanted = seconds(retry_for, "retry_for")
-    return limits.RETRY_FOR_SECONDS if wanted is None else min(wanted, limits.RETRY_FOR_SECONDS)
-
-
 def dialer_for(address: Address, token: str | None, ca: Authority, sync: Sync, retry_for: float, clock: Any) -> Dialer:
+    """The dialer for the arguments of `connect`."""
     if sync not in ("commit", "second"):
         raise QueryError(f'sync must be "commit" or "second", not {sync!r}')
     if address is None:
@@ -114,20 +91,22 @@ def _certificates(ca: Authority) -> bytes | None:
 
 
 def _ticket_target(dialed: str, challenger: str, tls: bool) -> str | None:
-    """Where a ticket can go. Another user's listener may have passed on the challenge of one of this user's servers."""
+    """Where a ticket can safely go. Another user's listener may have relayed the challenge of this user's server."""
     port = dialed.rpartition(":")[2]
     if challenger.rpartition(":")[2] == port and is_loopback(challenger):
         return dialed if tls else challenger  # "localhost" is two addresses, which may have two owners.
     return dialed if is_own_port(int(port)) else None
 
 
-class Node(NamedTuple):
+class Endpoint(NamedTuple):
+    """One of the comma-separated parts of an address."""
+
     scheme: str | None
     """"unix", "grpc", "grpcs", or None for gRPC that may move to a socket."""
     target: str
 
     @classmethod
-    def parse(cls, text: str) -> "Node":
+    def parse(cls, text: str) -> "Endpoint":
         if text.startswith("unix:") and (path := text.removeprefix("unix:").removeprefix("//")):
             if not HAS_UNIX_SOCKETS:
                 raise QueryError(f"this system has no Unix sockets, so it cannot reach {text}; give host:port")
@@ -140,47 +119,47 @@ class Node(NamedTuple):
         )
 
 
-class RemoteDialer:
+class RemoteDialer(Dialer):
+    """Opens links to a server, or to any node of a cluster, by its Unix socket if it turns out to be local."""
+
     def __init__(self, address: str, token: str | None, ca: bytes | None, retry_for: float) -> None:
-        self.name = self.address = address
+        self.name = address
         parts = [address] if address.startswith("unix:") else address.split(",")
-        self._nodes = deque(Node.parse(part.strip()) for part in parts)
-        """The likeliest first. Several threads may dial at once."""
+        self._endpoints = deque(Endpoint.parse(part.strip()) for part in parts)
+        """The endpoints, the likeliest first. Several threads may dial at once."""
         self._token = token
         self._ca = ca
-        longest = NODE_GREETING_SECONDS if len(self._nodes) > 1 else GREETING_SECONDS[1]
+        longest = NODE_GREETING_SECONDS if len(self._endpoints) > 1 else GREETING_SECONDS[1]
         self._timeout = min(max(retry_for, GREETING_SECONDS[0]), longest)
         self._offer: Welcome | None = None
-        self.partitions = 1
-        """How many there were at the last welcome. Only those with doors of their own count."""
 
     def dial(self, hello: Hello) -> tuple[Link, list[Reply]]:
         causes, untrusted = [], True
-        for node in list(self._nodes):
+        for endpoint in list(self._endpoints):
             try:
-                link, replies = self._reach(node, structs.replace(hello, attempt=next(_attempts)))
-                if replies and isinstance(replies[0][1], Failure):  # It may be cut off from the other nodes.
-                    self._nodes.rotate(-1)
+                link, replies = self._reach(endpoint, structs.replace(hello, attempt=next(_attempts)))
+                if replies and isinstance(replies[0][1], Failure):  # The node may be cut off from the others.
+                    self._endpoints.rotate(-1)
                 elif replies and isinstance(welcome := replies[0][1], Welcome):
                     self.partitions = len(welcome.partitions) or 1
                 return link, replies
             except (OSError, Unavailable) as error:
-                causes.append(f"{node.target}: {error}" if len(self._nodes) > 1 else str(error))
+                causes.append(f"{endpoint.target}: {error}" if len(self._endpoints) > 1 else str(error))
                 untrusted &= isinstance(error, Untrusted)
-                self._nodes.rotate(-1)
+                self._endpoints.rotate(-1)
         raise (Untrusted if untrusted else Unavailable)("; ".join(causes))
 
-    def _reach(self, node: Node, hello: Hello) -> tuple[Link, list[Reply]]:
+    def _reach(self, endpoint: Endpoint, hello: Hello) -> tuple[Link, list[Reply]]:
         link: UnixLink | StreamLink | None = None
         try:
-            if node.scheme == "unix":
-                link = UnixLink(node.target, self._timeout)
-            # An instance's id is no secret, so a given token goes only to a socket that gRPC has just vouched for.
-            elif self._token is None and (link := self._known_socket(node)):
+            if endpoint.scheme == "unix":
+                link = UnixLink(endpoint.target, self._timeout)
+            # An instance's id is no secret, so a given token goes only to a socket that gRPC has just offered.
+            elif self._token is None and (link := self._known_socket(endpoint)):
                 pass
             else:
-                link = self._stream_to(node)
-                if node.scheme is None:
+                link = self._stream_to(endpoint)
+                if endpoint.scheme is None:
                     offer = _welcome_in(link.greet(Hello(probe=True), self._timeout))
                     self._offer = None
                     if socket := self._socket_of(offer):
@@ -197,20 +176,21 @@ class RemoteDialer:
             link.token = self._token or (tokens.user_token() if link.is_own() else None)
         return link.greet(hello, self._timeout)
 
-    def _known_socket(self, node: Node) -> UnixLink | None:
+    def _known_socket(self, endpoint: Endpoint) -> UnixLink | None:
         if self._offer:
             return self._socket_of(self._offer)
-        return socket_of_port(node.target, self._timeout) if node.scheme is None and self._ca is None else None
+        return socket_of_port(endpoint.target, self._timeout) if endpoint.scheme is None and self._ca is None else None
 
     def dial_partition(self, partition: int, count: int, hello: Hello) -> tuple[Link, list[Reply]]:
-        """By the kind of link that reaches the router, which is asked each time: a restart moves the doors."""
+        """Dial a partition by the kind of link that reaches the router. Its address is asked anew: a restart moves
+        it."""
         to_router, offer, _ = dial(self, Hello(probe=True))
         to_router.close()
         if len(offer.partitions) != count or partition >= count:
             raise Unavailable("the space has been replaced by one with another number of partitions")
-        door = offer.partitions[partition]
+        listener = offer.partitions[partition]
         on_socket = isinstance(to_router, UnixLink)
-        link = self._socket_of(Welcome(door.instance, door.socket)) if on_socket else self._stream_of(door)
+        link = self._socket_of(Welcome(listener.instance, listener.socket)) if on_socket else self._stream_of(listener)
         if link is None:
             raise Unavailable("the partition is not at its door")
         try:
@@ -220,12 +200,17 @@ class RemoteDialer:
             raise
         return link, replies
 
-    def _stream_to(self, node: Node, instance: str | None = None) -> "StreamLink":
-        """With `instance`, the port gets a token only once it has named that: behind a tunnel it may be anyone's."""
+    def _stream_to(self, endpoint: Endpoint, instance: str | None = None) -> "StreamLink":
+        """Open a gRPC stream. With `instance`, a token is sent only once the port has named it: a tunnel may
+        mislead."""
         from space_client.transport.links.stream import StreamLink
 
-        target, token, nearby = node.target, self._token, is_loopback(node.target)
-        tls = node.scheme == "grpcs" or self._ca is not None or (node.scheme is None and bool(token) and not nearby)
+        target, token, nearby = endpoint.target, self._token, is_loopback(endpoint.target)
+        tls = (
+            endpoint.scheme == "grpcs"
+            or self._ca is not None
+            or (endpoint.scheme is None and bool(token) and not nearby)
+        )
         own = tokens.user_token() if nearby and not token else None
         if own or instance:
             with closing(StreamLink(target, tls, self._ca, None)) as probe:
@@ -237,12 +222,12 @@ class RemoteDialer:
                 target, token = safe, tokens.ticket(own, challenge)
         return StreamLink(target, tls, self._ca, token)
 
-    def _stream_of(self, door: PartitionAddress) -> "StreamLink":
-        scheme, router = self._nodes[0]
-        return self._stream_to(Node(scheme, f"{router.rpartition(':')[0]}:{door.port}"), door.instance)
+    def _stream_of(self, listener: PartitionAddress) -> "StreamLink":
+        scheme, router = self._endpoints[0]
+        return self._stream_to(Endpoint(scheme, f"{router.rpartition(':')[0]}:{listener.port}"), listener.instance)
 
     def _socket_of(self, offer: Welcome) -> UnixLink | None:
-        """The port may be a tunnel, and the offered path may then lead to another server, or to none."""
+        """The offered socket, if it leads to the same server. Behind a tunnel it may lead to another, or to none."""
         if not (offer.socket and HAS_UNIX_SOCKETS):
             return None
         try:
@@ -252,24 +237,17 @@ class RemoteDialer:
             return None
         return link if same else None
 
-    def refusal_in_child(self) -> str | None:
-        return None
 
-    def close(self) -> None:
-        pass
-
-
-class PartitionDialer:
+class PartitionDialer(Dialer):
     """Dials one of the `count` partitions of the space that `router` reaches.
 
-    It calls `give_up` if its first attempt fails, or once the space has another number of partitions.
+    `give_up` is called if the first attempt fails, or once the space has another number of partitions.
     """
 
     def __init__(
         self, router: RemoteDialer, partition: int, count: int, give_up: "Callable[[PartitionDialer], None]"
     ) -> None:
         self.name = f"{router.name} (partition {partition})"
-        self.address = router.address
         self.partition = partition
         self.count = count
         self.up = False
@@ -296,9 +274,6 @@ class PartitionDialer:
         self.failing = False
         self.up = self._reached = True
         return dialed
-
-    def refusal_in_child(self) -> str | None:
-        return None
 
     def close(self) -> None:
         self.up = False

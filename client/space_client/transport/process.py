@@ -12,22 +12,24 @@ from space.system import greenlets
 from space_client.transport.links import unix
 
 
-class Resident(Protocol):
-    def start_anew(self) -> None:
+class ProcessAware(Protocol):
+    """A connection that is told when its process forks or exits."""
+
+    def reset_after_fork(self) -> None:
         """In a forked child: become another client. No thread, lock or link of the parent may be touched."""
 
     def close_at_exit(self) -> None: ...
 
 
-open_connections: WeakKeyDictionary[Resident, None] = WeakKeyDictionary()
-"""Oldest first."""
+open_connections: WeakKeyDictionary[ProcessAware, None] = WeakKeyDictionary()
+"""The connections of this process, oldest first."""
 inherited: list[object] = []
 """What a forked child keeps for ever, because finalising it would disturb the parent."""
 _greenlets: WeakSet[Any] = WeakSet()
 
 
 def start_thread(body: Callable[[], object], name: str) -> None:
-    """One that neither delays the exit nor lives on in a forked child, as a thread of gevent's would."""
+    """Start a thread that does not delay the exit. Under gevent it is a greenlet, which a forked child kills."""
     if greenlets.is_patched():
         import gevent
 
@@ -37,7 +39,7 @@ def start_thread(body: Callable[[], object], name: str) -> None:
 
 
 def release_leaked(lock: "threading.RLock") -> None:
-    """After an interruption. On Python 3.14, Ctrl-C can strike once `with` has the lock and before its block begins."""
+    """Release a lock after Ctrl-C, which on Python 3.14 can strike between `with` taking it and entering the block."""
     with suppress(RuntimeError):
         while True:
             lock.release()
@@ -54,7 +56,7 @@ def _after_fork_in_child() -> None:
     for greenlet in list(_greenlets):
         greenlet.kill(block=False)
     for connection in list(open_connections):
-        connection.start_anew()
+        connection.reset_after_fork()
 
 
 def _at_exit() -> None:

@@ -1,6 +1,6 @@
-"""Guesses the one partition that a call belongs in, by guides that the router gives for a type or a query's text.
+"""Guesses the one partition that a call belongs in, by hints that the router gives for a type or a query's text.
 
-The SDK parses no query, and a wrong guess costs only a refusal. Nobody waits for a guide: until it comes, there is no
+The SDK parses no query, and a wrong guess costs only a refusal. Nobody waits for a hint: until it comes, there is no
 guess. Threads share this without a lock, since the worst that a race can do is to ask twice.
 """
 
@@ -14,56 +14,57 @@ from msgspec import msgpack
 from space.wire.codec.conform import SCALARS
 from space.wire.codec.records import bulk_decoder
 from space.wire.codec.values import MALFORMED, unpack
-from space.wire.collections import CollectionCommand
-from space.wire.commands import Batch, Command, Directions, Get, Query, Write
+from space.wire.commands import Batch, Command, Directions, Get, Query
 from space.wire.errors import SpaceError
 from space.wire.frames import decode_query, encode
 from space.wire.results import Data
-from space.wire.routing import IN_QUERY_ORDER, IN_WRITE_ORDER, RoutingHint, stable_hash
+from space.wire.routing import RoutingHint, stable_hash
+from space.wire.traits import commands_placed_by
 
-REMEMBERED = 4096
+CACHE_ITEMS = 4096
 LONGEST_QUERY_BYTES = 4096
 ASK_AGAIN_CALLS = 1024
-"""A guide is asked for at the 2nd, 4th, 8th... call that lacks it, so never for a one-off; and then this often."""
+"""A hint is asked for at the 2nd, 4th, 8th... call that lacks it, so never for a one-off; and then this often."""
 SAMPLE_ROWS = 4
-"""Most batches that span partitions show it this early."""
+"""How many rows are looked at first. Most batches that span partitions show it this early."""
 
-_BY_QUERY = frozenset(IN_QUERY_ORDER + IN_WRITE_ORDER)
+_BY_QUERY = commands_placed_by("ordered query", "query")
+_BY_ROWS, _BY_IDS, _BY_NAME = commands_placed_by("rows"), commands_placed_by("ids"), commands_placed_by("name")
 _SENT_AS_TEXT = ("date", "datetime", "decimal", "timedelta", "uuid")
 _UNPLACEABLE = (*MALFORMED, SpaceError, LookupError, TypeError)
-"""The router will place such a call, or say what is wrong with it."""
+"""A call whose values raise one of these goes to the router, which places it or says what is wrong."""
 
 
 class _Finder:
-    """Follows one guide."""
+    """Finds the partition of rows, a query or ids by one routing hint. None if there is no single one."""
 
-    def __init__(self, guide: RoutingHint, count: int) -> None:
-        self._guide = guide
+    def __init__(self, hint: RoutingHint, count: int) -> None:
+        self._hint = hint
         self._count = count
-        self._type = SCALARS[guide.kind] if guide.kind in _SENT_AS_TEXT else None
+        self._type = SCALARS[hint.kind] if hint.kind in _SENT_AS_TEXT else None
 
     def of_rows(self, rows: list[bytes]) -> int | None:
-        if self._guide.field is None:
-            return self._guide.partition
+        if self._hint.field is None:
+            return self._hint.partition
         if len(rows) > SAMPLE_ROWS and self.of_rows(rows[:SAMPLE_ROWS]) is None:
             return None
         return self._of_values({record.value for record in self._decode(rows)})
 
     def of_query(self, query: Query) -> int | None:
-        guide = self._guide
-        if guide.parameter is not None and query.params is not None:
-            value = unpack(query.params)[guide.parameter]
+        hint = self._hint
+        if hint.parameter is not None and query.params is not None:
+            value = unpack(query.params)[hint.parameter]
             return self._of_values(value if type(value) is list else (value,))
-        if guide.field is not None and query.template is not None:
-            return self._of_values((unpack(query.template)[guide.field],))
-        return guide.partition
+        if hint.field is not None and query.template is not None:
+            return self._of_values((unpack(query.template)[hint.field],))
+        return hint.partition
 
     def of_ids(self, command: Get) -> int | None:
-        if self._guide.is_id:
+        if self._hint.is_id:
             return self._of_values(unpack(command.ids))
-        if self._guide.field is not None and command.routing is not None:
+        if self._hint.field is not None and command.routing is not None:
             return self._of_values((unpack(command.routing),))
-        return self._guide.partition
+        return self._hint.partition
 
     def _of_values(self, values: Iterable[Any]) -> int | None:
         found = None
@@ -78,32 +79,34 @@ class _Finder:
 
     @cached_property
     def _decode(self) -> Callable[[Sequence[bytes]], list[Any]]:
-        return bulk_decoder(msgspec.defstruct("Routed", ["value"], rename={"value": self._guide.field or ""}, gc=False))
+        return bulk_decoder(msgspec.defstruct("Routed", ["value"], rename={"value": self._hint.field or ""}, gc=False))
 
 
-class Guides:
+class RoutingHints:
+    """A client's cache of routing hints, which guesses the partition of a command."""
+
     def __init__(self, count: int, ask_later: Callable[[Command, Callable[[Any], None]], None]) -> None:
         self._count = count
         self._ask_later = ask_later
         self._finders: dict[Hashable, _Finder] = {}
-        """By topic: the target of a write, or a query without its values."""
-        self._lacking: dict[Hashable, int] = {}
-        """How many calls of a topic have found no guide."""
+        """The finder of each topic: the target of a write, or a query without its values."""
+        self._misses: dict[Hashable, int] = {}
+        """How many calls of a topic have found no hint."""
         self._placed: dict[bytes, int | None] = {}
-        """By whole query, for those that repeat."""
+        """The partition of each whole query, for those that repeat."""
 
     def partition_of(self, command: Any) -> int | None:
         kind = type(command)
         if getattr(command, "transaction", 0):
             return None
-        if kind is Write:
+        if kind in _BY_ROWS:
             return self.of_batches(command.batches)
         if kind in _BY_QUERY:
             partition = self._placed.get(command.query, -1)
             return self._of_query(command) if partition == -1 else partition
-        if kind is Get:
+        if kind in _BY_IDS:
             return self._of_query(command)
-        return stable_hash(command.name) % self._count if isinstance(command, CollectionCommand) else None
+        return stable_hash(command.name) % self._count if kind in _BY_NAME else None
 
     def of_batches(self, batches: list[Batch]) -> int | None:
         found = None
@@ -120,13 +123,13 @@ class Guides:
         return found
 
     def forget(self, command: Any) -> None:
-        """The guess for this call was wrong, so its types or their rules may have changed."""
+        """Drop the hints behind a wrong guess, since the command's types or their rules may have changed."""
         topics: list[Hashable] = [batch.target for batch in getattr(command, "batches", ())]
         topics += [batch.target for ending in getattr(command, "endings", ()) for batch in ending.writes or ()]
         topics += [_topic_of(decode_query(command.query))] if hasattr(command, "query") else []
         for topic in topics:
             self._finders.pop(topic, None)
-            self._lacking.pop(topic, None)
+            self._misses.pop(topic, None)
         self._placed.clear()
 
     def _of_query(self, command: Any) -> int | None:
@@ -146,9 +149,9 @@ class Guides:
         return partition
 
     def _find(self, topic: Any, query: bytes | None) -> _Finder | None:
-        """Perhaps ask for a guide that is lacking. It is there already only if the answer took no time."""
-        calls = self._lacking.get(topic, 0) + 1
-        _remember(self._lacking, topic, calls)
+        """Count a call that lacks its hint, and ask for the hint if it is time. The answer usually comes later."""
+        calls = self._misses.get(topic, 0) + 1
+        _remember(self._misses, topic, calls)
         if is_time_to_ask(calls):
             question = Directions(0, query) if query else Directions(0, encode(Query(topic)), rows=True)
             self._ask_later(question, partial(self._learn, topic))
@@ -168,6 +171,6 @@ def _topic_of(query: Query) -> Hashable:
 
 
 def _remember(cache: dict[Any, Any], key: Hashable, value: object) -> None:
-    if len(cache) >= REMEMBERED:
+    if len(cache) >= CACHE_ITEMS:
         cache.clear()
     cache[key] = value

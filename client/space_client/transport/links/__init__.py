@@ -1,11 +1,12 @@
-"""The ways to a space. A link is one connection: it carries frames, and is replaced when it breaks."""
+"""The ways to a space. A link carries frames until it breaks, and a dialer opens another."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Protocol, runtime_checkable
 
 from space.wire import limits
 from space.wire.errors import QueryError, SpaceError, TooLarge, Unavailable
-from space.wire.frames import Frame, encode
+from space.wire.frames import Frame, Hello, encode
 from space.wire.results import Failure, Reply
 
 Deliver = Callable[[list[Reply]], None]
@@ -16,19 +17,45 @@ class Untrusted(Unavailable):
 
 
 class Link(Protocol):
+    """An open socket, gRPC stream or in-process channel to a space."""
+
     def send(self, frame: Frame) -> list[Reply]:
-        """Gives the answers to calls that cannot be sent. Raises `OSError` or `SpaceError` if the link is broken."""
+        """Send a frame, and give failures for calls that cannot be sent. A broken link raises `OSError` or
+        `SpaceError`."""
 
     def close(self) -> None:
-        """From any thread; it ends a `send` or a read that is under way."""
+        """Close from any thread, ending a `send` or a read that is under way."""
 
 
 @runtime_checkable
 class PushingLink(Protocol):
-    """Every link but the Unix socket, which callers read themselves."""
+    """A link that pushes replies to its connection. Only the Unix socket is read by callers instead."""
 
     def listen(self, deliver: Deliver, closed: Callable[[], None]) -> None:
         """Have replies pushed, from any thread."""
+
+
+class Dialer(ABC):
+    """Opens links to one space."""
+
+    name: str
+    """How messages name the space."""
+    partitions = 1
+    """How many partitions with listeners of their own the last welcome named, or 1."""
+    refusal_in_child: str | None = None
+    """Why a forked child cannot dial, if it cannot."""
+
+    @property
+    def address(self) -> str:
+        """What another process can connect to."""
+        return self.name
+
+    @abstractmethod
+    def dial(self, hello: Hello) -> tuple[Link, list[Reply]]:
+        """A new link and its first replies, the answer to `hello` first. `Unavailable` means: try again later."""
+
+    def close(self) -> None:  # noqa: B027
+        """Free what the dialer holds. Most hold nothing."""
 
 
 def send_cut(frame: Frame, write: Callable[[bytes, Frame], object]) -> list[Reply]:

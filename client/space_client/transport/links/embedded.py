@@ -9,46 +9,63 @@ from space.server.listeners.embedded import Embedded
 from space.wire.errors import Unavailable
 from space.wire.frames import Frame, Hello
 from space.wire.results import Reply
-from space_client.transport.links import Deliver, Link
+from space_client.transport.links import Deliver, Dialer, Link
+
+
+class _ServerEnd:
+    """A link as the embedded space sees it. Both callbacks run on whichever thread is stepping the space."""
+
+    congested = False
+
+    def __init__(self, deliver: Deliver, closed: Callable[[], None]) -> None:
+        self.deliver: Any = deliver
+        self.close: Any = closed
 
 
 class InProcessLink:
+    """A link to an embedded space. A frame's replies have usually been delivered when `send` returns."""
+
     def __init__(self, embedded: Embedded, hello: Hello) -> None:
         self.early: SimpleQueue[list[Reply]] = SimpleQueue()
-        self._deliver: Deliver = self.early.put
-        self._closed: Callable[[], None] = lambda: self.early.put([])
-        self._link = embedded.connect(lambda replies: self._deliver(replies), lambda: self._closed(), hello)
+        """The replies that come before `listen`. An empty list is a hang-up."""
+        self._embedded = embedded
+        self._end = _ServerEnd(self.early.put, lambda: self.early.put([]))
+        embedded.post((self._end, hello), wait=True)
 
     def send(self, frame: Frame) -> list[Reply]:
-        self._link.send(frame)
+        self._embedded.post((self._end, frame))
         return []
 
     def listen(self, deliver: Deliver, closed: Callable[[], None]) -> None:
-        self._deliver, self._closed = deliver, closed
+        self._end.deliver, self._end.close = deliver, closed
         while not self.early.empty():
             deliver(self.early.get())
 
     def close(self) -> None:
-        self._link.close()
+        if self._embedded.usable:
+            self._embedded.post((self._end, None), wait=True)
 
 
-class EmbeddedDialer:
+class EmbeddedDialer(Dialer):
+    """Opens a space in this process, and links to it."""
+
+    refusal_in_child = (
+        "an embedded space belongs to the process that opened it; in this one, use connect(space.address)"
+    )
+
     def __init__(self, directory: Path | None, sync: Any, clock: Any) -> None:
         self.name = "memory:" if directory is None else f"file:{directory}"
-        self._embedded = Embedded(directory, sync, clock)
+        self.embedded = Embedded(directory, sync, clock)
 
     @property
     def address(self) -> str:
-        return self._embedded.address
+        return self.embedded.address
 
     def dial(self, hello: Hello) -> tuple[Link, list[Reply]]:
-        link = InProcessLink(self._embedded, hello)
+        link = InProcessLink(self.embedded, hello)
         if replies := link.early.get():
             return link, replies
         raise Unavailable("the embedded space has stopped")
 
-    def refusal_in_child(self) -> str | None:
-        return "an embedded space belongs to the process that opened it; in this one, use connect(space.address)"
-
     def close(self) -> None:
-        self._embedded.close()
+        self.embedded.close()

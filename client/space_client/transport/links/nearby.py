@@ -9,7 +9,7 @@ from pathlib import Path
 from space.wire.sockets import socket_path
 from space_client.transport.links.unix import HAS_UNIX_SOCKETS, UnixLink
 
-LISTENING = "0A"
+LISTENING = "0A"  # a socket's state, as /proc/net/tcp gives it
 
 
 def is_loopback(target: str) -> bool:
@@ -22,7 +22,7 @@ def is_loopback(target: str) -> bool:
 
 
 def socket_of_port(target: str, timeout: float) -> UnixLink | None:
-    """A live server has the port that its socket is named after, but only in its own network namespace."""
+    """The Unix socket that is named after a local port, if its server is in this network namespace."""
     host, _, port = target.rpartition(":")
     if sys.platform == "linux" and HAS_UNIX_SOCKETS and host in ("localhost", "127.0.0.1"):
         with suppress(OSError):

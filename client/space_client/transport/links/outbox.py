@@ -13,55 +13,55 @@ from space.wire.frames import Frame, encode
 from space.wire.heartbeat import BEAT_SECONDS, CLIENT_BEAT, BurstMeter
 
 MESSAGES_AHEAD = 2
-"""One for the space to work on, and one for it to find next."""
+"""How many messages may be unanswered: one for the space to work on, and one for it to find next."""
 HOLD_SECONDS = 0.001
 """The longest that a frame waits. No reply may be due: the space could be far away, or its calls could be blocked."""
-SHARED_BYTES = 256 * limits.KIB
+JOIN_BYTES = 256 * limits.KIB
 
 
 class Outbox:
-    """Any thread may fill it. One empties it, by iterating."""
+    """The queue of a gRPC stream's outgoing messages. Any thread may fill it, and one empties it by iterating."""
 
     def __init__(self) -> None:
         self._waiting: deque[tuple[bytes, Frame | None]] = deque()
-        self._news: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._wakeups: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._sent: deque[int] = deque(maxlen=MESSAGES_AHEAD)
         """The number of the first call in each of the latest messages."""
         self._answered = 0
         self._meter = BurstMeter()
-        self._holding = self._closed = self._beating = False
+        self._holding = self._closed = self._has_heartbeats = False
 
     def put(self, message: bytes, frame: Frame | None = None) -> None:
-        """With its frame, a message may be joined to others."""
-        if frame is not None and not self._beating and self._meter.is_burst(len(message)):
-            self.start_beating()
+        """Queue a message. If its frame is given, it may be joined to others."""
+        if frame is not None and not self._has_heartbeats and self._meter.is_burst(len(message)):
+            self.start_heartbeats()
         self._waiting.append((message, frame))
         if not self._holding:
-            self._news.put(None)
+            self._wakeups.put(None)
 
-    def start_beating(self) -> None:
-        """The first beat asks the space for its own."""
-        if not self._beating:
-            self._beating = True
+    def start_heartbeats(self) -> None:
+        """Send heartbeats from now on. The first asks the space to send its own."""
+        if not self._has_heartbeats:
+            self._has_heartbeats = True
             self.put(CLIENT_BEAT)
 
     def answered(self, number: int) -> None:
-        """The space has got as far as this call."""
+        """Note that the space has got as far as this call."""
         if number > self._answered:
             self._answered = number
             if self._holding:
-                self._news.put(None)
+                self._wakeups.put(None)
 
     def close(self) -> None:
         self._closed = True
-        self._news.put(None)
+        self._wakeups.put(None)
 
     def __iter__(self) -> Iterator[bytes]:
         sent, sent_at = self._sent, 0.0
         while not self._closed:
             if not self._waiting:
                 try:
-                    self._news.get(timeout=BEAT_SECONDS if self._beating else None)
+                    self._wakeups.get(timeout=BEAT_SECONDS if self._has_heartbeats else None)
                 except queue.Empty:
                     self.put(CLIENT_BEAT)
                 continue
@@ -80,7 +80,7 @@ class Outbox:
         self._holding = True
         try:
             while self._answered < number:
-                self._news.get(timeout=max(0.0, deadline - monotonic()))
+                self._wakeups.get(timeout=max(0.0, deadline - monotonic()))
         except queue.Empty:
             self._sent.clear()
         self._holding = False
@@ -89,7 +89,7 @@ class Outbox:
         waiting = self._waiting
         message, first = waiting.popleft()
         frames, size = [] if first is None else [first], len(message)
-        while frames and waiting and (frame := waiting[0][1]) and (size := size + len(waiting[0][0])) <= SHARED_BYTES:
+        while frames and waiting and (frame := waiting[0][1]) and (size := size + len(waiting[0][0])) <= JOIN_BYTES:
             frames.append(frame)
             waiting.popleft()
         if len(frames) <= 1:

@@ -37,7 +37,7 @@ SETTLE_SECONDS = 1.0
 _open: "WeakSet[StreamLink]" = WeakSet()
 _not_forking = threading.RLock()
 _anchor = grpc.insecure_channel("dns:///localhost")
-"""Never used, so it never connects. After its last channel grpc shuts itself down in the background, and a child that
+"""A channel that never connects. After its last channel grpc shuts itself down in the background, and a child that
 is forked meanwhile hangs on its first one."""
 if _quieted:
     del os.environ["GRPC_VERBOSITY"]
@@ -60,6 +60,8 @@ def _options(target: str) -> list[tuple[str, int]]:
 
 
 class StreamLink:
+    """A link over one gRPC stream, on a channel of its own."""
+
     def __init__(self, target: str, tls: bool, ca: bytes | None, token: str | None) -> None:
         # The server wants the token before it reads the greeting. Metadata cannot carry one that no server would have.
         bearer = token if token and token.isascii() and token.isprintable() else None
@@ -110,11 +112,11 @@ class StreamLink:
         if replies:
             self._outgoing.answered(replies[-1][0])
         else:
-            self._outgoing.start_beating()
+            self._outgoing.start_heartbeats()
         return replies
 
     def listen(self, deliver: Deliver, closed: Callable[[], None]) -> None:
-        """Callers never read the stream themselves: Ctrl-C inside grpc can leave its locks in disorder."""
+        """Read on a thread of the link's own, since Ctrl-C inside grpc can leave its locks in disorder."""
 
         def pump() -> None:
             try:
@@ -135,7 +137,7 @@ class StreamLink:
 
 
 def _before_fork() -> None:
-    """A child must not inherit a live channel: it could not use it, and would keep the parent's holds alive.
+    """Close every channel: a child could not use one, and would keep the parent's holds alive.
 
     The parent sees a broken link, and resumes.
     """
@@ -149,7 +151,7 @@ def _after_fork() -> None:
 
 
 def _after_fork_in_child() -> None:
-    """grpc has just started its threads anew, and aborts if their files are closed before they have gone to sleep.
+    """Wait until grpc's restarted threads sleep: it aborts if their files are closed before that.
 
     `subprocess` closes them next, under gevent or with a `preexec_fn`. Sleeping here would let greenlets run.
     """

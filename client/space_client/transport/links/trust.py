@@ -11,7 +11,7 @@ from space_client.transport.links import Untrusted
 
 
 def system_authorities() -> bytes | None:
-    """In PEM, those that Python's `ssl` trusts. None if there are none, which leaves gRPC to use its own."""
+    """The authorities that Python's `ssl` trusts, in PEM. None if there are none, which leaves gRPC to use its own."""
     paths = ssl.get_default_verify_paths()
     files = [Path(name) for name in (paths.cafile, os.environ.get("GRPC_DEFAULT_SSL_ROOTS_FILE_PATH")) if name]
     files += Path(paths.capath).glob("????????.[0-9]") if paths.capath else []  # The names that OpenSSL looks up.

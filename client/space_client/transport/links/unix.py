@@ -18,7 +18,7 @@ from space.wire.sockets import sockets_folder
 from space_client.transport.links import send_cut
 
 SMALL_READ_BYTES = 64 * limits.KIB
-"""Below the size at which the allocator maps fresh pages for each read."""
+"""A read of this size is too small to make the allocator map fresh pages."""
 
 PEER = struct.Struct("iII")
 HAS_UNIX_SOCKETS = hasattr(socket, "AF_UNIX")
@@ -27,6 +27,8 @@ _open: "WeakSet[UnixLink]" = WeakSet()
 
 
 class UnixLink:
+    """A link over a Unix socket, which the connection's callers or its event loop read."""
+
     def __init__(self, path: str, timeout: float) -> None:
         self.unframer = Unframer()
         self.token: str | None = None

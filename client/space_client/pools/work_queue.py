@@ -19,10 +19,10 @@ from space_client.boundary import Raised, guarded
 from space_client.operations.claims import BaseClaim, Reject, pack_result, reason_text
 from space_client.operations.queries import Kind
 from space_client.operations.rows import check_size
-from space_client.pools.plan import Plan
+from space_client.pools.config import PoolConfig
 
 Claim = BaseClaim[Any]
-Lot = list[Claim]
+WorkBatch = list[Claim]
 
 AHEAD_SECONDS = 0.01
 """Claim ahead what the workers will start within this long."""
@@ -41,7 +41,7 @@ class Slot:
         self.wake = wake
         self.running: Sequence[Claim] = ()
         self.started = 0.0
-        self.lot: Lot = []
+        self.batch: WorkBatch = []
         """What it has yet to start."""
         self.stale_at = inf
         self.untouched = False
@@ -71,14 +71,14 @@ class Report:
         self.latest[ending.hold] = ending
 
 
-class Board:
+class WorkQueue:
     """The claims of one process's workers, from their arrival to the report of their endings."""
 
     def __init__(
         self,
-        plan: Plan,
+        config: PoolConfig,
         holds: Callable[[int, int], bool],
-        call_foreman: Callable[[], object],
+        notify: Callable[[], object],
         display: MutableSequence[int] | None,
     ) -> None:
         """`holds` says whether a hold still has a seq.
@@ -86,14 +86,14 @@ class Board:
         `display` shows another process, for each slot, when its call began and the seqs in it.
         """
         self._holds = holds
-        self._plan = plan
-        self._size = plan.batch or 1
-        self._call_foreman = call_foreman
+        self._config = config
+        self._size = config.batch or 1
+        self._notify = notify
         self._display = display
         self._lock = threading.Lock()
         self.slots: dict[int, Slot] = {}
         self._idle: list[Slot] = []
-        self._waiting: deque[Lot] = deque()
+        self._waiting: deque[WorkBatch] = deque()
         self._stale_at = inf
         self._report = Report()
         self._pace = AHEAD_SECONDS
@@ -124,9 +124,9 @@ class Board:
             ahead = int(AHEAD_SECONDS / self._pace - 1) * len(self._idle) if self._pace < AHEAD_SECONDS else 0
             return (len(self._idle) + min(ahead, MOST_AHEAD // self._size)) * self._size
 
-    def post(self, lots: Iterable[Lot]) -> None:
+    def post(self, batches: Iterable[WorkBatch]) -> None:
         with self._lock:
-            self._waiting.extend(lots)
+            self._waiting.extend(batches)
             self._stale_at = monotonic() + STALE_SECONDS
             self._hand_out()
 
@@ -147,8 +147,8 @@ class Board:
                 while self._waiting:
                     self._drop(self._waiting.popleft())
             for slot in self.slots.values():
-                if slot.lot and (everything or (now > slot.stale_at and not slot.untouched)):
-                    self._drop(slot.lot)
+                if slot.batch and (everything or (now > slot.stale_at and not slot.untouched)):
+                    self._drop(slot.batch)
 
     def retire(self, slot: Slot, how: How, reason: str | None = None, begun_before: float = inf) -> bool:
         """Take a worker off the board, and end what it is running. Whatever it says later is ignored."""
@@ -159,7 +159,7 @@ class Board:
             del self.slots[slot.number]
             if slot in self._idle:
                 self._idle.remove(slot)
-            self._drop(slot.lot)
+            self._drop(slot.batch)
             if reason and slot.running:
                 self._fail(slot.running, how, reason)
             else:
@@ -202,32 +202,32 @@ class Board:
                 return None
             now = monotonic()
             while True:
-                if not slot.lot:
+                if not slot.batch:
                     if not self._waiting:
                         break
-                    slot.lot, slot.stale_at = self._waiting.popleft(), self._stale_at
-                lot = slot.lot
+                    slot.batch, slot.stale_at = self._waiting.popleft(), self._stale_at
+                batch = slot.batch
                 if now > slot.stale_at and not slot.untouched:
-                    self._drop(lot)
+                    self._drop(batch)
                     continue
                 slot.untouched = False
                 if self._size == 1:
-                    claim = lot.pop(0)
+                    claim = batch.pop(0)
                     claims = [claim] if self._holds(claim._meta.hold, claim._seq) else []
                 else:
-                    claims = [claim for claim in lot[: self._size] if not claim.lost]
-                    del lot[: self._size]
+                    claims = [claim for claim in batch[: self._size] if not claim.lost]
+                    del batch[: self._size]
                 if claims:
                     slot.running, slot.started = claims, now
                     if self._display is not None:
                         self._show(slot.number, now, claims)
-                    if self._plan.batch is None:
-                        return (claims[0].entry, claims[0]) if self._plan.wants_claim else (claims[0].entry,)
+                    if self._config.batch is None:
+                        return (claims[0].entry, claims[0]) if self._config.wants_claim else (claims[0].entry,)
                     entries = [claim.entry for claim in claims]
-                    return (entries, claims.copy()) if self._plan.wants_claim else (entries,)
+                    return (entries, claims.copy()) if self._config.wants_claim else (entries,)
             slot.asleep = True
             self._idle.append(slot)
-        self._call_foreman()
+        self._notify()
         return None
 
     def finish(self, slot: Slot, outcome: Any) -> None:
@@ -240,7 +240,7 @@ class Board:
                     self._leave_call(slot)
             return
         if type(outcome) is not Raised:
-            outcome = [outcome] if self._plan.batch is None else guarded(_one_each, outcome, len(claims))
+            outcome = [outcome] if self._config.batch is None else guarded(_one_each, outcome, len(claims))
         if type(outcome) is Raised:
             self._raised(slot, outcome.error)
         else:
@@ -250,7 +250,7 @@ class Board:
         reason = reason_text(error)
         with self._lock:
             if not slot.retired:
-                self._drop(slot.lot)
+                self._drop(slot.batch)
                 self._fail(slot.running, "reject" if issubclass(type(error), Reject) else "fail", reason)
                 self._leave_call(slot)
 
@@ -262,28 +262,28 @@ class Board:
             for claim, outcome in zip(claims, outcomes):
                 self._report.results[claim._seq] = claim
                 if isinstance(outcome, str):
-                    self._drop(slot.lot)
+                    self._drop(slot.batch)
                     self._fail((claim,), "reject", outcome)
                 elif claim._writes and not claim._ended:
                     ending = claim._ending("done")
                     ending.results, ending.writes = [outcome], claim._writes
                     self._report.add(ending)
                     self._report.kinds.update(claim._kinds)
-                    if slot.lot and not slot.asleep:  # Writes can be refused, and then the group must not run on.
+                    if slot.batch and not slot.asleep:  # Writes can be refused, and then the group must not run on.
                         slot.asleep = True
                         self._report.waiting.append(slot)
                 else:
                     self._end((claim,), "done", result=outcome)
             self._leave_call(slot)
         if slot.asleep:
-            self._call_foreman()
+            self._notify()
 
     # With the lock
 
     def _hand_out(self) -> None:
         while self._idle and self._waiting:
             slot = self._idle.pop()
-            slot.lot, slot.stale_at = self._waiting.popleft(), self._stale_at
+            slot.batch, slot.stale_at = self._waiting.popleft(), self._stale_at
             slot.untouched, slot.asleep = True, False
             slot.wake()
 
@@ -295,20 +295,20 @@ class Board:
             if self._display is not None:
                 self._display[slot.number * (self._size + 1)] = 0
 
-    def _show(self, number: int, now: float, claims: Lot) -> None:
+    def _show(self, number: int, now: float, claims: WorkBatch) -> None:
         assert self._display is not None
         start, blanks = number * (self._size + 1), [0] * (self._size - len(claims))
         self._display[start : start + self._size + 1] = [int(now * 1e6), *[claim._seq for claim in claims], *blanks]
 
-    def _drop(self, lot: Lot) -> None:
-        if lot:
-            self._end(lot, "release")
+    def _drop(self, batch: WorkBatch) -> None:
+        if batch:
+            self._end(batch, "release")
             self._pace = max(self._pace, AHEAD_SECONDS)
-            lot.clear()
+            batch.clear()
 
     def _fail(self, claims: Sequence[Claim], how: How, reason: str) -> None:
         self._report.failures.append((claims, reason))
-        self._end(claims, "reject" if self._plan.fail_fast else how, reason)
+        self._end(claims, "reject" if self._config.fail_fast else how, reason)
 
     def _end(self, claims: Iterable[Claim], how: How, reason: str | None = None, result: bytes | None = None) -> None:
         """Alike endings that follow one another in a hold become one. A claim has a hold in each partition."""

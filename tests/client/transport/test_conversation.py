@@ -7,7 +7,8 @@ from space.wire.commands import Begin, Bye, Cancel, Commit, Count, Ending, Finis
 from space.wire.errors import Unavailable
 from space.wire.frames import Frame, Hello, decode_frame
 from space.wire.results import Entries, Failure, Welcome
-from space_client.transport.conversation import Call, Conversation
+from space_client.transport.calls import Call
+from space_client.transport.conversation import Conversation
 from space_client.transport.links import send_cut
 
 TAKEN = Entries(["Order"], [7], [b"row"])

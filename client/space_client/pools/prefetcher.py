@@ -16,17 +16,18 @@ from space.wire.codec.schema import Schema
 from space.wire.commands import POOL_CLIENT_PREFIX, SUSPECT_DEATHS, Drain, Ending, Finish, Renew
 from space.wire.errors import HoldLost, SpaceError, StorageError, TooLarge, Unavailable, UnknownShape
 from space.wire.results import Refusals
-from space_client.aio.connection import Connection, call_soon
 from space_client.boundary import Raised, guarded
 from space_client.operations import admin
 from space_client.operations import claims as holds
-from space_client.operations.calling import Operation, ask, register
+from space_client.operations.calling import ask, register
 from space_client.operations.queries import ABSENT, query_for
 from space_client.pools import claiming
-from space_client.pools.board import TIME_LIMIT_PASSED, Board, Claim, Lot, Report
-from space_client.pools.plan import Plan
+from space_client.pools.config import PoolConfig
+from space_client.pools.work_queue import TIME_LIMIT_PASSED, Claim, Report, WorkBatch, WorkQueue
 from space_client.pools.workers import Workers, log
-from space_client.transport.dialing import Dialer
+from space_client.transport.aio import AsyncConnection, call_soon
+from space_client.transport.calls import Operation
+from space_client.transport.links import Dialer
 
 TICK_SECONDS = 0.025
 RETRY_SECONDS = 0.5
@@ -42,9 +43,9 @@ Label = tuple[str, int]
 """A job as the log names it: its type and id alone, since other fields may be secret, and its attempt."""
 
 
-def connect(dialer: Dialer) -> Connection:
+def connect(dialer: Dialer) -> AsyncConnection:
     """A client of a pool's own. It outlasts any outage, and its goodbye gives back what it holds and nothing else."""
-    connection = Connection(dialer, limits.RETRY_FOR_SECONDS)
+    connection = AsyncConnection(dialer, limits.RETRY_FOR_SECONDS, owns_dialer=False)
     connection.conversation.client = POOL_CLIENT_PREFIX + connection.conversation.client
     return connection
 
@@ -55,7 +56,7 @@ def ask_drained(source: Any, timeout: float | None) -> Operation[Any]:
     return ask(Drain(0, query, timeout), (kind,))
 
 
-class Orders:
+class PoolControl:
     """What a pool tells whoever works for it, and hears back."""
 
     def __init__(self, on_failure: Callable[[str], None]) -> None:
@@ -74,27 +75,27 @@ class Orders:
         self.on_stop()
 
 
-class Foreman:
+class Prefetcher:
     """Runs a pool's workers in this process, on the running loop."""
 
     def __init__(
         self,
-        plan: Plan,
+        config: PoolConfig,
         context: Context,
-        connection: Connection,
-        orders: Orders,
+        connection: AsyncConnection,
+        control: PoolControl,
         on_claimed: Callable[[list[Claim]], None] | None = None,
         display: MutableSequence[int] | None = None,
     ) -> None:
         """With a `display`, the parent process kills this one for a call that overruns and cannot be cancelled."""
-        self._plan = plan
+        self._config = config
         self._connection = connection
-        self._orders = orders
+        self._control = control
         self._on_claimed = on_claimed
         self._is_watched = display is not None
         self._loop = asyncio.get_running_loop()
-        self._board = Board(plan, connection.conversation.holds, self._call, display)
-        self._workers = Workers(plan, self._board, context, connection, self._flush, self._tick)
+        self._queue = WorkQueue(config, connection.conversation.holds, self._call, display)
+        self._workers = Workers(config, self._queue, context, connection, self._flush, self._tick)
         self._schemas: dict[str, Schema | None] = {}
         self._asking: asyncio.Task[Any] | None = None
         self._claiming: asyncio.Task[None] | None = None
@@ -114,18 +115,18 @@ class Foreman:
 
     async def run(self) -> None:
         """Until it has stopped as ordered. Closing the connection gives back whatever is still held."""
-        self._orders.on_stop = lambda: call_soon(self._loop, self._tick)
+        self._control.on_stop = lambda: call_soon(self._loop, self._tick)
         try:
             self._loop.call_soon(self._tick)
             await self._over
         finally:
             self._over.cancel()
-            self._board.sweep(everything=True)
-            for slot in list(self._board.slots.values()):
-                self._board.retire(slot, "abandoned")
-            self._orders.cut_off |= bool(self.kept)
+            self._queue.sweep(everything=True)
+            for slot in list(self._queue.slots.values()):
+                self._queue.retire(slot, "abandoned")
+            self._control.cut_off |= bool(self.kept)
             self._start_report()
-            ending = [end for slot, end in self._workers.alive.items() if self._plan.is_async or not slot.kept]
+            ending = [end for slot, end in self._workers.alive.items() if self._config.is_async or not slot.kept]
             if self._asking is not None and self._claiming is not None:
                 self._asking.cancel()  # If it has its answer already, `_claiming` gives that back.
                 ending.append(self._claiming)
@@ -148,25 +149,27 @@ class Foreman:
         if self._over.done():
             self._start_report()  # A worker that was cut off has ended.
             return
-        board, stop_by = self._board, self._orders.stop_by
-        working = board.busy
+        work_queue, stop_by = self._queue, self._control.stop_by
+        working = work_queue.busy
         if self._reporting is None:
             # Asked first: a worker that is idle has its last ending on the board, which then goes ahead of the claim.
             limit = self._appetite() if self._claiming is None and stop_by is None else 0
             self._start_report()
             if limit:
-                operation = claiming.claim(self._workers.proxy, self._workers.claim_class, self._plan.source, limit)
+                operation = claiming.claim(self._workers.proxy, self._workers.claim_class, self._config.source, limit)
                 self._asking = self._connection.start(_or_error(operation))
                 self._claiming = self._follow(self._receive(self._asking))
         if stop_by is not None and (not (working or self._reporting) or monotonic() >= stop_by):
             self._over.set_result(None)
-        elif (board.busy or stop_by is not None or len(board.slots) < self._plan.workers) and self._timer is None:
+        elif (
+            work_queue.busy or stop_by is not None or len(work_queue.slots) < self._config.workers
+        ) and self._timer is None:
             self._timer = self._loop.call_later(TICK_SECONDS, self._tick)
 
     def _appetite(self) -> int:
         if not self._hushed_until:
-            return self._board.appetite()
-        return 0 if self._board.busy and monotonic() < self._hushed_until else min(1, self._board.appetite())
+            return self._queue.appetite()
+        return 0 if self._queue.busy and monotonic() < self._hushed_until else min(1, self._queue.appetite())
 
     def _follow(self, coroutine: Any) -> asyncio.Task[None]:
         def ended(task: asyncio.Task[None]) -> None:
@@ -185,10 +188,10 @@ class Foreman:
             self._timer.cancel()
             self._timer = None
         if not self._over.done():
-            self._board.sweep(everything=self._orders.stop_by is not None)
-            if self._plan.time_limit is not None:
-                self._enforce(self._plan.time_limit)
-            if self._orders.stop_by is None and monotonic() >= self._fill_at:
+            self._queue.sweep(everything=self._control.stop_by is not None)
+            if self._config.time_limit is not None:
+                self._enforce(self._config.time_limit)
+            if self._control.stop_by is None and monotonic() >= self._fill_at:
                 self._fill()
         self._look()
 
@@ -201,10 +204,10 @@ class Foreman:
 
     def _enforce(self, time_limit: float) -> None:
         """Claims carry no time limit, since they may wait their turn. It counts from the start of the call."""
-        now, is_ours = monotonic(), self._plan.is_async or not self._is_watched
-        for slot in list(self._board.slots.values()):
-            if is_ours and self._board.retire(slot, "overdue", TIME_LIMIT_PASSED, now - time_limit):
-                self._orders.cut_off = True
+        now, is_ours = monotonic(), self._config.is_async or not self._is_watched
+        for slot in list(self._queue.slots.values()):
+            if is_ours and self._queue.retire(slot, "overdue", TIME_LIMIT_PASSED, now - time_limit):
+                self._control.cut_off = True
                 continue
             if slot.started >= self._last_tick:
                 for claim in slot.running:
@@ -224,20 +227,20 @@ class Foreman:
             return
         if isinstance(claims, claiming.Unbuilt):
             for claim, reason in claims.faulty:
-                self._board.fail(claim, reason)
-            self._board.give_back(claims.others)
+                self._queue.fail(claim, reason)
+            self._queue.give_back(claims.others)
             return
         try:
             await self._admit(claims)
         except BaseException:
-            self._board.give_back(claims)
+            self._queue.give_back(claims)
             raise
-        if self._orders.stop_by is not None or self._over.done():
-            self._board.give_back(claims)
+        if self._control.stop_by is not None or self._over.done():
+            self._queue.give_back(claims)
         elif claims:
             if self._on_claimed is not None:
                 self._on_claimed(claims)
-            self._board.post(self._lots(claims))
+            self._queue.post(self._batches(claims))
 
     async def _admit(self, claims: list[Claim]) -> None:
         """Learn the claims' types, and take out of the list and give back those that may not run now."""
@@ -247,34 +250,34 @@ class Foreman:
         suspect = next((place for place, claim in enumerate(claims) if claim._meta.deaths >= SUSPECT_DEATHS), None)
         self._hushed_until = 0.0
         if suspect is not None:
-            alone = suspect == 0 and not self._board.busy
+            alone = suspect == 0 and not self._queue.busy
             self._hushed_until = inf if alone else monotonic() + HUSH_SECONDS
-            self._board.give_back(claims[suspect + alone :])
+            self._queue.give_back(claims[suspect + alone :])
             del claims[suspect + alone :]
             await self._flush()
 
-    def _lots(self, claims: list[Claim]) -> list[Lot]:
-        size = self._plan.batch or 1
+    def _batches(self, claims: list[Claim]) -> list[WorkBatch]:
+        size = self._config.batch or 1
         fields = {name: schema and schema.group for name, schema in self._schemas.items()}
         if not any(fields.values()):
             return [claims[start : start + size] for start in range(0, len(claims), size)]
-        lots: list[Lot] = []
-        homes: dict[Hashable, Lot] = {}
+        batches: list[WorkBatch] = []
+        homes: dict[Hashable, WorkBatch] = {}
         for claim in claims:
             group: Hashable = guarded(_group_of, claim, fields[claim.type])
             if type(group) is Raised:  # Entries whose groups cannot be told apart count as one, which is safe.
                 group = None
             if group not in homes:
-                if not lots or len(lots[-1]) >= size:
-                    lots.append([])
-                homes[group] = lots[-1]
+                if not batches or len(batches[-1]) >= size:
+                    batches.append([])
+                homes[group] = batches[-1]
             homes[group].append(claim)
-        return lots
+        return batches
 
     # Reporting
 
     def _start_report(self) -> None:
-        if self._reporting is None and (report := self._board.take_report()) is not None:
+        if self._reporting is None and (report := self._queue.take_report()) is not None:
             sending = self._connection.start(_or_error(_finish(report))) if report.endings else None
             self._reporting = self._follow(self._see_through(report, sending))
 
@@ -287,9 +290,9 @@ class Foreman:
                 trouble = await self._connection.run(_or_error(_finish(report)))
         finally:
             self._reporting = None
-            self._board.resume(report.waiting)
+            self._queue.resume(report.waiting)
             for claims, reason in report.failures:
-                self._orders.on_failure(failure_message(list(map(self.label, claims)), reason))
+                self._control.on_failure(failure_message(list(map(self.label, claims)), reason))
 
     def label(self, claim: Claim) -> Label:
         schema = self._schemas.get(claim.type)

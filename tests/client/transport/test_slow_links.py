@@ -10,7 +10,8 @@ import pytest
 from space.wire.commands import Count, Ping, Take
 from space.wire.results import Welcome
 from space_client import Unavailable
-from space_client.transport.conversation import PENDING, Call, Conversation
+from space_client.transport.calls import PENDING, Call
+from space_client.transport.conversation import Conversation
 from tests.support.entries import Note, background, waiting
 from tests.support.waiting import eventually
 

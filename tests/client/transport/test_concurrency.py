@@ -123,7 +123,7 @@ def test_the_calls_of_one_loop_turn_share_a_frame(address):
     async def scenario():
         async with aio.connect(address) as space:
             await space.define(Order)
-            line, frames = space._connection._line, []
+            line, frames = space._connection._active, []
             send = line.send
             line.send = lambda frame: frames.append(len(frame.calls)) or send(frame)
             await asyncio.gather(*(space.write(Order(n)) for n in range(64)))
@@ -197,7 +197,7 @@ def test_futures_are_standard_and_cost_no_thread_each(address):
         futures = [space.submit(Order(0))]
         threads = threading.active_count()
         futures += [space.submit(Order(n)) for n in range(1, 50)]
-        assert threading.active_count() <= threads + 2 * len(space._connection.conversation.lanes)
+        assert threading.active_count() <= threads + 2 * len(space._connection.conversation.direct)
         futures[0].add_done_callback(lambda _: space.write(Note("from a callback")))
         assert futures[-1].cancel()
         claims = space.claim_many(Order)

@@ -23,16 +23,17 @@ from space.wire import limits
 from space.wire.commands import Ending, Finish, How
 from space.wire.errors import QueryError, SpaceError
 from space.wire.frames import LENGTH
-from space_client.aio.connection import Connection
 from space_client.operations import admin
 from space_client.pools import child, logs
-from space_client.pools.board import TIME_LIMIT_PASSED
 from space_client.pools.child import EXIT_SECONDS, POLL_SECONDS, Held
+from space_client.pools.config import PoolConfig
 from space_client.pools.descendants import kill_descendants, kill_group
-from space_client.pools.foreman import CANCEL_SECONDS, Label, Orders, failure_message
-from space_client.pools.plan import Plan
+from space_client.pools.prefetcher import CANCEL_SECONDS, Label, PoolControl, failure_message
+from space_client.pools.work_queue import TIME_LIMIT_PASSED
 from space_client.pools.workers import log
-from space_client.transport.dialing import Dialer, RemoteDialer
+from space_client.transport.aio import AsyncConnection
+from space_client.transport.dialing import RemoteDialer
+from space_client.transport.links import Dialer
 
 HANG_UP_SECONDS = 0.05
 """For the space to see that a child has gone. Until then its waiting claim could be given its entries again."""
@@ -47,17 +48,17 @@ IMPORTABLE = (
 
 
 async def run_children(
-    plan: Plan, dialer: Dialer, connection: Connection, orders: Orders, ready: asyncio.Future[None]
+    config: PoolConfig, dialer: Dialer, connection: AsyncConnection, control: PoolControl, ready: asyncio.Future[None]
 ) -> None:
     """Until they have stopped as ordered."""
     if not isinstance(dialer, RemoteDialer):
         dialer = RemoteDialer(dialer.address, None, None, limits.RETRY_FOR_SECONDS)
     try:
-        brief = pickle.dumps((plan, dialer))
+        brief = pickle.dumps((config, dialer))
     except (pickle.PicklingError, AttributeError, TypeError) as error:
         raise QueryError(f"{IMPORTABLE}: {error}") from None
     await connection.run(admin.greet())
-    starting = set(range(plan.processes))
+    starting = set(range(config.processes))
 
     def started(number: int) -> None:
         starting.discard(number)
@@ -65,16 +66,16 @@ async def run_children(
             ready.set_result(None)
 
     async def keep_one(number: int) -> None:
-        while orders.stop_by is None:
+        while control.stop_by is None:
             try:
-                one = _Child(plan, brief, connection, orders, partial(started, number))
+                one = _Child(config, brief, connection, control, partial(started, number))
             except OSError as error:  # The system may be short of memory or processes.
                 trouble = f"a worker process could not start ({error})"
             else:
                 await one.watch()
                 if one.error is not None:
                     raise one.error
-                if one.ready or orders.stop_by is not None:
+                if one.ready or control.stop_by is not None:
                     continue
                 trouble = f"a worker process could not start ({one.fate}); {IMPORTABLE}"
             if number in starting:
@@ -82,11 +83,11 @@ async def run_children(
             log.warning("%s", trouble)
             await asyncio.sleep(RESPAWN_SECONDS)
 
-    keepers = [asyncio.create_task(keep_one(number)) for number in range(plan.processes)]
+    keepers = [asyncio.create_task(keep_one(number)) for number in range(config.processes)]
     try:
         await asyncio.wait(keepers, return_when=asyncio.FIRST_EXCEPTION)
     finally:
-        orders.stop(plan.grace)
+        control.stop(config.grace)
         await asyncio.wait(keepers)
     if errors := [fatal for keeper in keepers if (fatal := keeper.exception())]:
         raise errors[0]
@@ -96,12 +97,17 @@ class _Child:
     """One child process, as its parent sees it."""
 
     def __init__(
-        self, plan: Plan, brief: bytes, connection: Connection, orders: Orders, on_ready: Callable[[], None]
+        self,
+        config: PoolConfig,
+        brief: bytes,
+        connection: AsyncConnection,
+        control: PoolControl,
+        on_ready: Callable[[], None],
     ) -> None:
-        self._plan = plan
+        self._config = config
         self._on_ready = on_ready
         self._connection = connection
-        self._orders = orders
+        self._control = control
         self._held: Held = {}
         self._told: float | None = None
         self._overdue: set[int] = set()
@@ -114,8 +120,8 @@ class _Child:
         self.ready = False
         self.error: SpaceError | None = None
         context = multiprocessing.get_context("spawn")
-        self._width = (plan.batch or 1) + 1
-        self._display: Any = None if plan.time_limit is None else context.RawArray("q", plan.workers * self._width)
+        self._width = (config.batch or 1) + 1
+        self._display: Any = None if config.time_limit is None else context.RawArray("q", config.workers * self._width)
         # A socket suits every event loop. It travels as a `Pipe`, which can be pickled even under gevent.
         self._socket, theirs = socket.socketpair()
         with Pipe(theirs.detach()) as pipe:
@@ -164,19 +170,19 @@ class _Child:
 
     def _ask_if_drained(self) -> None:
         is_due = self.ready and not self._drains and monotonic() >= self._ask_at
-        if is_due and self._orders.drains and self._send(child.DRAINED):
-            self._drains, self._ask_at = self._orders.drains.copy(), monotonic() + DRAIN_CHECK_SECONDS
+        if is_due and self._control.drains and self._send(child.DRAINED):
+            self._drains, self._ask_at = self._control.drains.copy(), monotonic() + DRAIN_CHECK_SECONDS
 
     def _works(self) -> bool:
         """False once it has exited, or must be killed."""
-        stop_by = self._orders.stop_by
+        stop_by = self._control.stop_by
         if stop_by is not None:
             if stop_by != self._told and self._send(child.STOP, stop_by - monotonic()):
                 self._told = stop_by
             if not self.ready or monotonic() > stop_by + EXIT_SECONDS:
                 return False
-        if self._plan.time_limit is not None:
-            begun_before = (monotonic() - self._plan.time_limit - CANCEL_SECONDS * self._plan.is_async) * 1e6
+        if self._config.time_limit is not None:
+            begun_before = (monotonic() - self._config.time_limit - CANCEL_SECONDS * self._config.is_async) * 1e6
             for start in range(0, len(self._display), self._width):
                 shown = self._display[start : start + self._width]
                 if 0 < shown[0] < begun_before:
@@ -199,10 +205,10 @@ class _Child:
             self._connection.post(Finish(0, endings))
         if self._overdue:
             reason = f"{TIME_LIMIT_PASSED}, so worker process {self._pid} is replaced"
-            self._orders.on_failure(failure_message(labels, reason))
+            self._control.on_failure(failure_message(labels, reason))
         elif died and self.ready and (self._process.exitcode or self._held):
-            self._orders.on_failure(f"worker process {self._pid} died ({self.fate})")
-        elif died and self.ready and self._orders.stop_by is None:
+            self._control.on_failure(f"worker process {self._pid} died ({self.fate})")
+        elif died and self.ready and self._control.stop_by is None:
             log.warning("worker process %d has exited (%s)", self._pid, self.fate)
 
     async def _listen(self) -> None:
@@ -224,9 +230,9 @@ class _Child:
                 for old in ended:
                     del self._held[old]
             case ("failure", text):
-                self._orders.on_failure(text)
+                self._control.on_failure(text)
             case ("drained", answer):
-                for drain in self._drains & self._orders.drains if answer else ():
+                for drain in self._drains & self._control.drains if answer else ():
                     if not drain.done():
                         drain.set_result(True) if answer is True else drain.set_exception(answer)
                 self._drains = set()

@@ -21,7 +21,7 @@ def test_a_lazy_space_works_once_its_server_is_up(connect, partitions):
         assert eventually(lambda: background(hasty.read_many, Order).exception() is None)
         assert hasty.read_many(Order) == [Order(1)]
         if partitions > 1:
-            eventually(lambda: patient.get(Order, 1) and patient._connection.conversation.lanes)
+            eventually(lambda: patient.get(Order, 1) and patient._connection.conversation.direct)
         hasty.close(), patient.close()
 
 

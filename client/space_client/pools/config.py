@@ -16,7 +16,7 @@ Handler = Callable[..., Any]
 
 
 @dataclass(frozen=True)
-class Plan:
+class PoolConfig:
     source: Any
     handler: Handler
     workers: int
@@ -31,16 +31,16 @@ class Plan:
     """A job that fails is never retried, and ends the pool."""
 
 
-def make_plan(
+def make_config(
     source: Any, handler: Any, workers: Any, processes: Any, batch: Any, time_limit: Any, grace: Any, fail_fast: bool
-) -> Plan:
+) -> PoolConfig:
     kind_of(source)
     if not callable(handler):
         raise QueryError(f"the handler must be a function, not {handler!r}")
     time_limit = arguments.seconds(time_limit, "time_limit")
     if time_limit == 0:
         raise QueryError("time_limit must be above 0, or None")
-    return Plan(
+    return PoolConfig(
         source,
         handler,
         _at_least(1, workers, "workers"),

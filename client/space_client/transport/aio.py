@@ -1,37 +1,38 @@
-"""Runs operations for asyncio callers. The calls of one turn of the loop share a frame.
+"""Runs operations for asyncio callers. `blocking.py` is its twin.
 
-Everything here runs on the loop, except dialing, which blocks and so borrows a thread.
+The calls of one iteration of the loop share a frame. Everything here runs on the loop, except dialing, which blocks and
+so borrows a thread.
 """
 
 import asyncio
 import threading
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from time import monotonic, sleep
 from typing import Any, TypeVar
 
 from space.wire.commands import Bye, Command
 from space.wire.errors import SpaceError
 from space.wire.frames import LENGTH, Frame, Hello
-from space.wire.results import Failure, Reply, Welcome
-from space_client.blocking.connection import CONFIRM_SECONDS, FAREWELL_SECONDS
-from space_client.operations.calling import Operation
-from space_client.transport import process
-from space_client.transport.conversation import CLOSED, PENDING, Call, Conversation
-from space_client.transport.dialing import Dialer, dial
+from space.wire.results import Reply, Welcome
+from space_client.transport.calls import PENDING, Call, Operation
+from space_client.transport.connection import BYE_SECONDS, CONFIRM_SECONDS, BaseConnection
+from space_client.transport.conversation import CLOSED, Conversation
+from space_client.transport.dialing import dial
+from space_client.transport.direct import BaseDirectConnections, Rerouted
 from space_client.transport.links import Link, PushingLink, send_cut
 from space_client.transport.links.unix import UnixLink
 
 T = TypeVar("T")
 
-WORTH_A_FRAME_CALLS = 24
-"""Fewer would not repay the commit that a frame of their own costs."""
+EARLY_FRAME_CALLS = 24
+"""The fewest calls for which a frame leaves early. Fewer would not repay the commit that it costs."""
 
 
-class _Line(asyncio.Protocol):
+class _LoopLink(asyncio.Protocol):
     """A link as the loop sees it. The loop reads a Unix socket itself; other links push their replies."""
 
-    def __init__(self, connection: "Connection", loop: asyncio.AbstractEventLoop, link: Link) -> None:
+    def __init__(self, connection: "AsyncConnection", loop: asyncio.AbstractEventLoop, link: Link) -> None:
         self.link = link
         self._connection = connection
         self._loop = loop
@@ -39,7 +40,7 @@ class _Line(asyncio.Protocol):
         self._sender = 0
         self.ready = False
         self.heard: threading.Event | None = None
-        """Set in place of telling the loop, once the program is exiting."""
+        """While the program exits, a reply or a hang-up sets this event, and the loop is not told."""
 
     async def open(self) -> None:
         if isinstance(self.link, UnixLink):
@@ -95,7 +96,7 @@ class _Line(asyncio.Protocol):
 
 
 def call_soon(loop: asyncio.AbstractEventLoop | None, callback: Callable[..., object], *args: object) -> bool:
-    """From any thread. False if the loop has gone."""
+    """Schedule a callback from any thread. False if the loop has gone."""
     if loop is not None:
         with suppress(RuntimeError):
             loop.call_soon_threadsafe(callback, *args)
@@ -103,24 +104,20 @@ def call_soon(loop: asyncio.AbstractEventLoop | None, callback: Callable[..., ob
     return False
 
 
-class Connection:
-    def __init__(self, dialer: Dialer, retry_for: float) -> None:
-        self.dialer = dialer
-        self._retry_for = retry_for
-        self._reset()
-        process.open_connections[self] = None
+class AsyncConnection(BaseConnection):
+    """A connection that the tasks of one event loop may share. It follows its program to the next loop."""
 
     def _reset(self) -> None:
         self.conversation = Conversation(self.dialer.name, self._retry_for, _wake)
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._line: _Line | None = None
+        self._active: _LoopLink | None = None
         self._tasks: set[asyncio.Task[Any]] = set()
         self._flush_due = False
-        self._half = 0
+        self._early_frame_at = 0
         """A frame leaves early at this many calls, so that the server works on half while the other tasks run."""
 
     async def run(self, operation: Operation[T], started: Call | None = None) -> T:
-        """`started` is the operation's first call, if `start` has been given it already."""
+        """Run an operation. `started` is its first call, if `start` has made that already."""
         loop = asyncio.get_running_loop()
         if loop is not self._loop:
             self._move_to(loop)
@@ -136,7 +133,7 @@ class Connection:
                     if not self._flush_due:
                         self._flush_soon()
                     waiter = call.waiter = loop.create_future()
-                    if len(conversation.outbox) == self._half:
+                    if len(conversation.outbox) == self._early_frame_at:
                         self._flush()
                     await waiter
                 call = Call(operation.send(call.answer))
@@ -172,7 +169,7 @@ class Connection:
         return self._keep(loop.create_task(self.run(operation, call)))
 
     def ask_later(self, command: Command, then: Callable[[Any], None]) -> Callable[[], None]:
-        """Start a call that changes nothing, and have `then` called with its answer. Gives what abandons it."""
+        """Gives a function that abandons the call."""
         assert self._loop is not None
         call = Call(command)
 
@@ -196,16 +193,13 @@ class Connection:
         return abandon
 
     def post(self, command: Command) -> None:
-        """Send a call whose answer does not matter."""
         self.conversation.post(command, monotonic())
         self._flush_soon()
 
     def post_soon(self, command: Command) -> None:
-        """Safe in a finaliser, which may run anywhere."""
         call_soon(self._loop, self.post, command)
 
     def close_soon(self) -> None:
-        """Safe in a finaliser."""
         if self.conversation.ended is not None:
             return
         if not call_soon(self._loop, lambda: self._keep(asyncio.create_task(self.close()))):
@@ -216,57 +210,50 @@ class Connection:
             await asyncio.sleep(0)  # Tasks that were just cancelled give their entries back first.
             if self.conversation.known and self.conversation.ended is None:
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(FAREWELL_SECONDS):
+                    async with asyncio.timeout(BYE_SECONDS):
                         await self.run(_bye())
         finally:
             self._shut()
 
     def close_at_exit(self) -> None:
-        """Without the loop, which has usually gone by now."""
-        line, self._line = self._line, None
-        self._forsake_waiters()
-        if line is not None:
+        """Say `Bye` without the loop, which has usually gone by now."""
+        active, self._active = self._active, None
+        self._detach_waiters()
+        if active is not None:
             self.conversation.post(Bye(0), monotonic())
-            line.heard = threading.Event()
+            active.heard = threading.Event()
             with suppress(OSError, SpaceError):
                 if frame := self.conversation.frame():
-                    line.link.send(frame)
-                if not isinstance(line.link, UnixLink):
-                    line.heard.wait(CONFIRM_SECONDS)
-            line.link.close()
+                    active.link.send(frame)
+                if not isinstance(active.link, UnixLink):
+                    active.heard.wait(CONFIRM_SECONDS)
+            active.link.close()
         self._shut()
 
     def _shut(self) -> None:
         self.conversation.end(CLOSED)
-        self.drop(self._line)
-        if process.open_connections.pop(self, False) is None:
-            self.dialer.close()
+        self.drop(self._active)
+        self._unregister()
 
-    def start_anew(self) -> None:
-        process.inherited.append(vars(self).copy())
-        self._reset()
-        if refusal := self.dialer.refusal_in_child():
-            self.conversation.end(Failure.of(SpaceError(refusal)))
-
-    def deliver(self, line: _Line, replies: list[Reply]) -> None:
-        if line is not self._line:
+    def deliver(self, active: _LoopLink, replies: list[Reply]) -> None:
+        if active is not self._active:
             return
         waiting = self.conversation.unfinished()
-        self._half = (waiting + 1) // 2 if waiting >= 2 * WORTH_A_FRAME_CALLS else 0
+        self._early_frame_at = (waiting + 1) // 2 if waiting >= 2 * EARLY_FRAME_CALLS else 0
         if not self.conversation.receive(replies, monotonic()):
-            self.drop(line)
+            self.drop(active)
         elif self.conversation.outbox:
             self._flush_soon()
 
-    def drop(self, line: _Line | None) -> None:
-        if line is not None and line is self._line:
-            self._line = None
-            line.close()
+    def drop(self, active: _LoopLink | None) -> None:
+        if active is not None and active is self._active:
+            self._active = None
+            active.close()
             self.conversation.disconnected(monotonic())
             self._redial()
 
-    def _forsake_waiters(self) -> list[Call]:
-        """Their loop has gone."""
+    def _detach_waiters(self) -> list[Call]:
+        """Detach the pending calls from futures whose loop has gone, and give those calls."""
         calls = [call for call in self.conversation.pending() if call.waiter is not None]
         for call in calls:
             call.waiter = None
@@ -280,19 +267,19 @@ class Connection:
     def _move_to(self, loop: asyncio.AbstractEventLoop) -> None:
         if self._loop is not None and self._loop.is_running():
             raise SpaceError("this space is in use on another event loop; give each loop its own aio.connect()")
-        line, self._line = self._line, None
-        if line is not None:
-            line.close()
-        self.conversation.abandon(self._forsake_waiters(), monotonic())
+        active, self._active = self._active, None
+        if active is not None:
+            active.close()
+        self.conversation.abandon(self._detach_waiters(), monotonic())
         self._loop = loop
         self._flush_due = False
         self._redial()
-        self._confirm_now_and_then(loop)
+        self._confirm_periodically(loop)
 
-    def _confirm_now_and_then(self, loop: asyncio.AbstractEventLoop) -> None:
+    def _confirm_periodically(self, loop: asyncio.AbstractEventLoop) -> None:
         if loop is self._loop and self.conversation.ended is None:
             self._flush_soon()
-            loop.call_later(CONFIRM_SECONDS, self._confirm_now_and_then, loop)
+            loop.call_later(CONFIRM_SECONDS, self._confirm_periodically, loop)
 
     def _flush_soon(self) -> None:
         if not self._flush_due and self._loop is not None and not self._loop.is_closed():
@@ -301,18 +288,18 @@ class Connection:
 
     def _flush(self) -> None:
         self._flush_due = False
-        line = self._line
-        if line is None or not line.ready or (frame := self.conversation.frame()) is None:
+        active = self._active
+        if active is None or not active.ready or (frame := self.conversation.frame()) is None:
             return
         try:
-            refused = line.send(frame)
+            refused = active.send(frame)
         except BaseException as error:
-            self.drop(line)
+            self.drop(active)
             if not isinstance(error, OSError | SpaceError):
                 raise
         else:
             if refused:
-                self.deliver(line, refused)
+                self.deliver(active, refused)
 
     def _redial(self) -> None:
         if self.conversation.ended is None:
@@ -328,8 +315,8 @@ class Connection:
         except Exception as error:
             call_soon(loop, self._unreachable, loop, error)
             return
-        line = _Line(self, loop, link)
-        if not call_soon(loop, lambda: self._keep(loop.create_task(self._adopt(line, welcome, replies)))):
+        active = _LoopLink(self, loop, link)
+        if not call_soon(loop, lambda: self._keep(loop.create_task(self._adopt(active, welcome, replies)))):
             link.close()
 
     def _unreachable(self, loop: asyncio.AbstractEventLoop, error: Exception) -> None:
@@ -337,17 +324,17 @@ class Connection:
             self.conversation.unreachable(error, monotonic())
             self._redial()
 
-    async def _adopt(self, line: _Line, welcome: Welcome, replies: list[Reply]) -> None:
+    async def _adopt(self, active: _LoopLink, welcome: Welcome, replies: list[Reply]) -> None:
         if self.conversation.ended is not None or asyncio.get_running_loop() is not self._loop:
-            line.close()
+            active.close()
             return
         self.conversation.welcomed(welcome, monotonic())
-        self._line = line
-        self.deliver(line, replies)
+        self._active = active
+        self.deliver(active, replies)
         try:
-            await line.open()
+            await active.open()
         except BaseException:
-            self.drop(line)
+            self.drop(active)
             raise
         self._flush_soon()
 
@@ -356,9 +343,51 @@ def _wake(call: Call) -> None:
     if call.waiter is not None:
         try:  # noqa: SIM105 (`suppress` costs more than the rest of the wake-up)
             call.waiter.set_result(None)
-        except asyncio.InvalidStateError:  # Its task was cancelled, and is about to find out.
+        except asyncio.InvalidStateError:  # The caller's task was cancelled, and is about to find out.
             pass
 
 
 def _bye() -> Operation[None]:
     yield Bye(0)
+
+
+class AsyncDirectConnections(BaseDirectConnections[AsyncConnection]):
+    """A router's connection and the direct connections beside it, for asyncio callers."""
+
+    _loop: asyncio.AbstractEventLoop | None = None
+
+    async def run(self, operation: Operation[T]) -> T:
+        if (loop := asyncio.get_running_loop()) is not self._loop:
+            for connection in self._connections():  # One that stayed on an ended loop would never be read.
+                connection.join_running_loop()
+            self._loop = loop
+        try:
+            command = next(operation)
+        except StopIteration as stop:
+            result: T = stop.value
+            return result
+        connection, pings = self._choose(command)
+        while True:
+            for other, ping in pings:
+                await other.run(ping)
+            try:
+                return await connection.run(self._resumed(operation, command))
+            except Rerouted as rerouted:
+                connection, command, pings = self.main, rerouted.command, self._before_router(rerouted.command)
+            except SpaceError:
+                raise
+            except BaseException:
+                self._require_ping(connection)
+                raise
+
+    def start(self, operation: Operation[T]) -> asyncio.Task[T]:
+        self._require_ping(self.main)
+        return self.main.start(operation)
+
+    async def close(self) -> None:
+        async with AsyncExitStack() as stack:
+            for connection in reversed(self._closing()):
+                stack.push_async_callback(connection.close)
+
+    def _begin_dialing(self, direct: AsyncConnection) -> None:
+        direct.join_running_loop()

@@ -52,7 +52,7 @@ def test_calls_that_are_never_answered_hold_nobody_up(box):
 
 
 def test_long_frames_are_not_joined(box):
-    put(box, 1, 2, 3, query=b"q" * (outbox.SHARED_BYTES // 2))
+    put(box, 1, 2, 3, query=b"q" * (outbox.JOIN_BYTES // 2))
     messages = iter(box)
     assert [numbers(next(messages)) for _ in range(4)] == [[], [1], [2], [3]]  # The first is a beat.
     box.close()

@@ -24,7 +24,7 @@ def address_of(server, door):
 
 
 def link_of(space):
-    return type(space._connection._line.link).__name__
+    return type(space._connection._active.link).__name__
 
 
 @pytest.fixture

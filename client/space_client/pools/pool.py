@@ -1,0 +1,333 @@
+"""The life of a pool, on an event loop: start, drain, wait and stop."""
+
+import asyncio
+import atexit
+import inspect
+import multiprocessing.util  # noqa: F401 (its exit hook joins children, so it must be older than ours, and run later)
+import threading
+from collections.abc import Coroutine, Generator, Iterator
+from concurrent.futures import CancelledError, Future
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import copy_context
+from time import monotonic
+from typing import Any, Self, TypeVar
+
+from space.wire.errors import JobFailed, SpaceError
+from space_client.operations import admin
+from space_client.operations.arguments import Duration, seconds
+from space_client.operations.queries import ABSENT, name_of
+from space_client.pools import loops
+from space_client.pools.config import PoolConfig
+from space_client.pools.prefetcher import TICK_SECONDS, PoolControl, Prefetcher, ask_drained, connect
+from space_client.pools.signals import STOP_SIGNALS, on_signal
+from space_client.pools.workers import log
+from space_client.transport.aio import call_soon
+from space_client.transport.process import at_fork
+
+T = TypeVar("T")
+
+CLOSED_POLL_SECONDS = 0.2
+OUTAGE_SECONDS = 1.0
+"""How long after its timeout `drain` waits for a space that is away."""
+SIGNAL_POLL_SECONDS = 0.2
+"""A signal that another thread receives does not wake the main one."""
+STUCK_SECONDS = 1.0
+"""Once `grace` has ended, the caller waits this long for a loop that a handler is blocking."""
+
+open_pools: dict["Pool", None] = {}
+"""Those whose end the caller has not seen."""
+
+
+class AsyncPool:
+    """Starts when it is entered with `async with`, or awaited. Leaving the block stops it gracefully."""
+
+    def __init__(self, space: Any, config: PoolConfig) -> None:
+        self._space = space
+        self._config = config
+        self._control = PoolControl(self._on_failure)
+        self._context = copy_context()
+        self._life: asyncio.Task[None] | None = None
+        self._afterlife: asyncio.Task[None] | None = None
+        """Keeps the connection of a pool that has stopped, until the calls that it cut off have returned."""
+        self._error: BaseException | None = None
+        """What ended the pool. It is raised once."""
+
+    async def drain(self, *, timeout: Duration | None = None) -> bool:
+        """Wait until no match is ready, held or backing off; False if `timeout` passes first.
+
+        Raises `Conflict` if only paused or blocked matches remain.
+        """
+        limit, life = seconds(timeout, "timeout"), self._started()
+        if not life.done():
+            asking = asyncio.create_task(self._connection.run(ask_drained(self._config.source, limit)))
+            self._control.drains.add(from_child := self._loop.create_future())
+            try:
+                patience = None if limit is None else limit + OUTAGE_SECONDS
+                await asyncio.wait([asking, from_child, life], timeout=patience, return_when=asyncio.FIRST_COMPLETED)
+            finally:
+                asking.cancel()
+                self._control.drains.remove(from_child)
+            answers = [answer.exception() or answer.result() for answer in (from_child, asking) if answer.done()]
+            if self._control.stop_by is None:
+                if answers and isinstance(answers[0], BaseException):
+                    raise answers[0]
+                if self._config.fail_fast:
+                    await asyncio.sleep(TICK_SECONDS)  # Word of a failure follows the failure itself.
+                if self._error is None:
+                    return any(answers)
+        await self._join()
+        raise SpaceError("the pool has stopped, so nothing is draining")
+
+    async def wait(self) -> None:
+        """Run until SIGTERM, Ctrl-C or `stop`. The first signal stops the pool gracefully, and a second at once."""
+        self._started()
+        with self._stopping_on_signals():
+            await self._join()
+
+    async def stop(self, grace: Duration = ABSENT) -> None:
+        """Claim no more, give running work `grace` (by default the pool's) to finish, and give back the rest."""
+        self._order_stop(grace)
+        if self._life is not None:
+            try:
+                await self._join()
+            except asyncio.CancelledError:
+                self._control.stop(0)
+                await asyncio.wait([self._life])
+                raise
+
+    async def __aenter__(self) -> Self:
+        if self._life is None:
+            self._loop = asyncio.get_running_loop()
+            ready = self._loop.create_future()
+            self._life = asyncio.create_task(self._live(ready), name="space-pool")
+            try:
+                await asyncio.wait([ready, self._life], return_when=asyncio.FIRST_COMPLETED)
+            except asyncio.CancelledError:
+                await self.stop(0)
+                raise
+            if not ready.done():
+                await self._join()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.stop()
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        return self.__aenter__().__await__()
+
+    def _order_stop(self, grace: Duration) -> None:
+        self._control.stop(self._config.grace if grace is ABSENT else seconds(grace, "grace"))
+
+    def _started(self) -> asyncio.Task[None]:
+        if self._life is None:
+            raise SpaceError("the pool has not started; use `async with space.pool(...)`, or await it")
+        return self._life
+
+    async def _join(self) -> None:
+        if not (life := self._started()).done():
+            await asyncio.wait([life])
+        error, self._error = self._error, None
+        if error is not None:
+            raise error
+
+    async def _live(self, ready: asyncio.Future[None]) -> None:
+        dialer = self._space._connection.dialer
+        self._connection = connect(dialer)
+        try:
+            await self._check()
+            self._stop_if_closed()
+            if self._config.processes:
+                from space_client.pools.processes import run_children
+
+                await run_children(self._config, dialer, self._connection, self._control, ready)
+            else:
+                ready.set_result(None)
+                prefetcher = Prefetcher(self._config, self._context, self._connection, self._control)
+                await prefetcher.run()
+                if prefetcher.kept:
+                    self._afterlife = asyncio.create_task(self._outlast(prefetcher), name="space-pool")
+        except Exception as error:
+            self._error = self._error or error
+            if ready.done():
+                log.error("the pool has stopped: %s", error)
+        finally:
+            self._control.stop(0)
+            if self._afterlife is None:
+                await self._connection.close()
+
+    async def _outlast(self, prefetcher: Prefetcher) -> None:
+        try:
+            while prefetcher.kept and not self._space_is_closed():
+                await asyncio.sleep(CLOSED_POLL_SECONDS)
+        finally:
+            await self._connection.close()
+
+    async def _check(self) -> None:
+        """Through the caller's own connection, so that a bad query or an absent space is reported as usual."""
+        run, explaining = self._space._connection.run, admin.explain(self._space, self._config.source)
+        await (run(explaining) if inspect.iscoroutinefunction(run) else asyncio.to_thread(run, explaining))
+
+    def _space_is_closed(self) -> bool:
+        return self._space._connection.conversation.ended is not None
+
+    def _stop_if_closed(self) -> None:
+        if self._space_is_closed():
+            self._control.stop(0)
+        elif not self._started().done():
+            self._loop.call_later(CLOSED_POLL_SECONDS, self._stop_if_closed)
+
+    def _on_failure(self, message: str) -> None:
+        log.warning("%s", message)
+        if self._config.fail_fast:
+            self._error = self._error or JobFailed(message)
+            self._control.stop(0)
+
+    @contextmanager
+    def _stopping_on_signals(self) -> Iterator[None]:
+        def stop() -> None:
+            if self._control.stop_by is None:
+                self._control.stop(self._config.grace)
+                call_soon(self._loop, log.info, "stopping when running work has finished; signal again to stop at once")
+            else:
+                self._control.stop(0)
+
+        with ExitStack() as handlers:
+            for number in STOP_SIGNALS:
+                handlers.enter_context(on_signal(number, stop))
+            log.info("working on %s until SIGTERM or Ctrl-C", name_of(self._config.source))
+            yield
+
+
+class Pool:
+    """Running workers. Leaving its `with` block stops them gracefully."""
+
+    def __init__(self, space: Any, config: PoolConfig) -> None:
+        self._pool = AsyncPool(space, config)
+        self._loop = asyncio.new_event_loop()
+        self._lock = threading.Lock()
+        self._accepting = True
+        self._calls: list[Future[Any]] = []
+        self._started: Future[None] = Future()
+        self._stopped = threading.Event()
+        self._thread = threading.Thread(target=loops.run, args=(self._loop, self._serve()), name="space-pool")
+        self._thread.daemon = True
+        self._thread.start()
+        open_pools[self] = None
+        try:
+            self._started.result()
+        except BaseException:
+            self.stop(0)
+            raise
+
+    def drain(self, *, timeout: Duration | None = None) -> bool:
+        """Wait until no match is ready, held or backing off; False if `timeout` passes first.
+
+        Raises `Conflict` if only paused or blocked matches remain.
+        """
+        self._refuse_own_thread()
+        return self._run(self._pool.drain(timeout=timeout))
+
+    def wait(self) -> None:
+        """Run until SIGTERM, Ctrl-C or `stop`. The first signal stops the pool gracefully, and a second at once."""
+        self._refuse_own_thread()
+        with self._pool._stopping_on_signals():
+            in_time = self._wait_until_stopped()
+        self._conclude(in_time)
+
+    def stop(self, grace: Duration = ABSENT) -> None:
+        """Claim no more, give running work `grace` (by default the pool's) to finish, and give back the rest."""
+        self._refuse_own_thread()
+        self._pool._order_stop(grace)
+        try:
+            in_time = self._wait_until_stopped()
+        except KeyboardInterrupt:
+            self._pool._order_stop(0)
+            self._conclude(self._wait_until_stopped())
+            raise
+        self._conclude(in_time)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def _wait_until_stopped(self) -> bool:
+        """False if `grace` has ended and an async handler is blocking the loop."""
+        while not self._stopped.wait(SIGNAL_POLL_SECONDS):
+            if (stop_by := self._pool._control.stop_by) is not None and monotonic() >= stop_by:
+                answered = threading.Event()
+                call_soon(self._loop, answered.set)
+                if not (answered.wait(STUCK_SECONDS) or self._stopped.is_set()):
+                    self._pool._control.cut_off = True
+                    return False
+        return True
+
+    def _conclude(self, in_time: bool) -> None:
+        """Raises what ended the pool, if the caller has not seen that yet."""
+        open_pools.pop(self, None)
+        if in_time:
+            if self._pool._afterlife is None:
+                self._thread.join(STUCK_SECONDS)
+            self._run_after_the_end(self._pool._join())
+
+    def _refuse_own_thread(self) -> None:
+        if threading.current_thread() is self._thread:
+            raise SpaceError("an async handler cannot wait for its own pool; use asyncio.to_thread")
+
+    def _run(self, call: Coroutine[Any, Any, T]) -> T:
+        with self._lock:
+            future = asyncio.run_coroutine_threadsafe(call, self._loop) if self._accepting else None
+            if future is not None:
+                self._calls = [future, *(earlier for earlier in self._calls if not earlier.done())]
+        if future is None:
+            return self._run_after_the_end(call)
+        try:
+            return future.result()
+        except KeyboardInterrupt:
+            future.cancel()
+            raise
+
+    def _run_after_the_end(self, call: Coroutine[Any, Any, T]) -> T:
+        """A pool that has ended has nothing to wait for, so the call finishes in one step."""
+        try:
+            call.send(None)
+        except StopIteration as stop:
+            result: T = stop.value
+            return result
+        raise AssertionError("a pool that has ended was waited for")
+
+    async def _serve(self) -> None:
+        try:
+            await self._pool
+            self._started.set_result(None)
+        except Exception as error:
+            self._started.set_exception(error)
+        await asyncio.wait([self._pool._started()])
+        with self._lock:
+            self._accepting = False
+        while not all(call.done() for call in self._calls):
+            await asyncio.sleep(0)
+        self._stopped.set()
+        if self._pool._afterlife is not None:
+            await self._pool._afterlife
+
+
+def was_cut_off(pool: Pool) -> bool:
+    """Whether a call did not finish in time, so that what it started may still be running."""
+    return pool._pool._control.cut_off
+
+
+def pools_of(space: object) -> list[Pool]:
+    """The blocking pools of a space whose end the caller has not seen."""
+    return [pool for pool in list(open_pools) if pool._pool._space is space]
+
+
+@atexit.register
+def _stop_all() -> None:
+    for pool in list(open_pools):
+        with suppress(SpaceError, CancelledError):
+            pool.stop()
+
+
+at_fork(after_in_child=open_pools.clear)

@@ -44,7 +44,7 @@ class AsyncPool:
     def __init__(self, space: Any, config: PoolConfig) -> None:
         self._space = space
         self._config = config
-        self._control = PoolControl(self._on_failure)
+        self._control = self._orders = PoolControl(self._on_failure)
         self._context = copy_context()
         self._life: asyncio.Task[None] | None = None
         self._afterlife: asyncio.Task[None] | None = None

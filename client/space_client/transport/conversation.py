@@ -62,6 +62,10 @@ class Conversation:
         self._failed_dials = 0
         self._warned = False
 
+    @property
+    def lanes(self) -> "dict[int, Conversation]":
+        return self.direct
+
     # Callers
 
     def start(self, call: Call, now: float) -> None:

@@ -5,8 +5,8 @@ import signal
 from contextlib import closing, contextmanager
 from unittest.mock import patch
 
-from space_client.blocking.connection import Connection
 from space_client.transport import direct, routing
+from space_client.transport.blocking import Connection
 from space_client.transport.dialing import dialer_for
 from tests.support.raw import RawSocket
 from tests.support.waiting import eventually
@@ -23,16 +23,16 @@ def eager_direct_connections(address):
         connection.run(asking())
 
     def open_now(self, partition):
-        if lane := open_later(self, partition):
-            eventually(lambda: lane.dialer.up or partition not in self._lanes)
-        return lane
+        if opened := open_later(self, partition):
+            eventually(lambda: opened.dialer.up or partition not in self._direct)
+        return opened
 
-    open_later = direct.BaseLanes._open
+    open_later = direct.BaseDirectConnections._open
     with (
         closing(Connection(dialer_for(address, None, None, "commit", 30, None), 30)) as connection,
         patch.object(routing, "is_time_to_ask", lambda calls: True),
-        patch.object(direct.BaseLanes, "_ask_later", ask_now),
-        patch.object(direct.BaseLanes, "_open", open_now),
+        patch.object(direct.BaseDirectConnections, "_ask_later", ask_now),
+        patch.object(direct.BaseDirectConnections, "_open", open_now),
     ):
         yield
 

@@ -25,7 +25,7 @@ class Order:
 
 @dataclass
 class Note:
-    """It has no id, so a write that applied twice would show."""
+    """A type with no id, so a write that applied twice would show."""
 
     text: str
 
@@ -55,21 +55,21 @@ def waiting(space, function, *args, **kwargs):
     main = connection.conversation
 
     def calls():
-        """Those that only a caller makes: a lane opens with a call of its own."""
-        everywhere = [call for one in (main, *list(main.lanes.values())) for call in list(one._calls.values())]
+        """The callers' unanswered calls, without those that the SDK makes to open a direct connection."""
+        everywhere = [call for one in (main, *list(main.direct.values())) for call in list(one._calls.values())]
         return {call for call in everywhere if not isinstance(call.command, Ping | Directions)}
 
     before = calls()
     future = background(function, *args, **kwargs)
     eventually(lambda: future.done() or calls() - before)
-    for lane in list(getattr(connection, "_lanes", {}).values()):
-        connection._unsettle(lane.connection)
+    for direct in list(getattr(connection, "_direct", {}).values()):
+        connection._require_ping(direct)
     space.describe()  # One client's calls arrive in order.
     return future
 
 
 def run_program(source, *args, **environment):
-    """What a Python program prints. It must succeed, and complain of nothing."""
+    """Runs a Python program and gives its output. The program must succeed, with nothing on standard error."""
     command = [sys.executable, "-c", textwrap.dedent(source), *map(str, args)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=60, env=clean_environment(**environment))
     assert (done.returncode, done.stderr) == (0, ""), done.stderr
@@ -89,7 +89,7 @@ class Proxy:
             self._listener = socket.create_server((host, 0))
             self.address = f"grpc://{host}:{self._listener.getsockname()[1]}"
         self.muted = False
-        """What the server says is thrown away."""
+        """While true, what the server says is thrown away."""
         self.refusing = False
         self.connections = 0
         self._sockets = []

@@ -50,6 +50,23 @@ print(space.take("Ball", "back = 1", timeout=20), os.waitpid(child, 0)[1])
     assert run_program(program, address) == "{'back': 1} 0"
 
 
+@pytest.mark.parametrize("door", ["grpc"])
+def test_no_fork_under_gevent_inherits_a_lock_of_grpcs(address):
+    program = """
+import os, signal, sys, warnings, space_client
+warnings.simplefilter("ignore")
+space = space_client.connect(sys.argv[1])
+for _ in range(30):
+    space.describe()
+    if not (child := os.fork()):
+        signal.alarm(20)  # It ends a child that hangs.
+        space.describe()
+        os._exit(0)
+    assert os.waitpid(child, 0)[1] == 0
+"""
+    run_program(PATCH + program, address)
+
+
 @pytest.mark.parametrize("door", ["socket", "grpc", "embedded"])
 def test_pools_run_side_by_side_under_gevent(address):
     program = """

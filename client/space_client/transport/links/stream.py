@@ -1,6 +1,7 @@
 """The gRPC stream. Importing this module loads grpc, so it is imported on first need."""
 
 import os
+import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -33,6 +34,8 @@ KEEPALIVE_MILLISECONDS = 2_000
 PING_TIMEOUT_MILLISECONDS = 4_000
 """Together, how long a client stays with a node that has frozen or lost its power."""
 SETTLE_SECONDS = 1.0
+HELPER_SECONDS = 0.25
+"""The longest wait for grpc's gevent helper, which stays if the program has channels of its own."""
 
 _open: "WeakSet[StreamLink]" = WeakSet()
 _not_forking = threading.RLock()
@@ -134,6 +137,17 @@ class StreamLink:
                 self._incoming.cancel()
                 self._outgoing.close()
                 self._channel.close()
+                if not _open:
+                    _wait_for_gevent_helper()
+
+
+def _wait_for_gevent_helper() -> None:
+    """Under gevent, grpc has a helper thread that ends with the last channel, and holds a mutex until it has the GIL.
+
+    A child that is forked meanwhile inherits the locked mutex, and hangs on its first channel.
+    """
+    if helpers := getattr(sys.modules.get("grpc._cython.cygrpc"), "g_gevent_pool", None):
+        helpers.join(HELPER_SECONDS)
 
 
 def _before_fork() -> None:

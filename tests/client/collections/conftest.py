@@ -17,11 +17,11 @@ class BridgedCollections(Bridged):
 
 @pytest.fixture(params=["blocking socket", "asyncio grpc", "blocking embedded", "asyncio embedded"])
 def space(request):
-    sdk, door = request.param.split()
+    sdk, interface = request.param.split()
     address = "memory:"
-    if door != "embedded":
+    if interface != "embedded":
         server = request.getfixturevalue("shared_server")
-        address = server.address if door == "socket" else server.grpc_address
+        address = server.address if interface == "socket" else server.grpc_address
     if sdk == "blocking":
         with connect(address) as space:
             yield space

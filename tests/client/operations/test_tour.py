@@ -42,11 +42,11 @@ def test_a_late_holder_is_told(space, other):
     assert claim.lost
 
 
-def test_a_claim_that_cannot_be_done_is_not_left_held(space, door):
+def test_a_claim_that_cannot_be_done_is_not_left_held(space, interface):
     space.write_many([Order(1), Order(2), Order(3)])
     with pytest.raises(SchemaError, match="result"):
         space.claim(Order).done(object())
-    refusal = QueryError if door[0].isdigit() else Conflict  # a conditional write is not forwarded
+    refusal = QueryError if interface[0].isdigit() else Conflict  # a conditional write is not forwarded
     with pytest.raises(refusal), (claim := space.claim(Order)):
         claim.write(Order(3), if_exists="fail")
     assert [each.state for each in space.statuses(Order, [1, 2, 3])] == ["dead", "delayed", "ready"]

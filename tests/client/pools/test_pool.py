@@ -336,9 +336,9 @@ def test_a_pool_ends_with_its_space_and_leaves_no_thread():
     eventually(lambda: set(threading.enumerate()) <= before)
 
 
-@pytest.mark.parametrize("door", ["memory", "address", "grpc_address"])
-def test_under_asyncio_tasks_share_the_callers_loop_and_plain_handlers_get_threads(door, request):
-    address = "memory:" if door == "memory" else getattr(request.getfixturevalue("server"), door)
+@pytest.mark.parametrize("interface", ["memory", "address", "grpc_address"])
+def test_under_asyncio_tasks_share_the_callers_loop_and_plain_handlers_get_threads(interface, request):
+    address = "memory:" if interface == "memory" else getattr(request.getfixturevalue("server"), interface)
 
     async def main():
         loop = asyncio.get_running_loop()

@@ -1,1 +1,8 @@
-from tests.support.interfaces import address, connect, directly, door, other, sdk, shared_cluster, space  # noqa: F401
+"""`space` runs a test once for each SDK and each interface. It starts empty."""
+
+import pytest
+
+
+@pytest.fixture
+def space(address, connect):
+    return connect(address)

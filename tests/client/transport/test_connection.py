@@ -16,11 +16,11 @@ from tests.support.entries import Note, Order, Proxy, background, ids, waiting
 from tests.support.server import free_port
 from tests.support.waiting import eventually
 
-remote = pytest.mark.parametrize("door", ["socket", "grpc"])
+remote = pytest.mark.parametrize("interface", ["socket", "grpc"])
 
 
-def address_of(server, door):
-    return server.address if door == "socket" else server.grpc_address
+def address_of(server, interface):
+    return server.address if interface == "socket" else server.grpc_address
 
 
 def link_of(space):
@@ -28,10 +28,10 @@ def link_of(space):
 
 
 @pytest.fixture
-def proxy(shared_server, door, monkeypatch):
+def proxy(shared_server, interface, monkeypatch):
     with tempfile.TemporaryDirectory() as folder:  # A socket's path must be short.
         monkeypatch.setenv("SPACE_TOKEN", user_token())  # Or each dial would be two connections.
-        proxy = Proxy(shared_server, door, Path(folder))
+        proxy = Proxy(shared_server, interface, Path(folder))
         yield proxy
         proxy.close()
 
@@ -129,8 +129,8 @@ def test_giving_up_says_whether_the_call_may_have_happened(other, proxy, connect
 
 
 @remote
-def test_a_restart_is_invisible(server, door, connect):
-    space = connect(address_of(server, door))
+def test_a_restart_is_invisible(server, interface, connect):
+    space = connect(address_of(server, interface))
     space.write(Order(0, 0))
     urgent = space.snapshot(Order, "priority < 2")
     claim = space.claim(urgent)
@@ -159,7 +159,7 @@ def test_a_space_that_has_forgotten_the_client(start_server, connect):
     assert reader.result(10) == Order(1)
 
 
-@pytest.mark.parametrize("door", ["grpc"])
+@pytest.mark.parametrize("interface", ["grpc"])
 @pytest.mark.parametrize("sdk", ["blocking"])
 @pytest.mark.parametrize("idle_seconds", [2.5, pytest.param(600, marks=[pytest.mark.soak, pytest.mark.timeout(700)])])
 def test_an_idle_take_outlasts_keepalive_pings(other, proxy, connect, monkeypatch, idle_seconds):

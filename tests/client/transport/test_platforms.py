@@ -23,12 +23,12 @@ print(sum(taker.get()["n"] for taker in takers))
 """
 
 
-@pytest.mark.parametrize("door", ["socket", "grpc", "4 partitions"])
+@pytest.mark.parametrize("interface", ["socket", "grpc", "4 partitions"])
 def test_greenlets_wait_side_by_side(address):
     assert run_program(PATCH + GREENLETS, address) == "630"
 
 
-@pytest.mark.parametrize("door", ["socket", "grpc"])
+@pytest.mark.parametrize("interface", ["socket", "grpc"])
 @pytest.mark.parametrize("patched", ["parent", "child"])
 def test_a_forked_worker_under_gevent_uses_its_parents_connection(address, patched):
     program = f"""
@@ -50,7 +50,7 @@ print(space.take("Ball", "back = 1", timeout=20), os.waitpid(child, 0)[1])
     assert run_program(program, address) == "{'back': 1} 0"
 
 
-@pytest.mark.parametrize("door", ["grpc"])
+@pytest.mark.parametrize("interface", ["grpc"])
 def test_no_fork_under_gevent_inherits_a_lock_of_grpcs(address):
     program = """
 import os, signal, sys, warnings, space_client
@@ -67,7 +67,7 @@ for _ in range(30):
     run_program(PATCH + program, address)
 
 
-@pytest.mark.parametrize("door", ["socket", "grpc", "embedded"])
+@pytest.mark.parametrize("interface", ["socket", "grpc", "embedded"])
 def test_pools_run_side_by_side_under_gevent(address):
     program = """
 import asyncio, sys, time, space_client
@@ -86,7 +86,7 @@ with space_client.connect(sys.argv[1]) as space, space_client.connect(space.addr
     assert run_program(PATCH + program, address) == "225 3"
 
 
-@pytest.mark.parametrize("door", ["grpc"])
+@pytest.mark.parametrize("interface", ["grpc"])
 @pytest.mark.parametrize("patch", [PATCH, ""], ids=["gevent", "preexec_fn"])
 def test_subprocesses_that_fork_in_python_start_beside_grpc(address, patch):
     program = """
@@ -128,7 +128,7 @@ def without_unix(tmp_path):
     return {"PYTHONPATH": ":".join([str(tmp_path), *sys.path])}
 
 
-@pytest.mark.parametrize("door", ["socket", "4 partitions"])
+@pytest.mark.parametrize("interface", ["socket", "4 partitions"])
 def test_calls_and_pools_need_nothing_of_unix(address, without_unix):
     program = """
 import asyncio, sys, space_client
@@ -149,7 +149,7 @@ except space_client.QueryError as error:
     assert "no Unix sockets" in socket
 
 
-@pytest.mark.parametrize("door", ["socket"])
+@pytest.mark.parametrize("interface", ["socket"])
 def test_the_commands_and_pytest_need_nothing_of_unix(address, without_unix, tmp_path):
     def run(*command, code=0):
         environment = clean_environment(SPACE_ADDRESS=address, PYTEST_DISABLE_PLUGIN_AUTOLOAD="1", **without_unix)
@@ -170,7 +170,7 @@ def test_the_commands_and_pytest_need_nothing_of_unix(address, without_unix, tmp
     assert "1 passed" in run(sys.executable, "-m", "pytest", "-p", "space_client.testing", "test_any.py")
 
 
-@pytest.mark.parametrize("door", ["socket"])
+@pytest.mark.parametrize("interface", ["socket"])
 @pytest.mark.parametrize("system", ["gevent", "without Unix"])
 def test_child_processes_are_killed_replaced_and_stopped(address, without_unix, system):
     program = """

@@ -10,7 +10,7 @@ import space_client
 from tests.support.entries import run_program
 from tests.support.server import free_port
 
-remote = pytest.mark.parametrize("door", ["socket", "grpc"])
+remote = pytest.mark.parametrize("interface", ["socket", "grpc"])
 
 
 def test_importing_loads_no_server_and_no_grpc():
@@ -107,7 +107,7 @@ def test_a_program_that_exits_releases_its_claims_at_no_cost(sdk, address):
         assert not space.claim("Ball", timeout=10).redelivered
 
 
-@pytest.mark.parametrize("door", ["socket"])
+@pytest.mark.parametrize("interface", ["socket"])
 def test_a_dead_parents_holds_end_though_its_child_lives(address, shared_server):
     dying = "if not os.fork():\n    sys.stdin.read()\nos._exit(0)"
     ways = [(source, way) for source in CLAIMING.values() for way in (address, shared_server.grpc_address)]

@@ -28,24 +28,26 @@ OPERATIONS: dict[str, Callable[[Any, Any], bool]] = {
     "=": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge,
 }  # fmt: skip
 
-# Written out, because an operator inside the closure saves a call for every record.
-_NEVER_NULL: dict[str, Callable[[Getter, Any], Predicate]] = {
-    "=": lambda get, other: lambda record: get(record) == other,
-    "!=": lambda get, other: lambda record: get(record) != other,
-    "<": lambda get, other: lambda record: get(record) < other,
-    "<=": lambda get, other: lambda record: get(record) <= other,
-    ">": lambda get, other: lambda record: get(record) > other,
-    ">=": lambda get, other: lambda record: get(record) >= other,
-}
-_MAYBE_NULL: dict[str, Callable[[Getter, Any], Predicate]] = {
-    "=": _NEVER_NULL["="],
-    "!=": lambda get, other: lambda record: (value := get(record)) is not None and value != other,
-    "<": lambda get, other: lambda record: (value := get(record)) is not None and value < other,
-    "<=": lambda get, other: lambda record: (value := get(record)) is not None and value <= other,
-    ">": lambda get, other: lambda record: (value := get(record)) is not None and value > other,
-    ">=": lambda get, other: lambda record: (value := get(record)) is not None and value >= other,
-}
 
+def _predicate_makers() -> dict[tuple[str, bool], Callable[[Getter, Any], Predicate]]:
+    """By symbol and whether the field may be null. An operator inside the closure saves a call for every record."""
+    return {  # in a function, because mypyc cannot compile nested lambdas at the top of a module
+        ("=", False): lambda get, other: lambda record: get(record) == other,
+        ("!=", False): lambda get, other: lambda record: get(record) != other,
+        ("<", False): lambda get, other: lambda record: get(record) < other,
+        ("<=", False): lambda get, other: lambda record: get(record) <= other,
+        (">", False): lambda get, other: lambda record: get(record) > other,
+        (">=", False): lambda get, other: lambda record: get(record) >= other,
+        ("=", True): lambda get, other: lambda record: get(record) == other,
+        ("!=", True): lambda get, other: lambda record: (value := get(record)) is not None and value != other,
+        ("<", True): lambda get, other: lambda record: (value := get(record)) is not None and value < other,
+        ("<=", True): lambda get, other: lambda record: (value := get(record)) is not None and value <= other,
+        (">", True): lambda get, other: lambda record: (value := get(record)) is not None and value > other,
+        (">=", True): lambda get, other: lambda record: (value := get(record)) is not None and value >= other,
+    }
+
+
+_PREDICATE_MAKERS = _predicate_makers()
 ALWAYS = Clause(lambda record: True, {}, True)
 NEVER = Clause(lambda record: False)
 
@@ -64,9 +66,9 @@ def compare(reader: PathReader, symbol: str, other: Any) -> Clause:
     if reader.dynamic:
         return _compare_dynamic(reader, symbol, other)
     if reader.kind.name == "float" and symbol != "!=":  # NaN fails these comparisons by itself
-        matches = (_MAYBE_NULL if reader.kind.optional else _NEVER_NULL)[symbol](reader.raw, other)
+        matches = _PREDICATE_MAKERS[symbol, reader.kind.optional](reader.raw, other)
     else:
-        matches = (_MAYBE_NULL if reader.nullable else _NEVER_NULL)[symbol](reader.value, other)
+        matches = _PREDICATE_MAKERS[symbol, reader.nullable](reader.value, other)
     if symbol == "=":
         condition = Condition((other,))
     elif symbol == "!=":

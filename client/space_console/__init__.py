@@ -1,0 +1,1 @@
+"""The `space` command and its dashboard."""

@@ -1,4 +1,4 @@
-"""Errors from a space advise a Python program. This rewords that advice for someone at a prompt."""
+"""Rewords the advice in a space's errors, which is meant for a Python program, for someone at a prompt."""
 
 import re
 
@@ -28,7 +28,7 @@ _REWORDINGS = [
 
 
 def reworded(message: str) -> str:
-    """Only the first line is advice. Those after it quote the user's query."""
+    """Only a message's first line is advice. The other lines quote the user's query."""
     advice, newline, quoted = message.partition("\n")
     context = click.get_current_context(silent=True)
     has_limit = context is not None and "limit" in context.params

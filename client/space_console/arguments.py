@@ -61,7 +61,7 @@ state_option = click.option(
 
 
 def remark_on_other_states(space: Space, name: str, query: str | None, state: StateName) -> None:
-    """Says what the default of --state has left out."""
+    """Say how many matches the default of --state has left out."""
     if state == "ready" and (others := space.count(name, query, state="any") - space.count(name, query)) > 0:
         remark(f"Left out {counted(others)} in other states than ready; --state any includes them.")
 

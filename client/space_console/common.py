@@ -25,6 +25,8 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\
 
 
 class Exit(IntEnum):
+    """The exit codes of the `space` command."""
+
     NOTHING_FOUND = 1
     BAD_INPUT = 2
     UNAVAILABLE = 3
@@ -52,7 +54,7 @@ def counted(number: int, one: str = "entry", many: str = "entries") -> str:
 
 
 class Failure(click.ClickException):
-    """Ends a command with one message and an exit code."""
+    """An error that ends a command with one message and an exit code."""
 
     def __init__(self, message: str, code: Exit = Exit.BAD_INPUT) -> None:
         super().__init__(inert(message))
@@ -74,7 +76,7 @@ class Failure(click.ClickException):
 
 @contextmanager
 def errors_as_sentences() -> Iterator[None]:
-    """A context manager, or a decorator."""
+    """Turn the errors that a user can cause into a `Failure`. Works as a decorator too."""
     try:
         yield
     except KeyboardInterrupt:
@@ -87,7 +89,7 @@ def errors_as_sentences() -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Target:
-    """Which space the user means, and how to be let in."""
+    """The address of the space that the user means, with the options for connecting to it."""
 
     address: str | None
     token: str | None = field(repr=False)
@@ -96,7 +98,7 @@ class Target:
 
     @property
     def is_missing(self) -> bool:
-        """The address names a folder that holds no space. Opening it would make an empty one there."""
+        """Whether the address names a folder that holds no space. Opening it would make an empty one there."""
         if not self.address or not self.address.startswith("file:") or self.address == "file:":
             return False
         from space.server.launch.folder import stored_count
@@ -152,7 +154,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON L
 
 
 def schema_of(space: Space, name: str) -> Schema:
-    """To a space, a type that was never defined is merely empty. At a prompt it is more likely a slip."""
+    """A type's schema. Fails for an undefined type, which at a prompt is more likely a slip than an empty type."""
     with suppress(space_client.SchemaError, space_client.QueryError):
         return space.describe(name)[0]
     raise Failure(f"there is no type {name!r}; {hint_for_type(name, [schema.name for schema in space.describe()])}")
@@ -168,7 +170,7 @@ def hint_for_type(name: str, known: list[str]) -> str:
 
 
 def flat_rules(rules: dict[str, Any]) -> dict[str, Any]:
-    """With each limit for a field's values as a rule of its own, such as "rate per tenant"."""
+    """A type's rules, with each per-value limit as a rule of its own, such as "rate per tenant"."""
     per = rules.get("per") or {}
     per_value = {f"{rule} per {field}": limit for field, own in per.items() for rule, limit in own.items()}
     return {rule: value for rule, value in rules.items() if rule != "per"} | per_value

@@ -11,7 +11,7 @@ ROUNDING_HINT = "has more digits than a float holds; to round it, add --field NA
 
 
 def comes_back(text: str) -> bool:
-    """The nearest float prints as the same number."""
+    """Whether the nearest float prints as the same number."""
     printed = repr(float(text))
     try:
         return printed == text or printed == "nan" or Decimal(printed) == Decimal(text)
@@ -20,7 +20,7 @@ def comes_back(text: str) -> bool:
 
 
 def was_float(text: str) -> bool:
-    """It comes back, or is a float printed to more digits than it needs, as in 0.10000000000000001."""
+    """Whether a number comes back, or is a float printed to more digits than it needs, as in 0.10000000000000001."""
     if comes_back(text):
         return True
     number, written = float(text), Decimal(text)

@@ -70,7 +70,7 @@ def annotated_type(handler: Callable[..., Any], batch: int | None) -> type:
 
 
 def _bare(hint: Any) -> Any:
-    """Without aliases, and without `| None`."""
+    """A type hint without its aliases, and without `| None`."""
     if not isinstance(hint, type) and hasattr(hint, "__value__"):
         return _bare(hint.__value__)
     if get_origin(hint) in (Union, UnionType) and len(others := set(get_args(hint)) - {NoneType}) == 1:

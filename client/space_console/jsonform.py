@@ -7,7 +7,7 @@ that JSON lacks is an object with one tag: {"$date": "2027-01-02"}.
 import json
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import date, datetime, timedelta
 from decimal import Decimal, InvalidOperation
 from itertools import chain, repeat
@@ -32,7 +32,7 @@ UNTYPED = Kind("any")
 
 
 class Numeral(Decimal):
-    """A JSON number that a float would print differently, such as 19.90. `with_numbers` gives it its field's type."""
+    """A JSON number that a float would print differently, such as 19.90, until `with_numbers` gives it a type."""
 
     def __repr__(self) -> str:
         return str(self)
@@ -82,6 +82,17 @@ def entry_encoder(schema: Schema | None) -> Callable[[dict[str, Any]], bytes]:
     return encode_entry
 
 
+def entry_lines(entries: Iterable[dict[str, Any]], schema: Schema | None) -> bytes:
+    return b"\n".join([*map(entry_encoder(schema), entries), b""])
+
+
+def as_text(value: Any) -> str:
+    """A value as a table shows it: JSON without outer quotes, and without tags where it can be."""
+    if isinstance(value, str):
+        return value
+    return repr(value) if type(value) is float else encode(tagged(value, declared=True)).decode().strip('"')
+
+
 def _refuse_repeats(pairs: list[tuple[str, Any]]) -> None:
     if len(dict(pairs)) < len(pairs):
         [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
@@ -92,7 +103,7 @@ _check_keys = json.JSONDecoder(object_pairs_hook=_refuse_repeats, parse_float=st
 
 
 def decode(text: str) -> Any:
-    """The result needs `with_numbers`. Raises `ValueError`, with the end of a sentence about the text."""
+    """Parse JSON, for `with_numbers` to finish. A `ValueError` holds the end of a sentence about the text."""
     try:
         value = _decode(text)
         # msgspec keeps the last of two equal keys. Most texts have too few colons for that.

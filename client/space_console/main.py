@@ -5,33 +5,35 @@ from importlib import import_module
 import click
 
 COMMANDS = {
-    "serve": ("space_console.serve:serve", "Run a server."),
-    "token": ("space_console.user_token:token", "Print the token of the servers that you start."),
-    "work": ("space_console.work:work", "Run a pool of workers."),
-    "write": ("space_console.entries:write", "Store entries given as JSON."),
-    "read": ("space_console.entries:read", "Show the first match."),
-    "take": ("space_console.entries:take", "Show the first match, and remove it."),
-    "count": ("space_console.entries:count", "Count the matches."),
-    "clear": ("space_console.entries:clear", "Remove the matches."),
-    "watch": ("space_console.entries:watch", "Follow what happens to matching entries."),
-    "revive": ("space_console.entries:revive", "Make dead entries ready again."),
-    "explain": ("space_console.entries:explain", "Say how a query is answered."),
-    "sql": ("space_console.sql:sql", "Run a SELECT, or open a prompt."),
+    "serve": ("space_console.commands.serve:serve", "Run a server."),
+    "token": ("space_console.commands.user_token:token", "Print the token of the servers that you start."),
+    "work": ("space_console.commands.work:work", "Run a pool of workers."),
+    "write": ("space_console.commands.entries:write", "Store entries given as JSON."),
+    "read": ("space_console.commands.entries:read", "Show the first match."),
+    "take": ("space_console.commands.entries:take", "Show the first match, and remove it."),
+    "count": ("space_console.commands.entries:count", "Count the matches."),
+    "clear": ("space_console.commands.entries:clear", "Remove the matches."),
+    "watch": ("space_console.commands.entries:watch", "Follow what happens to matching entries."),
+    "revive": ("space_console.commands.entries:revive", "Make dead entries ready again."),
+    "explain": ("space_console.commands.entries:explain", "Say how a query is answered."),
+    "sql": ("space_console.commands.sql:sql", "Run a SELECT, or open a prompt."),
     "import": ("space_console.transfer.importing:import_", "Store the rows of a CSV or JSON Lines file."),
     "export": ("space_console.transfer.exporting:export", "Print entries as CSV or JSON Lines."),
-    "stats": ("space_console.operating:stats", "Show counts, rates and waiters."),
+    "stats": ("space_console.commands.admin:stats", "Show counts, rates and waiters."),
     "ui": ("space_console.dashboard.command:ui", "Serve a live dashboard."),
-    "types": ("space_console.operating:types", "List the types."),
-    "describe": ("space_console.operating:describe", "Show a type's fields and indexes."),
-    "regulate": ("space_console.operating:regulate", "Set a type's rules, pause it or resume it."),
-    "backup": ("space_console.backups:backup", "Copy a live space to a file."),
-    "restore": ("space_console.backups:restore", "Make a data folder from a backup."),
-    "completion": ("space_console.completion:completion", "Print a shell's completion script."),
+    "types": ("space_console.commands.admin:types", "List the types."),
+    "describe": ("space_console.commands.admin:describe", "Show a type's fields and indexes."),
+    "regulate": ("space_console.commands.admin:regulate", "Set a type's rules, pause it or resume it."),
+    "backup": ("space_console.commands.backups:backup", "Copy a live space to a file."),
+    "restore": ("space_console.commands.backups:restore", "Make a data folder from a backup."),
+    "completion": ("space_console.commands.completion:completion", "Print a shell's completion script."),
 }
-"""For each name, where the command is and its line in the help."""
+"""For each subcommand: its function, as MODULE:NAME, and its line in the help."""
 
 
 class LazyGroup(click.Group):
+    """A click group that imports a subcommand only when it is run."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 

@@ -1,4 +1,4 @@
-"""Options that SPACE_* variables can set too. It loads no SDK, since `space serve` needs none."""
+"""Options that SPACE_* variables can set too. This module loads no SDK, since `space serve` needs none."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -13,5 +13,5 @@ def variable_of(option: str) -> str:
     return "SPACE" + option[1:].upper().replace("-", "_")
 
 
-def setting(name: str, **attributes: Any) -> Callable[[F], F]:
-    return click.option(name, envvar=variable_of(name), show_envvar=True, show_default=True, **attributes)
+def setting(name: str, variable: str = "", **attributes: Any) -> Callable[[F], F]:
+    return click.option(name, envvar=variable or variable_of(name), show_envvar=True, show_default=True, **attributes)

@@ -20,7 +20,7 @@ def on_terminal() -> bool:
 
 
 def emit(data: bytes) -> None:
-    """Returns only once the system has the data."""
+    """Write to standard output, and return only once the system has the data."""
     if sys.stdout is None:
         raise Failure("standard output is closed", Exit.FAILED)
     try:
@@ -32,7 +32,7 @@ def emit(data: bytes) -> None:
 
 
 def emit_data(data: bytes) -> None:
-    """UTF-8 that is exact in a file or a pipe, and harmless on a terminal."""
+    """Print UTF-8: exactly to a file or a pipe, and with control characters spelled out on a terminal."""
     emit(inert(data.decode()).encode() if on_terminal() else data)
 
 
@@ -71,13 +71,12 @@ def show_entries(entries: Sequence[Row], schema: Schema | None, as_json: bool) -
     if on_terminal() and not as_json:
         show_table(entries)
     else:
-        encode = jsonform.entry_encoder(schema)
-        emit_data(b"".join(encode(entry) + b"\n" for entry in entries))
+        emit_data(jsonform.entry_lines(entries, schema))
 
 
 @contextmanager
 def progress(label: str, total: int | None = None, shown: bool = True) -> Iterator[Callable[[int], None]]:
-    """A bar, if someone is watching. Gives the function that advances it."""
+    """Show a progress bar if standard error is a terminal, and yield the function that advances it."""
     if not (shown and sys.stderr is not None and sys.stderr.isatty()):
         yield lambda _: None
         return

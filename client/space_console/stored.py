@@ -7,14 +7,14 @@ from space_console.common import counted
 
 
 class Stored(NamedTuple):
-    """What became of the entries that were given. Each is counted once."""
+    """What became of the entries given to a write or an import, each counted once."""
 
     entries: int
     skipped: int
     replaced: int
-    """By a later one of them, which had the same id."""
+    """Replaced by a later entry of the same call, which had the same id."""
     evicted: int
-    """By later ones of them, at the type's capacity."""
+    """Evicted by later entries of the same call, at the type's capacity."""
 
     @classmethod
     def after(cls, space: Space, name: str, given: int, written: int, replaced: int) -> "Stored":

@@ -18,15 +18,7 @@ UNLIMITED_WIDTH = 10_000
 
 
 def _cell(value: Any) -> Text:
-    if isinstance(value, Text):
-        return value
-    if value is None:
-        return Text("null", "dim italic")
-    if isinstance(value, float):
-        return Text(repr(value))
-    if not isinstance(value, str):
-        value = jsonform.encode(jsonform.tagged(value, declared=True)).decode().strip('"')
-    return Text(inert(value))
+    return Text("null", "dim italic") if value is None else Text(inert(jsonform.as_text(value)))
 
 
 def _console(on_terminal: bool) -> Console:

@@ -17,7 +17,7 @@ POLL_SECONDS = 1.0
 
 
 def start(grace: float) -> None:
-    """Does nothing on Windows, where signals do not reach a pipe."""
+    """Start the watchdog process. Does nothing on Windows, where signals do not reach a pipe."""
     import subprocess
 
     from space_client.pools.signals import copy_signals_to
@@ -27,7 +27,7 @@ def start(grace: float) -> None:
         os.set_blocking(ours, False)
         command = [sys.executable, "-P", __file__, str(os.getpid()), str(grace)]
         process = subprocess.Popen(command, stdin=theirs, stdout=subprocess.DEVNULL, start_new_session=True)
-        process.returncode = 0  # It is meant to outlive this process, so `Popen` must not warn that it still runs.
+        process.returncode = 0  # The watchdog outlives this process, so `Popen` must not warn that it still runs.
         os.close(theirs)
         copy_signals_to(ours)
 

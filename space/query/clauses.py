@@ -52,12 +52,8 @@ ALWAYS = Clause(lambda record: True, {}, True)
 NEVER = Clause(lambda record: False)
 
 
-def _demanding(matches: Predicate, reader: PathReader, condition: Condition, exact: bool = True) -> Clause:
-    return Clause(matches, {reader.path: condition}, exact)
-
-
 def impossible(reader: PathReader) -> Clause:
-    return _demanding(NEVER.matches, reader, IMPOSSIBLE) if reader.scalar else NEVER
+    return Clause(NEVER.matches, {reader.path: IMPOSSIBLE}, True) if reader.scalar else NEVER
 
 
 def compare(reader: PathReader, symbol: str, other: Any) -> Clause:
@@ -98,13 +94,13 @@ def _compare_dynamic(reader: PathReader, symbol: str, other: Any) -> Clause:
     if symbol == "!=":
         return Clause(matches)
     if symbol == "=":
-        return _demanding(matches, reader, Condition(tuple(by_rank.items())))
+        return Clause(matches, {reader.path: Condition(tuple(by_rank.items()))}, True)
     first, last = min(by_rank), max(by_rank)
     if symbol[0] == "<":
         condition = Condition(None, (first,), (last, by_rank[last]), False, symbol == "<")
     else:
         condition = Condition(None, (first, by_rank[first]), (last + 1,), symbol == ">", True)
-    return _demanding(matches, reader, condition, first == last)
+    return Clause(matches, {reader.path: condition}, first == last)
 
 
 def compare_fields(left: PathReader, symbol: str, right: PathReader, every: bool) -> Clause:
@@ -164,7 +160,7 @@ def _dynamic_keys(values: Sequence[Any]) -> Iterator[Key]:
 def _with_keys(reader: PathReader, keys: tuple[Any, ...]) -> Clause:
     wanted = frozenset(keys)
     get = reader.key if reader.dynamic or reader.kind.name == "decimal" or NULL in wanted else reader.raw
-    return _demanding(lambda record: get(record) in wanted, reader, Condition(keys))
+    return Clause(lambda record: get(record) in wanted, {reader.path: Condition(keys)}, True)
 
 
 def not_among(reader: PathReader, members: Sequence[Any]) -> Clause:
@@ -190,7 +186,7 @@ def is_null(reader: PathReader, negated: bool) -> Clause:
     if not reader.scalar:
         return Clause(lambda record: get(record) is None)
     # A dynamic list has the key NULL, and yet is not null.
-    return _demanding(lambda record: get(record) is None, reader, Condition((NULL,)), not reader.dynamic)
+    return Clause(lambda record: get(record) is None, {reader.path: Condition((NULL,))}, not reader.dynamic)
 
 
 def is_missing(parent: PathReader, step: str | int, negated: bool) -> Clause:
@@ -225,8 +221,8 @@ def _like(reader: PathReader, pattern: LikePattern, negated: bool) -> Clause:
     if reader.dynamic:
         low, high = (RANKS[str], low), (RANKS[str] + 1,) if high is None else (RANKS[str], high)
     if pattern.is_literal:
-        return _demanding(matches, reader, Condition((low,)))
-    return _demanding(matches, reader, Condition(None, low, high, False, high is not None), pattern.is_prefix)
+        return Clause(matches, {reader.path: Condition((low,))}, True)
+    return Clause(matches, {reader.path: Condition(None, low, high, False, high is not None)}, pattern.is_prefix)
 
 
 def over_elements(reader: PathReader, clause: Clause, every: bool) -> Clause:

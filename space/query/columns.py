@@ -5,17 +5,7 @@ from operator import neg
 from typing import Any
 
 from space.query.coercion import CONTAINER_KINDS, coerce, describe, itself, unchanged_types
-from space.query.keys import (
-    NULL,
-    Getter,
-    Key,
-    Record,
-    dynamic_key,
-    identity_of,
-    present,
-    reversed_dynamic_key,
-    reversed_key,
-)
+from space.query.keys import NULL, REVERSALS, Getter, Key, Record, dynamic_key, identity_of, present
 from space.query.parsing.faults import NOWHERE, Fault, shorten
 from space.query.parsing.syntax import EACH, Aggregate, Operand, Path, Steps, spell
 from space.query.paths import follow, path_steps
@@ -69,8 +59,9 @@ class PathReader:
         key = self.key
         if self.kind.name in ("int", "float", "bool"):
             return lambda record: NULL if (found := key(record)) is NULL else neg(found)
-        reverse = reversed_dynamic_key if self.dynamic else reversed_key
-        return lambda record: reverse(key(record))
+        if self.dynamic:
+            return lambda record: NULL if (k := key(record)) is NULL else (-k[0], REVERSALS[type(k[1])](k[1]))
+        return lambda record: NULL if (found := key(record)) is NULL else REVERSALS[type(found)](found)
 
     @property
     def identity(self) -> Getter:

@@ -116,11 +116,3 @@ REVERSALS: Final[dict[type, Callable[[Any], Key]]] = {
     bytes: lambda data: _reversed_text(data.hex()),
 }
 """For each type, a key that sorts the other way. All are built-in values, so comparing them calls no Python code."""
-
-
-def reversed_key(key: Key) -> Key:
-    return key if key is NULL else REVERSALS[type(key)](key)
-
-
-def reversed_dynamic_key(key: Key) -> Key:
-    return key if key is NULL else (-key[0], REVERSALS[type(key[1])](key[1]))

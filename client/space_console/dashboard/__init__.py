@@ -1,1 +1,1 @@
-"""`space ui`: `command` starts it, `web` guards the way in, `views` asks the space, and `static` is the page."""
+"""`space ui`: `command` starts it, `web` checks requests, `views` asks the space, and `static` is the page."""

@@ -12,7 +12,8 @@ from space.server.listeners.web import WebServer
 from space_client import Denied, Unavailable
 from space_console.common import Failure, Target, pass_target
 from space_console.dashboard.visitors import Visitors
-from space_console.dashboard.web import Handler
+from space_console.dashboard.web import DashboardHandler
+from space_console.settings import setting
 from space_console.showing import remark
 
 RETRY_FOR_SECONDS = 1.0
@@ -20,12 +21,10 @@ RETRY_FOR_SECONDS = 1.0
 
 
 @click.command()
-@click.option(
+@setting(
     "--listen",
+    "SPACE_UI_LISTEN",
     default="127.0.0.1:7400",
-    envvar="SPACE_UI_LISTEN",
-    show_default=True,
-    show_envvar=True,
     metavar="HOST:PORT",
     help="Where to serve the page. Port 0 picks a free one.",
 )
@@ -46,7 +45,7 @@ def ui(target: Target, listen: str, allow_host: tuple[str, ...], insecure: bool)
     names = {name.lower() for name in ("localhost", listen.rpartition(":")[0], *allow_host)}
     with (
         closing(Visitors(target)) as visitors,
-        WebServer(endpoint, partial(Handler, visitors, names), "--listen") as server,
+        WebServer(endpoint, partial(DashboardHandler, visitors, names), "--listen") as server,
     ):
         try:
             with visitors.admit(visitors.key):

@@ -23,25 +23,28 @@ FIELDS_SHOWN = 60
 CELL_CHARS = 2000
 COLLECTIONS_SHOWN = 100
 LOOKALIKES_CHECKED = 1000
+_STYLES: dict[type, str] = {str: "text", int: "number", float: "number", type(None): "null"}
 
 Entry = dict[str, Any]
 Reply = dict[str, Any]
 
 
-class Request(Struct, forbid_unknown_fields=True):
+class ViewRequest(Struct, forbid_unknown_fields=True):
+    """The body of a request from the dashboard's page."""
+
     token: str = ""
     type: str = ""
     query: str = ""
     state: StateName = "ready"
     fingerprint: str | None = None
-    """One of the dead entries that the query lists, rather than all of its matches."""
+    """Selects one of the dead entries that the query lists, rather than all of its matches."""
 
     @property
     def where(self) -> str | None:
         return self.query if self.query.strip() else None
 
 
-def stats(visit: Visit, _request: Request) -> Reply:
+def stats(visit: Visit, _request: ViewRequest) -> Reply:
     figures = visit.space.stats()
     collections = sorted(figures["collections"].items(), key=lambda named: -named[1]["length"])
     return figures | {
@@ -56,7 +59,7 @@ def stats(visit: Visit, _request: Request) -> Reply:
     }
 
 
-def query(visit: Visit, request: Request) -> Reply:
+def query(visit: Visit, request: ViewRequest) -> Reply:
     space = visit.space
     found = _statuses(space, request, request.state, ROWS_SHOWN + 1)
     shown = found[:ROWS_SHOWN]
@@ -72,7 +75,7 @@ def query(visit: Visit, request: Request) -> Reply:
     }
 
 
-def dead(visit: Visit, request: Request) -> Reply:
+def dead(visit: Visit, request: ViewRequest) -> Reply:
     space = visit.space
     return {
         "total": space.count(request.type, request.where, state="dead"),
@@ -89,19 +92,19 @@ def dead(visit: Visit, request: Request) -> Reply:
     }
 
 
-def revive(visit: Visit, request: Request) -> Reply:
+def revive(visit: Visit, request: ViewRequest) -> Reply:
     return {"count": visit.space.revive(request.type, _chosen(visit.space, request))}
 
 
-def clear(visit: Visit, request: Request) -> Reply:
+def clear(visit: Visit, request: ViewRequest) -> Reply:
     return {"count": visit.space.clear(request.type, _chosen(visit.space, request), state="dead")}
 
 
-def _pausing(paused: bool) -> Callable[[Visit, Request], Reply]:
+def _pausing(paused: bool) -> Callable[[Visit, ViewRequest], Reply]:
     return lambda visit, request: {"paused": visit.space.regulate(request.type, paused=paused)["paused"]}
 
 
-VIEWS: dict[str, Callable[[Visit, Request], Reply]] = {
+VIEWS: dict[str, Callable[[Visit, ViewRequest], Reply]] = {
     "/api/stats": stats,
     "/api/query": query,
     "/api/dead": dead,
@@ -112,12 +115,12 @@ VIEWS: dict[str, Callable[[Visit, Request], Reply]] = {
 }
 
 
-def _statuses(space: Space, request: Request, state: StateName, limit: int) -> list[Status[Entry]]:
+def _statuses(space: Space, request: ViewRequest, state: StateName, limit: int) -> list[Status[Entry]]:
     return [status for status in space.statuses(request.type, request.where, state=state, limit=limit) if status]
 
 
-def _chosen(space: Space, request: Request) -> str | Entry | None:
-    """What selects the dead entries that the request means, and no others."""
+def _chosen(space: Space, request: ViewRequest) -> str | Entry | None:
+    """The query or template that selects the dead entries that the request means, and no others."""
     if request.fingerprint is None:
         return request.where
     listed = {_fingerprint(status.entry): status.entry for status in _statuses(space, request, "dead", DEAD_SHOWN)}
@@ -146,19 +149,13 @@ def _fingerprint(entry: Entry) -> str:
 
 def _cell(value: Any) -> tuple[str, str]:
     """How to style a value, and its text."""
-    if isinstance(value, str):
-        style, text = "text", value
-    elif type(value) in (int, float):
-        style, text = "number", repr(value)
-    else:
-        style, text = "null" if value is None else "other", jsonform.encode(jsonform.tagged(value, True)).decode()
-        text = text.strip('"')
+    style, text = _STYLES.get(type(value), "other"), jsonform.as_text(value)
     cut = f"… ({len(text):,} characters)" if len(text) > CELL_CHARS else ""
     return style, inert(text[:CELL_CHARS]) + cut
 
 
 def _rules_in_words(figures: dict[str, Any]) -> list[tuple[str, str]]:
-    """Those in force, each with the base that has set it, if one has."""
+    """A type's rules that are in force, each with the base type that set it, if any."""
     rules = flat_rules(figures["rules"])
     idle = {"paused"} if rules["capacity"] else {"paused", "when_full"}
     inherited = {

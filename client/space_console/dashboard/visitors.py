@@ -11,24 +11,28 @@ from space_client import Denied, Full, Space, StorageError
 from space_console.common import Target
 
 MOST_CONNECTIONS = 8
-"""A space without a token accepts any, so their number needs a bound."""
+"""A space without a token accepts any, so the number of connections needs a bound."""
 NO_TOKEN = "none"
-"""Offered for a visitor who has none, or the SDK would offer this user's."""
+"""The token sent for a visitor who has none. Without it, the SDK would send this user's own."""
 
 
 @dataclass(frozen=True)
 class Visit:
+    """The connection for one visitor's token, and whether that token may only read."""
+
     space: Space
     read_only: bool
 
 
 class Visitors:
+    """The dashboard's connections to the space, one for each token that visitors have given."""
+
     def __init__(self, target: Target) -> None:
         self._target = target
         self._visits: dict[str, Visit] = {}
         self._lock = threading.Lock()
         self.key = secrets.token_urlsafe(24)
-        """Stands for the command's own access. Its token thus stays out of links and browsers."""
+        """A secret that stands for the command's own access, so that its token stays out of links and browsers."""
 
     @contextmanager
     def admit(self, token: str) -> Iterator[Visit]:
@@ -47,7 +51,7 @@ class Visitors:
             visit.space.close()
 
     def _connect(self, token: str) -> Visit:
-        """A connection that is dropped here closes itself once its last user has done."""
+        """Connect, and forget the oldest connection if there are too many. It closes when its last user is done."""
         if token == self.key:
             space = self._target.connect()
         elif self._is_private():

@@ -12,7 +12,7 @@ import msgspec
 
 from space.wire.limits import QUERY_BYTES
 from space_client import Denied, SpaceError, Unavailable
-from space_console.dashboard.views import VIEWS, Request
+from space_console.dashboard.views import VIEWS, ViewRequest
 from space_console.dashboard.visitors import Visitors
 
 log = logging.getLogger("space.ui")
@@ -39,12 +39,16 @@ _FILES = {
 
 
 class Refusal(Exception):
+    """An error that answers a request with an HTTP status and a message."""
+
     def __init__(self, status: HTTPStatus, message: str) -> None:
         super().__init__(message)
         self.status = status
 
 
-class Handler(BaseHTTPRequestHandler):
+class DashboardHandler(BaseHTTPRequestHandler):
+    """Answers the HTTP requests of one connection from a browser."""
+
     timeout = 30
     disable_nagle_algorithm = True
 
@@ -82,7 +86,7 @@ class Handler(BaseHTTPRequestHandler):
         if not (view := VIEWS.get(self.path)):
             raise Refusal(HTTPStatus.NOT_FOUND, "there is no such call")
         try:
-            request = msgspec.json.decode(body, type=Request)
+            request = msgspec.json.decode(body, type=ViewRequest)
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
             raise Refusal(HTTPStatus.BAD_REQUEST, f"the request cannot be read: {error}") from None
         if not re.fullmatch(r"[!-~]{0,4096}", request.token):

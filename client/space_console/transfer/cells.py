@@ -10,7 +10,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, tzinfo
 from decimal import Decimal, InvalidOperation
-from functools import lru_cache
 from itertools import repeat
 from operator import attrgetter
 from typing import Any
@@ -19,10 +18,10 @@ from space.wire.codec.conform import Leniency, conformer
 from space.wire.codec.schema import Kind
 from space.wire.limits import INT_MAX, INT_MIN
 from space_console import floats, jsonform
-from space_console.transfer import marks
+from space_console.transfer import markup
 from space_console.transfer.dates import ISO_DATE, ISO_TIME, is_too_fine, moment, zoned
 
-Reader = Callable[[Sequence[str]], list[Any]]
+CellReader = Callable[[Sequence[str]], list[Any]]
 
 
 def _grouped_number(point: str, thousands: str) -> str:
@@ -45,35 +44,29 @@ _BOOLS = {"true": True, "false": False, "yes": True, "no": False, "t": True, "f"
 class Conventions:
     """How a file spells its values, as far as the user has said."""
 
-    nulls: frozenset[str] = marks.NULLS
+    nulls: frozenset[str] = markup.NULLS
     decimal: str | None = None
     date_formats: tuple[str, ...] = ()
     timezone: tzinfo | None = None
     rounds: bool = False
-    """The user has chosen the column's type, so a float or a datetime may drop the digits that it cannot hold."""
+    """Whether the user chose the column's type, so that a float or a datetime may drop digits it cannot hold."""
     unit: str = "line"
     """What the file's places are called: lines, or the items of an array."""
 
 
-@lru_cache
-def _each_line(pattern: str) -> re.Pattern[str]:
-    return re.compile(rf"(?:(?:{pattern})\n)*+")
-
-
 def all_match(pattern: str, cells: Sequence[str]) -> bool:
     text = "\n".join([*cells, ""])
-    return _each_line(pattern).fullmatch(text) is not None and text.count("\n") == len(cells)
+    return re.fullmatch(rf"(?:(?:{pattern})\n)*+", text) is not None and text.count("\n") == len(cells)
 
 
-def reader_for(kind: Kind, conventions: Conventions) -> Reader:
-    """For cells that are trimmed and not null."""
+def reader_for(kind: Kind, conventions: Conventions) -> CellReader:
+    """The function that reads a column of this kind, from cells that are trimmed and not null."""
     conform = conformer(kind, Leniency(text=True), 1)
-    if read := _READERS.get(kind.name):
-        if kind.choices is None:
-            return lambda cells: read(cells, conventions)
+    read = _READERS.get(kind.name, _texts)
+    if kind.name in _READERS and kind.choices is None:
+        return lambda cells: read(cells, conventions)
+    if kind.name in markup.KINDS:
         return lambda cells: list(map(conform, read(cells, conventions)))
-    if kind.name in marks.KINDS:
-        return lambda cells: list(map(conform, _texts(cells, conventions)))
 
     def read_json(cells: Sequence[str]) -> list[Any]:
         values = [jsonform.with_numbers(jsonform.decode(cell), kind) for cell in cells]
@@ -85,7 +78,7 @@ def reader_for(kind: Kind, conventions: Conventions) -> Reader:
 
 
 def _texts(cells: Sequence[str], _: Conventions) -> list[str]:
-    return list(map(marks.unguarded, cells) if "'" in "".join(cells) else cells)
+    return list(map(markup.unguarded, cells) if "'" in "".join(cells) else cells)
 
 
 def _bools(cells: Sequence[str], _: Conventions) -> list[bool]:

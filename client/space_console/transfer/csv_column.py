@@ -1,4 +1,4 @@
-"""One column of a CSV file: which of its cells are missing values, its type, and its values."""
+"""A column of a CSV file: which of its cells are missing values, its type, and its values."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -10,30 +10,32 @@ from msgspec import structs
 from space.wire.codec.schema import Field, Kind
 from space.wire.codec.values import clip
 from space_console.common import counted
-from space_console.transfer import marks
+from space_console.transfer import markup
 from space_console.transfer.cells import DECIMAL_HINT, NUMBER_WITH, all_match, reader_for
-from space_console.transfer.inference import Guess
-from space_console.transfer.layout import Layout, default_of
+from space_console.transfer.inference import TypeGuess
 from space_console.transfer.lines import BadLine, located
+from space_console.transfer.mapping import FieldMapping, default_of
 
 ABSENT: Final[Any] = object()
-"""An entry of an open type lacks the field."""
+"""The value of a cell whose entry, of an open type, lacks the field."""
 
 
-class Column:
+class CsvColumn:
     """Checks a column's cells, infers their type if `kind` is None, and then reads them."""
 
-    def __init__(self, name: str, kind: Kind | None, declared: Field | None, layout: Layout, is_key: bool) -> None:
+    def __init__(
+        self, name: str, kind: Kind | None, declared: Field | None, mapping: FieldMapping, is_key: bool
+    ) -> None:
         self.name = name
         self.kind = kind
         self.may_group_with_points = False
-        """The file looks like those in which 1.234 is over a thousand, and no cell has shown otherwise."""
-        self._layout = layout
-        self._conventions = layout.conventions_for(name)
-        self._guess = None if kind else Guess(name, self._conventions, is_key=is_key)
+        """Whether 1.234 may mean over a thousand: the file's style suggests so, and no cell has shown otherwise."""
+        self._mapping = mapping
+        self._conventions = mapping.conventions_for(name)
+        self._guess = None if kind else TypeGuess(name, self._conventions, is_key=is_key)
         self._is_key = is_key
         self._ambiguity: BadLine | None = None
-        self._blank: Any = ABSENT if layout.is_open else None
+        self._blank: Any = ABSENT if mapping.is_open else None
         self._required = False
         self._missing: Counter[str] = Counter()
         """How often each spelling of a missing value occurs."""
@@ -49,29 +51,29 @@ class Column:
 
     @property
     def _is_text(self) -> bool:
-        """Or may turn out to be, and must be compared as such until then."""
+        """Whether the column is text. An id of unknown type counts, since it is compared as text until settled."""
         return self._is_key if self.kind is None else self.kind.name == "str" and not self.kind.choices
 
     def _keep_text(self) -> None:
-        if self._is_text and self._conventions.nulls is marks.NULLS:
-            self._nulls -= marks.ALSO_TEXT
+        if self._is_text and self._conventions.nulls is markup.NULLS:
+            self._nulls -= markup.ALSO_TEXT
 
     def quoted(self, cell: str) -> str:
         """A cell that was in quotes, guarded if it is text that would otherwise be trimmed or taken for null."""
         bare = cell.strip()
-        if not cell or marks.is_guarded(cell) or (cell in self._nulls and self._conventions.nulls is not marks.NULLS):
+        if not cell or markup.is_guarded(cell) or (cell in self._nulls and self._conventions.nulls is not markup.NULLS):
             return cell
         if self._is_text or (self.kind is None and bare not in self._nulls):
-            return marks.guarded(cell)
+            return markup.guarded(cell)
         if self.kind is None:
             self._quoted_missing[bare] += 1
         return cell
 
     def _trim(self, raw: Sequence[str]) -> list[str]:
-        return list(map(marks.trimmed if "'" in "".join(raw) else str.strip, raw))
+        return list(map(markup.trimmed if "'" in "".join(raw) else str.strip, raw))
 
     def check(self, raw: Sequence[str], lines: Sequence[int]) -> Sequence[Any]:
-        """Gives the values, or the text while the type is not known; None for a null."""
+        """Check a chunk of cells. Returns their values, or their text while the type is unknown; None for a null."""
         cells = self._trim(raw)
         if self.may_group_with_points:
             self._note_ambiguous_points(cells, lines)
@@ -85,7 +87,7 @@ class Column:
         else:
             self._guess.observe(list(compress(cells, filled)), list(compress(lines, filled)))
         if self._is_key and (nulls or "'" in "".join(cells)):
-            return [None if cell in nulls else marks.unguarded(cell) for cell in cells]
+            return [None if cell in nulls else markup.unguarded(cell) for cell in cells]
         return cells
 
     def _note_ambiguous_points(self, cells: list[str], lines: Sequence[int]) -> None:
@@ -96,8 +98,8 @@ class Column:
             self._ambiguity = BadLine(line, f"{self.name} is {clip(repr(cell))}, which is ambiguous; {DECIMAL_HINT}")
 
     def settle(self) -> Kind:
-        """After the check: the column's type."""
-        notes = self._layout.notes
+        """Decide the column's type, once every cell has been checked."""
+        notes = self._mapping.notes
         if self._guess is not None:
             self.kind = Kind(self._guess.kind())
             notes += self._guess.remarks()
@@ -107,7 +109,7 @@ class Column:
             raise self._ambiguity
         self._keep_text()
         missing = self._missing - self._quoted_missing if self._is_text else self._missing
-        for null, times in missing.items() if self._is_text and self._conventions.nulls is marks.NULLS else ():
+        for null, times in missing.items() if self._is_text and self._conventions.nulls is markup.NULLS else ():
             cells = f"{self.name} has {null} in {counted(times, 'cell', 'cells')}"
             if null and null in self._nulls:
                 notes.append(f"{cells}, read as null. To keep it as text, add --null ''.")

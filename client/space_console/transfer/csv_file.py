@@ -14,16 +14,16 @@ from space.wire import limits
 from space.wire.codec.schema import Field, Kind
 from space.wire.codec.values import clip
 from space_console.common import Failure, counted
-from space_console.transfer import csv_shape, marks
-from space_console.transfer.csv_column import ABSENT, Column
-from space_console.transfer.layout import Checked, Layout, kind_named, require
+from space_console.transfer import csv_shape, markup
+from space_console.transfer.csv_column import ABSENT, CsvColumn
 from space_console.transfer.lines import LINE_CHARS, BadLine, Lines, too_large
+from space_console.transfer.mapping import CheckedChunk, FieldMapping, kind_named, require
 
 MOST_COLUMNS = 10_000
 SAMPLE_LINES = 100
 SAMPLE_CHARS = 64 * limits.KIB
 _HEADER_HINT = "If the column names are on another line, give it with --header-line"
-_SPELLED_NULLS = marks.NULLS - {""}
+_SPELLED_NULLS = markup.NULLS - {""}
 
 
 def _quotes_matter(cells: list[str]) -> bool:
@@ -43,12 +43,12 @@ def _quoted_places(row: list[str], text: str) -> Iterator[int]:
 
 
 class CsvFile:
-    """Read twice: `check` and then `settle`, and after those `entries`. Whatever is None here is found out."""
+    """Reads a CSV file twice: `check` and then `settle` find its types, and `entries` gives its rows."""
 
     def __init__(
         self,
         lines: Lines,
-        layout: Layout,
+        mapping: FieldMapping,
         is_tsv: bool,
         separator: str | None,
         header_line: int | None,
@@ -56,15 +56,16 @@ class CsvFile:
         last_line: int | None,
         no_quotes: bool,
     ) -> None:
+        """A separator or a line number that is None is found from the file."""
         csv.field_size_limit(LINE_CHARS)
         self._lines = lines
-        self._layout = layout
+        self._mapping = mapping
         self._first_line = first_line
         self._last_line = last_line
         self._no_quotes = no_quotes
         top = header_line or 1
         sample = [line.replace('"', "x") if no_quotes else line for line in self._sample(top)]
-        self._separator = separator or csv_shape.find_separator(sample, top, layout, is_tsv)
+        self._separator = separator or csv_shape.find_separator(sample, top, mapping, is_tsv)
         self._reader = partial(
             csv.reader,
             delimiter=self._separator,
@@ -73,7 +74,7 @@ class CsvFile:
             strict=True,
         )
         rows = csv_shape.rows_in(sample, self._separator, top)
-        self._header_line = header_line or csv_shape.find_header(rows, layout)
+        self._header_line = header_line or csv_shape.find_header(rows, mapping)
         if first_line is not None and first_line <= self._header_line:
             raise Failure(f"--first-line must come after the column names, which are on line {self._header_line}")
         self._columns = self._read_header()
@@ -94,25 +95,25 @@ class CsvFile:
                 break
         return sample
 
-    def _read_header(self) -> list[Column | None]:
-        line, layout = self._header_line, self._layout
-        header = [marks.trimmed(cell) for cell in self._header_row()]
+    def _read_header(self) -> list[CsvColumn | None]:
+        line, mapping = self._header_line, self._mapping
+        header = [markup.trimmed(cell) for cell in self._header_row()]
         if not any(header) or len(header) > MOST_COLUMNS:
             raise BadLine(line, f"this should hold 1 to {MOST_COLUMNS:,} column names")
-        self._unnamed = [place for place, cell in enumerate(header) if not cell and "" not in layout.ignored]
-        headings = [marks.split_heading(cell) for cell in header]
-        names = [layout.field_for(name, line) if cell else None for cell, (name, _) in zip(header, headings)]
+        self._unnamed = [place for place, cell in enumerate(header) if not cell and "" not in mapping.ignored]
+        headings = [markup.split_heading(cell) for cell in header]
+        names = [mapping.field_for(name, line) if cell else None for cell, (name, _) in zip(header, headings)]
         present = [name for name in names if name is not None]
         if repeated := [name for name, times in Counter(present).items() if times > 1]:
             raise BadLine(line, f"two columns are called {repeated[0]!r}; rename one. {_HEADER_HINT}")
-        fields = layout.fields or {}
+        fields = mapping.fields or {}
         if lacking := [name for name, field in fields.items() if field.default is None and name not in present]:
             raise BadLine(line, f"there is no column for {lacking[0]!r}, and that field has no default")
-        if layout.id is not None:
-            require(layout.id, present, "--id")
-        chosen = layout.chosen_kinds(present)
-        keys = layout.key_names(present)
-        columns: list[Column | None] = []
+        if mapping.id is not None:
+            require(mapping.id, present, "--id")
+        chosen = mapping.chosen_kinds(present)
+        keys = mapping.key_names(present)
+        columns: list[CsvColumn | None] = []
         for name, (_, marked) in zip(names, headings):
             if name is None:
                 columns.append(None)
@@ -121,8 +122,8 @@ class CsvFile:
             kind = chosen.get(name) or (kind_named(marked) if marked else None)
             if declared is not None and declared.kind.name != "any":
                 kind = declared.kind
-            columns.append(column := Column(name, kind, declared, layout, name in keys))
-            column.may_group_with_points = self._separator == ";" and layout.conventions.decimal is None
+            columns.append(column := CsvColumn(name, kind, declared, mapping, name in keys))
+            column.may_group_with_points = self._separator == ";" and mapping.conventions.decimal is None
         return columns
 
     # The rows
@@ -143,12 +144,12 @@ class CsvFile:
             ) from None
 
     def _header_row(self) -> list[str]:
-        """Leaves the file just after it."""
+        """Read the header's cells, and leave the file just after them."""
         lines = islice(self._lines, self._header_line - 1, self._last_line)
         return next(self._parsed(lines, self._header_line), ([], 0))[0]
 
     def _rows(self) -> Iterator[tuple[list[list[str]], Sequence[int]]]:
-        """Those below the header, in chunks, with the line on which each begins."""
+        """The rows below the header, in chunks, with the line on which each begins."""
         header = self._header_row()
         deque(islice(self._lines.rest(), max(0, (self._first_line or 0) - self._lines.number - 1)), 0)
         for lines in self._lines.chunks():
@@ -172,7 +173,7 @@ class CsvFile:
             yield rows, starts
 
     def _quoted_rows(self, lines: list[str], first: int) -> tuple[list[list[str]], Sequence[int]]:
-        """If the last row goes on beyond `lines`, its further lines are added to them."""
+        """Parse lines that have quotes. If the last row goes on beyond `lines`, its further lines are added to them."""
 
         def further() -> Iterator[str]:
             for line in self._lines.rest():
@@ -194,7 +195,7 @@ class CsvFile:
                         row[place] = column.quoted(row[place])
         return rows, [first + start for start in edges[:-1]]
 
-    def _chunks(self) -> Iterator[tuple[list[tuple[Column, Sequence[str]]], Sequence[int]]]:
+    def _chunks(self) -> Iterator[tuple[list[tuple[CsvColumn, Sequence[str]]], Sequence[int]]]:
         width = len(self._columns)
         for chunk, starts in self._rows():
             if not (all(chunk) and all(map(str.strip, map(itemgetter(0), chunk)))):  # Some rows may be empty.
@@ -222,7 +223,7 @@ class CsvFile:
                 raise too_large(line)
 
     def _fitted(self, row: list[str], line: int) -> list[str]:
-        """Separators at the end of a line may come and go, but not those between named columns."""
+        """Pad or cut a row to the header's width. Only empty extra cells and unnamed columns may differ."""
         width = len(self._columns)
         if "".join(row[width:]).strip() or any(self._columns[len(row) :]):
             raise BadLine(
@@ -233,15 +234,15 @@ class CsvFile:
             )
         return (row + [""] * width)[:width]
 
-    def check(self) -> Iterator[Checked]:
-        keys = self._layout.key_names(column.name for column in self._columns if column)
+    def check(self) -> Iterator[CheckedChunk]:
+        keys = self._mapping.key_names(column.name for column in self._columns if column)
         for chunk, following in pairwise(chain(self._chunks(), [None])):
             assert chunk is not None
             table, lines = chunk
             if following is None and self._last_line is None:
                 self._refuse_totals([cells[-1].strip() for _, cells in table], lines[-1])
             values = {column.name: column.check(cells, lines) for column, cells in table}
-            yield Checked(lines, [values.get(key) or [None] * len(lines) for key in keys])
+            yield lines, [values.get(key) or [None] * len(lines) for key in keys]
 
     def _refuse_totals(self, last_row: list[str], line: int) -> None:
         if csv_shape.is_totals(last_row):
@@ -252,7 +253,7 @@ class CsvFile:
             )
 
     def settle(self) -> dict[str, Kind]:
-        """After the check: the type of each column."""
+        """Decide the type of each column, after `check`."""
         return {column.name: column.settle() for column in self._columns if column}
 
     def entries(self) -> Iterator[tuple[list[dict[str, Any]], Sequence[int]]]:
@@ -260,12 +261,12 @@ class CsvFile:
             names = [column.name for column, _ in table]
             columns = [self._for_writing(column, column.read(cells, lines)) for column, cells in table]
             entries = list(map(dict, map(zip, repeat(names), zip(*columns)))) if table else [{} for _ in lines]
-            if self._layout.is_open:
+            if self._mapping.is_open:
                 entries = [{name: item for name, item in entry.items() if item is not ABSENT} for entry in entries]
             yield entries, lines
 
-    def _for_writing(self, column: Column, values: list[Any]) -> list[Any]:
+    def _for_writing(self, column: CsvColumn, values: list[Any]) -> list[Any]:
         """A declared field takes its dates and times as text, which is much quicker to send."""
-        declared = column.kind if self._layout.schema is None else (self._layout.fields or {}).get(column.name)
+        declared = column.kind if self._mapping.schema is None else (self._mapping.fields or {}).get(column.name)
         kind = declared.kind if isinstance(declared, Field) else declared
         return msgspec.to_builtins(values) if kind and kind.name in ("date", "datetime") else values

@@ -25,7 +25,7 @@ UNAMBIGUOUS = (
     rf"(?:{ISO_DATE}|{_YEAR}/[0-9]{{1,2}}/[0-9]{{1,2}}|{_YEAR}\.[0-9]{{2}}\.[0-9]{{2}}"
     rf"|{_WEEKDAY}(?:{_DAY}[-/ ]{_MONTH}|{_MONTH}[-/ ]{_DAY})(?:[-/]|,? ){_YEAR}){_ANY_CLOCK}"
 )
-"""The year is whole, and comes first unless the month is named."""
+"""Dates whose year has four digits, and comes first unless the month is named."""
 _AMBIGUOUS = (
     r"(?:[0-9]{1,2}[-/.][0-9]{1,2}[-/.][0-9]{4}|[0-9]{1,2}/[0-9]{1,2}/[0-9]{2}"
     rf"|[0-9]{{1,2}}[- ]{_MONTH}[- ][0-9]{{2}}){_ANY_CLOCK}"
@@ -37,13 +37,13 @@ _TOO_FINE = re.compile(r"[.,][0-9]{6,}[1-9]")
 
 
 def is_too_fine(text: str) -> bool:
-    """It has a time with a part of a microsecond, which a datetime would drop."""
+    """Whether the text has a time with a part of a microsecond, which a datetime would drop."""
     return ("." in text or "," in text) and _TOO_FINE.search(text) is not None
 
 
 @lru_cache(maxsize=4096)
 def moment(cell: str, formats: tuple[str, ...]) -> date:
-    """A date, or a datetime that may lack its zone."""
+    """Parse a cell as a date, or as a datetime that may lack its zone."""
     for form in formats:
         with suppress(ValueError):
             parsed = datetime.strptime(cell, form)

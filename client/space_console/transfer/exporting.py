@@ -24,11 +24,11 @@ from space_console import jsonform
 from space_console.arguments import remark_on_other_states, selection_arguments, state_option
 from space_console.common import Failure, counted, pass_space, schema_of
 from space_console.showing import emit_data, on_terminal, progress, remark
-from space_console.transfer import marks
+from space_console.transfer import markup
 from space_console.transfer.cells import Conventions
 from space_console.transfer.csv_shape import are_values
 from space_console.transfer.formats import SEPARATORS, compression_of, format_of, format_option
-from space_console.transfer.inference import Guess
+from space_console.transfer.inference import TypeGuess
 
 Page = list[dict[str, Any]]
 
@@ -68,8 +68,10 @@ def export(
 
         if format in SEPARATORS:
             pieces = _as_csv(pages(), schema, bool(subclasses), SEPARATORS[format])
+        elif format == "jsonl":
+            pieces = (jsonform.entry_lines(page, schema) for page in pages())
         else:
-            pieces = (_as_jsonl if format == "jsonl" else _as_array)(pages(), schema)
+            pieces = _as_array(pages(), schema)
         for data in pieces:
             write(data)
     if output:
@@ -109,11 +111,6 @@ def _destination(output: str | None) -> Iterator[Callable[[bytes], object]]:
                 yield file.write
 
 
-def _as_jsonl(pages: Iterator[Page], schema: Schema) -> Iterator[bytes]:
-    encode = jsonform.entry_encoder(schema)
-    return (b"\n".join([*map(encode, page), b""]) for page in pages)
-
-
 def _as_array(pages: Iterator[Page], schema: Schema) -> Iterator[bytes]:
     encode = jsonform.entry_encoder(schema)
     yield b"["
@@ -140,7 +137,7 @@ def _as_csv(pages: Iterator[Page], schema: Schema, has_subclasses: bool, separat
                         classes.add(type(value))
             sizes.append(spool.write(msgspec.msgpack.encode(list(map(pack, page)))))
         spool.seek(0)
-        kinds = {field: marks.kind_of_all(own) for field, own in seen.items()}
+        kinds = {field: markup.kind_of_all(own) for field, own in seen.items()}
         spooled = (list(map(unpack, msgspec.msgpack.decode(spool.read(size)))) for size in sizes)
         yield from _csv(spooled, kinds, separator, is_open)
 
@@ -163,19 +160,19 @@ def _csv(pages: Iterator[Page], kinds: dict[str, str], separator: str, is_open: 
 
 
 def _heading(name: str, kind: str, first: Page) -> str:
-    """Names the type unless an import is sure to infer it. Cells that are text make their whole column so."""
+    """A column's heading, with its type unless an import is sure to infer that from the first page."""
     cells = [cell for cell in _cells(first, name, kind) if cell] if kind in ("str", "float") else []
     if kind == "str":  # Text above numbers alone would pass for a row of units.
         evident = _is_text(cells) and (are_values(cells[:1]) or not are_values(cells[1:3]))
     else:
         evident = kind in _INFERABLE and (kind != "float" or any("." in cell for cell in cells))
     if evident and ":" not in name and not are_values([name]):
-        return marks.guarded(name)
-    return f"{marks.guarded(name)}:{kind}"
+        return markup.guarded(name)
+    return f"{markup.guarded(name)}:{kind}"
 
 
 def _is_text(cells: list[str]) -> bool:
-    guess = Guess("", Conventions())
+    guess = TypeGuess("", Conventions())
     guess.observe(cells, range(len(cells)))
     return guess.is_text
 
@@ -190,7 +187,7 @@ def _cells(page: Page, name: str, kind: str, is_open: bool = False) -> list[str]
     if kind == "bool":
         return ["" if value is None else "true" if value else "false" for value in values]
     if kind in ("str", "bytes"):
-        return ["" if text is None else marks.guarded(text) for text in msgspec.to_builtins(values)]
+        return ["" if text is None else markup.guarded(text) for text in msgspec.to_builtins(values)]
     return ["" if value is None else str(value) for value in msgspec.to_builtins(values)]
 
 

@@ -28,7 +28,7 @@ def compression_of(path: str) -> Compression | None:
 
 
 def format_of(path: str) -> str | None:
-    """None if the name says nothing. The name of a format that we do not have is refused."""
+    """The format that a file's name implies, if any. Fails for the name of an unsupported format."""
     suffix = PurePath(PurePath(path).stem if compression_of(path) else path).suffix.lower()
     if suffix in _FOREIGN:
         raise Failure(

@@ -10,14 +10,14 @@ from typing import Any
 
 from space.wire.codec.values import clip
 from space.wire.limits import INT_MAX, INT_MIN
-from space_console.transfer.layout import Checked
 from space_console.transfer.lines import BadLine
+from space_console.transfer.mapping import CheckedChunk
 
 _EXACT = Context(MAX_PREC, Emin=MIN_EMIN, Emax=MAX_EMAX)
 
 
 @dataclass
-class Tally:
+class RowCounts:
     """How many rows a file has, and how many of them repeat an earlier row's id."""
 
     rows: int = 0
@@ -27,7 +27,7 @@ class Tally:
 
 
 def identity(value: Any) -> int | str | bytes:
-    """The same for equal values, such as 1, 1.0 and Decimal("1.00"), and of a type that SQLite stores."""
+    """A key that SQLite can store, and that is the same for equal values such as 1, 1.0 and Decimal("1.00")."""
     if type(value) is str:
         return value
     if type(value) in (int, float, Decimal):
@@ -49,9 +49,9 @@ def _are_plain(ids: Sequence[Any]) -> bool:
     return classes == {str} or (classes == {int} and min(ids) >= INT_MIN and max(ids) <= INT_MAX)
 
 
-def tally(chunks: Iterator[Checked], may_repeat: bool, unit: str) -> Tally:
-    """The ids that have been seen are kept on disk, since they may be very many."""
-    counts = Tally()
+def count_rows(chunks: Iterator[CheckedChunk], may_repeat: bool, unit: str) -> RowCounts:
+    """Count the rows and the repeated ids. The ids are kept on disk, since they may be very many."""
+    counts = RowCounts()
     insert = f"INSERT {'OR IGNORE' if may_repeat else ''} INTO ids VALUES (?, ?)"
     with closing(chunks), closing(sqlite3.connect("")) as seen:  # type: ignore[type-var]
         seen.execute("CREATE TABLE ids (id PRIMARY KEY, line) WITHOUT ROWID")

@@ -20,14 +20,14 @@ from space_console.arguments import type_argument
 from space_console.common import Failure, Target, counted, json_option, pass_target
 from space_console.showing import emit_json, progress, remark, say, show_table
 from space_console.stored import Stored
-from space_console.transfer import json_file, marks
+from space_console.transfer import json_file, markup
 from space_console.transfer.cells import Conventions
 from space_console.transfer.csv_file import CsvFile
 from space_console.transfer.formats import format_of, format_option
-from space_console.transfer.ids import Tally, tally
+from space_console.transfer.ids import RowCounts, count_rows
 from space_console.transfer.json_file import JsonFile
-from space_console.transfer.layout import Layout, find, require
 from space_console.transfer.lines import BadLine, Lines, lines_of
+from space_console.transfer.mapping import FieldMapping, find, require
 
 HEAD_CHARS = 1024
 CSV_OPTIONS = ("separator", "header_line", "first_line", "last_line", "no_quotes")
@@ -71,8 +71,8 @@ def _separator(_context: click.Context, _parameter: click.Parameter, text: str |
 
 def _kinds(_context: click.Context, _parameter: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
     kinds = {name: kind.lower() for name, _, kind in (each.rpartition("=") for each in given)}
-    if not all(name and kind in marks.KINDS for name, kind in kinds.items()):
-        raise click.BadParameter(f"give NAME=TYPE, where TYPE is one of {', '.join(marks.KINDS)}.")
+    if not all(name and kind in markup.KINDS for name, kind in kinds.items()):
+        raise click.BadParameter(f"give NAME=TYPE, where TYPE is one of {', '.join(markup.KINDS)}.")
     return kinds
 
 
@@ -111,18 +111,18 @@ def import_(target: Target, name: str, file: BinaryIO, as_json: bool, **options:
         schema = next((each for each in space.describe() if each.name == name), None) if space else None
         if schema is not None:
             _refuse_redeclaring(schema, options)
-        nulls = frozenset({"", *options["null"]}) if options["null"] else marks.NULLS
+        nulls = frozenset({"", *options["null"]}) if options["null"] else markup.NULLS
         conventions = Conventions(nulls, options["decimal"], options["date_format"], options["timezone"])
-        layout = Layout(schema, conventions, options["id"], options["field"], options["ignore"])
+        mapping = FieldMapping(schema, conventions, options["id"], options["field"], options["ignore"])
         try:
             format = options["format"] or format_of(str(getattr(file, "name", "")))
             lines = stack.enter_context(lines_of(file, options["encoding"]))
-            source = _source(lines, format, layout, options)
-            kinds, counts = _check(source, lines, layout, may_repeat=options["if_exists"] is not None)
+            source = _source(lines, format, mapping, options)
+            kinds, counts = _check(source, lines, mapping, may_repeat=options["if_exists"] is not None)
             declaration = None if schema else _declaration(kinds, counts.rows, options)
         except Failure as failure:
             if isinstance(failure, BadLine):
-                failure = Failure(f"{layout.conventions.unit} {failure.line}: {failure.problem}")
+                failure = Failure(f"{mapping.conventions.unit} {failure.line}: {failure.problem}")
             raise Failure.of(failure, "Nothing was stored.") from None
         stored = None
         if not options["dry_run"]:
@@ -130,49 +130,53 @@ def import_(target: Target, name: str, file: BinaryIO, as_json: bool, **options:
             if declaration:
                 space.define(name, **declaration)
             chunks = _with_progress(source.entries(), "Storing", lines)
-            stored = _store(space, name, chunks, options["if_exists"] or "replace", counts, layout.conventions.unit)
-    _report(name, layout, kinds, counts.rows, stored, as_json)
+            stored = _store(space, name, chunks, options["if_exists"] or "replace", counts, mapping.conventions.unit)
+    _report(name, mapping, kinds, counts.rows, stored, as_json)
 
 
-def _source(lines: Lines, format: str | None, layout: Layout, options: dict[str, Any]) -> CsvFile | JsonFile:
+def _source(lines: Lines, format: str | None, mapping: FieldMapping, options: dict[str, Any]) -> CsvFile | JsonFile:
     head = lines.text(HEAD_CHARS)
     if re.match("\0?(?:[^\0]\0){3}", head):  # UTF-16 without a byte-order mark is valid UTF-8 too.
         raise lines.undecodable(1)
     if format in ("csv", "tsv") or (format is None and not json_file.is_json(head)):
-        return CsvFile(lines, layout, format == "tsv", *(options[option] for option in CSV_OPTIONS))
+        return CsvFile(lines, mapping, format == "tsv", *(options[option] for option in CSV_OPTIONS))
     for option in (*CSV_OPTIONS, "null"):
         if options[option]:
             raise Failure(f"--{option.replace('_', '-')} is for CSV, and this file is JSON; leave it out")
     if json_file.is_array(head):
-        layout.conventions = replace(layout.conventions, unit="item")
-    return JsonFile(lines, layout)
+        mapping.conventions = replace(mapping.conventions, unit="item")
+    return JsonFile(lines, mapping)
 
 
-def _check(source: CsvFile | JsonFile, lines: Lines, layout: Layout, may_repeat: bool) -> tuple[dict[str, Kind], Tally]:
-    def count() -> Tally:
-        return tally(_with_progress(source.check(), "Checking", lines), may_repeat, layout.conventions.unit)
+def _check(
+    source: CsvFile | JsonFile, lines: Lines, mapping: FieldMapping, may_repeat: bool
+) -> tuple[dict[str, Kind], RowCounts]:
+    def count() -> RowCounts:
+        return count_rows(_with_progress(source.check(), "Checking", lines), may_repeat, mapping.conventions.unit)
 
     counts, kinds = count(), source.settle()
     # Ids of an unknown type were compared as text, but one date or truth value has several spellings.
-    keys = [kinds[key].name for key in layout.key_names(kinds) if key in kinds and layout.fields is None]
+    keys = [kinds[key].name for key in mapping.key_names(kinds) if key in kinds and mapping.fields is None]
     if not {"bool", "date", "datetime"}.isdisjoint(keys):
         counts = count()
-    for unused in filter(None, set(layout.ignored) - layout.left_out):
-        layout.notes.append(f"--ignore names {unused!r}, which the file does not have.")
+    for unused in filter(None, set(mapping.ignored) - mapping.left_out):
+        mapping.notes.append(f"--ignore names {unused!r}, which the file does not have.")
     return kinds, counts
 
 
-def _report(name: str, layout: Layout, kinds: dict[str, Kind], rows: int, stored: Stored | None, as_json: bool) -> None:
-    inferred = {field: describe(kind) for field, kind in kinds.items()} if layout.fields is None else {}
+def _report(
+    name: str, mapping: FieldMapping, kinds: dict[str, Kind], rows: int, stored: Stored | None, as_json: bool
+) -> None:
+    inferred = {field: describe(kind) for field, kind in kinds.items()} if mapping.fields is None else {}
     if as_json:
         figures = {"type": name, "rows": rows, "stored": stored.entries if stored else 0}
-        created = layout.schema is None and stored is not None
-        emit_json([figures | {"created": created, "fields": inferred, "notes": layout.notes}])
+        created = mapping.schema is None and stored is not None
+        emit_json([figures | {"created": created, "fields": inferred, "notes": mapping.notes}])
         return
     if inferred:
-        say(f"{name} is a new type, with these fields:" if layout.schema is None else "The columns were read as:")
+        say(f"{name} is a new type, with these fields:" if mapping.schema is None else "The columns were read as:")
         show_table([{"field": field, "type": kind} for field, kind in inferred.items()])
-    for note in layout.notes:
+    for note in mapping.notes:
         remark(note)
     say(stored.in_words(f" in {name}") if stored else f"Checked {counted(rows, 'row', 'rows')}. Nothing was stored.")
 
@@ -202,11 +206,9 @@ def _with_progress(chunks: Iterator[Any], label: str, lines: Lines) -> Iterator[
 def _declaration(kinds: dict[str, Kind], rows: int, options: dict[str, Any]) -> dict[str, Any]:
     if not rows or not kinds:
         raise Failure("the file has no rows from which to infer a new type")
-    annotations: dict[str, Any] = {name: SCALARS.get(kind.name, Any) for name, kind in kinds.items()}
+    fields: dict[str, Any] = {name: SCALARS.get(kind.name, Any) for name, kind in kinds.items()}
     return {
-        "fields": {
-            name: annotations[name] | None if kind.optional else annotations[name] for name, kind in kinds.items()
-        },
+        "fields": {name: cls | None if kinds[name].optional else cls for name, cls in fields.items()},
         "id": None if options["id"] is None else require(options["id"], list(kinds), "--id"),
         "ordered": [_path(require(field, list(kinds), "--ordered")) for field in options["ordered"]],
     }
@@ -217,7 +219,12 @@ def _path(field: str) -> str:
 
 
 def _store(
-    space: Space, name: str, chunks: Iterator[tuple[list[Any], Sequence[int]]], if_exists: Any, counts: Tally, unit: str
+    space: Space,
+    name: str,
+    chunks: Iterator[tuple[list[Any], Sequence[int]]],
+    if_exists: Any,
+    counts: RowCounts,
+    unit: str,
 ) -> Stored:
     """The next chunk is read while the space commits the last. Each commit is whole, and they keep the file's order."""
     stored, through = 0, 0

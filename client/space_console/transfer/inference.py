@@ -45,8 +45,8 @@ def _form_of(number: str) -> str:
     return "code" if re.fullmatch(_CODE, number) else "float" if number[-1].isdigit() else "not finite"
 
 
-class Guess:
-    """What the cells of one column have in common so far. An id is a number only if it is a plain whole one."""
+class TypeGuess:
+    """Infers a column's type from its cells, a chunk at a time; an id is a number only if it is a plain integer."""
 
     def __init__(self, name: str, conventions: Conventions, is_key: bool = False) -> None:
         self._name = name
@@ -55,13 +55,13 @@ class Guess:
         self._families = ["bool", "id" if is_key else "number", "time"]
         self._seen: set[str] = set()
         self._problem: BadLine | None = None
-        """Matters only if the column does not turn out to be text."""
+        """The first cell that could not be read, which matters only if the column does not turn out to be text."""
         self._problem_as_datetime: BadLine | None = None
         self._first = ""
         self._all_whole = self._all_serial = True
         self.is_text = False
         self._why_text: str | None = None
-        """Set if the user may have expected another type."""
+        """The cell that made the column text, if the user may have expected another type."""
 
     def _place(self, line: int, cell: str) -> str:
         return f"{self._conventions.unit} {line} has {clip(repr(cell))}"

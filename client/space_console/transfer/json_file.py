@@ -22,15 +22,15 @@ from space_console.common import Failure
 from space_console.floats import EXACT_INTS
 from space_console.jsonform import MAY_HOLD_NUMERALS, UNTYPED, with_numbers
 from space_console.transfer.cells import reader_for
-from space_console.transfer.inference import Guess
-from space_console.transfer.layout import Checked, Layout, default_of, find, kind_named
+from space_console.transfer.inference import TypeGuess
 from space_console.transfer.lines import CHUNK_CHARS, BadLine, Lines, located, too_large
-from space_console.transfer.marks import kind_of_all
+from space_console.transfer.mapping import CheckedChunk, FieldMapping, default_of, find, kind_named
+from space_console.transfer.markup import kind_of_all
 
 Entry = dict[str, Any]
 
 MOST_KEYS = 1000
-"""Of a new type, each of whose entries would have them all."""
+"""The limit on the fields of a new type, since each of its entries would have them all."""
 _SHAPES = "a JSON file has one whole object on each line, as `jq -c` writes it, or is one array of objects"
 
 
@@ -43,17 +43,17 @@ def is_array(head: str) -> bool:
     return head.lstrip().startswith("[")
 
 
-class Key:
-    """What the values under one key have in common so far."""
+class JsonKey:
+    """Infers the type of a new field from the values under one key of a file's objects."""
 
-    def __init__(self, name: str, layout: Layout) -> None:
+    def __init__(self, name: str, mapping: FieldMapping) -> None:
         self._name = name
-        self._is_id = name in layout.key_names([name])
+        self._is_id = name in mapping.key_names([name])
         self._classes: set[type] = set()
         self._widest = 0
         self._all_whole = True
         self.filled = 0
-        self._guess = Guess(name, layout.conventions)
+        self._guess = TypeGuess(name, mapping.conventions)
 
     def observe(self, values: list[Any], lines: Sequence[int]) -> None:
         classes = set(map(type, values)) - {NoneType}
@@ -94,17 +94,17 @@ class Key:
 
 
 class JsonFile:
-    """Read twice: `check` and then `settle`, and after those `entries`."""
+    """Reads a JSON file twice: `check` and then `settle` find its types, and `entries` gives its objects."""
 
-    def __init__(self, lines: Lines, layout: Layout) -> None:
+    def __init__(self, lines: Lines, mapping: FieldMapping) -> None:
         self._lines = lines
-        self._layout = layout
+        self._mapping = mapping
         self._names: dict[str, str | None] = {}
         """For each key that has been met, the field that it fills."""
-        self._kinds = {name: field.kind for name, field in (layout.fields or {}).items()}
-        self._keys: dict[str, Key] = {}
+        self._kinds = {name: field.kind for name, field in (mapping.fields or {}).items()}
+        self._keys: dict[str, JsonKey] = {}
         self._count = 0
-        self._items = self._read_array() if layout.conventions.unit == "item" else None
+        self._items = self._read_array() if mapping.conventions.unit == "item" else None
 
     def _read_array(self) -> list[msgspec.Raw]:
         try:
@@ -116,7 +116,7 @@ class JsonFile:
             raise Failure(f"line {line}: this is not valid JSON: {problem}; {_SHAPES}") from None
 
     def _texts(self) -> Iterator[tuple[list[str], Sequence[int]]]:
-        """Of the objects, with their lines, or in an array their numbers."""
+        """The objects' texts in chunks, with their line numbers, or in an array their item numbers."""
         if self._items is None:
             self._lines.rewind()
             for chunk in self._lines.chunks():
@@ -136,7 +136,7 @@ class JsonFile:
                 texts, lines = list(compress(texts, filled)), list(compress(lines, filled))
             objects = list(map(_object, texts, lines))
             keys = list(dict.fromkeys(chain.from_iterable(objects)))
-            if self._layout.is_open:
+            if self._mapping.is_open:
                 self._names.clear()
             for key in keys:
                 if key not in self._names:
@@ -149,15 +149,15 @@ class JsonFile:
     def _meet(self, key: str, line: int) -> None:
         if type(key) is not str:
             raise BadLine(line, "the name of a field must be text")
-        name = self._names[key] = self._layout.field_for(key, line)
-        if len(self._names) > MOST_KEYS and self._layout.schema is None:
+        name = self._names[key] = self._mapping.field_for(key, line)
+        if len(self._names) > MOST_KEYS and self._mapping.schema is None:
             raise BadLine(line, f"the file has more than {MOST_KEYS:,} different keys; import it into an open type")
-        if name is None or self._layout.fields is not None:
+        if name is None or self._mapping.fields is not None:
             return
-        if chosen := find(name, self._layout.kinds):
-            self._kinds[name] = structs.replace(kind_named(self._layout.kinds[chosen]), optional=True)
-        if self._layout.schema is None:
-            self._keys[name] = Key(name, self._layout)
+        if chosen := find(name, self._mapping.kinds):
+            self._kinds[name] = structs.replace(kind_named(self._mapping.kinds[chosen]), optional=True)
+        if self._mapping.schema is None:
+            self._keys[name] = JsonKey(name, self._mapping)
 
     def _renamed(self, given: Entry, line: int) -> Entry:
         entry: Entry = {}
@@ -178,7 +178,7 @@ class JsonFile:
                 entry[name] = value
 
     def _values(self, name: str, given: Sequence[Any]) -> Sequence[Any]:
-        kind, conventions = self._kinds.get(name, UNTYPED), self._layout.conventions_for(name)
+        kind, conventions = self._kinds.get(name, UNTYPED), self._mapping.conventions_for(name)
         classes = set(map(type, given))
         if classes & MAY_HOLD_NUMERALS or (kind.name == "float" and int in classes):
             given = [with_numbers(value, kind, conventions.rounds) for value in given]
@@ -203,8 +203,8 @@ class JsonFile:
         parsed = iter(reader_for(kind, conventions)([value for value in given if type(value) is str]))
         return [next(parsed) if type(value) is str else conform(value) for value in given]
 
-    def check(self) -> Iterator[Checked]:
-        fields = self._layout.fields or {}
+    def check(self) -> Iterator[CheckedChunk]:
+        fields = self._mapping.fields or {}
         required = [name for name, field in fields.items() if field.default is None]
         defaults = {name: default_of(field) for name, field in fields.items()}
         for entries, lines, names in self._chunks():
@@ -215,22 +215,22 @@ class JsonFile:
             self._convert(entries, lines, names)
             for name in filter(self._keys.__contains__, names):
                 self._keys[name].observe([entry.get(name) for entry in entries], lines)
-            if self._layout.is_open:
+            if self._mapping.is_open:
                 for entry, line in zip(entries, lines):
                     _packed(entry, line)
-            keys = [[entry.get(key, defaults.get(key)) for entry in entries] for key in self._layout.key_names(names)]
-            yield Checked(lines, keys)
+            keys = [[entry.get(key, defaults.get(key)) for entry in entries] for key in self._mapping.key_names(names)]
+            yield lines, keys
 
     def settle(self) -> dict[str, Kind]:
-        """After the check: the type of each key of a new type."""
-        if self._layout.schema is not None:
+        """Decide the type of each key of a new type, after `check`."""
+        if self._mapping.schema is not None:
             return self._kinds
-        self._layout.chosen_kinds(self._keys)
+        self._mapping.chosen_kinds(self._keys)
         kinds = {}
         for name, key in self._keys.items():
             kind = self._kinds.get(name) or key.kind()
             if name not in self._kinds:
-                self._layout.notes += key.remarks()
+                self._mapping.notes += key.remarks()
             kinds[name] = structs.replace(kind, optional=key.filled < self._count and kind.name != "any")
         # The other values are right as they are.
         self._kinds |= {name: kind for name, kind in kinds.items() if kind.name in ("date", "datetime", "decimal")}

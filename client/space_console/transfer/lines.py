@@ -25,6 +25,8 @@ LINE_CHARS = 2 * limits.ENTRY_BYTES
 
 
 class BadLine(Failure):
+    """A `Failure` at one line of the file that is imported."""
+
     def __init__(self, line: int, problem: str) -> None:
         super().__init__(f"line {line}: {problem}")
         self.line = line
@@ -52,7 +54,7 @@ def located(read: Callable[[Sequence[Any]], T], cells: Sequence[Any], name: str,
 
 
 class Lines:
-    """Each iteration starts from the top of the file."""
+    """A file's lines as text, numbered from 1; each iteration starts from the top."""
 
     def __init__(self, file: IO[bytes], encoding: str | None) -> None:
         """Without an encoding, the file is UTF-8 unless its byte-order mark says otherwise."""
@@ -61,14 +63,14 @@ class Lines:
         encoding = encoding or webencodings.decode(file.read(4), webencodings.UTF8)[1].codec_info.name
         self._file = io.TextIOWrapper(file, encoding, newline="")
         self.number = 0
-        """Of the last line that has been read."""
+        """The number of the last line that has been read."""
 
     @property
     def bytes_read(self) -> int:
         return self._file.buffer.tell()
 
     def text(self, chars: int = -1) -> str:
-        """From the top."""
+        """Read text from the top of the file."""
         self.rewind()
         with self._decoding():
             return self._file.read(chars)

@@ -17,11 +17,10 @@ class Fault(Exception):
 
     def __init__(self, message: str, at: int = NOWHERE) -> None:
         super().__init__(message)
-        self.message = message
         self.at = at
 
     def shown_in(self, text: str) -> QueryError:
-        message = self.message
+        message = str(self)
         if text and self.at != NOWHERE:
             at = offset_of(text, self.at)
             before = text[max(0, at - _CONTEXT_CHARS - 1) : at].rpartition("\n")[2]

@@ -34,7 +34,7 @@ def stats(space: Space, name: str | None, as_json: bool) -> None:
         return
     rows = [_stats_row(each, own) for each, own in types.items()]
     show_table(rows, right=[heading for row in rows[:1] for heading in row if heading != "type"])
-    waiting = [{"type": each, **crowd} for each, own in types.items() for crowd in own["waiting"]]
+    waiting = [{"type": each, **waiters} for each, own in types.items() for waiters in own["waiting"]]
     if waiting:
         say("")
         show_table(waiting)

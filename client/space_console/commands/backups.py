@@ -61,14 +61,14 @@ def restore(file: Path, data: Path, partitions: int, as_json: bool) -> None:
         raise Failure(f"{data} is not empty; restore into a new or empty folder", Exit.REFUSED)
     make_folder(data)
     # Inside the folder, which may be a mount point. No server looks there, so a failure leaves no part of a space.
-    with progress("Restoring"), tempfile.TemporaryDirectory(prefix=".restoring-", dir=data) as draft:
+    with progress("Restoring"), tempfile.TemporaryDirectory(prefix=".restoring-", dir=data) as staging:
         if partitions > 1:
-            entries = folder.restore(file, Path(draft), partitions)
+            entries = folder.restore(file, Path(staging), partitions)
         else:
-            with closing(SqliteJournal(draft)) as journal:
+            with closing(SqliteJournal(staging)) as journal:
                 entries = backups.restore(file, journal, time.time())
         # The database goes last: until it is in place, the other files make a server refuse the folder.
-        for path in sorted(Path(draft).iterdir(), key=lambda path: path.suffix == ".db"):
+        for path in sorted(Path(staging).iterdir(), key=lambda path: path.suffix == ".db"):
             path.rename(data / path.name)
     flush_folder(data)
     report(as_json, {"data": str(data), "entries": entries}, f"Restored {counted(entries)} into {data}.")

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from space.wire import limits
 from space.wire.codec.conform import suggestion
@@ -14,17 +14,12 @@ from space_console.common import Failure
 from space_console.transfer.cells import Conventions
 from space_console.transfer.lines import BadLine
 
-
-class Checked(NamedTuple):
-    """A chunk of a file that has passed its checks."""
-
-    lines: Sequence[int]
-    keys: Sequence[Sequence[Any]]
-    """The columns that identify the entries, with None for a missing value."""
+CheckedChunk = tuple[Sequence[int], Sequence[Sequence[Any]]]
+"""Rows that passed their checks: their line numbers, and the columns that identify them, with None for no value."""
 
 
 def folded(name: str) -> str:
-    """The same for "Order ID", "order_id" and "orderId"."""
+    """A form of a name that is the same for "Order ID", "order_id" and "orderId"."""
     return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
@@ -37,8 +32,8 @@ def default_of(declared: Field) -> Any:
 
 
 @dataclass
-class Layout:
-    """What is known about the entries before the file is read."""
+class FieldMapping:
+    """Maps a file's columns or keys to fields, from the type's schema and the user's options."""
 
     schema: Schema | None
     """None for a new type."""
@@ -50,7 +45,7 @@ class Layout:
     notes: list[str] = field(default_factory=list)
     """What the user should be told about how the file was read."""
     left_out: set[str] = field(default_factory=set)
-    """Those of `ignored` that the file has."""
+    """The names in `ignored` that the file has."""
 
     def __post_init__(self) -> None:
         declared = None if self.schema is None else self.schema.fields
@@ -65,13 +60,13 @@ class Layout:
         return replace(self.conventions, rounds=find(name, self.kinds) is not None)
 
     def key_names(self, present: Iterable[str]) -> list[str]:
-        """An id is unique within its routing value."""
+        """The fields that identify an entry: its id, and its routing field, within which the id is unique."""
         if self.schema is None:
             return [] if self.id is None else [find(self.id, present) or self.id]
         return list(dict.fromkeys([self.schema.id, self.schema.routing_field or ""])) if self.schema.id else []
 
     def field_for(self, name: str, line: int) -> str | None:
-        """None if the user wants it left out."""
+        """The field that a column or key fills, or None if the user wants it left out."""
         if ignored := find(name, self.ignored):
             self.left_out.add(ignored)
             return None
@@ -102,8 +97,8 @@ def find(name: str, known: Iterable[str]) -> str | None:
     """The name itself, or else the only one that is spelled like it."""
     if name in (names := list(known)):
         return name
-    alike = [each for each in names if folded(each) == folded(name)]
-    return alike[0] if len(alike) == 1 else None
+    similar = [each for each in names if folded(each) == folded(name)]
+    return similar[0] if len(similar) == 1 else None
 
 
 def require(name: str, known: Sequence[str], option: str) -> str:

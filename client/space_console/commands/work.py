@@ -25,7 +25,7 @@ log = logging.getLogger("space_client.pool")
 
 
 class _InertFormatter(logging.Formatter):
-    """Failures may quote entries, which anyone may have written."""
+    """Spells out control characters in the log, since failures may quote entries that anyone wrote."""
 
     def format(self, record: logging.LogRecord) -> str:
         return inert(super().format(record))

@@ -8,15 +8,15 @@ from space.wire.codec.conform import SCALARS
 
 NULLS = frozenset({"", "NA", "N/A", "n/a", "#N/A", "NULL", "null"})
 ALSO_TEXT = frozenset({"NA"})
-"""Those of `NULLS` that mean something among text, such as Namibia."""
+"""The members of `NULLS` that mean something in a column of text: NA is Namibia."""
 TOTALS_LABELS = frozenset({"total", "totals", "total:", "grand total", "sum", "sum:"})
 KINDS = (*SCALARS, "json")
 _RISKY_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20\ufeff")
-"""Those of a formula, their full-width forms, and a byte-order mark."""
+"""The first characters of a formula, their full-width forms, and a byte-order mark."""
 
 
 def kind_of_all(classes: set[type]) -> str:
-    """The one of `KINDS` that keeps values of these classes as they are."""
+    """The member of `KINDS` that keeps values of these classes as they are."""
     return next((name for name, cls in SCALARS.items() if classes == {cls}), "json")
 
 

@@ -29,7 +29,7 @@ limit_option = click.option("-n", "--limit", type=click.IntRange(1), default=1, 
 
 
 def _schema_unless_waiting(space: Space, name: str, timeout: float | None) -> Schema | None:
-    """Whoever waits may be waiting for the program that defines the type."""
+    """A type's schema, or None for an undefined type if the command waits: another program may yet define it."""
     try:
         return schema_of(space, name)
     except Failure as missing:
@@ -46,7 +46,7 @@ def _nothing_found(name: str, state: str = "ready") -> click.exceptions.Exit:
 
 
 def _pause_of(space: Space, name: str) -> str | None:
-    """A sentence, if the type hands nothing out."""
+    """A sentence that says that the type is paused, or None if it is not."""
     figures = space.stats()["types"].get(name)
     if not figures or not figures["paused_by"]:
         return None
@@ -56,7 +56,7 @@ def _pause_of(space: Space, name: str) -> str | None:
 
 
 def _why_withheld(space: Space, name: str, query: str | None) -> str | None:
-    """A sentence, if a take found nothing although a read would."""
+    """A sentence on why a take found nothing, or None if a read finds nothing either."""
     if pause := _pause_of(space, name):
         return pause
     if space.read(name, query) is None:
@@ -117,7 +117,7 @@ def write(target: Target, name: str, text: str, create: bool, as_json: bool, **o
 
 def _repeated_ids(entries: list[dict[str, Any]], schema: Schema) -> int:
     from space_console.transfer.ids import identity
-    from space_console.transfer.layout import default_of
+    from space_console.transfer.mapping import default_of
 
     if schema.id is None:
         return 0

@@ -16,6 +16,8 @@ _UNIT_SECONDS = {"ms": 0.001, "": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 class Duration(click.ParamType):  # type: ignore[type-arg, unused-ignore]
+    """A duration such as 30, 500ms or 2h, in seconds; with `endless`, also `forever`."""
+
     name = "duration"
 
     def __init__(self, endless: bool = False) -> None:

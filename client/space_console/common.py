@@ -157,16 +157,13 @@ def schema_of(space: Space, name: str) -> Schema:
     """A type's schema. Fails for an undefined type, which at a prompt is more likely a slip than an empty type."""
     with suppress(space_client.SchemaError, space_client.QueryError):
         return space.describe(name)[0]
-    raise Failure(f"there is no type {name!r}; {hint_for_type(name, [schema.name for schema in space.describe()])}")
-
-
-def hint_for_type(name: str, known: list[str]) -> str:
     from difflib import get_close_matches
 
-    folded = {each.casefold(): each for each in known}
-    if nearest := get_close_matches(name.casefold(), folded, n=1):
-        return f"did you mean {folded[nearest[0]]!r}?"
-    return "`space types` lists them" if known else "the space has none yet"
+    known = {schema.name.casefold(): schema.name for schema in space.describe()}
+    hint = "`space types` lists them" if known else "the space has none yet"
+    if nearest := get_close_matches(name.casefold(), known, n=1):
+        hint = f"did you mean {known[nearest[0]]!r}?"
+    raise Failure(f"there is no type {name!r}; {hint}")
 
 
 def flat_rules(rules: dict[str, Any]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from importlib import import_module
 from types import NoneType, SimpleNamespace, UnionType
 from typing import Any, Self, Union, get_args, get_origin, get_type_hints
 
-from space_client.pools.plan import signature_of
+from space_client.pools.config import signature_of
 from space_console.common import Failure
 
 GIVE_TYPE = "give --class MODULE:CLASS, or --type NAME to get dicts"

@@ -8,7 +8,9 @@ from click.testing import CliRunner
 from space_client import connect
 from space_console.main import main
 from space_console.transfer import lines
+from tests.console.orders import HOSTILE, Order
 from tests.support import Server
+from tests.support.server import clean_environment
 
 
 @pytest.fixture(scope="session")
@@ -60,3 +62,13 @@ def load(run, tmp_path):
 def chunking(request, monkeypatch):
     if request.param == "a chunk a row":
         monkeypatch.setattr(lines, "CHUNK_CHARS", 0)
+
+
+@pytest.fixture
+def orders(space):
+    space.write_many([Order(1, 7), Order(2, 3), Order(3, 5, HOSTILE)])
+
+
+@pytest.fixture
+def env(address, tmp_path):
+    return clean_environment(SPACE_ADDRESS=address, XDG_STATE_HOME=str(tmp_path), TERM="xterm", COLUMNS="100")

@@ -10,7 +10,7 @@ from tests.index.samples import flat, some_absent, some_present
 
 @pytest.mark.parametrize("keys", [3, 200, 10_000])
 @pytest.mark.parametrize("seed", range(10))
-def test_an_ordered_index_walks_by_key_then_seq(tiny, seed, keys):
+def test_an_ordered_index_walks_by_key_then_seq(tiny_containers, seed, keys):
     rng = random.Random(seed)
     index, model, highest = OrderedIndex(), {}, 0
     for step in range(200):

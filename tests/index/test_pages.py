@@ -9,7 +9,7 @@ from tests.index.samples import flat, some_absent, some_present
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_pages_keep_write_order_and_snapshots_stay_as_they_were(tiny, seed):
+def test_pages_keep_write_order_and_snapshots_stay_as_they_were(tiny_containers, seed):
     rng = random.Random(seed)
     pages, model, highest, snapshots = Pages(), {}, 0, []
     for step in range(200):

@@ -11,7 +11,7 @@ from tests.index.samples import some_present
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_a_sharded_map_is_a_dict_as_it_grows_and_shrinks(tiny, seed):
+def test_a_sharded_map_is_a_dict_as_it_grows_and_shrinks(tiny_containers, seed):
     rng = random.Random(seed)
     sharded, model = ShardedMap(), {}
     for step in range(200):

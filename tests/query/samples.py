@@ -1,5 +1,8 @@
 """The schema of the generator's entries, and short ways to run a query over records."""
 
+from datetime import UTC, datetime
+from decimal import Decimal
+
 from space.query import prepare, prepare_select, split_template
 from space.wire.codec import values
 from space.wire.codec.rows import RowCodec
@@ -45,12 +48,35 @@ TYPED = Schema(
     ordered=_INDEXES,
 )
 OPEN = Schema("Sample", ordered=_INDEXES)
+MOMENT = datetime(2027, 1, 2, tzinfo=UTC)
+PART = Kind("class", fields=(*fields(sku="str"), Field("unit price", Kind("decimal"))))
+NESTED = Schema(
+    "Nested",
+    (
+        *fields(
+            parts=Kind("list", items=(PART,)),
+            grid=Kind("list", items=(Kind("list", True, items=(Kind("int"),)),)),
+            spot=Kind("tuple", items=(Kind("int"), Kind("str"))),
+            stock=Kind("dict", items=(Kind("str"), Kind("int"))),
+            main=PART,
+        ),
+        Field("odd-name 1", Kind("int")),
+        Field("a.b", Kind("int")),
+    ),
+)
 
 
 def records_of(schema, entries):
     codec = RowCodec(schema)
     dicts = [entry if isinstance(entry, dict) else as_dict(entry) for entry in entries]
     return codec.decode(codec.from_plain(list(map(values.pack, dicts))))
+
+
+def nested():
+    a, b = {"sku": "a", "unit price": Decimal("0.1")}, {"sku": "b", "unit price": Decimal(2)}
+    names = [field.name for field in NESTED.fields]
+    rows = [([a, b], [[1], [2, 3]], (1, "x"), {"n": 1}, a, 1, 5), ([], [None, [4]], (2, "y"), {}, b, 2, 6)]
+    return records_of(NESTED, [dict(zip(names, row)) for row in rows])
 
 
 def bind(schema, where, params, *, partial=False, ordered=True):

@@ -8,7 +8,6 @@ from typing import Any
 import pytest
 
 from space_client import QueryError, connect, entry
-from tests.support.interfaces import address, directly  # noqa: F401
 
 NOON = datetime(2021, 6, 1, 12, tzinfo=UTC)
 
@@ -22,12 +21,12 @@ class Parcel:
 
 
 @pytest.fixture(params=["embedded", "4 partitions", "4 partitions, direct"])
-def door(request):
+def interface(request):
     return request.param
 
 
 @pytest.fixture
-def space(address):  # noqa: F811
+def space(address):
     with connect(address) as space:
         space.define("Note", id="k")
         yield space

@@ -1,76 +1,15 @@
-"""The rules that SQLite cannot judge: keys, dynamic values, templates, names and the shape of a SELECT."""
+"""The rules that SQLite cannot judge: nested and dynamic values, names, and the conditions for indexes."""
 
 import math
-from datetime import UTC, date, datetime, timedelta
-from decimal import Decimal
+from datetime import date
 from uuid import UUID
 
 import pytest
-from sortedcontainers import SortedList
 
-from space.query import EACH, NULL, TOP, Column, Condition, Parsed, canonical, path_steps, prepare_select
+from space.query import NULL, Condition, Parsed
 from space.query.cost import finish
-from space.query.select.accumulators import CHUNK_ROWS
-from space.query.select.hash_table import FIRST_PART_KEYS
-from space.wire.codec.schema import Field, Kind, Schema
 
-from .generate import POOLS, Generator
-from .samples import OPEN, TYPED, bind, fields, positions, records_of, select
-
-MOMENT = datetime(2027, 1, 2, tzinfo=UTC)
-PART = Kind("class", fields=(*fields(sku="str"), Field("unit price", Kind("decimal"))))
-NESTED = Schema(
-    "Nested",
-    (
-        *fields(
-            parts=Kind("list", items=(PART,)),
-            grid=Kind("list", items=(Kind("list", True, items=(Kind("int"),)),)),
-            spot=Kind("tuple", items=(Kind("int"), Kind("str"))),
-            stock=Kind("dict", items=(Kind("str"), Kind("int"))),
-            main=PART,
-        ),
-        Field("odd-name 1", Kind("int")),
-        Field("a.b", Kind("int")),
-    ),
-)
-
-
-def nested():
-    a, b = {"sku": "a", "unit price": Decimal("0.1")}, {"sku": "b", "unit price": Decimal(2)}
-    names = [field.name for field in NESTED.fields]
-    rows = [([a, b], [[1], [2, 3]], (1, "x"), {"n": 1}, a, 1, 5), ([], [None, [4]], (2, "y"), {}, b, 2, 6)]
-    return records_of(NESTED, [dict(zip(names, row)) for row in rows])
-
-
-def test_null_and_top_follow_every_key():
-    for path, pool in POOLS.items():
-        keys = sorted(map(Column(TYPED, path).key_of, pool))
-        expected = [(key, 0) for key in (*keys, NULL)] + [(NULL, TOP), (TOP,)]
-        assert list(SortedList(reversed(expected))) == expected
-    assert NULL <= NULL < TOP >= TOP and not NULL < NULL
-
-
-def test_dynamic_keys():
-    column = Column(OPEN, "a")
-    one, one_float, true, *nulls = column.keys([{"a": value} for value in (1, 1.0, True, None, math.nan, [1], {})])
-    assert one == one_float == column.key_of(1) != true
-    assert nulls == [NULL] * 4
-
-
-def test_an_id_takes_its_type():
-    assert Column(TYPED, "key").key_of(str(UUID(int=7))) == UUID(int=7)
-    assert Column(TYPED, "wait").key_of("PT1M") == Column(TYPED, "wait").key_of(60) == timedelta(minutes=1)
-    assert Column(TYPED, "price").key_of(0.1) == Decimal("0.1")
-
-
-def test_paths():
-    assert canonical(' "ship" . city ') == canonical("ship['city']") == "ship.city"
-    assert canonical("odd name") == canonical('"odd name"') == '"odd name"'
-    assert canonical("null") == '"null"'
-    assert path_steps('a[*]."b""c"[-1]') == ("a", EACH, 'b"c', -1)
-    assert Column(NESTED, "odd-name 1").keys(nested()) == [1, 2]
-    assert Column(NESTED, "a.b").path == canonical("a.b", NESTED) == '"a.b"'
-    assert Column(NESTED, "grid[*][*]").keys(nested()) == [{1, 2, 3}, {NULL, 4}]
+from .samples import MOMENT, NESTED, OPEN, TYPED, bind, nested, positions, select
 
 
 @pytest.mark.parametrize(
@@ -174,76 +113,3 @@ def test_order_in_words():
     assert bind(TYPED, "priority < 3", ()).order_in_words.startswith("priority ascending (implied")
     assert bind(TYPED, "ORDER BY at DESC, id", ()).order_in_words.startswith("at descending, then id ascending, ties")
     assert bind(TYPED, "priority < 3 AND at < ?", (MOMENT,), ordered=False).order == ()
-
-
-def test_select_gives_plain_values():
-    first = select(NESTED, nested(), "SELECT * FROM Nested LIMIT 1")[0]
-    assert list(first) == [field.name for field in NESTED.fields]
-    assert first["main"] == first["parts"][0] == {"sku": "a", "unit price": Decimal("0.1")}
-    rows = select(NESTED, nested(), "SELECT parts[*].sku, main.sku AS s FROM Nested")
-    assert rows == [{"parts[*].sku": ["a", "b"], "s": "a"}, {"parts[*].sku": [], "s": "b"}]
-    assert select(NESTED, nested(), "SELECT sum(grid[*][*]) AS n FROM Nested") == [{"n": 10}]
-
-
-def test_select_star_on_an_open_type():
-    records = [{"a": 1}, {"b": [2], "a": None}, {"b": [2]}, {"b": [3]}, {"c": 3}]
-    assert select(OPEN, records, "SELECT DISTINCT * FROM T LIMIT 3") == [
-        {"a": 1, "b": None},
-        {"a": None, "b": [2]},
-        {"a": None, "b": [3]},
-    ]
-    assert select(OPEN, records[:2], "SELECT b[*] AS b FROM T") == [{"b": None}, {"b": [2]}]
-
-
-def test_sums_stay_exact():
-    records = [{"n": 2**63 - 1, "d": Decimal("1e30"), "x": "text"}, {"n": 2**63 - 1, "d": Decimal("0.01"), "x": 2}]
-    [row] = select(OPEN, records, "SELECT sum(n) AS n, sum(d) AS d, avg(x) AS x FROM T")
-    assert row == {"n": 2**64 - 2, "d": Decimal("1" + "0" * 30 + ".01"), "x": 2}
-    assert type(row["n"]) is Decimal
-
-
-def test_durations_add_up():
-    entries = Generator(0).entries(20)
-    waits = [entry.wait for entry in entries if entry.wait is not None]
-    [row] = select(TYPED, records_of(TYPED, entries), "SELECT sum(wait) AS s, avg(wait) AS a FROM T HAVING s > 1")
-    assert row == {"s": sum(waits, timedelta()), "a": sum(waits, timedelta()) / len(waits)}
-
-
-@pytest.mark.parametrize(
-    ("sql", "needed", "counts_only", "read"),
-    [
-        ("SELECT count(*) AS n FROM T WHERE id > 1", None, True, {"id"}),
-        ("SELECT count(*) FROM T LIMIT 0", None, False, set()),
-        ("SELECT count(*) FROM T GROUP BY name", None, False, {"name"}),
-        ("SELECT ship.city FROM T ORDER BY at LIMIT 3 OFFSET 2", 5, False, {"ship", "at"}),
-        ("SELECT DISTINCT name FROM T LIMIT 3", None, False, {"name"}),
-        ("SELECT * FROM T", None, False, None),
-    ],
-)
-def test_what_a_select_needs(sql, needed, counts_only, read):
-    bound = prepare_select(TYPED, sql).bind(())
-    assert (bound.needed, bound.counts_only, bound.fields) == (needed, counts_only, read)
-
-
-def test_a_select_stops_when_it_has_enough():
-    accumulator = prepare_select(OPEN, "SELECT DISTINCT a FROM T LIMIT 2").bind(()).start()
-    assert accumulator.add([{"a": 1}, {"a": 1.0}], 0) == [[1]] and not accumulator.full
-    assert accumulator.add([{"a": True}, {"a": 3}], 0) == [[True]] and accumulator.full
-
-
-@pytest.mark.parametrize(("items", "rest"), [("*", ""), ("a", "GROUP BY a ORDER BY a DESC")])
-def test_large_results_come_in_chunks(items, rest):
-    count = 3 * CHUNK_ROWS + 5
-    accumulator = prepare_select(OPEN, f"SELECT {items} FROM T {rest}").bind(()).start()
-    accumulator.add([{"a": number} for number in range(count)], 0)
-    chunks = list(accumulator.finish())
-    assert max(map(len, chunks)) <= CHUNK_ROWS
-    assert [row[0] for chunk in chunks for row in chunk] == sorted(range(count), reverse=bool(rest))
-
-
-def test_more_keys_than_one_part_of_a_table_holds():
-    count = FIRST_PART_KEYS + 3000
-    records = [{"a": number} for number in range(count)] * 2
-    assert select(OPEN, records, "SELECT count(DISTINCT a) AS n FROM T") == [{"n": count}]
-    assert select(OPEN, records, "SELECT DISTINCT a FROM T") == records[:count]
-    assert select(OPEN, records, "SELECT a FROM T GROUP BY a HAVING count(*) = 2") == records[:count]

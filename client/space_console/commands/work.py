@@ -75,6 +75,9 @@ def work(
     source = source or handlers.annotated_type(handler, options["batch"])
     if options["processes"]:
         handler = handlers.NamedHandler(handler, name)
+    # Only now, since it loads asyncio, and the handler's module may have to patch the standard library first.
+    from space_client.pools.pool import was_cut_off
+
     _set_up_logging(log_level)
     with target.connect() as space:
         if isinstance(source, str):
@@ -85,7 +88,7 @@ def work(
         try:
             pool.wait()
         finally:
-            if pool._pool._orders.cut_off:
+            if was_cut_off(pool):
                 at_exit.callback(kill_descendants, os.getpid())
                 _exit_soon(0 if sys.exception() is None else Exit.FAILED)
 

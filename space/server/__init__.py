@@ -1,1 +1,1 @@
-"""The doors through which clients reach a space: gRPC, a Unix socket, and direct calls in the same process."""
+"""The server: listeners that clients connect to, the driver that runs a space behind them, and their launchers."""

@@ -1,4 +1,4 @@
-"""Who may come in, and whether they may change anything."""
+"""Authentication: whether a token admits a client, and whether that client may change anything."""
 
 import hmac
 from collections.abc import Iterable
@@ -11,18 +11,18 @@ from space.wire.tokens import USER_PREFIX, ticket
 
 @dataclass(frozen=True)
 class Tokens:
-    """With neither token, everyone has full access."""
+    """The tokens that a server accepts; with neither token, everyone has full access."""
 
     full: str | None = field(default=None, repr=False)
     read_only: str | None = field(default=None, repr=False)
     is_users: bool = False
-    """None was given, and `full` is the user's own."""
+    """The server was given no token, and `full` is that of the user who started it (`wire/tokens.py`)."""
     ticket: str | None = field(default=None, repr=False)
-    """Stands for `full` at one gRPC port."""
+    """Accepted in place of `full`, at one gRPC port only."""
 
     @property
     def given(self) -> "Tokens":
-        """Those that the server was started with."""
+        """The tokens that the server was started with, which leaves out the user's own."""
         return Tokens() if self.is_users else self
 
     def with_ticket(self, challenge: str) -> "Tokens":
@@ -52,7 +52,7 @@ class Tokens:
         )
 
     def admit_bearer(self, metadata: Iterable[tuple[str, str | bytes]] | None) -> bool:
-        """The same, for the metadata of an RPC."""
+        """As `admit`, for the bearer token in the metadata of an RPC."""
         if not self.required:
             return False
         for key, value in metadata or ():

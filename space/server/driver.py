@@ -1,4 +1,4 @@
-"""Runs a service on an event loop: one step for all that arrived in a turn of the loop, and one timer."""
+"""Runs a service on an event loop: one step for all that arrived in one pass of the loop, and one timer."""
 
 import asyncio
 import logging
@@ -16,14 +16,21 @@ log = logging.getLogger("space.server")
 TIMER_RESOLUTION_SECONDS = 0.001
 RETRY_STEP_SECONDS = 0.1
 LINGER_SECONDS = 0.0001
+LONGEST_GATHERING_SECONDS = 0.005
+QUEUED_FRACTION = 1 / 8
+"""RpcLink that are read within this much of a step's length after its end must have been waiting behind it."""
 
 
 class DrivenLink(Link, Protocol):
+    """A client's connection whose input the driver can pause."""
+
     def set_reading(self, reading: bool) -> None:
         """Stop taking input from the client, or start again."""
 
 
 class Driver:
+    """Feeds the frames of all listeners to one service, and decides when that service steps."""
+
     def __init__(self, service: Service, loop: asyncio.AbstractEventLoop, on_fatal: Callable[[Exception], None]):
         """`on_fatal` is called if the service can no longer read its own journal."""
         self.loop = loop
@@ -64,19 +71,19 @@ class Driver:
             self.wake()
 
     def forget(self, link: DrivenLink) -> None:
-        """For a link that the service itself has detached."""
+        """Drop a link that the service itself has detached."""
         self._links.discard(link)
         self._paused.discard(link)
 
     def run(self) -> None:
-        """Step now if there is no other client to share a commit with, and otherwise at the end of this turn."""
+        """Step now if there is no other client to share a commit with, and otherwise at the end of this loop pass."""
         if len(self._links) == 1:
             self._step()
         else:
             self.wake()
 
     def run_and_linger(self) -> None:
-        """Then, if calls are coming back to back, poll for the next: waking from sleep costs more than a call does."""
+        """`run`, and poll for the next call if calls come back to back: waking from sleep costs more than a call."""
         brisk = self.may_linger and monotonic() < self._linger_until + LINGER_SECONDS
         self.run()
         self._linger_until = monotonic() + LINGER_SECONDS
@@ -144,3 +151,32 @@ class Driver:
                 self._timer.cancel()
             self._timer_at = due
             self._timer = self.loop.call_later(max(delay, TIMER_RESOLUTION_SECONDS), self._on_timer)
+
+
+class GatheringDriver(Driver):
+    """A driver for a partition whose every step is a replicated commit, which costs as much as some tens of calls.
+
+    Calls that queued behind a commit wait half as long again, so that the callers whom it answered can join them.
+    Otherwise the two sets of callers would alternate, with a commit each. A lone caller never queues, so never waits.
+    """
+
+    _step_seconds = _stepped_at = 0.0
+    _gathering: asyncio.TimerHandle | None = None
+
+    def run(self) -> None:
+        if self._gathering:
+            return
+        if monotonic() - self._stepped_at < self._step_seconds * QUEUED_FRACTION:
+            seconds = min(max(self._step_seconds / 2, TIMER_RESOLUTION_SECONDS), LONGEST_GATHERING_SECONDS)
+            self._gathering = self.loop.call_later(seconds, self.wake)
+        else:
+            super().run()
+
+    def _step(self) -> None:
+        if self._gathering:
+            self._gathering.cancel()
+            self._gathering = None
+        began = monotonic()
+        super()._step()
+        self._stepped_at = monotonic()
+        self._step_seconds = self._stepped_at - began

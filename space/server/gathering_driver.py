@@ -9,11 +9,11 @@ from space.server.driver import TIMER_RESOLUTION_SECONDS, Driver
 
 LONGEST_GATHERING_SECONDS = 0.005
 QUEUED_FRACTION = 1 / 8
-"""Calls that are read within this much of a step's length after its end must have been waiting behind it."""
+"""RpcLink that are read within this much of a step's length after its end must have been waiting behind it."""
 
 
 class GatheringDriver(Driver):
-    """Calls that queued behind a commit wait half as long again, so that the callers whom it answered can join them.
+    """RpcLink that queued behind a commit wait half as long again, so that the callers whom it answered can join them.
 
     Otherwise the two crowds take turns, with a commit each. A lone caller never queues, and so never waits.
     """

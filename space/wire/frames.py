@@ -76,6 +76,14 @@ decode_query = Decoder("query", msgpack.Decoder(Query)).decode
 decode_replies = Decoder("reply", msgpack.Decoder(list[Reply])).decode
 
 
+def encode_reply(reply: Reply) -> bytes:
+    """A message that holds one reply, or else the failure of a reply that is past the frame limit."""
+    if len(message := encode([reply])) <= limits.FRAME_BYTES:
+        return message
+    error = TooLarge(f"the reply is larger than {limits.FRAME_BYTES // limits.MIB} MiB; ask for less at a time")
+    return encode([(reply[0], Failure.of(error))])
+
+
 def encode_replies(replies: list[Reply]) -> Iterator[bytes]:
     """One message, or as many as the frame limit demands."""
     message = encode(replies)

@@ -10,7 +10,9 @@ from typing import Literal, NamedTuple
 
 from space.wire import collections as col
 from space.wire import commands as cmd
+from space.wire import limits
 from space.wire.commands import Batch, Command, Target
+from space.wire.errors import Denied, SpaceError, TooLarge
 
 PlacedBy = Literal["rows", "ordered query", "query", "ids", "hold", "name", "connection", "router"]
 """What shows a call's partition, so that a direct connection may carry the call.
@@ -128,6 +130,22 @@ def commands_with(flags: Trait) -> frozenset[type[Command]]:
 
 def commands_placed_by(*ways: PlacedBy) -> frozenset[type[Command]]:
     return frozenset(command for command, traits in TRAITS.items() if traits.placed_by in ways)
+
+
+_UNCOUNTED = commands_with(UNCOUNTED)
+
+
+def refusal_of(command: Command, read_only: bool, client: str, in_flight: int) -> SpaceError | None:
+    """Why a client may not make this call. `in_flight` counts the client's calls, this one included."""
+    if read_only and command.mutates and not (client and isinstance(command, cmd.Define)):
+        return Denied("this token is read-only")
+    if in_flight > limits.CALLS_PER_CLIENT and type(command) not in _UNCOUNTED:
+        return too_many_calls()
+    return None
+
+
+def too_many_calls() -> TooLarge:
+    return TooLarge(f"a client has at most {limits.CALLS_PER_CLIENT:,} calls in flight")
 
 
 def only_lets_go(command: Command) -> bool:

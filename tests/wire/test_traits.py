@@ -8,7 +8,6 @@ from space.cluster.router.fanout import ROUTES, RUN_ROUTES
 from space.engine import engine  # noqa: F401 (registers the handlers)
 from space.engine.batching import BATCHERS
 from space.engine.state import HANDLERS
-from space.server.unary.collections import COLLECTION_RPCS
 from space.server.unary.requests import RPCS
 from space.wire import space_pb2
 from space.wire.collections import CollectionCommand
@@ -56,10 +55,9 @@ def sample(request):
 
 
 def commands_made_by_rpcs():
-    rpcs = RPCS | COLLECTION_RPCS
     methods = space_pb2.DESCRIPTOR.services_by_name["Space"].methods_by_name
-    assert set(methods) == {*rpcs, "Watch"}  # Watch streams, so it is served apart from the table.
-    return {Watch} | {type(rpcs[name].command(sample(GetMessageClass(methods[name].input_type)()))) for name in rpcs}
+    assert set(methods) == {*RPCS, "Watch"}  # Watch streams, so it is served apart from the table.
+    return {Watch} | {type(RPCS[name].command(sample(GetMessageClass(methods[name].input_type)()))) for name in RPCS}
 
 
 @pytest.fixture

@@ -19,7 +19,7 @@ def partition_folder(directory: Path, partition: int) -> Path:
 
 
 def stored_count(directory: Path) -> int | None:
-    """None if the folder holds no space."""
+    """How many partitions the space in a folder has, or None if it holds no space."""
     if os.path.exists(directory / MEMBERSHIP_FILE):
         raise StorageError(f"{directory} belongs to a node of a cluster. Serve it with --cluster.")
     path = directory / COUNT_FILE

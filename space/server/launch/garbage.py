@@ -24,7 +24,7 @@ LAST_RESORT_SECONDS = 3600.0
 
 @contextmanager
 def recovering() -> Iterator[None]:
-    """Recovery makes many objects and no garbage."""
+    """Suspend collection during recovery, which makes many objects and no garbage."""
     gc.freeze()
     gc.set_threshold(*THRESHOLDS)
     gc.disable()

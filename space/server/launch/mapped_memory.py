@@ -1,4 +1,4 @@
-"""The few words of memory that one machine's partitions share: the last seq, which types each knows, and their gauges.
+"""The memory that one machine's partitions share: the last seq, a digest of each one's types, and version counters.
 
 One counter gives write order across partitions, whether a write came through the router or not. Nothing here outlasts
 the server: each partition recovers its own last seq from its journal, and reserves from there before it serves.
@@ -28,12 +28,12 @@ def _words(descriptor: int) -> memoryview:
 
 
 def all_counters(descriptor: int, partitions: int) -> MutableSequence[int]:
-    """Each partition's in turn."""
+    """The version counters of all the partitions, one partition after another."""
     return cast(MutableSequence[int], _words(descriptor)[1 + partitions :])
 
 
 class MappedMemory:
-    """A `SharedMemory`. Its lock ends with the process that holds it."""
+    """One partition's `SharedMemory`, in a mapped file whose lock ends with the process that holds it."""
 
     def __init__(self, descriptor: int, place: Place) -> None:
         self._descriptor = descriptor

@@ -1,4 +1,4 @@
-"""The life of a cluster's node: check the settings, join, take a seat at each partition, and route behind the doors."""
+"""Launches a node of a cluster: checks the settings, joins, starts a replica of each partition, and runs a router."""
 
 import asyncio
 import logging
@@ -31,8 +31,8 @@ from space.partition.records import Replay
 from space.server.auth import Tokens
 from space.server.launch import garbage
 from space.server.launch.service import SpaceSettings
-from space.server.launch.single import ListenSettings, run_doors
-from space.server.listeners.health import Health
+from space.server.launch.single import ListenSettings, run_listeners
+from space.server.listeners.grpc import Health
 from space.server.listeners.network import CannotServe, Endpoint
 from space.wire import limits
 
@@ -41,15 +41,17 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("space.cluster")
 
-FORSAKEN_FLOOR_SECONDS = 10.0
+LEAST_SILENT_NODE_SECONDS = 10.0
 NATS_SERVER_BYTES = 256 * limits.MIB
 """The memory that is left for a node's nats-server, which shares its cgroup."""
 LOCK_SECONDS = 2.0
-"""The nats-server of a node that was killed takes a moment to follow it."""
+"""How long to wait for the folder's lock, which the nats-server of a killed node keeps for a moment."""
 
 
 @dataclass(frozen=True)
 class ClusterSettings:
+    """The options of `space serve --cluster`: every node's address, and what the nodes must agree on."""
+
     nodes: list[str]
     partitions: int = NODES
     tls: TlsFiles | None = None
@@ -57,15 +59,15 @@ class ClusterSettings:
 
 
 def serve(
-    doors: ListenSettings, space: SpaceSettings, ready: Callable[[Endpoint], None], cluster: ClusterSettings
+    listen: ListenSettings, space: SpaceSettings, ready: Callable[[Endpoint], None], cluster: ClusterSettings
 ) -> None:
     """Run until SIGTERM or SIGINT. Raises a `SpaceError` if the node cannot start or go on."""
     layout = _layout(cluster)
-    directory = _check_settings(doors, space, layout)
-    me, endpoint = layout.nodes.index(doors.listen), Endpoint.resolve(doors.listen)
-    _check_reachable(doors.listen, endpoint, layout)
-    if not doors.insecure:
-        endpoint.check_safe(doors.tokens, doors.tls)
+    directory = _check_settings(listen, space, layout)
+    me, endpoint = layout.nodes.index(listen.listen), Endpoint.resolve(listen.listen)
+    _check_reachable(listen.listen, endpoint, layout)
+    if not listen.insecure:
+        endpoint.check_safe(listen.tokens, listen.tls)
     program = nats_server.find_program()
     if find_spec("nats") is None:
         raise CannotServe("a cluster needs nats-py: pip install 'spacegrid[cluster]'")
@@ -73,7 +75,7 @@ def serve(
     from space.cluster.nodes.node import Node
     from space.server.launch.replica import Replica, ReplicaSettings
 
-    token = doors.tokens.full
+    token = listen.tokens.full
     peer_tokens = {False: secret(token, "peer"), True: secret(token, "read-only peer")}
     accepting, dialing = _tls_contexts(cluster.tls)
     with garbage.recovering(), ExitStack() as starting:
@@ -89,7 +91,7 @@ def serve(
         settings = ReplicaSettings(
             Tokens(peer_tokens[False], peer_tokens[True]),
             accepting,
-            max(space.restart_grace, FORSAKEN_FLOOR_SECONDS),
+            max(space.restart_grace, LEAST_SILENT_NODE_SECONDS),
             partial(_open_partition, space, layout.partitions),
         )
         for partition in range(layout.partitions):
@@ -102,15 +104,15 @@ def serve(
     peers = ClusterPeers(node.roster, peer_tokens, dialing)
     with running:
         # A client on a Unix socket would never notice that its node had frozen, and so would never try another.
-        uvloop.run(_route(node, peers, endpoint, replace(doors, unix=False), ready))
+        uvloop.run(_route(node, peers, endpoint, replace(listen, unix=False), ready))
 
 
 async def _route(
-    node: "Node", peers: ClusterPeers, at: Endpoint, doors: ListenSettings, ready: Callable[[Endpoint], None]
+    node: "Node", peers: ClusterPeers, at: Endpoint, listen: ListenSettings, ready: Callable[[Endpoint], None]
 ) -> None:
     health = Health(serving=False)
     with closing(Router(peers)) as router:
-        serving = asyncio.create_task(run_doors(router, at, doors, ready, health=health))
+        serving = asyncio.create_task(run_listeners(router, at, listen, ready, health=health))
         serving.add_done_callback(lambda _: node.news.tell())
         async with aclosing(node.news.each()) as news:
             async for _ in news:
@@ -160,18 +162,18 @@ def _layout(cluster: ClusterSettings) -> Layout:
     return layout
 
 
-def _check_settings(doors: ListenSettings, space: SpaceSettings, layout: Layout) -> Path:
-    if doors.listen not in layout.nodes:
-        raise CannotServe(f"--listen {doors.listen} must be one of the addresses in --cluster, written the same way")
+def _check_settings(listen: ListenSettings, space: SpaceSettings, layout: Layout) -> Path:
+    if listen.listen not in layout.nodes:
+        raise CannotServe(f"--listen {listen.listen} must be one of the addresses in --cluster, written the same way")
     if space.directory is None or space.sync != "commit":
         raise CannotServe("a cluster flushes every commit to disk, so it takes neither --memory nor --sync second")
-    if doors.tokens.required and doors.tokens.full is None:
+    if listen.tokens.required and listen.tokens.full is None:
         raise CannotServe("the nodes of a cluster know each other by the full token, so give one (--token-file)")
     return space.directory
 
 
 def _check_reachable(name: str, endpoint: Endpoint, layout: Layout) -> None:
-    """The others would hear such a node, and never reach its partitions. It might send them passwords without TLS."""
+    """Refuse a node on loopback among remote ones: they could not reach it, and it might send passwords in clear."""
     remote = []
     for address in layout.nodes if ip_address(endpoint.ip).is_loopback else ():
         with suppress(CannotServe):  # A name may come to exist only once its machine is up.
@@ -185,7 +187,7 @@ def _check_reachable(name: str, endpoint: Endpoint, layout: Layout) -> None:
 
 
 def _tls_contexts(files: TlsFiles | None) -> tuple[ssl.SSLContext | None, ssl.SSLContext | None]:
-    """For accepting other nodes' connections, and for making them."""
+    """The context for accepting other nodes' connections, and the one for making them."""
     if files is None:
         return None, None
     accepting, dialing = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

@@ -1,4 +1,4 @@
-"""A node's place at one partition, on a thread of its own: it stands by, claims the journal, serves, and resigns."""
+"""A node's replica of one partition, and the connections that routers make to it while it is the owner."""
 
 import asyncio
 import gc
@@ -23,16 +23,16 @@ from space.journal.jetstream import Damaged, JetStreamJournal, Overtaken
 from space.partition.partition import Partition
 from space.partition.records import Replay
 from space.server.auth import Tokens
-from space.server.gathering_driver import GatheringDriver
+from space.server.driver import GatheringDriver
 from space.server.listeners.conversation import GREETING_SECONDS, ListenerConfig
 from space.server.listeners.network import Endpoint
-from space.server.listeners.unix import UnixConversation
+from space.server.listeners.unix import Connections, UnixConversation, hang_up_on
 from space.wire.errors import StorageError
 from space.wire.frames import decode_hello
 
 log = logging.getLogger("space.cluster")
 
-FORSAKEN_CHECK_SECONDS = 1.0
+SILENT_NODE_CHECK_SECONDS = 1.0
 RETRY_SECONDS = 0.25
 REREAD_SECONDS = 1.0
 RETRY_DAMAGED_SECONDS = 5.0
@@ -41,30 +41,31 @@ LAST_REPLIES_SECONDS = 0.2
 
 @dataclass(frozen=True)
 class ReplicaSettings:
+    """What all the replicas of one node share."""
+
     tokens: Tokens
     tls: ssl.SSLContext | None
-    forsaken_seconds: float
+    silent_node_seconds: float
     """How long the clients of a silent node count as connected, which gives them time to find another."""
     open_partition: Callable[[int, JetStreamJournal, Replay, int], Partition]
 
 
 class PeerConversation(UnixConversation):
-    """A router's conversation for one of its clients, over TCP. The `Heartbeat.life` of the router's node comes
-    first."""
+    """A router's conversation for one of its clients, over TCP, which opens with its node's `Heartbeat.life`."""
 
     probe_needs_token = True
 
-    def __init__(self, entrance: ListenerConfig, connections: dict[UnixConversation, int]) -> None:
-        super().__init__(entrance, connections)
-        self._deadline.cancel()  # There is nothing to refuse on until TLS is set up, and it may never be.
+    def __init__(self, config: ListenerConfig, connections: Connections) -> None:
+        super().__init__(config, connections)
+        self.deadline.cancel()  # There is nothing to refuse on until TLS is set up, and it may never be.
         self.life = b""
         self.interrupted = True
         self.resumable: bool | None = None
-        """None until it is admitted."""
+        """Whether the client can resend. None until the conversation is admitted."""
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
-        self._deadline = self._driver.loop.call_later(GREETING_SECONDS, self.abort)
+        self.deadline = self.driver.loop.call_later(GREETING_SECONDS, self.abort)
 
     def data_received(self, data: bytes) -> None:
         if missing := LIFE_BYTES - len(self.life):
@@ -75,13 +76,15 @@ class PeerConversation(UnixConversation):
         self.interrupted = message != CLIENT_LEFT
         super().receive(message)
 
-    def _greet(self, message: bytes | memoryview) -> None:
-        super()._greet(message)
-        if self._admitted:
+    def greet(self, message: bytes | memoryview) -> None:
+        super().greet(message)
+        if self.admitted:
             self.resumable = bool(decode_hello(message).client)
 
 
 class Replica:
+    """Runs one partition on a thread of its own: it stands by, claims the journal, serves, and resigns."""
+
     def __init__(self, node: Node, partition: int, endpoint: Endpoint, settings: ReplicaSettings) -> None:
         self._node, self._roster = node, node.roster
         self._partition, self._endpoint, self._settings = partition, endpoint, settings
@@ -93,7 +96,7 @@ class Replica:
         self._reported: set[int] = set()
         """The nodes whose copies have failed that same read."""
         self.thread = threading.Thread(target=node.run, args=(self._run,), name=f"space-{partition}", daemon=True)
-        """It ends once the node is leaving."""
+        """The thread ends once the node is leaving."""
 
     def _run(self) -> None:
         with self._node.news.heard_by(self._told.set):
@@ -126,14 +129,16 @@ class Replica:
                 "no node has a whole copy of partition %d: %s. To go on, %s.", self._partition, damage, RESTORE_ADVICE
             )
             return RETRY_DAMAGED_SECONDS
-        if leader is not None and (damage, leader) == self._last_damage:  # It led both before and after this read.
+        if (
+            leader is not None and (damage, leader) == self._last_damage
+        ):  # That node led both before and after this read.
             self._reported.add(leader)
             self._node.report_damage(leader, damage)
         self._last_damage = damage, leader
         return REREAD_SECONDS
 
     def _stand_by(self) -> bool:
-        """False if there is nothing to do until there is news."""
+        """Follow the journal, and claim it if that is due. False if there is nothing to do until there is news."""
         roster, partition = self._roster, self._partition
         if not (roster.mine.formed and roster.eligible()):
             self._set_warm(False)
@@ -159,7 +164,7 @@ class Replica:
 
     async def _claim(self, known_end: int) -> bool:
         """Serve for as long as this node should. False if it could not begin."""
-        connections: dict[UnixConversation, int] = {}
+        connections: Connections = {}
         partition, cause = self._partition, None
         # Connections wait in the port's queue until the engine is built.
         with self._endpoint.listen() as listener:
@@ -177,11 +182,11 @@ class Replica:
                 self._start_over()
                 del self._roster.mine.epochs[partition]
                 self._node.announce()
-                await _hang_up(connections)
+                await hang_up_on(connections, LAST_REPLIES_SECONDS)
         return True
 
-    async def _serve(self, listener: socket.socket, connections: dict[UnixConversation, int]) -> Exception | None:
-        """Gives the failure that ended it, if one did."""
+    async def _serve(self, listener: socket.socket, connections: Connections) -> Exception | None:
+        """Run the partition while this node owns it. Gives the failure that ended that, if one did."""
         failures: list[Exception] = []
 
         def fail(error: Exception) -> None:
@@ -192,20 +197,20 @@ class Replica:
         service = self._settings.open_partition(self._partition, self._journal, self._replay, self._ceiling())
         driver = GatheringDriver(service, loop, fail)
         self._replay = Replay()
-        entrance = ListenerConfig(driver, self._settings.tokens)
+        config = ListenerConfig(driver, self._settings.tokens)
         server = await loop.create_server(
-            lambda: PeerConversation(entrance, connections),
+            lambda: PeerConversation(config, connections),
             sock=listener.dup(),
             backlog=socket.SOMAXCONN,
             ssl=tls,
             ssl_handshake_timeout=GREETING_SECONDS if tls else None,
         )
         try:
-            async with aclosing(self._node.news.each(FORSAKEN_CHECK_SECONDS)) as news:
+            async with aclosing(self._node.news.each(SILENT_NODE_CHECK_SECONDS)) as news:
                 async for _ in news:
                     if failures or not self._journal.epoch or not self._roster.should_keep(self._partition):
                         break
-                    self._drop_forsaken(connections)
+                    self._drop_clients_of_silent_nodes(connections)
                     service.engine.core.memory.ceiling = self._ceiling()
         finally:
             server.close()
@@ -213,13 +218,13 @@ class Replica:
         return failures[0] if failures else None
 
     def _ceiling(self) -> int:
-        """Once a node is lost, each of the others holds every partition, as its owner or its standby."""
+        """One partition's share of memory. Once a node is lost, each of the others holds every partition."""
         return max(1, int(self._roster.memory_ceiling()) // self._roster.layout.partitions)
 
-    def _drop_forsaken(self, connections: dict[UnixConversation, int]) -> None:
+    def _drop_clients_of_silent_nodes(self, connections: Connections) -> None:
         for one in list(connections):
             assert isinstance(one, PeerConversation)
-            patience = self._settings.forsaken_seconds if one.resumable else SILENCE_SECONDS
+            patience = self._settings.silent_node_seconds if one.resumable else SILENCE_SECONDS
             if one.resumable is not None and self._roster.silence_of(one.life) > patience:
                 one.abort()
 
@@ -238,12 +243,3 @@ class Replica:
         while not self._roster.mine.leaving and (left := deadline - time.monotonic()) > 0:
             self._told.wait(left)
             self._told.clear()
-
-
-async def _hang_up(connections: dict[UnixConversation, int]) -> None:
-    deadline = time.monotonic() + LAST_REPLIES_SECONDS
-    while connections and time.monotonic() < deadline:
-        await asyncio.sleep(0.005)
-    for conversation in list(connections):
-        conversation.abort()
-    await asyncio.sleep(0)

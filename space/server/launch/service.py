@@ -1,4 +1,4 @@
-"""The one place that decides what stands behind the doors."""
+"""Opens a space of one partition, for a server or for a program that embeds it."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,8 +14,10 @@ from space.wire import limits
 
 @dataclass(frozen=True)
 class SpaceSettings:
+    """Where and how a space keeps its entries."""
+
     directory: Path | None = None
-    """None keeps nothing."""
+    """None keeps nothing on disk."""
     sync: str = "commit"
     restart_grace: float = limits.RESTART_GRACE_SECONDS
     memory_ceiling: int | None = None

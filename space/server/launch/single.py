@@ -1,10 +1,10 @@
-"""The life of a server process: check the settings, recover, open the doors, and stop on a signal."""
+"""Launches a server with one partition, and runs the listeners of every kind of server until it is told to stop."""
 
 import asyncio
 import logging
 import signal
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, closing, nullcontext
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -17,10 +17,9 @@ from space.server.driver import Driver
 from space.server.launch import garbage
 from space.server.launch.service import SpaceSettings, open_service
 from space.server.listeners.conversation import ListenerConfig
-from space.server.listeners.grpc import GrpcDoor
-from space.server.listeners.health import Health
+from space.server.listeners.grpc import GrpcListener, Health
 from space.server.listeners.network import Endpoint, Tls
-from space.server.listeners.unix import UnixDoor
+from space.server.listeners.unix import UnixListener
 from space.wire.results import PartitionAddress
 
 if TYPE_CHECKING:
@@ -29,11 +28,13 @@ if TYPE_CHECKING:
 log = logging.getLogger("space.server")
 
 STOP_GRACE_SECONDS = 1.0
-"""For clients to read the replies that are already on their way."""
+"""How long clients get to read the replies that are already on their way."""
 
 
 @dataclass(frozen=True)
 class ListenSettings:
+    """Where a server listens, and whom it admits."""
+
     listen: str
     tokens: Tokens = field(default_factory=Tokens)
     tls: Tls | None = None
@@ -52,54 +53,58 @@ class ListenSettings:
         return endpoint
 
 
-def serve(doors: ListenSettings, space: SpaceSettings, ready: Callable[[Endpoint], None]) -> None:
+def serve(listen: ListenSettings, space: SpaceSettings, ready: Callable[[Endpoint], None]) -> None:
     """Run until SIGTERM or SIGINT. Raises a `SpaceError` if the server cannot start or go on."""
-    endpoint = doors.checked_endpoint()
+    endpoint = listen.checked_endpoint()
     with garbage.recovering():
         service = open_service(space)
     with closing(service):
-        uvloop.run(run_doors(service, endpoint, doors, ready))
+        uvloop.run(run_listeners(service, endpoint, listen, ready))
 
 
-async def run_doors(
+async def run_listeners(
     service: Service,
     at: Endpoint,
-    doors: ListenSettings,
+    listen: ListenSettings,
     ready: Callable[[Endpoint], None],
     partitions: list[PartitionAddress] | None = None,
     health: Health | None = None,
 ) -> None:
+    """Serve a partition or a router at the server's own address, until a signal comes or the service fails."""
     loop = asyncio.get_running_loop()
     reasons_to_stop: asyncio.Queue[Exception | None] = asyncio.Queue()
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, reasons_to_stop.put_nowait, None)
-
-    grpc_door = GrpcDoor(at, doors.tokens, doors.tls, status=health)
     driver = Driver(service, loop, reasons_to_stop.put_nowait)
     driver.may_linger = isinstance(service, Partition)
-    entrance = ListenerConfig(driver, doors.tokens, partitions=partitions or [])
-    unix_door = None
-    try:
-        if doors.unix:
-            unix_door = UnixDoor(str(grpc_door.endpoint))
-            await unix_door.open(entrance)
-    except OSError as error:
-        log.warning("clients on this machine will use gRPC, which is slower, for want of a Unix socket: %s", error)
-    await grpc_door.open(entrance)
+    config = ListenerConfig(driver, listen.tokens, partitions=partitions or [])
+    async with listen.metrics.serving(driver, listen.tokens.given) if listen.metrics else nullcontext():
+        grpc = GrpcListener(config, at, listen.tls, health)
+        try:
+            sockets = [UnixListener(config, str(grpc.endpoint))] if listen.unix else []
+        except OSError as error:
+            log.warning("clients on this machine will use gRPC, which is slower, for want of a Unix socket: %s", error)
+            sockets = []
+        async with listening(driver, sockets, grpc, STOP_GRACE_SECONDS):
+            ready(grpc.endpoint)
+            if failure := await reasons_to_stop.get():
+                raise failure
+            log.info("stopping")
+
+
+@asynccontextmanager
+async def listening(
+    driver: Driver, sockets: list[UnixListener], grpc: GrpcListener, grace: float
+) -> AsyncIterator[None]:
+    """Open the listeners. On leaving, answer what has arrived, and give clients `grace` seconds to read it."""
+    # Sockets go first: one may be named after the port, so it must be gone before another server can have that.
+    listeners: list[UnixListener | GrpcListener] = [*sockets, grpc]
     collector = asyncio.create_task(garbage.collect_when_harmless(driver))
-    metrics_door = None
     try:
-        metrics_door = doors.metrics.open(driver, doors.tokens.given) if doors.metrics else None
-        ready(grpc_door.endpoint)
-        if failure := await reasons_to_stop.get():
-            raise failure
-        log.info("stopping")
+        for listener in listeners:
+            await listener.open()
+        yield
     finally:
         collector.cancel()
         driver.stop()
-        if unix_door:
-            unix_door.stop_listening()
-            await unix_door.close(STOP_GRACE_SECONDS)
-        await grpc_door.close(STOP_GRACE_SECONDS)
-        if metrics_door:
-            await asyncio.to_thread(metrics_door.close)
+        await asyncio.gather(*(listener.close(grace) for listener in listeners))

@@ -1,4 +1,4 @@
-"""`space serve --partitions N`: a router behind the doors, and a supervised process for each partition."""
+"""Launches `space serve --partitions N`: a router behind the listeners, and a supervised process per partition."""
 
 import asyncio
 import logging
@@ -8,7 +8,7 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
@@ -25,8 +25,8 @@ from space.server.auth import Tokens
 from space.server.launch.folder import check_count, check_whole, partition_folder, record_count, stored_count
 from space.server.launch.mapped_memory import all_counters, create_shared_memory
 from space.server.launch.service import SpaceSettings
-from space.server.launch.single import ListenSettings, run_doors
-from space.server.launch.worker import READY, DirectDoors, Orders
+from space.server.launch.single import ListenSettings, run_listeners
+from space.server.launch.worker import READY, WorkerSettings
 from space.server.listeners.network import LAST_PORT, CannotServe, Endpoint
 from space.system.disk import make_folder
 from space.wire.errors import SpaceError, StorageError
@@ -41,35 +41,26 @@ PROCESS_BYTES = 48 * MIB
 """What a partition's process needs before it stores anything."""
 
 
-def serve(doors: ListenSettings, space: SpaceSettings, ready: Callable[[Endpoint], None], count: int) -> None:
-    """As `process.serve`."""
-    endpoint = doors.checked_endpoint()
-    ports = _partition_ports(endpoint, doors.partition_port, count)
+def serve(listen: ListenSettings, space: SpaceSettings, ready: Callable[[Endpoint], None], count: int) -> None:
+    """Run until SIGTERM or SIGINT. Raises a `SpaceError` if the server cannot start or go on."""
+    endpoint = listen.checked_endpoint()
+    ports = _partition_ports(endpoint, listen.partition_port, count)
     with ExitStack() as stack:
         if space.directory is not None:
             stack.callback(FolderLock(space.directory).close)
             _prepare_folder(space.directory, count)
-        direct = [
-            DirectDoors(secrets.token_hex(16), doors.unix, at, at.port != 0, doors.tokens, doors.tls) for at in ports
-        ]
         shared_memory = stack.enter_context(create_shared_memory(count))
-        children = stack.enter_context(closing(Children(space, direct, shared_memory.fileno())))
-        children.start()
-        uvloop.run(_route(children, all_counters(shared_memory.fileno(), count), endpoint, doors, ready))
-    if children.failure is not None:
-        raise children.failure
+        workers = stack.enter_context(closing(Workers(space, listen, ports, shared_memory.fileno())))
+        workers.start()
 
+        async def route() -> None:
+            with closing(Router(workers, all_counters(shared_memory.fileno(), count))) as router:
+                workers.supervise()
+                await run_listeners(router, endpoint, listen, ready, workers.addresses)
 
-async def _route(
-    children: "Children",
-    counters: Sequence[int],
-    at: Endpoint,
-    doors: ListenSettings,
-    ready: Callable[[Endpoint], None],
-) -> None:
-    with closing(Router(children, counters)) as router:
-        children.supervise()
-        await run_doors(router, at, doors, ready, children.doors)
+        uvloop.run(route())
+    if workers.failure is not None:
+        raise workers.failure
 
 
 def _partition_ports(own: Endpoint, first: int | None, count: int) -> list[Endpoint]:
@@ -98,46 +89,47 @@ def _prepare_folder(directory: Path, count: int) -> None:
     check_whole(directory, count)
 
 
-class Children:
-    """The partitions' processes. They are `Peers`."""
+class Workers:
+    """The partitions' processes, which it starts, restarts and stops, and to which it connects the router (`Peers`)."""
 
-    def __init__(self, space: SpaceSettings, direct: list[DirectDoors], shared_memory: int) -> None:
-        self.count = count = len(direct)
+    def __init__(self, space: SpaceSettings, listen: ListenSettings, ports: list[Endpoint], shared_memory: int) -> None:
+        self.count = count = len(ports)
         self.failure: SpaceError | None = None
         """Why the server had to stop."""
         self._directory = space.directory
         self._tokens = Tokens(secrets.token_hex(16), secrets.token_hex(16))
         ceiling = space.memory_ceiling or default_ceiling(count * PROCESS_BYTES)
-        self._orders = [
-            Orders(
-                Place(partition, count),
-                None if space.directory is None else str(partition_folder(space.directory, partition)),
-                space.sync,
-                space.restart_grace,
-                max(1, ceiling // count),
-                secrets.token_hex(16),
-                self._tokens,
-                log.getEffectiveLevel(),
-                shared_memory,
-                direct[partition],
+        self._settings = [
+            WorkerSettings(
+                place=Place(partition, count),
+                directory=None if space.directory is None else str(partition_folder(space.directory, partition)),
+                sync=space.sync,
+                restart_grace=space.restart_grace,
+                memory_ceiling=max(1, ceiling // count),
+                log_level=log.getEffectiveLevel(),
+                shared_memory=shared_memory,
+                router_socket=secrets.token_hex(16),
+                router_tokens=self._tokens,
+                instance=secrets.token_hex(16),
+                endpoint=endpoint,
+                port_is_fixed=endpoint.port != 0,
+                tokens=listen.tokens,
+                tls=listen.tls,
             )
-            for partition in range(count)
+            for partition, endpoint in enumerate(ports)
         ]
         try:
-            self._sockets = [socket_path(orders.identity) for orders in self._orders]
-            self.doors = [
-                PartitionAddress(one.instance, str(socket_path(one.instance)) if one.unix else None, 0)
-                for one in direct
-            ]
-            """The map that clients are given. A port is filled in whenever its partition starts."""
+            self._sockets = [socket_path(name) for one in self._settings for name in (one.router_socket, one.instance)]
         except OSError as error:
             raise CannotServe(f"partitions are reached through Unix sockets, and {error}") from None
+        self.addresses = [PartitionAddress(one.instance, str(socket_path(one.instance)), 0) for one in self._settings]
+        """What clients are told. A port is filled in whenever its partition starts."""
         self._processes: dict[int, subprocess.Popen[bytes]] = {}
         self._spawning = threading.Lock()
         self._closing = False
 
     def start(self) -> None:
-        """They recover side by side."""
+        """Start all the processes, so that they recover side by side, and wait until they are ready."""
         for partition in range(self.count):
             self._spawn(partition)
         for partition in range(self.count):
@@ -152,15 +144,14 @@ class Children:
             self._closing = True
         for process in self._processes.values():
             _close_input(process)
-        for partition, process in self._processes.items():
+        for process in self._processes.values():
             process.wait()
-            self._sockets[partition].unlink(missing_ok=True)
-            if socket := self.doors[partition].socket:
-                Path(socket).unlink(missing_ok=True)
+        for path in self._sockets:
+            path.unlink(missing_ok=True)
 
     async def open(self, partition: int, hello: Hello, read_only: bool, listener: Listener) -> SocketChannel:
         loop, channel = asyncio.get_running_loop(), SocketChannel(listener)
-        path = socket_path(self._orders[partition].identity)  # checked anew: the folder may have changed hands
+        path = socket_path(self._settings[partition].router_socket)  # checks anew that the folder is ours
         await loop.create_unix_connection(lambda: channel, str(path))
         channel.send(structs.replace(hello, token=self._tokens.read_only if read_only else self._tokens.full))
         return channel
@@ -171,26 +162,26 @@ class Children:
     def _spawn(self, partition: int) -> None:
         # In a session of its own, so that Ctrl-C stops the router first. -P keeps the current folder off its path.
         command = [sys.executable, "-P", "-m", "space.server.launch.worker"]
-        pipe, shared_memory = subprocess.PIPE, self._orders[partition].shared_memory
+        pipe, shared_memory = subprocess.PIPE, self._settings[partition].shared_memory
         process = subprocess.Popen(
             command, 0, stdin=pipe, stdout=pipe, start_new_session=True, pass_fds=[shared_memory]
         )
         self._processes[partition] = process
         assert process.stdin is not None
         with suppress(BrokenPipeError):
-            process.stdin.write(json.encode(self._orders[partition]) + b"\n")
+            process.stdin.write(json.encode(self._settings[partition]) + b"\n")
 
     def _await_ready(self, partition: int) -> None:
-        """Or until it is killed, which says nothing about the next attempt."""
+        """Wait until a process is ready, or is killed, which says nothing about the next attempt."""
         process = self._processes[partition]
         assert process.stdout is not None
         with process.stdout as output:
             said = output.readline().decode(errors="replace").strip()
         word, _, port = said.partition(" ")
         if word == READY:
-            direct = self._orders[partition].direct
-            direct.endpoint = direct.endpoint._replace(port=int(port))
-            self.doors[partition] = structs.replace(self.doors[partition], port=int(port))
+            settings = self._settings[partition]
+            settings.endpoint = settings.endpoint._replace(port=int(port))
+            self.addresses[partition] = structs.replace(self.addresses[partition], port=int(port))
         elif process.wait() >= 0:
             raise CannotServe(f"partition {partition} cannot start: {said or 'see the log'}")
 

@@ -14,12 +14,12 @@ from space.server.listeners import open_files
 from space.server.listeners.partial_frames import PartialFrames
 from space.wire import limits
 from space.wire.errors import ProtocolError, SpaceError, TooLarge, Unavailable
-from space.wire.frames import PROTOCOL_VERSION, decode_frame, decode_hello, encode, encode_replies
+from space.wire.frames import PROTOCOL_VERSION, decode_frame, decode_hello, encode, encode_reply
 from space.wire.results import Failure, PartitionAddress, Reply, Welcome
 
 GREETING_SECONDS = 10.0
 TURN_AWAY_SECONDS = 0.1
-"""In place of that, for a connection that there is no room for."""
+"""The time for a greeting on a connection that there is no room for."""
 PROBES_PER_CONNECTION = 4
 HANG_UP_SECONDS = 5.0
 """How long a client that is being hung up on may take to read what is left for it."""
@@ -33,17 +33,17 @@ encode_into = msgpack.Encoder().encode_into
 
 @dataclass
 class ListenerConfig:
-    """What all the doors of one server share."""
+    """What the listeners of one server share: their driver, tokens and limits, and what a `Welcome` tells clients."""
 
     driver: Driver
     tokens: Tokens = field(default_factory=Tokens)
     socket: str | None = None
     instance: str = field(default_factory=lambda: secrets.token_hex(16))
     partitions: list[PartitionAddress] = field(default_factory=list)
-    """A router's map of its partitions' own doors."""
+    """For a router: the addresses at which clients can reach its partitions directly."""
     direct: bool = False
-    """These are such doors."""
-    conversations: "set[Conversation]" = field(default_factory=set)
+    """These are one partition's listeners, for direct connections."""
+    conversations: "set[ServerConversation]" = field(default_factory=set)
     partial_frames: PartialFrames = field(default_factory=PartialFrames)
 
     def lack_of_room(self) -> str | None:
@@ -53,29 +53,32 @@ class ListenerConfig:
         return open_files.shortage()
 
 
-class Conversation(ABC):
-    """A `Link`. A subclass moves the messages, and says through `set_writable` whether it has room for more."""
+class ServerConversation(ABC):
+    """The server's end of one client's connection, as the `Link` through which the service answers it.
+
+    A subclass moves the messages, and says through `set_writable` whether it has room for more.
+    """
 
     probe_needs_token = True
 
-    def __init__(self, entrance: ListenerConfig) -> None:
+    def __init__(self, config: ListenerConfig) -> None:
         self.congested = False
         self.ended = False
-        self.direct = entrance.direct
+        self.direct = config.direct
         self.message_limit = limits.HELLO_BYTES
-        self._entrance = entrance
-        self._tokens = entrance.tokens
-        self._driver = entrance.driver
-        self._admitted = self._welcomed = False
+        self.config = config
+        self.tokens = config.tokens
+        self.driver = config.driver
+        self.admitted = self.welcomed = False
         self._probes = 0
         self._unsent: deque[Reply] = deque()
-        self._no_room = entrance.lack_of_room()
+        self._no_room = config.lack_of_room()
         if self._no_room:
-            self._deadline = self._driver.loop.call_later(TURN_AWAY_SECONDS, self.refuse, Unavailable(self._no_room))
+            self.deadline = self.driver.loop.call_later(TURN_AWAY_SECONDS, self.refuse, Unavailable(self._no_room))
         else:
-            entrance.conversations.add(self)
+            config.conversations.add(self)
             silent = ProtocolError(f"no greeting came within {GREETING_SECONDS:g} seconds")
-            self._deadline = self._driver.loop.call_later(GREETING_SECONDS, self.refuse, silent)
+            self.deadline = self.driver.loop.call_later(GREETING_SECONDS, self.refuse, silent)
 
     @abstractmethod
     def send(self, message: bytes | bytearray) -> None: ...
@@ -95,17 +98,17 @@ class Conversation(ABC):
 
     def check_length(self, length: int) -> None:
         if length > self.message_limit:
-            what = "frame" if self._admitted else "greeting"
+            what = "frame" if self.admitted else "greeting"
             raise TooLarge(f"a {what} of {length:,} bytes is past the limit of {self.message_limit // limits.MIB} MiB")
 
     def receive(self, message: bytes | memoryview) -> None:
-        """A `SpaceError` from here is for `refuse`. Run the driver after the last message at hand."""
-        if self._admitted:
-            self._driver.submit(self, decode_frame(message))
+        """Handle a message. Pass any `SpaceError` to `refuse`, and run the driver after the last message at hand."""
+        if self.admitted:
+            self.driver.submit(self, decode_frame(message))
         else:
-            self._greet(message)
+            self.greet(message)
 
-    def _greet(self, message: bytes | memoryview) -> None:
+    def greet(self, message: bytes | memoryview) -> None:
         if self._no_room:
             raise Unavailable(self._no_room)
         hello = decode_hello(message)
@@ -116,33 +119,32 @@ class Conversation(ABC):
         if len(hello.client) > limits.NAME_CHARS:
             raise TooLarge(f"a client's id may have at most {limits.NAME_CHARS} characters")
         if not hello.probe:
-            read_only = self._tokens.admit(hello.token)
-            self._deadline.cancel()
-            self._admitted, self.message_limit = True, limits.FRAME_BYTES
-            self._driver.attach(self, hello, read_only)
+            read_only = self.tokens.admit(hello.token)
+            self.deadline.cancel()
+            self.admitted, self.message_limit = True, limits.FRAME_BYTES
+            self.driver.attach(self, hello, read_only)
             return
         if self.probe_needs_token:
-            self._tokens.admit(hello.token)
+            self.tokens.admit(hello.token)
         self._probes += 1
         if self._probes > PROBES_PER_CONNECTION:
             raise ProtocolError("too many probes on one connection")
-        self.send(encode([(0, self._sign(Welcome()))]))
+        self.send(encode([(0, self._completed(Welcome()))]))
 
-    def _sign(self, welcome: Welcome) -> Welcome:
-        way = self._entrance
-        return structs.replace(welcome, instance=way.instance, socket=way.socket, partitions=way.partitions)
+    def _completed(self, welcome: Welcome) -> Welcome:
+        config = self.config
+        return structs.replace(welcome, instance=config.instance, socket=config.socket, partitions=config.partitions)
 
     # To the client
 
     def deliver(self, replies: list[Reply]) -> None:
         if self.ended:
             return
-        if not self._welcomed:
-            self._welcomed = any(isinstance(answer, Welcome) for _, answer in replies)
-            replies = [(n, self._sign(answer) if isinstance(answer, Welcome) else answer) for n, answer in replies]
+        if not self.welcomed:
+            self.welcomed = any(isinstance(answer, Welcome) for _, answer in replies)
+            replies = [(n, self._completed(answer) if isinstance(answer, Welcome) else answer) for n, answer in replies]
         if len(replies) == 1 and not self.congested:
-            for message in encode_replies(replies):
-                self.send(message)
+            self.send(encode_reply(replies[0]))
         else:
             self._unsent.extend(replies)
             self._send_unsent()
@@ -152,7 +154,7 @@ class Conversation(ABC):
         if writable:
             self._send_unsent()
             if not self.congested:
-                self._driver.wake()
+                self.driver.wake()
 
     def _send_unsent(self) -> None:
         """Encode only what there is room for: many replies may share one large entry, which costs nothing until now."""
@@ -169,7 +171,7 @@ class Conversation(ABC):
                 del message[length:]
                 if count:
                     break
-                return next(encode_replies([unsent.popleft()]))
+                return encode_reply(unsent.popleft())
             unsent.popleft()
             count += 1
         ARRAY_HEADER.pack_into(message, 0, ARRAY_32, count)
@@ -179,21 +181,21 @@ class Conversation(ABC):
 
     def refuse(self, error: SpaceError) -> None:
         """Tell the client why, and hang up."""
-        self._driver.detach(self)
+        self.driver.detach(self)
         self.deliver([(0, Failure.of(error))])
         self.close()
 
     def close(self) -> None:
         if not self.ended:
             self.ended = True
-            self._driver.forget(self)
-            self._deadline.cancel()
-            self._deadline = self._driver.loop.call_later(HANG_UP_SECONDS, self.abort)
+            self.driver.forget(self)
+            self.deadline.cancel()
+            self.deadline = self.driver.loop.call_later(HANG_UP_SECONDS, self.abort)
             self._send_unsent()
 
     def disconnected(self) -> None:
         self.ended = True
-        self._entrance.conversations.discard(self)
+        self.config.conversations.discard(self)
         self._unsent.clear()
-        self._deadline.cancel()
-        self._driver.detach(self)
+        self.deadline.cancel()
+        self.driver.detach(self)

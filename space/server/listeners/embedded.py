@@ -1,4 +1,5 @@
-"""The embedded door: a space inside the program that uses it. Loads no grpc, and leaves the collector alone.
+"""The embedded listener: a space inside the program that uses it. Loads no grpc, and leaves the garbage collector
+alone.
 
 A caller puts its frame in the inbox and steps the service itself. If another thread is already stepping, the frame
 waits for the next step, and shares its commit with all that arrived meanwhile. A daemon thread runs that step, and
@@ -13,6 +14,7 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from math import inf
 from pathlib import Path
 from queue import Empty, SimpleQueue
@@ -27,7 +29,7 @@ from space.wire.frames import Frame, Hello
 from space.wire.results import Reply
 
 if TYPE_CHECKING:
-    from space.server.listeners.embedded_socket import GuestDoor
+    from space.server.listeners.embedded_socket import EmbeddedSocket
 
 log = logging.getLogger("space.server")
 
@@ -52,15 +54,18 @@ class EmbeddedLink:
             self._space.post((self._link, None), wait=True)
 
 
-class _Callbacks:
-    congested = False
+@dataclass(eq=False)
+class CallbackLink:
+    """The link of a client in this process. Its callbacks run on whichever thread is stepping, and must not block."""
 
-    def __init__(self, deliver: Callable[[list[Reply]], None], closed: Callable[[], None]) -> None:
-        self.deliver: Any = deliver
-        self.close: Any = closed
+    deliver: Callable[[list[Reply]], None]
+    close: Callable[[], None]
+    congested: bool = False
 
 
 class Embedded:
+    """A space that runs on the threads of the program that opened it."""
+
     def __init__(self, directory: Path | None, sync: str = "commit", clock: Any = None) -> None:
         # Whoever held entries when the folder was last open has almost surely died with it, so the grace is short.
         self._service = open_service(SpaceSettings(directory, sync, limits.RECONNECT_GRACE_SECONDS), clock)
@@ -71,8 +76,8 @@ class Embedded:
         self._stepping = self._closed = self._inherited = False
         self._due = 0.0
         self._alarms: SimpleQueue[None] = SimpleQueue()
-        self._guests: GuestDoor | None = None
-        self._guests_lock = threading.RLock()
+        self._socket: EmbeddedSocket | None = None
+        self._socket_lock = threading.RLock()
         _open_spaces.add(self)
         threading.Thread(target=self._keep_time, name="space-timers", daemon=True).start()
 
@@ -83,28 +88,29 @@ class Embedded:
     @property
     def address(self) -> str:
         """Where other processes reach this space."""
-        if self.usable and self._guests is None:
-            from space.server.listeners.embedded_socket import (
-                GuestDoor,  # asyncio is slow to import, and most programs have no guests.
-            )
+        if self.usable and self._socket is None:
+            from space.server.listeners.embedded_socket import EmbeddedSocket  # asyncio is slow to import.
 
-            with self._guests_lock:
+            with self._socket_lock:
                 try:
-                    self._guests = self._guests or GuestDoor(self, self._identity)
+                    self._socket = self._socket or EmbeddedSocket(self, self._identity)
                 except OSError as error:
                     raise Unavailable(f"cannot open a socket for other processes: {error}") from None
-        if self._guests is None or self._closed:
+        if self._socket is None or self._closed:
             raise Unavailable("the embedded space is closed, or has no socket for other processes")
-        return f"unix:{self._guests.path}"
+        return f"unix:{self._socket.path}"
 
     def connect(self, deliver: Callable[[list[Reply]], None], closed: Callable[[], None], hello: Hello) -> EmbeddedLink:
         """The `Welcome` has been delivered when this returns."""
-        link = _Callbacks(deliver, closed)
+        link = CallbackLink(deliver, closed)
         self.post((link, hello), wait=True)
         return EmbeddedLink(self, link)
 
     def post(self, *messages: tuple[Link, Hello | Frame | None], wait: bool = False) -> None:
-        """Attach a link, submit its frame, or with None detach it. With `wait`, a step has followed on return."""
+        """Attach a link with a `Hello`, submit its `Frame`, or with None detach it.
+
+        The replies have usually been delivered when this returns, and with `wait` a step has surely run.
+        """
         if self._inherited:
             raise SpaceError(
                 "an embedded space belongs to the process that opened it. From this one, use connect(space.address)."
@@ -191,9 +197,9 @@ class Embedded:
         """Does nothing in a forked child: the space is still its parent's."""
         if not self.usable:
             return
-        with self._guests_lock:
-            if self._guests:
-                self._guests.close()
+        with self._socket_lock:
+            if self._socket:
+                self._socket.close()
         with self._lock:
             if self._closed:
                 return
@@ -207,27 +213,21 @@ class Embedded:
         for link in self._links:
             link.close()
 
-    def _before_fork(self) -> None:
-        with suppress(Unavailable):
-            _ = self.address  # Only the parent can open the door, and the child may want to come in.
-
-    def _in_forked_child(self) -> None:
-        self._inherited = True
-        if self._guests:
-            self._guests.abandon()
-
 
 _open_spaces: set[Embedded] = set()
 
 
 def _before_fork() -> None:
     for space in list(_open_spaces):
-        space._before_fork()
+        with suppress(Unavailable):
+            _ = space.address  # Only the parent can open the socket, and the child may want to connect.
 
 
 def _in_forked_child() -> None:
     for space in _open_spaces:
-        space._in_forked_child()
+        if space._socket and not space._inherited:
+            space._socket.abandon()
+        space._inherited = True
 
 
 if hasattr(os, "register_at_fork"):

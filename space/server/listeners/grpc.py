@@ -1,4 +1,4 @@
-"""The gRPC server: its options, its port, and the services on it."""
+"""The gRPC listener: its options, its port, the services on it, and the check of tokens before them."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -6,15 +6,13 @@ from typing import Any
 
 import grpc
 from grpc_health.v1 import health, health_pb2_grpc
+from grpc_health.v1.health_pb2 import HealthCheckResponse
 from grpc_reflection.v1alpha import reflection
 
-from space.server.auth import Tokens
 from space.server.listeners import open_files, stream
 from space.server.listeners.conversation import GREETING_SECONDS, ListenerConfig
-from space.server.listeners.health import Health
 from space.server.listeners.network import CannotServe, Endpoint, Tls
 from space.server.unary import service
-from space.server.unary.calls import Caller
 from space.wire import heartbeat, limits, stream_pb2
 from space.wire.errors import Denied
 from space.wire.frames import encode
@@ -47,20 +45,31 @@ OPTIONS = (
 )
 
 
-class GrpcDoor:
+class Health:
+    """What the standard gRPC health service says of the server, and of each service on it."""
+
+    def __init__(self, serving: bool = True) -> None:
+        self.servicer = health.aio.HealthServicer()  # type: ignore[attr-defined]
+        self.serving = serving
+        self.services = [health.OVERALL_HEALTH]
+
+    async def report(self, serving: bool) -> None:
+        self.serving = serving
+        for name in self.services:
+            await self.servicer.set(name, HealthCheckResponse.SERVING if serving else HealthCheckResponse.NOT_SERVING)
+
+
+class GrpcListener:
+    """Serves the SDK's stream, the plain RPCs, health and reflection on one port."""
+
     def __init__(
-        self,
-        endpoint: Endpoint,
-        tokens: Tokens,
-        tls: Tls | None,
-        shown_instance: str = "",
-        status: Health | None = None,
+        self, config: ListenerConfig, endpoint: Endpoint, tls: Tls | None, status: Health | None = None
     ) -> None:
-        """A partition's own door shows its instance id to strangers, so that a client sends its token to no other."""
-        self._guard = TokenGuard(tokens, shown_instance)
+        self._config = config
+        self._guard = TokenGuard(config)
         self._server = grpc.aio.server(
             options=OPTIONS,
-            interceptors=[self._guard] if tokens.required else [],
+            interceptors=[self._guard] if config.tokens.required else [],
             maximum_concurrent_rpcs=limits.CONCURRENT_RPCS,
         )
         self._watcher: asyncio.Task[None] | None = None
@@ -76,14 +85,15 @@ class GrpcDoor:
         self.endpoint = endpoint._replace(port=port)
         self._guard.accept_tickets(self.endpoint)
 
-    async def open(self, entrance: ListenerConfig) -> None:
-        stream.add_to_server(self._server, entrance, self._guard.tokens)
+    async def open(self) -> None:
+        stream.add_to_server(self._server, self._config, self._guard.tokens)
         names = [stream.SERVICE_NAME]
-        if not entrance.direct:  # A plain client could not follow a refusal to the router.
-            service.add_to_server(self._server, Caller(entrance.driver, entrance.tokens))
+        if not self._config.direct:  # A plain client could not follow a refusal to the router.
+            service.add_to_server(self._server, self._config)
             names.append(service.SERVICE_NAME)
         health_pb2_grpc.add_HealthServicer_to_server(self._health.servicer, self._server)
-        await self._health.cover(names)
+        self._health.services += names
+        await self._health.report(self._health.serving)
         reflection.enable_server_reflection([*names, health.SERVICE_NAME, reflection.SERVICE_NAME], self._server)
         await self._server.start()
         self._watcher = asyncio.create_task(open_files.watch())
@@ -98,10 +108,11 @@ class GrpcDoor:
 class TokenGuard(grpc.aio.ServerInterceptor):  # type: ignore[type-arg]
     """Turns away an RPC without a token before its request is read, since gRPC reads a message whole, however long."""
 
-    def __init__(self, tokens: Tokens, shown_instance: str) -> None:
-        self.tokens = tokens
+    def __init__(self, config: ListenerConfig) -> None:
+        self.tokens = config.tokens
         self._challenge = ""
-        self._shown_instance = shown_instance
+        self._shown_instance = config.instance if config.direct else ""
+        """A partition shows its id to a client without a token, which then knows where it is safe to send one."""
 
     def accept_tickets(self, at: Endpoint) -> None:
         self._challenge = new_challenge(str(at))

@@ -19,12 +19,14 @@ class CannotServe(SpaceError):
 
 
 class Endpoint(NamedTuple):
+    """An IP address and a TCP port."""
+
     ip: str
     port: int
 
     @classmethod
     def resolve(cls, address: str) -> "Endpoint":
-        """One address, IPv4 if there is a choice. Given a name, gRPC would settle for any address that was free."""
+        """Pick one address for HOST:PORT, IPv4 if possible. Given a name, gRPC would settle for any that was free."""
         host, _, port = address.rpartition(":")
         if not (host and port.isdecimal() and len(port) <= 5 and int(port) <= LAST_PORT):
             raise CannotServe(f"{address!r} is not HOST:PORT, such as 127.0.0.1:7410")
@@ -61,6 +63,8 @@ class Endpoint(NamedTuple):
 
 @dataclass(frozen=True)
 class Tls:
+    """A server's certificate chain and private key, in PEM."""
+
     certificate: bytes
     key: bytes = field(repr=False)
 

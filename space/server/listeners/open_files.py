@@ -10,9 +10,9 @@ from time import monotonic
 log = logging.getLogger("space.server")
 
 WANTED_FILES = (2**20, 10_240)
-"""Where there is no hard limit. macOS may refuse the first."""
+"""The limits to try where there is no hard limit. macOS may refuse the first."""
 RESERVED_FILES = 32
-"""Kept from clients, since the journal needs some too."""
+"""Files that clients may not use up, since the journal needs some too."""
 CHECK_SECONDS = 1.0
 WARN_SECONDS = 60.0
 
@@ -20,7 +20,7 @@ _warned_at = -inf
 
 
 def raise_limit() -> None:
-    """To the hard limit. The processes of partitions and nats-server inherit it."""
+    """Raise the soft limit to the hard one. The processes of partitions and nats-server inherit it."""
     import resource
 
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -31,7 +31,7 @@ def raise_limit() -> None:
 
 
 def shortage() -> str | None:
-    """Why there is no file to spare for a new client, if there is none. It is logged too."""
+    """Why there is no file to spare for a new client, if there is none. Logs the reason too."""
     limit = os.sysconf("SC_OPEN_MAX")
     with suppress(OSError):
         os.close(lowest_free := os.open(os.devnull, os.O_RDONLY))
@@ -50,7 +50,7 @@ def warn(reason: str) -> str:
 
 
 async def watch() -> None:
-    """A connection that cannot even be accepted leaves no other trace."""
+    """Keep checking for a shortage: a connection that cannot even be accepted leaves no other trace."""
     while True:
         await asyncio.sleep(CHECK_SECONDS)
         shortage()

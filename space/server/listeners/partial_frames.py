@@ -11,6 +11,8 @@ STALL_BYTES = 256 * limits.KIB
 
 
 class Sender(Protocol):
+    """A connection on which part of a frame has arrived."""
+
     def set_waiting(self, waiting: bool) -> None:
         """Stop reading for want of room, or start again."""
 
@@ -18,11 +20,11 @@ class Sender(Protocol):
 
 
 class PartialFrames:
-    """Once they pass the limit, senders wait their turn. The oldest never waits, so a frame of any size arrives."""
+    """Counts the bytes of half-read frames, and past the limit pauses every sender but the oldest."""
 
     def __init__(self) -> None:
         self._sizes: dict[Sender, int] = {}
-        """Oldest first."""
+        """Oldest first. The oldest sender never waits, so a frame of any size arrives."""
         self._total = 0
         self._waiting: set[Sender] = set()
         self._earlier: dict[Sender, int] = {}
@@ -30,7 +32,7 @@ class PartialFrames:
         self._timer: asyncio.TimerHandle | None = None
 
     def grow(self, sender: Sender, size: int) -> None:
-        """The sender's frame has reached this size."""
+        """Record that the sender's frame has reached this size."""
         self._total += size - self._sizes.get(sender, 0)
         self._sizes[sender] = size
         if self._total > limits.PARTIAL_FRAME_BYTES and sender is not next(iter(self._sizes)):
@@ -41,7 +43,7 @@ class PartialFrames:
                 self._watch_for_stalls()
 
     def remove(self, sender: Sender) -> None:
-        """The sender's frame is whole, or will not be read for another reason."""
+        """Stop counting the sender's frame, because it is whole or is no longer being read."""
         self._total -= self._sizes.pop(sender, 0)
         self._earlier.pop(sender, None)
         if sender in self._waiting:

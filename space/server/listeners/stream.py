@@ -1,4 +1,4 @@
-"""The gRPC stream door: a conversation's messages, each in a protobuf `Frame`."""
+"""The gRPC stream of proto/stream.proto: a conversation's messages, each in a protobuf `Frame`."""
 
 import asyncio
 from collections import deque
@@ -9,27 +9,29 @@ import grpc
 from google.protobuf.message import DecodeError
 
 from space.server.auth import Tokens
-from space.server.listeners.conversation import Conversation, ListenerConfig
+from space.server.listeners.conversation import ListenerConfig, ServerConversation
 from space.wire import limits, stream_pb2
 from space.wire.errors import ProtocolError, SpaceError
-from space.wire.heartbeat import BEAT_SECONDS, CLIENT_BEAT, SERVER_BEAT, BurstMeter
+from space.wire.heartbeat import CLIENT_HEARTBEAT, HEARTBEAT_SECONDS, SERVER_HEARTBEAT, BurstMeter
 
 SERVICE_NAME = stream_pb2.DESCRIPTOR.services_by_name["Stream"].full_name
 
 
-def add_to_server(server: grpc.aio.Server, entrance: ListenerConfig, tokens: Tokens) -> None:
+def add_to_server(server: grpc.aio.Server, config: ListenerConfig, tokens: Tokens) -> None:
     async def exchange(_requests: object, context: Any) -> None:
-        await StreamConversation(entrance, tokens, context).run()
+        await StreamConversation(config, tokens, context).run()
 
     # With no deserializer here, a frame that is not protobuf gets the same answer as any other malformed one.
     methods: dict[str, Any] = {"Exchange": grpc.stream_stream_rpc_method_handler(exchange)}
     server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICE_NAME, methods)])
 
 
-class StreamConversation(Conversation):
-    def __init__(self, entrance: ListenerConfig, tokens: Tokens, context: Any) -> None:
-        super().__init__(entrance)
-        self._tokens = tokens
+class StreamConversation(ServerConversation):
+    """A conversation over one bidirectional gRPC stream."""
+
+    def __init__(self, config: ListenerConfig, tokens: Tokens, context: Any) -> None:
+        super().__init__(config)
+        self.tokens = tokens
         self._context = context
         self._handler = asyncio.current_task()
         self._outbox: deque[bytes] = deque()
@@ -39,8 +41,8 @@ class StreamConversation(Conversation):
         self._reading = asyncio.Event()
         self._reading.set()
         self._meter: BurstMeter | None = None
-        """None until the welcome has been sent, since no beat may come before that."""
-        self._next_beat: asyncio.TimerHandle | None = None
+        """None until the welcome has been sent, since no heartbeat may come before that."""
+        self._next_heartbeat: asyncio.TimerHandle | None = None
 
     async def run(self) -> None:
         """Returns after a hang-up. gRPC cancels it if the client disappears."""
@@ -49,8 +51,8 @@ class StreamConversation(Conversation):
             await self._finished.wait()
         finally:
             reader.cancel()
-            if self._next_beat:
-                self._next_beat.cancel()
+            if self._next_heartbeat:
+                self._next_heartbeat.cancel()
             self._handler = None
             self.disconnected()
 
@@ -58,14 +60,14 @@ class StreamConversation(Conversation):
         try:
             while isinstance(data := await self._context.read(), bytes) and not self.ended:
                 message = stream_pb2.Frame.FromString(data).message
-                if message == CLIENT_BEAT and self._meter:
-                    if not self._next_beat:
-                        self._beat()
+                if message == CLIENT_HEARTBEAT and self._meter:
+                    if not self._next_heartbeat:
+                        self._send_heartbeat()
                     continue
                 self.check_length(len(message))
                 self.receive(message)
                 del data, message  # An idle stream must not keep its last frame alive.
-                self._driver.run()
+                self.driver.run()
                 await self._reading.wait()
         except DecodeError as error:
             self.refuse(ProtocolError(f"malformed frame: {error}"))
@@ -74,7 +76,7 @@ class StreamConversation(Conversation):
         except grpc.aio.BaseError:
             pass
         finally:
-            self._driver.detach(self)
+            self.driver.detach(self)
             self.close()
 
     async def _write(self) -> None:
@@ -90,16 +92,16 @@ class StreamConversation(Conversation):
         if self._hanging_up:
             self._finished.set()
 
-    def _beat(self) -> None:
-        self._next_beat = self._driver.loop.call_later(BEAT_SECONDS, self._beat)
+    def _send_heartbeat(self) -> None:
+        self._next_heartbeat = self.driver.loop.call_later(HEARTBEAT_SECONDS, self._send_heartbeat)
         if not self._outbox and not self.ended:
-            self.send(SERVER_BEAT)
+            self.send(SERVER_HEARTBEAT)
 
     def send(self, message: bytes | bytearray) -> None:
         if not self._meter:
-            self._meter = BurstMeter() if self._welcomed else None
-        elif not self._next_beat and self._meter.is_burst(len(message)):
-            self._beat()
+            self._meter = BurstMeter() if self.welcomed else None
+        elif not self._next_heartbeat and self._meter.is_burst(len(message)):
+            self._send_heartbeat()
         data = stream_pb2.Frame(message=bytes(message)).SerializeToString()
         self._outbox.append(data)
         self._outbox_bytes += len(data)
@@ -125,7 +127,7 @@ class StreamConversation(Conversation):
 
 
 def _run_eagerly(coroutine: Coroutine[Any, Any, None]) -> None:
-    """A task would begin only in the loop's next turn, after the upkeep that follows a reply."""
+    """Start a coroutine now. A task would begin in the loop's next pass, after the upkeep that follows a reply."""
     try:
         awaited: asyncio.Future[Any] = coroutine.send(None)
     except StopIteration:

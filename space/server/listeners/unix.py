@@ -1,13 +1,14 @@
-"""The Unix socket door: a conversation's messages, each after its 4-byte length."""
+"""The Unix socket listener: a conversation's messages, each after its 4-byte length."""
 
 import asyncio
 import logging
 import os
 import socket
 from contextlib import ExitStack
+from time import monotonic
 from typing import cast
 
-from space.server.listeners.conversation import Conversation, ListenerConfig
+from space.server.listeners.conversation import ListenerConfig, ServerConversation
 from space.wire import limits
 from space.wire.errors import SpaceError
 from space.wire.frames import LENGTH
@@ -20,28 +21,31 @@ SEND_BUFFER_BYTES = 1 * limits.MIB
 COPY_BYTES = 64 * limits.KIB
 """Up to this length, joining a message to its prefix is cheaper than writing twice."""
 
+Connections = dict["UnixConversation", int]
+"""The open connections of a listener, each with its file descriptor."""
 
-class UnixDoor:
-    """Clients can connect as soon as this exists, and are answered once `open` has run.
 
-    If its socket is deleted, as a cleaner of /tmp may do, it makes another at the same path.
+class UnixListener:
+    """Accepts clients on a Unix socket, and makes the socket again if it is deleted, as by a cleaner of /tmp.
+
+    Clients can connect as soon as the listener exists, and are answered once `open` has run.
     """
 
-    def __init__(self, identity: str) -> None:
+    def __init__(self, config: ListenerConfig, identity: str) -> None:
         """The caller must own what `identity` names, such as a port: a socket already at its path is a dead one."""
         if not hasattr(socket, "AF_UNIX"):
             raise OSError("this system has no Unix sockets")
-        self._identity = identity
+        self.config, self._identity = config, identity
         self.path = socket_path(identity)
         self._listener = self._bind()
+        config.socket = str(self.path)
         self._keeper: asyncio.Task[None] | None = None
         self._server: asyncio.Server | None = None
-        self._connections: dict[UnixConversation, int] = {}
+        self._connections: Connections = {}
 
-    async def open(self, entrance: ListenerConfig) -> None:
-        entrance.socket = str(self.path)
-        await self._accept(entrance)
-        self._keeper = entrance.driver.loop.create_task(self._keep_path(entrance))
+    async def open(self) -> None:
+        await self._accept()
+        self._keeper = asyncio.create_task(self._keep_path())
 
     def _bind(self) -> socket.socket:
         socket_path(self._identity).unlink(missing_ok=True)  # which makes the folder, or checks that it is ours
@@ -52,7 +56,7 @@ class UnixDoor:
             on_failure.pop_all()
         return listener
 
-    async def _keep_path(self, entrance: ListenerConfig) -> None:
+    async def _keep_path(self) -> None:
         warned = False
         while True:
             await asyncio.sleep(CHECK_PATH_SECONDS)
@@ -62,7 +66,7 @@ class UnixDoor:
             self._server.close()  # First, since closing may delete the path. Its connections go on.
             try:
                 self._listener = self._bind()
-                await self._accept(entrance)
+                await self._accept()
             except OSError as error:
                 if not warned:
                     log.error("the socket %s was deleted, and cannot be made again: %s", self.path, error)
@@ -71,39 +75,43 @@ class UnixDoor:
                 log.warning("the socket %s was deleted, and has been made again", self.path)
                 warned = False
 
-    async def _accept(self, entrance: ListenerConfig) -> None:
-        self._server = await entrance.driver.loop.create_unix_server(
-            lambda: UnixConversation(entrance, self._connections), sock=self._listener, backlog=socket.SOMAXCONN
+    async def _accept(self) -> None:
+        self._server = await self.config.driver.loop.create_unix_server(
+            lambda: UnixConversation(self.config, self._connections), sock=self._listener, backlog=socket.SOMAXCONN
         )
 
-    def stop_listening(self) -> None:
+    async def close(self, grace: float) -> None:
         if self._keeper:
             self._keeper.cancel()
         self.path.unlink(missing_ok=True)
         if self._server:
             self._server.close()
         self._listener.close()
-
-    async def close(self, grace: float) -> None:
-        """Hang up on everyone, giving them a moment to read their last replies."""
-        for conversation in list(self._connections):
-            conversation.close()
-        loop = asyncio.get_running_loop()
-        deadline = loop.time() + grace
-        while self._connections and loop.time() < deadline:
-            await asyncio.sleep(0.001)
-        for conversation in list(self._connections):
-            conversation.abort()
+        await hang_up_on(self._connections, grace)
 
     def descriptors(self) -> list[int]:
         return [self._listener.fileno(), *self._connections.values()]
 
 
-class UnixConversation(Conversation, asyncio.Protocol):
+async def hang_up_on(connections: Connections, grace: float) -> None:
+    """End these connections, giving their clients `grace` seconds to read their last replies."""
+    for conversation in list(connections):
+        conversation.close()
+    deadline = monotonic() + grace
+    while connections and monotonic() < deadline:
+        await asyncio.sleep(0.001)
+    for conversation in list(connections):
+        conversation.abort()
+    await asyncio.sleep(0)  # An aborted transport closes its socket in the next pass of the loop.
+
+
+class UnixConversation(ServerConversation, asyncio.Protocol):
+    """A conversation over a byte stream, which it cuts into messages by their length prefixes."""
+
     probe_needs_token = False
 
-    def __init__(self, entrance: ListenerConfig, connections: "dict[UnixConversation, int]") -> None:
-        super().__init__(entrance)
+    def __init__(self, config: ListenerConfig, connections: Connections) -> None:
+        super().__init__(config)
         self._connections = connections
         self._partial = bytearray()
         self._needed = 0
@@ -120,7 +128,7 @@ class UnixConversation(Conversation, asyncio.Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._connections.pop(self, None)
         self._partial = bytearray()
-        self._entrance.partial_frames.remove(self)
+        self.config.partial_frames.remove(self)
         self.disconnected()
 
     def data_received(self, data: bytes) -> None:
@@ -130,9 +138,9 @@ class UnixConversation(Conversation, asyncio.Protocol):
         if self._partial:
             self._partial += data
             if len(self._partial) < self._needed:
-                self._entrance.partial_frames.grow(self, len(self._partial))
+                self.config.partial_frames.grow(self, len(self._partial))
                 return
-            self._entrance.partial_frames.remove(self)
+            self.config.partial_frames.remove(self)
             view, self._partial = memoryview(self._partial), bytearray()
         start, size = 0, len(view)
         try:
@@ -144,14 +152,14 @@ class UnixConversation(Conversation, asyncio.Protocol):
                     end += length
                 if end > size:
                     self._partial, self._needed = bytearray(view[start:]), end - start
-                    self._entrance.partial_frames.grow(self, size - start)
+                    self.config.partial_frames.grow(self, size - start)
                     break
                 self.receive(view[body:end])
                 start = end
         except SpaceError as error:
             self.refuse(error)
         if start:
-            self._driver.run_and_linger()
+            self.driver.run_and_linger()
 
     def send(self, message: bytes | bytearray) -> None:
         if self._transport.is_closing():
@@ -170,7 +178,7 @@ class UnixConversation(Conversation, asyncio.Protocol):
     def set_reading(self, reading: bool) -> None:
         self._wanted = reading
         if not reading:  # A client that does not read its replies must not keep the others' frames waiting.
-            self._entrance.partial_frames.remove(self)
+            self.config.partial_frames.remove(self)
         self.set_waiting(self._waiting)
 
     def set_waiting(self, waiting: bool) -> None:

@@ -14,10 +14,12 @@ log = logging.getLogger("space.server")
 
 
 class WebServer(ThreadingTCPServer):
+    """An HTTP server with a thread for each connection, up to `limits.WEB_CONNECTIONS`."""
+
     daemon_threads = True
 
     def __init__(self, at: Endpoint, handler: Callable[..., BaseRequestHandler], option: str) -> None:
-        """`option` is the one that chose the address."""
+        """`option` is the command-line option that chose the address, for the error if it is in use."""
         at.check_free(option)
         super().__init__(at, handler, bind_and_activate=False)
         self.socket.close()

@@ -10,6 +10,7 @@ from space.server.unary.values import definition_of, fill, fill_fields
 from space.wire import space_pb2 as pb
 from space.wire.codec.rows import codec_for
 from space.wire.codec.values import unpack
+from space.wire.collections import CollectionKind, decode_items, decode_pushed
 from space.wire.results import Data, Described, Entries, EntryMeta, Events, Refusals, Selected, State, spread
 
 _LATEST_SECONDS = datetime(9999, 12, 31, tzinfo=UTC).timestamp()
@@ -69,18 +70,6 @@ def tickets(answer: Entries | None) -> pb.Tickets:
     return pb.Tickets(tickets=[pb.Ticket(type=name, seq=seq) for name, seq in zip(types, answer.seqs)])
 
 
-def entries(answer: Entries | None) -> pb.Entries:
-    return _entries(answer, status=answer is not None and answer.meta is not None)
-
-
-def statuses(answer: Entries | None) -> pb.Entries:
-    return _entries(answer, status=True)
-
-
-def claims(answer: Entries | None) -> pb.Entries:
-    return _entries(answer, status=True, hold=True)
-
-
 def events(answer: Events) -> Iterator[pb.Event]:
     for kind, (name, seq, fields) in zip(answer.kinds, _decoded(answer.entries)):
         event = pb.Event(kind=kind, entry=pb.Entry(type=name, seq=seq))
@@ -88,7 +77,34 @@ def events(answer: Events) -> Iterator[pb.Event]:
         yield event
 
 
-def _entries(answer: Entries | None, status: bool, hold: bool = False) -> pb.Entries:
+def items(answer: Entries | None) -> pb.Items:
+    return pb.Items(items=[] if answer is None else _items(answer.rows))
+
+
+def pushed(answer: Data) -> pb.Pushed:
+    length, added, evicted = decode_pushed(answer.packed)
+    return pb.Pushed(length=length, added=added, evicted=_items(evicted))
+
+
+def indexes(answer: Data) -> pb.Indexes:
+    return pb.Indexes(indexes=[-1 if index is None else index for index in unpack(answer.packed)])
+
+
+def lifetime(answer: Data) -> pb.Lifetime:
+    return pb.Lifetime(seconds=unpack(answer.packed))
+
+
+def _items(rows: list[bytes]) -> Iterator[pb.Item]:
+    for stored in decode_items(rows):
+        item = pb.Item()
+        fill(item.value, stored.value)
+        if stored.kind is CollectionKind.PRIORITY_QUEUE:
+            fill(item.score, stored.rank)
+        yield item
+
+
+def entries(answer: Entries | None, status: bool = False, hold: bool = False) -> pb.Entries:
+    """An entry has its status if `status` is set or the answer has entry meta, and its hold if `hold` is set."""
     reply = pb.Entries()
     if answer is None:
         return reply
@@ -96,10 +112,10 @@ def _entries(answer: Entries | None, status: bool, hold: bool = False) -> pb.Ent
     for (name, seq, fields), meta in zip(_decoded(answer), compress(each, answer.seqs)):
         entry = reply.entries.add(type=name, seq=seq)
         fill_fields(entry.fields, fields)
-        if status:
+        if status or answer.meta is not None:
             _fill_status(entry.status, meta, answer.skew)
-            if hold:
-                entry.hold.CopyFrom(pb.Hold(type=name, id=meta.hold, seq=seq))
+        if hold:
+            entry.hold.CopyFrom(pb.Hold(type=name, id=meta.hold, seq=seq))
     return reply
 
 

@@ -4,12 +4,14 @@ Commands that arrive in frames are checked as they are decoded. These are built 
 """
 
 from collections.abc import Callable
+from functools import partial
 from itertools import groupby
 from math import inf
 from typing import Any, Literal, NamedTuple
 
 from space.server.unary import replies
 from space.server.unary.values import one_of, plain, plain_dict, plain_list, schema_of
+from space.wire import collections as col
 from space.wire import commands as cmd
 from space.wire import space_pb2 as pb
 from space.wire.codec.values import pack
@@ -18,11 +20,13 @@ from space.wire.frames import encode
 from space.wire.limits import DEQUEUE_ENTRIES, LONGEST_SECONDS
 
 UNNUMBERED = 0
-"""The conversation numbers each call."""
+"""A call gets its number from `RpcLink.call`."""
 _SCAN_PAGE_ENTRIES = 1000
 
 
 class Rpc(NamedTuple):
+    """How one RPC turns its request into a command, and the answer into its reply."""
+
     command: Callable[[Any], cmd.Command]
     reply: Callable[[Any], Any]
 
@@ -33,15 +37,15 @@ def _seconds(value: float, name: str) -> float:
     return value
 
 
-def optional_seconds(request: Any, name: str) -> float | None:
+def _optional_seconds(request: Any, name: str) -> float | None:
     return _seconds(getattr(request, name), name) if request.HasField(name) else None
 
 
-def timeout(request: Any) -> float | None:
+def _timeout(request: Any) -> float | None:
     return None if request.timeout == inf else _seconds(request.timeout, "timeout")
 
 
-def _handout(request: Any) -> int:
+def _dequeue_limit(request: Any) -> int:
     return min(int(request.limit) or 1, DEQUEUE_ENTRIES)
 
 
@@ -81,7 +85,7 @@ def query(message: pb.Query, state: str = "ready") -> bytes:
 
 
 def _batches(request: pb.WriteRequest, awaited: bool = False) -> list[cmd.Batch]:
-    ttl, delay = optional_seconds(request, "ttl"), optional_seconds(request, "delay")
+    ttl, delay = _optional_seconds(request, "ttl"), _optional_seconds(request, "delay")
     if_exists: Any = "fail_unfinished" if awaited else "replace"
     if request.if_exists:
         if_exists = one_of(request.if_exists, Literal["replace", "skip", "fail"], "if_exists")
@@ -94,7 +98,7 @@ def _batches(request: pb.WriteRequest, awaited: bool = False) -> list[cmd.Batch]
 def _write(request: pb.WriteRequest, awaited: bool = False) -> cmd.Write:
     if awaited and not request.entries:
         raise QueryError("there is nothing to submit; give one or more entries")
-    return cmd.Write(UNNUMBERED, _batches(request, awaited), timeout(request), request.transaction)
+    return cmd.Write(UNNUMBERED, _batches(request, awaited), _timeout(request), request.transaction)
 
 
 def _get(request: pb.GetRequest, meta: bool = False) -> cmd.Get:
@@ -106,7 +110,7 @@ def _change(request: pb.ChangeRequest) -> cmd.Change:
     edits: dict[str, Any] = {how: plain_dict(getattr(request, how)) for how in ("set", "add", "append", "remove")}
     edits["unset"] = list(request.unset)
     packed = pack({how: edit for how, edit in edits.items() if edit}, what="the edits")
-    ttl = inf if request.ttl == inf else optional_seconds(request, "ttl")
+    ttl = inf if request.ttl == inf else _optional_seconds(request, "ttl")
     return cmd.Change(UNNUMBERED, query(request.query), packed, ttl, request.transaction)
 
 
@@ -127,12 +131,52 @@ def _done(request: pb.DoneRequest) -> cmd.Finish:
 
 def _fail(request: pb.FailRequest) -> cmd.Finish:
     how = "reject" if request.no_retry else "fail"
-    return _finish(request.hold, how, reason=request.reason, delay=optional_seconds(request, "delay"))
+    return _finish(request.hold, how, reason=request.reason, delay=_optional_seconds(request, "delay"))
 
 
 def _expect(request: pb.ExpectRequest) -> cmd.Expect:
     target = encode(cmd.Query(_type(request)))
     return cmd.Expect(UNNUMBERED, target, pack(plain(request.id), what="id"), _packed(request, "routing"))
+
+
+def _about(collection: pb.Collection) -> tuple[int, str, col.CollectionKind]:
+    """The fields that every collection's command starts with."""
+    kind = one_of(collection.kind, Literal["queue", "stack", "deque", "priority_queue"], "the collection's kind")
+    return UNNUMBERED, collection.name, col.CollectionKind[kind.upper()]
+
+
+def _optional(request: Any, name: str) -> Any:
+    return getattr(request, name) if request.HasField(name) else None
+
+
+def _packed_values(request: Any) -> list[bytes]:
+    return [pack(plain(value)) for value in request.values]
+
+
+def _push(request: pb.PushRequest) -> col.Push:
+    number, name, kind = _about(request.collection)
+    scored = request.scores or kind is col.CollectionKind.PRIORITY_QUEUE
+    return col.Push(
+        number,
+        name,
+        kind,
+        _packed_values(request),
+        [col.checked_score(plain(score)) for score in request.scores] if scored else None,
+        request.front,
+        request.unique,
+        one_of(request.only_if, col.Condition, "only_if") if request.only_if else None,
+        _optional(request, "capacity"),
+        request.overflow,
+    )
+
+
+def _between(request: pb.BetweenRequest) -> col.Between:
+    low, high = plain(request.low), plain(request.high)
+    return col.Between(
+        *_about(request.collection),
+        -inf if low is None else col.checked_score(low),
+        inf if high is None else col.checked_score(high),
+    )
 
 
 RPCS: dict[str, Rpc] = {
@@ -143,14 +187,14 @@ RPCS: dict[str, Rpc] = {
     "Regulate": Rpc(lambda r: cmd.Regulate(UNNUMBERED, _type(r), pack(plain_dict(r.rules))), replies.fields),
     "Write": Rpc(_write, replies.total),
     "Read": Rpc(
-        lambda r: cmd.Read(UNNUMBERED, query(r.query), r.limit or 1, timeout(r), r.transaction, r.with_status),
+        lambda r: cmd.Read(UNNUMBERED, query(r.query), r.limit or 1, _timeout(r), r.transaction, r.with_status),
         replies.entries,
     ),
     "Take": Rpc(
-        lambda r: cmd.Take(UNNUMBERED, query(r.query), _handout(r), timeout(r), r.transaction), replies.entries
+        lambda r: cmd.Take(UNNUMBERED, query(r.query), _dequeue_limit(r), _timeout(r), r.transaction), replies.entries
     ),
     "Get": Rpc(_get, replies.entries),
-    "Status": Rpc(lambda r: _get(r, meta=True), replies.statuses),
+    "Status": Rpc(partial(_get, meta=True), partial(replies.entries, status=True)),
     "Count": Rpc(lambda r: cmd.Count(UNNUMBERED, query(r.query), r.transaction), replies.total),
     "Clear": Rpc(lambda r: cmd.Clear(UNNUMBERED, query(r.query), r.transaction), replies.total),
     "Scan": Rpc(
@@ -162,21 +206,31 @@ RPCS: dict[str, Rpc] = {
     "Explain": Rpc(lambda r: cmd.Explain(UNNUMBERED, query(r)), replies.explanation),
     "Stats": Rpc(lambda r: cmd.Stats(UNNUMBERED), replies.fields),
     "Claim": Rpc(
-        lambda r: cmd.Claim(UNNUMBERED, query(r.query), _handout(r), timeout(r), _time_limit(r)), replies.claims
+        lambda r: cmd.Claim(UNNUMBERED, query(r.query), _dequeue_limit(r), _timeout(r), _time_limit(r)),
+        partial(replies.entries, status=True, hold=True),
     ),
     "Renew": Rpc(
         lambda r: cmd.Renew(UNNUMBERED, _type(r.hold), r.hold.id, [r.hold.seq], _time_limit(r)), replies.nothing
     ),
     "Done": Rpc(_done, replies.nothing),
     "Fail": Rpc(_fail, replies.nothing),
-    "Release": Rpc(lambda r: _finish(r.hold, "release", delay=optional_seconds(r, "delay")), replies.nothing),
+    "Release": Rpc(lambda r: _finish(r.hold, "release", delay=_optional_seconds(r, "delay")), replies.nothing),
     "Revive": Rpc(lambda r: cmd.Revive(UNNUMBERED, query(r, state="dead")), replies.total),
-    "Drain": Rpc(lambda r: cmd.Drain(UNNUMBERED, query(r.query), timeout(r)), replies.verdict),
+    "Drain": Rpc(lambda r: cmd.Drain(UNNUMBERED, query(r.query), _timeout(r)), replies.verdict),
     "Begin": Rpc(lambda r: cmd.Begin(UNNUMBERED, _time_limit(r)), replies.transaction),
     "Commit": Rpc(lambda r: cmd.Commit(UNNUMBERED, r.transaction), replies.nothing),
     "Rollback": Rpc(lambda r: cmd.Rollback(UNNUMBERED, r.transaction), replies.nothing),
     "Submit": Rpc(lambda r: _write(r, awaited=True), replies.tickets),
     "Expect": Rpc(_expect, replies.tickets),
-    "Await": Rpc(lambda r: cmd.Await(UNNUMBERED, _type(r.ticket), r.ticket.seq, timeout(r)), replies.outcome),
+    "Await": Rpc(lambda r: cmd.Await(UNNUMBERED, _type(r.ticket), r.ticket.seq, _timeout(r)), replies.outcome),
     "Withdraw": Rpc(lambda r: cmd.Withdraw(UNNUMBERED, _type(r), r.seq), replies.verdict),
+    "Push": Rpc(_push, replies.pushed),
+    "Pop": Rpc(lambda r: col.Pop(*_about(r.collection), r.limit or 1, _timeout(r), r.back), replies.items),
+    "Length": Rpc(lambda r: col.Length(*_about(r)), replies.total),
+    "Slice": Rpc(lambda r: col.Slice(*_about(r.collection), r.start, _optional(r, "stop")), replies.items),
+    "Between": Rpc(_between, replies.items),
+    "IndexOf": Rpc(lambda r: col.IndexOf(*_about(r.collection), _packed_values(r)), replies.indexes),
+    "Expire": Rpc(lambda r: col.Expire(*_about(r.collection), _optional_seconds(r, "after")), replies.verdict),
+    "TimeLeft": Rpc(lambda r: col.TimeLeft(*_about(r)), replies.lifetime),
+    "Destroy": Rpc(lambda r: col.Destroy(*_about(r)), replies.total),
 }

@@ -25,7 +25,7 @@ _TEXTUAL_TYPES = {name: cls for cls, name in _TEXTUAL.items()}
 
 
 def one_of(word: str, allowed: Any, what: str) -> Any:
-    """`allowed` is a Literal."""
+    """Give the word if it is among the values of the Literal `allowed`, or raise `QueryError`."""
     if word not in get_args(allowed):
         raise QueryError(f"{what} must be one of {', '.join(get_args(allowed))}, not {values.clip(word)!r}")
     return word

@@ -1,4 +1,4 @@
-"""Every limit that a user can meet. docs/limits.md explains them."""
+"""Every limit that a user can meet. docs/reference/limits.md explains them."""
 
 KIB = 1024
 MIB = 1024 * KIB

@@ -465,7 +465,7 @@ class SpaceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def Push(self, request, context):
-        """Adds all the values to a queue, stack, deque or priority queue, or none. See docs/collections.md.
+        """Adds all the values to a queue, stack, deque or priority queue, or none. See docs/reference/collections.md.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

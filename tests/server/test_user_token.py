@@ -16,7 +16,7 @@ from space.wire.results import Failure
 from space.wire.space_pb2_grpc import SpaceStub
 from space_client import Denied, Unavailable, connect
 from space_client.transport.links import stream
-from tests.support.direct import doors_of
+from tests.support.direct import listeners_of
 from tests.support.entries import Note, Proxy
 from tests.support.raw import RawStream, channel_to
 from tests.support.server import SPACE, clean_environment, free_port
@@ -42,24 +42,24 @@ def test_its_user_gets_in_by_every_way(default_server):
             assert space.stats()["clients"]
     with connect(default_server.grpc_address) as space:
         queue = space.queue("own token")
-        lanes = getattr(space._connection, "_lanes", None)
-        eventually(lambda: len(queue) == 0 and (lanes is None or any(lane.dialer.up for lane in lanes.values())))
+        direct = getattr(space._connection, "_direct", None)
+        eventually(lambda: len(queue) == 0 and (direct is None or any(one.dialer.up for one in direct.values())))
 
 
 @pytest.mark.parametrize("has_a_token", [False, True])
 def test_another_user_is_denied_until_given_the_token(default_server, tmp_path, monkeypatch, has_a_token):
-    token, doors = space_token().stdout.strip(), doors_of(default_server)
+    token, partitions = space_token().stdout.strip(), listeners_of(default_server)
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
     if has_a_token:
         assert tokens.ensure_user_token() != token
-    for address in [*ways_in(default_server), *(f"unix:{door.socket}" for door in doors)]:
+    for address in [*ways_in(default_server), *(f"unix:{partition.socket}" for partition in partitions)]:
         with pytest.raises(Denied, match="space token"):
             connect(address)
         connect(address, token=token).close()
     with channel_to(default_server) as channel, pytest.raises(grpc.RpcError, match="UNAUTHENTICATED"):
         SpaceStub(channel).DropType(space_pb2.TypeName(type="Note"), metadata=[])
-    for door in doors:
-        with pytest.raises((Denied, Unavailable)), connect(f"grpc://127.0.0.1:{door.port}", retry_for=0) as space:
+    for partition in partitions:
+        with pytest.raises((Denied, Unavailable)), connect(f"grpc://127.0.0.1:{partition.port}", retry_for=0) as space:
             space.stats()
 
 

@@ -12,9 +12,7 @@ import os
 import secrets
 import threading
 from collections import deque
-from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from math import inf
 from pathlib import Path
 from queue import Empty, SimpleQueue
@@ -26,7 +24,6 @@ from space.server.launch.service import SpaceSettings, open_service
 from space.wire import limits
 from space.wire.errors import SpaceError, Unavailable
 from space.wire.frames import Frame, Hello
-from space.wire.results import Reply
 
 if TYPE_CHECKING:
     from space.server.listeners.embedded_socket import EmbeddedSocket
@@ -36,31 +33,6 @@ log = logging.getLogger("space.server")
 TIMER_RESOLUTION_SECONDS = 0.001
 LONGEST_SLEEP_SECONDS = 3600.0
 RETRY_STEP_SECONDS = 1.0
-
-
-class EmbeddedLink:
-    """`deliver` and `closed` are called on whichever thread is stepping, and must not wait for the space."""
-
-    def __init__(self, space: "Embedded", link: Link) -> None:
-        self._space = space
-        self._link = link
-
-    def send(self, frame: Frame) -> None:
-        """The replies have usually been delivered when this returns."""
-        self._space.post((self._link, frame))
-
-    def close(self) -> None:
-        if self._space.usable:
-            self._space.post((self._link, None), wait=True)
-
-
-@dataclass(eq=False)
-class CallbackLink:
-    """The link of a client in this process. Its callbacks run on whichever thread is stepping, and must not block."""
-
-    deliver: Callable[[list[Reply]], None]
-    close: Callable[[], None]
-    congested: bool = False
 
 
 class Embedded:
@@ -99,12 +71,6 @@ class Embedded:
         if self._socket is None or self._closed:
             raise Unavailable("the embedded space is closed, or has no socket for other processes")
         return f"unix:{self._socket.path}"
-
-    def connect(self, deliver: Callable[[list[Reply]], None], closed: Callable[[], None], hello: Hello) -> EmbeddedLink:
-        """The `Welcome` has been delivered when this returns."""
-        link = CallbackLink(deliver, closed)
-        self.post((link, hello), wait=True)
-        return EmbeddedLink(self, link)
 
     def post(self, *messages: tuple[Link, Hello | Frame | None], wait: bool = False) -> None:
         """Attach a link with a `Hello`, submit its `Frame`, or with None detach it.

@@ -1,4 +1,4 @@
-"""docs/other-languages.md, run as written with the real tools."""
+"""docs/how-to/other-languages.md, run as written with the real tools."""
 
 import os
 import re
@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
-PAGE = (ROOT / "docs/other-languages.md").read_text()
+ROOT = Path(__file__).parents[3]
+PAGE = (ROOT / "docs/how-to/other-languages.md").read_text()
 
 
 def run(*command, server, cwd=None):

@@ -1,4 +1,4 @@
-"""Tokens and TLS, on every door."""
+"""Tokens and TLS, on every listener."""
 
 from dataclasses import dataclass
 

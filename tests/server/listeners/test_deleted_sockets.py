@@ -43,6 +43,6 @@ def test_an_embedded_space_makes_its_socket_and_the_folder_again(tmp_path_factor
         path.unlink()
         folder.rmdir()
         eventually(path.exists)
-        with connect(space.address) as guest:
-            guest.queue("jobs").push(1)
+        with connect(space.address) as client:
+            client.queue("jobs").push(1)
         assert space.queue("jobs").pop() == 1

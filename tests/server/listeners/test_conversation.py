@@ -43,13 +43,13 @@ def space(one_server):
 
 
 @pytest.fixture(params=[RawSocket, RawStream])
-def door(request):
+def raw_client(request):
     return request.param
 
 
 @pytest.fixture
-def client(door, one_server):
-    with door(one_server) as client:
+def client(raw_client, one_server):
+    with raw_client(one_server) as client:
         yield client
 
 
@@ -57,7 +57,7 @@ def resident_mib(server):
     return psutil.Process(server.pid).memory_info().rss // limits.MIB
 
 
-def test_both_doors_show_one_instance_and_a_probe_may_be_followed_by_a_greeting(one_server):
+def test_both_listeners_show_one_instance_and_a_probe_may_be_followed_by_a_greeting(one_server):
     with RawStream(one_server) as stream, RawSocket(one_server) as socket:
         welcomes = [stream.greet(probe=True), socket.greet(probe=True), stream.greet(), socket.greet()]
         assert {(welcome.instance, welcome.socket) for welcome in welcomes} == {
@@ -216,14 +216,14 @@ def test_a_frozen_grpc_client_is_noticed(space, one_server):
             taker.kill()
 
 
-def test_a_connection_that_never_greets_is_closed(door, start_server):
+def test_a_connection_that_never_greets_is_closed(raw_client, start_server):
     shorten = (
         "import runpy, sys, space.server.listeners.conversation as c; c.GREETING_SECONDS = 0.2; del sys.argv[:3]; "
     )
     server = start_server(
         data=None, prefix=[sys.executable, "-c", shorten + "runpy.run_module('space_console', run_name='__main__')"]
     )
-    with door(server) as silent, door(server) as greeted:
+    with raw_client(server) as silent, raw_client(server) as greeted:
         greeted.greet()
         assert "no greeting" in silent.last_words().message
         time.sleep(0.3)

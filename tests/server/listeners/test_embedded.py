@@ -1,4 +1,4 @@
-"""The embedded door: threads, timers, Ctrl-C, forks and guests."""
+"""An embedded space: threads, timers, Ctrl-C, forks, and its socket for other processes."""
 
 import signal
 import subprocess
@@ -28,6 +28,19 @@ class Item:
     body: bytes = b""
 
 
+class Client:
+    """Attaches itself to a space as a link."""
+
+    congested = False
+
+    def __init__(self, space, deliver, closed=lambda: None):
+        self.space, self.deliver, self.close = space, deliver, closed
+        space.post((self, Hello(client="a")), wait=True)
+
+    def send(self, frame):
+        self.space.post((self, frame))
+
+
 def run_program(code, *args):
     command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", textwrap.dedent(code), *map(str, args)]
     result = subprocess.run(command, capture_output=True, text=True, timeout=60)
@@ -49,7 +62,7 @@ def test_it_loads_no_grpc_and_leaves_the_collector_alone(tmp_path):
 def test_a_lone_call_is_answered_on_its_own_thread():
     with closing(Embedded(None)) as space:
         threads = []
-        link = space.connect(lambda _: threads.append(threading.current_thread()), lambda: None, Hello(client="a"))
+        link = Client(space, lambda _: threads.append(threading.current_thread()))
         for number in range(1, 101):
             link.send(Frame([Stats(number)], []))
         eventually(lambda: len(threads) > 50)
@@ -88,7 +101,7 @@ def test_ctrl_c_waits_for_the_end_of_the_step():
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with closing(Embedded(None)) as space:
-            link = space.connect(deliver, lambda: None, Hello(client="a"))
+            link = Client(space, deliver)
             with pytest.raises(KeyboardInterrupt):
                 link.send(Frame([Stats(1)], []))
                 time.sleep(10)  # In case it was the timer thread that stepped.
@@ -107,24 +120,24 @@ def test_a_callback_may_send():
 
     numbers = []
     with closing(Embedded(None)) as space:
-        link = space.connect(deliver, lambda: numbers.append("closed"), Hello(client="a"))
+        link = Client(space, deliver, lambda: numbers.append("closed"))
         link.send(Frame([Stats(1)], []))
         eventually(lambda: len(numbers) == 3)
     assert numbers == [0, 1, 2, "closed"]
 
 
-def test_a_guest_and_the_host_wake_each_other():
-    with connect("memory:") as host, connect(host.address) as guest, ThreadPoolExecutor() as threads:
-        for taker, writer in [(host, guest), (guest, host)]:
+def test_a_client_of_the_socket_and_the_host_wake_each_other():
+    with connect("memory:") as host, connect(host.address) as client, ThreadPoolExecutor() as threads:
+        for taker, writer in [(host, client), (client, host)]:
             host.count(Item)
             taking = threads.submit(taker.take, Item, timeout=20)
             time.sleep(0.05)
             writer.write(Item(1, bytes(12 * MIB)))
             assert taking.result() == Item(1, bytes(12 * MIB))
-        assert guest.count(Item) == 0
+        assert client.count(Item) == 0
 
 
-def test_a_forked_child_is_told_to_come_in_as_a_guest(tmp_path):
+def test_a_forked_child_is_told_to_connect_to_the_socket(tmp_path):
     code = """
         import os, pathlib, sys, space_client
         space = space_client.connect(pathlib.Path(sys.argv[1]))
@@ -134,8 +147,8 @@ def test_a_forked_child_is_told_to_come_in_as_a_guest(tmp_path):
                 space.count("Note")
             except space_client.SpaceError as error:
                 print("space.address" in str(error))
-            with space_client.connect(space.address) as guest:
-                guest.write({"from": "child"}, type="Note")
+            with space_client.connect(space.address) as client:
+                client.write({"from": "child"}, type="Note")
             space.close()
             sys.exit()
         os.waitpid(child, 0)

@@ -12,7 +12,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from space_client import connect
-from tests.server.test_metrics import scrape
+from tests.server.scraping import scrape
 from tests.support.dashboard import bury, dashboard
 from tests.support.server import SPACE, free_port
 from tests.support.three_nodes import REGISTERS, Cluster

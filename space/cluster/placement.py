@@ -79,18 +79,21 @@ class Placement:
 
     def of_selection(self, selection: Selection) -> list[int]:
         """The partitions that can have a match."""
-        if (homes := selection.homes) is None:
-            found: set[int] = set()
-            for part in selection.parts:
-                if (column := self.column(part.table)) is None:
-                    found.add(self.home(part.table))
-                elif (condition := part.bound.conditions.get(column.path)) and condition.values is not None:
-                    found.update(map(self.of_key, condition.values))
-                else:
-                    found.update(self.everywhere)
-            open_ended = selection.query.pattern or not selection.parts
-            homes = selection.homes = self.everywhere if open_ended else sorted(found) or [0]
+        homes: list[int] = selection.memo or selection.memoized(self._find_homes)
         return homes
+
+    def _find_homes(self, selection: Selection) -> list[int]:
+        if selection.query.pattern or not selection.parts:
+            return self.everywhere
+        found: set[int] = set()
+        for part in selection.parts:
+            if (column := self.column(part.table)) is None:
+                found.add(self.home(part.table))
+            elif (condition := part.bound.conditions.get(column.path)) and condition.values is not None:
+                found.update(map(self.of_key, condition.values))
+            else:
+                found.update(self.everywhere)
+        return sorted(found) or [0]
 
     def sole_home(self, selection: Selection) -> int | None:
         """The partition that has all the matches, if there is one and it can keep their rules alone."""

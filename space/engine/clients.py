@@ -24,16 +24,18 @@ OUTCOME_BYTES = 250
 class Clients:
     """The sessions of the clients that are connected, or may come back."""
 
-    def __init__(
-        self, space: Space, image: Image, restart_grace: float, is_frozen: Callable[[], bool], kept: Space | None
-    ) -> None:
+    def __init__(self, space: Space, is_frozen: Callable[[], bool]) -> None:
         self._space = space
-        self._core = space.core
+        self._core, self._holds = space.core, space.storage.holds
         self._absent: dict[Session, None] = {}
         self._confirmed: dict[str, Confirmed] = {}
         self.to_audit: set[Session] = set()
         self._is_frozen = is_frozen
         self._reprieved: dict[Session, Callable[[], None]] = {}
+
+    def restore(self, image: Image, restart_grace: float, kept: Space | None) -> None:
+        """Make a session, not yet connected, for each client that the stored state remembers."""
+        space = self._space
         for client, note in list(self._core.system_rows[CLIENT_TOPIC].items()):
             read_only, retry_for, *attempt = msgpack.decode(note)
             session = space.sessions[client] = Session(client, read_only, retry_for, space.selections)
@@ -45,7 +47,7 @@ class Clients:
                 grace = grace if was.connected else was.holds_end_at - self._core.now
             self.leave(session, grace)
         space.subscriptions.restore()
-        for holder in self._core.holds.keys() - space.sessions.keys() - {""}:  # forgotten, and not yet all given back
+        for holder in self._holds.keys() - space.sessions.keys() - {""}:  # forgotten, and not yet all given back
             self._give_back(holder, "interrupted")
 
     def admit(self, hello: Hello, read_only: bool) -> tuple[Session, Welcome]:
@@ -70,7 +72,7 @@ class Clients:
         for broker in self._space.subscriptions.brokers.values() if hello.client else ():  # an RPC subscribes to none
             broker.notify()
         self.confirm(session, list(session.outcomes.keys() - set(hello.unconfirmed)))
-        for seq, table in self._core.holds.get(hello.client, {}).items() if hello.client else ():
+        for seq, table in self._holds.get(hello.client, {}).items() if hello.client else ():
             welcome.holds.setdefault(table.meta[seq].hold, []).append(seq)
         self._audit(session)
         return session, welcome
@@ -87,12 +89,14 @@ class Clients:
                 return
             earlier.numbers += numbers
             if len(earlier.numbers) > limits.CALLS_PER_CLIENT:
-                self.add_confirmations(self._core.effects)
+                self.add_lazy_effects(self._core.effects)
 
     def audit_soon(self, session: Session) -> None:
         """Outcomes are counted in the account of memory only once they linger, which costs most calls nothing."""
         if not self.to_audit:
-            self._core.arm(self._core.now + AUDIT_SECONDS * (1 + len(session.outcomes) / 10_000), self._audit_all)
+            self._core.alarms.arm(
+                self._core.now + AUDIT_SECONDS * (1 + len(session.outcomes) / 10_000), self._audit_all
+            )
         self.to_audit.add(session)
 
     def _audit_all(self) -> None:
@@ -123,18 +127,21 @@ class Clients:
         """A claim is being answered again. The notices of the holds that have ended since were lost with its reply."""
         if not isinstance(outcome, Entries) or not _is_claim(outcome):
             return
-        held, lost = self._core.holds.get(session.client, {}), dict[int, list[int]]()
+        held, lost = self._holds.get(session.client, {}), dict[int, list[int]]()
         for seq, meta in zip(outcome.seqs, spread(outcome.meta or [], len(outcome.seqs))):
             if meta and (seq not in held or held[seq].meta[seq].hold != meta.hold):
                 lost.setdefault(meta.hold, []).append(seq)
         for hold, seqs in lost.items():
             self._core.notices.append((session.client, Lost(hold, seqs, "it ended while the connection was down")))
 
-    def add_confirmations(self, effects: list[Effect]) -> None:
-        """They are worth no commit of their own, so they ride with the next."""
+    def add_lazy_effects(self, effects: list[Effect]) -> None:
+        """Confirmations and the like are worth no commit of their own, so they go with the next."""
         if self._confirmed:
             effects += self._confirmed.values()
             self._confirmed = {}
+        if self._core.lazy_effects:
+            effects += self._core.lazy_effects
+            self._core.lazy_effects = []
 
     def leave(self, session: Session, grace: float = limits.RECONNECT_GRACE_SECONDS) -> None:
         session.connected = False
@@ -146,9 +153,9 @@ class Clients:
         session.holds_end_at = now + grace
         give_up = partial(self._give_up, session)
         session.alarms = [
-            self._core.arm(now + grace / 2, lambda: None),  # if it is late, the server has stalled
-            self._core.arm(now + grace, partial(give_up, partial(self._end_holds, session, "died"))),
-            self._core.arm(
+            self._core.alarms.arm(now + grace / 2, lambda: None),  # if it is late, the server has stalled
+            self._core.alarms.arm(now + grace, partial(give_up, partial(self._end_holds, session, "died"))),
+            self._core.alarms.arm(
                 now + grace + session.retry_for + RESEND_MARGIN_SECONDS, partial(give_up, partial(self.forget, session))
             ),
         ]
@@ -174,7 +181,7 @@ class Clients:
             self._end_holds(session, "died")
         for tx in list(self._space.transactions.open.values()):
             self._space.transactions.rollback(tx)
-        for holder, seqs in list(self._core.holds.items()):  # not in slices, which another crash would lose
+        for holder, seqs in list(self._holds.items()):  # not in slices, which another crash would lose
             deque(self._giving_back(holder, list(seqs), self._core.last_seq, "died"), maxlen=0)
         self._core.settle()
 
@@ -187,7 +194,9 @@ class Clients:
         if self._is_frozen():
             self._reprieved[session] = action
         elif self._core.now < self._core.reprieve_until:
-            session.alarms.append(self._core.arm(self._core.reprieve_until, partial(self._give_up, session, action)))
+            session.alarms.append(
+                self._core.alarms.arm(self._core.reprieve_until, partial(self._give_up, session, action))
+            )
         else:
             action()
 
@@ -195,7 +204,7 @@ class Clients:
         self._reprieved.pop(session, None)
         self._absent.pop(session, None)
         while session.alarms:
-            self._core.disarm(session.alarms.pop())
+            self._core.alarms.disarm(session.alarms.pop())
 
     def _close_watchers(self, session: Session) -> None:
         while session.watchers:
@@ -215,13 +224,13 @@ class Clients:
 
     def _give_back(self, holder: str, how: str) -> None:
         """At once, unless it holds very many."""
-        slices = self._giving_back(holder, list(self._core.holds.get(holder, ())), self._core.last_seq, how)
+        slices = self._giving_back(holder, list(self._holds.get(holder, ())), self._core.last_seq, how)
         if next(slices, False):
             self._core.tasks.append(None for _ in slices)
 
     def _giving_back(self, holder: str, seqs: list[int], last_hold: int, how: str) -> Iterator[bool]:
         """The holder may come back meanwhile. It is then told what it loses, and keeps what it claims anew."""
-        lifecycle, holds = self._space.lifecycle, self._core.holds
+        lifecycle, holds = self._space.lifecycle, self._holds
         for start in range(0, len(seqs), SLICE_ENTRIES):
             if start:
                 yield True

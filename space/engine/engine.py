@@ -1,429 +1,273 @@
-"""Runs calls: once each however often they are resent, alike ones together, and waiting ones in arrival order.
+"""The engine's whole interface: calls and the time go in, and effects, replies and a deadline come out.
 
-A turn is `advance`, then `run` for each client with calls, then `work`. Its replies may be sent once
-`core.effects` are durable. `core.flush_indexes` ends it, and may follow the replies.
+    connect, submit, disconnect     at any time between steps
+    effects = engine.step(...)      the host makes them durable
+    replies = engine.commit()       the host sends them
+    deadline = engine.idle()        the host steps again by then
+
+If a step or its storing fails, the host makes another engine, by `undone` or from the journal, and has it `take_over`.
 """
 
-import heapq
-import logging
-from collections.abc import Callable, Iterator
-from copy import copy
-from functools import partial
-from itertools import chain, islice
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from math import inf
-from types import GeneratorType
-from typing import Any
+from typing import Any, Protocol
 
-from space.engine.batching import BATCHERS
-from space.engine.clients import Clients
-from space.engine.handlers import holding
-from space.engine.runtime.budget import STEP_MICROS
-from space.engine.runtime.core import WALL_CLOCK_TOLERANCE_SECONDS, Wait, WaitQueue
-from space.engine.runtime.effects import Answered, Handed, Image, Remove, SetMeta, deal
-from space.engine.session import Call, Session, size_of, waiting_size
-from space.engine.state import HANDLERS, Handler, Space, Task
-from space.engine.writes.bulk import Deferred
+from space.engine.dump import dump_state
+from space.engine.executor import Executor
+from space.engine.runtime.core import WALL_CLOCK_TOLERANCE_SECONDS, SeqAllocator
+from space.engine.runtime.effects import Effect, Image
+from space.engine.session import Session
+from space.engine.state import Handlers, Space
+from space.engine.undo import can_undo, undo
 from space.wire import limits
-from space.wire.commands import POOL_CLIENT_PREFIX, Bye, Cancel, Command, Define, Finish, Rollback
-from space.wire.errors import Denied, SpaceError, StorageError, TooLarge
-from space.wire.frames import Hello
-from space.wire.results import Answer, Entries, Failure
+from space.wire.commands import Bye, Cancel
+from space.wire.errors import SpaceError, StorageError, Unavailable
+from space.wire.frames import Frame, Hello
+from space.wire.results import Failure, Reply, Welcome
 
-log = logging.getLogger("space.engine")
+STALL_SECONDS = 0.5
+"""An alarm that is later than this shows that the server has not been listening."""
 
-CALLS_PER_STEP = 4096
-"""The most of one client's that are served as one."""
-CALL_MICROS = 10.0
-JOINED_CALL_MICROS = 2.0
+Connection = Any
+"""The host's object for one connection. None of its calls are run while its `congested` is true."""
+Outgoing = list[tuple[Connection, list[Reply] | None]]
+"""What to send on each connection, in order. None means to hang up."""
+
+
+class Extension(Protocol):
+    """What a host may add to an engine. The same object serves each engine that replaces a failed one."""
+
+    @property
+    def allocate_seqs(self) -> SeqAllocator: ...
+
+    def attach(self, space: Space, handlers: Handlers) -> None:
+        """Add or wrap handlers, before the engine's clients and subscriptions are restored."""
+
+    def handlers_for(self, connection: Connection) -> Handlers | None:
+        """The only handlers that this connection may use, or None for the usual ones."""
+
+    def end_step(self) -> None:
+        """Called after each step's calls have run, and before their replies can be sent."""
+
+
+@dataclass
+class EngineSettings:
+    """What an engine is started with, beside its stored state."""
+
+    restart_grace: float = limits.RESTART_GRACE_SECONDS
+    memory_ceiling: float = inf
+    forgives_stalls: bool = False
+    """True if a late alarm means that the host has stalled, as it does on a real clock."""
+    handlers: Handlers = field(default_factory=dict)
+    """For the commands that only the host can answer."""
+    extension: Extension | None = None
 
 
 class Engine:
+    """A space as a state machine, with no I/O, clock or threads. The host may read `space`, and changes none of it."""
+
     def __init__(
-        self, image: Image, now: float, last_seq: int, restart_grace: float, kept: Space | None = None
+        self, image: Image, now: float, last_seq: int, settings: EngineSettings, kept: Space | None = None
     ) -> None:
-        """`kept` is the space of an engine whose last turn has been undone."""
-        self.space = Space(image, now, last_seq, kept)
+        self._settings = settings
+        self._extension = extension = settings.extension
+        self.space = Space(image, now, last_seq, kept, extension.allocate_seqs if extension else None)
         self.core = self.space.core
-        self.clients = Clients(self.space, image, restart_grace, lambda: self.frozen is not None, kept)
-        self.handlers: dict[type[Command], Handler] = {**HANDLERS, Cancel: self._cancel, Bye: self._bye}
-        self.replying: dict[Session, None] = {}
-        self.frozen: StorageError | None = None
-        """While the journal cannot be written: why mutating calls are refused."""
-        self.running: tuple[Session, list[Command]] | None = None
-        """The calls that were being run when a handler failed halfway."""
-        self.to_serve: list[tuple[int, int, WaitQueue]] = []
-        """A heap of the woken calls, by arrival."""
-        self._arrivals = 0
-        self._thawed = WaitQueue()
+        self._executor = Executor(self.space)
+        self._clients = self._executor.clients
+        self._executor.handlers |= settings.handlers
+        if extension is not None:
+            extension.attach(self.space, self._executor.handlers)
+        self._clients.restore(image, settings.restart_grace, kept)
+        self.set_memory_ceiling(settings.memory_ceiling)
+        self.sessions: dict[Connection, Session] = {}
+        self.backlog: dict[Connection, Session] = {}
+        """The connections that have calls queued."""
+        self._dismissals: Outgoing = []
 
-    def connect(self, hello: Hello, read_only: bool) -> Session:
-        session, welcome = self.clients.admit(hello, read_only)
+    def set_memory_ceiling(self, size: float) -> None:
+        self.core.memory.ceiling = self._settings.memory_ceiling = size
+
+    # Connections
+
+    def connect(self, connection: Connection, hello: Hello, read_only: bool, now: float) -> None:
+        earlier = self.space.sessions.get(hello.client)
+        try:
+            if earlier is not None and 0 < hello.attempt < earlier.attempt:
+                raise Unavailable("this client has connected again since that greeting")
+            if earlier is not None and earlier.read_only == read_only and earlier.connection is not None:
+                self.dismiss(earlier.connection, now)
+            session, welcome = self._clients.admit(hello, read_only)
+        except SpaceError as error:
+            self._dismissals += (connection, [(0, Failure.of(error))]), (connection, None)
+            return
+        self.sessions[connection], session.connection = session, connection
+        session.handlers = self._extension.handlers_for(connection) if self._extension else None
         session.replies.append((0, welcome))
-        self.replying[session] = None
-        return session
+        self._executor.replying[session] = None
 
-    def disconnect(self, session: Session, grace: float = limits.RECONNECT_GRACE_SECONDS) -> None:
-        """Its unanswered calls are dropped: it will resend them."""
-        for call in list(session.waiting.values()):
-            self._unpark(call)
-        session.inbox.clear()
-        session.replies, session.answered, session.reply_bytes = [], [], 0
-        self.replying.pop(session, None)
-        self.clients.leave(session, grace)
+    def submit(self, connection: Connection, frame: Frame) -> None:
+        if (session := self.sessions.get(connection)) is not None:
+            if frame.confirmed:  # first, since the calls may need the memory that this frees
+                session.inbox.append(frame.confirmed)
+            session.inbox.extend(frame.calls)
+            self.backlog[connection] = session
 
-    def advance(self, now: float, wall: float) -> None:
-        core = self.core
-        core.now, core.wall = now, wall
+    def disconnect(self, connection: Connection, now: float) -> None:
+        """The client keeps its holds for a grace. That is a restart's if the connection has `interrupted` set."""
+        if (session := self.sessions.pop(connection, None)) is not None:
+            self.backlog.pop(connection, None)
+            self.core.now, session.connection = now, None
+            self._executor.drop_calls(session)
+            grace = self._settings.restart_grace if getattr(connection, "interrupted", False) else 0.0
+            self._clients.leave(session, max(grace, limits.RECONNECT_GRACE_SECONDS))
+
+    def dismiss(self, connection: Connection, now: float) -> None:
+        self.disconnect(connection, now)
+        self._dismissals.append((connection, None))
+
+    # A step
+
+    def step(self, now: float, wall: float, disk_full: bool) -> list[Effect]:
+        """Run what is due and what is queued, and give the effects to store."""
+        core, executor = self.core, self._executor
+        core.now, core.wall, core.disk_full = now, wall, disk_full
+        if (lateness := now - core.alarms.next_time) > STALL_SECONDS and self._settings.forgives_stalls:
+            # Time in which the server did not listen counts against nobody: clients get a chance to be heard.
+            core.reprieve_until = now + min(lateness, limits.RECONNECT_GRACE_SECONDS)
         if not -WALL_CLOCK_TOLERANCE_SECONDS <= wall - now - core.skew <= WALL_CLOCK_TOLERANCE_SECONDS:
             core.skew = wall - now
-            for set_again in list(core.on_wall_step.values()):
-                set_again()
-            self._run_slice(self.space.lifecycle.follow_wall_clock())
+            for arm_again in list(core.on_wall_step.values()):
+                arm_again()
+            executor.run_slice(self.space.timers.follow_wall_clock())
         core.budget.renew()
-        if core.next_alarm <= now:
-            core.ring_alarms()
-            self._serve()
+        if core.alarms.next_time <= now:
+            executor.ring_alarms()
+        backlog = self.backlog.copy()
+        for connection, session in backlog.items():
+            if not connection.congested:
+                executor.run(session, len(backlog))
+                if not session.inbox:
+                    del self.backlog[connection]
+        if core.tasks or core.woken or core.unsettled or core.notices or executor.to_serve:
+            executor.work()
+        if self._extension is not None:
+            self._extension.end_step()
+        if executor.frozen or not core.effects:
+            return []  # while frozen only the passing of time has effects, and they wait for the thaw
+        self._clients.add_lazy_effects(core.effects)
+        return core.effects
 
-    def run(self, session: Session, clients: int = 1) -> None:
-        """Some of its inbox: stop early rather than pile up replies, or keep the other `clients` waiting."""
-        inbox, core, budget = session.inbox, self.core, self.core.budget
-        session.was_forgotten = False
-        floor = budget.left - STEP_MICROS / clients  # it gets its share however much the others have spent
-        while inbox and (budget.left > 0 or budget.left > floor) and session.reply_bytes < limits.UNREAD_REPLY_BYTES:
-            command = inbox.popleft()
-            if isinstance(command, list):
-                self.clients.confirm(session, command)
-                continue
-            if inbox and type(inbox[0]) is type(command) and (alike := self._take_alike(session, command)):
-                budget.left -= len(alike) * JOINED_CALL_MICROS
-                self._run_together(session, alike)
-            else:
-                self._start(session, command)
-            if core.woken or core.unsettled:
-                self._serve()
-        if session.outcomes and session not in self.clients.to_audit:
-            self.clients.audit_soon(session)
+    def has_replies(self) -> bool:
+        return bool(self._executor.replying)
 
-    def work(self) -> None:
-        """One slice of long work."""
+    def commit(self) -> Outgoing:
+        """The step's effects are durable, so it can no longer be undone. Gives its replies."""
+        core, executor = self.core, self._executor
+        if not executor.frozen:
+            core.effects, core.undo_log = [], []
+        return self.take_replies()
+
+    def take_replies(self) -> Outgoing:
+        outgoing: Outgoing = []
+        replying, self._executor.replying = self._executor.replying, {}
+        for session in reversed(replying):  # a woken taker before the writer that woke it
+            if session.replies and session.connection is not None:
+                outgoing.append((session.connection, session.replies))
+            session.replies, session.answered, session.reply_bytes = [], [], 0
+        if self._dismissals:
+            outgoing += self._dismissals
+            self._dismissals = []
+        return outgoing
+
+    def idle(self) -> float:
+        """Do the upkeep that the replies did not wait for. Gives the seconds from this step to the next one's
+        deadline."""
         core = self.core
-        if core.tasks:
+        if core.unflushed is not None:
             core.flush_indexes()
-            self._run_slice(core.tasks.popleft())
-        if core.woken or core.unsettled or self.to_serve:
-            self._serve()
-        while core.notices:
-            client, notice = core.notices.pop()
-            if (session := self.space.sessions.get(client)) and session.connected:
-                session.replies.append((0, notice))
-                self.replying[session] = None
+        if core.tasks or self._executor.to_serve or (self.backlog and not all(one.congested for one in self.backlog)):
+            return 0.0
+        delay = core.alarms.next_time - core.now
+        if self.space.storage.wall_timed or core.on_wall_step:  # the host's timer stops while the machine sleeps
+            return min(delay, WALL_CLOCK_TOLERANCE_SECONDS)
+        return delay
 
-    def _start(self, session: Session, command: Command) -> None:
-        number = command.number
-        if number in session.waiting:
-            return
-        if number in session.outcomes:
-            self._reply(session, command, session.outcomes[number])
-            self.clients.correct(session, session.outcomes[number])
-        else:
-            self._attempt(session, command, None)
+    def checkpoint(self) -> Iterator[list[Effect]]:
+        """The live state as effects, in slices. Store each one at once, between steps."""
+        for effects in dump_state(self.space):
+            self._clients.add_lazy_effects(effects)
+            yield effects
 
-    def _refusal(self, session: Session, command: Command) -> SpaceError | None:
-        if session.read_only and command.mutates:
-            return None if isinstance(command, Define) and session.client else Denied("this token is read-only")
-        if len(session.outcomes) + len(session.waiting) >= limits.CALLS_PER_CLIENT and not isinstance(
-            command, Cancel | Bye
-        ):
-            return TooLarge(f"a client has at most {limits.CALLS_PER_CLIENT:,} calls in flight")
-        if self.frozen is None or _lets_go(command):
-            return None
-        return self.frozen if command.mutates or getattr(command, "transaction", False) else None
+    # Failures
 
-    def _admit(self, session: Session, command: Command, call: Call | None) -> None:
-        """Raise if a call must be refused, or must wait before its handler may see it."""
-        if (call is None or self.frozen) and (refusal := self._refusal(session, command)):
-            raise copy(refusal)
-        if self.frozen and _lets_go(command):
-            raise Wait(self._thawed)
-        if self.core.locked:
-            self.space.await_locks(session, command)
+    @property
+    def frozen(self) -> StorageError | None:
+        return self._executor.frozen
+
+    def freeze(self, error: StorageError) -> None:
+        """Refuse every mutating call with this error, until `thaw`."""
+        self._executor.frozen = error
+
+    def held_back_effects(self) -> list[Effect]:
+        """The effects that have gathered while frozen."""
+        effects = self.core.effects[:]
+        self._clients.add_lazy_effects(effects)
+        return effects
 
     def thaw(self) -> None:
-        self.frozen = None
-        self.clients.thaw()
-        self.core.wake(self._thawed)
-        self._serve()
+        """Call it once `held_back_effects` are durable."""
+        self.core.effects, self.core.undo_log = [], []
+        self._executor.thaw()
 
-    def _attempt(self, session: Session, command: Command, call: Call | None) -> None:
-        core = self.core
-        if core.lag is not None:
-            core.flush_indexes()
-        core.budget.left -= CALL_MICROS
-        if call is not None and command.number in session.outcomes:  # its answer was `Deferred`
-            self._unpark(call)
-            self._reply(session, command, session.outcomes[command.number])
-            return
-        effects_before = len(core.effects)
-        answer: Answer | Task | Deferred
-        try:
-            if self.frozen or core.locked or session.read_only or session.outcomes or session.waiting:
-                self._admit(session, command, call)
-            answer = (session.guarded or self.handlers)[type(command)](self.space, session, command)
-        except Wait as wait:
-            is_new, call = call is None, call or self._new_call(session, command)
-            if not self._park(call, wait):
-                if wait.on_timeout is not None:
-                    wait.on_timeout()
-                answer = wait.otherwise
-            elif is_new and getattr(command, "timeout", 0) != 0 and not core.memory.has_waiting_room():
-                answer = Failure.of(core.memory.full("let fewer calls wait"))
-            else:
-                return
-        except Exception as error:
-            if not isinstance(error, SpaceError) and len(core.effects) > effects_before:
-                self.running = session, [command]
-                session.waiting.pop(command.number, None)
-                raise  # half done: only recovering from the journal is safe
-            answer = _failure(error)
-        if type(answer) is GeneratorType:
-            call = call or self._new_call(session, command)
-            self._unpark(call)
-            session.waiting[command.number] = call
-            self._run_slice(self._drive(call, answer))
-            return
-        queue = None
-        if type(answer) is Deferred:
-            queue = answer.queue
-            answer = answer.answer
-        # A call without effects needs no outcome: running it again is as good as the reply that was lost.
-        if command.mutates and len(core.effects) > effects_before:
-            session.outcomes[command.number] = answer  # type: ignore[assignment]
-            core.undo_log.append((session.outcomes.pop, command.number, None))
-            self._journal(session, command, [command.number], answer, [answer])  # type: ignore[arg-type,list-item]
-        if call is not None:
-            if queue is not None:
-                self._park(call, Wait(queue))
-                return
-            self._unpark(call)
-        self._reply(session, command, answer)  # type: ignore[arg-type]
+    def end_all_holds(self) -> None:
+        self._clients.end_all_holds()
 
-    def _run_slice(self, task: Iterator[None]) -> None:
-        """Run one slice of long work, and queue the rest."""
-        if next(task, self) is not self:
-            self.core.tasks.append(task)
+    def undone(self, now: float) -> "Engine | None":
+        """An engine with the state of the last commit, made in place. None if the failed step cannot be undone."""
+        if not can_undo(self.space):
+            return None
+        undo(self.space)
+        return Engine(Image(), now, 0, self._settings, self.space)
 
-    def _drive(self, call: Call, task: Task) -> Iterator[None]:
-        session = call.session
-        answer: Answer
-        try:
-            while session.waiting.get(call.command.number) is call:
-                next(task)
-                yield
-            return
-        except StopIteration as stop:
-            answer = stop.value
-        except Exception as error:
-            answer = _failure(error)
-        self._unpark(call)
-        self._reply(session, call.command, answer)
+    def take_over(self, failed: "Engine", committed: bool, bug: BaseException | None) -> None:
+        """Adopt a failed engine's connections, and queue their calls again unless its last step was `committed`.
 
-    def _journal(
-        self, session: Session, command: Command, numbers: list[int], whole: Answer, answers: list[Answer]
-    ) -> None:
-        """Say the outcomes of calls like this one, which together were answered with `whole`."""
-        if not session.client:
-            return
-        effects = self.core.effects
-        if type(whole) is Entries and whole.rows and not getattr(command, "transaction", 0):
-            last = effects[-1]
-            seqs = [] if (type(last) is Remove or type(last) is SetMeta) and last.seqs is whole.seqs else whole.seqs
-            rowless = Entries(whole.types, seqs, [], whole.meta, whole.schemas, whole.skew)
-            effects.append(Handed(session.client, numbers, rowless))
-        else:
-            effects.append(Answered(session.client, numbers, answers))
+        `bug` is an exception from a handler. The calls that raised it are not run again.
+        """
+        running = failed._executor.running
+        self._dismissals += failed._dismissals
+        for connection, was in failed.sessions.items():
+            session = self._adopt(connection, was, committed)
+            if bug is not None and running is not None and running[0] is was:
+                failure = Failure.of(SpaceError(f"internal error, with nothing changed: {bug!r:.500}"))
+                session.replies += [(command.number, failure) for command in running[1]]
+        failed._dismantle()
 
-    def _reply(self, session: Session, command: Command, answer: Answer) -> None:
-        session.replies.append((command.number, answer))
-        session.answered.append(command)
-        self.replying[session] = None
-        if session.inbox:  # the size matters only to the calls that follow
-            session.reply_bytes += size_of(answer)
+    def _adopt(self, connection: Connection, was: Session, committed: bool) -> Session:
+        again = [] if committed else was.answered
+        cancelled = [command.call for command in again if isinstance(command, Cancel)]
+        client = was.left_as if any(isinstance(command, Bye) for command in again) else was.client
+        unconfirmed = [*was.outcomes, *cancelled, *(command.number for command in again)]
+        hello = Hello(client=client, unconfirmed=unconfirmed, retry_for=was.retry_for)
+        self.connect(connection, hello, was.read_only, self.core.now)
+        session = self.backlog[connection] = self.sessions[connection]
+        if not any(isinstance(answer, Welcome) for _, answer in was.replies):
+            session.replies.clear()
+        if committed:
+            session.replies = was.replies
+        if was.own_shapes or was.unreadable:
+            session.own_shapes, session.unreadable, session.selections = was.own_shapes, was.unreadable, {}
+        calls = {command.number: command for command in (*again, *(call.command for call in was.waiting.values()))}
+        order = sorted(calls, key=lambda number: (number < 0, abs(number)))  # negative ones may ask about the others
+        session.inbox.extend([*map(calls.__getitem__, order), *was.inbox])
+        return session
 
-    def _take_alike(self, session: Session, first: Command) -> list[Command]:
-        """The calls from `first` on that one batch can serve. They leave the inbox."""
-        inbox, batcher = session.inbox, BATCHERS.get(type(first))
-        if batcher is None or not batcher.leading(first, (inbox[0],)):
-            return []
-        if self._refusal(session, first):
-            return []
-        calls = batcher.leading(first, chain((first,), islice(inbox, CALLS_PER_STEP)))
-        for _ in range(len(calls) - 1):
-            inbox.popleft()
-        return calls
-
-    def _run_together(self, session: Session, calls: list[Command]) -> None:
-        numbers = [call.number for call in calls]
-        distinct = set(numbers)
-        is_resent = not (session.outcomes.keys().isdisjoint(distinct) and session.waiting.keys().isdisjoint(distinct))
-        served = 0 if is_resent or len(distinct) < len(calls) else self._serve_jointly(session, calls, numbers)
-        for command in calls[served:]:
-            self._serve()
-            self._start(session, command)
-
-    def _serve_jointly(self, session: Session, calls: list[Command], numbers: list[int]) -> int:
-        """Gives how many of the first calls it has answered."""
-        first, core = calls[0], self.core
-        batcher = BATCHERS[type(first)]
-        handler: Callable[..., Any] = (session.guarded or HANDLERS)[type(first)]
-        core.flush_indexes()
-        effects_before = len(core.effects)
-        try:
-            if core.locked:
-                for command in calls:
-                    self.space.await_locks(session, command)
-            whole = handler(self.space, session, batcher.join(calls), False)
-        except (SpaceError, Wait):
-            return 0  # each call finds out for itself
-        except Exception:
-            self.running = session, calls
-            raise
-        answers = list(batcher.share_out(whole, len(calls)))
-        if answers:
-            replies = list(zip(numbers, answers))
-            if len(core.effects) > effects_before:
-                session.outcomes.update(replies)
-                core.undo_log.append((session.drop_outcomes, numbers))
-                self._journal(session, first, numbers[: len(answers)], whole, answers)
-            session.replies += replies
-            session.answered += calls[: len(answers)]
-            session.reply_bytes += size_of(whole)
-            self.replying[session] = None
-        return len(answers)
-
-    def _new_call(self, session: Session, command: Command) -> Call:
-        self._arrivals += 1
-        return Call(session, command, self._arrivals, self.core.now)
-
-    def _park(self, call: Call, wait: Wait) -> bool:
-        """False if its time is up."""
-        core, queue = self.core, wait.queue
-        if call.queue is not queue:
-            self._leave_queue(call)
-            call.queue = queue
-            last = next(reversed(queue.calls)) if queue.calls else 0
-            queue.calls[call.arrival] = call
-            if last > call.arrival:
-                for arrival in [arrival for arrival in queue.calls if arrival > call.arrival]:
-                    queue.calls.move_to_end(arrival)
-        call.session.waiting[call.command.number] = call
-        if not call.size:
-            call.size = waiting_size(call.command)
-            core.memory.used += call.size
-        if call.session.replies:
-            self.replying[call.session] = None
-        deadline = inf if wait.timeout is None else call.started + wait.timeout
-        if deadline != (call.alarm[0] if call.alarm else inf):
-            core.disarm(call.alarm)
-            call.alarm = None if deadline == inf else core.arm(deadline, partial(self._time_out, call))
-        return deadline > core.now
-
-    def _time_out(self, call: Call) -> None:
-        self._serve()  # earlier arrivals go first
-        if call.queue is not None:
-            self._attempt(call.session, call.command, call)
-
-    def _unpark(self, call: Call) -> None:
-        self._leave_queue(call)
-        if call.alarm is not None:
-            self.core.disarm(call.alarm)
-            call.alarm = None
-        call.session.waiting.pop(call.command.number, None)
-        self.core.memory.used -= call.size
-        call.size = 0
-
-    def _leave_queue(self, call: Call) -> None:
-        if (queue := call.queue) is not None:
-            call.queue = None
-            del queue.calls[call.arrival]
-            if not queue.calls and not queue.listeners and queue.on_empty is not None:
-                queue.on_empty()
-
-    def _serve(self) -> None:
-        """Run the woken calls again, earliest arrival first. If they are very many, the rest wait for the next turn."""
-        core, heap, has_served = self.core, self.to_serve, False
-        while True:
-            if core.unsettled:
-                core.settle()
-            while core.woken:
-                queue = core.woken.pop()
-                for listener in queue.listeners:
-                    core.flush_indexes()
-                    listener()
-                for arrival in queue.calls:
-                    heapq.heappush(heap, (arrival, id(queue), queue))
-                    if queue.alike:
-                        break
-            if not heap:
-                if core.unsettled:
-                    continue
-                return
-            if core.budget.left < -2 * STEP_MICROS and has_served:
-                return
-            has_served = True
-            arrival, _, queue = heapq.heappop(heap)
-            if (call := queue.calls.get(arrival)) is not None:
-                self._attempt(call.session, call.command, call)
-            if queue.alike and arrival not in queue.calls:
-                core.wake(queue)
-
-    def _cancel(self, space: Space, session: Session, command: Cancel) -> None:
-        if call := session.waiting.get(command.call):
-            self._unpark(call)
-        outcome = session.outcomes.get(command.call)
-        if self.frozen and isinstance(outcome, Entries):
-            raise Wait(self._thawed)
-        if command.unreadable is not None and isinstance(outcome, Entries):
-            rows = dict(zip(outcome.seqs, outcome.rows))
-            session.pass_over({seq: rows[seq] for seq in command.unreadable if seq in rows}, space.catalog.has_entry)
-            for name in set(outcome.types) & space.catalog.tables.keys():
-                space.catalog.tables[name].passed_over += len(command.unreadable)
-        if isinstance(outcome, Entries) and outcome.rows:
-            leaving = None if command.unreadable is None else set(command.unreadable)
-            holding.undo(space, outcome, leaving)
-            if leaving is not None and (rest := _without(outcome, leaving)):
-                self.clients.revise(session, command.call, rest)  # its caller may yet go without these
-                self._journal(session, command, [command.call], None, [rest])
-                return
-        if command.call in session.outcomes:
-            self.clients.revise(session, command.call, None)
-            self.clients.confirm(session, [command.call])
-
-    def _bye(self, space: Space, session: Session, command: Bye) -> None:
-        for call in list(session.waiting.values()):
-            self._unpark(call)
-        # A pool releases by itself what it has not started, so what it still holds has been cut off.
-        self.clients.forget(session, "interrupted" if session.client.startswith(POOL_CLIENT_PREFIX) else "release")
-        session.left_as, session.client = session.left_as or session.client, ""
-
-
-def _without(entries: Entries, seqs: set[int]) -> Entries | None:
-    kept = [one for one in deal(entries, len(entries.seqs)) if one.seqs[0] not in seqs]
-    if not kept:
-        return None
-    meta = [one.meta[0] for one in kept if one.meta] or None
-    columns = [one.types[0] for one in kept], [one.seqs[0] for one in kept], [one.rows[0] for one in kept]
-    return Entries(*columns, meta, entries.schemas, entries.skew)
-
-
-def _lets_go(command: Command) -> bool:
-    """No client sends such a call twice, so while the journal is out of order it must wait rather than be refused."""
-    if isinstance(command, Finish):
-        return all(ending.how in ("release", "interrupted") for ending in command.endings)
-    return isinstance(command, Rollback)
-
-
-def _failure(error: Exception) -> Failure:
-    if isinstance(error, SpaceError):
-        return Failure.of(error)
-    log.error("a call failed unexpectedly", exc_info=error)
-    return Failure.of(SpaceError(f"internal error, with nothing changed: {error!r:.500}"))
+    def _dismantle(self) -> None:
+        """Break this engine's cycles, so that what it held is freed now and not by the next full collection."""
+        space = self.space
+        sessions = *self.sessions.values(), *space.sessions.values()
+        parts = space.catalog, space.queries, space.subscriptions, space.transactions, space.bulk, space
+        for part in (*sessions, *space.transactions.open.values(), *parts, self._executor, self._clients, self):
+            vars(part).clear()

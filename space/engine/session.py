@@ -2,17 +2,14 @@
 
 from collections import deque
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from space.engine.runtime.core import Alarm, WaitQueue
+from space.engine.runtime.alarms import Alarm
+from space.engine.runtime.core import WaitQueue
 from space.wire.codec.rows import total_bytes
 from space.wire.codec.schema import Schema
 from space.wire.commands import Command
 from space.wire.results import Answer, Data, Entries, Events, Notice, Reply, Selected
-
-if TYPE_CHECKING:
-    from space.engine.planning.selection import Selection
-    from space.engine.queueing.watch import Watcher
 
 WARNINGS_REMEMBERED = 100
 FEW_UNREADABLE = 64
@@ -21,7 +18,7 @@ ROW_OBJECT_BYTES = 200
 
 
 class Session:
-    def __init__(self, client: str, read_only: bool, retry_for: float, selections: "dict[bytes, Selection]") -> None:
+    def __init__(self, client: str, read_only: bool, retry_for: float, selections: dict[bytes, Any]) -> None:
         self.client = client
         """Empty if nothing is remembered for it."""
         self.left_as = ""
@@ -29,8 +26,10 @@ class Session:
         self.read_only = read_only
         self.retry_for = retry_for
         self.connected = False
-        self.guarded: dict[type[Command], Callable[..., Any]] | None = None
-        """Its own handlers, if it has come straight to one partition of several (`guard.py`)."""
+        self.connection: Any = None
+        """The host's object for the connection, while there is one."""
+        self.handlers: dict[type[Command], Callable[..., Any]] | None = None
+        """The handlers for this connection, if an extension has restricted it."""
         self.attempt = 0
         """The latest `Hello.attempt`."""
         self.was_forgotten = False
@@ -56,7 +55,7 @@ class Session:
         self.unreadable: dict[int, int] = {}
         """By seq, the hash of a row that its class refused. Once the row is changed, the entry is offered again."""
         self._prune_at = FEW_UNREADABLE
-        self.watchers: dict[int, Watcher] = {}
+        self.watchers: dict[int, Any] = {}
         self._warned: set[str] = set()
 
     def pass_over(self, rows: dict[int, bytes], is_stored: Callable[[int], bool]) -> None:

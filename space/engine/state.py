@@ -2,19 +2,19 @@
 
 from collections.abc import Callable, Generator
 from itertools import groupby, islice
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from space.engine.planning.mistakes import check_times
+from space.engine.lifecycle import Lifecycle
 from space.engine.planning.queries import Queries
 from space.engine.planning.selection import Selection
 from space.engine.queueing.collections import Collections
-from space.engine.queueing.lifecycle import Lifecycle
 from space.engine.queueing.subscriptions import Subscriptions
-from space.engine.runtime.core import Core, Wait
+from space.engine.runtime.core import Core, SeqAllocator
 from space.engine.runtime.effects import Image
 from space.engine.session import Session
 from space.engine.storage.catalog import Catalog
-from space.engine.storage.table import PLAIN, Run, Table
+from space.engine.storage.table import PLAIN, Run, Storage, Table
+from space.engine.timers import Timers
 from space.engine.writes.bulk import BulkChanges, Deferred
 from space.engine.writes.bulk_steps import BulkSteps
 from space.engine.writes.long_commits import LongCommits
@@ -28,13 +28,20 @@ RESTORED_AT_ONCE = 250_000
 """Enough to fill the indexes quickly. More would leave large holes in the heap."""
 DECODED_AT_ONCE_BYTES = limits.MIB
 RECORD_BYTES = 200
-UNORDERED = b"\xc1"
-"""Starts no msgpack value, so no encoded query."""
 
 Task = Generator[None, None, Answer]
-Handler = Callable[["Space", Session, Any], Answer | Task | Deferred]
-"""Changes nothing if it raises a `SpaceError` or `Wait`. A generator is long work, run a slice at a time."""
-HANDLERS: dict[type[Command], Handler] = {}
+
+
+class LongWork(NamedTuple):
+    """A handler's promise of an answer. The executor runs one slice in each step."""
+
+    slices: Task
+
+
+Handler = Callable[["Space", Session, Any], Answer | LongWork | Deferred]
+"""Runs one command. It has changed nothing if it raises a `SpaceError` or `Wait`."""
+Handlers = dict[type[Command], Handler]
+HANDLERS: Handlers = {}
 H = TypeVar("H", bound=Handler)
 
 
@@ -47,45 +54,33 @@ def handles(command: type[Command]) -> Callable[[H], H]:
 
 
 class Space:
-    def __init__(self, image: Image, now: float, last_seq: int, kept: "Space | None" = None) -> None:
-        """The image is used up. After an undo it is empty, and the entries and notes of the `kept` space stay."""
-        self.core: Core = kept.core if kept else Core(now, last_seq, image.system_rows)
+    """The state of one engine, in its parts."""
+
+    def __init__(
+        self, image: Image, now: float, last_seq: int, kept: "Space | None" = None, seqs: SeqAllocator | None = None
+    ) -> None:
+        """The image is used up. After an undo it is empty, and the `kept` space's entries and system rows stay."""
+        self.core: Core = kept.core if kept else Core(now, last_seq, image.system_rows, seqs)
         self.core.now = now
-        tables = kept.catalog.tables if kept else {}
-        self.catalog: Catalog = Catalog(self.core, lambda table: self.lifecycle.run_timers(table), tables)
+        self.storage: Storage = kept.storage if kept else Storage(self.core)
+        self.storage.restart(lambda table: self.timers.run(table))
+        self.catalog: Catalog = Catalog(self.storage, kept.catalog.tables if kept else {})
         self.lifecycle = Lifecycle(self.catalog)
+        self.timers: Timers = Timers(self.lifecycle)
         self.sessions: dict[str, Session] = {}
         self.selections: dict[bytes, Selection] = {}
         self.queries = Queries(self.catalog)
+        self.select, self.match = self.queries.select, self.queries.match
         for table in self.catalog.tables.values():
             _restore(table, image)
-        self.subscriptions = Subscriptions(self)
-        self.collections: Collections = kept.collections if kept else Collections(self.core, image)
+        self.subscriptions = Subscriptions(self.lifecycle, self.queries, self.sessions)
+        self.collections: Collections = kept.collections if kept else Collections(self.storage, image)
         self.collections.start()
         self.transactions = Transactions(self.lifecycle)
         self.bulk_steps = BulkSteps(self.lifecycle, self.queries, self.drop_type)
         self.long_commits = LongCommits(self.lifecycle, self.transactions)
-        self.bulk = BulkChanges(self.lifecycle, self.bulk_steps, self.long_commits)
+        self.bulk = BulkChanges(self.catalog, self.timers, self.bulk_steps, self.long_commits)
         self.core.settle()
-
-    def select(self, session: Session, query: bytes, ordered: bool = True, wait: bool = True) -> Selection:
-        key = query if ordered else UNORDERED + query
-        selection = session.selections.get(key)
-        if selection is None or selection.revision != self.catalog.revision:
-            selection = self.queries.select(session, key, query, ordered, wait)
-        if wait and self.core.overdue:
-            self.await_timers(selection)
-        if selection.bound.time_mismatches and wait:
-            check_times(self, session, selection)
-        return selection
-
-    def match(self, session: Session, query: bytes, wait: bool = True) -> Selection:
-        """For calls that go in write order, whatever the query says or implies."""
-        return self.select(session, query, ordered=False, wait=wait)
-
-    def await_timers(self, selection: Selection) -> None:
-        if any(part.table in self.core.overdue for part in selection.parts):
-            raise Wait(self.core.caught_up)
 
     def await_locks(self, session: Session, command: Command) -> None:
         tx = self.transactions.open.get(getattr(command, "transaction", 0))

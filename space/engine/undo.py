@@ -5,11 +5,7 @@ they may be large. Everything else (sessions, transactions, subscriptions, waiti
 dropped and made again as at a restart.
 """
 
-from collections.abc import Iterable
-
-from space.engine.engine import Engine
 from space.engine.runtime.effects import TYPE_TOPIC, SetSystemRow
-from space.engine.session import Session
 from space.engine.state import Space
 from space.engine.storage.table import Table
 
@@ -39,11 +35,3 @@ def undo(space: Space) -> None:
     core.memory.cached = 0
     core.memory.used = sum(groups.memory_bytes for groups in {table.groups for table in tables} if groups)
     core.memory.used += core.system_bytes + space.collections.memory_bytes() + sum(map(Table.memory_bytes, tables))
-
-
-def dismantle(engine: Engine, connected: Iterable[Session]) -> None:
-    """Break a replaced engine's cycles, so that what it held is freed now and not by the next full collection."""
-    space = engine.space
-    parts = engine, engine.clients, space, space.catalog, space.queries, space.subscriptions, space.transactions
-    for part in (*connected, *space.sessions.values(), *space.transactions.open.values(), space.bulk, *parts):
-        vars(part).clear()

@@ -94,8 +94,8 @@ def load(path: Path, wall: float) -> Space:
     space = Space(replay.image, now or wall, last_seq)
     while space.core.tasks:  # bulk changes that were under way
         deque(space.core.tasks.popleft(), maxlen=0)
-    for holder in list(space.core.holds):
-        while held := space.lifecycle.held_by(holder):
-            space.lifecycle.give_back(*held.popitem(), "release")
-    outbox.store_all(space.catalog)
+    while holds := next(iter(space.storage.holds.values()), None):
+        table = next(iter(holds.values()))
+        space.lifecycle.give_back(table, [seq for seq, owner in holds.items() if owner is table], "release")
+    outbox.store_all(space)
     return space

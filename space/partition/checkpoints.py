@@ -7,10 +7,10 @@ import logging
 from collections.abc import Callable, Iterator
 from math import inf
 
-from space.engine.dump import dump_state
 from space.engine.engine import Engine
 from space.engine.runtime.effects import Effect
 from space.journal import Journal
+from space.partition.records import cost_of
 from space.wire import limits
 from space.wire.errors import StorageError
 
@@ -32,22 +32,28 @@ EXTRAS_SECONDS = 60.0
 class Checkpoints:
     def __init__(self, engine: Engine, journal: Journal, clock: Callable[[], float], cost: int) -> None:
         self.cost = cost
-        """Of replaying the journal, in bytes, without the extras. Whoever appends adds to it."""
+        """Of replaying the journal, in bytes, without the extras."""
         self.running: Iterator[list[Effect]] | None = None
         self._engine = engine
         self._journal = journal
         self._clock = clock
+        self._patched_bytes = 0
         self._first_number = self._cost_before = self._live_before = self._restated = self._slice_at_cost = 0
         self._extras = 0
         """The bytes of results, transactions, outcomes and the like in the last checkpoint."""
         self._retry_at = self._quiet_at = self._slice_at = self._extras_until = -inf
+
+    def appended(self, record: bytes) -> None:
+        patched = self._engine.core.patched_bytes
+        self.cost += cost_of(record, patched - self._patched_bytes)
+        self._patched_bytes = patched
 
     def advance(self, floor: int, last_number: int, was_called: bool, append: Callable[[list[Effect]], None]) -> float:
         """Begin one or go on with it, if that is due. Gives the seconds until it may be due again."""
         if self.running is None:
             if not self._is_wanted(floor):
                 return inf
-            self.running = dump_state(self._engine.space)
+            self.running = self._engine.checkpoint()
             self._first_number, self._cost_before, self._live_before = last_number + 1, self.cost, self._live_cost()
             self._restated = self._slice_at_cost = 0
         now = self._clock()
@@ -82,7 +88,6 @@ class Checkpoints:
             self.cost -= self._cost_before + self._extras
             return
         before = self.cost
-        self._engine.clients.add_confirmations(effects)
         append(effects)
         self._restated += self.cost - before
         self._slice_at_cost = self.cost + (self.cost - before) // SPEED

@@ -13,18 +13,17 @@ from msgspec import msgpack
 
 from space.cluster.participant.shared_memory import SharedMemory
 from space.cluster.placement import Place, Placement
+from space.engine.planning.mistakes import UnknownField
 from space.engine.planning.selection import Selection, unpack_as
 from space.engine.session import Session
 from space.engine.state import Handler, Space
 from space.engine.storage.state_store import Record
 from space.engine.storage.table import Table
-from space.wire import commands
 from space.wire.collections import CollectionCommand
 from space.wire.commands import Command, Finish, Get, Write
 from space.wire.errors import Misrouted
-from space.wire.routing import IN_QUERY_ORDER, IN_WRITE_ORDER
-
-ALWAYS_WELCOME = (commands.Cancel, commands.Ping, commands.Bye)
+from space.wire.routing import partition_of_hold
+from space.wire.traits import TRAITS
 
 
 class Guard:
@@ -42,39 +41,39 @@ class Guard:
         self._servable: set[Table] = set()
         self.handlers: dict[type[Command], Handler] = defaultdict(lambda: _refuse)
         """For the sessions of those clients."""
-        for kind, handler in handlers.items():
-            if kind in ALWAYS_WELCOME:
-                self.handlers[kind] = handler
-            elif kind is Write:
-                self.handlers[kind] = self._for_rows(handler)
-            elif kind in (*IN_QUERY_ORDER, *IN_WRITE_ORDER, Get):
-                self.handlers[kind] = self._for_query(handler, ordered=kind not in IN_WRITE_ORDER)
-            elif kind is Finish:
-                self.handlers[kind] = _after(self._check_finish, handler)
-            elif issubclass(kind, CollectionCommand):
-                self.handlers[kind] = _after(self._check_collection, handler)
+        for kind in handlers.keys() & TRAITS.keys():
+            handler = handlers[kind]
+            match placed_by := TRAITS[kind].placed_by:
+                case "connection":
+                    self.handlers[kind] = handler
+                case "rows":
+                    self.handlers[kind] = self._for_rows(handler)
+                case "ordered query" | "query" | "ids":
+                    self.handlers[kind] = self._for_query(handler, ordered=placed_by != "query")
+                case "hold":
+                    self.handlers[kind] = _after(self._check_finish, handler)
+                case "name":
+                    self.handlers[kind] = _after(self._check_collection, handler)
         self._declare(space.catalog.tables.values())
         space.catalog.on_change[lambda: self._declare(space.catalog.changed)] = None
 
     def _for_rows(self, write: Callable[..., Any]) -> Handler:
-        """The draft shows the records that it has decoded anyway."""
-        catalog, check = self._space.catalog, self._check_records
+        """The write set shows the records that it has decoded anyway."""
 
-        def checked(space: Space, session: Session, command: Write, *more: Any) -> Any:
+        def checked(space: Space, session: Session, command: Write, one_caller: bool = True) -> Any:
             if command.transaction:
                 _refuse()
-            catalog.vet = check
-            try:
-                return write(space, session, command, *more)
-            finally:
-                catalog.vet = None
+            return write(space, session, command, one_caller, self._check_records)
 
         return checked
 
     def _for_query(self, handler: Callable[..., Any], ordered: bool) -> Handler:
         def checked(space: Space, session: Session, command: Any, *more: Any) -> Any:
             self._check_selection(space.select(session, command.query, ordered, wait=False), command)
-            return handler(space, session, command, *more)
+            try:
+                return handler(space, session, command, *more)
+            except UnknownField:  # another partition may have the field
+                _refuse()
 
         return checked
 
@@ -100,7 +99,7 @@ class Guard:
     def _check_finish(self, command: Finish) -> None:
         """No rule stands in the way of ending a hold."""
         for ending in command.endings:
-            if ending.hold % self._placement.count != self._here:
+            if partition_of_hold(ending.hold, self._placement.count) != self._here:
                 _refuse()
             if ending.writes:
                 for batch in ending.writes:

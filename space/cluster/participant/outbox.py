@@ -16,12 +16,13 @@ from msgspec import msgpack, structs
 
 from space.cluster.placement import Place
 from space.engine.runtime.core import Core
-from space.engine.runtime.effects import Effect, SetSystemRow
 from space.engine.session import Session
+from space.engine.state import Space
 from space.engine.storage.catalog import Catalog, Writer
+from space.engine.storage.pending import Options, Pending
 from space.engine.storage.state_store import Record
-from space.engine.storage.table import READY, Table
-from space.engine.writes.write_set import Options, Pending, WriteSet
+from space.engine.storage.table import Table
+from space.engine.writes.write_set import WriteSet
 from space.wire import limits
 from space.wire.commands import Batch
 from space.wire.errors import SchemaError, TooLarge
@@ -105,15 +106,12 @@ class Outbox:
         self._arrived = list(self._posted)
         for number, target, _ in reversed(_kept(core)):
             self._arrived[target] = number - 1
-        self._forgotten: list[Effect] = []
         self._unfetched: WeakKeyDictionary[Session, list[tuple[int, int]]] = WeakKeyDictionary()
 
     def post(self, session: Session, forwarded: ForwardedWrite) -> None:
         """Number a parcel, and keep it."""
         core, target = self._core, forwarded.target
         forwarded.number = self._posted[target] = self._posted[target] + 1
-        core.effects += self._forgotten
-        self._forgotten.clear()
         core.set_system_row(POSTED_TOPIC, f"{self._here} {target}", forwarded.number)
         core.set_system_row(OUTBOX_TOPIC, self._key(target, forwarded.number), forwarded)
         self._unfetched.setdefault(session, []).append((target, forwarded.number))
@@ -123,8 +121,7 @@ class Outbox:
         for target, last in enumerate(stored):
             for number in range(self._arrived[target] + 1, min(last, self._posted[target]) + 1):
                 key, self._arrived[target] = self._key(target, number), number
-                self._core.store_system_row(OUTBOX_TOPIC, key, None)
-                self._forgotten.append(SetSystemRow(OUTBOX_TOPIC, key, None))
+                self._core.discard_system_row(OUTBOX_TOPIC, key)
 
     def fetch(self, poster: Session | None) -> OutboxPage:
         """What has not arrived: all of it, or what this client has posted since it was last fetched for."""
@@ -162,9 +159,9 @@ class _Load(NamedTuple):
         return batch.target, batch.ttl, batch.delay, batch.if_exists, self.stored, self.ticket
 
 
-def store(catalog: Catalog, origin: int, target: int, parcels: Iterable[ForwardedWrite]) -> int:
+def store(space: Space, origin: int, target: int, parcels: Iterable[ForwardedWrite]) -> int:
     """Gives the number of the last one stored. None is refused: the origin's checks and commit cannot be undone."""
-    core, loads = catalog.core, []
+    core, loads = space.core, []
     last = _counter(core, STORED_TOPIC, origin, target)
     for forwarded in parcels:
         if forwarded.number == last + 1:
@@ -175,12 +172,12 @@ def store(catalog: Catalog, origin: int, target: int, parcels: Iterable[Forwarde
                 )
                 start += len(batch.rows)
     tallies, latest = Counter[int](), core.last_seq
-    core.last_seq = max([latest, *(load.seqs[-1] for load in loads)])
+    core.skip_seqs_to(max((load.seqs[-1] for load in loads), default=0))
     overtaken = False
     for _, some in groupby(loads, _Load.kind):
         alike = list(some)
         overtaken |= alike[0].seqs[0] <= latest
-        tallies[alike[0].ticket] += _store_alike(catalog, alike, overtaken)
+        tallies[alike[0].ticket] += _store_alike(space, alike, overtaken)
     if loads:
         core.set_system_row(STORED_TOPIC, f"{origin} {target}", last)
     for ticket in tallies.keys() - {0}:
@@ -190,9 +187,9 @@ def store(catalog: Catalog, origin: int, target: int, parcels: Iterable[Forwarde
     return last
 
 
-def _store_alike(catalog: Catalog, loads: list[_Load], overtaken: bool) -> int:
+def _store_alike(space: Space, loads: list[_Load], overtaken: bool) -> int:
     """As one write, unless that would come to anything else than they do one by one."""
-    batch, seqs, in_stored_form, _ = loads[0]
+    catalog, (batch, seqs, in_stored_form, _) = space.catalog, loads[0]
     if len(loads) > 1:
         batch = structs.replace(batch, rows=[row for load in loads for row in load.batch.rows])
         seqs = [seq for load in loads for seq in load.seqs]
@@ -206,30 +203,23 @@ def _store_alike(catalog: Catalog, loads: list[_Load], overtaken: bool) -> int:
             log.warning("%d entries were on their way here when their type was dropped: %s", len(seqs), error)
             return 0
     if stored is None or (len(loads) > 1 and write_set.pending and write_set.hides_a_step(stored)):
-        return sum(_store_alike(catalog, [load], overtaken) for load in loads)
-    write_set.apply()
-    if overtaken:
-        _join_groups_at_the_end(catalog.table(batch.target), seqs)
+        return sum(_store_alike(space, [load], overtaken) for load in loads)
+    write_set.apply(space.lifecycle)
+    if overtaken:  # a later entry of the group may be held or backing off already, and must stay its head
+        space.lifecycle.send_to_back(catalog.table(batch.target), seqs)
     return stored
 
 
-def _join_groups_at_the_end(table: Table, seqs: list[int]) -> None:
-    """A later entry of the group may be held or backing off already, and must stay its head."""
-    for seq in seqs if table.groups is not None else ():
-        if table.row_of(seq) and (meta := table.meta_of(seq)).state is READY:
-            table.set_meta(table.runs([seq])[0], structs.replace(meta, place=table.core.new_seq()))
-
-
-def store_all(catalog: Catalog) -> None:
+def store_all(space: Space) -> None:
     """For the backups of all partitions read as one: finish what was on its way, and forget the layout."""
-    core = catalog.core
+    core, catalog = space.core, space.catalog
     for _, _, key in _kept(core):
         forwarded = decode_forwarded(core.system_rows[OUTBOX_TOPIC][key])
-        store(catalog, forwarded.origin, forwarded.target, [forwarded])
+        store(space, forwarded.origin, forwarded.target, [forwarded])
     for name in core.system_rows[OVERFULL_TOPIC].keys() & catalog.tables.keys():
         for limiter in catalog.tables[name].limiters:
-            limiter.evict()
+            space.lifecycle.evict(limiter, limiter.to_evict())
     for topic in (OUTBOX_TOPIC, POSTED_TOPIC, STORED_TOPIC, TALLY_TOPIC, OVERFULL_TOPIC):
         for key in list(core.system_rows[topic]):
-            core.store_system_row(topic, key, None)
+            core.discard_system_row(topic, key)
     core.settle()

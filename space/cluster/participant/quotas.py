@@ -74,6 +74,9 @@ class Quota:
                 raise self.limiter.full(growth)
             raise self.no_room()
 
+    def grown(self) -> None:
+        self.on_growth(self)
+
     def no_room(self) -> NoRoom:
         return NoRoom(f"this partition has been given no room for more of {self.name}")
 
@@ -96,7 +99,8 @@ class Quotas:
             self._quotas.pop(table.name, None)
         for limiter in {one: None for table in tables for one in table.limiters}:
             if self._placement.shares_capacity(limiter):
-                self._quotas[limiter.name] = limiter.quota = Quota(limiter, self._grown)
+                self._quotas[limiter.name] = quota = Quota(limiter, self._grown)
+                limiter.delegate_capacity(quota)
                 limiter.writers.listeners.add(self._wake)
         self._resume([name for name in self._halted if name not in self._quotas or not self._quotas[name].evicts])
         self._wake()
@@ -110,7 +114,9 @@ class Quotas:
         def guarded(space: Space, session: Session, command: Any, *more: Any) -> Any:
             if not self._quotas:
                 return handler(space, session, command, *more)
-            (holder, admission), self._admission = self._admission or (None, None), None
+            holder, admission = self._admission or (None, None)
+            if command.number:  # a batch of calls has none, and its calls may yet be run one by one
+                self._admission = None
             admission = admission if holder is session and admission and admission.call == command.number else None
             quotas = self._allow(session, command, admission)
             try:
@@ -211,7 +217,7 @@ class Quotas:
 
     def evict(self, space: Space, session: Session, command: Evict) -> None:
         if (quota := self._quotas.get(command.type)) and quota.token == command.token:
-            quota.limiter.drop(command.seqs)
+            space.lifecycle.evict(quota.limiter, command.seqs)
 
     def lease(self, space: Space, session: Session, command: Lease) -> int:
         quotas = [self._quotas[name] for name in command.ceilings if name in self._quotas]
@@ -241,12 +247,8 @@ class Quotas:
         for name in names:
             self._halted.discard(name)
             core.set_system_row(OVERFULL_TOPIC, name, None)
-        halted, core.halted = core.halted, {one for name in self._halted for one in self._space.catalog.family(name)}
-        core.overdue |= core.halted
-        for table in halted - core.halted:
-            self._space.lifecycle.run_timers(table)
-            core.wake(core.caught_up)
+        self._space.timers.halt({one for name in self._halted for one in self._space.catalog.family(name)})
 
 
 def _quotas_of(table: Table) -> list[Quota]:
-    return [limiter.quota for limiter in table.limiters if limiter.quota is not None]
+    return [one.capacity_policy for one in table.limiters if isinstance(one.capacity_policy, Quota)]

@@ -4,7 +4,6 @@ from collections import Counter, OrderedDict
 from collections.abc import Callable
 from functools import partial
 from itertools import takewhile
-from typing import TYPE_CHECKING
 
 from msgspec import structs
 
@@ -13,21 +12,34 @@ from space.engine.queueing.broker import Audience, Broker, Subscriber, moments
 from space.engine.queueing.dequeue import Dequeue
 from space.engine.queueing.shares import MemberDequeue, slot_of
 from space.engine.runtime.core import WaitQueue
+from space.engine.state import Space
 from space.engine.storage.state_store import Record
 from space.engine.storage.table import Run, Table
 from space.wire.coordination import Bookmark, Standing
-
-if TYPE_CHECKING:
-    from space.engine.state import Space
+from space.wire.errors import Misrouted
 
 Show = Callable[[Dequeue], bytes | None]
+
+
+class LocalBroker(Broker):
+    """Deals a query whose matches all lie in this partition, for as long as they do."""
+
+    def __init__(self, space: Space, has_all: Callable[[Selection], bool]) -> None:
+        super().__init__(space.lifecycle, space.queries)
+        self._has_all = has_all
+
+    def selection(self, member: str) -> Selection:
+        if not self._has_all(whole := super().selection(member)):
+            raise Misrouted("the subscription has come to cover several partitions")
+        return whole
 
 
 class SharedBroker(Broker):
     """It deals, and moves slots, only as a router says. It tells the router just the members that have changed."""
 
-    def __init__(self, space: "Space", name: bytes) -> None:
-        super().__init__(space)
+    def __init__(self, space: Space, name: bytes) -> None:
+        super().__init__(space.lifecycle, space.queries)
+        self._space = space
         self._name = name
         self.token = self.version = 0
         self._settled: set[int] = set()
@@ -72,7 +84,7 @@ class SharedBroker(Broker):
         if member not in self.members:
             return None
         holder, slots = self.members[member][0], len(self.owners.slots[member])
-        held, movable = len(self._core.dealt.get(holder.number, ())), slots - self._slots_settled[member]
+        held, movable = len(self._dealt.get(holder.number, ())), slots - self._slots_settled[member]
         connected, audience = holder.session.connected, self.audience_of[member].number
         return Standing(
             holder.number, holder.terms.depth, held, connected, self.turns[member], slots, movable, audience

@@ -5,15 +5,14 @@ from typing import Any
 
 from space.engine.planning.selection import unpack_as
 from space.engine.session import Session
-from space.engine.state import HANDLERS, Space, handles
+from space.engine.state import Space, handles
 from space.engine.storage.catalog import declared
 from space.engine.storage.table import Table
 from space.wire.codec.evolution import merge
 from space.wire.codec.schema import shape_of
 from space.wire.codec.values import pack
 from space.wire.commands import Define, Describe, Directions, DropIndex, Ping, Regulate, Stats
-from space.wire.errors import ProtocolError, TooLarge
-from space.wire.peers import PeerCommand, PeerQuestion
+from space.wire.errors import TooLarge
 from space.wire.results import Data, Described, State
 
 SHAPES_PER_READER = 1024
@@ -53,17 +52,10 @@ def regulate(space: Space, session: Session, command: Regulate) -> Data:
     return Data(pack(space.catalog.rule_set.shown(table)))
 
 
-def stand_alone(space: Space, session: Session, command: PeerCommand) -> None:
-    raise ProtocolError(f"only a router sends {type(command).__name__}, and this space has one partition")
-
-
-HANDLERS.update(dict.fromkeys([*PeerCommand.__subclasses__(), *PeerQuestion.__subclasses__()], stand_alone))
-
-
 @handles(Ping)
 @handles(Directions)
 def nothing(space: Space, session: Session, command: Ping | Directions) -> None:
-    """Only a router has directions to give."""
+    """Every call reaches this engine, so it has no directions to give."""
 
 
 @handles(Stats)
@@ -74,7 +66,7 @@ def stats(space: Space, session: Session, command: Stats) -> Data:
             {
                 "types": {name: _type_stats(space, session, table) for name, table in space.catalog.tables.items()},
                 "collections": space.collections.stats(),
-                "clients": sum(session.connected and not session.guarded for session in space.sessions.values()),
+                "clients": sum(session.connected and not session.handlers for session in space.sessions.values()),
                 "transactions": len(space.transactions.open),
                 "memory_bytes": core.memory.used,
                 "memory_ceiling": core.memory.ceiling,

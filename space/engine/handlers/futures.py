@@ -2,8 +2,6 @@
 
 from itertools import islice
 
-from msgspec import structs
-
 from space.engine.handlers.reading import ambiguous, locate
 from space.engine.planning.selection import Part
 from space.engine.runtime.core import Wait, WaitQueue
@@ -20,13 +18,7 @@ DRAIN_POLL_SECONDS = 0.02
 
 def holder_of(space: Space, name: str, seq: int) -> Table | None:
     table = space.catalog.tables.get(name)
-    return None if table is None else next((id_family for id_family in table.id_family if id_family.row_of(seq)), None)
-
-
-def expect_entry(table: Table, seq: int) -> None:
-    for id_family in table.id_family:
-        if not (meta := id_family.meta_of(seq)).awaited and meta.state is not DONE and id_family.row_of(seq):
-            id_family.set_meta(id_family.runs([seq])[0], structs.replace(meta, awaited=True))
+    return None if table is None else next((relative for relative in table.id_family if relative.row_of(seq)), None)
 
 
 @handles(Expect)
@@ -38,7 +30,7 @@ def expect(space: Space, session: Session, command: Expect) -> Entries | None:
     if not found:
         return None
     table, seq = found[0]
-    expect_entry(table, seq)
+    space.lifecycle.expect(table, seq)
     return Entries([table.name], [seq], [])
 
 
@@ -67,7 +59,7 @@ def withdraw(space: Space, session: Session, command: Withdraw) -> int:
     table = holder_of(space, command.type, command.seq)
     if table is None or table.meta_of(command.seq).state in (HELD, DEAD, DONE):
         return 0
-    table.remove(table.runs([command.seq])[0])
+    space.lifecycle.remove(table, table.runs([command.seq])[0])
     return 1
 
 

@@ -2,8 +2,7 @@
 
 from functools import partial
 
-from msgspec import structs
-
+from space.engine.handlers import committing
 from space.engine.handlers.answers import Share, entries_of, wait_for_match
 from space.engine.planning.searches import last_of
 from space.engine.planning.selection import Selection
@@ -12,7 +11,6 @@ from space.engine.runtime.core import Wait
 from space.engine.session import Session
 from space.engine.state import Space, handles
 from space.engine.storage.table import HELD, PLAIN, Table
-from space.engine.writes import committing
 from space.engine.writes.bulk import Deferred
 from space.engine.writes.transactions import Step, Transaction
 from space.engine.writes.write_set import WriteSet
@@ -20,15 +18,13 @@ from space.wire import limits
 from space.wire.codec.values import unpack
 from space.wire.collections import VALUES_TYPE
 from space.wire.commands import Begin, Claim, Commit, Ending, Finish, Renew, Rollback, Take
-from space.wire.errors import Conflict, HoldLost, Misrouted, QueryError, SpaceError, TooLarge
+from space.wire.errors import Conflict, HoldLost, QueryError, SpaceError, TooLarge
 from space.wire.results import Entries, EntryMeta, Failure, Refusals, spread
 
 
 @handles(Take)
 def take(space: Space, session: Session, command: Take, one_caller: bool = True) -> Entries | None:
     selection, tx = space.select(session, command.query), space.transaction(session, command.transaction)
-    if selection.limiters:
-        _refuse_shared_rules(selection, command)
     dequeue = Dequeue(selection, command.limit, tx is not None, tx, one_caller)
     if tx is None or command.limit == 0:
         return take_from(space, session, command, dequeue)
@@ -41,11 +37,6 @@ def take(space: Space, session: Session, command: Take, one_caller: bool = True)
         raise
     tx.took(command.query, selection, entries.seqs if entries else [], last_of(entries, command.limit), True)
     return entries
-
-
-def _refuse_shared_rules(selection: Selection, command: Take | Claim) -> None:
-    if command.limit != 0 and any(limiter.shared for limiter in selection.limiters):
-        raise Misrouted("the type has just been given a rate or concurrency that covers several partitions")
 
 
 def take_from(space: Space, session: Session, command: Take, dequeue: Dequeue) -> Entries | None:
@@ -62,7 +53,7 @@ def take_from(space: Space, session: Session, command: Take, dequeue: Dequeue) -
             shares.append((table.name, seqs, rows, EntryMeta(HELD, hold=tx.number)))
             tx.take(space.lifecycle, store, seqs)
             continue
-        for run in table.take(seqs):
+        for run in space.lifecycle.take(table, seqs):
             shares.append((table.name, run.seqs, run.rows, None if run.meta is PLAIN else run.meta))
     if not shares and tx is not None:
         refuse_if_held(selection, tx)
@@ -74,8 +65,6 @@ def claim(space: Space, session: Session, command: Claim, one_caller: bool = Tru
     if not session.client and command.time_limit is None:
         raise QueryError("a claim needs a time limit when there is no stream to show that its holder is alive")
     selection = space.select(session, command.query)
-    if selection.limiters:
-        _refuse_shared_rules(selection, command)
     return claim_from(space, session, command, Dequeue(selection, command.limit, True, None, one_caller))
 
 
@@ -126,10 +115,12 @@ def _hold_lost(name: str) -> HoldLost:
 
 @handles(Finish)
 def finish(space: Space, session: Session, command: Finish, _one_caller: bool = True) -> Refusals | None:
-    if _remove_together(space, command.endings):
-        return None
+    return None if _done_at_once(space, command.endings) else end_holds(space, command.endings)
+
+
+def end_holds(space: Space, endings: list[Ending]) -> Refusals | None:
     refusals = []
-    for position, ending in enumerate(command.endings):
+    for position, ending in enumerate(endings):
         table, held, lost = split_held(space, ending.type, ending.hold, ending.seqs)
         try:
             if table is not None and held and not (lost and ending.writes):
@@ -141,10 +132,10 @@ def finish(space: Space, session: Session, command: Finish, _one_caller: bool = 
     return Refusals(refusals) if refusals else None
 
 
-def _remove_together(space: Space, endings: list[Ending]) -> bool:
-    """In one step, if all that the endings come to is that held entries of one type go."""
+def _done_at_once(space: Space, endings: list[Ending]) -> bool:
+    """Finish all the entries in one change, if they are of one type and the endings ask for nothing more."""
     table = space.catalog.tables.get(endings[0].type) if endings else None
-    if table is None or table.groups is not None or table.successors or space.catalog.rules(table).keep_done:
+    if table is None:
         return False
     seqs: list[int] = []
     for ending in endings:
@@ -158,10 +149,7 @@ def _remove_together(space: Space, endings: list[Ending]) -> bool:
             if meta.hold != hold or meta.awaited:
                 return False
         seqs += ending.seqs
-    if len(seqs) != 1 and not 0 < len(set(seqs)) == len(seqs):
-        return False
-    table.take(seqs, HELD)
-    return True
+    return (len(seqs) == 1 or 0 < len(set(seqs)) == len(seqs)) and space.lifecycle.done_at_once(table, seqs)
 
 
 def _end(space: Space, table: Table, held: list[int], ending: Ending) -> None:
@@ -175,14 +163,15 @@ def _end(space: Space, table: Table, held: list[int], ending: Ending) -> None:
             raise TooLarge(f"a result holds at most {limits.ENTRY_BYTES // limits.MIB} MiB")
         unpack(result, "the result")
     runs = table.runs(held)
-    space.lifecycle.check_order(table, runs)
+    if table.groups is not None:
+        table.groups.check_order(table, runs)
     write_set = WriteSet(space.catalog, set(held)) if ending.writes else None
     if write_set is not None and ending.writes:
         write_set.write(ending.writes)
         write_set.check()
     space.lifecycle.done(table, runs, results)
     if write_set is not None:
-        write_set.apply()
+        write_set.apply(space.lifecycle)
 
 
 @handles(Renew)
@@ -193,8 +182,7 @@ def renew(space: Space, session: Session, command: Renew) -> None:
     for run in table.runs(held):
         if not run.meta.holder and command.time_limit is None:
             raise QueryError("this claim needs a time limit")
-        due = None if command.time_limit is None else space.core.now + command.time_limit
-        table.set_meta(run, structs.replace(run.meta, due=due))
+        space.lifecycle.renew(table, run, command.time_limit)
 
 
 def undo(space: Space, entries: Entries, only: set[int] | None) -> None:

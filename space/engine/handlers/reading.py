@@ -192,7 +192,8 @@ def watch(space: Space, session: Session, command: Watch, stamped: bool = False)
 
 @handles(Poll)
 def poll(space: Space, session: Session, command: Poll) -> Events | None:
-    if (watcher := session.watchers.get(command.watch)) is None:
+    watcher: Watcher | None = session.watchers.get(command.watch)
+    if watcher is None:
         raise Lagged("the watch did not outlast a restart or a long disconnection; read the entries, and watch again")
     events = watcher.after(command.seen)
     if events is None and (watcher.untested or command.timeout != 0):

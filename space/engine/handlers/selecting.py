@@ -7,13 +7,12 @@ from operator import itemgetter
 from typing import Any
 
 from space.engine.handlers.reading import count_matches
-from space.engine.planning.mistakes import check_times
 from space.engine.planning.searches import Search, Statement
 from space.engine.planning.selection import Piece, Selection
 from space.engine.runtime.budget import DECODING, SLICE_MICROS, slice_length
 from space.engine.runtime.core import SLICE_ENTRIES, Core
 from space.engine.session import Session
-from space.engine.state import Space, Task, handles
+from space.engine.state import LongWork, Space, Task, handles
 from space.engine.storage.state_store import Record
 from space.engine.writes.transactions import Transaction
 from space.query import Accumulator, BoundSelect
@@ -23,7 +22,6 @@ from space.wire.codec.rows import RowsDecoder
 from space.wire.codec.values import encode_packable, pack
 from space.wire.commands import Select
 from space.wire.errors import TooLarge
-from space.wire.peers import Gather
 from space.wire.results import Selected
 
 Batch = tuple[list[Record], int]
@@ -34,18 +32,9 @@ _MERGING = Cost(1.5)
 _CHEAP_ROW_MICROS = 20
 
 
-def statement_of(space: Space, session: Session, command: Select | Gather) -> tuple[BoundSelect, Selection]:
-    bound, selection = space.queries.statement(session, command.sql, command.params, command.state)
-    if space.core.overdue:
-        space.await_timers(selection)
-    if bound.where.time_mismatches:
-        check_times(space, session, selection)
-    return bound, selection
-
-
 @handles(Select)
-def select(space: Space, session: Session, command: Select) -> Selected | Task:
-    bound, selection = statement_of(space, session, command)
+def select(space: Space, session: Session, command: Select) -> Selected | LongWork:
+    bound, selection = space.queries.statement(session, command.sql, command.params, command.state)
     tx = space.transaction(session, command.transaction)
     statement = command.sql, command.params, command.state
     if bound.counts_only:
@@ -55,7 +44,7 @@ def select(space: Space, session: Session, command: Select) -> Selected | Task:
         next(task)
     except StopIteration as stop:
         return stop.value  # type: ignore[no-any-return]
-    return task
+    return LongWork(task)
 
 
 def _batches(bound: BoundSelect, selection: Selection, tx: Transaction | None, statement: Statement) -> Iterable[Batch]:

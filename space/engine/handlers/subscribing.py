@@ -12,16 +12,13 @@ from space.engine.state import Space, handles
 from space.engine.storage.table import READY
 from space.wire import limits
 from space.wire.commands import Collect, Cursor, Subscribe, Unsubscribe, is_after
-from space.wire.errors import HoldLost, Lagged, Misrouted, QueryError
+from space.wire.errors import HoldLost, Lagged, QueryError
 from space.wire.results import Entries, Subscribed
 
 
 @handles(Subscribe)
 def subscribe(space: Space, session: Session, command: Subscribe) -> Subscribed:
-    terms = terms_of(space, session, command, shared=False)
-    if not space.subscriptions.has_all(space.select(session, command.query)):
-        raise Misrouted("this partition cannot keep the subscription by itself")
-    return Subscribed(space.subscriptions.subscribe(terms), 1)
+    return Subscribed(space.subscriptions.subscribe(terms_of(space, session, command, shared=False)), 1)
 
 
 def terms_of(space: Space, session: Session, command: Subscribe, shared: bool) -> Terms:
@@ -44,7 +41,7 @@ def subscriber_of(space: Space, session: Session, number: int) -> Subscriber:
 
 
 def _held_after(space: Space, subscriber: Subscriber, cursor: Cursor) -> list[Delivery]:
-    dealt = space.core.dealt.get(subscriber.number, {})
+    dealt = space.storage.dealt.get(subscriber.number, {})
     return [
         (table.name, seq, table.row_of(seq) or b"", meta)
         for seq, table in dealt.items()
@@ -65,9 +62,6 @@ def collect(space: Space, session: Session, command: Collect) -> Entries | None:
     if subscriber.lost_until and is_after(subscriber.lost_until, command.after):
         raise Lagged(f"the space restarted before this subscriber had all its copies of {subscriber.terms.member!r}")
     selection = space.select(session, subscriber.terms.query)
-    if not subscriber.terms.shared and not space.subscriptions.has_all(selection):
-        unsubscribe(space, session, Unsubscribe(0, command.subscription, command.after))
-        raise HoldLost("the subscription has come to cover several partitions; subscribe again")
     if (broker := space.subscriptions.brokers[subscriber.terms.broker]).stalled:
         broker.notify()
     refused = set(command.unreadable)

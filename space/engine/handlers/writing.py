@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from space.engine.handlers.futures import expect_entry
-from space.engine.planning.mistakes import check_modification
+from space.engine.planning.edits import split_edits
+from space.engine.planning.mistakes import Modification, check_modification
 from space.engine.planning.searches import Search, matching_successors
 from space.engine.planning.selection import Piece, Selection, unpack_as
 from space.engine.runtime.core import Wait
@@ -12,9 +12,8 @@ from space.engine.state import Space, handles
 from space.engine.storage.table import DEAD, HELD, READY, Table
 from space.engine.writes.bulk import Decision, Deferred, Verb, types_to_lock
 from space.engine.writes.bulk_steps import Matches, is_bulk
-from space.engine.writes.edits import split_edits
 from space.engine.writes.transactions import Transaction
-from space.engine.writes.write_set import WriteSet
+from space.engine.writes.write_set import Admission, WriteSet
 from space.wire.commands import Change, Clear, DropType, Revive, Write
 from space.wire.errors import Conflict, QueryError
 from space.wire.results import Entries
@@ -22,54 +21,40 @@ from space.wire.results import Entries
 Editable = tuple[Table, list[int], Callable[[list[int]], list[bytes]]]
 
 
-def _finish(write_set: WriteSet, tx: Transaction | None, timeout: float | None = 0.0) -> None:
-    if tx is not None:
-        tx.absorb(write_set)
-    else:
-        write_set.check(timeout)
-        write_set.apply()
-
-
 @handles(Write)
-def write(space: Space, session: Session, command: Write, one_caller: bool = True) -> Entries | int | Deferred:
-    if space.core.locked and (decided := space.bulk.resume(session, command)):
+def write(
+    space: Space, session: Session, command: Write, one_caller: bool = True, admit: Admission | None = None
+) -> Entries | int | Deferred:
+    if space.storage.locked and (decided := space.bulk.resume(session, command)):
         return decided
     tx, batches = space.transaction(session, command.transaction) if command.transaction else None, command.batches
     is_many = batches and (len(batches) > 1 or len(batches[0].rows) > 1)
-    if (
-        is_many
-        and one_caller
-        and tx is None
-        and _must_share(space, session)
-        and space.bulk_steps.is_bulk_write(batches)
-    ):
+    # Slices double a write's cost, which is worth it only if another client could be kept waiting.
+    may_slice = is_many and one_caller and tx is None and admit is None and len(space.sessions) > bool(session.client)
+    if may_slice and space.bulk_steps.is_bulk_write(batches):
         decision = Decision("write", types_to_lock(space.catalog.table(batch.target) for batch in batches))
         raise space.bulk.begin(session, command, decision, space.bulk_steps.plan_write(batches))
-    if tx is not None and any(batch.awaited for batch in command.batches):
+    if tx is not None and any(batch.awaited for batch in batches):
         raise QueryError("a transaction cannot submit; write the entry, and ask for its future after the commit")
     write_set = WriteSet(space.catalog) if tx is None else tx.child()
     try:
-        stored = write_set.write(command.batches)
+        stored = write_set.write(batches, admit)
     except Conflict:
         if tx is not None:
             tx.refused(write_set)
         raise
     if not one_caller and write_set.pending and write_set.hides_a_step(stored):
         raise Conflict("these writes must be made one by one")
-    _finish(write_set, tx, command.timeout)
+    if tx is not None:
+        tx.absorb(write_set)
+        return stored
+    write_set.check(command.timeout)
+    write_set.apply(space.lifecycle, defer=True)
     if not write_set.written:
         return stored
     for name, seq in write_set.written:
-        expect_entry(space.catalog.tables[name], seq)
+        space.lifecycle.expect(space.catalog.tables[name], seq)
     return Entries([name for name, _ in write_set.written], [seq for _, seq in write_set.written], [])
-
-
-def _must_share(space: Space, session: Session) -> bool:
-    """Slices double a write's cost, which is worth it only if another client could be kept waiting.
-
-    A partition checks a direct client's rows as the handler runs, so those are never put off.
-    """
-    return len(space.sessions) > bool(session.client) and not session.guarded
 
 
 @handles(Change)
@@ -77,7 +62,7 @@ def change(space: Space, session: Session, command: Change) -> int | Deferred:
     if decided := space.bulk.resume(session, command):
         return decided
     selection, tx = space.match(session, command.query), space.transaction(session, command.transaction)
-    check_modification(space, session, selection, command)
+    _check_query(space, session, selection, command)
     given = unpack_as(dict, command.edits, "the edits")
     if command.ttl is None and not any(given.values()):
         raise QueryError("change needs something to do: set=, add=, append=, remove=, unset= or ttl=")
@@ -92,8 +77,22 @@ def change(space: Space, session: Session, command: Change) -> int | Deferred:
     for table, seqs, rows in found:
         editor = space.queries.editor(table.schema, outline)
         write_set.edit(table, seqs, editor.edited(rows(seqs), values), command.ttl, editor.fields)
-    _finish(write_set, tx)
+    if tx is not None:
+        tx.absorb(write_set)
+    else:
+        write_set.check()
+        write_set.apply(space.lifecycle)
     return _size(matches)
+
+
+def _check_query(space: Space, session: Session, selection: Selection, command: Modification) -> None:
+    def is_found(query: bytes) -> bool:
+        if space.queries.is_found(session, query):
+            return True
+        tx = space.transaction(session, getattr(command, "transaction", 0))
+        return bool(tx and (own := space.match(session, query)).gather(own.stores(own.parts), 1, tx))
+
+    check_modification(selection, command, is_found)
 
 
 def _decision(verb: Verb, selection: Selection, edits: bytes = b"", ttl: float | None = None) -> Decision:
@@ -131,7 +130,7 @@ def clear(space: Space, session: Session, command: Clear) -> int | Deferred:
     if decided := space.bulk.resume(session, command):
         return decided
     selection, tx = space.match(session, command.query), space.transaction(session, command.transaction)
-    check_modification(space, session, selection, command)
+    _check_query(space, session, selection, command)
     if tx is not None and selection.states != [READY]:
         raise QueryError("a transaction can clear only ready entries")
     space.transactions.await_taken(selection, tx)
@@ -149,7 +148,7 @@ def revive(space: Space, session: Session, command: Revive) -> int | Deferred:
     if decided := space.bulk.resume(session, command):
         return decided
     selection = space.match(session, command.query)
-    check_modification(space, session, selection, command)
+    _check_query(space, session, selection, command)
     if selection.states != [DEAD]:
         raise QueryError("only dead entries can be revived")
     pieces = selection.find(selection.stores(selection.parts), None)
@@ -171,8 +170,8 @@ def drop_type(space: Space, session: Session, command: DropType) -> int | Deferr
     if decided := space.bulk.resume(session, command):
         return decided
     tables = space.catalog.family(command.type)
-    if not space.core.locked.isdisjoint(tables):
-        raise Wait(space.core.caught_up)
+    if not space.storage.locked.isdisjoint(tables):
+        raise Wait(space.storage.caught_up)
     if is_bulk([(table, range(table.size)) for table in tables]):
         decision = Decision("drop", types_to_lock(tables), dropped=command.type)
         raise space.bulk.begin(session, command, decision, space.bulk_steps.plan_drop(tables))

@@ -1,21 +1,20 @@
 """Indexes: listings of all the entries on a shelf, which follow what comes and goes there."""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from itertools import product
 from math import prod
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from space.engine.runtime.budget import DECODING, SLICE_MICROS
+from space.engine.runtime.core import Core
 from space.index.keyed import HashIndex, Key, OrderedIndex, Weigh
+from space.index.pages import Pages
 from space.query import Column
 from space.query.cost import Cost, key_bytes
 from space.wire import limits
 from space.wire.codec.schema import Paths, Schema
 from space.wire.errors import TooLarge
-
-if TYPE_CHECKING:
-    from space.engine.storage.state_store import StateStore
 
 Record = Any
 
@@ -25,6 +24,21 @@ _ELEMENTS = Cost(0.0, 0.1)
 """The keys of `[*]` paths, before they have been counted."""
 _SAMPLED_ENTRIES = 256
 _NUMBER_KINDS = ("bool", "int", "float")
+
+
+class Indexed(Protocol):
+    """The store of entries that an index or a view is built from (`storage/state_store.py`)."""
+
+    core: Core
+    rows: Pages
+
+    def slices(self, chunks: Iterable[list[int]] | None = ..., cost: Cost = ...) -> Iterator[list[int]]: ...
+
+    def load(self, seqs: list[int], fields: frozenset[str] | None = ...) -> tuple[list[bytes], list[Record]]: ...
+
+    def count_index_bytes(self) -> None: ...
+
+    def drop_view(self, key: Hashable) -> None: ...
 
 
 class IndexName(NamedTuple):
@@ -69,7 +83,7 @@ class Index:
     def remove(self, seqs: list[int], records: list[Record]) -> None:
         self._apply(self.container.discard, seqs, records)
 
-    def build(self, store: "StateStore") -> Iterator[None]:
+    def build(self, store: Indexed) -> Iterator[None]:
         """Raises `Full` or `TooLarge` if the stored entries would give it too many keys."""
         core, cost = store.core, DECODING.plus(self.cost)
         for seqs in store.slices(cost=cost):

@@ -4,20 +4,18 @@ from collections import Counter, OrderedDict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from itertools import compress
 from math import inf
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from space.engine.indexing.filters import Filter
-from space.engine.indexing.secondary_index import KEY_MICROS, Record
+from space.engine.indexing.secondary_index import KEY_MICROS, Indexed, Record
+from space.engine.runtime.alarms import Alarm
 from space.engine.runtime.budget import DECODING, SLICE_MICROS
-from space.engine.runtime.core import Alarm, Core, Wait, WaitQueue
+from space.engine.runtime.core import Core, Wait, WaitQueue
 from space.engine.runtime.memory import WORKING_HEADROOM
 from space.engine.runtime.shared_bytes import SharedBytes
 from space.index.keyed import Key
 from space.query.cost import Cost, Work
 from space.wire.errors import Full
-
-if TYPE_CHECKING:
-    from space.engine.storage.state_store import StateStore
 
 CEILING_SHARE = 0.2
 _NEGLIGIBLE_SHARE = 0.02
@@ -48,7 +46,7 @@ class Container(Protocol):
 class View:
     """One query's matches on one shelf. It goes once keeping it has cost more than building it again would."""
 
-    store: "StateStore"
+    store: Indexed
     key: Hashable
     group: "QueryViews"
     prepared: SharedBytes
@@ -276,8 +274,8 @@ class ViewCache:
 
     def _trim_by(self, time: float) -> None:
         if self._alarm is None or time < self._alarm[0]:
-            self._core.disarm(self._alarm)
-            self._alarm = self._core.arm(time, self._trim)
+            self._core.alarms.disarm(self._alarm)
+            self._alarm = self._core.alarms.arm(time, self._trim)
 
     def _trim(self) -> None:
         """The latest query keeps its views, however large, while there is memory: or each call would build them."""

@@ -4,32 +4,34 @@ On an untyped field, only the stored entries show such a mistake. They are searc
 raise `Wait`.
 """
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable
 
 from space.engine.planning.selection import Selection
-from space.engine.session import Session
 from space.query import canonical
 from space.query.times import Search
 from space.wire.codec.values import pack, unpack
 from space.wire.commands import Change, Clear, Query, Revive
-from space.wire.errors import Misrouted, QueryError
+from space.wire.errors import QueryError
 from space.wire.frames import encode
-
-if TYPE_CHECKING:
-    from space.engine.state import Space
 
 Modification = Change | Clear | Revive
 
 
-def check_times(space: "Space", session: Session, selection: Selection) -> None:
+IsFound = Callable[[bytes], bool]
+"""Says whether an encoded query has a match."""
+
+
+class UnknownField(QueryError):
+    """A change, clear or revival tests a field for null that no entry has."""
+
+
+def check_times(selection: Selection, is_found: IsFound) -> None:
+    """Refuse a comparison with one kind of time where the entries hold another."""
     excused = selection.coverage.excused
     for mismatch in selection.bound.time_mismatches:
-        if (excuse := mismatch.excuse) is not None and (
-            excuse in excused or _is_found(space, session, encoded(selection, excuse))
-        ):
+        if (excuse := mismatch.excuse) is not None and (excuse in excused or is_found(encoded(selection, excuse))):
             excused.add(excuse)
-        elif _is_found(space, session, encoded(selection, mismatch.evidence)):
+        elif is_found(encoded(selection, mismatch.evidence)):
             raise mismatch.error()
 
 
@@ -51,20 +53,12 @@ def check_routing(selection: Selection, id_value: object, routing: object) -> No
         raise QueryError(f"{selection.name} has no routing field besides its id, so leave routing= out")
 
 
-def check_modification(space: "Space", session: Session, selection: Selection, command: Modification) -> None:
+def check_modification(selection: Selection, command: Modification, is_found: IsFound) -> None:
     """Refuse a change, clear or revival whose query would match every entry by accident."""
     paths = fields_to_find(selection, command)
-    if not paths or not _is_found(space, session, encoded(selection, ("", ()))):
-        return
-    for path in paths:
-        query = encoded(selection, having(path))
-        if _is_found(space, session, query):
-            continue
-        if tx := space.transaction(session, getattr(command, "transaction", 0)):
-            own = space.match(session, query)
-            if own.gather(own.stores(own.parts), 1, tx):
-                continue
-        raise Misrouted("another partition may have the field") if session.guarded else unknown_field(selection, path)
+    for path in paths if paths and is_found(encoded(selection, ("", ()))) else ():
+        if not is_found(encoded(selection, having(path))):
+            raise unknown_field(selection, path)
 
 
 def fields_to_find(selection: Selection, command: Modification) -> list[str]:
@@ -88,7 +82,7 @@ def having(path: str) -> Search:
 
 
 def unknown_field(selection: Selection, path: str) -> QueryError:
-    return QueryError(
+    return UnknownField(
         f"no entry of {selection.name} has a field {path:.200}, so it is null in all of them; nothing was changed. "
         f"If it is spelt correctly, write {path:.200} IS MISSING"
     )
@@ -111,8 +105,3 @@ def _named_paths(selection: Selection, command: Modification) -> Iterable[str]:
     if isinstance(command, Change) and isinstance(edits := unpack(command.edits, "the edits"), dict):
         for paths in edits.values():
             yield from (path for path in paths if isinstance(path, str)) if isinstance(paths, dict | list) else ()
-
-
-def _is_found(space: "Space", session: Session, query: bytes) -> bool:
-    selection = space.match(session, query, wait=False)
-    return any(store.rows.size and part.plan(store).find(1) for part, store in selection.stores(selection.parts))

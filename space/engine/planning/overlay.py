@@ -2,15 +2,12 @@
 
 from collections.abc import Iterator
 from itertools import chain
-from typing import TYPE_CHECKING
 
 from space.engine.planning.planner import FEW_CANDIDATES, Plan
+from space.engine.planning.selection import Part
 from space.engine.storage.state_store import Index, StateStore
 from space.engine.storage.table import Table
 from space.index.keyed import HashIndex, Key
-
-if TYPE_CHECKING:
-    from space.engine.planning.selection import Part
 
 
 class Overlay:
@@ -39,7 +36,7 @@ class Overlay:
         self._build_indexes()
         return list(chain.from_iterable(self._ids.under(key)))
 
-    def find(self, part: "Part", limit: int | None, after: int = 0) -> list[int]:
+    def find(self, part: Part, limit: int | None, after: int = 0) -> list[int]:
         """The first matches in order. Unlike `Plan.find`, it never waits."""
         if self.store.rows.size <= FEW_CANDIDATES:
             return part.plan_passing(self.store).sift(list(chain.from_iterable(self.store.rows.after(after))), limit)

@@ -11,15 +11,17 @@ from typing import Annotated, Any
 from msgspec import DecodeError, Meta, Raw, msgpack
 
 from space.engine.indexing.views import ViewCache
+from space.engine.planning import edits
 from space.engine.planning.coverage import Coverage, schema_for, versions_in
 from space.engine.planning.long_queries import Planning
+from space.engine.planning.mistakes import check_times
 from space.engine.planning.selection import Selection, selection_of, unpack_as
-from space.engine.runtime.core import Alarm
+from space.engine.runtime.alarms import Alarm
+from space.engine.runtime.core import Wait
 from space.engine.runtime.event_memory import EventMemory
 from space.engine.runtime.shared_bytes import SharedBytes
 from space.engine.session import Session
 from space.engine.storage.catalog import Catalog
-from space.engine.writes import edits
 from space.query import BoundSelect, Outline, Parsed, prepare_select, split_template
 from space.query.cost import Work
 from space.query.parsing.lexer import too_many_values
@@ -37,6 +39,8 @@ OVERSIZED_SECONDS = 10.0
 SELECTIONS_KEPT = 4096
 SHORT_QUERY_BYTES = 4096
 SIGHTINGS_KEPT = 4096
+UNORDERED = b"\xc1"
+"""Starts no msgpack value, so no encoded query."""
 _ARRAY32 = 0xDD
 _SomeRaw = Annotated[list[Raw], Meta(max_length=limits.QUERY_VALUES)]
 _EDITOR_BYTES = 3000
@@ -78,7 +82,7 @@ class Queries:
 
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
-        self._core = catalog.core
+        self._core, self._storage = catalog.core, catalog.storage
         self.views = ViewCache(catalog.core)
         self.events = EventMemory(catalog.core.memory)
         self._planning = Planning(catalog.core)
@@ -92,8 +96,30 @@ class Queries:
         """One call may ask more than once, which is no sign that its query recurs."""
         catalog.on_change[self._forget_prepared] = None
 
-    def select(self, session: Session, key: bytes, encoded: bytes, ordered: bool, wait: bool = False) -> Selection:
-        """With `wait`, a connected client's long text is planned in slices, and this raises `Wait` meanwhile."""
+    def select(self, session: Session, query: bytes, ordered: bool = True, wait: bool = True) -> Selection:
+        """Bind an encoded query. With `wait`, this raises `Wait` while a long text is planned or its types are busy."""
+        key = query if ordered else UNORDERED + query
+        selection: Selection | None = session.selections.get(key)
+        if selection is None or selection.revision != self._catalog.revision:
+            selection = self._bind(session, key, query, ordered, wait)
+        if wait and (self._storage.overdue or selection.bound.time_mismatches):
+            self._admit(session, selection)
+        return selection
+
+    def match(self, session: Session, query: bytes, wait: bool = True) -> Selection:
+        """For calls that go in write order, whatever the query says or implies."""
+        return self.select(session, query, False, wait)
+
+    def is_found(self, session: Session, query: bytes) -> bool:
+        selection = self.match(session, query, wait=False)
+        return any(store.rows.size and part.plan(store).find(1) for part, store in selection.stores(selection.parts))
+
+    def _admit(self, session: Session, selection: Selection) -> None:
+        if any(part.table in self._storage.overdue for part in selection.parts):
+            raise Wait(self._storage.caught_up)
+        check_times(selection, partial(self.is_found, session))
+
+    def _bind(self, session: Session, key: bytes, encoded: bytes, ordered: bool, wait: bool) -> Selection:
         latest = self._latest
         if latest is not None and latest[0] is encoded and latest[1] == ordered and latest[2] is session.selections:
             return latest[3]
@@ -124,6 +150,7 @@ class Queries:
     def statement(
         self, session: Session, sql: str, params: bytes | None, state: StateName
     ) -> tuple[BoundSelect, Selection]:
+        """Bind a SELECT. This raises `Wait` as `select` does."""
         if (prepared := self._prepared.get((sql, state))) is None:
             parsed = self._planning.parsed((sql, True), None, self._schema_after_from, session.connected)
             statement = prepare_select(self._schema_after_from(parsed), parsed)
@@ -134,7 +161,10 @@ class Queries:
         statement, coverage, query = prepared
         bound = statement.bind(parameters_of(params))
         self._core.budget.left -= bound.where.bytes * _BIND_MICROS_PER_BYTE
-        return bound, selection_of(coverage, session, (sql, params), query, bound.where, ())
+        selection = selection_of(coverage, session, (sql, params), query, bound.where, ())
+        if self._storage.overdue or bound.where.time_mismatches:
+            self._admit(session, selection)
+        return bound, selection
 
     def parsed(self, session: Session, query: Query, wait: bool) -> Parsed:
         schema_of = partial(self._queried_schema, session, query)
@@ -177,8 +207,8 @@ class Queries:
         self._held.append(memory)
         memory.hold(caches=1)
         if memory.size > self._share():
-            self._core.disarm(self._alarm)
-            self._alarm = self._core.arm(self._core.now + OVERSIZED_SECONDS, self._forget_prepared)
+            self._core.alarms.disarm(self._alarm)
+            self._alarm = self._core.alarms.arm(self._core.now + OVERSIZED_SECONDS, self._forget_prepared)
 
     def _forget_prepared(self) -> None:
         self._forget_selections()  # or they would keep it all alive

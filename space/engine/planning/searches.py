@@ -2,16 +2,14 @@
 
 from collections.abc import Callable
 from itertools import chain
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from msgspec import Struct, msgpack
 
+from space.engine.planning.selection import Part, Selection
 from space.wire.codec.rows import overlay, split_row
 from space.wire.commands import StateName
 from space.wire.results import Entries
-
-if TYPE_CHECKING:
-    from space.engine.planning.selection import Part, Selection
 
 Verb = Literal["read", "take", "scan", "count", "select", "change", "clear"]
 Statement = tuple[str, bytes | None, StateName]
@@ -45,24 +43,20 @@ def last_of(entries: Entries | None, limit: int | None) -> Last | None:
     return entries.types[-1], entries.seqs[-1], entries.rows[-1]
 
 
-def trimmed(selection: "Selection", last: Last) -> Last:
+def trimmed(selection: Selection, last: Last) -> Last:
     name, seq, row = last
     bound = selection.bound
     return name, seq, msgpack.encode(overlay({}, bound.fields, split_row(row))) if bound.sort_key else b""
 
 
-def matching_successors(part: "Part") -> list[int]:
+def matching_successors(part: Part) -> list[int]:
     """The seqs of held entries whose successors match. Those may be of another class than the held entry."""
     table, plan = part.table, part.plan(part.table.coming)
     if not plan.by_id or table.identity is None:
         return plan.sift(list(chain.from_iterable(table.coming.rows.after(0))), None)
     keys = part.bound.conditions[table.identity.column.path].values or ()
     named = (
-        seq
-        for id_family in table.id_family
-        if id_family.identity
-        for key in keys
-        for seq in id_family.identity.find(key)
+        seq for relative in table.id_family if relative.identity for key in keys for seq in relative.identity.find(key)
     )
     return plan.sift([seq for seq in named if table.coming.rows.get(seq)], None)
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
 from itertools import chain, groupby, repeat
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from msgspec import Struct, structs
 
@@ -25,9 +25,6 @@ from space.wire.codec.values import unpack
 from space.wire.commands import Query
 from space.wire.errors import QueryError
 from space.wire.results import State
-
-if TYPE_CHECKING:
-    from space.engine.writes.transactions import Transaction
 
 Piece = tuple[StateStore, list[int]]
 """Consecutive matches that lie on one shelf."""
@@ -81,6 +78,12 @@ class Part(Struct, eq=False):
         return self.test is None or self.test([seq], [row], [record])[0]
 
 
+class Visibility(Protocol):
+    """A transaction, which hides some stored entries from its queries and adds its own writes."""
+
+    def matches(self, part: Part, store: StateStore, limit: int | None, after: int) -> list[Piece]: ...
+
+
 class Selection(Struct, eq=False):
     coverage: Coverage
     catalog: Catalog
@@ -97,8 +100,13 @@ class Selection(Struct, eq=False):
     parts: list[Part]
     readable: list[Part]
     """The parts for calls that return entries: without those that the caller's classes cannot read."""
-    homes: list[int] | None = None
-    """The partitions that can have a match, once a `Placement` has been asked."""
+    memo: Any = None
+
+    def memoized(self, compute: Callable[["Selection"], Any]) -> Any:
+        """Keep one value that the host derives from this selection, for as long as the selection is cached."""
+        if self.memo is None:
+            self.memo = compute(self)
+        return self.memo
 
     def narrowed(self, name: Hashable, wanted: Callable[[Table, int, Record], bool]) -> "Selection":
         """The same, handing out only some of the matches."""
@@ -135,7 +143,7 @@ class Selection(Struct, eq=False):
         return [(part, part.table.stores[state]) for part in parts for state in self.states]
 
     def gather(
-        self, stores: list[tuple[Part, StateStore]], limit: int | None, tx: "Transaction | None" = None, after: int = 0
+        self, stores: list[tuple[Part, StateStore]], limit: int | None, tx: Visibility | None = None, after: int = 0
     ) -> list[Piece]:
         """Each shelf's first matches, as the transaction sees them."""
         pieces, wait, budget = [], None, self.catalog.core.budget
@@ -155,7 +163,7 @@ class Selection(Struct, eq=False):
         return [piece for piece in pieces if piece[1]]
 
     def find(
-        self, stores: list[tuple[Part, StateStore]], limit: int | None, tx: "Transaction | None" = None, after: int = 0
+        self, stores: list[tuple[Part, StateStore]], limit: int | None, tx: Visibility | None = None, after: int = 0
     ) -> list[Piece]:
         """The first matches of them all, in order."""
         pieces = self.gather(stores, limit, tx, after)
@@ -187,7 +195,7 @@ class Selection(Struct, eq=False):
             del lines[name], catalog.on_change[wake]
             queue.on_empty = None  # which frees it all at once, with no cycle to collect
             if queue.alarm is not None:
-                catalog.core.disarm(queue.alarm)
+                catalog.core.alarms.disarm(queue.alarm)
             for part in self.parts:
                 part.table.waiters.remove(queue)
             for limiter in self.limiters:

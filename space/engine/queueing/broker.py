@@ -10,10 +10,12 @@ from collections import deque
 from collections.abc import Callable, Hashable
 from functools import partial
 from itertools import count
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from msgspec import Struct, structs
 
+from space.engine.lifecycle import Lifecycle
+from space.engine.planning.queries import Queries
 from space.engine.planning.selection import Selection
 from space.engine.queueing.dequeue import Dequeue
 from space.engine.queueing.shares import MemberDequeue, Owners
@@ -23,11 +25,8 @@ from space.engine.session import Session
 from space.engine.storage.table import Run, Table
 from space.wire import limits
 from space.wire.commands import Cursor, is_after
-from space.wire.errors import Misrouted, SpaceError
+from space.wire.errors import SpaceError
 from space.wire.results import EntryMeta
-
-if TYPE_CHECKING:
-    from space.engine.state import Space
 
 TOPIC = "subscription"
 """Each subscription's `Terms`, under its number. With `COPIED` after the number: the hold of its last copy."""
@@ -53,7 +52,7 @@ class Terms(Struct, array_like=True, frozen=True):
     broker: bytes
     """The same for all who share out one query, whatever version of its class each has."""
     shared: bool = False
-    """It covers other partitions too."""
+    """An extension deals its entries, together with those of other engines."""
 
 
 class Subscriber:
@@ -111,14 +110,14 @@ class Audience:
 class Broker:
     """Deals one query's entries to its members."""
 
-    def __init__(self, space: "Space") -> None:
-        self._space = space
-        self._core = space.core
+    def __init__(self, lifecycle: Lifecycle, queries: Queries) -> None:
+        self._lifecycle, self._queries = lifecycle, queries
+        self._core, self._dealt = lifecycle.core, lifecycle.catalog.storage.dealt
         self.members: dict[str, list[Subscriber]] = {}
         """The first subscriber of each holds its entries."""
         self.turns: dict[str, int] = {}
         """When each was last dealt to, or joined."""
-        self.owners = Owners(space.core.memory)
+        self.owners = Owners(self._core.memory)
         self.audiences: dict[Hashable, Audience] = {}
         self.audience_of: dict[str, Audience] = {}
         self._doubtful: set[str] = set()
@@ -174,7 +173,7 @@ class Broker:
         audience.members.add(member)
         if not holder.session.connected:
             self._doubtful.add(member)
-        elif len(self._core.dealt.get(holder.number, ())) < holder.terms.depth:
+        elif len(self._dealt.get(holder.number, ())) < holder.terms.depth:
             audience.hungry.add(member)
             insort(audience.in_turn, (self.turns[member], member))
 
@@ -213,10 +212,7 @@ class Broker:
 
     def selection(self, member: str) -> Selection:
         holder = self.members[member][0]
-        whole = self._space.select(holder.session, holder.terms.query)
-        if not holder.terms.shared and not self._space.subscriptions.has_all(whole):
-            raise Misrouted("it has come to cover several partitions")
-        return whole
+        return self._queries.select(holder.session, holder.terms.query)
 
     def keeps_groups(self, member: str, selection: Selection) -> bool:
         return self.members[member][0].terms.sticky and any(part.table.groups for part in selection.parts)
@@ -302,7 +298,7 @@ class Broker:
         for store, seqs in dequeue:
             table, run = dealt = store.table, store.table.runs(seqs)[0]
             hold = self._core.new_seq()
-            meta = self._space.lifecycle.hold(table, run, hold, holder.terms.client, None, holder.number)
+            meta = self._lifecycle.hold(table, run, hold, holder.terms.client, None, holder.number)
             table.taken.add(self._core.now, 1)
             self._core.wake(holder.queue)
             for other in others:

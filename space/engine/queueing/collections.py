@@ -17,9 +17,10 @@ from typing import Any
 from msgspec import msgpack
 from sortedcontainers import SortedList
 
-from space.engine.runtime.core import SLICE_ENTRIES, Alarm, Core, WaitQueue
+from space.engine.runtime.alarms import Alarm
+from space.engine.runtime.core import SLICE_ENTRIES, WaitQueue
 from space.engine.runtime.effects import Image
-from space.engine.storage.table import Run, Table
+from space.engine.storage.table import Run, Storage, Table
 from space.index.keyed import HashIndex
 from space.wire.codec.schema import Schema
 from space.wire.codec.values import encode_packable, packable, unpack
@@ -121,8 +122,8 @@ class Collection:
 class ValueTable(Table):
     """The values of all collections. A value's record is its label."""
 
-    def __init__(self, core: Core) -> None:
-        super().__init__(core, Schema(VALUES_TYPE), lambda _: None)
+    def __init__(self, storage: Storage) -> None:
+        super().__init__(storage, Schema(VALUES_TYPE))
         self.entry_bytes += VALUE_INDEX_BYTES
 
     def records_of(self, rows: list[bytes]) -> list[Label]:
@@ -130,9 +131,9 @@ class ValueTable(Table):
 
 
 class Collections:
-    def __init__(self, core: Core, image: Image) -> None:
-        self.core = core
-        self.table = ValueTable(core)
+    def __init__(self, storage: Storage, image: Image) -> None:
+        self.core = storage.core
+        self.table = ValueTable(storage)
         self.named: dict[str, Collection] = {}
         self.lines: dict[str, WaitQueue] = {}
         """Pops that wait, by name."""
@@ -228,9 +229,9 @@ class Collections:
         if isinstance(deadline, WallTime):
             core.on_wall_step[collection] = partial(self.set_deadline, collection, deadline)
             deadline = core.now + deadline.epoch_seconds - core.wall
-        core.disarm(collection.alarm)
+        core.alarms.disarm(collection.alarm)
         core.undo_log.append((setattr, collection, "alarm", None))  # `start` arms those that have a note
-        collection.alarm = None if deadline is None else core.arm(deadline, end)
+        collection.alarm = None if deadline is None else core.alarms.arm(deadline, end)
 
     def put_back(self, popped: Entries) -> None:
         """Undo a pop whose caller never got it, unless what happened since has overtaken it."""

@@ -2,31 +2,33 @@
 
 from collections.abc import Callable, Hashable
 from functools import partial
-from typing import TYPE_CHECKING
 
 from msgspec import msgpack
 
-from space.cluster.participant.shared_broker import SharedBroker
+from space.engine.lifecycle import Lifecycle
+from space.engine.planning.queries import Queries
 from space.engine.planning.selection import Selection
 from space.engine.queueing.broker import COPIED, TOPIC, Broker, Subscriber, Terms
 from space.engine.runtime.core import WaitQueue
-
-if TYPE_CHECKING:
-    from space.engine.state import Space
+from space.engine.session import Session
 
 
 class Subscriptions:
     """All that are open in one engine."""
 
-    def __init__(self, space: "Space") -> None:
-        self._space = space
-        self._core = space.core
+    def __init__(self, lifecycle: Lifecycle, queries: Queries, sessions: dict[str, Session]) -> None:
+        self._core, self._storage, self._sessions = lifecycle.core, lifecycle.catalog.storage, sessions
+        self._new_broker: Callable[[Terms], Broker] = lambda _: Broker(lifecycle, queries)
         self.open: dict[int, Subscriber] = {}
         self.brokers: dict[Hashable, Broker] = {}
         self.has_all: Callable[[Selection], bool] = lambda _: True
         """Whether this partition can deal a query's entries by itself."""
         self.stewards: dict[bytes, WaitQueue] = {}
         """Routers that wait for a shared broker to stir."""
+
+    def use_brokers(self, new_broker: Callable[[Terms], Broker]) -> None:
+        """For an extension that deals in its own way."""
+        self._new_broker = new_broker
 
     def restore(self) -> None:
         """Once the clients are back."""
@@ -48,19 +50,15 @@ class Subscriptions:
         subscriber.close()
         if not broker.members:
             del self.brokers[subscriber.terms.broker]
-        del self.open[subscriber.number], self._core.on_room[subscriber.number]
+        del self.open[subscriber.number], self._storage.on_room[subscriber.number]
         self._core.set_system_row(TOPIC, str(subscriber.number), None)
         self._core.set_system_row(TOPIC, f"{subscriber.number}{COPIED}", None)
         self._core.wake(subscriber.queue)
 
     def _open(self, number: int, terms: Terms) -> None:
-        subscriber = self.open[number] = Subscriber(
-            number, terms, self._space.sessions[terms.client], self._core.memory
-        )
+        subscriber = self.open[number] = Subscriber(number, terms, self._sessions[terms.client], self._core.memory)
         if terms.broker not in self.brokers:
-            self.brokers[terms.broker] = (
-                SharedBroker(self._space, terms.broker) if terms.shared else Broker(self._space)
-            )
+            self.brokers[terms.broker] = self._new_broker(terms)
         broker = self.brokers[terms.broker]
-        self._core.on_room[number] = partial(broker.notify, terms.member)
+        self._storage.on_room[number] = partial(broker.notify, terms.member)
         broker.join(subscriber)

@@ -1,33 +1,30 @@
-"""What every part of the engine shares: the time, pending effects, alarms, waiting lines and background work."""
+"""What every part of the engine shares: the time, the effects of this step, wait queues and background work."""
 
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterator
 from math import inf
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec import msgpack
-from sortedcontainers import SortedList
 
+from space.engine.runtime.alarms import Alarm, Alarms
 from space.engine.runtime.budget import Budget
 from space.engine.runtime.effects import TYPE_TOPIC, Effect, SetSystemRow
 from space.engine.runtime.memory import Memory
 from space.wire.commands import Delay, WallTime
 from space.wire.results import Answer
 
-if TYPE_CHECKING:
-    from space.engine.storage.state_store import StateStore
-    from space.engine.storage.table import Run, Table
-
 SEQS_PER_SECOND = 1_000_000
 WALL_CLOCK_TOLERANCE_SECONDS = 1.0
-"""A smaller step of the wall clock is ignored. While a delay depends on that clock, it is read this often."""
-NOTE_OVERHEAD_BYTES = 150
+"""A smaller jump of the wall clock is ignored. While a delay depends on that clock, it is read this often."""
+SYSTEM_ROW_OVERHEAD_BYTES = 150
 TYPE_BYTES = 16_000
-TYPE_BYTES_PER_NOTE_BYTE = 80
+TYPE_BYTES_PER_ROW_BYTE = 80
 SLICE_ENTRIES = 2_000
-"""About how many entries long work examines before other calls get a turn."""
+"""The most entries that long work handles in one step."""
 
-Alarm = tuple[float, int, Callable[[], None]]
+SeqAllocator = Callable[[int, int, bool], list[int]]
+"""Gives ascending seqs, from the lowest that is allowed, how many are wanted, and whether they will serve as ids."""
 
 
 class WaitQueue:
@@ -38,132 +35,102 @@ class WaitQueue:
     def __init__(self, alike: bool = False, on_empty: Callable[[], None] | None = None) -> None:
         self.calls: OrderedDict[int, Any] = OrderedDict()
         self.alike = alike
-        """If the first call cannot go on, neither can the others."""
+        """True if no call can go on while the first cannot, so that a wake-up need try only the first."""
         self.on_empty = on_empty
         self.listeners: set[Callable[[], None]] = set()
-        """Told of each wake-up, though they are not calls."""
+        """Callbacks that run at each wake-up."""
         self.alarm: Alarm | None = None
 
 
 class Wait(Exception):
-    """Raised by a handler that has changed nothing, to be run again when its line is woken."""
+    """Raised by a handler that has changed nothing, to be run again when its queue is woken."""
 
     def __init__(self, queue: WaitQueue, timeout: float | None = None, otherwise: Answer = None) -> None:
         self.queue = queue
         self.timeout = timeout
-        """Counted from the call's arrival. Then the call is answered with `otherwise`."""
+        """Seconds from the call's arrival, after which it is answered with `otherwise`."""
         self.otherwise = otherwise
         self.on_timeout: Callable[[], object] | None = None
-        """Run just before that answer is given."""
+        """Runs just before that answer is given."""
 
 
 class Core:
-    """The state that every part of the engine works on."""
+    """The time and the pending work of one engine, and its system rows: durable facts that are not entries."""
 
     __slots__ = (
-        "__dict__",
-        "_alarm_count",
-        "_alarms",
-        "budget",
-        "caught_up",
-        "dealt",
-        "disk_full",
-        "effects",
-        "halted",
-        "holds",
-        "lag",
-        "last_seq",
-        "locked",
-        "memory",
-        "next_alarm",
-        "notices",
-        "now",
-        "on_room",
-        "on_system_row",
-        "on_wall_step",
-        "overdue",
-        "patched_bytes",
-        "reprieve_until",
-        "skew",
-        "stored_bytes",
-        "stored_entries",
-        "system_bytes",
-        "system_rows",
-        "tasks",
-        "turns",
-        "undo_log",
-        "unsettled",
-        "wall",
-        "wall_timed",
-        "woken",
+        "_allocate", "alarms", "budget", "disk_full", "effects", "last_seq", "lazy_effects", "memory", "notices",
+        "now", "on_system_row", "on_wall_step", "patched_bytes", "reprieve_until", "skew", "stored_bytes",
+        "stored_entries", "system_bytes", "system_rows", "tasks", "turns", "undo_log", "unflushed", "unsettled",
+        "wall", "woken",
     )  # fmt: skip
 
-    def __init__(self, now: float, last_seq: int, notes: defaultdict[str, dict[str, bytes]]) -> None:
+    def __init__(
+        self, now: float, last_seq: int, system_rows: defaultdict[str, dict[str, bytes]], allocate: SeqAllocator | None
+    ) -> None:
         self.now = self.wall = now
         self.last_seq = last_seq
-        self.system_rows = notes
-        self.system_bytes = sum(_note_size(topic, *note) for topic, some in notes.items() for note in some.items())
+        self._allocate = allocate
+        self.system_rows = system_rows
+        """By topic, then by key."""
+        self.system_bytes = sum(
+            _system_row_size(topic, *row) for topic, rows in system_rows.items() for row in rows.items()
+        )
         self.memory = Memory()
         self.memory.used = self.system_bytes
-        self.holds: dict[str, dict[int, Table]] = {}
-        """By holder, then seq."""
-        self.dealt: dict[int, dict[int, Table]] = {}
-        """The holds of subscriptions, by subscription."""
-        self.wall_timed: dict[int, Table] = {}
-        """By seq, the entries whose delay ends at a time of the wall clock."""
         self.stored_entries = self.stored_bytes = 0
         self.disk_full = False
         self.reprieve_until = -inf
-        """After a stall of the server: no hold ends before this for want of news from its client."""
+        """After the server has stalled, no hold ends before this time for want of news from its client."""
         self.restart()
 
     def restart(self) -> None:
-        """Drop all that does not follow from the stored entries and notes (`undo.py`)."""
+        """Drop all that does not follow from the stored entries and system rows (`undo.py`)."""
         self.skew = inf
-        """The wall clock minus `now`, to within a second. Unknown until the first turn."""
+        """The wall clock minus `now`, to within a second. Unknown until the first step."""
         self.on_wall_step: dict[object, Callable[[], None]] = {}
-        """By owner, what sets an alarm again that is meant for a time of the wall clock."""
+        """By owner, callbacks that re-arm an alarm after the wall clock has jumped."""
         self.on_system_row: dict[str, Callable[[str, bytes | None], None]] = {}
-        """By topic: told the key and the new value of a note that is about to change."""
+        """By topic, a callback that gets the key and new value of a system row that is about to change."""
         self.effects: list[Effect] = []
+        self.lazy_effects: list[Effect] = []
+        """Effects that are worth no commit of their own, and go with the next one."""
         self.undo_log: list[tuple[Any, ...]] = []
         """For each change since the last commit, a function that takes it back, and then its arguments."""
+        self.alarms = Alarms()
         self.woken: set[WaitQueue] = set()
         self.tasks: deque[Iterator[None]] = deque()
+        """Long work, of which each step runs one slice."""
         self.budget = Budget()
-        self.on_room: dict[int, Callable[[], None]] = {}
         self.unsettled: dict[Callable[[], None], None] = {}
         """Upkeep that is put off until the end of the call, so that a batch pays for it once."""
-        self.lag: tuple[Table, StateStore | None, StateStore | None, Run] | None = None
-        """The last entries to move, from a shelf or to one. Their rows and marks have moved, and their ids, listings
-        and byte counts have not. That waits for `flush_indexes`, so that the reply need not: whatever looks must call
-        it."""
+        self.unflushed: tuple[Any, ...] | None = None
+        """The index upkeep of a call's last change, as a function and its arguments. The reply does not wait for it.
+        The executor flushes it before it runs anything else, so no other code can see a stale index."""
         self.notices: list[tuple[str, Answer]] = []
-        """What to tell clients unasked."""
-        self.overdue: set[Table] = set()
-        """Tables with more timers due than one slice handles. Calls about them wait in `caught_up`."""
-        self.caught_up = WaitQueue()
-        self.halted: set[Table] = set()
-        """Tables that stay `overdue` while a router evicts from them, so that nobody sees or takes what must go."""
-        self.locked: set[Table] = set()
-        """Tables that stay `overdue` while a bulk change is made to them (`bulk.py`)."""
+        """Messages to send unasked, each with its client's id."""
         self.turns = 0
-        """How many fair shares have been served."""
+        """How many `fair_by` turns have been served."""
         self.patched_bytes = 0
-        """Of the rows that effects have patched, since the journal's cost last took them in."""
-        self.next_alarm = inf
-        self._alarms: SortedList[Alarm] = SortedList()
-        self._alarm_count = 0
+        """The total size of the rows that `Patch` effects have changed."""
 
-    def new_seqs(self, count: int) -> list[int]:
+    def new_seqs(self, count: int, are_ids: bool = False) -> list[int]:
         first = int(self.now * SEQS_PER_SECOND)
         if first <= self.last_seq:
             first = self.last_seq + 1
-        self.last_seq = first + count - 1
-        return [first] if count == 1 else list(range(first, first + count))
+        if self._allocate is None:
+            self.last_seq = first + count - 1
+            return [first] if count == 1 else list(range(first, first + count))
+        seqs = self._allocate(first, count, are_ids)
+        self.last_seq = seqs[-1] if seqs else self.last_seq
+        return seqs
 
     def new_seq(self) -> int:
-        return self.new_seqs(1)[0]
+        """A seq that may also serve as the id of a hold, a transaction or a subscription."""
+        return self.new_seqs(1, True)[0]
+
+    def skip_seqs_to(self, seq: int) -> None:
+        """Give only later seqs than this one from now on."""
+        self.last_seq = max(self.last_seq, seq)
 
     def due_after(self, delay: Delay) -> tuple[float | None, float | None]:
         """When a delay ends, unless it has ended: by the space's clock, and by the wall clock if that was given."""
@@ -179,67 +146,52 @@ class Core:
             return
         if topic in self.on_system_row:
             self.on_system_row[topic](key, encoded)
-        self.store_system_row(topic, key, encoded)
-        self.undo_log.append((self.store_system_row, topic, key, old))
+        self._store_system_row(topic, key, encoded)
+        self.undo_log.append((self._store_system_row, topic, key, old))
         self.effects.append(SetSystemRow(topic, key, encoded))
 
-    def store_system_row(self, topic: str, key: str, encoded: bytes | None) -> None:
-        """In memory only: the journal is not told."""
-        notes = self.system_rows[topic]
-        growth = _note_size(topic, key, encoded) - _note_size(topic, key, notes.get(key))
+    def discard_system_row(self, topic: str, key: str) -> None:
+        """Delete a row without causing a commit. It may come back after a crash, and its key must not be used again."""
+        self._store_system_row(topic, key, None)
+        self.lazy_effects.append(SetSystemRow(topic, key, None))
+
+    def _store_system_row(self, topic: str, key: str, encoded: bytes | None) -> None:
+        rows = self.system_rows[topic]
+        growth = _system_row_size(topic, key, encoded) - _system_row_size(topic, key, rows.get(key))
         self.system_bytes += growth
         self.memory.used += growth
         if encoded is None:
-            notes.pop(key, None)
+            rows.pop(key, None)
         else:
-            notes[key] = encoded
+            rows[key] = encoded
 
     def wake(self, queue: WaitQueue) -> None:
+        """Have the executor run the queue's calls again, once the current call has ended."""
         if queue.calls or queue.listeners:
             self.woken.add(queue)
 
     def wake_at(self, time: float, queue: WaitQueue) -> None:
         if queue.alarm is None or queue.alarm[0] <= self.now or time < queue.alarm[0]:
-            self.disarm(queue.alarm)
-            queue.alarm = self.arm(time, lambda: self.wake(queue))
+            self.alarms.disarm(queue.alarm)
+            queue.alarm = self.alarms.arm(time, lambda: self.wake(queue))
 
     def flush_indexes(self) -> None:
-        if self.lag is not None:
-            table, source, target, run = self.lag
-            self.lag = None
-            table.flush_indexes(source, target, run)
+        if self.unflushed is not None:
+            upkeep, source, target, run = self.unflushed
+            self.unflushed = None
+            upkeep(source, target, run)
 
     def settle(self) -> None:
+        """Do all the upkeep that has been put off."""
         self.flush_indexes()
         while self.unsettled:
             self.unsettled.popitem()[0]()
-            self.flush_indexes()
-
-    def arm(self, time: float, action: Callable[[], None]) -> Alarm:
-        self._alarm_count += 1
-        alarm = (time, self._alarm_count, action)
-        self._alarms.add(alarm)
-        self.next_alarm = min(self.next_alarm, time)
-        return alarm
-
-    def disarm(self, alarm: Alarm | None) -> None:
-        if alarm is not None:
-            self._alarms.discard(alarm)
-            self.next_alarm = self._alarms[0][0] if self._alarms else inf
-
-    def ring_alarms(self) -> None:
-        """Those that ringing arms for now wait for the next turn, so that a long job can go in slices."""
-        for alarm in list(self._alarms.irange(maximum=(self.now, inf))):  # type: ignore[arg-type]
-            if alarm in self._alarms:
-                self.disarm(alarm)
-                self.flush_indexes()
-                alarm[2]()
 
 
-def _note_size(topic: str, key: str, value: bytes | None) -> int:
-    """A type's note stands for its table and its codecs too."""
+def _system_row_size(topic: str, key: str, value: bytes | None) -> int:
+    """A type's row stands for its table and its codecs too."""
     if value is None:
         return 0
     if topic == TYPE_TOPIC:
-        return TYPE_BYTES + TYPE_BYTES_PER_NOTE_BYTE * len(value)
-    return NOTE_OVERHEAD_BYTES + len(key) + len(value)
+        return TYPE_BYTES + TYPE_BYTES_PER_ROW_BYTE * len(value)
+    return SYSTEM_ROW_OVERHEAD_BYTES + len(key) + len(value)

@@ -8,14 +8,14 @@ from typing import Any
 
 from msgspec import Struct, msgpack, structs
 
-from space.engine.runtime.core import SLICE_ENTRIES, Core, Wait, WaitQueue
+from space.engine.runtime.core import SLICE_ENTRIES, Wait, WaitQueue
 from space.engine.runtime.effects import TYPE_TOPIC
 from space.engine.storage import uniqueness
 from space.engine.storage.groups import Groups
 from space.engine.storage.limiter import Rules
 from space.engine.storage.rules import RULES_TOPIC, RuleSet
 from space.engine.storage.state_store import Index, IndexName
-from space.engine.storage.table import HELD, Table
+from space.engine.storage.table import HELD, Storage, Table
 from space.query import Column, canonical, path_steps
 from space.wire.codec.evolution import check_version, cover, first_version, inherit, knows_all, merge
 from space.wire.codec.rows import RowCodec, validate
@@ -62,10 +62,10 @@ def with_indexes(schema: Schema, indexes: list[tuple[str, Paths]]) -> Schema:
 
 
 class Catalog:
-    def __init__(self, core: Core, on_timer: Callable[[Table], None], kept: Mapping[str, Table] = {}) -> None:
+    def __init__(self, storage: Storage, kept: Mapping[str, Table] = {}) -> None:
         """`kept` are the tables of an earlier catalog of the same core, whose entries and indexes stay (`undo.py`)."""
-        self.core = core
-        self._on_timer = on_timer
+        self.storage = storage
+        self.core = core = storage.core
         self.types: dict[str, StoredType] = {}
         self.shapes: dict[int, Schema] = {}
         self._versions: dict[str, dict[int, Schema]] = {}
@@ -77,8 +77,6 @@ class Catalog:
         self.changed: list[Table] = []
         """For those callbacks: the tables whose schema or regulators have just changed, or that have just gone."""
         self.rule_set = RuleSet(core, self.family)
-        self.vet: Callable[[Table, list[Any]], None] | None = None
-        """While set, it is shown the records of each write, and may refuse them (`guard.py`)."""
         self._heirs: dict[str, list[Table]] = {}
         self._writers: dict[Target, Writer] = {}
         self._query_schemas: dict[tuple[str, tuple[Paths, ...]], Schema] = {}
@@ -194,7 +192,7 @@ class Catalog:
         self._refresh([name])
 
     def retract(self, uniques: Iterable[tuple[str, Paths]], shapes: Iterable[int]) -> None:
-        """Take back these types' unique indexes and these versions, if it has them: another partition refused them."""
+        """Take back these types' unique indexes and these versions, if it has them."""
         for shape in shapes:
             self._drop_version(shape)
         names = []
@@ -214,7 +212,7 @@ class Catalog:
         self.core.settle()
         if table.groups is not None:
             table.groups.drop(table)
-        self.core.overdue.discard(table)
+        self.storage.overdue.discard(table)
         table.disarm()
         del self.tables[table.name]
         for base in table.schema.bases:
@@ -354,8 +352,8 @@ class Catalog:
 
     def _add_table(self, schema: Schema) -> None:
         if table := self._kept.get(schema.name):
-            table.restart(self._on_timer)
-        table = self.tables[schema.name] = table or Table(self.core, schema, self._on_timer)
+            table.restart()
+        table = self.tables[schema.name] = table or Table(self.storage, schema)
         for base in schema.bases:
             self._heirs.setdefault(base, []).append(table)
         if schema.id:

@@ -12,6 +12,7 @@ from space.engine.storage.table import HELD, READY, Run, Table
 from space.index.keyed import HashIndex, Key
 from space.query import NULL, Column
 from space.query.cost import key_bytes
+from space.wire.errors import Conflict
 
 HEAD_BYTES = 170
 MOVED_BYTES = 300
@@ -84,6 +85,31 @@ class Groups:
     def members(self, key: Key) -> Iterator[Member]:
         """Oldest first. Finish with it before changing anything."""
         return map(self._member_at, chain.from_iterable(self._places.under(key)))
+
+    def check_order(self, table: Table, runs: list[Run]) -> None:
+        """Refuse to finish entries while an earlier one of their group is held under the same claim."""
+        finishing = {seq for run in runs for seq in run.seqs}
+        counts = Counter((key, run.meta.hold) for run in runs for key in self.keys(table, run))
+        for (key, hold), left in counts.items():
+            for owner, seq in self.members(key):
+                if seq in finishing:
+                    if not (left := left - 1):
+                        break
+                elif owner.meta_of(seq).hold == hold:
+                    raise Conflict(f"an earlier entry of this {table.name} group is still held; finish it first")
+
+    def held_behind(self, table: Table, seqs: list[int]) -> dict[int, Table]:
+        """The held entries that follow any of these in its group."""
+        named, later = set(seqs), {}
+        for key in {key for run in table.runs(seqs) for key in self.keys(table, run)}:
+            seen = False
+            for owner, seq in self.members(key):
+                if seen and owner.meta_of(seq).state is not HELD:
+                    break
+                if seen:
+                    later[seq] = owner
+                seen = seen or seq in named
+        return later
 
     def _member_at(self, place: int) -> Member:
         seq = self._moved.get(place, place)

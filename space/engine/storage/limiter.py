@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 from itertools import chain, islice, takewhile
 from math import inf
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Any, Literal, Protocol
 from weakref import ReferenceType, ref
 
 from msgspec import Meta, Struct
 from sortedcontainers import SortedDict
 
-from space.engine.queueing.throttle_cursor import Subqueue, ThrottleCursor
-from space.engine.runtime.core import SLICE_ENTRIES, Alarm, Core, Wait, WaitQueue
+from space.engine.runtime.alarms import Alarm
+from space.engine.runtime.core import SLICE_ENTRIES, Core, Wait, WaitQueue
 from space.engine.storage.state_store import Record, first_of
 from space.engine.storage.table import DELAYED, HELD, Table
 from space.index.keyed import Key
@@ -21,9 +21,6 @@ from space.query.cost import key_bytes
 from space.wire.commands import Seconds
 from space.wire.errors import Full
 from space.wire.results import Failure
-
-if TYPE_CHECKING:
-    from space.cluster.participant.quotas import Quota
 
 BURST_SECONDS = 0.04
 """Unused rate is saved up for this long, which makes up for late wake-ups and no more."""
@@ -55,6 +52,24 @@ class Rules(Struct, frozen=True, forbid_unknown_fields=True):
         return self.paused or self.rate is not None or self.concurrency is not None
 
 
+class CapacityPolicy(Protocol):
+    """Keeps a capacity in place of its limiter, for a host that counts entries beyond this engine too."""
+
+    def check(self, growth: int, new_ready: int) -> None:
+        """Raise unless a write may add this many entries, of which `new_ready` are ready at once."""
+
+    def grown(self) -> None:
+        """Called after a write to a type that evicts. The limiter then evicts nothing by itself."""
+
+
+class Throttled(Protocol):
+    """A take's place among its subqueues, which passes over those that a limiter holds back until it is told."""
+
+    def freed(self, subqueue: Any) -> None: ...
+
+    def free_at(self, time: float, subqueue: Any) -> None: ...
+
+
 class Limiter:
     """Keeps one type's pause and limits, over that type's table and those of its subclasses."""
 
@@ -69,13 +84,12 @@ class Limiter:
         """Woken whenever there may be more room. The writes themselves wait in `_writers_needing`."""
         self._writers_needing: SortedDict[int, WaitQueue] = SortedDict()
         """By the room that they need, so that only those that fit are tried again."""
-        self.quota: Quota | None = None
-        """What this partition has of a capacity that it shares with others."""
+        self.capacity_policy: CapacityPolicy | None = None
         self.shared = False
         """Its rate or concurrency covers other partitions too (`handlers/rationing.py`)."""
         self.throttled: set[WaitQueue] = set()
         self._held: Counter[Key] = Counter()
-        self._passed_over: dict[Key, set[tuple[ReferenceType[ThrottleCursor], Subqueue]]] = {}
+        self._passed_over: dict[Key, set[tuple[ReferenceType[Throttled], Any]]] = {}
         """The lanes that wait for a hold on each key to end."""
         self.spent_until: dict[Key, float] = {}
         """For each key, the time up to which its rate has been used. The one that was used longest ago is first."""
@@ -95,11 +109,18 @@ class Limiter:
         if self.throttles and self.rules.per is not None:
             self.columns[table] = Column(table.schema, self.rules.per)
 
+    def delegate_capacity(self, policy: CapacityPolicy) -> None:
+        self.capacity_policy = policy
+
+    def watch_releases(self, callback: Callable[[tuple[str, Key]], None] | None) -> None:
+        """The callback gets this limiter's name and the key of each hold that ends under a `per` rule."""
+        self.on_release = callback
+
     def retire(self, successors: list["Limiter"]) -> None:
         """It has been replaced. What has been used of a rate that stays the same is still used."""
         for queue in (self.writers, *self._writers_needing.values()):
             self._core.wake(queue)
-        self._core.disarm(self._prune_alarm)
+        self._core.alarms.disarm(self._prune_alarm)
         self._count_keys(self._held, -1)
         self._held.clear()
         spent, self.spent_until = self.spent_until, {}
@@ -130,9 +151,8 @@ class Limiter:
         count = 0
         for table in self.tables:
             count += table.ready.rows.size + table.stores[DELAYED].rows.size + table.stores[HELD].rows.size
-            if (
-                table.coming.rows.size and table.id_family[0] not in self._governed
-            ):  # held as a base, and replaced meanwhile
+            # An entry that is held as a base may have been replaced by one of this type.
+            if table.coming.rows.size and table.id_family[0] not in self._governed:
                 coming = chain.from_iterable(table.coming.slices())
                 count += sum(all(seq not in one.successors for one in self.tables) for seq in coming)
         return count
@@ -154,8 +174,8 @@ class Limiter:
     def check_capacity(self, growth: int, new_ready: int, timeout: float | None) -> None:
         """Raises `Wait` if there is no room and the caller will wait."""
         capacity = self.rules.capacity
-        if self.quota is not None:
-            self.quota.check(growth, new_ready)
+        if self.capacity_policy is not None:
+            self.capacity_policy.check(growth, new_ready)
             return
         if capacity is None or growth <= 0:
             return
@@ -190,20 +210,15 @@ class Limiter:
     def full(self, growth: int) -> Full:
         return Full(f"{self.tables[0].name} has no room for {growth} more: its capacity is {self.rules.capacity}")
 
-    def evict(self) -> None:
-        """After a write that has taken room: drop what does not fit."""
+    def to_evict(self) -> list[int]:
+        """After a write that has taken room, the seqs of the entries that no longer fit."""
         if self.rules.capacity is None or self.rules.when_full != "evict":
-            return
-        if self.quota is not None:
-            self.quota.on_growth(self.quota)
-        elif (excess := self.occupancy() - self.rules.capacity) > 0:
-            self.drop(self.oldest_ready(excess))
-
-    def drop(self, seqs: list[int]) -> None:
-        """Those of them that are ready."""
-        for table in self.tables:
-            for run in table.runs([seq for seq in seqs if table.ready.rows.get(seq) is not None]):
-                table.remove(run, "expired")
+            return []
+        if self.capacity_policy is not None:
+            self.capacity_policy.grown()
+            return []
+        excess = self.occupancy() - self.rules.capacity
+        return self.oldest_ready(excess) if excess > 0 else []
 
     def count_held(self, table: Table, records: list[Record], sign: int) -> None:
         if self.rules.concurrency is None:
@@ -246,7 +261,7 @@ class Limiter:
             if self.spent_until.pop(key, None) is None:
                 self._core.memory.used += KEY_BYTES + key_bytes([key])
             if self._prune_alarm is None:
-                self._prune_alarm = self._core.arm(until + PRUNE_SECONDS, self._prune)
+                self._prune_alarm = self._core.alarms.arm(until + PRUNE_SECONDS, self._prune)
         self.spent_until[key] = until
 
     def _prune(self) -> None:
@@ -260,7 +275,7 @@ class Limiter:
             spent.clear()  # which gives back its table
         elif self.rules.per is not None:
             next_time = now if len(stale) == SLICE_ENTRIES else next(iter(spent.values())) + PRUNE_SECONDS
-            self._prune_alarm = self._core.arm(next_time, self._prune)
+            self._prune_alarm = self._core.alarms.arm(next_time, self._prune)
 
     def seconds_until_free(self, key: Key) -> float:
         """Of its rate."""
@@ -275,7 +290,7 @@ class Limiter:
         if self.rules.concurrency is not None:
             self.throttled.add(queue)
 
-    def tell_when_free(self, key: Key, cursor: ThrottleCursor, subqueue: Subqueue) -> None:
+    def tell_when_free(self, key: Key, cursor: Throttled, subqueue: Any) -> None:
         """For a key that has no allowance now."""
         if (time := self.spent_until.get(key, 0)) > self._core.now:
             cursor.free_at(time, subqueue)

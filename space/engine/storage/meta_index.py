@@ -30,9 +30,9 @@ def attach(table: "Table", run: Run) -> None:
             size += table.timers.bytes * TIMER_FACTOR
             table.arm_timers()
         if meta.state is HELD:
-            _note(table.core.holds.setdefault(meta.holder, {}), seqs, table)
+            _note(table.storage.holds.setdefault(meta.holder, {}), seqs, table)
             if meta.subscription:
-                _note(table.core.dealt.setdefault(meta.subscription, {}), seqs, table)
+                _note(table.storage.dealt.setdefault(meta.subscription, {}), seqs, table)
             if meta.successor is not None:
                 _expect_successor(table, seqs, meta.successor)
             for limiter in table.limiters:
@@ -41,7 +41,7 @@ def attach(table: "Table", run: Run) -> None:
             if meta.started:
                 table.backing_off.update(seqs)
             if meta.due_by_wall is not None:
-                _note(table.core.wall_timed, seqs, table)
+                _note(table.storage.wall_timed, seqs, table)
         elif meta.state is READY and meta.since is not None:
             _note(table.ready_since, seqs, meta.since)
         table.meta_bytes += size
@@ -63,10 +63,10 @@ def detach(table: "Table", run: Run) -> None:
             table.timers.discard([time] * len(seqs), seqs)
             size -= table.timers.bytes * TIMER_FACTOR
         if meta.state is HELD:
-            _let_go(table.core.holds, meta.holder, seqs)
+            _let_go(table.storage.holds, meta.holder, seqs)
             if meta.subscription:
-                _let_go(table.core.dealt, meta.subscription, seqs)
-                if notify := table.core.on_room.get(meta.subscription):
+                _let_go(table.storage.dealt, meta.subscription, seqs)
+                if notify := table.storage.on_room.get(meta.subscription):
                     notify()
             if meta.successor is not None:
                 _forget_successor(table, seqs)
@@ -75,7 +75,7 @@ def detach(table: "Table", run: Run) -> None:
         elif meta.state is DELAYED:
             table.backing_off.difference_update(seqs)
             if meta.due_by_wall is not None:
-                _forget(table.core.wall_timed, seqs)
+                _forget(table.storage.wall_timed, seqs)
         elif meta.state is READY and meta.since is not None:
             _forget(table.ready_since, seqs)
         table.meta_bytes -= size

@@ -1,15 +1,19 @@
-"""One type's entries. All change goes through `insert`, `remove`, `take`, `set_meta`, `replace` and `edit`, which keep
-every structure in step and say the effect. They refuse nothing: callers check first.
+"""One type's entries, with everything that follows them: indexes, ids, timers, groups, waiters and watchers.
+
+`insert`, `remove`, `take`, `set_meta`, `replace` and `edit` keep all of that in step, and record the effect and its
+inverse. They refuse nothing, and only `lifecycle.py` calls them for entries.
 """
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, filterfalse, groupby
 from math import inf
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Protocol
 
-from msgspec import Struct, msgpack, structs
+from msgspec import Struct, msgpack
 
-from space.engine.runtime.core import SEQS_PER_SECOND, Alarm, Core, WaitQueue
+from space.engine.indexing.predicate_index import PredicateIndex
+from space.engine.runtime.alarms import Alarm
+from space.engine.runtime.core import SEQS_PER_SECOND, Core, WaitQueue
 from space.engine.runtime.effects import Patch, Put, Remove, SetMeta
 from space.engine.runtime.meter import Meter
 from space.engine.storage import versions
@@ -24,7 +28,6 @@ from space.wire.codec.schema import Schema
 from space.wire.results import EntryMeta, State
 
 if TYPE_CHECKING:
-    from space.engine.queueing.watch import Watchers
     from space.engine.storage.groups import Groups
     from space.engine.storage.limiter import Limiter
 
@@ -46,47 +49,54 @@ class _Keys(Struct, frozen=True):
     decode: RowsDecoder
 
 
+class Observer(Protocol):
+    """The watchers of a table, which are shown each change to its entries."""
+
+    predicates: PredicateIndex[Any]
+
+    def observe(self, table: "Table", before: Run | None, after: Run | None, gone: str) -> None: ...
+
+
+class Storage:
+    """What the tables of one space keep in common."""
+
+    def __init__(self, core: Core) -> None:
+        self.core = core
+        self.holds: dict[str, dict[int, Table]] = {}
+        """The held entries, by holder and then by seq."""
+        self.dealt: dict[int, dict[int, Table]] = {}
+        """The entries that subscriptions hold, by subscription and then by seq."""
+        self.wall_timed: dict[int, Table] = {}
+        """By seq, the entries whose delay ends at a time of the wall clock."""
+        self.restart(lambda table: None)
+
+    def restart(self, on_timer: Callable[["Table"], None]) -> None:
+        """Drop all that does not follow from the stored entries (`undo.py`)."""
+        self.on_timer = on_timer
+        self.on_room: dict[int, Callable[[], None]] = {}
+        """By subscription, a callback for when one of its holds ends."""
+        self.overdue: set[Table] = set()
+        """Tables with more timers due than one slice handles. Calls about them wait in `caught_up`."""
+        self.caught_up = WaitQueue()
+        self.halted: set[Table] = set()
+        """Tables that stay `overdue` until `Timers.halt` lets them go."""
+        self.locked: set[Table] = set()
+        """Tables that stay `overdue` during a bulk change."""
+
+
 class Table:
+    """The entries of one type, in a store for each state."""
+
     __slots__ = (
-        "__weakref__",
-        "_alarm",
-        "_keys",
-        "_memory_bytes",
-        "_on_timer",
-        "arrivals",
-        "backing_off",
-        "codec",
-        "coming",
-        "core",
-        "encoded_schema",
-        "endings",
-        "entry_bytes",
-        "groups",
-        "id_family",
-        "identity",
-        "limiters",
-        "meta",
-        "meta_bytes",
-        "name",
-        "offered",
-        "passed_over",
-        "ready",
-        "ready_since",
-        "row_bytes",
-        "schema",
-        "size",
-        "stores",
-        "successors",
-        "taken",
-        "timers",
-        "uniques",
-        "waiters",
-        "watchers",
-        "written",
+        "_alarm", "_keys", "_memory_bytes", "arrivals", "backing_off", "codec", "coming", "core", "encoded_schema",
+        "endings", "entry_bytes", "groups", "id_family", "identity", "limiters", "meta", "meta_bytes", "name",
+        "offered", "passed_over", "ready", "ready_since", "row_bytes", "schema", "size", "storage", "stores",
+        "successors", "taken", "timers", "uniques", "waiters", "watchers", "written",
     )  # fmt: skip
 
-    def __init__(self, core: Core, schema: Schema, on_timer: Callable[["Table"], None]) -> None:
-        self.core = core
+    def __init__(self, storage: Storage, schema: Schema) -> None:
+        self.storage = storage
+        self.core = core = storage.core
         self.name = schema.name
         self.stores = [StateStore(self, core) for _ in State]
         self.ready = self.stores[READY]
@@ -113,22 +123,21 @@ class Table:
         self.meta_bytes = 0
         """Of its marks, with the timers, holds, reasons, results and successors in them."""
         self._memory_bytes = 0
-        self.restart(on_timer)
+        self.restart()
         self.adopt(schema)
 
-    def restart(self, on_timer: Callable[["Table"], None]) -> None:
+    def restart(self) -> None:
         """Drop all that does not follow from its entries, for a new catalog to take it over (`undo.py`)."""
         self.id_family: list[Table] = [self]
         """The types that share ids with this one."""
         self.uniques: dict[IndexName, list[Table]] = {}
         """The types across which each unique index holds."""
         self.limiters: list[Limiter] = []
-        self.watchers: list[Watchers] = []
+        self.watchers: list[Observer] = []
         """Empty, or the one object that has them all."""
         self.waiters = Waiters(self.core)
         self.endings: dict[int, WaitQueue] = {}
         """Futures, by the seq whose end they wait for."""
-        self._on_timer = on_timer
         self._alarm: Alarm | None = None
         self.arm_timers()
 
@@ -210,10 +219,11 @@ class Table:
             return meta.successor.type, meta.successor.row
         return self.name, self.stores[meta.state].rows.get(seq) or b""
 
-    def insert(self, run: Run, lagging: bool = False) -> None:
-        """The run must be ascending. `lagging`: see `Core.lag`."""
+    def insert(self, run: Run, defer: bool = False) -> None:
+        """The run must be ascending. With `defer`, which only a call's last change may ask for, see
+        `Core.unflushed`."""
         core, seqs, meta = self.core, run.seqs, run.meta
-        self.restore(run, lagging)
+        self.restore(run, defer)
         core.undo_log.append((self._revert, seqs))
         if len(seqs) > 1 and seqs[-1] - seqs[0] + 1 == len(seqs):
             seqs = seqs[:1]
@@ -222,10 +232,10 @@ class Table:
         if self.watchers:
             self._tell(None, run)
 
-    def restore(self, run: Run, lagging: bool = False) -> None:
+    def restore(self, run: Run, defer: bool = False) -> None:
         store = self.stores[run.meta.state]
         store.rows.add(run.seqs, run.rows)
-        self._moved(None, store, run, lagging)
+        self._moved(None, store, run, defer)
         attach(self, run)
 
     def remove(self, run: Run, event: str = "taken") -> None:
@@ -283,6 +293,8 @@ class Table:
     def set_meta(self, run: Run, meta: EntryMeta) -> None:
         self.core.undo_log.append((self._revert, run.seqs, run.rows, run.meta))
         detach(self, run)
+        if meta.superseded and not run.meta.superseded and self.identity is not None:
+            self.identity.remove(run.seqs, run.records)
         new = Run(run.seqs, run.rows, run.records, meta)
         if len(run.seqs) > 1:
             new = new.ascending()
@@ -296,19 +308,8 @@ class Table:
         if self.watchers and in_play(run.meta) != in_play(meta):
             self._tell(run, new, "taken" if meta.state is DONE else "unmatched")
 
-    def free_id(self, seq: int) -> None:
-        """A finished entry makes way for a new one with its id. A result that a future has yet to collect stays."""
-        (run,) = self.runs([seq])
-        if run.meta.awaited and run.meta.state is DONE and self.identity is not None:
-            self.core.flush_indexes()
-            self.identity.remove(run.seqs, run.records)
-            self.set_meta(run, structs.replace(run.meta, superseded=True))
-        else:
-            self.remove(run)
-
     def replace(self, old: Run, new: Run, fields: list[str] | None = None) -> None:
         """New rows and marks for the same ascending seqs and ids. With `fields`, nothing else differs."""
-        self.core.flush_indexes()
         detach(self, old)
         store = self.stores[old.meta.state]
         if new.meta.state is old.meta.state:
@@ -322,7 +323,6 @@ class Table:
 
     def edit(self, ascending: list[int], rows: list[bytes], fields: list[str]) -> None:
         """New rows that differ only in these fields. They are decoded only if something depends on those."""
-        self.core.flush_indexes()
         start = 0
         for meta, seqs in self.by_meta(ascending):
             store = self.stores[meta.state]
@@ -352,7 +352,7 @@ class Table:
         self.core.effects.append(Patch(self.name, new.seqs, fields, parts))
         self.core.patched_bytes += size
 
-    def flush_indexes(self, source: StateStore | None, target: StateStore | None, run: Run) -> None:
+    def _update_indexes(self, source: StateStore | None, target: StateStore | None, run: Run) -> None:
         """Bring the listings, ids and byte counts into step with entries that have moved. None is outside the table."""
         seqs, rows, records = run.seqs, run.rows, run.records
         if not records:
@@ -388,17 +388,17 @@ class Table:
         """Make sure that the alarm rings by the earliest timer. It may ring for nothing."""
         first = self.next_timer()
         if first < (inf if self._alarm is None else self._alarm[0]):
-            self.core.disarm(self._alarm)
-            self._alarm = self.core.arm(first, self._ring)
+            self.core.alarms.disarm(self._alarm)
+            self._alarm = self.core.alarms.arm(first, self._ring)
 
     def disarm(self) -> None:
         """Once it is dropped: an alarm for a distant timer would keep it in memory until then."""
         versions.forget(self.core, self.name)
-        self.core.disarm(self._alarm)
+        self.core.alarms.disarm(self._alarm)
 
     def _ring(self) -> None:
         self._alarm = None
-        self._on_timer(self)
+        self.storage.on_timer(self)
         self.arm_timers()
 
     def _is_followed(self) -> bool:
@@ -407,14 +407,14 @@ class Table:
             return True
         return bool(self.limiters) and any(one.rules.concurrency is not None for one in self.limiters)
 
-    def _moved(self, source: StateStore | None, target: StateStore | None, run: Run, lagging: bool) -> None:
+    def _moved(self, source: StateStore | None, target: StateStore | None, run: Run, defer: bool) -> None:
         core = self.core
-        if core.lag is not None:
+        if core.unflushed is not None:
             core.flush_indexes()
-        if lagging:
-            core.lag = self, source, target, run
+        if defer:
+            core.unflushed = self._update_indexes, source, target, run
         else:
-            self.flush_indexes(source, target, run)
+            self._update_indexes(source, target, run)
 
     def _decode(self, rows: list[bytes], whole: object) -> list[Record]:
         return self.codec.decode(rows) if whole else (self._keys or self._find_keys()).decode(rows)

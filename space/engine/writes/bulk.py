@@ -13,14 +13,15 @@ from typing import Literal, Protocol
 
 from msgspec import Struct, msgpack
 
-from space.engine.queueing.lifecycle import Lifecycle
 from space.engine.runtime.core import Wait, WaitQueue
 from space.engine.session import Session
+from space.engine.storage.catalog import Catalog
 from space.engine.storage.table import Table
+from space.engine.timers import Timers
 from space.wire.commands import Batch, Command, Target
 from space.wire.errors import SpaceError
-from space.wire.peers import Deliver, ForwardedWrite
 from space.wire.results import Answer
+from space.wire.traits import types_named
 
 DECISION_TOPIC = "bulk decision"
 SLICE_TOPIC = "bulk slice"
@@ -93,8 +94,8 @@ class _Job:
 class BulkChanges:
     """The bulk changes that are under way, and their locks."""
 
-    def __init__(self, lifecycle: Lifecycle, steps: Steps, commits: Steps) -> None:
-        self._lifecycle, self._catalog, self._core = lifecycle, lifecycle.catalog, lifecycle.core
+    def __init__(self, catalog: Catalog, timers: Timers, steps: Steps, commits: Steps) -> None:
+        self._timers, self._catalog, self._core = timers, catalog, catalog.core
         self._steps, self._commits = steps, commits
         self._undecided: dict[tuple[Session, int], _Job] = {}
         notes = self._core.system_rows
@@ -143,21 +144,21 @@ class BulkChanges:
         if (session, command.number) in self._undecided:
             return
         shapes = self._catalog.shapes
-        names = {shapes[one].name if one in shapes else one for one in chain(_targets(command), written)}
-        if any(table.name in names for table in self._core.locked):
-            raise Wait(self._core.caught_up)
+        names = {shapes[one].name if one in shapes else one for one in chain(types_named(command), written)}
+        if any(table.name in names for table in self._catalog.storage.locked):
+            raise Wait(self._catalog.storage.caught_up)
 
     def _lock(self, job: _Job) -> None:
         tables = set(self._tables(job))
-        self._core.locked |= tables
-        self._core.overdue |= tables
+        self._catalog.storage.locked |= tables
+        self._catalog.storage.overdue |= tables
 
     def _unlock(self, job: _Job) -> None:
         """A hold whose time limit has passed meanwhile gets a moment more, since its ending may be waiting."""
         self._core.reprieve_until = max(self._core.reprieve_until, self._core.now + REPRIEVE_SECONDS)
         for table in self._tables(job):
-            self._core.locked.discard(table)
-            self._lifecycle.run_timers(table)  # which lets the calls go on, unless timers are overdue
+            self._catalog.storage.locked.discard(table)
+            self._timers.run(table)  # which lets the calls go on, unless timers are overdue
         self._core.wake(job.queue)
 
     def _tables(self, job: _Job) -> list[Table]:
@@ -187,7 +188,6 @@ class BulkChanges:
         core, steps = self._core, self._commits if job.decision.verb == "commit" else self._steps
         for key in list(job.prepared):
             yield
-            core.flush_indexes()
             piece = msgpack.decode(core.system_rows[SLICE_TOPIC][key], type=Slice)
             steps.apply(job.decision, piece, job.prepared.pop(key))
             core.set_system_row(SLICE_TOPIC, key, None)
@@ -200,17 +200,3 @@ class BulkChanges:
 def types_to_lock(tables: Iterable[Table]) -> list[str]:
     """With those whose ids or unique keys could clash with theirs."""
     return list({one.name: None for table in tables for one in chain(table.id_family, *table.uniques.values())})
-
-
-def _targets(command: Command) -> Iterator[Target]:
-    """The types that a call names, other than in a query."""
-    batches: list[Batch] = [*getattr(command, "batches", ())]
-    for ending in getattr(command, "endings", ()):
-        yield ending.type
-        batches += ending.writes or ()
-    for parcel in command.parcels if isinstance(command, Deliver) else ():
-        batches += msgpack.decode(parcel, type=ForwardedWrite).batches
-    yield from (batch.target for batch in batches)
-    yield from (name for schema in getattr(command, "schemas", ()) for name in (schema.name, *schema.bases))
-    if (target := getattr(command, "type", None)) is not None:
-        yield target

@@ -5,14 +5,14 @@ from typing import Any
 
 from msgspec import structs
 
+from space.engine.lifecycle import Lifecycle
+from space.engine.planning.edits import split_edits
 from space.engine.planning.queries import Queries
 from space.engine.planning.selection import unpack_as
-from space.engine.queueing.lifecycle import Lifecycle
 from space.engine.runtime.budget import DECODING, STEP_MICROS, slice_length
 from space.engine.runtime.core import SLICE_ENTRIES
 from space.engine.storage.table import DEAD, Table
 from space.engine.writes.bulk import Decision, Plan, Slice
-from space.engine.writes.edits import split_edits
 from space.engine.writes.replacing import has_siblings
 from space.engine.writes.write_set import WriteSet
 from space.query.cost import Cost
@@ -127,15 +127,17 @@ class BulkSteps:
         if piece.batch is not None:
             write_set = WriteSet(self._catalog)
             write_set.write([piece.batch])
-            write_set.apply()
+            write_set.apply(self._lifecycle)
             return
         table, seqs = self._catalog.tables[piece.type], piece.seqs()
         if decision.verb == "change":
             versions = self._versions(table, seqs)
-            (prepared[1] if prepared and prepared[0] == versions else self._edit(decision, versions)).apply()
+            (prepared[1] if prepared and prepared[0] == versions else self._edit(decision, versions)).apply(
+                self._lifecycle
+            )
             return
-        for id_family in table.id_family:
-            self.move(decision, id_family, list(filter(id_family.row_of, seqs)))
+        for relative in table.id_family:
+            self.move(decision, relative, list(filter(relative.row_of, seqs)))
 
     def finish(self, decision: Decision) -> None:
         if decision.dropped:
@@ -165,10 +167,10 @@ class BulkSteps:
 
     def _versions(self, table: Table, seqs: list[int]) -> Versions:
         versions: Versions = []
-        for id_family in table.id_family:
-            for meta, some in id_family.by_meta(list(filter(id_family.row_of, seqs))):
+        for relative in table.id_family:
+            for meta, some in relative.by_meta(list(filter(relative.row_of, seqs))):
                 if (successor := meta.successor) is None:
-                    versions.append((id_family, some, id_family.stores[meta.state].rows.get_many(some)))
+                    versions.appendXX, some, relative.stores[meta.state].rows.get_many(some)))
                 else:
                     versions += [(self._catalog.tables[successor.type], [seq], [successor.row]) for seq in some]
         return versions

@@ -8,7 +8,7 @@ from itertools import groupby
 
 from msgspec import msgpack
 
-from space.engine.queueing.lifecycle import Lifecycle
+from space.engine.lifecycle import Lifecycle
 from space.engine.runtime.budget import slice_length
 from space.engine.runtime.core import SLICE_ENTRIES
 from space.engine.writes.bulk import DECISION_TOPIC, Decision, Plan, Slice, types_to_lock
@@ -57,11 +57,9 @@ class LongCommits:
             return
         tx, write_set = self._transactions.open[decision.transaction], WriteSet(self._lifecycle.catalog)
         for pending in map(tx.write_set.pending.__getitem__, piece.seqs()):
-            if not pending.options.edited or any(
-                id_family.row_of(pending.seq) for id_family in pending.table.id_family
-            ):
+            if not pending.options.edited or any(relative.row_of(pending.seq) for relative in pending.table.id_family):
                 redo(pending, write_set)
-        write_set.apply()
+        write_set.apply(self._lifecycle)
 
     def finish(self, decision: Decision) -> None:
         self._transactions.release(self._transactions.open[decision.transaction], committed=True)

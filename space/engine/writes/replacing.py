@@ -19,7 +19,7 @@ def may_replace(new: Table, old: Table) -> bool:
 
 
 def has_siblings(table: Table) -> bool:
-    return not all(may_replace(table, id_family) for id_family in table.id_family)
+    return not all(may_replace(table, relative) for relative in table.id_family)
 
 
 def over(writer: Writer, row: bytes, record: Record, old: Table, old_row: bytes, is_leaving: bool) -> bytes:

@@ -8,26 +8,25 @@ from contextlib import suppress
 from functools import partial
 from hashlib import blake2b
 from math import inf
-from typing import TYPE_CHECKING
 
 from msgspec import Raw, Struct, msgpack
 
+from space.engine.lifecycle import Lifecycle
 from space.engine.planning.overlay import Overlay
 from space.engine.planning.searches import Cursor, Last, Search, Verb, trimmed
-from space.engine.queueing.lifecycle import Lifecycle
-from space.engine.runtime.core import Alarm, Wait, WaitQueue
+from space.engine.planning.selection import Part, Piece, Selection
+from space.engine.runtime.alarms import Alarm
+from space.engine.runtime.core import Wait, WaitQueue
 from space.engine.storage.catalog import Catalog
+from space.engine.storage.pending import Options, Pending
 from space.engine.storage.state_store import Record, StateStore
 from space.engine.storage.table import DELAYED, DONE, READY, Table
-from space.engine.writes.write_set import Options, Pending, WriteSet, describe
+from space.engine.writes.write_set import WriteSet, describe
 from space.query import NULL
 from space.wire import limits
 from space.wire.codec.values import pack
 from space.wire.errors import Conflict
 from space.wire.results import Failure
-
-if TYPE_CHECKING:
-    from space.engine.planning.selection import Part, Piece, Selection
 
 TOPIC = "transaction"
 STEP_TOPIC = "transaction step"
@@ -79,9 +78,9 @@ def namesake(pending: Pending) -> tuple[Table, int] | None:
     (key,) = identity.keys([pending.record])
     return next(
         (
-            (id_family, seq)
-            for id_family in pending.table.id_family
-            if id_family.identity and (seq := id_family.identity.seqs.get(key))
+            (relative, seq)
+            for relative in pending.table.id_family
+            if relative.identity and (seq := relative.identity.seqs.get(key))
         ),
         None,
     )
@@ -95,7 +94,7 @@ def redo(pending: Pending, write_set: WriteSet) -> None:
         write_set.put(pending.table, pending.row, pending.table.codec.decode([pending.row])[0], pending.options)
 
 
-def version_of_matches(selection: "Selection", verb: Verb) -> Hashable:
+def version_of_matches(selection: Selection, verb: Verb) -> Hashable:
     """While it stays the same, so do a search's matches. None if that cannot be told.
 
     Entries that move without any arriving as ready or delayed cannot go round in a circle, so some count changes.
@@ -218,7 +217,7 @@ class Transaction:
 
     # What it sees
 
-    def matches(self, part: "Part", store: StateStore, limit: int | None, after: int) -> "list[Piece]":
+    def matches(self, part: Part, store: StateStore, limit: int | None, after: int) -> list[Piece]:
         """The first matches on a shelf that it does not hide, and the first of its own writes that would be there."""
         table, plan = part.table, part.plan(store)
         version = part.key, after, self.catalog.revision, table.arrivals, store.rows.size
@@ -283,7 +282,7 @@ class Transaction:
         if (absent := (name, pack(id_and_routing))) not in self.absent:
             self.record(Step(absent=[absent]), may_refuse=True)
 
-    def searched(self, search: Search, selection: "Selection", pieces: "list[Piece]", limit: int | None = None) -> None:
+    def searched(self, search: Search, selection: Selection, pieces: list[Piece], limit: int | None = None) -> None:
         """Note a query's answer. If the pieces reach the limit, they must be in the query's order."""
         seqs = [seq for _, some in pieces for seq in some]
         if limit is not None and seqs and len(seqs) >= limit:
@@ -294,7 +293,7 @@ class Transaction:
         if limit != 0:
             self.note_search(search, selection, may_refuse=True)
 
-    def took(self, query: bytes, selection: "Selection", seqs: list[int], last: Last | None, alone: bool) -> None:
+    def took(self, query: bytes, selection: Selection, seqs: list[int], last: Last | None, alone: bool) -> None:
         """Note a take's answer, once it has the entries.
 
         `last`: if it got as many as it asked for. `alone`: this partition has just given the whole answer.
@@ -309,7 +308,7 @@ class Transaction:
         chose = bool(seqs) or query in self._chosen_by
         self.note_search(Search("take", query, last=last, count=0 if alone else None, chose=chose), selection)
 
-    def note_search(self, search: Search, selection: "Selection", may_refuse: bool = False) -> None:
+    def note_search(self, search: Search, selection: Selection, may_refuse: bool = False) -> None:
         search.last = search.last and trimmed(selection, search.last)
         search.types = [
             selection.name,
@@ -321,13 +320,13 @@ class Transaction:
             if search.count is not None:
                 self.versions[self.steps - 1] = version_of_matches(selection, search.verb)
 
-    def _absent_ids(self, selection: "Selection") -> list[tuple[str, bytes]]:
+    def _absent_ids(self, selection: Selection) -> list[tuple[str, bytes]]:
         """A query by id relies on the absence of those that it does not find, as `get` does."""
         absent = []
         for part in selection.parts:
             if (identity := part.table.identity) and (condition := part.bound.conditions.get(identity.column.path)):
                 for key in condition.values or ():
-                    if key is not NULL and not any(_has_live(id_family, key) for id_family in part.table.id_family):
+                    if key is not NULL and not any(_has_live(relative, key) for relative in part.table.id_family):
                         absent.append((part.table.name, pack([key[1] if identity.column.dynamic else key])))
         return [one for one in absent if one not in self.absent]
 

@@ -7,8 +7,8 @@ from typing import Literal
 
 from msgspec import Struct, msgpack
 
+from space.engine.lifecycle import Lifecycle
 from space.engine.planning.selection import Selection
-from space.engine.queueing.lifecycle import Lifecycle
 from space.engine.runtime.core import Wait, WaitQueue
 from space.engine.storage.table import HELD, READY, Table
 from space.engine.writes.transaction_state import STEP_TOPIC, TOPIC, TRANSACTION_BYTES, Step, Transaction
@@ -59,7 +59,7 @@ class Transactions:
         """Begin under a number that may be another partition's."""
         core = self._core
         core.memory.check_room(TRANSACTION_BYTES, draining=True)
-        core.last_seq = max(core.last_seq, number)
+        core.skip_seqs_to(number)
         header = Header(holder, None if time_limit is None else core.now + time_limit)
         core.set_system_row(TOPIC, str(number), header)
         return self._open(number, header).number
@@ -67,7 +67,7 @@ class Transactions:
     def _open(self, number: int, header: Header) -> Transaction:
         tx = self.open[number] = Transaction(self._lifecycle.catalog, number, header.holder)
         if header.deadline is not None:
-            tx.alarm = self._core.arm(header.deadline, lambda: self.rollback(tx))
+            tx.alarm = self._core.alarms.arm(header.deadline, lambda: self.rollback(tx))
         return tx
 
     def get(self, holder: str, number: int) -> Transaction:
@@ -102,7 +102,7 @@ class Transactions:
         core = self._core
         del self.open[tx.number]
         self.committing.pop(tx.number, None)
-        core.disarm(tx.alarm)
+        core.alarms.disarm(tx.alarm)
         tx.free_memory()
         core.set_system_row(TOPIC, str(tx.number), None)
         for position in range(tx.steps):

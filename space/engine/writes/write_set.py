@@ -1,60 +1,39 @@
 """Writes and changes that are checked in full before any is applied, so that a call is all or nothing."""
 
 from collections import Counter
-from collections.abc import Container, Hashable, Iterable, Set
-from itertools import groupby
+from collections.abc import Callable, Container, Hashable, Iterable, Set
 from math import inf
 
-from msgspec import Struct, structs
+from msgspec import structs
 
+from space.engine.lifecycle import Lifecycle, meta_for
 from space.engine.storage import uniqueness, versions
 from space.engine.storage.catalog import Catalog, Writer
 from space.engine.storage.limiter import Limiter
+from space.engine.storage.pending import Options, Pending
 from space.engine.storage.state_store import Record
-from space.engine.storage.table import DEAD, DELAYED, DONE, HELD, PLAIN, READY, Run, Table, in_play
+from space.engine.storage.table import DEAD, DONE, HELD, PLAIN, READY, Run, Table
 from space.engine.writes import replacing
 from space.engine.writes.replacing import describe as describe
 from space.query import NULL
 from space.wire import limits
 from space.wire.codec.rows import commit_too_large, total_bytes
-from space.wire.commands import Batch, Delay
+from space.wire.commands import Batch
 from space.wire.errors import Conflict, QueryError, SchemaError, StorageError
-from space.wire.results import EntryMeta, State, Successor
+from space.wire.results import State
 
 MOST_GROWTH = 256
 """Storing rows takes at most this many times their bytes, so far from the ceiling nothing need be weighed."""
 
 
-class Options(Struct, frozen=True, array_like=True):
-    ttl: float | None = None
-    delay: Delay = None
-    awaited: bool = False
-    edited: bool = False
-    """A `change`: the entry stays in its state."""
-    state: State = READY
-    """That state, as a transaction goes on seeing it."""
-
-
-class Pending(Struct, gc=False):
-    table: Table
-    seq: int
-    row: bytes
-    record: Record
-    options: Options
-    old: Table | None = None
-    """Where the stored entry that this replaces is."""
-    old_seq: int = 0
-    """Its seq, which is this one's too unless it had finished."""
-    place: int = 0
-    """Where it comes among the call's writes, in case it cannot keep the place of what it replaces."""
+Admission = Callable[[Table, list[Record]], None]
+"""A check of a batch's decoded entries, which may raise to refuse the write."""
 
 
 class WriteSet:
     def __init__(self, catalog: Catalog, leaving: Set[int] = frozenset(), parent: "WriteSet | None" = None) -> None:
         self.catalog = catalog
-        self.core = core = catalog.core
-        if core.lag is not None:
-            core.flush_indexes()
+        self.core = catalog.core
         self.leaving = leaving
         """Held entries that the same commit finishes first."""
         self.parent = parent
@@ -72,7 +51,7 @@ class WriteSet:
         """Raised by `check`. A forwarded write is past refusing, and is stored beside the entry that has its id."""
         self.bytes = self._index_bytes = 0
 
-    def write(self, batches: list[Batch]) -> int:
+    def write(self, batches: list[Batch], admit: Admission | None = None) -> int:
         stored = 0
         for batch in batches:
             writer = self.catalog.writer(batch.target)
@@ -95,10 +74,10 @@ class WriteSet:
             if table.ready.indexes:
                 is_near = self.core.memory.used + MOST_GROWTH * self.bytes > self.core.memory.ceiling
                 self._index_bytes += table.ready.index_growth(records, size if is_near else 0)
-            if self.catalog.vet is not None:
-                self.catalog.vet(table, records)
+            if admit is not None:
+                admit(table, records)
             if len(batches) == 1 and self._all_new(table, keys) and not batch.awaited:
-                meta = PLAIN if batch.ttl is None and not delay else self._meta(Options(batch.ttl, delay))
+                meta = PLAIN if batch.ttl is None and not delay else meta_for(self.core, Options(batch.ttl, delay))
                 self._fresh = table, Run(self.core.new_seqs(len(rows)), rows, records, meta, keys)
                 return len(rows)
             options = Options(batch.ttl, delay, batch.awaited)
@@ -143,7 +122,7 @@ class WriteSet:
                 old = (
                     table
                     if len(table.id_family) == 1
-                    else next(id_family for id_family in table.id_family if id_family.row_of(seq))
+                    else next(relative for relative in table.id_family if relative.row_of(seq))
                 )
                 self.consulted.append((old, seq))
                 state = READY if seq in old.successors else old.meta_of(seq).state
@@ -212,100 +191,19 @@ class WriteSet:
             for limiter, count in growth.items():
                 limiter.check_capacity(count - limiter.freed_by(self.leaving), ready[limiter], timeout)
 
-    def apply(self) -> None:
+    def apply(self, lifecycle: Lifecycle, defer: bool = False) -> None:
+        """`defer` is for a call's last change: see `Core.unflushed`."""
         if self._fresh is not None:
-            table, run = self._fresh
-            table.insert(run, lagging=True)
-            for limiter in table.limiters:
-                limiter.evict()
+            lifecycle.add(*self._fresh, defer)
             return
-        for table, seqs, rows, fields in self._edited:
-            table.edit(seqs, rows, fields)
+        for edit in self._edited:
+            lifecycle.edit(*edit)
         if not self.pending:
             return
-        self.core.flush_indexes()
         grown = {one for new in self.pending.values() if new.table.limiters for one in self._takes_room_in(new)}
-        if self.leaving:
-            self._displace_finished()
-        plain = []
-        for pending in self.pending.values():
-            if not self._apply_singly(pending):
-                old = pending.old.meta_of(pending.seq) if pending.old else None
-                plain.append((pending.table, old, self._meta(pending.options, old, pending.place), pending))
-        for (table, old, meta), some in groupby(plain, lambda item: item[:3]):
-            batch = sorted((item[3] for item in some), key=lambda pending: pending.seq)
-            run = Run([p.seq for p in batch], [p.row for p in batch], [p.record for p in batch], meta)
-            if old is None:
-                table.insert(run)
-            else:
-                table.replace(table.runs(run.seqs)[0], run)
+        lifecycle.write(self.pending.values(), bool(self.leaving))
         for limiter in sorted(grown, key=lambda one: len(one.tables)):  # a subclass's makes room in its base's
-            limiter.evict()
-
-    def _displace_finished(self) -> None:
-        """An entry that was leaving may have left a kept result under an id that is being written."""
-        for (_, key), pending in self.by_id.items():
-            for id_family in pending.table.id_family if pending.old is None else ():
-                if (
-                    id_family.identity
-                    and (seq := id_family.identity.seqs.get(key))
-                    and id_family.meta_of(seq).state is DONE
-                ):
-                    id_family.free_id(seq)
-
-    def _apply_singly(self, pending: Pending) -> bool:
-        """The unusual replacements: of a held entry, a finished one, or one of another class."""
-        old, options = pending.old, pending.options
-        if old is None:
-            return False
-        if self.leaving:  # finishing an entry puts its successor in its place, perhaps in another table
-            old = pending.old = next(
-                (id_family for id_family in old.id_family if id_family.row_of(pending.old_seq)), None
-            )
-            if old is None:
-                return False
-        meta = old.meta_of(pending.old_seq)
-        if meta.state is HELD:
-            earlier = meta.successor or Successor("", b"", None, meta.expires)
-            base = EntryMeta(
-                due=earlier.due, expires=earlier.expires, awaited=earlier.awaited, due_by_wall=earlier.due_by_wall
-            )
-            new = self._meta(options, old=base)
-            successor = Successor(pending.table.name, pending.row, new.due, new.expires, new.awaited, new.due_by_wall)
-            old.set_meta(old.runs([pending.seq])[0], structs.replace(meta, successor=successor))
-            return True
-        if pending.seq != pending.old_seq:
-            old.free_id(pending.old_seq)
-            pending.old = None
-            return False
-        if old is not pending.table:
-            old.remove(old.runs([pending.seq])[0], "unmatched")
-            meta = self._meta(options, meta, pending.place)
-            pending.table.insert(Run([pending.seq], [pending.row], [pending.record], meta))
-            return True
-        return False
-
-    def _meta(self, options: Options, old: EntryMeta | None = None, place: int = 0) -> EntryMeta:
-        now = self.core.now
-        if options.edited and old is not None:
-            if options.ttl is None:
-                return old
-            start = now if old.due is None or old.started else max(now, old.due)
-            return structs.replace(old, expires=None if options.ttl > limits.LONGEST_SECONDS else start + options.ttl)
-        due, due_by_wall = self.core.due_after(options.delay)
-        if old is None or due is not None:
-            place = 0
-        elif in_play(old):
-            place = old.place
-        return EntryMeta(
-            state=READY if due is None else DELAYED,
-            due=due,
-            expires=None if options.ttl is None else (due or now) + options.ttl,
-            place=place,
-            awaited=options.awaited or (old is not None and old.awaited),
-            since=None if old is None or due is not None else old.since if old.state is READY else now,
-            due_by_wall=due_by_wall,
-        )
+            lifecycle.evict(limiter, limiter.to_evict())
 
     def _count_bytes(self, count: int) -> None:
         self.bytes += count
@@ -345,11 +243,11 @@ class WriteSet:
     def _stored(self, table: Table, key: Hashable, leaving: bool) -> list[Pending]:
         """The stored entries with this id that this commit finishes, or else those that it does not."""
         found = []
-        for id_family in table.id_family:
-            seq = id_family.identity.seqs.get(key) if id_family.identity else None
-            if seq is not None and leaving == (seq in self.leaving and seq not in id_family.successors):
-                latest_type, row = id_family.latest(seq)
-                found.append(Pending(self.catalog.tables[latest_type], seq, row, None, Options(), id_family, seq))
+        for relative in table.id_family:
+            seq = relative.identity.seqs.get(key) if relative.identity else None
+            if seq is not None and leaving == (seq in self.leaving and seq not in relative.successors):
+                latest_type, row = relative.latest(seq)
+                found.append(Pending(self.catalog.tables[latest_type], seq, row, None, Options(), relative, seq))
         return found
 
     def _write_one(

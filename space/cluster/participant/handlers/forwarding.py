@@ -9,16 +9,15 @@ from space.cluster.participant import outbox as parcels
 from space.cluster.participant.outbox import Outbox, PlacedWriteSet
 from space.cluster.participant.quotas import Quotas
 from space.cluster.placement import Place, Placement, pick
-from space.engine.handlers import holding
+from space.engine.handlers import committing, holding
 from space.engine.planning.searches import Search
 from space.engine.runtime.core import Core, Wait, WaitQueue
 from space.engine.session import Session
 from space.engine.state import Space
-from space.engine.writes import committing
 from space.engine.writes.transactions import Transaction
 from space.wire import limits
 from space.wire.codec.rows import total_bytes
-from space.wire.commands import Batch, Ending, Finish
+from space.wire.commands import Batch, Ending
 from space.wire.errors import Full, QueryError, SpaceError, TooLarge
 from space.wire.peers import (
     Conclude,
@@ -60,7 +59,7 @@ class Forwarding:
         stored, outgoing = self._prepare(write_set, command.batches, 0)
         skips = outgoing and any(batch.if_exists == "skip" for batch in command.batches)
         ticket = space.core.new_seq() if skips else 0
-        write_set.apply()
+        write_set.apply(space.lifecycle)
         for forwarded in outgoing:
             forwarded.ticket = ticket
             self._outbox.post(session, forwarded)
@@ -83,14 +82,14 @@ class Forwarding:
     ) -> Refusals | None:
         _, held, lost = holding.split_held(space, ending.type, ending.hold, ending.seqs)
         if not ending.writes or ending.how != "done" or lost or not held:
-            return holding.finish(space, session, Finish(0, [ending]))
+            return holding.end_holds(space, [ending])
         if failure is not None:
             raise failure.error()
         write_set = PlacedWriteSet(space.catalog, set(held))
         _, outgoing = self._prepare(write_set, ending.writes, position)
-        if refused := holding.finish(space, session, Finish(0, [structs.replace(ending, writes=None)])):
+        if refused := holding.end_holds(space, [structs.replace(ending, writes=None)]):
             return refused
-        write_set.apply()
+        write_set.apply(space.lifecycle)
         for forwarded in outgoing:
             self._outbox.post(session, forwarded)
         return None
@@ -148,7 +147,7 @@ class Forwarding:
         if self._seals:
             core.wake_at(core.now + SEAL_CHECK_SECONDS, self._unsealed)
             raise Wait(self._unsealed)
-        last = parcels.store(space.catalog, command.origin, self._here, map(parcels.decode_forwarded, command.parcels))
+        last = parcels.store(space, command.origin, self._here, map(parcels.decode_forwarded, command.parcels))
         return last if core.memory.has_room(draining=True) else Data(msgpack.encode(last))
 
     def tally(self, space: Space, session: Session, command: Tally) -> int | None:
@@ -170,7 +169,7 @@ class Forwarding:
 
     def stage(self, space: Space, session: Session, command: Stage) -> int:
         tx = space.transactions.get(session.client, command.transaction)
-        space.core.last_seq = max(space.core.last_seq, command.seqs[-1])
+        space.core.skip_seqs_to(command.seqs[-1])
         write_set = PlacedWriteSet(space.catalog, tx.taken.keys(), tx.write_set)
         stored = write_set.write_at(command.batches, command.seqs)
         tx.absorb(write_set)

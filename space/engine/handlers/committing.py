@@ -63,7 +63,7 @@ def sole_take(space: Space, tx: Transaction) -> bytes | None:
         return None
     if any(found and found[1] not in tx.taken for found in map(namesake, tx.write_set.pending.values())):
         return None
-    tables = (id_family for name in tx.types_written for id_family in space.catalog.tables[name].id_family)
+    tables = (relative for name in tx.types_written for relative in space.catalog.tables[name].id_family)
     if space.transactions.used_since(tx, "read", (name for one in tables for name in (one.name, *one.schema.bases))):
         return None
     return search.query if search is not None and isinstance(search.query, bytes) else b""
@@ -101,7 +101,7 @@ def apply(space: Space, tx: Transaction, write_set: WriteSet, held: Held) -> Non
     for table, runs in held:
         space.lifecycle.done(table, runs, {})
     space.transactions.close(tx, committed=True)
-    write_set.apply()
+    write_set.apply(space.lifecycle)
 
 
 def _check_entries(space: Space, tx: Transaction) -> None:
@@ -215,11 +215,9 @@ class Rerun:
         try:
             if isinstance(query, bytes):
                 return space.select(self._session, query, ordered=search.verb in ("read", "take"))
-            selection = space.queries.statement(self._session, *query)[1]
+            return space.queries.statement(self._session, *query)[1]
         except (QueryError, SchemaError) as error:
             raise Conflict(f"a query of the transaction no longer fits {search.types[0]}: {error}") from None
-        space.await_timers(selection)
-        return selection
 
     def _sources(self, search: Search, selection: Selection, part: Part, unchanged: bool) -> Iterator[Source]:
         """If `unchanged`, the table's own shelves are known to give what they gave."""

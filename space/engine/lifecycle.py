@@ -1,0 +1,395 @@
+"""Every change of an entry's state. No other file changes a table's entries.
+
+                        time_up                       take
+    add, write -> DELAYED ------> READY -------------------------------> (gone)
+             |       ^           ^ ^  | hold
+             +-------|-----------+ |  v          done
+                     +-----------  HELD  -------------> DONE, if a result is kept -> (gone)
+                      give_back     |
+                                    +-> DEAD -> revive -> READY
+
+`give_back` is any end of a hold but done: a release, a failure, a time limit or the holder's death. It leads to READY,
+to DELAYED for a back-off, or to DEAD once the attempts are used up. `remove`, `evict` and a lease's end lead to gone.
+A write over a held entry makes a successor, which takes the entry's place however the hold ends.
+
+Callers check first: once a method here has changed something, it refuses nothing.
+"""
+
+import logging
+from collections import deque
+from collections.abc import Iterable
+from itertools import groupby
+from zlib import crc32
+
+from msgspec import structs
+
+from space.engine.runtime.core import WALL_CLOCK_TOLERANCE_SECONDS, Core
+from space.engine.storage import uniqueness
+from space.engine.storage.catalog import Catalog
+from space.engine.storage.limiter import Limiter
+from space.engine.storage.pending import Options, Pending
+from space.engine.storage.table import DEAD, DELAYED, DONE, HELD, PLAIN, READY, Run, Table, in_play
+from space.wire import limits
+from space.wire.commands import POOL_CLIENT_PREFIX, SUSPECT_DEATHS, Delay
+from space.wire.results import EntryMeta, Lost, Successor, shortened
+
+log = logging.getLogger("space.engine")
+
+SPARE_SHARE = 0.1
+"""The share of the memory ceiling that results may keep after they have been collected."""
+SPARE_BYTES = 500
+
+
+class Lifecycle:
+    """Moves entries between their states."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self.catalog = catalog
+        self.core = catalog.core
+        self._spare_results: deque[tuple[float, Table, int, int]] = deque()
+        """The collected results, oldest first: until when each is kept, its table and seq, and its size."""
+        self._spare_bytes = 0
+
+    # Writing
+
+    def add(self, table: Table, run: Run, defer: bool) -> None:
+        """Store entries that replace nothing. This is the fast path of `write`."""
+        table.insert(run, defer and not table.limiters)
+        for limiter in table.limiters:
+            self.evict(limiter, limiter.to_evict())
+
+    def edit(self, table: Table, seqs: list[int], rows: list[bytes], fields: list[str]) -> None:
+        """Give new rows to entries that are not held, and stay in their states. This is a fast path of `write`."""
+        table.edit(seqs, rows, fields)
+
+    def write(self, writes: Iterable[Pending], after_done: bool) -> None:
+        """Store entries over whatever they replace. `after_done`: some holds have ended since they were checked."""
+        plain = []
+        for pending in writes:
+            if after_done:
+                _catch_up(pending)
+            if not self._write_singly(pending):
+                old = pending.old.meta_of(pending.seq) if pending.old else None
+                plain.append((pending.table, old, meta_for(self.core, pending.options, old, pending.place), pending))
+        for (table, old, meta), some in groupby(plain, lambda item: item[:3]):
+            batch = sorted((item[3] for item in some), key=lambda pending: pending.seq)
+            run = Run([p.seq for p in batch], [p.row for p in batch], [p.record for p in batch], meta)
+            if old is None:
+                table.insert(run)
+            else:
+                table.replace(table.runs(run.seqs)[0], run)
+
+    def _write_singly(self, pending: Pending) -> bool:
+        """The unusual replacements: of a held entry, a finished one, or one of another class."""
+        if (old := pending.old) is None:
+            return False
+        meta = old.meta_of(pending.old_seq)
+        if meta.state is HELD:
+            was = meta.successor or Successor("", b"", None, meta.expires)
+            base = EntryMeta(due=was.due, expires=was.expires, awaited=was.awaited, due_by_wall=was.due_by_wall)
+            new = meta_for(self.core, pending.options, base)
+            successor = Successor(pending.table.name, pending.row, new.due, new.expires, new.awaited, new.due_by_wall)
+            old.set_meta(old.runs([pending.seq])[0], structs.replace(meta, successor=successor))
+            return True
+        if pending.seq != pending.old_seq:
+            _free_id(old, pending.old_seq)
+            pending.old = None
+            return False
+        if old is not pending.table:
+            old.remove(old.runs([pending.seq])[0], "unmatched")
+            meta = meta_for(self.core, pending.options, meta, pending.place)
+            pending.table.insert(Run([pending.seq], [pending.row], [pending.record], meta))
+            return True
+        return False
+
+    def send_to_back(self, table: Table, seqs: list[int]) -> None:
+        """Move the ready ones among these entries to the ends of their groups."""
+        for seq in seqs if table.groups is not None else ():
+            if table.ready.rows.get(seq):
+                self._make_ready(table, table.runs([seq])[0], table.meta_of(seq))
+
+    # Taking and removing
+
+    def take(self, table: Table, seqs: list[int]) -> list[Run]:
+        """Remove ready entries, as a call's last change, and give them."""
+        return table.take(seqs)
+
+    def put_back(self, table: Table, seq: int, row: bytes, meta: EntryMeta | None) -> None:
+        """Undo a take whose caller never got it, unless the entry's id or a unique key has been written since."""
+        record = table.codec.decode([row])[0]
+        if table.identity is not None:
+            (key,) = table.identity.keys([record])
+            if any(relative.identity and relative.identity.seqs.get(key) for relative in table.id_family):
+                return
+        for name in table.uniques:
+            if any(any(uniqueness.owners(table, name, key)) for key in uniqueness.keys_of(table, name, record)):
+                log.warning("a cancelled take's %s is not put back: another entry now has its unique key", table.name)
+                return
+        if meta is None or meta.expires is None or meta.expires > self.core.now:
+            table.insert(Run([seq], [row], [record], meta or PLAIN))
+
+    def remove(self, table: Table, run: Run) -> None:
+        """Clear entries in any state."""
+        self.tell_lost(run, "the entry was cleared")
+        table.remove(run)
+
+    def evict(self, limiter: Limiter, seqs: list[int]) -> None:
+        """Remove the ready ones among these entries, to keep a capacity."""
+        for table in limiter.tables if seqs else ():
+            for run in table.runs([seq for seq in seqs if table.ready.rows.get(seq) is not None]):
+                table.remove(run, "expired")
+
+    # Holds
+
+    def hold(
+        self, table: Table, run: Run, hold: int, holder: str, time_limit: float | None, subscription: int = 0
+    ) -> EntryMeta:
+        due = None if time_limit is None else self.core.now + time_limit
+        meta = structs.replace(
+            run.meta, state=HELD, hold=hold, holder=holder, due=due, started=True, subscription=subscription
+        )
+        table.set_meta(run, meta)
+        return meta
+
+    def renew(self, table: Table, run: Run, time_limit: float | None) -> None:
+        table.set_meta(run, structs.replace(run.meta, due=None if time_limit is None else self.core.now + time_limit))
+
+    def done_at_once(self, table: Table, seqs: list[int]) -> bool:
+        """The fast path of `done`, as a call's last change, for entries that give no result and that no future awaits.
+
+        False, with nothing changed, if the type needs the general path.
+        """
+        if table.groups is not None or table.successors or self.catalog.rule_set.in_force[table].keep_done:
+            return False
+        table.take(seqs, HELD)
+        return True
+
+    def done(self, table: Table, runs: list[Run], results: dict[int, bytes]) -> None:
+        keep_done, now = self.catalog.rules(table).keep_done, self.core.now
+        size = sum(map(len, results.values()))
+        if size > limits.RESULT_BYTES_WHEN_FULL * len(results) and (keep_done or any(r.meta.awaited for r in runs)):
+            self.core.memory.check_room(size, draining=True)
+        for run in runs:
+            old = run.meta
+            keep = max(keep_done, limits.UNCOLLECTED_RESULT_SECONDS) if old.awaited else keep_done
+            if not keep or old.successor is not None:
+                self._end(table, run, None)
+                continue
+            kept = EntryMeta(DONE, old.attempts, old.redelivered, now + keep, awaited=old.awaited, since=now)
+            for one in singles(run) if results else (run,):
+                table.set_meta(one, structs.replace(kept, result=results.get(one.seqs[0])))
+
+    def give_back(
+        self, table: Table, seqs: list[int], how: str, reason: str | None = None, delay: Delay = None
+    ) -> None:
+        """End holds in any way but done. Within a group only the first pays, and all that follow it are released."""
+        if how in ("overdue", "abandoned"):
+            if table.groups is not None or any(one.rules.concurrency is not None for one in table.limiters):
+                self._keep_place(table, seqs, how == "overdue", reason)
+                return
+            how = "fail" if how == "overdue" else "interrupted"
+        later = table.groups.held_behind(table, seqs) if table.groups else {}
+        for run in table.runs([seq for seq in seqs if seq not in later]):
+            ending, why = ("fail", run.meta.reason) if run.meta.overdue else (how, reason)
+            for one in singles(run) if ending in ("fail", "died") else (run,):
+                self._end(table, one, self._after(table, one, ending, why, delay))
+        named = set(seqs)
+        for seq, owner in later.items():
+            (run,) = owner.runs([seq])
+            if seq not in named:
+                self.tell_lost(run, "an earlier entry of its group was given back")
+            meta = self._after(owner, run, "interrupted" if how in ("died", "interrupted") else "release", None, None)
+            self._end(owner, run, structs.replace(meta, deaths=meta.deaths + (how == "died")))
+
+    def _keep_place(self, table: Table, seqs: list[int], overdue: bool, reason: str | None) -> None:
+        """The entries stay held, with no time limit, and are marked with how they will have ended."""
+        for run in table.runs(seqs):
+            if overdue:
+                table.set_meta(
+                    run, structs.replace(run.meta, due=None, overdue=True, reason=self._fitted(reason or ""))
+                )
+            else:
+                table.set_meta(run, structs.replace(run.meta, due=None, redelivered=True))
+
+    def tell_lost(self, run: Run, reason: str) -> None:
+        if run.meta.state is HELD:
+            self.core.notices.append((run.meta.holder, Lost(run.meta.hold, run.seqs, reason)))
+
+    def _after(self, table: Table, run: Run, how: str, reason: str | None, delay: Delay) -> EntryMeta:
+        old, rules = run.meta, self.catalog.rules(table)
+        free_deaths = SUSPECT_DEATHS if old.holder.startswith(POOL_CLIENT_PREFIX) else 1
+        costs = how in ("fail", "reject") or (how == "died" and old.deaths >= free_deaths)
+        attempts = old.attempts + costs
+        reason = self._fitted(reason or "") if costs else old.reason
+        redelivered = old.redelivered or how in ("died", "interrupted")
+        if how == "reject" or (costs and attempts >= rules.max_attempts):
+            return EntryMeta(DEAD, attempts, redelivered, None, old.expires, reason, awaited=old.awaited)
+        if costs and delay is None:
+            jitter = 1 + crc32(f"{run.seqs[0]} {attempts}".encode()) / 2**34  # up to a quarter more, and replayable
+            delay = min(rules.backoff * 2.0 ** min(attempts - 1, 100) * jitter, rules.max_backoff)
+        due, due_by_wall = self.core.due_after(delay)
+        return EntryMeta(
+            DELAYED if due else READY, attempts, redelivered, due, old.expires, reason,
+            started=due is not None, place=old.place, awaited=old.awaited, deaths=old.deaths + (how == "died"),
+            since=None if due else self.core.now if costs else old.since, due_by_wall=due_by_wall,
+        )  # fmt: skip
+
+    def _fitted(self, reason: str) -> str:
+        """A failure cannot be refused, so at the memory ceiling its reason is cut shorter."""
+        has_room = self.core.memory.has_room(min(len(reason), limits.REASON_CHARS), draining=True)
+        return shortened(reason, limits.REASON_CHARS if has_room else limits.REASON_CHARS_WHEN_FULL)
+
+    def _end(self, table: Table, run: Run, meta: EntryMeta | None) -> None:
+        """However a hold ends, a successor takes the entry's place. None: the entry is gone."""
+        now, old = self.core.now, run.meta
+        if (successor := old.successor) is not None:
+            subtype = self.catalog.tables.get(successor.type)
+            due, expires = _by_wall_clock(self.core, successor.due, successor.expires, successor.due_by_wall)
+            due = due if (due or 0) > now else None
+            meta = EntryMeta(
+                DELAYED if due else READY, due=due, expires=expires,
+                place=0 if due else old.place, awaited=old.awaited or successor.awaited,
+                since=None if due else now, due_by_wall=successor.due_by_wall if due else None,
+            )  # fmt: skip
+            for one in singles(run):
+                if subtype is None or (meta.expires or now + 1) <= now:
+                    table.remove(one, "expired")
+                    continue
+                new = Run(one.seqs, [successor.row], subtype.codec.decode([successor.row]), meta)
+                if subtype is table:
+                    table.replace(one, new)
+                else:
+                    table.remove(one, "unmatched")
+                    subtype.insert(new)
+        elif meta is None:
+            table.remove(run)
+        elif meta.state is not DEAD and meta.expires is not None and meta.expires <= now:
+            table.remove(run, "expired")
+        else:
+            table.set_meta(run, meta)
+
+    # Results
+
+    def expect(self, table: Table, seq: int) -> None:
+        """Keep this entry's result for a future."""
+        for owner in table.id_family:
+            if not (meta := owner.meta_of(seq)).awaited and meta.state is not DONE and owner.row_of(seq):
+                owner.set_meta(owner.runs([seq])[0], structs.replace(meta, awaited=True))
+
+    def collected(self, table: Table, seq: int) -> None:
+        """A future has had this result. It stays a while for others, as far as their share of memory allows."""
+        core, meta, keep_done = self.core, table.meta_of(seq), self.catalog.rules(table).keep_done
+        due = min(meta.due or 0, core.now + max(keep_done, limits.COLLECTED_RESULT_SECONDS))
+        table.set_meta(table.runs([seq])[0], structs.replace(meta, awaited=False, due=due))
+        if keep_done:
+            return
+        spare = self._spare_results
+        spare.append((due, table, seq, size := len(table.row_of(seq) or b"") + len(meta.result or b"") + SPARE_BYTES))
+        self._spare_bytes += size
+        while len(spare) > 1 and (spare[0][0] < core.now or self._spare_bytes > core.memory.ceiling * SPARE_SHARE):
+            _, table, seq, size = spare.popleft()
+            self._spare_bytes -= size
+            if table.meta_of(seq).state is DONE and seq not in table.endings:
+                table.remove(table.runs([seq])[0], "expired")
+
+    # Time
+
+    def time_up(self, table: Table, runs: list[Run]) -> None:
+        """Move on entries whose delay, back-off, lease, time limit or keeping has ended."""
+        core, late = self.core, list[int]()
+        for run in runs:
+            meta = run.meta
+            if meta.state is HELD and core.now < core.reprieve_until:
+                table.set_meta(run, structs.replace(meta, due=core.reprieve_until))
+            elif meta.state is HELD:
+                self.tell_lost(run, "its time limit passed")
+                late += run.seqs
+            elif meta.state is DONE or (meta.expires is not None and meta.expires <= core.now):
+                table.remove(run, "expired")
+            else:
+                ready = structs.replace(meta, state=READY, due=None, since=meta.due, due_by_wall=None)
+                if meta.started:  # a back-off keeps its place in its group
+                    table.set_meta(run, ready)
+                else:
+                    self._make_ready(table, run, ready)
+        if late:
+            self.give_back(table, late, "fail", "the time limit passed")
+
+    def follow_wall_clock(self, table: Table, seqs: list[int]) -> None:
+        """Correct the delays of entries that were given a time of the wall clock."""
+        for meta, some in table.by_meta(seqs):
+            due, expires = _by_wall_clock(self.core, meta.due, meta.expires, meta.due_by_wall)
+            if due != meta.due:
+                expires = meta.expires if meta.started else expires  # a lease that has begun stays
+                table.set_meta(table.runs(some)[0], structs.replace(meta, due=due, expires=expires))
+
+    def revive(self, table: Table, run: Run) -> None:
+        expires = run.meta.expires if (run.meta.expires or 0) > self.core.now else None
+        self._make_ready(table, run, EntryMeta(expires=expires, awaited=run.meta.awaited, since=self.core.now))
+
+    def _make_ready(self, table: Table, run: Run, meta: EntryMeta) -> None:
+        """For entries that were not in play, and so join their groups at the end."""
+        for one in singles(run) if table.groups else (run,):
+            table.set_meta(one, structs.replace(meta, place=self.core.new_seq()) if table.groups else meta)
+
+
+def meta_for(core: Core, options: Options, old: EntryMeta | None = None, place: int = 0) -> EntryMeta:
+    """The meta of an entry that is written or changed, over one that had `old`."""
+    now = core.now
+    if options.edited and old is not None:
+        if options.ttl is None:
+            return old
+        start = now if old.due is None or old.started else max(now, old.due)
+        return structs.replace(old, expires=None if options.ttl > limits.LONGEST_SECONDS else start + options.ttl)
+    due, due_by_wall = core.due_after(options.delay)
+    if old is None or due is not None:
+        place = 0
+    elif in_play(old):
+        place = old.place
+    return EntryMeta(
+        state=READY if due is None else DELAYED,
+        due=due,
+        expires=None if options.ttl is None else (due or now) + options.ttl,
+        place=place,
+        awaited=options.awaited or (old is not None and old.awaited),
+        since=None if old is None or due is not None else old.since if old.state is READY else now,
+        due_by_wall=due_by_wall,
+    )
+
+
+def _by_wall_clock(
+    core: Core, due: float | None, expires: float | None, due_by_wall: float | None
+) -> tuple[float | None, float | None]:
+    """The end of a delay, and of the lease that starts then, as the wall clock has them now."""
+    if due is None or due_by_wall is None:
+        return due, expires
+    step = core.now + due_by_wall - core.wall - due
+    if abs(step) < WALL_CLOCK_TOLERANCE_SECONDS / 2:
+        return due, expires
+    return due + step, None if expires is None else expires + step
+
+
+def _catch_up(pending: Pending) -> None:
+    """An entry that has just finished may have left a successor in another table, or a result under a written id."""
+    family = pending.table.id_family
+    if pending.old is not None:
+        pending.old = next((table for table in family if table.row_of(pending.old_seq)), None)
+        return
+    key = pending.table.identity and pending.table.identity.keys([pending.record])[0]
+    for table in family:
+        seq = table.identity and table.identity.seqs.get(key)
+        if seq and table.meta_of(seq).state is DONE:
+            _free_id(table, seq)
+
+
+def _free_id(table: Table, seq: int) -> None:
+    """A finished entry makes way for a new one with its id. A result that a future has yet to collect stays."""
+    (run,) = table.runs([seq])
+    if run.meta.awaited and run.meta.state is DONE:
+        table.set_meta(run, structs.replace(run.meta, superseded=True))
+    else:
+        table.remove(run)
+
+
+def singles(run: Run) -> Iterable[Run]:
+    return (Run([seq], [row], [record], run.meta) for seq, row, record in zip(run.seqs, run.rows, run.records))

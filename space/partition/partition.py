@@ -78,6 +78,9 @@ class Partition:
         self._origin = replay.time_at(self._clock.time()) - self._clock.monotonic()
         self._start_from(replay)
 
+    def set_memory_ceiling(self, size: int) -> None:
+        self.engine.set_memory_ceiling(size)
+
     def attach(self, link: Link, hello: Hello, read_only: bool) -> None:
         self.engine.connect(link, hello, read_only, self._now())
 

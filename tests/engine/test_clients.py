@@ -68,7 +68,7 @@ def test_a_claim_that_is_answered_again_knows_that_its_time_limit_has_passed(wor
     world.ask(write(1))
     claim = Call(Claim(0, ITEMS, time_limit=1))
     world.conversation.start(claim, world.clock.now)
-    while not world.space.core.holds:
+    while not world.space.storage.holds:
         world.move()
     world.hang_up(world.clients[0])
     world.clock.now += 2

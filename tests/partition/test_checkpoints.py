@@ -3,10 +3,11 @@
 import pytest
 from msgspec import msgpack
 
+from space.cluster import restore
 from space.engine.dump import dump_state
 from space.engine.runtime.effects import Put
 from space.engine.storage import state_store
-from space.partition import backups, checkpoints
+from space.partition import checkpoints
 from space.wire.codec.schema import Schema
 from space.wire.codec.values import pack, unpack
 from space.wire.commands import Backup, Batch, Begin, Change, Clear, Define, Query, Take, Write
@@ -127,5 +128,5 @@ def test_patches_on_either_side_of_a_slice_reach_the_checkpoint_and_a_backup(wit
     assert world.tally["checkpoint"] and any(b"Patch" in record for _, record in world.disk.records_kept())
     check_replay(world.space, world.disk)
     (tmp_path / "backup").write_bytes(b"".join(pieces))
-    restored = backups.load(tmp_path / "backup", world.clock.now).catalog.tables["Blob"]
+    restored = restore.load(tmp_path / "backup", world.clock.now).catalog.tables["Blob"]
     assert [unpack(row)["n"] for _, row, _ in stored(restored)] == [4] * 40

@@ -55,7 +55,7 @@ def test_a_goodbye_whose_commit_fails_still_releases_its_holds(world):
     world.disk.mishaps.append("fail")
     world.run(commands.Bye(0))
     assert world.tally["storage: fail"] == 1
-    assert not world.space.core.holds and not world.space.sessions
+    assert not world.space.storage.holds and not world.space.sessions
     assert not Replay(world.disk.replay()).image.meta["Item"]
 
 
@@ -82,5 +82,5 @@ def test_a_client_that_dies_while_storage_fails_loses_its_holds_when_it_returns(
     world.partition.step()
     world.disk.mishaps.clear()
     world.partition.step()
-    assert not world.space.core.holds
+    assert not world.space.storage.holds
     assert [meta.redelivered for meta in Replay(world.disk.replay()).image.meta["Item"].values()] == [True]

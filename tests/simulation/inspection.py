@@ -108,7 +108,7 @@ def check_structures(space):
         assert (table.size, table.row_bytes) == (len(entries), sum(len(row) for _, row, _ in entries))
         timers = [(timer_of(meta), seq) for seq, _, meta in entries if timer_of(meta) is not None]
         check_index(table.timers, timers, "the index of timers")
-        assert all(core.next_alarm <= time for time, _ in timers)
+        assert all(core.alarms.next_time <= time for time, _ in timers)
         assert table.successors == {seq for seq, _, meta in entries if meta.successor}
         coming = [(seq, table.coming.rows.get(seq)) for seq in seqs_on(table.coming)]
         successors = sorted(
@@ -126,7 +126,7 @@ def check_structures(space):
                 holds.setdefault(meta.holder, {})[seq] = table
     if "Job" in space.catalog.tables:
         check_groups(space.catalog.family("Job"), stored_in_family(space, "Job"))
-    assert core.holds == holds and holds.keys() <= space.sessions.keys(), "the holds are stale"
+    assert space.storage.holds == holds and holds.keys() <= space.sessions.keys(), "the holds are stale"
     assert core.stored_entries == sum(table.size for table in all_tables(space))
 
 

@@ -5,10 +5,10 @@ import random
 import pytest
 from msgspec import msgpack
 
+from space.cluster import restore
 from space.engine.dump import dump_state
 from space.engine.runtime import budget
 from space.engine.writes import bulk_steps
-from space.partition import backups
 from space.wire.commands import Begin, Commit, Count, Define, Query, Take, Write
 from space_client.transport.conversation import PENDING, Call
 from tests.simulation.model import Row
@@ -73,7 +73,7 @@ def test_it_is_finished_after_a_restart_and_its_clients_death(world):
 
 def test_a_backup_has_all_of_it(world, monkeypatch):
     records = [world.partition._record(effects) for effects in dump_state(world.space)]
-    monkeypatch.setattr(backups, "read_backup", lambda _: records)
-    restored = backups.load(None, world.clock.now)
+    monkeypatch.setattr(restore, "read_backup", lambda _: records)
+    restored = restore.load(None, world.clock.now)
     assert [restored.catalog.tables[name].size for name in ("Job", "Log")] == [20, 0]
     assert not restored.transactions.open

@@ -7,19 +7,20 @@ from itertools import count
 import pytest
 from msgspec import structs
 
+from space.engine import engine, lifecycle
 from space.engine.clients import Clients
-from space.engine.engine import Engine
+from space.engine.executor import Executor
+from space.engine.handlers.committing import Rerun
+from space.engine.lifecycle import Lifecycle
 from space.engine.planning.overlay import Overlay
 from space.engine.planning.selection import Selection
 from space.engine.queueing.broker import Broker
 from space.engine.queueing.collections import Collections
-from space.engine.queueing.lifecycle import Lifecycle
 from space.engine.runtime.effects import Answered, Handed, Image, SetMeta
+from space.engine.storage.groups import Groups
 from space.engine.storage.limiter import Limiter
-from space.engine.storage.table import HELD, Table
-from space.engine.writes.committing import Rerun
+from space.engine.storage.table import HELD
 from space.engine.writes.transactions import Transactions
-from space.partition import checkpoints
 from space.wire.codec.rows import RowCodec
 from space.wire.errors import StorageError
 from space_client.transport.conversation import Conversation
@@ -62,7 +63,7 @@ def holds_a_death_is_not_marked(patch):
 
 
 def holds_a_failure_keeps_the_rest_of_its_group(patch):
-    patch(Lifecycle, "_followers", lambda *_: {})
+    patch(Groups, "held_behind", lambda *_: {})
 
 
 def holds_a_dead_client_keeps_them(patch):
@@ -75,7 +76,7 @@ def retries_the_client_omits_what_it_may_resend(patch):
 
 
 def retries_a_resend_runs_again(patch):
-    patch(Engine, "_start", lambda self, session, command: self._attempt(session, command, None))
+    patch(Executor, "_start", lambda self, session, command: self._attempt(session, command, None))
 
 
 def transactions_miss_a_phantom(patch):
@@ -121,8 +122,8 @@ def recovery_takes_a_failed_commit_for_stored(patch):
 
 
 def recovery_from_a_checkpoint_that_lacks_a_slice(patch):
-    dump_state = checkpoints.dump_state
-    patch(checkpoints, "dump_state", lambda space: (some for at, some in enumerate(dump_state(space)) if at != 2))
+    dump_state = engine.dump_state
+    patch(engine, "dump_state", lambda space: (some for at, some in enumerate(dump_state(space)) if at != 2))
 
 
 def a_query_leaves_out_subclasses(patch):
@@ -144,7 +145,7 @@ def a_rate_is_never_spent(patch):
 
 
 def a_new_entry_erases_an_uncollected_result(patch):
-    patch(Table, "free_id", lambda self, seq: self.remove(self.runs([seq])[0]))
+    patch(lifecycle, "_free_id", lambda table, seq: table.remove(table.runs([seq])[0]))
 
 
 def a_subscriber_is_not_dealt_new_entries(patch):

@@ -1,9 +1,9 @@
 """Parses and checks long query texts in slices, while their calls wait."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from weakref import WeakValueDictionary
 
-from space.engine.runtime.budget import SLICE_MICROS
+from space.engine.runtime.budget import SLICE_MICROS, Budget
 from space.engine.runtime.core import Core, Wait, WaitQueue
 from space.query import Parsed
 from space.query.cost import Work, finish
@@ -15,6 +15,20 @@ LONG_TEXT_CHARS = 8 * 1024
 Text = tuple[str, bool]
 """With whether it is a whole SELECT."""
 SchemaOf = Callable[[Parsed], Schema]
+
+
+def in_slices(work: Work[Parsed], budget: Budget) -> Generator[None, None, Parsed]:
+    """Do the work, pausing after each slice of it."""
+    left = SLICE_MICROS
+    try:
+        while True:
+            if (left := left - next(work)) <= 0:
+                budget.spend(SLICE_MICROS)
+                left = SLICE_MICROS
+                yield
+    except StopIteration as stop:
+        parsed: Parsed = stop.value
+        return parsed
 
 
 class _Job:
@@ -56,13 +70,10 @@ class Planning:
         return job.outcome
 
     def _run(self, name: tuple[Text, object], job: _Job, work: Work[Parsed]) -> Iterator[None]:
-        left = SLICE_MICROS
+        slices = in_slices(work, self._core.budget)
         try:
             while self._jobs.get(name) is job:
-                if (left := left - next(work)) <= 0:
-                    self._core.budget.spend(SLICE_MICROS)
-                    left = SLICE_MICROS
-                    yield
+                yield next(slices)
         except StopIteration as stop:
             job.outcome = stop.value
         except SpaceError as error:

@@ -99,9 +99,7 @@ class Watcher:
         """None if there are none, or if more may be among the `untested` and a router relies on having them all."""
         if self._error is not None:
             raise self._error.with_traceback(None)
-        if not self._dropped <= seen <= self._dropped + len(self._events):
-            raise Lagged("the events that this watcher asks for are gone; read the current entries, and watch again")
-        self._drop_events(seen - self._dropped)
+        self._drop_events(newly_seen(seen, self._dropped, len(self._events)))
         self._dropped = seen
         if not self._events or (self.stamped and self.untested and len(self._events) < EVENTS_PER_REPLY):
             return None
@@ -254,3 +252,10 @@ def _test_slice(part: Part, cost: Cost, seqs: list[int], rows: list[bytes] | Non
     wanted = part.test(seqs, rows, records)
     yield cost.of(len(rows), sum(map(len, rows)))
     return wanted
+
+
+def newly_seen(seen: int, dropped: int, kept: int) -> int:
+    """How many of the kept events a poll confirms. `seen` and `dropped` count from the start of the watch."""
+    if not 0 <= seen - dropped <= kept:
+        raise Lagged("the events that this watcher asks for are gone; read the current entries, and watch again")
+    return seen - dropped

@@ -170,7 +170,7 @@ class BulkSteps:
         for relative in table.id_family:
             for meta, some in relative.by_meta(list(filter(relative.row_of, seqs))):
                 if (successor := meta.successor) is None:
-                    versions.appendXX, some, relative.stores[meta.state].rows.get_many(some)))
+                    versions.append((relative, some, relative.stores[meta.state].rows.get_many(some)))
                 else:
                     versions += [(self._catalog.tables[successor.type], [seq], [successor.row]) for seq in some]
         return versions

@@ -44,12 +44,12 @@ def test_an_index_and_a_select_go_in_slices_while_others_work(space, other):
 def test_indexes_follow_once_the_reply_has_gone(world, monkeypatch):
     events = []
     spy(monkeypatch, Wire, "deliver", events)
-    spy(monkeypatch, Table, "flush_indexes", events)
+    spy(monkeypatch, Table, "_update_indexes", events)
     world.ask(write(1, 2, 3))
     world.ask(Take(0, ITEMS))
     held = world.ask(Claim(0, ITEMS))
     world.ask(Finish(0, [Ending("Item", held.meta[0].hold, held.seqs)]))
-    assert events[-6:] == ["deliver", "flush_indexes"] * 3
+    assert events[-6:] == ["deliver", "_update_indexes"] * 3
     check_structures(world.space)
 
 

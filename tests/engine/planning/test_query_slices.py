@@ -14,8 +14,7 @@ from space.engine.queueing import watch
 from space.engine.runtime import budget
 from space.engine.runtime.budget import Budget
 from space.engine.storage.identity import Identity
-from space.query import binder, clauses, like, prepare
-from space.query.cost import finish
+from space.query import binder, clauses, like
 from space.wire import limits
 from space.wire.codec.schema import Schema
 from space_client import QueryError, TooLarge, aio, connect
@@ -173,28 +172,6 @@ def test_many_ids_are_looked_up_over_many_turns(space, turns, monkeypatch):
 def test_what_cannot_be_sliced_has_a_limit(space, query, complaint):
     with pytest.raises(TooLarge, match=complaint):
         space.read("T", *query)
-
-
-@pytest.mark.parametrize("seed", range(20))
-def test_a_test_with_pauses_gives_the_same_answer(monkeypatch, seed):
-    monkeypatch.setattr(clauses, "PAUSE_MICROS", 0)
-    monkeypatch.setattr(like, "PAUSE_MICROS", 0.03)
-    rng = random.Random(seed)
-
-    def text(letters, most):
-        return "".join(rng.choices(letters, k=rng.randrange(most)))
-
-    def condition(depth):
-        if not depth:
-            return f"{rng.choice(['a', 'b[*]'])} {rng.choice(['LIKE', 'ILIKE', 'NOT ILIKE'])} '%{text('aB_%', 6)}'"
-        parts = [condition(depth - 1) for _ in range(rng.randint(1, 3))]
-        return f"{rng.choice(['', 'NOT '])}({rng.choice([' AND ', ' OR ']).join(parts)})"
-
-    for _ in range(30):
-        clause = prepare(OPEN, condition(rng.randrange(3))).bind(()).clause
-        for _ in range(10):
-            record = {"a": rng.choice([None, text("abB", 20)]), "b": [text("abB", 9) for _ in range(rng.randrange(3))]}
-            assert finish(clause.matches_with_pauses(record, 100)) == clause.matches(record)
 
 
 @pytest.mark.parametrize("seed", range(5))

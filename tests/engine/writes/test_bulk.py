@@ -7,12 +7,12 @@ from itertools import count
 import pytest
 from msgspec import msgpack
 
+from space.cluster.restore import restore
 from space.engine import clients
 from space.engine.runtime import budget
 from space.engine.writes import bulk_steps
 from space.engine.writes.bulk import DECISION_TOPIC, SLICE_TOPIC
 from space.journal.sqlite import SqliteJournal
-from space.partition.backups import restore
 from space.partition.partition import Partition
 from space.wire import commands, limits
 from space.wire.codec.schema import Schema
@@ -296,7 +296,7 @@ def test_a_client_that_leaves_with_many_holds_gives_them_back_in_slices(tmp_path
     holder = Caller(partition, "holder")
     holder.ask(commands.Claim(0, query("Big"), None))
     holder.ask(commands.Bye(0))
-    assert 0 < len(partition.engine.core.holds["holder"]) < SIZE
+    assert 0 < len(partition.engine.space.storage.holds["holder"]) < SIZE
     if crash:
         partition.close()
         partition = Partition(SqliteJournal(tmp_path))

@@ -17,7 +17,7 @@ from space.engine.state import Space
 from space.engine.writes.transactions import Transaction
 from space.wire import limits
 from space.wire.codec.rows import total_bytes
-from space.wire.commands import Batch, Ending
+from space.wire.commands import Batch, Ending, Write
 from space.wire.errors import Full, QueryError, SpaceError, TooLarge
 from space.wire.peers import (
     Conclude,
@@ -147,7 +147,10 @@ class Forwarding:
         if self._seals:
             core.wake_at(core.now + SEAL_CHECK_SECONDS, self._unsealed)
             raise Wait(self._unsealed)
-        last = parcels.store(space, command.origin, self._here, map(parcels.decode_forwarded, command.parcels))
+        writes = list(map(parcels.decode_forwarded, command.parcels))
+        if space.storage.locked:
+            space.await_locks(session, Write(0, [batch for write in writes for batch in write.batches]))
+        last = parcels.store(space, command.origin, self._here, writes)
         return last if core.memory.has_room(draining=True) else Data(msgpack.encode(last))
 
     def tally(self, space: Space, session: Session, command: Tally) -> int | None:

@@ -23,6 +23,8 @@ QUICK_DIVISOR = 50
 
 @dataclass(frozen=True)
 class Setting:
+    """What the harness gives one side of a comparison to set itself up with."""
+
     folder: Path
     """An empty folder for this side's data."""
     quick: bool
@@ -48,23 +50,25 @@ Side = Callable[[Setting], AbstractContextManager[Measure]]
 
 @dataclass(frozen=True)
 class Comparison:
+    """A row of the results: the same work, done by spacegrid and by a peer."""
+
     name: str
     peer: str
     unit: str
     ours: Side
     theirs: Side
     target: float | None = None
-    """For ours divided by theirs: the least that will do, or the most if lower is better."""
+    """The least ratio of ours to theirs that will do, or the most if lower is better."""
     lower_is_better: bool = False
     figure: str | None = None
-    """Which of several that each run returns. Rows whose two sides are the same objects share their runs."""
+    """The figure to use, if a run returns several. Rows whose two sides are the same objects share their runs."""
     warm_up: bool = True
-    """Not where each run starts a process of its own, or where the first run must count."""
+    """Whether to discard a first run. Turn it off if each run starts a process, or if the first run must count."""
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """One row of the table, as it is kept in JSON."""
+    """The measured runs of a comparison, as they are kept in JSON."""
 
     group: str
     name: str
@@ -93,7 +97,7 @@ class Outcome:
 
 
 def discover() -> dict[str, list[Comparison]]:
-    """By group, which is the name of their module."""
+    """Finds the comparisons of each group. A group is named after its module."""
     modules = pkgutil.iter_modules(comparisons.__path__)
     return {module.name: import_module(f"{comparisons.__name__}.{module.name}").COMPARISONS for module in modules}
 

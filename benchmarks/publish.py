@@ -1,11 +1,13 @@
-"""`python -m benchmarks.publish RESULTS...`: writes measured tables into the docs, and draws the chart.
+"""`python -m benchmarks.publish RESULTS...`: writes the measured tables and the chart into benchmarks/results/.
 
 A page asks for a table with `<!-- bench: GROUP ... -->` or `<!-- wide: TABLE -->`, and a later `<!-- end -->`. What
-lies between is replaced, unless the results have nothing for it. Of two results for one row, the later counts.
+lies between is replaced, unless the results have nothing for it. Of two results for one row, the later counts. The
+README and docs/performance.md ask for `<!-- bench: headlines -->`, which is the rows in `HEADLINES`.
 """
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -15,7 +17,25 @@ from benchmarks import chart, harness, tables
 from benchmarks.harness import Outcome
 from benchmarks.wide import report
 
-DOCS = Path(__file__).parent.parent / "docs"
+ROOT = Path(__file__).parent.parent
+HEADLINES = {
+    ("a pool drains empty jobs", "pgqueuer"): "A pool drains empty jobs",
+    ("write then take: 64 asyncio tasks, Unix socket, nine priorities", "Redis sorted set"): (
+        "Write then take, 64 asyncio tasks"
+    ),
+    ("16 workers: filtered, ordered claim and done from 1,000,000, nine priorities", "PostgreSQL"): (
+        "Filtered, ordered claim and done, 16 workers"
+    ),
+    ("write, claim, done: 8 threads, Unix socket, nine priorities", "beanstalkd"): "Write, claim and done, 8 threads",
+    ("write then take: batches of 1,000, Unix socket, nine priorities", "Redis sorted set"): (
+        "Write then take, batches of 1,000"
+    ),
+    ("write then take: lone calls, Unix socket, nine priorities", "Redis sorted set"): (
+        "Write then take, one call at a time"
+    ),
+}
+"""A shorter name for each headline row, by the row's label and peer."""
+DRAW = {"partitions": tables.by_layout, "headlines": tables.brief_ratios}
 UNCHARTED = ("collections", "limits", "partitions", "scaling", "stalls")
 _BLOCK = re.compile(r"(<!-- (bench|wide): ([\w ]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
@@ -30,16 +50,28 @@ def read(files: Iterable[Path]) -> tuple[dict[str, list[Outcome]], list[report.C
         if 0 < len(groups[group]) < len(rows):
             click.echo(f"The results lack some rows of {group}; add them with --json and --only.", err=True)
             groups[group] = []
-    cells = {(line["case"], line["call"], line["door"]): report.Cell(**line) for line in lines if "door" in line}
+    cells = {
+        (line["case"], line["call"], line["interface"]): report.Cell(**line) for line in lines if "interface" in line
+    }
     return groups, list(cells.values())
+
+
+def headlines(groups: dict[str, list[Outcome]]) -> list[Outcome]:
+    """The headline rows under their shorter names, or no rows if any of them was not measured."""
+    found = {(outcome.label, outcome.peer): outcome for outcomes in groups.values() for outcome in outcomes}
+    return (
+        [replace(found[row], name=name) for row, name in HEADLINES.items()] if HEADLINES.keys() <= found.keys() else []
+    )
 
 
 @click.command()
 @click.argument("results", type=click.Path(exists=True, dir_okay=False, path_type=Path), nargs=-1, required=True)
-@click.option("--docs", type=click.Path(exists=True, file_okay=False, path_type=Path), default=DOCS)
-def main(results: tuple[Path, ...], docs: Path) -> None:
-    """Put what `benchmarks` and `benchmarks.wide` wrote with --json into the docs."""
+@click.option("--root", type=click.Path(exists=True, file_okay=False, path_type=Path), default=ROOT, help="The clone.")
+def main(results: tuple[Path, ...], root: Path) -> None:
+    """Put what `benchmarks` and `benchmarks.wide` wrote with --json into the pages of results."""
     groups, cells = read(results)
+    charted = [outcomes for name, outcomes in groups.items() if name not in UNCHARTED]
+    groups["headlines"] = headlines(groups)
     known = {"bench": groups, "wide": report.TABLES}
 
     def filled(block: re.Match[str]) -> str:
@@ -49,21 +81,21 @@ def main(results: tuple[Path, ...], docs: Path) -> None:
         if source == "wide" and cells:
             table = "\n\n".join(report.TABLES[name](cells) for name in names.split())
         elif source == "bench" and all(groups[name] for name in names.split()):
-            draw = tables.by_layout if names == "partitions" else tables.ratios
+            draw = DRAW.get(names, tables.ratios)
             table = draw(outcome for name in names.split() for outcome in groups[name])
         else:
             click.echo(f"No results for {opening.strip()}, which stays as it is.", err=True)
             return block[0]
         return f"{opening}\n{table}\n\n{closing}"
 
-    for page in sorted(docs.glob("*.md")):
+    folder = root / "benchmarks/results"
+    for page in [*sorted(folder.glob("*.md")), root / "docs/performance.md", root / "README.md"]:
         if (text := _BLOCK.sub(filled, page.read_text())) != page.read_text():
             page.write_text(text)
             click.echo(f"Wrote {page}.")
-    charted = [outcomes for name, outcomes in groups.items() if name not in UNCHARTED]
     if all(charted):
-        (docs / "performance.svg").write_text(chart.svg([row for rows in charted for row in rows if row.target]))
-        click.echo(f"Wrote {docs / 'performance.svg'}.")
+        (folder / "ratios.svg").write_text(chart.svg([row for rows in charted for row in rows if row.target]))
+        click.echo(f"Wrote {folder / 'ratios.svg'}.")
 
 
 if __name__ == "__main__":

@@ -27,6 +27,8 @@ def space_address(server: Server, transport: str) -> str:
 
 
 class RedisServer:
+    """A redis-server process with an append-only log, on a Unix socket and a TCP port."""
+
     def __init__(self, folder: Path, sync: str = "commit") -> None:
         self._socket_folder = tempfile.TemporaryDirectory()  # The data folder's path may be too long for a socket.
         self.socket = f"{self._socket_folder.name}/redis.sock"
@@ -47,7 +49,7 @@ class RedisServer:
         return self._process.pid
 
     def start(self) -> Self:
-        """Returns once it has loaded its data."""
+        """Returns once Redis has loaded its data."""
         self._process = subprocess.Popen(self._command, stdout=subprocess.DEVNULL)
         while self._process.poll() is None:
             try:
@@ -80,13 +82,13 @@ def fastest_redis_client(options: dict[str, Any]) -> Any:
 
 @contextmanager
 def running_space(sync: str, setting: Setting) -> Iterator[Server]:
-    """For `Setting.shared`. Each row must leave it as empty as it found it."""
+    """A spacegrid server for `Setting.shared`. Each row must leave the server empty."""
     with space_server(setting.folder, sync) as server:
         yield server
 
 
 @contextmanager
 def running_redis(sync: str, setting: Setting) -> Iterator[RedisServer]:
-    """Likewise."""
+    """A Redis server for `Setting.shared`. Each row must leave the server empty."""
     with RedisServer(setting.folder, sync) as server:
         yield server

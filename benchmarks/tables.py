@@ -7,6 +7,8 @@ from statistics import median
 
 from benchmarks.harness import Outcome
 
+BRIEF_HEADINGS = ["Work", "Peer", "Unit", "Ours", "Theirs", "Ours / theirs"]
+
 
 def figure(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
@@ -19,7 +21,7 @@ def markdown(headings: Sequence[str], rows: Iterable[Sequence[str]], text_column
 
 
 def padded(table: str) -> str:
-    """With its columns lined up, to be read as it is."""
+    """Lines up a Markdown table's columns, for a terminal."""
     if not table.startswith("|"):
         return table
     rows = [line[2:-2].split(" | ") for line in table.splitlines()]
@@ -30,8 +32,11 @@ def padded(table: str) -> str:
 
 
 def ratios(outcomes: Iterable[Outcome]) -> str:
-    headings = ["Work", "Peer", "Unit", "Ours", "Theirs", "Ours / theirs", "Range", "Target"]
-    return markdown(headings, map(_row, outcomes), text_columns=3)
+    return markdown([*BRIEF_HEADINGS, "Range", "Target"], map(_row, outcomes), text_columns=3)
+
+
+def brief_ratios(outcomes: Iterable[Outcome]) -> str:
+    return markdown(BRIEF_HEADINGS, (_row(outcome)[: len(BRIEF_HEADINGS)] for outcome in outcomes), text_columns=3)
 
 
 def _row(outcome: Outcome) -> list[str]:

@@ -1,4 +1,4 @@
-"""One worker process of another task queue: `python -m benchmarks.task_queues NAME SOCKET COUNT THREADS`.
+"""Runs a worker of another task queue: `python -m benchmarks.task_queues NAME SOCKET COUNT THREADS`.
 
 It queues COUNT empty jobs, works them off, and prints the seconds from the first job to the last. Its start and its
 last acknowledgements are not counted. Each queue runs without results, retries, events or logs, where it can.
@@ -21,7 +21,7 @@ from benchmarks.workload import Job, batches, make_jobs
 Handler = Callable[..., None]
 
 DRAMATIQ_PREFETCH = 1000
-"""With its default of two jobs a thread, it keeps pausing to let them finish."""
+"""With its default prefetch of two jobs a thread, the worker keeps pausing to let them finish."""
 
 
 @contextmanager

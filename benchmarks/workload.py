@@ -20,6 +20,8 @@ MOST_URGENT = "priority > 0"
 
 @entry(id="id", ordered=["priority"])
 class Job(msgspec.Struct, gc=False):
+    """A benchmark entry with one of nine priorities."""
+
     id: int
     priority: int
     created: int
@@ -28,6 +30,8 @@ class Job(msgspec.Struct, gc=False):
 
 @entry(id="id", ordered=["priority"])
 class ScoredJob(msgspec.Struct, gc=False):
+    """A benchmark entry with a float priority."""
+
     id: int
     priority: float
     created: int

@@ -33,10 +33,12 @@ HUNDRED = [f"new-{number}" for number in range(100)]
 THEIR_CLASSES = {"queue": Queue, "stack": Stack, "deque": Deque, "priority_queue": PriorityQueue}
 
 Call = Callable[[Any, int], Any]
-"""Is given the collection and its length."""
+"""A call to time, which is given the collection and its length."""
 
 
 class Work(NamedTuple):
+    """A call on a collection, written for spacegrid and for fastrq."""
+
     kind: str
     name: str
     ours: Call
@@ -45,7 +47,7 @@ class Work(NamedTuple):
     """By how much a call changes the length; None if it leaves nothing."""
     bound: str | None = None
     linear: bool = False
-    """fastrq searches the list for it."""
+    """Whether fastrq searches the whole list for this call."""
 
 
 def value(number: int) -> str:

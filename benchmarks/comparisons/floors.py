@@ -37,7 +37,7 @@ def embedded(priorities: str, setting: Setting) -> Iterator[Measure]:
 
 @contextmanager
 def deque(priorities: str, setting: Setting) -> Iterator[Measure]:
-    """Its default is SQLite's log without a flush at each commit, as ours is here. It ignores priorities."""
+    """diskcache uses SQLite's log with no flush at each commit, as we do here. Its Deque ignores priorities."""
     jobs = make_jobs(setting.scaled(EMBEDDED_ENTRIES), priorities)
     decode = msgpack.Decoder(type(jobs[0])).decode
     queue = diskcache.Deque(directory=setting.folder)

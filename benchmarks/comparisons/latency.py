@@ -18,7 +18,7 @@ from space_client import connect
 
 WAKE_UPS = 1_000
 PAUSE_SECONDS = 0.001
-"""Long enough for the taker to be waiting again."""
+"""The pause between writes, which is long enough for the taker to be waiting again."""
 
 
 def report(take: Callable[[], Job | None], pipe: Connection) -> None:

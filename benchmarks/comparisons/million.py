@@ -20,6 +20,8 @@ ENTRIES = 1_000_000
 
 
 class Ours:
+    """A spacegrid server that can be filled with jobs and counted."""
+
     def __init__(self, folder: Path) -> None:
         self.server = space_server(folder)
 
@@ -36,6 +38,8 @@ class Ours:
 
 
 class Theirs:
+    """A Redis sorted set that can be filled with jobs and counted."""
+
     def __init__(self, folder: Path) -> None:
         self.server = RedisServer(folder)
 

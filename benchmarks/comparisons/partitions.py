@@ -37,6 +37,8 @@ TaskWork = Callable[[aio.Space, list[Any]], Coroutine[Any, Any, list[Any]]]
 
 @entry(id="id", routing="tenant", ordered=["priority"])
 class TenantJob(msgspec.Struct, gc=False):
+    """A job whose tenant picks its partition."""
+
     id: int
     priority: int
     created: int

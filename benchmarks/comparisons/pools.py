@@ -1,4 +1,4 @@
-"""One worker process draining a backlog of empty jobs, beside other task queues.
+"""A single worker process draining a backlog of empty jobs, beside other task queues.
 
 Our time runs from starting the pool until the space has recorded the last `done`. A peer's leaves out both ends.
 Each peer keeps the Redis or PostgreSQL client that it is written for.

@@ -34,6 +34,8 @@ Call = Callable[[int], Awaitable[int]]
 
 @entry(id="id", ordered=[("kind", "priority")], hashed=["owner"])
 class Task(msgspec.Struct, gc=False):
+    """A row of the backlog, with one of nine priorities."""
+
     id: int
     kind: int
     priority: int
@@ -44,6 +46,8 @@ class Task(msgspec.Struct, gc=False):
 
 @entry(id="id", ordered=[("kind", "priority")], hashed=["owner"])
 class ScoredTask(msgspec.Struct, gc=False):
+    """A row of the backlog, with a float priority."""
+
     id: int
     kind: int
     priority: float
@@ -53,7 +57,7 @@ class ScoredTask(msgspec.Struct, gc=False):
 
 
 class Backlog(NamedTuple):
-    """Rows with the same one share their two servers."""
+    """The data that a comparison runs on. Comparisons with equal backlogs share their two servers."""
 
     entries: int
     priorities: str = "nine"

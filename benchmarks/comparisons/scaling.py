@@ -27,7 +27,7 @@ Workload = Callable[[aio.Space, int], Awaitable[None]]
 
 @asynccontextmanager
 async def under_way(space: aio.Space, calls: list[Awaitable[Any]]) -> AsyncIterator[list["asyncio.Future[Any]"]]:
-    """These calls have been sent before the block, and have ended after it."""
+    """Sends the calls before the block, and waits for them to end after it."""
     tasks = list(map(asyncio.ensure_future, calls))
     await asyncio.sleep(0)
     await space.count(JOB)
@@ -92,7 +92,7 @@ async def members(space: aio.Space, size: int, grouped: bool = False) -> None:
 
 
 async def busy_members(space: aio.Space, size: int) -> None:
-    """Each is full, and has more of its groups' entries waiting."""
+    """Each member is at its depth, and has more of its groups' entries waiting."""
     await space.define("Task", group="key")
     async with AsyncExitStack() as stack:
         subscribing = (space.subscribe("Task", member=f"m{n}", depth=1) for n in range(size))
@@ -170,19 +170,19 @@ WORKLOADS: dict[str, tuple[Workload, int]] = {
 
 @contextmanager
 def serving(partitions: int, _: Setting) -> Iterator[Server]:
-    """It keeps nothing, since flushes would hide a part of the growth."""
+    """The server keeps nothing on disk, since flushes would hide a part of the growth."""
     with Server(None, "--partitions", partitions, "--log-level", "warning") as server:
         yield server
 
 
 def cpu_seconds(server: Server) -> float:
-    """By the clock that `clock_getcpuclockid` gives on Linux, since /proc counts only in ticks of 10 ms."""
+    """Reads the clock that `clock_getcpuclockid` gives on Linux, since /proc counts only in ticks of 10 ms."""
     pids = [server.pid, *(child.pid for child in psutil.Process(server.pid).children(recursive=True))]
     return sum(time.clock_gettime(~pid << 3 | 2) for pid in pids)
 
 
 def cost(server: Server, workload: Workload, size: int) -> float:
-    """In CPU seconds. The space is left without types."""
+    """Runs the workload, drops its types, and returns the CPU seconds that the server spent on it."""
 
     async def run() -> float:
         async with aio.connect(server.address) as space:

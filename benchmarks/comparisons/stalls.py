@@ -19,7 +19,7 @@ BUDGET_MILLISECONDS = 50.0
 
 
 def checkpoint(space: Space, count: int) -> None:
-    """Passing through three times the live entries' bytes makes the server write at least one."""
+    """Passing through three times the live entries' bytes makes the server write at least one checkpoint."""
     space.define("Ballast")
     for _ in range(count * 400 // 100_000):
         space.write({"data": bytes(100_000)}, type="Ballast")

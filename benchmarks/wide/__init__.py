@@ -1,1 +1,1 @@
-"""Times every public operation through every door, as the backlog and the payload grow. It has no peer."""
+"""Times every public operation through every interface, as the backlog and the payload grow. It has no peer."""

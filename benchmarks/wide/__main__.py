@@ -11,7 +11,7 @@ import uvloop
 from benchmarks import harness, tables
 from benchmarks.wide import data, report
 from benchmarks.wide.calls import CALLS, SCHEDULE
-from benchmarks.wide.report import DOORS, Cell
+from benchmarks.wide.report import INTERFACES, Cell
 from benchmarks.wide.sweep import sweep
 
 SMALLEST, SMALL_PAYLOAD_BYTES = 1000, 64
@@ -19,14 +19,16 @@ FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 
 
 @click.command(context_settings={"show_default": True})
-@click.option("--door", "doors", type=click.Choice(DOORS, case_sensitive=False), multiple=True, default=DOORS)
+@click.option(
+    "--interface", "interfaces", type=click.Choice(INTERFACES, case_sensitive=False), multiple=True, default=INTERFACES
+)
 @click.option("--entries", "sizes", type=click.IntRange(SMALLEST), multiple=True, default=[100_000, 5_000_000])
 @click.option("--payload", "payloads", type=click.IntRange(SMALL_PAYLOAD_BYTES), multiple=True, default=[2**14, 2**20])
 @click.option("--trace", type=FOLDER, help="A folder with the GPU cluster's tasks.csv and nodes.csv.")
 @click.option("--only", multiple=True, metavar="TEXT", help="Calls whose name has this text. Repeatable.")
 @click.option("--json", "results", type=click.File("ab"), help="Add each cell to this file, for `benchmarks.publish`.")
 def main(
-    doors: tuple[str, ...],
+    interfaces: tuple[str, ...],
     sizes: tuple[int, ...],
     payloads: tuple[int, ...],
     trace: Path | None,
@@ -51,7 +53,7 @@ def main(
     async def run() -> None:
         for case in cases:
             click.echo(f"[{time.monotonic() - started:4.0f} s] {case.case}", err=True)
-            async for cell in sweep(case, [call for call in calls if case.shapes or call is not SCHEDULE], doors):
+            async for cell in sweep(case, [call for call in calls if case.shapes or call is not SCHEDULE], interfaces):
                 cells.append(cell)
                 if results:
                     click.echo(msgspec.json.encode(cell), results)

@@ -1,4 +1,4 @@
-"""Every public operation, written once against the SDK's methods. Other doors imitate those, or lack them."""
+"""Every public operation, written once against the SDK's methods. Other interfaces imitate those, or lack them."""
 
 import asyncio
 import re
@@ -18,7 +18,7 @@ PATIENCE_SECONDS = 10
 LONG_DEQUE, LONG_PRIORITY_QUEUE, SHORT = "line", "ranked", "short"
 
 
-class Turn:
+class Trial:
     """What one repeat of a call needs, made before the clock starts. `helper` prepares and tidies up."""
 
     def __init__(self, space: Any, helper: Space, data: Data, folder: Path, number: int) -> None:
@@ -34,21 +34,23 @@ class Turn:
         self.new, self.inside, self.middle = data.new_value, data.middle_value, data.values // 2
 
 
-Step = Callable[[Turn], Any]
+Step = Callable[[Trial], Any]
 
 
 class Call(NamedTuple):
+    """A public operation to time, with the steps that prepare it and tidy up after it."""
+
     name: str
-    """Its first word is the method that a door must have."""
+    """The name's first word is the method that an interface must have."""
     run: Step
     answer: int | None = 1
-    """How many things it must give or count. None: at least one."""
+    """How many things the call must return or count. None means at least one."""
     before: Step | None = None
     after: Step | None = None
     carries: bool = True
-    """It moves payloads, so its cost may follow their size."""
+    """Whether the call moves payloads, so that its cost may follow their size."""
     whole: bool = False
-    """Its work is the whole space, so its cost may follow the backlog."""
+    """Whether the call works on the whole space, so that its cost may follow the backlog."""
 
     @property
     def method(self) -> str:
@@ -73,12 +75,12 @@ def spares(count: int) -> Step:
     return lambda t: t.helper.write_many(t.spares[:count])
 
 
-def tidy(t: Turn) -> None:
+def tidy(t: Trial) -> None:
     t.helper.clear(t.only_spares, state="any")
 
 
-def scan(where: Callable[[Turn], tuple[Any, ...]], limit: int | None) -> Step:
-    async def run(t: Turn) -> list[Any]:
+def scan(where: Callable[[Trial], tuple[Any, ...]], limit: int | None) -> Step:
+    async def run(t: Trial) -> list[Any]:
         entries, found = t.space.scan(t.type, *where(t)), []
         if not hasattr(entries, "__aiter__"):
             return list(islice(entries, limit))
@@ -92,7 +94,7 @@ def scan(where: Callable[[Turn], tuple[Any, ...]], limit: int | None) -> Step:
 
 
 def claim_and(ending: str, *args: Any, fairly: bool = False) -> Step:
-    async def run(t: Turn) -> Any:
+    async def run(t: Trial) -> Any:
         claim = await now(t.space.claim(t.fair if fairly else t.urgent))
         await now(getattr(claim, ending)(*args))
         return claim
@@ -100,27 +102,27 @@ def claim_and(ending: str, *args: Any, fairly: bool = False) -> Step:
     return run
 
 
-async def claim_write_done(t: Turn) -> Any:
+async def claim_write_done(t: Trial) -> Any:
     claim = await now(t.space.claim(t.urgent))
     claim.write(t.spares[1])
     await now(claim.done())
     return claim
 
 
-async def claim_many(t: Turn) -> Any:
+async def claim_many(t: Trial) -> Any:
     claims = await now(t.space.claim_many(t.urgent, limit=TEN))
     for claim in claims:
         await now(claim.done())
     return claims
 
 
-def bury(t: Turn) -> None:
+def bury(t: Trial) -> None:
     spares(TEN)(t)
     for claim in t.helper.claim_many(t.only_spares):
         claim.fail("to be revived", retry=False)
 
 
-async def transaction(t: Turn) -> Any:
+async def transaction(t: Trial) -> Any:
     async with entered(t.space.transaction()) as tx:
         taken = await now(tx.take(t.urgent))
         await now(tx.write(t.spares[1]))
@@ -128,7 +130,7 @@ async def transaction(t: Turn) -> Any:
 
 
 def result_of(start: Step) -> Step:
-    async def run(t: Turn) -> Any:
+    async def run(t: Trial) -> Any:
         future = await now(start(t))
         await claim_and("done", 1)(t)
         return await future if isawaitable(future) else future.result()
@@ -136,57 +138,57 @@ def result_of(start: Step) -> Step:
     return run
 
 
-async def cancel(t: Turn) -> bool:
+async def cancel(t: Trial) -> bool:
     (await now(t.space.submit(t.spare))).cancel()
     await asyncio.sleep(0)  # An asyncio future withdraws its entry in a callback.
     return await now(t.space.status(t.type, t.spare_id)) is None
 
 
-async def watch(t: Turn) -> Any:
+async def watch(t: Trial) -> Any:
     async with entered(t.space.watch(t.only_spares)) as events:
         t.helper.write(t.spare)
         return await now(events.poll(timeout=PATIENCE_SECONDS))
 
 
-async def subscribe(t: Turn) -> Any:
+async def subscribe(t: Trial) -> Any:
     async with entered(t.space.subscribe(t.only_spares, member="one")) as claims:
         claim = await now(claims.poll(timeout=PATIENCE_SECONDS))
         await now(claim.done())
     return claim
 
 
-async def pool(t: Turn) -> Any:
+async def pool(t: Trial) -> Any:
     async with entered(t.space.pool(t.only_spares, id)) as workers:
         return await now(workers.drain(timeout=PATIENCE_SECONDS))
 
 
-def export_spares(t: Turn) -> None:
+def export_spares(t: Trial) -> None:
     spares(TEN)(t)
     t.space.export(t.only_spares, t.folder / "spares.csv")
     tidy(t)
 
 
-def on(kind: str, name: str, run: Callable[[Any, Turn], Any]) -> Step:
+def on(kind: str, name: str, run: Callable[[Any, Trial], Any]) -> Step:
     return lambda t: run(getattr(t.space, kind)(name), t)
 
 
-def line(run: Callable[[Any, Turn], Any]) -> Step:
+def line(run: Callable[[Any, Trial], Any]) -> Step:
     return on("deque", LONG_DEQUE, run)
 
 
-def ranked(run: Callable[[Any, Turn], Any]) -> Step:
+def ranked(run: Callable[[Any, Trial], Any]) -> Step:
     return on("priority_queue", LONG_PRIORITY_QUEUE, run)
 
 
-def helping(kind: str, name: str, run: Callable[[Any, Turn], Any]) -> Step:
+def helping(kind: str, name: str, run: Callable[[Any, Trial], Any]) -> Step:
     return lambda t: run(getattr(t.helper, kind)(name), t)
 
 
 def push_and_pop(kind: str, name: str, push: str, pop: str, new: Step = lambda t: t.new) -> list[Call]:
-    def pushing(collection: Any, t: Turn) -> Any:
+    def pushing(collection: Any, t: Trial) -> Any:
         return getattr(collection, push)(new(t))
 
-    def popping(collection: Any, _: Turn) -> Any:
+    def popping(collection: Any, _: Trial) -> Any:
         return getattr(collection, pop)()
 
     return [
@@ -195,17 +197,17 @@ def push_and_pop(kind: str, name: str, push: str, pop: str, new: Step = lambda t
     ]
 
 
-def define_other(t: Turn) -> None:
+def define_other(t: Trial) -> None:
     t.helper.define("Other", ordered=["at"])
     t.helper.write({"at": 1}, type="Other")
 
 
-def drop_other(t: Turn) -> None:
+def drop_other(t: Trial) -> None:
     t.helper.drop_type("Other")
 
 
-def select(what: str, rest: Callable[[Turn], tuple[Any, ...]]) -> Step:
-    def run(t: Turn) -> Any:
+def select(what: str, rest: Callable[[Trial], tuple[Any, ...]]) -> Step:
+    def run(t: Trial) -> Any:
         text, *params = rest(t)
         return t.space.select(f"SELECT {what.format(t.data.number_field)} FROM {t.data.name} WHERE {text}", *params)
 
@@ -310,7 +312,7 @@ WHOLE = [
 CALLS = [*ENTRIES, *WORK, *COLLECTIONS, *MANAGEMENT, *WITH_VIEWS, *WHOLE]
 
 
-async def schedule(t: Turn) -> int:
+async def schedule(t: Trial) -> int:
     """Each shape of node takes the tasks that fit it, until none does."""
     taken = 0
     for shape in t.data.shapes:

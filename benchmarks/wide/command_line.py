@@ -28,6 +28,8 @@ def selecting(*selection: Any) -> list[str]:
 
 
 class CommandLine:
+    """The `space` command behind the SDK's method names."""
+
     def __init__(self, address: str, helper: Space) -> None:
         self._environment = clean_environment(SPACE_ADDRESS=address)
         self._helper = helper

@@ -16,16 +16,18 @@ TEN = 10
 STRIDE = 7919
 """A prime, so that one call after another looks at another part of the backlog."""
 Query = tuple[Any, ...]
-"""Its text, and then its parameters."""
+"""A query's text, and then its parameters."""
 
 
 def query_of(source: Any, where: str | None = None, *params: Any) -> Snapshot[Any]:
-    """Either form of a selecting method's arguments."""
+    """Turns either form of a selecting method's arguments into a snapshot."""
     return source if isinstance(source, Snapshot) else Snapshot(source, where, params, None)
 
 
 @entry(id="id", ordered=["priority"], hashed=["owner"])
 class Item(msgspec.Struct, gc=False):
+    """A made-up entry with a payload of a chosen size."""
+
     id: int
     priority: int
     owner: int
@@ -35,7 +37,7 @@ class Item(msgspec.Struct, gc=False):
 
 @dataclass(frozen=True)
 class Data:
-    """Calls only look at the residents. What they add or remove are *spares*, so that the backlog stays as it is."""
+    """A case of the sweep: *resident* entries that calls only look at, and *spares* that they add and remove."""
 
     case: str
     entries: int
@@ -44,16 +46,16 @@ class Data:
     name: str
     id_field: str
     number_field: str
-    """In no index, and never negative."""
+    """A field that is in no index, and is never negative."""
     fair_field: str
     residents: Callable[[], Iterable[Any]]
     resident_id: Callable[[int], Any]
     ten: Callable[[int], Query]
-    """An index finds its ten residents. Each number gives other parameters."""
+    """Makes a query for ten residents that an index finds. Each number gives other parameters."""
     spare: Callable[[int], Any]
     spares: Query
     urgent: Query
-    """It matches many, and the spares first."""
+    """A query that matches many entries, with the spares first."""
     descending: str
     low_range: str
     shapes: tuple[Shape, ...] = ()

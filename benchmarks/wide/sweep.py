@@ -1,4 +1,4 @@
-"""Fills one space for each case, and times each call through each door for a bounded time."""
+"""Fills one space for each case, and times each call through each interface for a bounded time."""
 
 import asyncio
 import statistics
@@ -12,7 +12,7 @@ from typing import Any
 
 from benchmarks.harness import scratch_folder
 from benchmarks.servers import space_address, space_server
-from benchmarks.wide.calls import LONG_DEQUE, LONG_PRIORITY_QUEUE, SCHEDULE, Call, Turn, now, tidy
+from benchmarks.wide.calls import LONG_DEQUE, LONG_PRIORITY_QUEUE, SCHEDULE, Call, Trial, now, tidy
 from benchmarks.wide.command_line import CommandLine
 from benchmarks.wide.data import Data
 from benchmarks.wide.report import Cell
@@ -24,7 +24,7 @@ LEAST_REPEATS = 5
 SLOW_SECONDS = 0.2
 """A cell that has taken this long settles for fewer repeats."""
 WHOLE_SECONDS = 1.0
-"""A call over the whole space that takes longer is timed once, and through the first door only."""
+"""A call over the whole space that takes longer is timed once, and through the first interface only."""
 SETTLE_SECONDS = 10.0
 PROMPT_SECONDS = 0.0005
 FILL_BYTES = 2**24
@@ -55,49 +55,51 @@ def settle(helper: Space) -> None:
         prompt = prompt + 1 if perf_counter() - started < PROMPT_SECONDS else 0
 
 
-async def time_once(call: Call, turn: Turn) -> float:
+async def time_once(call: Call, trial: Trial) -> float:
     if call.before:
-        call.before(turn)
+        call.before(trial)
     started = perf_counter()
-    answer = await now(call.run(turn))
+    answer = await now(call.run(trial))
     seconds = perf_counter() - started
-    await asyncio.sleep(0)  # The asyncio door sends a feed's closing only when its loop runs.
+    await asyncio.sleep(0)  # The asyncio interface sends a feed's closing only when its loop runs.
     if call.after:
-        call.after(turn)
+        call.after(trial)
     if not (size_of(answer) > 0 if call.answer is None else size_of(answer) == call.answer):
         raise AssertionError(f"{call.name} gave {size_of(answer)}, not {call.answer or 'some'}")
     return seconds
 
 
 class Sweep:
+    """Times every call on one case of data."""
+
     def __init__(self, data: Data, calls: Sequence[Call], folder: Path) -> None:
         self._data, self._calls, self._folder = data, calls, folder
         self._numbers = count()
         self._too_long: set[str] = set()
 
-    async def through(self, doors: dict[str, Any], helper: Space) -> AsyncIterator[Cell]:
-        """A call goes through all the doors before the next does, so that they find the same views."""
+    async def through(self, interfaces: dict[str, Any], helper: Space) -> AsyncIterator[Cell]:
+        """A call goes through all the interfaces before the next does, so that they find the same views."""
         data = self._data
         for call in self._calls:
-            for door, space in doors.items():
-                cell = Cell(data.case, data.entries, data.payload_bytes, call.name, door, call.carries, call.whole)
+            for interface, space in interfaces.items():
+                cell = Cell(data.case, data.entries, data.payload_bytes, call.name, interface, call.carries, call.whole)
                 if not hasattr(space, call.method) or (call is SCHEDULE and isinstance(space, CommandLine)):
                     continue
                 if call.name not in self._too_long:
                     try:
                         await self._measure(call, space, helper, cell)
                     except Exception as error:  # The other cells are still worth having.
-                        error.add_note(f"in {call.name!r}, through the {door} door")
+                        error.add_note(f"in {call.name!r}, through the {interface} interface")
                         traceback.print_exc()
                         cell.failed = True
-                        tidy(Turn(space, helper, data, self._folder, 0))
+                        tidy(Trial(space, helper, data, self._folder, 0))
                 yield cell
         if (left := helper.count(data.type, state="any")) != data.entries:
             raise AssertionError(f"the calls left {left:,} entries of {data.entries:,}")
 
     async def _measure(self, call: Call, space: Any, helper: Space, cell: Cell) -> None:
         async def once() -> float:
-            return await time_once(call, Turn(space, helper, self._data, self._folder, next(self._numbers)))
+            return await time_once(call, Trial(space, helper, self._data, self._folder, next(self._numbers)))
 
         settle(helper)
         first, times = await once(), []
@@ -113,8 +115,8 @@ class Sweep:
         cell.first_us, cell.repeats = first * 1e6, len(times)
 
 
-async def sweep(data: Data, calls: Sequence[Call], doors: Sequence[str]) -> AsyncIterator[Cell]:
-    """The embedded door comes last, and opens the folder that the server has left."""
+async def sweep(data: Data, calls: Sequence[Call], interfaces: Sequence[str]) -> AsyncIterator[Cell]:
+    """The embedded interface comes last, and opens the folder that the server has left."""
     with scratch_folder() as folder:
         case = Sweep(data, calls, folder)
         async with AsyncExitStack() as stack:
@@ -129,9 +131,11 @@ async def sweep(data: Data, calls: Sequence[Call], doors: Sequence[str]) -> Asyn
                 "unary": stack.enter_context(closing(Unary(server.address))),
                 "command": CommandLine(server.address, helper),
             }
-            async for cell in case.through({door: served[door] for door in served if door in doors}, helper):
+            async for cell in case.through(
+                {interface: served[interface] for interface in served if interface in interfaces}, helper
+            ):
                 yield cell
-        if "embedded" in doors:
+        if "embedded" in interfaces:
             with connect(folder / "data") as space:
                 async for cell in case.through({"embedded": space}, space):
                     yield cell

@@ -49,6 +49,8 @@ def first(found: list[Any]) -> Any:
 
 
 class Claim:
+    """A held entry that is finished through the unary RPCs."""
+
     def __init__(self, rpc: Any, held: pb.Entry) -> None:
         self.entry, self._rpc, self._hold = plain_dict(held.fields), rpc, held.hold
         self._writes: list[Any] = []
@@ -66,6 +68,8 @@ class Claim:
 
 
 class Collection:
+    """A collection's methods, over the unary RPCs."""
+
     def __init__(self, rpc: Any, kind: str, name: str) -> None:
         self._rpc, self._it = rpc, pb.Collection(name=name, kind=kind)
         self.push_back, self.push_front = self.push, partial(self.push, front=True)
@@ -111,6 +115,8 @@ class Collection:
 
 
 class Unary:
+    """A space's methods, over the unary RPCs."""
+
     def __init__(self, address: str) -> None:
         self._channel = grpc.insecure_channel(address, OPTIONS)
         metadata = [("authorization", f"Bearer {user_token()}")]

@@ -12,24 +12,28 @@ import click
 from space_client import entry
 
 QOS = ["Guaranteed", "LS", "Burstable", "BE"]
-"""Most urgent first."""
+"""The classes of service, most urgent first."""
 EMPTY = {"", "-", "NA", "N/A", "#N/A", "NAN", "NONE", "NULL", "\\N"}
 
 
 @entry(name="GpuTask", id="name", ordered=[("urgency", "created")])
 @dataclass
 class Task:
+    """A task of the trace, and the resources that it needs."""
+
     name: str
     cpu_milli: int
     memory_mib: int
     gpus: int
     gpu_models: list[str] | None
-    """None accepts any."""
+    """The GPU models that the task can use. None means any."""
     urgency: int
     created: int
 
 
 class Shape(NamedTuple):
+    """The resources of one kind of node."""
+
     cpu_milli: int
     memory_mib: int
     gpus: int

@@ -11,7 +11,7 @@ from examples.priorityq.orders import PRIORITIES, Order, master, worker
 
 
 def parse_bands(text: str, default_workers: int) -> list[range]:
-    """One band for each worker."""
+    """Returns a band of priorities for each worker."""
     bands = []
     for part in text.split(","):
         match = re.fullmatch(r"([1-9])(?:-([1-9]))?(?::([1-9][0-9]{0,2}))?", part.strip())

@@ -17,13 +17,13 @@ PATIENCE_SECONDS = 60
 @entry(name="DemoReceipt")
 @dataclass
 class Receipt:
-    """It has no id, so an order that was finished twice would leave two."""
+    """Proof that an order was finished. A receipt has no id, so an order that was finished twice would leave two."""
 
     order: int
 
 
 def worker(address: str, name: str, stuck: Event | None = None) -> None:
-    """With `stuck`, it hangs in its first order, and says so."""
+    """Claims orders for ever. If `stuck` is given, the worker sets it and hangs in its first order."""
     with connect(address) as space:
         most_urgent = space.snapshot(Order, "ORDER BY priority")
         while claim := space.claim(most_urgent, timeout=None):

@@ -7,8 +7,10 @@ from benchmarks.wide import report
 from benchmarks.wide.calls import CALLS
 
 
-def cell(entries, payload_bytes, us, carries=False, whole=False, door="blocking"):
-    return report.Cell(f"{entries} x {payload_bytes}", entries, payload_bytes, "call", door, carries, whole, us, us)
+def cell(entries, payload_bytes, us, carries=False, whole=False, interface="blocking"):
+    return report.Cell(
+        f"{entries} x {payload_bytes}", entries, payload_bytes, "call", interface, carries, whole, us, us
+    )
 
 
 def test_each_method_of_a_space_is_swept():
@@ -34,9 +36,9 @@ def test_a_cost_may_grow_only_as_its_answer_does(entries, payload_bytes, median_
     assert list(report.outgrowing(cells)) == ([tuple(cells)] if named else [])
 
 
-def test_a_door_that_lacks_a_call_shows_a_dash():
+def test_an_interface_that_lacks_a_call_shows_a_dash():
     other = report.Cell("1000 x 64", 1000, 64, "other", "unary", False, False, 1234)
-    assert report.by_door([cell(1000, 64, 100), other]).splitlines()[2:] == [
+    assert report.by_interface([cell(1000, 64, 100), other]).splitlines()[2:] == [
         "| call | 100 | - |",
         "| other | - | 1,234 |",
     ]

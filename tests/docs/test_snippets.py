@@ -1,32 +1,30 @@
-"""Every Python snippet in the manual runs. A page's snippets are one program, with a fresh server of its own."""
+"""Every Python snippet in the manual runs. A page's snippets are one program, with a fresh server if it needs one."""
 
-import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
+from tests.docs.pages import FENCED_BLOCK, PAGES, page_id
 from tests.support.server import clean_environment
 
-ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(page for page in (ROOT / "docs").rglob("*.md") if not page.is_symlink())]
+
+def program_of(page):
+    return "\n\n".join(code for language, code in FENCED_BLOCK.findall(page.read_text()) if language == "python")
 
 
-def snippets(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
-
-
-@pytest.mark.parametrize("page", [page for page in PAGES if snippets(page)], ids=lambda page: page.name)
-def test_the_snippets_run(page, server, tmp_path):
-    program = tmp_path / "page.py"
-    program.write_text("\n\n".join(snippets(page)))
-    environment = clean_environment(SPACE_ADDRESS=server.address)
-    done = subprocess.run([sys.executable, program], cwd=tmp_path, env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+@pytest.mark.parametrize("page", [page for page in PAGES if program_of(page)], ids=page_id)
+def test_the_snippets_run(page, request, tmp_path):
+    program = program_of(page)
+    (tmp_path / "page.py").write_text(program)
+    # A page that should need no server gets an address that leads nowhere, rather than the developer's own server.
+    address = request.getfixturevalue("server").address if "connect()" in program else f"unix:{tmp_path}/absent"
+    runner = ["-m", "pytest"] if "def test_" in program else []
+    done = subprocess.run(
+        [sys.executable, *runner, "page.py"],
+        cwd=tmp_path,
+        env=clean_environment(SPACE_ADDRESS=address),
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr

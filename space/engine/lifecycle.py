@@ -117,10 +117,8 @@ class Lifecycle:
     def put_back(self, table: Table, seq: int, row: bytes, meta: EntryMeta | None) -> None:
         """Undo a take whose caller never got it, unless the entry's id or a unique key has been written since."""
         record = table.codec.decode([row])[0]
-        if table.identity is not None:
-            (key,) = table.identity.keys([record])
-            if any(relative.identity and relative.identity.seqs.get(key) for relative in table.id_family):
-                return
+        if table.find_id(record):
+            return
         for name in table.uniques:
             if any(any(uniqueness.owners(table, name, key)) for key in uniqueness.keys_of(table, name, record)):
                 log.warning("a cancelled take's %s is not put back: another entry now has its unique key", table.name)
@@ -272,9 +270,8 @@ class Lifecycle:
 
     def expect(self, table: Table, seq: int) -> None:
         """Keep this entry's result for a future."""
-        for owner in table.id_family:
-            if not (meta := owner.meta_of(seq)).awaited and meta.state is not DONE and owner.row_of(seq):
-                owner.set_meta(owner.runs([seq])[0], structs.replace(meta, awaited=True))
+        if (owner := table.owner_of(seq)) and not (meta := owner.meta_of(seq)).awaited and meta.state is not DONE:
+            owner.set_meta(owner.runs([seq])[0], structs.replace(meta, awaited=True))
 
     def collected(self, table: Table, seq: int) -> None:
         """A future has had this result. It stays a while for others, as far as their share of memory allows."""
@@ -371,14 +368,11 @@ def _by_wall_clock(
 
 def _catch_up(pending: Pending) -> None:
     """An entry that has just finished may have left a successor in another table, or a result under a written id."""
-    family = pending.table.id_family
     if pending.old is not None:
-        pending.old = next((table for table in family if table.row_of(pending.old_seq)), None)
+        pending.old = pending.old.owner_of(pending.old_seq)
         return
-    key = pending.table.identity and pending.table.identity.keys([pending.record])[0]
-    for table in family:
-        seq = table.identity and table.identity.seqs.get(key)
-        if seq and table.meta_of(seq).state is DONE:
+    for table, seq in pending.table.find_id(pending.record):
+        if table.meta_of(seq).state is DONE:
             _free_id(table, seq)
 
 

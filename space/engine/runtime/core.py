@@ -90,7 +90,6 @@ class Core:
         self.on_wall_step: dict[object, Callable[[], None]] = {}
         """By owner, callbacks that re-arm an alarm after the wall clock has jumped."""
         self.on_system_row: dict[str, Callable[[str, bytes | None], None]] = {}
-        """By topic, a callback that gets the key and new value of a system row that is about to change."""
         self.effects: list[Effect] = []
         self.lazy_effects: list[Effect] = []
         """Effects that are worth no commit of their own, and go with the next one."""
@@ -149,6 +148,10 @@ class Core:
         self._store_system_row(topic, key, encoded)
         self.undo_log.append((self._store_system_row, topic, key, old))
         self.effects.append(SetSystemRow(topic, key, encoded))
+
+    def watch_system_rows(self, topic: str, callback: Callable[[str, bytes | None], None]) -> None:
+        """The callback gets the key and the new value of each row of this topic, just before it changes."""
+        self.on_system_row[topic] = callback
 
     def discard_system_row(self, topic: str, key: str) -> None:
         """Delete a row without causing a commit. It may come back after a crash, and its key must not be used again."""

@@ -183,6 +183,15 @@ class Table:
     def row_of(self, seq: int) -> bytes | None:
         return self.stores[self.meta_of(seq).state].rows.get(seq)
 
+    def owner_of(self, seq: int) -> "Table | None":
+        """The table that has this entry now: this one, or another that shares its ids."""
+        return next((table for table in self.id_family if table.row_of(seq)), None)
+
+    def find_id(self, record: Record) -> "list[tuple[Table, int]]":
+        """The stored entries that have this record's id, in the tables that share ids with this one."""
+        key = self.identity and self.identity.keys([record])[0]
+        return [(one, seq) for one in self.id_family if one.identity and (seq := one.identity.seqs.get(key))]
+
     def runs(self, seqs: list[int]) -> list[Run]:
         """These entries, which must be present, in the order given."""
         return [Run(some, *self.stores[meta.state].load(some), meta) for meta, some in self.by_meta(seqs)]

@@ -18,7 +18,6 @@ from space.query.coercion import equal_numbers, readings
 from space.query.columns import PathReader
 from space.query.conditions import IMPOSSIBLE, Condition, intersection
 from space.query.cost import ELEMENT_MICROS, Work
-from space.query.cost import PAUSE_MICROS as PAUSE_MICROS
 from space.query.keys import NULL, RANKS, Getter, Key, Predicate, Record, dynamic_key, identity_of, present
 from space.query.like import LikePattern, after_prefix
 from space.query.paths import has_step

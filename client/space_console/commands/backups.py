@@ -53,8 +53,8 @@ def backup(space: Space, file: Path, force: bool, as_json: bool) -> None:
 @errors_as_sentences()
 def restore(file: Path, data: Path, partitions: int, as_json: bool) -> None:
     """Make a data folder from a backup, for `space serve --data`. Entries that were held are ready again."""
+    from space.cluster.restore import restore as restore_journal
     from space.journal.sqlite import SqliteJournal
-    from space.partition import backups
     from space.server.launch import folder
 
     if data.exists() and any(path.name != "lost+found" for path in data.iterdir()):
@@ -66,7 +66,7 @@ def restore(file: Path, data: Path, partitions: int, as_json: bool) -> None:
             entries = folder.restore(file, Path(staging), partitions)
         else:
             with closing(SqliteJournal(staging)) as journal:
-                entries = backups.restore(file, journal, time.time())
+                entries = restore_journal(file, journal, time.time())
         # The database goes last: until it is in place, the other files make a server refuse the folder.
         for path in sorted(Path(staging).iterdir(), key=lambda path: path.suffix == ".db"):
             path.rename(data / path.name)

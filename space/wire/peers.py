@@ -7,7 +7,7 @@ from typing import Any, Generic, Literal, TypeVar, cast, get_args, get_origin
 from msgspec import Struct, field, msgpack
 
 from space.wire.codec.schema import Paths, Schema
-from space.wire.commands import Batch, Command, Ending, Question, Seconds, StateName
+from space.wire.commands import Batch, Command, Ending, Seconds, StateName
 from space.wire.results import Answer, Data, Failure
 
 R = TypeVar("R")
@@ -45,19 +45,22 @@ class ForwardedWrite(Struct, array_like=True, gc=False):
     """Counts from 1 for each origin and target."""
     batches: list[Batch]
     seqs: list[int]
-    """One for each row."""
+    """The seq of each row."""
     stored: bool = False
     """The rows come from a transaction: each target is a type's name, and the rows are as its table keeps them."""
     ticket: int = 0
-    """Under which the target keeps how many rows it stored, for `Tally`."""
+    """The key under which the target keeps how many rows it stored, for `CountStored`. 0 if nobody will ask."""
+
+
+decode_forwarded = msgpack.Decoder(ForwardedWrite).decode
 
 
 class OutboxPage(Struct, array_like=True, gc=False):
-    """Some of a partition's outbox, by target."""
+    """Some of the encoded `ForwardedWrite`s in a partition's outbox, by target."""
 
     parcels: dict[int, list[bytes]]
     last: dict[int, int]
-    """The number of the last of them."""
+    """The number of each target's last write in this page."""
     more: bool
 
 
@@ -65,34 +68,34 @@ class TransactionPart(Struct, array_like=True, gc=False):
     """What a transaction has done in one partition."""
 
     read: bool
-    """It has read or taken something, or made a write that can be refused."""
+    """The transaction has read or taken something, or made a write that can be refused."""
     took: bool
     batches: list[Batch]
-    """Its writes, in the stored form."""
+    """The transaction's writes, in the stored form."""
     seqs: list[int]
     searched: bool = False
-    """It has run queries, whose answers must be checked."""
+    """The transaction has run queries, whose answers must be checked."""
     take: bytes | None = None
-    """If it can count as made at the moment of its only take: that take's query, or empty if it made none here."""
+    """If the transaction can be backdated to its only take: that take's query, or empty if it made none here."""
 
 
-class Rulebook(Struct, array_like=True, gc=False):
-    """One type's rules as the catalog notes them, and the catalog's revision."""
+class StoredRules(Struct, array_like=True, gc=False):
+    """A type's rules as its system row has them, and the catalog's revision."""
 
     revision: int
     rules: bytes | None
 
 
-class CatalogNotes(Struct, array_like=True, gc=False):
-    """How to come by a partition's catalog, which has this digest."""
+class CatalogDelta(Struct, array_like=True, gc=False):
+    """The edits that turn a router's copy of the catalog into a partition's, which has this digest."""
 
     digest: bytes
     whole: bool
-    """These are all its notes, rather than those that differ from the catalog that was named."""
-    notes: dict[str, dict[str, bytes | None]]
-    """By topic and key. None is one that has gone."""
+    """`rows` are the whole catalog, rather than those that differ from the router's copy."""
+    rows: dict[str, dict[str, bytes | None]]
+    """System rows by topic and key. None is a row that has gone."""
     memory_ceiling: float
-    """The partition's, from which a router works out its own."""
+    """The partition's ceiling, from which a router works out its own."""
 
 
 class CatalogChange(Struct, array_like=True, frozen=True):
@@ -100,7 +103,7 @@ class CatalogChange(Struct, array_like=True, frozen=True):
 
     kind: Literal["define", "regulate", "drop_type", "drop_index"]
     types: list[str]
-    """Those that it names, then their bases."""
+    """The types that the change names, then their bases."""
     schemas: list[Schema] = []
     paths: Paths = ()
 
@@ -115,26 +118,24 @@ class CatalogChange(Struct, array_like=True, frozen=True):
 
 
 class PeerCommand(Command):
-    pass
+    """A command that only a router may send."""
 
 
 class PeerQuestion(PeerCommand):
-    mutates = Question.mutates
+    """A router's command whose outcome is not remembered, since repeating it does no harm."""
+
+    mutates = False
 
 
-class Clock(PeerQuestion, Returns[int]):
-    """Give later seqs than `floor` from now on, and set `reserve` of them aside. Answers the last seq."""
-
-    floor: int
-    reserve: int = 0
+# The catalog
 
 
-class Types(PeerQuestion, Returns[CatalogNotes]):
-    """Answers `Data`: the `CatalogNotes` that lead on from the catalog with this digest."""
+class FetchCatalog(PeerQuestion, Returns[CatalogDelta]):
+    """Get the edits since the catalog with this digest."""
 
     digest: bytes
     waits: bool
-    """Until there are some."""
+    """Wait until there are some."""
 
 
 class LeaseCatalog(PeerQuestion):
@@ -143,46 +144,46 @@ class LeaseCatalog(PeerQuestion):
     digest: bytes
 
 
-class Outlast(PeerQuestion):
-    """Answers None once no router has a lease on another catalog than this partition's."""
+class AwaitLeases(PeerQuestion):
+    """Wait until no router has a lease on another catalog than this partition's."""
 
 
-class BeginChange(PeerCommand, Returns[int]):
-    """Note a change, once none is under way that it must follow. Answers 1 if it was noted already, or 0."""
+class BeginCatalogChange(PeerCommand, Returns[int]):
+    """Record a change, once none is under way that it must follow. Answers 1 if it was on record already, or 0."""
 
     key: str
     token: int
     change: CatalogChange
 
 
-class EndChange(PeerCommand):
-    """Of the router that has the change under this token. One that is not finished is left for `ResumeChange`."""
+class EndCatalogChange(PeerCommand):
+    """Give up the change that was begun under this token. An unfinished one is left for `ResumeCatalogChange`."""
 
     key: str
     token: int
     finished: bool
 
 
-class ResumeChange(PeerQuestion, Returns[tuple[str, CatalogChange]]):
-    """Wait for a change that no router is making, and take it on. Answers `Data`: its key and the `CatalogChange`."""
+class ResumeCatalogChange(PeerQuestion, Returns[tuple[str, CatalogChange]]):
+    """Wait for a change that no router is making, and take it on. Answers its key and the change."""
 
     token: int
 
 
-class Retract(PeerCommand):
+class RetractSchemas(PeerCommand):
     """Take back these types' unique indexes, and these versions."""
 
     uniques: list[tuple[str, Paths]]
     shapes: list[int]
 
 
-class ShowRules(PeerQuestion, Returns[Rulebook]):
-    """Answers `Data`: a `Rulebook`."""
+class FetchRules(PeerQuestion, Returns[StoredRules]):
+    """Get a type's rules."""
 
     type: str
 
 
-class AdoptRules(PeerCommand, Returns[int]):
+class ReplaceRules(PeerCommand):
     """Give a type these rules. Answers 1, or 0 with no effect if the catalog is at another revision."""
 
     revision: int
@@ -190,33 +191,43 @@ class AdoptRules(PeerCommand, Returns[int]):
     rules: bytes | None
 
 
-class Recall(PeerQuestion, Returns[int]):
+# Looking ahead of a client's call
+
+
+class SyncSeq(PeerQuestion, Returns[int]):
+    """Give later seqs than `floor` from now on, and set `reserve` of them aside. Answers the last seq."""
+
+    floor: int
+    reserve: int = 0
+
+
+class HasOutcome(PeerQuestion, Returns[int]):
     """Answers 1 if the outcome of this client's call is remembered, or 0."""
 
     call: int
 
 
-class Editable(PeerQuestion, Returns[int]):
+class CanChange(PeerQuestion):
     """Answers 1 if a `Change` would find something, or 0."""
 
     query: bytes
     transaction: int
 
 
-class Vet(PeerQuestion):
-    """Answers None, or fails if one of these writes would erase an entry of a sibling type."""
+class CheckIds(PeerQuestion):
+    """Fail if one of these writes would erase an entry of a sibling type."""
 
     batches: list[Batch]
 
 
-class Locate(PeerQuestion, Returns[int]):
+class HasEntry(PeerQuestion):
     """Answers 1 if this entry is here, or 0."""
 
     type: str
     seq: int
 
 
-class Gather(PeerQuestion):
+class SelectEntries(PeerQuestion):
     """Answers the `Entries` that a `Select` needs, in its order, or None."""
 
     sql: str
@@ -225,16 +236,19 @@ class Gather(PeerQuestion):
     transaction: int
 
 
-class Spread(PeerCommand):
+# Writes that span partitions
+
+
+class WriteAndForward(PeerCommand, Returns[int | tuple[int, int, list[int]]]):
     """A write whose rows may belong in other partitions. Answers how many it stores.
 
-    If they may skip some, it answers `Data`: how many it stored here, its parcels' ticket, and their targets.
+    If other partitions may skip some rows, it answers how many it stored here, a ticket, and those partitions.
     """
 
     batches: list[Batch]
 
 
-class Settle(PeerCommand):
+class FinishAndForward(PeerCommand):
     """A `Finish` whose writes may belong in other partitions."""
 
     endings: list[Ending]
@@ -242,28 +256,28 @@ class Settle(PeerCommand):
     """By an ending's position: why some partition could not store its writes."""
 
 
-class Tally(PeerQuestion, Returns[int | None]):
-    """Answers how many rows of the parcel with this ticket were stored, or None if that is forgotten."""
+class CountStored(PeerQuestion):
+    """Answers how many rows of the forwarded write with this ticket were stored, or None if that is forgotten."""
 
     ticket: int
 
 
 class FetchOutbox(PeerQuestion, Returns[OutboxPage | None]):
-    """Parcels up to `stored[target]` have arrived. Answers `Data`: the `OutboxPage` that is left, or None."""
+    """Forget the forwarded writes up to `stored[target]`, which have arrived, and get a page of the rest."""
 
     stored: list[int]
     own: bool = False
-    """Only what this client's calls have posted since it last asked."""
+    """Get only what this client's calls have forwarded since it last asked."""
     overfull: dict[int, bool] = field(default_factory=dict)
     """News of whether these partitions are so far past their memory ceiling that nothing must be sent to them."""
 
 
-class Unshipped(PeerQuestion):
-    """Answers None once the outbox has a parcel, which it looks for every second."""
+class AwaitOutbox(PeerQuestion):
+    """Wait until the outbox is not empty, which the partition checks every second."""
 
 
-class Deliver(PeerCommand):
-    """Store each encoded parcel that is the next from its origin.
+class StoreForwarded(PeerCommand):
+    """Store each encoded `ForwardedWrite` that is the next from its origin.
 
     Answers the number of the last to be stored; packed in `Data` if the partition is far past its memory ceiling.
     """
@@ -271,21 +285,28 @@ class Deliver(PeerCommand):
     origin: int
     parcels: list[bytes]
 
+    @property
+    def batches(self) -> list[Batch]:
+        return [batch for write in self.parcels for batch in decode_forwarded(write).batches]
 
-class Seal(PeerQuestion, Returns[int]):
-    """Store no parcel for this long, or until this client seals again. Answers 1 if its seal was unbroken, or 0."""
+
+class BlockForwarded(PeerQuestion):
+    """Store no forwarded write for this long, or until this client asks again. Answers 1 if its last block held."""
 
     seconds: Seconds
 
 
-class Join(PeerCommand):
+# Transactions
+
+
+class JoinTransaction(PeerCommand):
     """Open here the transaction that another partition has begun."""
 
     transaction: int
     time_limit: Seconds | None
 
 
-class Stage(PeerCommand):
+class StageWrite(PeerCommand):
     """A transaction's write, under reserved seqs. Answers how many rows were stored."""
 
     transaction: int
@@ -293,8 +314,8 @@ class Stage(PeerCommand):
     seqs: list[int]
 
 
-class Searched(PeerQuestion):
-    """Note what a transaction's read or take across partitions got from them all."""
+class RecordSearch(PeerQuestion):
+    """Record what a transaction's read or take got from all partitions together, for its commit to check."""
 
     transaction: int
     verb: Literal["read", "take"]
@@ -304,24 +325,53 @@ class Searched(PeerQuestion):
     """The type, seq and row of the last entry, if the call got as many as it asked for."""
 
 
-class Inspect(PeerQuestion):
-    """Begin a transaction's commit. Answers `Data`: a `TransactionPart`."""
+class PrepareCommit(PeerQuestion, Returns[TransactionPart]):
+    """Begin a transaction's commit, and get what it has done here."""
 
     transaction: int
 
 
-class Validate(PeerQuestion):
+class ValidateReads(PeerQuestion):
     """Check what a transaction has read here, though another partition will commit it."""
 
     transaction: int
     backdated: bool
-    """It counts as made at the moment of its only take."""
+    """The transaction counts as made at the moment of its only take."""
 
 
-class Conclude(PeerCommand):
-    """Commit, with the writes that the transaction has made in other partitions."""
+class CommitAndForward(PeerCommand):
+    """Commit a transaction, with the writes that it has made in other partitions."""
 
     transaction: int
     elsewhere: dict[int, TransactionPart]
     backdated: bool = False
-    """As for `Validate`."""
+    """As for `ValidateReads`."""
+
+
+# The former names, until their last users have switched.
+Clock = SyncSeq
+Types = FetchCatalog
+Outlast = AwaitLeases
+BeginChange = BeginCatalogChange
+EndChange = EndCatalogChange
+ResumeChange = ResumeCatalogChange
+Retract = RetractSchemas
+ShowRules = FetchRules
+AdoptRules = ReplaceRules
+Recall = HasOutcome
+Editable = CanChange
+Vet = CheckIds
+Locate = HasEntry
+Gather = SelectEntries
+Spread = WriteAndForward
+Settle = FinishAndForward
+Tally = CountStored
+Unshipped = AwaitOutbox
+Deliver = StoreForwarded
+Seal = BlockForwarded
+Join = JoinTransaction
+Stage = StageWrite
+Searched = RecordSearch
+Inspect = PrepareCommit
+Validate = ValidateReads
+Conclude = CommitAndForward

@@ -6,7 +6,7 @@ from space.wire import limits
 from space.wire.errors import Full
 
 CEILING_SHARE = 1 / 8
-"""Of the whole space's memory ceiling: for writes that wait, and as much again for takes, which make room for those."""
+"""The share of the space's memory ceiling for writes that wait. Takes, which make room for them, have as much again."""
 
 
 class Allowance:
@@ -18,7 +18,7 @@ class Allowance:
         self.most: float = inf
 
     def refusal(self, more: int) -> Full | None:
-        """One call may always wait, however large it is."""
+        """The error for a call of this size, if it does not fit. A lone call may always wait, however large it is."""
         if not self.used or self.used + more <= self.most:
             return None
         return Full(

@@ -5,6 +5,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine, Iterable
 from typing import Any, TypeVar, cast
 
+from msgspec import structs
+
 from space.wire.commands import Command
 from space.wire.errors import SpaceError
 from space.wire.peers import Returns
@@ -63,3 +65,16 @@ async def answer_of(pending: Pending) -> Any:
 async def reply_of(command: Returns[R], pending: Pending) -> R:
     """The typed reply to a command that has been sent already."""
     return command.decode(await answer_of(pending))
+
+
+async def all_done(pendings: Iterable[Pending]) -> None:
+    await answers_of(pendings)
+
+
+async def broadcast(asker: Asker, partitions: Iterable[int], command: Command) -> list[Any]:
+    """Send the same call, under its own number, to each of these partitions."""
+    return await answers_of(asker.ask_each(partitions, lambda: structs.replace(command)))
+
+
+async def total(asker: Asker, partitions: Iterable[int], command: Command) -> int:
+    return sum(await broadcast(asker, partitions, command))

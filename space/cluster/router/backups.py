@@ -1,14 +1,15 @@
 """One backup file from all the partitions, and restoring a backup from any layout into several.
 
 Seqs are unique in the whole space, so the partitions' records, one partition after another, replay as one. No partition
-stores a parcel from the start of a backup to its end. So each forwarded write is in the file exactly once: stored at
-its target, or still in its origin's outbox.
+stores a forwarded write from the start of a backup to its end. So each is in the file exactly once: stored at its
+target, or still in its origin's outbox.
 """
 
 from pathlib import Path
 
 from space.cluster.placement import Placement
-from space.cluster.router.session import Client, answer_of, answers_of
+from space.cluster.router.asking import answer_of, broadcast
+from space.cluster.router.sessions.client import ClientSession
 from space.engine.dump import dump_state
 from space.engine.queueing.collections import LIFETIME_TOPIC
 from space.engine.runtime.effects import Effect, Put, SetSystemRow
@@ -19,26 +20,28 @@ from space.partition.records import FORMAT_VERSION, Record, encode_record
 from space.wire.collections import VALUES_TYPE, decode_labels
 from space.wire.commands import Backup
 from space.wire.errors import Lagged
-from space.wire.peers import Seal
+from space.wire.peers import BlockForwarded
 from space.wire.results import Data
 
-SEAL_SECONDS = 10.0
+BLOCK_SECONDS = 10.0
 """A client that takes longer than this over one piece of its backup no longer holds up forwarded writes."""
 
 
 class JoinedBackup:
+    """A backup that one client is reading piece by piece, from one partition after another."""
+
     def __init__(self, partitions: int) -> None:
         self._partitions = partitions
         self._writer = BackupWriter()
         self._pieces = self._partition = self._partition_pieces = 0
         self._header_left = HEADER.size
 
-    async def piece(self, client: Client, position: int) -> Data | None:
+    async def piece(self, client: ClientSession, position: int) -> Data | None:
         if self._partition > self._partitions:
             return None
         last = self._partition == self._partitions
-        seals = client.ask_each(range(self._partitions), lambda: Seal(0, 0.0 if last else SEAL_SECONDS))
-        unbroken = all(await answers_of(seals))
+        block = BlockForwarded(0, 0.0 if last else BLOCK_SECONDS)
+        unbroken = all(await broadcast(client, range(self._partitions), block))
         if position != self._pieces or (position and not unbroken):
             raise Lagged("the backup was interrupted, or was read too slowly; start it again")
         self._pieces += 1

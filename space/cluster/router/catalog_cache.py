@@ -1,9 +1,10 @@
 """A router's copy of the catalog, and what keeps a call from being routed by an old one.
 
 With several routers, one may define a type while another has yet to hear of it. So a router routes only under a lease:
-a partition has lately vouched that the copy is what it has. A change returns to its caller only once every lease on the
-earlier catalog has been given up or has run out (`handlers/vouching.py`). Any partition can vouch, so losing one stops
-no router.
+a partition has lately confirmed that the copy equals its own. A change returns to its caller only once every lease on
+the
+earlier catalog has been given up or has run out (`participant/handlers/catalog_leases.py`). Any partition can grant a
+lease, so losing one stops no router.
 """
 
 import asyncio
@@ -19,9 +20,10 @@ from msgspec import msgpack
 from space.cluster.participant.handlers.catalog_leases import CATALOG_TOPICS, EMPTY_DIGEST, LEASE_SECONDS, digest_after
 from space.cluster.placement import Placement
 from space.cluster.router.allowance import CEILING_SHARE
-from space.cluster.router.control_client import RETRY_SECONDS, Ask, ControlClient
-from space.cluster.router.session import REACH_SECONDS, Client, answers_of
-from space.cluster.router.upstream import Pending
+from space.cluster.router.asking import Asker, Pending, broadcast
+from space.cluster.router.control_client import RETRY_SECONDS, ControlClient
+from space.cluster.router.sessions.client import ClientSession
+from space.cluster.router.sessions.conversations import REACH_SECONDS
 from space.engine.planning.selection import Selection
 from space.engine.runtime.effects import TYPE_TOPIC, Image
 from space.engine.session import Session
@@ -30,16 +32,17 @@ from space.engine.storage.catalog import SHAPE_TOPIC, StoredType, declared
 from space.engine.storage.rules import RULES_TOPIC
 from space.wire.codec.schema import Schema
 from space.wire.errors import SpaceError, Unavailable
-from space.wire.peers import CatalogNotes, LeaseCatalog, Outlast, Types
+from space.wire.peers import AwaitLeases, CatalogDelta, FetchCatalog, LeaseCatalog
 
 TRUST_SECONDS = 0.9 * LEASE_SECONDS
-"""Counted from before the partition counts, and with room for clocks that run at different speeds."""
-
-Notes = dict[str, dict[str, bytes]]
+"""How long a router relies on a lease, from when it asked. The margin is for clocks that run at different speeds."""
 
 
 class CatalogCache:
-    """The catalog, in a space without entries. It follows the last partition, which is the last to learn of a type."""
+    """A router's copy of the catalog, in a space without entries.
+
+    The copy follows the last partition, which is the last to learn of a type.
+    """
 
     def __init__(self, control: ControlClient, sole: bool) -> None:
         """`sole`: every change passes through this router, so it needs no lease."""
@@ -51,41 +54,41 @@ class CatalogCache:
         """The shapes of each type."""
         self._trusted_until = self._asked_at = -inf
         self._renewed = asyncio.Event()
-        self._sessions: WeakKeyDictionary[Client, Session] = WeakKeyDictionary()
-        self.own_shapes: WeakKeyDictionary[Client, dict[int, Schema]] = WeakKeyDictionary()
+        self._sessions: WeakKeyDictionary[ClientSession, Session] = WeakKeyDictionary()
+        self.own_shapes: WeakKeyDictionary[ClientSession, dict[int, Schema]] = WeakKeyDictionary()
         """The classes of read-only clients."""
         self.space, self.placement = self._space_of({})
         self.on_change: Callable[[], None] = lambda: None
 
-    def _space_of(self, notes: Notes) -> tuple[Space, Placement]:
+    def _space_of(self, rows: dict[str, dict[str, bytes]]) -> tuple[Space, Placement]:
         image = Image()
-        image.system_rows.update(notes)
+        image.system_rows.update(rows)
         space = Space(image, 0.0, 0)
         return space, Placement(space.catalog, self._control.peers.count)
 
     def excerpt(self, names: Iterable[str]) -> tuple[Space, Placement]:
         """A space in which to try out a change, with just these types, as far as they exist, and their bases."""
-        catalog, notes = self.space.catalog, self.space.core.system_rows
+        catalog, rows = self.space.catalog, self.space.core.system_rows
         known = [name for name in names if name in catalog.tables]
         types = {one: None for name in known for one in (*reversed(catalog.tables[name].schema.bases), name)}
         shapes = [str(shape) for name in types for shape in self._versions.get(name, ())]
         keys = {TYPE_TOPIC: types, RULES_TOPIC: types, SHAPE_TOPIC: shapes}
         return self._space_of(
-            {topic: {key: notes[topic][key] for key in keys[topic] if key in notes[topic]} for topic in keys}
+            {topic: {key: rows[topic][key] for key in keys[topic] if key in rows[topic]} for topic in keys}
         )
 
-    def session(self, client: Client) -> Session:
+    def session(self, client: ClientSession) -> Session:
         if (session := self._sessions.get(client)) is None:
             shared = {} if client.read_only else self.space.selections
             session = self._sessions[client] = Session(client.hello.client, client.read_only, 0, shared)
             session.own_shapes = self.own_shapes.setdefault(client, {})
         return session
 
-    def select(self, client: Client, query: bytes) -> Selection:
+    def select(self, client: ClientSession, query: bytes) -> Selection:
         return self.space.select(self.session(client), query)
 
-    def homes(self, client: Client, query: bytes) -> list[int]:
-        """For calls that go in write order."""
+    def homes(self, client: ClientSession, query: bytes) -> list[int]:
+        """The partitions that can have a match, for a call that visits matches in write order."""
         return self.placement.of_selection(self.space.match(self.session(client), query))
 
     # Following
@@ -95,18 +98,18 @@ class CatalogCache:
         return bool(self._digest)
 
     async def refresh(self, wait: bool = False) -> None:
-        """`wait`: until the catalog has changed."""
+        """Bring the copy up to date. With `wait`, first wait until the catalog has changed."""
         while True:
-            news = await self._control.call(self._source, Types(0, self._digest, wait))
-            if news.digest == self._digest:
+            delta = await self._control.call(self._source, FetchCatalog(0, self._digest, wait))
+            if delta.digest == self._digest:
                 return
-            if self._take_in(news):
+            if self._apply(delta):
                 break
             wait = False
-        self._digest = news.digest
-        self.space.core.memory.ceiling = news.memory_ceiling  # which sizes its caches of queries
+        self._digest = delta.digest
+        self.space.core.memory.ceiling = delta.memory_ceiling  # which sizes its caches of queries
         for allowance in (self._control.waiting_writes, self._control.waiting_takes):
-            allowance.most = news.memory_ceiling * self._control.peers.count * CEILING_SHARE
+            allowance.most = delta.memory_ceiling * self._control.peers.count * CEILING_SHARE
         self._sessions.clear()
         self.on_change()
         if self._sole:
@@ -115,27 +118,27 @@ class CatalogCache:
             self._trusted_until = -inf
             self._ask_for_lease()  # which gives up the old ones
 
-    def _take_in(self, news: CatalogNotes) -> bool:
-        """False if they do not lead on from this copy, which has changed since they were asked for."""
-        notes, edits, digest = self.space.core.system_rows, news.notes, self._digest or EMPTY_DIGEST
-        if news.whole:
-            edits = {topic: dict.fromkeys(notes[topic]) | edits[topic] for topic in CATALOG_TOPICS}
+    def _apply(self, delta: CatalogDelta) -> bool:
+        """Apply a delta. False if it does not lead on from this copy, which has changed since it was asked for."""
+        rows, edits, digest = self.space.core.system_rows, delta.rows, self._digest or EMPTY_DIGEST
+        if delta.whole:
+            edits = {topic: dict.fromkeys(rows[topic]) | edits[topic] for topic in CATALOG_TOPICS}
         edits = {
-            topic: {key: new for key, new in edits[topic].items() if new != notes[topic].get(key)} for topic in edits
+            topic: {key: new for key, new in edits[topic].items() if new != rows[topic].get(key)} for topic in edits
         }
-        each = [(topic, key, notes[topic].get(key), new) for topic in edits for key, new in edits[topic].items()]
+        each = [(topic, key, rows[topic].get(key), new) for topic in edits for key, new in edits[topic].items()]
         for edit in each:
             digest = digest_after(digest, *edit)
-        if digest != news.digest:
+        if digest != delta.digest:
             return False
         for topic, key, _, new in each:
             if new is None:
-                del notes[topic][key]
+                del rows[topic][key]
             else:
-                notes[topic][key] = new
+                rows[topic][key] = new
         if any(_removes(topic, old, new) for topic, _, old, new in each):
-            self.space, self.placement = self._space_of({topic: notes[topic] for topic in CATALOG_TOPICS})
-            self._versions, added = {}, list(notes[SHAPE_TOPIC])
+            self.space, self.placement = self._space_of({topic: rows[topic] for topic in CATALOG_TOPICS})
+            self._versions, added = {}, list(rows[SHAPE_TOPIC])
         else:
             added = list(edits.get(SHAPE_TOPIC, ()))
             self.space.catalog.load(edits)
@@ -160,7 +163,7 @@ class CatalogCache:
         return now < self._trusted_until
 
     async def become_current(self) -> None:
-        """For the calls that have arrived by now."""
+        """Wait until the calls that have arrived by now may be routed by this copy."""
         arrived = monotonic()
         while not self.is_current() and self._trusted_until <= arrived:
             if monotonic() > arrived + REACH_SECONDS:
@@ -169,19 +172,19 @@ class CatalogCache:
                 async with asyncio.timeout(RETRY_SECONDS):
                     await self._renewed.wait()
 
-    async def publish(self, ask: Ask) -> None:
+    async def publish(self, asker: Asker) -> None:
         """After a change: wait until no router can route by what was before."""
         await self.refresh()
         if not self._sole:
-            await answers_of([ask(partition, Outlast(0)) for partition in self.placement.everywhere])
+            await broadcast(asker, self.placement.everywhere, AwaitLeases(0))
 
     def _ask_for_lease(self) -> None:
         self._asked_at = monotonic()
         for partition in self.placement.everywhere:
             pending = self._control.ask(partition, LeaseCatalog(0, self._digest))
-            pending.add_done_callback(partial(self._vouched, self._digest, self._asked_at))
+            pending.add_done_callback(partial(self._lease_answered, self._digest, self._asked_at))
 
-    def _vouched(self, digest: bytes, asked_at: float, pending: Pending) -> None:
+    def _lease_answered(self, digest: bytes, asked_at: float, pending: Pending) -> None:
         if pending.result() == 1 and digest == self._digest:
             self._trust_until(asked_at + TRUST_SECONDS)
 
@@ -197,5 +200,5 @@ def _removes(topic: str, old: bytes | None, new: bytes | None) -> bool:
         return False
     if topic == SHAPE_TOPIC or new is None:
         return True
-    before, after = (set(declared(msgpack.decode(note, type=StoredType).schema)) for note in (old, new))
+    before, after = (set(declared(msgpack.decode(row, type=StoredType).schema)) for row in (old, new))
     return not before <= after

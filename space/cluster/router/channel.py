@@ -9,7 +9,7 @@ from space.wire.frames import LENGTH, Frame, Hello, Unframer, encode
 
 
 class SocketChannel(asyncio.Protocol):
-    """A `Channel`."""
+    """A `Channel` to a partition over a socket."""
 
     def __init__(self, listener: Listener) -> None:
         self.congested = False
@@ -49,7 +49,7 @@ class SocketChannel(asyncio.Protocol):
             self._transport.pause_reading()
 
     def close(self) -> None:
-        """Only the sending side, or a reply to a closed socket could make the partition drop the last calls unread."""
+        """Close only the sending side, or a reply to a closed socket could make the partition drop calls unread."""
         self._listener = None
         if not self._transport.is_closing():
             self._transport.resume_reading()

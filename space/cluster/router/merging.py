@@ -9,7 +9,7 @@ from operator import itemgetter
 from typing import Any, TypeVar
 
 from space.cluster.router.catalog_cache import CatalogCache
-from space.cluster.router.session import Client
+from space.cluster.router.sessions.client import ClientSession
 from space.engine.planning.selection import Selection
 from space.index.keyed import Key
 from space.wire.errors import SpaceError
@@ -17,13 +17,13 @@ from space.wire.results import Entries, EntryMeta, spread
 
 T = TypeVar("T")
 Item = tuple[Any, int, int, str, bytes, EntryMeta | None]
-"""An entry's sort key, seq, partition, type, row and marks."""
+"""An entry's sort key, seq, partition, type, row and meta."""
 
 
 async def order_of(
-    catalog_cache: CatalogCache, client: Client, query: bytes, answers: dict[int, Entries]
+    catalog_cache: CatalogCache, client: ClientSession, query: bytes, answers: dict[int, Entries]
 ) -> Selection | None:
-    """What sorts these entries. None if their type has been dropped since: they must be handed over all the same."""
+    """The selection that sorts these entries. None if their type has been dropped: they are handed over unsorted."""
     names = {name for entries in answers.values() for name in entries.types}
     with suppress(SpaceError):
         if not names <= catalog_cache.space.catalog.tables.keys():
@@ -77,7 +77,7 @@ def _joined(lists: Iterable[list[T]]) -> list[T]:
 
 
 def fair_share(limit: int, partitions: int) -> int:
-    """How many to ask each partition for at first. It is nearly always enough if the entries are spread evenly."""
+    """How many entries to ask each partition for at first: nearly always enough, if they are spread evenly."""
     share = limit // partitions
     return min(limit, share + 4 * isqrt(share) + 8)
 
@@ -90,7 +90,7 @@ def as_entries(items: list[Item], sources: Iterable[Entries]) -> Entries:
 
 
 def gathered(sources: list[Entries], positions: list[int]) -> Entries:
-    """The entries at these positions, counted through them all."""
+    """The entries at these positions, counted through all the sources."""
 
     def column(lists: Iterable[list[T]]) -> list[T]:
         return list(map(_joined(lists).__getitem__, positions))
@@ -104,6 +104,7 @@ def gathered(sources: list[Entries], positions: list[int]) -> Entries:
 
 
 def _like(sources: Iterable[Entries], entries: Entries) -> Entries:
+    """Give `entries` the schemas and the skew of the answers that they came from."""
     for source in sources:
         entries.skew = source.skew
         if source.schemas is not None:
@@ -124,4 +125,5 @@ def merged(
 
 
 def found(partitions: Iterable[int], answers: Iterable[Any]) -> dict[int, Entries]:
+    """The answers that have entries, by partition."""
     return {partition: answer for partition, answer in zip(partitions, answers) if isinstance(answer, Entries)}

@@ -12,24 +12,26 @@ from space.wire.results import Reply
 
 
 class Listener(Protocol):
+    """The router's end of a conversation, to which a `Channel` gives what it receives."""
+
     client_left: bool
     """At `Channel.close`: the client ended a working conversation, and may be dead. Otherwise it was turned away."""
 
     def received(self, replies: list[Reply]) -> None:
-        """The first is `(0, Welcome | Failure)`. Never called from within `Channel.send`."""
+        """The first reply is `(0, Welcome | Failure)`. Never called from within `Channel.send`."""
 
     def dropped(self) -> None:
         """The conversation has ended from the other side. Harmless if repeated, or after `Channel.close`."""
 
 
 class Channel(Protocol):
-    """One conversation with one partition. Frames arrive in order."""
+    """The connection that carries one conversation to one partition. Frames arrive in order."""
 
     congested: bool
     """Much is waiting to be sent, so the router stops reading from its client."""
 
     def send(self, frame: Frame) -> None:
-        """Called only after the welcome. Its commands may share parts with other frames."""
+        """Called only after the welcome. The commands may share parts with those of other frames."""
 
     def set_reading(self, reading: bool) -> None:
         """Stop receiving while the client is not reading, or start again."""
@@ -39,6 +41,8 @@ class Channel(Protocol):
 
 
 class Peers(Protocol):
+    """The partitions of a space, as a router reaches them."""
+
     count: int
 
     async def open(self, partition: int, hello: Hello, read_only: bool, listener: Listener) -> Channel:

@@ -1,5 +1,7 @@
-"""Carries one partition's parcels (`cluster/participant/outbox.py`), unopened. Any number of routers may do so at
-once."""
+"""Carries a partition's forwarded writes to their targets, unopened. Any number of routers may do so at once.
+
+The partitions' side is `cluster/participant/outbox.py`.
+"""
 
 import asyncio
 import logging
@@ -8,25 +10,26 @@ from typing import Any
 
 from msgspec import msgpack
 
+from space.cluster.router.asking import Pending, answer_of, answers_of, reply_of
 from space.cluster.router.control_client import RETRY_SECONDS, SWEEP_SECONDS, ControlClient
-from space.cluster.router.session import Client, answer_of, answers_of
-from space.cluster.router.upstream import Pending
+from space.cluster.router.sessions.client import ClientSession
 from space.wire.errors import SpaceError
-from space.wire.peers import Deliver, FetchOutbox, OutboxPage, Unshipped
+from space.wire.peers import AwaitOutbox, FetchOutbox, OutboxPage, StoreForwarded
 from space.wire.results import Data
 
 log = logging.getLogger("space.cluster")
 
-_decode_page = msgpack.Decoder(OutboxPage).decode
-
 
 class OutboxRelay:
+    """Moves the writes in one partition's outbox to the partitions that they belong in."""
+
     def __init__(self, control: ControlClient, origin: int) -> None:
         self._control = control
         self._origin = origin
         self._stored = [0] * control.peers.count
-        """The last parcel that each partition is known to have stored."""
+        """For each target, the number of the last forwarded write that it is known to have stored."""
         self._overfull: set[int] = set()
+        """The targets that are far past their memory ceiling."""
         self._has_overfull = asyncio.Event()
         self._wanted = asyncio.Event()
         self._waiting: list[asyncio.Future[None]] = []
@@ -38,20 +41,20 @@ class OutboxRelay:
         return done
 
     def follow(
-        self, client: Client, resent: bool = False, answered: "asyncio.Future[Any] | None" = None
+        self, client: ClientSession, resent: bool = False, answered: "asyncio.Future[Any] | None" = None
     ) -> "asyncio.Task[None]":
-        """The same, for the calls that a client has just been made to send. Their parcels come with their answers."""
-        page = client.ask(self._origin, FetchOutbox(0, list(self._stored), True))
-        task = asyncio.create_task(self._follow(page, resent, answered or page))
+        """Like `flush`, but only for the calls that were just sent for this client, and in the same exchange."""
+        page = client.ask(self._origin, fetch := FetchOutbox(0, list(self._stored), own=True))
+        task = asyncio.create_task(self._follow(fetch, page, resent, answered or page))
         self._control.note_spreading(task)
         return task
 
-    async def _follow(self, page: Pending, resent: bool, answered: "asyncio.Future[Any]") -> None:
+    async def _follow(self, fetch: FetchOutbox, page: Pending, resent: bool, answered: "asyncio.Future[Any]") -> None:
         await page
-        if is_late := not answered.done():  # a call has had to wait, so the mail came without its parcels
+        if is_late := not answered.done():  # a call has had to wait, so the page came without its writes
             await asyncio.wait([answered])
         try:
-            if await self._carry(page) and not (resent or is_late):
+            if await self._carry(await reply_of(fetch, page)) and not (resent or is_late):
                 return
         except SpaceError:
             pass  # a flush keeps trying
@@ -61,9 +64,10 @@ class OutboxRelay:
         await asyncio.gather(self._flush_when_wanted(), self._sweep(), self._watch_overfull())
 
     async def _sweep(self) -> None:
-        """It waits at the partition, since in a cluster each answer costs a commit."""
+        """Carry what dead routers left. The question waits at the origin, since in a cluster each answer is a
+        commit."""
         while True:
-            await self._control.ask(self._origin, Unshipped(0))
+            await self._control.ask(self._origin, AwaitOutbox(0))
             await self.flush()
             await asyncio.sleep(SWEEP_SECONDS)
 
@@ -80,27 +84,24 @@ class OutboxRelay:
     async def _carry_all(self) -> None:
         while True:
             try:
-                if await self._carry(self._control.ask(self._origin, FetchOutbox(0, list(self._stored)))):
+                if await self._carry(await self._control.call(self._origin, FetchOutbox(0, list(self._stored)))):
                     return
             except SpaceError as error:
-                log.debug("the parcels of partition %d must wait: %s", self._origin, error)
+                log.debug("the forwarded writes of partition %d must wait: %s", self._origin, error)
                 await asyncio.sleep(RETRY_SECONDS)
 
-    async def _carry(self, asked: Pending) -> bool:
-        """Says whether that was all, and all of it is stored. A parcel that has overtaken another is not."""
-        if (answer := await answer_of(asked)) is None:
+    async def _carry(self, page: OutboxPage | None) -> bool:
+        """Says whether the outbox had no more, and all is stored. A write that has overtaken another is not stored."""
+        if page is None:
             return True
-        page = _decode_page(answer.packed)
-        deliveries = [
-            self._control.ask(one, Deliver(0, self._origin, parcels)) for one, parcels in page.parcels.items()
-        ]
-        await self._note_receipts(dict(zip(page.parcels, await answers_of(deliveries))))
+        await self._store(page.parcels)
         return not page.more and all(self._stored[target] >= last for target, last in page.last.items())
 
-    async def _note_receipts(self, receipts: dict[int, int | Data]) -> None:
-        """A parcel cannot be refused, so its origin must learn which partitions have no room for more."""
+    async def _store(self, writes: dict[int, list[bytes]]) -> None:
+        """A forwarded write cannot be refused, so its origin must learn which targets have no room for more."""
+        deliveries = [self._control.ask(one, StoreForwarded(0, self._origin, writes[one])) for one in writes]
         news = {}
-        for target, receipt in receipts.items():
+        for target, receipt in zip(writes, await answers_of(deliveries)):
             stored = msgpack.decode(receipt.packed) if isinstance(receipt, Data) else receipt
             self._stored[target] = max(self._stored[target], stored)
             if isinstance(receipt, Data) or target in self._overfull:
@@ -113,9 +114,18 @@ class OutboxRelay:
     async def _watch_overfull(self) -> None:
         while await self._has_overfull.wait():
             await asyncio.sleep(RETRY_SECONDS)
-            targets = list(self._overfull)
-            if not targets:
+            if not self._overfull:
                 self._has_overfull.clear()
             with suppress(SpaceError):
-                receipts = await answers_of([self._control.ask(one, Deliver(0, self._origin, [])) for one in targets])
-                await self._note_receipts(dict(zip(targets, receipts)))
+                await self._store({target: [] for target in self._overfull})
+
+    async def deliver(self, target: int, page: OutboxPage) -> None:
+        """Keep trying until one target has stored its part of a page, whatever becomes of the other targets."""
+        while True:
+            with suppress(SpaceError):
+                receipt = await answer_of(
+                    self._control.ask(target, StoreForwarded(0, self._origin, page.parcels[target]))
+                )
+                if (receipt if isinstance(receipt, int) else msgpack.decode(receipt.packed)) >= page.last[target]:
+                    return
+            await asyncio.sleep(RETRY_SECONDS)

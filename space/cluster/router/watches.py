@@ -4,23 +4,27 @@ import asyncio
 from collections import deque
 from itertools import islice
 
+from space.cluster.router.asking import answers_of
 from space.cluster.router.merging import Item, as_entries, items_of
 from space.cluster.router.relay import OutboxRelay
-from space.cluster.router.session import Client, answers_of, first_of
+from space.cluster.router.sessions.client import ClientSession
+from space.cluster.router.sessions.conversations import first_of
 from space.engine.queueing.watch import EVENTS_PER_REPLY
 from space.wire.commands import Poll
 from space.wire.errors import Lagged
 from space.wire.results import Entries, Events
 
 Event = tuple[int, str, Item]
-"""Its time, kind and entry."""
+"""An event's time, kind and entry."""
 
 
 class MergedWatch:
-    def __init__(self, numbers: list[int], couriers: list[OutboxRelay]) -> None:
+    """A client's watch on all partitions, which gives their events in one order."""
+
+    def __init__(self, numbers: list[int], relays: list[OutboxRelay]) -> None:
         self.numbers = numbers
-        """Of each partition's watcher."""
-        self._couriers = couriers
+        """The number of the watcher in each partition."""
+        self._relays = relays
         self._seen = [0] * len(numbers)
         self._unsorted: list[deque[Event]] = [deque() for _ in numbers]
         self._events: deque[Event] = deque()
@@ -28,7 +32,7 @@ class MergedWatch:
         self._last_replies: dict[int, Entries] = {}
         self._fetching = asyncio.Lock()
 
-    async def poll(self, client: Client, command: Poll) -> Events | None:
+    async def poll(self, client: ClientSession, command: Poll) -> Events | None:
         if not self._dropped <= command.seen <= self._dropped + len(self._events):
             raise Lagged("the events that this watcher asks for are gone; read the current entries, and watch again")
         for _ in range(command.seen - self._dropped):
@@ -52,21 +56,24 @@ class MergedWatch:
         entries.types, entries.meta = [item[3] for _, _, item in events], None
         return Events([kind for _, kind, _ in events], entries)
 
-    async def _wait(self, client: Client, timeout: float | None) -> None:
+    async def _wait(self, client: ClientSession, timeout: float | None) -> None:
         if not any(self._unsorted):
             await first_of(client, range(len(self.numbers)), lambda partition: self._poll(partition, timeout))
 
     def _poll(self, partition: int, timeout: float | None) -> Poll:
         return Poll(0, self.numbers[partition], self._seen[partition], timeout)
 
-    async def _sort(self, client: Client) -> None:
-        """Whatever came before an event that has been seen is committed, so looking once more finds it."""
+    async def _sort(self, client: ClientSession) -> None:
+        """Move to `_events` those that nothing can still come before.
+
+        Whatever came before an event that has been seen is committed, so looking once more finds it.
+        """
         if not any(self._unsorted):
             await self._fetch(client)
         horizon = max((events[-1][0] for events in self._unsorted if events), default=0)
         if not horizon:
             return
-        for done in [relay.flush() for relay in self._couriers]:
+        for done in [relay.flush() for relay in self._relays]:
             await done
         for partition in await self._fetch(client):
             horizon = min(horizon, self._unsorted[partition][-1][0])
@@ -76,8 +83,8 @@ class MergedWatch:
                 due.append(events.popleft())
         self._events += sorted(due, key=lambda event: event[0])
 
-    async def _fetch(self, client: Client) -> list[int]:
-        """Gives the partitions that may have more."""
+    async def _fetch(self, client: ClientSession) -> list[int]:
+        """Fetch events from each partition. Gives the partitions that may have more."""
         full = [partition for partition, events in enumerate(self._unsorted) if len(events) >= EVENTS_PER_REPLY]
         asked = [partition for partition in range(len(self.numbers)) if partition not in full]
         for partition, events in zip(asked, await answers_of([client.ask(one, self._poll(one, 0.0)) for one in asked])):

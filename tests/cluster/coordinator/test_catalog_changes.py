@@ -106,7 +106,7 @@ def test_drops_and_definitions_that_race_leave_one_catalog(seed):
         await asyncio.gather(*map(meddle, "abc"))
         await settled(grid)
         for node in grid.nodes:
-            await (catalog_cache := node.router._fanout.catalog_cache).refresh()
+            await (catalog_cache := node.router._state.catalog_cache).refresh()
             shown, own = catalog_cache.space.catalog, grid.spaces[0].catalog
             assert {name: declared(table.schema) for name, table in shown.tables.items()} == {
                 name: declared(table.schema) for name, table in own.tables.items()

@@ -237,4 +237,4 @@ def test_a_write_that_spans_partitions_is_one_call_for_each_and_one_row_for_the_
     grid = Grid(random.Random(0), partitions, routers=1)
     asyncio.run(scenario())
     kinds = Counter(type(call).__name__ for frame in frames for call in frame.calls if call.mutates)
-    assert (kinds, len(placed)) == ({"Spread": 1, "Deliver": partitions - 1}, 1)
+    assert (kinds, len(placed)) == ({"WriteAndForward": 1, "StoreForwarded": partitions - 1}, 1)

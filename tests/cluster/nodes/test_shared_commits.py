@@ -4,8 +4,8 @@ from unittest.mock import Mock
 
 import pytest
 
-from space.server import gathering_driver
-from space.server.gathering_driver import GatheringDriver
+from space.server import driver
+from space.server.driver import GatheringDriver
 from space.wire.frames import Hello
 
 COMMIT_SECONDS = 0.004
@@ -36,9 +36,9 @@ class Owner:
 
 @pytest.fixture
 def owner(monkeypatch):
-    monkeypatch.setattr(gathering_driver, "monotonic", lambda: 0.0)
+    monkeypatch.setattr(driver, "monotonic", lambda: 0.0)
     owner = Owner()
-    monkeypatch.setattr(gathering_driver, "monotonic", lambda: owner.now)
+    monkeypatch.setattr(driver, "monotonic", lambda: owner.now)
     return owner
 
 

@@ -5,7 +5,7 @@ import pytest
 import space_client
 from tests.cluster.participant.tenants import PARTITIONS, Account, Job, Receipt
 from tests.support import Server
-from tests.support.direct import eager_lanes
+from tests.support.direct import eager_direct_connections
 
 
 @pytest.fixture(scope="module")
@@ -28,5 +28,5 @@ def eager(server):
     with space_client.connect(server.address) as space:
         for kind in (Job, Receipt, Account):
             space.define(kind)
-    with eager_lanes(server.address):
+    with eager_direct_connections(server.address):
         yield server

@@ -14,7 +14,7 @@ from space.wire.commands import Batch, Claim, Ending, Finish, Get, Take, Write
 from space.wire.routing import stable_hash
 from space_client import connect
 from tests.support import Server, eventually
-from tests.support.direct import doors_of, pid_of, stopped
+from tests.support.direct import listeners_of, pid_of, stopped
 from tests.support.entries import background
 from tests.support.raw import RawSocket, channel_to, query
 from tests.support.server import free_port
@@ -40,7 +40,7 @@ def space(server):
 @pytest.fixture
 def direct(server):
     """A client of partition 0."""
-    with RawSocket(doors_of(server)[0]) as client:
+    with RawSocket(listeners_of(server)[0]) as client:
         client.greet()
         yield client
 
@@ -85,8 +85,8 @@ def test_calls_that_concern_other_partitions_are_refused(space, direct):
         commands.Regulate(0, "Item", pack({"paused": True})),
         commands.Begin(0),
         commands.Stats(0),
-        peers.Clock(0, 2**62),
-        peers.Seal(0, 60),
+        peers.SyncSeq(0, 2**62),
+        peers.BlockForwarded(0, 60),
     ]
     assert answers(direct, *calls) == ["Misrouted"] * len(calls)
     assert space.read_many("Item") == items and len(space.describe()) == 1
@@ -129,7 +129,7 @@ def test_a_type_is_served_only_once_every_partition_knows_it(space, direct):
 
 
 def test_a_partitions_port_has_no_plain_rpcs(server):
-    with channel_to(SimpleNamespace(address=f"127.0.0.1:{doors_of(server)[0].port}")) as channel:
+    with channel_to(SimpleNamespace(address=f"127.0.0.1:{listeners_of(server)[0].port}")) as channel:
         with pytest.raises(grpc.RpcError) as raised:
             channel.unary_unary("/spacegrid.v1.Space/Stats")(b"")
         assert raised.value.code() is grpc.StatusCode.UNIMPLEMENTED
@@ -140,7 +140,7 @@ def test_a_partitions_port_has_no_plain_rpcs(server):
 def test_the_ports_can_be_fixed(start_server):
     first = free_port(in_a_row=2)
     server = start_server("--partitions", 2, "--partition-port", first, data=None)
-    assert [door.port for door in doors_of(server)] == [first, first + 1]
+    assert [listener.port for listener in listeners_of(server)] == [first, first + 1]
     for port, why in ((first, "is in use.*--partition-port"), (65535, "must end by 65535")):
         with pytest.raises(ChildProcessError, match=why):
             start_server("--partitions", 2, "--partition-port", port, data=None)

@@ -14,7 +14,6 @@ from tests.cluster.participant.tenants import MINE, PARTITIONS, TENANTS, A, B, J
 from tests.support import eventually
 from tests.support.direct import pid_of, stopped
 from tests.support.entries import background, waiting
-from tests.support.interfaces import connect, sdk  # noqa: F401
 
 PATIENCE_SECONDS = 5
 
@@ -37,7 +36,7 @@ def test_a_call_cancelled_at_a_frozen_partition_holds_up_no_other(eager):
         asyncio.run(scenario(pid_of(space, 0)))
 
 
-def test_a_call_posted_to_the_router_waits_for_no_frozen_partition(eager, connect):  # noqa: F811
+def test_a_call_posted_to_the_router_waits_for_no_frozen_partition(eager, connect):
     space = connect(eager.address)
     space.write(Job(1, B))
     watch = space.watch(Job)
@@ -52,9 +51,9 @@ def test_a_direct_connection_that_is_down_holds_up_no_routed_call(eager):
             await space.write(Job(1, B))
             taking = asyncio.create_task(space.take(Job, MINE, A, timeout=None))
             await space.count(Job, MINE, A)
-            lane = space._connection._lanes[0]
+            direct = space._connection._direct[0]
             with patch.object(space._connection.dialer, "dial_partition", side_effect=OSError("cut off")) as dial:
-                lane.connection.drop(lane.connection._line)
+                direct.drop(direct._active)
                 await asyncio.to_thread(eventually, lambda: dial.call_count > 1)
                 await abandon(taking)
                 assert await asyncio.wait_for(space.take(Job), PATIENCE_SECONDS) == Job(1, B)
@@ -77,7 +76,7 @@ def test_every_connection_follows_a_space_to_its_next_loop(eager):
     assert asyncio.run(second(asyncio.run(first()))) == "heard"
 
 
-def test_a_client_outlasts_a_change_in_the_number_of_partitions(start_server, connect):  # noqa: F811
+def test_a_client_outlasts_a_change_in_the_number_of_partitions(start_server, connect):
     old = start_server("--partitions", 2, data=None)
     space = connect(old.address)
 
@@ -92,10 +91,10 @@ def test_a_client_outlasts_a_change_in_the_number_of_partitions(start_server, co
         old.stop()
         old = start_server("--partitions", count, data=None, port=old.port)
         assert isinstance(taking.exception(PATIENCE_SECONDS), Unavailable)
-        eventually(lambda: not space._connection._lanes)
+        eventually(lambda: not space._connection._direct)
         work()
     learn(space, work)
-    assert len(space._connection._lanes) == PARTITIONS
+    assert len(space._connection._direct) == PARTITIONS
 
 
 def test_a_signal_to_every_process_is_an_orderly_stop(start_server):

@@ -33,9 +33,8 @@ from tests.cluster.participant.tenants import (
     unrouted,
 )
 from tests.support import eventually
-from tests.support.direct import doors_of, pid_of, stopped
+from tests.support.direct import listeners_of, pid_of, stopped
 from tests.support.entries import Note, Proxy, background, run_program, waiting
-from tests.support.interfaces import connect, sdk  # noqa: F401
 
 
 def every_evident_call(space, numbers):
@@ -63,7 +62,7 @@ def every_evident_call(space, numbers):
 
 
 @pytest.mark.parametrize("interface", ["address", "grpc_address"])
-def test_evident_calls_need_no_router(server, connect, sdk, interface, monkeypatch):  # noqa: F811
+def test_evident_calls_need_no_router(server, connect, sdk, interface, monkeypatch):
     space, numbers = connect(getattr(server, interface)), itertools.count()
     space.define(Account)
     if sdk == "asyncio":
@@ -72,7 +71,7 @@ def test_evident_calls_need_no_router(server, connect, sdk, interface, monkeypat
     learn(space, lambda: every_evident_call(space, numbers))
     with stopped(server.pid), unrouted(space):
         every_evident_call(space, numbers)
-    links = {type(lane.connection._line.link).__name__ for lane in space._connection._lanes.values()}
+    links = {type(direct._active.link).__name__ for direct in space._connection._direct.values()}
     assert links == {"UnixLink" if interface == "address" else "StreamLink"}
     assert space.stats()["clients"] == 1
 
@@ -84,7 +83,7 @@ def test_one_partition_has_no_direct_connections_and_a_one_off_call_opens_none(s
         space.define(Job)
         for number in range(20):
             space.take(Job, f"tenant = '{number}'")
-        assert routed(space) == 22 and not space._connection._lanes
+        assert routed(space) == 22 and not space._connection._direct
 
 
 class Colour(Enum):
@@ -117,7 +116,7 @@ def test_each_kind_of_routing_value_finds_its_partition(eager, annotation, value
                 assert space.take_many(keyed, {"key": value}) == [keyed(value)] * 2
 
 
-def test_a_wrong_guess_is_put_right_and_learnt_from(server, connect):  # noqa: F811
+def test_a_wrong_guess_is_put_right_and_learnt_from(server, connect):
     space = connect(server.address)
     space.define("Moving", routing="a")
     rows = [{"a": one, "b": other} for one in TENANTS for other in TENANTS]
@@ -155,7 +154,7 @@ def test_write_order_holds_across_clients_direct_connections_and_the_router(eage
         assert before - timedelta(seconds=0.1) < last.written_at < datetime.now(UTC) + timedelta(seconds=0.1)
 
 
-def test_takers_on_a_direct_connection_and_at_the_router_are_both_served(eager, connect):  # noqa: F811
+def test_takers_on_a_direct_connection_and_at_the_router_are_both_served(eager, connect):
     space = connect(eager.address)
     anyone = waiting(space, space.take, Job, timeout=30)
     direct = waiting(space, space.take, Job, MINE, A, timeout=30)
@@ -165,7 +164,7 @@ def test_takers_on_a_direct_connection_and_at_the_router_are_both_served(eager, 
         assert {anyone.result().id, direct.result().id} == {1, 2}
 
 
-def test_a_new_rule_for_the_whole_space_moves_calls_to_the_router(eager, connect):  # noqa: F811
+def test_a_new_rule_for_the_whole_space_moves_calls_to_the_router(eager, connect):
     space, other = connect(eager.address), connect(eager.address)
     space.write_many([Job(1, B), Job(2, B)])
     with unrouted(space):
@@ -184,7 +183,7 @@ def test_a_new_rule_for_the_whole_space_moves_calls_to_the_router(eager, connect
     assert taking.result() == Job(4, A)
 
 
-def test_a_claim_on_a_direct_connection_writes_to_other_partitions(eager, connect):  # noqa: F811
+def test_a_claim_on_a_direct_connection_writes_to_other_partitions(eager, connect):
     space = connect(eager.address)
     with unrouted(space):
         space.write(Job(1, A))
@@ -194,10 +193,10 @@ def test_a_claim_on_a_direct_connection_writes_to_other_partitions(eager, connec
     claim.done()
     assert [space.count(Receipt, {"tenant": tenant}) for tenant in TENANTS] == [1, 1, 1]
     assert space.count(Job, state="any") == 0
-    assert not any(lane.held for lane in space._connection.conversation.lanes.values())
+    assert not any(direct.held for direct in space._connection.conversation.direct.values())
 
 
-def test_holds_on_a_direct_connection_are_lost_and_end_with_the_client(eager, connect):  # noqa: F811
+def test_holds_on_a_direct_connection_are_lost_and_end_with_the_client(eager, connect):
     space, other = connect(eager.address), connect(eager.address)
     space.write_many([Job(1, A), Job(2, A)])
     with unrouted(space):
@@ -260,15 +259,15 @@ def test_a_forked_child_opens_direct_connections_of_its_own(server):
     assert run_program(FORKING, server.address) == "0"
 
 
-def test_partitions_that_a_tunnel_hides_cost_callers_nothing(server, connect, tmp_path):  # noqa: F811
+def test_partitions_that_a_tunnel_hides_cost_callers_nothing(server, connect, tmp_path):
     """Where the tunnel ends, one partition's port is silent and the others are closed."""
     with (
         closing(Proxy(server, "grpc", tmp_path, "127.0.0.2")) as tunnel,
-        socket.create_server(("127.0.0.2", doors_of(server)[0].port)) as silent,
+        socket.create_server(("127.0.0.2", listeners_of(server)[0].port)) as silent,
         connect(tunnel.address) as space,
     ):
         silent.settimeout(0.01)
-        lanes, ids, callers = space._connection._lanes, itertools.count(), []
+        direct, ids, callers = space._connection._direct, itertools.count(), []
 
         def tried_all():
             for tenant in TENANTS:
@@ -276,14 +275,14 @@ def test_partitions_that_a_tunnel_hides_cost_callers_nothing(server, connect, tm
                 assert space.take(Job, MINE, tenant) == job
             with suppress(TimeoutError):
                 callers.append(silent.accept()[0])
-            return callers and list(lanes) == [0]
+            return callers and list(direct) == [0]
 
         eventually(tried_all)
-        assert tried_all() and not lanes[0].dialer.up and len(callers) == 1
+        assert tried_all() and not direct[0].dialer.up and len(callers) == 1
         callers[0].close()
 
 
-def test_tokens_and_tls_guard_the_direct_connections(start_server, tmp_path, connect):  # noqa: F811
+def test_tokens_and_tls_guard_the_direct_connections(start_server, tmp_path, connect):
     authority = trustme.CA()
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pair := tmp_path / "server.pem")
     security = "--token", "full", "--read-token", "look", "--tls-cert", pair, "--tls-key", pair
@@ -297,25 +296,25 @@ def test_tokens_and_tls_guard_the_direct_connections(start_server, tmp_path, con
             reader.take(Job, MINE, A)
 
     with space_client.connect(f"grpcs://{server.address}", token="full", ca=ca) as space:
-        dialer, doors = space._connection.dialer, doors_of(server)
-        with pytest.raises(space_client.Unavailable, match="not at its door"):
-            dialer._stream_of(structs.replace(doors[0], instance=doors[1].instance))
-        for token, door in itertools.product((None, "wrong"), doors):
+        dialer, listeners = space._connection.dialer, listeners_of(server)
+        with pytest.raises(space_client.Unavailable, match=r"not at its (door|address)"):
+            dialer._stream_of(structs.replace(listeners[0], instance=listeners[1].instance))
+        for token, listener in itertools.product((None, "wrong"), listeners):
             with pytest.raises(Denied):
-                space_client.connect(f"unix:{door.socket}", token=token)
+                space_client.connect(f"unix:{listener.socket}", token=token)
         with pytest.raises(Denied):
-            space_client.connect(f"grpcs://127.0.0.1:{doors[0].port}", token="wrong", ca=ca)
+            space_client.connect(f"grpcs://127.0.0.1:{listeners[0].port}", token="wrong", ca=ca)
 
 
 def test_a_call_whose_reply_is_lost_is_resent_on_its_direct_connection_alone(eager):
     with space_client.connect(eager.address) as space:
         space.write_many([Job(1, A), Job(2, A)])
-        lane, pid = space._connection._lanes[0].connection, pid_of(space, 0)
+        direct, pid = space._connection._direct[0], pid_of(space, 0)
         with unrouted(space):
             with stopped(pid):
                 calls = background(space.write, Receipt(1, A)), background(space.take, Job, MINE, A)
-                eventually(lambda: sum(call.sent for call in lane.conversation.pending()) == 2)
-                lane._line.link.close()
+                eventually(lambda: sum(call.sent for call in direct.conversation.pending()) == 2)
+                direct._active.link.close()
                 assert space.read(Job, MINE, B) is None
             assert [call.result() for call in calls] == [True, Job(1, A)]
         assert (space.read_many(Receipt), space.read_many(Job)) == ([Receipt(1, A)], [Job(2, A)])

@@ -34,7 +34,7 @@ def caller_at(grid, at):
 
 def deafen(node):
     """The router's own conversation with the last partition hears nothing, until the function it gives is called."""
-    upstream = node.router._fanout.control._clients[node.count - 1].upstreams[node.count - 1]
+    upstream = node.router._state.control._conversations[node.count - 1].upstreams[node.count - 1]
     late, received = [], upstream.received
     upstream.received = late.extend
 

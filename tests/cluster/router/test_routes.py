@@ -15,12 +15,12 @@ import pytest
 
 from space.wire import space_pb2 as pb
 from space.wire.commands import Cancel, Count, Take
-from space.wire.peers import Deliver
+from space.wire.peers import StoreForwarded
 from space.wire.routing import stable_hash
 from space.wire.space_pb2_grpc import SpaceStub
 from space_client import QueryError, SchemaError, aio, connect, entry
 from tests.support import eventually
-from tests.support.direct import eager_lanes
+from tests.support.direct import eager_direct_connections
 from tests.support.raw import RawSocket, channel_to, query
 
 
@@ -120,7 +120,7 @@ def random_call(rng):
     )
 
 
-@pytest.mark.parametrize(("seed", "routing"), [(0, nullcontext), (1, nullcontext), (2, eager_lanes)])
+@pytest.mark.parametrize(("seed", "routing"), [(0, nullcontext), (1, nullcontext), (2, eager_direct_connections)])
 def test_one_caller_gets_exactly_what_one_partition_would_give(space, seed, routing):
     rng = random.Random(seed)
     with connect("memory:") as model, routing(space.address):
@@ -289,4 +289,4 @@ def test_a_type_without_a_routing_field_keeps_every_feature(space):
 def test_a_client_cannot_speak_as_a_router(request, layout):
     with RawSocket(request.getfixturevalue(layout)) as client:
         client.greet()
-        assert client.call(Deliver(1, 0, [])).code == "ProtocolError"
+        assert client.call(StoreForwarded(1, 0, [])).code == "ProtocolError"

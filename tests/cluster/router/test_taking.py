@@ -23,7 +23,7 @@ from space.wire.commands import Batch, Cancel, Claim, Ending, Finish, Query, Tak
 from space.wire.coordination import Pick
 from space.wire.frames import encode
 from space_client import aio, connect, entry
-from space_client.pools import foreman
+from space_client.pools import prefetcher
 from tests.cluster.jobs import SEEDS, regulated, tables
 from tests.support import eventually
 from tests.support.raw import query
@@ -299,8 +299,8 @@ def test_a_transaction_takes_its_fair_share(space):
 
 
 def test_a_pool_ends_each_hold_with_few_endings(space, monkeypatch):
-    reports, finish = [], foreman._finish
-    monkeypatch.setattr(foreman, "_finish", lambda report: reports.append(report.endings) or finish(report))
+    reports, finish = [], prefetcher._finish
+    monkeypatch.setattr(prefetcher, "_finish", lambda report: reports.append(report.endings) or finish(report))
     space.write_many([Chore(id) for id in range(2000)])
     with space.pool(Chore, lambda chores: None, batch=100, workers=1) as pool:
         assert pool.drain(timeout=60)

@@ -1,8 +1,7 @@
-"""The partitions' part in a change to the catalog, which a router makes in one after another
-(`cluster/coordinator/catalog_changes.py`).
+"""A partition's side of a change to the catalog, which a router makes in one partition after another.
 
-The first partition notes each change until a router says that it has reached them all. One that loses its router is
-given to another.
+The first partition records each change until a router says that it has reached them all. A change that loses its
+router is given to another. The router's side is `cluster/coordinator/catalog_changes.py`.
 """
 
 from typing import Any
@@ -14,16 +13,16 @@ from space.engine.session import Session
 from space.engine.state import Space
 from space.engine.storage.rules import RULES_TOPIC
 from space.wire.peers import (
-    AdoptRules,
-    BeginChange,
+    BeginCatalogChange,
     CatalogChange,
-    EndChange,
-    ResumeChange,
-    Retract,
-    Rulebook,
-    ShowRules,
+    EndCatalogChange,
+    FetchRules,
+    ReplaceRules,
+    ResumeCatalogChange,
+    RetractSchemas,
+    StoredRules,
 )
-from space.wire.results import Data
+from space.wire.results import Answer
 
 CHANGE_TOPIC = "catalog change"
 CHECK_SECONDS = 0.1
@@ -36,13 +35,13 @@ class ChangeLog:
 
     def __init__(self, space: Space) -> None:
         self._core = space.core
-        notes = space.core.system_rows[CHANGE_TOPIC]
-        self._changes = {key: msgpack.decode(note, type=CatalogChange) for key, note in notes.items()}
+        rows = space.core.system_rows[CHANGE_TOPIC]
+        self._changes = {key: msgpack.decode(row, type=CatalogChange) for key, row in rows.items()}
         self._makers: dict[str, tuple[Session, int]] = {}
         self._left_at: dict[str, float] = {}
         self._ended, self._begun = WaitQueue(), WaitQueue()
 
-    def begin(self, space: Space, session: Session, command: BeginChange) -> int:
+    def begin(self, space: Space, session: Session, command: BeginCatalogChange) -> int:
         key, change = command.key, command.change
         resumed = key in self._changes
         if not resumed and any(map(change.must_follow, self._changes.values())):
@@ -53,7 +52,7 @@ class ChangeLog:
         self._core.wake_at(self._core.now + CHECK_SECONDS, self._begun)
         return int(resumed)
 
-    def end(self, space: Space, session: Session, command: EndChange) -> None:
+    def end(self, space: Space, session: Session, command: EndCatalogChange) -> None:
         if self._makers.get(command.key) == (session, command.token):
             del self._makers[command.key]
             if command.finished:
@@ -61,14 +60,14 @@ class ChangeLog:
                 self._core.set_system_row(CHANGE_TOPIC, command.key, None)
                 self._core.wake(self._ended)
 
-    def resume(self, space: Space, session: Session, command: ResumeChange) -> Data:
+    def resume(self, space: Space, session: Session, command: ResumeCatalogChange) -> Answer:
         now = self._core.now
         for key, change in self._changes.items():
             if key not in self._makers or not self._makers[key][0].connected:
                 left_at = self._left_at.setdefault(key, now)
                 if not change.drops or now >= left_at + RESEND_SECONDS:
                     self._give(key, session, command.token)
-                    return Data(msgpack.encode((key, change)))
+                    return command.reply((key, change))
         if self._changes:
             self._core.wake_at(now + CHECK_SECONDS, self._begun)
         raise Wait(self._begun)
@@ -78,11 +77,11 @@ class ChangeLog:
         self._left_at.pop(key, None)
 
 
-def show_rules(space: Space, session: Session, command: ShowRules) -> Data:
-    return Data(msgpack.encode(Rulebook(space.catalog.revision, space.core.system_rows[RULES_TOPIC].get(command.type))))
+def show_rules(space: Space, session: Session, command: FetchRules) -> Answer:
+    return command.reply(StoredRules(space.catalog.revision, space.core.system_rows[RULES_TOPIC].get(command.type)))
 
 
-def adopt_rules(space: Space, session: Session, command: AdoptRules) -> int:
+def adopt_rules(space: Space, session: Session, command: ReplaceRules) -> int:
     if space.catalog.revision != command.revision:
         return 0
     space.catalog.table(command.type)
@@ -92,5 +91,5 @@ def adopt_rules(space: Space, session: Session, command: AdoptRules) -> int:
     return 1
 
 
-def retract(space: Space, session: Session, command: Retract) -> None:
+def retract(space: Space, session: Session, command: RetractSchemas) -> None:
     space.catalog.retract(command.uniques, command.shapes)

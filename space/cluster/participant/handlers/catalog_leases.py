@@ -13,7 +13,7 @@ from space.engine.session import Session
 from space.engine.state import Space
 from space.engine.storage.catalog import SHAPE_TOPIC
 from space.engine.storage.rules import RULES_TOPIC
-from space.wire.peers import CatalogNotes, LeaseCatalog, Outlast, Types
+from space.wire.peers import AwaitLeases, CatalogDelta, FetchCatalog, LeaseCatalog
 from space.wire.results import Answer
 
 CATALOG_TOPICS = (TYPE_TOPIC, SHAPE_TOPIC, RULES_TOPIC)
@@ -25,10 +25,9 @@ EMPTY_DIGEST = bytes(DIGEST_BYTES)
 
 
 def digest_after(digest: bytes, topic: str, key: str, old: bytes | None, new: bytes | None) -> bytes:
-    """Once a note has changed. Equal catalogs have equal digests, in whatever order they came about."""
-    terms = [
-        blake2b(msgpack.encode((topic, key, note)), digest_size=DIGEST_BYTES).digest() for note in (old, new) if note
-    ]
+    """The digest once a system row has changed. Equal catalogs have equal digests, in whatever order they came
+    about."""
+    terms = [blake2b(msgpack.encode((topic, key, row)), digest_size=DIGEST_BYTES).digest() for row in (old, new) if row]
     return reduce(xor, map(int.from_bytes, (digest, *terms))).to_bytes(DIGEST_BYTES)
 
 
@@ -40,34 +39,34 @@ class CatalogLeases:
         self._changed, self._given_up = WaitQueue(), WaitQueue()
         self._digest = EMPTY_DIGEST
         self._edits: deque[tuple[bytes, str, str]] = deque(maxlen=EDITS_KEPT)
-        """The topic and key of each latest change to a note, after the digest from before it."""
+        """The topic and key of each latest edit, after the digest from before that edit."""
         for topic in CATALOG_TOPICS:
             core.on_system_row[topic] = partial(self._edited, topic)
-            for key, note in core.system_rows[topic].items():
-                self._digest = digest_after(self._digest, topic, key, None, note)
+            for key, row in core.system_rows[topic].items():
+                self._digest = digest_after(self._digest, topic, key, None, row)
         self._leases: dict[Session | None, tuple[bytes, float]] = {}
-        """For which catalog, and until when."""
-        if space.catalog.tables:  # for those that this partition gave before it started here
+        """Each router's lease: the digest of its catalog, and when the lease ends."""
+        if space.catalog.tables:  # stands for the leases that this partition gave before it started here
             self._leases[None] = self._digest, core.now + LEASE_SECONDS
 
-    def _edited(self, topic: str, key: str, note: bytes | None) -> None:
+    def _edited(self, topic: str, key: str, row: bytes | None) -> None:
         self._edits.append((self._digest, topic, key))
-        self._digest = digest_after(self._digest, topic, key, self._core.system_rows[topic].get(key), note)
+        self._digest = digest_after(self._digest, topic, key, self._core.system_rows[topic].get(key), row)
         self._core.wake(self._changed)
 
-    def types(self, space: Space, session: Session, command: Types) -> Answer:
+    def fetch(self, space: Space, session: Session, command: FetchCatalog) -> Answer:
         if command.waits and command.digest == self._digest:
             raise Wait(self._changed)
-        news, reached = CatalogNotes(self._digest, False, {}, self._core.memory.ceiling), self._digest
+        delta, reached = CatalogDelta(self._digest, False, {}, self._core.memory.ceiling), self._digest
         for before, topic, key in reversed(self._edits):
             if reached == command.digest:
                 break
-            news.notes.setdefault(topic, {})[key], reached = self._core.system_rows[topic].get(key), before
+            delta.rows.setdefault(topic, {})[key], reached = self._core.system_rows[topic].get(key), before
         if reached != command.digest:
-            news.whole, news.notes = True, {topic: dict(self._core.system_rows[topic]) for topic in CATALOG_TOPICS}
-        return command.reply(news)
+            delta.whole, delta.rows = True, {topic: dict(self._core.system_rows[topic]) for topic in CATALOG_TOPICS}
+        return command.reply(delta)
 
-    def vouch(self, space: Space, session: Session, command: LeaseCatalog) -> int:
+    def grant(self, space: Space, session: Session, command: LeaseCatalog) -> int:
         now = self._core.now
         self._leases = {
             holder: (digest, until)
@@ -80,8 +79,10 @@ class CatalogLeases:
         self._leases[session] = command.digest, now + LEASE_SECONDS
         return 1
 
-    def outlast(self, space: Space, session: Session, command: Outlast) -> None:
+    def await_old(self, space: Space, session: Session, command: AwaitLeases) -> None:
         current, now = self._digest, self._core.now
         if ends := [until for digest, until in self._leases.values() if digest != current and until > now]:
             self._core.wake_at(min(ends), self._given_up)
             raise Wait(self._given_up)
+
+    types, vouch, outlast = fetch, grant, await_old  # the former names

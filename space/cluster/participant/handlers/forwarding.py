@@ -20,21 +20,21 @@ from space.wire.codec.rows import total_bytes
 from space.wire.commands import Batch, Ending, Write
 from space.wire.errors import Full, QueryError, SpaceError, TooLarge
 from space.wire.peers import (
-    Conclude,
-    Deliver,
+    AwaitOutbox,
+    BlockForwarded,
+    CommitAndForward,
+    CountStored,
     FetchOutbox,
+    FinishAndForward,
     ForwardedWrite,
-    Inspect,
-    Join,
-    Seal,
-    Searched,
-    Settle,
-    Spread,
-    Stage,
-    Tally,
+    JoinTransaction,
+    PrepareCommit,
+    RecordSearch,
+    StageWrite,
+    StoreForwarded,
     TransactionPart,
-    Unshipped,
-    Validate,
+    ValidateReads,
+    WriteAndForward,
 )
 from space.wire.results import Data, Failure, Refusals
 
@@ -54,7 +54,7 @@ class Forwarding:
         self._overfull_until: dict[int, float] = {}
         self._unsealed, self._outbox_checked = WaitQueue(), WaitQueue()
 
-    def spread(self, space: Space, session: Session, command: Spread) -> Data | int:
+    def spread(self, space: Space, session: Session, command: WriteAndForward) -> Data | int:
         write_set = PlacedWriteSet(space.catalog)
         stored, outgoing = self._prepare(write_set, command.batches, 0)
         skips = outgoing and any(batch.if_exists == "skip" for batch in command.batches)
@@ -67,7 +67,7 @@ class Forwarding:
             return Data(msgpack.encode((stored, ticket, [forwarded.target for forwarded in outgoing])))
         return stored + sum(len(forwarded.seqs) for forwarded in outgoing)
 
-    def settle(self, space: Space, session: Session, command: Settle) -> Refusals | None:
+    def settle(self, space: Space, session: Session, command: FinishAndForward) -> Refusals | None:
         refusals = []
         for position, ending in enumerate(command.endings):
             try:
@@ -136,12 +136,12 @@ class Forwarding:
         page = self._outbox.fetch(session if command.own else None)
         return Data(msgpack.encode(page)) if page.parcels else None
 
-    def unshipped(self, space: Space, session: Session, command: Unshipped) -> None:
+    def unshipped(self, space: Space, session: Session, command: AwaitOutbox) -> None:
         if not space.core.system_rows[parcels.OUTBOX_TOPIC]:
             space.core.wake_at(space.core.now + OUTBOX_CHECK_SECONDS, self._outbox_checked)
             raise Wait(self._outbox_checked)
 
-    def deliver(self, space: Space, session: Session, command: Deliver) -> int | Data:
+    def deliver(self, space: Space, session: Session, command: StoreForwarded) -> int | Data:
         core = space.core
         self._seals = {holder: end for holder, end in self._seals.items() if holder.connected and end > core.now}
         if self._seals:
@@ -153,11 +153,11 @@ class Forwarding:
         last = parcels.store(space, command.origin, self._here, writes)
         return last if core.memory.has_room(draining=True) else Data(msgpack.encode(last))
 
-    def tally(self, space: Space, session: Session, command: Tally) -> int | None:
+    def tally(self, space: Space, session: Session, command: CountStored) -> int | None:
         note = space.core.system_rows[parcels.TALLY_TOPIC].get(str(command.ticket))
         return None if note is None else int(msgpack.decode(note))
 
-    def seal(self, space: Space, session: Session, command: Seal) -> int:
+    def seal(self, space: Space, session: Session, command: BlockForwarded) -> int:
         unbroken = self._seals.pop(session, None) is not None  # a seal that has let a parcel through is gone
         if command.seconds:
             self._seals[session] = space.core.now + command.seconds
@@ -167,10 +167,10 @@ class Forwarding:
 
     # Transactions. Each is open in every partition under one number, and keeps its writes where they belong.
 
-    def join(self, space: Space, session: Session, command: Join) -> None:
+    def join(self, space: Space, session: Session, command: JoinTransaction) -> None:
         space.transactions.join(command.transaction, session.client, command.time_limit)
 
-    def stage(self, space: Space, session: Session, command: Stage) -> int:
+    def stage(self, space: Space, session: Session, command: StageWrite) -> int:
         tx = space.transactions.get(session.client, command.transaction)
         space.core.skip_seqs_to(command.seqs[-1])
         write_set = PlacedWriteSet(space.catalog, tx.taken.keys(), tx.write_set)
@@ -178,7 +178,7 @@ class Forwarding:
         tx.absorb(write_set)
         return stored
 
-    def searched(self, space: Space, session: Session, command: Searched) -> None:
+    def searched(self, space: Space, session: Session, command: RecordSearch) -> None:
         tx, selection = (
             space.transactions.get(session.client, command.transaction),
             space.select(session, command.query),
@@ -188,7 +188,7 @@ class Forwarding:
         else:
             tx.note_search(Search("read", command.query, last=command.last, seqs=command.seqs), selection)
 
-    def inspect(self, space: Space, session: Session, command: Inspect) -> Data:
+    def inspect(self, space: Space, session: Session, command: PrepareCommit) -> Data:
         tx = space.transactions.get(session.client, command.transaction)
         writes = list(tx.write_set.pending.values())
         batches = [
@@ -204,11 +204,11 @@ class Forwarding:
             )
         )
 
-    def validate(self, space: Space, session: Session, command: Validate) -> None:
+    def validate(self, space: Space, session: Session, command: ValidateReads) -> None:
         tx = space.transactions.get(session.client, command.transaction)
         committing.validate(space, session, tx, command.backdated)
 
-    def conclude(self, space: Space, session: Session, command: Conclude) -> None:
+    def conclude(self, space: Space, session: Session, command: CommitAndForward) -> None:
         tx = space.transactions.get(session.client, command.transaction)
         committing.validate(space, session, tx, command.backdated)
         core, last_seq = space.core, space.core.last_seq

@@ -5,9 +5,11 @@ from collections.abc import Iterable
 from typing import Any
 
 from space.cluster.coordinator.locks import KEEPER
+from space.cluster.router.asking import answer_of, broadcast
 from space.cluster.router.backups import JoinedBackup
-from space.cluster.router.fanout import Fanout, broadcast, routes
-from space.cluster.router.session import Client, answer_of
+from space.cluster.router.routes.table import routes
+from space.cluster.router.sessions.client import ClientSession
+from space.cluster.router.state import RouterState
 from space.engine.handlers.admin import WAITING_QUERIES_SHOWN
 from space.engine.session import Session
 from space.engine.state import HANDLERS
@@ -19,88 +21,90 @@ from space.wire.peers import CatalogChange
 from space.wire.results import Data
 
 GREATEST = frozenset({"clients", "transactions", "oldest_ready_seconds", "disk_full"})
+"""The figures of `stats` for which the whole space has the greatest value of any partition, and not their sum."""
 COUNTERS = ("written", "taken", "unreadable")
-"""They start again with their partition, so each partition's are also given apart."""
-ALIKE = frozenset({"rules", "inherited_rules", "paused_by", "indexes"})
+"""The figures that start again with their partition, so each partition's are also given apart."""
+SAME_EVERYWHERE = frozenset({"rules", "inherited_rules", "paused_by", "indexes"})
 
 
 @routes(Describe)
-def describe(fanout: Fanout, client: Client, command: Describe) -> int:
-    return fanout.count - 1
+def describe(router: RouterState, client: ClientSession, command: Describe) -> int:
+    return router.count - 1
 
 
 @routes(Define)
-async def define(fanout: Fanout, client: Client, command: Define) -> None:
-    catalog_cache, everywhere = fanout.catalog_cache, fanout.everywhere
+async def define(router: RouterState, client: ClientSession, command: Define) -> None:
+    catalog_cache, everywhere = router.catalog_cache, router.everywhere
     if client.read_only:
         await broadcast(client, everywhere, command)
         HANDLERS[Define](catalog_cache.space, catalog_cache.session(client), command)
         return
     await catalog_cache.refresh()
     catalog, schemas = catalog_cache.space.catalog, command.schemas
-    names = list(dict.fromkeys(name for schema in schemas for name in _lineage(fanout, schema.name, *schema.bases)))
+    names = list(dict.fromkeys(name for schema in schemas for name in _lineage(router, schema.name, *schema.bases)))
     changing = [schema.name for schema in schemas if schema.unique or shape_of(schema) not in catalog.shapes]
     trial, placement = catalog_cache.excerpt(
         [*names, *(table.name for name in changing for table in catalog.family(name))]
     )
     HANDLERS[Define](trial, Session("", False, 0, {}), command)
     placement.check()
-    async with fanout.changes.noted(client, command, CatalogChange("define", names, schemas)) as resumed:
-        await fanout.changes.define(client.ask, command, resumed)
-    await catalog_cache.publish(client.ask)
+    async with router.changes.recorded(client, command, CatalogChange("define", names, schemas)) as resumed:
+        await router.changes.define(client, command, resumed)
+    await catalog_cache.publish(client)
 
 
-def _lineage(fanout: Fanout, *names: str) -> list[str]:
+def _lineage(router: RouterState, *names: str) -> list[str]:
     """These types, then their stored bases."""
-    tables = fanout.catalog_cache.space.catalog.tables
+    tables = router.catalog_cache.space.catalog.tables
     return [*names, *(base for name in names if name in tables for base in tables[name].schema.bases)]
 
 
 @routes(Regulate)
-async def regulate(fanout: Fanout, client: Client, command: Regulate) -> Any:
-    catalog_cache = fanout.catalog_cache
+async def regulate(router: RouterState, client: ClientSession, command: Regulate) -> Any:
+    catalog_cache = router.catalog_cache
     await catalog_cache.refresh()
     name = catalog_cache.space.catalog.table(command.type).name
     trial, _ = catalog_cache.excerpt(table.name for table in catalog_cache.space.catalog.family(name))
     HANDLERS[Regulate](trial, Session("", False, 0, {}), command)  # so every partition knows the type and its fields
-    # Or the first partition to end a pause would hand out its entries first.
-    fanout.control.note_spreading(applied := client.loop.create_future())
+    # Takers wait until all partitions have the rules. Otherwise the first to end a pause would have its entries taken
+    # before better ones elsewhere.
+    router.control.note_spreading(applied := client.loop.create_future())
     try:
-        async with fanout.changes.noted(client, command, CatalogChange("regulate", [name])):
+        async with router.changes.recorded(client, command, CatalogChange("regulate", [name])):
             rules = await answer_of(client.ask(KEEPER, command))
-            await fanout.changes.copy_rules(client.ask, name)
+            await router.changes.copy_rules(client, name)
     finally:
         applied.cancel()
-    await catalog_cache.publish(client.ask)
+    await catalog_cache.publish(client)
     return rules
 
 
 @routes(DropType, DropIndex)
-async def drop(fanout: Fanout, client: Client, command: DropType | DropIndex) -> int | None:
-    types, began_in = _lineage(fanout, command.type), await fanout.recall(client, command)
+async def drop(router: RouterState, client: ClientSession, command: DropType | DropIndex) -> int | None:
+    types, began_in = _lineage(router, command.type), await client.ran_in(command)
     if isinstance(command, DropType):
         change = CatalogChange("drop_type", types)
     else:
         change = CatalogChange("drop_index", types, paths=command.paths)
-    async with fanout.changes.noted(client, command, change) as resumed:
+    async with router.changes.recorded(client, command, change) as resumed:
         if began_in and not resumed:  # it has been finished, and the type may have been defined again since
             answers = await broadcast(client, began_in, command)
         else:
-            answers = await fanout.changes.drop(client.ask, command)
-    await fanout.catalog_cache.publish(client.ask)
+            answers = await router.changes.drop(client, command)
+    await router.catalog_cache.publish(client)
     return sum(answers) if isinstance(command, DropType) else None
 
 
 @routes(Stats)
-async def stats(fanout: Fanout, client: Client, command: Stats) -> Data:
-    each = [unpack(answer.packed) for answer in await broadcast(client, fanout.everywhere, command)]
+async def stats(router: RouterState, client: ClientSession, command: Stats) -> Data:
+    each = [unpack(answer.packed) for answer in await broadcast(client, router.everywhere, command)]
     whole = _added("", each)
-    whole["memory_bytes"] += fanout.control.waiting_writes.used + fanout.control.waiting_takes.used
+    whole["memory_bytes"] += router.control.waiting_writes.used + router.control.waiting_takes.used
     for name, figures in whole["types"].items():
         waiting = Counter[str]()
-        for crowd in figures["waiting"]:
-            waiting[crowd["query"]] += crowd["waiters"]
-        for queue in fanout.take_queues.queues.values():  # a partition sees one waiter for a whole desk
+        for group in figures["waiting"]:
+            waiting[group["query"]] += group["waiters"]
+        for queue in router.take_queues.queues.values():  # a partition sees one waiter for a whole take queue
             if queue.lookouts and queue.selection and any(part.table.name == name for part in queue.selection.parts):
                 unseen = queue.callers - len(queue.lookouts)
                 waiting[queue.selection.in_words(not client.read_only)] += unseen
@@ -114,7 +118,7 @@ async def stats(fanout: Fanout, client: Client, command: Stats) -> Data:
             "memory_bytes": figures["memory_bytes"],
             "counters": {name: {key: of_type[key] for key in COUNTERS} for name, of_type in figures["types"].items()},
         }
-        for owner, figures in zip(fanout.peers.owners(), each)
+        for owner, figures in zip(router.peers.owners(), each)
     ]
     return Data(pack(whole))
 
@@ -124,8 +128,9 @@ def _entries(types: Iterable[dict[str, int]]) -> int:
 
 
 def _added(name: str, values: list[Any], named_by_users: bool = False) -> Any:
+    """One figure of `stats`, or a dict of them, for the whole space, from each partition's."""
     values = [value for value in values if value is not None]
-    if not values or name in ALIKE or isinstance(values[0], str):
+    if not values or name in SAME_EVERYWHERE or isinstance(values[0], str):
         return values[0] if values else None
     if isinstance(values[0], dict):
         keys = dict.fromkeys(key for value in values for key in value)
@@ -139,9 +144,9 @@ def _added(name: str, values: list[Any], named_by_users: bool = False) -> Any:
 
 
 @routes(Backup)
-async def backup(fanout: Fanout, client: Client, command: Backup) -> Data | None:
+async def backup(router: RouterState, client: ClientSession, command: Backup) -> Data | None:
     if command.piece == 0:
-        fanout.backups[client] = JoinedBackup(fanout.count)
-    if (joined := fanout.backups.get(client)) is None:
+        router.backups[client] = JoinedBackup(router.count)
+    if (joined := router.backups.get(client)) is None:
         raise Lagged("the backup was interrupted; start it again")
     return await joined.piece(client, command.piece)

@@ -1,13 +1,14 @@
-"""Routes for the calls by which an SDK goes straight to partitions. A guide is a hint: `cluster/participant/guard.py`
-decides."""
+"""Routes that help an SDK to make direct connections. A routing hint may be wrong: `participant/guard.py` decides."""
 
 from collections.abc import Iterator
 
 from msgspec import msgpack
 
 from space.cluster.placement import Placement
-from space.cluster.router.fanout import Fanout, broadcast, routes
-from space.cluster.router.session import Client
+from space.cluster.router.asking import broadcast
+from space.cluster.router.routes.table import routes
+from space.cluster.router.sessions.client import ClientSession
+from space.cluster.router.state import RouterState
 from space.engine.planning.selection import Selection
 from space.query import Column
 from space.query.parsing import syntax
@@ -18,22 +19,22 @@ from space.wire.routing import RoutingHint
 
 
 @routes(Ping)
-async def ping(fanout: Fanout, client: Client, command: Ping) -> None:
-    await broadcast(client, [command.partition % fanout.count], command)
+async def ping(router: RouterState, client: ClientSession, command: Ping) -> None:
+    await broadcast(client, [command.partition % router.count], command)
 
 
 @routes(Directions)
-async def directions(fanout: Fanout, client: Client, command: Directions) -> Data | None:
-    space, query = fanout.catalog_cache.space, decode_query(command.query)
+async def directions(router: RouterState, client: ClientSession, command: Directions) -> Data | None:
+    space, query = router.catalog_cache.space, decode_query(command.query)
     if any(shape not in space.catalog.shapes for shape in (query.target, *query.subclasses) if isinstance(shape, int)):
         return None  # perhaps the class of a read-only client, which has told only the router's conversations of it
-    guide = _guide(
-        fanout.catalog_cache.placement, space.match(fanout.catalog_cache.session(client), command.query), command.rows
-    )
-    return None if guide is None else Data(msgpack.encode(guide))
+    selection = space.match(router.catalog_cache.session(client), command.query)
+    hint = _hint(router.catalog_cache.placement, selection, command.rows)
+    return None if hint is None else Data(msgpack.encode(hint))
 
 
-def _guide(placement: Placement, selection: Selection, rows: bool) -> RoutingHint | None:
+def _hint(placement: Placement, selection: Selection, rows: bool) -> RoutingHint | None:
+    """How to find the partition of a query's calls, or with `rows` of its type's writes. None if a router must."""
     tables = [part.table for part in selection.parts if not rows or part.table.name == selection.name]
     if not tables or not all(map(placement.keeps_alone, tables)):
         return None

@@ -3,26 +3,29 @@
 import asyncio
 from functools import partial
 
-from space.cluster.participant.quotas import batches_in
 from space.cluster.placement import pick
-from space.cluster.router.fanout import Fanout, Work, routes, routes_runs
-from space.cluster.router.session import Client
-from space.cluster.router.upstream import Tray, failed_with
+from space.cluster.router.asking import failed_with
+from space.cluster.router.routes.table import routes, routes_runs
+from space.cluster.router.sessions.client import ClientSession
+from space.cluster.router.sessions.conversations import PendingBatch
+from space.cluster.router.state import RouterState, Work
 from space.wire.commands import Finish, Renew
 from space.wire.errors import NoRoom, SpaceError, Unavailable
-from space.wire.peers import Settle
+from space.wire.peers import FinishAndForward
 from space.wire.results import Failure, Refusals
+from space.wire.routing import partition_of_hold
+from space.wire.traits import batches_in
 
 
 @routes(Finish)
-def finish(fanout: Fanout, client: Client, command: Finish) -> int | Work:
+def finish(router: RouterState, client: ClientSession, command: Finish) -> int | Work:
     positions: dict[int, list[int]] = {}
     for position, ending in enumerate(command.endings):
-        positions.setdefault(ending.hold % fanout.count, []).append(position)
-    calls = {one: _settling(fanout, command, some) for one, some in positions.items()}
-    if len(calls) <= 1 and not any(isinstance(call, Settle) for call in calls.values()):
+        positions.setdefault(partition_of_hold(ending.hold, router.count), []).append(position)
+    calls = {one: _part_of(router, command, some) for one, some in positions.items()}
+    if len(calls) <= 1 and not any(isinstance(call, FinishAndForward) for call in calls.values()):
         return next(iter(calls), 0)
-    pendings = [fanout.capacities.submit(client, partition, call) for partition, call in calls.items()]
+    pendings = [router.capacities.submit(client, partition, call) for partition, call in calls.items()]
 
     async def gather_refusals() -> Refusals | Failure | None:
         answers, refusals = [await pending for pending in pendings], []
@@ -40,25 +43,26 @@ def finish(fanout: Fanout, client: Client, command: Finish) -> int | Work:
     return gather_refusals()
 
 
-def _settling(fanout: Fanout, command: Finish, positions: list[int]) -> Finish | Settle:
+def _part_of(router: RouterState, command: Finish, positions: list[int]) -> Finish | FinishAndForward:
+    """The call for the one partition that has the holds of the endings at these positions."""
     part = Finish(command.number, pick(command.endings, positions))
     if not batches_in(part):
         return part
     refused = {}
     for at, ending in enumerate(part.endings):
         try:
-            fanout.catalog_cache.placement.check_known(ending.writes or ())
+            router.catalog_cache.placement.check_known(ending.writes or ())
         except SpaceError as error:
             refused[at] = Failure.of(error)
-    return Settle(command.number, part.endings, refused)
+    return FinishAndForward(command.number, part.endings, refused)
 
 
 @routes_runs(Finish, alike=type)
-def finish_together(fanout: Fanout, client: Client, calls: list[Finish]) -> bool:
-    """Calls that each concern one partition. All that they forward from there is carried at once."""
-    placement, runs = fanout.catalog_cache.placement, dict[int, list[Finish]]()
+def finish_together(router: RouterState, client: ClientSession, calls: list[Finish]) -> bool:
+    """Start calls that each concern one partition. All that they forward from there is carried at once."""
+    placement, runs = router.catalog_cache.placement, dict[int, list[Finish]]()
     for call in calls:
-        if len(homes := {ending.hold % fanout.count for ending in call.endings}) != 1:
+        if len(homes := {partition_of_hold(ending.hold, router.count) for ending in call.endings}) != 1:
             return False
         runs.setdefault(homes.pop(), []).append(call)
     writes = {home: [batch for call in run for batch in batches_in(call)] for home, run in runs.items()}
@@ -68,27 +72,27 @@ def finish_together(fanout: Fanout, client: Client, calls: list[Finish]) -> bool
             return False
     for home, run in runs.items():
         if writes[home]:
-            tray = client.ask_all(home, [Settle(call.number, call.endings, {}) for call in run])
-            fanout.couriers[home].follow(client, answered=tray.full).add_done_callback(partial(_reply, client, tray))
+            batch = client.ask_all(home, [FinishAndForward(call.number, call.endings, {}) for call in run])
+            router.relays[home].follow(client, answered=batch.full).add_done_callback(partial(_reply, client, batch))
         else:
             client.forward(home, list(run))
     return True
 
 
-def _reply(client: Client, tray: Tray, carried: "asyncio.Task[None]") -> None:
-    """A partition that is refusing room has a capacity that is news here. A resent call goes by the usher."""
+def _reply(client: ClientSession, batch: PendingBatch, carried: "asyncio.Task[None]") -> None:
+    """`NoRoom` means a capacity that this router has yet to hear of, so the call is sent again and routed anew."""
 
     def reply(_: object) -> None:
-        for number, answer in tray.answers.items():
+        for number, answer in batch.answers.items():
             if answer is not None and failed_with(answer, Unavailable, NoRoom):
                 client.hold_up(number, Unavailable(answer.message, answer.may_have_happened))
             else:
                 client.reply(number, answer)
 
     if not carried.cancelled():
-        tray.full.add_done_callback(reply)
+        batch.full.add_done_callback(reply)
 
 
 @routes(Renew)
-def renew(fanout: Fanout, client: Client, command: Renew) -> int:
-    return command.hold % fanout.count
+def renew(router: RouterState, client: ClientSession, command: Renew) -> int:
+    return partition_of_hold(command.hold, router.count)

@@ -6,32 +6,33 @@ from typing import Any, TypeVar
 
 from msgspec import structs
 
-from space.cluster.router.fanout import Fanout, Work
-from space.cluster.router.session import Client, answers_of
+from space.cluster.router.asking import broadcast
+from space.cluster.router.sessions.client import ClientSession
+from space.cluster.router.state import RouterState, Work
 from space.engine.planning import mistakes
 from space.engine.planning.selection import Selection
 from space.wire.commands import Count, Read
 from space.wire.frames import encode
 
 M = TypeVar("M", bound=mistakes.Modification)
-Route = Callable[[Fanout, Client, M], int | Work]
+Route = Callable[[RouterState, ClientSession, M], int | Work]
 
 
 def checking_fields(route: Route[M]) -> Route[M]:
     """For a change, clear or revival: first see that some entry has each untyped field that it tests for null."""
 
     @wraps(route)
-    def checked(fanout: Fanout, client: Client, command: M) -> int | Work:
-        selection = fanout.catalog_cache.space.match(fanout.catalog_cache.session(client), command.query)
+    def checked(router: RouterState, client: ClientSession, command: M) -> int | Work:
+        selection = router.catalog_cache.space.match(router.catalog_cache.session(client), command.query)
         if not (paths := mistakes.fields_to_find(selection, command)):
-            return route(fanout, client, command)
+            return route(router, client, command)
 
         async def check_and_route() -> Any:
-            if not await fanout.recall(client, command):
-                await _require(fanout, client, selection, paths, getattr(command, "transaction", 0))
+            if not await client.ran_in(command):
+                await _require(router, client, selection, paths, getattr(command, "transaction", 0))
             query = encode(structs.replace(selection.query, fields_checked=True))
             passed: Any = structs.replace(command, query=query)
-            way = route(fanout, client, passed)
+            way = route(router, client, passed)
             return await (client.ask(way, passed) if isinstance(way, int) else way)
 
         return check_and_route()
@@ -39,9 +40,11 @@ def checking_fields(route: Route[M]) -> Route[M]:
     return checked
 
 
-async def _require(fanout: Fanout, client: Client, selection: Selection, paths: list[str], transaction: int) -> None:
+async def _require(
+    router: RouterState, client: ClientSession, selection: Selection, paths: list[str], transaction: int
+) -> None:
     async def is_found(question: Read | Count) -> bool:
-        return any(await answers_of(client.ask_each(fanout.everywhere, lambda: structs.replace(question))))
+        return any(await broadcast(client, router.everywhere, question))
 
     for path in paths:
         query = mistakes.encoded(selection, mistakes.having(path))

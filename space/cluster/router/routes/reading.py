@@ -1,55 +1,65 @@
-"""Routes for the calls that look at entries."""
+"""Routes for the calls that look at entries, and for collections."""
 
-import asyncio
 from functools import partial
 from itertools import groupby
 from typing import Any
 
 from msgspec import structs
 
-from space.cluster.router.fanout import Fanout, Work, broadcast, routes, total
+from space.cluster.router.asking import answers_of, broadcast, total
+from space.cluster.router.long_queries import run_slices
 from space.cluster.router.merging import Item, as_entries, fair_share, found, items_of, merged, order_of
+from space.cluster.router.routes.table import routes
 from space.cluster.router.routes.taking import noted, queue
-from space.cluster.router.session import Client, answers_of
+from space.cluster.router.sessions.client import ClientSession
+from space.cluster.router.state import RouterState, Work
 from space.engine.handlers import selecting
 from space.engine.handlers.reading import ambiguous
 from space.engine.planning.selection import Selection, unpack_as
 from space.query import BoundSelect
 from space.wire import limits
 from space.wire.codec.values import pack, unpack
-from space.wire.commands import Await, Count, Expect, Explain, Get, Read, Scan, Select
-from space.wire.peers import Gather, Locate
+from space.wire.collections import CollectionCommand
+from space.wire.commands import Await, Clear, Count, Expect, Explain, Get, Read, Scan, Select
+from space.wire.peers import HasEntry, SelectEntries
 from space.wire.results import Data, Entries, Selected, spread
+from space.wire.traits import commands_placed_by
+
+
+@routes(*commands_placed_by("name"))
+def collection(router: RouterState, client: ClientSession, command: CollectionCommand) -> int:
+    return router.catalog_cache.placement.of_key(command.name)
 
 
 @routes(Count)
-def count(fanout: Fanout, client: Client, command: Count) -> int | Work:
-    homes = fanout.catalog_cache.homes(client, command.query)
+def summed(router: RouterState, client: ClientSession, command: Count | Clear) -> int | Work:
+    """A call whose answer is the sum of those of the partitions that can have a match."""
+    homes = router.catalog_cache.homes(client, command.query)
     return homes[0] if len(homes) == 1 else total(client, homes, command)
 
 
 @routes(Read)
-def read(fanout: Fanout, client: Client, command: Read) -> int | Work:
-    homes = fanout.catalog_cache.placement.of_selection(fanout.catalog_cache.select(client, command.query))
-    return homes[0] if len(homes) == 1 or command.limit == 0 else _read(fanout, client, command, homes)
+def read(router: RouterState, client: ClientSession, command: Read) -> int | Work:
+    homes = router.catalog_cache.placement.of_selection(router.catalog_cache.select(client, command.query))
+    return homes[0] if len(homes) == 1 or command.limit == 0 else _read(router, client, command, homes)
 
 
-async def _read(fanout: Fanout, client: Client, command: Read, homes: list[int]) -> Any:
-    if command.transaction:  # it must note only what it is given
-        return await noted(client, command, homes, partial(queue, fanout, client, command))
+async def _read(router: RouterState, client: ClientSession, command: Read, homes: list[int]) -> Any:
+    if command.transaction:  # the transaction must record only the entries that it is given
+        return await noted(client, command, homes, partial(queue, router, client, command))
     answers = found(homes, await broadcast(client, homes, structs.replace(command, timeout=0.0)))
     if answers or command.timeout == 0:
-        return merged(await order_of(fanout.catalog_cache, client, command.query, answers), answers, command.limit)
-    return await queue(fanout, client, command)
+        return merged(await order_of(router.catalog_cache, client, command.query, answers), answers, command.limit)
+    return await queue(router, client, command)
 
 
 @routes(Scan)
-def scan(fanout: Fanout, client: Client, command: Scan) -> int | Work:
-    homes = fanout.catalog_cache.homes(client, command.query)
+def scan(router: RouterState, client: ClientSession, command: Scan) -> int | Work:
+    homes = router.catalog_cache.homes(client, command.query)
     return homes[0] if len(homes) == 1 else _scan(client, command, homes)
 
 
-async def _scan(client: Client, command: Scan, homes: list[int]) -> Entries | None:
+async def _scan(client: ClientSession, command: Scan, homes: list[int]) -> Entries | None:
     """An entry is next only if every partition has shown a later one, or has no more."""
     page, items, sources, size = fair_share(command.limit, len(homes)), list[Item](), list[Entries](), 0
     shown, horizon = dict.fromkeys(homes, command.after), command.after
@@ -70,17 +80,17 @@ async def _scan(client: Client, command: Scan, homes: list[int]) -> Entries | No
 
 
 @routes(Get)
-def get(fanout: Fanout, client: Client, command: Get) -> int | Work:
-    selection, ids = fanout.catalog_cache.select(client, command.query), unpack_as(list, command.ids, "the ids")
+def get(router: RouterState, client: ClientSession, command: Get) -> int | Work:
+    selection, ids = router.catalog_cache.select(client, command.query), unpack_as(list, command.ids, "the ids")
     positions: dict[int, list[int]] = {}
     for position, id_value in enumerate(ids):
-        for partition in fanout.catalog_cache.placement.of_id(selection, id_value, command.routing):
+        for partition in router.catalog_cache.placement.of_id(selection, id_value, command.routing):
             positions.setdefault(partition, []).append(position)
     return next(iter(positions), 0) if len(positions) <= 1 else _get(client, command, selection, ids, positions)
 
 
 async def _get(
-    client: Client, command: Get, selection: Selection, ids: list[Any], positions: dict[int, list[int]]
+    client: ClientSession, command: Get, selection: Selection, ids: list[Any], positions: dict[int, list[int]]
 ) -> Entries:
     answers = await answers_of(
         [
@@ -99,9 +109,9 @@ async def _get(
 
 
 @routes(Expect)
-def expect(fanout: Fanout, client: Client, command: Expect) -> int | Work:
-    selection, id_value = fanout.catalog_cache.select(client, command.query), unpack(command.id, "the id")
-    homes = fanout.catalog_cache.placement.of_id(selection, id_value, command.routing)
+def expect(router: RouterState, client: ClientSession, command: Expect) -> int | Work:
+    selection, id_value = router.catalog_cache.select(client, command.query), unpack(command.id, "the id")
+    homes = router.catalog_cache.placement.of_id(selection, id_value, command.routing)
 
     async def expect_anywhere() -> Entries | None:
         answers = found(homes, await broadcast(client, homes, command))
@@ -113,16 +123,16 @@ def expect(fanout: Fanout, client: Client, command: Expect) -> int | Work:
 
 
 @routes(Await)
-async def await_end(fanout: Fanout, client: Client, command: Await) -> Any:
-    answers = await answers_of(client.ask_each(fanout.everywhere, lambda: Locate(0, command.type, command.seq)))
+async def await_end(router: RouterState, client: ClientSession, command: Await) -> Any:
+    answers = await broadcast(client, router.everywhere, HasEntry(0, command.type, command.seq))
     return await client.ask(answers.index(max(answers)), command)
 
 
 @routes(Explain)
-def explain(fanout: Fanout, client: Client, command: Explain) -> int | Work:
+def explain(router: RouterState, client: ClientSession, command: Explain) -> int | Work:
     if command.check:
-        return fanout.count - 1
-    homes = fanout.catalog_cache.placement.of_selection(fanout.catalog_cache.select(client, command.query))
+        return router.count - 1
+    homes = router.catalog_cache.placement.of_selection(router.catalog_cache.select(client, command.query))
 
     async def explain_each() -> Data:
         plans = [unpack(answer.packed).split("\n") for answer in await broadcast(client, homes, command)]
@@ -133,8 +143,8 @@ def explain(fanout: Fanout, client: Client, command: Explain) -> int | Work:
 
 
 @routes(Select)
-def select(fanout: Fanout, client: Client, command: Select) -> int | Work:
-    catalog_cache = fanout.catalog_cache
+def select(router: RouterState, client: ClientSession, command: Select) -> int | Work:
+    catalog_cache = router.catalog_cache
     bound, selection = catalog_cache.space.queries.statement(
         catalog_cache.session(client), command.sql, command.params, command.state
     )
@@ -142,23 +152,16 @@ def select(fanout: Fanout, client: Client, command: Select) -> int | Work:
     return homes[0] if len(homes) == 1 else _select(client, command, bound, selection, homes)
 
 
-async def _select(client: Client, command: Select, bound: BoundSelect, selection: Selection, homes: list[int]) -> Any:
+async def _select(
+    client: ClientSession, command: Select, bound: BoundSelect, selection: Selection, homes: list[int]
+) -> Any:
     if bound.counts_only:
         counts = [unpack(answer.parts[0])[0][0] for answer in await broadcast(client, homes, command)]
         return Selected(bound.columns, [pack([[sum(counts)]])])
-    gathers = client.ask_each(homes, lambda: Gather(0, command.sql, command.params, command.state, command.transaction))
-    answers = found(homes, await answers_of(gathers)).values()
+    question = SelectEntries(0, command.sql, command.params, command.state, command.transaction)
+    answers = found(homes, await broadcast(client, homes, question)).values()
     batches, core = selecting.merged([_slices(bound, selection, one) for one in answers], bound), selection.catalog.core
-    task = selecting.run(bound, batches, core)
-    try:
-        while True:
-            core.budget.renew()
-            next(task)
-            await asyncio.sleep(0)
-    except StopIteration as stop:
-        return stop.value
-    finally:
-        task.close()
+    return await run_slices(selecting.run(bound, batches, core), core.budget)
 
 
 def _slices(bound: BoundSelect, selection: Selection, entries: Entries) -> selecting.Slices:

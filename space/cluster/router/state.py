@@ -1,0 +1,65 @@
+"""The parts of a router that its routes share."""
+
+from collections.abc import Coroutine, Hashable, Sequence
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+from space.cluster.coordinator.capacity import CapacityCoordinator
+from space.cluster.coordinator.catalog_changes import CatalogChanges
+from space.cluster.coordinator.subscriptions import SubscriptionDispatcher
+from space.cluster.router.backups import JoinedBackup
+from space.cluster.router.catalog_cache import CatalogCache
+from space.cluster.router.control_client import ControlClient
+from space.cluster.router.peers import Peers
+from space.cluster.router.relay import OutboxRelay
+from space.cluster.router.sessions.client import ClientSession
+from space.cluster.router.taking.registry import TakeQueues
+from space.cluster.router.watches import MergedWatch
+from space.wire.commands import Command
+
+Work = Coroutine[Any, Any, Any]
+
+
+class Span(NamedTuple):
+    """The partitions that may have committed a cancelled call, and those that its writes may be on their way to."""
+
+    origins: list[int]
+    targets: list[int]
+    patience: float | None
+    """How long to wait for an origin to say whether it has committed the call."""
+
+
+class RouterState:
+    """What a router's routes share. None of it is durable, so a client may resend to any other router."""
+
+    def __init__(self, peers: Peers, counters: Sequence[int] | None) -> None:
+        self.peers = peers
+        self.count = peers.count
+        self.everywhere = list(range(peers.count))
+        self.control = ControlClient(peers)
+        self.catalog_cache = CatalogCache(self.control, sole=counters is not None)
+        self.changes = CatalogChanges(self.control, self.catalog_cache)
+        self.relays = [OutboxRelay(self.control, origin) for origin in self.everywhere]
+        self.capacities = CapacityCoordinator(self.control, self.catalog_cache, self.relays)
+        self.take_queues = TakeQueues(self.control, self.catalog_cache, counters)
+        self.watches: dict[Hashable, dict[int, MergedWatch]] = {}
+        """By `ClientSession.name`, then by the watch's number."""
+        self.cancelled: dict[Hashable, dict[int, Span]] = {}
+        """By `ClientSession.name`, then by number: the cancelled calls whose writes may be on their way."""
+        self.stewards: dict[bytes, SubscriptionDispatcher] = {}
+        self.subscriptions: WeakKeyDictionary[ClientSession, dict[int, tuple[bytes, bytes]]] = WeakKeyDictionary()
+        """The broker and the query of each subscription that has a dispatcher."""
+        self.backups: WeakKeyDictionary[ClientSession, JoinedBackup] = WeakKeyDictionary()
+
+    def background_work(self) -> list[Work]:
+        relaying = (relay.run() for relay in self.relays)
+        return [self.catalog_cache.follow(), self.changes.finish_abandoned(), self.capacities.run(), *relaying]
+
+    def forget(self, name: Hashable) -> None:
+        """Drop what is kept for a client that will not be back."""
+        self.watches.pop(name, None)
+        self.cancelled.pop(name, None)
+
+    async def recall(self, client: ClientSession, command: Command) -> list[int]:
+        """The former name of `ClientSession.ran_in`."""
+        return await client.ran_in(command)

@@ -285,10 +285,6 @@ class StoreForwarded(PeerCommand):
     origin: int
     parcels: list[bytes]
 
-    @property
-    def batches(self) -> list[Batch]:
-        return [batch for write in self.parcels for batch in decode_forwarded(write).batches]
-
 
 class BlockForwarded(PeerQuestion):
     """Store no forwarded write for this long, or until this client asks again. Answers 1 if its last block held."""

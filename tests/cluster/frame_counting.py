@@ -5,6 +5,7 @@ from itertools import count
 
 from msgspec import structs
 
+from space.cluster.participant.participant import Participant
 from space.cluster.placement import Place
 from space.cluster.router.router import Router
 from space.journal.memory import NoJournal
@@ -61,7 +62,9 @@ class Caller:
     congested = False
 
     def __init__(self):
-        self.partitions = [Partition(NoJournal(), place=Place(at, PARTITIONS)) for at in range(PARTITIONS)]
+        self.partitions = [
+            Partition(NoJournal(), extension=Participant(Place(at, PARTITIONS))) for at in range(PARTITIONS)
+        ]
         self.numbers = count(1)
         self.router = None
 

@@ -27,6 +27,10 @@ class Asker(ABC):
     def ask(self, partition: int, command: Command) -> Pending:
         """Send a command. A command numbered 0 is the router's own, and is given a negative number."""
 
+    @abstractmethod
+    def withdraw(self, partition: int, number: int) -> None:
+        """Stop waiting for an answer. If the command is the router's own, have the partition stop too."""
+
     def ask_each(self, partitions: Iterable[int], make: Callable[[], Command]) -> list[Pending]:
         return [self.ask(partition, make()) for partition in partitions]
 

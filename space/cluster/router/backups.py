@@ -8,6 +8,7 @@ target, or still in its origin's outbox.
 from pathlib import Path
 
 from space.cluster.placement import Placement
+from space.cluster.restore import load, require_empty
 from space.cluster.router.asking import answer_of, broadcast
 from space.cluster.router.sessions.client import ClientSession
 from space.engine.dump import dump_state
@@ -15,7 +16,6 @@ from space.engine.queueing.collections import LIFETIME_TOPIC
 from space.engine.runtime.effects import Effect, Put, SetSystemRow
 from space.journal import Journal
 from space.journal.backup import END, ENVELOPE, HEADER, BackupWriter
-from space.partition.backups import load, require_empty
 from space.partition.records import FORMAT_VERSION, Record, encode_record
 from space.wire.collections import VALUES_TYPE, decode_labels
 from space.wire.commands import Backup

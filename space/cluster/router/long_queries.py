@@ -6,10 +6,9 @@ from typing import TypeVar
 
 from space.cluster.router.catalog_cache import CatalogCache
 from space.cluster.router.sessions.client import ClientSession
-from space.engine.planning.long_queries import LONG_TEXT_CHARS
-from space.engine.runtime.budget import SLICE_MICROS, Budget
+from space.engine.planning.long_queries import LONG_TEXT_CHARS, in_slices
+from space.engine.runtime.budget import Budget
 from space.query import Parsed
-from space.query.cost import Work
 from space.wire.commands import Command, Query, Select
 from space.wire.errors import SpaceError
 from space.wire.frames import decode_query
@@ -37,7 +36,7 @@ async def plan_ahead(catalog_cache: CatalogCache, client: ClientSession, command
     await catalog_cache.refresh()  # so that an error is not due to an old catalog
     space = catalog_cache.space
     work = space.queries.plan_ahead(catalog_cache.session(client), query)
-    return await run_slices(_in_slices(work), space.core.budget)
+    return await run_slices(in_slices(work, space.core.budget), space.core.budget)
 
 
 async def run_slices(task: Generator[None, None, T], budget: Budget) -> T:
@@ -52,15 +51,3 @@ async def run_slices(task: Generator[None, None, T], budget: Budget) -> T:
         return result
     finally:
         task.close()
-
-
-def _in_slices(work: Work[Parsed]) -> Generator[None, None, Parsed]:
-    left = SLICE_MICROS
-    try:
-        while True:
-            if (left := left - next(work)) <= 0:
-                left = SLICE_MICROS
-                yield
-    except StopIteration as stop:
-        parsed: Parsed = stop.value
-        return parsed

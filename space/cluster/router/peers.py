@@ -1,6 +1,6 @@
 """How a router reaches partitions, wherever they run. Everything here happens on the router's event loop.
 
-`Router(peers)` (router.py) is a `Service`. Behind a conversation is `Partition(journal, place=Place(index, count))`,
+`Router(peers)` (router.py) is a `Service`. Behind a conversation is a `Partition` whose extension is a `Participant`,
 which speaks the frames of `wire/frames.py` and the commands of `wire/peers.py`. A conversation may drop at any time:
 the router then hangs up on its client, which resumes and resends. Calls for a partition that cannot be reached wait.
 """

@@ -9,9 +9,8 @@ from space.cluster.router.merging import Item, as_entries, items_of
 from space.cluster.router.relay import OutboxRelay
 from space.cluster.router.sessions.client import ClientSession
 from space.cluster.router.sessions.conversations import first_of
-from space.engine.queueing.watch import EVENTS_PER_REPLY
+from space.engine.queueing.watch import EVENTS_PER_REPLY, newly_seen
 from space.wire.commands import Poll
-from space.wire.errors import Lagged
 from space.wire.results import Entries, Events
 
 Event = tuple[int, str, Item]
@@ -33,9 +32,7 @@ class MergedWatch:
         self._fetching = asyncio.Lock()
 
     async def poll(self, client: ClientSession, command: Poll) -> Events | None:
-        if not self._dropped <= command.seen <= self._dropped + len(self._events):
-            raise Lagged("the events that this watcher asks for are gone; read the current entries, and watch again")
-        for _ in range(command.seen - self._dropped):
+        for _ in range(newly_seen(command.seen, self._dropped, len(self._events))):
             self._events.popleft()
         self._dropped = command.seen
         deadline = None if command.timeout is None else client.loop.time() + command.timeout

@@ -123,7 +123,7 @@ def test_evicting_keeps_the_newest_and_never_shows_more(seed):
             assert await caller.call(Write(0, rows("Job", ids))) == len(ids)
 
     def check():
-        shown = [table for table in tables(grid) if table not in table.core.overdue]
+        shown = [table for table in tables(grid) if table not in table.storage.overdue]
         assert sum(table.size for table in shown) <= CAPACITY
         written.update({seq: None for table in tables(grid) for seqs in table.slices() for seq in seqs})
 
@@ -156,7 +156,7 @@ def test_members_never_hold_more_than_their_depth(seed):
             await caller.call(Write(0, [Batch("Job", [pack({"key": key, "step": step}) for key in range(10)])]))
 
     def check():
-        held = Counter(number for space in grid.spaces for number, seqs in space.core.dealt.items() for _ in seqs)
+        held = Counter(number for space in grid.spaces for number, seqs in space.storage.dealt.items() for _ in seqs)
         assert max(held.values(), default=0) <= depth
 
     async def scenario():
@@ -213,7 +213,7 @@ def test_forwarded_writes_that_waited_for_a_backup_leave_no_outcomes_behind():
                 if await grid.run(admin.call(Backup(0, piece))) is None:
                     break
             assert await grid.run(writing) == 20
-        sessions = [session for partition in grid.partitions for session in partition._sessions.values()]
+        sessions = [session for partition in grid.partitions for session in partition.engine.sessions.values()]
         assert max(len(session.outcomes) for session in sessions if not session.client) <= 1
 
     asyncio.run(scenario())

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 import pytest
 
+from space.cluster.participant.participant import Participant
 from space.cluster.participant.version_counters import COUNTERS
 from space.cluster.placement import Place
 from space.cluster.router.router import Router
@@ -134,7 +135,7 @@ class Caller:
         self.counts, self.replies, self.number = Counter(), asyncio.Queue(), 0
         places = [Place(at, partitions) for at in range(partitions)]
         peers = Peers(
-            [Counted(NoJournal(), place=place, shared_memory=MappedMemory(shared_memory, place)) for place in places]
+            [Counted(NoJournal(), extension=Participant(place, MappedMemory(shared_memory, place))) for place in places]
         )
         peers.count, self.partitions = partitions, peers.partitions
         for partition in peers.partitions:

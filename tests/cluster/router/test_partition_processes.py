@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import psutil
 import pytest
 
-from space.partition.backups import load
+from space.cluster.restore import load
 from space_client import Denied, StorageError, connect, entry
 from tests.chaos import workload
 from tests.cluster.processes import children_of, restore

@@ -45,10 +45,10 @@ OVERFULL_SECONDS = 5.0
 
 
 class Forwarding:
-    def __init__(self, space: Space, place: Place) -> None:
+    def __init__(self, space: Space, place: Place, quotas: Quotas | None = None) -> None:
         self._here = place.partition
         self._placement = Placement(space.catalog, place.partitions)
-        self.quotas = Quotas(space, self._placement)
+        self.quotas = quotas or Quotas(space, self._placement)
         self._outbox = Outbox(space.core, place)
         self._seals: dict[Session, float] = {}
         self._overfull_until: dict[int, float] = {}

@@ -100,7 +100,6 @@ class Conversations(Asker):
         return batch
 
     def withdraw(self, partition: int, number: int) -> None:
-        """Stop waiting for an answer. If the command is the router's own, have the partition stop too."""
         upstream = self.upstreams.get(partition)
         if upstream is None or number not in upstream.pending:
             return
@@ -319,7 +318,7 @@ class Upstream:
             self.resolve(number, failure)
 
 
-async def first_of(caller: Conversations, partitions: Iterable[int], make: Callable[[int], Command]) -> None:
+async def first_of(caller: Asker, partitions: Iterable[int], make: Callable[[int], Command]) -> None:
     """Ask each partition a question that waits, and return once one has answered."""
     asked = {partition: make(partition) for partition in partitions}
     pendings = [caller.ask(partition, command) for partition, command in asked.items()]

@@ -6,6 +6,7 @@ from itertools import count
 
 from msgspec import structs
 
+from space.cluster.participant.participant import Participant
 from space.cluster.placement import Place
 from space.cluster.router.router import Router
 from space.journal.memory import NoJournal
@@ -103,7 +104,9 @@ class Grid:
 
     def __init__(self, rng, partitions=3, routers=2, check=lambda: None):
         self.rng, self.check, self.busy = rng, check, {}
-        self.partitions = [Partition(NoJournal(), place=Place(at, partitions)) for at in range(partitions)]
+        self.partitions = [
+            Partition(NoJournal(), extension=Participant(Place(at, partitions))) for at in range(partitions)
+        ]
         self.spaces = [partition.engine.space for partition in self.partitions]
         self.nodes = [Node(self) for _ in range(routers)]
 

@@ -1,7 +1,7 @@
 """The SDK of spacegrid. Start with `connect`, or with `space_client.aio.connect` under asyncio.
 
-An operation is written once, as a generator (`calling.py`), and becomes a method in `blocking.py` and `aio/shell.py`.
-A connection runs it, through the `Conversation` and over one of the `links`.
+Each method is written once, as a generator in `operations`. `blocking` and `aio` make it a method, and a connection in
+`transport` runs it. `entries` turns users' classes into rows, and `pools` runs workers.
 """
 
 import importlib
@@ -23,13 +23,14 @@ from space.wire.errors import (
     Unavailable,
 )
 from space_client.blocking.collections import Deque, PriorityQueue, Queue, Stack
-from space_client.blocking.space import Claim, Space, Subscription, Transaction, Watch, connect
+from space_client.blocking.space import Space, Subscription, Transaction, Watch, connect
+from space_client.claims import Claim
 from space_client.entries import entry
-from space_client.operations.claims import Reject
 from space_client.operations.collections import Pushed
-from space_client.operations.entries import Status
+from space_client.operations.feeds import Event
+from space_client.operations.holds import Reject
 from space_client.operations.queries import Snapshot
-from space_client.operations.watching import Event
+from space_client.operations.statuses import Status
 
 if TYPE_CHECKING:
     from space_client import aio

@@ -26,9 +26,8 @@ class SpaceUnderTest(Space):
     """A new space in memory. Other processes and `aio.connect` reach it at its `address`."""
 
     def __init__(self) -> None:
-        from space_client.transport.links.embedded import (
-            EmbeddedDialer,  # Tests that use no space need not load the engine.
-        )
+        # Tests that use no space need not load the engine.
+        from space_client.transport.links.embedded import EmbeddedDialer
 
         self._clock = _Clock()
         self._dialer = EmbeddedDialer(None, "commit", self._clock)
@@ -51,10 +50,9 @@ class SpaceUnderTest(Space):
 @pytest.fixture
 def space() -> Iterator[SpaceUnderTest]:
     """An empty space, with `advance(seconds)` and `fail_fast()`. Pools that are left running are stopped."""
-    from space_client.pools.pool import open_pools
+    from space_client.pools.pool import pools_of
 
     with SpaceUnderTest() as space, ExitStack() as leftovers:
         yield space
-        for pool in list(open_pools):
-            if pool._pool._space is space:
-                leftovers.callback(pool.stop, 0)
+        for pool in pools_of(space):
+            leftovers.callback(pool.stop, 0)

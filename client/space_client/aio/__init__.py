@@ -4,14 +4,15 @@ import importlib
 from typing import TYPE_CHECKING
 
 from space_client.aio.collections import Deque, PriorityQueue, Queue, Stack
-from space_client.aio.space import Claim, Space, Subscription, Transaction, Watch, connect
+from space_client.aio.space import Space, Subscription, Transaction, Watch, connect
+from space_client.claims import AsyncClaim as Claim
 
 if TYPE_CHECKING:
     from space_client.pools.pool import AsyncPool as Pool
 else:
 
     def __getattr__(name: str) -> object:
-        # Pools are built on this package.
+        # Programs that run no pool need not pay for importing them.
         if name == "Pool":
             return importlib.import_module("space_client.pools.pool").AsyncPool
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

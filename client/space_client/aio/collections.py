@@ -1,12 +1,12 @@
-"""Collections for asyncio. `collections_blocking.py` is its twin."""
+"""Collections for asyncio callers. `blocking/collections.py` is its twin."""
 
 from space.wire.collections import CollectionKind
 from space_client.operations import collections
-from space_client.operations.calling import awaitable
+from space_client.operations.scope import awaitable
 
 
 class Collection(collections.BaseCollection):
-    """What all four kinds can do."""
+    """What queues, stacks, deques and priority queues can all do."""
 
     length = awaitable(collections.length)
     slice = awaitable(collections.slice_of)
@@ -20,14 +20,14 @@ class Collection(collections.BaseCollection):
 
 
 class Queue(Collection):
-    """First in, first out."""
+    """A named queue in a space: first in, first out."""
 
     _kind = CollectionKind.QUEUE
     push = awaitable(collections.push)
 
 
 class Stack(Collection):
-    """Last in, first out."""
+    """A named stack in a space: last in, first out."""
 
     _kind = CollectionKind.STACK
     push = awaitable(collections.push)
@@ -52,23 +52,3 @@ class PriorityQueue(Collection):
     _kind = CollectionKind.PRIORITY_QUEUE
     push = awaitable(collections.push_scored)
     between = awaitable(collections.between)
-
-
-class Collections:
-    """The methods of a space that give its collections."""
-
-    def queue(self, name: str, *, capacity: int | None = None, overflow: bool = False) -> Queue:
-        """Past `capacity` a push raises `Full`, or with `overflow` evicts the oldest values."""
-        return Queue(self, name, capacity, overflow)
-
-    def stack(self, name: str, *, capacity: int | None = None, overflow: bool = False) -> Stack:
-        """Past `capacity` a push raises `Full`. A stack refuses `overflow`."""
-        return Stack(self, name, capacity, overflow)
-
-    def deque(self, name: str, *, capacity: int | None = None, overflow: bool = False) -> Deque:
-        """Past `capacity` a push raises `Full`, or with `overflow` evicts from the other end."""
-        return Deque(self, name, capacity, overflow)
-
-    def priority_queue(self, name: str, *, capacity: int | None = None, overflow: bool = False) -> PriorityQueue:
-        """Past `capacity` a push raises `Full`, or with `overflow` evicts the highest scores."""
-        return PriorityQueue(self, name, capacity, overflow)

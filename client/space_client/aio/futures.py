@@ -4,21 +4,23 @@ import asyncio
 from typing import Any
 
 from space_client.operations.jobs import Job, R
+from space_client.operations.scope import Handle, Scope
 from space_client.transport.aio import AsyncConnection
 
 
-class JobFuture(asyncio.Future[R]):
-    """A job's result. Cancelling it, as a timeout does, only ends the wait: `withdraw` removes the entry.
+class JobFuture(asyncio.Future[R], Handle):
+    """The result with which a submitted entry is done. Cancelling only ends the wait: `withdraw` removes the entry.
 
-    It is not a task, since the end of a loop cancels those.
+    This is not a task, since the end of a loop cancels those.
     """
 
-    def __init__(self, space: object, connection: AsyncConnection, job: Job) -> None:
-        super().__init__()
-        self._space = space  # Keeps it open.
-        self._connection = connection
+    _connection: AsyncConnection
+
+    def __init__(self, space: Scope, job: Job) -> None:
+        asyncio.Future.__init__(self)
+        Handle.__init__(self, space)
         self._job = job
-        self._stop_asking = connection.ask_later(job.question(), self._answered)
+        self._stop_asking = self._connection.ask_later(job.question(), self._answered)
 
     def cancel(self, msg: Any = None) -> bool:
         if cancelled := super().cancel(msg):

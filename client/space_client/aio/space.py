@@ -1,22 +1,21 @@
-"""The asyncio SDK: each method gives its operation to await. `blocking.py` is its twin, and has the docstrings."""
+"""The asyncio SDK: each method gives its operation to await. `blocking/space.py` is its twin."""
 
 import asyncio
-import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator
 from typing import Any, Self, TypeVar
 
 from space.wire.commands import StateName
-from space_client.aio.collections import Collections
+from space_client.aio.collections import Deque, PriorityQueue, Queue, Stack
 from space_client.aio.futures import JobFuture
+from space_client.claims import AsyncClaim as Claim
 from space_client.operations import admin, entries, jobs
 from space_client.operations import claims as holds
 from space_client.operations.arguments import Delay, Duration, IfExists, retry_seconds
-from space_client.operations.calling import awaitable
-from space_client.operations.feeds import BaseFeed
+from space_client.operations.collections import Collections
+from space_client.operations.feeds import BaseFeed, BaseSubscription, BaseWatch, Event
 from space_client.operations.jobs import R
 from space_client.operations.queries import ABSENT, E, Source
-from space_client.operations.subscribing import BaseSubscription
-from space_client.operations.watching import BaseWatch, Event
+from space_client.operations.scope import BaseSpace, BaseTransaction, Scope, awaitable
 from space_client.pools.methods import AsyncPools
 from space_client.transport.aio import AsyncConnection, AsyncDirectConnections
 from space_client.transport.dialing import Address, Authority, Sync, dialer_for
@@ -24,60 +23,22 @@ from space_client.transport.dialing import Address, Authority, Sync, dialer_for
 T = TypeVar("T")
 
 
-class _Finished:
-    def __await__(self) -> Generator[Any, None, None]:
-        yield from ()
-
-
-class Claim(holds.BaseClaim[E]):
-    """A hold on one entry. Leaving `async with` is `done()`, or `fail()` on an exception; cancellation releases."""
-
-    __slots__ = ()
-
-    @property
-    def _connection(self) -> AsyncConnection:
-        connection: AsyncConnection = self._space._connection
-        return connection
-
-    def write(
-        self,
-        entry: object,
-        *,
-        type: str | None = None,
-        ttl: Duration | None = None,
-        delay: Delay | None = None,
-        if_exists: IfExists = "replace",
-    ) -> _Finished:
-        """Store an entry in the commit that makes this claim done. Nothing is sent yet, so awaiting is optional."""
-        self._stage(entry, type, ttl, delay, if_exists)
-        return _Finished()
-
-    done = awaitable(holds.done)
-    fail = awaitable(holds.fail)
-    release = awaitable(holds.release)
-
-    async def __aenter__(self) -> E:
-        return self.entry
-
-    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        await self._connection.run(holds.leave_claim(self, error))
-
-
 class _Feed(BaseFeed[T]):
-    """Iterates over items until it is closed. Once awaited or entered, it is sure to be collecting."""
+    """A feed for `async for` loops, which end when it is closed. Once awaited or entered, it is sure to be open."""
 
     def _start(self) -> Self:
-        self._opening = self._space._connection.start(self._open())
+        self._opening = self._connection.start(self._open())
         return self
 
     async def poll(self, *, timeout: Duration | None = 0) -> T | None:
         """The next item, or None if there is none within `timeout`."""
         if not self._opening.done() or self._opening.exception():
             await self
-        item: T | None = await self._space._connection.run(self._next(timeout))
+        item: T | None = await self._connection.run(self._next(timeout))
         return item
 
     async def close(self) -> None:
+        """Stop the feed, and end any iteration over it."""
         self._close()
 
     aclose = close
@@ -103,21 +64,17 @@ class _Feed(BaseFeed[T]):
 
 
 class Watch(BaseWatch[E], _Feed[Event[E]]):
-    """The events of a query's matches."""
+    """An async iterator over the events of a query's matches."""
 
 
 class Subscription(BaseSubscription[Claim[E]], _Feed[Claim[E]]):
-    """The claims dealt to one member. Closing it gives back those that it has not yet produced."""
+    """An async iterator over the claims of one member. Closing it gives back those that it has not yet produced."""
 
 
-class _Entries:
-    """What a space and a transaction share."""
+class _Entries(Scope):
+    """The methods that a space and a transaction share."""
 
     _connection: AsyncConnection
-
-    @property
-    def _transaction(self) -> int:
-        return 0
 
     write = awaitable(entries.write)
     write_many = awaitable(entries.write_many)
@@ -138,19 +95,15 @@ class _Entries:
     async def scan(
         self, source: Source[E], where: Any = ABSENT, *params: Any, state: StateName = "ready"
     ) -> AsyncIterator[E]:
-        """Any number of matches, for `async for`."""
+        """Iterate over all matches, in write order and bounded memory. An entry that is there throughout comes once."""
         scanner = entries.Scanner(self, source, where, params, state)
         while (page := await self._connection.run(scanner.page())) is not None:
             for entry in page:
                 yield entry
 
 
-class Transaction(holds.BaseTransaction, _Entries):
-    """What is done through it commits on leaving `async with`, all together; an exception rolls it back."""
-
-    def __init__(self, space: "Space") -> None:
-        super().__init__(space)
-        self._connection = space._connection
+class Transaction(_Entries, BaseTransaction):
+    """A group of calls that commit together on leaving the `async with` block. An exception rolls them back."""
 
     async def __aenter__(self) -> Self:
         await self._connection.run(self._begin())
@@ -160,18 +113,10 @@ class Transaction(holds.BaseTransaction, _Entries):
         await self._connection.run(self._leave(error))
 
 
-class Space(Collections, AsyncPools, _Entries):
+class Space(_Entries, Collections[Queue, Stack, Deque, PriorityQueue], AsyncPools, BaseSpace):
     """A space, as `aio.connect` gives it. The tasks of one event loop may share it."""
 
-    def __init__(self, connection: AsyncConnection) -> None:
-        self._connection = connection
-        self._finalizer = weakref.finalize(self, connection.close_soon)
-        self._finalizer.atexit = False
-
-    @property
-    def address(self) -> str:
-        """What another process gives `connect` to reach this space."""
-        return self._connection.dialer.address
+    _collection_classes = Queue, Stack, Deque, PriorityQueue
 
     explain = awaitable(admin.explain)
     stats = awaitable(admin.stats)
@@ -191,6 +136,7 @@ class Space(Collections, AsyncPools, _Entries):
         timeout: Duration | None = 0,
         time_limit: Duration | None = None,
     ) -> Claim[E] | None:
+        """Hold the first match until its work is done; or None if there is none within `timeout`."""
         claims = await self.claim_many(source, where, *params, limit=1, timeout=timeout, time_limit=time_limit)
         return claims[0] if claims else None
 
@@ -203,15 +149,20 @@ class Space(Collections, AsyncPools, _Entries):
         timeout: Duration | None = 0,
         time_limit: Duration | None = None,
     ) -> Coroutine[Any, Any, list[Claim[E]]]:
-        return self._connection.run(holds.claim_many(self, Claim, (source, where, params), limit, timeout, time_limit))
+        """Wait for one match, then hold up to `limit` of them, in order."""
+        query = source, where, params
+        return self._connection.run(holds.claim_many(self, self._connection, Claim, query, limit, timeout, time_limit))
 
     def transaction(self) -> Transaction:
+        """A transaction, for `async with space.transaction() as tx:`."""
         return Transaction(self)
 
     def watch(self, source: Source[E], where: Any = ABSENT, *params: Any) -> Watch[E]:
+        """The events of matching entries from now on, in order and with no gap."""
         return Watch[E](self, source, where, params)._start()
 
     def subscribe(self, source: Source[E], *, member: str, depth: int = 10, sticky: bool = True) -> Subscription[E]:
+        """Join the members that take turns at this query's matches. At most `depth` claims are unfinished here."""
         return Subscription[E](self, Claim, source, member, depth, sticky)._start()
 
     async def submit(
@@ -225,15 +176,18 @@ class Space(Collections, AsyncPools, _Entries):
         if_exists: IfExists | None = None,
         timeout: Duration | None = 0,
     ) -> JobFuture[R]:
+        """Write an entry, and give the future of the result with which it is done."""
         job = await self._connection.run(jobs.submit(entry, returns, type, ttl, delay, if_exists, timeout))
-        return JobFuture(self, self._connection, job)
+        return JobFuture(self, job)
 
     async def future(
         self, source: type | str, id: Any, *, returns: type[R] | None = None, routing: Any = None
     ) -> JobFuture[R]:
-        return JobFuture(self, self._connection, await self._connection.run(jobs.find(source, id, routing, returns)))
+        """The future of the entry with this id, whoever wrote it."""
+        return JobFuture(self, await self._connection.run(jobs.find(source, id, routing, returns)))
 
     async def close(self) -> None:
+        """Release what is held, and disconnect. Calls that are still waiting raise `Unavailable`."""
         await self._connection.close()
 
     aclose = close
@@ -249,6 +203,8 @@ class Space(Collections, AsyncPools, _Entries):
 
 
 class Connecting(Awaitable[Space]):
+    """What `aio.connect` returns: await it for a space, or enter it with `async with`."""
+
     def __init__(self, opening: Callable[[], Coroutine[Any, Any, Space]]) -> None:
         self._opening = opening
 
@@ -273,7 +229,7 @@ def connect(
     lazy: bool = False,
     _clock: Any = None,
 ) -> Connecting:
-    """As `space_client.connect`, for `async with` or `await`."""
+    """Reach a space, or open one in this process, for `async with` or `await`. See `space_client.connect`."""
 
     def prepare(seconds: float) -> Space:
         return Space(AsyncConnection(dialer_for(address, token, ca, sync, seconds, _clock), seconds))

@@ -6,11 +6,11 @@ from typing import Any
 
 from space.wire.collections import CollectionKind
 from space_client.operations import collections
-from space_client.operations.calling import blocking
+from space_client.operations.scope import blocking
 
 
 class Collection(collections.BaseCollection):
-    """What all four kinds can do."""
+    """What queues, stacks, deques and priority queues can all do."""
 
     length = blocking(collections.length)
     slice = blocking(collections.slice_of)
@@ -36,7 +36,7 @@ class Collection(collections.BaseCollection):
         return self.index(value) is not None
 
     def __iter__(self) -> Iterator[Any]:
-        """Over one copy of all its values."""
+        """Iterate over one copy of all the values."""
         return iter(self.slice())
 
     def __reversed__(self) -> Iterator[Any]:
@@ -44,14 +44,14 @@ class Collection(collections.BaseCollection):
 
 
 class Queue(Collection):
-    """First in, first out."""
+    """A named queue in a space: first in, first out."""
 
     _kind = CollectionKind.QUEUE
     push = blocking(collections.push)
 
 
 class Stack(Collection):
-    """Last in, first out."""
+    """A named stack in a space: last in, first out."""
 
     _kind = CollectionKind.STACK
     push = blocking(collections.push)
@@ -76,23 +76,3 @@ class PriorityQueue(Collection):
     _kind = CollectionKind.PRIORITY_QUEUE
     push = blocking(collections.push_scored)
     between = blocking(collections.between)
-
-
-class Collections:
-    """The methods of a space that give its collections."""
-
-    def queue(self, name: str, *, capacity: int | None = None, overflow: bool = False) -> Queue:
-        """Past `capacity` a push raises `Full`, or with `overflow` evicts the oldest values."""
-        return Queue(self, name, capacity, overflow)
-
-    def stack(self, name: str, *, capacity: int | None = None, overflow: bool = False) -> Stack:
-        """Past `capacity` a push raises `Full`. A stack refuses `overflow`."""
-        return Stack(self, name, capacity, overflow)
-
-    def deque(self, name: str, *, capacity: int | None = None, overflow: bool = False) -> Deque:
-        """Past `capacity` a push raises `Full`, or with `overflow` evicts from the other end."""
-        return Deque(self, name, capacity, overflow)
-
-    def priority_queue(self, name: str, *, capacity: int | None = None, overflow: bool = False) -> PriorityQueue:
-        """Past `capacity` a push raises `Full`, or with `overflow` evicts the highest scores."""
-        return PriorityQueue(self, name, capacity, overflow)

@@ -8,21 +8,22 @@ from typing import Any
 
 from space_client.boundary import log
 from space_client.operations.jobs import Job, R
-from space_client.transport.blocking import Connection
+from space_client.operations.scope import Handle, Scope
 
 
-class JobFuture(Future[R]):
-    def __init__(self, space: object, connection: Connection, job: Job) -> None:
-        super().__init__()
-        self._space = space  # Keeps it open.
-        self._connection = connection
+class JobFuture(Future[R], Handle):
+    """The result with which a submitted entry is done."""
+
+    def __init__(self, space: Scope, job: Job) -> None:
+        Future.__init__(self)
+        Handle.__init__(self, space)
         self._job = job
         self._deciding = threading.RLock()
-        """Withdrawing the entry also answers the question, with a failure that must not get in first."""
-        connection.ask_later(job.question(), self._answered)
+        """Held by `cancel`, since withdrawing the entry also answers the question, with a failure that must lose."""
+        self._connection.ask_later(job.question(), self._answered)
 
     def cancel(self) -> bool:
-        """Remove the entry, unless it is held or has ended."""
+        """Remove the entry, unless it is held or has ended, and say whether the future is cancelled."""
         # `asyncio.wrap_future` passes a timeout on as a cancellation, and a timeout must only end the wait.
         if sys._getframe(1).f_globals.get("__name__") == "asyncio.futures":
             return False

@@ -1,22 +1,21 @@
-"""The blocking SDK: each method runs its operation and waits. `aio/shell.py` is its twin."""
+"""The blocking SDK: each method runs its operation and waits. `aio/space.py` is its twin."""
 
-import weakref
 from collections.abc import Iterator
 from concurrent.futures import Future
 from typing import Any, Self, TypeVar
 
 from space.wire.commands import StateName
-from space_client.blocking.collections import Collections
+from space_client.blocking.collections import Deque, PriorityQueue, Queue, Stack
 from space_client.blocking.futures import JobFuture
+from space_client.claims import Claim
 from space_client.operations import admin, entries, jobs
 from space_client.operations import claims as holds
 from space_client.operations.arguments import Delay, Duration, IfExists, retry_seconds
-from space_client.operations.calling import blocking
-from space_client.operations.feeds import BaseFeed
+from space_client.operations.collections import Collections
+from space_client.operations.feeds import BaseFeed, BaseSubscription, BaseWatch, Event
 from space_client.operations.jobs import R
 from space_client.operations.queries import ABSENT, E, Source
-from space_client.operations.subscribing import BaseSubscription
-from space_client.operations.watching import BaseWatch, Event
+from space_client.operations.scope import BaseSpace, BaseTransaction, Scope, blocking
 from space_client.pools.methods import BlockingPools
 from space_client.transport.blocking import Connection, DirectConnections
 from space_client.transport.dialing import Address, Authority, Sync, dialer_for
@@ -24,52 +23,20 @@ from space_client.transport.dialing import Address, Authority, Sync, dialer_for
 T = TypeVar("T")
 
 
-class Claim(holds.BaseClaim[E]):
-    """A hold on one entry. Leaving its `with` block is `done()`, or `fail()` on an exception; Ctrl-C releases."""
-
-    __slots__ = ()
-
-    @property
-    def _connection(self) -> Connection:
-        connection: Connection = self._space._connection
-        return connection
-
-    def write(
-        self,
-        entry: object,
-        *,
-        type: str | None = None,
-        ttl: Duration | None = None,
-        delay: Delay | None = None,
-        if_exists: IfExists = "replace",
-    ) -> None:
-        """Store an entry in the commit that makes this claim done, and not otherwise. It cannot wait for room."""
-        self._stage(entry, type, ttl, delay, if_exists)
-
-    done = blocking(holds.done)
-    fail = blocking(holds.fail)
-    release = blocking(holds.release)
-
-    def __enter__(self) -> E:
-        return self.entry
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self._connection.run(holds.leave_claim(self, error))
-
-
 class _Feed(BaseFeed[T]):
-    """Iterates over items until it is closed."""
+    """A feed for `for` loops, which end when it is closed."""
 
     def _start(self) -> Self:
-        self._space._connection.run(self._open())
+        self._connection.run(self._open())
         return self
 
     def poll(self, *, timeout: Duration | None = 0) -> T | None:
         """The next item, or None if there is none within `timeout`."""
-        item: T | None = self._space._connection.run(self._next(timeout))
+        item: T | None = self._connection.run(self._next(timeout))
         return item
 
     def close(self) -> None:
+        """Stop the feed, and end any iteration over it."""
         self._close()
 
     def __iter__(self) -> Self:
@@ -89,21 +56,17 @@ class _Feed(BaseFeed[T]):
 
 
 class Watch(BaseWatch[E], _Feed[Event[E]]):
-    """The events of a query's matches."""
+    """An iterator over the events of a query's matches."""
 
 
 class Subscription(BaseSubscription[Claim[E]], _Feed[Claim[E]]):
-    """The claims dealt to one member. Closing it gives back those that it has not yet produced."""
+    """An iterator over the claims of one member. Closing it gives back those that it has not yet produced."""
 
 
-class _Entries:
-    """What a space and a transaction share."""
+class _Entries(Scope):
+    """The methods that a space and a transaction share."""
 
     _connection: Connection
-
-    @property
-    def _transaction(self) -> int:
-        return 0
 
     write = blocking(entries.write)
     write_many = blocking(entries.write_many)
@@ -122,18 +85,14 @@ class _Entries:
     snapshot = blocking(admin.snapshot)
 
     def scan(self, source: Source[E], where: Any = ABSENT, *params: Any, state: StateName = "ready") -> Iterator[E]:
-        """Any number of matches, in write order and bounded memory. One that is there throughout comes once."""
+        """Iterate over all matches, in write order and bounded memory. An entry that is there throughout comes once."""
         scanner = entries.Scanner(self, source, where, params, state)
         pages = iter(lambda: self._connection.run(scanner.page()), None)
         return (entry for page in pages for entry in page)
 
 
-class Transaction(holds.BaseTransaction, _Entries):
-    """What is done through it commits on leaving its `with` block, all together; an exception rolls it back."""
-
-    def __init__(self, space: "Space") -> None:
-        super().__init__(space)
-        self._connection = space._connection
+class Transaction(_Entries, BaseTransaction):
+    """A group of calls that commit together on leaving the `with` block. An exception rolls them back."""
 
     def __enter__(self) -> Self:
         self._connection.run(self._begin())
@@ -143,17 +102,10 @@ class Transaction(holds.BaseTransaction, _Entries):
         self._connection.run(self._leave(error))
 
 
-class Space(Collections, BlockingPools, _Entries):
+class Space(_Entries, Collections[Queue, Stack, Deque, PriorityQueue], BlockingPools, BaseSpace):
     """A space, as `connect` gives it. Threads may share it."""
 
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-        weakref.finalize(self, connection.close_soon).atexit = False
-
-    @property
-    def address(self) -> str:
-        """What another process gives `connect` to reach this space."""
-        return self._connection.dialer.address
+    _collection_classes = Queue, Stack, Deque, PriorityQueue
 
     explain = blocking(admin.explain)
     stats = blocking(admin.stats)
@@ -175,7 +127,7 @@ class Space(Collections, BlockingPools, _Entries):
     ) -> Claim[E] | None:
         """Hold the first match until its work is done; or None if there is none within `timeout`."""
         claims: list[Claim[E]] = self._connection.run(
-            holds.claim_many(self, Claim, (source, where, params), 1, timeout, time_limit)
+            holds.claim_many(self, self._connection, Claim, (source, where, params), 1, timeout, time_limit)
         )
         return claims[0] if claims else None
 
@@ -189,9 +141,11 @@ class Space(Collections, BlockingPools, _Entries):
         time_limit: Duration | None = None,
     ) -> list[Claim[E]]:
         """Wait for one match, then hold up to `limit` of them, in order."""
-        return self._connection.run(holds.claim_many(self, Claim, (source, where, params), limit, timeout, time_limit))
+        query = source, where, params
+        return self._connection.run(holds.claim_many(self, self._connection, Claim, query, limit, timeout, time_limit))
 
     def transaction(self) -> Transaction:
+        """A transaction, for `with space.transaction() as tx:`."""
         return Transaction(self)
 
     def watch(self, source: Source[E], where: Any = ABSENT, *params: Any) -> Watch[E]:
@@ -199,7 +153,7 @@ class Space(Collections, BlockingPools, _Entries):
         return Watch[E](self, source, where, params)._start()
 
     def subscribe(self, source: Source[E], *, member: str, depth: int = 10, sticky: bool = True) -> Subscription[E]:
-        """Claims, dealt in turn to the members that subscribe to this query; at most `depth` are unfinished here."""
+        """Join the members that take turns at this query's matches. At most `depth` claims are unfinished here."""
         return Subscription[E](self, Claim, source, member, depth, sticky)._start()
 
     def submit(
@@ -218,11 +172,11 @@ class Space(Collections, BlockingPools, _Entries):
         Without `if_exists`, an id whose entry is unfinished raises `Conflict`, and one that is done or dead runs again.
         """
         job = self._connection.run(jobs.submit(entry, returns, type, ttl, delay, if_exists, timeout))
-        return JobFuture(self, self._connection, job)
+        return JobFuture(self, job)
 
     def future(self, source: type | str, id: Any, *, returns: type[R] | None = None, routing: Any = None) -> Future[R]:
         """The future of the entry with this id, whoever wrote it."""
-        return JobFuture(self, self._connection, self._connection.run(jobs.find(source, id, routing, returns)))
+        return JobFuture(self, self._connection.run(jobs.find(source, id, routing, returns)))
 
     def close(self) -> None:
         """Release what is held, and disconnect. Calls that are still waiting raise `Unavailable`."""
@@ -252,7 +206,7 @@ def connect(
 
     `address` is `host:port`, `grpc://host:port`, `grpcs://host:port`, several of those joined by commas, `unix:PATH`,
     a `Path` or `file:FOLDER` (embedded and durable; `sync` applies) or `memory:`. It, `token` and `ca` default to
-    `SPACE_ADDRESS`, `SPACE_TOKEN` and `SPACE_CA`. A space that is away, now or later, is waited for for `retry_for`.
+    `SPACE_ADDRESS`, `SPACE_TOKEN` and `SPACE_CA`. Calls wait up to `retry_for` for a space that is unreachable.
     With `lazy`, a server is not reached until the first call, so a program can start while it is down.
     """
     retry_for = retry_seconds(retry_for)

@@ -11,7 +11,7 @@ from space.wire.errors import SchemaError
 SCOPE = "__space_scope__"
 """The attribute under which `@entry` keeps the local names that a class's annotations may use."""
 
-Scope = dict[str, Any]
+LocalNames = dict[str, Any]
 
 
 class UnresolvedName(SchemaError):
@@ -19,7 +19,7 @@ class UnresolvedName(SchemaError):
 
 
 def own_annotations(cls: type) -> dict[str, Any]:
-    """As they are written. A name that is not defined yet stays a forward reference."""
+    """A class's own annotations, as they are written. A name that is not defined yet stays a forward reference."""
     if sys.version_info >= (3, 14):
         import annotationlib
 
@@ -27,19 +27,19 @@ def own_annotations(cls: type) -> dict[str, Any]:
     return inspect.get_annotations(cls)
 
 
-def local_scope(cls: type) -> Scope:
+def local_scope(cls: type) -> LocalNames:
     """The types visible in the running functions inside which a class was defined."""
-    scope: Scope = {}
+    scope: LocalNames = {}
     frame: FrameType | None = sys._getframe() if "<locals>" in cls.__qualname__ else None
     while frame is not None:
         if cls.__qualname__.startswith(f"{frame.f_code.co_qualname}.<locals>."):
             scope = _types_in(frame.f_locals) | scope
         frame = frame.f_back
-    kept: Scope = vars(cls).get(SCOPE, {})
+    kept: LocalNames = vars(cls).get(SCOPE, {})
     return scope | kept
 
 
-def _types_in(names: typing.Mapping[str, Any]) -> Scope:
+def _types_in(names: typing.Mapping[str, Any]) -> LocalNames:
     return {
         name: value
         for name, value in names.items()
@@ -49,7 +49,7 @@ def _types_in(names: typing.Mapping[str, Any]) -> Scope:
     }
 
 
-def resolved(owner: type, name: str, written: Any, scope: Scope) -> Any:
+def resolved(owner: type, name: str, written: Any, scope: LocalNames) -> Any:
     holder = type("Holder", (), {"__annotations__": {name: written}})
     module = getattr(sys.modules.get(owner.__module__), "__dict__", {})
     inner = {key: value for key, value in vars(owner).items() if isinstance(value, type)}

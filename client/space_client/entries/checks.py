@@ -1,7 +1,7 @@
 """Runs a class's validators on an entry that was written by name, and so has never met them.
 
-They only accept or refuse it. The entry may be a copy of one that they have converted already, as after an export and
-an import, so they are given a spare instance and what they change is thrown away.
+The validators only accept or refuse the entry. It may be a copy of one that they have converted already, as after
+an export and an import, so they are given a spare instance and what they change is thrown away.
 """
 
 import sys
@@ -21,7 +21,7 @@ def has_checks(cls: type) -> bool:
 
 
 def run_checks(spare: Any) -> None:
-    """Raises what the validators of any instance in the value do."""
+    """Run the validators of every instance in a value, and raise what they raise."""
     if (fields := fields_of(spare)) is not None:
         run_checks(fields)
         # A validator that expects its input in another form, such as text to split, fails so. That is no refusal.

@@ -21,7 +21,7 @@ from typing_extensions import NotRequired, ReadOnly, Required, is_typeddict  # n
 
 from space.wire.codec.values import field_names
 from space.wire.errors import SchemaError
-from space_client.entries.annotations import Scope, UnresolvedName, own_annotations, resolved
+from space_client.entries.annotations import LocalNames, UnresolvedName, own_annotations, resolved
 from space_client.entries.hooks import Hook
 
 Restore = Callable[[dict[str, Any]], Any]
@@ -38,7 +38,7 @@ class Member:
     fill: Callable[[Any], Any] | None = None
     """Makes the default for an instance that has the earlier fields, where `default` or `factory` is not enough."""
     from_fields: bool = False
-    """Its factory works the default out from the other fields."""
+    """The factory works the default out from the other fields."""
 
 
 @dataclass
@@ -47,17 +47,17 @@ class ClassView:
 
     members: list[Member]
     restore: Restore
-    """An instance with exactly these values. Defaults fill the rest."""
+    """Makes an instance with exactly the given values. Defaults fill the rest."""
     direct: bool = False
     """msgspec would decode a row to this class just as `restore` builds it."""
     hooks: list[Hook] = field(default_factory=list)
     """The class's own code that runs on each new instance."""
     config: dict[str, Any] | None = None
-    """pydantic's."""
+    """The class's pydantic configuration, if it has one."""
 
 
 def is_entry_class(cls: type) -> bool:
-    """False for the roots of the libraries themselves, and for the SDK's own helper classes."""
+    """Whether instances can be entries. The libraries' own roots and the SDK's helper classes cannot."""
     ours = cls.__module__ == __name__
     library = cls.__module__.partition(".")[0] in ("msgspec", "pydantic") and "[" not in cls.__name__
     return not ours and not library and field_names(cls) is not None
@@ -72,12 +72,12 @@ def is_pydantic_model(cls: type) -> bool:
 
 
 def has_own_fields(cls: type) -> bool:
-    """False while a decorator such as `@dataclass` may still be to come."""
+    """Whether a class's fields are final. They are not while a decorator such as `@dataclass` may be to come."""
     markers = ("__dataclass_fields__", "__attrs_attrs__", "__pydantic_validator__")
     return issubclass(cls, msgspec.Struct) or any(marker in vars(cls) for marker in markers)
 
 
-def view_of(cls: Any, scope: Scope) -> ClassView:
+def view_of(cls: Any, scope: LocalNames) -> ClassView:
     if is_pydantic_model(cls):
         return _model_view(cls, scope)
     if is_typeddict(cls):
@@ -126,7 +126,7 @@ def _restorer(members: list[Member], blank: Callable[[], Any], assign: Any = obj
     return restore
 
 
-def _typed_dict_view(cls: Any, scope: Scope) -> ClassView:
+def _typed_dict_view(cls: Any, scope: LocalNames) -> ClassView:
     members = []
     for name, written in own_annotations(cls).items():
         annotation, required = resolved(cls, name, written, scope), name in cls.__required_keys__
@@ -167,7 +167,7 @@ class _WithoutHooks:
 
 
 def _blank_struct(cls: Any) -> Any:
-    """Only a copy of a Struct skips `__post_init__`. The first instance to copy is borrowed from a subclass."""
+    """An instance to copy, since only a copy of a Struct skips `__post_init__`. It is borrowed from a subclass."""
     namespace = {"__module__": __name__, "__post_init__": _WithoutHooks.__post_init__}
     subclass = type(cls)("Blank", (_WithoutHooks, cls), namespace)
     # With lists in it, the garbage collector tracks the instance, and so its copies.
@@ -176,7 +176,7 @@ def _blank_struct(cls: Any) -> Any:
     return blank
 
 
-def _dataclass_view(cls: Any, scope: Scope) -> ClassView:
+def _dataclass_view(cls: Any, scope: LocalNames) -> ClassView:
     members = [
         Member(
             field.name,
@@ -250,7 +250,7 @@ def _attrs_member(attribute: Any) -> Member:
     return member
 
 
-def _model_view(cls: Any, scope: Scope) -> ClassView:
+def _model_view(cls: Any, scope: LocalNames) -> ClassView:
     _require_known_fields(cls, cls.model_config, cls.model_rebuild, scope)
     members = [_pydantic_member(name, info, cls.model_config) for name, info in cls.model_fields.items()]
     hooks = [Hook(cls.model_post_init, lambda model: cls.model_post_init(model, None))]
@@ -282,7 +282,7 @@ def _arguments(cls: Any, model: Any) -> dict[str, Any]:
     return {info.alias or name: getattr(model, name) for name, info in cls.model_fields.items()}
 
 
-def _require_known_fields(cls: Any, config: Any, rebuild: Callable[..., Any], scope: Scope) -> None:
+def _require_known_fields(cls: Any, config: Any, rebuild: Callable[..., Any], scope: LocalNames) -> None:
     if config.get("extra") == "allow":
         raise SchemaError(
             f"{cls.__name__} allows extra fields, so its fields are not known; "
@@ -314,7 +314,7 @@ def _pydantic_member(name: str, info: Any, config: Any) -> Member:
 
 
 def _model_validators(cls: Any) -> list[Hook]:
-    """Those that see the instance. An argument for pydantic's `info` is given None."""
+    """The pydantic validators that see the instance. An argument for pydantic's `info` is given None."""
 
     def hook(validator: Any, wraps: bool) -> Hook:
         info = [None] * (len(inspect.signature(validator).parameters) > 1 + wraps)

@@ -24,7 +24,7 @@ _NEVER_FROM_TEXT = (bytes, datetime, date, timedelta, Decimal, UUID)
 
 
 def row_encoder(name: str, form: Form) -> Callable[[Sequence[Any]], list[bytes]]:
-    """msgspec checks each entry by converting it to a *mirror*, a Struct whose fields have the members' guards."""
+    """msgspec checks each entry by converting it to a *checker*, a Struct whose fields have the members' guards."""
 
     def encode_carefully(entries: Sequence[Any]) -> list[bytes]:
         return [encode_row(name, form.write, entry) for entry in entries]
@@ -34,31 +34,31 @@ def row_encoder(name: str, form: Form) -> Callable[[Sequence[Any]], list[bytes]]
     specs: list[Any] = [(field, member.guard or Any) for field, member in form.members]
     if with_hints := form.with_hints:
         specs.append(("__hints__", Any, msgspec.field(name=HINTS, default=msgspec.UNSET)))
-    mirror: Any = msgspec.defstruct(name, specs, gc=False)
-    mirrors = list[mirror]
+    checker: Any = msgspec.defstruct(name, specs, gc=False)
+    checkers = list[checker]
     textual = any(contains(member.kind, "bytes", "datetime", "date", "timedelta") for _, member in form.members)
-    mirrored = _convert_textual if textual else _convert
+    convert = _convert_textual if textual else _convert
     encode_record = _record_encoder(form)
 
     def encode(entries: Sequence[Any]) -> list[bytes]:
         try:
             if len(entries) == 1:
-                longest = encode_record(mirrored(with_hints(entries[0]) if with_hints else entries[0], mirror))
+                longest = encode_record(convert(with_hints(entries[0]) if with_hints else entries[0], checker))
                 rows = [longest]
             else:
                 given = list(map(with_hints, entries)) if with_hints else entries
-                longest = max(rows := list(map(encode_record, mirrored(given, mirrors))), key=len, default=b"")
+                longest = max(rows := list(map(encode_record, convert(given, checkers))), key=len, default=b"")
             if len(longest) <= ENTRY_BYTES:
                 return rows
         except values.MALFORMED:
             pass
-        return encode_carefully(entries)  # It may yet accept them, or else says better why not.
+        return encode_carefully(entries)  # Python may yet accept them, or else says better why not.
 
     return encode
 
 
 def _record_encoder(form: Form) -> Callable[[Any], bytes]:
-    """For a mirror, whose fields without a guard have yet to be checked."""
+    """The encoder of a checker's instance, whose fields without a guard have yet to be checked."""
     has_floats = any(member.guard and contains(member.kind, "float") for _, member in form.members)
     encode = values.encode_without_decimals if has_floats else values.encode_packable
 
@@ -77,13 +77,13 @@ def _record_encoder(form: Form) -> Callable[[Any], bytes]:
     return write_and_encode if unguarded else encode
 
 
-def _convert(value: Any, mirror: Any) -> Any:
-    return msgspec.convert(value, mirror, from_attributes=True)
+def _convert(value: Any, checker: Any) -> Any:
+    return msgspec.convert(value, checker, from_attributes=True)
 
 
-def _convert_textual(value: Any, mirror: Any) -> Any:
-    """Apart, since one more keyword costs a lone entry as much as encoding it."""
-    return msgspec.convert(value, mirror, from_attributes=True, builtin_types=_NEVER_FROM_TEXT)
+def _convert_textual(value: Any, checker: Any) -> Any:
+    """As `_convert`, refusing text for dates and bytes. The extra keyword costs as much as encoding a lone entry."""
+    return msgspec.convert(value, checker, from_attributes=True, builtin_types=_NEVER_FROM_TEXT)
 
 
 def row_decoder(name: str, cls: type, form: Form, checked: bool) -> Callable[[Sequence[bytes]], list[Any]]:

@@ -14,14 +14,14 @@ LISTS: dict[type, Any] = {
     list: list, abc.Sequence: list, abc.MutableSequence: list, deque: deque,
     set: set, abc.MutableSet: set, frozenset: frozenset, abc.Set: frozenset,
 }  # fmt: skip
-"""By the declared class, the one that a value comes back as."""
+"""For each declared class, the class that a value comes back as."""
 DICTS: dict[type, Any] = {
     dict: dict, abc.Mapping: dict, abc.MutableMapping: dict, OrderedDict: OrderedDict, Counter: Counter,
 }  # fmt: skip
 
 
 def list_form(declared: type, item: Form) -> Form:
-    """For one of `LISTS`, or a tuple of any length."""
+    """The form of one of `LISTS`, or of a tuple of any length."""
     cls = LISTS.get(declared, tuple)
     kind = Kind("list", items=(item.kind,))
     conform, build_item = sequence_conformer(kind, [item.write]), item.build
@@ -51,7 +51,7 @@ def list_form(declared: type, item: Form) -> Form:
 
 
 def tuple_form(items: Sequence[Form], cls: Any = tuple) -> Form:
-    """For a tuple of a fixed length. `cls` may be a NamedTuple."""
+    """The form of a tuple of a fixed length. `cls` may be a NamedTuple."""
     kind = Kind("tuple", items=tuple(item.kind for item in items))
     builds = [item.build or same for item in items]
     return Form(

@@ -14,6 +14,8 @@ Index = str | Sequence[str]
 
 @dataclass(frozen=True)
 class Declaration:
+    """The checked arguments of `@entry` or `define`."""
+
     name: str | None
     roles: dict[str, str]
     indexes: dict[str, tuple[Paths, ...]]
@@ -30,7 +32,7 @@ class Declaration:
         return cls(name, roles, indexes, frozenset(path.replace("[*]", "") for path in dropped))
 
     def schema(self, name: str, fields: tuple[Field, ...] | None, bases: Sequence[Schema] = ()) -> Schema:
-        """`bases` come nearest first."""
+        """The schema that this declaration gives, with what it inherits from `bases`, the nearest first."""
         declared: dict[str, Any] = dict(self.roles)
         for base in bases:
             for role in ROLES:
@@ -43,7 +45,7 @@ class Declaration:
             inherited = [paths for base in reversed(bases) for paths in getattr(base, kind)]
             declared[kind] = tuple(dict.fromkeys([*inherited, *self.indexes[kind]]))
         declared["dropped"] = tuple(sorted(self.dropped.union(*(base.dropped for base in bases))))
-        # One of the same name is an earlier version of this type. It passes on its declarations, but is no base.
+        # A base of the same name is an earlier version of this type. It passes on only its declarations.
         bases = [base for base in bases if base.name != name]
         return Schema(
             name,

@@ -22,9 +22,9 @@ class Form:
     wire: Any
     """The type to which msgspec decodes the stored value."""
     write: Conformer
-    """From the user's value to the stored one."""
+    """Converts the user's value to the stored one."""
     build: Build | None = None
-    """From the decoded value to the user's, if they differ."""
+    """Converts the decoded value to the user's, if they differ."""
     guard: Any = None
     """A type with which `msgspec.convert` can do the work of `write`, faster."""
     direct: bool = False
@@ -33,13 +33,13 @@ class Form:
     sequence_depths: tuple[int, ...] = ()
     """How many lists and dicts are around each `Sequence` in it, which is stored as a list but may be a tuple."""
     options: "tuple[Form, ...]" = ()
-    """Of a union."""
+    """A union's alternatives."""
     members: "tuple[tuple[str, Form], ...]" = ()
-    """Of a class."""
+    """A class's fields, each with its form."""
     with_hints: Callable[[Any], dict[str, Any]] | None = None
-    """Of a class whose instances may have hints: the fields of one, and its hints under `HINTS`."""
+    """For a class whose instances may have hints: gives an instance's fields, and its hints under `HINTS`."""
     needs_write: bool = False
-    """Of a class: `write` does more than its members' `write` or `guard` would."""
+    """For a class: `write` does more than its members' `write` or `guard` would."""
 
     def reader(self, leniency: Leniency) -> Build:
         """What makes the user's value from plain data. It raises `Misfit`, or what `build` does."""

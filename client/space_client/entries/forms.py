@@ -14,7 +14,7 @@ from space.wire.codec import values
 from space.wire.codec.text_types import library_name
 from space.wire.codec.values import Misfit
 from space.wire.errors import SchemaError
-from space_client.entries.annotations import Scope, local_scope
+from space_client.entries.annotations import LocalNames, local_scope
 from space_client.entries.checks import has_checks
 from space_client.entries.classes import is_entry_class, is_named_tuple, view_of
 from space_client.entries.containers import DICTS, LISTS, dict_form, list_form, tuple_form
@@ -35,7 +35,7 @@ class FormFinder:
     """A Struct's tag is stored, as it is in a union or a result."""
     enum_values: bool = False
     """The enclosing model has pydantic's `use_enum_values`."""
-    scope: Scope | None = None
+    scope: LocalNames | None = None
     enclosing: tuple[Any, ...] = ()
     bindings: dict[Any, Form] | None = None
     depth: int = 0
@@ -101,7 +101,7 @@ class FormFinder:
         return replace(self, bindings=bindings, depth=self.depth + 1).form(alias.__value__)
 
     def _constrained(self, form: Form, constraints: list[Meta]) -> Form:
-        """They are checked at the write alone, so an entry stays readable when they are tightened."""
+        """Add constraints, which are checked at the write alone, so that an entry stays readable if they tighten."""
         if not constraints:
             return form
         self.checked.add(Meta)
@@ -132,7 +132,7 @@ class FormFinder:
         return optional(form) if NoneType in arguments else form
 
     def _stored_untyped(self, annotation: Any) -> Form:
-        """For a type variable that has no argument at this place. Its field is an `Any` in the schema."""
+        """The form of a type variable that has no argument at this place. Its field is an `Any` in the schema."""
         form = self.form(annotation)
         return form if form.kind.name == "any" else replace(union_form([form], self.where, annotation), direct=False)
 

@@ -26,7 +26,7 @@ class Hook(NamedTuple):
 
     function: Any
     run: Callable[[Any], Any]
-    """Calls it on an instance."""
+    """Calls the function on an instance."""
 
 
 def sets_other_attributes(cls: type, hook: Hook, fields: Collection[str]) -> bool:
@@ -86,7 +86,7 @@ class Deriver:
         return self._with_fields_fixed(restore) if instance is None else instance
 
     def wrong_attribute(self, written: Any, restore: Callable[[], Any]) -> str | None:
-        """One that the hooks took from a field before they changed it, so that the stored value cannot give it."""
+        """An attribute that the hooks took from a field before changing it, so the stored value cannot give it."""
         if self._if_fields_stay(restore) is not None:
             return None
         # What differs between two runs, such as the time, is not derived from the fields.
@@ -109,7 +109,7 @@ class Deriver:
         return None
 
     def _with_fields_fixed(self, restore: Callable[[], Any]) -> Any:
-        """For hooks that change a field again, and so would derive the wrong thing from it."""
+        """Run hooks that would change a field again, and so derive the wrong thing, with the fields frozen."""
         instance, stored = restore(), restore()
         kept = {name: value for name, value in getattr(instance, "__dict__", {}).items() if name in self._fields}
         for hook in self._hooks:

@@ -40,18 +40,18 @@ class _Column:
     form: Form
     field: Field
     default: Any = NODEFAULT
-    """Of a pydantic model's member: its default as it is declared, and then as it is read back."""
+    """For a pydantic model's member: its default as it is declared, and then as it is read back."""
     read_default: Any = NODEFAULT
 
     @cached_property
     def default_values(self) -> tuple[Any, ...]:
-        """Those that count as its default. NaN does not, since a reader could not tell."""
+        """The values that count as the member's default. NaN does not, since a reader could not tell."""
         both = (self.default,) if self.default == self.read_default else (self.default, self.read_default)
         return tuple(value for value in both if value == value)
 
 
 def class_form(cls: type, view: ClassView, forms: Sequence[Form], where: str, depth: int, tagged: bool) -> Form:
-    """With `tagged`, a Struct's tag is stored as a field."""
+    """The form of a class. With `tagged`, a Struct's tag is stored as a field."""
     model = is_pydantic_model(cls)
     columns = [_column(member, form, where, depth, model) for member, form in zip(view.members, forms)]
     fields = [column.field for column in columns]
@@ -93,7 +93,7 @@ def _column(member: Member, form: Form, where: str, depth: int, model: bool) -> 
     elif default is not None and model:
         column.default = member.factory() if member.factory else member.default
         column.read_default = column.default
-        with suppress(*values.MALFORMED):  # It is not of the field's type, and will be refused at a write.
+        with suppress(*values.MALFORMED):  # A default that is not of the field's type is refused at a write.
             column.read_default = form.reader(Leniency(text=True, partial=True, factories=True))(values.unpack(default))
     return column
 
@@ -103,7 +103,7 @@ def _absent_when_null(build: Build) -> Build:
 
 
 def _encoded_default(member: Member, form: Form, where: str, depth: int) -> bytes | None:
-    """None unless the member has a default that is the same each time."""
+    """The member's default, encoded, or None unless it has one that is the same each time."""
     kind = form.kind
     conform = conformer(kind, Leniency(keep_ints=True, ignore_unknown=True, factories=True), depth)  # without hints
 
@@ -224,7 +224,7 @@ def _as_field(form: Form) -> Form:
 
 
 def _is_same_class(one: type, other: type) -> bool:
-    """Or a reloaded copy of it, or the same generic model with other arguments."""
+    """Whether two classes are the same, reloaded copies, or one generic model with different arguments."""
     places = set()
     for cls in (one, other):
         cls = getattr(cls, "__pydantic_generic_metadata__", {}).get("origin") or cls
@@ -285,7 +285,7 @@ def _with_derived_attributes(form: Form, deriver: Deriver) -> Form:
 
 
 def _private_defaults(cls: type) -> dict[str, Any]:
-    """Of a pydantic model's private attributes, except those whose default may vary, such as a lock."""
+    """The defaults of a pydantic model's private attributes, except those that may vary, such as a lock."""
     defaults = {}
     for name, private in getattr(cls, "__private_attributes__", {}).items():
         if private.default_factory is None or private.default_factory in _CONSTANT_FACTORIES:

@@ -16,7 +16,7 @@ class Origin:
     file: Path | None
     qualified_name: str
     named: bool
-    """It gives its type's name with `name=`."""
+    """The class gives its type's name with `name=`."""
 
     @classmethod
     def of(cls, entry_class: type, named: bool) -> "Origin":
@@ -35,7 +35,7 @@ class Origin:
         return f"{module}.{self.qualified_name}{' (with name=)' if self.named else ''}"
 
     def rivals(self, others: "Iterable[Origin]") -> tuple[str, ...]:
-        """Those of the same type name that are neither this class nor declared to be versions of it."""
+        """The other origins of this type name that are neither this class nor declared to be versions of it."""
         return tuple(sorted({str(other) for other in others if not self._is_version_of(other)} - {str(self)}))
 
     def _is_version_of(self, other: "Origin") -> bool:

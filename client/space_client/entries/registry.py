@@ -29,10 +29,12 @@ _FIRST_STEP = re.compile(r"\w+(?=$|[.\[])")
 
 
 class EntryType(Generic[T]):
+    """An entry class with its schema, and the functions that convert its instances to rows and back."""
+
     encode: Callable[[Sequence[T]], list[bytes]]
-    """Checked rows from instances of exactly this class."""
+    """Checks instances of exactly this class, and gives their rows."""
     decode: Callable[[Sequence[bytes]], list[T]]
-    """Raises `SchemaError` if the class refuses any of the rows."""
+    """Gives an instance for each row, or raises `SchemaError` if the class refuses any."""
 
     def __init__(self, cls: type[T]) -> None:
         if not isinstance(cls, type) or not is_entry_class(cls):
@@ -68,7 +70,7 @@ class EntryType(Generic[T]):
         self._descendants: tuple[list[type], tuple[EntryType[Any], ...]] = ([], ())
 
     def note_rivals(self, rivals: tuple[str, ...]) -> None:
-        """Before its first use. A space that knows one of these classes will refuse this one."""
+        """Record, before first use, the other classes of this name. A space that knows one of them refuses this one."""
         self.schema = self.lineage[-1] = structs.replace(self.schema, rivals=rivals)
         self.shape = shape_of(self.schema)
 
@@ -109,7 +111,7 @@ def entry_type(cls: type[T]) -> EntryType[T]:
 
 
 def _as_base(schema: Schema) -> Schema:
-    """Many modules have a class called Base. That does no harm until a call names one of them."""
+    """Mark a schema that serves only as a base, since many modules have a class called Base and it does no harm."""
     return structs.replace(schema, only_base=schema.id is None and schema.group is None)
 
 
@@ -194,24 +196,9 @@ def entry(
     return declare if cls is None else declare(cls)
 
 
-def schema_for_open(
-    name: str,
-    *,
-    id: str | None = None,
-    hashed: Iterable[Index] = (),
-    ordered: Iterable[Index] = (),
-    unique: Iterable[Index] = (),
-    group: str | None = None,
-    routing: str | None = None,
-    version: str | None = None,
-    dropped: Iterable[str] = (),
-    fields: Mapping[str, Any] | None = None,
-) -> Schema:
-    """A type without a class. `fields` maps names to annotations; an optional field may be left out of a write."""
-    declaration = Declaration.of(
-        name, id=id, hashed=hashed, ordered=ordered, unique=unique, group=group, routing=routing, version=version,
-        dropped=dropped,
-    )  # fmt: skip
+def schema_for_open(name: str, *, fields: Mapping[str, Any] | None = None, **declared: Any) -> Schema:
+    """The schema of a type without a class. `fields` maps names to annotations; the other keywords are `entry`'s."""
+    declaration = Declaration.of(name, **declared)
     typed = None if fields is None else tuple(_field(name, *item) for item in fields.items())
     schema = declaration.schema(declaration.name or "", typed)
     _check(schema)

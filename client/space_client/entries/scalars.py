@@ -35,7 +35,7 @@ _CONSTRAINED = {
 
 
 def scalar_form(cls: Any, enum_values: bool) -> Form | None:
-    """None if it is no such class. With `enum_values`, a field holds a member's value, as pydantic can be set to."""
+    """The form of a single value's class, or None. With `enum_values`, a field holds a member's value."""
     if cls in _SCALAR_NAMES:
         return _plain(_SCALAR_NAMES[cls])
     if library_name(cls) in _CONSTRAINED:
@@ -49,7 +49,7 @@ def scalar_form(cls: Any, enum_values: bool) -> Form | None:
     if cls is bytearray:
         return replace(_plain("bytes"), build=bytearray, direct=False)
     for base in (int, float, str, bytes):
-        with suppress(TypeError):  # It is no subclass, or one with a layout of its own.
+        with suppress(TypeError):  # The class is no subclass, or has a layout of its own.
             base.__new__(cls)
             return _subclass(cls, base)
     return None
@@ -109,7 +109,7 @@ def _enum(cls: type[Enum], enum_values: bool) -> Form:
 
 
 def choice_form(options: Sequence[Any]) -> Form:
-    """For the members of an enum, or the values of a Literal."""
+    """The form of the members of an enum, or of the values of a Literal."""
     present = [option for option in options if option is not None]
     stored = [values.simplified(option) for option in present]
     types = set(map(type, stored))

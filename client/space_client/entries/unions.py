@@ -105,7 +105,7 @@ def _tag_of(classes: Sequence[Kind]) -> str | None:
 
 
 def _without_hint(stored: dict[str, Any], tag: str) -> dict[str, Any]:
-    """The tag always counts as set, so most values need no hints."""
+    """Drop the tag's hint. The tag always counts as set, so most values need no hints."""
     if hints := {name: hint for name, hint in stored.pop(HINTS, {}).items() if name != tag}:
         stored[HINTS] = hints
     return stored

@@ -15,12 +15,15 @@ from space.wire.errors import QueryError, SchemaError, StorageError
 from space_client.entries import Index, entry_type, schema_for_open
 from space_client.operations import arguments
 from space_client.operations.arguments import Duration
-from space_client.operations.calling import Scope, ask, register
+from space_client.operations.calling import ask, register
 from space_client.operations.queries import ABSENT, E, Snapshot, Source, kind_of, name_of, pack_argument, query_for
+from space_client.operations.scope import Scope
 from space_client.transport.calls import Greeting, Operation
 
 
 class Rules(TypedDict, total=False):
+    """The keywords of `regulate`."""
+
     max_attempts: int | None
     backoff: Duration | None
     max_backoff: Duration | None
@@ -34,6 +37,7 @@ class Rules(TypedDict, total=False):
 
 
 def greet() -> Operation[None]:
+    """Wait until the space has welcomed the client."""
     yield from ask(Greeting(0))
 
 
@@ -106,28 +110,18 @@ def define(
     fields: Mapping[str, Any] | None = None,
 ) -> Operation[None]:
     """Declare a type by name; without `fields` it is open, and holds any dict. Or register a class before its use."""
-    if isinstance(source, type):
-        if id or hashed or ordered or unique or group or routing or version or dropped or fields:
-            raise SchemaError(f"declare the id and indexes of {source.__name__} with @entry(...) on the class")
+    roles = {"id": id, "group": group, "routing": routing, "version": version}
+    declared = {**roles, "hashed": hashed, "ordered": ordered, "unique": unique, "dropped": dropped}
+    if not isinstance(source, type):
+        yield from ask(Define(0, [schema_for_open(source, fields=fields, **declared)]))
+    elif fields or any(declared.values()):
+        raise SchemaError(f"declare the id and indexes of {source.__name__} with @entry(...) on the class")
+    else:
         yield from register((entry_type(source),))
-        return
-    schema = schema_for_open(
-        source,
-        id=id,
-        hashed=hashed,
-        ordered=ordered,
-        unique=unique,
-        group=group,
-        routing=routing,
-        version=version,
-        dropped=dropped,
-        fields=fields,
-    )
-    yield from ask(Define(0, [schema]))
 
 
 def describe(self: Scope, source: type | str | None = None) -> Operation[list[Schema]]:
-    """The schema of one stored type, or of each, with all that its versions have declared."""
+    """The schema of one stored type, or of every one, with all that its versions have declared."""
     schemas: list[Schema] = (yield from ask(Describe(0, None if source is None else name_of(source)))).schemas
     return schemas
 
@@ -147,7 +141,7 @@ def drop_type(self: Scope, source: type | str) -> Operation[int]:
 
 
 def backup(self: Scope, path: str | os.PathLike[str]) -> Operation[int]:
-    """Copy the live space to a file that only its owner can read, and give its size. It appears whole or not at all."""
+    """Copy the live space to a private file, which appears whole or not at all, and give its size in bytes."""
     target = Path(path).expanduser()
     size = 0
     try:

@@ -24,7 +24,7 @@ IF_EXISTS: tuple[IfExists, ...] = get_args(IfExists)
 
 
 def seconds(value: Any, name: str) -> float | None:
-    """None stays None."""
+    """A duration in seconds. None, and infinity for anything but a delay, give None."""
     if value is None:
         return None
     kind = type(value)
@@ -59,7 +59,7 @@ def delay_seconds(value: Any) -> commands.Delay:
 
 
 def count(value: Any, name: str) -> int | None:
-    """None stays None."""
+    """A whole number that is not negative, or None."""
     if value is None or (type(value) is int and 0 <= value <= limits.INT_MAX):
         return value
     if isinstance(value, bool) or not hasattr(value, "__index__") or operator.index(value) < 0:

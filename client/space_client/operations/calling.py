@@ -1,62 +1,23 @@
-"""How an operation is written: a generator that yields commands and is sent their answers.
+"""How an operation sends a command: failures are raised, and classes that the space lacks are defined on the way."""
 
-So each is written once, and the blocking and asyncio connections only carry its commands.
-"""
-
-from collections.abc import Callable, Coroutine, Iterable
-from functools import wraps
-from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
+from collections.abc import Iterable
+from typing import Any
 
 from space.wire.commands import Command, Define
 from space.wire.errors import UnknownShape
 from space.wire.results import Failure
-from space_client.entries import EntryType
+from space_client.operations.queries import Kind
 from space_client.transport.calls import Operation
 
-P = ParamSpec("P")
-T = TypeVar("T")
-Kinds = Iterable[EntryType[Any] | None]
 
-
-class Scope(Protocol):
-    """What an operation runs in: a space, or a transaction."""
-
-    @property
-    def _transaction(self) -> int: ...
-
-
-def blocking(operation: Callable[Concatenate[Any, P], Operation[T]]) -> Callable[Concatenate[Any, P], T]:
-    """Make an operation a method of a class that has a `_connection`."""
-
-    @wraps(operation)
-    def method(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        result: T = self._connection.run(operation(self, *args, **kwargs))
-        return result
-
-    return method
-
-
-def awaitable(
-    operation: Callable[Concatenate[Any, P], Operation[T]],
-) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]:
-    """Likewise, a method to await."""
-
-    @wraps(operation)
-    def method(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, T]:
-        running: Coroutine[Any, Any, T] = self._connection.run(operation(self, *args, **kwargs))
-        return running
-
-    return method
-
-
-def ask(command: Command, kinds: Kinds = ()) -> Operation[Any]:
-    """A command's answer. A failure is raised. `kinds` are the classes that it names, defined here on first use."""
+def ask(command: Command, kinds: Iterable[Kind] = ()) -> Operation[Any]:
+    """Send a command and give its answer. `kinds` are the classes that it names."""
     answer = yield command
     return (yield from ask_again(command, kinds, answer)) if type(answer) is Failure else answer
 
 
-def ask_again(command: Command, kinds: Kinds, failure: Failure) -> Operation[Any]:
-    """The rest of `ask`. The commonest operations yield their commands themselves, which saves them a generator."""
+def ask_again(command: Command, kinds: Iterable[Kind], failure: Failure) -> Operation[Any]:
+    """The rest of `ask`, after a failure. The commonest operations yield for themselves, to save a generator."""
     answer: Any = failure
     if failure.code == UnknownShape.__name__:
         yield from register(kinds)
@@ -66,7 +27,8 @@ def ask_again(command: Command, kinds: Kinds, failure: Failure) -> Operation[Any
     return answer
 
 
-def register(kinds: Kinds) -> Operation[None]:
+def register(kinds: Iterable[Kind]) -> Operation[None]:
+    """Define these classes in the space, with their bases and subclasses."""
     family = [member for kind in kinds if kind is not None for member in (kind, *kind.subclasses())]
     schemas = dict.fromkeys(schema for member in family for schema in member.lineage)
     answer = yield Define(0, list(schemas))

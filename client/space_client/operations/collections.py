@@ -1,13 +1,13 @@
-"""The calls of queues, stacks, deques and priority queues. Users see these docstrings.
+"""The operations of queues, stacks, deques and priority queues. Users see these docstrings.
 
-`collections_blocking.py` and `aio/collections.py` make them methods.
+`blocking/collections.py` and `aio/collections.py` make them methods.
 """
 
 import operator
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from math import inf
-from typing import Any, ClassVar, NamedTuple, get_args
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar, get_args
 
 from space.wire import limits
 from space.wire.codec.values import pack, unpack
@@ -34,36 +34,64 @@ from space.wire.errors import QueryError, TooLarge
 from space_client.operations import arguments
 from space_client.operations.arguments import Delay, Duration, seconds
 from space_client.operations.calling import ask
+from space_client.operations.scope import Handle, Scope
 from space_client.transport.calls import Operation
 
+Q = TypeVar("Q")
+S = TypeVar("S")
+D = TypeVar("D")
+P = TypeVar("P")
 Scored = tuple[Any, Score]
 _CONDITIONS: tuple[Condition | None, ...] = (None, *get_args(Condition))
 
 
 class Pushed(NamedTuple):
+    """What a push did."""
+
     length: int
-    """Of the collection, afterwards."""
+    """The length of the collection after the push."""
     added: int
     """How many values went in, even if overflow pushed them out again. A new score adds none."""
     evicted: list[Any]
     """What overflow pushed out, the outermost first."""
 
 
-class BaseCollection:
-    """Holds no values, and costs no call to make. `capacity` and `overflow` bind the pushes made through it."""
+class BaseCollection(Handle):
+    """A handle on a named collection, made without a call. `capacity` and `overflow` apply to pushes through it."""
 
     _kind: ClassVar[CollectionKind]
 
-    def __init__(self, space: Any, name: str, capacity: int | None = None, overflow: bool = False) -> None:
+    def __init__(self, space: Scope, name: str, capacity: int | None = None, overflow: bool = False) -> None:
+        super().__init__(space)
         self.name = checked_name(name)
         self.capacity = arguments.count(capacity, "capacity")
         self.overflow = bool(overflow)
         check_overflow(self._kind, self.capacity, self.overflow)
-        self._space = space  # Keeps it open.
-        self._connection = space._connection
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r}>"
+
+
+class Collections(Scope, Generic[Q, S, D, P]):
+    """The methods of a space that give its collections."""
+
+    _collection_classes: tuple[Callable[..., Q], Callable[..., S], Callable[..., D], Callable[..., P]]
+
+    def queue(self, name: str, *, capacity: int | None = None, overflow: bool = False) -> Q:
+        """The queue of this name. Past `capacity` a push raises `Full`, or with `overflow` evicts the oldest values."""
+        return self._collection_classes[0](self, name, capacity, overflow)
+
+    def stack(self, name: str, *, capacity: int | None = None, overflow: bool = False) -> S:
+        """The stack of this name. Past `capacity` a push raises `Full`. A stack refuses `overflow`."""
+        return self._collection_classes[1](self, name, capacity, overflow)
+
+    def deque(self, name: str, *, capacity: int | None = None, overflow: bool = False) -> D:
+        """The deque of this name. Past `capacity` a push raises `Full`, or with `overflow` evicts at the other end."""
+        return self._collection_classes[2](self, name, capacity, overflow)
+
+    def priority_queue(self, name: str, *, capacity: int | None = None, overflow: bool = False) -> P:
+        """The priority queue of this name. Past `capacity` a push raises `Full`, or `overflow` evicts high scores."""
+        return self._collection_classes[3](self, name, capacity, overflow)
 
 
 def push(
@@ -88,7 +116,7 @@ def push_scored(
     unique: bool = False,
     only_if: Condition | None = None,
 ) -> Operation[Pushed]:
-    """Add `{value: score}`, or (value, score) pairs. One already inside gets the new score, unless `unique`."""
+    """Add `{value: score}`, or (value, score) pairs. A value already inside gets the new score, unless `unique`."""
     if isinstance(scores, Mapping):
         pairs = list(scores.items())
     else:
@@ -123,19 +151,19 @@ def pop_back_many(self: BaseCollection, limit: int | None, *, timeout: Duration 
 
 
 def length(self: BaseCollection) -> Operation[int]:
-    """How many values it holds."""
+    """The number of values in the collection."""
     return ask(Length(0, self.name, self._kind))
 
 
 def slice_of(
     self: BaseCollection, start: int | None = None, stop: int | None = None, step: int | None = None
 ) -> Operation[list[Any]]:
-    """Values in pop order, sliced as a list is. They stay inside."""
+    """The values in pop order, sliced as a list is, without removing them."""
     return _fetch(self, Slice(0, self.name, self._kind, _position(start), _position(stop), _position(step)))
 
 
 def between(self: BaseCollection, low: Score = -inf, high: Score = inf) -> Operation[list[Scored]]:
-    """The (value, score) pairs with `low <= score <= high`, in pop order. They stay inside."""
+    """The (value, score) pairs with `low <= score <= high`, in pop order, without removing them."""
     return _fetch(self, Between(0, self.name, self._kind, checked_score(low), checked_score(high)))
 
 
@@ -152,19 +180,19 @@ def index_many(self: BaseCollection, values: Iterable[Any]) -> Operation[list[in
 
 
 def expire(self: BaseCollection, after: Delay | None) -> Operation[bool]:
-    """Destroy it after a duration, or at a time; None means never. False if it is empty, and so has no lifetime."""
+    """Destroy the collection after a duration or at a time; None means never. An empty collection gives False."""
     lifetime = arguments.delay_seconds(after) if isinstance(after, datetime) else seconds(after, "after")
     return bool((yield from ask(Expire(0, self.name, self._kind, lifetime))))
 
 
 def ttl(self: BaseCollection) -> Operation[float | None]:
-    """The seconds that it has left; None if it has no lifetime."""
+    """The seconds until the collection expires, or None if it does not."""
     left: float | None = unpack((yield from ask(TimeLeft(0, self.name, self._kind))).packed)
     return left
 
 
 def destroy(self: BaseCollection) -> Operation[int]:
-    """Remove all its values, and say how many there were."""
+    """Remove all the values, and say how many there were."""
     return ask(Destroy(0, self.name, self._kind))
 
 

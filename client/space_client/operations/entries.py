@@ -1,11 +1,9 @@
 """The reading and writing methods that a space and a transaction share. Users see these docstrings."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
-from datetime import datetime
 from math import inf
 from time import monotonic
-from typing import Any, Generic, Literal, TypeVar, cast
+from typing import Any, TypeVar
 
 from msgspec import structs
 
@@ -14,10 +12,11 @@ from space.wire.codec.rows import total_bytes
 from space.wire.codec.values import unpack
 from space.wire.commands import Cancel, Change, Clear, Count, Get, Read, Scan, Select, StateName, Take, Write
 from space.wire.errors import QueryError, SpaceError
-from space.wire.results import Entries, EntryMeta, Failure, State
+from space.wire.results import Entries, Failure
+from space_client.boundary import log
 from space_client.operations import arguments
 from space_client.operations.arguments import Delay, Duration, IfExists, seconds
-from space_client.operations.calling import Scope, ask, ask_again
+from space_client.operations.calling import ask, ask_again
 from space_client.operations.queries import (
     ABSENT,
     E,
@@ -29,29 +28,14 @@ from space_client.operations.queries import (
     query_for,
     query_for_ids,
 )
-from space_client.operations.rows import UNREADABLE, log, meta_of, readable_part, to_batches, to_entries, wall_time
+from space_client.operations.rows import UNREADABLE, meta_of, readable_part, to_batches, to_entries
+from space_client.operations.scope import Scope
+from space_client.operations.statuses import Status, status_of
 from space_client.transport.calls import Operation
 
 T = TypeVar("T")
 
-EntryState = Literal["ready", "delayed", "held", "dead", "done"]
-
 _NOTHING = Entries([], [], [])
-
-
-@dataclass(frozen=True, slots=True)
-class Status(Generic[E]):
-    """Where an entry is in its life."""
-
-    state: EntryState
-    entry: E
-    attempt: int
-    """How many attempts have been made, the one under way included."""
-    reason: str | None
-    """Why the last attempt failed."""
-    due_at: datetime | None
-    """When this state ends by itself."""
-    result: Any
 
 
 def write(
@@ -93,7 +77,7 @@ def read(
 ) -> Operation[E | None]:
     """The first match, which stays in the space; or None if there is none within `timeout`."""
     query, kind = query_for(source, where, params)
-    entries = yield from _look(Read(0, query, 1, seconds(timeout, "timeout"), self._transaction), kind)
+    entries = yield from _read(Read(0, query, 1, seconds(timeout, "timeout"), self._transaction), kind)
     return entries[0] if entries else None
 
 
@@ -109,7 +93,7 @@ def read_many(
     """Wait for one match, then give up to `limit` of them, in order."""
     query, kind = query_for(source, where, params, state)
     command = Read(0, query, arguments.count(limit, "limit"), seconds(timeout, "timeout"), self._transaction)
-    return (yield from _look(command, kind))
+    return (yield from _read(command, kind))
 
 
 def take(
@@ -117,7 +101,7 @@ def take(
 ) -> Operation[E | None]:
     """Remove the first match and give it; or None if there is none within `timeout`."""
     query, kind = query_for(source, where, params)
-    return hand_over(Take(0, query, 1, seconds(timeout, "timeout"), self._transaction), kind, _first)
+    return dequeue(Take(0, query, 1, seconds(timeout, "timeout"), self._transaction), kind, _first)
 
 
 def take_many(
@@ -131,7 +115,7 @@ def take_many(
     """Wait for one match, then remove and give up to `limit` of them, in order."""
     query, kind = query_for(source, where, params)
     command = Take(0, query, arguments.count(limit, "limit"), seconds(timeout, "timeout"), self._transaction)
-    return hand_over_many(command, kind, _all)
+    return dequeue_many(command, kind, _all)
 
 
 def get(self: Scope, source: type[E] | str, id: Any, *, routing: Any = None) -> Operation[E | None]:
@@ -142,7 +126,7 @@ def get(self: Scope, source: type[E] | str, id: Any, *, routing: Any = None) -> 
 def get_many(
     self: Scope, source: type[E] | str, ids: Iterable[Any], *, routing: Any = None
 ) -> Operation[list[E | None]]:
-    """An entry or None for each id."""
+    """The entry with each of these ids, or None where there is none."""
     return (yield from _by_ids(self, source, ids, routing, meta=False))
 
 
@@ -172,13 +156,13 @@ def statuses(
     if routing is not None:
         raise QueryError("routing goes with a list of ids; in a query, compare the field")
     query, kind = query_for(source, where, params, state or "ready")
-    return (yield from _look(Read(0, query, arguments.count(limit, "limit"), 0.0, self._transaction, True), kind))
+    return (yield from _read(Read(0, query, arguments.count(limit, "limit"), 0.0, self._transaction, True), kind))
 
 
 def count(
     self: Scope, source: Source[Any], where: Any = ABSENT, *params: Any, state: StateName = "ready"
 ) -> Operation[int]:
-    """How many entries match."""
+    """The number of entries that match."""
     query, kind = query_for(source, where, params, state)
     matches: int = yield from ask(Count(0, query, self._transaction), (kind,))
     return matches
@@ -223,7 +207,7 @@ def change(
 
 
 def select(self: Scope, sql: str, *params: Any, state: StateName = "ready") -> Operation[list[dict[str, Any]]]:
-    """The rows of a SELECT."""
+    """Run a SELECT, and give its rows as dicts."""
     state = arguments.choice(state, "state", arguments.STATES)
     answer = yield from ask(Select(0, arguments.text(sql, "the query"), pack_params(params), state, self._transaction))
     return [dict(zip(answer.columns, row)) for part in answer.parts for row in unpack(part)]
@@ -246,8 +230,8 @@ class Scanner:
         return _readable(to_entries(answer, self._kind)[0])
 
 
-def hand_over(command: Take | commands.Claim, kind: Kind, result: Callable[[Entries, list[Any]], T]) -> Operation[T]:
-    """Take or claim, and give back what the caller's class cannot read. `result` is given the rest, and its entries."""
+def dequeue(command: Take | commands.Claim, kind: Kind, result: Callable[[Entries, list[Any]], T]) -> Operation[T]:
+    """Take or claim. Entries that the caller's class cannot read are given back, and `result` gets the others."""
     timeout = command.timeout
     began = monotonic() if timeout else 0.0
     while True:
@@ -265,18 +249,18 @@ def hand_over(command: Take | commands.Claim, kind: Kind, result: Callable[[Entr
         command = structs.replace(command, timeout=timeout and max(0.0, timeout - (monotonic() - began)))
 
 
-def hand_over_many(
+def dequeue_many(
     command: Take | commands.Claim, kind: Kind, result: Callable[[Entries, list[Any]], list[T]]
 ) -> Operation[list[T]]:
-    """Likewise, in as many calls as it takes to keep each within `limits.DEQUEUE_ENTRIES` and `DEQUEUE_BYTES`."""
+    """As `dequeue`, in as many calls as it takes to keep each within `DEQUEUE_ENTRIES` and `DEQUEUE_BYTES`."""
     wanted, room = limits.INT_MAX if command.limit is None else command.limit, limits.COMMIT_BYTES
     command.limit = min(wanted, limits.DEQUEUE_ENTRIES)
-    answer, entries = yield from hand_over(command, kind, _both)
+    answer, entries = yield from dequeue(command, kind, _both)
     got = result(answer, entries)
     while len(got) < wanted and _may_be_cut(answer) and (room := room - total_bytes(answer.rows)) > 0:
         command = structs.replace(command, limit=min(wanted - len(got), limits.DEQUEUE_ENTRIES), timeout=0.0)
         try:
-            answer, entries = yield from hand_over(command, kind, _both)
+            answer, entries = yield from dequeue(command, kind, _both)
         except SpaceError as error:  # Raising would lose the entries that have come.
             log.warning("a long take or claim ends early, with %d entries: %s", len(got), error)
             break
@@ -301,7 +285,7 @@ def _all(_: Entries, entries: list[Any]) -> list[Any]:
     return entries
 
 
-def _look(command: Read, kind: Kind) -> Operation[list[Any]]:
+def _read(command: Read, kind: Kind) -> Operation[list[Any]]:
     wanted = command.limit
     while answer := (yield from ask(command, (kind,))):
         entries, unreadable = to_entries(answer, kind)
@@ -338,21 +322,6 @@ def _readable(entries: list[Any]) -> list[Any]:
 
 def _with_status(answer: Entries, entries: list[Any]) -> list[Any]:
     return [
-        entry
-        if entry is None or entry is UNREADABLE
-        else Status(
-            cast(EntryState, mark.state.name.lower()),
-            entry,
-            mark.attempts + (mark.state in (State.HELD, State.DONE)),
-            mark.reason,
-            _due_at(mark, answer.skew),
-            None if mark.result is None else unpack(mark.result),
-        )
-        for entry, mark in zip(entries, meta_of(answer))
+        entry if entry is None or entry is UNREADABLE else status_of(entry, meta, answer.skew)
+        for entry, meta in zip(entries, meta_of(answer))
     ]
-
-
-def _due_at(meta: EntryMeta, skew: float) -> datetime | None:
-    if meta.due_by_wall is not None:
-        return wall_time(meta.due_by_wall, 0.0)
-    return None if meta.due is None else wall_time(meta.due, skew)

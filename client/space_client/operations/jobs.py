@@ -1,4 +1,4 @@
-"""Finding the entry that a future waits for, and reading its result. The futures themselves are in the two shells."""
+"""Finding the entry that a future waits for, and reading its result. The futures are in `blocking` and `aio`."""
 
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -22,6 +22,8 @@ SUBMIT_TRIES = 5
 
 
 class Job(NamedTuple):
+    """The entry that a future waits for, and the type to read its result as."""
+
     type: str
     seq: int
     returns: Any
@@ -30,7 +32,7 @@ class Job(NamedTuple):
         return Await(0, self.type, self.seq)
 
     def result(self, answer: Any) -> Any:
-        """From the answer to `question`."""
+        """The job's result, from the answer to `question`. A failure is raised."""
         if isinstance(answer, Failure):
             raise answer.error()
         try:
@@ -54,7 +56,7 @@ def submit(
     for _ in range(SUBMIT_TRIES):
         if answer := (yield from ask(Write(0, batches, seconds(timeout, "timeout")), kinds)):
             return Job(answer.types[0], answer.seqs[0], returns)
-        # It was skipped, so the caller shares the result of the entry that has its id, unless that has just left.
+        # The write was skipped, so share the result of the entry that has its id, unless that has just left.
         schema = kinds[0].schema if kinds and kinds[0] else (yield from ask(Describe(0, type))).schemas[0]
         fields: dict[Any, Any] = entry if isinstance(entry, dict) else fields_of(entry) or {}
         source = kinds[0].cls if kinds and kinds[0] else type

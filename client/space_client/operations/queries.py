@@ -1,4 +1,4 @@
-"""From `(type, where, *params)` or `(snapshot, *params)` to the query that a command carries."""
+"""Turns `(type, where, *params)` or `(snapshot, *params)` into the query that a command carries."""
 
 from collections.abc import Iterator, Mapping, Sequence, Set, ValuesView
 from typing import Any, Final, Generic
@@ -17,7 +17,7 @@ E = TypeVar("E", default=dict[str, Any])
 """An entry's class. A type's name gives dicts."""
 
 Kind = EntryType[Any] | None
-"""None where the caller gave a type's name."""
+"""What the SDK knows of the class that a call names, or None if the caller gave a type's name."""
 
 _COLLECTIONS = (Set, ValuesView, range, Iterator)
 _SCALARS = frozenset({int, float, str, bool, bytes, list})
@@ -29,7 +29,7 @@ class _Absent:
 
 
 ABSENT: Final[Any] = _Absent()
-"""No second argument. None would not do: after a snapshot it is a parameter."""
+"""The default of `where`. None would not do: after a snapshot it is a parameter."""
 
 
 class Snapshot(Generic[E]):
@@ -80,6 +80,7 @@ def name_of(source: Any) -> str:
 
 
 def query_for(source: Any, where: Any, params: tuple[Any, ...], state: StateName = "ready") -> tuple[bytes, Kind]:
+    """The encoded query, and the class that reads its matches."""
     if type(source) is not Snapshot:
         kind = kind_of(source)
         return _encode(source, kind, None if where is ABSENT else where, params, state, None), kind

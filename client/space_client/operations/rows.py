@@ -1,4 +1,4 @@
-"""Between callers' entries and the rows in commands and answers."""
+"""Converts between callers' entries and the rows in commands and answers."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -11,23 +11,21 @@ from space.wire.codec.values import pack, with_classes
 from space.wire.commands import Batch
 from space.wire.errors import SchemaError, TooLarge
 from space.wire.results import Entries, EntryMeta, spread
-from space_client.boundary import GuardedLogger
+from space_client.boundary import log
 from space_client.entries import entry_type
 from space_client.operations import arguments
 from space_client.operations.queries import Kind
 
-log = GuardedLogger("space_client")
-
 UNREADABLE: Final[Any] = object()
-"""In place of an entry that the caller's class refuses."""
+"""Stands in for an entry that the caller's class refuses."""
 
-_UNMARKED = EntryMeta()
+_NO_META = EntryMeta()
 
 
 def to_batches(
     entries: Sequence[Any], type_name: str | None, ttl: Any, delay: Any, if_exists: arguments.IfExists
 ) -> tuple[list[Batch], list[Kind]]:
-    """One batch for each run of entries of one class, so that write order is kept."""
+    """Encode entries, with one batch for each run of one class so that write order is kept. Also gives the classes."""
     plain = ttl is None and delay is None and if_exists == "replace"
     if plain and len(entries) == 1 and type_name is None and not isinstance(entries[0], dict):
         lone = entry_type(type(entries[0]))  # The commonest call of all. Encoding checks its size.
@@ -67,16 +65,16 @@ def check_size(batches: list[Batch]) -> None:
 
 
 def to_entries(answer: Entries, kind: Kind) -> tuple[list[Any], list[int]]:
-    """An item for each row, and the seqs of those that are `UNREADABLE`. An absent entry is None."""
+    """Decode an answer to an item for each row, and the seqs of those that are `UNREADABLE`. An absent one is None."""
     if len(answer.types) == 1 and 0 not in answer.seqs:
         try:
-            return _decoder(answer, kind, answer.types[0])(answer.rows), []
-        except Exception:  # Validators raise what they like. Find out whose it was.
+            return decoder_for(answer, kind, answer.types[0])(answer.rows), []
+        except Exception:  # A validator may raise anything. The loop below finds the row that caused it.
             pass
     entries, unreadable = [], []
     for name, seq, row in zip(types_of(answer), answer.seqs, answer.rows):
         try:
-            entries.append(_decoder(answer, kind, name)([row])[0] if seq else None)
+            entries.append(decoder_for(answer, kind, name)([row])[0] if seq else None)
         except Exception as error:
             log.warning("passing over a stored %s that this program's class cannot read: %s", name, error)
             entries.append(UNREADABLE)
@@ -84,7 +82,7 @@ def to_entries(answer: Entries, kind: Kind) -> tuple[list[Any], list[int]]:
     return entries, unreadable
 
 
-def _decoder(answer: Entries, kind: Kind, name: str) -> RowsDecoder:
+def decoder_for(answer: Entries, kind: Kind, name: str) -> RowsDecoder:
     if kind is None:
         assert answer.schemas is not None
         return codec_for(answer.schemas[name]).to_dicts
@@ -109,7 +107,7 @@ def types_of(answer: Entries) -> list[str]:
 
 
 def meta_of(answer: Entries) -> list[EntryMeta]:
-    return spread([mark or _UNMARKED for mark in answer.meta or [None]], len(answer.seqs))
+    return spread([meta or _NO_META for meta in answer.meta or [None]], len(answer.seqs))
 
 
 def wall_time(space_seconds: float, skew: float) -> datetime:

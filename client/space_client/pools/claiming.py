@@ -1,6 +1,5 @@
 """Claims for a pool. Building an entry runs its class's code, such as validators, and that may raise."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from msgspec import MsgspecError
@@ -9,65 +8,64 @@ from space.wire.commands import Cancel
 from space.wire.errors import SchemaError, SpaceError
 from space.wire.results import Entries
 from space_client.boundary import Raised, guarded
-from space_client.operations import claims as holds
-from space_client.operations import rows
+from space_client.operations.claims import claim_many, held_entries, reason_text
+from space_client.operations.holds import HeldEntry
 from space_client.operations.queries import ABSENT, kind_of
-from space_client.pools.work_queue import Claim
+from space_client.operations.rows import decoder_for
 from space_client.transport.calls import Operation
 
 REFUSALS = (MsgspecError, SpaceError)
-"""A stored value does not fit the class's annotations. Its entry is left for a worker with a newer class."""
+"""Errors that mean a stored value does not fit the class. Its entry is left for a worker with a newer class."""
 
 
-class Unbuilt(NamedTuple):
-    """The claims of a call in which building some entry raised. None has its `entry`."""
+class BuildFailure(NamedTuple):
+    """The claims of a call in which building some entry raised. None of them has its `entry`."""
 
-    faulty: list[tuple[Claim, str]]
-    """Each with the reason."""
-    others: list[Claim]
+    faulty: list[tuple[HeldEntry, str]]
+    """The claims whose entries could not be built, each with the reason."""
+    others: list[HeldEntry]
 
 
-def claim(space: Any, make: Callable[..., Claim], source: Any, limit: int) -> Operation[list[Claim] | Unbuilt]:
-    """`holds.claim_many`, with each of its steps behind the boundary."""
-    operation = holds.claim_many(space, make, (source, ABSENT, ()), limit, None, None)
+def claim(connection: object, source: Any, limit: int) -> Operation[list[HeldEntry] | BuildFailure]:
+    """`claim_many`, with each of its steps behind the boundary."""
+    operation = claim_many(None, connection, lambda held: held, (source, ABSENT, ()), limit, None, None)
     command, pages = next(operation), list[Entries]()
     while True:
         answer = yield command
         step = guarded(operation.send, answer)
         if isinstance(step, Raised) and type(step.error) is StopIteration:
-            claims: list[Claim] = step.error.with_traceback(None).value
+            claims: list[HeldEntry] = step.error.with_traceback(None).value
             return claims
         if isinstance(answer, Entries):
             if isinstance(step, Raised | Cancel):
-                unbuilt = _build_each(space, make, source, answer, refusals_too=isinstance(step, Raised))
-                if unbuilt.faulty or isinstance(step, Raised):
-                    unbuilt.others.extend(one for page in pages for one in _bare_claims(space, make, page))
-                    return unbuilt
+                failure = _build_each(source, answer, refusals_too=isinstance(step, Raised))
+                if failure.faulty or isinstance(step, Raised):
+                    failure.others.extend(held for page in pages for held in _without_entries(page))
+                    return failure
             pages.append(answer)
         if isinstance(step, Raised):
             raise step.error
         command = step
 
 
-def _build_each(space: Any, make: Callable[..., Claim], source: Any, answer: Entries, refusals_too: bool) -> Unbuilt:
+def _build_each(source: Any, answer: Entries, refusals_too: bool) -> BuildFailure:
     def build(name: str, row: bytes) -> object:
-        return rows._decoder(answer, kind_of(source), name)([row])
+        return decoder_for(answer, kind_of(source), name)([row])
 
-    unbuilt = Unbuilt([], [])
-    for one, row in zip(_bare_claims(space, make, answer), answer.rows):
-        outcome = guarded(build, one.type, row)
+    failure = BuildFailure([], [])
+    for held, row in zip(_without_entries(answer), answer.rows):
+        outcome = guarded(build, held.type, row)
         if isinstance(outcome, Raised) and (refusals_too or not issubclass(type(_cause(outcome.error)), REFUSALS)):
-            unbuilt.faulty.append((one, f"the entry could not be built: {holds.reason_text(_cause(outcome.error))}"))
+            failure.faulty.append((held, f"the entry could not be built: {reason_text(_cause(outcome.error))}"))
         else:
-            unbuilt.others.append(one)
-    return unbuilt
+            failure.others.append(held)
+    return failure
 
 
-def _bare_claims(space: Any, make: Callable[..., Claim], answer: Entries) -> list[Claim]:
-    columns = rows.types_of(answer), answer.seqs, rows.meta_of(answer)
-    return [make(space, None, name, seq, meta, answer.skew) for name, seq, meta in zip(*columns)]
+def _without_entries(answer: Entries) -> list[HeldEntry]:
+    return held_entries(None, None, answer, [None] * len(answer.seqs))
 
 
 def _cause(error: BaseException) -> BaseException:
-    """The decoder wraps what the class raised in a `SchemaError`."""
+    """What the class itself raised, which the decoder wraps in a `SchemaError`."""
     return error.__cause__ if type(error) is SchemaError and error.__cause__ is not None else error

@@ -17,6 +17,8 @@ Handler = Callable[..., Any]
 
 @dataclass(frozen=True)
 class PoolConfig:
+    """The checked arguments of `pool`, and what the handler's signature says about it."""
+
     source: Any
     handler: Handler
     workers: int
@@ -83,7 +85,7 @@ def signature_of(handler: Handler, follow_wrapped: bool = False) -> inspect.Sign
 
 
 def _wants_claim(handler: Handler) -> bool:
-    """A second parameter with a default gets the claim only if its name or annotation asks for it."""
+    """Whether the handler takes the claim. A second parameter with a default must ask by its name or annotation."""
     try:
         signature = signature_of(handler)
     except ValueError:  # Some built-ins have none.

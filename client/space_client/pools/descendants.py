@@ -8,7 +8,7 @@ import psutil
 
 
 def descendants(pid: int) -> list[psutil.Process]:
-    """Without the resource tracker of `multiprocessing`, which cleans up after the others and then exits."""
+    """A process's descendants, but not the resource tracker of `multiprocessing`, which cleans up after the rest."""
     found = []
     with suppress(psutil.Error):
         for process in psutil.Process(pid).children(recursive=True):
@@ -25,7 +25,7 @@ def kill_descendants(pid: int) -> None:
 
 
 def lead_a_group() -> None:
-    """Descendants stay in the group when their parent dies, so `kill_group` still finds them. Windows has no groups."""
+    """Start a process group, in which `kill_group` finds descendants even after their parent has died."""
     if hasattr(os, "setsid"):
         os.setsid()
 

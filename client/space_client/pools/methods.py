@@ -3,34 +3,38 @@
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypedDict, TypeVar, Unpack, overload
 
+from space_client.claims import AsyncClaim, Claim
 from space_client.operations.arguments import Duration
 from space_client.operations.queries import E, Snapshot
+from space_client.operations.scope import Scope
 
 if TYPE_CHECKING:
-    from space_client import aio
-    from space_client.blocking.space import Claim
     from space_client.pools.config import PoolConfig
     from space_client.pools.pool import AsyncPool, Pool
 
 PoolT = TypeVar("PoolT")
 
-ClaimHandler: TypeAlias = Callable[[E, "Claim[E]"], object] | Callable[[E, "aio.Claim[E]"], Awaitable[object]]
+ClaimHandler: TypeAlias = Callable[[E, Claim[E]], object] | Callable[[E, AsyncClaim[E]], Awaitable[object]]
 Results: TypeAlias = Sequence[object] | None
 BatchHandler: TypeAlias = (
     Callable[[list[E]], Results | Awaitable[Results]]
-    | Callable[[list[E], "list[Claim[E]]"], Results]
-    | Callable[[list[E], "list[aio.Claim[E]]"], Awaitable[Results]]
+    | Callable[[list[E], list[Claim[E]]], Results]
+    | Callable[[list[E], list[AsyncClaim[E]]], Awaitable[Results]]
 )
 
 
 class Options(TypedDict, total=False):
+    """The keywords that all of `pool`'s overloads share."""
+
     workers: int
     processes: int
     time_limit: Duration | None
     grace: Duration | None
 
 
-class Pools(Generic[PoolT]):
+class Pools(Scope, Generic[PoolT]):
+    """The `pool` method of a space."""
+
     _fail_fast = False
 
     def _make_pool(self, config: "PoolConfig") -> PoolT:
@@ -86,6 +90,8 @@ class Pools(Generic[PoolT]):
 
 
 class BlockingPools(Pools["Pool"]):
+    """`pool` for blocking callers, whose pool starts at once."""
+
     def _make_pool(self, config: "PoolConfig") -> "Pool":
         from space_client.pools.pool import Pool
 
@@ -93,6 +99,8 @@ class BlockingPools(Pools["Pool"]):
 
 
 class AsyncPools(Pools["AsyncPool"]):
+    """`pool` for asyncio callers, whose pool starts when it is entered or awaited."""
+
     def _make_pool(self, config: "PoolConfig") -> "AsyncPool":
         from space_client.pools.pool import AsyncPool
 

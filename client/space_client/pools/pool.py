@@ -1,4 +1,4 @@
-"""The life of a pool, on an event loop: start, drain, wait and stop."""
+"""The task of a pool: start, drain, wait and stop. The blocking pool is the asyncio one, on a thread of its own."""
 
 import asyncio
 import atexit
@@ -16,6 +16,7 @@ from space.wire.errors import JobFailed, SpaceError
 from space_client.operations import admin
 from space_client.operations.arguments import Duration, seconds
 from space_client.operations.queries import ABSENT, name_of
+from space_client.operations.scope import Handle, Scope
 from space_client.pools import loops
 from space_client.pools.config import PoolConfig
 from space_client.pools.prefetcher import TICK_SECONDS, PoolControl, Prefetcher, ask_drained, connect
@@ -30,25 +31,25 @@ CLOSED_POLL_SECONDS = 0.2
 OUTAGE_SECONDS = 1.0
 """How long after its timeout `drain` waits for a space that is away."""
 SIGNAL_POLL_SECONDS = 0.2
-"""A signal that another thread receives does not wake the main one."""
+"""How often a waiting caller wakes, since a signal that another thread receives does not wake the main one."""
 STUCK_SECONDS = 1.0
 """Once `grace` has ended, the caller waits this long for a loop that a handler is blocking."""
 
 open_pools: dict["Pool", None] = {}
-"""Those whose end the caller has not seen."""
+"""The blocking pools whose end the caller has not seen."""
 
 
-class AsyncPool:
-    """Starts when it is entered with `async with`, or awaited. Leaving the block stops it gracefully."""
+class AsyncPool(Handle):
+    """A pool of workers that starts when it is awaited or entered. Leaving `async with` stops it gracefully."""
 
-    def __init__(self, space: Any, config: PoolConfig) -> None:
-        self._space = space
+    def __init__(self, space: Scope, config: PoolConfig) -> None:
+        super().__init__(space)
         self._config = config
-        self._control = self._orders = PoolControl(self._on_failure)
+        self._control = PoolControl(self._on_failure)
         self._context = copy_context()
-        self._life: asyncio.Task[None] | None = None
-        self._afterlife: asyncio.Task[None] | None = None
-        """Keeps the connection of a pool that has stopped, until the calls that it cut off have returned."""
+        self._task: asyncio.Task[None] | None = None
+        self._lingering: asyncio.Task[None] | None = None
+        """The task that keeps a stopped pool's connection open until the calls that it cut off have returned."""
         self._error: BaseException | None = None
         """What ended the pool. It is raised once."""
 
@@ -57,13 +58,13 @@ class AsyncPool:
 
         Raises `Conflict` if only paused or blocked matches remain.
         """
-        limit, life = seconds(timeout, "timeout"), self._started()
-        if not life.done():
-            asking = asyncio.create_task(self._connection.run(ask_drained(self._config.source, limit)))
+        limit, task = seconds(timeout, "timeout"), self._started()
+        if not task.done():
+            asking = asyncio.create_task(self._own_connection.run(ask_drained(self._config.source, limit)))
             self._control.drains.add(from_child := self._loop.create_future())
             try:
-                patience = None if limit is None else limit + OUTAGE_SECONDS
-                await asyncio.wait([asking, from_child, life], timeout=patience, return_when=asyncio.FIRST_COMPLETED)
+                longest = None if limit is None else limit + OUTAGE_SECONDS
+                await asyncio.wait([asking, from_child, task], timeout=longest, return_when=asyncio.FIRST_COMPLETED)
             finally:
                 asking.cancel()
                 self._control.drains.remove(from_child)
@@ -86,22 +87,22 @@ class AsyncPool:
 
     async def stop(self, grace: Duration = ABSENT) -> None:
         """Claim no more, give running work `grace` (by default the pool's) to finish, and give back the rest."""
-        self._order_stop(grace)
-        if self._life is not None:
+        self._request_stop(grace)
+        if self._task is not None:
             try:
                 await self._join()
             except asyncio.CancelledError:
                 self._control.stop(0)
-                await asyncio.wait([self._life])
+                await asyncio.wait([self._task])
                 raise
 
     async def __aenter__(self) -> Self:
-        if self._life is None:
+        if self._task is None:
             self._loop = asyncio.get_running_loop()
             ready = self._loop.create_future()
-            self._life = asyncio.create_task(self._live(ready), name="space-pool")
+            self._task = asyncio.create_task(self._run(ready), name="space-pool")
             try:
-                await asyncio.wait([ready, self._life], return_when=asyncio.FIRST_COMPLETED)
+                await asyncio.wait([ready, self._task], return_when=asyncio.FIRST_COMPLETED)
             except asyncio.CancelledError:
                 await self.stop(0)
                 raise
@@ -115,60 +116,60 @@ class AsyncPool:
     def __await__(self) -> Generator[Any, None, Self]:
         return self.__aenter__().__await__()
 
-    def _order_stop(self, grace: Duration) -> None:
+    def _request_stop(self, grace: Duration) -> None:
         self._control.stop(self._config.grace if grace is ABSENT else seconds(grace, "grace"))
 
     def _started(self) -> asyncio.Task[None]:
-        if self._life is None:
+        if self._task is None:
             raise SpaceError("the pool has not started; use `async with space.pool(...)`, or await it")
-        return self._life
+        return self._task
 
     async def _join(self) -> None:
-        if not (life := self._started()).done():
-            await asyncio.wait([life])
+        if not (task := self._started()).done():
+            await asyncio.wait([task])
         error, self._error = self._error, None
         if error is not None:
             raise error
 
-    async def _live(self, ready: asyncio.Future[None]) -> None:
-        dialer = self._space._connection.dialer
-        self._connection = connect(dialer)
+    async def _run(self, ready: asyncio.Future[None]) -> None:
+        dialer = self._connection.dialer
+        self._own_connection = connect(dialer)
         try:
             await self._check()
             self._stop_if_closed()
             if self._config.processes:
                 from space_client.pools.processes import run_children
 
-                await run_children(self._config, dialer, self._connection, self._control, ready)
+                await run_children(self._config, dialer, self._own_connection, self._control, ready)
             else:
                 ready.set_result(None)
-                prefetcher = Prefetcher(self._config, self._context, self._connection, self._control)
+                prefetcher = Prefetcher(self._config, self._context, self._own_connection, self._control)
                 await prefetcher.run()
                 if prefetcher.kept:
-                    self._afterlife = asyncio.create_task(self._outlast(prefetcher), name="space-pool")
+                    self._lingering = asyncio.create_task(self._linger(prefetcher), name="space-pool")
         except Exception as error:
             self._error = self._error or error
             if ready.done():
                 log.error("the pool has stopped: %s", error)
         finally:
             self._control.stop(0)
-            if self._afterlife is None:
-                await self._connection.close()
+            if self._lingering is None:
+                await self._own_connection.close()
 
-    async def _outlast(self, prefetcher: Prefetcher) -> None:
+    async def _linger(self, prefetcher: Prefetcher) -> None:
         try:
             while prefetcher.kept and not self._space_is_closed():
                 await asyncio.sleep(CLOSED_POLL_SECONDS)
         finally:
-            await self._connection.close()
+            await self._own_connection.close()
 
     async def _check(self) -> None:
-        """Through the caller's own connection, so that a bad query or an absent space is reported as usual."""
-        run, explaining = self._space._connection.run, admin.explain(self._space, self._config.source)
+        """Check the query through the caller's own connection, so that a bad one or an absent space raises as usual."""
+        run, explaining = self._connection.run, admin.explain(self._space, self._config.source)
         await (run(explaining) if inspect.iscoroutinefunction(run) else asyncio.to_thread(run, explaining))
 
     def _space_is_closed(self) -> bool:
-        return self._space._connection.conversation.ended is not None
+        return self._connection.conversation.ended is not None
 
     def _stop_if_closed(self) -> None:
         if self._space_is_closed():
@@ -199,9 +200,9 @@ class AsyncPool:
 
 
 class Pool:
-    """Running workers. Leaving its `with` block stops them gracefully."""
+    """A pool of running workers. Leaving its `with` block stops it gracefully."""
 
-    def __init__(self, space: Any, config: PoolConfig) -> None:
+    def __init__(self, space: Scope, config: PoolConfig) -> None:
         self._pool = AsyncPool(space, config)
         self._loop = asyncio.new_event_loop()
         self._lock = threading.Lock()
@@ -237,11 +238,11 @@ class Pool:
     def stop(self, grace: Duration = ABSENT) -> None:
         """Claim no more, give running work `grace` (by default the pool's) to finish, and give back the rest."""
         self._refuse_own_thread()
-        self._pool._order_stop(grace)
+        self._pool._request_stop(grace)
         try:
             in_time = self._wait_until_stopped()
         except KeyboardInterrupt:
-            self._pool._order_stop(0)
+            self._pool._request_stop(0)
             self._conclude(self._wait_until_stopped())
             raise
         self._conclude(in_time)
@@ -253,7 +254,7 @@ class Pool:
         self.stop()
 
     def _wait_until_stopped(self) -> bool:
-        """False if `grace` has ended and an async handler is blocking the loop."""
+        """Wait for the pool's end. False if `grace` has ended and an async handler is blocking the loop."""
         while not self._stopped.wait(SIGNAL_POLL_SECONDS):
             if (stop_by := self._pool._control.stop_by) is not None and monotonic() >= stop_by:
                 answered = threading.Event()
@@ -264,10 +265,10 @@ class Pool:
         return True
 
     def _conclude(self, in_time: bool) -> None:
-        """Raises what ended the pool, if the caller has not seen that yet."""
+        """Forget the pool, and raise what ended it if the caller has not seen that yet."""
         open_pools.pop(self, None)
         if in_time:
-            if self._pool._afterlife is None:
+            if self._pool._lingering is None:
                 self._thread.join(STUCK_SECONDS)
             self._run_after_the_end(self._pool._join())
 
@@ -289,7 +290,7 @@ class Pool:
             raise
 
     def _run_after_the_end(self, call: Coroutine[Any, Any, T]) -> T:
-        """A pool that has ended has nothing to wait for, so the call finishes in one step."""
+        """Run a coroutine of a pool that has ended. It has nothing to wait for, so it finishes in one step."""
         try:
             call.send(None)
         except StopIteration as stop:
@@ -309,8 +310,8 @@ class Pool:
         while not all(call.done() for call in self._calls):
             await asyncio.sleep(0)
         self._stopped.set()
-        if self._pool._afterlife is not None:
-            await self._pool._afterlife
+        if self._pool._lingering is not None:
+            await self._pool._lingering
 
 
 def was_cut_off(pool: Pool) -> bool:

@@ -13,17 +13,17 @@ from typing import Any
 
 from space.wire import limits
 from space.wire.codec.schema import Schema
-from space.wire.commands import POOL_CLIENT_PREFIX, SUSPECT_DEATHS, Drain, Ending, Finish, Renew
+from space.wire.commands import POOL_CLIENT_PREFIX, SUSPECT_DEATHS, Describe, Drain, Ending, Finish, Renew
 from space.wire.errors import HoldLost, SpaceError, StorageError, TooLarge, Unavailable, UnknownShape
 from space.wire.results import Refusals
 from space_client.boundary import Raised, guarded
-from space_client.operations import admin
-from space_client.operations import claims as holds
 from space_client.operations.calling import ask, register
+from space_client.operations.claims import reason_text
+from space_client.operations.holds import HeldEntry
 from space_client.operations.queries import ABSENT, query_for
 from space_client.pools import claiming
 from space_client.pools.config import PoolConfig
-from space_client.pools.work_queue import TIME_LIMIT_PASSED, Claim, Report, WorkBatch, WorkQueue
+from space_client.pools.work_queue import TIME_LIMIT_PASSED, Report, WorkBatch, WorkQueue
 from space_client.pools.workers import Workers, log
 from space_client.transport.aio import AsyncConnection, call_soon
 from space_client.transport.calls import Operation
@@ -31,7 +31,7 @@ from space_client.transport.links import Dialer
 
 TICK_SECONDS = 0.025
 RETRY_SECONDS = 0.5
-HUSH_SECONDS = 1.0
+ISOLATION_CHECK_SECONDS = 1.0
 """While its workers make room for an entry that must run alone, a process checks this often that it is still next."""
 LAST_REPORT_SECONDS = 2.0
 CANCEL_SECONDS = 1.0
@@ -44,20 +44,20 @@ Label = tuple[str, int]
 
 
 def connect(dialer: Dialer) -> AsyncConnection:
-    """A client of a pool's own. It outlasts any outage, and its goodbye gives back what it holds and nothing else."""
+    """A connection of a pool's own. It outlasts any outage, and its `Bye` gives back only the pool's claims."""
     connection = AsyncConnection(dialer, limits.RETRY_FOR_SECONDS, owns_dialer=False)
     connection.conversation.client = POOL_CLIENT_PREFIX + connection.conversation.client
     return connection
 
 
 def ask_drained(source: Any, timeout: float | None) -> Operation[Any]:
-    """Matches that the asking client has passed over do not count."""
+    """Wait until nothing matches. Matches that the asking client has passed over do not count."""
     query, kind = query_for(source, ABSENT, ())
     return ask(Drain(0, query, timeout), (kind,))
 
 
 class PoolControl:
-    """What a pool tells whoever works for it, and hears back."""
+    """The state that a pool shares with its prefetcher or its processes: when to stop, and what went wrong."""
 
     def __init__(self, on_failure: Callable[[str], None]) -> None:
         self.on_failure = on_failure
@@ -66,17 +66,17 @@ class PoolControl:
         self.cut_off = False
         """Some call in this process did not finish in time, so what it started may still be running."""
         self.drains: set[asyncio.Future[bool]] = set()
-        """One for each `drain` that is waiting. A child may answer it, as only a child knows what it cannot read."""
+        """A future for each waiting `drain`. A child may answer, as only a child knows what it cannot read."""
 
     def stop(self, grace: float | None) -> None:
-        """From any thread, or a signal handler. A later call can only bring the end nearer."""
+        """Ask for a stop, from any thread or a signal handler. A later call can only bring the end nearer."""
         deadline = inf if grace is None else monotonic() + grace
         self.stop_by = deadline if self.stop_by is None else min(self.stop_by, deadline)
         self.on_stop()
 
 
 class Prefetcher:
-    """Runs a pool's workers in this process, on the running loop."""
+    """Claims entries for a pool's workers in this process, and reports their endings, on the running loop."""
 
     def __init__(
         self,
@@ -84,17 +84,17 @@ class Prefetcher:
         context: Context,
         connection: AsyncConnection,
         control: PoolControl,
-        on_claimed: Callable[[list[Claim]], None] | None = None,
-        display: MutableSequence[int] | None = None,
+        on_claimed: Callable[[list[HeldEntry]], None] | None = None,
+        progress: MutableSequence[int] | None = None,
     ) -> None:
-        """With a `display`, the parent process kills this one for a call that overruns and cannot be cancelled."""
+        """With `progress`, the parent process kills this one for a call that overruns and cannot be cancelled."""
         self._config = config
         self._connection = connection
         self._control = control
         self._on_claimed = on_claimed
-        self._is_watched = display is not None
+        self._is_watched = progress is not None
         self._loop = asyncio.get_running_loop()
-        self._queue = WorkQueue(config, connection.conversation.holds, self._call, display)
+        self._queue = WorkQueue(config, connection.conversation.holds, self._notify, progress)
         self._workers = Workers(config, self._queue, context, connection, self._flush, self._tick)
         self._schemas: dict[str, Schema | None] = {}
         self._asking: asyncio.Task[Any] | None = None
@@ -102,26 +102,26 @@ class Prefetcher:
         self._reporting: asyncio.Task[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._last_tick = 0.0
-        self._hushed_until = 0.0
+        self._isolating_until = 0.0
         """While any worker is busy, nothing is claimed before this time. 0 when no entry must run alone."""
         self._fill_at = 0.0
-        self._called = False
-        self._over: asyncio.Future[None] = self._loop.create_future()
+        self._notified = False
+        self._stopped: asyncio.Future[None] = self._loop.create_future()
 
     @property
-    def kept(self) -> list[Claim]:
+    def kept(self) -> list[HeldEntry]:
         """The claims of calls that were cut off and are still running. The space may keep them held meanwhile."""
         return [claim for slot in self._workers.alive for claim in slot.kept]
 
     async def run(self) -> None:
-        """Until it has stopped as ordered. Closing the connection gives back whatever is still held."""
+        """Run until stopped. Closing the connection afterwards gives back whatever is still held."""
         self._control.on_stop = lambda: call_soon(self._loop, self._tick)
         try:
             self._loop.call_soon(self._tick)
-            await self._over
+            await self._stopped
         finally:
-            self._over.cancel()
-            self._queue.sweep(everything=True)
+            self._stopped.cancel()
+            self._queue.release_unstarted(everything=True)
             for slot in list(self._queue.slots.values()):
                 self._queue.retire(slot, "abandoned")
             self._control.cut_off |= bool(self.kept)
@@ -138,46 +138,47 @@ class Prefetcher:
                 if task is not None:
                     task.cancel()
 
-    def _call(self) -> None:
-        """From any thread."""
-        if not self._called:
-            self._called = True
-            call_soon(self._loop, self._look)
+    def _notify(self) -> None:
+        """Have `_advance` run soon. Any thread may call this."""
+        if not self._notified:
+            self._notified = True
+            call_soon(self._loop, self._advance)
 
-    def _look(self) -> None:
-        self._called = False
-        if self._over.done():
+    def _advance(self) -> None:
+        """Start the report and the claim that are due, or finish stopping."""
+        self._notified = False
+        if self._stopped.done():
             self._start_report()  # A worker that was cut off has ended.
             return
         work_queue, stop_by = self._queue, self._control.stop_by
         working = work_queue.busy
         if self._reporting is None:
-            # Asked first: a worker that is idle has its last ending on the board, which then goes ahead of the claim.
-            limit = self._appetite() if self._claiming is None and stop_by is None else 0
+            # Asked first: a worker that is idle has its last ending in the queue, which then goes ahead of the claim.
+            limit = self._demand() if self._claiming is None and stop_by is None else 0
             self._start_report()
             if limit:
-                operation = claiming.claim(self._workers.proxy, self._workers.claim_class, self._config.source, limit)
+                operation = claiming.claim(self._workers.proxy, self._config.source, limit)
                 self._asking = self._connection.start(_or_error(operation))
-                self._claiming = self._follow(self._receive(self._asking))
+                self._claiming = self._spawn(self._receive(self._asking))
         if stop_by is not None and (not (working or self._reporting) or monotonic() >= stop_by):
-            self._over.set_result(None)
+            self._stopped.set_result(None)
         elif (
             work_queue.busy or stop_by is not None or len(work_queue.slots) < self._config.workers
         ) and self._timer is None:
             self._timer = self._loop.call_later(TICK_SECONDS, self._tick)
 
-    def _appetite(self) -> int:
-        if not self._hushed_until:
-            return self._queue.appetite()
-        return 0 if self._queue.busy and monotonic() < self._hushed_until else min(1, self._queue.appetite())
+    def _demand(self) -> int:
+        if not self._isolating_until:
+            return self._queue.demand()
+        return 0 if self._queue.busy and monotonic() < self._isolating_until else min(1, self._queue.demand())
 
-    def _follow(self, coroutine: Any) -> asyncio.Task[None]:
+    def _spawn(self, coroutine: Any) -> asyncio.Task[None]:
         def ended(task: asyncio.Task[None]) -> None:
             if task is self._claiming:
                 self._claiming = None
-            if not task.cancelled() and (error := task.exception()) and not self._over.done():
-                self._over.set_exception(error)
-            self._call()
+            if not task.cancelled() and (error := task.exception()) and not self._stopped.done():
+                self._stopped.set_exception(error)
+            self._notify()
 
         task: asyncio.Task[None] = asyncio.create_task(coroutine)
         task.add_done_callback(ended)
@@ -187,32 +188,32 @@ class Prefetcher:
         if self._timer is not None:
             self._timer.cancel()
             self._timer = None
-        if not self._over.done():
-            self._queue.sweep(everything=self._control.stop_by is not None)
+        if not self._stopped.done():
+            self._queue.release_unstarted(everything=self._control.stop_by is not None)
             if self._config.time_limit is not None:
                 self._enforce(self._config.time_limit)
             if self._control.stop_by is None and monotonic() >= self._fill_at:
                 self._fill()
-        self._look()
+        self._advance()
 
     def _fill(self) -> None:
         try:
-            self._workers.fill(beside_retired=not self._is_watched)  # The display has one place for each number.
+            self._workers.fill(beside_retired=not self._is_watched)  # `progress` has one place for each number.
         except RuntimeError as error:
             log.warning("the pool could not start a worker, and will try again: %s", error)
             self._fill_at = monotonic() + RETRY_SECONDS
 
     def _enforce(self, time_limit: float) -> None:
-        """Claims carry no time limit, since they may wait their turn. It counts from the start of the call."""
-        now, is_ours = monotonic(), self._config.is_async or not self._is_watched
+        """Apply the time limit, which counts from the start of a call. Claims carry none, since they may wait."""
+        now, enforced_here = monotonic(), self._config.is_async or not self._is_watched
         for slot in list(self._queue.slots.values()):
-            if is_ours and self._queue.retire(slot, "overdue", TIME_LIMIT_PASSED, now - time_limit):
+            if enforced_here and self._queue.retire(slot, "overdue", TIME_LIMIT_PASSED, now - time_limit):
                 self._control.cut_off = True
                 continue
             if slot.started >= self._last_tick:
                 for claim in slot.running:
                     left = max(0.0, slot.started + time_limit - now) + BACKSTOP_SECONDS
-                    self._connection.post(Renew(0, claim.type, claim._meta.hold, [claim._seq], left))
+                    self._connection.post(Renew(0, claim.type, claim.meta.hold, [claim.seq], left))
         self._last_tick = now
 
     # Claiming
@@ -225,7 +226,7 @@ class Prefetcher:
             log.warning("the pool could not claim, and will try again: %s", claims)
             await asyncio.sleep(RETRY_SECONDS)
             return
-        if isinstance(claims, claiming.Unbuilt):
+        if isinstance(claims, claiming.BuildFailure):
             for claim, reason in claims.faulty:
                 self._queue.fail(claim, reason)
             self._queue.give_back(claims.others)
@@ -235,43 +236,43 @@ class Prefetcher:
         except BaseException:
             self._queue.give_back(claims)
             raise
-        if self._control.stop_by is not None or self._over.done():
+        if self._control.stop_by is not None or self._stopped.done():
             self._queue.give_back(claims)
         elif claims:
             if self._on_claimed is not None:
                 self._on_claimed(claims)
             self._queue.post(self._batches(claims))
 
-    async def _admit(self, claims: list[Claim]) -> None:
+    async def _admit(self, claims: list[HeldEntry]) -> None:
         """Learn the claims' types, and take out of the list and give back those that may not run now."""
         for name in {claim.type for claim in claims} - self._schemas.keys():
-            schemas = await self._connection.run(admin.describe(self._workers.proxy, name))
+            schemas = (await self._connection.run(ask(Describe(0, name)))).schemas
             self._schemas[name] = schemas[0] if schemas else None
-        suspect = next((place for place, claim in enumerate(claims) if claim._meta.deaths >= SUSPECT_DEATHS), None)
-        self._hushed_until = 0.0
+        suspect = next((place for place, claim in enumerate(claims) if claim.meta.deaths >= SUSPECT_DEATHS), None)
+        self._isolating_until = 0.0
         if suspect is not None:
             alone = suspect == 0 and not self._queue.busy
-            self._hushed_until = inf if alone else monotonic() + HUSH_SECONDS
+            self._isolating_until = inf if alone else monotonic() + ISOLATION_CHECK_SECONDS
             self._queue.give_back(claims[suspect + alone :])
             del claims[suspect + alone :]
             await self._flush()
 
-    def _batches(self, claims: list[Claim]) -> list[WorkBatch]:
+    def _batches(self, claims: list[HeldEntry]) -> list[WorkBatch]:
         size = self._config.batch or 1
         fields = {name: schema and schema.group for name, schema in self._schemas.items()}
         if not any(fields.values()):
             return [claims[start : start + size] for start in range(0, len(claims), size)]
         batches: list[WorkBatch] = []
-        homes: dict[Hashable, WorkBatch] = {}
+        by_group: dict[Hashable, WorkBatch] = {}
         for claim in claims:
             group: Hashable = guarded(_group_of, claim, fields[claim.type])
             if type(group) is Raised:  # Entries whose groups cannot be told apart count as one, which is safe.
                 group = None
-            if group not in homes:
+            if group not in by_group:
                 if not batches or len(batches[-1]) >= size:
                     batches.append([])
-                homes[group] = batches[-1]
-            homes[group].append(claim)
+                by_group[group] = batches[-1]
+            by_group[group].append(claim)
         return batches
 
     # Reporting
@@ -279,9 +280,9 @@ class Prefetcher:
     def _start_report(self) -> None:
         if self._reporting is None and (report := self._queue.take_report()) is not None:
             sending = self._connection.start(_or_error(_finish(report))) if report.endings else None
-            self._reporting = self._follow(self._see_through(report, sending))
+            self._reporting = self._spawn(self._complete_report(report, sending))
 
-    async def _see_through(self, report: Report, sending: asyncio.Task[Any] | None) -> None:
+    async def _complete_report(self, report: Report, sending: asyncio.Task[Any] | None) -> None:
         try:
             trouble = sending and await sending
             while trouble and self._connection.conversation.ended is None:
@@ -294,13 +295,13 @@ class Prefetcher:
             for claims, reason in report.failures:
                 self._control.on_failure(failure_message(list(map(self.label, claims)), reason))
 
-    def label(self, claim: Claim) -> Label:
+    def label(self, claim: HeldEntry) -> Label:
         schema = self._schemas.get(claim.type)
         name = guarded(_name_of, claim, schema and schema.id)
-        return claim.type if isinstance(name, Raised) else name, claim.attempt
+        return claim.type if isinstance(name, Raised) else name, claim.meta.attempts + 1
 
     async def _flush(self) -> None:
-        """Returns once the space has all the endings that are on the board now."""
+        """Wait until the space has all the endings that are in the work queue now."""
         for _ in range(2):
             self._start_report()
             if self._reporting is not None:
@@ -315,15 +316,15 @@ def failure_message(labels: list[Label], reason: str) -> str:
     return f"{name}{others} failed on attempt {attempt}: {reason}"
 
 
-def _field_of(claim: Claim, field: str) -> Any:
+def _field_of(claim: HeldEntry, field: str) -> Any:
     return claim.entry.get(field) if isinstance(claim.entry, dict) else getattr(claim.entry, field)
 
 
-def _group_of(claim: Claim, field: Any) -> Hashable:
+def _group_of(claim: HeldEntry, field: Any) -> Hashable:
     return claim if field is None or (value := _field_of(claim, field)) is None else hash(value)
 
 
-def _name_of(claim: Claim, id_field: Any) -> str:
+def _name_of(claim: HeldEntry, id_field: Any) -> str:
     return claim.type if id_field is None else f"{claim.type}({id_field}={_field_of(claim, id_field)!r:.200})"
 
 
@@ -335,7 +336,7 @@ def _or_error(operation: Operation[Any]) -> Operation[Any]:
 
 
 def _finish(report: Report) -> Operation[None]:
-    """An entry that the space will not let be done, because of what it writes, has failed."""
+    """Send a report. An entry whose writes or result the space refuses is failed instead."""
     refused = yield from _send(report.endings)
     if any(isinstance(error, UnknownShape) for _, error in refused):
         try:
@@ -346,7 +347,7 @@ def _finish(report: Report) -> Operation[None]:
             refused = yield from _send([ending for ending, _ in refused])
     report.endings = []
     for ending, refusal in refused:
-        reason = holds.reason_text(f"its writes or result were refused: {type(refusal).__name__}: {refusal}")
+        reason = reason_text(f"its writes or result were refused: {type(refusal).__name__}: {refusal}")
         report.endings.append(Ending(ending.type, ending.hold, ending.seqs, "fail", reason=reason))
         report.failures.append(([report.results[seq] for seq in ending.seqs if seq in report.results], reason))
     if report.endings:
@@ -354,7 +355,7 @@ def _finish(report: Report) -> Operation[None]:
 
 
 def _send(endings: list[Ending]) -> Operation[list[tuple[Ending, SpaceError]]]:
-    """Gives those that were refused while their entries are still held."""
+    """Send endings, and give those that were refused while their entries are still held."""
     try:
         answer = yield from ask(Finish(0, endings))
     except TooLarge as error:

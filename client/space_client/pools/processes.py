@@ -36,7 +36,7 @@ from space_client.transport.dialing import RemoteDialer
 from space_client.transport.links import Dialer
 
 HANG_UP_SECONDS = 0.05
-"""For the space to see that a child has gone. Until then its waiting claim could be given its entries again."""
+"""Time for the space to see that a child has gone, or its waiting claim could be given its entries again."""
 RESPAWN_SECONDS = 1.0
 """The pause after a child that died before it was ready, or could not be started."""
 DRAIN_CHECK_SECONDS = 0.25
@@ -50,11 +50,11 @@ IMPORTABLE = (
 async def run_children(
     config: PoolConfig, dialer: Dialer, connection: AsyncConnection, control: PoolControl, ready: asyncio.Future[None]
 ) -> None:
-    """Until they have stopped as ordered."""
+    """Keep the pool's processes running until they have been stopped."""
     if not isinstance(dialer, RemoteDialer):
         dialer = RemoteDialer(dialer.address, None, None, limits.RETRY_FOR_SECONDS)
     try:
-        brief = pickle.dumps((config, dialer))
+        pickled = pickle.dumps((config, dialer))
     except (pickle.PicklingError, AttributeError, TypeError) as error:
         raise QueryError(f"{IMPORTABLE}: {error}") from None
     await connection.run(admin.greet())
@@ -65,10 +65,10 @@ async def run_children(
         if not starting and not ready.done():
             ready.set_result(None)
 
-    async def keep_one(number: int) -> None:
+    async def supervise(number: int) -> None:
         while control.stop_by is None:
             try:
-                one = _Child(config, brief, connection, control, partial(started, number))
+                one = _Child(config, pickled, connection, control, partial(started, number))
             except OSError as error:  # The system may be short of memory or processes.
                 trouble = f"a worker process could not start ({error})"
             else:
@@ -77,19 +77,19 @@ async def run_children(
                     raise one.error
                 if one.ready or control.stop_by is not None:
                     continue
-                trouble = f"a worker process could not start ({one.fate}); {IMPORTABLE}"
+                trouble = f"a worker process could not start ({one.exit_status}); {IMPORTABLE}"
             if number in starting:
                 raise SpaceError(trouble)
             log.warning("%s", trouble)
             await asyncio.sleep(RESPAWN_SECONDS)
 
-    keepers = [asyncio.create_task(keep_one(number)) for number in range(config.processes)]
+    supervisors = [asyncio.create_task(supervise(number)) for number in range(config.processes)]
     try:
-        await asyncio.wait(keepers, return_when=asyncio.FIRST_EXCEPTION)
+        await asyncio.wait(supervisors, return_when=asyncio.FIRST_EXCEPTION)
     finally:
         control.stop(config.grace)
-        await asyncio.wait(keepers)
-    if errors := [fatal for keeper in keepers if (fatal := keeper.exception())]:
+        await asyncio.wait(supervisors)
+    if errors := [fatal for supervisor in supervisors if (fatal := supervisor.exception())]:
         raise errors[0]
 
 
@@ -99,7 +99,7 @@ class _Child:
     def __init__(
         self,
         config: PoolConfig,
-        brief: bytes,
+        pickled: bytes,
         connection: AsyncConnection,
         control: PoolControl,
         on_ready: Callable[[], None],
@@ -109,11 +109,11 @@ class _Child:
         self._connection = connection
         self._control = control
         self._held: Held = {}
-        self._told: float | None = None
+        self._sent_stop_by: float | None = None
         self._overdue: set[int] = set()
         self._exit_by = inf
         self._drains: set[asyncio.Future[bool]] = set()
-        """Those that were waiting when the child was asked the question that it has yet to answer."""
+        """The drains that were waiting when the child was asked the question that it has yet to answer."""
         self._ask_at = 0.0
         self._left = self._cut_off = False
         self._writer: asyncio.StreamWriter | None = None
@@ -121,11 +121,11 @@ class _Child:
         self.error: SpaceError | None = None
         context = multiprocessing.get_context("spawn")
         self._width = (config.batch or 1) + 1
-        self._display: Any = None if config.time_limit is None else context.RawArray("q", config.workers * self._width)
+        self._progress: Any = None if config.time_limit is None else context.RawArray("q", config.workers * self._width)
         # A socket suits every event loop. It travels as a `Pipe`, which can be pickled even under gevent.
         self._socket, theirs = socket.socketpair()
         with Pipe(theirs.detach()) as pipe:
-            arguments = (brief, logs.settings(), pipe, self._display)
+            arguments = (pickled, logs.settings(), pipe, self._progress)
             self._process = context.Process(target=child.main, args=arguments, name="space-pool")
             try:
                 self._process.start()
@@ -135,15 +135,15 @@ class _Child:
         self._pid = self._process.pid or 0
 
     @property
-    def fate(self) -> str:
+    def exit_status(self) -> str:
         code = self._process.exitcode or 0
         return f"exit code {code}" if code >= 0 else f"signal {-code}, {signal.strsignal(-code)}"
 
     async def watch(self) -> None:
-        """Until it is gone, and its holds have been ended."""
+        """Watch the child until it is gone and its holds have been ended."""
         listening = asyncio.create_task(self._listen())
         try:
-            while self._works():
+            while self._should_live():
                 self._ask_if_drained()
                 await asyncio.sleep(POLL_SECONDS)
         finally:
@@ -159,7 +159,7 @@ class _Child:
             await self._end_holds(died and not self._cut_off)
 
     def _is_alive(self) -> bool:
-        """gevent, or a program that ignores SIGCHLD, may collect the exit code that `is_alive` waits for."""
+        """Also asks the system: gevent, or a program that ignores SIGCHLD, may have collected the exit code."""
         return self._process.is_alive() and psutil.pid_exists(self._pid)
 
     def _send(self, request: bytes, seconds: float = 0.0) -> bool:
@@ -173,29 +173,29 @@ class _Child:
         if is_due and self._control.drains and self._send(child.DRAINED):
             self._drains, self._ask_at = self._control.drains.copy(), monotonic() + DRAIN_CHECK_SECONDS
 
-    def _works(self) -> bool:
-        """False once it has exited, or must be killed."""
+    def _should_live(self) -> bool:
+        """Pass on a stop, and check the time limit. False once the child has exited, or must be killed."""
         stop_by = self._control.stop_by
         if stop_by is not None:
-            if stop_by != self._told and self._send(child.STOP, stop_by - monotonic()):
-                self._told = stop_by
+            if stop_by != self._sent_stop_by and self._send(child.STOP, stop_by - monotonic()):
+                self._sent_stop_by = stop_by
             if not self.ready or monotonic() > stop_by + EXIT_SECONDS:
                 return False
         if self._config.time_limit is not None:
             begun_before = (monotonic() - self._config.time_limit - CANCEL_SECONDS * self._config.is_async) * 1e6
-            for start in range(0, len(self._display), self._width):
-                shown = self._display[start : start + self._width]
+            for start in range(0, len(self._progress), self._width):
+                shown = self._progress[start : start + self._width]
                 if 0 < shown[0] < begun_before:
                     self._overdue.update(shown[1:])
         return self._is_alive() and not self._overdue and monotonic() < self._exit_by
 
     async def _end_holds(self, died: bool) -> None:
-        """Those that it had ended itself are simply refused. A death that the pool caused is no entry's fault."""
+        """End the child's holds, of which some may have ended. A death that the pool caused is no entry's fault."""
         how: How = "died" if died else "interrupted"
-        reason = f"the process that ran it died ({self.fate})"
+        reason = f"the process that ran it died ({self.exit_status})"
         endings, labels = [], list[Label]()
-        for hold, shares in self._held.items():
-            for name, seqs in shares.items():
+        for hold, by_type in self._held.items():
+            for name, seqs in by_type.items():
                 if late := [seq for seq in seqs if seq in self._overdue]:
                     endings.append(Ending(name, hold, late, "fail", reason=TIME_LIMIT_PASSED))
                     labels += filter(None, map(seqs.get, late))
@@ -207,9 +207,9 @@ class _Child:
             reason = f"{TIME_LIMIT_PASSED}, so worker process {self._pid} is replaced"
             self._control.on_failure(failure_message(labels, reason))
         elif died and self.ready and (self._process.exitcode or self._held):
-            self._control.on_failure(f"worker process {self._pid} died ({self.fate})")
+            self._control.on_failure(f"worker process {self._pid} died ({self.exit_status})")
         elif died and self.ready and self._control.stop_by is None:
-            log.warning("worker process %d has exited (%s)", self._pid, self.fate)
+            log.warning("worker process %d has exited (%s)", self._pid, self.exit_status)
 
     async def _listen(self) -> None:
         reader, self._writer = await asyncio.open_connection(sock=self._socket)
@@ -217,11 +217,11 @@ class _Child:
             with suppress(EOFError, OSError):
                 while True:
                     (size,) = LENGTH.unpack(await reader.readexactly(LENGTH.size))
-                    self._hear(pickle.loads(await reader.readexactly(size)))
+                    self._handle(pickle.loads(await reader.readexactly(size)))
         finally:
             self._writer.close()
 
-    def _hear(self, message: Any) -> None:
+    def _handle(self, message: Any) -> None:
         match message:
             case logs.Forwarded():
                 message.emit()

@@ -18,7 +18,7 @@ _masks: dict[int, Any] = {}
 
 @contextmanager
 def on_signal(number: int, action: Callable[[], object]) -> Iterator[None]:
-    """Does nothing off the main thread, where Python allows no handler."""
+    """Handle a signal within the block. This does nothing off the main thread, where Python allows no handler."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
@@ -41,7 +41,7 @@ def copy_signals_to(descriptor: int) -> None:
 
 
 def _block() -> None:
-    """A signal that is sent to a new fork must wait until the fork has the earlier handlers."""
+    """Block the stop signals across a fork, until the new process has the earlier handlers."""
     if _undo_in_fork:
         _masks[threading.get_ident()] = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
 

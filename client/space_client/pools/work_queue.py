@@ -1,8 +1,8 @@
 """What one process's workers are running, what waits for them, and what is to be reported. No I/O.
 
-Work comes in *lots*: claims that one worker runs in order. A group's entries are always in one lot. Every claim that is
-posted leaves as exactly one ending, unless its handler has ended it or its hold is lost. Any thread may call.
-Users' code never runs under the lock.
+Work comes in *batches*: claims that one worker runs in order, in one call of the handler or several. A group's entries
+are always in one batch. Every claim that is posted leaves as exactly one ending, unless its handler has ended it or its
+hold is lost. Any thread may call. Users' code never runs under the lock.
 """
 
 import threading
@@ -16,44 +16,49 @@ from typing import Any
 from space.wire.commands import Ending, How
 from space.wire.errors import SpaceError
 from space_client.boundary import Raised, guarded
-from space_client.operations.claims import BaseClaim, Reject, pack_result, reason_text
+from space_client.claims import AsyncClaim, Claim
+from space_client.operations.claims import pack_result, reason_text
+from space_client.operations.holds import HeldEntry, Reject
 from space_client.operations.queries import Kind
 from space_client.operations.rows import check_size
 from space_client.pools.config import PoolConfig
 
-Claim = BaseClaim[Any]
-WorkBatch = list[Claim]
+WorkBatch = list[HeldEntry]
 
 AHEAD_SECONDS = 0.01
-"""Claim ahead what the workers will start within this long."""
+"""HeldEntry ahead what the workers will start within this long."""
 STALE_SECONDS = 0.05
 """Give back what has not started after this long."""
-MOST_AHEAD = 2000
+MAX_AHEAD_ENTRIES = 2000
 TIME_LIMIT_PASSED = "the time limit passed"
 UNSTORABLE = "the result cannot be stored"
 
 
 class Slot:
-    """One worker's place on the board."""
+    """One worker's state in the work queue."""
 
     def __init__(self, number: int, wake: Callable[[], object]) -> None:
         self.number = number
         self.wake = wake
-        self.running: Sequence[Claim] = ()
+        self.running: Sequence[HeldEntry] = ()
+        self.claims: Sequence[Any] = ()
+        """The `Claim`s that the handler was given for `running`, if it takes them."""
         self.started = 0.0
         self.batch: WorkBatch = []
-        """What it has yet to start."""
+        """The claims that the worker has yet to start."""
         self.stale_at = inf
         self.untouched = False
-        """Its lot was handed to it while it was idle, so the first call is not ahead of anything."""
+        """The batch was handed to an idle worker, so its first call is not ahead of anything and never goes stale."""
         self.asleep = True
         self.retired = False
-        self.kept: Sequence[Claim] = ()
-        """What it was running when it was retired. The space may keep them held until the worker has ended."""
+        self.kept: Sequence[HeldEntry] = ()
+        """What the worker was running when it was retired. The space may keep these held until it has ended."""
 
 
 @dataclass
 class Report:
+    """What is to be sent to the space in one `Finish`, and what depends on its answer."""
+
     endings: list[Ending] = field(default_factory=list)
     latest: dict[int, Ending] = field(default_factory=dict)
     """The last ending of each hold."""
@@ -61,9 +66,9 @@ class Report:
     """The classes that the endings write."""
     waiting: list[Slot] = field(default_factory=list)
     """Workers that may go on only when the space has answered."""
-    failures: list[tuple[Sequence[Claim], str]] = field(default_factory=list)
+    failures: list[tuple[Sequence[HeldEntry], str]] = field(default_factory=list)
     """The claims of each call that failed, and the reason."""
-    results: dict[int, Claim] = field(default_factory=dict)
+    results: dict[int, HeldEntry] = field(default_factory=dict)
     """By seq, the claims that are done with a result or writes, which the space may refuse."""
 
     def add(self, ending: Ending) -> None:
@@ -79,29 +84,30 @@ class WorkQueue:
         config: PoolConfig,
         holds: Callable[[int, int], bool],
         notify: Callable[[], object],
-        display: MutableSequence[int] | None,
+        progress: MutableSequence[int] | None,
     ) -> None:
-        """`holds` says whether a hold still has a seq.
+        """`holds` says whether a hold still has a seq, and `notify` wakes the prefetcher.
 
-        `display` shows another process, for each slot, when its call began and the seqs in it.
+        `progress` shows another process, for each slot, when its call began and the seqs in it.
         """
         self._holds = holds
         self._config = config
         self._size = config.batch or 1
+        self._claim_class: Any = AsyncClaim if config.is_async else Claim
         self._notify = notify
-        self._display = display
+        self._progress = progress
         self._lock = threading.Lock()
         self.slots: dict[int, Slot] = {}
         self._idle: list[Slot] = []
         self._waiting: deque[WorkBatch] = deque()
         self._stale_at = inf
         self._report = Report()
-        self._pace = AHEAD_SECONDS
-        """Seconds for one call. It rises at once, and falls by steps."""
+        self._call_seconds = AHEAD_SECONDS
+        """An estimate of the seconds that one call takes. It rises at once, and falls by steps."""
         self._seconds = 0.0
         self._calls = 0
 
-    # The foreman
+    # Called by the prefetcher
 
     @property
     def busy(self) -> bool:
@@ -111,47 +117,51 @@ class WorkQueue:
         with self._lock:
             self.slots[slot.number] = slot
             self._idle.append(slot)
-            self._hand_out()
+            self._dispatch()
 
-    def appetite(self) -> int:
+    def demand(self) -> int:
         """How many entries to claim now."""
         with self._lock:
             if not self._idle:
                 return 0
             if self._calls:
-                self._pace = max(self._seconds / self._calls, self._pace / 4, 1e-9)
+                self._call_seconds = max(self._seconds / self._calls, self._call_seconds / 4, 1e-9)
                 self._seconds, self._calls = 0.0, 0
-            ahead = int(AHEAD_SECONDS / self._pace - 1) * len(self._idle) if self._pace < AHEAD_SECONDS else 0
-            return (len(self._idle) + min(ahead, MOST_AHEAD // self._size)) * self._size
+            ahead = (
+                int(AHEAD_SECONDS / self._call_seconds - 1) * len(self._idle)
+                if self._call_seconds < AHEAD_SECONDS
+                else 0
+            )
+            return (len(self._idle) + min(ahead, MAX_AHEAD_ENTRIES // self._size)) * self._size
 
     def post(self, batches: Iterable[WorkBatch]) -> None:
         with self._lock:
             self._waiting.extend(batches)
             self._stale_at = monotonic() + STALE_SECONDS
-            self._hand_out()
+            self._dispatch()
 
-    def give_back(self, claims: Iterable[Claim]) -> None:
+    def give_back(self, claims: Iterable[HeldEntry]) -> None:
         with self._lock:
             self._end(claims, "release")
 
-    def fail(self, claim: Claim, reason: str) -> None:
-        """For a claim that was never posted."""
+    def fail(self, claim: HeldEntry, reason: str) -> None:
+        """Fail a claim that was never posted."""
         with self._lock:
             self._fail((claim,), "fail", reason)
 
-    def sweep(self, everything: bool) -> None:
+    def release_unstarted(self, everything: bool) -> None:
         """Give back what has not started: the stale part of it, or all."""
         now = monotonic()
         with self._lock:
             if everything or now > self._stale_at:
                 while self._waiting:
-                    self._drop(self._waiting.popleft())
+                    self._release(self._waiting.popleft())
             for slot in self.slots.values():
                 if slot.batch and (everything or (now > slot.stale_at and not slot.untouched)):
-                    self._drop(slot.batch)
+                    self._release(slot.batch)
 
     def retire(self, slot: Slot, how: How, reason: str | None = None, begun_before: float = inf) -> bool:
-        """Take a worker off the board, and end what it is running. Whatever it says later is ignored."""
+        """Remove a worker, and end what it is running. Whatever it says later is ignored."""
         with self._lock:
             if slot.retired or (begun_before < inf and not (slot.running and slot.started < begun_before)):
                 return False
@@ -159,26 +169,26 @@ class WorkQueue:
             del self.slots[slot.number]
             if slot in self._idle:
                 self._idle.remove(slot)
-            self._drop(slot.batch)
+            self._release(slot.batch)
             if reason and slot.running:
                 self._fail(slot.running, how, reason)
             else:
                 self._end(slot.running, how)
             slot.kept, slot.running = slot.running, ()
             for claim in slot.kept:
-                if not claim._ended:
-                    claim._ended = claim._lost = True
-            self._pace = max(self._pace, AHEAD_SECONDS)
+                if not claim.ended:
+                    claim.ended = claim.ended_lost = True
+            self._call_seconds = max(self._call_seconds, AHEAD_SECONDS)
         slot.wake()
         return True
 
     def release_kept(self, slot: Slot) -> None:
-        """A retired worker has ended, so others may have its places in groups and under `concurrency`."""
+        """Release the claims of a retired worker that has ended, freeing their groups and their `concurrency`."""
         with self._lock:
             for claim in slot.kept:
-                self._report.add(claim._ending("release"))
-            if self._display is not None:
-                self._display[slot.number * (self._size + 1)] = 0
+                self._report.add(claim.ending("release"))
+            if self._progress is not None:
+                self._progress[slot.number * (self._size + 1)] = 0
 
     def take_report(self) -> Report | None:
         with self._lock:
@@ -193,10 +203,10 @@ class WorkQueue:
             slot.asleep = False
             slot.wake()
 
-    # A worker
+    # Called by a worker
 
     def begin(self, slot: Slot) -> tuple[Any, ...] | None:
-        """The arguments for its next call. With None, it must sleep until it is woken."""
+        """The arguments for the worker's next call. With None, the worker must sleep until it is woken."""
         with self._lock:
             if slot.asleep or slot.retired:
                 return None
@@ -208,32 +218,34 @@ class WorkQueue:
                     slot.batch, slot.stale_at = self._waiting.popleft(), self._stale_at
                 batch = slot.batch
                 if now > slot.stale_at and not slot.untouched:
-                    self._drop(batch)
+                    self._release(batch)
                     continue
                 slot.untouched = False
                 if self._size == 1:
                     claim = batch.pop(0)
-                    claims = [claim] if self._holds(claim._meta.hold, claim._seq) else []
+                    claims = [claim] if self._holds(claim.meta.hold, claim.seq) else []
                 else:
-                    claims = [claim for claim in batch[: self._size] if not claim.lost]
+                    claims = [claim for claim in batch[: self._size] if not claim.is_lost()]
                     del batch[: self._size]
                 if claims:
                     slot.running, slot.started = claims, now
-                    if self._display is not None:
+                    if self._progress is not None:
                         self._show(slot.number, now, claims)
-                    if self._config.batch is None:
-                        return (claims[0].entry, claims[0]) if self._config.wants_claim else (claims[0].entry,)
-                    entries = [claim.entry for claim in claims]
-                    return (entries, claims.copy()) if self._config.wants_claim else (entries,)
+                    is_single = self._config.batch is None
+                    given = claims[0].entry if is_single else [claim.entry for claim in claims]
+                    if not self._config.wants_claim:
+                        return (given,)
+                    slot.claims = list(map(self._claim_class, claims))
+                    return given, slot.claims[0] if is_single else list(slot.claims)
             slot.asleep = True
             self._idle.append(slot)
         self._notify()
         return None
 
     def finish(self, slot: Slot, outcome: Any) -> None:
-        """Its call has given this result, or `Raised`."""
+        """Record the outcome of the worker's call: a result, or `Raised`."""
         claims = slot.running
-        if outcome is None and len(claims) == 1 and not claims[0]._writes:
+        if outcome is None and len(claims) == 1 and not claims[0].writes:
             with self._lock:
                 if not slot.retired:
                     self._end(claims, "done")
@@ -250,25 +262,25 @@ class WorkQueue:
         reason = reason_text(error)
         with self._lock:
             if not slot.retired:
-                self._drop(slot.batch)
+                self._release(slot.batch)
                 self._fail(slot.running, "reject" if issubclass(type(error), Reject) else "fail", reason)
                 self._leave_call(slot)
 
-    def _returned(self, slot: Slot, claims: Sequence[Claim], results: list[Any]) -> None:
+    def _returned(self, slot: Slot, claims: Sequence[HeldEntry], results: list[Any]) -> None:
         outcomes = list(map(_storable, claims, results))
         with self._lock:
             if slot.retired:
                 return
             for claim, outcome in zip(claims, outcomes):
-                self._report.results[claim._seq] = claim
+                self._report.results[claim.seq] = claim
                 if isinstance(outcome, str):
-                    self._drop(slot.batch)
+                    self._release(slot.batch)
                     self._fail((claim,), "reject", outcome)
-                elif claim._writes and not claim._ended:
-                    ending = claim._ending("done")
-                    ending.results, ending.writes = [outcome], claim._writes
+                elif claim.writes and not claim.ended:
+                    ending = claim.ending("done")
+                    ending.results, ending.writes = [outcome], claim.writes
                     self._report.add(ending)
-                    self._report.kinds.update(claim._kinds)
+                    self._report.kinds.update(claim.kinds)
                     if slot.batch and not slot.asleep:  # Writes can be refused, and then the group must not run on.
                         slot.asleep = True
                         self._report.waiting.append(slot)
@@ -280,7 +292,7 @@ class WorkQueue:
 
     # With the lock
 
-    def _hand_out(self) -> None:
+    def _dispatch(self) -> None:
         while self._idle and self._waiting:
             slot = self._idle.pop()
             slot.batch, slot.stale_at = self._waiting.popleft(), self._stale_at
@@ -291,32 +303,34 @@ class WorkQueue:
         if slot.running:
             self._seconds += monotonic() - slot.started
             self._calls += 1
-            slot.running = ()
-            if self._display is not None:
-                self._display[slot.number * (self._size + 1)] = 0
+            slot.running = slot.claims = ()
+            if self._progress is not None:
+                self._progress[slot.number * (self._size + 1)] = 0
 
     def _show(self, number: int, now: float, claims: WorkBatch) -> None:
-        assert self._display is not None
+        assert self._progress is not None
         start, blanks = number * (self._size + 1), [0] * (self._size - len(claims))
-        self._display[start : start + self._size + 1] = [int(now * 1e6), *[claim._seq for claim in claims], *blanks]
+        self._progress[start : start + self._size + 1] = [int(now * 1e6), *[claim.seq for claim in claims], *blanks]
 
-    def _drop(self, batch: WorkBatch) -> None:
+    def _release(self, batch: WorkBatch) -> None:
         if batch:
             self._end(batch, "release")
-            self._pace = max(self._pace, AHEAD_SECONDS)
+            self._call_seconds = max(self._call_seconds, AHEAD_SECONDS)
             batch.clear()
 
-    def _fail(self, claims: Sequence[Claim], how: How, reason: str) -> None:
+    def _fail(self, claims: Sequence[HeldEntry], how: How, reason: str) -> None:
         self._report.failures.append((claims, reason))
         self._end(claims, "reject" if self._config.fail_fast else how, reason)
 
-    def _end(self, claims: Iterable[Claim], how: How, reason: str | None = None, result: bytes | None = None) -> None:
-        """Alike endings that follow one another in a hold become one. A claim has a hold in each partition."""
+    def _end(
+        self, claims: Iterable[HeldEntry], how: How, reason: str | None = None, result: bytes | None = None
+    ) -> None:
+        """Add endings to the report. Neighbours in one hold that end in the same way become one ending."""
         report = self._report
         for claim in claims:
-            if claim._ended:
+            if claim.ended:
                 continue
-            last = report.latest.get(claim._meta.hold)
+            last = report.latest.get(claim.meta.hold)
             if (
                 last is None
                 or last.how != how
@@ -325,15 +339,15 @@ class WorkQueue:
                 or last.writes
                 or (last.results is None) != (result is None)
             ):
-                last = Ending(claim.type, claim._meta.hold, [], how, None if result is None else [], reason=reason)
+                last = Ending(claim.type, claim.meta.hold, [], how, None if result is None else [], reason=reason)
                 report.add(last)
-            last.seqs.append(claim._seq)
+            last.seqs.append(claim.seq)
             if last.results is not None:
                 last.results.append(result)
 
 
 def _one_each(result: Any, count: int) -> list[Any]:
-    """From what a batch handler returned."""
+    """A result for each entry, from what a batch handler returned."""
     if result is None:
         return [None] * count
     is_list = hasattr(result, "__len__") and not isinstance(result, str | bytes | dict | set)
@@ -342,16 +356,16 @@ def _one_each(result: Any, count: int) -> list[Any]:
     return results
 
 
-def _storable(claim: Claim, result: Any) -> bytes | str | None:
+def _storable(claim: HeldEntry, result: Any) -> bytes | str | None:
     """The packed result, or why the claim cannot be done."""
-    outcome: Any = None if claim._ended else guarded(_pack, claim, result)
+    outcome: Any = None if claim.ended else guarded(_pack, claim, result)
     return reason_text(f"{UNSTORABLE}: {reason_text(outcome.error)}") if type(outcome) is Raised else outcome
 
 
-def _pack(claim: Claim, result: Any) -> bytes | str | None:
+def _pack(claim: HeldEntry, result: Any) -> bytes | str | None:
     try:
-        if claim._writes:
-            check_size(claim._writes)
+        if claim.writes:
+            check_size(claim.writes)
         return None if result is None else pack_result(result)
     except SpaceError as error:
         return reason_text(f"{UNSTORABLE}: {error}")

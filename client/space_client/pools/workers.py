@@ -13,9 +13,8 @@ from typing import Any, TypeVar
 
 from space.wire.commands import Command
 from space.wire.errors import HoldLost
-from space_client import aio
-from space_client.blocking import space
 from space_client.boundary import GuardedLogger, Raised, describe, flush_output, guarded
+from space_client.claims import AsyncClaim
 from space_client.operations.claims import reason_text
 from space_client.pools.awaiting import close_refused, in_contexts, is_awaitable, lacked_a_loop, result_of
 from space_client.pools.config import PoolConfig
@@ -31,10 +30,9 @@ STOPPED = "the pool has stopped, and has given this entry back"
 
 
 class TaskProxy:
-    """Stands in for a claim's space and connection, so that a handler's own `done` follows those reported before it."""
+    """Stands in for a claim's connection, so that a handler's own `done` follows the endings reported before it."""
 
     def __init__(self, connection: AsyncConnection, flush: Callable[[], Awaitable[None]]) -> None:
-        self._connection = self
         self.conversation = connection.conversation
         self._real = connection
         self._flush = flush
@@ -82,8 +80,7 @@ class Workers:
         self._pid = os.getpid()
         self._loop = asyncio.get_running_loop()
         self._task_proxy = TaskProxy(connection, flush)
-        self.proxy: Any = self._task_proxy if config.is_async else ThreadProxy(connection, flush)
-        self.claim_class: Any = aio.Claim if config.is_async else space.Claim
+        self.proxy = self._task_proxy if config.is_async else ThreadProxy(connection, flush)
         self._needs_loop: bool | None = None
         """True once a plain handler has needed the loop to make its awaitable. False for good if it returns a value."""
         self.alive: dict[Slot, asyncio.Future[None]] = {}
@@ -110,7 +107,7 @@ class Workers:
         self._on_ended()
 
     def _start_task(self, number: int) -> tuple[Slot, asyncio.Future[None]]:
-        """Retiring the slot cancels the task."""
+        """Start a worker as a task, which retiring its slot cancels."""
         work_queue, handler, context, alarm = self._queue, self._config.handler, self._context, asyncio.Event()
         slot = Slot(number, lambda: task.cancel() if slot.retired else alarm.set())
 
@@ -145,7 +142,7 @@ class Workers:
         return slot, task
 
     def _start_thread(self, number: int) -> tuple[Slot, asyncio.Future[None]]:
-        """An awaitable that the handler returns runs on the loop while the thread waits. Retiring cancels it."""
+        """Start a worker as a thread. An awaitable that the handler returns runs on the loop while the thread waits."""
         work_queue, handler, loop = self._queue, self._config.handler, self._loop
         alarm: queue.SimpleQueue[None] = queue.SimpleQueue()
         end: asyncio.Future[None] = loop.create_future()
@@ -159,8 +156,10 @@ class Workers:
         slot = Slot(number, wake)
 
         async def settle(call: Callable[[], Any]) -> Any:
-            for claim in slot.running:
-                claim.__class__, claim._space = aio.Claim, self._task_proxy
+            for held in slot.running:
+                held.connection = self._task_proxy
+            for claim in slot.claims:
+                claim.__class__ = AsyncClaim
             if slot.retired:
                 wake()
             try:
@@ -207,7 +206,7 @@ class Workers:
         return slot, end
 
     def _exit_if_fork(self, error: BaseException) -> None:
-        """An exception ends a process that the handler has forked, which would otherwise go on as a worker."""
+        """Exit if this is a process that the handler has forked, which would otherwise go on as a worker."""
         if os.getpid() != self._pid:
             code = error.code if isinstance(error, SystemExit) else describe(error)
             if not isinstance(code, int | None):
@@ -216,7 +215,7 @@ class Workers:
             os._exit(code or 0 if isinstance(code, int | None) else 1)
 
     def _call_on_loop(self, arguments: tuple[Any, ...], error_on_thread: BaseException | None = None) -> Any:
-        """For a plain handler that needs the loop to make its awaitable, as `asyncio.gather` and `create_task` do."""
+        """Call a plain handler that needs the loop to make its awaitable, as `asyncio.gather` and `create_task` do."""
         try:
             result = self._config.handler(*arguments)
         except RuntimeError as error:
@@ -228,10 +227,10 @@ class Workers:
 
 def _start_over(slot: Slot, error: BaseException) -> bool:
     """Forget a call that broke off for want of a loop. False if it cannot be made again."""
-    if slot.retired or any(claim._ended for claim in slot.running):
+    if slot.retired or any(claim.ended for claim in slot.running):
         return False
     log.warning("the handler needs an event loop, so it is called again on one; make it `async def` to avoid that")
     close_refused(error)
     for claim in slot.running:
-        claim._writes.clear()
+        claim.writes.clear()
     return True

@@ -165,7 +165,7 @@ def test_jobs_beside_one_that_overruns_are_never_charged(space, trace):
         eventually(lambda: space.count(Job, state="dead"))
     space.regulate(Job, paused=False)
     beside = space.claim(Job)
-    assert (beside.entry.id, beside.attempt, beside.redelivered, beside._meta.deaths) == (1, 1, True, 0)
+    assert (beside.entry.id, beside.attempt, beside.redelivered, beside._held.meta.deaths) == (1, 1, True, 0)
 
 
 @pytest.mark.parametrize("partitions", [1, pytest.param(4, marks=pytest.mark.soak)])

@@ -25,7 +25,7 @@ def test_every_job_runs_once_and_empty_ones_travel_in_large_batches(space, worke
 
     def handle(job, claim):
         seen.append(job.id)
-        holds.add(claim._meta.hold)
+        holds.add(claim._held.meta.hold)
 
     with space.pool(Job, handle, workers=workers) as pool:
         assert pool.drain(timeout=60)
@@ -264,7 +264,7 @@ def test_an_entry_that_has_seen_two_deaths_runs_alone(space):
 
 
 def report_death(claims):
-    yield Finish(0, [claim._ending("died") for claim in claims])
+    yield Finish(0, [claim._held.ending("died") for claim in claims])
 
 
 def test_an_old_worker_passes_over_what_it_cannot_read(space, caplog):

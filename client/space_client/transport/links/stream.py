@@ -20,7 +20,7 @@ from space.wire.results import Reply
 from space.wire.tokens import CHALLENGE_KEY
 from space_client.transport.links import Deliver, send_cut, trust
 from space_client.transport.links.nearby import is_loopback
-from space_client.transport.links.outbox import Outbox
+from space_client.transport.links.send_queue import SendQueue
 from space_client.transport.process import at_fork, start_thread
 
 # Unless told otherwise, grpc prints a line for each failed handshake. It reads the variable once, as it starts.
@@ -69,7 +69,7 @@ class StreamLink:
         # The server wants the token before it reads the greeting. Metadata cannot carry one that no server would have.
         bearer = token if token and token.isascii() and token.isprintable() else None
         metadata = [("authorization", f"Bearer {bearer}")] if bearer else []
-        self._outgoing = Outbox()
+        self._outgoing = SendQueue()
         self._target, self._tls, self._token = target, tls, token
         credentials = grpc.ssl_channel_credentials(ca or trust.system_authorities()) if tls else None
         with _not_forking:

@@ -10,7 +10,7 @@ from time import monotonic
 
 from space.wire import limits
 from space.wire.frames import Frame, encode
-from space.wire.heartbeat import BEAT_SECONDS, CLIENT_BEAT, BurstMeter
+from space.wire.heartbeat import CLIENT_HEARTBEAT, HEARTBEAT_SECONDS, BurstMeter
 
 MESSAGES_AHEAD = 2
 """How many messages may be unanswered: one for the space to work on, and one for it to find next."""
@@ -19,7 +19,7 @@ HOLD_SECONDS = 0.001
 JOIN_BYTES = 256 * limits.KIB
 
 
-class Outbox:
+class SendQueue:
     """The queue of a gRPC stream's outgoing messages. Any thread may fill it, and one empties it by iterating."""
 
     def __init__(self) -> None:
@@ -43,7 +43,7 @@ class Outbox:
         """Send heartbeats from now on. The first asks the space to send its own."""
         if not self._has_heartbeats:
             self._has_heartbeats = True
-            self.put(CLIENT_BEAT)
+            self.put(CLIENT_HEARTBEAT)
 
     def answered(self, number: int) -> None:
         """Note that the space has got as far as this call."""
@@ -61,9 +61,9 @@ class Outbox:
         while not self._closed:
             if not self._waiting:
                 try:
-                    self._wakeups.get(timeout=BEAT_SECONDS if self._has_heartbeats else None)
+                    self._wakeups.get(timeout=HEARTBEAT_SECONDS if self._has_heartbeats else None)
                 except queue.Empty:
-                    self.put(CLIENT_BEAT)
+                    self.put(CLIENT_HEARTBEAT)
                 continue
             idle = not sent or sent[-1] <= self._answered
             if not idle and len(sent) == MESSAGES_AHEAD:

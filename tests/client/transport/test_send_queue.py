@@ -4,8 +4,8 @@ import pytest
 
 from space.wire.commands import Count
 from space.wire.frames import Frame, decode_frame, encode
-from space_client.transport.links import outbox
-from space_client.transport.links.outbox import Outbox
+from space_client.transport.links import send_queue
+from space_client.transport.links.send_queue import SendQueue
 
 
 def put(box, *numbers, query=b"q"):
@@ -22,11 +22,11 @@ def numbers(message):
 
 @pytest.fixture
 def box():
-    return Outbox()
+    return SendQueue()
 
 
 def test_a_lone_caller_is_never_held(box, monkeypatch):
-    monkeypatch.setattr(outbox, "HOLD_SECONDS", 1e6)
+    monkeypatch.setattr(send_queue, "HOLD_SECONDS", 1e6)
     messages = iter(box)
     for number in range(1, 6):
         put(box, number)
@@ -35,7 +35,7 @@ def test_a_lone_caller_is_never_held(box, monkeypatch):
 
 
 def test_frames_behind_a_busy_space_leave_as_one_and_in_order(box, monkeypatch):
-    monkeypatch.setattr(outbox, "HOLD_SECONDS", 1e6)
+    monkeypatch.setattr(send_queue, "HOLD_SECONDS", 1e6)
     messages = iter(box)
     put(box, 1, 2, 3)
     assert [numbers(next(messages)) for _ in range(2)] == [[1], [2, 3]]
@@ -52,7 +52,7 @@ def test_calls_that_are_never_answered_hold_nobody_up(box):
 
 
 def test_long_frames_are_not_joined(box):
-    put(box, 1, 2, 3, query=b"q" * (outbox.JOIN_BYTES // 2))
+    put(box, 1, 2, 3, query=b"q" * (send_queue.JOIN_BYTES // 2))
     messages = iter(box)
     assert [numbers(next(messages)) for _ in range(4)] == [[], [1], [2], [3]]  # The first is a beat.
     box.close()

@@ -1,0 +1,117 @@
+"""Claims as users see them, for both SDKs. They stand apart from the spaces because pools hand them out too."""
+
+from collections.abc import Coroutine, Generator
+from datetime import datetime
+from typing import Any, Generic, TypeVar
+
+from space_client.operations import claims
+from space_client.operations.arguments import Delay, Duration, IfExists
+from space_client.operations.holds import HeldEntry
+from space_client.operations.queries import E
+from space_client.operations.rows import wall_time
+
+Ended = TypeVar("Ended")
+Written = TypeVar("Written")
+
+
+class BaseClaim(Generic[Ended, Written, E]):
+    """A hold on one entry. `Ended` is what `done`, `fail` and `release` return, and `Written` what `write` does."""
+
+    __slots__ = ("_held", "entry", "type")
+    _written: Written
+
+    def __init__(self, held: HeldEntry) -> None:
+        self._held = held
+        self.entry: E = held.entry
+        self.type = held.type
+        """The name of the entry's type."""
+
+    @property
+    def attempt(self) -> int:
+        """The number of this attempt at the entry, from 1."""
+        return self._held.meta.attempts + 1
+
+    @property
+    def redelivered(self) -> bool:
+        """Whether an earlier holder died or was cut off, so that the work may have been begun."""
+        return self._held.meta.redelivered
+
+    @property
+    def written_at(self) -> datetime:
+        """When the entry was written."""
+        return wall_time(self._held.seq / 1e6, self._held.skew)
+
+    @property
+    def read_only(self) -> bool:
+        """Whether this is a copy of what another subscriber of the same member holds. Ending a copy changes nothing."""
+        return not self._held.meta.holder
+
+    @property
+    def lost(self) -> bool:
+        """Whether the hold has been taken away, so that someone else may have the entry."""
+        return self._held.is_lost()
+
+    def write(
+        self,
+        entry: object,
+        *,
+        type: str | None = None,
+        ttl: Duration | None = None,
+        delay: Delay | None = None,
+        if_exists: IfExists = "replace",
+    ) -> Written:
+        """Store an entry in the commit that makes this claim done, and not otherwise. It cannot wait for room.
+
+        Nothing is sent until then, so under asyncio awaiting this is optional.
+        """
+        claims.stage(self._held, entry, type, ttl, delay, if_exists)
+        return self._written
+
+    def done(self, result: Any = None) -> Ended:
+        """Remove the entry and store this claim's writes, in one commit. An unstorable result makes the entry dead."""
+        outcome: Ended = self._held.connection.run(claims.done(self._held, result))
+        return outcome
+
+    def fail(self, reason: str | BaseException, *, retry: bool = True, delay: Delay | None = None) -> Ended:
+        """Spend an attempt. The entry returns after `delay` or its back-off, or is dead. Nothing is written."""
+        outcome: Ended = self._held.connection.run(claims.fail(self._held, reason, retry, delay))
+        return outcome
+
+    def release(self, delay: Delay | None = None) -> Ended:
+        """Give the entry back, at no cost in attempts. Nothing is written."""
+        outcome: Ended = self._held.connection.run(claims.release(self._held, delay))
+        return outcome
+
+    def __repr__(self) -> str:
+        return f"Claim({self.entry!r}, attempt={self.attempt})"
+
+
+class Claim(BaseClaim[None, None, E]):
+    """A hold on one entry. Leaving its `with` block is `done()`, or `fail()` on an exception; Ctrl-C releases."""
+
+    __slots__ = ()
+    _written = None
+
+    def __enter__(self) -> E:
+        return self.entry
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._held.connection.run(claims.leave(self._held, error))
+
+
+class _Finished:
+    def __await__(self) -> Generator[Any, None, None]:
+        yield from ()
+
+
+class AsyncClaim(BaseClaim[Coroutine[Any, Any, None], _Finished, E]):
+    """A hold on one entry. Leaving `async with` is `done()`, or `fail()` on an exception; cancellation releases."""
+
+    __slots__ = ()
+    _written = _Finished()
+
+    async def __aenter__(self) -> E:
+        return self.entry
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        await self._held.connection.run(claims.leave(self._held, error))

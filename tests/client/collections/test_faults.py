@@ -7,7 +7,7 @@ from itertools import count
 
 import pytest
 
-from space.engine.engine import Engine
+from space.engine.executor import Executor
 from space.engine.runtime.core import SLICE_ENTRIES
 from space.journal.memory import NoJournal
 from space.wire.codec.values import pack
@@ -75,7 +75,7 @@ def test_resends_have_one_effect_across_a_crash(server):
 def test_a_long_collection_stays_destroyed_if_a_restart_interrupts_its_sweeping(tmp_path, monkeypatch):
     length = 3 * SLICE_ENTRIES
     with monkeypatch.context() as patch:
-        patch.setattr(Engine, "work", lambda engine: engine.core.tasks.clear())
+        patch.setattr(Executor, "work", lambda engine: engine.core.tasks.clear())
         with connect(tmp_path) as space:
             space.queue("q").push(*range(length))
             assert space.queue("q").destroy() == length

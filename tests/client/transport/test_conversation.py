@@ -1,7 +1,8 @@
 """The client's side of the protocol, step by step."""
 
-from space.engine.engine import Engine
+from space.engine.executor import Executor
 from space.engine.runtime.effects import Image
+from space.engine.state import Space
 from space.wire import limits
 from space.wire.commands import Begin, Bye, Cancel, Commit, Count, Ending, Finish, Rollback, Take, Write
 from space.wire.errors import Unavailable
@@ -102,7 +103,7 @@ def test_nothing_follows_the_farewell():
 
 
 def test_a_forgotten_client_is_told_so_though_the_first_welcome_was_lost():
-    engine = Engine(Image(), 0, 0, 60)
+    engine = Executor(Space(Image(), 0, 0))
     hello = Hello(client="gone too long", resume=True)
     session, first = engine.clients.admit(hello, False)
     _, second = engine.clients.admit(hello, False)

@@ -14,7 +14,7 @@ class InDoubt(StorageError):
 
 
 class Deposed(InDoubt):
-    """The writer of a shared journal is not, or may no longer be, the only one. It must end without another answer."""
+    """The writer of a shared journal is not, or may no longer be, the only one. It must stop answering."""
 
 
 class Journal(Protocol):
@@ -34,16 +34,27 @@ class Journal(Protocol):
         """
 
     def trim(self, first: int) -> None:
-        """Records before `first` are no longer needed. `maintain` frees their room."""
+        """Give up the records before `first`. `maintain` frees their room."""
+        return
 
     def may_have_lost(self, since: float) -> bool:
-        """Records may have vanished from the end, as unflushed ones do when the machine stops. `since` is the wall
-        time of the last that is there."""
+        """Whether records may have vanished from the end, as unflushed ones do when the machine stops.
+
+        `since` is the wall time of the last record that is there.
+        """
 
     def has_room(self) -> bool:
         """False after the disk has filled and until the reserve is back: only what drains the space may be stored."""
 
     def maintain(self) -> float | None:
         """Do a few milliseconds of upkeep if any is due. Gives the seconds until more is, or None."""
+        return None
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        return
+
+
+def unknown_format(what: str, found: int, known: int) -> StorageError:
+    return StorageError(
+        f"{what} has format {found}, and this version of spacegrid reads up to {known}. Upgrade spacegrid."
+    )

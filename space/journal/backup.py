@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import BinaryIO
 from zlib import crc32
 
+from space.journal import unknown_format
 from space.wire.errors import StorageError
 
 MAGIC = b"spacegrid backup"
@@ -41,24 +42,17 @@ def read_backup(path: Path | str) -> Iterator[bytes]:
     """A backup's records, verified. The file is known to be whole only once the iteration has ended."""
     try:
         with open(path, "rb") as file:
-            _check_header(file.read(HEADER.size), path)
             yield from _records(file, path)
     except OSError as error:
         raise StorageError(f"cannot read the backup {path}: {error.strerror}") from None
 
 
-def _check_header(header: bytes, path: Path | str) -> None:
+def _records(file: BinaryIO, path: Path | str) -> Iterator[bytes]:
+    header = file.read(HEADER.size)
     if len(header) < HEADER.size or not header.startswith(MAGIC):
         raise StorageError(f"{path} is not a backup. `space backup` makes one.")
-    _, version = HEADER.unpack(header)
-    if version != FORMAT_VERSION:
-        raise StorageError(
-            f"the backup {path} has format {version}, and this version of spacegrid reads {FORMAT_VERSION}. "
-            "Upgrade spacegrid."
-        )
-
-
-def _records(file: BinaryIO, path: Path | str) -> Iterator[bytes]:
+    if (version := HEADER.unpack(header)[1]) != FORMAT_VERSION:
+        raise unknown_format(f"the backup {path}", version, FORMAT_VERSION)
     size = os.fstat(file.fileno()).st_size
     number, chain = 1, 0
 

@@ -25,22 +25,29 @@ RESERVE_SLACK_BYTES = 4 * limits.MIB
 RESERVE_RETRY_SECONDS = 0.25
 
 
-def open_private(path: Path) -> int:
+def _open_private(path: Path) -> int:
     return os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
 
 
-class WriteAheadLog:
+class _OpenFile:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._file = _open_private(path)
+
+    def close(self) -> None:
+        os.close(self._file)
+
+
+class WriteAheadLog(_OpenFile):
     """Our own descriptor of SQLite's write-ahead log, for what SQLite has no call for."""
 
-    def __init__(self, path: Path) -> None:
-        self._file = open_private(path)
-        self._flush_failed = False
+    _flush_failed = False
 
     def size(self) -> int:
         return os.fstat(self._file).st_size
 
     def grow_to(self, size: int) -> None:
-        """A flush that also grows the file costs several times one that overwrites. SQLite ignores the zeros."""
+        """Pad the log with zeros, which SQLite ignores: a flush that grows a file costs several that overwrite."""
         end = self.size()
         with suppress(OSError):
             os.pwrite(self._file, bytes(max(0, size - end)), end)
@@ -66,20 +73,13 @@ class WriteAheadLog:
             return error
         return None
 
-    def close(self) -> None:
-        os.close(self._file)
 
-
-class HighWaterMark:
-    """The number of the last record known to be flushed.
+class HighWaterMark(_OpenFile):
+    """A file with the number of the last record known to be flushed.
 
     SQLite takes a damaged write-ahead log for one that a crash cut short, and drops its tail in silence. The mark tells
     the two apart. It is never flushed itself: after a power cut it may be too low, but never too high.
     """
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self._file = open_private(path)
 
     def read(self) -> int:
         stored = os.pread(self._file, MARK.size, 0)
@@ -96,22 +96,19 @@ class HighWaterMark:
         except OSError:
             pass  # The record is committed, so its append must not fail. A mark that lags is still true.
 
-    def close(self) -> None:
-        os.close(self._file)
-
 
 def boot_id() -> bytes:
-    """Differs from machine to machine, and after each boot. Only Linux has a file for it."""
+    """An id that differs from machine to machine, and after each boot. Only Linux has a file for it."""
     text = BOOT_ID.read_text() if BOOT_ID.exists() else f"{os.uname().nodename} {psutil.boot_time()}"
     return sha256(text.encode()).digest()[: len(NO_BOOT)]
 
 
-class BootMark:
+class BootMark(_OpenFile):
     """Names the boot whose page cache may hold a journal's unflushed records. Under any other boot, they are lost."""
 
     def __init__(self, path: Path, last: int) -> None:
         """`last` is the number of the journal's last record."""
-        self._file = open_private(path)
+        super().__init__(path)
         self._stored = os.pread(self._file, BOOT_MARK.size, 0)
         self.known = len(self._stored) == BOOT_MARK.size
         boot, cut_after = BOOT_MARK.unpack(self._stored) if self.known else (NO_BOOT, -1)
@@ -127,9 +124,6 @@ class BootMark:
                 self._stored = content
             except OSError:  # A full disk must still open, to be drained. No mark is better than a false one.
                 os.ftruncate(self._file, 0)
-
-    def close(self) -> None:
-        os.close(self._file)
 
 
 class Reserve:
@@ -162,7 +156,7 @@ class Reserve:
         return shutil.disk_usage(self._path.parent).free
 
     def _allocate(self) -> None:
-        with open(open_private(self._path), "wb") as file:
+        with open(_open_private(self._path), "wb") as file:
             if sys.platform == "darwin":
                 file.write(bytes(limits.DISK_RESERVE_BYTES))
             else:

@@ -15,7 +15,7 @@ from enum import IntEnum
 from typing import NamedTuple
 from zlib import crc32
 
-from space.journal import Deposed
+from space.journal import Deposed, unknown_format
 from space.journal.streams import Stream
 from space.wire.errors import StorageError
 from space.wire.limits import KIB, MIB
@@ -31,13 +31,17 @@ CHECKSUM = struct.Struct(">I")
 HEADER = struct.Struct(">BBQQIQQI")
 
 
-class Kind(IntEnum):
+class MessageKind(IntEnum):
+    """What a message in the stream is: a new writer's claim, part of a record, or a trim."""
+
     EPOCH = 0
     PART = 1
     TRIM = 2
 
 
-class Header(NamedTuple):
+class MessageHeader(NamedTuple):
+    """The fields that open every message in the stream."""
+
     format: int
     kind: int
     writer: int
@@ -46,28 +50,32 @@ class Header(NamedTuple):
     """The number of the last whole record before this message."""
     parts_left: int
     first: int
+    """The number of the record at which replay starts. `first_seq` is its place in the stream."""
     first_seq: int
     checksum_before: int
 
 
 class Overtaken(StorageError):
-    """What a follower was about to read has been trimmed and purged. It must `rewind`."""
+    """What a follower was about to read has been trimmed and purged. The follower must `rewind`."""
 
 
 class Damaged(StorageError):
     """The copy that answered a read has lost a message. The next `follow` asks for that message again."""
 
 
-def header_of(message: bytes | memoryview) -> Header | None:
-    """None unless the message is whole."""
+def header_of(message: bytes | memoryview) -> MessageHeader | None:
+    """A message's header, or None if the message fails its checksum."""
     content = memoryview(message)[: -CHECKSUM.size]
     if len(content) < HEADER.size or message[-CHECKSUM.size :] != CHECKSUM.pack(crc32(content)):
         return None
-    return Header(*HEADER.unpack_from(content))
+    return MessageHeader(*HEADER.unpack_from(content))
 
 
 class JetStreamJournal:
-    """Become the writer with `replay`, or with `follow` and then `claim`. Any failure to write ends that role."""
+    """One node's handle on a replicated journal, as a follower or as the only writer.
+
+    Become the writer with `replay`, or with `follow` and then `claim`. Any failure to write ends that role.
+    """
 
     durable = True
 
@@ -81,42 +89,42 @@ class JetStreamJournal:
         self.rewind()
 
     def rewind(self) -> None:
-        """The next `follow` starts from the last trim."""
-        self._seq = self._committed = self._checksum = 0
+        """Make the next `follow` start from the last trim."""
+        self.end = 0
+        """The place of the last message that this journal has read or written."""
+        self._committed = self._checksum = 0
         self._first = self._first_seq = 1
         self._starts = array("Q")  # of the records from `_first` on
         self._parts: list[bytes] = []
         self._slice_ends: deque[int] = deque()
         self._slice_bytes = 0
 
-    @property
-    def end(self) -> int:
-        """The place of the last message that this has read or written."""
-        return self._seq
-
     def follow(self) -> Iterator[tuple[int, bytes]]:
         """The records that have been committed since the last call."""
         end, message = self._stream.last() or (0, b"")
-        if end <= self._seq:
+        if end <= self.end:
             return
-        last = self._open(end, message)[0]
-        cold = self._seq == 0
+        last = self._parse(end, message)[0]
+        cold = self.end == 0
         if cold:
-            self._first, self._first_seq, self._seq = last.first, last.first_seq, last.first_seq - 1
+            self._first, self._first_seq, self.end = last.first, last.first_seq, last.first_seq - 1
             self._committed = last.first - 1
-        while self._seq < end:
-            seqs = range(self._seq + 1, min(self._seq + READ_AHEAD, end) + 1)
+        while self.end < end:
+            seqs = range(self.end + 1, min(self.end + READ_AHEAD, end) + 1)
             try:
                 messages = self._stream.read(seqs)
                 if cold and messages[0] is not None:
-                    self._checksum, cold = self._open(seqs[0], messages[0])[0].checksum_before, False
+                    self._checksum, cold = self._parse(seqs[0], messages[0])[0].checksum_before, False
             finally:
                 if cold:
                     self.rewind()
             for seq, found in zip(seqs, messages):
                 if found is None:
                     raise self._missing(seq)
-                if (record := self._absorb(seq, found)) is not None:
+                header, body, checksum = self._parse(seq, found)
+                if header.checksum_before != self._checksum or header.committed != self._committed:
+                    raise self._damaged(seq, "does not continue the one before")
+                if (record := self._advance(header, body, checksum)) is not None:
                     yield self._committed, record
 
     def claim(self, known_end: int = 0) -> bool:
@@ -124,20 +132,20 @@ class JetStreamJournal:
 
         `known_end` is a message that some copy was seen to have, before the last `follow`.
         """
-        if self._seq < (seen := max(self._seen, known_end)):
-            raise Damaged(f"the stream {self._stream.name} ends at message {self._seq}, and once had {seen}")
+        if self.end < (seen := max(self._seen, known_end)):
+            raise Damaged(f"the stream {self._stream.name} ends at message {self.end}, and once had {seen}")
         self.epoch, self._writer = 0, secrets.randbits(64)
-        if self._put(Kind.EPOCH):
-            self.epoch = self._seq
+        if self._put(MessageKind.EPOCH):
+            self.epoch = self.end
         return bool(self.epoch)
 
     def replay(self) -> Iterator[tuple[int, bytes]]:
-        was_writer, end = self._writer != 0, self._seq
+        was_writer, end = self._writer != 0, self.end
         self.rewind()
         yield from self.follow()
         if was_writer:
-            # It must not come back from here: its caller would run again what a later writer may have run since.
-            if not self.epoch or self._seq != end:
+            # A deposed writer must not take over here: its caller would rerun what a later writer may have run.
+            if not self.epoch or self.end != end:
                 raise self._deposed()
             return
         while not self.claim():
@@ -146,14 +154,16 @@ class JetStreamJournal:
     def append(self, record: bytes) -> int:
         parts = max(1, -(-len(record) // PART_BYTES))
         for part in range(parts):
-            self._write(Kind.PART, record[part * PART_BYTES : (part + 1) * PART_BYTES], parts - part - 1)
+            self._write(MessageKind.PART, record[part * PART_BYTES : (part + 1) * PART_BYTES], parts - part - 1)
         return self._committed
 
     def trim(self, first: int) -> None:
         first = min(first, self._committed + 1)
         if first > self._first:
             kept = first - self._first
-            self._write(Kind.TRIM, start=(first, self._starts[kept] if first <= self._committed else self._seq + 1))
+            self._write(
+                MessageKind.TRIM, start=(first, self._starts[kept] if first <= self._committed else self.end + 1)
+            )
 
     def may_have_lost(self, since: float) -> bool:
         return False
@@ -170,44 +180,42 @@ class JetStreamJournal:
     def close(self) -> None:
         self.epoch = 0
 
-    def _write(self, kind: Kind, body: bytes = b"", parts_left: int = 0, start: tuple[int, int] | None = None) -> None:
-        epoch, self.epoch = self.epoch, 0  # It stays 0 after any exception: the message may yet be stored.
+    def _write(
+        self, kind: MessageKind, body: bytes = b"", parts_left: int = 0, start: tuple[int, int] | None = None
+    ) -> None:
+        epoch, self.epoch = self.epoch, 0  # The epoch stays 0 after any exception: the message may yet be stored.
         if not (epoch and self._put(kind, body, parts_left, start)):
             raise self._deposed()
         self.epoch = epoch
 
-    def _put(self, kind: Kind, body: bytes = b"", parts_left: int = 0, start: tuple[int, int] | None = None) -> bool:
+    def _put(
+        self, kind: MessageKind, body: bytes = b"", parts_left: int = 0, start: tuple[int, int] | None = None
+    ) -> bool:
         first, first_seq = start or (self._first, self._first_seq)
-        header = Header(
+        header = MessageHeader(
             FORMAT_VERSION, kind, self._writer, self._committed, parts_left, first, first_seq, self._checksum
         )
         content = HEADER.pack(*header) + body
         checksum = crc32(content)
-        stored = self._stream.put(self._seq + 1, content + CHECKSUM.pack(checksum))
+        stored = self._stream.put(self.end + 1, content + CHECKSUM.pack(checksum))
         if stored:
             self._advance(header, body, checksum)
         return stored
 
-    def _absorb(self, seq: int, message: bytes) -> bytes | None:
-        header, body, checksum = self._open(seq, message)
-        if header.checksum_before != self._checksum or header.committed != self._committed:
-            raise self._damaged(seq, "does not continue the one before")
-        return self._advance(header, body, checksum)
-
-    def _advance(self, header: Header, body: bytes, checksum: int) -> bytes | None:
+    def _advance(self, header: MessageHeader, body: bytes, checksum: int) -> bytes | None:
         """Move past a message. Gives the record that it completes."""
-        self._seq += 1
-        self._seen, self._checksum = max(self._seen, self._seq), checksum
+        self.end += 1
+        self._seen, self._checksum = max(self._seen, self.end), checksum
         self._slice_bytes += len(body)
         if self._slice_bytes >= PURGE_BYTES:
-            self._slice_ends.append(self._seq)
+            self._slice_ends.append(self.end)
             self._slice_bytes = 0
         if header.first > self._first:
             while self._slice_ends and self._slice_ends[0] <= self._purgeable:  # A follower purges nothing itself.
                 self._slice_ends.popleft()
             del self._starts[: header.first - self._first]
             self._purgeable, self._first, self._first_seq = self._first_seq, header.first, header.first_seq
-        if header.kind != Kind.PART:
+        if header.kind != MessageKind.PART:
             self._parts = []
             return None
         self._parts.append(body)
@@ -215,21 +223,18 @@ class JetStreamJournal:
             return None
         parts, self._parts = self._parts, []
         self._committed += 1
-        self._starts.append(self._seq - len(parts) + 1)
+        self._starts.append(self.end - len(parts) + 1)
         return b"".join(parts)
 
-    def _open(self, seq: int, message: bytes) -> tuple[Header, bytes, int]:
+    def _parse(self, seq: int, message: bytes) -> tuple[MessageHeader, bytes, int]:
         if (header := header_of(message)) is None:
             raise self._damaged(seq, "is damaged")
         if header.format != FORMAT_VERSION:
-            raise StorageError(
-                f"{self._stream.name} has format {header.format}, and this version of spacegrid reads "
-                f"{FORMAT_VERSION}. Upgrade spacegrid."
-            )
+            raise unknown_format(self._stream.name, header.format, FORMAT_VERSION)
         return header, message[HEADER.size : -CHECKSUM.size], CHECKSUM.unpack(message[-CHECKSUM.size :])[0]
 
     def _missing(self, seq: int) -> StorageError:
-        if (last := self._stream.last()) and self._open(*last)[0].first_seq > seq:
+        if (last := self._stream.last()) and self._parse(*last)[0].first_seq > seq:
             return Overtaken(f"{self._stream.name} was trimmed faster than it was read")
         return self._damaged(seq, "is missing")
 

@@ -62,7 +62,7 @@ _locks: weakref.WeakSet[FolderLock] = weakref.WeakSet()
 
 
 def _close_inherited_descriptors() -> None:
-    """Or a child that outlived its parent would keep the folder locked. Unlocking would unlock the parent too."""
+    """Keep a child that outlives its parent from holding the lock. Unlocking would release the parent's too."""
     for lock in _locks:
         lock._close_descriptor()
 

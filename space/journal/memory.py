@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 
+from space.journal import Journal
 
-class NoJournal:
+
+class NoJournal(Journal):
+    """Numbers records and throws them away, so it has nothing to trim, maintain or close."""
+
     durable = False
-
-    def __init__(self) -> None:
-        self._last = 0
+    _last = 0
 
     def replay(self) -> Iterator[tuple[int, bytes]]:
         return iter(())
@@ -16,17 +18,8 @@ class NoJournal:
         self._last += 1
         return self._last
 
-    def trim(self, first: int) -> None:
-        pass
-
     def may_have_lost(self, since: float) -> bool:
         return False
 
     def has_room(self) -> bool:
         return True
-
-    def maintain(self) -> float | None:
-        return None
-
-    def close(self) -> None:
-        pass

@@ -19,7 +19,7 @@ from zlib import crc32
 
 import psutil
 
-from space.journal import InDoubt
+from space.journal import InDoubt, unknown_format
 from space.journal.files import BootMark, HighWaterMark, Reserve, WriteAheadLog
 from space.journal.lock import FolderLock, in_use
 from space.system.disk import flush
@@ -43,9 +43,10 @@ SLICE_ROWS = 4000
 SLICE_PAUSE_SECONDS = 0.002
 SHRINK_PAGES = 128
 SHRINK_WORK = SHRINK_PAGES * 32_000
-"""The pages that a slice gives back, times those that are free: SQLite searches its list of free pages for each."""
+"""A bound on the pages that a slice gives back times those that are free, since SQLite searches these for each."""
 LIGHT_TRAFFIC_BYTES = 256 * KIB
-"""Appended in one tick. Heavier traffic is about to reuse the free pages, so giving them back would be wasted work."""
+"""The most that light traffic appends in a tick. Heavier traffic is about to reuse the free pages, so they are not
+given back."""
 
 INSERT = "INSERT INTO records VALUES (?, ?, ?, ?)"
 CREATE = f"""
@@ -64,6 +65,8 @@ REMEDY = "Restore a backup into an empty folder with `space restore`, or move th
 
 
 class SqliteJournal:
+    """The journal in a data folder, flushed on each commit or once a second."""
+
     durable = True
 
     def __init__(self, directory: Path | str, sync: str = "commit", wait_seconds: float = 0.0) -> None:
@@ -89,8 +92,7 @@ class SqliteJournal:
         _open_journals.add(self)
 
     def _open(self, resources: ExitStack, synchronous: str, wait_seconds: float) -> None:
-        lock = FolderLock(self._directory, wait_seconds)
-        resources.callback(lock.close)
+        lock = resources.enter_context(closing(FolderLock(self._directory, wait_seconds)))
         path = self._directory / "journal.db"
         # Closing any descriptor of the database would drop SQLite's own lock on it, so only ever open a new one.
         with suppress(FileExistsError):
@@ -100,10 +102,7 @@ class SqliteJournal:
         self._db.execute("PRAGMA locking_mode = EXCLUSIVE")
         version = self._value("PRAGMA user_version")
         if version > FORMAT_VERSION:
-            raise StorageError(
-                f"the journal in {self._directory} has format {version}, and this version of spacegrid reads up to "
-                f"{FORMAT_VERSION}. Upgrade spacegrid."
-            )
+            raise unknown_format(f"the journal in {self._directory}", version, FORMAT_VERSION)
         if version == 0:
             self._db.executescript(f"PRAGMA page_size = {PAGE_BYTES}; PRAGMA auto_vacuum = INCREMENTAL")
         self._db.executescript(f"""
@@ -117,18 +116,15 @@ class SqliteJournal:
             PRAGMA journal_size_limit = {LOG_BYTES};
             BEGIN EXCLUSIVE; COMMIT;
         """)
-        self._mark = HighWaterMark(self._directory / MARK_FILE)
-        resources.callback(self._mark.close)
+        self._mark = resources.enter_context(closing(HighWaterMark(self._directory / MARK_FILE)))
         self._flushed = self._mark.read()
         if version == 0:
             self._check_nothing_lost()
             self._db.executescript(CREATE)
         self._find_ends()
         self._cursor = self._db.cursor()
-        self._log = WriteAheadLog(self._directory / "journal.db-wal")
-        resources.callback(self._log.close)
-        self._boot = BootMark(self._directory / "boot", self._last)
-        resources.callback(self._boot.close)
+        self._log = resources.enter_context(closing(WriteAheadLog(self._directory / "journal.db-wal")))
+        self._boot = resources.enter_context(closing(BootMark(self._directory / "boot", self._last)))
         self._reserve = Reserve(self._directory / "reserve")
         if self._reserve.regain():
             self._log.grow_to(LOG_BYTES)
@@ -232,7 +228,7 @@ class SqliteJournal:
 
     def _failed_append(self, error: sqlite3.Error | OSError) -> StorageError:
         cause = self._diagnose(error)
-        if isinstance(error, OSError):  # It was refused before anything was written.
+        if isinstance(error, OSError):  # The record was refused before anything was written.
             return self._refusal(cause)
         lacked_room = isinstance(cause, OSError) and cause.errno in NO_ROOM
         if (failure := self._erase_failed_commit(lacked_room)) is None:

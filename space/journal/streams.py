@@ -67,7 +67,7 @@ _decode = json.Decoder(_Answer).decode
 
 
 class Nats:
-    """One connection, for any number of threads."""
+    """A connection to nats-server that any number of threads can share."""
 
     def __init__(self, url: str, user: str, password: str, check_server: Callable[[], None] = lambda: None) -> None:
         """Waits for a server that is starting, for as long as `check_server` raises nothing."""
@@ -76,14 +76,14 @@ class Nats:
         self._thread.start()
         self.client = Client()
 
-        async def note(error: Exception) -> None:
+        async def log_error(error: Exception) -> None:
             log.debug("nats: %r", error)
 
         connecting = self.client.connect(
             url,
             user=user,
             password=password,
-            error_cb=note,
+            error_cb=log_error,
             no_echo=True,
             skip_subject_validation=True,
             max_reconnect_attempts=-1,
@@ -101,13 +101,14 @@ class Nats:
             raise
 
     def run(self, work: Coroutine[Any, Any, T]) -> T:
-        """Every commit passes here, and a queue costs it less than `run_coroutine_threadsafe` does."""
+        """Run a coroutine and wait for it. Every commit does, and a queue is cheaper than
+        `run_coroutine_threadsafe`."""
         done: SimpleQueue[asyncio.Task[T]] = SimpleQueue()
         self._loop.call_soon_threadsafe(lambda: self._loop.create_task(work).add_done_callback(done.put))
         return done.get().result()
 
     def announce(self, subject: str, data: bytes) -> None:
-        """At most once, and without waiting. Nothing is buffered for later, when it would no longer be true."""
+        """Publish at most once, without waiting. Nothing is buffered for later, when it would no longer be true."""
         if self.client.is_connected:
             asyncio.run_coroutine_threadsafe(self.client.publish(subject, data), self._loop)
 
@@ -132,7 +133,7 @@ class Nats:
 
 
 class Stream:
-    """Raises `Deposed` when JetStream gives no answer in time, or once `worth_waiting` says no."""
+    """A JetStream stream whose calls raise `Deposed` if no answer comes in time, or once `worth_waiting` says no."""
 
     def __init__(self, connection: Nats, name: str, worth_waiting: Callable[[], bool] = lambda: True) -> None:
         self.name = name
@@ -145,7 +146,7 @@ class Stream:
         self._nats.run(self._ask("CREATE", config | {"discard": "new", "deny_delete": True}))
 
     def last(self) -> tuple[int, bytes] | None:
-        """Possibly stale: a leader that has been cut off still answers for a while."""
+        """The last message and its place. May be stale: a leader that has been cut off still answers for a while."""
         found = self._nats.run(self._last())
         return None if found is None else (found.seq, found.data)
 
@@ -177,7 +178,7 @@ class Stream:
         return {found.leader, *(one.name for one in found.replicas if one.current)} if found.leader else set()
 
     def step_down(self) -> None:
-        """The leader gives way to any replica that it can reach."""
+        """Have the leader give way to any replica that it can reach."""
         self._nats.run(self._ask("LEADER.STEPDOWN", {}))
 
     def _replicas(self) -> _Replicas:
@@ -213,7 +214,7 @@ class Stream:
     async def _request(
         self, subject: str, data: bytes, definite: tuple[int, ...], deadline: float, headers: Any = None
     ) -> _Answer:
-        """An answer without an error, or with one of the definite ones."""
+        """Repeat a request until its answer has no error, or one whose code is in `definite`."""
         seconds, longest = ANSWER_SECONDS
         while True:
             try:

@@ -2,11 +2,11 @@
 
 import hmac
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from hashlib import sha256
 
 from space.wire.errors import Denied
-from space.wire.tokens import USER_PREFIX, ticket
+from space.wire.tokens import USER_PREFIX
 
 
 @dataclass(frozen=True)
@@ -24,9 +24,6 @@ class Tokens:
     def given(self) -> "Tokens":
         """The tokens that the server was started with, which leaves out the user's own."""
         return Tokens() if self.is_users else self
-
-    def with_ticket(self, challenge: str) -> "Tokens":
-        return replace(self, ticket=self.full and ticket(self.full, challenge))
 
     @property
     def required(self) -> bool:

@@ -36,7 +36,7 @@ def _start_grpc() -> int:
 
 @contextmanager
 def own_event_loop() -> Iterator[None]:
-    """Around the body of a thread that runs an event loop. asyncio allows one running loop for each real thread."""
+    """Let a greenlet run an event loop, although asyncio allows only one running loop for each real thread."""
     if not is_patched():
         yield
         return

@@ -24,6 +24,8 @@ Condition = Literal["exists", "absent"]
 
 
 class CollectionKind(IntEnum):
+    """Which of the four kinds a collection is."""
+
     QUEUE = 0
     STACK = 1
     DEQUE = 2
@@ -34,18 +36,18 @@ class CollectionKind(IntEnum):
 
 
 class Label(Struct, array_like=True, gc=False):
-    """The start of a row: all that the engine reads of it. This is a stored format."""
+    """The start of a value's stored row, which is all that the engine reads of it."""
 
     name: str
     kind: CollectionKind
     rank: Score
     """The score; or without scores, -1 if the value was pushed at the front and 1 if at the back."""
     key: bytes
-    """The same for values that are equal and of one type."""
+    """A key that is the same for values that are equal and of one type."""
 
 
 class Item(Label):
-    """A whole row."""
+    """The whole stored row of one value."""
 
     value: Any
 
@@ -56,18 +58,20 @@ decode_pushed = msgpack.Decoder(tuple[int, int, list[bytes]]).decode
 
 
 class CollectionCommand(Command):
-    """Concerns one collection, so its name picks the partition."""
+    """A call about one collection, whose name picks the partition."""
 
     name: str
     kind: CollectionKind
 
 
 class CollectionQuestion(CollectionCommand):
+    """A collection's command that changes nothing."""
+
     mutates = False
 
 
 class Push(CollectionCommand):
-    """Answers `Data` for `decode_pushed`: the length, how many were added, and the rows that were evicted."""
+    """Add values. Answers `Data` for `decode_pushed`: the length, how many were added, and the evicted rows."""
 
     values: list[bytes]
     scores: list[Score] | None = None
@@ -81,7 +85,7 @@ class Push(CollectionCommand):
 
 
 class Pop(CollectionCommand):
-    """Answers `Entries`, or None if there was nothing in time. Their marks carry the collection's lifetime."""
+    """Remove values. Answers `Entries`, whose meta carries the collection's lifetime; or None if none came in time."""
 
     limit: Limit = 1
     timeout: Seconds | None = 0.0
@@ -90,11 +94,11 @@ class Pop(CollectionCommand):
 
 
 class Length(CollectionQuestion):
-    pass
+    """Answers how many values the collection has."""
 
 
 class Slice(CollectionQuestion):
-    """As of a Python list. Answers `Entries`, or None."""
+    """Read values by position, as in a slice of a Python list. Answers `Entries`, or None."""
 
     start: Position = None
     stop: Position = None
@@ -102,7 +106,7 @@ class Slice(CollectionQuestion):
 
 
 class Between(CollectionQuestion):
-    """By score, both ends included. Answers as `Slice` does."""
+    """Read values by score, both ends included. Answers as `Slice` does."""
 
     low: Score
     high: Score
@@ -121,11 +125,11 @@ class Expire(CollectionCommand):
 
 
 class TimeLeft(CollectionQuestion):
-    """Answers `Data`: seconds, or None."""
+    """Answers `Data`: the seconds left of the collection's lifetime, or None."""
 
 
 class Destroy(CollectionCommand):
-    """Answers how many values went with it."""
+    """Remove a collection. Answers how many values went with it."""
 
 
 def checked_name(name: object) -> str:

@@ -1,4 +1,4 @@
-"""What a client can ask. Every door turns its requests into these, and the engine has one handler for each.
+"""What a client can ask. The engine has a handler for each of these commands, and `traits.py` a row.
 
 A *row* is an entry as a msgpack map from field name to value (`rows.py`). *Packed* bytes are plain data that keeps its
 types without a schema (`values.py`). A *seq* is an entry's place in write order: the space's time, in microseconds, at
@@ -44,7 +44,7 @@ class Query(Struct, array_like=True, gc=False):
     pattern: bool = False
     """`target` is a shell-style pattern of type names."""
     snapshot: bool = False
-    """It was prepared for calls of every kind, so those that have no order may pass over its ORDER BY."""
+    """The query was prepared for calls of every kind, so a call that has no order may ignore its ORDER BY."""
     fields_checked: bool = False
     """A router has found, in some partition, the fields that it tests for null (`engine/planning/mistakes.py`)."""
 
@@ -57,17 +57,19 @@ class Batch(Struct, array_like=True, gc=False):
     ttl: Seconds | None = None
     delay: Delay = None
     if_exists: Literal["replace", "skip", "fail", "fail_unfinished"] = "replace"
-    """The last is the default of `submit`: it replaces only an entry that is done or dead."""
+    """"fail_unfinished" is the default of `submit`: it replaces only an entry that is done or dead."""
     awaited: bool = False
     """Keep the result for a future."""
 
 
 class Command(Struct, array_like=True, tag=True, tag_field="op", gc=False):
+    """A call from a client. The class's name is its tag on the wire, and its fields are sent in order."""
+
     number: int
     """With the client's id, names this call. Positive, and never used twice by one client."""
 
     mutates: ClassVar[bool] = True
-    """Such a call needs a full token, and its outcome is remembered so that a resend has no second effect."""
+    """A call that mutates needs a full token, and its outcome is remembered so that a resend has no second effect."""
 
 
 class Question(Command):
@@ -95,12 +97,14 @@ class Describe(Question):
 
 
 class DropIndex(Command):
+    """Remove an index from a type."""
+
     type: str
     paths: Paths
 
 
 class DropType(Command):
-    """Answers how many entries went with it."""
+    """Remove a type. Answers how many entries went with it."""
 
     type: str
 
@@ -116,7 +120,7 @@ class Regulate(Command):
 
 
 class Write(Command):
-    """All or nothing. Answers how many were stored; if awaited, `Entries` with types and seqs but no rows."""
+    """Store entries, all or none. Answers how many; if awaited, `Entries` with types and seqs but no rows."""
 
     batches: list[Batch]
     timeout: Seconds | None = 0.0
@@ -124,7 +128,7 @@ class Write(Command):
 
 
 class Read(Question):
-    """Answers `Entries`, or None if nothing matched in time. With `meta`, the entries' lifecycles come too."""
+    """Read matches, with their `EntryMeta` if `meta` is set. Answers `Entries`, or None if nothing matched in time."""
 
     query: bytes
     limit: Limit = 1
@@ -134,7 +138,7 @@ class Read(Question):
 
 
 class Take(Command):
-    """Answers as `Read` does."""
+    """Remove matches. Answers `Entries`, or None if nothing matched in time."""
 
     query: bytes
     limit: Limit = 1
@@ -143,7 +147,7 @@ class Take(Command):
 
 
 class Get(Question):
-    """Answers `Entries`, one for each of a packed list of ids; an absent one has seq 0 and an empty row.
+    """Read by a packed list of ids. Answers `Entries`, in which an absent entry has seq 0 and an empty row.
 
     Only the query's target and subclasses count. With `meta`, finished entries are found too.
     """
@@ -156,11 +160,15 @@ class Get(Question):
 
 
 class Count(Question):
+    """Answers how many entries match."""
+
     query: bytes
     transaction: int = 0
 
 
 class Clear(Command):
+    """Remove the matches. Answers how many."""
+
     query: bytes
     transaction: int = 0
 
@@ -172,10 +180,11 @@ class Revive(Command):
 
 
 class Change(Command):
-    """`edits` is a packed dict: "set", "add", "append" and "remove" map paths to values; "unset" lists paths."""
+    """Edit the matches in place. Answers how many."""
 
     query: bytes
     edits: bytes
+    """A packed dict: "set", "add", "append" and "remove" map paths to values; "unset" lists paths."""
     ttl: Annotated[float, Meta(ge=0)] | None = None
     """Infinity ends the lease's limit, and None leaves it as it is."""
     transaction: int = 0
@@ -191,7 +200,7 @@ class Scan(Question):
 
 
 class Select(Question):
-    """Answers `Selected`."""
+    """Run a SELECT statement. Answers `Selected`."""
 
     sql: str
     params: bytes | None = None
@@ -204,11 +213,11 @@ class Explain(Question):
 
     query: bytes
     check: bool = False
-    """Parameters may be left out."""
+    """Only check the query, whose parameters may then be left out."""
 
 
 class Stats(Question):
-    """Answers `Data`: see `engine/handlers/admin.py`."""
+    """Answers `Data`: a dict of figures about the space, its types and its collections."""
 
 
 class Watch(Question):
@@ -226,6 +235,8 @@ class Poll(Question):
 
 
 class Unwatch(Question):
+    """Stop collecting events for a watch."""
+
     watch: int
 
 
@@ -233,7 +244,7 @@ class Unwatch(Question):
 
 
 class Claim(Command):
-    """Answers `Entries` with marks, whose `hold` names this claim; or None."""
+    """Hold matches for the caller. Answers `Entries` whose meta names the `hold`, or None."""
 
     query: bytes
     limit: Limit = 1
@@ -267,15 +278,15 @@ class Ending(Struct, array_like=True, gc=False):
     seqs: list[int]
     how: How = "done"
     results: list[bytes | None] | None = None
-    """Packed, one for each entry that is done."""
+    """A packed result for each entry that is done."""
     writes: list[Batch] | None = None
-    """Stored in the same commit, if done."""
+    """Entries to store in the same commit, if the ending is "done"."""
     reason: str | None = None
     delay: Delay = None
 
 
 class Finish(Command):
-    """Each ending is atomic, and they apply in order. Answers None, or `Refusals` for those that did not apply."""
+    """End holds, in order and each atomically. Answers None, or `Refusals` for the endings that did not apply."""
 
     endings: list[Ending]
 
@@ -290,18 +301,20 @@ class Renew(Command):
 
 
 class Begin(Command):
-    """Answers a transaction's id. A caller without a stream must give a time limit."""
+    """Open a transaction. Answers its id. A caller without a stream must give a time limit."""
 
     time_limit: Seconds | None = None
 
 
 class Commit(Command):
-    """A commit that fails rolls back."""
+    """Commit a transaction, or if that fails roll it back."""
 
     transaction: int
 
 
 class Rollback(Command):
+    """End a transaction with no effect, giving back what it took."""
+
     transaction: int
 
 
@@ -326,7 +339,7 @@ class Subscribe(Command):
 
 
 class Collect(Question):
-    """Answers `Entries` with marks: what was dealt under later holds than `after`. A copy has no holder."""
+    """Answers `Entries` with meta: what a subscription was dealt under holds after `after`. A copy has no holder."""
 
     subscription: int
     after: Cursor
@@ -336,7 +349,7 @@ class Collect(Question):
 
 
 class Unsubscribe(Command):
-    """What was dealt under later holds than `after` is released."""
+    """End a subscription, and release what it was dealt under holds later than `after`."""
 
     subscription: int
     after: Cursor
@@ -393,16 +406,15 @@ class Ping(Question):
     """Answers None, behind the calls that were sent before it."""
 
     partition: int = 0
-    """The one to which a router passes it on."""
+    """The partition to which a router passes the ping."""
 
 
 class Directions(Question):
-    """Answers `Data`, a `routing.RoutingHint` to the partition of such calls; or None if they are the router's to
-    place."""
+    """Answers `Data`: a `routing.RoutingHint` for calls with this query; or None if only the router can place them."""
 
     query: bytes
     rows: bool = False
-    """For writes to the query's target."""
+    """Ask instead about writes to the query's target."""
 
 
 class Backup(Question):

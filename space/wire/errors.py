@@ -66,7 +66,7 @@ class UnknownShape(SchemaError):
 
 
 class NoRoom(Full):
-    """A partition has not been given room for a write. It changed nothing, and its router finds out if there is any."""
+    """A partition has not been given room for a write. Nothing was changed, and the router looks for room."""
 
 
 _ERRORS: list[type[SpaceError]] = [SpaceError, *SpaceError.__subclasses__(), UnknownShape, NoRoom]

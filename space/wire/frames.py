@@ -1,11 +1,11 @@
-"""The conversation between a client and a door, the same on the gRPC stream and the Unix socket.
+"""The conversation between a client and a listener, the same on the gRPC stream and the Unix socket.
 
 The client opens with a `Hello` and waits for `[(0, Welcome | Failure)]`. Then it sends `Frame`s, and gets lists of
 replies in any order. `(0, Failure)` ends the conversation. On the socket each message follows its 4-byte length.
 """
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import reduce
 from operator import or_
 from typing import TYPE_CHECKING, Any
@@ -23,7 +23,8 @@ PROTOCOL_VERSION = 1
 LENGTH = struct.Struct(">I")
 
 _BASES = (Command, Question, CollectionCommand, CollectionQuestion, PeerCommand, PeerQuestion)
-COMMANDS = [cls for base in _BASES for cls in base.__subclasses__() if cls not in _BASES]
+_SUBCLASSES = [cls for base in _BASES for cls in base.__subclasses__() if cls not in _BASES]
+COMMANDS = [cls for cls in _SUBCLASSES if cls.__module__.startswith("space.wire.")]  # The SDK has one that is not sent.
 if TYPE_CHECKING:
     AnyCommand = Command
 else:
@@ -31,49 +32,54 @@ else:
 
 
 class Hello(Struct):
+    """A client's first message, which names it and may resume an earlier conversation."""
+
     protocol: int = PROTOCOL_VERSION
     client: str = ""
-    """Random. Empty for a caller that will never resend, such as a unary RPC: nothing is remembered for it."""
+    """The client's random id. Empty for a caller that will never resend, such as a unary RPC: nothing is remembered
+    for it."""
     token: str | None = None
     probe: bool = False
     """Only ask for `Welcome.instance` and `socket`; another `Hello` may follow. The socket answers without a token."""
     resume: bool = False
     """The client has been welcomed before."""
     unconfirmed: list[int] = []
-    """When resuming: the calls that it may still resend or cancel. Other outcomes are dropped."""
+    """When resuming: the calls that the client may still resend or cancel. Other outcomes are dropped."""
     retry_for: Seconds = 30.0
     attempt: int = 0
-    """Rises with each greeting, or is 0. One that a stalled node passes on late must not undo a later one."""
+    """Counts the client's greetings, or is 0, so that a greeting that a stalled node delays cannot undo a later one."""
     strangers: list[int] = []
-    """When resuming: the partitions that were out of reach whenever it was welcomed, and so never knew it."""
+    """When resuming: the partitions that were out of reach whenever the client was welcomed, and so never knew it."""
 
 
 class Frame(Struct, array_like=True):
+    """A message from a welcomed client: new calls, and confirmations of earlier ones."""
+
     calls: list[AnyCommand]
     confirmed: list[int]
-    """Mutating calls whose replies have reached their callers. It applies after this frame's calls."""
+    """Mutating calls whose replies have reached their callers. Their outcomes are dropped after `calls` have run."""
 
 
 encode = msgpack.Encoder().encode
 
 
-class Decoder(Struct):
-    """Decodes untrusted bytes, giving only our own errors."""
+def _decoder(what: str, message_type: Any) -> Callable[[bytes | bytearray | memoryview], Any]:
+    """A function that decodes untrusted bytes, and raises only `ProtocolError`."""
+    decode = msgpack.Decoder(message_type).decode
 
-    what: str
-    decoder: msgpack.Decoder[Any]
-
-    def decode(self, data: bytes | bytearray | memoryview) -> Any:
+    def checked(data: bytes | bytearray | memoryview) -> Any:
         try:
-            return self.decoder.decode(data)
+            return decode(data)
         except (DecodeError, UnicodeDecodeError, RecursionError, OverflowError) as error:
-            raise ProtocolError(f"malformed {self.what}: {error}") from None
+            raise ProtocolError(f"malformed {what}: {error}") from None
+
+    return checked
 
 
-decode_hello = Decoder("greeting", msgpack.Decoder(Hello)).decode
-decode_frame = Decoder("frame", msgpack.Decoder(Frame)).decode
-decode_query = Decoder("query", msgpack.Decoder(Query)).decode
-decode_replies = Decoder("reply", msgpack.Decoder(list[Reply])).decode
+decode_hello = _decoder("greeting", Hello)
+decode_frame = _decoder("frame", Frame)
+decode_query = _decoder("query", Query)
+decode_replies = _decoder("reply", list[Reply])
 
 
 def encode_reply(reply: Reply) -> bytes:
@@ -100,7 +106,7 @@ def encode_replies(replies: list[Reply]) -> Iterator[bytes]:
 
 
 class Unframer:
-    """Replies from a socket, where each message follows its length."""
+    """Cuts the bytes from a socket, where each message follows its length, into replies."""
 
     def __init__(self) -> None:
         self.partial = bytearray()

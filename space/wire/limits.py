@@ -9,24 +9,24 @@ COMMIT_BYTES = 256 * MIB
 """The entries of one write, change or transaction, and those of one reply."""
 DEQUEUE_ENTRIES = 5_000
 DEQUEUE_BYTES = ENTRY_BYTES + 2 * MIB
-"""What one take or claim gets at most, so that it keeps nobody waiting. For more, the SDK calls again."""
+"""The most that one take or claim gets, so that it keeps nobody waiting. For more, the SDK calls again."""
 FRAME_BYTES = 384 * MIB
 """A full commit, with room for its entries' envelopes."""
 HELLO_BYTES = 16 * MIB
 QUERY_BYTES = 1 * MIB
 QUERY_DEPTH = 100
 QUERY_TOKENS = 100_000
-"""Names, values and symbols. A bracketed list of whole numbers, or of texts, counts as one."""
+"""A query's names, values and symbols. A bracketed list of whole numbers, or of texts, counts as one."""
 QUERY_COLUMNS = 2_000
 """The items of a SELECT, a GROUP BY or an ORDER BY, and the keys of a template."""
 QUERY_VALUES = 100_000
-"""In a query's parameters, or in one list of its text."""
+"""The values in a query's parameters, or in one list of its text."""
 QUERY_CONVERTED_VALUES = 10_000
-"""Of those, the ones that are not plain integers or text for a field that holds the same."""
+"""Of `QUERY_VALUES`, the values that are not plain integers or text for a field that holds the same."""
 PATTERN_CHARS = 10_000
-"""One LIKE pattern, and together all those of a query that are parameters."""
+"""The length of a LIKE pattern, and the total length of a query's patterns that are parameters."""
 INDEX_KEYS_PER_ENTRY = 20_000
-"""In all the indexes on `[*]` paths. A compound one has a key for each combination of elements."""
+"""The keys in all indexes on `[*]` paths. A compound index has a key for each combination of elements."""
 SCHEMA_BYTES = 1 * MIB
 SCHEMA_DEPTH = 32
 """Levels of declared containers and classes. Untyped data inside them may go on to ENTRY_DEPTH."""
@@ -45,9 +45,9 @@ RETRY_FOR_SECONDS = 24 * 3600.0
 CONNECTIONS = 10_000
 """SDK connections to one process, greeted or not; and apart from that, TCP connections to one gRPC port."""
 CONCURRENT_RPCS = 20_000
-"""At one gRPC port. An SDK's stream is one."""
+"""RPCs at one gRPC port. An SDK's stream counts as one."""
 WEB_CONNECTIONS = 128
-"""To the dashboard, or the metrics."""
+"""Connections to the dashboard, or to the metrics."""
 PARTIAL_FRAME_BYTES = 16 * MIB
 """Half-read frames on a process's Unix sockets. Beyond it only the oldest is read on, and the others wait."""
 UNREAD_REPLY_BYTES = 8 * MIB
@@ -62,7 +62,7 @@ LAST_VERSIONS = 20_000
 """Entries that have left, and whose `version` is remembered in case their id is written again."""
 
 LONGEST_SECONDS = 1e12
-"""Of any duration."""
+"""The longest duration that a call may give."""
 RECONNECT_GRACE_SECONDS = 4.0
 RESTART_GRACE_SECONDS = 60.0
 TRANSACTION_WAIT_SECONDS = 5.0
@@ -70,7 +70,7 @@ UNCOLLECTED_RESULT_SECONDS = 24 * 3600.0
 COLLECTED_RESULT_SECONDS = 60.0
 
 MEMORY_CEILING_FRACTION = 0.6
-"""Of the machine's memory: writes get `Full` beyond it."""
+"""The share of the machine's memory beyond which writes get `Full`."""
 DISK_RESERVE_BYTES = 16 * MIB
 
 INT_MIN = -(2**63)

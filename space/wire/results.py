@@ -13,6 +13,8 @@ T = TypeVar("T")
 
 
 class State(IntEnum):
+    """The stage of its lifecycle that an entry is in."""
+
     READY = 0
     DELAYED = 1
     HELD = 2
@@ -32,11 +34,11 @@ class Successor(Struct, array_like=True, frozen=True, gc=False):
 
 
 class EntryMeta(Struct, array_like=True, frozen=True, omit_defaults=True, gc=False):
-    """Where an entry is in its life. One that was simply written has none. Times are the space's, in seconds."""
+    """An entry's lifecycle state, which a plainly written entry lacks. Times are the space's, in seconds."""
 
     state: State = State.READY
     attempts: int = 0
-    """Those already spent, so a claim's attempt is one more."""
+    """The attempts already spent, so a claim's attempt is one more."""
     redelivered: bool = False
     due: float | None = None
     """When this state ends by itself: a delay, a back-off, a time limit, or the keeping of a result."""
@@ -46,23 +48,23 @@ class EntryMeta(Struct, array_like=True, frozen=True, omit_defaults=True, gc=Fal
     hold: int = 0
     holder: str = ""
     started: bool = False
-    """It has been claimed, so while delayed it keeps its place in its group and counts as backing off."""
+    """The entry has been claimed, so while delayed it keeps its place in its group and counts as backing off."""
     place: int = 0
-    """Its position in its group, where that is not its seq."""
+    """The entry's position in its group, where that is not its seq."""
     awaited: bool = False
     successor: Successor | None = None
     subscription: int = 0
-    """Through which it is held."""
+    """The subscription through which the entry is held, or 0."""
     deaths: int = 0
-    """How many holders have died with it."""
+    """How many holders have died while holding the entry."""
     overdue: bool = False
-    """It is held only until a handler that has passed its time limit returns. However the hold ends, it has failed."""
+    """The entry has failed by its time limit, and stays held only until its handler returns."""
     since: float | None = None
-    """When it finished, or when it last became ready if that was not at its first write."""
+    """When the entry finished, or when it last became ready if that was not at its first write."""
     due_by_wall: float | None = None
     """For a delay that was given as a time: what `due` must be by the wall clock, whatever that clock does."""
     superseded: bool = False
-    """A result that a future has yet to collect, and whose id belongs to a later entry."""
+    """A later entry has taken this one's id, and a future has yet to collect this one's result."""
 
 
 def shortened(reason: str, chars: int = REASON_CHARS) -> str:
@@ -72,20 +74,22 @@ def shortened(reason: str, chars: int = REASON_CHARS) -> str:
 
 
 class Result(Struct, array_like=True, gc=False):
-    pass
+    """The base of every answer that is not a plain number or None. Its tag is on the wire and in the journal."""
 
 
 class Entries(Result, tag="Entries"):
+    """The entries that a call read, took or claimed, as parallel lists."""
+
     types: list[str]
-    """One name for each entry, or a single one for them all."""
+    """A name for each entry, or a single name for them all."""
     seqs: list[int]
     rows: list[bytes]
     meta: list[EntryMeta | None] | None = None
-    """One for each entry, or a single one for them all."""
+    """The meta of each entry, or a single meta for them all."""
     schemas: dict[str, bytes] | None = None
     """For a caller that gave a type's name: the encoded `Schema` with which to read each type's rows."""
     skew: float = 0.0
-    """Add it to the space's time to get the wall clock's."""
+    """What to add to the space's time to get the wall clock's."""
 
 
 def spread(values: list[T], count: int) -> list[T]:
@@ -94,31 +98,43 @@ def spread(values: list[T], count: int) -> list[T]:
 
 
 class Events(Result, tag="Events"):
+    """A watch's events: what happened, and the entry to which each happened."""
+
     kinds: list[str]
     entries: Entries
 
 
 class Selected(Result, tag="Selected"):
+    """The result of a SELECT."""
+
     columns: list[str]
     parts: list[bytes]
     """Each is a packed list of rows, and a row is a list of values."""
 
 
 class Described(Result, tag="Described"):
+    """The schemas of the types that a `Describe` asked about."""
+
     schemas: list[Schema]
 
 
 class Data(Result, tag="Data"):
+    """An answer in bytes, whose form its command's docstring gives."""
+
     packed: bytes
 
 
 class Subscribed(Result, tag="Subscribed"):
+    """The answer to a `Subscribe`."""
+
     id: int
     partitions: int
-    """How many deal to it, each in the order of its own holds. A hold's remainder says which."""
+    """How many partitions deal to the subscription, each in the order of its own holds."""
 
 
 class Failure(Result, tag="Failure"):
+    """An error as it travels: the name of its class in `errors.py`, and its message."""
+
     code: str
     message: str
     may_have_happened: bool = False
@@ -135,6 +151,8 @@ class Failure(Result, tag="Failure"):
 
 
 class Refusals(Result, tag="Refusals"):
+    """The endings of a `Finish` that did not apply."""
+
     endings: list[tuple[int, Failure, list[int]]]
     """An ending's position, why, and the seqs concerned. After `HoldLost`, an ending without writes has still applied
     to its other entries. After any other failure the entries are still held."""
@@ -146,15 +164,17 @@ class PartitionAddress(Struct, array_like=True, frozen=True, gc=False):
     instance: str
     socket: str | None
     port: int
-    """Of gRPC, on the router's host."""
+    """The gRPC port, on the router's host."""
 
 
 # Sent unasked, under the number 0.
 
 
 class Welcome(Result, tag="Welcome"):
+    """The answer to a `Hello` that was accepted."""
+
     instance: str = ""
-    """Random for each start of the server."""
+    """An id that is new at each start of the server."""
     socket: str | None = None
     """The path of a Unix socket that reaches the same instance."""
     resumed: bool = False
@@ -164,18 +184,20 @@ class Welcome(Result, tag="Welcome"):
     partitions: list[PartitionAddress] = []
     """Empty unless calls can go straight to partitions."""
     heard: list[bool] = []
-    """If some partitions are out of reach: for each one, whether `holds` covers it. A hold is in the partition that is
-    its remainder. Each of the others follows with a `Welcome` of its own, when it is back."""
+    """If some partitions are out of reach: for each partition, whether `holds` covers it. Each absent partition
+    follows with a `Welcome` of its own when it is back."""
 
 
 class Lost(Result, tag="Lost"):
+    """Tells a client that its hold on some entries has ended without its asking."""
+
     hold: int
     seqs: list[int]
     reason: str
 
 
 class Overdue(Result, tag="Overdue"):
-    """These calls have waited for `retry_for` on a partition that is out of reach. They wait on until cancelled."""
+    """Names calls that have waited `retry_for` for a partition that is out of reach, and wait on until cancelled."""
 
     numbers: list[int]
     reason: str

@@ -34,18 +34,18 @@ class RoutingHint(Struct, array_like=True, frozen=True):
     """How to find the partition of a query's calls, whatever its parameters, template or ids; and of a type's rows."""
 
     partition: int | None = None
-    """They all have this one."""
+    """The partition of all such calls, if they share one."""
     field: str | None = None
     """Otherwise the routing field, which rows and templates name."""
     kind: KindName = "any"
-    """Of that field."""
+    """The kind of the routing field."""
     parameter: int | None = None
-    """The position of the parameter that it must equal, or be among."""
+    """The position of the parameter that the routing field must equal, or be among."""
     is_id: bool = False
 
 
 def stable_hash(key: Any) -> int:
-    """Of a routing value, or of its key in an index."""
+    """A hash of a routing value, or of its key in an index, that is the same in every process."""
     value = key[1] if type(key) is tuple else key
     if isinstance(value, str):
         return crc32(value.encode("utf-8", "surrogatepass"))

@@ -15,9 +15,9 @@ from pathlib import Path
 from space.wire.errors import SpaceError
 
 USER_PREFIX = "user-"
-"""The user's token and its tickets begin so."""
+"""How the user's token and its tickets begin."""
 CHALLENGE_KEY = "space-challenge"
-"""In the gRPC metadata of the answer to a client that has no token."""
+"""The key of the challenge, in the gRPC metadata of the answer to a client that has no token."""
 TOKEN_PATTERN = re.compile(r"[!-~]+")
 
 
@@ -28,7 +28,7 @@ def user_token_path() -> Path:
 
 
 def user_token() -> str | None:
-    """None until a server, or `space token`, has made it."""
+    """The user's token, or None until a server or `space token` has made it."""
     try:
         token = user_token_path().read_text("ascii").strip()
     except (OSError, UnicodeError):
@@ -54,16 +54,11 @@ def ensure_user_token() -> str:
 
 def _create(path: Path) -> None:
     """Servers that start together must agree, so the file appears whole, and the first to appear stays."""
-    from space.system.files import write_durably
+    from space.system.files import whole_file
 
     path.parent.mkdir(0o700, parents=True, exist_ok=True)
-    draft = path.with_name(f".draft-{secrets.token_hex(8)}")
-    write_durably(draft, f"{USER_PREFIX}{secrets.token_hex(32)}\n".encode())
-    try:
-        with suppress(FileExistsError):
-            os.link(draft, path)
-    finally:
-        draft.unlink()
+    with suppress(FileExistsError), whole_file(path, overwrite=False) as file:
+        file.write(f"{USER_PREFIX}{secrets.token_hex(32)}\n".encode())
 
 
 def new_challenge(address: str) -> str:

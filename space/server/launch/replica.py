@@ -28,7 +28,6 @@ from space.server.listeners.conversation import GREETING_SECONDS, ListenerConfig
 from space.server.listeners.network import Endpoint
 from space.server.listeners.unix import Connections, UnixConversation, hang_up_on
 from space.wire.errors import StorageError
-from space.wire.frames import decode_hello
 
 log = logging.getLogger("space.cluster")
 
@@ -60,8 +59,6 @@ class PeerConversation(UnixConversation):
         self.deadline.cancel()  # There is nothing to refuse on until TLS is set up, and it may never be.
         self.life = b""
         self.interrupted = True
-        self.resumable: bool | None = None
-        """Whether the client can resend. None until the conversation is admitted."""
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
@@ -75,11 +72,6 @@ class PeerConversation(UnixConversation):
     def receive(self, message: bytes | memoryview) -> None:
         self.interrupted = message != CLIENT_LEFT
         super().receive(message)
-
-    def greet(self, message: bytes | memoryview) -> None:
-        super().greet(message)
-        if self.admitted:
-            self.resumable = bool(decode_hello(message).client)
 
 
 class Replica:
@@ -225,7 +217,7 @@ class Replica:
         for one in list(connections):
             assert isinstance(one, PeerConversation)
             patience = self._settings.silent_node_seconds if one.resumable else SILENCE_SECONDS
-            if one.resumable is not None and self._roster.silence_of(one.life) > patience:
+            if one.admitted and self._roster.silence_of(one.life) > patience:
                 one.abort()
 
     def _start_over(self) -> None:

@@ -70,6 +70,8 @@ class ServerConversation(ABC):
         self.tokens = config.tokens
         self.driver = config.driver
         self.admitted = self.welcomed = False
+        self.resumable = False
+        """The client has an id, so it can resend on another connection."""
         self._probes = 0
         self._unsent: deque[Reply] = deque()
         self._no_room = config.lack_of_room()
@@ -106,9 +108,9 @@ class ServerConversation(ABC):
         if self.admitted:
             self.driver.submit(self, decode_frame(message))
         else:
-            self.greet(message)
+            self._greet(message)
 
-    def greet(self, message: bytes | memoryview) -> None:
+    def _greet(self, message: bytes | memoryview) -> None:
         if self._no_room:
             raise Unavailable(self._no_room)
         hello = decode_hello(message)
@@ -122,6 +124,7 @@ class ServerConversation(ABC):
             read_only = self.tokens.admit(hello.token)
             self.deadline.cancel()
             self.admitted, self.message_limit = True, limits.FRAME_BYTES
+            self.resumable = bool(hello.client)
             self.driver.attach(self, hello, read_only)
             return
         if self.probe_needs_token:

@@ -2,6 +2,8 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import grpc
@@ -17,7 +19,7 @@ from space.wire import heartbeat, limits, stream_pb2
 from space.wire.errors import Denied
 from space.wire.frames import encode
 from space.wire.results import Failure, Welcome
-from space.wire.tokens import CHALLENGE_KEY, new_challenge
+from space.wire.tokens import CHALLENGE_KEY, new_challenge, ticket
 
 MESSAGE_BYTES = limits.FRAME_BYTES + limits.KIB
 IDLE_MS = 300_000
@@ -116,32 +118,21 @@ class TokenGuard(grpc.aio.ServerInterceptor):  # type: ignore[type-arg]
 
     def accept_tickets(self, at: Endpoint) -> None:
         self._challenge = new_challenge(str(at))
-        self.tokens = self.tokens.with_ticket(self._challenge)
+        self.tokens = replace(self.tokens, ticket=self.tokens.full and ticket(self.tokens.full, self._challenge))
 
     async def intercept_service(self, continuation: Callable[[Any], Awaitable[Any]], handler_call_details: Any) -> Any:
-        method, metadata = handler_call_details.method, handler_call_details.invocation_metadata
         try:
-            if not method.startswith(f"/{health.SERVICE_NAME}/"):
-                self.tokens.admit_bearer(metadata)
+            if not handler_call_details.method.startswith(f"/{health.SERVICE_NAME}/"):
+                self.tokens.admit_bearer(handler_call_details.invocation_metadata)
         except Denied as error:
-            if not method.startswith(f"/{stream.SERVICE_NAME}/"):
-                return _refusal(str(error))
-            introducing = self._shown_instance and "authorization" not in dict(metadata)
-            return self._answer(Welcome(self._shown_instance) if introducing else Failure.of(error))
+            return grpc.stream_stream_rpc_method_handler(partial(self._refuse, handler_call_details, error))
         return await continuation(handler_call_details)
 
-    def _answer(self, answer: Welcome | Failure) -> Any:
-        """The answer to a greeting, given without reading one."""
-
-        async def reply(_requests: object, context: Any) -> None:
-            await context.send_initial_metadata([(CHALLENGE_KEY, self._challenge)])
-            await context.write(stream_pb2.Frame(message=encode([(0, answer)])).SerializeToString())
-
-        return grpc.stream_stream_rpc_method_handler(reply)
-
-
-def _refusal(message: str) -> Any:
-    async def refuse(_requests: object, context: Any) -> None:
-        await context.abort(grpc.StatusCode.UNAUTHENTICATED, message)
-
-    return grpc.stream_stream_rpc_method_handler(refuse)
+    async def _refuse(self, call: Any, error: Denied, _requests: object, context: Any) -> None:
+        """End a plain RPC with a status. An SDK's stream gets the answer to its greeting, which is never read."""
+        if not call.method.startswith(f"/{stream.SERVICE_NAME}/"):
+            await context.abort(grpc.StatusCode.UNAUTHENTICATED, str(error))
+        introducing = self._shown_instance and "authorization" not in dict(call.invocation_metadata)
+        answer = Welcome(self._shown_instance) if introducing else Failure.of(error)
+        await context.send_initial_metadata([(CHALLENGE_KEY, self._challenge)])
+        await context.write(stream_pb2.Frame(message=encode([(0, answer)])).SerializeToString())

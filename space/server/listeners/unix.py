@@ -4,7 +4,6 @@ import asyncio
 import logging
 import os
 import socket
-from contextlib import ExitStack
 from time import monotonic
 from typing import cast
 
@@ -49,12 +48,7 @@ class UnixListener:
 
     def _bind(self) -> socket.socket:
         socket_path(self._identity).unlink(missing_ok=True)  # which makes the folder, or checks that it is ours
-        with ExitStack() as on_failure:
-            listener = on_failure.enter_context(socket.socket(socket.AF_UNIX))
-            listener.bind(str(self.path))
-            listener.listen(socket.SOMAXCONN)
-            on_failure.pop_all()
-        return listener
+        return socket.create_server(str(self.path), family=socket.AF_UNIX, backlog=socket.SOMAXCONN)
 
     async def _keep_path(self) -> None:
         warned = False

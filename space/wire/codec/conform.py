@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 from difflib import get_close_matches
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import UUID
 
-from msgspec import Raw, Struct, ValidationError, convert, structs
+from msgspec import Raw, ValidationError, convert
 
 from space.wire import limits
 from space.wire.codec import values
@@ -16,7 +16,7 @@ from space.wire.codec.values import Misfit, clip, simplified
 from space.wire.errors import SchemaError, TooLarge
 
 Conformer = Callable[[Any], Any]
-"""Raises `Misfit`. Its result is for `values.encode_packable`."""
+"""Checks a value and gives the form that `values.encode_packable` takes, or raises `Misfit`."""
 
 SCALARS: dict[str, type] = {
     "bool": bool, "int": int, "float": float, "str": str, "bytes": bytes, "datetime": datetime, "date": date,
@@ -33,7 +33,9 @@ _TEXT_FORMS = {
 }  # fmt: skip
 
 
-class Leniency(Struct, frozen=True):
+class Leniency(NamedTuple):
+    """What a conformer accepts beyond values of exactly the declared kind."""
+
     text: bool = False
     """Text takes the type of its field, for callers that have only JSON's types."""
     keep_ints: bool = False
@@ -68,8 +70,10 @@ def conformer(kind: Kind, leniency: Leniency, depth: int = 0) -> Conformer:
         return lambda value: values.packable(value, depth)
     if kind.name in SCALARS:
         return _scalar(kind, leniency)
-    build = {"class": _class, "dict": _dict, "list": _sequence, "tuple": _sequence}[kind.name]
-    conform = build(kind, leniency, depth + 1)
+    if kind.name in ("list", "tuple"):
+        conform = sequence_conformer(kind, [conformer(item, leniency, depth + 1) for item in kind.items])
+    else:
+        conform = (_class if kind.name == "class" else _dict)(kind, leniency, depth + 1)
     return (lambda value: None if value is None else conform(value)) if kind.optional else conform
 
 
@@ -151,12 +155,8 @@ def _coerced(kind: Kind, value: Any, leniency: Leniency) -> Any:
     raise wrong_type(kind, value)
 
 
-def _sequence(kind: Kind, leniency: Leniency, depth: int) -> Conformer:
-    return sequence_conformer(kind, [conformer(item, leniency, depth) for item in kind.items])
-
-
 def sequence_conformer(kind: Kind, parts: Sequence[Conformer]) -> Conformer:
-    """For a list or a tuple, from the conformers of its kind's items."""
+    """The conformer of a list or a tuple, from those of its kind's items."""
     fixed = kind.name == "tuple"
 
     def conform(value: Any) -> tuple[Any, ...]:
@@ -239,8 +239,8 @@ def unknown_field(name: object, names: Iterable[str]) -> Misfit:
 
 
 def _variants(kind: Kind, leniency: Leniency, depth: int) -> Conformer:
-    """For a union with classes. A dict must be one of them, and what else the union allows is left to its reader."""
-    partial = structs.replace(leniency, partial=True)
+    """The conformer of a union with classes. A dict must be one of them, and other values are left to the reader."""
+    partial = leniency._replace(partial=True)
     by_tag = {tag: (variant, _class(variant, partial, depth + 1)) for tag, variant in variants_by_tag(kind).items()}
 
     def implied_tag(given: dict[str, Any]) -> Any:
@@ -278,7 +278,7 @@ def untyped(kind: Kind, conformed: Any) -> Any:
 
 
 def default_guard(type_name: str, kind: Kind) -> Callable[[Any, int], int] | None:
-    """What adds the defaults of nested classes to the size of an entry's fields, and refuses it if that is too much.
+    """A function that adds the defaults of nested classes to an entry's size, and refuses the entry if too large.
 
     The entry's own defaults come once each, and so are bounded by the size of a schema.
     """
@@ -296,20 +296,20 @@ def default_guard(type_name: str, kind: Kind) -> Callable[[Any, int], int] | Non
 
 
 def default_size(field: Field, meter: Callable[[Any], int] | None) -> int:
-    """With the defaults that it leaves to its own classes, which the `default_meter` of its kind measures."""
+    """The bytes that a field's default adds, with nested defaults, which the `default_meter` of its kind measures."""
     default = field.default or values.NIL
     nested = meter(values.unpack(default, f"the default of {field.name}")) if meter else 0
     return len(field.name) + len(default) + nested
 
 
 def default_bytes(kind: Kind) -> int:
-    """Of all the defaults in a kind: no class in it gains more."""
+    """The size of all the defaults in a kind, which is the most that they can add to any class in it."""
     own = sum(default_size(field, default_meter(field.kind)) for field in kind.fields if field.default)
     return own + sum(map(default_bytes, (*kind.items, *(field.kind for field in kind.fields))))
 
 
 def default_meter(kind: Kind) -> Callable[[Any], int] | None:
-    """What measures the bytes that defaults would add to a value, without adding them. None if they add none."""
+    """A function that measures the bytes that defaults would add to a value. None if they can add none."""
     if kind.name == "class":
         inner = {field.name: meter for field in kind.fields if (meter := default_meter(field.kind))}
         costs = {field.name: default_size(field, inner.get(field.name)) for field in kind.fields if field.default}

@@ -68,7 +68,7 @@ def first_version(schema: Schema) -> Schema:
 
 
 def merge(stored: Schema, incoming: Schema) -> Schema:
-    """The schema that reads every row of both. It has the indexes of `stored`."""
+    """The schema that reads every row of both, with the indexes of `stored`."""
     name = stored.name
     for role in ROLES:
         if (before := getattr(stored, role)) != (after := getattr(incoming, role)):
@@ -238,8 +238,8 @@ def knows_all(writer: Schema, merged: Schema) -> bool:
 
 def _knows_fields(writer: Sequence[Field], merged: Sequence[Field]) -> bool:
     known = {field.name: field.kind for field in writer}
-    return all(field.name in known and _knows_kind(known[field.name], field.kind) for field in merged)
-
-
-def _knows_kind(writer: Kind, merged: Kind) -> bool:
-    return all(_knows_fields(own.fields, other.fields) for own, other in _nested_classes(writer, merged))
+    return all(field.name in known for field in merged) and all(
+        _knows_fields(own.fields, other.fields)
+        for field in merged
+        for own, other in _nested_classes(known[field.name], field.kind)
+    )

@@ -11,7 +11,7 @@ _ANY = Kind("any")
 
 
 class Grafter:
-    """For one version of a type. It works on unpacked values, and names places by paths such as "lines.sku"."""
+    """Keeps the nested fields that one version of a type does not know, when that version replaces an entry."""
 
     def __init__(self, writer: Schema, merged: Schema) -> None:
         self._writer = writer
@@ -55,7 +55,9 @@ class Grafter:
         for place, (source, item) in enumerate(zip(sources, new)):
             if source is None:
                 source = place if len(old) == len(new) and place in gone else None
-                shared = Counter[int | None](owners[trait] for trait in _traits(kind, item) if trait in owners)
+                shared = Counter[int | None](
+                    owners[packed] for packed in _distinguishing_fields(kind, item) if packed in owners
+                )
                 for other, count in shared.items():
                     if count > shared[source]:  # It may as well be an edited form of that one.
                         self._refuse_to_lose(kind, [old[at] for at in (other, source) if at is not None], path)
@@ -131,7 +133,7 @@ def _repacked(kind: Kind, value: Any) -> Any:
 
 
 def _defaults(kind: Kind, path: str) -> list[Any]:
-    """Of the fields at a path. A tuple or a union can have several."""
+    """The defaults of the fields at a path such as "lines.sku". A tuple or a union can have several."""
     found = [default for inner in (*kind.items, *kind.variants) for default in _defaults(inner, path)]
     for field in kind.fields:
         if field.name == path and field.default is not None:
@@ -155,7 +157,7 @@ def _unchanged_places(kind: Kind, old: list[Any], new: list[Any]) -> list[int | 
     return [same.pop() if (same := places.get(values.pack(_known_part(kind, item)))) else None for item in new]
 
 
-def _traits(kind: Kind, item: Any) -> list[bytes]:
+def _distinguishing_fields(kind: Kind, item: Any) -> list[bytes]:
     """An item's known fields, each packed with its name, except those that have their default."""
     fields = (variant_of(kind, item) or kind).fields if item is not None else ()
     return [
@@ -166,10 +168,10 @@ def _traits(kind: Kind, item: Any) -> list[bytes]:
 
 
 def _sole_owners(kind: Kind, items: dict[int, Any]) -> dict[bytes, int]:
-    """The traits that only one of the items has, such as its id, with that item's place."""
-    found = [(trait, place) for place, item in items.items() for trait in _traits(kind, item)]
-    counts = Counter(trait for trait, _ in found)
-    return {trait: place for trait, place in found if counts[trait] == 1}
+    """The packed fields that only one of the items has, such as its id, with that item's place."""
+    found = [(packed, place) for place, item in items.items() for packed in _distinguishing_fields(kind, item)]
+    counts = Counter(packed for packed, _ in found)
+    return {packed: place for packed, place in found if counts[packed] == 1}
 
 
 def _known_part(kind: Kind, value: Any) -> Any:

@@ -26,6 +26,8 @@ ExactFloat = Annotated[float, Meta(gt=-(2**53), lt=2**53)]
 
 
 class Use(Enum):
+    """What rows are decoded for, which decides how strict their record type is."""
+
     CHECK = auto()
     """Untrusted rows: everything is verified, and unknown fields are refused. Only the entry itself may have hints."""
     CHECK_HINTED = auto()
@@ -64,7 +66,7 @@ def annotation(kind: Kind, use: Use, depth: int = 1) -> Any:
 
 
 def record_type(fields: Sequence[Field], use: Use, depth: int = 1) -> Any:
-    """`depth` counts the containers around the fields' values, this record included."""
+    """The Struct class for rows with these fields. `depth` counts the containers around them, this one included."""
     specs = []
     for field in map(as_written, fields) if use is Use.CONFORM else fields:
         declared = annotation(field.kind, use, depth)
@@ -107,7 +109,7 @@ def _auditor(names: list[str], depth: int) -> Callable[[Any], None]:
 
 
 def dict_maker(kind: Kind) -> Callable[[Any], Any] | None:
-    """What turns the records in a decoded value into dicts; None if there are none."""
+    """A function that turns the records in a decoded value into dicts; None if the kind has none."""
     if kind.variants:
         return partial(_without_hints, kind)
     if not has_classes(kind):

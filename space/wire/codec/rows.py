@@ -7,7 +7,7 @@ types, are packed data (`values.py`). A *record* is a decoded row: a Struct that
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from math import inf
 from typing import Any
 
@@ -76,7 +76,7 @@ class RowCodec:
         return records
 
     def _check_hinted(self, rows: Sequence[bytes]) -> list[Any]:
-        """For rows whose nested classes may have hints. The records come without them."""
+        """As `check`, for rows whose nested classes may have hints. The records come without the hints."""
         for row in rows:
             if len(row) > ENTRY_BYTES:
                 raise too_large(self.schema.name, row)
@@ -151,10 +151,10 @@ class RowCodec:
                     self.decode(conformed)  # Text with an offset can name a time that UTC lacks.
                 if max(map(len, conformed)) <= ENTRY_BYTES:
                     return conformed
-        return self._encode_all(self._conform_plain, (values.unpack(row, name) for row in rows))
+        return self._encode_all(self._conform_plain, map(partial(values.unpack, what=name), rows))
 
     def from_dicts(self, dicts: Iterable[dict[str, Any]]) -> list[bytes]:
-        """The inverse of `to_dicts`. It checks as `from_plain` does."""
+        """The inverse of `to_dicts`, with the checks of `from_plain`."""
         return self._encode_all(self._conform_edited, dicts)
 
     def keep_unknown(self, old_row: bytes, new_row: bytes) -> bytes:
@@ -182,7 +182,7 @@ class RowCodec:
     # Parts
 
     def _encode_all(self, conform: Conformer, dicts: Iterable[Any]) -> list[bytes]:
-        """Defaults and edits can make rows far larger than the call that asks for them, so it stops at the limits."""
+        """Encode rows, stopping at the limits: defaults and edits can make them far larger than their call."""
         name, guard = self.schema.name, self._default_guard
         rows, total = [], 0
         for fields in dicts:

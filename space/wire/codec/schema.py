@@ -18,7 +18,7 @@ BY_NAME = {HINTS: 1}
 
 
 class Kind(Struct, frozen=True, omit_defaults=True):
-    """The type of one value."""
+    """The declared type of a field, or of an item in a container."""
 
     name: KindName
     optional: bool = False
@@ -27,13 +27,15 @@ class Kind(Struct, frozen=True, omit_defaults=True):
     items: "tuple[Kind, ...]" = ()
     """list: the element (also of `tuple[X, ...]`); tuple: each position; dict: key and value."""
     fields: "tuple[Field, ...]" = ()
-    """Of a nested class."""
+    """The fields of a nested class."""
     tag: str | None = None
     variants: "tuple[Kind, ...]" = ()
     """any: the classes of a union. Each has the field `tag`, whose choices tell it from the others."""
 
 
 class Field(Struct, frozen=True, omit_defaults=True):
+    """A named value in an entry, or in a class nested in it."""
+
     name: str
     kind: Kind
     default: bytes | None = None
@@ -47,7 +49,7 @@ Paths = tuple[str, ...]
 
 
 class Schema(Struct, frozen=True, omit_defaults=True):
-    """One version of a type."""
+    """One version of an entry type: its fields, indexes and roles."""
 
     name: str
     fields: tuple[Field, ...] | None = None
@@ -64,7 +66,7 @@ class Schema(Struct, frozen=True, omit_defaults=True):
     id_family: str | None = None
     """The base that declared `id`, if inherited. Types of one family share their ids."""
     group_family: str | None = None
-    """Likewise for `group`."""
+    """The base that declared `group`, if inherited. Types of one family share their groups."""
     dropped: tuple[str, ...] = ()
     """The paths of fields that other versions have, and that this one leaves out on purpose."""
     origin: str | None = None
@@ -74,7 +76,7 @@ class Schema(Struct, frozen=True, omit_defaults=True):
     checked: bool = False
     """A class of this type has validators or constraints, which its reader runs on entries written by name."""
     only_base: bool = False
-    """Its class is not used itself, and gives its subclasses no id or group to share. Two such may be rivals."""
+    """The class is used only as a base, and gives its subclasses no id or group. Two such classes may be rivals."""
 
     @property
     def routing_field(self) -> str | None:
@@ -87,7 +89,7 @@ def shape_of(schema: Schema) -> int:
 
 
 def as_written(field: Field) -> Field:
-    """For a write by name. A field that has a factory is required, or each reader would make another value for it."""
+    """A field as a write by name sees it: required if it has a factory, or each reader would make another value."""
     return Field(field.name, structs.replace(field.kind, optional=False), factory=True) if field.factory else field
 
 

@@ -32,7 +32,7 @@ _TOO_WIDE = "is an integer beyond 64 bits; store it as a str or a Decimal"
 
 
 class Misfit(Exception):
-    """A value that cannot be stored. It collects the path to that value as it propagates."""
+    """Raised for a value that cannot be stored, and collects the path to that value as it propagates."""
 
     def __init__(self, problem: str, path: str = "") -> None:
         super().__init__(problem)
@@ -113,7 +113,10 @@ def simplified(value: Any) -> Any:
         if isinstance(value, numpy.datetime64 | numpy.timedelta64) and isinstance(value.item(), int):
             return value.astype(f"{value.dtype.char}8[us]").item()
         return value.item()
-    return next((plain(value) for base, plain in _BASES if isinstance(value, base)), value)
+    for base, plain in _BASES:
+        if isinstance(value, base):
+            return plain(value)
+    return value
 
 
 Simplifier = Callable[[Any], Any]
@@ -121,7 +124,7 @@ Simplifier = Callable[[Any], Any]
 
 
 def exactly(value: Any) -> Any:
-    """For a value that must be read back equal, with no annotation to say what it was."""
+    """As `simplified`, but refuses a value that would not be read back equal without an annotation."""
     plain = simplified(value)
     if (isinstance(value, Enum) and plain != value) or type(plain) not in _PLAIN:
         raise Misfit(
@@ -167,7 +170,7 @@ def is_secret(cls: type) -> bool:
 
 
 def in_stable_order(items: Iterable[Any]) -> list[Any]:
-    """A set's own order differs between processes, so it is sorted."""
+    """The items as a list. A set's own order differs between processes, so a set is sorted."""
     if not isinstance(items, Set):
         return list(items)
     try:
@@ -299,7 +302,7 @@ def _packable_dict(items: dict[Any, Any], depth: int, simplify: Simplifier) -> d
 
 
 def pack(value: Any, classes: bool = True, what: str = "the value", simplify: Simplifier = as_declared) -> bytes:
-    """Without `classes`, only what `simplified` takes is accepted. Errors begin with `what`."""
+    """Encode plain data. Without `classes`, only what `simplified` takes is accepted. Errors begin with `what`."""
     try:
         return _encode(packable(value, 0, simplify if classes else simplified))
     except Misfit as misfit:
@@ -352,7 +355,7 @@ _OTHER_BYTES = bytes(byte for byte in range(256) if byte not in _CONTAINER_BYTES
 
 
 def unpack(data: bytes, what: str = "the value") -> Any:
-    """Safe for untrusted bytes."""
+    """Decode what `pack` wrote. Safe for untrusted bytes."""
     try:
         value = _decode(data)
         if type(value) in _AS_THEY_ARE:

@@ -11,6 +11,7 @@ from msgspec import Meta, Struct
 
 from space.wire import limits
 from space.wire.codec.schema import Paths, Schema
+from space.wire.routing import partition_of_hold
 
 Seconds = Annotated[float, Meta(ge=0, le=limits.LONGEST_SECONDS)]
 Limit = Annotated[int, Meta(ge=0)] | None
@@ -326,7 +327,7 @@ Cursor = Annotated[list[int], Meta(min_length=1)]
 
 
 def is_after(hold: int, cursor: Cursor) -> bool:
-    return hold > cursor[hold % len(cursor)]
+    return hold > cursor[partition_of_hold(hold, len(cursor))]
 
 
 class Subscribe(Command):

@@ -14,11 +14,6 @@ from zlib import crc32
 from msgspec import Struct
 
 from space.wire.codec.schema import KindName
-from space.wire.commands import Change, Claim, Clear, Count, Read, Revive, Scan, Take
-
-IN_QUERY_ORDER = (Read, Take, Claim)
-IN_WRITE_ORDER = (Count, Scan, Change, Clear, Revive)
-"""Together, the calls whose query can show that one partition is enough."""
 
 partition_of_hold: Callable[[int, int], int] = operator.mod
 """The partition that issued a hold or a subscription, given its id and the number of partitions.

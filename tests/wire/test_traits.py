@@ -4,7 +4,7 @@ import pytest
 from google.protobuf.message_factory import GetMessageClass
 
 from space.cluster.router import router  # noqa: F401 (registers the routes)
-from space.cluster.router.fanout import ROUTES, RUN_ROUTES
+from space.cluster.router.routes.table import ROUTES, RUN_ROUTES
 from space.engine import engine  # noqa: F401 (registers the handlers)
 from space.engine.batching import BATCHERS
 from space.engine.state import HANDLERS

@@ -20,14 +20,11 @@ from space.cluster.nodes import nats_server
 from space.cluster.nodes.layout import FIRST_PARTITION_OFFSET, NODES, Layout
 from space.cluster.nodes.nats_server import NatsServer, TlsFiles, secret
 from space.cluster.nodes.peers import ClusterPeers
-from space.cluster.placement import Place
 from space.cluster.router import backups
 from space.cluster.router.router import Router
 from space.journal import Journal
 from space.journal.lock import FolderLock
 from space.partition.ceiling import default_ceiling
-from space.partition.partition import Partition
-from space.partition.records import Replay
 from space.server.auth import Tokens
 from space.server.launch import garbage
 from space.server.launch.service import SpaceSettings
@@ -41,7 +38,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("space.cluster")
 
-LEAST_SILENT_NODE_SECONDS = 10.0
 NATS_SERVER_BYTES = 256 * limits.MIB
 """The memory that is left for a node's nats-server, which shares its cgroup."""
 LOCK_SECONDS = 2.0
@@ -88,12 +84,7 @@ def serve(
         config = nats_server.configuration(layout, me, endpoint.ip, token, cluster.tls)
         node.start(lambda folder, stores: NatsServer(program, folder, config, lock.descriptor, stores))
         starting.callback(node.close)
-        settings = ReplicaSettings(
-            Tokens(peer_tokens[False], peer_tokens[True]),
-            accepting,
-            max(space.restart_grace, LEAST_SILENT_NODE_SECONDS),
-            partial(_open_partition, space, layout.partitions),
-        )
+        settings = ReplicaSettings(Tokens(peer_tokens[False], peer_tokens[True]), accepting, space.restart_grace)
         for partition in range(layout.partitions):
             port = endpoint.port + FIRST_PARTITION_OFFSET + partition
             thread = Replica(node, partition, endpoint._replace(port=port), settings).thread
@@ -126,18 +117,6 @@ async def _route(
             await asyncio.wait([serving])
             raise node.failure
         serving.result()
-
-
-def _open_partition(
-    space: SpaceSettings, count: int, index: int, journal: Journal, replay: Replay, ceiling: int
-) -> Partition:
-    return Partition(
-        journal,
-        restart_grace=space.restart_grace,
-        memory_ceiling=ceiling,
-        place=Place(index, count),
-        taken_over=replay,
-    )
 
 
 def _restore(path: Path, journals: list[Journal]) -> None:

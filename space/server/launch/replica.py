@@ -7,7 +7,6 @@ import socket
 import ssl
 import threading
 import time
-from collections.abc import Callable
 from contextlib import aclosing
 from dataclasses import dataclass
 
@@ -18,8 +17,10 @@ from space.cluster.nodes.node import LIFE_BYTES, Node
 from space.cluster.nodes.ownership import SILENCE_SECONDS
 from space.cluster.nodes.peers import CLIENT_LEFT
 from space.cluster.nodes.repair import RESTORE_ADVICE
+from space.cluster.participant.participant import Participant
+from space.cluster.placement import Place
 from space.journal import Deposed
-from space.journal.jetstream import Damaged, JetStreamJournal, Overtaken
+from space.journal.jetstream import Damaged, Overtaken
 from space.partition.partition import Partition
 from space.partition.records import Replay
 from space.server.auth import Tokens
@@ -32,6 +33,8 @@ from space.wire.errors import StorageError
 log = logging.getLogger("space.cluster")
 
 SILENT_NODE_CHECK_SECONDS = 1.0
+SILENT_NODE_SECONDS = 10.0
+"""The clients of a silent node count as connected for this long, or the restart grace, so they can find another."""
 RETRY_SECONDS = 0.25
 REREAD_SECONDS = 1.0
 RETRY_DAMAGED_SECONDS = 5.0
@@ -44,9 +47,7 @@ class ReplicaSettings:
 
     tokens: Tokens
     tls: ssl.SSLContext | None
-    silent_node_seconds: float
-    """How long the clients of a silent node count as connected, which gives them time to find another."""
-    open_partition: Callable[[int, JetStreamJournal, Replay, int], Partition]
+    restart_grace: float
 
 
 class PeerConversation(UnixConversation):
@@ -186,7 +187,13 @@ class Replica:
             self._node.news.tell()
 
         loop, tls = asyncio.get_running_loop(), self._settings.tls
-        service = self._settings.open_partition(self._partition, self._journal, self._replay, self._ceiling())
+        service = Partition(
+            self._journal,
+            restart_grace=self._settings.restart_grace,
+            memory_ceiling=self._ceiling(),
+            extension=Participant(Place(self._partition, self._roster.layout.partitions)),
+            taken_over=self._replay,
+        )
         driver = GatheringDriver(service, loop, fail)
         self._replay = Replay()
         config = ListenerConfig(driver, self._settings.tokens)
@@ -203,7 +210,7 @@ class Replica:
                     if failures or not self._journal.epoch or not self._roster.should_keep(self._partition):
                         break
                     self._drop_clients_of_silent_nodes(connections)
-                    service.engine.core.memory.ceiling = self._ceiling()
+                    service.set_memory_ceiling(self._ceiling())
         finally:
             server.close()
             driver.stop()
@@ -216,7 +223,7 @@ class Replica:
     def _drop_clients_of_silent_nodes(self, connections: Connections) -> None:
         for one in list(connections):
             assert isinstance(one, PeerConversation)
-            patience = self._settings.silent_node_seconds if one.resumable else SILENCE_SECONDS
+            patience = max(self._settings.restart_grace, SILENT_NODE_SECONDS) if one.resumable else SILENCE_SECONDS
             if one.admitted and self._roster.silence_of(one.life) > patience:
                 one.abort()
 

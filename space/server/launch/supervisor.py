@@ -10,6 +10,7 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import uvloop
@@ -99,13 +100,11 @@ class Workers:
         self._directory = space.directory
         self._tokens = Tokens(secrets.token_hex(16), secrets.token_hex(16))
         ceiling = space.memory_ceiling or default_ceiling(count * PROCESS_BYTES)
+        space = replace(space, memory_ceiling=max(1, ceiling // count))
         self._settings = [
             WorkerSettings(
                 place=Place(partition, count),
-                directory=None if space.directory is None else str(partition_folder(space.directory, partition)),
-                sync=space.sync,
-                restart_grace=space.restart_grace,
-                memory_ceiling=max(1, ceiling // count),
+                space=replace(space, directory=space.directory and partition_folder(space.directory, partition)),
                 log_level=log.getEffectiveLevel(),
                 shared_memory=shared_memory,
                 router_socket=secrets.token_hex(16),
@@ -169,7 +168,7 @@ class Workers:
         self._processes[partition] = process
         assert process.stdin is not None
         with suppress(BrokenPipeError):
-            process.stdin.write(json.encode(self._settings[partition]) + b"\n")
+            process.stdin.write(json.encode(self._settings[partition], enc_hook=str) + b"\n")
 
     def _await_ready(self, partition: int) -> None:
         """Wait until a process is ready, or is killed, which says nothing about the next attempt."""

@@ -6,18 +6,19 @@ import math
 import signal
 import sys
 from contextlib import closing
+from pathlib import Path
 
 import uvloop
 from msgspec import Struct, json
 
+from space.cluster.participant.participant import Participant
 from space.cluster.placement import Place
-from space.journal.memory import NoJournal
-from space.journal.sqlite import SqliteJournal
 from space.partition.partition import Partition
 from space.server.auth import Tokens
 from space.server.driver import Driver
 from space.server.launch import garbage
 from space.server.launch.mapped_memory import MappedMemory
+from space.server.launch.service import SpaceSettings, open_service
 from space.server.launch.single import listening
 from space.server.listeners.conversation import ListenerConfig
 from space.server.listeners.grpc import GrpcListener
@@ -33,10 +34,7 @@ class WorkerSettings(Struct):
     """What the supervisor tells a partition's process when it starts it."""
 
     place: Place
-    directory: str | None
-    sync: str
-    restart_grace: float
-    memory_ceiling: int
+    space: SpaceSettings
     log_level: int
     shared_memory: int
     """An inherited file descriptor."""
@@ -54,12 +52,14 @@ class WorkerSettings(Struct):
 
 def main() -> None:
     """Prints one line: `READY` and its gRPC port, or why it cannot start."""
-    settings = json.decode(sys.stdin.buffer.readline(), type=WorkerSettings)
+    settings = json.decode(sys.stdin.buffer.readline(), type=WorkerSettings, dec_hook=lambda _, path: Path(path))
     name = f"partition {settings.place.partition}"
     logging.basicConfig(level=settings.log_level, format=f"%(asctime)s %(levelname)s %(name)s ({name}): %(message)s")
     try:
         with garbage.recovering():
-            service = _recover(settings)
+            participant = Participant(settings.place, MappedMemory(settings.shared_memory, settings.place))
+            # The worker of a server that was just killed may still be closing its journal.
+            service = open_service(settings.space, extension=participant, lock_seconds=math.inf)
         with closing(service):
             failure = uvloop.run(_serve(service, settings))
     except (SpaceError, OSError) as error:
@@ -67,18 +67,6 @@ def main() -> None:
         sys.exit(1)
     if failure:
         sys.exit(f"{name} cannot go on: {failure}")
-
-
-def _recover(settings: WorkerSettings) -> Partition:
-    # The child of a server that was just killed may still be closing its journal.
-    journal = NoJournal() if settings.directory is None else SqliteJournal(settings.directory, settings.sync, math.inf)
-    return Partition(
-        journal,
-        restart_grace=settings.restart_grace,
-        memory_ceiling=settings.memory_ceiling,
-        place=settings.place,
-        shared_memory=MappedMemory(settings.shared_memory, settings.place),
-    )
 
 
 async def _serve(service: Partition, settings: WorkerSettings) -> Exception | None:

@@ -1,4 +1,4 @@
-"""Runs of one client's calls that can be served as one: finding a run, the call that stands for it, and its answers."""
+"""Batching: consecutive alike calls of one client are run as one command, whose answer is then shared out."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -11,13 +11,13 @@ from space.wire.results import Answer, Entries, Refusals
 
 
 class Batcher(NamedTuple):
-    """For one class of call."""
+    """How the calls of one command are batched."""
 
     leading: Callable[[Any, Iterable[Any]], list[Any]]
-    """Of calls that begin with the given one, those at the front that are like it."""
+    """Given the first call and all the calls from it on, gives the leading ones that are like it."""
     join: Callable[[list[Any]], Command]
     share_out: Callable[[Any, int], Sequence[Answer]]
-    """From the joint answer, those of the first calls. Any that are left must be run by themselves."""
+    """Splits the batch's answer into the answers of its first calls. The other calls are run one by one."""
 
 
 def _leading_writes(first: Write, calls: Iterable[object]) -> list[Write]:

@@ -1,4 +1,4 @@
-"""Clients come and go. One that is gone keeps its holds for a grace, and its outcomes for as long as it may resend."""
+"""Sessions that come and go. An absent client keeps its holds for a grace, and its outcomes while it may resend."""
 
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -36,8 +36,8 @@ class Clients:
     def restore(self, image: Image, restart_grace: float, kept: Space | None) -> None:
         """Make a session, not yet connected, for each client that the stored state remembers."""
         space = self._space
-        for client, note in list(self._core.system_rows[CLIENT_TOPIC].items()):
-            read_only, retry_for, *attempt = msgpack.decode(note)
+        for client, encoded in list(self._core.system_rows[CLIENT_TOPIC].items()):
+            read_only, retry_for, *attempt = msgpack.decode(encoded)
             session = space.sessions[client] = Session(client, read_only, retry_for, space.selections)
             session.outcomes, session.attempt = image.outcomes.get(client, {}), max(attempt, default=0)
             grace = restart_grace
@@ -69,7 +69,9 @@ class Clients:
             self._core.set_system_row(CLIENT_TOPIC, hello.client, (read_only, session.retry_for, hello.attempt))
         self._stop_counting(session)
         session.connected = True
-        for broker in self._space.subscriptions.brokers.values() if hello.client else ():  # an RPC subscribes to none
+        for broker in (
+            self._space.subscriptions.brokers.values() if hello.client else ()
+        ):  # a plain RPC has no subscriptions
             broker.notify()
         self.confirm(session, list(session.outcomes.keys() - set(hello.unconfirmed)))
         for seq, table in self._holds.get(hello.client, {}).items() if hello.client else ():
@@ -124,7 +126,7 @@ class Clients:
         session.outcomes[number] = outcome
 
     def correct(self, session: Session, outcome: Answer) -> None:
-        """A claim is being answered again. The notices of the holds that have ended since were lost with its reply."""
+        """For a resent claim, tell its client again of the holds that have ended: those notices were lost."""
         if not isinstance(outcome, Entries) or not _is_claim(outcome):
             return
         held, lost = self._holds.get(session.client, {}), dict[int, list[int]]()
@@ -153,7 +155,7 @@ class Clients:
         session.holds_end_at = now + grace
         give_up = partial(self._give_up, session)
         session.alarms = [
-            self._core.alarms.arm(now + grace / 2, lambda: None),  # if it is late, the server has stalled
+            self._core.alarms.arm(now + grace / 2, lambda: None),  # if this alarm is late, the server has stalled
             self._core.alarms.arm(now + grace, partial(give_up, partial(self._end_holds, session, "died"))),
             self._core.alarms.arm(
                 now + grace + session.retry_for + RESEND_MARGIN_SECONDS, partial(give_up, partial(self.forget, session))
@@ -190,7 +192,7 @@ class Clients:
             self._reprieved.pop(next(iter(self._reprieved)))()
 
     def _give_up(self, session: Session, action: Callable[[], None]) -> None:
-        """Not while nothing can be stored. A client that came back would be told of an end that a crash could undo."""
+        """End an absent client's holds or session, but not while nothing can be stored: a crash could undo that."""
         if self._is_frozen():
             self._reprieved[session] = action
         elif self._core.now < self._core.reprieve_until:
@@ -223,13 +225,13 @@ class Clients:
                 self._core.effects.append(Answered(session.client, [number], [None]))
 
     def _give_back(self, holder: str, how: str) -> None:
-        """At once, unless it holds very many."""
+        """Give back a holder's entries: at once, or in slices if they are very many."""
         slices = self._giving_back(holder, list(self._holds.get(holder, ())), self._core.last_seq, how)
         if next(slices, False):
             self._core.tasks.append(None for _ in slices)
 
     def _giving_back(self, holder: str, seqs: list[int], last_hold: int, how: str) -> Iterator[bool]:
-        """The holder may come back meanwhile. It is then told what it loses, and keeps what it claims anew."""
+        """A holder that comes back meanwhile is told what it loses, and keeps what it claims anew."""
         lifecycle, holds = self._space.lifecycle, self._holds
         for start in range(0, len(seqs), SLICE_ENTRIES):
             if start:
@@ -252,5 +254,5 @@ def _is_claim(outcome: Answer) -> bool:
 
 
 def _outcome_size(outcome: Answer) -> int:
-    """A claim's rows are still its type's."""
+    """A claim's rows are not counted, since its table still has them."""
     return OUTCOME_BYTES + (0 if _is_claim(outcome) else size_of(outcome))

@@ -1,4 +1,4 @@
-"""The live state said again as effects, a slice at a time: what checkpoints and backups are made of.
+"""The live state as effects, a slice at a time. Checkpoints and backups are made of these.
 
 A slice is cut by what it holds, since a type's average says nothing of a few large entries among many small ones.
 """
@@ -16,9 +16,9 @@ from space.engine.storage.table import PLAIN, Table
 from space.wire.codec.rows import total_bytes
 
 LONGEST_SLICE_BYTES = 2 * SLICE_BYTES
-"""Only a slice's last entry, note or client can carry it past this."""
+"""Only a slice's last entry, system row or outcome can carry it past this."""
 FACT_BYTES = 500
-"""A note or an outcome is as much work as this many bytes more."""
+"""A system row or an outcome is as much work as this many bytes more."""
 
 
 def dump_state(space: Space) -> Iterator[list[Effect]]:
@@ -40,7 +40,7 @@ def dump_state(space: Space) -> Iterator[list[Effect]]:
 
 
 def _first_entries(table: Table, seqs: list[int]) -> tuple[list[Effect], int]:
-    """Those that fit in a slice, and how many they are."""
+    """The effects for as many of these entries as fit in a slice, and how many that is."""
     puts: list[Effect] = []
     count, room = 0, LONGEST_SLICE_BYTES
     for meta, some in table.by_meta(seqs):
@@ -56,10 +56,10 @@ def _first_entries(table: Table, seqs: list[int]) -> tuple[list[Effect], int]:
 
 
 def _facts(space: Space) -> Iterator[tuple[Effect, int]]:
-    """The notes and the outcomes with their sizes, each as it is when asked for."""
-    for topic, notes in list(space.core.system_rows.items()):
-        for key in list(notes):
-            if (value := notes.get(key)) is not None:
+    """The system rows and the outcomes, with their sizes, each as it is when asked for."""
+    for topic, rows in list(space.core.system_rows.items()):
+        for key in list(rows):
+            if (value := rows.get(key)) is not None:
                 yield SetSystemRow(topic, key, value), FACT_BYTES + len(value)
     for client, session in list(space.sessions.items()):
         for number in list(session.outcomes):

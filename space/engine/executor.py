@@ -1,7 +1,7 @@
 """Runs calls: once each however often they are resent, alike ones together, and waiting ones in arrival order.
 
 A handler that cannot go on raises `Wait`, and its call is parked in that wait queue. Whoever changes what the queue
-waits for calls `Core.wake`, and `_serve` runs the parked call again within the same step, and so the same commit.
+waits for calls `Core.wake`, and `_serve_woken` runs the parked call again within the same step, and so the same commit.
 
 Indexes are flushed here before each call, alarm, listener or slice of long work: see `Core.unflushed`.
 """
@@ -26,18 +26,17 @@ from space.engine.session import Call, Session, size_of, waiting_size
 from space.engine.state import HANDLERS, Handlers, LongWork, Space, Task
 from space.engine.writes.bulk import Deferred
 from space.wire import limits
-from space.wire.commands import POOL_CLIENT_PREFIX, Bye, Cancel, Command, Define
-from space.wire.errors import Denied, ProtocolError, SpaceError, StorageError, TooLarge
+from space.wire.commands import POOL_CLIENT_PREFIX, Bye, Cancel, Command
+from space.wire.errors import ProtocolError, SpaceError, StorageError
 from space.wire.results import Answer, Entries, Failure
-from space.wire.traits import Trait, commands_with, only_lets_go
+from space.wire.traits import only_lets_go, refusal_of
 
 log = logging.getLogger("space.engine")
 
 CALLS_PER_STEP = 4096
-"""The most of one client's that are served as one."""
+"""The most calls of one client that are served as one batch."""
 CALL_MICROS = 10.0
 JOINED_CALL_MICROS = 2.0
-_UNCOUNTED = commands_with(Trait.UNCOUNTED)
 
 
 class Executor:
@@ -72,35 +71,37 @@ class Executor:
         for action in self.core.alarms.pop_due(self.core.now):
             self.core.flush_indexes()
             action()
-        self._serve()
+        self._serve_woken()
 
     def run(self, session: Session, clients: int = 1) -> None:
-        """Some of its inbox: stop early rather than pile up replies, or keep the other `clients` waiting."""
+        """Run calls from a session's inbox. Stop early rather than pile up replies, or keep the other `clients`
+        waiting.
+        """
         inbox, core, budget = session.inbox, self.core, self.core.budget
         session.was_forgotten = False
-        floor = budget.left - STEP_MICROS / clients  # it gets its share however much the others have spent
+        floor = budget.left - STEP_MICROS / clients  # each session gets its share, whatever the others have spent
         while inbox and (budget.left > 0 or budget.left > floor) and session.reply_bytes < limits.UNREAD_REPLY_BYTES:
             command = inbox.popleft()
             if isinstance(command, list):
                 self.clients.confirm(session, command)
                 continue
-            if inbox and type(inbox[0]) is type(command) and (alike := self._take_alike(session, command)):
+            if inbox and type(inbox[0]) is type(command) and (alike := self._take_batch(session, command)):
                 budget.left -= len(alike) * JOINED_CALL_MICROS
-                self._run_together(session, alike)
+                self._start_batch(session, alike)
             else:
                 self._start(session, command)
             if core.woken or core.unsettled:
-                self._serve()
+                self._serve_woken()
         if session.outcomes and session not in self.clients.to_audit:
             self.clients.audit_soon(session)
 
     def work(self) -> None:
-        """One slice of long work."""
+        """Run one slice of long work and the calls that are woken, and queue the notices."""
         core = self.core
         if core.tasks:
             self.run_slice(core.tasks.popleft())
         if core.woken or core.unsettled or self.to_serve:
-            self._serve()
+            self._serve_woken()
         while core.notices:
             client, notice = core.notices.pop()
             if (session := self.space.sessions.get(client)) and session.connected:
@@ -108,6 +109,7 @@ class Executor:
                 self.replying[session] = None
 
     def _start(self, session: Session, command: Command) -> None:
+        """Run a call that has just arrived. A resent call gets its remembered outcome instead."""
         number = command.number
         if number in session.waiting:
             return
@@ -118,10 +120,10 @@ class Executor:
             self._attempt(session, command, None)
 
     def _refusal(self, session: Session, command: Command) -> SpaceError | None:
-        if session.read_only and command.mutates:
-            return None if isinstance(command, Define) and session.client else Denied("this token is read-only")
-        if len(session.outcomes) + len(session.waiting) >= limits.CALLS_PER_CLIENT and type(command) not in _UNCOUNTED:
-            return TooLarge(f"a client has at most {limits.CALLS_PER_CLIENT:,} calls in flight")
+        in_flight = len(session.outcomes) + len(session.waiting) + 1
+        may_refuse = session.read_only or in_flight > limits.CALLS_PER_CLIENT
+        if may_refuse and (refusal := refusal_of(command, session.read_only, session.client, in_flight)):
+            return refusal
         if self.frozen is None or only_lets_go(command):
             return None
         return self.frozen if command.mutates or getattr(command, "transaction", False) else None
@@ -139,14 +141,15 @@ class Executor:
         self.frozen = None
         self.clients.thaw()
         self.core.wake(self._thawed)
-        self._serve()
+        self._serve_woken()
 
     def _attempt(self, session: Session, command: Command, call: Call | None) -> None:
+        """Run a command's handler, and answer or park it. `call` is given if it has been parked before."""
         core = self.core
         if core.unflushed is not None:
             core.flush_indexes()
         core.budget.left -= CALL_MICROS
-        if call is not None and command.number in session.outcomes:  # its answer was `Deferred`
+        if call is not None and command.number in session.outcomes:  # the call was parked with a `Deferred` answer
             self._unpark(call)
             self._reply(session, command, session.outcomes[command.number])
             return
@@ -172,27 +175,27 @@ class Executor:
                 session.waiting.pop(command.number, None)
                 raise  # half done: only recovering from the journal is safe
             answer = _failure(error)
-        if type(answer) is LongWork:
+        if isinstance(answer, LongWork):
             call = call or self._new_call(session, command)
             self._unpark(call)
             session.waiting[command.number] = call
             self.run_slice(self._drive(call, answer.slices))
             return
         queue = None
-        if type(answer) is Deferred:
+        if isinstance(answer, Deferred):
             queue = answer.queue
             answer = answer.answer
         # A call without effects needs no outcome: running it again is as good as the reply that was lost.
         if command.mutates and len(core.effects) > effects_before:
-            session.outcomes[command.number] = answer  # type: ignore[assignment]
+            session.outcomes[command.number] = answer
             core.undo_log.append((session.outcomes.pop, command.number, None))
-            self._journal(session, command, [command.number], answer, [answer])  # type: ignore[arg-type,list-item]
+            self._journal(session, command, [command.number], answer, [answer])
         if call is not None:
             if queue is not None:
                 self._park(call, Wait(queue))
                 return
             self._unpark(call)
-        self._reply(session, command, answer)  # type: ignore[arg-type]
+        self._reply(session, command, answer)
 
     def run_slice(self, task: Iterator[None]) -> None:
         """Run one slice of long work, and queue the rest."""
@@ -218,7 +221,7 @@ class Executor:
     def _journal(
         self, session: Session, command: Command, numbers: list[int], whole: Answer, answers: list[Answer]
     ) -> None:
-        """Say the outcomes of calls like this one, which together were answered with `whole`."""
+        """Journal the outcomes of calls like `command`, which together were answered with `whole`."""
         if not session.client:
             return
         effects = self.core.effects
@@ -237,8 +240,8 @@ class Executor:
         if session.inbox:  # the size matters only to the calls that follow
             session.reply_bytes += size_of(answer)
 
-    def _take_alike(self, session: Session, first: Command) -> list[Command]:
-        """The calls from `first` on that one batch can serve. They leave the inbox."""
+    def _take_batch(self, session: Session, first: Command) -> list[Command]:
+        """Remove from the inbox, and give, the calls from `first` on that one batch can serve."""
         inbox, batcher = session.inbox, BATCHERS.get(type(first))
         if batcher is None or not batcher.leading(first, (inbox[0],)):
             return []
@@ -249,17 +252,17 @@ class Executor:
             inbox.popleft()
         return calls
 
-    def _run_together(self, session: Session, calls: list[Command]) -> None:
+    def _start_batch(self, session: Session, calls: list[Command]) -> None:
         numbers = [call.number for call in calls]
         distinct = set(numbers)
         is_resent = not (session.outcomes.keys().isdisjoint(distinct) and session.waiting.keys().isdisjoint(distinct))
-        served = 0 if is_resent or len(distinct) < len(calls) else self._serve_jointly(session, calls, numbers)
+        served = 0 if is_resent or len(distinct) < len(calls) else self._run_batch(session, calls, numbers)
         for command in calls[served:]:
-            self._serve()
+            self._serve_woken()
             self._start(session, command)
 
-    def _serve_jointly(self, session: Session, calls: list[Command], numbers: list[int]) -> int:
-        """Gives how many of the first calls it has answered."""
+    def _run_batch(self, session: Session, calls: list[Command], numbers: list[int]) -> int:
+        """Run alike calls as one command, and say how many of the first have been answered."""
         first, core = calls[0], self.core
         batcher = BATCHERS[type(first)]
         handler: Callable[..., Any] = (session.handlers or self.handlers)[type(first)]
@@ -271,7 +274,7 @@ class Executor:
                     self.space.await_locks(session, command)
             whole = handler(self.space, session, batcher.join(calls), False)
         except (SpaceError, Wait):
-            return 0  # each call finds out for itself
+            return 0  # the calls are then run one by one
         except Exception:
             self.running = session, calls
             raise
@@ -293,7 +296,7 @@ class Executor:
         return Call(session, command, self._arrivals, self.core.now)
 
     def _park(self, call: Call, wait: Wait) -> bool:
-        """False if its time is up."""
+        """Put a call into the wait queue that it asks for. False if its timeout has passed."""
         core, queue = self.core, wait.queue
         if call.queue is not queue:
             self._leave_queue(call)
@@ -316,7 +319,7 @@ class Executor:
         return deadline > core.now
 
     def _time_out(self, call: Call) -> None:
-        self._serve()  # earlier arrivals go first
+        self._serve_woken()  # earlier arrivals go first
         if call.queue is not None:
             self._attempt(call.session, call.command, call)
 
@@ -336,8 +339,8 @@ class Executor:
             if not queue.calls and not queue.listeners and queue.on_empty is not None:
                 queue.on_empty()
 
-    def _serve(self) -> None:
-        """Run the woken calls again, earliest arrival first. If they are very many, the rest wait for the next turn."""
+    def _serve_woken(self) -> None:
+        """Run the woken calls again, earliest arrival first. If they are very many, the rest wait for the next step."""
         core, heap, has_served = self.core, self.to_serve, False
         while True:
             if core.unsettled:
@@ -379,7 +382,7 @@ class Executor:
             leaving = None if command.unreadable is None else set(command.unreadable)
             holding.undo(space, outcome, leaving)
             if leaving is not None and (rest := _without(outcome, leaving)):
-                self.clients.revise(session, command.call, rest)  # its caller may yet go without these
+                self.clients.revise(session, command.call, rest)  # a later cancel may still give these back
                 self._journal(session, command, [command.call], None, [rest])
                 return
         if command.call in session.outcomes:

@@ -1,12 +1,14 @@
 """Every change of an entry's state. No other file changes a table's entries.
 
-                        time_up                       take
-    add, write -> DELAYED ------> READY -------------------------------> (gone)
-             |       ^           ^ ^  | hold
-             +-------|-----------+ |  v          done
-                     +-----------  HELD  -------------> DONE, if a result is kept -> (gone)
-                      give_back     |
-                                    +-> DEAD -> revive -> READY
+    add, write ---> READY ---take---> gone
+        |           ^   |
+        |  time_up  |   | hold
+        v           |   v
+     DELAYED -------+  HELD ---done---> gone, or DONE while a result is kept
+                        |
+                        | give_back
+                        v
+              READY, DELAYED or DEAD          DEAD ---revive---> READY
 
 `give_back` is any end of a hold but done: a release, a failure, a time limit or the holder's death. It leads to READY,
 to DELAYED for a back-off, or to DEAD once the attempts are used up. `remove`, `evict` and a lease's end lead to gone.
@@ -180,7 +182,8 @@ class Lifecycle:
     def give_back(
         self, table: Table, seqs: list[int], how: str, reason: str | None = None, delay: Delay = None
     ) -> None:
-        """End holds in any way but done. Within a group only the first pays, and all that follow it are released."""
+        """End holds in any way but done. In a group only the first entry pays an attempt; the later ones are
+        released."""
         if how in ("overdue", "abandoned"):
             if table.groups is not None or any(one.rules.concurrency is not None for one in table.limiters):
                 self._keep_place(table, seqs, how == "overdue", reason)
@@ -200,7 +203,7 @@ class Lifecycle:
             self._end(owner, run, structs.replace(meta, deaths=meta.deaths + (how == "died")))
 
     def _keep_place(self, table: Table, seqs: list[int], overdue: bool, reason: str | None) -> None:
-        """The entries stay held, with no time limit, and are marked with how they will have ended."""
+        """Keep entries held while their handler runs on, with no time limit, and record how they will have ended."""
         for run in table.runs(seqs):
             if overdue:
                 table.set_meta(
@@ -238,7 +241,7 @@ class Lifecycle:
         return shortened(reason, limits.REASON_CHARS if has_room else limits.REASON_CHARS_WHEN_FULL)
 
     def _end(self, table: Table, run: Run, meta: EntryMeta | None) -> None:
-        """However a hold ends, a successor takes the entry's place. None: the entry is gone."""
+        """End a hold, leaving the entry with `meta`, or gone if that is None. A successor takes its place instead."""
         now, old = self.core.now, run.meta
         if (successor := old.successor) is not None:
             subtype = self.catalog.tables.get(successor.type)
@@ -274,7 +277,7 @@ class Lifecycle:
             owner.set_meta(owner.runs([seq])[0], structs.replace(meta, awaited=True))
 
     def collected(self, table: Table, seq: int) -> None:
-        """A future has had this result. It stays a while for others, as far as their share of memory allows."""
+        """A future has had this result. Keep it a while for other futures, within their share of memory."""
         core, meta, keep_done = self.core, table.meta_of(seq), self.catalog.rules(table).keep_done
         due = min(meta.due or 0, core.now + max(keep_done, limits.COLLECTED_RESULT_SECONDS))
         table.set_meta(table.runs([seq])[0], structs.replace(meta, awaited=False, due=due))
@@ -325,7 +328,7 @@ class Lifecycle:
         self._make_ready(table, run, EntryMeta(expires=expires, awaited=run.meta.awaited, since=self.core.now))
 
     def _make_ready(self, table: Table, run: Run, meta: EntryMeta) -> None:
-        """For entries that were not in play, and so join their groups at the end."""
+        """Make entries ready that were not in play, and so join their groups at the end."""
         for one in singles(run) if table.groups else (run,):
             table.set_meta(one, structs.replace(meta, place=self.core.new_seq()) if table.groups else meta)
 

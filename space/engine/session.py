@@ -18,9 +18,11 @@ ROW_OBJECT_BYTES = 200
 
 
 class Session:
+    """One client: its queued calls, waiting calls, remembered outcomes and unsent replies."""
+
     def __init__(self, client: str, read_only: bool, retry_for: float, selections: dict[bytes, Any]) -> None:
         self.client = client
-        """Empty if nothing is remembered for it."""
+        """The client's id. Empty for a caller that never resends, for which nothing is remembered."""
         self.left_as = ""
         """What `client` was until it said goodbye, in case that is not committed."""
         self.read_only = read_only
@@ -33,24 +35,24 @@ class Session:
         self.attempt = 0
         """The latest `Hello.attempt`."""
         self.was_forgotten = False
-        """It came back unknown, and has not yet shown by calling that it was told so."""
+        """True for a client that resumed after it was forgotten, until a call shows that it has been told so."""
         self.holds_end_at = 0.0
-        """While it is not connected."""
+        """When its holds end, while it is not connected."""
         self.alarms: list[Alarm] = []
         self.inbox: deque[Command | list[int]] = deque()
         """Calls, and lists of the numbers that the client has confirmed."""
         self.waiting: dict[int, Call] = {}
         self.outcomes: dict[int, Answer] = {}
         self.outcome_sizes: dict[int, int] = {}
-        """At the last audit of its memory. An outcome that was new then has the size 0."""
+        """The size of each outcome at the last audit of memory, or 0 if it was new then."""
         self.memory_bytes = 0
         self.replies: list[Reply] = []
-        """To send once this turn's effects are durable."""
+        """The replies to send once this step's effects are durable."""
         self.answered: list[Command] = []
-        """The calls behind `replies`, to run again if they are not."""
+        """The calls behind `replies`, to run again if the commit fails."""
         self.reply_bytes = 0
         self.selections = selections
-        """Shared by all clients, until one sees the space differently."""
+        """Cached selections by query. All clients share one dict, until this one sees the space differently."""
         self.own_shapes: dict[int, Schema] = {}
         self.unreadable: dict[int, int] = {}
         """By seq, the hash of a row that its class refused. Once the row is changed, the entry is offered again."""
@@ -72,7 +74,7 @@ class Session:
             self.outcomes.pop(number, None)
 
     def unconfirmed_bytes(self) -> int:
-        """Of the entries in its outcomes."""
+        """The size of the entries in its outcomes."""
         return sum(sum(map(len, outcome.rows)) for outcome in self.outcomes.values() if isinstance(outcome, Entries))
 
     def warn(self, message: str) -> None:
@@ -82,6 +84,8 @@ class Session:
 
 
 class Call:
+    """A command that is parked in a wait queue, or running as long work."""
+
     __slots__ = ("alarm", "arrival", "command", "queue", "session", "size", "started")
 
     def __init__(self, session: Session, command: Command, arrival: int, started: float) -> None:
@@ -92,7 +96,7 @@ class Call:
         self.queue: WaitQueue | None = None
         self.alarm: Alarm | None = None
         self.size = 0
-        """In the account of memory, while it waits."""
+        """The bytes that it has added to the account of memory."""
 
 
 def size_of(answer: Answer) -> int:

@@ -1,4 +1,4 @@
-"""Everything that handlers work on, and the table in which they register."""
+"""`Space`, which holds everything that handlers work on, and the table in which handlers register."""
 
 from collections.abc import Callable, Generator
 from itertools import groupby, islice
@@ -25,7 +25,7 @@ from space.wire.commands import Command
 from space.wire.results import Answer
 
 RESTORED_AT_ONCE = 250_000
-"""Enough to fill the indexes quickly. More would leave large holes in the heap."""
+"""Entries loaded in one go at a start: enough to fill indexes quickly, without leaving large holes in the heap."""
 DECODED_AT_ONCE_BYTES = limits.MIB
 RECORD_BYTES = 200
 
@@ -87,7 +87,7 @@ class Space:
         self.bulk.await_locks(session, command, tx.types_written | tx.types_read if tx else ())
 
     def drop_type(self, name: str) -> int:
-        """With its subclasses, in one piece. Gives how many entries went."""
+        """Drop a type and its subclasses in one step, and say how many entries went."""
         tables = self.catalog.family(name)
         dropped = sum(table.size for table in tables)
         for table in reversed(tables):
@@ -112,7 +112,7 @@ def _restore(table: Table, image: Image) -> None:
         seqs, rows = ascending, list(map(stored.__getitem__, ascending))
     del stored, ascending  # so that the indexes can have their memory
     start, at_once = 0, min(RESTORED_AT_ONCE, 1000 + len(seqs) // 8)
-    if table.schema.fields is None:  # their records have every field
+    if table.schema.fields is None:  # an open type's records have every field
         at_once = max(1, min(at_once, DECODED_AT_ONCE_BYTES // (RECORD_BYTES + total_bytes(rows) // (len(rows) or 1))))
     for set_meta, same in groupby(seqs, meta.get) if meta else [(None, iter(seqs))]:
         while some := list(islice(same, at_once)):

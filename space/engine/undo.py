@@ -1,8 +1,8 @@
-"""Taking back what a failed commit would have stored, at about the cost of that commit.
+"""Takes back what a failed commit would have stored, at about the cost of that commit.
 
-Whatever changes entries, notes or outcomes adds its inverse to `Core.undo_log`. Those are then put back in place, since
-they may be large. Everything else (sessions, transactions, subscriptions, waiting calls) follows from them, and is
-dropped and made again as at a restart.
+Whatever changes entries, system rows or outcomes adds its inverse to `Core.undo_log`, and that log is run backwards.
+Everything else (sessions, transactions, subscriptions, waiting calls) follows from those, and is dropped and made
+again as at a restart.
 """
 
 from space.engine.runtime.effects import TYPE_TOPIC, SetSystemRow
@@ -11,7 +11,7 @@ from space.engine.storage.table import Table
 
 
 def can_undo(space: Space) -> bool:
-    """Not once a type has been dropped: the catalog has then let go of its table."""
+    """False once a type has been dropped, since the catalog has then let go of its table."""
     effects = space.core.effects
     return not any(type(one) is SetSystemRow and one.topic == TYPE_TOPIC and one.value is None for one in effects)
 

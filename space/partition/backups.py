@@ -1,4 +1,4 @@
-"""Backups of a live space, and restoring them. A backup is a checkpoint, sent to the client and not the journal."""
+"""Backups of a live space. A backup is a checkpoint that is sent to a client, and not to the journal."""
 
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -22,7 +22,7 @@ BACKLOG_BYTES = 2 * limits.COMMIT_BYTES
 
 
 class Backup:
-    """Holds the space as it is when the last slice is made."""
+    """A backup that is being sent. Its file holds the space as it is when the last slice is made."""
 
     def __init__(self, slices: Iterator[list[Effect]], to_record: Callable[[list[Effect]], bytes]) -> None:
         self._slices: Iterator[list[Effect]] | None = slices
@@ -39,7 +39,7 @@ class Backup:
             self._backlog_bytes += len(record)
 
     def dump_more(self) -> None:
-        """Only between commits, so that the slice follows all the effects that it includes."""
+        """Add a slice. Call it only between commits, so that the slice follows all the effects that it includes."""
         if self._slices is None or self._backlog_bytes > limits.UNREAD_REPLY_BYTES:
             return
         effects = next(self._slices, None)

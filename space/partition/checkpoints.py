@@ -1,4 +1,5 @@
-"""Keeping the journal short: once it costs twice what the live entries would, say them again and drop what came before.
+"""Keeps the journal short. Once it costs twice what the live entries would, they are appended again, and all that came
+before is dropped.
 
 That goes a slice at a time. While calls keep coming, slices come only as often as they must to outrun the journal.
 """
@@ -23,22 +24,25 @@ QUIET_SECONDS = 0.002
 """With no call for this long, slices follow one another at once."""
 LONGEST_PAUSE_SECONDS = 0.02
 SPEED = 4
-"""How many bytes a checkpoint restates for each that the calls append meanwhile, if a slice a turn can do that. If not,
-it holds them up for as long as it takes to stay level."""
+"""How many bytes a checkpoint dumps for each that the calls append meanwhile, if one slice in each step can do that. If
+not, it holds the calls up for as long as it takes to stay level.
+"""
 EXTRAS_SECONDS = 60.0
-"""For this long, what a checkpoint restated beyond the entries is taken to be live still."""
+"""For this long, what a checkpoint dumped beyond the entries is taken to be live still."""
 
 
 class Checkpoints:
+    """Decides when to checkpoint one engine, and paces the slices."""
+
     def __init__(self, engine: Engine, journal: Journal, clock: Callable[[], float], cost: int) -> None:
         self.cost = cost
-        """Of replaying the journal, in bytes, without the extras."""
+        """The cost of replaying the journal, in bytes, without the extras."""
         self.running: Iterator[list[Effect]] | None = None
         self._engine = engine
         self._journal = journal
         self._clock = clock
         self._patched_bytes = 0
-        self._first_number = self._cost_before = self._live_before = self._restated = self._slice_at_cost = 0
+        self._first_number = self._cost_before = self._live_before = self._dumped = self._slice_at_cost = 0
         self._extras = 0
         """The bytes of results, transactions, outcomes and the like in the last checkpoint."""
         self._retry_at = self._quiet_at = self._slice_at = self._extras_until = -inf
@@ -49,13 +53,13 @@ class Checkpoints:
         self._patched_bytes = patched
 
     def advance(self, floor: int, last_number: int, was_called: bool, append: Callable[[list[Effect]], None]) -> float:
-        """Begin one or go on with it, if that is due. Gives the seconds until it may be due again."""
+        """Begin a checkpoint or go on with it, if that is due. Gives the seconds until it may be due again."""
         if self.running is None:
             if not self._is_wanted(floor):
                 return inf
             self.running = self._engine.checkpoint()
             self._first_number, self._cost_before, self._live_before = last_number + 1, self.cost, self._live_cost()
-            self._restated = self._slice_at_cost = 0
+            self._dumped = self._slice_at_cost = 0
         now = self._clock()
         if was_called:
             self._quiet_at = now + QUIET_SECONDS
@@ -63,8 +67,8 @@ class Checkpoints:
         try:
             while is_due and self.running is not None:
                 self._dump_a_slice(self.running, append)
-                appended = self.cost - self._cost_before - self._restated
-                is_due = appended > self._restated + floor
+                appended = self.cost - self._cost_before - self._dumped
+                is_due = appended > self._dumped + floor
         except StorageError as error:
             log.warning("giving up a checkpoint: %s", error)
             self.running, self._retry_at = None, self._engine.core.now + RETRY_SECONDS
@@ -83,13 +87,13 @@ class Checkpoints:
         if (effects := next(slices, None)) is None:
             self._journal.trim(self._first_number)
             self.running = None
-            self._extras = max(0, self._restated - self._live_before)
+            self._extras = max(0, self._dumped - self._live_before)
             self._extras_until = self._engine.core.now + EXTRAS_SECONDS
             self.cost -= self._cost_before + self._extras
             return
         before = self.cost
         append(effects)
-        self._restated += self.cost - before
+        self._dumped += self.cost - before
         self._slice_at_cost = self.cost + (self.cost - before) // SPEED
         self._slice_at = self._clock() + LONGEST_PAUSE_SECONDS
 

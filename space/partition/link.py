@@ -1,4 +1,4 @@
-"""What a door and the thing behind it ask of each other. Neither is thread-safe: a door serialises its calls."""
+"""What a listener and the service behind it ask of each other. Neither is thread-safe."""
 
 from typing import Protocol
 
@@ -7,14 +7,14 @@ from space.wire.results import Reply
 
 
 class Link(Protocol):
-    """One client's connection, as a door implements it. Hashable by identity.
+    """One client's connection, as a listener implements it. Hashable by identity.
 
-    One that ends through a fault of the space's own may say so with `interrupted = True`. Its client's holds then wait
-    as long as after a restart. One that has come straight to one partition of several has `direct = True`.
+    A link that ends through a fault of the space's own may set `interrupted = True`. Its client's holds then wait as
+    long as after a restart. A link that has come straight to one partition of several has `direct = True`.
     """
 
     congested: bool
-    """The client is not reading. None of its calls run until this is False again and `step` is called."""
+    """True while the client is not reading. None of its calls run until a `step` finds this False."""
 
     def deliver(self, replies: list[Reply]) -> None:
         """Send replies, which are durable by now. Called only within `step`; must not call back into the service."""
@@ -24,14 +24,16 @@ class Link(Protocol):
 
 
 class Service(Protocol):
+    """What stands behind the listeners: a partition, or a router."""
+
     def attach(self, link: Link, hello: Hello, read_only: bool) -> None:
-        """Admit an authenticated client. The next `step` delivers `(0, Welcome)`; the door fills in its own part."""
+        """Admit an authenticated client. The next `step` delivers `(0, Welcome)`, which the listener completes."""
 
     def submit(self, link: Link, frame: Frame) -> None:
         """Queue a frame's calls for the next `step`."""
 
     def backlogged(self, link: Link) -> bool:
-        """Some of the link's calls are still queued after a step, so the door should read no more from it."""
+        """True if some of the link's calls are still queued after a step, so that no more should be read from it."""
 
     def detach(self, link: Link) -> None:
         """The connection has ended. Harmless if the link is not attached."""

@@ -1,4 +1,4 @@
-"""A journal record: one commit's effects, with the time at which it was made."""
+"""The journal's records, and replaying them."""
 
 from collections.abc import Iterable
 
@@ -16,6 +16,8 @@ PATCH_DISCOUNT = 16
 
 
 class Record(Struct, array_like=True, gc=False):
+    """One commit's effects, with the time at which it was made. This is a stored format."""
+
     format: int
     now: float
     wall: float

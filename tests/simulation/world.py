@@ -105,7 +105,7 @@ class Wire:
         self.welcomed = self.closed = False
 
     def deliver(self, replies):
-        self.down.extend(frames.encode_replies(replies))
+        self.down.append(frames.encode(replies))
 
     def close(self):
         self.closed = True

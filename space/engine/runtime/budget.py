@@ -1,8 +1,8 @@
 """The one budget for work, which keeps a long call from holding up the others.
 
 The engine has no clock, so work is counted by its estimated `Cost`, in microseconds. Long work goes in slices of
-`SLICE_MICROS`. Whoever does work charges it to the turn's `Budget`, and once that is spent, the rest waits for the
-next turn.
+`SLICE_MICROS`. Whoever does work charges it to the step's `Budget`, and once that is spent, the rest waits for the
+next step.
 """
 
 from bisect import bisect_right
@@ -14,13 +14,13 @@ SLICE_MICROS = 10_000.0
 STEP_MICROS = 20_000.0
 
 DECODING = Cost(1.0, 0.008)
-"""Finding an entry's row and decoding it."""
+"""The cost of finding an entry's row and decoding it."""
 _CALL_MICROS = 50.0
 _UPKEEP_RATIO = 4
 
 
 class Budget:
-    """What is left of one turn's work."""
+    """What is left of one step's work."""
 
     __slots__ = ("left",)
 
@@ -37,9 +37,10 @@ class Budget:
         self.left -= cost.of(len(rows), sum(map(len, rows)))
 
     def for_upkeep(self, entries: int, row_bytes: int) -> float:
-        """What a write may spend on testing its entries for others: the rest of the turn, and a few times its own cost.
+        """What a write may spend on testing its entries for waiters and views.
 
-        So a cheap test always keeps up with the writes, and a costly one is put off.
+        That is the rest of the step, and a few times the write's own cost. So a cheap test always keeps up with the
+        writes, and a costly one is put off.
         """
         own_cost = _CALL_MICROS + entries * DECODING.per_entry + row_bytes * DECODING.per_byte
         return (self.left if self.left > 0 else 0.0) + _UPKEEP_RATIO * own_cost

@@ -22,9 +22,11 @@ class _Effect(Struct, array_like=True, tag_field="op", gc=False):
 
 
 class Put(_Effect, tag="Put"):
+    """Entries were written or replaced."""
+
     type: str
     seqs: list[int]
-    """One for each row, or just the first if they count up from it."""
+    """A seq for each row, or just the first if they count up from it."""
     rows: list[bytes]
     meta: EntryMeta | None
 
@@ -36,22 +38,26 @@ class Patch(_Effect, tag="Patch"):
     seqs: list[int]
     fields: list[str]
     parts: list[bytes]
-    """For each seq, a row of just those fields. One that it lacks is removed."""
+    """For each seq, a row of just those fields. A field that it lacks is removed."""
 
 
 class SetMeta(_Effect, tag="Mark"):
+    """Entries changed their state, or something else of their meta."""
+
     type: str
     seqs: list[int]
     meta: EntryMeta | None
 
 
 class Remove(_Effect, tag="Remove"):
+    """Entries have gone."""
+
     type: str
     seqs: list[int]
 
 
 class SetSystemRow(_Effect, tag="Note"):
-    """Any other durable fact, such as a type or a client. None deletes it."""
+    """A durable fact that is not an entry, such as a type or a client, was stored. None deletes it."""
 
     topic: str
     key: str
@@ -59,6 +65,8 @@ class SetSystemRow(_Effect, tag="Note"):
 
 
 class Answered(_Effect, tag="Answered"):
+    """The outcomes of a client's calls, which a resend gets in place of running again."""
+
     client: str
     numbers: list[int]
     answers: list[Answer]
@@ -69,12 +77,14 @@ class Handed(_Effect, tag="Handed"):
 
     client: str
     numbers: list[int]
-    """One call that got all the entries, or one call for each."""
+    """A single call that got all the entries, or a call for each entry."""
     entries: Entries
     """With no seqs if they are those of the effect before."""
 
 
 class Confirmed(_Effect, tag="Confirmed"):
+    """A client has received these outcomes, so they can be forgotten."""
+
     client: str
     numbers: list[int]
 
@@ -110,7 +120,7 @@ class Image:
         self.patched_bytes = 0
 
     def apply(self, effects: Iterable[Effect]) -> None:
-        """The effects of one commit."""
+        """Apply the effects of one commit."""
         removed: dict[int, bytes] = {}
         seqs: list[int] = []
         for effect in effects:
@@ -137,7 +147,7 @@ class Image:
             elif isinstance(effect, Handed):
                 self._hand(effect, effect.entries.seqs or seqs, removed)
             else:
-                self._note(effect)
+                self._set_system_row(effect)
 
     def _patch(self, patch: Patch) -> None:
         rows = self.rows[patch.type]
@@ -160,10 +170,10 @@ class Image:
         entries = replace(effect.entries, seqs=seqs, rows=rows)
         self.outcomes[effect.client].update(zip(effect.numbers, deal(entries, len(effect.numbers))))
 
-    def _note(self, note: SetSystemRow) -> None:
-        if note.value is not None:
-            self.system_rows[note.topic][note.key] = note.value
+    def _set_system_row(self, row: SetSystemRow) -> None:
+        if row.value is not None:
+            self.system_rows[row.topic][row.key] = row.value
             return
-        self.system_rows[note.topic].pop(note.key, None)
-        if note.topic == CLIENT_TOPIC:
-            self.outcomes.pop(note.key, None)
+        self.system_rows[row.topic].pop(row.key, None)
+        if row.topic == CLIENT_TOPIC:
+            self.outcomes.pop(row.key, None)

@@ -10,10 +10,12 @@ CEILING_SHARE = 1 / 8
 EVENT_BYTES = 90
 _PIN_BYTES = 70
 _ROW_BYTES = 70
-"""Besides its contents: the object, and its seq."""
+"""What a row takes besides its contents: the object, and its seq."""
 
 
 class Reader(Protocol):
+    """A watcher, as far as its memory is concerned."""
+
     @property
     def backlog_bytes(self) -> int: ...
 
@@ -32,7 +34,7 @@ class EventMemory:
         self.readers: dict[Reader, None] = {}
         self.bytes = 0
         self._pins: dict[int, int] = {}  # by the id of a row: how many events have it
-        self._left: set[int] = set()  # those that no table has
+        self._left: set[int] = set()  # the ids of the rows that no table has
 
     def grow(self, size: int) -> None:
         self.bytes += size
@@ -58,7 +60,7 @@ class EventMemory:
         self.grow(-size)
 
     def note_leaving(self, rows: Iterable[bytes]) -> None:
-        """Their table no longer has these rows."""
+        """Count these rows, which have left their table, if events still refer to them."""
         for row in rows if self._pins else ():
             if id(row) in self._pins and id(row) not in self._left:
                 self._left.add(id(row))

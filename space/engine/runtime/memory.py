@@ -8,9 +8,9 @@ from space.wire.errors import Full
 DRAINING_HEADROOM = 1.1
 """Work that also finishes entries may pass the ceiling by this much, or a full space could not drain."""
 WAITING_HEADROOM = 1.2
-"""Calls that wait may pass it by this much, since they are the ones that will drain it."""
+"""Calls that wait may pass the ceiling by this much, since they are the ones that will drain the space."""
 WORKING_HEADROOM = 1.4
-"""What queries need while they run or wait may pass it by this much, so that a full space can still be read."""
+"""Running or waiting queries may pass the ceiling by this much, so that a full space can still be read."""
 
 
 class Memory:
@@ -43,7 +43,7 @@ class Memory:
         return self.used - self.cached + more <= (self.ceiling * DRAINING_HEADROOM if draining else self.ceiling)
 
     def check_room(self, more: float = 0, draining: bool = False) -> None:
-        """Call it before anything has been changed."""
+        """Raise `Full` unless there is room. Call it before anything has been changed."""
         if self.used + more > self.ceiling and not self.has_room(more, draining):
             raise self.full("take or clear some entries")
 

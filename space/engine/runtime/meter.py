@@ -1,4 +1,4 @@
-"""A running total and its recent rate."""
+"""The counters behind the totals and rates in `stats`."""
 
 from collections import deque
 
@@ -6,6 +6,8 @@ WINDOW_SECONDS = 10
 
 
 class Meter:
+    """A running total and its recent rate."""
+
     __slots__ = ("_second", "_totals", "total")
 
     def __init__(self) -> None:

@@ -4,7 +4,7 @@ from space.engine.runtime.memory import Memory
 
 
 class SharedBytes:
-    """Counted while anything holds it, and as cached while only caches do."""
+    """A size that is counted while anything holds it, and counted as cached while only caches do."""
 
     __slots__ = ("_caches", "_calls", "_memory", "size")
 

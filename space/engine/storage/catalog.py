@@ -28,10 +28,12 @@ SHAPE_TOPIC = "shape"
 
 
 class StoredType(Struct, frozen=True):
+    """What is stored of a type. This is a stored format."""
+
     schema: Schema
     """All its versions merged, with the indexes that are built."""
     first_ordered: tuple[Paths, ...]
-    """What implies an order in queries that give the type's name."""
+    """The first version's ordered indexes, which imply the order of queries that give the type's name."""
 
 
 class Writer(Struct, frozen=True):
@@ -62,6 +64,8 @@ def with_indexes(schema: Schema, indexes: list[tuple[str, Paths]]) -> Schema:
 
 
 class Catalog:
+    """All the types of a space, each with its table."""
+
     def __init__(self, storage: Storage, kept: Mapping[str, Table] = {}) -> None:
         """`kept` are the tables of an earlier catalog of the same core, whose entries and indexes stay (`undo.py`)."""
         self.storage = storage
@@ -69,19 +73,19 @@ class Catalog:
         self.types: dict[str, StoredType] = {}
         self.shapes: dict[int, Schema] = {}
         self._versions: dict[str, dict[int, Schema]] = {}
-        """The same, by the name of their type."""
+        """`shapes` again, by the name of their type."""
         self.tables: dict[str, Table] = {}
         self.revision = 0
         """Rises with every change here, which makes plans stale."""
         self.on_change: dict[Callable[[], None], None] = {}
         self.changed: list[Table] = []
-        """For those callbacks: the tables whose schema or regulators have just changed, or that have just gone."""
+        """During `on_change`: the tables whose schema or limiters have just changed, or that have just gone."""
         self.rule_set = RuleSet(core, self.family)
-        self._heirs: dict[str, list[Table]] = {}
+        self._subtypes: dict[str, list[Table]] = {}
         self._writers: dict[Target, Writer] = {}
         self._query_schemas: dict[tuple[str, tuple[Paths, ...]], Schema] = {}
         self._groups: dict[str, Groups] = {}
-        self._id_family: dict[str, list[Table]] = {}
+        self._id_families: dict[str, list[Table]] = {}
         self._builds: dict[tuple[str, str, Paths], _Build] = {}
         self._kept = dict(kept)
         self.load(core.system_rows)
@@ -90,14 +94,14 @@ class Catalog:
             for paths in {name.paths for name in table.ready.indexes}:
                 self._unbuild(table, paths)
 
-    def load(self, notes: Mapping[str, Mapping[str, bytes | None]]) -> None:
-        """Take in these notes, which the core has already. None of them removes a type, a version or an index."""
-        types, shapes = notes.get(TYPE_TOPIC, {}), notes.get(SHAPE_TOPIC, {})
-        self.types |= {name: msgpack.decode(note, type=StoredType) for name, note in types.items() if note}
-        for key, note in shapes.items():
-            if note:
-                self._add_version(int(key), msgpack.decode(note, type=Schema))
-        self._refresh([*types, *notes.get(RULES_TOPIC, ())])
+    def load(self, rows: Mapping[str, Mapping[str, bytes | None]]) -> None:
+        """Take in system rows that the core has already. None of them removes a type, a version or an index."""
+        types, shapes = rows.get(TYPE_TOPIC, {}), rows.get(SHAPE_TOPIC, {})
+        self.types |= {name: msgpack.decode(row, type=StoredType) for name, row in types.items() if row}
+        for key, row in shapes.items():
+            if row:
+                self._add_version(int(key), msgpack.decode(row, type=Schema))
+        self._refresh([*types, *rows.get(RULES_TOPIC, ())])
         for name in types:
             for kind, paths in declared(self.types[name].schema):
                 for _ in self._build(self.tables[name], kind, paths):
@@ -118,8 +122,8 @@ class Catalog:
 
     def family(self, name: str) -> list[Table]:
         """A type, if it exists, then its subclasses."""
-        heirs = self._heirs.get(name, ())
-        return [self.tables[name], *heirs] if name in self.tables else [*heirs]
+        subtypes = self._subtypes.get(name, ())
+        return [self.tables[name], *subtypes] if name in self.tables else [*subtypes]
 
     def has_entry(self, seq: int) -> bool:
         return any(table.row_of(seq) for table in self.tables.values())
@@ -147,7 +151,7 @@ class Catalog:
         return writer
 
     def check_versions(self, schemas: list[Schema], unstored: Iterable[Schema] = ()) -> None:
-        """Refuse those that are invalid, or are no version of their type. `unstored` are a read-only client's."""
+        """Refuse schemas that are invalid, or are no version of their type. `unstored` are a read-only client's."""
         earlier: dict[str, list[Schema]] = {}
         for schema in unstored:
             earlier.setdefault(schema.name, []).append(schema)
@@ -158,7 +162,7 @@ class Catalog:
             same_name.append(schema)
 
     def define(self, schemas: list[Schema]) -> None:
-        """Run again after each `Wait`, until the new indexes are built."""
+        """Register versions of types. This raises `Wait` until their new indexes are built."""
         types = ChainMap[str, StoredType]({}, self.types)
         self.check_versions(schemas)
         if any(shape_of(schema) not in self.shapes for schema in schemas):
@@ -169,7 +173,7 @@ class Catalog:
             else:
                 types[schema.name] = StoredType(with_indexes(first_version(schema), []), schema.ordered)
         if changed := {name: stored for name, stored in types.maps[0].items() if stored != self.types.get(name)}:
-            for name in (*changed, *(subtype.name for base in changed for subtype in self._heirs.get(base, ()))):
+            for name in (*changed, *(subtype.name for base in changed for subtype in self._subtypes.get(base, ()))):
                 self.rule_set.check_fits(_effective(name, types))
             for name, stored in changed.items():
                 self._store(name, stored)
@@ -204,7 +208,7 @@ class Catalog:
         self._refresh(names)
 
     def drop_type(self, table: Table) -> None:
-        """It must be empty."""
+        """Drop a type whose table is empty."""
         self._store(table.name, None)
         self.core.set_system_row(RULES_TOPIC, table.name, None)
         for shape in [shape for shape, schema in self.shapes.items() if table.name in (schema.name, *schema.bases)]:
@@ -216,13 +220,13 @@ class Catalog:
         table.disarm()
         del self.tables[table.name]
         for base in table.schema.bases:
-            self._heirs[base].remove(table)
-            if not self._heirs[base]:
-                del self._heirs[base]
+            self._subtypes[base].remove(table)
+            if not self._subtypes[base]:
+                del self._subtypes[base]
         if table.identity is not None:
-            id_family = self._id_family.pop(_id_space(table.schema))
+            id_family = self._id_families.pop(_id_space(table.schema))
             if others := [one for one in id_family if one is not table]:
-                self._id_family[_id_space(table.schema)] = others
+                self._id_families[_id_space(table.schema)] = others
             for one in others:
                 one.id_family = others
         self._groups = {name: groups for name, groups in self._groups.items() if groups.in_use()}
@@ -335,7 +339,7 @@ class Catalog:
                     for key in list(store.views):
                         store.drop_view(key)
                 for base in schema.bases[len(table.schema.bases) :]:
-                    self._heirs.setdefault(base, []).append(table)
+                    self._subtypes.setdefault(base, []).append(table)
                 table.adopt(schema)
             if schema.group:
                 self._groups.setdefault(schema.group_family or table.name, table.groups or Groups(self.core)).adopt(
@@ -355,14 +359,14 @@ class Catalog:
             table.restart()
         table = self.tables[schema.name] = table or Table(self.storage, schema)
         for base in schema.bases:
-            self._heirs.setdefault(base, []).append(table)
+            self._subtypes.setdefault(base, []).append(table)
         if schema.id:
-            table.id_family = self._id_family.setdefault(_id_space(schema), [])
+            table.id_family = self._id_families.setdefault(_id_space(schema), [])
             table.id_family.append(table)
 
 
 def _id_space(schema: Schema) -> str:
-    """The same for the types that share ids."""
+    """A key that is equal for the types that share ids."""
     return f"{schema.id_family or schema.name} {schema.routing_field}"
 
 

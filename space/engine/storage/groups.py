@@ -1,5 +1,6 @@
-"""Groups: only the oldest member can be taken, and only while none is held. Those free heads are kept on each table's
-`offered` shelf, so a take never looks at the entries behind them.
+"""Groups: only the oldest member can be taken, and only while none is held.
+
+Those free heads are kept in each table's `offered` store, so a take never looks at the entries behind them.
 """
 
 from collections import Counter
@@ -21,7 +22,7 @@ Member = tuple[Table, int]
 
 
 class Groups:
-    """Shared by a type and the subclasses that inherit its `group`."""
+    """The groups of a type and of the subclasses that inherit its `group`."""
 
     def __init__(self, core: Core) -> None:
         self._core = core
@@ -53,7 +54,7 @@ class Groups:
         return self.keys(table, Run([seq], [], [record]))[0]
 
     def may_move(self) -> bool:
-        """Some member is held or backing off, so heads may change with no help."""
+        """True if some member is held or backing off, so that heads may change with no help."""
         return bool(self._held) or any(table.backing_off for table in self._columns)
 
     def join(self, table: Table, run: Run) -> None:
@@ -83,7 +84,7 @@ class Groups:
         self._unsettle(keys)
 
     def members(self, key: Key) -> Iterator[Member]:
-        """Oldest first. Finish with it before changing anything."""
+        """A group's entries, oldest first. Finish with the iterator before changing anything."""
         return map(self._member_at, chain.from_iterable(self._places.under(key)))
 
     def check_order(self, table: Table, runs: list[Run]) -> None:

@@ -20,6 +20,8 @@ def _paired_keys(column: Column, routing: Column, records: Sequence[Record]) -> 
 
 
 class Identity:
+    """The index of one table's entries by id."""
+
     def __init__(self, schema: Schema) -> None:
         self.seqs: ShardedMap[int] = ShardedMap()
         """By id, or by (id, routing value) where another field routes."""
@@ -63,6 +65,6 @@ class Identity:
         return [seq for key in routing_keys if (seq := self.seqs.get((id_key, key))) is not None]
 
     def lookup(self, id_value: object, *routing_value: object) -> list[int]:
-        """By a caller's plain values."""
+        """Like `find`, by a caller's plain values."""
         keys = tuple(map(self.routing.key_of, routing_value)) if self.routing and routing_value else None
         return self.find(self.column.key_of(id_value), keys)

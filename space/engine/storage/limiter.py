@@ -1,4 +1,4 @@
-"""The rules of `regulate`. Those of a type also govern its subclasses, with one shared count."""
+"""Enforces the pause, rate, concurrency and capacity of `regulate`. A type and its subclasses share one count."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -25,7 +25,7 @@ from space.wire.results import Failure
 BURST_SECONDS = 0.04
 """Unused rate is saved up for this long, which makes up for late wake-ups and no more."""
 KEY_BYTES = 150
-"""What it takes to keep a count or a time for a key, beside the key."""
+"""The memory of a count or a time for one key, beside the key itself."""
 PRUNE_SECONDS = 1.0
 
 
@@ -34,7 +34,7 @@ def type_of(limiter_name: str) -> str:
 
 
 class Rules(Struct, frozen=True, forbid_unknown_fields=True):
-    """What one regulator keeps. With `per`, the rate and concurrency are for each value of that field."""
+    """The rules that one limiter keeps. With `per`, the rate and concurrency are for each value of that field."""
 
     max_attempts: Annotated[int, Meta(ge=1)] = 5
     backoff: Seconds = 1.0
@@ -83,19 +83,18 @@ class Limiter:
         self.writers = WaitQueue()
         """Woken whenever there may be more room. The writes themselves wait in `_writers_needing`."""
         self._writers_needing: SortedDict[int, WaitQueue] = SortedDict()
-        """By the room that they need, so that only those that fit are tried again."""
+        """Waiting writes, by the room that they need, so that only those that fit are tried again."""
         self.capacity_policy: CapacityPolicy | None = None
         self.shared = False
         """Its rate or concurrency covers other partitions too (`handlers/rationing.py`)."""
         self.throttled: set[WaitQueue] = set()
         self._held: Counter[Key] = Counter()
         self._passed_over: dict[Key, set[tuple[ReferenceType[Throttled], Any]]] = {}
-        """The lanes that wait for a hold on each key to end."""
+        """The subqueues that wait for a hold on each key to end."""
         self.spent_until: dict[Key, float] = {}
-        """For each key, the time up to which its rate has been used. The one that was used longest ago is first."""
+        """For each key, the time up to which its rate has been used. The least recently used key is first."""
         self._prune_alarm: Alarm | None = None
         self.on_release: Callable[[tuple[str, Key]], None] | None = None
-        """Told its name and the key of each hold that ends."""
         for table in tables:
             self.govern(table)
             for seqs in table.stores[HELD].slices() if rules.concurrency is not None else ():
@@ -117,7 +116,7 @@ class Limiter:
         self.on_release = callback
 
     def retire(self, successors: list["Limiter"]) -> None:
-        """It has been replaced. What has been used of a rate that stays the same is still used."""
+        """Give way to new limiters. What has been used of a rate that stays the same is still used."""
         for queue in (self.writers, *self._writers_needing.values()):
             self._core.wake(queue)
         self._core.alarms.disarm(self._prune_alarm)
@@ -140,11 +139,11 @@ class Limiter:
 
     @cached_property
     def name(self) -> str:
-        """Its type's, and its `per` field after a line break, which no type's name has."""
+        """The type's name, and any `per` field after a line break, which no type's name has."""
         return f"{self.tables[0].name}\n{self.rules.per}" if self.columns else self.tables[0].name
 
     def held(self, key: Key) -> int:
-        """Counted only under a `concurrency`."""
+        """How many entries of this key are held. They are counted only under a `concurrency`."""
         return self._held[key]
 
     def occupancy(self) -> int:
@@ -186,18 +185,18 @@ class Limiter:
             raise Wait(self._queue_for(needed), timeout, Failure.of(self.full(growth)))
 
     def _room(self) -> int:
-        """With what evicting could make."""
+        """The free capacity, with what evicting could free."""
         evictable = self.count_ready() if self.rules.when_full == "evict" else 0
         return (self.rules.capacity or 0) - self.occupancy() + evictable
 
     def _queue_for(self, needed: int) -> WaitQueue:
         if needed not in self._writers_needing:
-            self._forget_empty_lines()
-            self._writers_needing[needed] = WaitQueue(alike=True, on_empty=self._forget_empty_lines)
+            self._forget_empty_queues()
+            self._writers_needing[needed] = WaitQueue(alike=True, on_empty=self._forget_empty_queues)
             self.writers.listeners.add(self._wake_writers)
         return self._writers_needing[needed]
 
-    def _forget_empty_lines(self) -> None:
+    def _forget_empty_queues(self) -> None:
         for needed in [needed for needed, queue in self._writers_needing.items() if not queue.calls]:
             del self._writers_needing[needed]
         if not self._writers_needing:
@@ -278,7 +277,7 @@ class Limiter:
             self._prune_alarm = self._core.alarms.arm(next_time, self._prune)
 
     def seconds_until_free(self, key: Key) -> float:
-        """Of its rate."""
+        """How long until this key's rate allows another entry."""
         return max(0.0, self.spent_until.get(key, 0) - self._core.now)
 
     def wake_when_free(self, key: Key, queue: WaitQueue) -> None:
@@ -291,7 +290,7 @@ class Limiter:
             self.throttled.add(queue)
 
     def tell_when_free(self, key: Key, cursor: Throttled, subqueue: Any) -> None:
-        """For a key that has no allowance now."""
+        """Have the cursor try a subqueue again once its key, which has no allowance now, has some."""
         if (time := self.spent_until.get(key, 0)) > self._core.now:
             cursor.free_at(time, subqueue)
         else:

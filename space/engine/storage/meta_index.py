@@ -1,4 +1,7 @@
-"""What follows from entries' marks: timers, holds, groups and wake-ups. A table calls these as entries come and go."""
+"""Indexes entries by their meta: timers, holds and successors. It also tells groups, limiters and waiters.
+
+A table calls `attach` when an entry gets its meta, and `detach` before the entry loses it.
+"""
 
 from typing import TYPE_CHECKING, Any
 
@@ -9,10 +12,10 @@ if TYPE_CHECKING:
     from space.engine.storage.table import Table
 
 META_BYTES = 45
-"""For an entry that has marks, which many may share."""
+"""The memory of an entry's reference to its meta, which many may share."""
 LISTED_BYTES = META_BYTES + 60
 TIMER_FACTOR = 3
-"""Entries with a time of their own also have marks of their own, which take this many times as much as the timer."""
+"""An entry with a timer of its own also has its own meta, which takes this many times as much as the timer."""
 OWN_META_BYTES = 300
 
 
@@ -22,7 +25,7 @@ def attach(table: "Table", run: Run) -> None:
         table.arrivals += 1
     if meta is not PLAIN and meta != PLAIN:
         seqs = run.seqs
-        _note(table.meta, seqs, meta)
+        _set_all(table.meta, seqs, meta)
         size = len(seqs) * _bytes_for(meta)
         if (meta.due is not None or meta.expires is not None) and (time := timer_of(meta)) is not None:
             size -= table.timers.bytes * TIMER_FACTOR
@@ -30,9 +33,9 @@ def attach(table: "Table", run: Run) -> None:
             size += table.timers.bytes * TIMER_FACTOR
             table.arm_timers()
         if meta.state is HELD:
-            _note(table.storage.holds.setdefault(meta.holder, {}), seqs, table)
+            _set_all(table.storage.holds.setdefault(meta.holder, {}), seqs, table)
             if meta.subscription:
-                _note(table.storage.dealt.setdefault(meta.subscription, {}), seqs, table)
+                _set_all(table.storage.dealt.setdefault(meta.subscription, {}), seqs, table)
             if meta.successor is not None:
                 _expect_successor(table, seqs, meta.successor)
             for limiter in table.limiters:
@@ -41,9 +44,9 @@ def attach(table: "Table", run: Run) -> None:
             if meta.started:
                 table.backing_off.update(seqs)
             if meta.due_by_wall is not None:
-                _note(table.storage.wall_timed, seqs, table)
+                _set_all(table.storage.wall_timed, seqs, table)
         elif meta.state is READY and meta.since is not None:
-            _note(table.ready_since, seqs, meta.since)
+            _set_all(table.ready_since, seqs, meta.since)
         table.meta_bytes += size
         table.core.memory.used += size
     if table.groups is not None and in_play(meta):
@@ -91,7 +94,7 @@ def detach(table: "Table", run: Run) -> None:
 
 
 def _bytes_for(meta: EntryMeta) -> int:
-    """For each entry with these marks: its place among the holds or the like, and what the marks carry."""
+    """The memory of each entry with this meta: its place among the holds or the like, and what the meta carries."""
     size = LISTED_BYTES if meta.state is HELD or meta.since is not None else META_BYTES
     if meta.reason is not None or meta.result is not None or meta.successor is not None:
         size += OWN_META_BYTES + carried_bytes(meta)
@@ -114,7 +117,7 @@ def _forget_successor(table: "Table", seqs: list[int]) -> None:
             subtype.coming.remove(seqs, rows, subtype.decode_keys(rows) if subtype.coming.indexes else [])
 
 
-def _note(mapping: dict[int, Any], seqs: list[int], value: object) -> None:
+def _set_all(mapping: dict[int, Any], seqs: list[int], value: object) -> None:
     for seq in seqs:
         mapping[seq] = value
 

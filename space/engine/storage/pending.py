@@ -15,9 +15,9 @@ class Options(Struct, frozen=True, array_like=True):
     delay: Delay = None
     awaited: bool = False
     edited: bool = False
-    """A `change`: the entry stays in its state."""
+    """True for a `change`, which leaves the entry in its state."""
     state: State = READY
-    """That state, as a transaction goes on seeing it."""
+    """The state of a changed entry, as a transaction goes on seeing it."""
 
 
 class Pending(Struct, gc=False):
@@ -29,8 +29,8 @@ class Pending(Struct, gc=False):
     record: Record
     options: Options
     old: Table | None = None
-    """Where the stored entry that this replaces is."""
+    """The table of the stored entry that this replaces."""
     old_seq: int = 0
-    """Its seq, which is this one's too unless it had finished."""
+    """That entry's seq, which this one keeps unless that entry had finished."""
     place: int = 0
-    """Where it comes among the call's writes, in case it cannot keep the place of what it replaces."""
+    """This entry's place in its group, in case it cannot keep the place of the one that it replaces."""

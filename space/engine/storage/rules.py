@@ -1,6 +1,6 @@
-"""The rules that `regulate` has stored for each type, and the regulators that keep them.
+"""The rules that `regulate` has stored for each type, and the limiters that enforce them.
 
-A type has one regulator for what it limits as a whole, and one for each field whose values it limits one by one.
+A type has one limiter for what it limits as a whole, and one for each field whose values it limits one by one.
 """
 
 from collections.abc import Callable, Collection
@@ -32,20 +32,20 @@ class RuleSet:
         self._core = core
         self._family = family
         self._limiters: dict[str, tuple[bytes, list[Limiter]]] = {}
-        """By type, with the stored rules that they were made from."""
+        """By type, the stored rules and the limiters that were made from them."""
         self.in_force: dict[Table, Rules] = {}
         """What holds for each type as a whole, with what it inherits."""
 
     def given(self, name: str) -> Given:
-        note = self._core.system_rows[RULES_TOPIC].get(name)
-        given = {} if note is None else msgpack.decode(note, type=Given)
+        encoded = self._core.system_rows[RULES_TOPIC].get(name)
+        given = {} if encoded is None else msgpack.decode(encoded, type=Given)
         if isinstance(field := given.get("per"), str):  # up to record format 2, one `per` governed both limits
             per_value = {rule: given.pop(rule) for rule in PER_VALUE if rule in given}
             given["per"] = {field: per_value} if per_value else {}
         return given
 
     def change(self, table: Table, changes: dict[str, Any]) -> None:
-        """Store them, or raise and store none. `refresh` puts them into force."""
+        """Store changed rules, or raise and store none. `refresh` puts them into force."""
         if unknown := [str(name) for name in changes if name not in Rules.__struct_fields__]:
             raise QueryError(f"there is no rule {unknown[0]!r}; the rules are {', '.join(Rules.__struct_fields__)}")
         try:
@@ -70,16 +70,16 @@ class RuleSet:
                     raise SchemaError(f"{schema.name} does not fit the rule `per` of {name}: {error}") from None
 
     def refresh(self, changed: Collection[Table], dropped: Collection[Table] = ()) -> list[Table]:
-        """After these types, or their own rules, have changed. Gives them and all others that this has touched."""
+        """Call it after these types or their rules have changed. Gives all the tables that this has touched."""
         touched, governed = dict.fromkeys(changed), dict[str, list[Table]]()
         for table in (*changed, *dropped):
             for name in _lineage(table):
                 governed.setdefault(name, []).append(table)
         for name, tables in governed.items():
-            note = self._core.system_rows[RULES_TOPIC].get(name)
+            encoded = self._core.system_rows[RULES_TOPIC].get(name)
             made_from, limiters = self._limiters.get(name, (None, []))
-            if note != made_from or (limiters and (dropped or any(table.size for table in tables))):
-                self._replace(name, note, limiters)
+            if encoded != made_from or (limiters and (dropped or any(table.size for table in tables))):
+                self._replace(name, encoded, limiters)
                 touched.update(dict.fromkeys(self._family(name)))
                 continue
             for limiter in limiters:
@@ -94,22 +94,22 @@ class RuleSet:
             limiters = [one for name in regulated for one in self._limiters[name][1]]
             if limiters != table.limiters:
                 table.limiters = limiters
-                for key in list(table.offered.views):  # a dealer's lanes follow the regulators
+                for key in list(table.offered.views):  # a fair queue's subqueues follow the limiters
                     table.offered.drop_view(key)
             self.in_force[table] = _combined(list(map(self.given, regulated))) if regulated else DEFAULT_RULES
         return list(touched)
 
-    def _replace(self, name: str, note: bytes | None, old: list[Limiter]) -> None:
+    def _replace(self, name: str, encoded: bytes | None, old: list[Limiter]) -> None:
         self._limiters.pop(name, None)
         new = []
-        if note is not None:
+        if encoded is not None:
             parts = _parts_of(self.given(name))
             new = [Limiter(self._core, one, self._family(name)) for one in parts if one.throttle or one.capacity]
-            self._limiters[name] = note, new
+            self._limiters[name] = encoded, new
         for limiter in old:
             limiter.retire(new)
 
-    # For people
+    # For `regulate` and `stats`
 
     def shown(self, table: Table) -> dict[str, Any]:
         """The rules in force. Where a type and its base both set a limit, both hold, and this has the tighter."""
@@ -163,7 +163,7 @@ def _without_none(rules: Given) -> Given:
 
 
 def _parts_of(given: Given) -> list[Rules]:
-    """Those for the type as a whole, then those for each field's values."""
+    """The rules of each limiter: for the type as a whole, then for each field's values."""
     per_value = [own | {"per": field} for field, own in given.get("per", {}).items()]
     return [convert(part, Rules) for part in (given | {"per": None}, *per_value)]
 

@@ -1,4 +1,4 @@
-"""Runs, the unit in which entries are handled, and what their marks imply."""
+"""Runs, the unit in which entries are handled, and what their meta implies."""
 
 from msgspec import Struct
 
@@ -11,7 +11,7 @@ PLAIN = EntryMeta()
 
 
 class Run(Struct, gc=False):
-    """Some entries of one type that have the same marks."""
+    """Some entries of one type that have the same meta."""
 
     seqs: list[int]
     rows: list[bytes]
@@ -50,7 +50,7 @@ def timer_of(meta: EntryMeta) -> float | None:
 
 
 def carried_bytes(meta: EntryMeta) -> int:
-    """Of the reason, the result and the successor."""
+    """The size of the reason, the result and the successor."""
     reason = meta.reason or ""
     text = len(reason) * (1 if reason.isascii() else 4)
     return text + len(meta.result or b"") + (len(meta.successor.row) if meta.successor else 0)

@@ -1,4 +1,4 @@
-"""A shelf is the entries of one type in one state. Its indexes and views follow what comes and goes on it."""
+"""The rows of one type in one state, with their secondary indexes and views."""
 
 from collections.abc import Container, Hashable, Iterable, Iterator
 from itertools import islice
@@ -25,17 +25,19 @@ __all__ = ["Index", "IndexName", "Loaded", "Record", "StateStore", "View", "firs
 Loaded = tuple[list[bytes], list[Record]]
 
 SLICE_BYTES = 2 * limits.MIB
-"""Of rows that are copied and not decoded."""
+"""The size of a slice of rows that are copied and not decoded."""
 VIEWS_PER_STORE = 256
 FEW_REMOVALS = 64
-"""So few entries always leave their views at once. A take that is under way relies on its view."""
+"""Up to this many entries always leave their views at once, since a take that is under way relies on its view."""
 UNWEIGHED_BYTES = 64 * limits.KIB
 """A write this small cannot add enough to indexes without `[*]` to be worth an estimate."""
 
 
 class StateStore:
+    """The entries of one type in one state, so that a take never steps over held or delayed ones."""
+
     def __init__(self, table: "Table", core: Core, counted: bool = True) -> None:
-        """`counted`: it reports its indexes' memory. Not so a shelf that may be let go of while it has entries."""
+        """`counted` is False for a store that may be dropped with its entries, and so reports no memory."""
         self._counted = counted
         self.table = table
         self.core = core
@@ -45,7 +47,7 @@ class StateStore:
         self._view_predicates = PredicateIndex[View]()
         self.index_bytes = 0
         self.routes_revision = 0
-        """Rises when it gains an index that the catalog does not know of."""
+        """Rises when this store gains an index that the catalog does not know of."""
 
     def add(self, ascending: list[int], rows: list[bytes], records: list[Record]) -> None:
         self.rows.add(ascending, rows)
@@ -74,7 +76,7 @@ class StateStore:
             self.drop_index(name)
 
     def load(self, seqs: list[int], fields: frozenset[str] | None = None) -> Loaded:
-        """With `fields`, the records may have no others."""
+        """The rows and the decoded records of these entries. With `fields`, the records may have no others."""
         rows, codec = self.rows.get_many(seqs), self.table.codec
         return rows, codec.decode(rows) if fields is None else codec.decoder(fields)(rows)
 
@@ -83,7 +85,7 @@ class StateStore:
     def slices(self, chunks: Iterable[list[int]] | None = None, cost: Cost = DECODING) -> Iterator[list[int]]:
         """Ascending seqs, each slice as it is when asked for. Entries that arrive later may be left out.
 
-        With `chunks` of ascending seqs, only those that are on the shelf, and a slice may be empty.
+        With `chunks` of ascending seqs, it gives only those that are in this store, and a slice may be empty.
         """
         if chunks is None:
             cursor, last = 0, self.core.last_seq
@@ -110,7 +112,7 @@ class StateStore:
     # Indexes
 
     def upkeep_cost(self) -> Cost:
-        """Of the indexes, for an entry that comes or goes."""
+        """The cost of updating the indexes for one entry that comes or goes."""
         cost = FREE
         for index in self.indexes.values():
             cost = cost.plus(index.cost)
@@ -132,14 +134,14 @@ class StateStore:
         return growth
 
     def edit_growth(self, rows: list[bytes], fields: list[str] | None) -> int:
-        """Likewise, for new rows that differ only in these fields, if that is known. Only lists can add much."""
+        """Like `index_growth`, for new rows that differ only in these fields. Only lists can add much."""
         for index in self.indexes.values():
             if index.many and (fields is None or not index.fields.isdisjoint(fields)):
                 return self.index_growth(self.table.decode_keys(rows), 0)
         return 0
 
     def copy_indexes(self, other: "StateStore", paths: Container[str]) -> None:
-        """Begin to build those of another shelf's indexes that start with one of these paths.
+        """Begin to build another store's indexes, those that start with one of these paths.
 
         Held entries have only the unique indexes, which keeps claims fast, until a query would examine many of them.
         """
@@ -194,7 +196,7 @@ class StateStore:
     # Views
 
     def add_view(self, view: View, bound: Bound) -> None:
-        """Its entries all match `bound`."""
+        """Keep a view up to date from now on. Its entries all match `bound`."""
         if len(self.views) >= VIEWS_PER_STORE:
             oldest = [old for old in islice(self.views.values(), VIEWS_PER_STORE) if not old.is_awaited]
             if oldest:

@@ -7,9 +7,9 @@ inverse. They refuse nothing, and only `lifecycle.py` calls them for entries.
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, filterfalse, groupby
 from math import inf
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from msgspec import Struct, msgpack
+from msgspec import msgpack
 
 from space.engine.indexing.predicate_index import PredicateIndex
 from space.engine.runtime.alarms import Alarm
@@ -42,7 +42,7 @@ PATCHED_ROW_BYTES = 1024
 """A change to rows this long is journaled as just the changed fields."""
 
 
-class _Keys(Struct, frozen=True):
+class _Keys(NamedTuple):
     """The fields that the id, the group, the indexes and the rules need."""
 
     fields: frozenset[str]
@@ -104,24 +104,24 @@ class Table:
         """What takes choose from: for a grouped type, the free heads."""
         self.meta: dict[int, EntryMeta] = {}
         self.successors: set[int] = set()
-        """The held entries that have one."""
+        """The held entries that have a successor."""
         self.coming = StateStore(self, core)
         """For the unique indexes: the successors that will be of this type, under their held entries' seqs."""
         self.backing_off: set[int] = set()
         self.ready_since: dict[int, float] = {}
-        """The ready entries that became so later than they were written."""
+        """When each entry became ready, if that was later than its first write."""
         self.identity = Identity(schema) if schema.id else None
         self.groups: Groups | None = None
         self.timers = OrderedIndex()
         self.written, self.taken = Meter(), Meter()
         self.passed_over = 0
         self.arrivals = 0
-        """Rises whenever entries become ready or delayed, or change as such."""
+        """Rises whenever entries become ready or delayed, or are changed in those states."""
         self.size = self.row_bytes = 0
         self.entry_bytes = ENTRY_OVERHEAD_BYTES
-        """What an entry takes beyond its row and its marks."""
+        """What an entry takes beyond its row and its meta."""
         self.meta_bytes = 0
-        """Of its marks, with the timers, holds, reasons, results and successors in them."""
+        """The memory of the entries' meta, with the timers, holds, reasons, results and successors in it."""
         self._memory_bytes = 0
         self.restart()
         self.adopt(schema)
@@ -134,7 +134,7 @@ class Table:
         """The types across which each unique index holds."""
         self.limiters: list[Limiter] = []
         self.watchers: list[Observer] = []
-        """Empty, or the one object that has them all."""
+        """The table's observer, if it has any watchers."""
         self.waiters = Waiters(self.core)
         self.endings: dict[int, WaitQueue] = {}
         """Futures, by the seq whose end they wait for."""
@@ -148,7 +148,7 @@ class Table:
         return (self._memory_bytes - self.row_bytes) // self.size
 
     def memory_bytes(self) -> int:
-        """What it and its indexes have reported."""
+        """All that this table and its indexes have reported to the account of memory."""
         return self._memory_bytes + self.meta_bytes + sum(store.index_bytes for store in self.all_stores())
 
     def adopt(self, schema: Schema) -> None:
@@ -197,7 +197,7 @@ class Table:
         return [Run(some, *self.stores[meta.state].load(some), meta) for meta, some in self.by_meta(seqs)]
 
     def runs_to_hold(self, seqs: list[int]) -> list[Run]:
-        """Likewise, for ready entries that will only be marked as held. Their listings may then lag."""
+        """Like `runs`, for ready entries that a call holds as its last change. Their index upkeep is deferred."""
         if self._is_followed():
             return self.runs(seqs)
         runs = []
@@ -229,8 +229,7 @@ class Table:
         return self.name, self.stores[meta.state].rows.get(seq) or b""
 
     def insert(self, run: Run, defer: bool = False) -> None:
-        """The run must be ascending. With `defer`, which only a call's last change may ask for, see
-        `Core.unflushed`."""
+        """Store an ascending run. Only a call's last change may `defer` its index upkeep (`Core.unflushed`)."""
         core, seqs, meta = self.core, run.seqs, run.meta
         self.restore(run, defer)
         core.undo_log.append((self._revert, seqs))
@@ -273,7 +272,7 @@ class Table:
         return self.codec.decode(rows)
 
     def take(self, seqs: list[int], state: State = READY) -> list[Run]:
-        """Remove entries that are all in one state, and give them. Their listings lag."""
+        """Remove entries that are all in one state, as a call's last change: index upkeep is deferred."""
         store = self.stores[state]
         rows = store.rows.remove(seqs)
         alone = self.groups is None and not self.limiters and not self.watchers
@@ -318,7 +317,7 @@ class Table:
             self._tell(run, new, "taken" if meta.state is DONE else "unmatched")
 
     def replace(self, old: Run, new: Run, fields: list[str] | None = None) -> None:
-        """New rows and marks for the same ascending seqs and ids. With `fields`, nothing else differs."""
+        """New rows and meta for the same ascending seqs and ids. With `fields`, nothing else differs."""
         detach(self, old)
         store = self.stores[old.meta.state]
         if new.meta.state is old.meta.state:
@@ -362,7 +361,7 @@ class Table:
         self.core.patched_bytes += size
 
     def _update_indexes(self, source: StateStore | None, target: StateStore | None, run: Run) -> None:
-        """Bring the listings, ids and byte counts into step with entries that have moved. None is outside the table."""
+        """Update the indexes, ids and byte counts for entries that have moved. None is outside the table."""
         seqs, rows, records = run.seqs, run.rows, run.records
         if not records:
             records = self._decode(rows, (source and source.views) or (target and target.views))
@@ -401,7 +400,7 @@ class Table:
             self._alarm = self.core.alarms.arm(first, self._ring)
 
     def disarm(self) -> None:
-        """Once it is dropped: an alarm for a distant timer would keep it in memory until then."""
+        """Call it when the type is dropped, or a distant alarm would keep the table in memory."""
         versions.forget(self.core, self.name)
         self.core.alarms.disarm(self._alarm)
 
@@ -411,7 +410,7 @@ class Table:
         self.arm_timers()
 
     def _is_followed(self) -> bool:
-        """Something needs the records of entries as they move."""
+        """True if groups, watchers or a limiter need the records of entries as they move."""
         if self.groups is not None or self.watchers:
             return True
         return bool(self.limiters) and any(one.rules.concurrency is not None for one in self.limiters)

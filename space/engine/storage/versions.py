@@ -1,5 +1,7 @@
-"""The `version` field. It goes on rising when an entry leaves and its id is written again, or a copy that was read
-before could pass for a fresh one. So the last versions of the entries that left most recently are remembered.
+"""The `version` field, which goes on rising when an entry leaves and its id is written again.
+
+Otherwise a copy that was read before could pass for a fresh one. So the last versions of the entries that left most
+recently are remembered.
 """
 
 from hashlib import blake2b
@@ -30,7 +32,7 @@ def is_first(schema: Schema, version: int) -> bool:
 
 
 def remember(core: Core, schema: Schema, records: list[Record]) -> None:
-    """For entries that are leaving."""
+    """Record the versions of entries that are leaving."""
     known = core.system_rows[TOPIC]
     for record in records[-limits.LAST_VERSIONS :]:
         key = _key(schema, record)
@@ -43,13 +45,13 @@ def remember(core: Core, schema: Schema, records: list[Record]) -> None:
 
 
 def last_version(core: Core, schema: Schema, record: Record) -> int | None:
-    """Of the entry that last had this one's id, if that is remembered."""
-    note = core.system_rows[TOPIC].get(_key(schema, record))
-    return None if note is None else int(msgpack.decode(note))
+    """The version of the entry that last had this record's id, if that is remembered."""
+    encoded = core.system_rows[TOPIC].get(_key(schema, record))
+    return None if encoded is None else int(msgpack.decode(encoded))
 
 
 def forget(core: Core, name: str) -> None:
-    """For a type that is dropped."""
+    """Forget the versions of a type that is dropped."""
     for key in [key for key in core.system_rows[TOPIC] if key.rpartition(" ")[0] == name]:
         core.set_system_row(TOPIC, key, None)
 

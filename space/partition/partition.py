@@ -6,9 +6,6 @@ import time
 from math import inf
 from typing import Protocol
 
-from space.cluster.participant.participant import Participant
-from space.cluster.participant.shared_memory import SharedMemory
-from space.cluster.placement import Place
 from space.engine.dump import dump_state
 from space.engine.engine import Engine, EngineSettings, Extension, Outgoing
 from space.engine.runtime.effects import Effect
@@ -50,13 +47,9 @@ class Partition:
         memory_ceiling: int | None = None,
         extension: Extension | None = None,
         taken_over: Replay | None = None,
-        place: "Place | None" = None,
-        shared_memory: "SharedMemory | None" = None,
     ) -> None:
         """`taken_over` is a standby's replay of a shared journal that it has just claimed. Another node may claim it in
         turn, so every reply then waits for an append, and a failed append ends the partition: `step` raises."""
-        if place is not None:
-            extension = Participant(place, shared_memory)
         self._is_shared = taken_over is not None
         self._journal = journal
         self._clock: Clock = clock or time

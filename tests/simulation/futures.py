@@ -13,7 +13,7 @@ class FutureModel(Model):
         entry = self.entries.get(identity(type, row))
         self.futures[name] = entry and entry.order  # it may have been evicted at once
         if entry and entry.state != "done":
-            self.container(replace(entry, awaited=True))
+            self.store(replace(entry, awaited=True))
 
     def awaited(self, name):
         return next((entry for entry in self.entries.values() if entry.order == self.futures.get(name)), None)
@@ -29,7 +29,7 @@ class FutureModel(Model):
         if entry.state != "done":
             return None
         if entry.awaited:
-            self.container(replace(entry, awaited=False, due=min(entry.due, self.now + COLLECTED_SECONDS)))
+            self.store(replace(entry, awaited=False, due=min(entry.due, self.now + COLLECTED_SECONDS)))
         return [entry.result]
 
     def withdraw(self, name):

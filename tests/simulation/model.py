@@ -111,7 +111,7 @@ class Model:
         self.counter += 1
         return self.counter
 
-    def container(self, entry):
+    def store(self, entry):
         self.entries[entry.key] = entry
 
     def remove(self, entry):
@@ -184,17 +184,17 @@ class Model:
         due = self.now + delay if delay else None
         expires = ttl and (due or self.now) + ttl
         if old and old.state == "held":
-            self.container(replace(old, successor=Next(row, due, expires)))
+            self.store(replace(old, successor=Next(row, due, expires)))
         else:
             order = old.order if old else self.next_number()
             place = old.place if old and old.in_play else self.next_number()
             entry = Entry(type, order, row, place, "delayed" if due else "ready", due=due, expires=expires)
-            self.container(replace(entry, awaited=bool(old and old.awaited)))
+            self.store(replace(entry, awaited=bool(old and old.awaited)))
         return True
 
     def supersede(self, finished):
         if finished.awaited:
-            self.container(replace(finished, superseded=True))
+            self.store(replace(finished, superseded=True))
         if self.entries.get(finished.key) is finished:
             self.remove(finished)
 
@@ -213,7 +213,7 @@ class Model:
                 kept = Entry(entry.type, entry.order, entry.row, 0, "done", entry.attempts, entry.redelivered)
                 result = entry.row.n if entry.row.n in results else None
                 kept = replace(kept, due=self.now + keep, awaited=entry.awaited, result=result, done_at=self.now)
-                (self.supersede if kept.key in written else self.container)(kept)
+                (self.supersede if kept.key in written else self.store)(kept)
         if grew:
             self.evict()
 
@@ -244,11 +244,11 @@ class Model:
     def edit(self, entry, row, ttl):
         if entry.state == "held":
             _, due, expires = entry.successor or Next(row, None, entry.expires)
-            self.container(replace(entry, successor=Next(row, due, max(self.now, due or 0) + ttl if ttl else expires)))
+            self.store(replace(entry, successor=Next(row, due, max(self.now, due or 0) + ttl if ttl else expires)))
         else:
             start = entry.due if entry.state == "delayed" and not entry.backing_off else self.now
             lease = start + ttl if ttl and entry.state != "done" else entry.expires
-            self.container(replace(entry, row=row, expires=lease))
+            self.store(replace(entry, row=row, expires=lease))
 
     def clear(self, search, state):
         found = self.matches(search, state)
@@ -260,7 +260,7 @@ class Model:
         found = ranked(search._replace(rank=None), self.matches(search, "dead"))
         for entry in found:
             expires = entry.expires if (entry.expires or 0) > self.now else None
-            self.container(
+            self.store(
                 Entry(entry.type, entry.order, entry.row, self.next_number(), expires=expires, awaited=entry.awaited)
             )
         return len(found)
@@ -304,7 +304,7 @@ class Model:
             taken = {row.code for other in live for row in (other.row, other.latest)} - {None}
             clashes = entry.type == "Item" and entry.row.code in taken
             if entry.key not in self.entries and not clashes:
-                self.container(entry)
+                self.store(entry)
 
     def claim(self, client, hold, search, limit, time_limit):
         chosen = self.choose(search, limit)
@@ -315,7 +315,7 @@ class Model:
 
     def hold(self, entry, client, hold, time_limit=None, member=None):
         due = time_limit and self.now + time_limit
-        self.container(replace(entry, state="held", holder=client, hold=hold, due=due, member=member))
+        self.store(replace(entry, state="held", holder=client, hold=hold, due=due, member=member))
 
     def held(self, hold):
         return sorted((entry for entry in self.entries.values() if entry.hold == hold), key=lambda entry: entry.place)
@@ -360,7 +360,7 @@ class Model:
             after = Entry(entry.type, entry.order, row, entry.place, "delayed" if due else "ready", 0, False, due)
             after = replace(after, expires=expires, awaited=entry.awaited)
         if after and (after.state == "dead" or not lapse or (after.expires or inf) > self.now):
-            self.container(after)
+            self.store(after)
 
     def release(self, hold):
         self.give_back(self.held(hold), "release")
@@ -380,7 +380,7 @@ class Model:
                 self.remove(entry)
             else:
                 place = entry.place if entry.backing_off else self.next_number()
-                self.container(replace(entry, state="ready", due=None, backing_off=False, place=place))
+                self.store(replace(entry, state="ready", due=None, backing_off=False, place=place))
 
     def bury(self, client):
         self.give_back([entry for entry in self.entries.values() if entry.holder == client], "died")

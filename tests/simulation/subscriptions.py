@@ -42,7 +42,7 @@ class SubscribedModel(Model):
             raise Refused("HoldLost")
         entries = self.uncollected(name)
         for entry in entries:
-            self.container(replace(entry, hold=(call, entry.row.n)))
+            self.store(replace(entry, hold=(call, entry.row.n)))
         return {(entry.row, entry.attempts + 1, entry.redelivered) for entry in entries}
 
     def unsubscribe(self, name):

@@ -72,7 +72,7 @@ def header_of(message: bytes | memoryview) -> MessageHeader | None:
 
 
 class JetStreamJournal:
-    """One node's handle on a replicated journal, as a follower or as the only writer.
+    """A node's handle on a replicated journal, as a follower or as the only writer.
 
     Become the writer with `replay`, or with `follow` and then `claim`. Any failure to write ends that role.
     """

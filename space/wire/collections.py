@@ -75,9 +75,9 @@ class Push(CollectionCommand):
 
     values: list[bytes]
     scores: list[Score] | None = None
-    """For a priority queue, one for each value."""
+    """A score for each value, in a priority queue."""
     front: bool = False
-    """For a deque."""
+    """Push at the front of a deque."""
     unique: bool = False
     only_if: Condition | None = None
     capacity: Limit = None
@@ -90,7 +90,7 @@ class Pop(CollectionCommand):
     limit: Limit = 1
     timeout: Seconds | None = 0.0
     back: bool = False
-    """For a deque."""
+    """Pop from the back of a deque."""
 
 
 class Length(CollectionQuestion):

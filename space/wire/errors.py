@@ -1,4 +1,4 @@
-"""One error root, and one table from wire code to class. A message names the cause and the remedy."""
+"""The errors that a space raises, and the table from wire code to class. A message names the cause and the remedy."""
 
 
 class SpaceError(Exception):

@@ -16,7 +16,6 @@ BURST_BYTES = 8 * limits.KIB
 """Heartbeats begin once this much is sent within `HEARTBEAT_SECONDS`."""
 CLIENT_HEARTBEAT = encode(Frame([], []))
 SERVER_HEARTBEAT = encode([])
-BEAT_SECONDS, CLIENT_BEAT = HEARTBEAT_SECONDS, CLIENT_HEARTBEAT
 CHANNEL_OPTIONS = (
     # gRPC would size its window by pings that it sends in the thick of the data, and hang up when one is late.
     ("grpc.http2.bdp_probe", 0),

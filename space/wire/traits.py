@@ -45,7 +45,7 @@ class Trait(Flag):
     ENDS = auto()
     """Ends a hold or a transaction, so the SDK never makes it wait behind the calls of another connection."""
     CHANGES_HOLDS = auto()
-    """Its answer can change the SDK's record of what the client holds."""
+    """The answer can change the SDK's record of what the client holds."""
     SHED = auto()
     """A router refuses it while too many of the client's calls wait for an absent partition."""
     UNCOUNTED = auto()
@@ -53,7 +53,7 @@ class Trait(Flag):
 
 
 class Traits(NamedTuple):
-    """One command's row in `TRAITS`."""
+    """A command's row in `TRAITS`."""
 
     placed_by: PlacedBy
     flags: Trait = Trait.NONE

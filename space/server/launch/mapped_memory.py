@@ -33,7 +33,7 @@ def all_counters(descriptor: int, partitions: int) -> MutableSequence[int]:
 
 
 class MappedMemory:
-    """One partition's `SharedMemory`, in a mapped file whose lock ends with the process that holds it."""
+    """A partition's `SharedMemory`, in a mapped file whose lock ends with the process that holds it."""
 
     def __init__(self, descriptor: int, place: Place) -> None:
         self._descriptor = descriptor

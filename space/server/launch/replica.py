@@ -217,7 +217,7 @@ class Replica:
         return failures[0] if failures else None
 
     def _ceiling(self) -> int:
-        """One partition's share of memory. Once a node is lost, each of the others holds every partition."""
+        """A partition's share of memory. Once a node is lost, each of the others holds every partition."""
         return max(1, int(self._roster.memory_ceiling()) // self._roster.layout.partitions)
 
     def _drop_clients_of_silent_nodes(self, connections: Connections) -> None:

@@ -16,6 +16,7 @@ from space.server.auth import Tokens
 from space.server.driver import Driver
 from space.server.launch import garbage
 from space.server.launch.service import SpaceSettings, open_service
+from space.server.listeners import open_files
 from space.server.listeners.conversation import ListenerConfig
 from space.server.listeners.grpc import GrpcListener, Health
 from space.server.listeners.network import Endpoint, Tls
@@ -99,12 +100,13 @@ async def listening(
     """Open the listeners. On leaving, answer what has arrived, and give clients `grace` seconds to read it."""
     # Sockets go first: one may be named after the port, so it must be gone before another server can have that.
     listeners: list[UnixListener | GrpcListener] = [*sockets, grpc]
-    collector = asyncio.create_task(garbage.collect_when_harmless(driver))
+    upkeep = [asyncio.create_task(garbage.collect_when_harmless(driver)), asyncio.create_task(open_files.watch())]
     try:
         for listener in listeners:
             await listener.open()
         yield
     finally:
-        collector.cancel()
+        for task in upkeep:
+            task.cancel()
         driver.stop()
         await asyncio.gather(*(listener.close(grace) for listener in listeners))

@@ -1,4 +1,4 @@
-"""One client's conversation (`wire/frames.py`), whatever carries it: its greeting, frames and unsent replies."""
+"""A client's conversation (`wire/frames.py`), whatever carries it: its greeting, frames and unsent replies."""
 
 import secrets
 import struct
@@ -42,7 +42,7 @@ class ListenerConfig:
     partitions: list[PartitionAddress] = field(default_factory=list)
     """For a router: the addresses at which clients can reach its partitions directly."""
     direct: bool = False
-    """These are one partition's listeners, for direct connections."""
+    """Whether the listeners are a partition's own, for direct connections."""
     conversations: "set[ServerConversation]" = field(default_factory=set)
     partial_frames: PartialFrames = field(default_factory=PartialFrames)
 

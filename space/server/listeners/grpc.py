@@ -1,6 +1,5 @@
 """The gRPC listener: its options, its port, the services on it, and the check of tokens before them."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
@@ -11,7 +10,7 @@ from grpc_health.v1 import health, health_pb2_grpc
 from grpc_health.v1.health_pb2 import HealthCheckResponse
 from grpc_reflection.v1alpha import reflection
 
-from space.server.listeners import open_files, stream
+from space.server.listeners import stream
 from space.server.listeners.conversation import GREETING_SECONDS, ListenerConfig
 from space.server.listeners.network import CannotServe, Endpoint, Tls
 from space.server.unary import service
@@ -74,7 +73,6 @@ class GrpcListener:
             interceptors=[self._guard] if config.tokens.required else [],
             maximum_concurrent_rpcs=limits.CONCURRENT_RPCS,
         )
-        self._watcher: asyncio.Task[None] | None = None
         self._health = status or Health()
         try:
             if tls:
@@ -98,11 +96,8 @@ class GrpcListener:
         await self._health.report(self._health.serving)
         reflection.enable_server_reflection([*names, health.SERVICE_NAME, reflection.SERVICE_NAME], self._server)
         await self._server.start()
-        self._watcher = asyncio.create_task(open_files.watch())
 
     async def close(self, grace: float) -> None:
-        if self._watcher:
-            self._watcher.cancel()
         await self._health.servicer.enter_graceful_shutdown()
         await self._server.stop(grace)
 

@@ -59,7 +59,7 @@ class Grafter:
                     owners[packed] for packed in _distinguishing_fields(kind, item) if packed in owners
                 )
                 for other, count in shared.items():
-                    if count > shared[source]:  # It may as well be an edited form of that one.
+                    if count > shared[source]:  # The item could as well be an edited form of `old[other]`.
                         self._refuse_to_lose(kind, [old[at] for at in (other, source) if at is not None], path)
             if source is not None:
                 self._graft(kind, old[source], item, path)

@@ -61,25 +61,16 @@ class RowCodec:
 
         `total` is their size together, if that is known.
         """
-        check_one = self._check_one
-        if len(rows) > 1 and (total <= ENTRY_BYTES or max(map(len, rows)) <= ENTRY_BYTES):
-            with suppress(*values.MALFORMED):  # the loop finds out which
-                return list(map(check_one, rows))
-        records = []
-        for row in rows:
-            if len(row) > ENTRY_BYTES:
-                raise too_large(self.schema.name, row)
-            try:
-                records.append(check_one(row))
-            except values.MALFORMED:
-                return records + self._check_hinted(rows[len(records) :])
-        return records
+        if total > ENTRY_BYTES and rows and len(longest := max(rows, key=len)) > ENTRY_BYTES:
+            raise too_large(self.schema.name, longest)
+        try:
+            return [self._check_one(rows[0])] if len(rows) == 1 else list(map(self._check_one, rows))
+        except values.MALFORMED:
+            return self._check_hinted(rows)
 
     def _check_hinted(self, rows: Sequence[bytes]) -> list[Any]:
         """As `check`, for rows whose nested classes may have hints. The records come without the hints."""
         for row in rows:
-            if len(row) > ENTRY_BYTES:
-                raise too_large(self.schema.name, row)
             try:
                 self._check_one_hinted(row)
             except values.MALFORMED as error:
@@ -91,12 +82,13 @@ class RowCodec:
         if (guard := self._default_guard) is None:
             return
         growth = 1 + self._default_bytes  # a class takes at least a byte
-        if max(map(len, rows)) * growth <= ENTRY_BYTES and sum(map(len, rows)) * growth <= COMMIT_BYTES:
+        longest = max(rows, key=len)
+        if len(longest) * growth <= ENTRY_BYTES and sum(map(len, rows)) * growth <= COMMIT_BYTES:
             return
+        if len(longest) > ENTRY_BYTES:
+            raise too_large(self.schema.name, longest)
         total = 0
         for row in rows:
-            if len(row) > ENTRY_BYTES:
-                raise too_large(self.schema.name, row)
             if (total := total + guard(values.unpack(row, self.schema.name), len(row))) > COMMIT_BYTES:
                 raise commit_too_large()
 

@@ -49,7 +49,7 @@ Paths = tuple[str, ...]
 
 
 class Schema(Struct, frozen=True, omit_defaults=True):
-    """One version of an entry type: its fields, indexes and roles."""
+    """A version of an entry type: its fields, indexes and roles."""
 
     name: str
     fields: tuple[Field, ...] | None = None

@@ -5,13 +5,17 @@ STUBS_OUT ?= .
 BIN := .venv/bin
 PROTOC := .venv-stubs/bin/python -m grpc_tools.protoc -Ispace/wire=proto
 
-.PHONY: demo test soak bench bench-wide stubs check-stubs setup nats-server
+.PHONY: demo test test-quick soak bench bench-wide stubs check-stubs setup nats-server
 
 demo: .venv/.installed
 	$(BIN)/python -m examples.priorityq $(ARGS)
 
 test: .venv/.installed-dev nats-server
 	$(BIN)/pytest -q -n $(WORKERS) --dist worksteal $(ARGS)
+
+# Under a minute, and something of every package. tests/support/quick_tier.py has the rule.
+test-quick: .venv/.installed-dev nats-server
+	$(BIN)/pytest -q -n $(WORKERS) --dist worksteal -m "not slow" $(ARGS)
 
 soak: .venv/.installed-dev nats-server
 	$(BIN)/pytest -m soak --timeout 0 $(ARGS)

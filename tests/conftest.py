@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import signal
 import tempfile
 from contextlib import ExitStack, closing
 
@@ -13,15 +14,16 @@ from tests.support import Server
 from tests.support.nats import nats_program
 from tests.support.server import free_port
 
-pytest_plugins = ["tests.support.interfaces"]
-MARKERS = [
-    "interfaces(*pairs): under tests/engine, runs a test through each 'sdk-interface' pair, or through the usual three",
-]
+pytest_plugins = ["tests.support.interfaces", "tests.support.quick_tier"]
 
 
 def pytest_configure(config):
-    for marker in MARKERS:
-        config.addinivalue_line("markers", marker)
+    config.addinivalue_line(
+        "markers", "interfaces(*pairs): in tests/engine, runs a test through each 'sdk-interface', or the usual three"
+    )
+    # A shell's background job ignores SIGINT, and so would the tests of Ctrl-C and the programs that they start.
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
     # The settings of whoever runs the tests must not lead them to a real space, or to the real user's token.
     folder = tempfile.TemporaryDirectory(prefix="spacegrid-config-")
     config.add_cleanup(folder.cleanup)

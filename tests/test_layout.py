@@ -1,0 +1,45 @@
+"""The repository stays easy to find one's way in: independent test modules."""
+
+import ast
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+
+def python_files(root, *folders):
+    """The paths of the handwritten modules, from the root."""
+    found = (path for folder in folders for path in (root / folder).rglob("*.py") if "_pb2" not in path.name)
+    return sorted(path.relative_to(root) for path in found)
+
+
+def imports_of_test_modules(root):
+    for path in python_files(root, "tests"):
+        for node in ast.walk(ast.parse((root / path).read_bytes())):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                names = [getattr(node, "module", None) or "", *(alias.name for alias in node.names)]
+                if any(part.startswith("test_") for name in names for part in name.split(".")):
+                    yield f"{path}:{node.lineno} imports a test module: move what they share to a helper module"
+
+
+def test_no_test_module_is_imported():
+    assert list(imports_of_test_modules(ROOT)) == []
+
+
+@pytest.fixture
+def add(tmp_path):
+    """Writes a file in a repository of the test's own."""
+
+    def add(path, text=""):
+        (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / path).write_text(text)
+
+    return add
+
+
+def test_each_way_to_import_a_test_module_is_found(add, tmp_path):
+    lines = ["import tests.test_a", "from tests.test_a import b", "from . import test_a", "def f(): import test_a"]
+    add("tests/deep/test_b.py", "\n".join([*lines, "from tests.support import Server"]))
+    found = [problem.split()[0] for problem in imports_of_test_modules(tmp_path)]
+    assert found == [f"tests/deep/test_b.py:{line}" for line in (1, 2, 3, 4)]

@@ -17,7 +17,7 @@ SLACK_BYTES = 24 * MIB
 
 @entry(id="id", ordered=["priority"])
 @dataclass
-class Parcel:
+class Job:
     id: int
     priority: int
     payload: bytes
@@ -33,10 +33,10 @@ def footprint(server):
 )
 def test_a_small_queue_stays_small(server, entries, payload_bytes):
     with connect(server.address) as space:
-        urgent = space.snapshot(Parcel, "ORDER BY priority")
+        urgent = space.snapshot(Job, "ORDER BY priority")
         samples, taken = [footprint(server)], 0
         for start in range(0, entries, BATCH):
-            space.write_many([Parcel(id, id // 7, bytes(payload_bytes)) for id in range(start, start + BATCH)])
+            space.write_many([Job(id, id // 7, bytes(payload_bytes)) for id in range(start, start + BATCH)])
             if start >= BACKLOG:
                 taken += len(space.take_many(urgent, limit=BATCH))
             if start % (10 * BATCH) == 0:

@@ -1,4 +1,4 @@
-"""Jobs in groups and transfers between accounts, under kills. It knows a space only by its address.
+"""Jobs in groups and transfers between accounts, checked while processes are killed at random.
 
     run(address, folder, kill_server=lambda rng: server.restart(), kills=200)
 
@@ -26,8 +26,8 @@ STREAM_JOBS = 40
 PATIENCE_SECONDS = 90
 
 
-class Crew:
-    """Processes that run one program. One that is killed is replaced; one that exits by itself is a fault."""
+class Processes:
+    """Copies of one program. A process that is killed is replaced, and one that exits by itself is a fault."""
 
     def __init__(self, role, size, address, folder):
         self._command = [sys.executable, "-m", "tests.chaos.programs", role, address, str(folder)]
@@ -57,11 +57,11 @@ def produce(address, name, stop):
     rng, counts, acknowledged = random.Random(name), Counter(), []
     with connect(address, retry_for=RETRY_FOR_SECONDS) as space:
         while not stop.wait(0.02):
-            lane = rng.randrange(STREAMS_AT_ONCE)
-            numbers = range(counts[lane], counts[lane] + rng.choice([1, 1, 3]))
-            jobs = [Job(f"{name}-{lane}-{numbers[0] // STREAM_JOBS}", number) for number in numbers]
+            slot = rng.randrange(STREAMS_AT_ONCE)
+            numbers = range(counts[slot], counts[slot] + rng.choice([1, 1, 3]))
+            jobs = [Job(f"{name}-{slot}-{numbers[0] // STREAM_JOBS}", number) for number in numbers]
             space.write_many(jobs)
-            counts[lane] = numbers.stop
+            counts[slot] = numbers.stop
             acknowledged += [(job.stream, job.number) for job in jobs]
     return acknowledged
 
@@ -71,7 +71,7 @@ def lines_of(path):
 
 
 def check_jobs(space, folder, acknowledged):
-    """Gives how many times a handler was started."""
+    """Checks that each job finished once, in its group's order. Gives how many times a handler was started."""
     receipts = [(receipt.stream, receipt.number) for receipt in space.scan(Receipt)]
     missing, extra = Counter(acknowledged) - Counter(receipts), Counter(receipts) - Counter(acknowledged)
     assert not missing and not extra, f"jobs without a receipt: {list(missing)}; receipts too many: {list(extra)}"
@@ -112,8 +112,8 @@ def run(address, folder, kill_server, kills, seed=0):
         space = stack.enter_context(connect(address, retry_for=RETRY_FOR_SECONDS))
         space.regulate(Job, max_attempts=1_000_000, backoff=0.01, max_backoff=0.05)
         space.write_many([Account(id, OPENING_BALANCE) for id in range(ACCOUNTS)])
-        workers = stack.enter_context(closing(Crew("worker", 3, address, folder)))
-        tellers = stack.enter_context(closing(Crew("teller", 2, address, folder)))
+        workers = stack.enter_context(closing(Processes("worker", 3, address, folder)))
+        tellers = stack.enter_context(closing(Processes("teller", 2, address, folder)))
         threads = stack.enter_context(ThreadPoolExecutor(PRODUCERS))
         stack.callback(stop.set)
         producers = [threads.submit(produce, address, f"p{number}", stop) for number in range(PRODUCERS)]

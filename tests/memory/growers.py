@@ -240,7 +240,7 @@ def types(server, space):
 
 
 def run_all(raw, calls, confirm=False):
-    """Return once each has been answered or has begun to wait, and raise if any has failed."""
+    """Returns once each call has been answered or has begun to wait, and raises if any has failed."""
     raw.submit(*calls, Ping(PING))
     answers = {}
     while PING not in answers:
@@ -325,7 +325,7 @@ def futures(server, space):
 
 @grower
 def unread_events(server, space):
-    """It stops short of the watchers' share of the ceiling, where they would lag and their events go."""
+    """This grower stops short of the watchers' share of the ceiling, where they would lag and their events go."""
     space.define("T")
     with ExitStack() as stack:
         for low in range(1000):

@@ -1,4 +1,4 @@
-"""What tests in several folders share."""
+"""Helpers and pytest plugins that tests in several folders share."""
 
 from tests.support.server import Server
 from tests.support.waiting import eventually

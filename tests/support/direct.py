@@ -53,6 +53,3 @@ def stopped(pid):
         yield
     finally:
         os.kill(pid, signal.SIGCONT)
-
-
-eager_lanes, doors_of = eager_direct_connections, listeners_of  # The old names, until their users have switched.

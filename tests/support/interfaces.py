@@ -45,13 +45,8 @@ def direct_server(partitioned_server):
 
 
 @pytest.fixture(params=[pytest.param(name, marks=[pytest.mark.soak] * (name == "3 nodes")) for name in INTERFACES])
-def door(request):
+def interface(request):
     return request.param
-
-
-@pytest.fixture
-def interface(door):
-    return door
 
 
 @pytest.fixture
@@ -79,18 +74,6 @@ def connect(sdk):
             return stack.enter_context(loop.call(aio.connect, *args, **options))
 
         yield connect
-
-
-def __getattr__(name):
-    """Old names, for the modules that still import them. A `space` at the top would hide the SDK's everywhere."""
-
-    @pytest.fixture
-    def space(address, connect):
-        return connect(address)
-
-    if name not in ("space", "directly"):
-        raise AttributeError(name)
-    return space if name == "space" else None
 
 
 @pytest.fixture

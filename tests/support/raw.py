@@ -98,7 +98,7 @@ class RawStream(RawClient):
 
     def receive(self):
         messages = (decode_replies(stream_pb2.Frame.FromString(data).message) for data in self._incoming)
-        return next(filter(None, messages), None)  # An empty one is a beat.
+        return next(filter(None, messages), None)  # An empty message is a heartbeat.
 
     def close(self):
         self._incoming.cancel()

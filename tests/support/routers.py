@@ -40,7 +40,7 @@ class Wire:
 
 
 class Node:
-    """One life of a router. Its `Peers`."""
+    """A router from its start to its death, and the `Peers` through which it reaches the partitions."""
 
     def __init__(self, grid):
         self.grid, self.count, self.alive = grid, len(grid.partitions), True
@@ -60,6 +60,8 @@ class Node:
 
 
 class Conversation:
+    """A router's link to a `Caller`."""
+
     congested = False
 
     def __init__(self):
@@ -100,7 +102,7 @@ class Caller:
 
 
 class Grid:
-    """`check` runs after every step of a partition."""
+    """The partitions, the routers, and the frames in flight between them. `check` runs after each partition step."""
 
     def __init__(self, rng, partitions=3, routers=2, check=lambda: None):
         self.rng, self.check, self.busy = rng, check, {}

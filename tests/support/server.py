@@ -40,7 +40,7 @@ def free_port(in_a_row=1):
 class Server:
     """`Server(folder, "--sync", "second").start()`, or use it in `with`. With no folder, it keeps nothing.
 
-    It comes back on the same port and folder after `kill` or `stop`.
+    The server comes back on the same port and folder after `kill` or `stop`.
     """
 
     def __init__(self, data=None, *args, env=None, prefix=(), port=None):
@@ -54,7 +54,7 @@ class Server:
 
     @property
     def address(self):
-        """The SDK moves from here to the Unix socket."""
+        """The TCP address. The SDK connects here, and then moves to the Unix socket."""
         return f"127.0.0.1:{self.port}"
 
     @property
@@ -75,12 +75,12 @@ class Server:
 
     @property
     def log(self):
-        """All that it has written to standard error."""
+        """All that the server has written to standard error."""
         self._log.seek(0)
         return self._log.read()
 
     def start(self):
-        """Returns once it is ready. If it exits instead, raises `ChildProcessError` with what it said."""
+        """Returns once the server is ready. If it exits instead, raises `ChildProcessError` with what it said."""
         assert not self.running
         storage = ["--data", str(self.data)] if self.data else ["--memory"]
         self.process = subprocess.Popen(
@@ -103,7 +103,7 @@ class Server:
         return self.stop(signal.SIGKILL)
 
     def stop(self, how=signal.SIGTERM):
-        """Gives the exit code."""
+        """Signals the server, waits for it to end, and gives its exit code."""
         self.process.send_signal(how)
         return self.process.wait(30)
 

@@ -28,7 +28,7 @@ from tests.support.server import free_port
 
 PATIENCE_SECONDS = 90
 REGISTERS = 12
-"""Enough for every partition to have one."""
+"""Enough registers for every partition to have one."""
 
 
 @entry(id="id")
@@ -127,7 +127,7 @@ class Cluster:
         ]
 
     def client_of(self, *nodes, retry_for=PATIENCE_SECONDS):
-        """Connected to the first of the nodes, and known to every partition."""
+        """A client that is connected to the first of the nodes, and known to every partition."""
         space = connect(",".join(node.address for node in nodes), retry_for=retry_for)
         self.write_everywhere(space)
         return space
@@ -136,7 +136,7 @@ class Cluster:
         return [other for other in self.nodes if other is not node]
 
     def measure(self, name, node, fault, attached=True):
-        """From the fault until a client has written to every partition. An attached one starts at that very node."""
+        """Times the fault until a client has written to every partition. An `attached` client starts at `node`."""
         with self.client_of(*[node] * attached, *self.others(node)) as space:
             started = time.monotonic()
             fault()
@@ -144,7 +144,7 @@ class Cluster:
             self.outages[name].append(round(time.monotonic() - started, 2))
 
     def longest_pause(self, name, clients, going_on):
-        """The longest that a round of writes to every partition takes. The last round starts once it is over."""
+        """Times the slowest round of writes to every partition. The last starts after `going_on` turns false."""
         rounds, more, deadline = [], True, time.monotonic() + PATIENCE_SECONDS
         while more:
             started = time.monotonic()
@@ -164,7 +164,7 @@ class Cluster:
         node.start()
 
     def stop(self, node):
-        """Its partitions move first, and its streams' leadership later, so the cost is the longest round of writes."""
+        """Stops a node in good order. Partitions move before stream leaders, so the slowest round is the cost."""
         with self.client_of(node, *self.others(node)) as space:
             node.process.send_signal(signal.SIGTERM)
             self.longest_pause("stop", [space], lambda: node.running)
@@ -172,15 +172,15 @@ class Cluster:
         node.start()
 
     def freeze_owner(self, node):
-        """Its nats-server runs on, so that only the fence stands between the thawed owner and its journal."""
+        """Freezes a node but not its nats-server, so only the fence keeps the thawed owner from its journal."""
         self._freeze("freeze owner", node, node.family()[:1], attached=False)
 
     def freeze_node(self, node):
-        """To the others, and to its clients, this is a power cut."""
+        """Freezes a whole node, which looks like a power cut to the other nodes and to its clients."""
         self._freeze("freeze node", node, node.family(), attached=True)
 
     def _freeze(self, name, node, processes, attached):
-        """A client's read, and a question put straight to the owner, wait for one that does not know it is deposed."""
+        """Checks that an owner that was deposed while frozen gives no stale answer, to a client or to a peer."""
         with self.client_of(node) as stuck, RawPeer(node, self.nodes.index(node)) as peer, ThreadPoolExecutor() as pool:
             assert isinstance(peer.greet(token=secret(user_token(), "peer")), Welcome)
             try:

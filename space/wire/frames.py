@@ -5,7 +5,7 @@ replies in any order. `(0, Failure)` ends the conversation. On the socket each m
 """
 
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import reduce
 from operator import or_
 from typing import TYPE_CHECKING, Any
@@ -88,21 +88,6 @@ def encode_reply(reply: Reply) -> bytes:
         return message
     error = TooLarge(f"the reply is larger than {limits.FRAME_BYTES // limits.MIB} MiB; ask for less at a time")
     return encode([(reply[0], Failure.of(error))])
-
-
-def encode_replies(replies: list[Reply]) -> Iterator[bytes]:
-    """One message, or as many as the frame limit demands."""
-    message = encode(replies)
-    if len(message) <= limits.FRAME_BYTES:
-        yield message
-    elif len(replies) == 1:
-        error = TooLarge(f"the reply is larger than {limits.FRAME_BYTES // limits.MIB} MiB; ask for less at a time")
-        yield encode([(replies[0][0], Failure.of(error))])
-    else:
-        del message
-        half = len(replies) // 2
-        yield from encode_replies(replies[:half])
-        yield from encode_replies(replies[half:])
 
 
 class Unframer:

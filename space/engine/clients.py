@@ -227,15 +227,15 @@ class Clients:
     def _give_back(self, holder: str, how: str) -> None:
         """Give back a holder's entries: at once, or in slices if they are very many."""
         slices = self._giving_back(holder, list(self._holds.get(holder, ())), self._core.last_seq, how)
-        if next(slices, False):
-            self._core.tasks.append(None for _ in slices)
+        if next(slices, self) is not self:
+            self._core.tasks.append(slices)
 
-    def _giving_back(self, holder: str, seqs: list[int], last_hold: int, how: str) -> Iterator[bool]:
+    def _giving_back(self, holder: str, seqs: list[int], last_hold: int, how: str) -> Iterator[None]:
         """A holder that comes back meanwhile is told what it loses, and keeps what it claims anew."""
         lifecycle, holds = self._space.lifecycle, self._holds
         for start in range(0, len(seqs), SLICE_ENTRIES):
             if start:
-                yield True
+                yield
             some = seqs[start : start + SLICE_ENTRIES]
             # One type at a time: giving back can release a group's entries in another.
             while left := [seq for seq in some if seq in holds.get(holder, ())]:

@@ -1,8 +1,8 @@
 """Choosing what a take or claim gets: the query's first matches, as far as groups, rules and fair shares allow."""
 
 import heapq
-from collections.abc import Callable, Iterator
-from itertools import accumulate, takewhile
+from collections.abc import Callable, Iterable, Iterator
+from itertools import accumulate, islice, takewhile
 from math import inf
 from typing import Any
 
@@ -66,6 +66,19 @@ class Dequeue:
             if self.spends:
                 limiter.spend(None, sum(len(seqs) for _, seqs in pieces))
         return iter(pieces)
+
+    def preview(self, limit: int | None) -> list[Piece]:
+        """The first `limit` entries that it would give, with no rate spent and nothing changed."""
+        self.limit, self.spends = limit, False
+        return list(islice(self, limit))  # and no step further, or a fair share would count as served
+
+    def record_turns(self, turns: Iterable[tuple[Key, int]]) -> None:
+        """Count these `fair_by` values as served at these turns."""
+        core, fair_queues = self.selection.catalog.core, self.fair_queues()
+        for value, turn in turns:
+            core.turns = max(core.turns, turn)
+            for fair_queue in fair_queues.values():
+                fair_queue.served(value, turn)
 
     def queue(self, purpose: object) -> WaitQueue:
         """Where to wait, after finding nothing."""

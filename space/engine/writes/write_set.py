@@ -50,9 +50,15 @@ class WriteSet:
         self._clash: Conflict | None = None
         """Raised by `check`. A forwarded write is past refusing, and is stored beside the entry that has its id."""
         self.bytes = self._index_bytes = 0
+        self._next_seq = 0
+        """The seq that the caller has chosen for the row that is being written, or 0."""
 
-    def write(self, batches: list[Batch], admit: Admission | None = None) -> int:
-        stored = 0
+    def write(self, batches: list[Batch], admit: Admission | None = None, seqs: list[int] | None = None) -> int:
+        """Check and add these batches, and give how many rows will be stored.
+
+        `seqs` has a seq for each row, which a new entry gets in place of a fresh one.
+        """
+        stored = position = 0
         for batch in batches:
             writer = self.catalog.writer(batch.target)
             self.bytes += (size := total_bytes(batch.rows))
@@ -78,15 +84,20 @@ class WriteSet:
                 admit(table, records)
             if len(batches) == 1 and self._all_new(table, keys) and not batch.awaited:
                 meta = PLAIN if batch.ttl is None and not delay else meta_for(self.core, Options(batch.ttl, delay))
-                self._fresh = table, Run(self.core.new_seqs(len(rows)), rows, records, meta, keys)
+                self._fresh = (
+                    table,
+                    Run(list(seqs) if seqs else self.core.new_seqs(len(rows)), rows, records, meta, keys),
+                )
                 return len(rows)
             options = Options(batch.ttl, delay, batch.awaited)
             for row, record, key in zip(rows, records, keys or [None] * len(rows)):
+                self._next_seq, position = seqs[position] if seqs else 0, position + 1
                 stored += self._write_one(writer, key, row, record, options, batch.if_exists)
         return stored
 
-    def put(self, table: Table, row: bytes, record: Record, options: Options) -> Pending:
-        """Store a row over whatever has its id, with no conditions."""
+    def put(self, table: Table, row: bytes, record: Record, options: Options, seq: int = 0) -> Pending:
+        """Store a row over whatever has its id, with no conditions. A new entry gets `seq`, if that is given."""
+        self._next_seq = seq
         key = table.identity.keys([record])[0] if table.identity else None
         return self._put(table, key, row, record, options, self._current(table, key, record))
 
@@ -307,14 +318,16 @@ class WriteSet:
         self, table: Table, key: Hashable, row: bytes, record: Record, options: Options, current: Pending | None
     ) -> Pending:
         if current is None:
-            pending = Pending(table, self.core.new_seq(), row, record, options)
+            pending = Pending(table, self._next_seq or self.core.new_seq(), row, record, options)
         else:
             # Futures go by seq, so a submit over a dead entry must not answer those of the run that failed.
             is_new_run = _is_stored_as(DONE, current) or (options.awaited and _is_stored_as(DEAD, current))
-            seq = self.core.new_seq() if is_new_run else current.seq
+            seq = (self._next_seq or self.core.new_seq()) if is_new_run else current.seq
             if current.options.awaited:
                 options = structs.replace(options, awaited=True)
-            place = current.place or (self.core.new_seq() if table.groups else 0)
+            place = current.place
+            if not place and table.groups:
+                place = (0 if is_new_run else self._next_seq) or self.core.new_seq()
             pending = Pending(table, seq, row, record, options, current.old, current.old_seq, place)
         self.pending[pending.seq] = pending
         if table.identity is not None:

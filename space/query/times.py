@@ -18,7 +18,7 @@ from space.query.parsing.syntax import Parameters, Value, value_of
 from space.wire.codec.schema import Kind, KindName
 from space.wire.errors import QueryError
 
-Search = tuple[str, tuple[Any, ...]]
+Probe = tuple[str, tuple[Any, ...]]
 """A query's text and parameters."""
 
 _EARLIEST: dict[type, date] = {date: date.min, datetime: datetime.min.replace(tzinfo=UTC)}
@@ -36,14 +36,14 @@ class TimeMismatch(Struct, frozen=True):
     at: int
 
     @property
-    def evidence(self) -> Search:
+    def evidence(self) -> Probe:
         """The query for entries that hold the `stored` type, which would show the mistake."""
         if self.stored is str:
             return f"{self.path} LIKE '____-__-__%'", ()
         return f"{self.path} >= ?", (_EARLIEST[self.stored],)
 
     @property
-    def excuse(self) -> Search | None:
+    def excuse(self) -> Probe | None:
         """The query for entries that hold the value's own type. None for text, whose meaning is only a guess."""
         return None if type(self.value) is str else (f"{self.path} >= ?", (_EARLIEST[type(self.value)],))
 

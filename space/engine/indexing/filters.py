@@ -9,7 +9,7 @@ from space.query import Bound
 from space.query.cost import Cost, Work
 
 Check = Callable[[int, bytes, Record], bool]
-"""Of an entry's seq, row and record."""
+"""A test of an entry's seq, row and record."""
 
 _CHECK = Cost(2.0, 0.008)
 """A check may decode the row again."""
@@ -33,6 +33,6 @@ class Filter(Struct, eq=False):
         return self.bound.cost.plus(_CHECK) if self.checks else self.bound.cost
 
     def with_pauses(self, seq: int, row: bytes, record: Record) -> Work[bool]:
-        """For one entry that may be too costly to test in one go."""
+        """Test one entry that may be too costly to test in one go."""
         matches = yield from self.bound.clause.matches_with_pauses(record, len(row))
         return matches and all(check(seq, row, record) for check in self.checks)

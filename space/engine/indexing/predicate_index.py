@@ -15,9 +15,9 @@ from space.query import NULL, Bound, Column, Condition
 from space.wire.codec.schema import Schema
 
 FEW_QUERIES = 4
-"""So few are simply tested. Filing is put off until there are more."""
+"""So few queries are simply tested. Filing them is deferred until there are more."""
 MOST_VALUES = 1000
-"""A longer list is not worth filing."""
+"""A condition that lists more values is not worth filing."""
 _PAIRS_EACH = 4
 """Pairs of a query and a record that are worth listing, for each query and each record."""
 _PREFIX_CHARS = 64
@@ -39,68 +39,68 @@ def united(some: list[int] | None, others: list[int] | None) -> list[int] | None
 
 
 class PredicateIndex(Generic[T]):
-    """A query with an OR is filed once for each alternative."""
+    """An index of queries by their conditions, in which a query with an OR is filed once for each alternative."""
 
     def __init__(self) -> None:
-        self._loose: dict[T, None] = {}  # any entry might match these, as far as is known here
-        self._finders: dict[_Place, _Finder[tuple[T, int]]] = {}  # of an item and the position of an alternative
-        self._put_off: dict[T, tuple[Bound, Schema]] = {}
+        self._unfiled: dict[T, None] = {}  # any entry might match these, as far as is known here
+        self._by_path: dict[_Place, _PathIndex[tuple[T, int]]] = {}  # of an item and the position of an alternative
+        self._deferred: dict[T, tuple[Bound, Schema]] = {}
         self._filed: dict[T, list[_Place]] = {}
 
     def __len__(self) -> int:
-        return len(self._loose) + len(self._filed)
+        return len(self._unfiled) + len(self._filed)
 
     def add(self, item: T, bound: Bound, schema: Schema) -> None:
-        self._loose[item] = None
+        self._unfiled[item] = None
         if bound.matches is not None:
-            self._put_off[item] = bound, schema
-            while self._put_off and len(self._put_off) + len(self._filed) > FEW_QUERIES:
-                item, (bound, schema) = self._put_off.popitem()
+            self._deferred[item] = bound, schema
+            while self._deferred and len(self._deferred) + len(self._filed) > FEW_QUERIES:
+                item, (bound, schema) = self._deferred.popitem()
                 self._file(item, bound.alternatives, schema)
 
     def remove(self, item: T) -> None:
-        if item in self._loose:
-            del self._loose[item]
-            self._put_off.pop(item, None)
+        if item in self._unfiled:
+            del self._unfiled[item]
+            self._deferred.pop(item, None)
             return
         for position, place in enumerate(self._filed.pop(item)):
-            finder = self._finders[place]
-            finder.remove((item, position))
-            if not finder.conditions:
-                del self._finders[place]
+            index = self._by_path[place]
+            index.remove((item, position))
+            if not index.conditions:
+                del self._by_path[place]
 
     def shares(self, records: list[Any]) -> dict[T, list[int] | None]:
         """The queries that might match, each with the rising positions of those records, or None for all of them."""
-        shares: dict[T, list[int] | None] = self._loose.copy()  # type: ignore[assignment]
-        for finder in self._finders.values():
-            for (item, _), positions in finder.shares(records).items():
+        shares: dict[T, list[int] | None] = self._unfiled.copy()  # type: ignore[assignment]
+        for index in self._by_path.values():
+            for (item, _), positions in index.shares(records).items():
                 shares[item] = united(shares[item], positions) if item in shares else positions
         return shares
 
     def _file(self, item: T, alternatives: list[dict[str, Condition]], schema: Schema) -> None:
         def rank(pair: tuple[str, Condition]) -> tuple[int, int]:
-            finder = self._finders.get((pair[0], id(schema)))
-            return _sharpness(pair[1]), -finder.rivals(pair[1]) if finder else 0
+            index = self._by_path.get((pair[0], id(schema)))
+            return _sharpness(pair[1]), -index.count_alongside(pair[1]) if index else 0
 
         chosen = [max(conditions.items(), key=rank) for conditions in alternatives if conditions]
         if len(chosen) < len(alternatives) or not all(_sharpness(condition) for _, condition in chosen):
             return
-        del self._loose[item]
+        del self._unfiled[item]
         self._filed[item] = [(path, id(schema)) for path, _ in chosen]
         for position, (path, condition) in enumerate(chosen):
-            if (place := (path, id(schema))) not in self._finders:
-                self._finders[place] = _Finder(schema, path)
-            self._finders[place].add((item, position), condition)
+            if (place := (path, id(schema))) not in self._by_path:
+                self._by_path[place] = _PathIndex(schema, path)
+            self._by_path[place].add((item, position), condition)
 
 
 def _sharpness(condition: Condition) -> int:
-    """A bounded range may be as sharp as a value, if few others share its cell."""
+    """Rate a condition from 0 to 2 by how few entries it admits. A bounded range may be as sharp as a value."""
     if condition.values is not None:
         return 2 if len(condition.values) <= MOST_VALUES else 0
     return 2 if _cells_of(condition) else int(condition.low is not None or condition.high is not None)
 
 
-class _Finder(Generic[T]):
+class _PathIndex(Generic[T]):
     """Queries by their condition on one path: under each value, or the few cells that a range covers, or its end."""
 
     def __init__(self, schema: Schema, path: str) -> None:
@@ -114,7 +114,7 @@ class _Finder(Generic[T]):
         self._by_low: SortedKeyList[Any, Any] = SortedKeyList(key=lambda item: (conditions[item].low, hash(item)))
         self._by_high: SortedKeyList[Any, Any] = SortedKeyList(key=lambda item: (conditions[item].high, hash(item)))
 
-    def rivals(self, condition: Condition) -> int:
+    def count_alongside(self, condition: Condition) -> int:
         """How many queries are filed where this one would be."""
         buckets, keys = self._place_of(condition)
         return sum(len(buckets.get(key, ())) for key in keys[:1])
@@ -143,7 +143,7 @@ class _Finder(Generic[T]):
         del self.conditions[item]
 
     def shares(self, records: list[Any]) -> dict[T, Any]:
-        """Where most queries might match most records, listing the pairs would cost more than it saves."""
+        """As `PredicateIndex.shares`. If most queries might match most records, listing the pairs is given up."""
         shares: dict[T, list[int]] = {}
         pairs, column = _PAIRS_EACH * (len(records) + len(self.conditions)), self._column
         for position, key in enumerate(column.keys(records)):

@@ -1,4 +1,4 @@
-"""Indexes: listings of all the entries on a shelf, which follow what comes and goes there."""
+"""Secondary indexes: all the entries of a state store by the values of some paths, kept up as entries come and go."""
 
 import sys
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -19,9 +19,9 @@ from space.wire.errors import TooLarge
 Record = Any
 
 KEY_MICROS = 1.5
-"""To add one key to an index or a view, or to remove it."""
+"""The cost of adding one key to an index or a view, or of removing it."""
 _ELEMENTS = Cost(0.0, 0.1)
-"""The keys of `[*]` paths, before they have been counted."""
+"""The cost of the keys of `[*]` paths, before they have been counted."""
 _SAMPLED_ENTRIES = 256
 _NUMBER_KINDS = ("bool", "int", "float")
 
@@ -42,6 +42,8 @@ class Indexed(Protocol):
 
 
 class IndexName(NamedTuple):
+    """The paths and the kind of an index, which identify it within a state store."""
+
     paths: Paths
     ordered: bool
 
@@ -50,10 +52,10 @@ class IndexName(NamedTuple):
 
 
 class Index:
-    """A shelf's entries by the values of some paths. It can be built in slices while the shelf goes on changing."""
+    """A state store's entries by the values of some paths, which can be built in slices while the store changes."""
 
     test = None
-    """Unlike a view, it lists every entry."""
+    """Unlike a view, an index has every entry."""
 
     def __init__(self, name: IndexName, schema: Schema) -> None:
         self.name = name
@@ -61,7 +63,7 @@ class Index:
         self.dropped = False
         self._arrived: set[int] = set()  # since the build began, so the build must pass over them
         self.adopt(schema)
-        self.container = (OrderedIndex if name.ordered else HashIndex)(_scale_for(self.columns))
+        self.container = (OrderedIndex if name.ordered else HashIndex)(_weigher_for(self.columns))
 
     def adopt(self, schema: Schema) -> None:
         self.columns = [Column(schema, path) for path in self.name.paths]
@@ -72,7 +74,7 @@ class Index:
 
     @property
     def cost(self) -> Cost:
-        """Of adding or removing an entry."""
+        """The cost of adding or removing an entry."""
         return Cost(KEY_MICROS * len(self.columns), _ELEMENTS.per_byte if self.many else 0.0)
 
     def add(self, ascending: list[int], records: list[Record]) -> None:
@@ -84,7 +86,7 @@ class Index:
         self._apply(self.container.discard, seqs, records)
 
     def build(self, store: Indexed) -> Iterator[None]:
-        """Raises `Full` or `TooLarge` if the stored entries would give it too many keys."""
+        """Add the stored entries, in slices. Raises `Full` or `TooLarge` if they have too many keys."""
         core, cost = store.core, DECODING.plus(self.cost)
         for seqs in store.slices(cost=cost):
             while seqs := [seq for seq in seqs if seq not in self._arrived] if self._arrived else seqs:
@@ -112,7 +114,7 @@ class Index:
         return list(parts[0] if len(parts) == 1 else product(*parts))
 
     def key_count(self, record: Record) -> int:
-        """Of `keys_of`, without making them."""
+        """How many keys `keys_of` would give, without making them."""
         count = prod(len(column.raw(record)) for column in self.columns if column.many)
         if count > limits.INDEX_KEYS_PER_ENTRY:  # unless elements repeat
             count = prod(len(column.key(record)) for column in self.columns if column.many)
@@ -154,8 +156,8 @@ class Index:
             action(keys, repeated)
 
 
-def _scale_for(columns: list[Column]) -> Weigh | None:
-    """The keys of one entry share their parts, except for the elements of a sole list."""
+def _weigher_for(columns: list[Column]) -> Weigh | None:
+    """The function that gives the bytes of keys. An entry's keys share their parts, but for a sole list's elements."""
     if len(columns) == 1:
         return None if columns[0].kind.name in _NUMBER_KINDS else key_bytes
     lists = [position for position, column in enumerate(columns) if column.many]

@@ -1,4 +1,4 @@
-"""Views: listings of just one query's matches, in its order. They are a cache, with a share of the memory ceiling."""
+"""Views: indexes of just one query's matches, in its order. They are a cache, with a share of the memory ceiling."""
 
 from collections import Counter, OrderedDict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -30,21 +30,23 @@ _UNCOUNTED_BYTES = 2000
 """A view reports its size when that has changed by this much."""
 _STEP_MICROS = 20.0
 _EMPTY_SLICE_MICROS = 2000.0
-"""A slice of candidates that turn out to be absent."""
+"""The cost of a slice of candidates that turn out to be absent."""
 
 
 class Container(Protocol):
+    """The structure in which a view keeps the seqs of its matches, by key."""
+
     @property
     def bytes(self) -> int: ...
 
     def add(self, keys: list[Key], ascending: list[int]) -> None: ...
 
     def discard(self, keys: list[Key], seqs: list[int]) -> None:
-        """Absent ones are ignored."""
+        """Seqs that are absent are ignored."""
 
 
 class View:
-    """One query's matches on one shelf. It goes once keeping it has cost more than building it again would."""
+    """The matches of one query in one state store, dropped once their upkeep has cost more than a rebuild would."""
 
     store: Indexed
     key: Hashable
@@ -62,13 +64,13 @@ class View:
         """All that `keys` and `test` read, if that is known."""
         self.used_at = 0.0
         self.allowance = inf
-        """How many more entries may arrive before it is next used."""
+        """How many more entries may arrive before the view is dropped, unless it is used again."""
         self.dropped = False
         self._untested: deque[Work[None]] = deque()
         self._may_repeat = False  # an untested entry may be in the store already
         self._other_bytes = 0
         self.size = 0
-        """Its bytes, as the cache has counted them."""
+        """The view's bytes, as the cache has counted them."""
 
     @property
     def built(self) -> bool:
@@ -79,7 +81,7 @@ class View:
         return self.group.is_awaited
 
     def begin(self, chunks: Iterable[list[int]] | None, query_bytes: int, prepared: SharedBytes) -> None:
-        """`chunks` hold all the shelf's matches, if that is fewer than all its entries."""
+        """Start the build. `chunks` are candidates that include every match, or None for all the store's entries."""
         self.prepared = prepared
         self.group.cache.keep_alive(prepared, 1)
         self._untested.append(self._test(chunks))
@@ -100,7 +102,7 @@ class View:
         self._count_bytes()
 
     def build(self, micros: float) -> float:
-        """Do about this much of the work that is left, and give how much that was."""
+        """Do about `micros` of the work that is left, and return how much was done."""
         used = 0.0
         while self._untested and used < micros / 2:  # the next step may be a whole slice
             if (step := next(self._untested[0], None)) is None:
@@ -148,7 +150,7 @@ class View:
 
 
 class QueryViews:
-    """The views of one query, one for each shelf that needs it. A call needs them all, so they come and go together."""
+    """The views of one query in several state stores, which come and go together since a call needs them all."""
 
     def __init__(self, cache: "ViewCache", key: Hashable) -> None:
         self.cache = cache
@@ -157,7 +159,7 @@ class QueryViews:
         self.queue = WaitQueue()
         self.used_at = 0.0
         self.error: Full | None = None
-        """Why they could not be built, for the calls that were waiting."""
+        """Why the views could not be built, for the calls that were waiting."""
 
     @property
     def is_awaited(self) -> bool:
@@ -190,7 +192,7 @@ class ViewCache:
         self._trim_by(self._core.now + IDLE_SECONDS)
 
     def use(self, view: View) -> None:
-        """Raises `Wait` until it is built. A little of that is done at once."""
+        """Mark a view as used. If it is not built, do a slice of that at once, and raise `Wait` if more is left."""
         core, group = self._core, view.group
         group.used_at = view.used_at = core.now
         self._groups.move_to_end(group.key)
@@ -236,14 +238,14 @@ class ViewCache:
         return self.bytes > self._core.memory.ceiling * CEILING_SHARE
 
     def _build(self) -> Iterator[None]:
-        """The queries take turns. Over the share, only the first goes on, so that its views can be used and dropped."""
+        """Build the queries' views round robin. Over the share only the first goes on, to be used and dropped."""
         while self._building:
             left = SLICE_MICROS
             while self._building and left > SLICE_MICROS / 2:
                 group = next(iter(self._building))
                 left -= _STEP_MICROS + self._advance(group, left)
                 if self._is_over_share():
-                    left = 0
+                    left = 0.0
                 elif group in self._building:
                     self._building.move_to_end(group)
             if self._building:
@@ -278,7 +280,7 @@ class ViewCache:
             self._alarm = self._core.alarms.arm(time, self._trim)
 
     def _trim(self) -> None:
-        """The latest query keeps its views, however large, while there is memory: or each call would build them."""
+        """Drop unused views. The latest query keeps its own while there is memory, or each call would build them."""
         core, self._alarm = self._core, None
         has_room = core.memory.used <= core.memory.ceiling * WORKING_HEADROOM
         self._drop_unused(spared=next(reversed(self._groups.values()), None) if has_room else None)
@@ -286,7 +288,7 @@ class ViewCache:
             self._trim_by(core.now + (TRIM_SECONDS if self._is_over_share() else IDLE_SECONDS))
 
     def _drop_unused(self, spared: QueryViews | None) -> None:
-        """The idle ones, and the least recently used while the cache is over its share."""
+        """Drop the idle views, and the least recently used while the cache is over its share."""
         excess, idle_since = self.bytes - self._core.memory.ceiling * CEILING_SHARE, self._core.now - IDLE_SECONDS
         unused = []
         for group in self._groups.values():

@@ -1,4 +1,4 @@
-"""Which indexes fit a query. That depends only on the shape of its conditions, so it is worked out once for each."""
+"""Finds the indexes that fit a query. That depends only on the shape of its conditions, so it is done once a shape."""
 
 from collections.abc import Iterator
 from itertools import chain, product
@@ -12,9 +12,9 @@ from space.query import NULL, TOP, Condition
 
 MANY_KEYS = 50_000
 FEW_ROUTING_VALUES = 4
-"""With more, an id is looked up alone, and its entries are tested."""
+"""With more routing values than this, an id is looked up alone, and its entries are tested."""
 FEW_COUNTED_KEYS = 4_000
-"""A range with more is counted from subtotals."""
+"""A range with more keys than this is counted from subtotals."""
 _COUNTED_CHUNKS = 20
 MANY_SPANS = 2_000
 """Finding where a span of keys begins costs far more than looking up a key."""
@@ -25,7 +25,7 @@ Order = tuple[tuple[str, bool], ...]
 Targets = list[Any]
 """Where one call's matches lie in an index, in order: whole keys, or else spans of keys."""
 _Span = tuple[Key, Key, tuple[bool, bool], Key]
-"""Its ends, whether each is included, and a key that follows it, if any."""
+"""A range of keys: its ends, whether each is included, and a key to visit after the range, if any."""
 
 
 def shape_of(conditions: dict[str, Condition]) -> Shape:
@@ -76,7 +76,7 @@ class Access:
         return [self._span(prefix, ranged) for prefix in prefixes]
 
     def first(self, targets: Targets, limit: int | None, after: int = 0) -> list[int]:
-        """What `walk` begins with."""
+        """The first `limit` seqs that `walk` gives."""
         container = self.index.container
         if limit is not None and not after:
             if self.single_key:
@@ -92,7 +92,7 @@ class Access:
         return self.index.container.walk(self._keys(targets), step)
 
     def count(self, targets: Targets) -> int | None:
-        """None if that would hold up other clients. If it `counts_in_steps`, asking again gets further."""
+        """Count the seqs, or return None if that would take too long. If `counts_in_steps`, each call gets further."""
         container = self.index.container
         if self.counts_in_steps(targets):
             assert isinstance(container, OrderedIndex)
@@ -102,15 +102,15 @@ class Access:
                 return keys
             if keys > FEW_COUNTED_KEYS:
                 return container.count_range(low, high, inclusive, _COUNTED_CHUNKS)
-        return (
-            container.count(targets if self._whole else list(self._keys(targets))) if self.is_small(targets) else None
-        )
+        if not self.is_small(targets):
+            return None
+        return container.count(targets if self._whole else list(self._keys(targets)))
 
     def counts_in_steps(self, targets: Targets) -> bool:
         return not self._whole and not self._descending and len(targets) == 1
 
     def is_small(self, targets: Targets) -> bool:
-        """Going through all its keys would not hold up other clients."""
+        """Whether going through all the targets' keys would not hold up other clients."""
         if self._whole or not isinstance(self.index.container, OrderedIndex):
             return len(targets) <= MANY_KEYS
         return sum(self.index.container.keys.count(low, high) for low, high, _, _ in targets) <= MANY_KEYS
@@ -138,9 +138,10 @@ class Access:
 
 
 class Route:
-    """What one shelf offers to queries of one shape. `sufficient`: whatever meets their conditions is wanted."""
+    """The ways in which one state store can answer queries of one shape."""
 
     def __init__(self, store: StateStore, shape: Shape, order: Order, sufficient: bool) -> None:
+        """`sufficient` means that every entry that meets the conditions is wanted."""
         identity = store.table.identity
         self.by_id = identity is not None and shape.get(identity.column.path) is not None
         indexes = [] if self.by_id else [index for index in store.indexes.values() if index.built]
@@ -149,15 +150,15 @@ class Route:
         self.ordered = next((access for access in accesses if access.in_order), None)
         self.can_walk = self.ordered is not None or not order
         self.exact = self.can_walk and sufficient and shape.keys() <= (self.ordered.used if self.ordered else set())
-        """The walk gives just the matches."""
+        """Whether walking `ordered`, or else the store, gives just the matches."""
         self.narrowing = [access for access in accesses if access.used]
-        covering = (access for access in self.narrowing if not access.index.many and shape.keys() <= access.used)
-        self.covering = next(covering, None) if sufficient else None
-        """It has just the matches, though perhaps in another order."""
+        covering = [access for access in self.narrowing if not access.index.many and shape.keys() <= access.used]
+        self.covering = covering[0] if sufficient and covering else None
+        """An index that has just the matches, though perhaps in another order."""
         if self.covering is not None:
             self.narrowing = [self.covering]
         self.candidates_match = self.covering is not None
-        """What the id or `narrowing` finds needs no test."""
+        """Whether the entries that the id or `narrowing` finds need no test."""
         if self.by_id and identity is not None:
             looked_up = {column.path for column in (identity.column, identity.routing) if column is not None}
             self.candidates_match = sufficient and shape.keys() <= looked_up and None not in shape.values()

@@ -1,6 +1,6 @@
 """What the calls of one query share, whatever their parameters: the tables that it covers, and its form on each.
 
-It holds for one revision of the catalog.
+A coverage is valid for one revision of the catalog.
 """
 
 from collections.abc import Hashable
@@ -9,14 +9,13 @@ from fnmatch import fnmatchcase
 from msgspec import structs
 
 from space.engine.indexing.views import ViewCache
-from space.engine.planning.access import Route, shape_of
+from space.engine.planning.access import Route
 from space.engine.runtime.core import WaitQueue
 from space.engine.runtime.shared_bytes import SharedBytes
 from space.engine.storage.catalog import Catalog
-from space.engine.storage.state_store import StateStore
 from space.engine.storage.table import Table
 from space.query import Bound, Column, Outline, Parsed, Prepared, prepare
-from space.query.times import Search
+from space.query.times import Probe
 from space.wire.codec.evolution import reads_all
 from space.wire.codec.rows import RowCodec
 from space.wire.codec.schema import Schema
@@ -24,8 +23,6 @@ from space.wire.commands import Query
 from space.wire.errors import QueryError
 from space.wire.results import State
 
-ROUTES_KEPT = 64
-"""For one query on one table. Each length of an IN list makes another."""
 _BYTES = 3000
 _SOURCE_BYTES = 2000
 
@@ -51,8 +48,8 @@ def prepare_on(schema: Schema, query: Query, outline: Outline | Parsed, ordered:
     return prepare(schema, outline, ordered=ordered)
 
 
-class Source:
-    """One of the tables that a query covers."""
+class CoveredTable:
+    """A table that a query covers, with how the caller reads it and the routes that the query has used on it."""
 
     def __init__(
         self, table: Table, coverage: "Coverage", queried: Schema, version: Schema | None, own: Prepared | None = None
@@ -64,15 +61,15 @@ class Source:
         """The query as prepared for this table alone, which a pattern needs."""
         self.is_subtype = own is None and table.name != queried.name
         self.is_known = version is not None
-        """The caller has a class for it, or needs none."""
+        """Whether the caller has a class for this table, or needs none."""
         self.codec = None if version is None or reads_all(version, table.schema) else RowCodec(version)
-        """Of that class, if there may be rows that it cannot read."""
+        """The codec of the caller's class, if the table may have rows that the class cannot read."""
         self._queried = queried
         self._same_keys: dict[str, bool] = {}
-        self._routes: dict[tuple[object, ...], Route] = {}
+        self.routes: dict[tuple[object, ...], Route] = {}
 
     def fitted(self, bound: Bound) -> Bound:
-        """A subclass that gives a type to an `Any` field has other keys for it, which the conditions do not fit."""
+        """Drop the conditions on `Any` fields to which this subtype gives a type, since their keys differ here."""
         fitting = {path: condition for path, condition in bound.conditions.items() if self._has_same_keys(path)}
         if bound.clause.alternatives:
             either = [path for clause in bound.clause.alternatives for path in clause.conditions]
@@ -81,16 +78,6 @@ class Source:
         if len(fitting) == len(bound.conditions):
             return bound
         return structs.replace(bound, conditions=fitting, exact=False)
-
-    def route(self, store: StateStore, bound: Bound, plain: bool) -> Route:
-        """`plain`: no more is asked of an entry than the query does."""
-        sufficient, shape = plain and bound.exact, shape_of(bound.conditions)
-        name = (store, store.routes_revision, sufficient, *shape.items())
-        if (route := self._routes.get(name)) is None:
-            if len(self._routes) >= ROUTES_KEPT:
-                self._routes.clear()
-            route = self._routes[name] = Route(store, shape, bound.order, sufficient)
-        return route
 
     def _has_same_keys(self, path: str) -> bool:
         if path not in self._same_keys:
@@ -102,6 +89,8 @@ class Source:
 
 
 class Coverage:
+    """A prepared query, with the tables and states that it covers."""
+
     def __init__(
         self,
         catalog: Catalog,
@@ -120,23 +109,25 @@ class Coverage:
         self.name, versions = versions_in(catalog, own_shapes, query)
         self.schema = schema_for(catalog, self.name, versions.get(self.name))
         self.where = where if isinstance(where, Prepared) else prepare_on(self.schema, query, where, ordered)
-        self.sources = []
-        named = (table for name, table in catalog.tables.items() if fnmatchcase(name, self.name))
-        for table in named if query.pattern else catalog.family(self.name):
+        self.sources: list[CoveredTable] = []
+        if query.pattern:
+            tables = [table for name, table in catalog.tables.items() if fnmatchcase(name, self.name)]
+        else:
+            tables = list(catalog.family(self.name))
+        for table in tables:
             own = None
             if query.pattern and not isinstance(where, Prepared):
                 own = prepare_on(schema_for(catalog, table.name), query, where, ordered)
             version = versions.get(table.name) if self.by_class else table.schema
-            self.sources.append(Source(table, self, self.schema, version, own))
+            self.sources.append(CoveredTable(table, self, self.schema, version, own))
         own_bytes = sum(source.own.bytes for source in self.sources if source.own)
         self.memory.size = _BYTES + self.where.bytes + own_bytes + _SOURCE_BYTES * len(self.sources)
-        tables = [source.table for source in self.sources]
         self.reads_all = all(source.is_known and source.codec is None for source in self.sources)
         self.schemas = None if self.by_class else {table.name: table.encoded_schema for table in tables}
         self.limiters = list({one: None for table in tables for one in table.limiters if one.throttles})
         self.warning: str | None = None
-        """For its callers, once a test has passed over a row that their class cannot read."""
-        self.excused: set[Search] = set()
-        """The `TimeMismatch.excuse` searches that have found an entry, and so need not be made again."""
-        self.lines: dict[Hashable, WaitQueue] = {}
-        """Where its calls wait."""
+        """A warning for the query's callers, once a test has passed over a row that their class cannot read."""
+        self.excused: set[Probe] = set()
+        """The `TimeMismatch.excuse` queries that have found an entry, and so need not be made again."""
+        self.wait_queues: dict[Hashable, WaitQueue] = {}
+        """Where the query's calls wait, by their selection's key and their purpose."""

@@ -48,7 +48,7 @@ def _malformed() -> QueryError:
 
 
 class Editor:
-    """One outline, checked against one type."""
+    """Applies edits of one outline, which was checked against one type, to rows."""
 
     def __init__(self, schema: Schema, outline: Outline) -> None:
         self._schema = schema
@@ -68,7 +68,7 @@ class Editor:
         else:
             fields = [field for field in schema.fields if field.name in uses]
         self.fields = [field.name for field in fields]
-        """Those that may change."""
+        """The names of the fields that may change."""
         self._kinds = {field.name: field.kind for field in fields}
         if schema.checked:
             self.fields.append(HINTS)
@@ -79,7 +79,7 @@ class Editor:
         self._conform_settings = _conformer(schema, [field for field in fields if field.name in self._settings])
 
     def edited(self, rows: Sequence[bytes], values: Sequence[Any]) -> Iterator[bytes]:
-        """One at a time: each gets its own copy of what the edits give, which may be large."""
+        """The edited rows, made one at a time, since each gets its own copy of the values, which may be large."""
         name, version, settings = self._schema.name, self._schema.version, {}
         checked = self._schema.checked
         if self._settings:
@@ -111,7 +111,7 @@ class Editor:
 
 
 def _conformer(schema: Schema, fields: list[Field]) -> Conformer:
-    """For a dict of just these fields."""
+    """The conformer for a dict of just these fields."""
     kind = Kind("class", fields=tuple(fields))
     conform = conformer(_ANY if schema.fields is None else kind, Leniency(text=True, keep_ints=True))
     if (guard := default_guard(schema.name, kind)) is None:

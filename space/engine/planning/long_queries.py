@@ -13,7 +13,7 @@ from space.wire.errors import SpaceError
 LONG_TEXT_CHARS = 8 * 1024
 
 Text = tuple[str, bool]
-"""With whether it is a whole SELECT."""
+"""A query's text, and whether it is a whole SELECT."""
 SchemaOf = Callable[[Parsed], Schema]
 
 
@@ -31,7 +31,7 @@ def in_slices(work: Work[Parsed], budget: Budget) -> Generator[None, None, Parse
         return parsed
 
 
-class _Job:
+class _ParseJob:
     """The work on one text, and its outcome for as long as calls wait for it."""
 
     def __init__(self, on_empty: Callable[[], None]) -> None:
@@ -39,13 +39,13 @@ class _Job:
         self.outcome: Parsed | SpaceError | None = None
 
 
-class Planning:
-    """A parsed text is remembered for as long as a prepared query, or a call that waits, refers to it."""
+class ParseCache:
+    """Parses query texts, and remembers each for as long as a prepared query, or a call that waits, refers to it."""
 
     def __init__(self, core: Core) -> None:
         self._core = core
         self._parsed: WeakValueDictionary[Text, Parsed] = WeakValueDictionary()
-        self._jobs: dict[tuple[Text, object], _Job] = {}
+        self._jobs: dict[tuple[Text, object], _ParseJob] = {}
 
     def work(self, text: Text, schema_of: SchemaOf) -> Work[Parsed]:
         if (parsed := self._parsed.get(text)) is None:
@@ -54,14 +54,14 @@ class Planning:
         return parsed
 
     def parsed(self, text: Text, target: object, schema_of: SchemaOf, may_wait: bool) -> Parsed:
-        """Checked against the type that `target` stands for. For a long text, it may raise `Wait` first."""
+        """Parse a text and check it against the type of `target`. Raises `Wait` while a long text is worked on."""
         if not may_wait or len(text[0]) <= LONG_TEXT_CHARS:
             return finish(self.work(text, schema_of))
         if (parsed := self._parsed.get(text)) is not None and parsed.is_checked(schema_of(parsed)):
             return parsed
         name = text, target
         if (job := self._jobs.get(name)) is None:
-            job = self._jobs[name] = _Job(lambda: self._end(name))
+            job = self._jobs[name] = _ParseJob(lambda: self._end(name))
             self._core.tasks.append(self._run(name, job, self.work(text, schema_of)))
         if isinstance(job.outcome, SpaceError):
             raise job.outcome.with_traceback(None)
@@ -69,7 +69,7 @@ class Planning:
             raise Wait(job.queue)
         return job.outcome
 
-    def _run(self, name: tuple[Text, object], job: _Job, work: Work[Parsed]) -> Iterator[None]:
+    def _run(self, name: tuple[Text, object], job: _ParseJob, work: Work[Parsed]) -> Iterator[None]:
         slices = in_slices(work, self._core.budget)
         try:
             while self._jobs.get(name) is job:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 
 from space.engine.planning.selection import Selection
 from space.query import canonical
-from space.query.times import Search
+from space.query.times import Probe
 from space.wire.codec.values import pack, unpack
 from space.wire.commands import Change, Clear, Query, Revive
 from space.wire.errors import QueryError
@@ -64,7 +64,7 @@ def check_modification(selection: Selection, command: Modification, is_found: Is
 def fields_to_find(selection: Selection, command: Modification) -> list[str]:
     """The paths that the query tests for null and that only a stored entry can show to be spelt correctly.
 
-    It raises if the query is given and yet has no condition.
+    Raises `QueryError` if the query is given and yet has no condition.
     """
     query, where, call = selection.query, selection.coverage.where, type(command).__name__.lower()
     is_given = query.where is not None or query.template is not None
@@ -77,7 +77,7 @@ def fields_to_find(selection: Selection, command: Modification) -> list[str]:
     return [path for path in where.null_tested if path not in known]
 
 
-def having(path: str) -> Search:
+def having(path: str) -> Probe:
     return f"{path} IS NOT NULL OR {path} IS NOT MISSING", ()
 
 
@@ -88,16 +88,16 @@ def unknown_field(selection: Selection, path: str) -> QueryError:
     )
 
 
-def encoded(selection: Selection, search: Search) -> bytes:
+def encoded(selection: Selection, probe: Probe) -> bytes:
     """A query on the selection's types, in every state."""
-    where, params = search
+    where, params = probe
     return encode(
         Query(selection.name, where=where, params=pack(list(params)), state="any", pattern=selection.query.pattern)
     )
 
 
 def _named_paths(selection: Selection, command: Modification) -> Iterable[str]:
-    """Those that the types declare or the change edits: a name that is given twice is no slip."""
+    """The paths that the types declare or the change edits: a name that is given twice is no slip."""
     for part in selection.parts:
         schema = part.table.schema
         yield from filter(None, (schema.id, schema.routing_field, schema.group, schema.version))

@@ -1,17 +1,17 @@
 """Rows that a transaction's queries must see beside the stored ones, such as its own writes."""
 
 from collections.abc import Iterator
-from itertools import chain
 
+from space.engine.indexing.secondary_index import Index
 from space.engine.planning.planner import FEW_CANDIDATES, Plan
 from space.engine.planning.selection import Part
-from space.engine.storage.state_store import Index, StateStore
+from space.engine.storage.state_store import StateStore, first_of
 from space.engine.storage.table import Table
 from space.index.keyed import HashIndex, Key
 
 
 class Overlay:
-    """Rows of one type outside its table. They get the type's indexes once a query would examine many of them."""
+    """Rows of one type outside its table, which get the type's indexes once a query would examine many of them."""
 
     def __init__(self, table: Table) -> None:
         self.store = StateStore(table, table.core, counted=False)
@@ -34,14 +34,14 @@ class Overlay:
 
     def with_id(self, key: Key) -> list[int]:
         self._build_indexes()
-        return list(chain.from_iterable(self._ids.under(key)))
+        return first_of(self._ids.under(key), None)
 
     def find(self, part: Part, limit: int | None, after: int = 0) -> list[int]:
         """The first matches in order. Unlike `Plan.find`, it never waits."""
         if self.store.rows.size <= FEW_CANDIDATES:
-            return part.plan_passing(self.store).sift(list(chain.from_iterable(self.store.rows.after(after))), limit)
+            return part.plan_overlay(self.store).sift(first_of(self.store.rows.after(after), None), limit)
         self._build_indexes()
-        plan, found = part.plan_passing(self.store), list[int]()
+        plan, found = part.plan_overlay(self.store), list[int]()
         for candidates in self._candidates(plan, limit, after):
             found += plan.sift([seq for seq in candidates if seq > after], limit)
             if limit is not None and len(found) >= limit:
@@ -49,19 +49,20 @@ class Overlay:
         return found[:limit]
 
     def _candidates(self, plan: Plan, limit: int | None, after: int) -> Iterator[list[int]]:
-        """In batches, each of which comes before the next in the query's order."""
-        route, conditions, identity = plan.route, plan.bound.conditions, self.store.table.identity
-        if route.by_id and identity is not None:
-            yield [seq for key in conditions[identity.column.path].values or () for seq in self.with_id(key)]
+        """The seqs that may match, in batches, each of which comes before the next in the query's order."""
+        route, conditions = plan.route, plan.bound.conditions
+        if route.by_id:
+            yield [seq for key in plan.id_keys() for seq in self.with_id(key)]
         elif route.narrowing and (limit is None or route.ordered not in route.narrowing):
             yield list(set(route.narrowing[0].first(route.narrowing[0].targets(conditions), None)))
         elif limit is None or not route.can_walk:
-            yield list(chain.from_iterable(self.store.rows.after(after)))
+            yield first_of(self.store.rows.after(after), None)
         elif route.ordered is None:
             yield from self.store.rows.after(after)
         else:
             for seqs in route.ordered.walk(route.ordered.targets(conditions), limit):
-                yield from (seqs[start : start + limit] for start in range(0, len(seqs), limit))
+                for start in range(0, len(seqs), limit):
+                    yield seqs[start : start + limit]
 
     def _is_indexed(self) -> bool:
         return self._indexed_schema is self.store.table.schema

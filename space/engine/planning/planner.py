@@ -1,4 +1,4 @@
-"""How one query is answered from one shelf, at a cost that follows the answer.
+"""How one query is answered from one state store, at a cost that follows the answer.
 
 By id if it can be; else from an index that has the matches in order; else by filtering the fewest candidates. A query
 that would examine many entries, or keeps passing over some, earns a view of just its matches.
@@ -7,11 +7,9 @@ that would examine many entries, or keeps passing over some, earns a view of jus
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import compress
 
-from msgspec import Struct
-
 from space.engine.indexing.filters import Filter
-from space.engine.planning.access import FEW_ROUTING_VALUES, Access, Route, Targets
-from space.engine.planning.coverage import Source
+from space.engine.planning.access import FEW_ROUTING_VALUES, Access, Route, Targets, shape_of
+from space.engine.planning.coverage import CoveredTable
 from space.engine.runtime.budget import DECODING, SLICE_MICROS
 from space.engine.runtime.core import SLICE_ENTRIES, Wait, WaitQueue
 from space.engine.storage.state_store import Record, StateStore, View, first_of
@@ -23,26 +21,41 @@ from space.wire.results import State
 FEW_CANDIDATES = 32
 MANY_CANDIDATES = 100_000
 MANY_IDS = 10_000
+ROUTES_KEPT = 64
+"""The most routes kept for one query on one table. Each length of an IN list makes another."""
 SEARCH_MICROS = 2 * SLICE_MICROS
-"""The most that a call spends on one shelf before it leaves the work to a view."""
+"""The most that a call spends on one state store before it leaves the work to a view."""
 _WALK_MICROS = 0.2
 _TRIFLING_MICROS = 10.0
 
 
-class Plan(Struct, eq=False):
-    store: StateStore
-    route: Route
-    bound: Bound
-    source: Source
-    query: Hashable
-    """The same in all the plans of one call."""
-    key: Hashable
-    test: Filter | None
-    fields: frozenset[str] | None
-    """All that the test and the order read, if that is known."""
-    wasted: int = 0
-    targets: Targets | None = None
-    """In the route's ordered index, once it has been walked."""
+class Plan:
+    """Finds and counts the matches of one bound query in one state store."""
+
+    __slots__ = ("bound", "fields", "key", "query", "route", "source", "store", "targets", "test", "wasted")
+
+    def __init__(
+        self, store: StateStore, source: CoveredTable, bound: Bound, query: Hashable, key: Hashable, test: Filter | None
+    ) -> None:
+        """`query` is the same in all the plans of a call, and `key` names this plan's view. An overlay has neither."""
+        self.store, self.source, self.bound, self.test = store, source, bound, test
+        self.query, self.key = query, key
+        plain = key is not None and (test is None or not test.checks)
+        self.fields = bound.fields if plain else None
+        """All that the test and the order read, if that is known."""
+        self.wasted = 0
+        """How many entries were examined in vain. Enough of them earn a view."""
+        self.targets: Targets | None = None
+        """Where the matches lie in the route's ordered index, once that has been walked."""
+        sufficient, shape, routes = plain and bound.exact, shape_of(bound.conditions), source.routes
+        name = (store, store.routes_revision, sufficient, *shape.items())
+        if (route := routes.get(name)) is None:
+            route = Route(store, shape, bound.order, sufficient)
+            if key is not None:  # the cache must not keep an overlay's store alive
+                if len(routes) >= ROUTES_KEPT:
+                    routes.clear()
+                routes[name] = route
+        self.route: Route = route
 
     @property
     def by_id(self) -> bool:
@@ -59,7 +72,7 @@ class Plan(Struct, eq=False):
         elif route.exact:
             if (access := route.ordered) is None:
                 return first_of(store.rows.after(after), limit)
-            targets = self.targets or self._aim(access)
+            targets = self.targets or self._find_targets(access)
             if limit is not None or access.is_small(targets):
                 return access.first(targets, limit, after)
         view = store.views.get(self.key)
@@ -82,15 +95,13 @@ class Plan(Struct, eq=False):
         container = self.use(view, lasting=limit is not None).container
         assert isinstance(container, HashIndex)
         if isinstance(container, OrderedIndex):
-            return (
-                first_of(container.walk(iter(container.keys), SLICE_ENTRIES), None)
-                if limit is None
-                else container.head(limit)
-            )
+            if limit is None:
+                return first_of(container.walk(iter(container.keys), SLICE_ENTRIES), None)
+            return container.head(limit)
         return first_of(container.under(0, after), limit)
 
     def prefer_view(self) -> None:
-        """For a call that has used up its time on other shelves."""
+        """Make the next `find` build a view, for a call that has used up its time on other state stores."""
         self.wasted = MANY_CANDIDATES + 2 * SLICE_ENTRIES
 
     def few_records(self, fields: frozenset[str] | None) -> list[Record] | None:
@@ -98,7 +109,7 @@ class Plan(Struct, eq=False):
         if self.route.covering is None:
             return None
         seqs = self._fewest(FEW_CANDIDATES if self.route.can_walk else self.store.slice_size())
-        if seqs is None or self._afford(seqs, SLICE_MICROS) is None:
+        if seqs is None or self._charge(seqs, SLICE_MICROS) is None:
             return None
         seqs.sort()
         records = self.store.load(seqs, fields)[1] if seqs else []
@@ -112,25 +123,26 @@ class Plan(Struct, eq=False):
             if (count := access.count(targets)) is not None:
                 return count
             if access.counts_in_steps(targets):
-                core, next_turn = self.store.core, WaitQueue()
+                core, next_step = self.store.core, WaitQueue()
                 core.budget.spend(SLICE_MICROS)
-                core.wake_at(core.now, next_turn)
-                raise Wait(next_turn)
+                core.wake_at(core.now, next_step)
+                raise Wait(next_step)
         return len(self.find(None))
 
-    def ids(self, keys: Sequence[Key] | None = None) -> list[int]:
-        """The entries, in any state, that have the ids that the query names, or these ones of them."""
+    def _with_ids(self, keys: Sequence[Key]) -> list[int]:
+        """The entries, in any state, that have these ids and the routing values that the query names."""
         identity, conditions = self.store.table.identity, self.bound.conditions
         assert identity is not None
         routing = conditions.get(identity.routing.path) if identity.routing else None
         values = routing.values if routing and len(routing.values or ()) <= FEW_ROUTING_VALUES else None
-        return [seq for key in (self._id_keys() if keys is None else keys) for seq in identity.find(key, values)]
+        return [seq for key in keys for seq in identity.find(key, values)]
 
     def start(self, key: Hashable, view: View) -> None:
         chunks: Iterable[list[int]] | None = None
         if self.route.by_id:
-            ids, step = self._id_keys(), SLICE_ENTRIES
-            chunks = (sorted(self.ids(ids[start : start + step])) for start in range(0, len(ids), step))
+            ids, step = self.id_keys(), SLICE_ENTRIES
+            # Lazy, so that the build is in slices. mypyc would make a list of a generator expression.
+            chunks = map(lambda at: sorted(self._with_ids(ids[at : at + step])), range(0, len(ids), step))  # noqa: C417
         elif (candidates := self._fewest(MANY_CANDIDATES)) is not None:
             chunks = [sorted(candidates)]
         view.store, view.key = self.store, key
@@ -139,10 +151,10 @@ class Plan(Struct, eq=False):
         self.store.add_view(view, self.bound)
 
     def use(self, view: View, lasting: bool) -> View:
-        """Raises `Wait` while it is being built."""
+        """Mark a view as used, and return it. Raises `Wait` while the view is being built."""
         view.allowance = max(view.allowance, self.store.rows.size)
         self.source.views.use(view)
-        view.allowance = 4 * SLICE_ENTRIES + (self.store.rows.size if lasting else 0)
+        view.allowance = 4.0 * SLICE_ENTRIES + (self.store.rows.size if lasting else 0)
         return view
 
     def in_words(self) -> str:
@@ -160,21 +172,21 @@ class Plan(Struct, eq=False):
             return f"{steps}, then sort"
         return f"{steps}, then filter{'' if route.ordered or not self.bound.order else ' and sort'}"
 
-    def _aim(self, ordered: Access) -> Targets:
+    def _find_targets(self, ordered: Access) -> Targets:
         self.targets = ordered.targets(self.bound.conditions)
         return self.targets
 
     def _walk(self, limit: int | None, after: int) -> Iterator[list[int]]:
         if (access := self.route.ordered) is None:
             return self.store.rows.after(after)
-        return access.walk(self.targets or self._aim(access), limit or SLICE_ENTRIES, after)
+        return access.walk(self.targets or self._find_targets(access), limit or SLICE_ENTRIES, after)
 
-    def _id_keys(self) -> Sequence[Key]:
+    def id_keys(self) -> Sequence[Key]:
         assert self.store.table.identity is not None
         return self.bound.conditions[self.store.table.identity.column.path].values or ()
 
-    def _afford(self, seqs: list[int], most: float) -> float | None:
-        """Charge for examining these, and give the cost; or None if it is more than `most`."""
+    def _charge(self, seqs: list[int], most: float) -> float | None:
+        """Charge for examining these entries and return the cost, or return None if it is more than `most`."""
         clause = self.bound.clause
         if not clause.micros_per_byte and len(seqs) == 1 and clause.micros < _TRIFLING_MICROS:
             return clause.micros
@@ -188,18 +200,18 @@ class Plan(Struct, eq=False):
         return micros
 
     def _look_up(self, limit: int | None, after: int) -> list[int] | None:
-        """By id. None if that would be too much work at once."""
-        keys, all_match = self._id_keys(), self.route.candidates_match
+        """Find the matches by id. None if that would be too much work at once."""
+        keys, all_match = self.id_keys(), self.route.candidates_match
         if len(keys) > MANY_IDS:
             return None
-        seqs = [seq for seq in self.ids(keys) if seq > after and self.store.rows.get(seq)]
+        seqs = [seq for seq in self._with_ids(keys) if seq > after and self.store.rows.get(seq)]
         is_decoded = not all_match or (len(seqs) > 1 and self.bound.sort_key is not None)
-        if seqs and is_decoded and self._afford(seqs, SEARCH_MICROS) is None:
+        if seqs and is_decoded and self._charge(seqs, SEARCH_MICROS) is None:
             return None
         return self.sift(seqs, limit, all_match)
 
     def _search(self, limit: int | None, after: int) -> list[int] | None:
-        """None if that would be too much work at once."""
+        """Find the matches without a view. None if that would be too much work at once."""
         most, route = self.store.slice_size(), self.route
         candidates = self._fewest(FEW_CANDIDATES if route.can_walk and limit is not None else most)
         if candidates is None and route.can_walk:
@@ -210,7 +222,7 @@ class Plan(Struct, eq=False):
         all_match = candidates is not None and route.candidates_match
         if candidates is None and self.store.rows.size <= most and not route.can_walk:
             candidates = first_of(self.store.rows.after(0), None)
-        if candidates is None or (candidates and self._afford(candidates, SEARCH_MICROS) is None):
+        if candidates is None or (candidates and self._charge(candidates, SEARCH_MICROS) is None):
             return None
         found = self.sift([seq for seq in candidates if seq > after] if after else candidates, limit, all_match)
         self.wasted += len(candidates) - len(found)
@@ -225,7 +237,7 @@ class Plan(Struct, eq=False):
                 seqs = chunk[start : start + step]
                 start += len(seqs)
                 examined += len(seqs)
-                if examined > most or (micros := self._afford(seqs, left)) is None:
+                if examined > most or (micros := self._charge(seqs, left)) is None:
                     return None
                 left -= micros
                 found += compress(seqs, self.test(seqs, *self.store.load(seqs, self.fields))) if self.test else seqs
@@ -254,7 +266,7 @@ class Plan(Struct, eq=False):
         return None
 
     def sift(self, seqs: list[int], limit: int | None, all_match: bool = False) -> list[int]:
-        """The first matches among these, which it may reorder."""
+        """The first matches among these seqs. Sorts `seqs` in place."""
         seqs.sort()
         test, sort_key = None if all_match else self.test, self.bound.sort_key if len(seqs) > 1 else None
         if seqs and (test is not None or sort_key is not None):

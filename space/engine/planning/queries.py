@@ -1,4 +1,4 @@
-"""From a call's encoded query to its selection, doing again as little as can be.
+"""Turns a call's encoded query into its selection, and caches each stage.
 
 A text is prepared once, and a call only binds its parameters. The same bytes sent twice have their selection kept, so
 parameters that never recur take no room and push nothing out.
@@ -13,7 +13,7 @@ from msgspec import DecodeError, Meta, Raw, msgpack
 from space.engine.indexing.views import ViewCache
 from space.engine.planning import edits
 from space.engine.planning.coverage import Coverage, schema_for, versions_in
-from space.engine.planning.long_queries import Planning
+from space.engine.planning.long_queries import ParseCache
 from space.engine.planning.mistakes import check_times
 from space.engine.planning.selection import Selection, selection_of, unpack_as
 from space.engine.runtime.alarms import Alarm
@@ -33,20 +33,20 @@ from space.wire.frames import decode_query
 
 CEILING_SHARE = 1 / 32
 MOST_BYTES = 32 * limits.MIB
-"""For prepared queries, and as much again for selections."""
+"""The most memory for prepared queries. Selections get as much again."""
 OVERSIZED_SECONDS = 10.0
 """How long a prepared query is kept that is larger than the whole share."""
 SELECTIONS_KEPT = 4096
 SHORT_QUERY_BYTES = 4096
 SIGHTINGS_KEPT = 4096
 UNORDERED = b"\xc1"
-"""Starts no msgpack value, so no encoded query."""
+"""Prefixes the cache key of a query whose order is ignored. No msgpack value starts with this byte."""
 _ARRAY32 = 0xDD
 _SomeRaw = Annotated[list[Raw], Meta(max_length=limits.QUERY_VALUES)]
 _EDITOR_BYTES = 3000
 _COLUMN_BYTES = 1000
 _BIND_MICROS_PER_BYTE = 0.002
-"""Of the memory that a bound query takes, which follows its tests and values."""
+"""The cost of binding, for each byte of the bound query's memory, which follows its tests and values."""
 
 
 def parameters_of(packed: bytes | None) -> Sequence[Any]:
@@ -61,7 +61,7 @@ def parameters_of(packed: bytes | None) -> Sequence[Any]:
 
 
 def _longest_list(parameters: bytes) -> int:
-    """Read from the headers of the long ones, since decoding them would hold up other clients."""
+    """The length of the longest list among packed parameters, read from headers, since decoding is slow."""
     try:
         each = msgpack.decode(parameters, type=_SomeRaw)
     except DecodeError:
@@ -78,22 +78,22 @@ def outline_of(query: Query) -> tuple[Outline, Sequence[Any]]:
 
 
 class Queries:
-    """An engine's caches for queries. Each has a share of the memory ceiling, and starts again when it is full."""
+    """An engine's caches of queries, each of which has a share of the memory ceiling and is emptied when full."""
 
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
         self._core, self._storage = catalog.core, catalog.storage
         self.views = ViewCache(catalog.core)
         self.events = EventMemory(catalog.core.memory)
-        self._planning = Planning(catalog.core)
+        self._parse_cache = ParseCache(catalog.core)
         self._prepared: dict[Hashable, Any] = {}
-        self._held: list[SharedBytes] = []  # the memory of those
+        self._held: list[SharedBytes] = []  # the memory of each entry in _prepared
         self._prepared_bytes = self._selection_bytes = 0
-        self._keepers: dict[int, dict[bytes, Selection]] = {}  # the dicts that hold those selections, by id
+        self._keepers: dict[int, dict[bytes, Selection]] = {}  # the sessions' dicts of selections, by id
         self._alarm: Alarm | None = None
         self._sighted: set[int] = set()
         self._latest: tuple[bytes, bool, dict[bytes, Selection], Selection] | None = None
-        """One call may ask more than once, which is no sign that its query recurs."""
+        """The last selection bound. A call may ask for it again, which is no sign that its query recurs."""
         catalog.on_change[self._forget_prepared] = None
 
     def select(self, session: Session, query: bytes, ordered: bool = True, wait: bool = True) -> Selection:
@@ -107,7 +107,7 @@ class Queries:
         return selection
 
     def match(self, session: Session, query: bytes, wait: bool = True) -> Selection:
-        """For calls that go in write order, whatever the query says or implies."""
+        """Like `select`, for calls that go in write order, whatever the query says or implies."""
         return self.select(session, query, False, wait)
 
     def is_found(self, session: Session, query: bytes) -> bool:
@@ -152,7 +152,7 @@ class Queries:
     ) -> tuple[BoundSelect, Selection]:
         """Bind a SELECT. This raises `Wait` as `select` does."""
         if (prepared := self._prepared.get((sql, state))) is None:
-            parsed = self._planning.parsed((sql, True), None, self._schema_after_from, session.connected)
+            parsed = self._parse_cache.parsed((sql, True), None, self._schema_after_from, session.connected)
             statement = prepare_select(self._schema_after_from(parsed), parsed)
             query = Query(parsed.type_name, state=state)
             prepared = statement, Coverage(self._catalog, self.views, {}, query, statement.where), query
@@ -168,13 +168,13 @@ class Queries:
 
     def parsed(self, session: Session, query: Query, wait: bool) -> Parsed:
         schema_of = partial(self._queried_schema, session, query)
-        return self._planning.parsed((query.where or "", False), query.target, schema_of, wait and session.connected)
+        return self._parse_cache.parsed((query.where or "", False), query.target, schema_of, wait and session.connected)
 
     def plan_ahead(self, session: Session, query: Query | str) -> Work[Parsed]:
-        """For a caller that can pause by itself. While it keeps the result, selecting with this text is quick."""
+        """Parse a text for a caller that can pause. While the caller keeps the result, selecting is quick."""
         if isinstance(query, str):
-            return self._planning.work((query, True), self._schema_after_from)
-        return self._planning.work((query.where or "", False), partial(self._queried_schema, session, query))
+            return self._parse_cache.work((query, True), self._schema_after_from)
+        return self._parse_cache.work((query.where or "", False), partial(self._queried_schema, session, query))
 
     def editor(self, schema: Schema, outline: edits.Outline) -> edits.Editor:
         name = id(schema), outline  # an editor keeps its schema alive

@@ -1,12 +1,12 @@
 """What a transaction keeps of each query that it runs, so that its commit can run the query again and compare."""
 
 from collections.abc import Callable
-from itertools import chain
 from typing import Literal
 
 from msgspec import Struct, msgpack
 
 from space.engine.planning.selection import Part, Selection
+from space.engine.storage.state_store import first_of
 from space.wire.codec.rows import overlay, split_row
 from space.wire.commands import StateName
 from space.wire.results import Entries
@@ -19,7 +19,7 @@ Last = tuple[str, int, bytes]
 
 
 class Search(Struct, omit_defaults=True):
-    """One query of a transaction, and its answer. This is a stored format."""
+    """A query that a transaction ran, with its answer, in the format in which it is stored."""
 
     verb: Verb
     query: bytes | Statement
@@ -28,11 +28,11 @@ class Search(Struct, omit_defaults=True):
     last: Last | None = None
     """Where the answer was cut off by a limit. Later matches make no difference to it."""
     seqs: list[int] = []
-    """The entries that it gave. A count gives none."""
+    """The entries that the query gave. A count gives none."""
     count: int | None = None
-    """How many stored entries of this partition it found, if that is known."""
+    """How many of this engine's stored entries the query found, if that is known."""
     chose: bool = False
-    """A take that had entries to choose from. It relies only on there being no better one."""
+    """Whether this was a take with entries to choose from, which relies only on there being no better one."""
     types: list[str] = []
 
 
@@ -50,20 +50,19 @@ def trimmed(selection: Selection, last: Last) -> Last:
 
 
 def matching_successors(part: Part) -> list[int]:
-    """The seqs of held entries whose successors match. Those may be of another class than the held entry."""
-    table, plan = part.table, part.plan(part.table.coming)
-    if not plan.by_id or table.identity is None:
-        return plan.sift(list(chain.from_iterable(table.coming.rows.after(0))), None)
-    keys = part.bound.conditions[table.identity.column.path].values or ()
-    named = (
-        seq for relative in table.id_family if relative.identity for key in keys for seq in relative.identity.find(key)
-    )
-    return plan.sift([seq for seq in named if table.coming.rows.get(seq)], None)
+    """The seqs of held entries whose successors match. A successor may be of another class than its entry."""
+    plan, successors = part.plan(part.table.coming), part.table.coming.rows
+    if not plan.by_id:
+        return plan.sift(first_of(successors.after(0), None), None)
+    identities = [relative.identity for relative in part.table.id_family if relative.identity]
+    seqs = [seq for identity in identities for key in plan.id_keys() for seq in identity.find(key)]
+    return plan.sift(list(filter(successors.get, seqs)), None)
 
 
 class Cursor:
-    """Finds a query's first visible matches. While the matches stay the same and hidden ones stay hidden, it can be
-    asked again, and does not step over the same ones twice.
+    """Finds a query's first visible matches, without stepping over the same hidden ones twice.
+
+    A cursor is valid while the matches stay the same, and hidden ones stay hidden.
     """
 
     def __init__(self) -> None:

@@ -9,8 +9,7 @@ from typing import Any, Protocol
 from msgspec import Struct, structs
 
 from space.engine.indexing.filters import Check, Filter
-from space.engine.planning.access import Route, shape_of
-from space.engine.planning.coverage import Coverage, Source
+from space.engine.planning.coverage import Coverage, CoveredTable
 from space.engine.planning.planner import Plan
 from space.engine.runtime.budget import STEP_MICROS
 from space.engine.runtime.core import Wait, WaitQueue
@@ -27,12 +26,12 @@ from space.wire.errors import QueryError
 from space.wire.results import State
 
 Piece = tuple[StateStore, list[int]]
-"""Consecutive matches that lie on one shelf."""
+"""Consecutive matches that lie in one state store."""
 
 _SELECTION_BYTES = 1500
 _PART_BYTES = 1000
 _COPIES_OF_VALUES = 3
-"""In the call, in the query that is decoded from it, and as objects."""
+"""A query's values are held in the call, in the query that is decoded from it, and as objects."""
 
 
 def unpack_as(kind: type, data: bytes | None, what: str) -> Any:
@@ -43,36 +42,34 @@ def unpack_as(kind: type, data: bytes | None, what: str) -> Any:
 
 
 class Part(Struct, eq=False):
-    """One table's share of a selection."""
+    """The part of a selection that lies in one table."""
 
-    source: Source
+    source: CoveredTable
     table: Table
     bound: Bound
     query: Hashable
     """The key of the whole selection, however it is narrowed."""
     key: Hashable
     test: Filter | None
-    plain: bool
-    """The test is no more than the query."""
     plans: dict[StateStore, Plan] = {}
+
+    @property
+    def plain(self) -> bool:
+        """Whether `test` asks no more of an entry than the query does."""
+        return self.test is None or not self.test.checks
 
     def plan(self, store: StateStore) -> Plan:
         if (plan := self.plans.get(store)) is None:
-            bound, plain = self.bound, self.plain
-            route = self.source.route(store, bound, plain)
-            fields = bound.fields if plain else None
-            plan = Plan(store, route, bound, self.source, self.query, self.key, self.test, fields)
-            self.plans[store] = plan
+            plan = self.plans[store] = Plan(store, self.source, self.bound, self.query, self.key, self.test)
         return plan
 
-    def plan_passing(self, store: StateStore) -> Plan:
-        """For a shelf that does not last, and that the table's ids do not cover."""
-        route = Route(store, shape_of(self.bound.conditions), self.bound.order, False)
-        return Plan(store, route, self.bound, self.source, None, None, self.test, None)
+    def plan_overlay(self, store: StateStore) -> Plan:
+        """A plan that is not cached, for an overlay's store, which is short-lived and outside the table's ids."""
+        return Plan(store, self.source, self.bound, None, None, self.test)
 
     def stricter(self, name: Hashable, check: Check) -> "Part":
         test = Filter(self.bound, (*self.test.checks, check) if self.test else (check,))
-        return Part(self.source, self.table, self.bound, self.query, (self.key, name), test, False)
+        return Part(self.source, self.table, self.bound, self.query, (self.key, name), test)
 
     def wants(self, seq: int, row: bytes, record: Record) -> bool:
         return self.test is None or self.test([seq], [row], [record])[0]
@@ -85,6 +82,8 @@ class Visibility(Protocol):
 
 
 class Selection(Struct, eq=False):
+    """A query with its parameters, bound to the tables that it covers: what handlers find entries with."""
+
     coverage: Coverage
     catalog: Catalog
     revision: int
@@ -109,7 +108,7 @@ class Selection(Struct, eq=False):
         return self.memo
 
     def narrowed(self, name: Hashable, wanted: Callable[[Table, int, Record], bool]) -> "Selection":
-        """The same, handing out only some of the matches."""
+        """A copy that hands out only the matches that are `wanted`."""
 
         def check_for(table: Table) -> Check:
             return lambda seq, _, record: wanted(table, seq, record)
@@ -119,7 +118,7 @@ class Selection(Struct, eq=False):
 
     @property
     def bytes(self) -> int:
-        """About the memory that it takes beyond its coverage."""
+        """The estimated memory of the selection, beyond that of its coverage."""
         query = self.query
         values = len(query.params or b"") + len(query.template or b"")
         return _SELECTION_BYTES + _PART_BYTES * len(self.parts) + self.bound.bytes + _COPIES_OF_VALUES * values
@@ -145,7 +144,7 @@ class Selection(Struct, eq=False):
     def gather(
         self, stores: list[tuple[Part, StateStore]], limit: int | None, tx: Visibility | None = None, after: int = 0
     ) -> list[Piece]:
-        """Each shelf's first matches, as the transaction sees them."""
+        """Each state store's first matches, as the transaction sees them."""
         pieces, wait, budget = [], None, self.catalog.core.budget
         enough = budget.left - STEP_MICROS
         for part, store in stores:
@@ -165,7 +164,7 @@ class Selection(Struct, eq=False):
     def find(
         self, stores: list[tuple[Part, StateStore]], limit: int | None, tx: Visibility | None = None, after: int = 0
     ) -> list[Piece]:
-        """The first matches of them all, in order."""
+        """The first matches of all these stores together, in order."""
         pieces = self.gather(stores, limit, tx, after)
         if len(pieces) <= 1:
             return pieces
@@ -179,20 +178,20 @@ class Selection(Struct, eq=False):
         return as_pieces((store, seq) for _, seq, store in ranked[:limit])
 
     def queue(self, purpose: Hashable) -> WaitQueue:
-        """Where to wait for a match. It is woken by one, and by any change to the types or rules."""
-        lines, name = self.coverage.lines, (self.key, purpose)
-        if name in lines:
-            return lines[name]
+        """The queue in which to wait for a match. A match wakes it, and so does any change to the types or rules."""
+        wait_queues, name = self.coverage.wait_queues, (self.key, purpose)
+        if name in wait_queues:
+            return wait_queues[name]
         catalog, size = self.catalog, self.bytes
         memory = catalog.core.memory
         memory.check_working_room(size - memory.cached, "waiting for this query")  # caches give way
         memory.used += size
         self.coverage.memory.hold(calls=1)
 
-        def disband() -> None:
+        def release() -> None:
             memory.used -= size
             self.coverage.memory.hold(calls=-1)
-            del lines[name], catalog.on_change[wake]
+            del wait_queues[name], catalog.on_change[wake]
             queue.on_empty = None  # which frees it all at once, with no cycle to collect
             if queue.alarm is not None:
                 catalog.core.alarms.disarm(queue.alarm)
@@ -201,7 +200,7 @@ class Selection(Struct, eq=False):
             for limiter in self.limiters:
                 limiter.throttled.discard(queue)
 
-        queue = lines[name] = WaitQueue(True, disband)
+        queue = wait_queues[name] = WaitQueue(True, release)
         for part in self.parts:  # an entry that the caller cannot read wakes it too, so that it is logged and counted
             part.table.waiters.add(queue, part.bound, self.in_words, part.table.schema)
         wake = partial(catalog.core.wake, queue)
@@ -209,7 +208,7 @@ class Selection(Struct, eq=False):
         return queue
 
     def in_words(self, with_values: bool = True) -> str:
-        """The values are its parameters, or those of its template."""
+        """The query as text for people, with or without the values of its parameters or template."""
         query = self.query
         if query.template is not None:
             template = unpack(query.template)
@@ -226,7 +225,7 @@ def selection_of(
     for source in coverage.sources:
         fitted = source.own.bind(parameters) if source.own else source.fitted(bound) if source.is_subtype else bound
         test = None if fitted.matches is None else Filter(fitted)
-        parts.append(Part(source, source.table, fitted, key, key, test, True))
+        parts.append(Part(source, source.table, fitted, key, key, test))
     catalog = coverage.catalog
     selection = Selection(
         coverage,
@@ -248,15 +247,17 @@ def selection_of(
         caller = session.client if unreadable else ""
         selection.key = key, caller
         selection.readable = [
-            part.stricter(caller, _reading(coverage, part, unreadable)) if unreadable or part.source.codec else part
+            part.stricter(caller, _readable_check(coverage, part, unreadable))
+            if unreadable or part.source.codec
+            else part
             for part in parts
             if part.source.is_known
         ]
     return selection
 
 
-def _reading(coverage: Coverage, part: Part, unreadable: dict[int, int]) -> Check:
-    """For a caller whose class refuses some rows."""
+def _readable_check(coverage: Coverage, part: Part, unreadable: dict[int, int]) -> Check:
+    """The check that passes over the rows that a caller's class cannot read."""
     codec = part.source.codec
 
     def can_read(seq: int, row: bytes, _: Record) -> bool:

@@ -113,10 +113,10 @@ def test_busy_groups_cost_a_take_nothing(space, examined):
 )
 def test_a_write_does_not_test_ten_thousand_waiters(monkeypatch, query):
     tests = []
-    crowd = waiters.WaiterGroup
+    waiter_group = waiters.WaiterGroup
 
-    def counting(line, matches, *rest):
-        return crowd(line, lambda record: tests.append(1) or matches(record), *rest)
+    def counting(queue, matches, *rest):
+        return waiter_group(queue, lambda record: tests.append(1) or matches(record), *rest)
 
     monkeypatch.setattr(waiters, "WaiterGroup", counting)
 

@@ -72,7 +72,7 @@ def test_one_off_queries_push_out_no_repeated_one_and_leave_little(space, calls_
     monkeypatch.setattr(queries, "SELECTIONS_KEPT", 8)
     monkeypatch.setattr(queries, "SIGHTINGS_KEPT", 8)
     space.define(Item)
-    bound = calls_of(queries.Queries, "select")
+    bound = calls_of(queries.Queries, "_bind")
     space.count(Item, "size = 1")
     space.count(Item, "size = 1")
     for number in range(200):

@@ -1,4 +1,4 @@
-"""No query holds up other clients: its work is spread over turns by what it costs. Work is counted, not timed."""
+"""No query holds up other clients: its work is spread over steps by what it costs. Work is counted, not timed."""
 
 import asyncio
 import random
@@ -26,15 +26,15 @@ LONG_OR = " OR ".join(f"(a = {n} AND b = {n})" for n in range(TERMS))
 OPEN = Schema("T")
 
 
-class Turns:
-    """Counts units of work by the turn in which they are done."""
+class Steps:
+    """Counts units of work by the step in which they are done."""
 
     def __init__(self):
-        self.turn = 0
+        self.step = 0
         self.work = Counter()
 
     def count(self, units=1):
-        self.work[self.turn] += units
+        self.work[self.step] += units
 
     def counting(self, function, units=lambda *args: 1):
         return lambda *args: self.count(units(*args)) or function(*args)
@@ -45,36 +45,36 @@ class Turns:
 
 
 @pytest.fixture
-def turns(monkeypatch):
-    turns, renew = Turns(), Budget.renew
+def steps(monkeypatch):
+    steps, renew = Steps(), Budget.renew
 
-    def next_turn(self):
-        turns.turn += 1
+    def next_step(self):
+        steps.step += 1
         renew(self)
 
-    monkeypatch.setattr(Budget, "renew", next_turn)
-    return turns
+    monkeypatch.setattr(Budget, "renew", next_step)
+    return steps
 
 
 @pytest.fixture
-def alternatives_tested(turns, monkeypatch):
+def alternatives_tested(steps, monkeypatch):
     any_true = clauses._any_true
-    monkeypatch.setattr(clauses, "_any_true", lambda tests: turns.counting(any_true(tests), lambda _: len(tests)))
-    return turns
+    monkeypatch.setattr(clauses, "_any_true", lambda tests: steps.counting(any_true(tests), lambda _: len(tests)))
+    return steps
 
 
-def test_a_long_text_is_planned_over_many_turns(space, turns, monkeypatch):
+def test_a_long_text_is_planned_over_many_steps(space, steps, monkeypatch):
     space.define("T")
-    monkeypatch.setattr(binder, "_compared", turns.counting(binder._compared))
+    monkeypatch.setattr(binder, "_compared", steps.counting(binder._compared))
     assert space.count("T", LONG_OR) == 0
     assert space.select(f"SELECT a FROM T WHERE {LONG_OR}") == []
-    assert turns.work.total() == 4 * TERMS
-    assert turns.most <= 2500
+    assert steps.work.total() == 4 * TERMS
+    assert steps.most <= 2500
     with pytest.raises(QueryError, match="never closed"):
         space.count("T", LONG_OR + " OR a = 'x")
 
 
-def test_a_long_condition_is_tested_on_a_few_entries_a_turn(space, alternatives_tested):
+def test_a_long_condition_is_tested_on_a_few_entries_a_step(space, alternatives_tested):
     def entries(start):
         return [{"a": n, "b": n + (n % 50 > 0)} for n in range(start, start + 60)]
 
@@ -107,11 +107,11 @@ def test_a_waiter_with_a_long_condition_does_not_slow_a_write(alternatives_teste
     assert alternatives_tested.most <= 25 * TERMS
 
 
-def test_a_long_pattern_is_tried_on_part_of_a_text_a_turn(space, turns, monkeypatch):
+def test_a_long_pattern_is_tried_on_part_of_a_text_a_step(space, steps, monkeypatch):
     class Counted:
         def __init__(self, expression):
             self.match, self.fullmatch = expression.match, expression.fullmatch
-            self.search = turns.counting(expression.search, lambda _, start, end: end - start)
+            self.search = steps.counting(expression.search, lambda _, start, end: end - start)
 
     class Expressions:
         DOTALL, IGNORECASE, escape = like.re.DOTALL, like.re.IGNORECASE, like.re.escape
@@ -121,38 +121,38 @@ def test_a_long_pattern_is_tried_on_part_of_a_text_a_turn(space, turns, monkeypa
     space.define("T")
     space.write_many([{"text": "a" * 100_000 + end} for end in "AB"], type="T")
     assert space.count("T", "text ILIKE ?", f"%{'a' * 997}b%") == 1
-    assert turns.work.total() > 200_000
-    assert turns.most <= 50_000
+    assert steps.work.total() > 200_000
+    assert steps.most <= 50_000
 
 
-def test_long_lists_are_tested_on_a_few_elements_a_turn(space, turns, monkeypatch):
-    monkeypatch.setitem(clauses.OPERATIONS, "<", turns.counting(clauses.OPERATIONS["<"]))
+def test_long_lists_are_tested_on_a_few_elements_a_step(space, steps, monkeypatch):
+    monkeypatch.setitem(clauses.OPERATIONS, "<", steps.counting(clauses.OPERATIONS["<"]))
     space.define("T")
     space.write_many([{"marks": [*range(3000), last]} for last in (0, -100)], type="T")
     assert space.count("T", " OR ".join(f"marks[*] < {n - 100}" for n in range(100))) == 1
-    assert turns.work.total() > 300_000
-    assert turns.most <= 60_000
+    assert steps.work.total() > 300_000
+    assert steps.most <= 60_000
 
 
-def test_rows_far_larger_than_the_average_are_decoded_a_few_a_turn(space, turns, monkeypatch):
+def test_rows_far_larger_than_the_average_are_decoded_a_few_a_step(space, steps, monkeypatch):
     space.define("T")
     space.write_many([{"a": 1, "text": "x" * size} for size in [1_000_000] * 20 + [0] * 50_000], type="T")
     load = views.View._store
     monkeypatch.setattr(
-        views.View, "_store", turns.counting(load, lambda _, seqs, records, *rest: sum(len(r["text"]) for r in records))
+        views.View, "_store", steps.counting(load, lambda _, seqs, records, *rest: sum(len(r["text"]) for r in records))
     )
     assert space.count("T", "a = 1") == 50_020
-    assert turns.work.total() == 20_000_000
-    assert turns.most <= 4_000_000
+    assert steps.work.total() == 20_000_000
+    assert steps.most <= 4_000_000
 
 
-def test_many_ids_are_looked_up_over_many_turns(space, turns, monkeypatch):
+def test_many_ids_are_looked_up_over_many_steps(space, steps, monkeypatch):
     space.define("T", id="id")
     space.write_many([{"id": n} for n in range(0, 100_000, 7)], type="T")
-    monkeypatch.setattr(Identity, "find", turns.counting(Identity.find))
+    monkeypatch.setattr(Identity, "find", steps.counting(Identity.find))
     found = space.read_many("T", "id IN ?", range(limits.QUERY_VALUES - 1, -1, -1))
     assert [entry["id"] for entry in found] == list(range(0, 100_000, 7))
-    assert turns.most <= 30_000
+    assert steps.most <= 30_000
 
 
 @pytest.mark.parametrize(

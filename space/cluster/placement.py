@@ -28,7 +28,7 @@ _pack_hash = Struct(">q").pack
 
 
 class Place(NamedTuple):
-    """One partition's position among several."""
+    """A partition's position among several."""
 
     partition: int
     partitions: int
@@ -39,7 +39,7 @@ class Share(NamedTuple):
 
     batches: list[Batch]
     positions: list[int]
-    """Of its rows, among all the rows of the write."""
+    """The positions of those rows among all the rows of the write."""
 
 
 def pick(items: list[T], positions: list[int]) -> list[T]:
@@ -47,6 +47,8 @@ def pick(items: list[T], positions: list[int]) -> list[T]:
 
 
 class Placement:
+    """Finds the partitions of rows, ids and queries, and tells which rules one partition can keep alone."""
+
     def __init__(self, catalog: Catalog, count: int) -> None:
         self.catalog = catalog
         self.count = count
@@ -115,7 +117,7 @@ class Placement:
         return sorted(homes) or [0]
 
     def of_rows(self, target: Target, rows: list[bytes]) -> list[int]:
-        """They are checked in full."""
+        """The partition of each row. The rows are checked in full."""
         writer = self.catalog.writer(target)
         table, records = writer.table, checked(writer, rows)[1]
         if table.identity is not None and table.identity.column.nullable:
@@ -128,7 +130,7 @@ class Placement:
         return (self.home(tables[0]) if tables else 0) if self.in_one_partition(tables) else None
 
     def split(self, batches: list[Batch]) -> dict[int, Share]:
-        """By partition, the one of the first row first. All rows are checked."""
+        """Each partition's share of a write, beginning with that of the first row. All rows are checked."""
         shares: dict[int, Share] = {}
         start = 0
         for batch in batches:
@@ -173,7 +175,7 @@ class Placement:
         return None
 
     def waits_for_room(self, table: Table) -> bool:
-        """It has a capacity that one partition keeps, and that holds writers back."""
+        """Whether the type has a capacity that one partition keeps, and that holds writers back."""
         return any(
             one.rules.capacity is not None and one.rules.when_full == "wait" and not self.shares_capacity(one)
             for one in table.limiters
@@ -183,7 +185,7 @@ class Placement:
         return all(self.column(table) is None for table in tables) and len(set(map(self.home, tables))) <= 1
 
     def is_shared(self, limiter: Limiter) -> bool:
-        """Its rate or concurrency covers entries in several partitions, so no partition can keep it alone."""
+        """Whether a limiter's rate or concurrency covers several partitions, so that none can keep it alone."""
         rules = limiter.rules
         limits = rules.rate is not None or rules.concurrency is not None
         if not limits or self.in_one_partition(limiter.tables):
@@ -194,7 +196,7 @@ class Placement:
         )
 
     def shares_capacity(self, limiter: Limiter) -> bool:
-        """Its capacity covers entries in several partitions, so a write may need room that only a router can find."""
+        """Whether a limiter's capacity covers several partitions, so that a write may need a router to find room."""
         return limiter.rules.capacity is not None and not self.in_one_partition(limiter.tables)
 
     def needs_room(self, batches: Iterable[Batch]) -> bool:
@@ -202,7 +204,7 @@ class Placement:
         return any(self.shares_capacity(limiter) for table in tables for limiter in table.limiters)
 
     def keeps_alone(self, table: Table) -> bool:
-        """A partition can keep all of this type's rules, for writes and for takes, with no help from a router."""
+        """Whether a partition can keep all of this type's rules, for writes and for takes, without a router."""
         return not any(self.is_shared(one) or self.shares_capacity(one) for one in table.limiters)
 
     def check(self) -> None:

@@ -58,7 +58,7 @@ decode_forwarded = msgpack.Decoder(ForwardedWrite).decode
 class OutboxPage(Struct, array_like=True, gc=False):
     """Some of the encoded `ForwardedWrite`s in a partition's outbox, by target."""
 
-    parcels: dict[int, list[bytes]]
+    writes: dict[int, list[bytes]]
     last: dict[int, int]
     """The number of each target's last write in this page."""
     more: bool
@@ -276,14 +276,14 @@ class AwaitOutbox(PeerQuestion):
     """Wait until the outbox is not empty, which the partition checks every second."""
 
 
-class StoreForwarded(PeerCommand):
+class StoreForwarded(PeerCommand, Returns[tuple[int, bool]]):
     """Store each encoded `ForwardedWrite` that is the next from its origin.
 
-    Answers the number of the last to be stored; packed in `Data` if the partition is far past its memory ceiling.
+    Answers the number of the last to be stored, and whether the partition is far past its memory ceiling.
     """
 
     origin: int
-    parcels: list[bytes]
+    writes: list[bytes]
 
 
 class BlockForwarded(PeerQuestion):

@@ -26,13 +26,13 @@ REREAD_SECONDS = 600.0
 """A disk can damage a file without changing its size or its time."""
 
 
-class Run(NamedTuple):
+class MessageRange(NamedTuple):
     """Whole messages with consecutive numbers."""
 
     first: int
     last: int
     replay_from: int
-    """Where the last of them says that a replay of the journal starts."""
+    """Where the last message says that a replay of the journal starts."""
 
 
 def records(data: bytes, offset: int = 0) -> Iterator[tuple[int, memoryview, int]]:
@@ -49,18 +49,18 @@ def records(data: bytes, offset: int = 0) -> Iterator[tuple[int, memoryview, int
         offset = end
 
 
-def _extend(runs: list[Run], run: Run) -> None:
-    if runs and runs[-1].last + 1 == run.first:
-        runs[-1] = Run(runs[-1].first, run.last, run.replay_from)
+def _extend(ranges: list[MessageRange], more: MessageRange) -> None:
+    if ranges and ranges[-1].last + 1 == more.first:
+        ranges[-1] = MessageRange(ranges[-1].first, more.last, more.replay_from)
     else:
-        runs.append(run)
+        ranges.append(more)
 
 
 @dataclass
 class Block:
     """What is known of one block file. While the file only grows, only its new records are parsed."""
 
-    runs: list[Run] = field(default_factory=list)
+    ranges: list[MessageRange] = field(default_factory=list)
     _version: tuple[int, ...] = ()
     _read_at: float = 0.0
     _parsed_bytes: int = 0
@@ -74,13 +74,13 @@ class Block:
         data = path.read_bytes()
         view, start = memoryview(data), self._parsed_bytes
         if crc32(view[:start]) != self._checksum:
-            self.runs, self._checksum, start = [], 0, 0
+            self.ranges, self._checksum, start = [], 0, 0
         self._version, self._read_at, self._parsed_bytes = version, now, start
         for seq, message, end in records(data, start):
             if message and not seq & DELETED:
                 if (header := header_of(message)) is None:
                     break
-                _extend(self.runs, Run(seq, seq, header.first_seq))
+                _extend(self.ranges, MessageRange(seq, seq, header.first_seq))
             self._parsed_bytes = end
         self._checksum = crc32(view[start : self._parsed_bytes], self._checksum)
 
@@ -92,14 +92,14 @@ class StreamFiles:
         self.folder = folder
         self._blocks: dict[Path, Block] = {}
 
-    def runs(self) -> list[Run]:
+    def ranges(self) -> list[MessageRange]:
         paths = sorted(self.folder.glob("*.blk"), key=lambda path: (len(path.name), path.name))
         known, self._blocks = self._blocks, {}
-        runs: list[Run] = []
+        ranges: list[MessageRange] = []
         for path in paths:
             with suppress(OSError):  # It has just been purged, or the disk cannot read it.
                 (block := known.get(path) or Block()).refresh(path)
                 self._blocks[path] = block
-                for run in block.runs:
-                    _extend(runs, run)
-        return runs
+                for more in block.ranges:
+                    _extend(ranges, more)
+        return ranges

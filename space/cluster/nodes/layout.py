@@ -15,7 +15,7 @@ log = logging.getLogger("space.cluster")
 
 NODES = 3
 ROUTE_OFFSET, NATS_OFFSET, FIRST_PARTITION_OFFSET = 1, 2, 3
-"""From a node's own port. Even with `limits.PARTITIONS`, it uses none beyond the 100 from there."""
+"""Offsets from a node's own port. Even with `limits.PARTITIONS`, a node uses only the 100 ports from there."""
 MEMBERSHIP_FILE = "cluster.json"
 
 
@@ -24,6 +24,8 @@ def stream_name(partition: int) -> str:
 
 
 class Layout(Struct, frozen=True):
+    """The nodes and the number of partitions, which every node must be started with."""
+
     nodes: tuple[str, ...]
     """HOST:PORT, sorted. A node is known by its position here."""
     partitions: int
@@ -36,7 +38,7 @@ class Layout(Struct, frozen=True):
         return range(FIRST_PARTITION_OFFSET + self.partitions)
 
     def preference(self, partition: int) -> list[int]:
-        """Its owner while all is well, then its standby, then the last resort."""
+        """A partition's owner while all is well, then its standby, then the last resort."""
         return [(partition + rank) % NODES for rank in range(NODES)]
 
     def __str__(self) -> str:
@@ -44,6 +46,8 @@ class Layout(Struct, frozen=True):
 
 
 class Stage(StrEnum):
+    """How far a node has come in forming its cluster."""
+
     NEW = "new"
     RESTORING = "restoring"
     FORMED = "formed"
@@ -51,6 +55,8 @@ class Stage(StrEnum):
 
 
 class Membership(Struct):
+    """What a node's folder records of the cluster that it belongs to. This is a stored format."""
+
     layout: Layout
     node: int
     stage: Stage = Stage.NEW

@@ -27,18 +27,20 @@ CORRUPTION = re.compile(
 not count, since it may quote a stranger."""
 
 TETHER = 'exec 3<&0; (read _ <&3; kill -KILL 0) & exec "$@"'
-"""Our end of its standard input closes however we die, and a shell then kills the child's own process group."""
+"""Our end of the child's standard input closes however we die, and a shell then kills the child's own process group."""
 
 
 @dataclass(frozen=True)
 class TlsFiles:
+    """The files with which nodes prove themselves to each other."""
+
     certificate: Path
     key: Path
     authority: Path
 
 
 def secret(token: str | None, purpose: str) -> str:
-    """The same on every node that has the token, and of no use for finding the token."""
+    """A password that is the same on every node that has the token, and of no use for finding the token."""
     return hmac.new((token or "").encode(), purpose.encode(), "sha256").hexdigest()
 
 
@@ -98,7 +100,7 @@ def _join(host: str, port: int) -> str:
 
 
 class NatsServer:
-    """One run of nats-server. If it does not store, it only carries messages, and so has no vote."""
+    """A run of nats-server. If it does not store, it only carries messages, and so has no vote."""
 
     def __init__(
         self, program: str, folder: Path, config: dict[str, Any], lock: int | None = None, stores: bool = True
@@ -142,7 +144,7 @@ class NatsServer:
             )
 
     def close(self) -> None:
-        """On SIGTERM it hands its streams' leadership on, which spares the others an election."""
+        """On SIGTERM nats-server hands its streams' leadership on, which spares the others an election."""
         self._child.terminate()
         with suppress(subprocess.TimeoutExpired):
             self._child.wait(STOP_SECONDS)

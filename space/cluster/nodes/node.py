@@ -1,4 +1,4 @@
-"""One node's part in a cluster, short of serving: its folder, its nats-server, its heartbeat, and the founding."""
+"""A node's part in a cluster, short of serving: its folder, its nats-server, its heartbeat, and the founding."""
 
 import logging
 import secrets
@@ -10,12 +10,12 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 
-from msgspec import DecodeError, msgpack
+from msgspec import DecodeError, Struct, msgpack
 
 from space.cluster.nodes import nats_server
 from space.cluster.nodes.layout import NODES, Layout, Membership, Stage, stream_name
-from space.cluster.nodes.news import News
-from space.cluster.nodes.ownership import BEAT_SECONDS, Heartbeat, Roster
+from space.cluster.nodes.notifier import Notifier
+from space.cluster.nodes.ownership import HEARTBEAT_SECONDS, ClusterView, Heartbeat
 from space.cluster.nodes.repair import Repair, log_damage
 from space.journal import Deposed, Journal
 from space.journal.jetstream import JetStreamJournal
@@ -25,19 +25,29 @@ from space.wire.errors import Conflict, SpaceError
 
 log = logging.getLogger("space.cluster")
 
-BEATS, REPORTS = "beats", "damage"
+HEARTBEATS, REPORTS = "heartbeats", "damage"
 LIFE_BYTES = 8
 DISK_RESERVE_BYTES = 2 * limits.COMMIT_BYTES
 """JetStream stores a message twice for a while, and does not recover well from a full disk."""
-
-_decode_beat = msgpack.Decoder(tuple[Heartbeat, float]).decode
-_decode_report = msgpack.Decoder(tuple[int, str]).decode
+PROTOCOL = 2
+"""The version of all that nodes say to each other, `wire/peers.py` and `wire/coordination.py` included."""
 
 Restore = Callable[[list[Journal]], object]
 
 
+class _Announcement(Struct, array_like=True):
+    """A heartbeat as it is sent. A node of protocol 1 sends only the first two fields, and cannot read three."""
+
+    heartbeat: Heartbeat
+    wall: float
+    protocol: int = 1
+
+
 class Node:
-    """`failure` is set, from any thread, when the node cannot go on. `news` tells of that, and of any in `roster`."""
+    """A member of a cluster, with the threads that keep it one.
+
+    Any of them sets `failure` if the node cannot go on. `notifier` tells of that, and of any change in `view`.
+    """
 
     def __init__(
         self, directory: Path, layout: Layout, node: int, restore: Restore | None, memory_ceiling: int
@@ -51,13 +61,14 @@ class Node:
         self._membership = stored or Membership(layout, node)
         self._membership.check_same(layout, node, directory)
         formed = self._membership.stage == Stage.FORMED
-        self.roster = Roster(Heartbeat(layout, node, secrets.token_bytes(LIFE_BYTES), formed, restore is not None))
-        self.roster.mine.memory_ceiling = memory_ceiling
+        self.view = ClusterView(Heartbeat(layout, node, secrets.token_bytes(LIFE_BYTES), formed, restore is not None))
+        self.view.mine.memory_ceiling = memory_ceiling
         self.failure: SpaceError | None = None
-        self.news = News()
+        self.notifier = Notifier()
+        self.roster, self.news = self.view, self.notifier  # the former names
         self._changed = threading.Event()
         self._closed = threading.Event()
-        self._strangers: set[Layout] = set()
+        self._mismatches: set[str] = set()
         self._resources = ExitStack()
         if formed:
             self._check_not_restoring()
@@ -65,29 +76,29 @@ class Node:
     def start(self, launch: Callable[[Path, bool], nats_server.NatsServer]) -> None:
         """`launch` is given a folder, and told whether the server is to store."""
         with ExitStack() as resources:
-            folder, stream = self._directory / "nats", partial(self._stream, worth_waiting=lambda: False)
-            self._repair = Repair(folder, partial(launch, folder), self.roster, stream)
+            folder = self._directory / "nats"
+            self._repair = Repair(folder, partial(launch, folder), self.view, self._stream)
             resources.callback(self._repair.close)
             server = self._repair.server
             self._nats = Nats(server.url, nats_server.USER, server.password, self._repair.check_running)
             resources.callback(self._nats.close)
             self.journals = self._new_journals()
-            self._nats.listen(BEATS, self._hear)
-            self._nats.listen(REPORTS, lambda data: self._hear_report(*_decode_report(data)))
-            for job in (self._beat, self._join, self._bridge, self._tend):
+            self._nats.listen(HEARTBEATS, self._hear)
+            self._nats.listen(REPORTS, lambda data: self._hear_report(*msgpack.decode(data, type=tuple[int, str])))
+            for job in (self._send_heartbeats, self._join, self._bridge, self._keep_repairing):
                 thread = threading.Thread(target=self.run, args=(job,), name=f"space{job.__name__}", daemon=True)
                 thread.start()
                 resources.callback(thread.join)
             self._resources = resources.pop_all()
 
     def announce(self) -> None:
-        """Beat now, since `roster.mine` has changed."""
+        """Send a heartbeat now, since `view.mine` has changed."""
         self._changed.set()
-        self.news.tell()
+        self.notifier.notify()
 
     def leave(self) -> None:
         """Give up every partition, and take no other."""
-        self.roster.mine.leaving = True
+        self.view.mine.leaving = True
         self.announce()
 
     def close(self) -> None:
@@ -99,7 +110,7 @@ class Node:
         """The node whose copy answers reads."""
         with suppress(Deposed, ValueError):
             names = [nats_server.server_name(node) for node in range(NODES)]
-            return names.index(self._stream(partition, worth_waiting=lambda: False).leader())
+            return names.index(self._stream(partition).leader())
         return None
 
     def report_damage(self, node: int, damage: str) -> None:
@@ -108,15 +119,18 @@ class Node:
         self._hear_report(node, damage)
 
     def _hear_report(self, node: int, damage: str) -> None:
-        if node == self.roster.mine.node:
+        if node == self.view.mine.node:
             self._repair.report(damage)
 
     def _new_journals(self) -> list[JetStreamJournal]:
-        partitions = range(self.roster.layout.partitions)
-        return [JetStreamJournal(self._stream(partition), self.roster.has_room) for partition in partitions]
+        partitions = range(self.view.layout.partitions)
+        return [
+            JetStreamJournal(self._stream(partition, self.view.eligible), self.view.has_room)
+            for partition in partitions
+        ]
 
-    def _stream(self, partition: int, worth_waiting: Callable[[], bool] | None = None) -> Stream:
-        return Stream(self._nats, stream_name(partition), worth_waiting or self.roster.eligible)
+    def _stream(self, partition: int, worth_waiting: Callable[[], bool] = lambda: False) -> Stream:
+        return Stream(self._nats, stream_name(partition), worth_waiting)
 
     def run(self, job: Callable[[], None]) -> None:
         """The body of a thread without which the node cannot go on."""
@@ -127,27 +141,29 @@ class Node:
         except Exception as error:
             log.exception("the node has failed")
             self.failure = SpaceError(f"the node cannot go on: {error}")
-        self.news.tell()
+        self.notifier.notify()
 
-    def _beat(self) -> None:
-        roster, closed = self.roster, False
+    def _send_heartbeats(self) -> None:
+        view, closed = self.view, False
         while not closed:
-            self._changed.wait(BEAT_SECONDS)
+            self._changed.wait(HEARTBEAT_SECONDS)
             self._changed.clear()
             closed = self._closed.is_set()
-            if self._take_stock() or not roster.serving():  # A partition without an owner may be waiting on time alone.
-                self.news.tell()
-            self._nats.announce(BEATS, msgpack.encode((roster.mine, time.time())))
+            if (
+                self._update_heartbeat() or not view.serving()
+            ):  # A partition without an owner may be waiting on time alone.
+                self.notifier.notify()
+            self._nats.announce(HEARTBEATS, msgpack.encode(_Announcement(view.mine, time.time(), PROTOCOL)))
 
-    def _tend(self) -> None:
-        while not self._closed.wait(BEAT_SECONDS / 2):
+    def _keep_repairing(self) -> None:
+        while not self._closed.wait(HEARTBEAT_SECONDS / 2):
             self._repair.tend()
 
-    def _take_stock(self) -> bool:
-        """Bring this node's beat up to date. True if its links have changed."""
-        mine = self.roster.mine
+    def _update_heartbeat(self) -> bool:
+        """Bring this node's heartbeat up to date. True if its links have changed."""
+        mine = self.view.mine
         heard, sidelined = mine.hears, mine.sidelined
-        self.roster.reflect()
+        self.view.update_links()
         mine.has_room = shutil.disk_usage(self._directory).free > DISK_RESERVE_BYTES
         mine.ends = {partition: self.journals[partition].end for partition in list(mine.epochs)}
         for node in (heard ^ mine.hears) - {mine.node}:
@@ -158,46 +174,55 @@ class Node:
 
     def _hear(self, data: bytes) -> None:
         try:
-            beat, wall = _decode_beat(data)
+            heard = msgpack.decode(data, type=_Announcement)
         except DecodeError as error:
             log.warning("ignoring a heartbeat that cannot be read: %s", error)
             return
-        mine = self.roster.mine
-        if beat.layout == mine.layout:
-            before = self.roster.beats().get(beat.node)
-            if beat.damage and not (before and before.damage):
-                log_damage(beat.layout.nodes[beat.node], beat.damage)
-            if self.roster.hear(beat, wall):
-                self.news.tell()
-        elif beat.layout not in self._strangers:
-            self._strangers.add(beat.layout)
-            message = f"the node {beat.layout.nodes[beat.node]} has {beat.layout}, and this one {mine.layout}"
-            if beat.formed and not mine.formed:
+        theirs, mine = heard.heartbeat, self.view.mine
+        name = theirs.layout.nodes[theirs.node]
+        if heard.protocol != PROTOCOL:
+            self._log_once(
+                f"the node {name} runs {'an older' if heard.protocol < PROTOCOL else 'a newer'} version of spacegrid, "
+                "so it and this node ignore each other. Only two nodes of one version can serve: upgrade all three."
+            )
+        elif theirs.layout != mine.layout:
+            message = f"the node {name} has {theirs.layout}, and this one {mine.layout}"
+            if theirs.formed and not mine.formed:
                 self.failure = Conflict(message)
-                self.news.tell()
+                self.notifier.notify()
             else:
-                log.error("%s", message)
+                self._log_once(message)
+        else:
+            before = self.view.heartbeats().get(theirs.node)
+            if theirs.damage and not (before and before.damage):
+                log_damage(name, theirs.damage)
+            if self.view.hear(theirs, heard.wall):
+                self.notifier.notify()
+
+    def _log_once(self, mismatch: str) -> None:
+        if mismatch not in self._mismatches:
+            self._mismatches.add(mismatch)
+            log.error("%s", mismatch)
 
     def _bridge(self) -> None:
-        """A stream's leader at one end of a failed link would be voted out by the other end, again and again."""
-        name = nats_server.server_name(self.roster.mine.node)
-        with self.news.heard_by((told := threading.Event()).set):
+        """Lead every stream while only this node reaches both others, which would vote each other out for ever."""
+        name = nats_server.server_name(self.view.mine.node)
+        with self.notifier.listening((notified := threading.Event()).set):
             while not self._closed.is_set():
-                told.wait(BEAT_SECONDS if self.roster.is_bridge() else None)
-                told.clear()
-                for partition in range(self.roster.layout.partitions) if self.roster.is_bridge() else ():
+                notified.wait(HEARTBEAT_SECONDS if self.view.is_bridge() else None)
+                notified.clear()
+                for partition in range(self.view.layout.partitions) if self.view.is_bridge() else ():
                     with suppress(Deposed):
-                        stream = self._stream(partition, worth_waiting=lambda: False)
-                        if stream.leader() not in ("", name):
+                        if (stream := self._stream(partition)).leader() not in ("", name):
                             stream.step_down()
 
     def _join(self) -> None:
-        mine = self.roster.mine
+        mine = self.view.mine
         while not mine.formed and not self._closed.is_set():
-            if any(beat.formed for beat in self.roster.beats().values()):
+            if any(heartbeat.formed for heartbeat in self.view.heartbeats().values()):
                 self._check_not_restoring()
-            elif not (mine.votes and self.roster.founder() == mine.node and self._found()):
-                time.sleep(BEAT_SECONDS / 5)
+            elif not (mine.votes and self.view.founder() == mine.node and self._found()):
+                time.sleep(HEARTBEAT_SECONDS / 5)
                 continue
             self._enter(Stage.FORMED)
             mine.formed = True
@@ -205,8 +230,8 @@ class Node:
 
     def _found(self) -> bool:
         try:
-            for partition in range(self.roster.layout.partitions):
-                self._stream(partition).create()
+            for partition in range(self.view.layout.partitions):
+                self._stream(partition, self.view.eligible).create()
         except Deposed as error:
             log.warning("%s", error)
             return False

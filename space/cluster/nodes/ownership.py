@@ -12,16 +12,18 @@ from msgspec import Struct
 from space.cluster.nodes.layout import NODES, Layout
 from space.partition.partition import Clock
 
-BEAT_SECONDS = 0.5
+HEARTBEAT_SECONDS = 0.5
 SILENCE_SECONDS = 3.0
 """A node that has not been heard for this long is taken for lost."""
-SETTLE_SECONDS = 3 * BEAT_SECONDS
+SETTLE_SECONDS = 3 * HEARTBEAT_SECONDS
 """Two nodes may disagree about the third for this long, merely because one has noticed a change first."""
 DEFERENCE_SECONDS = 1.0
 """How long a standby that has only just caught up waits for a better choice to do the same."""
 
 
 class Heartbeat(Struct):
+    """What a node tells the others about itself, twice a second and whenever it changes."""
+
     layout: Layout
     node: int
     life: bytes
@@ -32,15 +34,15 @@ class Heartbeat(Struct):
     has_room: bool = True
     hears: set[int] = set()
     sidelined: bool = False
-    """Its link to one node has failed, while the third reaches both. So only that one should own anything."""
+    """The node's link to another has failed, while the third reaches both. So only the third should own anything."""
     epochs: dict[int, int] = {}
-    """The partitions that it owns."""
+    """The epoch of each partition that the node owns."""
     ends: dict[int, int] = {}
-    """How far it has written their journals."""
+    """How far the node has written those partitions' journals."""
     warm: set[int] = set()
-    """Those that it has followed to the end, and could serve at once."""
+    """The partitions that the node has followed to the end, and could serve at once."""
     votes: bool = True
-    """Its nats-server has its copy of the streams open."""
+    """The node's nats-server has its copy of the streams open."""
     damage: str = ""
     """What is wrong with that copy."""
     stored: list[int] = []
@@ -49,12 +51,17 @@ class Heartbeat(Struct):
 
 
 class Owner(NamedTuple):
+    """The node that claims a partition. Of two claims, the one with the later epoch wins."""
+
     epoch: int
     node: int
 
 
-class Roster:
-    """Any thread may ask. One calls `hear`, one `reflect`, and a partition's own thread sets its part of `mine`."""
+class ClusterView:
+    """A node's view of the cluster, from its own heartbeat and the latest of the others.
+
+    Any thread may ask. One calls `hear`, one `update_links`, and a partition's own thread sets its part of `mine`.
+    """
 
     def __init__(self, mine: Heartbeat, clock: Clock | None = None) -> None:
         self.mine = mine
@@ -68,56 +75,58 @@ class Roster:
         """For each partition: the latest epoch heard of, and how far this node's clock is ahead of its owner's."""
         self._leads_over_nodes: dict[int, float] = {}
 
-    def hear(self, beat: Heartbeat, wall: float) -> bool:
-        """`wall` is the sender's time. True if the beat says something new."""
-        if beat.node == self.mine.node:
+    def hear(self, heartbeat: Heartbeat, wall: float) -> bool:
+        """`wall` is the sender's time. True if the heartbeat says something new."""
+        if heartbeat.node == self.mine.node:
             return False
-        now, before = self._clock(), self.beats()
+        now, before = self._clock(), self.heartbeats()
         if len(before) == 1:
             self._alone_until = now
-        self._leads_over_nodes[beat.node] = lead = self._wall() - wall
-        for partition, epoch in beat.epochs.items():
+        self._leads_over_nodes[heartbeat.node] = lead = self._wall() - wall
+        for partition, epoch in heartbeat.epochs.items():
             if epoch >= self._clock_leads.get(partition, (0,))[0]:
                 self._clock_leads[partition] = epoch, lead
-        self._heard[beat.node] = now, beat
-        self._lives[beat.life] = now
-        return before.get(beat.node) != beat
+        self._heard[heartbeat.node] = now, heartbeat
+        self._lives[heartbeat.life] = now
+        return before.get(heartbeat.node) != heartbeat
 
-    def reflect(self) -> None:
-        """Before each of its own beats: bring what this node says of its links up to date."""
+    def update_links(self) -> None:
+        """Bring what this node says of its links up to date, before each of its heartbeats."""
         now = self._clock()
         self._left_out_since = min(self._left_out_since, now) if self._left_out() else inf
-        self.mine.hears = set(self.beats())
+        self.mine.hears = set(self.heartbeats())
         self.mine.sidelined = now - self._left_out_since >= SETTLE_SECONDS
 
     def set_warm(self, partition: int, warm: bool) -> bool:
-        """True if that is a change."""
+        """Say whether this node could serve a partition at once. True if that is a change."""
         if changed := warm != (partition in self.mine.warm):
             self._warm_since[partition] = self._clock()
             self.mine.warm ^= {partition}
         return changed
 
-    def take(self, partition: int, epoch: int) -> float:
-        """Gives how far this node's clock is ahead of the last owner's. A beat's delay can only make it seem more.
+    def took_over(self, partition: int, epoch: int) -> float:
+        """Record that this node owns a partition. Gives how far its clock is ahead of the last owner's.
 
-        If no owner has been heard, as when all nodes have restarted, the slowest clock is taken for the owner's.
+        A heartbeat's delay can only make that seem more. If no owner has been heard, as when all nodes have restarted,
+        the slowest clock is taken for the owner's.
         """
         lead = self._clock_leads.get(partition, (0, max([0.0, *self._leads_over_nodes.copy().values()])))[1]
         self._clock_leads[partition] = epoch, 0.0
         self.mine.epochs[partition] = epoch
         return lead
 
-    def beats(self) -> dict[int, Heartbeat]:
+    def heartbeats(self) -> dict[int, Heartbeat]:
         since = self._clock() - SILENCE_SECONDS
-        return {node: beat for node, (at, beat) in self._heard.copy().items() if at > since} | {
-            self.mine.node: self.mine
-        }
+        recent = {node: heartbeat for node, (at, heartbeat) in self._heard.copy().items() if at > since}
+        return recent | {self.mine.node: self.mine}
 
     def silence_of(self, life: bytes) -> float:
         return 0.0 if life == self.mine.life else self._clock() - self._lives.setdefault(life, self._clock())
 
     def in_majority(self) -> bool:
-        return not self.mine.leaving and 2 * sum(not beat.leaving for beat in self.beats().values()) > NODES
+        return (
+            not self.mine.leaving and 2 * sum(not heartbeat.leaving for heartbeat in self.heartbeats().values()) > NODES
+        )
 
     def serving(self) -> bool:
         return all(self.owner(partition) for partition in range(self.layout.partitions))
@@ -126,71 +135,85 @@ class Roster:
         return self.in_majority() and not self.mine.sidelined
 
     def is_bridge(self) -> bool:
-        """Both others reach this node, and not each other."""
-        return not self.mine.leaving and sum(beat.sidelined for beat in self.beats().values()) == NODES - 1
+        """Whether both others reach this node, and not each other."""
+        return (
+            not self.mine.leaving and sum(heartbeat.sidelined for heartbeat in self.heartbeats().values()) == NODES - 1
+        )
 
     def may_store(self) -> bool:
-        """For a node with an empty disk, whose vote could elect a replica that lacks what has been acknowledged."""
-        beats = self.beats()
-        return len(beats) == NODES and (self.serving() or not any(beat.formed for beat in beats.values()))
+        """Whether a node with an empty disk may vote, although it could elect a copy that lacks acknowledged data."""
+        heartbeats = self.heartbeats()
+        return len(heartbeats) == NODES and (
+            self.serving() or not any(heartbeat.formed for heartbeat in heartbeats.values())
+        )
 
     def others_are_sound(self) -> bool:
-        """Both are here, and vote with copies in which they have found no damage."""
+        """Whether both others are here, and vote with copies in which they have found no damage."""
         return self._soundness_of_others() == [True] * (NODES - 1)
 
     def another_is_unsound(self) -> bool:
-        """Both are here, and one has no sound copy. So this node's cannot be replaced."""
+        """Whether both others are here and one has no sound copy, so that this node's cannot be replaced."""
         return len(sound := self._soundness_of_others()) == NODES - 1 and not all(sound)
 
     def _soundness_of_others(self) -> list[bool]:
-        others = [beat for beat in self.beats().values() if beat is not self.mine and not beat.leaving]
-        return [beat.votes and not beat.damage for beat in others]
+        others = [
+            heartbeat
+            for heartbeat in self.heartbeats().values()
+            if heartbeat is not self.mine and not heartbeat.leaving
+        ]
+        return [heartbeat.votes and not heartbeat.damage for heartbeat in others]
 
     def all_linked(self) -> bool:
-        return len(self.mine.hears) == NODES and all(len(beat.hears) == NODES for beat in self.beats().values())
+        return len(self.mine.hears) == NODES and all(
+            len(heartbeat.hears) == NODES for heartbeat in self.heartbeats().values()
+        )
 
     def stored(self, partition: int) -> int:
-        """The journal has had at least this many messages."""
-        return max((beat.stored[partition] for beat in self.beats().values() if beat.stored), default=0)
+        """The furthest that any node has seen its copy of a partition's journal go."""
+        return max(
+            (heartbeat.stored[partition] for heartbeat in self.heartbeats().values() if heartbeat.stored), default=0
+        )
 
     def memory_ceiling(self) -> float:
         """The lowest of the nodes', absent ones included, since any node may come to hold every partition."""
-        return min([self.mine.memory_ceiling, *(beat.memory_ceiling for _, beat in self._heard.copy().values())])
+        return min(
+            [self.mine.memory_ceiling, *(heartbeat.memory_ceiling for _, heartbeat in self._heard.copy().values())]
+        )
 
     def has_room(self) -> bool:
-        """Every node stores every partition."""
-        return all(beat.has_room for beat in self.beats().values())
+        """Whether every node's disk has room, since each stores every partition."""
+        return all(heartbeat.has_room for heartbeat in self.heartbeats().values())
 
     def founder(self) -> int | None:
         """Who creates the streams. Nobody does before all are heard, as any one might know that they exist."""
-        beats = self.beats()
-        if len(beats) < NODES or any(beat.formed for beat in beats.values()):
+        heartbeats = self.heartbeats()
+        if len(heartbeats) < NODES or any(heartbeat.formed for heartbeat in heartbeats.values()):
             return None
-        return min(beats, key=lambda node: (not beats[node].restores, node))
+        return min(heartbeats, key=lambda node: (not heartbeats[node].restores, node))
 
     def owner(self, partition: int) -> Owner | None:
         if not self.in_majority():
             return None
-        epochs = [(beat.epochs.get(partition), node) for node, beat in self.beats().items()]
+        epochs = [(heartbeat.epochs.get(partition), node) for node, heartbeat in self.heartbeats().items()]
         return max((Owner(epoch, node) for epoch, node in epochs if epoch), default=None)
 
     def end(self, partition: int) -> int:
-        return max(beat.ends.get(partition, 0) for beat in self.beats().values())
+        return max(heartbeat.ends.get(partition, 0) for heartbeat in self.heartbeats().values())
 
     def standbys(self, partition: int) -> list[int]:
-        beats = self.beats()
-        return [node for node in self._candidates(partition, beats) if partition in beats[node].warm]
+        heartbeats = self.heartbeats()
+        return [node for node in self._candidates(partition, heartbeats) if partition in heartbeats[node].warm]
 
     def should_follow(self, partition: int) -> bool:
-        return self.in_majority() and self.mine.node in self._candidates(partition, self.beats())[:2]
+        return self.in_majority() and self.mine.node in self._candidates(partition, self.heartbeats())[:2]
 
     def should_claim(self, partition: int) -> bool:
         if not self.eligible() or self.owner(partition) or self._outranked(partition) or self._left_out():
             return False
-        now, beats = self._clock(), self.beats()
+        now, heartbeats = self._clock(), self.heartbeats()
         # A node that has just found the others may not have heard the owner yet.
-        informed = len(beats) == NODES or now > self._alone_until + SILENCE_SECONDS
-        first_choice = self._candidates(partition, beats)[:1] == [self.mine.node]
+        informed = len(heartbeats) == NODES or now > self._alone_until + SILENCE_SECONDS
+        first_choice = self._candidates(partition, heartbeats)[:1] == [self.mine.node]
         return informed and (first_choice or now > self._warm_since.get(partition, -inf) + DEFERENCE_SECONDS)
 
     def should_keep(self, partition: int) -> bool:
@@ -198,14 +221,18 @@ class Roster:
         return owner is not None and owner.node == self.mine.node and not self._outranked(partition)
 
     def _left_out(self) -> bool:
-        """Another node hears one that this one does not, which may well be serving still."""
-        beats = self.beats()
-        return any(beat.hears - beats.keys() for node, beat in beats.items() if node != self.mine.node)
+        """Whether another node hears one that this one does not, which may well be serving still."""
+        heartbeats = self.heartbeats()
+        return any(
+            heartbeat.hears - heartbeats.keys() for node, heartbeat in heartbeats.items() if node != self.mine.node
+        )
 
-    def _candidates(self, partition: int, beats: dict[int, Heartbeat]) -> list[int]:
-        willing = {node for node, beat in beats.items() if not (beat.leaving or beat.sidelined)}
+    def _candidates(self, partition: int, heartbeats: dict[int, Heartbeat]) -> list[int]:
+        willing = {node for node, heartbeat in heartbeats.items() if not (heartbeat.leaving or heartbeat.sidelined)}
         return [node for node in self.layout.preference(partition) if node in willing]
 
     def _outranked(self, partition: int) -> bool:
         rank = self.layout.preference(partition).index
         return any(self.mine.sidelined or rank(node) < rank(self.mine.node) for node in self.standbys(partition))
+
+    take = took_over  # the former name

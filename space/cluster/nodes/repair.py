@@ -12,8 +12,8 @@ from math import inf
 from pathlib import Path
 
 from space.cluster.nodes.nats_server import NatsServer, server_name
-from space.cluster.nodes.ownership import Roster
-from space.cluster.nodes.store import Store
+from space.cluster.nodes.ownership import ClusterView
+from space.cluster.nodes.store import StreamStore
 from space.journal import Deposed
 from space.journal.streams import Stream
 
@@ -21,7 +21,7 @@ log = logging.getLogger("space.cluster")
 
 SCAN_SECONDS = 1.0
 SCAN_SHARE = 0.01
-"""Of a core: scans are spaced out so as to use no more."""
+"""The share of a core that scans may use."""
 LONGEST_SCAN_PAUSE_SECONDS = 10.0
 STUCK_SECONDS = 20.0
 """A copy that stays behind and gains nothing for this long, among three connected nodes, will not catch up."""
@@ -31,15 +31,15 @@ RESTORE_ADVICE = "restore a backup into a new cluster with `space serve --cluste
 
 
 class Repair:
-    """Runs a node's nats-server. One thread calls `tend` again and again, and any may call `report`."""
+    """Runs a node's nats-server, and replaces its copy if damaged. One thread calls `tend`; any may call `report`."""
 
     def __init__(
-        self, folder: Path, launch: Callable[[bool], NatsServer], roster: Roster, stream: Callable[[int], Stream]
+        self, folder: Path, launch: Callable[[bool], NatsServer], view: ClusterView, stream: Callable[[int], Stream]
     ) -> None:
         """`launch` is told whether the server is to store."""
-        self._new_server, self._roster, self._stream = launch, roster, stream
-        self._mine, self._partitions = roster.mine, range(roster.layout.partitions)
-        self._store = Store(folder, roster.layout.partitions)
+        self._new_server, self._view, self._stream = launch, view, stream
+        self._mine, self._partitions = view.mine, range(view.layout.partitions)
+        self._store = StreamStore(folder, view.layout.partitions)
         self._scan_at = 0.0
         self._suspected: str | None = None
         self._found: str | None = None
@@ -62,7 +62,7 @@ class Repair:
         if self.server.stores and not self._is_last_resort and (complaint := self.server.corruption()):
             self._reported = inf, f"nats-server says: {complaint}"
             self._set_damage(self._reported[1])
-            if not (running and self._roster.serving()):
+            if not (running and self._view.serving()):
                 return self._launch(stores=False)
         if not running:
             self.server.check_running()
@@ -74,11 +74,11 @@ class Repair:
         self.check_running()
         if self.server.stores:
             self._examine()
-            if self._mine.damage and self._roster.others_are_sound():
+            if self._mine.damage and self._view.others_are_sound():
                 self._launch(stores=False)
             elif self._mine.damage:
                 self._step_down()
-        elif self._mine.damage and self._roster.another_is_unsound():
+        elif self._mine.damage and self._view.another_is_unsound():
             log.error(
                 "another node's copy is damaged or lost too, so this node's is used for what it has. "
                 "If a partition stays unserved, %s.",
@@ -86,7 +86,7 @@ class Repair:
             )
             self._reported, self._is_last_resort = (-inf, ""), True
             self._launch(stores=True)
-        elif self._roster.may_store() and self._others_are_current():
+        elif self._view.may_store() and self._others_are_current():
             self._store.discard()
             self._reported, self._is_last_resort = (-inf, ""), False
             if self._mine.damage:
@@ -127,9 +127,9 @@ class Repair:
         self._set_damage(self._found or (reported if now < reported_at + REPORT_SECONDS else None))
 
     def _stuck(self, now: float) -> str | None:
-        roster, stuck = self._roster, None
+        view, stuck = self._view, None
         for partition, end in enumerate(self._store.ends):
-            behind = self._mine.stored[partition] == end and 0 < end < roster.end(partition) and roster.all_linked()
+            behind = self._mine.stored[partition] == end and 0 < end < view.end(partition) and view.all_linked()
             self._gained_at[partition] = min(self._gained_at[partition], now) if behind else inf
             if now - self._gained_at[partition] > STUCK_SECONDS:
                 stuck = f"partition {partition} has stopped at message {end}, while the other copies go on"
@@ -137,11 +137,11 @@ class Repair:
 
     def _set_damage(self, damage: str | None) -> None:
         if damage and not self._mine.damage:
-            log_damage(self._roster.layout.nodes[self._mine.node], damage)
+            log_damage(self._view.layout.nodes[self._mine.node], damage)
         self._mine.damage = damage or ""
 
     def _step_down(self) -> None:
-        """With another node away, its vote is needed. But it must not lead."""
+        """With another node away, this node's vote is needed. But its damaged copy must not lead."""
         for partition in self._partitions:
             with suppress(Deposed):
                 if (stream := self._stream(partition)).leader() == server_name(self._mine.node):
@@ -149,7 +149,7 @@ class Repair:
 
     def _others_are_current(self) -> bool:
         """An empty copy votes for any other, so both must have whatever this node ever acknowledged."""
-        if not any(beat.formed for beat in self._roster.beats().values()):
+        if not any(heartbeat.formed for heartbeat in self._view.heartbeats().values()):
             return True
         with suppress(Deposed):
             for partition in list(self._unconfirmed):

@@ -16,7 +16,7 @@ from space.system.files import write_durably
 from space.wire.errors import StorageError
 
 
-class Store:
+class StreamStore:
     """The folder of a node's nats-server. Beside JetStream's files, it records what they are known to have held."""
 
     def __init__(self, folder: Path, partitions: int) -> None:
@@ -40,11 +40,11 @@ class Store:
                 mark.write(end)
 
     def damage_in_streams(self) -> str | None:
-        """Also brings `ends` up to date. While nats-server runs, it may find a purge or a catch-up half done."""
+        """Scan the streams, and bring `ends` up to date. A purge or a catch-up that is under way looks like damage."""
         damage = None
         for partition, stream in enumerate(self._streams):
-            runs, end = stream.runs(), self.ends[partition]
-            first, last, replay_from = runs[-1] if runs else (1, 0, 1)
+            ranges, end = stream.ranges(), self.ends[partition]
+            first, last, replay_from = ranges[-1] if ranges else (1, 0, 1)
             if first <= replay_from and last >= end:
                 self._set_end(partition, last)
             elif end:  # Otherwise it is still being copied.
@@ -53,7 +53,7 @@ class Store:
         return damage
 
     def damage_at_rest(self) -> str | None:
-        """For a nats-server that is not running."""
+        """What is wrong with the files of a nats-server that is not running."""
         if not self.path.exists():
             return f"{self.path} is missing" if any(self.ends) else None
         try:
@@ -71,7 +71,7 @@ class Store:
         return next((f"{self.path / name} has changed or gone since the node stopped" for name in changed), None)
 
     def _lost_snapshot(self) -> str | None:
-        """Without it nats-server forgets the streams, and as a leader it would have the others delete them."""
+        """Without a snapshot nats-server forgets the streams, and as a leader would have the others delete them."""
         group = self.path / "$SYS/_js_/_meta_"
         if not any(self.ends) or any(group.glob("snapshots/snap.*")):
             return None
@@ -93,7 +93,7 @@ class Store:
         write_durably(self._manifest, json.encode(self._digests()))
 
     def unseal(self) -> None:
-        """Before nats-server opens it."""
+        """Forget the record of the files, before nats-server opens them."""
         self._manifest.unlink(missing_ok=True)
         flush_folder(self._manifest.parent)
 

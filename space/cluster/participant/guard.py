@@ -27,6 +27,8 @@ from space.wire.traits import TRAITS
 
 
 class Guard:
+    """Wraps a partition's handlers, so that they refuse the direct calls that are not wholly its own."""
+
     def __init__(
         self, space: Space, place: Place, shared_memory: SharedMemory, handlers: dict[type[Command], Handler]
     ) -> None:
@@ -40,7 +42,7 @@ class Guard:
         """The types that not every partition has been seen to know as this one does."""
         self._servable: set[Table] = set()
         self.handlers: dict[type[Command], Handler] = defaultdict(lambda: _refuse)
-        """For the sessions of those clients."""
+        """The handlers for direct connections."""
         for kind in handlers.keys() & TRAITS.keys():
             handler = handlers[kind]
             match placed_by := TRAITS[kind].placed_by:

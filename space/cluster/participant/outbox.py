@@ -1,8 +1,9 @@
 """Writes that one partition commits and another stores, exactly once.
 
-The origin notes a parcel in the same commit as the call that made it, and keeps it until told that it has arrived.
-Parcels between two partitions are numbered, and the target notes the last that it stored, so one that comes twice is
-ignored. Their rows carry the seqs that the origin gave them, which keeps the order of a write across partitions.
+The origin puts a forwarded write into its outbox in the same commit as the call that made it, and keeps it until told
+that it has arrived. The writes between two partitions are numbered, and the target records the last that it stored, so
+one that comes twice is ignored. Their rows carry the seqs that the origin gave them, which keeps the order of a write
+across partitions. A router carries them (`router/relay.py`).
 """
 
 import logging
@@ -26,7 +27,7 @@ from space.engine.writes.write_set import WriteSet
 from space.wire import limits
 from space.wire.commands import Batch
 from space.wire.errors import SchemaError, TooLarge
-from space.wire.peers import ForwardedWrite, OutboxPage
+from space.wire.peers import ForwardedWrite, OutboxPage, decode_forwarded
 
 log = logging.getLogger("space.engine")
 
@@ -34,15 +35,14 @@ OUTBOX_TOPIC = "outbox"
 POSTED_TOPIC = "posted"
 STORED_TOPIC = "stored"
 TALLY_TOPIC = "tally"
+"""How many rows of a forwarded write were stored, by its ticket."""
 OVERFULL_TOPIC = "overfull"
 """The capacities that a write has passed, until a router has evicted."""
 TALLIES_KEPT = 4096
 
-decode_forwarded = msgpack.Decoder(ForwardedWrite).decode
-
 
 class PlacedWriteSet(WriteSet):
-    """A draft whose new entries get the seqs that they were promised."""
+    """A write set whose new entries get the seqs that they were promised."""
 
     def __init__(self, catalog: Catalog, leaving: Set[int] = frozenset(), parent: WriteSet | None = None) -> None:
         super().__init__(catalog, leaving, parent)
@@ -87,17 +87,17 @@ class PlacedWriteSet(WriteSet):
 
 
 def _counter(core: Core, topic: str, origin: int, target: int) -> int:
-    note = core.system_rows[topic].get(f"{origin} {target}")
-    return 0 if note is None else int(msgpack.decode(note))
+    row = core.system_rows[topic].get(f"{origin} {target}")
+    return 0 if row is None else int(msgpack.decode(row))
 
 
 def _kept(core: Core) -> list[tuple[int, int, str]]:
-    """The number, target and key of each parcel in the outbox, oldest first."""
+    """The number, target and key of each write in the outbox, oldest first."""
     return sorted((int(key.split()[2]), int(key.split()[1]), key) for key in core.system_rows[OUTBOX_TOPIC])
 
 
 class Outbox:
-    """One partition's outbox."""
+    """The writes that one partition has committed for others, until they have arrived."""
 
     def __init__(self, core: Core, place: Place) -> None:
         self._core = core
@@ -109,7 +109,7 @@ class Outbox:
         self._unfetched: WeakKeyDictionary[Session, list[tuple[int, int]]] = WeakKeyDictionary()
 
     def post(self, session: Session, forwarded: ForwardedWrite) -> None:
-        """Number a parcel, and keep it."""
+        """Number a forwarded write, and keep it."""
         core, target = self._core, forwarded.target
         forwarded.number = self._posted[target] = self._posted[target] + 1
         core.set_system_row(POSTED_TOPIC, f"{self._here} {target}", forwarded.number)
@@ -117,14 +117,14 @@ class Outbox:
         self._unfetched.setdefault(session, []).append((target, forwarded.number))
 
     def forget(self, stored: list[int]) -> None:
-        """That is worth no commit: the journal learns it with the next parcel, and one that comes twice is ignored."""
+        """Drop the writes that have arrived. That is worth no commit, since a write that comes twice is ignored."""
         for target, last in enumerate(stored):
             for number in range(self._arrived[target] + 1, min(last, self._posted[target]) + 1):
                 key, self._arrived[target] = self._key(target, number), number
                 self._core.discard_system_row(OUTBOX_TOPIC, key)
 
     def fetch(self, poster: Session | None) -> OutboxPage:
-        """What has not arrived: all of it, or what this client has posted since it was last fetched for."""
+        """The writes that have not arrived: all, or those that this client has posted since its last fetch."""
         wanted: Iterable[tuple[int, int]] = (
             (target, number)
             for target, last in enumerate(self._posted)
@@ -132,13 +132,13 @@ class Outbox:
         )
         page, size = OutboxPage({}, {}, False), 0
         for target, number in wanted if poster is None else self._unfetched.pop(poster, ()):
-            if (note := self._core.system_rows[OUTBOX_TOPIC].get(self._key(target, number))) is None:
+            if (row := self._core.system_rows[OUTBOX_TOPIC].get(self._key(target, number))) is None:
                 continue
-            if size and size + len(note) > limits.UNREAD_REPLY_BYTES:
+            if size and size + len(row) > limits.UNREAD_REPLY_BYTES:
                 page.more = True
                 break
-            page.parcels.setdefault(target, []).append(note)
-            page.last[target], size = number, size + len(note)
+            page.writes.setdefault(target, []).append(row)
+            page.last[target], size = number, size + len(row)
         return page
 
     def _key(self, target: int, number: int) -> str:
@@ -146,7 +146,7 @@ class Outbox:
 
 
 class _Load(NamedTuple):
-    """One batch of a parcel."""
+    """A batch of a forwarded write."""
 
     batch: Batch
     seqs: list[int]
@@ -154,16 +154,16 @@ class _Load(NamedTuple):
     ticket: int
 
     def kind(self) -> Hashable:
-        """Equal for those that can be stored as one."""
+        """A key that is equal for the batches that can be stored as one."""
         batch = self.batch
         return batch.target, batch.ttl, batch.delay, batch.if_exists, self.stored, self.ticket
 
 
-def store(space: Space, origin: int, target: int, parcels: Iterable[ForwardedWrite]) -> int:
-    """Gives the number of the last one stored. None is refused: the origin's checks and commit cannot be undone."""
+def store(space: Space, origin: int, target: int, writes: Iterable[ForwardedWrite]) -> int:
+    """Store forwarded writes, and give the number of the last. None is refused, since the origin has committed them."""
     core, loads = space.core, []
     last = _counter(core, STORED_TOPIC, origin, target)
-    for forwarded in parcels:
+    for forwarded in writes:
         if forwarded.number == last + 1:
             last, start = forwarded.number, 0
             for batch in forwarded.batches:
@@ -175,9 +175,9 @@ def store(space: Space, origin: int, target: int, parcels: Iterable[ForwardedWri
     core.skip_seqs_to(max((load.seqs[-1] for load in loads), default=0))
     overtaken = False
     for _, some in groupby(loads, _Load.kind):
-        alike = list(some)
-        overtaken |= alike[0].seqs[0] <= latest
-        tallies[alike[0].ticket] += _store_alike(space, alike, overtaken)
+        together = list(some)
+        overtaken |= together[0].seqs[0] <= latest
+        tallies[together[0].ticket] += _store_together(space, together, overtaken)
     if loads:
         core.set_system_row(STORED_TOPIC, f"{origin} {target}", last)
     for ticket in tallies.keys() - {0}:
@@ -187,8 +187,8 @@ def store(space: Space, origin: int, target: int, parcels: Iterable[ForwardedWri
     return last
 
 
-def _store_alike(space: Space, loads: list[_Load], overtaken: bool) -> int:
-    """As one write, unless that would come to anything else than they do one by one."""
+def _store_together(space: Space, loads: list[_Load], overtaken: bool) -> int:
+    """Store batches as one write, unless that would have another result than storing them one by one."""
     catalog, (batch, seqs, in_stored_form, _) = space.catalog, loads[0]
     if len(loads) > 1:
         batch = structs.replace(batch, rows=[row for load in loads for row in load.batch.rows])
@@ -203,7 +203,7 @@ def _store_alike(space: Space, loads: list[_Load], overtaken: bool) -> int:
             log.warning("%d entries were on their way here when their type was dropped: %s", len(seqs), error)
             return 0
     if stored is None or (len(loads) > 1 and write_set.pending and write_set.hides_a_step(stored)):
-        return sum(_store_alike(space, [load], overtaken) for load in loads)
+        return sum(_store_together(space, [load], overtaken) for load in loads)
     write_set.apply(space.lifecycle)
     if overtaken:  # a later entry of the group may be held or backing off already, and must stay its head
         space.lifecycle.send_to_back(catalog.table(batch.target), seqs)

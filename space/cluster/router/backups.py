@@ -1,23 +1,14 @@
-"""One backup file from all the partitions, and restoring a backup from any layout into several.
+"""Makes a single backup file from all the partitions. `cluster/restore.py` reads it.
 
 Seqs are unique in the whole space, so the partitions' records, one partition after another, replay as one. No partition
 stores a forwarded write from the start of a backup to its end. So each is in the file exactly once: stored at its
 target, or still in its origin's outbox.
 """
 
-from pathlib import Path
-
-from space.cluster.placement import Placement
-from space.cluster.restore import load, require_empty
+from space.cluster.restore import restore_partitions
 from space.cluster.router.asking import answer_of, broadcast
 from space.cluster.router.sessions.client import ClientSession
-from space.engine.dump import dump_state
-from space.engine.queueing.collections import LIFETIME_TOPIC
-from space.engine.runtime.effects import Effect, Put, SetSystemRow
-from space.journal import Journal
 from space.journal.backup import END, ENVELOPE, HEADER, BackupWriter
-from space.partition.records import FORMAT_VERSION, Record, encode_record
-from space.wire.collections import VALUES_TYPE, decode_labels
 from space.wire.commands import Backup
 from space.wire.errors import Lagged
 from space.wire.peers import BlockForwarded
@@ -65,36 +56,4 @@ class JoinedBackup:
         return records
 
 
-def restore(path: Path, journals: list[Journal], wall: float) -> int:
-    """Fill the empty journals of a space's partitions from a backup file, and give the number of entries."""
-    for journal in journals:
-        require_empty(journal)
-    space = load(path, wall)
-    placement = Placement(space.catalog, len(journals))
-    placement.check()
-    for effects in dump_state(space):
-        shares: list[list[Effect]] = [[] for _ in journals]
-        for effect in effects:
-            for partition, share in _divided(placement, effect).items():
-                shares[partition].append(share)
-        for journal, some in zip(journals, shares):
-            if some:
-                journal.append(encode_record(Record(FORMAT_VERSION, space.core.now, wall, space.core.last_seq, some)))
-    return sum(table.size for table in space.catalog.tables.values())
-
-
-def _divided(placement: Placement, effect: Effect) -> dict[int, Effect]:
-    if isinstance(effect, SetSystemRow) and effect.topic == LIFETIME_TOPIC:
-        return {placement.of_key(effect.key): effect}
-    if not isinstance(effect, Put):
-        return dict.fromkeys(placement.everywhere, effect)
-    if effect.type == VALUES_TYPE:
-        homes = [placement.of_key(label.name) for label in decode_labels(effect.rows)]
-    else:
-        table = placement.catalog.tables[effect.type]
-        homes = placement.of_records(table, table.codec.decode(effect.rows))
-    puts = {home: Put(effect.type, [], [], effect.meta) for home in homes}
-    for home, seq, row in zip(homes, effect.seqs, effect.rows):
-        puts[home].seqs.append(seq)
-        puts[home].rows.append(row)
-    return dict(puts)
+restore = restore_partitions  # the former home

@@ -8,14 +8,11 @@ import logging
 from contextlib import suppress
 from typing import Any
 
-from msgspec import msgpack
-
-from space.cluster.router.asking import Pending, answer_of, answers_of, reply_of
+from space.cluster.router.asking import Pending, reply_of
 from space.cluster.router.control_client import RETRY_SECONDS, SWEEP_SECONDS, ControlClient
 from space.cluster.router.sessions.client import ClientSession
 from space.wire.errors import SpaceError
 from space.wire.peers import AwaitOutbox, FetchOutbox, OutboxPage, StoreForwarded
-from space.wire.results import Data
 
 log = logging.getLogger("space.cluster")
 
@@ -94,18 +91,17 @@ class OutboxRelay:
         """Says whether the outbox had no more, and all is stored. A write that has overtaken another is not stored."""
         if page is None:
             return True
-        await self._store(page.parcels)
+        await self._store(page.writes)
         return not page.more and all(self._stored[target] >= last for target, last in page.last.items())
 
     async def _store(self, writes: dict[int, list[bytes]]) -> None:
         """A forwarded write cannot be refused, so its origin must learn which targets have no room for more."""
-        deliveries = [self._control.ask(one, StoreForwarded(0, self._origin, writes[one])) for one in writes]
+        receipts = await self._control.call_each(writes, lambda target: StoreForwarded(0, self._origin, writes[target]))
         news = {}
-        for target, receipt in zip(writes, await answers_of(deliveries)):
-            stored = msgpack.decode(receipt.packed) if isinstance(receipt, Data) else receipt
-            self._stored[target] = max(self._stored[target], stored)
-            if isinstance(receipt, Data) or target in self._overfull:
-                news[target] = isinstance(receipt, Data)
+        for target, (last, is_overfull) in zip(writes, receipts):
+            self._stored[target] = max(self._stored[target], last)
+            if is_overfull or target in self._overfull:
+                news[target] = is_overfull
         if news:
             self._overfull = {one for one in self._overfull | news.keys() if news.get(one, True)}
             self._has_overfull.set()
@@ -123,9 +119,7 @@ class OutboxRelay:
         """Keep trying until one target has stored its part of a page, whatever becomes of the other targets."""
         while True:
             with suppress(SpaceError):
-                receipt = await answer_of(
-                    self._control.ask(target, StoreForwarded(0, self._origin, page.parcels[target]))
-                )
-                if (receipt if isinstance(receipt, int) else msgpack.decode(receipt.packed)) >= page.last[target]:
+                last, _ = await self._control.call(target, StoreForwarded(0, self._origin, page.writes[target]))
+                if last >= page.last[target]:
                     return
             await asyncio.sleep(RETRY_SECONDS)

@@ -10,7 +10,7 @@ import pytest
 from space.cluster.nodes import nats_server
 from space.cluster.nodes.blocks import records
 from space.cluster.nodes.layout import MEMBERSHIP_FILE, NATS_OFFSET, Layout, Membership, Stage
-from space.cluster.nodes.store import Store
+from space.cluster.nodes.store import StreamStore
 from space.journal.jetstream import JetStreamJournal
 from space.journal.streams import Nats, Stream
 from tests.support import eventually
@@ -40,7 +40,7 @@ def journal(tmp_path):
 
 
 def test_growth_and_purges_are_not_damage(tmp_path, journal):
-    store, rng = Store(tmp_path, 1), random.Random(0)
+    store, rng = StreamStore(tmp_path, 1), random.Random(0)
     for _ in range(150):
         number = journal.append(bytes(rng.choice([0, 100, 700_000])))
         if rng.random() < 0.1:
@@ -48,22 +48,22 @@ def test_growth_and_purges_are_not_damage(tmp_path, journal):
             journal.maintain()
         assert (store.damage_in_streams(), store.ends) == (None, [journal.end])
     assert not (tmp_path / BLOCK).exists()
-    assert Store(tmp_path, 1).ends == [journal.end]
+    assert StreamStore(tmp_path, 1).ends == [journal.end]
 
 
 def test_a_flip_in_any_message_and_any_cut_is_found(tmp_path, journal):
     for _ in range(3):
         journal.append(b"record")
-    store, block = Store(tmp_path, 1), tmp_path / BLOCK
+    store, block = StreamStore(tmp_path, 1), tmp_path / BLOCK
     assert store.damage_in_streams() is None
     whole = block.read_bytes()
     ours = [at for _, message, end in records(whole) for at in range(end - 8 - len(message), end - 8)]
     for at in range(len(whole)):
         block.write_bytes(whole[:at] + bytes([whole[at] ^ 16]) + whole[at + 1 :])
-        assert Store(tmp_path, 1).damage_in_streams() or at not in ours
+        assert StreamStore(tmp_path, 1).damage_in_streams() or at not in ours
         block.write_bytes(whole[:at])
-        assert Store(tmp_path, 1).damage_in_streams()
-        assert Store(tmp_path, 1).ends == [4]
+        assert StreamStore(tmp_path, 1).damage_in_streams()
+        assert StreamStore(tmp_path, 1).ends == [4]
     block.unlink()
     assert "message 1 is damaged or missing" in store.damage_in_streams()
 
@@ -73,7 +73,7 @@ def test_after_a_clean_stop_a_change_to_any_file_is_found(tmp_path, journal):
     journal.server.close()
     (tmp_path / "jetstream/$SYS/_js_/_meta_/snapshots").mkdir(parents=True)
     (tmp_path / "jetstream/$SYS/_js_/_meta_/snapshots/snap.1.1").write_bytes(b"of a cluster")
-    (store := Store(tmp_path, 1)).seal()
+    (store := StreamStore(tmp_path, 1)).seal()
     for path in [path for path in store.path.rglob("*") if path.is_file()]:
         whole = path.read_bytes()
         assert store.damage_at_rest() is None
@@ -86,7 +86,7 @@ def test_after_a_clean_stop_a_change_to_any_file_is_found(tmp_path, journal):
     shutil.rmtree(store.path / "$SYS")
     assert "neither a snapshot nor" in store.damage_at_rest()
     store.discard()
-    assert Store(tmp_path, 1).damage_at_rest() is None
+    assert StreamStore(tmp_path, 1).damage_at_rest() is None
 
 
 def test_what_nats_server_finds_corrupt_is_heard_of_and_a_strangers_words_are_not(tmp_path, journal):

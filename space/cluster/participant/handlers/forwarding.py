@@ -5,7 +5,7 @@ from itertools import accumulate, groupby
 
 from msgspec import msgpack, structs
 
-from space.cluster.participant import outbox as parcels
+from space.cluster.participant import outbox
 from space.cluster.participant.outbox import Outbox, PlacedWriteSet
 from space.cluster.participant.quotas import Quotas
 from space.cluster.placement import Place, Placement, pick
@@ -13,48 +13,51 @@ from space.engine.handlers import committing, holding
 from space.engine.planning.searches import Search
 from space.engine.runtime.core import Core, Wait, WaitQueue
 from space.engine.session import Session
-from space.engine.state import Space
+from space.engine.state import Handlers, Space
 from space.engine.writes.transactions import Transaction
-from space.wire import limits
-from space.wire.codec.rows import total_bytes
+from space.wire import limits, peers
+from space.wire.codec.rows import commit_too_large, total_bytes
 from space.wire.commands import Batch, Ending, Write
-from space.wire.errors import Full, QueryError, SpaceError, TooLarge
-from space.wire.peers import (
-    AwaitOutbox,
-    BlockForwarded,
-    CommitAndForward,
-    CountStored,
-    FetchOutbox,
-    FinishAndForward,
-    ForwardedWrite,
-    JoinTransaction,
-    PrepareCommit,
-    RecordSearch,
-    StageWrite,
-    StoreForwarded,
-    TransactionPart,
-    ValidateReads,
-    WriteAndForward,
-)
-from space.wire.results import Data, Failure, Refusals
+from space.wire.errors import Full, QueryError, SpaceError
+from space.wire.peers import ForwardedWrite, TransactionPart, decode_forwarded
+from space.wire.results import Answer, Failure, Refusals
 
-SEAL_CHECK_SECONDS = 0.1
+BLOCK_CHECK_SECONDS = 0.1
 OUTBOX_CHECK_SECONDS = 1.0
 OVERFULL_SECONDS = 5.0
 """How long another partition counts as past its memory ceiling, if no router says so again."""
 
 
 class Forwarding:
+    """The handlers of the commands that commit writes for other partitions, and that store theirs."""
+
     def __init__(self, space: Space, place: Place, quotas: Quotas | None = None) -> None:
         self._here = place.partition
         self._placement = Placement(space.catalog, place.partitions)
         self.quotas = quotas or Quotas(space, self._placement)
         self._outbox = Outbox(space.core, place)
-        self._seals: dict[Session, float] = {}
+        self._blocks: dict[Session, float] = {}
         self._overfull_until: dict[int, float] = {}
-        self._unsealed, self._outbox_checked = WaitQueue(), WaitQueue()
+        self._unblocked, self._outbox_checked = WaitQueue(), WaitQueue()
 
-    def spread(self, space: Space, session: Session, command: WriteAndForward) -> Data | int:
+    def handlers(self) -> Handlers:
+        return {
+            peers.WriteAndForward: self.quotas.guarding(self.write),
+            peers.FinishAndForward: self.quotas.guarding(self.finish),
+            peers.FetchOutbox: self.fetch,
+            peers.AwaitOutbox: self.await_outbox,
+            peers.StoreForwarded: self.store,
+            peers.CountStored: self.count_stored,
+            peers.BlockForwarded: self.block,
+            peers.JoinTransaction: self.join,
+            peers.StageWrite: self.stage,
+            peers.RecordSearch: self.record_search,
+            peers.PrepareCommit: self.prepare_commit,
+            peers.ValidateReads: self.validate,
+            peers.CommitAndForward: self.quotas.guarding(self.commit),
+        }
+
+    def write(self, space: Space, session: Session, command: peers.WriteAndForward) -> Answer:
         write_set = PlacedWriteSet(space.catalog)
         stored, outgoing = self._prepare(write_set, command.batches, 0)
         skips = outgoing and any(batch.if_exists == "skip" for batch in command.batches)
@@ -64,10 +67,10 @@ class Forwarding:
             forwarded.ticket = ticket
             self._outbox.post(session, forwarded)
         if skips:
-            return Data(msgpack.encode((stored, ticket, [forwarded.target for forwarded in outgoing])))
+            return command.reply((stored, ticket, [forwarded.target for forwarded in outgoing]))
         return stored + sum(len(forwarded.seqs) for forwarded in outgoing)
 
-    def settle(self, space: Space, session: Session, command: FinishAndForward) -> Refusals | None:
+    def finish(self, space: Space, session: Session, command: peers.FinishAndForward) -> Refusals | None:
         refusals = []
         for position, ending in enumerate(command.endings):
             try:
@@ -97,9 +100,9 @@ class Forwarding:
     def _prepare(
         self, write_set: PlacedWriteSet, batches: list[Batch], position: int
     ) -> tuple[int, list[ForwardedWrite]]:
-        """Check everything. Gives how many rows the draft will store here, and the parcels of the others."""
+        """Check a whole write. Gives how many rows the write set will store here, and the writes to forward."""
         if sum(sum(map(len, batch.rows)) for batch in batches) > limits.COMMIT_BYTES:
-            raise TooLarge(f"one commit holds at most {limits.COMMIT_BYTES // limits.MIB} MiB of entries; split it")
+            raise commit_too_large()
         shares = self._placement.split(batches)
         seqs = write_set.core.new_seqs(sum(len(batch.rows) for batch in batches))
         stored, outgoing = 0, []
@@ -109,12 +112,8 @@ class Forwarding:
             elif condition := self._placement.condition_in(share.batches):
                 raise cannot_forward(condition)
             elif share.positions:
-                write_set.write(
-                    [structs.replace(batch, rows=[]) for batch in share.batches]
-                )  # only checks their options
-                write_set.bytes += sum(
-                    total_bytes(batch.rows) for batch in share.batches
-                )  # the outbox needs room for them
+                write_set.write([structs.replace(batch, rows=[]) for batch in share.batches])  # checks their options
+                write_set.bytes += sum(total_bytes(batch.rows) for batch in share.batches)  # room in the outbox
                 outgoing.append(ForwardedWrite(self._here, partition, 0, share.batches, pick(seqs, share.positions)))
         write_set.check_room()
         self._check_targets(write_set.core, (forwarded.target for forwarded in outgoing))
@@ -127,50 +126,50 @@ class Forwarding:
         if any(self._overfull_until.get(target, 0) > core.now for target in targets):
             raise Full("a partition that these entries belong in is at its memory ceiling; take or clear some entries")
 
-    # Parcels
+    # The outbox
 
-    def outbox(self, space: Space, session: Session, command: FetchOutbox) -> Data | None:
+    def fetch(self, space: Space, session: Session, command: peers.FetchOutbox) -> Answer:
         for target, is_overfull in command.overfull.items():
             self._overfull_until[target] = space.core.now + OVERFULL_SECONDS if is_overfull else 0
         self._outbox.forget(command.stored)
         page = self._outbox.fetch(session if command.own else None)
-        return Data(msgpack.encode(page)) if page.parcels else None
+        return command.reply(page if page.writes else None)
 
-    def unshipped(self, space: Space, session: Session, command: AwaitOutbox) -> None:
-        if not space.core.system_rows[parcels.OUTBOX_TOPIC]:
+    def await_outbox(self, space: Space, session: Session, command: peers.AwaitOutbox) -> None:
+        if not space.core.system_rows[outbox.OUTBOX_TOPIC]:
             space.core.wake_at(space.core.now + OUTBOX_CHECK_SECONDS, self._outbox_checked)
             raise Wait(self._outbox_checked)
 
-    def deliver(self, space: Space, session: Session, command: StoreForwarded) -> int | Data:
+    def store(self, space: Space, session: Session, command: peers.StoreForwarded) -> Answer:
         core = space.core
-        self._seals = {holder: end for holder, end in self._seals.items() if holder.connected and end > core.now}
-        if self._seals:
-            core.wake_at(core.now + SEAL_CHECK_SECONDS, self._unsealed)
-            raise Wait(self._unsealed)
-        writes = list(map(parcels.decode_forwarded, command.parcels))
+        self._blocks = {holder: end for holder, end in self._blocks.items() if holder.connected and end > core.now}
+        if self._blocks:
+            core.wake_at(core.now + BLOCK_CHECK_SECONDS, self._unblocked)
+            raise Wait(self._unblocked)
+        writes = list(map(decode_forwarded, command.writes))
         if space.storage.locked:
             space.await_locks(session, Write(0, [batch for write in writes for batch in write.batches]))
-        last = parcels.store(space, command.origin, self._here, writes)
-        return last if core.memory.has_room(draining=True) else Data(msgpack.encode(last))
+        last = outbox.store(space, command.origin, self._here, writes)
+        return command.reply((last, not core.memory.has_room(draining=True)))
 
-    def tally(self, space: Space, session: Session, command: CountStored) -> int | None:
-        note = space.core.system_rows[parcels.TALLY_TOPIC].get(str(command.ticket))
-        return None if note is None else int(msgpack.decode(note))
+    def count_stored(self, space: Space, session: Session, command: peers.CountStored) -> int | None:
+        row = space.core.system_rows[outbox.TALLY_TOPIC].get(str(command.ticket))
+        return None if row is None else int(msgpack.decode(row))
 
-    def seal(self, space: Space, session: Session, command: BlockForwarded) -> int:
-        unbroken = self._seals.pop(session, None) is not None  # a seal that has let a parcel through is gone
+    def block(self, space: Space, session: Session, command: peers.BlockForwarded) -> int:
+        unbroken = self._blocks.pop(session, None) is not None  # a block that has let a write through is gone
         if command.seconds:
-            self._seals[session] = space.core.now + command.seconds
+            self._blocks[session] = space.core.now + command.seconds
         else:
-            space.core.wake(self._unsealed)
+            space.core.wake(self._unblocked)
         return int(unbroken)
 
     # Transactions. Each is open in every partition under one number, and keeps its writes where they belong.
 
-    def join(self, space: Space, session: Session, command: JoinTransaction) -> None:
+    def join(self, space: Space, session: Session, command: peers.JoinTransaction) -> None:
         space.transactions.join(command.transaction, session.client, command.time_limit)
 
-    def stage(self, space: Space, session: Session, command: StageWrite) -> int:
+    def stage(self, space: Space, session: Session, command: peers.StageWrite) -> int:
         tx = space.transactions.get(session.client, command.transaction)
         space.core.skip_seqs_to(command.seqs[-1])
         write_set = PlacedWriteSet(space.catalog, tx.taken.keys(), tx.write_set)
@@ -178,17 +177,15 @@ class Forwarding:
         tx.absorb(write_set)
         return stored
 
-    def searched(self, space: Space, session: Session, command: RecordSearch) -> None:
-        tx, selection = (
-            space.transactions.get(session.client, command.transaction),
-            space.select(session, command.query),
-        )
+    def record_search(self, space: Space, session: Session, command: peers.RecordSearch) -> None:
+        tx = space.transactions.get(session.client, command.transaction)
+        selection = space.select(session, command.query)
         if command.verb == "take":
             tx.took(command.query, selection, command.seqs, command.last, alone=False)
         else:
             tx.note_search(Search("read", command.query, last=command.last, seqs=command.seqs), selection)
 
-    def inspect(self, space: Space, session: Session, command: PrepareCommit) -> Data:
+    def prepare_commit(self, space: Space, session: Session, command: peers.PrepareCommit) -> Answer:
         tx = space.transactions.get(session.client, command.transaction)
         writes = list(tx.write_set.pending.values())
         batches = [
@@ -198,17 +195,15 @@ class Forwarding:
         read = tx.may_conflict or bool(self._placement.condition_in(batches))
         space.transactions.begin_commit(tx)
         take = committing.sole_take(space, tx)
-        return Data(
-            msgpack.encode(
-                TransactionPart(read, bool(tx.taken), batches, _times_of_writes(tx), bool(tx.searches), take)
-            )
+        return command.reply(
+            TransactionPart(read, bool(tx.taken), batches, _times_of_writes(tx), bool(tx.searches), take)
         )
 
-    def validate(self, space: Space, session: Session, command: ValidateReads) -> None:
+    def validate(self, space: Space, session: Session, command: peers.ValidateReads) -> None:
         tx = space.transactions.get(session.client, command.transaction)
         committing.validate(space, session, tx, command.backdated)
 
-    def conclude(self, space: Space, session: Session, command: CommitAndForward) -> None:
+    def commit(self, space: Space, session: Session, command: peers.CommitAndForward) -> None:
         tx = space.transactions.get(session.client, command.transaction)
         committing.validate(space, session, tx, command.backdated)
         core, last_seq = space.core, space.core.last_seq
@@ -237,6 +232,18 @@ class Forwarding:
         committing.apply(space, tx, write_set, held)
         for other, part in command.elsewhere.items():
             self._outbox.post(session, ForwardedWrite(self._here, other, 0, part.batches, promised[other], stored=True))
+
+    # The former names
+    spread = write
+    settle = finish
+    outbox = fetch
+    unshipped = await_outbox
+    deliver = store
+    tally = count_stored
+    seal = block
+    searched = record_search
+    inspect = prepare_commit
+    conclude = commit
 
 
 def _times_of_writes(tx: Transaction) -> list[int]:

@@ -111,7 +111,7 @@ def _hold_back_later_calls(
                 continue
             if outbox.more:
                 await router.relays[origin].flush()
-            elif target in outbox.parcels:
+            elif target in outbox.writes:
                 await router.relays[origin].deliver(target, outbox)
 
     def forget(landed: "asyncio.Future[Any]") -> None:

@@ -7,19 +7,21 @@ from contextlib import contextmanager, suppress
 from functools import partial
 
 
-class News:
+class Notifier:
+    """Calls its listeners whenever any thread notifies it."""
+
     def __init__(self) -> None:
         self._listeners: set[Callable[[], object]] = set()
         self._lock = threading.Lock()
 
-    def tell(self) -> None:
+    def notify(self) -> None:
         with self._lock:
             for listener in self._listeners:
                 listener()
 
     @contextmanager
-    def heard_by(self, listener: Callable[[], object]) -> Iterator[None]:
-        """The listener is called on the teller's thread, and never after the block has ended."""
+    def listening(self, listener: Callable[[], object]) -> Iterator[None]:
+        """The listener is called on the notifier's thread, and never after the block has ended."""
         with self._lock:
             self._listeners.add(listener)
         try:
@@ -29,12 +31,14 @@ class News:
                 self._listeners.remove(listener)
 
     async def each(self, longest_seconds: float | None = None) -> AsyncGenerator[None, None]:
-        """Yields at once, and then after any news. Close it before its loop ends."""
-        told = asyncio.Event()
-        with self.heard_by(partial(asyncio.get_running_loop().call_soon_threadsafe, told.set)):
+        """Yields at once, and then after each notification. Close it before its loop ends."""
+        notified = asyncio.Event()
+        with self.listening(partial(asyncio.get_running_loop().call_soon_threadsafe, notified.set)):
             while True:
-                told.clear()
+                notified.clear()
                 yield
                 with suppress(TimeoutError):
                     async with asyncio.timeout(longest_seconds):
-                        await told.wait()
+                        await notified.wait()
+
+    tell, heard_by = notify, listening  # the former names

@@ -11,7 +11,7 @@ from space.engine.runtime.core import Core
 from space.index.keyed import HashIndex, Key, OrderedIndex, Weigh
 from space.index.pages import Pages
 from space.query import Column
-from space.query.cost import Cost, key_bytes
+from space.query.cost import ELEMENT_MICROS, Cost, key_bytes
 from space.wire import limits
 from space.wire.codec.schema import Paths, Schema
 from space.wire.errors import TooLarge
@@ -20,8 +20,6 @@ Record = Any
 
 KEY_MICROS = 1.5
 """The cost of adding one key to an index or a view, or of removing it."""
-_ELEMENTS = Cost(0.0, 0.1)
-"""The cost of the keys of `[*]` paths, before they have been counted."""
 _SAMPLED_ENTRIES = 256
 _NUMBER_KINDS = ("bool", "int", "float")
 
@@ -75,7 +73,7 @@ class Index:
     @property
     def cost(self) -> Cost:
         """The cost of adding or removing an entry."""
-        return Cost(KEY_MICROS * len(self.columns), _ELEMENTS.per_byte if self.many else 0.0)
+        return Cost(KEY_MICROS * len(self.columns), ELEMENT_MICROS if self.many else 0.0)
 
     def add(self, ascending: list[int], records: list[Record]) -> None:
         if not self.built:

@@ -62,6 +62,8 @@ class View:
         self.cost = Cost(KEY_MICROS) if test is None else test.cost.plus(Cost(KEY_MICROS))
         self.fields: frozenset[str] | None = None
         """All that `keys` and `test` read, if that is known."""
+        self.used_at = 0.0
+        """A state store that has too many views drops the one that was used longest ago."""
         self.allowance = inf
         """How many more entries may arrive before the view is dropped, unless it is used again."""
         self._untested: deque[Work[None]] = deque()
@@ -185,13 +187,13 @@ class ViewCache:
             raise group.error.with_traceback(None)
         group.error, view.group = None, group
         group.views[view] = None
-        group.used_at = self._core.now
+        group.used_at = view.used_at = self._core.now
         self._trim_by(self._core.now + IDLE_SECONDS)
 
     def use(self, view: View) -> None:
         """Mark a view as used. If it is not built, do a slice of that at once, and raise `Wait` if more is left."""
         core, group = self._core, view.group
-        group.used_at = core.now
+        group.used_at = view.used_at = core.now
         self._groups.move_to_end(group.key)
         if view.built:
             return

@@ -1,178 +1,266 @@
-"""What a router asks of partitions when it is its turn at work for the whole space (`cluster/coordinator/locks.py`)."""
+"""What routers ask of partitions to choose entries across them, and to keep the rules of the whole space.
 
-from typing import Literal
+docs/internals/coordination.md shows how these commands work together. Three words recur:
+
+- A *packed* field is a list of keys, made by `pack_keys` in `cluster/participant/heads.py`.
+- An *account* is what a `rate` or `concurrency` is counted under: a limiter's name, and the `per` key or None.
+- An *epoch* is the coordinator's fence. A partition ignores a command that bears another epoch than its own.
+"""
+
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from space.wire.commands import Batch, Claim, Limit, Seconds, Subscribe, Take
-from space.wire.peers import PeerCommand, PeerQuestion
+from space.wire.commands import Batch, Claim, Seconds, Subscribe, Take
+from space.wire.peers import PeerCommand, PeerQuestion, Returns
 
-# Takes across partitions
+# The coordinator and its fence
+
+
+class Grant(Struct, array_like=True, gc=False):
+    """The coordinator's reply to `Lock`."""
+
+    epoch: int
+    """The epoch in force, or 0 if a router must first install a new one."""
+    rates: list[tuple[float, float]]
+    """For each account: how many entries its rate allows now, and in how many seconds it will allow more."""
+
+
+class Lock(PeerQuestion, Returns[Grant]):
+    """Wait at the coordinator until no other ticket holds any of these scopes. The holder may ask again."""
+
+    ticket: int
+    scopes: list[bytes]
+    accounts: bytes
+    """Packed."""
+
+
+class Unlock(PeerQuestion):
+    """Give up a `Lock`, and tell the coordinator what was done under it."""
+
+    ticket: int
+    spent: bytes
+    """Packed: an account, and how many entries were handed out under it."""
+    retired: int
+    """An epoch that must not be granted again, or 0."""
+    installed: int
+    """A new epoch that every partition has been sent, or 0."""
+
+
+class InstallEpoch(PeerQuestion):
+    """Obey only this epoch from now on. No partition is sent the same epoch twice."""
+
+    epoch: int
+
+
+class CountHolds(PeerQuestion, Returns[list[int] | None]):
+    """How many entries each of the packed accounts holds here. Answers None to another epoch."""
+
+    epoch: int
+    accounts: bytes
+
+
+Limits = tuple[float | None, int | None, str | None]
+"""A limiter's `rate`, `concurrency` and `per`."""
+
+
+class FencingToken(Struct, array_like=True, gc=False):
+    """Says under which rules, and in which epoch, the whole space was counted for an order to hand out entries."""
+
+    limits: dict[str, Limits]
+    """By the limiter's name."""
+    epoch: int
+    """0 if the order rests on no count."""
+
+
+# Choosing entries
 
 Purpose = Literal["read", "take", "claim"]
 
 
-class Stamp(Struct, array_like=True, gc=False):
-    """Heads stand for as long as a gauge has this reading (`cluster/participant/version_counters.py`), and for these
-    seconds at most."""
+class Heads(Struct, array_like=True, gc=False):
+    """The first entries of one queue in one partition, without their rows, in the order in which it would give them."""
 
-    gauge: int
+    seqs: list[int]
+    keys: bytes
+    """Packed: each entry's sort key, or a single one for them all. Empty in write order."""
+    sizes: list[int]
+    """The size of each row. Empty if the rows are small."""
+    accounts: bytes
+    """Packed: each entry's accounts, or a single tuple for them all. Empty if no limit applies."""
+    leaders: list[int]
+    """For each entry, the seq of its group that must be taken before it, or 0. Empty if the query has no subqueues:
+    then all its entries, shown or not, have the same accounts."""
+    more: bool
+    """The queue has more entries than these."""
+    turn: float = 0
+    """When the queue's `fair_by` value was last served."""
+
+
+class Version(Struct, array_like=True, gc=False):
+    """An offer stands for as long as a version counter has this reading, and for these seconds at most."""
+
+    counter: int
     reading: int
     seconds: float
 
 
-class Heads(Struct, array_like=True, gc=False):
-    """A partition's first matches. *Keys* are packed by `cluster/participant/heads.py`."""
+class Offer(Struct, array_like=True, gc=False):
+    """What one partition could hand out, to a take or to the members of a subscription."""
 
-    seqs: list[int]
-    keys: bytes | None
-    """Their sort keys, or a single one for them all. None in write order."""
-    sizes: list[int] | None
-    """Of their rows, if those are large."""
-    stamp: Stamp | None = None
-
-
-class Subqueues(Struct, array_like=True, gc=False):
-    """A partition's first matches for each `fair_by` value. An *account* is a regulator's name and a `per` key."""
-
-    clock: int
-    """The last turn that was served."""
-    values: bytes
-    """Keys: the value, its turn, and whether it has more than is shown."""
-    more_values: bool
-    heads: list[bytes]
-    """For each value, keys: an entry's sort key, seq, size and accounts, and the seq that must go before it or 0."""
-    allowed: bytes
-    """Keys: an account, and how many entries this partition's own count allows."""
-    held_back: bytes
-    """Keys: the accounts of `Survey.allowed` that have hidden an entry, and one of the blocked that has."""
-    released: bytes | None
-    """Keys: the blocked accounts in which a hold has ended. None if the partition did not have the list."""
+    heads: list[Heads]
+    names: bytes = b""
+    """Packed: for each of `heads`, its `fair_by` value, member or audience. Empty for a query's only queue."""
+    allowed: bytes = b""
+    """Packed: an account that was met, and how many entries this partition's own count allows it."""
+    held_back: bytes = b""
+    """Packed: accounts that the router has said are used up, and that have hidden an entry."""
+    released: bytes | None = None
+    """Packed: the blocked accounts in which a hold has ended. None if the partition did not have the block list."""
+    clock: int = 0
+    """The last `fair_by` turn that was served."""
+    more_values: bool = False
+    version: Version | None = None
 
 
-class BlockNews(Struct, array_like=True, gc=False):
-    """Changes to a router's list of the accounts that are used up (`cluster/participant/throttled.py`). Both are
-    keys."""
+class BlockListUpdate(Struct, array_like=True, gc=False):
+    """Packed changes to a router's list of the accounts that are used up."""
 
-    token: int
+    list_id: int
     blocked: bytes
     freed: bytes
 
 
-Limits = tuple[float | None, int | None, str | None]
-"""A type's `rate`, `concurrency` and `per`."""
-
-
-class FencingToken(Struct, array_like=True, gc=False):
-    """How the whole space was counted for an order to hand out entries."""
-
-    limits: dict[str, Limits]
-    """By the regulator's name."""
-    fence: int
-    """Of `Occupied`, or 0 if no holds were counted."""
-
-
-class Peek(PeerQuestion):
-    """What a read, take or claim would get, with no effect. Answers `Data`: `Heads`. It may wait for one.
-
-    A take that chooses among lanes is shown one entry at most. `Survey` shows more.
-    """
+class Candidates(PeerQuestion, Returns[Offer]):
+    """What a read, take or claim could get here, with no effect. With a timeout, the question waits for a match."""
 
     query: bytes
     purpose: Purpose
-    limit: Limit
+    depth: int | None
+    """How many entries to show of each queue."""
     timeout: Seconds | None
-    transaction: int = 0
+    transaction: int
+    for_all: bool
+    """The offer is for other clients too, so the question is `Misrouted` if this client passes over some entries."""
     one_caller: bool = True
     negligible_bytes: int = 0
     """Rows that come to no more than this need no `Heads.sizes`."""
-    for_all: bool = False
-    """The answer is for other clients too. It is `Misrouted` if this one passes over entries that it cannot read."""
+    values: bytes | int | None = None
+    """For a take that chooses among subqueues: the packed `fair_by` values to show, or how many of those whose turn is
+    next. Without it, such a take is shown one entry at most."""
+    allowed: bytes = b""
+    """Packed: an account, and how many entries the whole space allows it."""
+    update: BlockListUpdate | None = None
 
 
-class Survey(PeerQuestion):
-    """What a take that chooses among lanes could get. Answers `Data`: `Subqueues`."""
-
-    query: bytes
-    purpose: Purpose
-    transaction: int
-    one_caller: bool
-    values: bytes | int
-    """The keys of the `fair_by` values to show, or how many of those whose turn is next."""
-    depth: int
-    """How many entries to show of each."""
-    allowed: bytes
-    """Keys: an account, and how many entries the whole space allows."""
-    for_all: bool = False
-    """As in `Peek`."""
-    news: BlockNews | None = None
-
-
-class Pick(PeerCommand):
+class Acquire(PeerCommand):
     """A take or claim of just these entries, as far as they are still on offer; or without `seqs`, of the first."""
 
     call: Take | Claim
     seqs: list[int] | None
     transaction: int
-    warrant: FencingToken | None
+    token: FencingToken | None
 
 
-class Served(PeerQuestion):
-    """These `fair_by` values have had their turns. Keys: a value and its turn."""
+class RecordTurns(PeerQuestion):
+    """These `fair_by` values have had their turns, here or in another partition."""
 
     query: bytes
     turns: bytes
+    """Packed: a value and its turn."""
 
 
-class Ration(PeerQuestion):
-    """Wait for the sole right to hand out a query's entries, or keep it.
-
-    Answers `Data`: what the rates allow each account, in how many seconds they will allow more, and the fence of the
-    last `Spend`.
-    """
-
-    query: bytes
-    ticket: int
-    accounts: bytes
+# Subscriptions. A broker is named by its `Terms.broker`.
 
 
-class Spend(PeerQuestion):
-    """End a `Ration`. Keys: an account, and how many entries were handed out under it."""
+class AddMember(PeerCommand):
+    """Subscribe here under this id, or under a new one if it is 0. Answers `Subscribed`."""
 
-    ticket: int
-    fence: int
-    spent: bytes
-
-
-class Occupied(PeerQuestion):
-    """Answers `Data`: False if the fence that it replaces is not `previous`, and how many each account holds.
-
-    A `fence` other than 0 replaces the last for these types. An order that bears another was given on an older count,
-    and is ignored.
-    """
-
-    query: bytes
-    accounts: bytes
-    types: list[str]
-    previous: int
-    fence: int
+    call: Subscribe
+    subscription: int
 
 
-class TakeTurn(PeerQuestion):
-    """Wait until no other router is at this work."""
+class FindBroker(PeerQuestion, Returns[tuple[bytes, bytes]]):
+    """The broker and the query of one of this client's subscriptions."""
 
-    work: bytes
-
-
-class EndTurn(PeerQuestion):
-    work: bytes
+    subscription: int
 
 
-# Capacities that partitions share (`cluster/participant/quotas.py`). Each is named by the type that has the rule.
+class Bookmark(NamedTuple):
+    """A position in one partition's log of the changes to a broker's members."""
+
+    log: int = 0
+    position: int = 0
 
 
-class Headcount(Struct, array_like=True, gc=False):
-    """A type and its subclasses in one partition."""
+class MemberStatus(Struct, array_like=True, gc=False):
+    """What one partition knows of a subscription's member."""
+
+    holder: int
+    """The member's first subscription, which holds its entries."""
+    depth: int
+    held: int
+    connected: bool
+    turn: int
+    """When the member was last dealt to, or joined."""
+    slots: int
+    movable: int
+    """How many of its slots have not been dealt from since the members changed."""
+    audience: int
+    """Equal for the members that see the same entries."""
+
+
+class MemberReport(Struct, array_like=True, gc=False):
+    """A partition's reply to `PollMembers`."""
+
+    version: int
+    bookmark: Bookmark
+    """If this is in another log than `PollMembers.known`, `statuses` has every member."""
+    statuses: dict[str, MemberStatus | None]
+    """None is a member that has left."""
+    offer: Offer
+    """Under an audience's number, what any of its members could be dealt. Under a member's name, its own groups."""
+
+
+class PollMembers(PeerQuestion, Returns[MemberReport | None]):
+    """`Candidates` for all the members of a subscription at once. Answers None to another epoch."""
+
+    epoch: int
+    broker: bytes
+    depth: int
+    allowed: bytes
+    update: BlockListUpdate
+    known: Bookmark
+    """Report only the members that have changed since."""
+    only: list[str] | None
+    """The members whose own groups are to be offered, or None for all."""
+    elsewhere: dict[str, int]
+    """How many slots these members now own in the other partitions."""
+    moves: list[tuple[str, str]]
+    """For each pair, first give a movable slot of the one member to the other."""
+
+
+class Deal(PeerCommand, Returns[int]):
+    """`Acquire` for the members of a subscription. Answers how many of the entries were still on offer."""
+
+    broker: bytes
+    entries: list[tuple[int, int, int]]
+    """A holder, a seq and a turn."""
+    token: FencingToken | None
+
+
+class AwaitBroker(PeerQuestion):
+    """Wait until the broker is at another version: then there may be something to deal."""
+
+    broker: bytes
+    version: int
+
+
+# Capacities. Each is named by the type that has the rule.
+
+
+class Usage(Struct, array_like=True, gc=False):
+    """How much of a capacity a type and its subtypes use in one partition."""
 
     capacity: int
     evicts: bool
@@ -184,24 +272,25 @@ class Headcount(Struct, array_like=True, gc=False):
     """The seqs of the first ready entries."""
 
 
-class Census(PeerQuestion):
-    """Admit no new entries of these types but under `token`. Answers `Data`: a `Counted`."""
+class UsageReport(Struct, array_like=True, gc=False):
+    """A partition's reply to `CountUsage`."""
 
+    steady: bool
+    """The last count was in the same epoch, and nothing has been leased or forwarded since."""
+    revision: int
+    usage: dict[str, Usage]
+
+
+class CountUsage(PeerQuestion, Returns[UsageReport | None]):
+    """End the leases of these types, and count them. Answers None to another epoch, other than 0."""
+
+    epoch: int
     types: list[str]
-    previous: int
-    token: int
     oldest: int
 
 
-class Counted(Struct, array_like=True, gc=False):
-    steady: bool
-    """Since the census with the previous token, nobody else has had a say, and nothing was leased or forwarded."""
-    revision: int
-    headcounts: dict[str, Headcount]
-
-
-class Growth(PeerQuestion):
-    """Answers `Data`: by capacity, how much room these writes would take now."""
+class MeasureGrowth(PeerQuestion, Returns[dict[str, int]]):
+    """By capacity, how much room these writes would take now."""
 
     batches: list[Batch]
     stored: bool
@@ -210,128 +299,36 @@ class Growth(PeerQuestion):
 class Admit(PeerQuestion):
     """The call that follows may take this much room."""
 
+    epoch: int
     call: int
-    token: int
     room: dict[str, int]
     forwarded: list[dict[str, int]]
-    """What its writes to other partitions take of it: for each of its endings, or else for the whole call."""
+    """What its writes to other partitions take of that room: for each of its endings, or else for the whole call."""
     final: bool
-    """If that is too little, it is `Full` rather than `NoRoom`."""
+    """If the room is too little, the call is `Full` rather than `NoRoom`."""
 
 
 class Evict(PeerCommand):
-    token: int
+    """Drop those of these entries that are still ready."""
+
+    epoch: int
     type: str
     seqs: list[int]
 
 
-class Lease(PeerCommand):
-    """End a census. Each type may grow to this many entries here. Answers 1, or 0 if the token is no longer good."""
+class LeaseRoom(PeerCommand, Returns[int | None]):
+    """Let each type grow to this many entries here. Answers 1, or None if the count behind this is out of date."""
 
-    token: int
+    epoch: int
     ceilings: dict[str, int | None]
 
 
-class Vacancy(PeerQuestion):
+class AwaitRoom(PeerQuestion):
     """Wait until less room is taken than this, or the catalog is at another revision."""
 
     taken: dict[str, int]
     revision: int
 
 
-class Unevicted(PeerQuestion):
-    """Waits, and answers `Data`: the types whose eviction has begun and not ended."""
-
-
-# Subscriptions that cover several partitions (`cluster/coordinator/subscriptions.py`). A broker's name is that of
-# `Terms.broker`.
-
-
-class Enrol(PeerCommand):
-    """Subscribe here under this id, or under a new one if it is 0. Answers `Subscribed`."""
-
-    call: Subscribe
-    subscription: int
-
-
-class Enrolled(PeerQuestion):
-    """Answers `Data`: the broker and the query of one of this client's subscriptions."""
-
-    subscription: int
-
-
-Bookmark = tuple[int, int]
-"""A point in one partition's record of the changes to its members: which record, and where in it."""
-
-
-class Roll(PeerQuestion):
-    """Deal only under `token` from now on. Answers `Data`: a `RollCall`."""
-
-    broker: bytes
-    previous: int
-    token: int
-    limit: int
-    """Of each offer."""
-    allowed: bytes
-    """As in `Survey`."""
-    elsewhere: dict[str, int]
-    """How many slots these members now own in the other partitions."""
-    moves: list[tuple[str, str]]
-    """For each, first give a movable slot of the one member to the other."""
-    known: Bookmark
-    """The standings need to be told only from here on."""
-    only: list[str] | None
-    """The members whose own groups are to be offered, or None for all."""
-    news: BlockNews
-
-
-class Standing(Struct, array_like=True, gc=False):
-    """A member in one partition."""
-
-    holder: int
-    """Its first subscription."""
-    depth: int
-    held: int
-    connected: bool
-    turn: int
-    """When it was last dealt to, or joined."""
-    slots: int
-    movable: int
-    """Those of its slots that it has not been dealt from since the members changed."""
-    audience: int
-    """The same for the members that see the same entries."""
-
-
-class RollCall(Struct, array_like=True, gc=False):
-    steady: bool
-    """Nobody else has called the roll since the previous token."""
-    version: int
-    bookmark: Bookmark
-    """In another record than `Roll.known`, it comes with every member's standing."""
-    standings: dict[str, Standing | None]
-    """None is a member that has left."""
-    common: dict[int, bytes]
-    """By audience: the packed heads that any of its members could be dealt, in order."""
-    own: dict[str, bytes]
-    """By member: those of the groups that it owns."""
-    held_back: bytes
-    """The packed accounts that kept others from being shown."""
-    released: bytes | None
-    """As in `Subqueues`."""
-
-
-class Deal(PeerCommand):
-    """Answers how many were dealt. One that has gone or changed since the roll is left out."""
-
-    broker: bytes
-    token: int
-    entries: list[tuple[int, int, int]]
-    """A holder, a seq and a turn."""
-    warrant: FencingToken | None
-
-
-class Stirred(PeerQuestion):
-    """Wait until the broker is at another version: then there may be something to deal."""
-
-    broker: bytes
-    version: int
+class AwaitEviction(PeerQuestion, Returns[set[str]]):
+    """Wait for types whose eviction has begun and not ended, and name them."""

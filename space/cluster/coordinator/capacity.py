@@ -1,9 +1,8 @@
-"""Sees writes in: sends each to its home partition, has its parcels carried, and finds it room if it needs any.
+"""Sends each write to its home partition, waits for its forwarded parts, and finds it room if it needs any.
 
-A partition that has no lease for a write to a shared capacity (`cluster/participant/quotas.py`) answers `NoRoom`, and
-the write
-queues here. A round counts the whole space, admits those that fit in arrival order, evicts, and leases out the room
-that is left. While that lasts, a write needs no other partition than its own.
+A partition that has no lease for a write to a shared capacity (`participant/quotas.py`) answers `NoRoom`, and the write
+waits here. Under the coordinator's lock, a round counts the whole space, admits the writes that fit in arrival order,
+evicts, and leases out the room that is left. While a lease lasts, a write needs no other partition than its own.
 """
 
 import asyncio
@@ -12,53 +11,56 @@ from collections import Counter
 from contextlib import suppress
 from typing import Any
 
-from msgspec import msgpack
-
-from space.cluster.coordinator.locks import LongPolls, Turn
+from space.cluster.coordinator.locks import CoordinatorLock, Fenced
+from space.cluster.coordinator.long_polls import LongPolls
 from space.cluster.coordinator.pending_writes import Capacity, PendingWrite, Room, WaitingWrites, Writes
+from space.cluster.router.asking import Pending, answers_of, failed_with
 from space.cluster.router.catalog_cache import CatalogCache
 from space.cluster.router.control_client import RETRY_SECONDS, SWEEP_SECONDS, ControlClient
 from space.cluster.router.relay import OutboxRelay
-from space.cluster.router.session import Client, answer_of, answers_of
-from space.cluster.router.upstream import Pending, failed_with
+from space.cluster.router.sessions.client import ClientSession
 from space.engine.session import waiting_size
 from space.wire.commands import Batch, Command
-from space.wire.coordination import Admit, Census, Counted, Evict, Growth, Headcount, Lease, Unevicted, Vacancy
+from space.wire.coordination import Admit, AwaitEviction, AwaitRoom, CountUsage, Evict, LeaseRoom, MeasureGrowth, Usage
 from space.wire.errors import Full, NoRoom, SpaceError, Unavailable
-from space.wire.peers import Conclude
+from space.wire.peers import CommitAndForward
 from space.wire.results import Failure
 
 log = logging.getLogger("space.cluster")
 
-_decode_counted = msgpack.Decoder(Counted).decode
+SCOPE = b"capacities"
 
 
 class CapacityCoordinator:
-    def __init__(self, control: ControlClient, catalog_cache: CatalogCache, couriers: list[OutboxRelay]) -> None:
+    """Holds one router's rounds for all the capacities that cover several partitions."""
+
+    def __init__(self, control: ControlClient, catalog_cache: CatalogCache, relays: list[OutboxRelay]) -> None:
         self._control = control
         self._catalog_cache = catalog_cache
-        self._couriers = couriers
-        self._turn = Turn(control, b"capacities")
+        self._relays = relays
+        self._everywhere = range(len(relays))
+        self._lock = CoordinatorLock(control, [SCOPE])
+        """The lock of the current round."""
         self._queue = WaitingWrites()
         self._types: set[str] = set()
         """Names of the types that the current round has not finished with."""
-        self._stirred = asyncio.Event()
-        self._lookouts = LongPolls(control, self._stirred)
+        self._wake = asyncio.Event()
+        self._long_polls = LongPolls(lambda _: self._wake.set())
         self._revisions: list[int] = []
         self._oldest = 0
-        """How many of its oldest entries a census asks each partition for."""
+        """How many of its oldest entries a count asks each partition for."""
 
     # Calls
 
     def submit(
         self,
-        client: Client,
+        client: ClientSession,
         home: int,
         command: Command,
         timeout: float | None = 0.0,
         staged: list[Batch] | None = None,
     ) -> Pending:
-        """Sends it at once. The answer waits until its writes are stored. `staged` are those that its home has."""
+        """Send a call at once, and answer it when its writes are stored. `staged` are a commit's writes at home."""
         pending = PendingWrite(client, home, command)
 
         def sent(attempt: Pending) -> None:
@@ -73,7 +75,7 @@ class CapacityCoordinator:
         if not pending.forwards:
             return asked
         client, number = pending.client, pending.command.number
-        carried = self._couriers[pending.home].follow(client, number in client.resent, asked)
+        carried = self._relays[pending.home].follow(client, number in client.resent, asked)
         return asyncio.create_task(_once(carried, asked))
 
     def _settle(self, pending: PendingWrite, answer: Any) -> bool:
@@ -88,7 +90,7 @@ class CapacityCoordinator:
         def expire() -> None:
             pending.expired = True
             self._queue.expired[pending] = None
-            self._stirred.set()
+            self._wake.set()
 
         def leave(_: object) -> None:
             self._queue.discard(pending)
@@ -96,7 +98,7 @@ class CapacityCoordinator:
             if timer is not None:
                 timer.cancel()
             if not self._queue:
-                self._lookouts.recall()
+                self._long_polls.withdraw()
 
         allowance, size = self._control.waiting_writes, 2 * waiting_size(pending.command)  # with its placed copy
         try:
@@ -113,27 +115,32 @@ class CapacityCoordinator:
         if timeout == 0:
             expire()
         pending.answer.add_done_callback(leave)
-        self._stirred.set()
+        self._wake.set()
 
     async def recount(self, types: list[str]) -> None:
         """End the leases of types that have grown without a write."""
-        await answers_of([self._control.ask(one, Census(0, types, 0, 0, 0)) for one in range(len(self._couriers))])
+        await self._control.call_each(self._everywhere, lambda _: CountUsage(0, 0, types, 0))
         self._types.update(types)
-        self._stirred.set()
+        self._wake.set()
 
     # Rounds
 
     async def run(self) -> None:
-        await asyncio.gather(self._hold_rounds(), *map(self._sweep, range(len(self._couriers))))
+        await asyncio.gather(self._hold_rounds(), *map(self._sweep, self._everywhere))
 
     async def _hold_rounds(self) -> None:
         while True:
-            await self._stirred.wait()
-            self._stirred.clear()
+            await self._wake.wait()
+            self._wake.clear()
             try:
                 if self._queue or self._types:
-                    async with self._turn.taken():
+                    with CoordinatorLock(self._control, [SCOPE]) as self._lock:
+                        await self._lock.acquire()
                         await self._round()
+                continue
+            except Fenced:
+                self._revisions = []  # so the writes that were refused are tried again
+                self._wake.set()
                 continue
             except SpaceError as error:
                 log.debug("writes that need room must wait: %s", error)
@@ -143,15 +150,14 @@ class CapacityCoordinator:
             except Exception:
                 log.exception("finding room for writes failed")
             await asyncio.sleep(RETRY_SECONDS)
-            self._stirred.set()
+            self._wake.set()
 
     async def _sweep(self, partition: int) -> None:
         """Finish the evictions of routers that died."""
         while True:
             with suppress(SpaceError):
-                answer = await answer_of(self._control.ask(partition, Unevicted(0)))
-                self._types.update(msgpack.decode(answer.packed))
-                self._stirred.set()
+                self._types.update(await self._control.call(partition, AwaitEviction(0)))
+                self._wake.set()
             await asyncio.sleep(SWEEP_SECONDS)
 
     async def _round(self) -> None:
@@ -161,61 +167,56 @@ class CapacityCoordinator:
         self._types.update(name for one in queue.one_of_each(last) for names in one.lineages.values() for name in names)
         family = self._catalog_cache.space.catalog.family
         types, self._oldest = sorted(self._types, key=lambda name: len(family(name))), 0
-        capacities = await self._census(types)
+        capacities = await self._count(types)
         while await self._evict(capacities) or await self._serve(capacities, last):
-            capacities = await self._census(types)
+            capacities = await self._count(types)
         waiting = queue.one_of_each(last)
         wanted = {name for one in waiting for name in one.most_room(capacities)}
-        if not await self._lease(capacities, wanted):
-            self._revisions = []
-            self._stirred.set()
-            return
+        await self._lease(capacities, wanted)
         self._types.difference_update(types)
         if queue.expired:
-            self._stirred.set()
+            self._wake.set()
         elif waiting:
-            self._lookouts.post(
-                Vacancy(0, {name: capacities[name].taken_in(partition) for name in wanted}, revision)
-                for partition, revision in enumerate(self._revisions)
-            )
+            for partition, revision in enumerate(self._revisions):
+                taken = {name: capacities[name].taken_in(partition) for name in wanted}
+                self._long_polls.post(self._control, partition, AwaitRoom(0, taken, revision))
 
-    async def _census(self, types: list[str]) -> dict[str, Capacity]:
-        """Counts until nothing can be on its way."""
+    async def _count(self, types: list[str]) -> dict[str, Capacity]:
+        """Count until no forwarded write can be on its way."""
         while True:
-            answers = await self._turn.look(lambda _, previous, token: Census(0, types, previous, token, self._oldest))
-            counted = [_decode_counted(answer.packed) for answer in answers]
-            if all(one.steady for one in counted):
+            reports = await self._lock.count(lambda _: CountUsage(0, self._lock.epoch, types, self._oldest))
+            if all(one.steady for one in reports):
                 break
-            for done in [relay.flush() for relay, one in zip(self._couriers, counted) if not one.steady]:
+            for done in [relay.flush() for relay, one in zip(self._relays, reports) if not one.steady]:
                 await done
-        if (revisions := [one.revision for one in counted]) != self._revisions:
+        if (revisions := [one.revision for one in reports]) != self._revisions:
             self._revisions = revisions
             for pending in self._queue:
                 self._queue.refused(pending, None)
-        found: dict[str, dict[int, Headcount]] = {}
-        for partition, one in enumerate(counted):
-            for name, headcount in one.headcounts.items():
-                found.setdefault(name, {})[partition] = headcount
-        return {name: Capacity(headcounts, len(counted)) for name, headcounts in found.items()}
+        found: dict[str, dict[int, Usage]] = {}
+        for partition, one in enumerate(reports):
+            for name, usage in one.usage.items():
+                found.setdefault(name, {})[partition] = usage
+        return {name: Capacity(usage, len(reports)) for name, usage in found.items()}
 
     async def _evict(self, capacities: dict[str, Capacity]) -> bool:
-        """One capacity at a time, a subclass's first, since that makes room in its base's. Says if it did any."""
+        """Evict for one capacity, a subtype's first, since that makes room in its base's. Says if it found work."""
         for name, capacity in capacities.items():
             if capacity.excess > self._oldest:
                 self._oldest = capacity.excess
                 return True
             if capacity.excess > 0:
-                oldest = sorted((seq, at) for at, one in capacity.headcounts.items() for seq in one.oldest)
+                oldest = sorted((seq, at) for at, one in capacity.usage.items() for seq in one.oldest)
                 doomed: dict[int, list[int]] = {}
                 for seq, partition in oldest[: capacity.excess]:
                     doomed.setdefault(partition, []).append(seq)
-                token, self._oldest = self._turn.token, 0
-                await answers_of([self._control.ask(at, Evict(0, token, name, seqs)) for at, seqs in doomed.items()])
+                epoch, self._oldest = self._lock.epoch, 0
+                await answers_of([self._control.ask(at, Evict(0, epoch, name, seqs)) for at, seqs in doomed.items()])
                 return True
         return False
 
     async def _serve(self, capacities: dict[str, Capacity], last: int) -> bool:
-        """Serves those up to this arrival. Says whether to count again."""
+        """Admit writes that arrived no later than `last`. Says whether to count again."""
         if sure := self._queue.sure_to_fit(capacities, last):
             self._oldest = len(sure)
             await asyncio.gather(*(self._admit_whole(pending, capacities) for pending in sure))
@@ -235,12 +236,13 @@ class CapacityCoordinator:
 
     async def _growth(self, pending: PendingWrite, writes: Writes, capacities: dict[str, Capacity]) -> Room:
         """The room that these forwarded writes would take now."""
-        most, stored = pending.most_room(capacities, writes), isinstance(pending.command, Conclude)
+        most, stored = pending.most_room(capacities, writes), isinstance(pending.command, CommitAndForward)
         growth = Counter(dict.fromkeys(most, 0))
-        asked = [self._control.ask(partition, Growth(0, writes[partition], stored)) for partition in writes if most]
         try:
-            for answer in await answers_of(asked):
-                growth.update(msgpack.decode(answer.packed))
+            for room in await self._control.call_each(
+                writes if most else (), lambda at: MeasureGrowth(0, writes[at], stored)
+            ):
+                growth.update(room)
         except Unavailable:
             raise
         except SpaceError:
@@ -252,25 +254,30 @@ class CapacityCoordinator:
         if pending.answer.done():
             self._queue.discard(pending)
             return None
-        client.ask(pending.home, Admit(0, command.number, self._turn.token, room, forwarded, pending.expired))
-        client.lend(+1)  # others wait for this answer, so it must be read even if the client is not reading
+        client.ask(pending.home, Admit(0, self._lock.epoch, command.number, room, forwarded, pending.expired))
+        client.backpressure.keep_reading(
+            +1
+        )  # others wait for this answer, so it must be read even if the client is not reading
         try:
             answer = await self._send(pending)
         finally:
-            client.lend(-1)
+            client.backpressure.keep_reading(-1)
+        self._lock.orders_in_doubt |= bool(client.closed) or pending.answer.cancelled()
         self._settle(pending, answer)
         return answer
 
-    async def _lease(self, capacities: dict[str, Capacity], wanted: set[str]) -> bool:
-        """Room that queued writes wait for is kept for them. Says whether the token was good to the end."""
-        partitions, leases = len(self._couriers), []
-        for partition in range(partitions):
+    async def _lease(self, capacities: dict[str, Capacity], wanted: set[str]) -> None:
+        """Share out the spare room, but for that which waiting writes have `wanted`."""
+
+        def lease(partition: int) -> LeaseRoom:
             ceilings: dict[str, int | None] = dict.fromkeys(capacities)
             for name, capacity in capacities.items():
                 if capacity.agreed and capacity.spare > 0 and name not in wanted:
-                    ceilings[name] = capacity.headcounts[partition].entries + (capacity.spare + partition) // partitions
-            leases.append(self._control.ask(partition, Lease(0, self._turn.token, ceilings)))
-        return all(await answers_of(leases))
+                    share = (capacity.spare + partition) // len(self._everywhere)
+                    ceilings[name] = capacity.usage[partition].entries + share
+            return LeaseRoom(0, self._lock.epoch, ceilings)
+
+        await self._lock.count(lease)
 
 
 async def _once(carried: "asyncio.Task[None]", answer: Pending) -> Any:

@@ -1,8 +1,8 @@
 """Changes to the catalog, made in every partition however the calls race, and whoever dies in the middle of one.
 
-The `KEEPER` records a change until it has reached them all, so any router can finish it
-(`participant/handlers/catalog_changes.py`).
-A new type or rule reaches the last partition last, and a dropped type leaves it first. Routers follow that partition,
+The coordinator records a change until it has reached them all, so any router can finish it
+(`participant/handlers/catalog_changes.py`). A new type or rule reaches the last partition last, and a dropped type
+leaves it first. Routers follow that partition,
 so whatever a router knows, every partition knows.
 """
 
@@ -14,7 +14,7 @@ from typing import Any
 
 from msgspec import structs
 
-from space.cluster.coordinator.locks import KEEPER, new_token
+from space.cluster.coordinator.locks import COORDINATOR, random_id
 from space.cluster.router.asking import Asker, answers_of, broadcast, failed_with
 from space.cluster.router.catalog_cache import CatalogCache
 from space.cluster.router.control_client import SWEEP_SECONDS, ControlClient
@@ -53,20 +53,20 @@ class CatalogChanges:
     def __init__(self, control: ControlClient, catalog_cache: CatalogCache) -> None:
         self._control = control
         self._catalog_cache = catalog_cache
-        self._others = [partition for partition in range(control.peers.count) if partition != KEEPER]
+        self._others = [partition for partition in range(control.peers.count) if partition != COORDINATOR]
         self._stages = self._others[:-1], self._others[-1:]
 
     @asynccontextmanager
     async def recorded(self, client: ClientSession, command: Command, change: CatalogChange) -> AsyncIterator[bool]:
         """Keep a change on record while the body makes it. Gives whether an earlier send left it unfinished."""
-        token = new_token()
+        token = random_id()
         key = f"{client.hello.client or token} {command.number}"
         begin = BeginCatalogChange(0, key, token, change)
         with self._making(key, token):
             try:
-                resumed = await self._control.call(KEEPER, begin)
+                resumed = await self._control.call(COORDINATOR, begin)
             finally:
-                self._control.withdraw(KEEPER, begin.number)
+                self._control.withdraw(COORDINATOR, begin.number)
             yield bool(resumed)
 
     @contextmanager
@@ -82,15 +82,15 @@ class CatalogChanges:
             finished = not isinstance(error, PASSING_ERRORS)
             raise
         finally:
-            self._control.ask(KEEPER, EndCatalogChange(0, key, token, finished))
+            self._control.ask(COORDINATOR, EndCatalogChange(0, key, token, finished))
 
     async def finish_abandoned(self) -> None:
         """Finish each change whose router or client has died, for as long as this router lives."""
         asker = self._control
         while True:
             try:
-                token = new_token()
-                key, change = await asker.call(KEEPER, ResumeCatalogChange(0, token))
+                token = random_id()
+                key, change = await asker.call(COORDINATOR, ResumeCatalogChange(0, token))
                 with self._making(key, token):
                     if change.kind == "define":
                         await self.define(asker, Define(0, change.schemas), resumed=True)
@@ -116,7 +116,7 @@ class CatalogChanges:
             raise
 
     async def _define_in_turn(self, asker: Asker, command: Define, resumed: bool) -> None:
-        first = await asker.ask(KEEPER, structs.replace(command))  # which settles who wins a race
+        first = await asker.ask(COORDINATOR, structs.replace(command))  # which settles who wins a race
         if isinstance(first, Failure):
             raise first.error() if resumed or failed_with(first, Conflict, Unavailable) else Refused(first.error())
         for stage in self._stages:
@@ -134,11 +134,11 @@ class CatalogChanges:
             for kind, paths in declared(schema)
             if kind == "unique" and (kind, paths) not in declared(table.schema)
         ]
-        await broadcast(asker, [KEEPER, *self._others], RetractSchemas(0, uniques, shapes))
+        await broadcast(asker, [COORDINATOR, *self._others], RetractSchemas(0, uniques, shapes))
 
     async def drop(self, asker: Asker, command: DropType | DropIndex) -> list[Any]:
         """Gives the answers of the partitions that still had the type or index."""
-        *rest, last = KEEPER, *self._others
+        *rest, last = COORDINATOR, *self._others
         answers = [await asker.ask(last, structs.replace(command))]
         await self._catalog_cache.refresh()
         answers += [await pending for pending in asker.ask_each(rest, lambda: structs.replace(command))]
@@ -149,13 +149,14 @@ class CatalogChanges:
         return [answer for answer in answers if not isinstance(answer, Failure)]
 
     async def copy_rules(self, asker: Asker, name: str) -> None:
-        """Copy a type's rules from the keeper, until all partitions have them.
+        """Copy a type's rules from the coordinator, until all partitions have them.
 
-        The keeper is read after the others, and one that has changed since refuses. So none goes back to older rules.
+        The coordinator is read after the others, and one that has changed since refuses. So none goes back to older
+        rules.
         """
         while True:
             stored = dict(zip(self._others, await asker.call_each(self._others, lambda _: FetchRules(0, name))))
-            wanted = (await asker.call(KEEPER, FetchRules(0, name))).rules
+            wanted = (await asker.call(COORDINATOR, FetchRules(0, name))).rules
             behind = {partition: theirs.revision for partition, theirs in stored.items() if theirs.rules != wanted}
             if not behind:
                 return

@@ -1,84 +1,88 @@
-"""Work on all partitions that one router at a time must do, such as sharing out a capacity.
+"""Takes the coordinator's locks, and starts a new epoch when the coordinator has none.
 
-Each look at the partitions leaves a new token in them, and they obey only orders that bear it. If all of them still had
-this router's previous token, there was a moment between the two looks at which no other router's orders were good
-anywhere. So the look has seen all that others did, and whoever comes next will see all that is done under its token.
+A lock keeps out the routers that are alive and well. The epoch keeps out the late orders of one that is not: whenever
+an order may still be on its way, its epoch is retired, and the next router *takes over* by installing a new one in
+every partition. A late order has then either arrived before the new epoch, and is counted, or is ignored.
+
+Epochs are random, and are never stored. A partition that restarts obeys none, which forces a takeover. Since each
+epoch is sent to each partition once, two that both pass a count are in the same order in all partitions.
 """
 
-import asyncio
 import secrets
-from collections.abc import AsyncIterator, Callable, Iterable
-from contextlib import asynccontextmanager
-from typing import Any
+from collections.abc import Callable
+from typing import Self, TypeVar
 
+from space.cluster.router.asking import answers_of
 from space.cluster.router.control_client import ControlClient
-from space.cluster.router.session import answer_of, answers_of
-from space.wire.commands import Command
-from space.wire.coordination import EndTurn, TakeTurn
+from space.wire.commands import Ping
+from space.wire.coordination import Grant, InstallEpoch, Lock, Unlock
+from space.wire.peers import Returns
 
-KEEPER = 0
-"""The partition that says whose turn it is, and keeps the rules and rates of the whole space."""
+R = TypeVar("R")
+
+COORDINATOR = 0
+"""The partition that runs the coordinator, and is the first to hear of a change to the catalog."""
+TAKEOVER_SCOPE = b"takeover"
 
 
-def new_token() -> int:
+def random_id() -> int:
     return 1 + secrets.randbits(62)
 
 
-class Turn:
-    def __init__(self, control: ControlClient, work: bytes) -> None:
+class Fenced(Exception):
+    """Raised when the epoch of a round is no longer in force, so the round must start again."""
+
+
+class CoordinatorLock:
+    """The sole right to work on some scopes, from the first `acquire` until the end of a `with` block."""
+
+    def __init__(self, control: ControlClient, scopes: list[bytes], needs_epoch: bool = True) -> None:
+        self.epoch = 0
+        self.orders_in_doubt = False
+        """Set this if the answer to an order was not heard, since the order may yet arrive."""
         self._control = control
-        self._work = work
-        self.token = new_token()
+        self._scopes = scopes
+        self._needs_epoch = needs_epoch
+        self._ticket = self._installed = 0
+        self._spent = b""
 
-    @asynccontextmanager
-    async def taken(self) -> AsyncIterator[None]:
-        await answer_of(self._control.ask(KEEPER, TakeTurn(0, self._work)))
-        try:
-            yield
-        except BaseException:
-            self.token = new_token()  # what the partitions last reported may have gone unheard
-            raise
-        finally:
-            self._control.ask(KEEPER, EndTurn(0, self._work))
+    def __enter__(self) -> Self:
+        return self
 
-    async def look(self, make: Callable[[int, int, int], Command]) -> list[Any]:
-        """`make` is given the partition, the previous token and the new one."""
-        previous, self.token = self.token, new_token()
-        partitions = range(self._control.peers.count)
-        return await answers_of([self._control.ask(one, make(one, previous, self.token)) for one in partitions])
+    def __exit__(self, error: object, *_: object) -> None:
+        if self._ticket:
+            retired = self.epoch if error or self.orders_in_doubt else 0
+            self._control.ask(COORDINATOR, Unlock(0, self._ticket, self._spent, retired, self._installed))
 
+    async def acquire(self, accounts: bytes = b"") -> Grant:
+        """Wait for the lock, or keep it. The grant has the rates of the packed `accounts`."""
+        self._ticket = self._ticket or random_id()
+        while True:
+            grant = await self._control.call(COORDINATOR, Lock(0, self._ticket, self._scopes, accounts))
+            if not self._needs_epoch:
+                return grant
+            if self.epoch not in (0, grant.epoch):
+                raise Fenced
+            if grant.epoch:
+                self.epoch = grant.epoch
+                return grant
+            await self._take_over()
 
-class LongPolls:
-    """Questions that wait for a change, at most one in each partition. Any answer sets the event."""
+    async def count(self, make: Callable[[int], Returns[R | None]]) -> list[R]:
+        """Send every partition `make(partition)`, a question that bears the epoch."""
+        if self.orders_in_doubt:
+            raise Fenced
+        replies = await self._control.call_each(range(self._control.peers.count), make)
+        if len(counts := [reply for reply in replies if reply is not None]) < len(replies):
+            raise Fenced
+        return counts
 
-    def __init__(self, control: ControlClient, stirred: asyncio.Event) -> None:
-        self._control = control
-        self._stirred = stirred
-        self._posted: dict[int, Command] = {}
-
-    def post(self, questions: Iterable[Command]) -> None:
-        """One for each partition. The same question as is waiting there already costs nothing."""
-        for partition, question in enumerate(questions):
-            if (earlier := self._posted.get(partition)) is not None:
-                question.number = earlier.number
-                if question == earlier:
-                    continue
-                question.number = 0
-                self._recall(partition)
-            self._post(partition, question)
-
-    def recall(self) -> None:
-        for partition in list(self._posted):
-            self._recall(partition)
-
-    def _post(self, partition: int, question: Command) -> None:
-        def answered(_: object) -> None:
-            if self._posted.get(partition) is question:
-                del self._posted[partition]
-                self._stirred.set()
-
-        self._posted[partition] = question
-        self._control.ask(partition, question).add_done_callback(answered)
-
-    def _recall(self, partition: int) -> None:
-        self._control.withdraw(partition, self._posted.pop(partition).number)
+    async def _take_over(self) -> None:
+        control, everywhere = self._control, range(self._control.peers.count)
+        # While a partition is down, let all the rounds that need it fail together, not one by one behind the lock.
+        await answers_of(control.ask_each(everywhere, lambda: Ping(0)))
+        with CoordinatorLock(control, [TAKEOVER_SCOPE], needs_epoch=False) as takeover:
+            if not (await takeover.acquire()).epoch:
+                epoch = random_id()
+                await answers_of(control.ask_each(everywhere, lambda: InstallEpoch(0, epoch)))
+                takeover._installed = epoch

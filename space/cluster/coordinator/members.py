@@ -1,112 +1,129 @@
-"""What a router knows of a subscription's members. Each roll tells it only those that have changed."""
+"""What a router knows of a subscription's members. Each poll tells it only of those that have changed."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 from sortedcontainers import SortedList
 
-from space.wire.coordination import Bookmark, RollCall, Standing
+from space.cluster.coordinator.chooser import Contender, SortedRun
+from space.index.keyed import Key
+from space.wire.coordination import Bookmark, MemberReport, MemberStatus
 
 FEW_MEMBERS = 16
-"""Up to here, every member's own groups are offered at every roll, even if it had no room at the last."""
+"""With no more members than this, every poll asks for each member's own groups, even if it had no room at the last."""
 
 Moves = list[list[tuple[str, str]]]
-"""For each partition: from whom, and to whom, a group is to go."""
+"""For each partition: the members from which, and to which, a slot of groups is to move."""
 Audiences = tuple[int, ...]
 """A member's audience in each partition."""
 
 
 class Member:
-    """One whose holder all partitions agree on. The others are just coming or going."""
+    """A member whose holder all partitions agree on. Any other is just joining or leaving."""
 
-    def __init__(self, name: str, standings: list[Standing]) -> None:
+    def __init__(self, name: str, statuses: list[MemberStatus]) -> None:
         self.name = name
-        self.standings = standings
-        self.holder = standings[0].holder
-        self.audiences: Audiences = tuple(one.audience for one in standings)
-        self.turn = max(one.turn for one in standings)
-        self.slots = sum(one.slots for one in standings)
-        present = all(one.connected for one in standings)
-        self.room = max(0, standings[0].depth - sum(one.held for one in standings)) * present
+        self.statuses = statuses
+        self.holder = statuses[0].holder
+        self.audiences: Audiences = tuple(one.audience for one in statuses)
+        self.turn = max(one.turn for one in statuses)
+        self.slots = sum(one.slots for one in statuses)
+        present = all(one.connected for one in statuses)
+        self.room = max(0, statuses[0].depth - sum(one.held for one in statuses)) * present
 
 
-class Roster:
-    """The members, ordered so that neither the next to be dealt to nor the most uneven is searched for."""
+class Members:
+    """A subscription's members, ordered so that neither the next to be dealt to nor the most uneven is searched for."""
 
     def __init__(self, partitions: int) -> None:
         self.members: dict[str, Member] = {}
-        self.bookmarks: list[Bookmark] = [(0, 0)] * partitions
+        self.bookmarks: list[Bookmark] = [Bookmark()] * partitions
         self.last_turn = 0
-        self._standings: list[dict[str, Standing]] = [{} for _ in range(partitions)]
+        self._statuses: list[dict[str, MemberStatus]] = [{} for _ in range(partitions)]
         self._hungry: dict[Audiences, SortedList[tuple[int, str]]] = {}
-        """The turns and names of those that have room."""
+        """The turns and names of the members that have room."""
         self._by_slots: SortedList[tuple[int, str]] = SortedList()
         self._givers: SortedList[tuple[int, str]] = SortedList()
-        """The same, of those that have a slot that may move."""
-        self._untold: list[dict[str, int]] = [{} for _ in range(partitions)]
+        """The slot counts and names of the members that have a slot that may move."""
+        self._unsent: list[dict[str, int]] = [{} for _ in range(partitions)]
 
     @property
     def hungry(self) -> int:
         return sum(map(len, self._hungry.values()))
 
-    def in_turn(self) -> Iterator[tuple[Audiences, Iterator[Member]]]:
-        """Those that have room."""
+    def contenders(self, offers: list[dict[Key, SortedRun]]) -> list[Contender]:
+        """The members with room that have an offer of their own, and enough others to use up the common offers."""
+
+        def common_to(audiences: Audiences) -> tuple[SortedRun, ...]:
+            return tuple(runs[audience] for runs, audience in zip(offers, audiences) if audience in runs)
+
+        found: dict[Member, tuple[SortedRun, ...]] = {}
         for audiences, turns in self._hungry.items():
-            yield audiences, (self.members[name] for _, name in turns)
+            if shown := sum(len(run.seqs) for run in common_to(audiences)):
+                found |= dict.fromkeys(
+                    (self.members[name] for _, name in islice(turns, shown + 1)), common_to(audiences)
+                )
+        for name in {name for runs in offers for name in runs}:
+            if (member := self.members.get(name)) and member.room:
+                found[member] = (*(runs[name] for runs in offers if name in runs), *common_to(member.audiences))
+        return [Contender(member.name, runs, member.turn, member.room) for member, runs in found.items()]
 
     def worth_offering(self) -> list[str] | None:
-        """For `Roll.only`: where few of many members have room, those few."""
+        """For `PollMembers.only`: where few of many members have room, those few."""
         if len(self.members) <= FEW_MEMBERS or 2 * self.hungry > len(self.members):
             return None
-        return [member.name for _, members in self.in_turn() for member in members]
+        return list(self._hungry_names())
 
     def covered_by(self, only: list[str] | None) -> bool:
-        """Whether all who now have room were among these."""
-        asked = set(only or ())
-        return only is None or all(member.name in asked for _, members in self.in_turn() for member in members)
+        """Whether a poll with this `only` has asked for all the members that now have room."""
+        return only is None or set(only).issuperset(self._hungry_names())
 
-    def news_for(self, partition: int) -> dict[str, int]:
-        """For `Roll.elsewhere`."""
-        news, self._untold[partition] = self._untold[partition], {}
+    def _hungry_names(self) -> Iterator[str]:
+        return (name for turns in self._hungry.values() for _, name in turns)
+
+    def slots_elsewhere(self, partition: int) -> dict[str, int]:
+        """For `PollMembers.elsewhere`."""
+        news, self._unsent[partition] = self._unsent[partition], {}
         return news
 
-    def hear(self, calls: list[RollCall]) -> None:
+    def hear(self, reports: list[MemberReport]) -> None:
         changed, afresh = set[str](), False
-        for partition, (call, standings) in enumerate(zip(calls, self._standings)):
-            if call.bookmark[0] != self.bookmarks[partition][0]:
-                changed.update(standings)
-                standings.clear()
+        for partition, (report, statuses) in enumerate(zip(reports, self._statuses)):
+            if report.bookmark.log != self.bookmarks[partition].log:
+                changed.update(statuses)
+                statuses.clear()
                 afresh = True
-            self.bookmarks[partition] = call.bookmark
-            changed.update(call.standings)
-            for name, standing in call.standings.items():
-                if standing is None:
-                    standings.pop(name, None)
+            self.bookmarks[partition] = report.bookmark
+            changed.update(report.statuses)
+            for name, status in report.statuses.items():
+                if status is None:
+                    statuses.pop(name, None)
                 else:
-                    standings[name] = standing
+                    statuses[name] = status
         for name in changed:
             old = self._remove(name)
-            found = [standings[name] for standings in self._standings if name in standings]
-            if len(found) == len(calls) and len({one.holder for one in found}) == 1:
+            found = [statuses[name] for statuses in self._statuses if name in statuses]
+            if len(found) == len(reports) and len({one.holder for one in found}) == 1:
                 self._add(member := Member(name, found))
-                if afresh or old is None or [one.slots for one in old.standings] != [one.slots for one in found]:
-                    for untold, here in zip(self._untold, found):
-                        untold[name] = member.slots - here.slots
+                if afresh or old is None or [one.slots for one in old.statuses] != [one.slots for one in found]:
+                    for unsent, here in zip(self._unsent, found):
+                        unsent[name] = member.slots - here.slots
 
-    def evening_out(self) -> Moves:
-        """As few moves as even out the groups of the whole space."""
-        moves: Moves = [[] for _ in self._standings]
+    def rebalancing(self) -> Moves:
+        """As few moves as even out the slots of the whole space."""
+        moves: Moves = [[] for _ in self._statuses]
         if not self._givers or self._givers[-1][0] <= self._by_slots[0][0] + 1:
             return moves
         by_slots, givers, movable = self._by_slots.copy(), self._givers.copy(), dict[str, list[int]]()
         while givers and givers[-1][0] > by_slots[0][0] + 1:
             (most, richest), (fewest, poorest) = givers.pop(), by_slots.pop(0)
-            left = movable.setdefault(richest, [one.movable for one in self.members[richest].standings])
+            left = movable.setdefault(richest, [one.movable for one in self.members[richest].statuses])
             partition = left.index(max(left))
             left[partition] -= 1
             moves[partition].append((richest, poorest))
             by_slots.remove((most, richest))
             by_slots.update([(most - 1, richest), (fewest + 1, poorest)])
-            givers.discard((fewest, poorest))  # one that is given to never has the most
+            givers.discard((fewest, poorest))  # a member that is given to never has the most
             if any(left):
                 givers.add((most - 1, richest))
         return moves
@@ -114,7 +131,7 @@ class Roster:
     def _add(self, member: Member) -> None:
         self.members[member.name], self.last_turn = member, max(self.last_turn, member.turn)
         self._by_slots.add((member.slots, member.name))
-        if any(one.movable for one in member.standings):
+        if any(one.movable for one in member.statuses):
             self._givers.add((member.slots, member.name))
         if member.room:
             self._hungry.setdefault(member.audiences, SortedList()).add((member.turn, member.name))

@@ -5,27 +5,27 @@ from collections import Counter, OrderedDict
 from collections.abc import Hashable, Iterator
 from contextlib import suppress
 
-from space.cluster.participant.quotas import batches_in
 from space.cluster.placement import Placement
-from space.cluster.router.session import Client
-from space.cluster.router.upstream import Pending
+from space.cluster.router.asking import Pending
+from space.cluster.router.sessions.client import ClientSession
 from space.wire.commands import Batch, Command, Finish, Write
-from space.wire.coordination import Headcount
+from space.wire.coordination import Usage
 from space.wire.errors import SpaceError
-from space.wire.peers import Conclude, Settle
+from space.wire.peers import CommitAndForward, FinishAndForward
+from space.wire.traits import batches_in
 
 Writes = dict[int, list[Batch]]
 """Writes that are all or nothing, by the partition that they belong in."""
 Room = dict[str, int]
-"""By the name of a capacity."""
+"""A number of entries, by the name of a capacity."""
 
 
 class Capacity:
-    """One capacity, as a census has found it. The partitions differ on the rule only while it is being changed."""
+    """One capacity, as counted in all partitions. They differ on the rule only while it is being changed."""
 
-    def __init__(self, headcounts: dict[int, Headcount], partitions: int) -> None:
-        counts = headcounts.values()
-        self.headcounts = headcounts
+    def __init__(self, usage: dict[int, Usage], partitions: int) -> None:
+        counts = usage.values()
+        self.usage = usage
         self.agreed = len(counts) == partitions and len({(one.capacity, one.evicts) for one in counts}) == 1
         self.evicts = all(one.evicts for one in counts)
         self.spare = min(one.capacity for one in counts) - sum(one.entries for one in counts)
@@ -35,37 +35,39 @@ class Capacity:
 
     def taken_in(self, partition: int) -> int:
         """The room that no write can have there."""
-        headcount = self.headcounts.get(partition)
-        return 0 if headcount is None else headcount.entries - headcount.ready * headcount.evicts
+        here = self.usage.get(partition)
+        return 0 if here is None else here.entries - here.ready * here.evicts
 
 
 class PendingWrite:
-    def __init__(self, client: Client, home: int, command: Command) -> None:
+    """A call that writes, from when the router sends it until it has its answer."""
+
+    def __init__(self, client: ClientSession, home: int, command: Command) -> None:
         self.client = client
         self.home = home
         self.command = command
         self.answer: Pending = client.loop.create_future()
         self.forwards = not isinstance(command, Write | Finish)
-        if isinstance(command, Conclude):
+        if isinstance(command, CommitAndForward):
             self.forwards = bool(command.elsewhere) or command.number in client.resent
         self.expired = True
-        """It will not wait for room."""
+        """The call will not wait for room any longer."""
         self.writes: list[Writes] = []
-        """One for each of its endings, or else for the whole call."""
+        """The writes of each of the call's endings, or else of the whole call."""
         self.lineages: dict[int | str, tuple[str, ...]] = {}
         """For each target of its writes, the types whose capacities count it."""
         self.arrival = 0
         self.demand: Hashable = ()
-        """Equal for those that need the same room if all their entries are new."""
+        """Equal for the calls that need the same room if all their entries are new."""
         self.refused_with: tuple[tuple[str, int], ...] | None = None
-        """It is not worth trying again until there is more room than this."""
+        """The call is not worth trying again until there is more room than this."""
 
     def place(self, placement: Placement, staged: list[Batch]) -> None:
-        """Raises if a type has been dropped. Whatever else is wrong with its writes is for its home to say."""
+        """Work out where the writes go. Raises if a type has been dropped; any other fault is for the home to find."""
         command = self.command
-        if isinstance(command, Conclude):
+        if isinstance(command, CommitAndForward):
             self.writes = [{self.home: staged} | {one: part.batches for one, part in command.elsewhere.items()}]
-        elif isinstance(command, Finish | Settle):
+        elif isinstance(command, Finish | FinishAndForward):
             self.writes = [self._split(placement, ending.writes or []) for ending in command.endings]
         else:
             self.writes = [self._split(placement, batches_in(command))]
@@ -83,7 +85,7 @@ class PendingWrite:
         return {self.home: batches}
 
     def most_room(self, capacities: dict[str, Capacity], writes: Writes | None = None) -> Room:
-        """What all its writes, or these, take if every entry is new."""
+        """The room that all the call's writes, or these, take if every entry is new."""
         room = Counter[str]()
         for batch in _flat(self.writes if writes is None else [writes]):
             for name in capacities.keys() & self.lineages[batch.target]:
@@ -94,23 +96,23 @@ class PendingWrite:
         return [{partition: some[partition] for partition in some.keys() - {self.home}} for some in self.writes]
 
 
-Lines = dict[Hashable, OrderedDict[PendingWrite, None]]
+Queues = dict[Hashable, OrderedDict[PendingWrite, None]]
 
 
 class WaitingWrites:
-    """In lines of alike ones, so that finding those that fit does not look at each."""
+    """The writes that wait for room, in queues of equal ones, so that finding those that fit does not look at each."""
 
     def __init__(self) -> None:
         self.arrivals = 0
         self.expired: dict[PendingWrite, None] = {}
-        self._by_demand: Lines = {}
-        self._by_refusal: Lines = {}
+        self._by_demand: Queues = {}
+        self._by_refusal: Queues = {}
 
     def __bool__(self) -> bool:
         return bool(self._by_demand)
 
     def __iter__(self) -> Iterator[PendingWrite]:
-        return iter([pending for line in self._by_demand.values() for pending in line])
+        return iter([pending for queue in self._by_demand.values() for pending in queue])
 
     def add(self, pending: PendingWrite) -> None:
         pending.arrival = self.arrivals = self.arrivals + 1
@@ -123,17 +125,17 @@ class WaitingWrites:
         _leave(self._by_refusal, pending.refused_with, pending)
 
     def refused(self, pending: PendingWrite, room: Room | None) -> None:
-        """It did not fit into this room. With None, it is worth trying in any."""
+        """Note that a write did not fit into this room. With None, it is worth trying in any."""
         if _leave(self._by_refusal, pending.refused_with, pending):
             pending.refused_with = None if room is None else tuple(room.items())
             self._by_refusal.setdefault(pending.refused_with, OrderedDict())[pending] = None
 
     def one_of_each(self, last: int) -> list[PendingWrite]:
-        """The first of each demand. Here and below, only those up to the arrival `last` count."""
-        return [first for line in self._by_demand.values() if (first := next(iter(line))).arrival <= last]
+        """The first of each demand. Here and below, only the writes up to the arrival `last` count."""
+        return [first for queue in self._by_demand.values() if (first := next(iter(queue))).arrival <= last]
 
     def sure_to_fit(self, capacities: dict[str, Capacity], last: int) -> list[PendingWrite]:
-        """All at once, the earliest first."""
+        """The writes that fit all at once even if every entry is new, the earliest first."""
         free, sure = {name: capacity.free for name, capacity in capacities.items()}, []
         heap = [((first := next(rest)).arrival, first, rest) for rest in map(iter, self._by_demand.values())]
         heapq.heapify(heap)
@@ -148,23 +150,23 @@ class WaitingWrites:
         return sure
 
     def worth_trying(self, capacities: dict[str, Capacity], last: int) -> PendingWrite | None:
-        """One that has not been refused with as much room as there is now."""
+        """The earliest write that has not been refused with as much room as there is now."""
         hopeful = [
             first
-            for line in self._by_refusal.values()
-            if (first := next(iter(line))).arrival <= last
+            for queue in self._by_refusal.values()
+            if (first := next(iter(queue))).arrival <= last
             if first.refused_with is None
             or any(name in capacities and capacities[name].free > room for name, room in first.refused_with)
         ]
         return min(hopeful, key=lambda pending: pending.arrival, default=None)
 
 
-def _leave(lines: Lines, key: Hashable, pending: PendingWrite) -> bool:
-    if pending not in lines.get(key, ()):
+def _leave(queues: Queues, key: Hashable, pending: PendingWrite) -> bool:
+    if pending not in queues.get(key, ()):
         return False
-    del lines[key][pending]
-    if not lines[key]:
-        del lines[key]
+    del queues[key][pending]
+    if not queues[key]:
+        del queues[key]
     return True
 
 

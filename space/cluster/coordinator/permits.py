@@ -1,92 +1,90 @@
-"""A desk's side of a `rate` or `concurrency` that covers entries in several partitions (`handlers/rationing.py`)."""
+"""Finds out how many entries a round may hand out under a `rate` or `concurrency` that covers several partitions."""
 
 from collections import Counter
 from collections.abc import Iterable
-from functools import partial
+from itertools import chain
 from math import inf
 from time import monotonic
 
-from msgspec import msgpack
-
-from space.cluster.coordinator.locks import KEEPER, new_token
-from space.cluster.participant.handlers.permits import limits_of
-from space.cluster.participant.heads import Account, pack_keys
+from space.cluster.coordinator.blocked_accounts import BlockedAccounts
+from space.cluster.coordinator.chooser import Choice
+from space.cluster.coordinator.locks import CoordinatorLock
+from space.cluster.participant.handlers.fencing import limits_of
+from space.cluster.participant.heads import Account, pack_keys, unpack_keys
 from space.cluster.router.catalog_cache import CatalogCache
 from space.cluster.router.control_client import ControlClient
-from space.cluster.router.session import answer_of, answers_of
-from space.cluster.router.taking.throttled import BlockedAccounts
 from space.engine.planning.selection import Selection
 from space.engine.storage.limiter import Limiter
-from space.wire.coordination import FencingToken, Occupied, Ration, Spend
+from space.wire.coordination import CountHolds, FencingToken, Offer
 
-_decode_ration = msgpack.Decoder(tuple[list[float], list[float], int]).decode
+THROTTLED_RETRY_SECONDS = 0.01
+"""The pause after a round that finds entries and gets none: a shared rule holds them back, or others were quicker."""
 
 
 def shared_rules(catalog_cache: CatalogCache, selection: Selection) -> list[Limiter]:
-    """The rules on a take that no one partition can keep."""
+    """The limiters of a query that no one partition can keep."""
     return [limiter for limiter in selection.limiters if catalog_cache.placement.is_shared(limiter)]
 
 
-class Permits:
-    """One round's allowances. Until they are spent no other desk of any router hands out these types, so what is held
-    can only fall."""
+class Permits(CoordinatorLock):
+    """A lock on some shared rules, with what they allow. While a round has it, the number of holds can only fall."""
 
     def __init__(
-        self, control: ControlClient, query: bytes, rules: list[Limiter], to_hold: bool, blocked: BlockedAccounts | None
+        self,
+        control: ControlClient,
+        rules: list[Limiter],
+        to_hold: bool,
+        blocked: BlockedAccounts | None,
+        broker: bytes | None = None,
     ) -> None:
-        """The accounts that are found used up are added to `blocked`."""
+        """Accounts that are found used up are added to `blocked`. A subscription's round locks its `broker` too."""
+        self.rules = {rule.name: rule.rules for rule in rules}
         self.blocked = blocked
         self.allowed: dict[Account, float] = {}
         self.keyless: list[Account] = [(rule.name, None) for rule in rules if not rule.columns]
-        self._control = control
-        self._query = query
-        self._rules = {rule.name: rule.rules for rule in rules}
         self._counts_holds = to_hold and any(rule.rules.concurrency is not None for rule in rules)
-        self._ticket = self._fence = 0
+        scopes = [f"rule {name}".encode() for name in self.rules] + ([broker] if broker else [])
+        super().__init__(control, scopes, needs_epoch=self._counts_holds or broker is not None)
 
     @property
-    def warrant(self) -> FencingToken | None:
-        """What this round's orders must bear."""
-        if not self._rules:
+    def token(self) -> FencingToken | None:
+        """What the round's orders must bear."""
+        if not (self.rules or self.epoch):
             return None
-        return FencingToken({name: limits_of(rules) for name, rules in self._rules.items()}, self._fence)
+        return FencingToken({name: limits_of(rules) for name, rules in self.rules.items()}, self.epoch)
 
-    async def learn(self, accounts: Iterable[Account], shown: bool = True) -> None:
-        """Put those that are shared into `allowed`. Unless a partition has `shown` them, the blocked are left out."""
+    async def for_offers(self, offers: Iterable[Offer]) -> dict[Account, float]:
+        """What each account in these offers is allowed: by the whole space if it is shared, else by its partition."""
+        local = {account: allowed for offer in offers for account, allowed in unpack_keys(offer.allowed)}
+        await self._look_up(local)
+        return local | self.allowed
+
+    async def look_ahead(self, accounts: Iterable[Account]) -> None:
+        """Look up accounts that are likely to be used up, so that the partitions can leave their entries out."""
         blocked = self.blocked.accounts if self.blocked else ()
-        wanted = (account for account in dict.fromkeys(accounts) if account[0] in self._rules)
-        if not (new := [one for one in wanted if one not in self.allowed and (shown or one not in blocked)]):
+        await self._look_up(account for account in accounts if account not in blocked)
+
+    async def _look_up(self, accounts: Iterable[Account]) -> None:
+        new = [(name, key) for name, key in dict.fromkeys(accounts) if name in self.rules]
+        if not (new := [account for account in new if account not in self.allowed]):
             return
-        packed, asked_at = pack_keys(new), monotonic()
-        by_rate, waits, previous = await self._ration(packed)
-        self.allowed.update(zip(new, by_rate))
-        for account, held in zip(new, await self._held(packed, previous)) if self._counts_holds else ():
-            if (concurrency := self._rules[account[0]].concurrency) is not None:
-                self.allowed[account] = max(0, min(self.allowed[account], concurrency - held))
-        for account, rate_allows, wait in zip(new, by_rate, waits):
-            if self.blocked and not self.allowed[account] and self._rules[account[0]].per is not None:
-                self.blocked.block(account, inf if rate_allows else asked_at + wait)
+        packed, asked_at, holds = pack_keys(new), monotonic(), [0] * len(new)
+        grant = await self.acquire(packed)
+        if self._counts_holds:
+            holds = list(map(sum, zip(*await self.count(lambda _: CountHolds(0, self.epoch, packed)))))
+        for (name, key), (by_rate, wait), held in zip(new, grant.rates, holds):
+            rules = self.rules[name]
+            by_holds = max(0, rules.concurrency - held) if self._counts_holds and rules.concurrency else inf
+            self.allowed[name, key] = min(by_rate, by_holds)
+            if self.blocked and rules.per is not None and not (by_rate and by_holds):
+                self.blocked.block((name, key), inf if by_rate else asked_at + wait)
 
-    async def _ration(self, accounts: bytes) -> tuple[list[float], list[float], int]:
-        self._ticket = self._ticket or new_token()
-        answer = await answer_of(self._control.ask(KEEPER, Ration(0, self._query, self._ticket, accounts)))
-        return _decode_ration(answer.packed)
+    def held_back(self, choice: Choice, offers: Iterable[Offer]) -> set[Account]:
+        """The shared accounts that have kept an entry out of these offers, or out of the choice made from them."""
+        hidden = {account for offer in offers for account in unpack_keys(offer.held_back)}
+        return hidden | (choice.held_back & self.allowed.keys())
 
-    async def _held(self, accounts: bytes, previous: int) -> list[int]:
-        """The keeper may have given the ration to another as well. So a fence is set as a token is in `turns.py`."""
-        control, names = self._control, list(self._rules)
-        while True:
-            fence = 0 if self._fence else new_token()
-            count = partial(Occupied, 0, self._query, accounts, names, previous, fence)
-            answers = await answers_of([control.ask(one, count()) for one in range(control.peers.count)])
-            steady, counts = zip(*(msgpack.decode(answer.packed) for answer in answers))
-            if all(steady):
-                self._fence = self._fence or fence
-                return list(map(sum, zip(*counts)))
-            previous = fence
-            await self._ration(accounts)  # or two routers could go on undoing each other's fences
-
-    def spend(self, spent: Counter[Account]) -> None:
-        if self._ticket:
-            shared = [(account, entries) for account, entries in spent.items() if account in self.allowed]
-            self._control.ask(KEEPER, Spend(0, self._ticket, self._fence, pack_keys(shared)))
+    def spend(self, choice: Choice, seqs: list[int]) -> None:
+        """Charge the rates for the entries that were handed out. A plain take may have got others than were chosen."""
+        spent = Counter(chain.from_iterable(choice.accounts.get(seq, self.keyless) for seq in seqs))
+        self._spent = pack_keys([(account, count) for account, count in spent.items() if account in self.allowed])

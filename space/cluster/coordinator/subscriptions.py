@@ -1,188 +1,118 @@
-"""Deals a query's entries to its subscribers, when they lie in several partitions.
+"""Deals a query's entries to its subscribers, when the entries lie in several partitions.
 
-Every partition has every such subscription, under one number, and keeps its holds and copies. It is dealt to only on a
-steward's order. Each router that one of the members uses has a steward, and they take turns (`turns.py`) at rounds.
-A round calls the roll in every partition, and deals the best entries to the members in turn, while each has room.
+Every partition has every such subscription, under one number, and keeps its holds and copies, but deals only on a
+dispatcher's order. Each router that one of the members uses has a dispatcher. Under the coordinator's lock, a round
+polls every partition, and deals the best entries to the members in turn, while each has room.
 """
 
 import asyncio
-import heapq
 import logging
-from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from itertools import islice, repeat, starmap
-from math import inf
+from typing import NamedTuple
 
-from msgspec import msgpack
-
-from space.cluster.coordinator.locks import LongPolls, Turn
-from space.cluster.coordinator.members import Audiences, Member, Moves, Roster
-from space.cluster.coordinator.permits import Permits, shared_rules
-from space.cluster.participant.heads import Account, Head, pack_keys, unpack_keys
+from space.cluster.coordinator.blocked_accounts import BlockedAccounts
+from space.cluster.coordinator.chooser import Choice, choose, runs_of
+from space.cluster.coordinator.locks import Fenced
+from space.cluster.coordinator.long_polls import LongPolls
+from space.cluster.coordinator.members import Members, Moves
+from space.cluster.coordinator.permits import THROTTLED_RETRY_SECONDS, Permits, shared_rules
+from space.cluster.participant.heads import Account, pack_keys
 from space.cluster.router.catalog_cache import CatalogCache
 from space.cluster.router.control_client import RETRY_SECONDS, ControlClient
-from space.cluster.router.session import Client, answers_of
-from space.cluster.router.taking.take_queue import PAUSE_SECONDS
-from space.cluster.router.taking.throttled import BlockedAccounts
-from space.wire.coordination import Deal, Roll, RollCall, Stirred
+from space.cluster.router.sessions.client import ClientSession
+from space.engine.storage.limiter import Limiter
+from space.wire.coordination import AwaitBroker, Deal, Offer, PollMembers
 from space.wire.errors import SpaceError
 
 log = logging.getLogger("space.cluster")
 
-FEWEST_HEADS = 4
-MOST_HEADS = 512
+LEAST_DEPTH, MOST_DEPTH = 4, 512
 """How many entries a partition is asked to show for one member."""
 
-_decode_roll_call = msgpack.Decoder(RollCall).decode
 
-Heads = Iterator[tuple[Head, int]]
-"""In order, each with its partition."""
+class Subscription(NamedTuple):
+    """A subscription whose client uses this router."""
 
-
-class Plan:
-    """Who gets which entry. It stops where a partition may have a better one than it has shown."""
-
-    def __init__(self, calls: list[RollCall], limit: int) -> None:
-        self._common = [{audience: unpack_keys(heads) for audience, heads in call.common.items()} for call in calls]
-        self._own = [{member: unpack_keys(heads) for member, heads in call.own.items()} for call in calls]
-        offers = [*(one.values() for one in self._common), *(one.values() for one in self._own)]
-        self._heads: list[Head] = [head for some in offers for heads in some for head in heads]
-        self._limit = limit
-        self.entries: dict[int, list[tuple[int, int, int]]] = {}
-        """By partition, as in `Deal`."""
-        self.accounts: dict[int, tuple[Account, ...]] = {}
-        self.held_back = {account for call in calls for account in unpack_keys(call.held_back)}
-        self.newest = max((head[1] for head in self._heads), default=0)
-        self.cut = False
-        self.partial = False
-        """A member has made room, or a value has been freed, too lately for its entries to be shown."""
-        self.filled = 0
-        """How many members it leaves without room."""
-
-    def all_accounts(self) -> Iterator[Account]:
-        return (account for head in self._heads for account in head[3])
-
-    def deal(self, roster: Roster, allowed: dict[Account, float], horizon: int) -> None:
-        """Entries with later seqs than `horizon` are left for the next round."""
-        turn = roster.last_turn
-        in_turn = sorted(self._candidates(roster).items(), key=lambda candidate: candidate[0].turn)
-        hungry = deque((member, heads, member.room) for member, heads in in_turn)
-        while hungry:
-            member, heads, room = hungry.popleft()
-            for (_, seq, _, accounts, _), partition in heads:
-                if self.cut:
-                    return
-                spent = [account for account in accounts if allowed.get(account, inf) < 1]
-                self.held_back.update(spent)
-                if seq <= horizon and seq not in self.accounts and not spent:
-                    allowed.update({account: allowed[account] - 1 for account in accounts if account in allowed})
-                    self.accounts[seq], turn = accounts, turn + 1
-                    self.entries.setdefault(partition, []).append((member.holder, seq, turn))
-                    if room > 1:
-                        hungry.append((member, heads, room - 1))
-                    else:
-                        self.filled += 1
-                    break
-
-    def _candidates(self, roster: Roster) -> dict[Member, Heads]:
-        """Those with room that have an offer of their own, and enough of the others to use up the common ones."""
-        candidates: dict[Member, Heads] = {}
-        for audiences, members in roster.in_turn():
-            offers = self._common_to(audiences)
-            if shown := sum(len(heads) for _, heads in offers):
-                candidates |= dict.fromkeys(islice(members, shown + 1), self._merged(offers))
-        for name in {name for offers in self._own for name in offers}:
-            if (member := roster.members.get(name)) and member.room:
-                own = [(partition, offers[name]) for partition, offers in enumerate(self._own) if name in offers]
-                candidates[member] = self._merged([*own, *self._common_to(member.audiences)])
-        return candidates
-
-    def _common_to(self, audiences: Audiences) -> list[tuple[int, list[Head]]]:
-        return [(at, offers[audiences[at]]) for at, offers in enumerate(self._common) if audiences[at] in offers]
-
-    def _merged(self, offers: list[tuple[int, list[Head]]]) -> Heads:
-        def shown(partition: int, heads: list[Head]) -> Heads:
-            yield from zip(heads, repeat(partition))
-            self.cut |= len(heads) == self._limit
-
-        return heapq.merge(*starmap(shown, offers))
+    client: ClientSession
+    query: bytes
 
 
 class SubscriptionDispatcher:
-    """Holds the rounds of one subscription, for as long as one of its members uses this router."""
+    """Holds the rounds of one broker, for as long as one of its members uses this router."""
 
     def __init__(
         self, control: ControlClient, catalog_cache: CatalogCache, broker: bytes, on_empty: Callable[[], None]
     ) -> None:
-        self.subscriptions: dict[int, tuple[Client, bytes]] = {}
-        """Those that have come by this router, with their queries. One must be added at once."""
+        self.subscriptions: dict[int, Subscription] = {}
+        """By id. The first must be added at once."""
         self.dealt = Counter[int]()
-        """For each of them, how many entries it has been ordered."""
-        self.resting = asyncio.Event()
-        self.resting.set()
+        """For each subscription, how many entries have been ordered for it."""
+        self.between_rounds = asyncio.Event()
+        self.between_rounds.set()
         self._control = control
         self._catalog_cache = catalog_cache
         self._broker = broker
         self._on_empty = on_empty
-        self._turn = Turn(control, broker)
-        self._stirred = asyncio.Event()
-        self._lookouts = LongPolls(control, self._stirred)
+        self._wake = asyncio.Event()
+        self._long_polls = LongPolls(lambda _: self._wake.set())
         self._waiting: dict[asyncio.Future[None], int] = {}
-        self._limit = FEWEST_HEADS
-        self._roster = Roster(control.peers.count)
+        self._depth = LEAST_DEPTH
+        self._members = Members(control.peers.count)
         self._blocked = BlockedAccounts()
         self._rounds_unpruned = 0
         self._held_back: set[Account] = set()
         self._versions: list[int] = []
         self._horizon = 0
-        """A seq that an earlier roll has shown. Partitions answer a roll at different moments, so it may show a later
-        entry and miss one that was written just before."""
+        """A seq that an earlier poll has shown. Partitions answer a poll at different moments, so a poll may show a
+        later entry and miss one that was written just before."""
         self.task = asyncio.create_task(self._run())
 
     async def catch_up(self, subscription: int) -> None:
-        """Wait until it has been dealt something, or all that could be dealt at this call has been."""
+        """Wait until a subscription has been dealt something, or all that could be dealt at this call has been."""
         if not self.task.done():
             self._waiting[done := asyncio.get_running_loop().create_future()] = subscription
-            self._stirred.set()
+            self._wake.set()
             await done
 
     def leave(self, subscription: int) -> None:
         self.subscriptions.pop(subscription, None)
         self.dealt.pop(subscription, None)
-        self._stirred.set()
+        self._wake.set()
 
     async def _run(self) -> None:
         try:
             while self._prune():
-                self._stirred.clear()
+                self._wake.clear()
                 try:
                     await self._serve()
                 except Exception as error:
-                    level = logging.DEBUG if isinstance(error, SpaceError) else logging.ERROR
+                    level = logging.DEBUG if isinstance(error, SpaceError | Fenced) else logging.ERROR
                     log.log(level, "subscribers must wait: %r", error)
-                    self._roster = Roster(self._control.peers.count)  # a roll may have gone half heard
+                    self._members = Members(self._control.peers.count)  # a poll may have gone half heard
                     await asyncio.sleep(RETRY_SECONDS)
                     continue
                 if self._held_back:
                     with suppress(TimeoutError):
-                        async with asyncio.timeout(PAUSE_SECONDS):
-                            await self._stirred.wait()
-                elif not self._stirred.is_set():
-                    self._lookouts.post(Stirred(0, self._broker, version) for version in self._versions)
-                    await self._stirred.wait()
+                        async with asyncio.timeout(THROTTLED_RETRY_SECONDS):
+                            await self._wake.wait()
+                elif not self._wake.is_set():
+                    for partition, version in enumerate(self._versions):
+                        self._long_polls.post(self._control, partition, AwaitBroker(0, self._broker, version))
+                    await self._wake.wait()
                 await self._control.let_spread()
         finally:
             self._on_empty()
-            self._lookouts.recall()
+            self._long_polls.withdraw()
             self._release(self._waiting)
 
     def _prune(self) -> bool:
-        """Forget those whose clients have gone, at a cost that is shared over as many rounds. Says if any are left."""
+        """Forget the subscriptions whose clients have gone, in constant time per round. Says if any are left."""
         self._rounds_unpruned += 1
         first = next(iter(self.subscriptions.values()), None)
-        if first is None or first[0].closed or self._rounds_unpruned >= len(self.subscriptions):
-            self.subscriptions = {number: one for number, one in self.subscriptions.items() if not one[0].closed}
+        if first is None or first.client.closed or self._rounds_unpruned >= len(self.subscriptions):
+            self.subscriptions = {number: one for number, one in self.subscriptions.items() if not one.client.closed}
             self.dealt = Counter({number: self.dealt[number] for number in self.subscriptions})
             self._rounds_unpruned = 0
         return bool(self.subscriptions)
@@ -197,73 +127,76 @@ class SubscriptionDispatcher:
         waiting = dict(self._waiting)
         if not self._catalog_cache.is_current():
             await self._catalog_cache.become_current()
-        permits = self._permits()
-        self.resting.clear()
+        self.between_rounds.clear()
         try:
-            async with self._turn.taken():
-                served, finished = await self._deal(permits)
+            with Permits(self._control, self._shared_rules(), True, self._blocked, self._broker) as permits:
+                served, finished = await self._round(permits)
         finally:
-            self.resting.set()
+            self.between_rounds.set()
         self._release(done for done, subscription in waiting.items() if finished or subscription in served)
 
-    def _permits(self) -> Permits:
+    def _shared_rules(self) -> list[Limiter]:
         for client, query in self.subscriptions.values():
             with suppress(SpaceError):  # its version of the type has been dropped
-                rules = shared_rules(self._catalog_cache, self._catalog_cache.select(client, query))
-                return Permits(self._control, query, rules, True, self._blocked)
-        return Permits(self._control, b"", [], True, None)
+                return shared_rules(self._catalog_cache, self._catalog_cache.select(client, query))
+        return []
 
-    async def _deal(self, permits: Permits) -> tuple[set[int], bool]:
-        """Gives the holders that were dealt to, and whether that was all that there is to deal."""
-        spent, known = Counter[Account](), self._held_back
-        try:
-            await permits.learn(known, shown=False)
-            plan = await self._call_the_roll(permits)
-            if plan.newest > self._horizon:
-                self._horizon = plan.newest
-                plan = await self._call_the_roll(permits)
-            await permits.learn(plan.all_accounts() if self._roster.hungry else ())
-            plan.deal(self._roster, dict(permits.allowed), self._horizon)
-            holders = [holder for entries in plan.entries.values() for holder, _, _ in entries]
-            self.dealt.update(holders)
-            spent.update(account for accounts in plan.accounts.values() for account in accounts)
-            orders = [
-                self._control.ask(partition, Deal(0, self._broker, self._turn.token, entries, permits.warrant))
-                for partition, entries in plan.entries.items()
-            ]
-            missed = sum(await answers_of(orders)) < len(holders)
-        finally:
-            permits.spend(spent)
-        hungry = self._roster.hungry > plan.filled
-        self._held_back = plan.held_back if hungry else set()
-        left_some = plan.newest > self._horizon
-        cut = plan.cut and bool(holders or left_some or plan.held_back - known)
-        self._limit = max(FEWEST_HEADS, min(MOST_HEADS, 4 * self._limit if cut else 2 * len(holders)))
-        if (
-            missed or cut or plan.partial or left_some or (hungry and holders)
-        ):  # the last, to have the partitions listen again
-            self._stirred.set()
-        return set() if missed else set(holders), not (missed or cut or plan.partial)
+    async def _round(self, permits: Permits) -> tuple[set[int], bool]:
+        """Gives the subscriptions that were dealt to, and whether that was all that there is to deal."""
+        members, known = self._members, self._held_back
+        await permits.look_ahead(known)
+        offers, partial = await self._poll(permits)
+        if (newest := _newest_in(offers)) > self._horizon:
+            self._horizon = newest
+            offers, partial = await self._poll(permits)
+        allowed = await permits.for_offers(offers if members.hungry else ())
+        contenders = members.contenders([runs_of(partition, offer) for partition, offer in enumerate(offers)])
+        choice = choose(contenders, allowed, clock=members.last_turn, horizon=self._horizon)
+        permits.spend(choice, choice.seqs)
+        missed = await self._deal(choice, permits) < len(choice.seqs)
 
-    async def _call_the_roll(self, permits: Permits) -> Plan:
-        """Until nobody else can be dealing, and the groups are evenly shared."""
-        allowed, roster = pack_keys(list(permits.allowed.items())), self._roster
+        dealt = Counter(members.members[name] for name, _ in choice.turns)
+        hungry = members.hungry > sum(count == member.room for member, count in dealt.items())
+        held_back, left_some = permits.held_back(choice, offers), _newest_in(offers) > self._horizon
+        self._held_back = held_back if hungry else set()
+        deepen = bool(choice.too_shallow and (dealt or left_some or held_back - known))
+        self._depth = max(LEAST_DEPTH, min(MOST_DEPTH, 4 * self._depth if deepen else 2 * len(choice.seqs)))
+        finished = not (missed or deepen or partial)
+        if not finished or left_some or (hungry and dealt):  # the last, to have the partitions listen again
+            self._wake.set()
+        return set() if missed else {member.holder for member in dealt}, finished
 
-        def ask(at: int, previous: int, token: int) -> Roll:
-            elsewhere, known = roster.news_for(at), roster.bookmarks[at]
-            return Roll(0, self._broker, previous, token, self._limit, allowed, elsewhere, moves[at], known, only, news)
+    async def _poll(self, permits: Permits) -> tuple[list[Offer], bool]:
+        """Poll until the groups are evenly shared. Also says if a member made room, or an account was freed, too
+        lately for its entries to be in the offers."""
+        members, allowed = self._members, pack_keys(list(permits.allowed.items()))
 
-        none: Moves = [[] for _ in roster.bookmarks]
-        moves, rolls = none, 0
+        def question(at: int) -> PollMembers:
+            changes = members.bookmarks[at], only, members.slots_elsewhere(at), moves[at]
+            return PollMembers(0, permits.epoch, self._broker, self._depth, allowed, update, *changes)
+
+        if not permits.epoch:
+            await permits.acquire()
+        moves: Moves = [[] for _ in members.bookmarks]
+        is_repeat = False
         while True:
-            only, news, rolls = roster.worth_offering(), self._blocked.news(), rolls + 1
-            calls = [_decode_roll_call(answer.packed) for answer in await self._turn.look(ask)]
-            roster.hear(calls)
-            hid = self._blocked.hear([call.released for call in calls])
-            self._versions, steady = [call.version for call in calls], all(call.steady for call in calls)
-            moves = roster.evening_out() if steady else none
-            if steady and not any(moves):
-                plan = Plan(calls, self._limit)
-                plan.partial = hid or not roster.covered_by(only)
-                if not plan.partial or rolls > 1:
-                    return plan
+            only, update = members.worth_offering(), self._blocked.update()
+            members.hear(reports := await permits.count(question))
+            self._versions, offers = [one.version for one in reports], [one.offer for one in reports]
+            partial = self._blocked.hear(offers) or not members.covered_by(only)
+            if not any(moves := members.rebalancing()) and (is_repeat or not partial):
+                return offers, partial
+            is_repeat = True
+
+    async def _deal(self, choice: Choice, permits: Permits) -> int:
+        """Gives how many of the entries were still on offer."""
+        orders: dict[int, list[tuple[int, int, int]]] = {}
+        for seq, home, (name, turn) in zip(choice.seqs, choice.homes, choice.turns):
+            holder = self._members.members[name].holder
+            orders.setdefault(home, []).append((holder, seq, turn))
+            self.dealt[holder] += 1
+        return sum(await self._control.call_each(orders, lambda at: Deal(0, self._broker, orders[at], permits.token)))
+
+
+def _newest_in(offers: list[Offer]) -> int:
+    return max((seq for offer in offers for heads in offer.heads for seq in heads.seqs), default=0)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from decimal import Decimal
 from itertools import count, pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import msgpack
 
@@ -15,9 +15,7 @@ from space.wire.codec.values import encode_packable, ext_hook, packable
 from space.wire.limits import INT_MAX, INT_MIN
 
 Account = tuple[str, Key]
-"""What a `rate` or `concurrency` is counted under: its regulator's name, and the `per` key or None."""
-Head = tuple[Key, int, int, tuple[Account, ...], int]
-"""Of a lane: an entry's sort key, seq, size and accounts, and the seq that must be taken before it or 0."""
+"""What a `rate` or `concurrency` is counted under: its limiter's name, and the `per` key or None."""
 Stored = list[Any] | dict[int, "Stored"]
 """Keys, or the columns of keys that are tuples."""
 
@@ -27,8 +25,19 @@ _NATIVE = frozenset({float, str, bytes})
 _decode = msgpack.Decoder(ext_hook=ext_hook).decode
 
 
+class Candidate(NamedTuple):
+    """An entry that a take could get. The best candidate sorts first."""
+
+    key: Key
+    seq: int
+    size: int
+    accounts: tuple[Account, ...]
+    leader: int = 0
+    """The seq of its group that must be taken before it, or 0."""
+
+
 def sort_keys(selection: Selection, store: StateStore, seqs: list[int]) -> list[Key]:
-    """Of entries in the order in which they are handed out. Between two with equal keys, none is looked at."""
+    """The keys of entries that are in the query's order. Between two samples with equal keys, no row is decoded."""
     sort_key, decode = selection.bound.sort_key, store.table.codec.decoder(selection.bound.fields)
     assert sort_key is not None
 
@@ -45,12 +54,17 @@ def sort_keys(selection: Selection, store: StateStore, seqs: list[int]) -> list[
 
 
 def pack_keys(keys: Sequence[Key]) -> bytes:
-    """Keys, or tuples of them. They come back equal, and so in the same order."""
-    return encode_packable(_stored(keys))
+    """Encode keys, or tuples of them. They come back equal, and so sort in the same order."""
+    return encode_packable(_stored(keys)) if keys else b""
+
+
+def pack_column(keys: Sequence[Key]) -> bytes:
+    """Like `pack_keys`, but a single key stands for them all if they are equal."""
+    return pack_keys(keys[:1] if keys and keys.count(keys[0]) == len(keys) else keys)
 
 
 def unpack_keys(packed: bytes) -> list[Key]:
-    return _restored(_decode(packed))
+    return _restored(_decode(packed)) if packed else []
 
 
 def _stored(keys: Sequence[Key]) -> Stored:

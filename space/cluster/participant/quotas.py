@@ -1,9 +1,9 @@
 """A partition's part in a capacity that covers several partitions. The router's is `cluster/coordinator/capacity.py`.
 
 A partition admits new entries only as far as a router has allowed: under a *lease*, which any write may use, or an
-*admission*, which is for one call. Each is good only under the token of the latest census, and a census ends both. So a
-router that has counted all partitions under its own token knows how much room there is. A restart or a change to the
-type forgets all that was allowed, which is always safe.
+*admission*, which is for one call. A count ends both, and either is granted only in the epoch of the last count. So a
+router that has counted all partitions under the coordinator's lock knows how much room there is. A restart or a change
+to the type forgets all that was allowed, which is always safe.
 """
 
 from collections import Counter
@@ -12,8 +12,7 @@ from contextlib import contextmanager
 from math import inf
 from typing import Any
 
-from msgspec import msgpack
-
+from space.cluster.participant.handlers.fencing import Fence
 from space.cluster.participant.outbox import OVERFULL_TOPIC, PlacedWriteSet
 from space.cluster.placement import Placement
 from space.engine.runtime.core import Wait, WaitQueue
@@ -21,27 +20,31 @@ from space.engine.session import Session
 from space.engine.state import Handler, Space
 from space.engine.storage.limiter import Limiter
 from space.engine.storage.table import Table
-from space.wire.commands import Batch, Command, Finish, Write
-from space.wire.coordination import Admit, Census, Counted, Evict, Growth, Headcount, Lease, Unevicted, Vacancy
+from space.wire.commands import Batch, Command, Write
+from space.wire.coordination import (
+    Admit,
+    AwaitEviction,
+    AwaitRoom,
+    CountUsage,
+    Evict,
+    LeaseRoom,
+    MeasureGrowth,
+    Usage,
+    UsageReport,
+)
 from space.wire.errors import NoRoom, SchemaError
-from space.wire.peers import Conclude, Settle, Spread
-from space.wire.results import Data
+from space.wire.peers import CommitAndForward
+from space.wire.results import Answer
+from space.wire.traits import batches_in
 
 HALT_CHECK_SECONDS = 1.0
 
 
-def batches_in(command: Command) -> list[Batch]:
-    """What a call would write. Of a commit, only what it forwards."""
-    if isinstance(command, Conclude):
-        return [batch for part in command.elsewhere.values() for batch in part.batches]
-    if isinstance(command, Finish | Settle):
-        return [batch for ending in command.endings if ending.how == "done" for batch in ending.writes or ()]
-    assert isinstance(command, Write | Spread)
-    return command.batches
-
-
 class Quota:
-    """Of one regulator. A write that evicts needs room only for its delayed entries: the ready ones make their own."""
+    """One partition's share of one capacity.
+
+    A write that evicts needs room only for its delayed entries, since the ready ones make their own.
+    """
 
     def __init__(self, limiter: Limiter, on_growth: Callable[["Quota"], None]) -> None:
         self.limiter = limiter
@@ -49,8 +52,10 @@ class Quota:
         """Called once a write that evicts has taken room here."""
         self.name = limiter.tables[0].name
         self.evicts = limiter.rules.when_full == "evict"
-        self.token = 0
+        self.counted_in = 0
+        """The epoch of the last count."""
         self.steady = False
+        """Nothing has been leased or forwarded since that count."""
         self.ceiling: float = -inf
         self.admission: Admit | None = None
         self.forwarding = 0
@@ -82,7 +87,10 @@ class Quota:
 
 
 class Quotas:
-    def __init__(self, space: Space, placement: Placement) -> None:
+    """The quotas of one partition: checks writes against them, and answers the capacity coordinator."""
+
+    def __init__(self, space: Space, placement: Placement, fence: Fence | None = None) -> None:
+        self._fence = fence or Fence(space, placement)
         self._space = space
         self._core = space.core
         self._placement = placement
@@ -128,18 +136,20 @@ class Quotas:
         return guarded
 
     def _grown(self, quota: Quota) -> None:
-        """Outside a census, it was within a lease, and so within the capacity."""
+        """Note that there may be entries to evict. Outside a round, the write was within a lease, so there are none."""
         if quota.name in self._halted:
             self._core.set_system_row(OVERFULL_TOPIC, quota.name, True)
 
     def _allow(self, session: Session, command: Command, admission: Admit | None) -> Iterable[Quota]:
         """A claim or a transaction that has begun to end cannot be put off, so it needs a lease for all of its rows."""
         rows = self._rows(batches_in(command))
-        if isinstance(command, Conclude) and (tx := self._space.transactions.open.get(command.transaction)):
-            rows.update(quota for pending in tx.write_set.pending.values() for quota in _quotas_of(pending.table))
+        if isinstance(command, CommitAndForward):
+            rows += self._rows(batch for part in command.elsewhere.values() for batch in part.batches)
+            if tx := self._space.transactions.open.get(command.transaction):
+                rows.update(quota for pending in tx.write_set.pending.values() for quota in _quotas_of(pending.table))
         for quota, count in rows.items():
             if admission is not None:
-                if quota.token != admission.token or quota.name not in admission.room:
+                if not self._obeys(quota, admission.epoch) or quota.name not in admission.room:
                     raise quota.no_room()
             elif not isinstance(command, Write) and quota.limiter.occupancy() + count > quota.ceiling:
                 raise quota.no_room()
@@ -147,6 +157,9 @@ class Quotas:
             for quota in rows:
                 quota.admission, quota.ceiling = admission, quota.taken() + admission.room[quota.name]
         return rows
+
+    def _obeys(self, quota: Quota, epoch: int) -> bool:
+        return quota.counted_in == epoch and self._fence.admits(epoch)
 
     def _rows(self, batches: Iterable[Batch]) -> Counter[Quota]:
         rows = Counter[Quota]()
@@ -160,7 +173,8 @@ class Quotas:
 
     @contextmanager
     def forwarding(self, position: int, batches: Iterable[Batch], leaving: Set[int]) -> Iterator[None]:
-        """Check a draft in here, and it is checked together with what it forwards, which then takes its room along."""
+        """A write set that is checked in this block counts the `batches` that it forwards, whose room goes with
+        them."""
         forwarded = {
             quota: rows if quota.admission is None else quota.admission.forwarded[position].get(quota.name, rows)
             for quota, rows in (self._rows(batches).items() if self._quotas else ())
@@ -169,7 +183,7 @@ class Quotas:
             for quota, room in forwarded.items():
                 quota.forwarding = room
             yield
-            for quota in forwarded:  # the draft may have nothing of its type
+            for quota in forwarded:  # the write set may have nothing of its type
                 quota.check(-quota.limiter.freed_by(leaving), 0)
         finally:
             for quota in forwarded:
@@ -180,27 +194,27 @@ class Quotas:
 
     # What a router asks
 
-    def census(self, space: Space, session: Session, command: Census) -> Data:
-        steady, headcounts = True, {}
+    def count(self, space: Space, session: Session, command: CountUsage) -> Answer:
+        if not self._fence.admits(command.epoch):
+            return None
+        steady, usage, self._admission = True, {}, None
         for name in command.types:
             if (quota := self._quotas.get(name)) is None:
                 continue
-            steady &= quota.steady and quota.token == command.previous
-            quota.token, quota.steady, quota.ceiling = command.token, True, -inf
+            steady &= quota.steady and quota.counted_in == command.epoch
+            quota.counted_in, quota.steady, quota.ceiling = command.epoch, True, -inf
             limiter, overfull = quota.limiter, name in self._core.system_rows[OVERFULL_TOPIC]
             entries, ready = limiter.occupancy(), limiter.count_ready()
             oldest = limiter.oldest_ready(command.oldest) if quota.evicts else []
-            headcounts[name] = Headcount(limiter.rules.capacity or 0, quota.evicts, entries, ready, overfull, oldest)
+            usage[name] = Usage(limiter.rules.capacity or 0, quota.evicts, entries, ready, overfull, oldest)
             if quota.evicts:
                 self._halted.add(name)
         self._resume([])
-        return Data(msgpack.encode(Counted(steady, space.catalog.revision, headcounts)))
+        return command.reply(UsageReport(steady, space.catalog.revision, usage))
 
-    def growth(self, space: Space, session: Session, command: Growth) -> Data:
-        write_set, seqs = (
-            PlacedWriteSet(space.catalog),
-            space.core.new_seqs(sum(len(one.rows) for one in command.batches)),
-        )
+    def measure_growth(self, space: Space, session: Session, command: MeasureGrowth) -> Answer:
+        write_set = PlacedWriteSet(space.catalog)
+        seqs = space.core.new_seqs(sum(len(one.rows) for one in command.batches))
         (write_set.put_at if command.stored else write_set.write_at)(command.batches, seqs)
         ceilings = {quota: quota.ceiling for quota in self._rows(command.batches)}
         try:
@@ -210,36 +224,36 @@ class Quotas:
         finally:
             for quota, ceiling in ceilings.items():
                 quota.ceiling = ceiling
-        return Data(msgpack.encode({quota.name: quota.asked for quota in ceilings}))
+        return command.reply({quota.name: quota.asked for quota in ceilings})
 
     def admit(self, space: Space, session: Session, command: Admit) -> None:
         self._admission = session, command
 
     def evict(self, space: Space, session: Session, command: Evict) -> None:
-        if (quota := self._quotas.get(command.type)) and quota.token == command.token:
+        if (quota := self._quotas.get(command.type)) and self._obeys(quota, command.epoch):
             space.lifecycle.evict(quota.limiter, command.seqs)
 
-    def lease(self, space: Space, session: Session, command: Lease) -> int:
+    def lease(self, space: Space, session: Session, command: LeaseRoom) -> int | None:
         quotas = [self._quotas[name] for name in command.ceilings if name in self._quotas]
-        if any(quota.token != command.token for quota in quotas):
-            return 0
+        if not all(self._obeys(quota, command.epoch) for quota in quotas):
+            return None
         for quota in quotas:
             if (ceiling := command.ceilings[quota.name]) is not None:
                 quota.ceiling, quota.steady = ceiling, False
         self._resume(list(command.ceilings))
         return 1
 
-    def vacancy(self, space: Space, session: Session, command: Vacancy) -> None:
+    def await_room(self, space: Space, session: Session, command: AwaitRoom) -> None:
         if space.catalog.revision == command.revision and all(
             quota.taken() >= command.taken.get(name, 0) for name, quota in self._quotas.items()
         ):
             raise Wait(self._vacated)
 
-    def unevicted(self, space: Space, session: Session, command: Unevicted) -> Data:
+    def await_eviction(self, space: Space, session: Session, command: AwaitEviction) -> Answer:
         if not self._halted:
             self._core.wake_at(self._core.now + HALT_CHECK_SECONDS, self._halts_checked)
             raise Wait(self._halts_checked)
-        return Data(msgpack.encode(self._halted))
+        return command.reply(self._halted)
 
     def _resume(self, names: list[str]) -> None:
         """End these evictions, and halt the tables of the others."""

@@ -1,4 +1,4 @@
-"""One partition's part of a subscription that covers several. `handlers/dealing.py` has the calls that drive it."""
+"""The brokers of a partition that is one of several. `handlers/subscriptions.py` has the calls that drive them."""
 
 from collections import Counter, OrderedDict
 from collections.abc import Callable
@@ -15,10 +15,11 @@ from space.engine.runtime.core import WaitQueue
 from space.engine.state import Space
 from space.engine.storage.state_store import Record
 from space.engine.storage.table import Run, Table
-from space.wire.coordination import Bookmark, Standing
+from space.index.keyed import Key
+from space.wire.coordination import Bookmark, Heads, MemberStatus
 from space.wire.errors import Misrouted
 
-Show = Callable[[Dequeue], bytes | None]
+Show = Callable[[Dequeue], Heads | None]
 
 
 class LocalBroker(Broker):
@@ -35,21 +36,21 @@ class LocalBroker(Broker):
 
 
 class SharedBroker(Broker):
-    """It deals, and moves slots, only as a router says. It tells the router just the members that have changed."""
+    """One partition's part of a subscription that covers several. It deals, and moves slots, only as a router says."""
 
-    def __init__(self, space: Space, name: bytes) -> None:
+    def __init__(self, space: Space, on_change: Callable[[], None]) -> None:
         super().__init__(space.lifecycle, space.queries)
-        self._space = space
-        self._name = name
-        self.token = self.version = 0
+        self.version = 0
+        """Changes whenever there may be something new to deal."""
+        self._on_change = on_change
         self._settled: set[int] = set()
         """The slots that have been dealt from since the members changed, and so must stay."""
         self._slots_settled: Counter[str] = Counter()
-        self._record = 0
+        self._log = 0
         self._changed_at: OrderedDict[str, int] = OrderedDict()
-        """The record of changes, the latest last. It has members that have left too, until it is begun afresh."""
+        """The log of changes to members, the latest last. Those that have left stay in it until it is begun afresh."""
 
-    # Standings
+    # Members
 
     def file(self, member: str, turn: int | None = None) -> None:
         super().file(member, turn)
@@ -66,71 +67,71 @@ class SharedBroker(Broker):
         for changed in (member, *self._slots_settled):
             self._note_change(changed)
         if len(self._changed_at) > 2 * len(self.members):
-            self._record, self._changed_at = 0, OrderedDict.fromkeys(self.members, 0)
+            self._log, self._changed_at = 0, OrderedDict.fromkeys(self.members, 0)
         self._settled.clear()
         self._slots_settled.clear()
         self.notify(member)
 
-    def standings_after(self, known: Bookmark) -> tuple[Bookmark, dict[str, Standing | None]]:
+    def statuses_after(self, known: Bookmark) -> tuple[Bookmark, dict[str, MemberStatus | None]]:
+        """The members that have changed since a bookmark, and the bookmark for the next poll."""
         self._file_the_doubtful()
         while self.owners.changed:
             self._note_change(self.owners.changed.pop())
-        self._record, changed_at = self._record or self._core.new_seq(), self._changed_at
-        recent = takewhile(lambda member: changed_at[member] > known[1], reversed(changed_at))
-        names = recent if known[0] == self._record else self.members
-        return (self._record, next(moments)), {member: self._standing(member) for member in names}
+        self._log, changed_at = self._log or self._core.new_seq(), self._changed_at
+        recent = takewhile(lambda member: changed_at[member] > known.position, reversed(changed_at))
+        names = recent if known.log == self._log else self.members
+        return Bookmark(self._log, next(moments)), {member: self._status(member) for member in names}
 
-    def _standing(self, member: str) -> Standing | None:
+    def _status(self, member: str) -> MemberStatus | None:
         if member not in self.members:
             return None
         holder, slots = self.members[member][0], len(self.owners.slots[member])
         held, movable = len(self._dealt.get(holder.number, ())), slots - self._slots_settled[member]
         connected, audience = holder.session.connected, self.audience_of[member].number
-        return Standing(
+        return MemberStatus(
             holder.number, holder.terms.depth, held, connected, self.turns[member], slots, movable, audience
         )
 
     # Offers
 
-    def offers(self, show: Show, only: list[str] | None) -> tuple[dict[int, bytes], dict[str, bytes]]:
-        """As in `RollCall`. The router is told once there may be something for a member that has no offer."""
-        lines: set[WaitQueue] = set()
-        common, own = {}, dict[str, bytes]()
+    def offers(self, show: Show, only: list[str] | None) -> dict[Key, Heads]:
+        """For `MemberReport.offer`. The version changes once there may be something for a member that has no offer."""
+        queues: set[WaitQueue] = set()
+        offers: dict[Key, Heads] = {}
         for audience in self._file_the_doubtful():
-            if offer := self._attempt(audience, partial(self._offer_to, audience, show, only, own, lines), lines):
-                common[audience.number] = offer
-        self._listen_to(lines)
-        return common, own
+            self._attempt(audience, partial(self._offer_to, audience, show, only, offers, queues), queues)
+        self._listen_to(queues)
+        return offers
 
     def _offer_to(
-        self, audience: Audience, show: Show, only: list[str] | None, own: dict[str, bytes], lines: set[WaitQueue]
-    ) -> bytes | None:
-        """Adds its members' own offers, and gives the common one."""
+        self, audience: Audience, show: Show, only: list[str] | None, offers: dict[Key, Heads], queues: set[WaitQueue]
+    ) -> None:
+        """Add an audience's common offer, and those of its members' own groups."""
 
-        def offer(member: str, dequeue: Dequeue) -> bytes | None:
+        def offer(name: str | int, member: str, dequeue: Dequeue) -> None:
             if (heads := show(dequeue)) is None:
-                self._listen_for(member, dequeue, lines)
-            return heads
+                self._listen_for(member, dequeue, queues)
+            else:
+                offers[name] = heads
 
         if (first := self._first_of(audience)) is None:
-            return None
-        selection = self.selection(first)
-        if not self.keeps_groups(first, selection):
-            return offer(first, Dequeue(selection, 1, True, None, False))
-        grouped, loose = _with_groups(selection, True), _with_groups(selection, False)
-        asked = audience.hungry if only is None else audience.hungry.intersection(only)
-        owning = MemberDequeue(grouped, self.owners, first).owners_with_entries(asked)
-        for member in filter(self._is_as_filed, owning):
-            if heads := offer(member, MemberDequeue(grouped, self.owners, member)):
-                own[member] = heads
-        if len(owning) < len(audience.hungry):
-            self._listen_for(first, Dequeue(selection, 1, True, None, False), lines)
-        return offer(first, Dequeue(loose, 1, True, None, False)) if loose.readable else None
+            return
+        common = selection = self.selection(first)
+        if self.keeps_groups(first, selection):
+            grouped, common = _with_groups(selection, True), _with_groups(selection, False)
+            asked = audience.hungry if only is None else audience.hungry.intersection(only)
+            owning = MemberDequeue(grouped, self.owners, first).owners_with_entries(asked)
+            for member in filter(self._is_as_filed, owning):
+                offer(member, member, MemberDequeue(grouped, self.owners, member))
+            if len(owning) < len(audience.hungry):
+                self._listen_for(first, Dequeue(selection, 1, True, None, False), queues)
+        if common.readable or common is selection:
+            offer(audience.number, first, Dequeue(common, 1, True, None, False))
 
     # Orders
 
     def share(self, member: str) -> Selection:
-        """All that it may be dealt."""
+        """All that a member may be dealt."""
 
         def owns(table: Table, seq: int, record: Record) -> bool:
             return (slot := _slot_of(table, seq, record)) is None or self.owners.of(slot) == member
@@ -138,7 +139,10 @@ class SharedBroker(Broker):
         whole = self.selection(member)
         return whole.narrowed(member, owns) if self.keeps_groups(member, whole) else whole
 
-    def move(self, moves: list[tuple[str, str]]) -> None:
+    def rebalance(self, elsewhere: dict[str, int], moves: list[tuple[str, str]]) -> None:
+        """Apply the fields of `PollMembers` that have these names."""
+        for member, count in elsewhere.items():
+            self.owners.note_elsewhere(member, count)
         for giver, taker in moves:
             movable = (slot for slot in reversed(self.owners.slots.get(giver, {})) if slot not in self._settled)
             if taker in self.members and (slot := next(movable, None)) is not None:
@@ -155,15 +159,14 @@ class SharedBroker(Broker):
         return dealt
 
     def _pump(self) -> None:
-        """Nothing more is heard of new entries until the router has looked."""
+        """Tell the routers instead of dealing. Nothing more is heard of new entries until one has polled."""
         self._listen_to(set())
         self.version = next(moments)
-        if queue := self._space.subscriptions.stewards.get(self._name):
-            self._core.wake(queue)
+        self._on_change()
 
 
 def _with_groups(selection: Selection, grouped: bool) -> Selection:
-    """Just its types that have groups, or just the others."""
+    """Narrow a selection to its types that have groups, or to the others."""
     readable = [part for part in selection.readable if (part.table.groups is not None) == grouped]
     return selection if readable == selection.readable else structs.replace(selection, readable=readable)
 

@@ -1,9 +1,9 @@
-"""The values that a whole-space `per` limit is holding back, as a router has told this partition.
+"""The accounts that a whole-space `per` limit is holding back, as routers have told this partition.
 
 Only a router can count such a limit. It tells each partition of the accounts that it finds used up, so that no later
-survey steps over them, and frees them again (`cluster/router/taking/throttled.py`). In turn it is told of the holds
-that end.
-Forgetting a block is harmless: the router finds it again. Missing the end of one is not, so it is told of any loss.
+offer steps over them, and frees them again (`coordinator/blocked_accounts.py`). In turn it is told of the holds that
+end. Forgetting a block is harmless, since the router finds it again. Missing the end of a hold is not, so the router is
+told whenever a list has been lost.
 """
 
 from collections import deque
@@ -13,7 +13,7 @@ from space.cluster.participant.heads import Account, pack_keys, unpack_keys
 from space.engine.queueing.throttle_cursor import Subqueue, ThrottleCursor
 from space.engine.runtime.core import Core
 from space.query.cost import key_bytes
-from space.wire.coordination import BlockNews
+from space.wire.coordination import BlockListUpdate
 
 LISTS_KEPT = 64
 RELEASES_KEPT = 10_000
@@ -23,7 +23,7 @@ BLOCK_BYTES = 400
 
 
 class BlockList:
-    """The blocked accounts of one router's queue of takes, or of one subscription."""
+    """The blocked accounts of one router's take queue, or of one subscription."""
 
     def __init__(self, releases_seen: int) -> None:
         self.accounts: set[Account] = set()
@@ -43,19 +43,19 @@ class BlockList:
             del self._passed_over[account]
         return None
 
-    def apply(self, news: BlockNews) -> None:
-        for account in self.accounts.intersection(unpack_keys(news.freed)):
+    def apply(self, update: BlockListUpdate) -> None:
+        for account in self.accounts.intersection(unpack_keys(update.freed)):
             self.accounts.remove(account)
             self.bytes -= BLOCK_BYTES + key_bytes([account[1]])
             for cursor, subqueues in self._passed_over.pop(account, {}).items():
                 for subqueue in subqueues:
                     cursor.freed(subqueue)
-        for account in set(unpack_keys(news.blocked)) - self.accounts:
+        for account in set(unpack_keys(update.blocked)) - self.accounts:
             self.accounts.add(account)
             self.bytes += BLOCK_BYTES + key_bytes([account[1]])
 
 
-class Blocks:
+class BlockLists:
     """The latest lists of all routers, and a log of the holds that have ended under whole-space limits."""
 
     def __init__(self, core: Core) -> None:
@@ -78,24 +78,24 @@ class Blocks:
             self._pop(next(iter(self._lists)))
         self._releases.clear()
 
-    def hear(self, news: BlockNews | None) -> tuple[BlockList | None, bytes | None]:
-        """Gives the list, and the blocked accounts in which a hold has ended. Those are None if the list is new."""
-        if news is None:
+    def hear(self, update: BlockListUpdate | None) -> tuple[BlockList | None, bytes | None]:
+        """Apply an update. Gives the list, and its packed accounts in which a hold has ended, or None if it is new."""
+        if update is None:
             return None, None
-        known = self._pop(news.token)
+        known = self._pop(update.list_id)
         if known is None or (missed := self._release_count - known.releases_seen) > len(self._releases):
             blocks, released = BlockList(self._release_count), None
         else:
             blocks, blocks.releases_seen = known, self._release_count
-            blocks.apply(news)
+            blocks.apply(update)
             released = pack_keys(list(blocks.accounts.intersection(islice(reversed(self._releases), missed))))
-        self._lists[news.token] = blocks
+        self._lists[update.list_id] = blocks
         self._memory.add_cached(blocks.bytes)
         while len(self._lists) > LISTS_KEPT or (len(self._lists) > 1 and not self._memory.has_room()):
             self._pop(next(iter(self._lists)))
         return blocks, released
 
-    def _pop(self, token: int) -> BlockList | None:
-        if (blocks := self._lists.pop(token, None)) is not None:
+    def _pop(self, list_id: int) -> BlockList | None:
+        if (blocks := self._lists.pop(list_id, None)) is not None:
             self._memory.add_cached(-blocks.bytes)
         return blocks

@@ -104,7 +104,7 @@ class Router:
     def close(self) -> None:
         """Stop routing. Whoever started the partitions stops them."""
         with suppress(RuntimeError):  # the loop has closed, and the conversations with it
-            for task in [*self._background, *(dispatcher.task for dispatcher in self._state.stewards.values())]:
+            for task in [*self._background, *(dispatcher.task for dispatcher in self._state.dispatchers.values())]:
                 task.cancel()
             for client in list(self._clients.values()):
                 client.close()

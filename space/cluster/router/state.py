@@ -15,7 +15,6 @@ from space.cluster.router.relay import OutboxRelay
 from space.cluster.router.sessions.client import ClientSession
 from space.cluster.router.taking.registry import TakeQueues
 from space.cluster.router.watches import MergedWatch
-from space.wire.commands import Command
 
 Work = Coroutine[Any, Any, Any]
 
@@ -46,7 +45,7 @@ class RouterState:
         """By `ClientSession.name`, then by the watch's number."""
         self.cancelled: dict[Hashable, dict[int, Span]] = {}
         """By `ClientSession.name`, then by number: the cancelled calls whose writes may be on their way."""
-        self.stewards: dict[bytes, SubscriptionDispatcher] = {}
+        self.dispatchers: dict[bytes, SubscriptionDispatcher] = {}
         self.subscriptions: WeakKeyDictionary[ClientSession, dict[int, tuple[bytes, bytes]]] = WeakKeyDictionary()
         """The broker and the query of each subscription that has a dispatcher."""
         self.backups: WeakKeyDictionary[ClientSession, JoinedBackup] = WeakKeyDictionary()
@@ -59,7 +58,3 @@ class RouterState:
         """Drop what is kept for a client that will not be back."""
         self.watches.pop(name, None)
         self.cancelled.pop(name, None)
-
-    async def recall(self, client: ClientSession, command: Command) -> list[int]:
-        """The former name of `ClientSession.ran_in`."""
-        return await client.ran_in(command)

@@ -84,13 +84,13 @@ def test_a_deal_tries_few_members(monkeypatch, kind):
 
 @pytest.mark.parametrize("roles", [{"routing": "key"}, {"group": "key"}])
 def test_a_poll_tells_of_few_members(monkeypatch, roles):
-    grid, told, standing = Grid(random.Random(0), routers=1), [], SharedBroker._standing
+    grid, told, status = Grid(random.Random(0), routers=1), [], SharedBroker._status
 
     async def scenario():
         caller = Caller(grid, "caller")
         await caller.call(Define(0, [Schema("Job", **roles)]))
         members = [await caller.call(Subscribe(0, query("Job"), f"m{n:02}", 1, True)) for n in range(40)]
-        monkeypatch.setattr(SharedBroker, "_standing", lambda *args: told.append(1) or standing(*args))
+        monkeypatch.setattr(SharedBroker, "_status", lambda *args: told.append(1) or status(*args))
         await caller.call(Write(0, [Batch("Job", [pack({"key": 0})])]))
         assert (await caller.call(Collect(0, members[0].id, [0] * 3, [], None))).rows
 

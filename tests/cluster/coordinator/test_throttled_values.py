@@ -41,14 +41,14 @@ def id_of(claimed):
 @pytest.mark.parametrize("rules", [{"concurrency": 1}, {"rate": 1e-5}], ids=str)
 def test_a_claim_across_partitions_does_not_step_over_throttled_values(monkeypatch, rules):
     grid, looks, counted = Grid(random.Random(0), routers=1), [], []
-    allowance, ration = Limiter.allowance, Permits._ration
+    allowance, acquire = Limiter.allowance, Permits.acquire
 
     async def scenario():
         caller = await filled(grid, rules)
         assert [id_of(await caller.call(Claim(0, query("Job")))) for _ in range(VALUES)] == [*range(0, 2 * VALUES, 2)]
         assert await caller.call(Claim(0, query("Job"))) is None
         monkeypatch.setattr(Limiter, "allowance", lambda *args: looks.append(1) or allowance(*args))
-        monkeypatch.setattr(Permits, "_ration", lambda *args: counted.append(args[1]) or ration(*args))
+        monkeypatch.setattr(Permits, "acquire", lambda *args: counted.append(args[1]) or acquire(*args))
         await caller.call(Write(0, [Batch("Job", [pack({"id": -1, "key": -1})])]))
         assert id_of(await caller.call(Claim(0, query("Job")))) == -1
 

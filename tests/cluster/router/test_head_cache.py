@@ -21,7 +21,7 @@ from space.server.launch.mapped_memory import MappedMemory, all_counters, create
 from space.wire.codec.schema import Schema
 from space.wire.codec.values import pack
 from space.wire.commands import Batch, Bye, Claim, Define, Ending, Finish, Take, Write
-from space.wire.coordination import Peek
+from space.wire.coordination import Candidates
 from space.wire.frames import Frame, Hello
 from space_client import connect, entry
 from tests.cluster.frame_counting import Peers
@@ -123,7 +123,7 @@ def test_what_a_partition_showed_does_not_outlast_it(start_server):
 
 class Counted(Partition):
     def submit(self, link, frame):
-        self.counts["peeks"] += sum(isinstance(call, Peek) for call in frame.calls)
+        self.counts["peeks"] += sum(isinstance(call, Candidates) for call in frame.calls)
         self.counts["frames"] += bool(frame.calls)
         super().submit(link, frame)
 

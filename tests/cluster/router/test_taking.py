@@ -14,13 +14,13 @@ from uuid import UUID
 
 import pytest
 
-from space.cluster.participant.handlers import locks
+from space.cluster.participant.handlers import coordinator
 from space.cluster.participant.heads import pack_keys, unpack_keys
 from space.query import NULL
 from space.wire.codec.schema import Schema, shape_of
 from space.wire.codec.values import pack
 from space.wire.commands import Batch, Cancel, Claim, Ending, Finish, Query, Take, Write
-from space.wire.coordination import Pick
+from space.wire.coordination import Acquire
 from space.wire.frames import encode
 from space_client import aio, connect, entry
 from space_client.pools import prefetcher
@@ -309,11 +309,11 @@ def test_a_pool_ends_each_hold_with_few_endings(space, monkeypatch):
     assert len(done) <= 4 * 2000 // 100 * 2
 
 
-@pytest.mark.parametrize(("per", "turn_seconds"), [(None, 10), ("tenant", 10), (None, 0), ("tenant", 0)])
+@pytest.mark.parametrize(("per", "lock_seconds"), [(None, 10), ("tenant", 10), (None, 0), ("tenant", 0)])
 @pytest.mark.parametrize("seed", SEEDS)
-def test_a_concurrency_is_never_passed_while_routers_race_and_die(monkeypatch, seed, per, turn_seconds):
-    """With turns of no length, every router is taken for stuck, and all deal at once."""
-    monkeypatch.setattr(locks, "TURN_SECONDS", turn_seconds)
+def test_a_concurrency_is_never_passed_while_routers_race_and_die(monkeypatch, seed, per, lock_seconds):
+    """With locks of no length, every router is taken for stuck, and all deal at once."""
+    monkeypatch.setattr(coordinator, "LOCK_SECONDS", lock_seconds)
     finished, most = [], []
 
     async def work(caller, order):
@@ -337,8 +337,8 @@ def test_a_concurrency_is_never_passed_while_routers_race_and_die(monkeypatch, s
 def test_a_dead_routers_late_claim_passes_no_concurrency(monkeypatch, per):
     grid, late, send, close = Grid(random.Random(0)), [], Wire.send, Wire.close
 
-    def hold_back_the_first_pick(wire, frame):
-        if not late and any(isinstance(call, Pick) for call in frame.calls):
+    def hold_back_the_first_order(wire, frame):
+        if not late and any(isinstance(call, Acquire) for call in frame.calls):
             late.append((wire, frame))
         else:
             send(wire, frame)
@@ -346,7 +346,7 @@ def test_a_dead_routers_late_claim_passes_no_concurrency(monkeypatch, per):
     async def scenario():
         admin = await regulated(grid, Schema("Job", id="id"), concurrency=1, per=per)
         await grid.run(admin.call(Write(0, [Batch("Job", [pack({"id": id, "tenant": 1}) for id in range(9)])])))
-        monkeypatch.setattr(Wire, "send", hold_back_the_first_pick)
+        monkeypatch.setattr(Wire, "send", hold_back_the_first_order)
         monkeypatch.setattr(Wire, "close", lambda wire: wire is late[0][0] or close(wire))
         stranded = Caller(grid, "stranded")
         claiming = asyncio.create_task(stranded.call(Claim(0, query("Job"))))

@@ -1,6 +1,7 @@
 """A partition's side of a change to the catalog, which a router makes in one partition after another.
 
-The first partition records each change until a router says that it has reached them all. A change that loses its
+The coordinator's partition records each change until a router says that it has reached them all. A change that loses
+its
 router is given to another. The router's side is `cluster/coordinator/catalog_changes.py`.
 """
 
@@ -77,11 +78,11 @@ class ChangeLog:
         self._left_at.pop(key, None)
 
 
-def show_rules(space: Space, session: Session, command: FetchRules) -> Answer:
+def fetch_rules(space: Space, session: Session, command: FetchRules) -> Answer:
     return command.reply(StoredRules(space.catalog.revision, space.core.system_rows[RULES_TOPIC].get(command.type)))
 
 
-def adopt_rules(space: Space, session: Session, command: ReplaceRules) -> int:
+def replace_rules(space: Space, session: Session, command: ReplaceRules) -> int:
     if space.catalog.revision != command.revision:
         return 0
     space.catalog.table(command.type)

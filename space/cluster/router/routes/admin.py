@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-from space.cluster.coordinator.locks import KEEPER
+from space.cluster.coordinator.locks import COORDINATOR
 from space.cluster.router.asking import answer_of, broadcast
 from space.cluster.router.backups import JoinedBackup
 from space.cluster.router.routes.table import routes
@@ -71,7 +71,7 @@ async def regulate(router: RouterState, client: ClientSession, command: Regulate
     router.control.note_spreading(applied := client.loop.create_future())
     try:
         async with router.changes.recorded(client, command, CatalogChange("regulate", [name])):
-            rules = await answer_of(client.ask(KEEPER, command))
+            rules = await answer_of(client.ask(COORDINATOR, command))
             await router.changes.copy_rules(client, name)
     finally:
         applied.cancel()
@@ -105,8 +105,8 @@ async def stats(router: RouterState, client: ClientSession, command: Stats) -> D
         for group in figures["waiting"]:
             waiting[group["query"]] += group["waiters"]
         for queue in router.take_queues.queues.values():  # a partition sees one waiter for a whole take queue
-            if queue.lookouts and queue.selection and any(part.table.name == name for part in queue.selection.parts):
-                unseen = queue.callers - len(queue.lookouts)
+            if queue.long_polls and queue.selection and any(part.table.name == name for part in queue.selection.parts):
+                unseen = queue.callers - len(queue.long_polls)
                 waiting[queue.selection.in_words(not client.read_only)] += unseen
                 figures["waiters"] = max(0, figures["waiters"] + unseen)
         waiter_groups = (+waiting).most_common(WAITING_QUERIES_SHOWN)

@@ -1,6 +1,6 @@
-"""Handing out the best entries of all partitions.
+"""Takes, claims and waiting reads whose query covers several partitions.
 
-Callers come in `parties.py`, and `seating.py` puts those that ask the same at one of the `desks.py`. A desk chooses by
-its `outlook.py`, or for `fair_by` and `per=` by `surveying.py`. `stewards.py` do the same for subscribers, whom
-`roster.py` lists. Both keep to a rate or concurrency through `rations.py`.
+Calls arrive in `batches.py`, and `registry.py` puts those that ask the same into one `take_queue.py`. The queue gathers
+the partitions' offers through `head_cache.py`, or through `subqueues.py` for `fair_by` and `per=`. Both pass them to
+`coordinator/chooser.py`.
 """

@@ -1,4 +1,4 @@
-"""The calls that queue at a desk, and how they get the entries that it has chosen."""
+"""The calls that wait in a take queue, and how they acquire the entries that were chosen for them."""
 
 import asyncio
 from collections import defaultdict
@@ -8,51 +8,54 @@ from typing import Any
 
 from msgspec import structs
 
+from space.cluster.coordinator.chooser import Choice
 from space.cluster.router.allowance import Allowance
+from space.cluster.router.asking import Pending, failed_with
 from space.cluster.router.catalog_cache import CatalogCache
 from space.cluster.router.merging import found, gathered, merged, order_of
-from space.cluster.router.session import Client
-from space.cluster.router.taking.head_cache import Choice
-from space.cluster.router.upstream import Asking, Pending, Tray, failed_with
+from space.cluster.router.sessions.client import ClientSession
+from space.cluster.router.sessions.conversations import MatchCall, PendingBatch
 from space.engine.session import waiting_size
 from space.wire.commands import Command, Read
-from space.wire.coordination import Pick
+from space.wire.coordination import Acquire, FencingToken
 from space.wire.errors import Misrouted
 from space.wire.results import Entries, Failure, Reply
 
-PARTY_BYTES = 6000
-"""With the desk that it may have to itself."""
+BATCH_BYTES = 6000
+"""The memory of a waiting batch, with the take queue that it may have to itself."""
 
 
 class RequestBatch:
-    """Calls of one client that arrived together, with one query, limit and timeout. It is `Queued`.
+    """Calls of one client that arrived together, with one query, limit and timeout.
 
-    The answers go to the client. A party of one may have an `answer` instead, for a route that goes on from there.
+    The answers go to the client. A batch of one may have an `answer` instead, for a route that goes on from there.
     """
 
-    def __init__(self, client: Client, calls: list[Asking], partitions: list[int], answer: Pending | None) -> None:
+    def __init__(
+        self, client: ClientSession, calls: list[MatchCall], partitions: list[int], answer: Pending | None
+    ) -> None:
         first = self.first = calls[0]
         self.client = client
         self.partitions = partitions
         self.calls = {call.number: call for call in calls}
         self.limit = first.limit
         self.expired = first.timeout == 0
-        self.stir: Callable[[], None] = lambda: None
-        """Tells its desk that it has changed."""
+        self.notify: Callable[[], None] = lambda: None
+        """Tells the take queue that this batch has changed."""
         self._answer = answer
         self._charged: tuple[Allowance, int] | None = None
         self._timer: asyncio.TimerHandle | None = None
         if first.timeout:
             self._timer = client.loop.call_later(first.timeout, self._expire)
         for call in calls:
-            call.timeout = 0.0  # the desk does the waiting
-        client.queued.update(dict.fromkeys(self.calls, self))
+            call.timeout = 0.0  # the take queue does the waiting
+        client.calls.queued.update(dict.fromkeys(self.calls, self))
 
     def charge(self, allowance: Allowance) -> bool:
-        """Until its last call has gone. False if there is no room for it, which is then its answer."""
+        """Count the batch's memory until its last call has gone. If there is no room, answer `Full` and give False."""
         if self.expired or self._charged is not None:
             return True
-        if full := allowance.refusal(size := PARTY_BYTES + len(self.calls) * waiting_size(self.first)):
+        if full := allowance.refusal(size := BATCH_BYTES + len(self.calls) * waiting_size(self.first)):
             self.answer_all(Failure.of(full))
             return False
         self._charged = allowance, size
@@ -60,10 +63,10 @@ class RequestBatch:
         return True
 
     def answer(self, replies: list[Reply]) -> None:
-        """Those that have left meanwhile get none."""
+        """Answer those of these calls that have not left meanwhile."""
         replies = [reply for reply in replies if self.calls.pop(reply[0], None) is not None]
         for number, _ in replies:
-            del self.client.queued[number]
+            del self.client.calls.queued[number]
         if self._answer is None:
             self.client.reply_all(replies)
         elif replies and not self._answer.done():
@@ -75,9 +78,9 @@ class RequestBatch:
 
     def leave(self, number: int) -> None:
         if self.calls.pop(number, None) is not None:
-            del self.client.queued[number]
+            del self.client.calls.queued[number]
             self._end_if_empty()
-            self.stir()
+            self.notify()
 
     def _end_if_empty(self) -> None:
         if self.calls:
@@ -90,27 +93,30 @@ class RequestBatch:
 
     def _expire(self) -> None:
         self.expired = True
-        self.stir()
+        self.notify()
 
 
-class Hand:
-    """A party's share of a choice, from `start` to `end`. Each call takes its own under its own number."""
+class Assignment:
+    """A batch's share of a choice, from `start` to `end`. Each call acquires its part under its own number."""
 
-    def __init__(self, party: RequestBatch, choice: Choice, start: int, reading: bool) -> None:
-        self.party = party
-        self._choice = choice
+    def __init__(
+        self, batch: RequestBatch, choice: Choice, start: int, by_seq: bool, token: FencingToken | None
+    ) -> None:
+        """`by_seq`: a partition must be told which entries were chosen, not just how many of its first."""
+        self.batch = batch
+        self._choice, self._by_seq, self._token = choice, by_seq, token
         self._spans: dict[int, slice] = {}
         asks: defaultdict[int, list[Command]] = defaultdict(list)
-        in_transaction = getattr(party.first, "transaction", 0)
-        if party.limit == 1 and choice.accounts is None and choice.warrant is None and not (reading or in_transaction):
-            homes = choice.homes[start : start + len(party.calls)]
-            for home, call in zip(homes, party.calls.values()):
+        reading, in_transaction = isinstance(batch.first, Read), getattr(batch.first, "transaction", 0)
+        if batch.limit == 1 and not (by_seq or token or reading or in_transaction):
+            homes = choice.homes[start : start + len(batch.calls)]
+            for home, call in zip(homes, batch.calls.values()):
                 asks[home].append(call)
             served, self.end = len(homes), start + len(homes)
         else:
             self.end = start
-            for number, call in party.calls.items():
-                span = slice(self.end, None if party.limit is None else self.end + party.limit)
+            for number, call in batch.calls.items():
+                span = slice(self.end, None if batch.limit is None else self.end + batch.limit)
                 if not (homes := choice.homes[span]):
                     break
                 self._spans[number] = span
@@ -118,21 +124,25 @@ class Hand:
                 for home in set(homes):
                     asks[home].append(self._share_of(call, home, homes, span))
             served = len(self._spans)
-        self.left_out = list(islice(party.calls, served, None))
-        """The calls for which there was nothing."""
-        self._trays: dict[int, Tray] = {home: party.client.ask_all(home, calls) for home, calls in asks.items()}
+        self.unserved = list(islice(batch.calls, served, None))
+        """The numbers of the calls for which there was nothing."""
+        self._trays: dict[int, PendingBatch] = {home: batch.client.ask_all(home, calls) for home, calls in asks.items()}
 
-    def _share_of(self, call: Asking, home: int, homes: list[int], span: slice) -> Command:
-        choice, share, seqs = self._choice, structs.replace(call, limit=homes.count(home)), None
-        if choice.accounts is not None:
-            seqs = [seq for seq, other in zip(choice.seqs[span], homes) if other == home]
+    @property
+    def is_abandoned(self) -> bool:
+        """A call has been cancelled or has lost its client, so its order may still be on its way."""
+        return not self._spans.keys() <= self.batch.calls.keys()
+
+    def _share_of(self, call: MatchCall, home: int, homes: list[int], span: slice) -> Command:
+        share = structs.replace(call, limit=homes.count(home))
+        seqs = [seq for seq, other in zip(self._choice.seqs[span], homes) if other == home] if self._by_seq else None
         transaction = getattr(call, "transaction", 0)  # which would take the answer to a plain `Take` for the whole
-        if isinstance(share, Read) or not (seqs or choice.warrant or transaction):
+        if isinstance(share, Read) or not (seqs or self._token or transaction):
             return share
-        return Pick(call.number, share, seqs, transaction, choice.warrant)
+        return Acquire(call.number, share, seqs, transaction, self._token)
 
     async def collect(self, catalog_cache: CatalogCache) -> list[Reply]:
-        """A call that gets nothing has no reply yet: another was quicker, or the rules have changed."""
+        """The replies. A call that got nothing has none yet: another was quicker, or the rules have changed."""
         for tray in self._trays.values():
             await tray.full
         if not self._spans:
@@ -145,15 +155,14 @@ class Hand:
             if len(got) <= 1:
                 answer = next(iter(got.values()), None) or next(filter(_is_error, answers.values()), None)
             elif (answer := self._as_chosen(got, span)) is None:
-                answer = merged(
-                    await order_of(catalog_cache, self.party.client, self.party.first.query, got), got, None
-                )
+                selection = await order_of(catalog_cache, self.batch.client, self.batch.first.query, got)
+                answer = merged(selection, got, None)
             if answer is not None:
                 replies.append((number, answer))
         return replies
 
     def _as_chosen(self, got: dict[int, Entries], span: slice) -> Entries | None:
-        """In the order of the choice, if they are just what was chosen."""
+        """The entries in the order of the choice, or None if they are not just what was chosen."""
         homes, seqs = self._choice.homes[span], self._choice.seqs[span]
         counts = [len(entries.seqs) for entries in got.values()]
         if sum(counts) != len(homes):  # none is given more than it asked for

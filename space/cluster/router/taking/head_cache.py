@@ -1,154 +1,100 @@
-"""What a desk knows of the partitions' heads, and which of them are the best.
+"""Gathers the partitions' first matches for a plain take or read, and remembers them from round to round.
 
-On one machine the knowledge lasts from round to round, for as long as a partition's gauge shows no change but the
-desk's own takes (`cluster/participant/version_counters.py`). A take then costs the same however many partitions there
-are: only those that
-have changed are asked again. In a cluster, every round asks them all.
+On one machine an offer stands for as long as the partition's version counter shows no change but the queue's own takes
+(`participant/version_counters.py`). Only the partitions that have changed are asked again, so a take costs the same
+however many there are. In a cluster, every round asks them all.
 """
 
-from bisect import bisect_right
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from itertools import accumulate, chain, repeat
 from math import inf
 from time import monotonic
 
-from msgspec import msgpack, structs
+from msgspec import structs
 
-from space.cluster.participant.heads import Account, unpack_keys
+from space.cluster.coordinator.chooser import UNLIMITED, Choice, Contender, choose, runs_of
+from space.cluster.coordinator.permits import Permits
 from space.cluster.participant.version_counters import COUNTERS, WRAP
-from space.cluster.router.merging import fair_share, has_groups, merge_order
-from space.cluster.router.session import Client, answers_of
-from space.cluster.router.taking.throttled import BlockedAccounts
-from space.cluster.router.upstream import Pending
-from space.engine.planning.selection import Selection
-from space.index.keyed import Key
+from space.cluster.router.asking import Pending, answers_of
+from space.cluster.router.merging import fair_share
+from space.cluster.router.sessions.client import ClientSession
 from space.wire import limits
-from space.wire.coordination import FencingToken, Heads, Peek
-from space.wire.results import spread
+from space.wire.coordination import Candidates, Offer
 
-DEEPEST = 2048
-"""How far ahead to peek, at most, in a partition whose heads have lasted until they were used up."""
-
-_decode_heads = msgpack.Decoder(Heads).decode
+MOST_DEPTH = 2048
+"""How far ahead to look, at most, in a partition whose offer has lasted until it was used up."""
 
 
 def enough_bytes() -> int:
-    """A round ends with the entry that passes this. A partition that has cut its heads short has shown more than
-    this, so none of them is overtaken; and an SDK that gets more than this calls again."""
+    """A round ends with the entry that passes this size.
+
+    A partition that has cut its offer short has shown more than this, so none of its entries is overtaken. An SDK that
+    gets more than this calls again.
+    """
     return limits.DEQUEUE_BYTES - limits.ENTRY_BYTES
 
 
-@dataclass
-class Choice:
-    """The entries to hand out, in order."""
+class _Cached:
+    """One partition's offer, less the entries that the queue has taken since."""
 
-    homes: list[int]
-    seqs: list[int]
-    accounts: list[tuple[Account, ...]] | None = None
-    """Given if they were chosen among lanes. Then a partition must be told which they are, not just how many."""
-    turns: list[tuple[Key, int]] = field(default_factory=list)
-    """The `fair_by` value of each, and its turn."""
-    held_back: set[Account] = field(default_factory=set)
-    """The shared accounts that kept others from being chosen."""
-    warrant: FencingToken | None = None
-    """Of the `Permits` under which it was made."""
-    cut: bool = False
-    """There are more, which would not fit into one reply."""
-
-
-class _Shown:
-    """One partition's heads, less those that the desk has taken since."""
-
-    def __init__(self, heads: Heads, depth: int | None, asked_at: float) -> None:
-        self.seqs, self.sizes, self.stamp = heads.seqs, heads.sizes, heads.stamp
-        self.keys = spread(unpack_keys(heads.keys), len(heads.seqs)) if heads.keys else []
-        self.depth = len(heads.seqs)
-        self.more = self.depth == depth
-        self.until = asked_at + heads.stamp.seconds if heads.stamp else -inf
-
-    def lacks(self, count: int | None) -> bool:
-        return self.more and (count is None or len(self.seqs) < count)
+    def __init__(self, partition: int, offer: Offer, asked_at: float) -> None:
+        self.offer, self.run = offer, runs_of(partition, offer)[0]
+        self.depth = len(self.run.seqs)
+        self.expires = asked_at + offer.version.seconds if offer.version else -inf
 
 
 class HeadCache:
+    """The latest offer of each partition for one query."""
+
     def __init__(self, partitions: list[int], counters: Sequence[int] | None) -> None:
-        """`counters` are those of all partitions, if they are on this machine."""
+        """`counters` are the version counters of all partitions, if they are on this machine."""
         self.partitions = partitions
         self.counters = counters
-        self.crowd, self.crowd_until = 0, 0.0
-        """How many calls the desk expects for its next round, and how long it is worth waiting for them."""
-        self.blocked = BlockedAccounts()
-        self._shown: dict[int, _Shown] = {}
-        self._asked: dict[int, tuple[Pending, int | None]] = {}
+        self._cached: dict[int, _Cached] = {}
+        self._asked: dict[int, Pending] = {}
         self._asked_at = 0.0
 
-    def look(self, client: Client, peek: Peek) -> None:
-        """What this finds is as good as anything later for the calls that have arrived by now."""
+    def refresh(self, client: ClientSession, question: Candidates) -> None:
+        """Ask the partitions whose offers are stale or short. The result is good for the calls that have arrived."""
         self._asked, self._asked_at = {}, monotonic()
-        each = peek.limit and fair_share(peek.limit, len(self.partitions))
+        depth = question.depth and fair_share(question.depth, len(self.partitions))
         for partition in self.partitions:
-            if (shown := self._shown.get(partition)) is None or not self._stands(partition, shown):
-                self._ask(client, peek, partition, each)
-            elif shown.lacks(each):
-                self._ask(client, peek, partition, each and max(each, min(4 * shown.depth, DEEPEST)))
+            if (cached := self._cached.get(partition)) is None or not self._stands(partition, cached):
+                self._ask(client, question, partition, depth)
+            elif cached.run.more and len(cached.run.seqs) < (depth or inf):
+                self._ask(client, question, partition, depth and max(depth, min(4 * cached.depth, MOST_DEPTH)))
 
-    def _stands(self, partition: int, shown: _Shown) -> bool:
-        if self.counters is None or shown.stamp is None or self._asked_at >= shown.until:
+    def _stands(self, partition: int, cached: _Cached) -> bool:
+        if self.counters is None or (version := cached.offer.version) is None or self._asked_at >= cached.expires:
             return False
-        return self.counters[partition * COUNTERS + shown.stamp.gauge] == shown.stamp.reading
+        return self.counters[partition * COUNTERS + version.counter] == version.reading
 
-    def _ask(self, client: Client, peek: Peek, partition: int, depth: int | None) -> None:
+    def _ask(self, client: ClientSession, question: Candidates, partition: int, depth: int | None) -> None:
         self.forget(partition)
-        self._asked[partition] = client.ask(partition, structs.replace(peek, limit=depth)), depth
+        self._asked[partition] = client.ask(partition, structs.replace(question, depth=depth))
 
-    async def best(self, client: Client, peek: Peek, selection: Selection) -> Choice:
-        """After `look`."""
-        wanted = peek.limit
-        each = wanted and fair_share(wanted, len(self.partitions))
+    async def best(self, client: ClientSession, question: Candidates, permits: Permits, grouped: bool) -> Choice:
+        """After `refresh`: choose `question.depth` entries, and ask for more where that is needed to tell which."""
+        wanted, room_bytes = question.depth or UNLIMITED, UNLIMITED if question.purpose == "read" else enough_bytes()
         while True:
-            await self._receive()
-            choice = self._merge(each, wanted, selection, fit=peek.purpose != "read")
-            # A partition that has given all that it was asked for may have more that are as good.
-            short = [
-                partition
-                for partition, shown in self._shown.items()
-                if (shown.more or len(shown.seqs) > (each or inf))
-                and choice.homes.count(partition) == min(len(shown.seqs), each or inf) < (wanted or inf)
-            ]
-            if not short:
+            asked, self._asked = self._asked, {}
+            for partition, answer in zip(asked, await answers_of(asked.values())):
+                self._cached[partition] = _Cached(partition, question.decode(answer), self._asked_at)
+            cached = self._cached.values()
+            allowed = await permits.for_offers(one.offer for one in cached) if permits.rules else {}
+            contender = Contender(0, tuple([one.run for one in cached]))
+            choice = choose([contender], allowed, wanted, room_bytes=room_bytes, grouped=grouped)
+            if not choice.too_shallow:
                 return choice
-            each = wanted
-            for partition in short:
-                if self._shown[partition].lacks(wanted):
-                    self._ask(client, peek, partition, wanted)
-
-    async def _receive(self) -> None:
-        asked, self._asked = self._asked, {}
-        answers = await answers_of(pending for pending, _ in asked.values())
-        for (partition, (_, depth)), answer in zip(asked.items(), answers):
-            self._shown[partition] = _Shown(_decode_heads(answer.packed), depth, self._asked_at)
-
-    def _merge(self, each: int | None, wanted: int | None, selection: Selection, fit: bool) -> Choice:
-        heads = {partition: shown for partition, shown in self._shown.items() if shown.seqs}
-        seqs, keys = [one.seqs[:each] for one in heads.values()], [one.keys[:each] for one in heads.values()]
-        order = merge_order(keys if all(keys) else None, seqs, has_groups(selection))[:wanted]
-        cut = False
-        if fit and any(one.sizes for one in heads.values()):
-            sizes = [size for one in heads.values() for size in (one.sizes or [0] * len(one.seqs))[:each]]
-            fitting = 1 + bisect_right(list(accumulate(map(sizes.__getitem__, order))), enough_bytes())
-            order, cut = order[:fitting], fitting < len(order)
-        all_homes = list(chain.from_iterable(map(repeat, heads, map(len, seqs))))
-        all_seqs = list(chain.from_iterable(seqs))
-        return Choice(list(map(all_homes.__getitem__, order)), list(map(all_seqs.__getitem__, order)), cut=cut)
+            for partition in choice.too_shallow:
+                self._ask(client, question, partition, question.depth)
 
     def took(self, homes: list[int]) -> None:
-        """Each of these partitions has handed out its first head, once for each time that it is named."""
+        """Each of these partitions has handed out its first entry, once for each time that it is named."""
         for partition in set(homes):
-            if (shown := self._shown.get(partition)) is not None and shown.stamp is not None:
+            if (cached := self._cached.get(partition)) is not None and (version := cached.offer.version) is not None:
                 count = homes.count(partition)
-                del shown.seqs[:count], shown.keys[:count]
-                shown.stamp.reading = (shown.stamp.reading + count) % WRAP
+                del cached.run.seqs[:count], cached.run.keys[:count]
+                version.reading = (version.reading + count) % WRAP
 
     def forget(self, partition: int) -> None:
-        self._shown.pop(partition, None)
+        self._cached.pop(partition, None)

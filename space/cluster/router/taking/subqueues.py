@@ -1,145 +1,76 @@
-"""How a desk chooses among the lanes of all partitions (`engine/queueing/fair_queue.py`): for `fair_by`, and rules
-with `per=`."""
+"""Gathers the partitions' offers for a take that chooses among subqueues: for `fair_by`, and for rules with `per=`."""
 
 import heapq
-from collections import Counter
-from collections.abc import Iterator
-from itertools import chain, repeat
 from math import ceil, inf
 
-from msgspec import msgpack, structs
+from msgspec import structs
 
+from space.cluster.coordinator.chooser import UNLIMITED, Choice, Contender, SortedRun, choose, runs_of
 from space.cluster.coordinator.permits import Permits
-from space.cluster.participant.heads import Account, Head, pack_keys, unpack_keys
+from space.cluster.participant.heads import pack_keys
 from space.cluster.router.merging import fair_share
-from space.cluster.router.session import Client, answers_of
-from space.cluster.router.taking.head_cache import Choice, enough_bytes
+from space.cluster.router.sessions.client import ClientSession
+from space.cluster.router.taking.head_cache import enough_bytes
 from space.engine.planning.selection import Selection
 from space.index.keyed import Key
-from space.wire.coordination import Subqueues, Survey
+from space.wire.coordination import Candidates, Offer
 
-FEW_VALUES = 16
+FEWEST_VALUES = 16
 FIRST_DEPTH = 1024
-"""How much to survey at first for a take without a limit."""
-
-_decode_subqueues = msgpack.Decoder(Subqueues).decode
+"""How many entries to ask for at first, for a take without a limit."""
 
 
-class _Shallow(Exception):
-    """The partitions have not shown enough to tell which entry is next."""
+async def best_of_subqueues(
+    client: ClientSession, partitions: list[int], question: Candidates, selection: Selection, permits: Permits
+) -> Choice:
+    """Ask for ever more, until that settles the choice. Each account that is met prunes the next offers."""
+
+    async def ask(values: bytes | int, afresh: bool = False) -> list[Offer]:
+        """`afresh`: the offers must hide nothing that a hold which had ended by now has freed."""
+        allowed, blocked = pack_keys(list(permits.allowed.items())), permits.blocked
+        changes = {"values": values, "depth": depth, "allowed": allowed, "update": blocked and blocked.update()}
+        offers = await client.call_each(partitions, lambda _: structs.replace(question, **changes))
+        return await ask(values) if blocked and blocked.hear(offers) and afresh else offers
+
+    fair, wanted = selection.query.fair_by is not None, question.depth or UNLIMITED
+    for rule in selection.limiters:
+        if not rule.columns and all(part.table in rule.tables for part in selection.parts):
+            wanted = int(min(wanted, permits.allowed.get((rule.name, None), inf)))
+    size = FIRST_DEPTH if wanted == UNLIMITED else max(1, wanted)
+    breadth, depth = max(size, FEWEST_VALUES), fair_share(size, len(partitions) * (FEWEST_VALUES if fair else 1))
+    afresh = True
+    while True:
+        offers = first = await ask(breadth, afresh)
+        # A value that is next in one partition may have its best entry in another, which has not shown it.
+        if more_values := [partition for partition, offer in zip(partitions, first) if offer.more_values]:
+            next_up = heapq.nsmallest(breadth, _contenders(partitions, first), key=_rank)
+            offers = await ask(pack_keys([contender.name for contender in next_up]))
+        choice = choose(
+            _contenders(partitions, offers),
+            await permits.for_offers(offers),
+            wanted,
+            clock=max(offer.clock for offer in offers) if fair else None,
+            room_bytes=enough_bytes(),
+            more_contenders_in=more_values,
+        )
+        if not choice.too_shallow:
+            choice.held_back = permits.held_back(choice, first + offers)
+            return choice
+        breadth, depth, afresh = 2 * breadth, 4 * depth, False
 
 
-class _Shown:
-    """The partitions' answers to one survey."""
-
-    def __init__(self, partitions: list[int], answers: list[Subqueues]) -> None:
-        self.clock = max(subqueues.clock for subqueues in answers)
-        self.more_values = any(subqueues.more_values for subqueues in answers)
-        self.turns: dict[Key, float] = {}
-        self.sources: dict[Key, list[tuple[int, list[Head], bool]]] = {}
-        self.allowed: dict[Account, float] = {}
-        self.held_back: set[Account] = set()
-        for partition, subqueues in zip(partitions, answers):
-            for (value, turn, more), heads in zip(unpack_keys(subqueues.values), subqueues.heads):
-                self.turns[value] = min(turn, self.turns.get(value, turn), key=_seniority)
-                self.sources.setdefault(value, []).append((partition, unpack_keys(heads), more))
-            self.allowed.update(unpack_keys(subqueues.allowed))
-            self.held_back.update(unpack_keys(subqueues.held_back))
-
-    def next_values(self, count: int) -> list[Key]:
-        def place(value: Key) -> tuple[float, Head]:
-            return self.turns[value], min(heads[0] for _, heads, _ in self.sources[value])
-
-        return heapq.nsmallest(count, self.turns, key=place)
-
-    def choose(self, wanted: float, shared: dict[Account, float], fair: bool) -> Choice:
-        """What one partition with all these entries would hand out."""
-        allowed, values = self.allowed | shared, list(self.turns)
-        queues = [heapq.merge(*(_placed(*source) for source in self.sources[value])) for value in values]
-        waiting: list[tuple[float, tuple[Head, int] | None, int]] = [
-            (self.turns[value], next(queues[at]), at) for at, value in enumerate(values)
-        ]
-        heapq.heapify(waiting)
-        accounts_of: dict[int, tuple[Account, ...]] = {}
-        choice, clock, room = Choice([], [], held_back=self.held_back), self.clock, enough_bytes()
-        while len(accounts_of) < wanted:
-            if self.more_values and (not waiting or waiting[0][0] > self.clock):
-                raise _Shallow
-            if not waiting:
-                break
-            turn, placed, at = heapq.heappop(waiting)
-            if (placed := placed or next(queues[at], None)) is None:
-                continue
-            (_, seq, size, accounts, leader), partition = placed
-            used_up = [account for account in accounts if allowed[account] <= 0]
-            if used_up or (leader and leader not in accounts_of):
-                choice.held_back.update(shared.keys() & used_up)
-                if placed := next(queues[at], None):
-                    heapq.heappush(waiting, (turn, placed, at))
-                continue
-            if room < 0:
-                choice.cut = True
-                break
-            room -= size
-            for account in accounts:
-                allowed[account] -= 1
-            accounts_of[seq] = accounts
-            choice.homes.append(partition)
-            if fair:
-                turn = clock = clock + 1
-                choice.turns.append((values[at], clock))
-            heapq.heappush(waiting, (turn, None, at))
-        choice.seqs, choice.accounts = list(accounts_of), list(accounts_of.values())
-        return choice
+def _contenders(partitions: list[int], offers: list[Offer]) -> list[Contender]:
+    runs: dict[Key, list[SortedRun]] = {}
+    for partition, offer in zip(partitions, offers):
+        for value, run in runs_of(partition, offer).items():
+            runs.setdefault(value, []).append(run)
+    return [Contender(value, tuple(some), min((run.turn for run in some), key=_age)) for value, some in runs.items()]
 
 
-def _seniority(turn: float) -> tuple[int, float]:
+def _age(turn: float) -> tuple[int, float]:
     """A value that is new to one partition gets half a turn there (`FairQueue`). Its true turn is the older one."""
     return ceil(turn), turn % 1
 
 
-def _placed(partition: int, heads: list[Head], more: bool) -> Iterator[tuple[Head, int]]:
-    yield from zip(heads, repeat(partition))
-    if more:
-        raise _Shallow
-
-
-async def next_in_subqueues(
-    client: Client, partitions: list[int], survey: Survey, selection: Selection, wanted: int | None, permits: Permits
-) -> Choice:
-    """Surveys ever more, until that settles it. Each account that is met is looked up, and prunes the next survey."""
-
-    async def show(values: bytes | int, in_full: bool = False) -> _Shown:
-        """`in_full`: with nothing hidden that a hold which had ended by now has freed."""
-        allowed, blocked = pack_keys(list(permits.allowed.items())), permits.blocked
-        asked = structs.replace(survey, values=values, depth=depth, allowed=allowed, news=blocked and blocked.news())
-        pendings = client.ask_each(partitions, lambda: structs.replace(asked))
-        answers = [_decode_subqueues(answer.packed) for answer in await answers_of(pendings)]
-        if blocked and blocked.hear([subqueues.released for subqueues in answers]) and in_full:
-            return await show(values)
-        return _Shown(partitions, answers)
-
-    fair, most = selection.query.fair_by is not None, inf if wanted is None else wanted
-    for rule in selection.limiters:
-        if not rule.columns and all(part.table in rule.tables for part in selection.parts):
-            most = min(most, permits.allowed.get((rule.name, None), inf))
-    size = max(1, int(FIRST_DEPTH if most == inf else most))
-    breadth, depth = max(size, FEW_VALUES), fair_share(size, len(partitions) * (FEW_VALUES if fair else 1))
-    first = True
-    while True:
-        shown, first = await show(breadth, in_full=first), False
-        if shown.more_values:  # a value that is next in one partition may have its best entry in another
-            held_back, shown = shown.held_back, await show(pack_keys(shown.next_values(breadth)))
-            shown.more_values, shown.held_back = True, shown.held_back | held_back
-        await permits.learn(shown.allowed)
-        try:
-            return shown.choose(most, permits.allowed, fair)
-        except _Shallow:
-            breadth, depth = 2 * breadth, 4 * depth
-
-
-def spent_on(choice: Choice, handed: list[int], permits: Permits) -> Counter[Account]:
-    if choice.accounts is None:
-        return Counter(dict.fromkeys(permits.keyless, len(handed)))
-    accounts_of = dict(zip(choice.seqs, choice.accounts))
-    return Counter(chain.from_iterable(accounts_of.get(seq, ()) for seq in handed))
+def _rank(contender: Contender) -> tuple[float, object]:
+    return contender.turn, min(next(run.candidates()) for run in contender.runs)

@@ -1,344 +1,325 @@
-"""Takes, claims and waiting reads across partitions.
+"""Serves the takes, claims and waiting reads that ask a router the same thing, in rounds.
 
-All who ask a router the same thing queue at one desk. In each round it looks at the partitions' heads, deals the best
-to its callers in arrival order, and has each caller take its share under its own number. Rounds never overlap, so
-concurrent callers do not all rush to the one partition that had the best head. With nothing to deal, the desk leaves
-one waiting peek in each partition, however many callers it has.
+A round gathers the partitions' offers, assigns the best entries to the calls in arrival order, and has each call
+acquire its share under its own number. Rounds never overlap, so concurrent callers do not all rush to the one partition
+that had the best entry. With nothing to assign, the queue leaves one long poll in each partition, however many callers
+it has.
 
-A call is dealt only from heads that were seen, or confirmed, after it arrived. So it sees every write that had
+A call is served only from offers that were made, or confirmed, after it arrived. So it sees every write that had
 returned by then.
 """
 
 import asyncio
 import logging
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from time import monotonic
 from typing import NamedTuple
 
-from space.cluster.coordinator.permits import Permits, shared_rules
+from space.cluster.coordinator.blocked_accounts import BlockedAccounts
+from space.cluster.coordinator.chooser import Choice
+from space.cluster.coordinator.locks import Fenced
+from space.cluster.coordinator.long_polls import LongPolls
+from space.cluster.coordinator.permits import THROTTLED_RETRY_SECONDS, Permits, shared_rules
 from space.cluster.participant.heads import Account, pack_keys
+from space.cluster.router.asking import Pending, failed_with
 from space.cluster.router.catalog_cache import CatalogCache
 from space.cluster.router.control_client import ControlClient
-from space.cluster.router.session import Client
-from space.cluster.router.taking.batches import Hand, RequestBatch
-from space.cluster.router.taking.head_cache import Choice, HeadCache, enough_bytes
-from space.cluster.router.taking.subqueues import next_in_subqueues, spent_on
-from space.cluster.router.upstream import Asking, Pending, failed_with
+from space.cluster.router.merging import has_groups
+from space.cluster.router.sessions.client import ClientSession
+from space.cluster.router.sessions.conversations import MatchCall
+from space.cluster.router.taking.batches import Assignment, RequestBatch
+from space.cluster.router.taking.head_cache import HeadCache, enough_bytes
+from space.cluster.router.taking.subqueues import best_of_subqueues
 from space.engine.planning.selection import Selection
 from space.engine.queueing.dequeue import uses_subqueues
 from space.wire import limits
 from space.wire.commands import Claim, Read, Take
-from space.wire.coordination import Peek, Purpose, Served, Survey
+from space.wire.coordination import Candidates, Purpose, RecordTurns
 from space.wire.errors import Full, Misrouted, SpaceError, Unavailable
 from space.wire.results import Entries, Failure
 
 log = logging.getLogger("space.cluster")
 
 PURPOSES: dict[type, Purpose] = {Take: "take", Claim: "claim", Read: "read"}
-CALLERS_PER_ROUND = 1024
-CROWD_CALLS = 16
-GATHER_SECONDS = 0.002
-"""After a round for a crowd, the next waits this long at most for as many calls, and no longer than that round took."""
-PAUSE_SECONDS = 0.01
-"""Between rounds that find entries and get none: a shared rule holds them back, or others were quicker."""
+CALLS_PER_ROUND = 1024
+BUSY_ROUND_CALLS = 16
+LINGER_SECONDS = 0.002
+"""After a busy round, the next waits this long at most for as many calls, and no longer than that round took."""
+
+Unserved = list[tuple[RequestBatch, list[int]]]
+"""The numbers of the calls for which a round had nothing, with their batches."""
 
 
-class Surroundings(NamedTuple):
-    """What a desk needs of `seating.py`."""
+class RegistryHooks(NamedTuple):
+    """What a take queue needs of `registry.py`."""
 
     close: Callable[[], None]
-    readers: Callable[[], "TakeQueue | None"]
-    """Finds the desk that goes before it."""
-    reseat: Callable[[RequestBatch], None]
+    find_readers: Callable[[], "TakeQueue | None"]
+    """Finds the queue of the reads that wait on the same query."""
+    enqueue: Callable[[RequestBatch], None]
+
+
+class QueueMemory:
+    """What outlasts a take queue, which closes whenever its last caller has been served."""
+
+    def __init__(self, heads: HeadCache) -> None:
+        self.heads = heads
+        self.blocked = BlockedAccounts()
+        self.expected_calls, self.linger_until = 0, 0.0
 
 
 class TakeQueue:
+    """The calls of one kind and one query that wait in a router, and the task that serves them."""
+
     def __init__(
         self,
         control: ControlClient,
         catalog_cache: CatalogCache,
-        call: Asking,
+        call: MatchCall,
         shared: bool,
-        head_cache: HeadCache,
-        surroundings: Surroundings,
+        memory: QueueMemory,
+        hooks: RegistryHooks,
     ) -> None:
-        """For calls like this one, of all clients if it is `shared`. The first must `join` at once."""
+        """For calls like this one, of all clients if the queue is `shared`. The first batch must `join` at once."""
         self.selection: Selection | None = None
-        """As of its last round."""
-        self.lookouts: dict[int, tuple[Client, int]] = {}
-        """The waiting peeks, by partition."""
+        """The query, as of the last round."""
+        self.long_polls = LongPolls(self._poll_answered)
         self._control = control
         self._catalog_cache = catalog_cache
-        self._head_cache = head_cache
-        self._partitions = head_cache.partitions
+        self._memory = memory
+        self._heads = memory.heads
+        self._partitions = memory.heads.partitions
         self._shared = shared
-        self._surroundings = surroundings
-        self._behind: list[asyncio.Future[None]] = []
+        self._hooks = hooks
         self._purpose = PURPOSES[type(call)]
         self._query = call.query
         self._transaction = getattr(call, "transaction", 0)
-        self._to_hold = self._purpose == "claim" or bool(self._transaction)
-        self._parties: list[RequestBatch] = []
-        self._ahead: list[RequestBatch] = []
-        """Those for whom a look has ridden with the last round's takes."""
+        self._batches: list[RequestBatch] = []
+        self._prefetched: list[RequestBatch] = []
+        """The batches whose offers were asked for together with the last round's takes."""
+        self._round_waiters: list[asyncio.Future[None]] = []
         self._held_back: set[Account] = set()
-        self._stirred = asyncio.Event()
+        self._wake = asyncio.Event()
         self._task = asyncio.create_task(self._run())
 
     @property
     def callers(self) -> int:
-        return _calls_of(self._parties)
+        return _calls_in(self._batches)
 
-    def join(self, party: RequestBatch) -> None:
-        self._parties.append(party)
-        party.stir = self._stirred.set
-        if party.expired or self._head_cache.crowd:  # for one that waits, the lookouts do
-            party.stir()
+    def join(self, batch: RequestBatch) -> None:
+        self._batches.append(batch)
+        batch.notify = self._wake.set
+        if batch.expired or self._memory.expected_calls:  # the long polls suffice for a call that can wait
+            batch.notify()
 
     def next_round(self) -> "asyncio.Future[None]":
-        """Done once this desk has looked afresh, and served whom it could."""
-        self._behind.append(done := asyncio.get_running_loop().create_future())
-        self._stirred.set()
+        """Done once this queue has looked afresh, and served whom it could."""
+        self._round_waiters.append(done := asyncio.get_running_loop().create_future())
+        self._wake.set()
         return done
 
-    def _let_pass(self, count: int) -> None:
-        for done in self._behind[:count]:
+    def _release_round_waiters(self, count: int) -> None:
+        for done in self._round_waiters[:count]:
             if not done.done():
                 done.set_result(None)
-        del self._behind[:count]
+        del self._round_waiters[:count]
 
     async def _run(self) -> None:
         try:
-            while self._next_parties():
-                self._stirred.clear()
-                if self._head_cache.crowd and self.callers < self._head_cache.crowd:
-                    await self._gather()
+            while self._next_batches():
+                self._wake.clear()
+                if self._memory.expected_calls and self.callers < self._memory.expected_calls:
+                    await self._linger()
                     continue
-                if (readers := self._surroundings.readers()) is not None and readers is not self:
+                if (readers := self._hooks.find_readers()) is not None and readers is not self:
                     await readers.next_round()  # or an entry could be taken unseen by those who waited to read it
-                if not (parties := self._next_parties()):
+                if not (batches := self._next_batches()):
                     break
-                behind = len(self._behind)
-                progress, empty = await self._round(parties)
-                self._let_pass(behind)
-                if not (parties := self._next_parties()) or (progress and not empty):
+                waiters = len(self._round_waiters)
+                progress, empty = await self._round(batches)
+                self._release_round_waiters(waiters)
+                if not (batches := self._next_batches()) or (progress and not empty):
                     continue
                 if not empty:
-                    await asyncio.sleep(PAUSE_SECONDS)
-                elif not any(party.expired for party in self._parties):
-                    self._post_lookouts(parties[0].client)
-                    await self._stirred.wait()
+                    await asyncio.sleep(THROTTLED_RETRY_SECONDS)
+                elif not any(batch.expired for batch in self._batches):
+                    self._post_long_polls(batches[0].client)
+                    await self._wake.wait()
                     await self._control.let_spread()
         except Exception as error:
             log.exception("a take across partitions failed")
-            for party in self._parties:  # each resends, and is given what it may have taken
-                if party.calls:
-                    party.client.hang_up(SpaceError(f"internal error: {error!r:.500}"))
+            for batch in self._batches:  # each client resends, and is given what it may have taken
+                if batch.calls:
+                    batch.client.hang_up(SpaceError(f"internal error: {error!r:.500}"))
         finally:
-            self._surroundings.close()
-            self._let_pass(len(self._behind))
-            self._recall_lookouts(list(self.lookouts))
+            self._hooks.close()
+            self._release_round_waiters(len(self._round_waiters))
+            self.long_polls.withdraw()
 
-    async def _gather(self) -> None:
-        """A crowd that was just served comes back in several frames. A round for each would commit as often."""
+    async def _linger(self) -> None:
+        """The callers of a busy round come back in several frames. A round for each frame would commit as often."""
         with suppress(TimeoutError):
-            async with asyncio.timeout(self._head_cache.crowd_until - monotonic()):
-                while self.callers < self._head_cache.crowd:
-                    await self._stirred.wait()
-                    self._stirred.clear()
-        self._head_cache.crowd = 0
+            async with asyncio.timeout(self._memory.linger_until - monotonic()):
+                while self.callers < self._memory.expected_calls:
+                    await self._wake.wait()
+                    self._wake.clear()
+        self._memory.expected_calls = 0
 
-    def _next_parties(self, busy: int = 0) -> list[RequestBatch]:
-        """As many as one round serves, after the first `busy`."""
-        if not busy:
-            self._parties = [party for party in self._parties if party.calls]
-        parties, calls = [], 0
-        for party in self._parties[busy:]:
-            if party.calls:
-                parties.append(party)
-                if (calls := calls + len(party.calls)) >= CALLERS_PER_ROUND:
+    def _next_batches(self, skip: int = 0) -> list[RequestBatch]:
+        """As many batches as one round serves, after the first `skip`."""
+        if not skip:
+            self._batches = [batch for batch in self._batches if batch.calls]
+        batches, calls = [], 0
+        for batch in self._batches[skip:]:
+            if batch.calls:
+                batches.append(batch)
+                if (calls := calls + len(batch.calls)) >= CALLS_PER_ROUND:
                     break
-        return parties
+        return batches
 
-    async def _round(self, parties: list[RequestBatch]) -> tuple[bool, bool]:
-        """Says whether anyone was served, and whether some were left for whom the partitions have nothing."""
-        ahead, self._ahead = self._ahead, []
-        if looked := bool(ahead and ahead[0].calls):
-            parties = ahead
-        lead, present, began = parties[0], list(self._parties), monotonic()
-        calls = _calls_of(parties)
+    async def _round(self, batches: list[RequestBatch]) -> tuple[bool, bool]:
+        """Says whether any call was served, and whether some are left for which the partitions have nothing."""
+        prefetched, self._prefetched = self._prefetched, []
+        if is_prefetched := bool(prefetched and prefetched[0].calls):
+            batches = prefetched
+        present, calls, began = list(self._batches), _calls_in(batches), monotonic()
         try:
-            with _lending([lead.client]):
-                served, left_out = await self._serve(parties, looked)
+            with _lending([batches[0].client]):
+                served, unserved = await self._serve(batches, is_prefetched)
+        except Fenced:
+            return False, False
         except SpaceError as error:
-            self._fail(lead, error)
+            self._fail(batches[0], error)
             return True, False
-        crowded = calls >= CROWD_CALLS and not left_out
-        self._head_cache.crowd = min(calls + self.callers, CALLERS_PER_ROUND) if crowded else 0
-        self._head_cache.crowd_until = (now := monotonic()) + min(now - began, GATHER_SECONDS)
-        if left_out:
-            if not looked:
-                left_out += [(party, list(party.calls)) for party in present[len(parties) :] if party.expired]
-            for party, numbers in left_out:
-                if party.expired:
-                    party.answer([(number, None) for number in numbers])
-        return served > 0 and not (left_out and self._held_back), bool(left_out) and not self._held_back
+        busy = calls >= BUSY_ROUND_CALLS and not unserved
+        self._memory.expected_calls = min(calls + self.callers, CALLS_PER_ROUND) if busy else 0
+        self._memory.linger_until = (now := monotonic()) + min(now - began, LINGER_SECONDS)
+        if unserved and not is_prefetched:
+            unserved += [(batch, list(batch.calls)) for batch in present[len(batches) :] if batch.expired]
+        for batch, numbers in unserved:
+            if batch.expired:
+                batch.answer([(number, None) for number in numbers])
+        return served > 0 and not (unserved and self._held_back), bool(unserved) and not self._held_back
 
-    def _fail(self, party: RequestBatch, error: SpaceError) -> None:
-        if isinstance(error, Misrouted):  # what its client is shown is not all that the others could have
-            party.client.passes_over = True
-            self._parties.remove(party)
-            if party.calls:
-                self._surroundings.reseat(party)
+    def _fail(self, batch: RequestBatch, error: SpaceError) -> None:
+        if isinstance(error, Misrouted):  # its client is not shown all that the others could have
+            batch.client.passes_over = True
+            self._batches.remove(batch)
+            if batch.calls:
+                self._hooks.enqueue(batch)
         elif isinstance(error, Unavailable):
-            for number in list(party.calls):
-                party.leave(number)
-                party.client.hold_up(number, error)
+            for number in list(batch.calls):
+                batch.leave(number)
+                batch.client.hold_up(number, error)
         else:
-            party.answer_all(Failure.of(error))
+            batch.answer_all(Failure.of(error))
 
-    async def _serve(
-        self, parties: list[RequestBatch], looked: bool
-    ) -> tuple[int, list[tuple[RequestBatch, list[int]]]]:
-        """Gives how many entries were handed out, and the calls that got no share."""
-        lead, reading = parties[0].client, self._purpose == "read"
-        selection = self.selection = self._catalog_cache.select(lead, self._query)
+    async def _serve(self, batches: list[RequestBatch], is_prefetched: bool) -> tuple[int, Unserved]:
+        """Choose entries and hand them out. Gives how many."""
+        client, reading, question = batches[0].client, self._purpose == "read", self._question_for(batches)
+        selection = self.selection = self._catalog_cache.select(client, self._query)
         rules = shared_rules(self._catalog_cache, selection) if selection.limiters and not reading else []
-        # Only the partitions that are surveyed report the holds that end.
-        by_value = any(rule.columns for rule in rules) and len(self._partitions) == self._control.peers.count
-        permits = Permits(
-            self._control, self._query, rules, self._to_hold, self._head_cache.blocked if by_value else None
-        )
-        spent = Counter[Account]()
-        try:
-            if not reading and uses_subqueues(selection):
-                await permits.learn([*permits.keyless, *self._held_back], shown=False)
-                alone = _calls_of(parties) == 1
-                survey = Survey(0, self._query, self._purpose, self._transaction, alone, 0, 0, b"", self._shared)
-                choice = await next_in_subqueues(
-                    lead, self._partitions, survey, selection, self._wanted(parties), permits
-                )
+        # A block list needs every partition to report the holds that end.
+        blocks = any(rule.columns for rule in rules) and len(self._partitions) == self._control.peers.count
+        to_hold = self._purpose == "claim" or bool(self._transaction)
+        with Permits(self._control, rules, to_hold, self._memory.blocked if blocks else None) as permits:
+            if by_seq := not reading and uses_subqueues(selection):
+                await permits.look_ahead([*permits.keyless, *self._held_back])
+                choice = await best_of_subqueues(client, self._partitions, question, selection, permits)
             else:
-                choice = await self._best(parties, selection, looked, permits)
-            self._held_back, choice.warrant = choice.held_back, permits.warrant
-            handed, left_out = await self._deal(parties, choice, may_look_ahead=not selection.limiters)
+                if not is_prefetched:
+                    self._heads.refresh(client, question)
+                choice = await self._heads.best(client, question, permits, has_groups(selection))
+            self._held_back = choice.held_back
+            handed, unserved = await self._hand_out(batches, choice, by_seq, permits, not selection.limiters)
             if rules:
-                spent = spent_on(choice, handed, permits)
-            return len(handed), left_out
-        finally:
-            permits.spend(spent)
+                permits.spend(choice, handed)
+        return len(handed), unserved
 
-    async def _best(self, parties: list[RequestBatch], selection: Selection, looked: bool, permits: Permits) -> Choice:
-        lead, peek = parties[0].client, self._peek_for(parties)
-        if not looked:
-            self._head_cache.look(lead, peek)
-        choice = await self._head_cache.best(lead, peek, selection)
-        if choice.homes and permits.keyless:
-            await permits.learn(permits.keyless)
-            if (allowed := min(permits.allowed.values())) < len(choice.homes):
-                choice = Choice(choice.homes[: int(allowed)], choice.seqs, held_back=set(permits.keyless))
-        return choice
-
-    def _wanted(self, parties: list[RequestBatch]) -> int | None:
-        if any(party.limit is None for party in parties):
-            return None
-        if self._purpose == "read":
-            return max(party.limit or 0 for party in parties)
-        return max(1, sum(len(party.calls) * (party.limit or 0) for party in parties))
-
-    def _peek_for(self, parties: list[RequestBatch]) -> Peek:
-        alone = _calls_of(parties) == 1
-        negligible = limits.COMMIT_BYTES // 4 // len(self._partitions)  # a frame has this room beside a full commit
-        wanted, negligible = self._wanted(parties), min(negligible, enough_bytes())
-        return Peek(0, self._query, self._purpose, wanted, 0.0, self._transaction, alone, negligible, self._shared)
-
-    async def _deal(
-        self, parties: list[RequestBatch], choice: Choice, may_look_ahead: bool
-    ) -> tuple[list[int], list[tuple[RequestBatch, list[int]]]]:
-        """Gives the seqs that were handed out, and the calls that got no share."""
-        hands, start, lead = list[Hand](), 0, parties[0].client
-        for party in parties:
-            if start == len(choice.homes):
-                break
-            hands.append(Hand(party, choice, start, self._purpose == "read"))
-            start = hands[-1].end
-        left_out = [(hand.party, hand.left_out) for hand in hands if hand.left_out]
-        left_out += [(party, list(party.calls)) for party in parties[len(hands) :] if party.calls]
-        if choice.cut:
-            left_out.clear()
-        told: list[Pending] = []
-        if choice.turns:
-            turns = pack_keys(list(dict(choice.turns[:start]).items()))
-            told = lead.ask_each(self._partitions, lambda: Served(0, self._query, turns))
-        elif may_look_ahead and not (left_out or choice.cut):
-            self._look_ahead(parties)
-        with _lending({hand.party.client for hand in hands}):
-            collected = [await hand.collect(self._catalog_cache) for hand in hands]
-        for pending in told:
-            await pending
-        handed: list[int] = []
-        for hand, replies in zip(hands, collected):
-            handed += [seq for _, answer in replies if type(answer) is Entries for seq in answer.seqs]
-            hand.party.answer(replies)
-        dealt = choice.homes[:start]
-        if set(handed) == set(choice.seqs[:start]):
-            self._head_cache.took(dealt)
+    def _question_for(self, batches: list[RequestBatch]) -> Candidates:
+        if any(batch.limit is None for batch in batches):
+            depth = None
+        elif self._purpose == "read":
+            depth = max(batch.limit or 0 for batch in batches)
         else:
-            self._ahead = []  # those who got nothing must go first
-            for partition in set(dealt):
-                self._head_cache.forget(partition)
-        if any(hand.party.client.closed for hand in hands):
-            return choice.seqs[:start], left_out  # for all that is known
-        return handed, left_out
+            depth = max(1, sum(len(batch.calls) * (batch.limit or 0) for batch in batches))
+        spare_bytes = limits.COMMIT_BYTES // 4 // len(self._partitions)  # a frame has this room beside a full commit
+        alone, negligible = _calls_in(batches) == 1, min(spare_bytes, enough_bytes())
+        return Candidates(0, self._query, self._purpose, depth, 0.0, self._transaction, self._shared, alone, negligible)
 
-    def _look_ahead(self, parties: list[RequestBatch]) -> None:
-        """Only in the conversation that has all the takes is a peek sure to be run after them."""
-        if self._head_cache.counters is None and _calls_of(parties) < CROWD_CALLS:
-            later, client = self._next_parties(self._parties.index(parties[-1]) + 1), parties[0].client
-            if later and later[0].client is client and all(party.client is client for party in parties):
-                self._head_cache.look(client, self._peek_for(later))
-                self._ahead = later
+    async def _hand_out(
+        self, batches: list[RequestBatch], choice: Choice, by_seq: bool, permits: Permits, may_prefetch: bool
+    ) -> tuple[list[int], Unserved]:
+        """Have the calls acquire their shares of a choice, and answer them. Gives the seqs that they got."""
+        assignments, end = list[Assignment](), 0
+        for batch in batches:
+            if end == len(choice.seqs):
+                break
+            assignments.append(Assignment(batch, choice, end, by_seq, permits.token))
+            end = assignments[-1].end
+        unserved = [(one.batch, one.unserved) for one in assignments if one.unserved]
+        unserved += [(batch, list(batch.calls)) for batch in batches[len(assignments) :] if batch.calls]
+        if choice.too_large:
+            unserved.clear()
+        recorded: list[Pending] = []
+        if choice.turns:
+            turns = pack_keys(list(dict(choice.turns[:end]).items()))
+            recorded = batches[0].client.ask_each(self._partitions, lambda: RecordTurns(0, self._query, turns))
+        elif may_prefetch and not (unserved or choice.too_large):
+            self._prefetch(batches)
+        with _lending({one.batch.client for one in assignments}):
+            collected = [await one.collect(self._catalog_cache) for one in assignments]
+        for pending in recorded:
+            await pending
+        permits.orders_in_doubt = bool(permits.epoch) and any(one.is_abandoned for one in assignments)
+        handed: list[int] = []
+        for assignment, replies in zip(assignments, collected):
+            handed += [seq for _, answer in replies if type(answer) is Entries for seq in answer.seqs]
+            assignment.batch.answer(replies)
+        if set(handed) == set(choice.seqs[:end]):
+            self._heads.took(choice.homes[:end])
+        else:
+            self._prefetched = []  # the calls that got nothing must go first
+            for partition in set(choice.homes[:end]):
+                self._heads.forget(partition)
+        if any(one.batch.client.closed for one in assignments):
+            return choice.seqs[:end], unserved  # a client that has gone may have got all of its share
+        return handed, unserved
 
-    def _post_lookouts(self, client: Client) -> None:
-        self._recall_lookouts([one for one, (other, _) in self.lookouts.items() if other is not client])
+    def _prefetch(self, batches: list[RequestBatch]) -> None:
+        """Ask for the next round's offers now. Only on the takes' own connection is the question sure to follow."""
+        if self._heads.counters is None and _calls_in(batches) < BUSY_ROUND_CALLS:
+            later, client = self._next_batches(self._batches.index(batches[-1]) + 1), batches[0].client
+            if later and later[0].client is client and all(batch.client is client for batch in batches):
+                self._heads.refresh(client, self._question_for(later))
+                self._prefetched = later
+
+    def _post_long_polls(self, client: ClientSession) -> None:
+        question = Candidates(0, self._query, self._purpose, 1, None, self._transaction, self._shared)
         for partition in self._partitions:
-            if partition not in self.lookouts:
-                self._post_lookout(client, partition)
+            if (pending := self.long_polls.post(client, partition, question)) is not None:
+                client.backpressure.keep_reading(+1)
+                pending.add_done_callback(lambda _: client.backpressure.keep_reading(-1))
 
-    def _post_lookout(self, client: Client, partition: int) -> None:
-        def answered(pending: Pending) -> None:
-            client.lend(-1)
-            if self.lookouts.get(partition) == lookout:
-                del self.lookouts[partition]
-                failure = pending.result()
-                if isinstance(failure, Failure) and (self._transaction or failed_with(failure, Full)):
-                    for party in self._parties:
-                        party.answer_all(failure)
-                self._stirred.set()
-
-        peek = Peek(0, self._query, self._purpose, 1, None, self._transaction, for_all=self._shared)
-        client.lend(+1)
-        client.ask(partition, peek).add_done_callback(answered)
-        lookout = self.lookouts[partition] = client, peek.number
-
-    def _recall_lookouts(self, partitions: list[int]) -> None:
-        for partition in partitions:
-            client, number = self.lookouts.pop(partition)
-            client.withdraw(partition, number)
+    def _poll_answered(self, answer: object) -> None:
+        if isinstance(answer, Failure) and (self._transaction or failed_with(answer, Full)):
+            for batch in self._batches:
+                batch.answer_all(answer)
+        self._wake.set()
 
 
-def _calls_of(parties: list[RequestBatch]) -> int:
-    return sum(len(party.calls) for party in parties)
+def _calls_in(batches: list[RequestBatch]) -> int:
+    return sum(len(batch.calls) for batch in batches)
 
 
 @contextmanager
-def _lending(clients: Iterable[Client]) -> Iterator[None]:
+def _lending(clients: Iterable[ClientSession]) -> Iterator[None]:
+    """Keep reading these clients' connections to the partitions, since other clients depend on the answers."""
     for client in clients:
-        client.lend(+1)
+        client.backpressure.keep_reading(+1)
     try:
         yield
     finally:
         for client in clients:
-            client.lend(-1)
+            client.backpressure.keep_reading(-1)

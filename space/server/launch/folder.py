@@ -53,12 +53,12 @@ def check_whole(directory: Path, count: int) -> None:
 
 def restore(backup: Path, directory: Path, count: int) -> int:
     """Fill an empty folder from a backup of any layout, and give the number of entries."""
-    from space.cluster.router import backups
+    from space.cluster.restore import restore_partitions
 
     with ExitStack() as stack:
         folders = [partition_folder(directory, partition) for partition in range(count)]
         journals: list[Journal] = [stack.enter_context(closing(SqliteJournal(folder))) for folder in folders]
-        entries = backups.restore(backup, journals, time.time())
+        entries = restore_partitions(backup, journals, time.time())
     record_count(directory, count)
     return entries
 

@@ -20,7 +20,7 @@ from space.cluster.nodes import nats_server
 from space.cluster.nodes.layout import FIRST_PARTITION_OFFSET, NODES, Layout
 from space.cluster.nodes.nats_server import NatsServer, TlsFiles, secret
 from space.cluster.nodes.peers import ClusterPeers
-from space.cluster.router import backups
+from space.cluster.restore import restore_partitions
 from space.cluster.router.router import Router
 from space.journal import Journal
 from space.journal.lock import FolderLock
@@ -120,7 +120,7 @@ async def _route(
 
 
 def _restore(path: Path, journals: list[Journal]) -> None:
-    log.info("restored %d entries from %s", backups.restore(path, journals, time.time()), path)
+    log.info("restored %d entries from %s", restore_partitions(path, journals, time.time()), path)
 
 
 def _layout(cluster: ClusterSettings) -> Layout:

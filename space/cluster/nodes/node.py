@@ -25,7 +25,8 @@ from space.wire.errors import Conflict, SpaceError
 
 log = logging.getLogger("space.cluster")
 
-HEARTBEATS, REPORTS = "heartbeats", "damage"
+HEARTBEATS, REPORTS = "beats", "damage"
+"""The subjects on which nodes talk. They never change, so that nodes of different versions notice each other."""
 LIFE_BYTES = 8
 DISK_RESERVE_BYTES = 2 * limits.COMMIT_BYTES
 """JetStream stores a message twice for a while, and does not recover well from a full disk."""

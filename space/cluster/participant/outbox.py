@@ -8,7 +8,7 @@ across partitions. A router carries them (`router/relay.py`).
 
 import logging
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Set
+from collections.abc import Hashable, Iterable
 from itertools import groupby
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -19,10 +19,7 @@ from space.cluster.placement import Place
 from space.engine.runtime.core import Core
 from space.engine.session import Session
 from space.engine.state import Space
-from space.engine.storage.catalog import Catalog, Writer
-from space.engine.storage.pending import Options, Pending
-from space.engine.storage.state_store import Record
-from space.engine.storage.table import Table
+from space.engine.storage.pending import Options
 from space.engine.writes.write_set import WriteSet
 from space.wire import limits
 from space.wire.commands import Batch
@@ -41,49 +38,26 @@ OVERFULL_TOPIC = "overfull"
 TALLIES_KEPT = 4096
 
 
-class PlacedWriteSet(WriteSet):
-    """A write set whose new entries get the seqs that they were promised."""
+def write_at(write_set: WriteSet, batches: list[Batch], seqs: list[int], stored: bool) -> int:
+    """Write rows under the seqs that they were promised. `stored` is as in `ForwardedWrite`."""
+    if not stored:
+        return write_set.write(batches, seqs=seqs)
+    promised = iter(seqs)
+    for batch in batches:
+        table, options = write_set.catalog.table(batch.target), Options(batch.ttl, batch.delay)
+        for row, record, seq in zip(batch.rows, table.codec.decode(batch.rows), promised):
+            write_set.put(table, row, record, options, seq)
+    return len(seqs)
 
-    def __init__(self, catalog: Catalog, leaving: Set[int] = frozenset(), parent: WriteSet | None = None) -> None:
-        super().__init__(catalog, leaving, parent)
-        self._promised: Iterator[int] = iter(())
-        self._seq = 0
+
+class PlacedWriteSet(WriteSet):
+    """The former way to call `write_at`."""
 
     def write_at(self, batches: list[Batch], seqs: list[int]) -> int:
-        self._promised = iter(seqs)
-        stored = self.write(batches)
-        if self._fresh is not None:
-            self._fresh[1].seqs = list(seqs)
-        return stored
+        return write_at(self, batches, seqs, False)
 
     def put_at(self, batches: list[Batch], seqs: list[int]) -> int:
-        """For rows in the stored form."""
-        promised = iter(seqs)
-        for batch in batches:
-            table, options = self.catalog.table(batch.target), Options(batch.ttl, batch.delay)
-            for row, record in zip(batch.rows, table.codec.decode(batch.rows)):
-                self._seq = next(promised)
-                self.put(table, row, record, options)
-        return len(seqs)
-
-    def _write_one(
-        self, writer: Writer, key: Hashable, row: bytes, record: Record, options: Options, if_exists: str
-    ) -> bool:
-        self._seq = next(self._promised)
-        return super()._write_one(writer, key, row, record, options, if_exists)
-
-    def _put(
-        self, table: Table, key: Hashable, row: bytes, record: Record, options: Options, current: Pending | None
-    ) -> Pending:
-        last_seq = self.core.last_seq
-        pending = super()._put(table, key, row, record, options, current)
-        if pending.seq > last_seq:
-            del self.pending[pending.seq]
-            pending.seq = self._seq
-            self.pending[pending.seq] = pending
-        elif pending.place > last_seq:
-            pending.place = self._seq
-        return pending
+        return write_at(self, batches, seqs, True)
 
 
 def _counter(core: Core, topic: str, origin: int, target: int) -> int:
@@ -193,11 +167,11 @@ def _store_together(space: Space, loads: list[_Load], overtaken: bool) -> int:
     if len(loads) > 1:
         batch = structs.replace(batch, rows=[row for load in loads for row in load.batch.rows])
         seqs = [seq for load in loads for seq in load.seqs]
-    write_set, stored = PlacedWriteSet(catalog), None
+    write_set, stored = WriteSet(catalog), None
     try:
         if catalog.table(batch.target).identity is None:  # up to record format 2, its `if_exists` was ignored
             batch = structs.replace(batch, if_exists="replace")
-        stored = (write_set.put_at if in_stored_form else write_set.write_at)([batch], seqs)
+        stored = write_at(write_set, [batch], seqs, in_stored_form)
     except (SchemaError, TooLarge) as error:
         if len(loads) == 1:
             log.warning("%d entries were on their way here when their type was dropped: %s", len(seqs), error)

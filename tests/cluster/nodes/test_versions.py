@@ -4,7 +4,7 @@ import pytest
 from msgspec import ValidationError, msgpack
 
 from space.cluster.nodes.layout import Layout
-from space.cluster.nodes.node import PROTOCOL, Node, _Announcement
+from space.cluster.nodes.node import HEARTBEATS, PROTOCOL, Node, _Announcement
 from space.cluster.nodes.ownership import Heartbeat
 
 LAYOUT = Layout(("one:7410", "three:7410", "two:7410"), 3)
@@ -30,6 +30,7 @@ def test_a_node_of_the_same_version_is_heard(node):
     assert node.view.in_majority()
 
 
-def test_a_node_of_the_first_protocol_cannot_read_later_heartbeats():
+def test_a_node_of_the_first_protocol_hears_but_cannot_read_later_heartbeats():
+    assert HEARTBEATS == "beats"
     with pytest.raises(ValidationError):
         msgpack.decode(msgpack.encode(_Announcement(OTHER, 0.0, PROTOCOL)), type=tuple[Heartbeat, float])

@@ -41,7 +41,7 @@ class CatalogLeases:
         self._edits: deque[tuple[bytes, str, str]] = deque(maxlen=EDITS_KEPT)
         """The topic and key of each latest edit, after the digest from before that edit."""
         for topic in CATALOG_TOPICS:
-            core.on_system_row[topic] = partial(self._edited, topic)
+            core.watch_system_rows(topic, partial(self._edited, topic))
             for key, row in core.system_rows[topic].items():
                 self._digest = digest_after(self._digest, topic, key, None, row)
         self._leases: dict[Session | None, tuple[bytes, float]] = {}

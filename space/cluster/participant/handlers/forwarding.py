@@ -6,7 +6,7 @@ from itertools import accumulate, groupby
 from msgspec import msgpack, structs
 
 from space.cluster.participant import outbox
-from space.cluster.participant.outbox import Outbox, PlacedWriteSet
+from space.cluster.participant.outbox import Outbox
 from space.cluster.participant.quotas import Quotas
 from space.cluster.placement import Place, Placement, pick
 from space.engine.handlers import committing, holding
@@ -15,6 +15,7 @@ from space.engine.runtime.core import Core, Wait, WaitQueue
 from space.engine.session import Session
 from space.engine.state import Handlers, Space
 from space.engine.writes.transactions import Transaction
+from space.engine.writes.write_set import WriteSet
 from space.wire import limits, peers
 from space.wire.codec.rows import commit_too_large, total_bytes
 from space.wire.commands import Batch, Ending, Write
@@ -58,7 +59,7 @@ class Forwarding:
         }
 
     def write(self, space: Space, session: Session, command: peers.WriteAndForward) -> Answer:
-        write_set = PlacedWriteSet(space.catalog)
+        write_set = WriteSet(space.catalog)
         stored, outgoing = self._prepare(write_set, command.batches, 0)
         skips = outgoing and any(batch.if_exists == "skip" for batch in command.batches)
         ticket = space.core.new_seq() if skips else 0
@@ -88,7 +89,7 @@ class Forwarding:
             return holding.end_holds(space, [ending])
         if failure is not None:
             raise failure.error()
-        write_set = PlacedWriteSet(space.catalog, set(held))
+        write_set = WriteSet(space.catalog, set(held))
         _, outgoing = self._prepare(write_set, ending.writes, position)
         if refused := holding.end_holds(space, [structs.replace(ending, writes=None)]):
             return refused
@@ -97,9 +98,7 @@ class Forwarding:
             self._outbox.post(session, forwarded)
         return None
 
-    def _prepare(
-        self, write_set: PlacedWriteSet, batches: list[Batch], position: int
-    ) -> tuple[int, list[ForwardedWrite]]:
+    def _prepare(self, write_set: WriteSet, batches: list[Batch], position: int) -> tuple[int, list[ForwardedWrite]]:
         """Check a whole write. Gives how many rows the write set will store here, and the writes to forward."""
         if sum(sum(map(len, batch.rows)) for batch in batches) > limits.COMMIT_BYTES:
             raise commit_too_large()
@@ -108,7 +107,7 @@ class Forwarding:
         stored, outgoing = 0, []
         for partition, share in shares.items():
             if partition == self._here:
-                stored = write_set.write_at(share.batches, pick(seqs, share.positions))
+                stored = write_set.write(share.batches, seqs=pick(seqs, share.positions))
             elif condition := self._placement.condition_in(share.batches):
                 raise cannot_forward(condition)
             elif share.positions:
@@ -172,8 +171,8 @@ class Forwarding:
     def stage(self, space: Space, session: Session, command: peers.StageWrite) -> int:
         tx = space.transactions.get(session.client, command.transaction)
         space.core.skip_seqs_to(command.seqs[-1])
-        write_set = PlacedWriteSet(space.catalog, tx.taken.keys(), tx.write_set)
-        stored = write_set.write_at(command.batches, command.seqs)
+        write_set = tx.child()
+        stored = write_set.write(command.batches, seqs=command.seqs)
         tx.absorb(write_set)
         return stored
 

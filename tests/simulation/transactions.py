@@ -203,7 +203,7 @@ class TransactionModel(Model):
         skipped = {e.row for e in self.entries.values() if e.hold in self.transactions.keys() - {number}}
         for entry in self.entries.values():
             if entry.hold in self.transactions:
-                serial.container(replace(entry, state="ready", hold=None, holder=None))
+                serial.store(replace(entry, state="ready", hold=None, holder=None))
         serial.transactions = {number: Transaction(tx.client, orders=tx.orders)}
         chosen_by, overtaken = set(), set()
         for call, arguments, answer in tx.calls:

@@ -85,8 +85,6 @@ class Limiter:
         self._writers_needing: SortedDict[int, WaitQueue] = SortedDict()
         """Waiting writes, by the room that they need, so that only those that fit are tried again."""
         self.capacity_policy: CapacityPolicy | None = None
-        self.shared = False
-        """Its rate or concurrency covers other partitions too (`handlers/rationing.py`)."""
         self.throttled: set[WaitQueue] = set()
         self._held: Counter[Key] = Counter()
         self._passed_over: dict[Key, set[tuple[ReferenceType[Throttled], Any]]] = {}

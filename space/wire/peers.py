@@ -342,32 +342,3 @@ class CommitAndForward(PeerCommand):
     elsewhere: dict[int, TransactionPart]
     backdated: bool = False
     """As for `ValidateReads`."""
-
-
-# The former names, until their last users have switched.
-Clock = SyncSeq
-Types = FetchCatalog
-Outlast = AwaitLeases
-BeginChange = BeginCatalogChange
-EndChange = EndCatalogChange
-ResumeChange = ResumeCatalogChange
-Retract = RetractSchemas
-ShowRules = FetchRules
-AdoptRules = ReplaceRules
-Recall = HasOutcome
-Editable = CanChange
-Vet = CheckIds
-Locate = HasEntry
-Gather = SelectEntries
-Spread = WriteAndForward
-Settle = FinishAndForward
-Tally = CountStored
-Unshipped = AwaitOutbox
-Deliver = StoreForwarded
-Seal = BlockForwarded
-Join = JoinTransaction
-Stage = StageWrite
-Searched = RecordSearch
-Inspect = PrepareCommit
-Validate = ValidateReads
-Conclude = CommitAndForward

@@ -65,7 +65,6 @@ class Participant:
         placement = Placement(space.catalog, self._place.partitions)
         fence, coordinator = Fence(space, placement), Coordinator(space)
         quotas = Quotas(space, placement, fence)
-        forwarding = Forwarding(space, self._place, quotas)
         subscriptions = SubscriptionHandlers(space, self._place, placement, fence)
         leases, change_log = CatalogLeases(space), catalog_changes.ChangeLog(space)
         return {
@@ -84,19 +83,7 @@ class Participant:
             peers.CheckIds: lookups.check_ids,
             peers.HasEntry: lookups.has_entry,
             peers.SelectEntries: lookups.select_entries,
-            peers.WriteAndForward: quotas.guarding(forwarding.spread),
-            peers.FinishAndForward: quotas.guarding(forwarding.settle),
-            peers.CountStored: forwarding.tally,
-            peers.FetchOutbox: forwarding.outbox,
-            peers.AwaitOutbox: forwarding.unshipped,
-            peers.StoreForwarded: forwarding.deliver,
-            peers.BlockForwarded: forwarding.seal,
-            peers.JoinTransaction: forwarding.join,
-            peers.StageWrite: forwarding.stage,
-            peers.RecordSearch: forwarding.searched,
-            peers.PrepareCommit: forwarding.inspect,
-            peers.ValidateReads: forwarding.validate,
-            peers.CommitAndForward: quotas.guarding(forwarding.conclude),
+            **Forwarding(space, self._place, quotas).handlers(),
             # The catalog
             peers.FetchCatalog: leases.fetch,
             peers.LeaseCatalog: leases.grant,

@@ -5,7 +5,6 @@ stores a forwarded write from the start of a backup to its end. So each is in th
 target, or still in its origin's outbox.
 """
 
-from space.cluster.restore import restore_partitions
 from space.cluster.router.asking import answer_of, broadcast
 from space.cluster.router.sessions.client import ClientSession
 from space.journal.backup import END, ENVELOPE, HEADER, BackupWriter
@@ -54,6 +53,3 @@ class JoinedBackup:
             start += ENVELOPE.size + length
             records.append(piece[start - length : start])
         return records
-
-
-restore = restore_partitions  # the former home

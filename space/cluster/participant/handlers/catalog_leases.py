@@ -84,5 +84,3 @@ class CatalogLeases:
         if ends := [until for digest, until in self._leases.values() if digest != current and until > now]:
             self._core.wake_at(min(ends), self._given_up)
             raise Wait(self._given_up)
-
-    types, vouch, outlast = fetch, grant, await_old  # the former names

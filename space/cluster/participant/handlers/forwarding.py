@@ -32,10 +32,10 @@ OVERFULL_SECONDS = 5.0
 class Forwarding:
     """The handlers of the commands that commit writes for other partitions, and that store theirs."""
 
-    def __init__(self, space: Space, place: Place, quotas: Quotas | None = None) -> None:
+    def __init__(self, space: Space, place: Place, quotas: Quotas) -> None:
         self._here = place.partition
         self._placement = Placement(space.catalog, place.partitions)
-        self.quotas = quotas or Quotas(space, self._placement)
+        self._quotas = quotas
         self._outbox = Outbox(space.core, place)
         self._blocks: dict[Session, float] = {}
         self._overfull_until: dict[int, float] = {}
@@ -43,8 +43,8 @@ class Forwarding:
 
     def handlers(self) -> Handlers:
         return {
-            peers.WriteAndForward: self.quotas.guarding(self.write),
-            peers.FinishAndForward: self.quotas.guarding(self.finish),
+            peers.WriteAndForward: self._quotas.guarding(self.write),
+            peers.FinishAndForward: self._quotas.guarding(self.finish),
             peers.FetchOutbox: self.fetch,
             peers.AwaitOutbox: self.await_outbox,
             peers.StoreForwarded: self.store,
@@ -55,7 +55,7 @@ class Forwarding:
             peers.RecordSearch: self.record_search,
             peers.PrepareCommit: self.prepare_commit,
             peers.ValidateReads: self.validate,
-            peers.CommitAndForward: self.quotas.guarding(self.commit),
+            peers.CommitAndForward: self._quotas.guarding(self.commit),
         }
 
     def write(self, space: Space, session: Session, command: peers.WriteAndForward) -> Answer:
@@ -117,7 +117,7 @@ class Forwarding:
         write_set.check_room()
         self._check_targets(write_set.core, (forwarded.target for forwarded in outgoing))
         forwarded = (batch for forwarded in outgoing for batch in forwarded.batches)
-        with self.quotas.forwarding(position, forwarded, write_set.leaving):
+        with self._quotas.forwarding(position, forwarded, write_set.leaving):
             write_set.check()
         return stored, outgoing
 
@@ -209,7 +209,7 @@ class Forwarding:
         try:
             self._check_targets(core, command.elsewhere)
             forwarded = (batch for part in command.elsewhere.values() for batch in part.batches)
-            with self.quotas.forwarding(0, forwarded, tx.taken.keys()):
+            with self._quotas.forwarding(0, forwarded, tx.taken.keys()):
                 write_set, held = committing.prepare(tx)
         except SpaceError:
             space.transactions.rollback(tx)
@@ -231,18 +231,6 @@ class Forwarding:
         committing.apply(space, tx, write_set, held)
         for other, part in command.elsewhere.items():
             self._outbox.post(session, ForwardedWrite(self._here, other, 0, part.batches, promised[other], stored=True))
-
-    # The former names
-    spread = write
-    settle = finish
-    outbox = fetch
-    unshipped = await_outbox
-    deliver = store
-    tally = count_stored
-    seal = block
-    searched = record_search
-    inspect = prepare_commit
-    conclude = commit
 
 
 def _times_of_writes(tx: Transaction) -> list[int]:

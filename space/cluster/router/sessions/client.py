@@ -44,7 +44,6 @@ class ClientSession(Conversations):
         self._on_close = on_close
         self._replies: list[Reply] = []
         self._arrived = self.loop.time()
-        self.queued, self.lend = self.calls.queued, self.backpressure.keep_reading  # the former names
 
     # The greeting
 

@@ -25,6 +25,9 @@ class Memory:
         self.cached = 0
         """The part of `used` that keeps to a share of its own, such as views, and so never refuses a write."""
 
+    def set_ceiling(self, size: float) -> None:
+        self.ceiling = size
+
     def add(self, size: int) -> None:
         self.used += size
 

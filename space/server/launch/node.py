@@ -92,7 +92,7 @@ def serve(
             starting.callback(thread.join)
         starting.callback(node.leave)
         running = starting.pop_all()
-    peers = ClusterPeers(node.roster, peer_tokens, dialing)
+    peers = ClusterPeers(node.view, peer_tokens, dialing)
     with running:
         # A client on a Unix socket would never notice that its node had frozen, and so would never try another.
         uvloop.run(_route(node, peers, endpoint, replace(listen, unix=False), ready))
@@ -104,13 +104,13 @@ async def _route(
     health = Health(serving=False)
     with closing(Router(peers)) as router:
         serving = asyncio.create_task(run_listeners(router, at, listen, ready, health=health))
-        serving.add_done_callback(lambda _: node.news.tell())
-        async with aclosing(node.news.each()) as news:
-            async for _ in news:
+        serving.add_done_callback(lambda _: node.notifier.notify())
+        async with aclosing(node.notifier.each()) as changes:
+            async for _ in changes:
                 if serving.done() or node.failure is not None:
                     break
                 peers.drop_moved()
-                if node.roster.serving() != health.serving:
+                if node.view.serving() != health.serving:
                     await health.report(not health.serving)
         if node.failure is not None:
             serving.cancel()

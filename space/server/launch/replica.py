@@ -79,7 +79,7 @@ class Replica:
     """Runs one partition on a thread of its own: it stands by, claims the journal, serves, and resigns."""
 
     def __init__(self, node: Node, partition: int, endpoint: Endpoint, settings: ReplicaSettings) -> None:
-        self._node, self._roster = node, node.roster
+        self._node, self._view = node, node.view
         self._partition, self._endpoint, self._settings = partition, endpoint, settings
         self._journal = node.journals[partition]
         self._replay = Replay()
@@ -92,11 +92,11 @@ class Replica:
         """The thread ends once the node is leaving."""
 
     def _run(self) -> None:
-        with self._node.news.heard_by(self._told.set):
-            while not self._roster.mine.leaving:
+        with self._node.notifier.listening(self._told.set):
+            while not self._view.mine.leaving:
                 try:
                     self._told.clear()
-                    if not self._stand_by() and not self._roster.mine.leaving:
+                    if not self._stand_by() and not self._view.mine.leaving:
                         self._told.wait()
                 except Deposed as error:
                     log.warning("partition %d: %s", self._partition, error)
@@ -131,27 +131,27 @@ class Replica:
         return REREAD_SECONDS
 
     def _stand_by(self) -> bool:
-        """Follow the journal, and claim it if that is due. False if there is nothing to do until there is news."""
-        roster, partition = self._roster, self._partition
-        if not (roster.mine.formed and roster.eligible()):
+        """Follow the journal, and claim it if that is due. False if there is nothing to do until there is changes."""
+        view, partition = self._view, self._partition
+        if not (view.mine.formed and view.eligible()):
             self._set_warm(False)
             return False
-        if not roster.should_follow(partition):
+        if not view.should_follow(partition):
             self._start_over()
             return False
-        behind = partition not in roster.mine.warm or self._journal.end < roster.end(partition)
-        known_end, due = roster.stored(partition), roster.should_claim(partition)
+        behind = partition not in view.mine.warm or self._journal.end < view.end(partition)
+        known_end, due = view.stored(partition), view.should_claim(partition)
         if behind or due:
             for number, record in self._journal.follow():
                 self._replay.add(number, record)
-                if roster.mine.leaving:
+                if view.mine.leaving:
                     return False
             self._set_warm(True)
-        if not roster.should_claim(partition):
+        if not view.should_claim(partition):
             return False
         if not due:
             return True  # A claim must come after a read that began when it was due.
-        if uvloop.run(self._claim(known_end)) and not roster.mine.leaving:
+        if uvloop.run(self._claim(known_end)) and not view.mine.leaving:
             gc.collect()  # The engine is one great cycle, and full collections are otherwise rare here.
         return True
 
@@ -164,7 +164,7 @@ class Replica:
             if not self._journal.claim(known_end):
                 return False
             log.info("this node owns partition %d", partition)
-            clock_lead = self._roster.take(partition, self._journal.epoch)
+            clock_lead = self._view.took_over(partition, self._journal.epoch)
             self._node.announce()
             try:
                 if self._replay.last:
@@ -173,7 +173,7 @@ class Replica:
             finally:
                 log.info("this node has given up partition %d%s", partition, f": {cause}" if cause else "")
                 self._start_over()
-                del self._roster.mine.epochs[partition]
+                del self._view.mine.epochs[partition]
                 self._node.announce()
                 await hang_up_on(connections, LAST_REPLIES_SECONDS)
         return True
@@ -184,14 +184,14 @@ class Replica:
 
         def fail(error: Exception) -> None:
             failures.append(error)
-            self._node.news.tell()
+            self._node.notifier.notify()
 
         loop, tls = asyncio.get_running_loop(), self._settings.tls
         service = Partition(
             self._journal,
             restart_grace=self._settings.restart_grace,
             memory_ceiling=self._ceiling(),
-            extension=Participant(Place(self._partition, self._roster.layout.partitions)),
+            extension=Participant(Place(self._partition, self._view.layout.partitions)),
             taken_over=self._replay,
         )
         driver = GatheringDriver(service, loop, fail)
@@ -205,9 +205,9 @@ class Replica:
             ssl_handshake_timeout=GREETING_SECONDS if tls else None,
         )
         try:
-            async with aclosing(self._node.news.each(SILENT_NODE_CHECK_SECONDS)) as news:
-                async for _ in news:
-                    if failures or not self._journal.epoch or not self._roster.should_keep(self._partition):
+            async with aclosing(self._node.notifier.each(SILENT_NODE_CHECK_SECONDS)) as changes:
+                async for _ in changes:
+                    if failures or not self._journal.epoch or not self._view.should_keep(self._partition):
                         break
                     self._drop_clients_of_silent_nodes(connections)
                     service.set_memory_ceiling(self._ceiling())
@@ -218,13 +218,13 @@ class Replica:
 
     def _ceiling(self) -> int:
         """A partition's share of memory. Once a node is lost, each of the others holds every partition."""
-        return max(1, int(self._roster.memory_ceiling()) // self._roster.layout.partitions)
+        return max(1, int(self._view.memory_ceiling()) // self._view.layout.partitions)
 
     def _drop_clients_of_silent_nodes(self, connections: Connections) -> None:
         for one in list(connections):
             assert isinstance(one, PeerConversation)
             patience = max(self._settings.restart_grace, SILENT_NODE_SECONDS) if one.resumable else SILENCE_SECONDS
-            if one.admitted and self._roster.silence_of(one.life) > patience:
+            if one.admitted and self._view.silence_of(one.life) > patience:
                 one.abort()
 
     def _start_over(self) -> None:
@@ -234,11 +234,11 @@ class Replica:
         self._replay = Replay()
 
     def _set_warm(self, warm: bool) -> None:
-        if self._roster.set_warm(self._partition, warm):
+        if self._view.set_warm(self._partition, warm):
             self._node.announce()
 
     def _rest(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
-        while not self._roster.mine.leaving and (left := deadline - time.monotonic()) > 0:
+        while not self._view.mine.leaving and (left := deadline - time.monotonic()) > 0:
             self._told.wait(left)
             self._told.clear()

@@ -43,15 +43,12 @@ def describe(error: BaseException) -> str:
 class GuardedLogger(logging.LoggerAdapter[logging.Logger]):
     """A logger whose caller goes on if one of the program's log handlers or filters raises."""
 
-    def __init__(self, name: str) -> None:
-        super().__init__(logging.getLogger(name))
-
     def log(self, level: int, msg: object, *args: object, **options: Any) -> None:
         # The stack level passes over this module's own frames.
         guarded_logging(lambda: self.logger.log(level, msg, *args, stacklevel=5, **options))
 
 
-log = GuardedLogger("space_client")
+log = GuardedLogger(logging.getLogger("space_client"))
 
 
 def guarded_logging(emit: Callable[[], object]) -> None:

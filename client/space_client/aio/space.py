@@ -6,21 +6,51 @@ from typing import Any, Self, TypeVar
 
 from space.wire.commands import StateName
 from space_client.aio.collections import Deque, PriorityQueue, Queue, Stack
-from space_client.aio.futures import JobFuture
 from space_client.claims import AsyncClaim as Claim
 from space_client.operations import admin, entries, jobs
 from space_client.operations import claims as holds
 from space_client.operations.arguments import Delay, Duration, IfExists, retry_seconds
 from space_client.operations.collections import Collections
 from space_client.operations.feeds import BaseFeed, BaseSubscription, BaseWatch, Event
-from space_client.operations.jobs import R
+from space_client.operations.jobs import Job, R
 from space_client.operations.queries import ABSENT, E, Source
-from space_client.operations.scope import BaseSpace, BaseTransaction, Scope, awaitable
+from space_client.operations.scope import BaseSpace, BaseTransaction, Handle, Scope, awaitable
 from space_client.pools.methods import AsyncPools
 from space_client.transport.aio import AsyncConnection, AsyncDirectConnections
 from space_client.transport.dialing import Address, Authority, Sync, dialer_for
 
 T = TypeVar("T")
+
+
+class JobFuture(asyncio.Future[R], Handle):
+    """The result with which a submitted entry is done. Cancelling only ends the wait: `withdraw` removes the entry.
+
+    This is not a task, since the end of a loop cancels those.
+    """
+
+    _connection: AsyncConnection
+
+    def __init__(self, space: Scope, job: Job) -> None:
+        asyncio.Future.__init__(self)
+        Handle.__init__(self, space)
+        self._job = job
+        self._stop_asking = self._connection.ask_later(job.question(), self._answered)
+
+    def cancel(self, msg: Any = None) -> bool:
+        if cancelled := super().cancel(msg):
+            self._stop_asking()
+        return cancelled
+
+    async def withdraw(self) -> bool:
+        """Remove the entry, unless it is held or has ended, and say whether it did. Its futures get `JobFailed`."""
+        return await self._connection.run(self._job.withdraw())
+
+    def _answered(self, answer: Any) -> None:
+        if not self.done():
+            try:
+                self.set_result(self._job.result(answer))
+            except Exception as error:
+                self.set_exception(error)
 
 
 class _Feed(BaseFeed[T]):
@@ -96,8 +126,8 @@ class _Entries(Scope):
         self, source: Source[E], where: Any = ABSENT, *params: Any, state: StateName = "ready"
     ) -> AsyncIterator[E]:
         """Iterate over all matches, in write order and bounded memory. An entry that is there throughout comes once."""
-        scanner = entries.Scanner(self, source, where, params, state)
-        while (page := await self._connection.run(scanner.page())) is not None:
+        scanner = entries.Scanner(source, where, params, state)
+        while (page := await self._connection.run(scanner.page(self._transaction))) is not None:
             for entry in page:
                 yield entry
 

@@ -1,26 +1,72 @@
 """The blocking SDK: each method runs its operation and waits. `aio/space.py` is its twin."""
 
-from collections.abc import Iterator
+import sys
+import threading
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from typing import Any, Self, TypeVar
 
 from space.wire.commands import StateName
 from space_client.blocking.collections import Deque, PriorityQueue, Queue, Stack
-from space_client.blocking.futures import JobFuture
+from space_client.boundary import log
 from space_client.claims import Claim
 from space_client.operations import admin, entries, jobs
 from space_client.operations import claims as holds
 from space_client.operations.arguments import Delay, Duration, IfExists, retry_seconds
 from space_client.operations.collections import Collections
 from space_client.operations.feeds import BaseFeed, BaseSubscription, BaseWatch, Event
-from space_client.operations.jobs import R
+from space_client.operations.jobs import Job, R
 from space_client.operations.queries import ABSENT, E, Source
-from space_client.operations.scope import BaseSpace, BaseTransaction, Scope, blocking
+from space_client.operations.scope import BaseSpace, BaseTransaction, Handle, Scope, blocking
 from space_client.pools.methods import BlockingPools
 from space_client.transport.blocking import Connection, DirectConnections
 from space_client.transport.dialing import Address, Authority, Sync, dialer_for
 
 T = TypeVar("T")
+
+
+class JobFuture(Future[R], Handle):
+    """The result with which a submitted entry is done. It costs one waiting call, and no thread."""
+
+    def __init__(self, space: Scope, job: Job) -> None:
+        Future.__init__(self)
+        Handle.__init__(self, space)
+        self._job = job
+        self._deciding = threading.RLock()
+        """Held by `cancel`, since withdrawing the entry also answers the question, with a failure that must lose."""
+        self._connection.ask_later(job.question(), self._answered)
+
+    def cancel(self) -> bool:
+        """Remove the entry, unless it is held or has ended, and say whether the future is cancelled."""
+        # `asyncio.wrap_future` passes a timeout on as a cancellation, and a timeout must only end the wait.
+        if sys._getframe(1).f_globals.get("__name__") == "asyncio.futures":
+            return False
+        with self._deciding:
+            if not self.done() and not self.running() and self._connection.run(self._job.withdraw()):
+                super().cancel()
+                self.set_running_or_notify_cancel()
+            return self.cancelled()
+
+    def add_done_callback(self, fn: Callable[[Future[R]], object]) -> None:
+        def guarded(future: Future[R]) -> None:
+            try:
+                fn(future)
+            except BaseException:  # `Future` lets some through, which would end the thread that completes them all.
+                log.exception("a future's callback raised")
+
+        super().add_done_callback(fn if self.done() else guarded)
+
+    def _answered(self, answer: Any) -> None:
+        with self._deciding:
+            if self.cancelled():
+                return
+            self.set_running_or_notify_cancel()
+        try:
+            result = self._job.result(answer)
+        except Exception as error:
+            self.set_exception(error)
+        else:
+            self.set_result(result)
 
 
 class _Feed(BaseFeed[T]):
@@ -86,8 +132,8 @@ class _Entries(Scope):
 
     def scan(self, source: Source[E], where: Any = ABSENT, *params: Any, state: StateName = "ready") -> Iterator[E]:
         """Iterate over all matches, in write order and bounded memory. An entry that is there throughout comes once."""
-        scanner = entries.Scanner(self, source, where, params, state)
-        pages = iter(lambda: self._connection.run(scanner.page()), None)
+        scanner = entries.Scanner(source, where, params, state)
+        pages = iter(lambda: self._connection.run(scanner.page(self._transaction)), None)
         return (entry for page in pages for entry in page)
 
 

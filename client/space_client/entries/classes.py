@@ -1,4 +1,4 @@
-"""One view of dataclasses, Structs, attrs classes, pydantic models, TypedDicts and NamedTuples.
+"""A common view of dataclasses, Structs, attrs classes, pydantic models, TypedDicts and NamedTuples.
 
 An instance is restored from its stored values as it is from a pickle: no `__init__`, converter, validator or
 `__post_init__` runs, since the values have been through them already. Neither attrs nor pydantic is imported here.
@@ -29,7 +29,7 @@ Restore = Callable[[dict[str, Any]], Any]
 
 @dataclass
 class Member:
-    """One field of a class. A default of `UNSET` means that the field may be absent."""
+    """A field of a class. A default of `UNSET` means that the field may be absent."""
 
     name: str
     default: Any = NODEFAULT

@@ -87,7 +87,7 @@ def _convert_textual(value: Any, checker: Any) -> Any:
 
 
 def row_decoder(name: str, cls: type, form: Form, checked: bool) -> Callable[[Sequence[bytes]], list[Any]]:
-    careful = partial(_decode_carefully, name, _form_decoder(form, checked))
+    careful: Callable[[Sequence[bytes]], list[Any]] = partial(_explained, name, _form_decoder(form, checked))
     direct = None
     if form.direct:
         with suppress(TypeError, NameError, NotImplementedError):  # an annotation that msgspec does not take
@@ -119,28 +119,18 @@ def _form_decoder(form: Form, checked: bool) -> Callable[[Sequence[bytes]], list
     return lambda rows: [make(record) for record in decode(rows)]
 
 
-def _decode_carefully(name: str, decode: Callable[[Sequence[bytes]], list[Any]], rows: Sequence[bytes]) -> list[Any]:
-    try:
-        return decode(rows)
-    except Exception as error:  # the class's own code may raise anything
-        raise _unreadable(name, error) from error
-
-
 def value_decoder(name: str, form: Form) -> Callable[[bytes], Any]:
     """Reads packed data as an annotation's type."""
     read = form.reader(Leniency(partial=True, factories=True))
-
-    def from_packed(packed: bytes) -> Any:
-        plain = values.unpack(packed, name)
-        try:
-            return read(plain)
-        except Exception as error:
-            raise _unreadable(name, error) from error
-
-    return from_packed
+    return lambda packed: _explained(name, read, values.unpack(packed, name))
 
 
-def _unreadable(name: str, error: Exception) -> SchemaError:
-    if isinstance(error, values.Misfit):
-        return error.error(name)
-    return SchemaError(f"{name} cannot read a stored value: {values.clip(f'{type(error).__name__}: {error}', 1000)}")
+def _explained(name: str, read: Callable[[Any], Any], stored: Any) -> Any:
+    """Read a stored value. Whatever the class's own code raises becomes a `SchemaError`."""
+    try:
+        return read(stored)
+    except values.Misfit as misfit:
+        raise misfit.error(name) from misfit
+    except Exception as error:
+        cause = values.clip(f"{type(error).__name__}: {error}", 1000)
+        raise SchemaError(f"{name} cannot read a stored value: {cause}") from error

@@ -1,7 +1,6 @@
 """What `@entry` and `define` say about a type, and how a subclass inherits it."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from space.wire.codec.schema import Field, Paths, Schema
@@ -12,24 +11,20 @@ Index = str | Sequence[str]
 """A field or a path, or several for a compound index."""
 
 
-@dataclass(frozen=True)
 class Declaration:
     """The checked arguments of `@entry` or `define`."""
 
-    name: str | None
-    roles: dict[str, str]
-    indexes: dict[str, tuple[Paths, ...]]
-    dropped: frozenset[str]
-
-    @classmethod
-    def of(cls, name: str | None = None, **arguments: Any) -> "Declaration":
-        roles = {role: arguments[role] for role in ROLES if arguments.get(role) is not None}
-        for argument, value in {"name": name, **roles}.items():
+    def __init__(self, name: str | None = None, **arguments: Any) -> None:
+        if unknown := arguments.keys() - {*ROLES, *INDEX_KINDS, "dropped"}:
+            raise TypeError(f"entry() got an unexpected keyword argument {min(unknown)!r}")
+        self.name = name
+        self.roles = {role: arguments[role] for role in ROLES if arguments.get(role) is not None}
+        for argument, value in {"name": name, **self.roles}.items():
             if value is not None and not isinstance(value, str):
                 raise SchemaError(f"{argument}= takes one name as a str, not {value!r}")
-        indexes = {kind: _indexes(kind, arguments.get(kind) or ()) for kind in INDEX_KINDS}
+        self.indexes = {kind: _indexes(kind, arguments.get(kind) or ()) for kind in INDEX_KINDS}
         dropped = [path for paths in _indexes("dropped", arguments.get("dropped") or ()) for path in paths]
-        return cls(name, roles, indexes, frozenset(path.replace("[*]", "") for path in dropped))
+        self.dropped = frozenset(path.replace("[*]", "") for path in dropped)
 
     def schema(self, name: str, fields: tuple[Field, ...] | None, bases: Sequence[Schema] = ()) -> Schema:
         """The schema that this declaration gives, with what it inherits from `bases`, the nearest first."""

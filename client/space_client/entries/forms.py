@@ -1,4 +1,4 @@
-"""From an annotation to its form: the kind that the space stores, and how a value of it is written and read back."""
+"""Finds an annotation's form: the kind that the space stores, and how a value of it is written and read back."""
 
 import typing
 from collections import Counter

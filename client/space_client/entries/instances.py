@@ -120,7 +120,7 @@ def _encoded_default(member: Member, form: Form, where: str, depth: int) -> byte
             return None
         try:
             first, second = (encoded(member.factory()) for _ in range(2))
-        except Exception:  # it needs arguments or a context; the class will call it properly
+        except Exception:  # The factory needs arguments or a context, which the class will give it.
             return None
         return first if first == second else None
     try:

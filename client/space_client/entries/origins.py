@@ -39,6 +39,6 @@ class Origin:
         return tuple(sorted({str(other) for other in others if not self._is_version_of(other)} - {str(self)}))
 
     def _is_version_of(self, other: "Origin") -> bool:
-        # One file may be loaded under two names, as a script is when one of its modules imports it.
+        # A file may be loaded under two names, as a script is when one of its modules imports it.
         same_module = self.module == other.module or (self.file is not None and self.file == other.file)
         return (self.named and other.named) or (same_module and self.qualified_name == other.qualified_name)

@@ -43,7 +43,7 @@ class EntryType(Generic[T]):
                 f"{values.clip(repr(cls), 200)} is not an entry type; "
                 f"use a dataclass, an attrs class, a msgspec.Struct or a pydantic model{hint}"
             )
-        declaration: Declaration = vars(cls).get(_DECLARATION) or Declaration.of()
+        declaration: Declaration = vars(cls).get(_DECLARATION) or Declaration()
         self.cls = cls
         self.name = cls.__name__ if declaration.name is None else declaration.name
         finder = FormFinder(self.name)
@@ -95,7 +95,7 @@ class EntryType(Generic[T]):
 
 _known: dict[type, EntryType[Any]] = {}
 _origins: dict[str, set[Origin]] = {}
-"""By a type's name, the classes that this process has used under it."""
+"""The classes that this process has used, by type name."""
 
 
 def entry_type(cls: type[T]) -> EntryType[T]:
@@ -150,20 +150,7 @@ def entry(
     version: str | None = None,
     dropped: Iterable[str] = (),
 ) -> Callable[[C], C]: ...
-def entry(
-    cls: Any = None,
-    /,
-    *,
-    name: str | None = None,
-    id: str | None = None,
-    hashed: Iterable[Index] = (),
-    ordered: Iterable[Index] = (),
-    unique: Iterable[Index] = (),
-    group: str | None = None,
-    routing: str | None = None,
-    version: str | None = None,
-    dropped: Iterable[str] = (),
-) -> Any:
+def entry(cls: Any = None, /, **declared: Any) -> Any:
     """Declare how a class is stored. A subclass inherits all but the name, and may add to it.
 
     Args:
@@ -177,10 +164,7 @@ def entry(
         version: An int field that the space raises on each change. Writing a stale one raises `Conflict`.
         dropped: Fields of earlier versions that this one leaves out. Needed if it also adds fields, as in a rename.
     """
-    declaration = Declaration.of(
-        name, id=id, hashed=hashed, ordered=ordered, unique=unique, group=group, routing=routing, version=version,
-        dropped=dropped,
-    )  # fmt: skip
+    declaration = Declaration(**declared)
 
     def declare(cls: C) -> C:
         if not isinstance(cls, type):
@@ -189,7 +173,7 @@ def entry(
         setattr(cls, SCOPE, local_scope(cls))
         _known.pop(cls, None)
         if has_own_fields(cls):
-            with suppress(UnresolvedName):  # it may be defined further down the module
+            with suppress(UnresolvedName):  # The name may be defined further down the module.
                 EntryType(cls)  # Only to check it: a class that is never used has no rivals.
         return cls
 
@@ -198,7 +182,7 @@ def entry(
 
 def schema_for_open(name: str, *, fields: Mapping[str, Any] | None = None, **declared: Any) -> Schema:
     """The schema of a type without a class. `fields` maps names to annotations; the other keywords are `entry`'s."""
-    declaration = Declaration.of(name, **declared)
+    declaration = Declaration(name, **declared)
     typed = None if fields is None else tuple(_field(name, *item) for item in fields.items())
     schema = declaration.schema(declaration.name or "", typed)
     _check(schema)

@@ -115,7 +115,7 @@ def take_many(
     """Wait for one match, then remove and give up to `limit` of them, in order."""
     query, kind = query_for(source, where, params)
     command = Take(0, query, arguments.count(limit, "limit"), seconds(timeout, "timeout"), self._transaction)
-    return dequeue_many(command, kind, _all)
+    return dequeue_many(command, kind, lambda _, entries: entries)
 
 
 def get(self: Scope, source: type[E] | str, id: Any, *, routing: Any = None) -> Operation[E | None]:
@@ -216,14 +216,12 @@ def select(self: Scope, sql: str, *params: Any, state: StateName = "ready") -> O
 class Scanner:
     """Fetches a scan's matches a page at a time."""
 
-    def __init__(self, scope: Scope, source: Any, where: Any, params: tuple[Any, ...], state: StateName) -> None:
-        self._scope = scope
+    def __init__(self, source: Any, where: Any, params: tuple[Any, ...], state: StateName) -> None:
         self._query, self._kind = query_for(source, where, params, state)
         self._after = 0
 
-    def page(self) -> Operation[list[Any] | None]:
-        command = Scan(0, self._query, self._after, transaction=self._scope._transaction)
-        answer = yield from ask(command, (self._kind,))
+    def page(self, transaction: int) -> Operation[list[Any] | None]:
+        answer = yield from ask(Scan(0, self._query, self._after, transaction=transaction), (self._kind,))
         if answer is None:
             return None
         self._after = answer.seqs[-1]
@@ -281,10 +279,6 @@ def _first(_: Entries, entries: list[Any]) -> Any:
     return entries[0] if entries else None
 
 
-def _all(_: Entries, entries: list[Any]) -> list[Any]:
-    return entries
-
-
 def _read(command: Read, kind: Kind) -> Operation[list[Any]]:
     wanted = command.limit
     while answer := (yield from ask(command, (kind,))):
@@ -300,14 +294,13 @@ def _read(command: Read, kind: Kind) -> Operation[list[Any]]:
     return []
 
 
-def _by_ids(scope: Scope, source: Any, ids: Iterable[Any], routing: Any, meta: bool) -> Operation[list[Any]]:
-    query, kind = query_for_ids(source)
+def _by_ids(self: Scope, source: Any, ids: Iterable[Any], routing: Any, meta: bool) -> Operation[list[Any]]:
+    query, kind, packed_routing = query_for_ids(source, routing)
     ids = arguments.many(ids, "ids")
-    packed_routing = None if routing is None else pack_argument(routing, "routing")
     found: list[Any] = []
     for start in range(0, len(ids) or 1, limits.DEQUEUE_ENTRIES):  # so that no call keeps other clients waiting
         some = ids[start : start + limits.DEQUEUE_ENTRIES]
-        command = Get(0, query, pack_argument(some, "the list of ids"), packed_routing, scope._transaction, meta)
+        command = Get(0, query, pack_argument(some, "the list of ids"), packed_routing, self._transaction, meta)
         if (answer := (yield from ask(command, (kind,)))) is None:
             found += [None] * len(some)
             continue

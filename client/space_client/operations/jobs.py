@@ -1,4 +1,4 @@
-"""Finding the entry that a future waits for, and reading its result. The futures are in `blocking` and `aio`."""
+"""Finding the entry that a future waits for, and reading its result. The futures are beside the two spaces."""
 
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -66,8 +66,7 @@ def submit(
 
 
 def find(source: Any, id: Any, routing: Any, returns: Any) -> Operation[Job]:
-    query, kind = query_for_ids(source)
-    packed_routing = None if routing is None else pack_argument(routing, "routing")
+    query, kind, packed_routing = query_for_ids(source, routing)
     answer = yield from ask(Expect(0, query, pack_argument(id, "the id"), packed_routing), (kind,))
     if answer is None:
         raise JobFailed(f"there is no {name_of(source)} with the id {id!r}, and no result of one is kept")

@@ -93,10 +93,10 @@ def query_for(source: Any, where: Any, params: tuple[Any, ...], state: StateName
     return _encode(source.source, kind, source.where, params, state, source), kind
 
 
-def query_for_ids(source: Any) -> tuple[bytes, Kind]:
+def query_for_ids(source: Any, routing: Any) -> tuple[bytes, Kind, bytes | None]:
     if isinstance(source, Snapshot):
         raise QueryError("looking up by id takes a type, not a snapshot")
-    return query_for(source, None, ())
+    return *query_for(source, None, ()), None if routing is None else pack_argument(routing, "routing")
 
 
 def plain_params(params: Sequence[Any]) -> list[Any]:

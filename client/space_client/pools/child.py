@@ -62,7 +62,7 @@ class _ChildSide:
         self._sending = threading.RLock()
         self._reported: set[int] = set()
         """The holds that the parent would end if this process died."""
-        self.control = PoolControl(self._on_failure)
+        self.control = PoolControl(config, self._on_failure)
 
     def send(self, message: object) -> None:
         """Send a message from any thread. On return the parent will get it, even if this process dies at once."""
@@ -87,8 +87,7 @@ class _ChildSide:
     async def work(self, dialer: Dialer, progress: MutableSequence[int] | None) -> None:
         self._loop = asyncio.get_running_loop()
         self._connection = connect(dialer)
-        context = copy_context()
-        self._prefetcher = Prefetcher(self._config, context, self._connection, self.control, self._on_claimed, progress)
+        self._prefetcher = Prefetcher(copy_context(), self._connection, self.control, self._on_claimed, progress)
         self.send(("ready",))
         error = None
         try:

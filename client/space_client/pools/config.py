@@ -4,7 +4,6 @@ import inspect
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -15,45 +14,29 @@ from space_client.operations.queries import kind_of
 Handler = Callable[..., Any]
 
 
-@dataclass(frozen=True)
 class PoolConfig:
     """The checked arguments of `pool`, and what the handler's signature says about it."""
 
-    source: Any
-    handler: Handler
-    workers: int
-    processes: int
-    batch: int | None
-    time_limit: float | None
-    grace: float | None
-    is_async: bool
-    """The handler is declared async, so its workers are tasks. Any other may still return an awaitable."""
-    wants_claim: bool
-    fail_fast: bool
-    """A job that fails is never retried, and ends the pool."""
-
-
-def make_config(
-    source: Any, handler: Any, workers: Any, processes: Any, batch: Any, time_limit: Any, grace: Any, fail_fast: bool
-) -> PoolConfig:
-    kind_of(source)
-    if not callable(handler):
-        raise QueryError(f"the handler must be a function, not {handler!r}")
-    time_limit = arguments.seconds(time_limit, "time_limit")
-    if time_limit == 0:
-        raise QueryError("time_limit must be above 0, or None")
-    return PoolConfig(
-        source,
-        handler,
-        _at_least(1, workers, "workers"),
-        _at_least(0, processes, "processes"),
-        None if batch is None else _at_least(1, batch, "batch"),
-        time_limit,
-        arguments.seconds(grace, "grace"),
-        _is_async(handler),
-        _wants_claim(handler),
-        fail_fast,
-    )
+    def __init__(
+        self, source: Any, handler: Any, workers: Any, processes: Any, batch: Any, time_limit: Any, grace: Any
+    ) -> None:
+        kind_of(source)
+        if not callable(handler):
+            raise QueryError(f"the handler must be a function, not {handler!r}")
+        self.source = source
+        self.handler: Handler = handler
+        self.time_limit = arguments.seconds(time_limit, "time_limit")
+        if self.time_limit == 0:
+            raise QueryError("time_limit must be above 0, or None")
+        self.workers = _at_least(1, workers, "workers")
+        self.processes = _at_least(0, processes, "processes")
+        self.batch = None if batch is None else _at_least(1, batch, "batch")
+        self.grace = arguments.seconds(grace, "grace")
+        self.is_async = _is_async(handler)
+        """The handler is declared async, so its workers are tasks. Any other may still return an awaitable."""
+        self.wants_claim = _wants_claim(handler)
+        self.fail_fast = False
+        """A job that fails is never retried, and ends the pool."""
 
 
 def _at_least(least: int, value: Any, name: str) -> int:

@@ -82,11 +82,11 @@ class Pools(Scope, Generic[PoolT]):
         `batch` the handler gets a list of up to that many entries. It may take the claim, or claims, as a second
         argument. A call fails at `time_limit`. On stopping, running calls get `grace` to finish.
         """
-        from space_client.pools.config import make_config
+        from space_client.pools.config import PoolConfig
 
-        return self._make_pool(
-            make_config(source, handler, workers, processes, batch, time_limit, grace, self._fail_fast)
-        )
+        config = PoolConfig(source, handler, workers, processes, batch, time_limit, grace)
+        config.fail_fast = self._fail_fast
+        return self._make_pool(config)
 
 
 class BlockingPools(Pools["Pool"]):

@@ -5,12 +5,12 @@ import atexit
 import inspect
 import multiprocessing.util  # noqa: F401 (its exit hook joins children, so it must be older than ours, and run later)
 import threading
-from collections.abc import Coroutine, Generator, Iterator
+from collections.abc import Generator, Iterator
 from concurrent.futures import CancelledError, Future
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import copy_context
 from time import monotonic
-from typing import Any, Self, TypeVar
+from typing import Any, NoReturn, Self
 
 from space.wire.errors import JobFailed, SpaceError
 from space_client.operations import admin
@@ -24,8 +24,6 @@ from space_client.pools.signals import STOP_SIGNALS, on_signal
 from space_client.pools.workers import log
 from space_client.transport.aio import call_soon
 from space_client.transport.process import at_fork
-
-T = TypeVar("T")
 
 CLOSED_POLL_SECONDS = 0.2
 OUTAGE_SECONDS = 1.0
@@ -45,7 +43,7 @@ class AsyncPool(Handle):
     def __init__(self, space: Scope, config: PoolConfig) -> None:
         super().__init__(space)
         self._config = config
-        self._control = PoolControl(self._on_failure)
+        self._control = PoolControl(config, self._on_failure)
         self._context = copy_context()
         self._task: asyncio.Task[None] | None = None
         self._lingering: asyncio.Task[None] | None = None
@@ -77,7 +75,7 @@ class AsyncPool(Handle):
                 if self._error is None:
                     return any(answers)
         await self._join()
-        raise SpaceError("the pool has stopped, so nothing is draining")
+        self._refuse_drain()
 
     async def wait(self) -> None:
         """Run until SIGTERM, Ctrl-C or `stop`. The first signal stops the pool gracefully, and a second at once."""
@@ -127,23 +125,29 @@ class AsyncPool(Handle):
     async def _join(self) -> None:
         if not (task := self._started()).done():
             await asyncio.wait([task])
+        self._raise_error()
+
+    def _raise_error(self) -> None:
         error, self._error = self._error, None
         if error is not None:
             raise error
 
+    def _refuse_drain(self) -> NoReturn:
+        self._raise_error()
+        raise SpaceError("the pool has stopped, so nothing is draining")
+
     async def _run(self, ready: asyncio.Future[None]) -> None:
-        dialer = self._connection.dialer
-        self._own_connection = connect(dialer)
+        self._own_connection = connect(self._connection.dialer)
         try:
             await self._check()
             self._stop_if_closed()
             if self._config.processes:
                 from space_client.pools.processes import run_children
 
-                await run_children(self._config, dialer, self._own_connection, self._control, ready)
+                await run_children(self._own_connection, self._control, ready)
             else:
                 ready.set_result(None)
-                prefetcher = Prefetcher(self._config, self._context, self._own_connection, self._control)
+                prefetcher = Prefetcher(self._context, self._own_connection, self._control)
                 await prefetcher.run()
                 if prefetcher.kept:
                     self._lingering = asyncio.create_task(self._linger(prefetcher), name="space-pool")
@@ -207,7 +211,7 @@ class Pool:
         self._loop = asyncio.new_event_loop()
         self._lock = threading.Lock()
         self._accepting = True
-        self._calls: list[Future[Any]] = []
+        self._drains: list[Future[Any]] = []
         self._started: Future[None] = Future()
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=loops.run, args=(self._loop, self._serve()), name="space-pool")
@@ -226,7 +230,16 @@ class Pool:
         Raises `Conflict` if only paused or blocked matches remain.
         """
         self._refuse_own_thread()
-        return self._run(self._pool.drain(timeout=timeout))
+        with self._lock:
+            if not self._accepting:
+                self._pool._refuse_drain()
+            future = asyncio.run_coroutine_threadsafe(self._pool.drain(timeout=timeout), self._loop)
+            self._drains = [future, *(earlier for earlier in self._drains if not earlier.done())]
+        try:
+            return future.result()
+        except KeyboardInterrupt:
+            future.cancel()
+            raise
 
     def wait(self) -> None:
         """Run until SIGTERM, Ctrl-C or `stop`. The first signal stops the pool gracefully, and a second at once."""
@@ -270,33 +283,11 @@ class Pool:
         if in_time:
             if self._pool._lingering is None:
                 self._thread.join(STUCK_SECONDS)
-            self._run_after_the_end(self._pool._join())
+            self._pool._raise_error()
 
     def _refuse_own_thread(self) -> None:
         if threading.current_thread() is self._thread:
             raise SpaceError("an async handler cannot wait for its own pool; use asyncio.to_thread")
-
-    def _run(self, call: Coroutine[Any, Any, T]) -> T:
-        with self._lock:
-            future = asyncio.run_coroutine_threadsafe(call, self._loop) if self._accepting else None
-            if future is not None:
-                self._calls = [future, *(earlier for earlier in self._calls if not earlier.done())]
-        if future is None:
-            return self._run_after_the_end(call)
-        try:
-            return future.result()
-        except KeyboardInterrupt:
-            future.cancel()
-            raise
-
-    def _run_after_the_end(self, call: Coroutine[Any, Any, T]) -> T:
-        """Run a coroutine of a pool that has ended. It has nothing to wait for, so it finishes in one step."""
-        try:
-            call.send(None)
-        except StopIteration as stop:
-            result: T = stop.value
-            return result
-        raise AssertionError("a pool that has ended was waited for")
 
     async def _serve(self) -> None:
         try:
@@ -307,7 +298,7 @@ class Pool:
         await asyncio.wait([self._pool._started()])
         with self._lock:
             self._accepting = False
-        while not all(call.done() for call in self._calls):
+        while not all(drain.done() for drain in self._drains):
             await asyncio.sleep(0)
         self._stopped.set()
         if self._pool._lingering is not None:

@@ -57,9 +57,10 @@ def ask_drained(source: Any, timeout: float | None) -> Operation[Any]:
 
 
 class PoolControl:
-    """The state that a pool shares with its prefetcher or its processes: when to stop, and what went wrong."""
+    """What a pool shares with its prefetcher or its processes: its settings, when to stop, and what went wrong."""
 
-    def __init__(self, on_failure: Callable[[str], None]) -> None:
+    def __init__(self, config: PoolConfig, on_failure: Callable[[str], None]) -> None:
+        self.config = config
         self.on_failure = on_failure
         self.on_stop: Callable[[], object] = lambda: None
         self.stop_by: float | None = None
@@ -80,7 +81,6 @@ class Prefetcher:
 
     def __init__(
         self,
-        config: PoolConfig,
         context: Context,
         connection: AsyncConnection,
         control: PoolControl,
@@ -88,7 +88,7 @@ class Prefetcher:
         progress: MutableSequence[int] | None = None,
     ) -> None:
         """With `progress`, the parent process kills this one for a call that overruns and cannot be cancelled."""
-        self._config = config
+        self._config = config = control.config
         self._connection = connection
         self._control = control
         self._on_claimed = on_claimed
@@ -150,8 +150,8 @@ class Prefetcher:
         if self._stopped.done():
             self._start_report()  # A worker that was cut off has ended.
             return
-        work_queue, stop_by = self._queue, self._control.stop_by
-        working = work_queue.busy
+        queue, stop_by = self._queue, self._control.stop_by
+        working = queue.busy
         if self._reporting is None:
             # Asked first: a worker that is idle has its last ending in the queue, which then goes ahead of the claim.
             limit = self._demand() if self._claiming is None and stop_by is None else 0
@@ -162,9 +162,7 @@ class Prefetcher:
                 self._claiming = self._spawn(self._receive(self._asking))
         if stop_by is not None and (not (working or self._reporting) or monotonic() >= stop_by):
             self._stopped.set_result(None)
-        elif (
-            work_queue.busy or stop_by is not None or len(work_queue.slots) < self._config.workers
-        ) and self._timer is None:
+        elif (queue.busy or stop_by is not None or len(queue.slots) < self._config.workers) and self._timer is None:
             self._timer = self._loop.call_later(TICK_SECONDS, self._tick)
 
     def _demand(self) -> int:

@@ -26,14 +26,12 @@ from space.wire.frames import LENGTH
 from space_client.operations import admin
 from space_client.pools import child, logs
 from space_client.pools.child import EXIT_SECONDS, POLL_SECONDS, Held
-from space_client.pools.config import PoolConfig
 from space_client.pools.descendants import kill_descendants, kill_group
 from space_client.pools.prefetcher import CANCEL_SECONDS, Label, PoolControl, failure_message
 from space_client.pools.work_queue import TIME_LIMIT_PASSED
 from space_client.pools.workers import log
 from space_client.transport.aio import AsyncConnection
 from space_client.transport.dialing import RemoteDialer
-from space_client.transport.links import Dialer
 
 HANG_UP_SECONDS = 0.05
 """Time for the space to see that a child has gone, or its waiting claim could be given its entries again."""
@@ -47,10 +45,9 @@ IMPORTABLE = (
 )
 
 
-async def run_children(
-    config: PoolConfig, dialer: Dialer, connection: AsyncConnection, control: PoolControl, ready: asyncio.Future[None]
-) -> None:
+async def run_children(connection: AsyncConnection, control: PoolControl, ready: asyncio.Future[None]) -> None:
     """Keep the pool's processes running until they have been stopped."""
+    config, dialer = control.config, connection.dialer
     if not isinstance(dialer, RemoteDialer):
         dialer = RemoteDialer(dialer.address, None, None, limits.RETRY_FOR_SECONDS)
     try:
@@ -68,7 +65,7 @@ async def run_children(
     async def supervise(number: int) -> None:
         while control.stop_by is None:
             try:
-                one = _Child(config, pickled, connection, control, partial(started, number))
+                one = _Child(pickled, connection, control, partial(started, number))
             except OSError as error:  # The system may be short of memory or processes.
                 trouble = f"a worker process could not start ({error})"
             else:
@@ -94,17 +91,12 @@ async def run_children(
 
 
 class _Child:
-    """One child process, as its parent sees it."""
+    """A child process, as its parent sees it."""
 
     def __init__(
-        self,
-        config: PoolConfig,
-        pickled: bytes,
-        connection: AsyncConnection,
-        control: PoolControl,
-        on_ready: Callable[[], None],
+        self, pickled: bytes, connection: AsyncConnection, control: PoolControl, on_ready: Callable[[], None]
     ) -> None:
-        self._config = config
+        self._config = config = control.config
         self._on_ready = on_ready
         self._connection = connection
         self._control = control

@@ -35,7 +35,7 @@ UNSTORABLE = "the result cannot be stored"
 
 
 class Slot:
-    """One worker's state in the work queue."""
+    """A worker's state in the work queue."""
 
     def __init__(self, number: int, wake: Callable[[], object]) -> None:
         self.number = number
@@ -69,7 +69,7 @@ class Report:
     failures: list[tuple[Sequence[HeldEntry], str]] = field(default_factory=list)
     """The claims of each call that failed, and the reason."""
     results: dict[int, HeldEntry] = field(default_factory=dict)
-    """By seq, the claims that are done with a result or writes, which the space may refuse."""
+    """The claims that are done with a result or writes, which the space may refuse, by seq."""
 
     def add(self, ending: Ending) -> None:
         self.endings.append(ending)

@@ -1,6 +1,7 @@
 """The threads and tasks that call the handler, and the way from their claims to the pool's connection."""
 
 import asyncio
+import logging
 import os
 import queue
 import sys
@@ -11,7 +12,6 @@ from functools import partial
 from types import CoroutineType, coroutine
 from typing import Any, TypeVar
 
-from space.wire.commands import Command
 from space.wire.errors import HoldLost
 from space_client.boundary import GuardedLogger, Raised, describe, flush_output, guarded
 from space_client.claims import AsyncClaim
@@ -24,7 +24,7 @@ from space_client.transport.calls import Operation
 
 T = TypeVar("T")
 
-log = GuardedLogger("space_client.pool")
+log = GuardedLogger(logging.getLogger("space_client.pool"))
 
 STOPPED = "the pool has stopped, and has given this entry back"
 
@@ -34,17 +34,12 @@ class TaskProxy:
 
     def __init__(self, connection: AsyncConnection, flush: Callable[[], Awaitable[None]]) -> None:
         self.conversation = connection.conversation
+        self.post = connection.post_soon
         self._real = connection
         self._flush = flush
         self._loop = asyncio.get_running_loop()
 
-    def post(self, command: Command) -> None:
-        self._real.post_soon(command)
-
-    def run(self, operation: Operation[T]) -> Any:
-        return self._run(operation)
-
-    async def _run(self, operation: Operation[T]) -> T:
+    async def run(self, operation: Operation[T]) -> T:
         if self.conversation.ended is not None:
             raise HoldLost(STOPPED)
         await self._flush()
@@ -54,14 +49,14 @@ class TaskProxy:
 class ThreadProxy(TaskProxy):
     """A `TaskProxy` for claims that are used on a worker's thread, and so wait for their answers."""
 
-    def run(self, operation: Operation[T]) -> T:
+    def run(self, operation: Operation[T]) -> Any:
         if self.conversation.ended is not None:
             raise HoldLost(STOPPED)
-        return asyncio.run_coroutine_threadsafe(self._run(operation), self._loop).result()
+        return asyncio.run_coroutine_threadsafe(super().run(operation), self._loop).result()
 
 
 class Workers:
-    """One process's threads or tasks. However a worker ends, its call fails and `fill` starts another in its place."""
+    """The threads or tasks of a process. However a worker ends, its call fails and `fill` starts another."""
 
     def __init__(
         self,
@@ -108,14 +103,14 @@ class Workers:
 
     def _start_task(self, number: int) -> tuple[Slot, asyncio.Future[None]]:
         """Start a worker as a task, which retiring its slot cancels."""
-        work_queue, handler, context, alarm = self._queue, self._config.handler, self._context, asyncio.Event()
+        jobs, handler, context, alarm = self._queue, self._config.handler, self._context, asyncio.Event()
         slot = Slot(number, lambda: task.cancel() if slot.retired else alarm.set())
 
         @coroutine
         def calls() -> Generator[Any, Any, None]:
             own = copy_context()
             while not (slot.retired or task.cancelling()):
-                if (arguments := work_queue.begin(slot)) is None:
+                if (arguments := jobs.begin(slot)) is None:
                     yield from alarm.wait().__await__()
                     alarm.clear()
                     continue
@@ -133,7 +128,7 @@ class Workers:
                         return
                     outcome = Raised(error)
                 yield own
-                work_queue.finish(slot, outcome)
+                jobs.finish(slot, outcome)
 
         async def work() -> None:
             await in_contexts(calls())
@@ -143,7 +138,7 @@ class Workers:
 
     def _start_thread(self, number: int) -> tuple[Slot, asyncio.Future[None]]:
         """Start a worker as a thread. An awaitable that the handler returns runs on the loop while the thread waits."""
-        work_queue, handler, loop = self._queue, self._config.handler, self._loop
+        jobs, handler, loop = self._queue, self._config.handler, self._loop
         alarm: queue.SimpleQueue[None] = queue.SimpleQueue()
         end: asyncio.Future[None] = loop.create_future()
         awaiting: set[asyncio.Task[Any]] = set()
@@ -180,7 +175,7 @@ class Workers:
 
         def work() -> None:
             while not slot.retired:
-                if (arguments := work_queue.begin(slot)) is None:
+                if (arguments := jobs.begin(slot)) is None:
                     alarm.get()
                     continue
                 context = self._context.copy()
@@ -194,7 +189,7 @@ class Workers:
                     outcome = on_loop(context, partial(result_of, outcome))
                 else:
                     self._needs_loop = False
-                work_queue.finish(slot, outcome)
+                jobs.finish(slot, outcome)
 
         def run() -> None:
             if isinstance(outcome := guarded(work), Raised):

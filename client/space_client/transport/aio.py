@@ -6,7 +6,7 @@ so borrows a thread.
 
 import asyncio
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack, suppress
 from time import monotonic, sleep
 from typing import Any, TypeVar
@@ -20,7 +20,7 @@ from space_client.transport.connection import BYE_SECONDS, CONFIRM_SECONDS, Base
 from space_client.transport.conversation import CLOSED, Conversation
 from space_client.transport.dialing import dial
 from space_client.transport.direct import BaseDirectConnections, Rerouted
-from space_client.transport.links import Link, PushingLink, send_cut
+from space_client.transport.links import Link, send_cut
 from space_client.transport.links.unix import UnixLink
 
 T = TypeVar("T")
@@ -46,7 +46,7 @@ class _LoopLink(asyncio.Protocol):
         if isinstance(self.link, UnixLink):
             self._feed = self.link.unframer.feed
             await self._loop.create_unix_connection(lambda: self, sock=self.link.socket)
-        elif isinstance(self.link, PushingLink):
+        else:
             self.link.listen(self._pushed, self._hung_up)
         self.ready = True
 
@@ -148,10 +148,7 @@ class AsyncConnection(BaseConnection):
             conversation.confirm(calls)
             raise
         except BaseException:
-            for call in calls:
-                call.waiter = None
-            conversation.abandon(calls, monotonic())
-            self._flush_soon()
+            self._abandon(calls)
             raise
 
     def join_running_loop(self) -> asyncio.AbstractEventLoop:
@@ -159,6 +156,8 @@ class AsyncConnection(BaseConnection):
         if loop is not self._loop:
             self._move_to(loop)
         return loop
+
+    begin_dialing = join_running_loop
 
     def start(self, operation: Operation[T]) -> asyncio.Task[T]:
         """Run an operation in the background. Its first call is ahead of any that is made after this returns."""
@@ -183,14 +182,7 @@ class AsyncConnection(BaseConnection):
         if call.answer is not PENDING:
             _wake(call)
         self._flush_soon()
-
-        def abandon() -> None:
-            if call.answer is PENDING:
-                call.waiter = None
-                self.conversation.abandon((call,), monotonic())
-                self._flush_soon()
-
-        return abandon
+        return lambda: self._abandon((call,)) if call.answer is PENDING else None
 
     def post(self, command: Command) -> None:
         self.conversation.post(command, monotonic())
@@ -218,7 +210,8 @@ class AsyncConnection(BaseConnection):
     def close_at_exit(self) -> None:
         """Say `Bye` without the loop, which has usually gone by now."""
         active, self._active = self._active, None
-        self._detach_waiters()
+        for call in self.conversation.pending():
+            call.waiter = None  # Its loop has gone.
         if active is not None:
             self.conversation.post(Bye(0), monotonic())
             active.heard = threading.Event()
@@ -252,12 +245,11 @@ class AsyncConnection(BaseConnection):
             self.conversation.disconnected(monotonic())
             self._redial()
 
-    def _detach_waiters(self) -> list[Call]:
-        """Detach the pending calls from futures whose loop has gone, and give those calls."""
-        calls = [call for call in self.conversation.pending() if call.waiter is not None]
+    def _abandon(self, calls: Sequence[Call]) -> None:
         for call in calls:
             call.waiter = None
-        return calls
+        self.conversation.abandon(calls, monotonic())
+        self._flush_soon()
 
     def _keep(self, task: asyncio.Task[T]) -> asyncio.Task[T]:
         self._tasks.add(task)
@@ -270,9 +262,9 @@ class AsyncConnection(BaseConnection):
         active, self._active = self._active, None
         if active is not None:
             active.close()
-        self.conversation.abandon(self._detach_waiters(), monotonic())
         self._loop = loop
         self._flush_due = False
+        self._abandon([call for call in self.conversation.pending() if call.waiter is not None])
         self._redial()
         self._confirm_periodically(loop)
 
@@ -358,7 +350,7 @@ class AsyncDirectConnections(BaseDirectConnections[AsyncConnection]):
 
     async def run(self, operation: Operation[T]) -> T:
         if (loop := asyncio.get_running_loop()) is not self._loop:
-            for connection in self._connections():  # One that stayed on an ended loop would never be read.
+            for connection in self._connections():  # A connection left on an ended loop would never be read.
                 connection.join_running_loop()
             self._loop = loop
         try:
@@ -388,6 +380,3 @@ class AsyncDirectConnections(BaseDirectConnections[AsyncConnection]):
         async with AsyncExitStack() as stack:
             for connection in reversed(self._closing()):
                 stack.push_async_callback(connection.close)
-
-    def _begin_dialing(self, direct: AsyncConnection) -> None:
-        direct.join_running_loop()

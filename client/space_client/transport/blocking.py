@@ -29,7 +29,7 @@ from space_client.transport.connection import BYE_SECONDS, CONFIRM_SECONDS, Base
 from space_client.transport.conversation import CLOSED, Conversation
 from space_client.transport.dialing import dial
 from space_client.transport.direct import BaseDirectConnections, Rerouted
-from space_client.transport.links import Link, PushingLink
+from space_client.transport.links import Link
 from space_client.transport.links.unix import UnixLink
 
 T = TypeVar("T")
@@ -80,15 +80,13 @@ class Connection(BaseConnection):
                         with self._lock:
                             self.conversation.confirm(calls[-1:])
                         calls = calls[:-1]
-            except StopIteration as stop:
+            except (StopIteration, SpaceError) as end:
                 with self._lock:
                     self.conversation.confirm(calls)
-                result: T = stop.value
+                if type(end) is not StopIteration:
+                    raise
+                result: T = end.value
                 return result
-            except SpaceError:
-                with self._lock:
-                    self.conversation.confirm(calls)
-                raise
         except SpaceError:
             raise
         except BaseException:
@@ -114,6 +112,9 @@ class Connection(BaseConnection):
     def post(self, command: Command) -> None:
         self._locked(self.conversation.post, command, monotonic())
         self._flush()
+
+    def begin_dialing(self) -> None:
+        self.post(Ping(0))
 
     def post_soon(self, command: Command) -> None:
         self._tasks.put(lambda: self.post(command))
@@ -331,7 +332,7 @@ class Connection(BaseConnection):
                 conversation.welcomed(welcome, monotonic())
                 conversation.receive(replies, monotonic())
                 self._active = active
-                if isinstance(link, PushingLink):
+                if active.unix is None:
                     link.listen(lambda replies: self._deliver(active, replies), lambda: self._drop_soon(active))
                 else:
                     process.start_thread(lambda: self._watch(active), "space-watch")
@@ -402,6 +403,3 @@ class DirectConnections(BaseDirectConnections[Connection]):
         with ExitStack() as stack:
             for connection in reversed(connections):
                 stack.callback(connection.close)
-
-    def _begin_dialing(self, direct: Connection) -> None:
-        direct.post(Ping(0))

@@ -5,22 +5,22 @@ from typing import Any, Final, TypeVar
 
 from msgspec import Struct
 
-from space.wire.commands import Command, Question
+from space.wire.commands import Command, Ping
 
 T = TypeVar("T")
 
 Operation = Generator[Command, Any, T]
-"""One use of an SDK method: a generator that yields commands, is sent their answers, and returns the result."""
+"""A use of an SDK method: a generator that yields commands, is sent their answers, and returns the result."""
 
 PENDING: Final = object()
 
 
-class Greeting(Question):
-    """A command that is never sent, and is answered as soon as the space has welcomed the client."""
+class Greeting(Ping):
+    """A ping that is never sent, and is answered as soon as the space has welcomed the client."""
 
 
 class Call(Struct, eq=False):
-    """One command on its way to the space, and then its answer."""
+    """A command on its way to the space, and then its answer."""
 
     command: Command
     answer: Any = PENDING

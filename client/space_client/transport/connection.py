@@ -4,7 +4,7 @@ Each has its own `run(operation)`, which carries an operation's calls and gives 
 every call another generator.
 """
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any
 
@@ -21,8 +21,8 @@ BYE_SECONDS = 5.0
 """How long `close` waits for the space to answer its `Bye`."""
 
 
-class BaseConnection(ABC):
-    """One client of a space: a conversation, carried over a link that is replaced whenever it breaks."""
+class BaseConnection(process.ProcessAware):
+    """A client of a space: a conversation, carried over a link that is replaced whenever it breaks."""
 
     conversation: Conversation
 
@@ -50,7 +50,8 @@ class BaseConnection(ABC):
         """Close in the background. Safe in a finaliser."""
 
     @abstractmethod
-    def close_at_exit(self) -> None: ...
+    def begin_dialing(self) -> object:
+        """Open a link in the background, ahead of the first call."""
 
     @abstractmethod
     def _reset(self) -> None: ...

@@ -34,7 +34,7 @@ _CHANGING_HOLDS = commands_with(Trait.CHANGES_HOLDS)
 
 
 class Conversation:
-    """One client's calls and holds, kept in step with the space across any number of links."""
+    """A client's calls and holds, kept in step with the space across any number of links."""
 
     def __init__(self, address: str, retry_for: float, wake: Callable[[Call], None], client: str = "") -> None:
         """`wake` is told of each attended call that has got its answer, and must not call back."""
@@ -58,13 +58,9 @@ class Conversation:
         self._confirmed: list[int] = []
         self._down_since: float | None = None
         self._resend_ping: Call | None = None  # follows resent calls that may wait, to show that they arrived
-        self._unmet_partitions: list[int] = []  # those that have yet to welcome this client
+        self._unmet_partitions: list[int] = []  # the partitions that have yet to welcome this client
         self._failed_dials = 0
         self._warned = False
-
-    @property
-    def lanes(self) -> "dict[int, Conversation]":
-        return self.direct
 
     # Callers
 

@@ -1,4 +1,4 @@
-"""From an address to a link on which the space has answered the greeting. Dialing blocks, and never retries."""
+"""Turns an address into a link on which the space has answered the greeting. Dialing blocks, and never retries."""
 
 import os
 import re
@@ -30,7 +30,7 @@ Sync = Literal["commit", "second"]
 DEFAULT_PORT = 7410
 DEFAULT_ADDRESS = f"localhost:{DEFAULT_PORT}"
 GREETING_SECONDS = (2.0, 10.0)
-"""One attempt may take `retry_for`, brought within these bounds."""
+"""An attempt to connect may take `retry_for`, brought within these bounds."""
 NODE_GREETING_SECONDS = 3.0
 """The longest attempt when there is another node to try."""
 
@@ -99,7 +99,7 @@ def _ticket_target(dialed: str, challenger: str, tls: bool) -> str | None:
 
 
 class Endpoint(NamedTuple):
-    """One of the comma-separated parts of an address."""
+    """A server to dial: one of the comma-separated parts of an address."""
 
     scheme: str | None
     """"unix", "grpc", "grpcs", or None for gRPC that may move to a socket."""
@@ -182,8 +182,7 @@ class RemoteDialer(Dialer):
         return socket_of_port(endpoint.target, self._timeout) if endpoint.scheme is None and self._ca is None else None
 
     def dial_partition(self, partition: int, count: int, hello: Hello) -> tuple[Link, list[Reply]]:
-        """Dial a partition by the kind of link that reaches the router. Its address is asked anew: a restart moves
-        it."""
+        """Dial a partition by the kind of link that reaches the router, which is asked anew where it is."""
         to_router, offer, _ = dial(self, Hello(probe=True))
         to_router.close()
         if len(offer.partitions) != count or partition >= count:
@@ -192,7 +191,7 @@ class RemoteDialer(Dialer):
         on_socket = isinstance(to_router, UnixLink)
         link = self._socket_of(Welcome(listener.instance, listener.socket)) if on_socket else self._stream_of(listener)
         if link is None:
-            raise Unavailable("the partition is not at its door")
+            raise Unavailable("the partition is not at its address")
         try:
             _welcome_in(replies := self._greet(link, structs.replace(hello, attempt=next(_attempts))))
         except BaseException:
@@ -201,8 +200,7 @@ class RemoteDialer(Dialer):
         return link, replies
 
     def _stream_to(self, endpoint: Endpoint, instance: str | None = None) -> "StreamLink":
-        """Open a gRPC stream. With `instance`, a token is sent only once the port has named it: a tunnel may
-        mislead."""
+        """Open a gRPC stream. With `instance`, a port gets a token only once it has named that instance."""
         from space_client.transport.links.stream import StreamLink
 
         target, token, nearby = endpoint.target, self._token, is_loopback(endpoint.target)
@@ -212,12 +210,12 @@ class RemoteDialer(Dialer):
             or (endpoint.scheme is None and bool(token) and not nearby)
         )
         own = tokens.user_token() if nearby and not token else None
-        if own or instance:
+        if own or instance:  # Behind a tunnel, the port may be anyone's.
             with closing(StreamLink(target, tls, self._ca, None)) as probe:
                 replies = probe.greet(Hello(probe=True), self._timeout)
                 challenge = probe.challenge()
             if instance and _welcome_in(replies).instance != instance:
-                raise Unavailable("the partition is not at its door")
+                raise Unavailable("the partition is not at its address")
             if own and challenge and (safe := _ticket_target(target, tokens.challenger(challenge), tls)):
                 target, token = safe, tokens.ticket(own, challenge)
         return StreamLink(target, tls, self._ca, token)

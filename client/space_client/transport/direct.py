@@ -10,7 +10,6 @@ waited for, since one may be down.
 """
 
 import threading
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from math import inf
 from time import monotonic
@@ -49,7 +48,7 @@ class Rerouted(SpaceError):
         self.command = command
 
 
-class BaseDirectConnections(ABC, Generic[C]):
+class BaseDirectConnections(Generic[C]):
     """The connection to a router and the direct connections beside it, used as one connection."""
 
     def __init__(self, main: C, retry_for: float) -> None:
@@ -77,7 +76,7 @@ class BaseDirectConnections(ABC, Generic[C]):
         self._lock = threading.RLock()
 
     def __getattr__(self, name: str) -> Any:
-        """Whatever needs no choice is the main connection's."""
+        """Methods that need no choice of connection are the main connection's."""
         return getattr(self.main, name)
 
     def post(self, command: Command) -> None:
@@ -90,14 +89,11 @@ class BaseDirectConnections(ABC, Generic[C]):
             connection.close_soon()
 
     def close_at_exit(self) -> None:
-        """Open no more connections. Each closes itself."""
+        """Open no more connections. Those that are open close themselves."""
         self._closed = True
 
     def _ask_later(self, command: Command, then: Callable[[Any], None]) -> None:
         self.main.ask_later(command, then)
-
-    @abstractmethod
-    def _begin_dialing(self, direct: C) -> None: ...
 
     # Running
 
@@ -183,7 +179,7 @@ class BaseDirectConnections(ABC, Generic[C]):
             dialer = PartitionDialer(cast(RemoteDialer, self.main.dialer), partition, self._count, self._give_up)
             connection = self._direct[partition] = type(self.main)(dialer, self._retry_for)
             self.main.conversation.direct[partition] = connection.conversation
-            self._begin_dialing(connection)
+            connection.begin_dialing()
         return connection
 
     def _give_up(self, dialer: PartitionDialer) -> None:
@@ -200,8 +196,7 @@ class BaseDirectConnections(ABC, Generic[C]):
             self._count, self._hints = count, RoutingHints(count, self._ask_later)
 
     def _connections(self) -> list[C]:
-        """All connections, the main one first: it may carry the end of a hold that a direct one's `Bye` would
-        release."""
+        """All connections, the main one first: it may carry a `done` that a direct one's `Bye` would undo."""
         return [self.main, *self._direct.values()]
 
     def _closing(self) -> list[C]:

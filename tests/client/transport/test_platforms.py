@@ -59,7 +59,7 @@ space = space_client.connect(sys.argv[1])
 for _ in range(30):
     space.describe()
     if not (child := os.fork()):
-        signal.alarm(20)  # It ends a child that hangs.
+        signal.alarm(20)  # The alarm ends a child that hangs.
         space.describe()
         os._exit(0)
     assert os.waitpid(child, 0)[1] == 0

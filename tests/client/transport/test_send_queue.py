@@ -54,6 +54,6 @@ def test_calls_that_are_never_answered_hold_nobody_up(box):
 def test_long_frames_are_not_joined(box):
     put(box, 1, 2, 3, query=b"q" * (send_queue.JOIN_BYTES // 2))
     messages = iter(box)
-    assert [numbers(next(messages)) for _ in range(4)] == [[], [1], [2], [3]]  # The first is a beat.
+    assert [numbers(next(messages)) for _ in range(4)] == [[], [1], [2], [3]]  # The first is a heartbeat.
     box.close()
     assert list(messages) == []

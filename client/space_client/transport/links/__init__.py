@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Protocol, runtime_checkable
+from typing import Protocol
 
 from space.wire import limits
 from space.wire.errors import QueryError, SpaceError, TooLarge, Unavailable
@@ -20,19 +20,14 @@ class Link(Protocol):
     """An open socket, gRPC stream or in-process channel to a space."""
 
     def send(self, frame: Frame) -> list[Reply]:
-        """Send a frame, and give failures for calls that cannot be sent. A broken link raises `OSError` or
-        `SpaceError`."""
+        """Send a frame, and give failures for unsendable calls. A broken link raises `OSError` or `SpaceError`."""
 
     def close(self) -> None:
         """Close from any thread, ending a `send` or a read that is under way."""
 
-
-@runtime_checkable
-class PushingLink(Protocol):
-    """A link that pushes replies to its connection. Only the Unix socket is read by callers instead."""
-
     def listen(self, deliver: Deliver, closed: Callable[[], None]) -> None:
-        """Have replies pushed, from any thread."""
+        """Have replies pushed, from any thread. A `UnixLink` pushes none: its connection reads it."""
+        return None
 
 
 class Dialer(ABC):

@@ -160,16 +160,12 @@ def _before_fork() -> None:
         link.close()
 
 
-def _after_fork() -> None:
-    _not_forking.release()
-
-
 def _after_fork_in_child() -> None:
     """Wait until grpc's restarted threads sleep: it aborts if their files are closed before that.
 
     `subprocess` closes them next, under gevent or with a `preexec_fn`. Sleeping here would let greenlets run.
     """
-    _after_fork()
+    _not_forking.release()
     deadline, calm = monotonic() + SETTLE_SECONDS, 0
     with suppress(OSError):  # Only Linux has the folder, and the fault.
         while calm < 2 and monotonic() < deadline:
@@ -179,4 +175,4 @@ def _after_fork_in_child() -> None:
             os.sched_yield()
 
 
-at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork_in_child)
+at_fork(before=_before_fork, after_in_parent=_not_forking.release, after_in_child=_after_fork_in_child)

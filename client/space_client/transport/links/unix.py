@@ -15,7 +15,7 @@ from space.wire import limits
 from space.wire.frames import LENGTH, Frame, Hello, Unframer, encode
 from space.wire.results import Reply
 from space.wire.sockets import sockets_folder
-from space_client.transport.links import send_cut
+from space_client.transport.links import Link, send_cut
 
 SMALL_READ_BYTES = 64 * limits.KIB
 """A read of this size is too small to make the allocator map fresh pages."""
@@ -26,7 +26,7 @@ HAS_UNIX_SOCKETS = hasattr(socket, "AF_UNIX")
 _open: "WeakSet[UnixLink]" = WeakSet()
 
 
-class UnixLink:
+class UnixLink(Link):
     """A link over a Unix socket, which the connection's callers or its event loop read."""
 
     def __init__(self, path: str, timeout: float) -> None:

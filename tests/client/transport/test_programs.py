@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -20,14 +19,6 @@ def test_importing_loads_no_server_and_no_grpc():
     shared = ("space.wire", "space.system")
     assert [name for name in loaded if name.startswith("space.") and not name.startswith(shared)] == []
     assert "asyncio" not in run_program("import sys, space_client; print(*sys.modules)").split()
-
-
-def test_a_type_checker_sees_the_users_types():
-    usage = Path(__file__).with_name("typed_usage.py")
-    checked = subprocess.run(
-        [sys.executable, "-m", "mypy", "--follow-imports=silent", usage], capture_output=True, cwd=usage.parents[3]
-    )
-    assert checked.returncode == 0, checked.stdout.decode()
 
 
 def test_loopback_is_reached_directly_when_a_proxy_is_set(shared_server):

@@ -34,6 +34,7 @@ from space.wire.errors import QueryError, TooLarge
 from space_client.operations import arguments
 from space_client.operations.arguments import Delay, Duration, seconds
 from space_client.operations.calling import ask
+from space_client.operations.entries import in_pages
 from space_client.operations.scope import Handle, Scope
 from space_client.transport.calls import Operation
 
@@ -135,19 +136,18 @@ def pop(self: BaseCollection, *, timeout: Duration | None = 0) -> Operation[Any]
 
 def pop_back(self: BaseCollection, *, timeout: Duration | None = 0) -> Operation[Any]:
     """Remove the last value and give it; or None if there is none within `timeout`."""
-    values = yield from pop_back_many(self, 1, timeout=timeout)
+    values = yield from _fetch(self, Pop(0, self.name, self._kind, 1, seconds(timeout, "timeout"), back=True))
     return values[0] if values else None
 
 
 def pop_many(self: BaseCollection, limit: int | None, *, timeout: Duration | None = 0) -> Operation[list[Any]]:
     """Wait for one value, then remove and give up to `limit` of them."""
-    return _fetch(self, Pop(0, self.name, self._kind, arguments.count(limit, "limit"), seconds(timeout, "timeout")))
+    return _pop_many(self, limit, timeout, back=False)
 
 
 def pop_back_many(self: BaseCollection, limit: int | None, *, timeout: Duration | None = 0) -> Operation[list[Any]]:
     """Wait for one value, then remove and give up to `limit` of them, the last first."""
-    limit = arguments.count(limit, "limit")
-    return _fetch(self, Pop(0, self.name, self._kind, limit, seconds(timeout, "timeout"), back=True))
+    return _pop_many(self, limit, timeout, back=True)
 
 
 def length(self: BaseCollection) -> Operation[int]:
@@ -217,6 +217,15 @@ def _packed(values: Iterable[Any]) -> list[bytes]:
     if sum(map(len, packed)) > limits.COMMIT_BYTES:
         raise TooLarge(f"one call carries at most {limits.COMMIT_BYTES // limits.MIB} MiB of values; split it")
     return packed
+
+
+def _pop_many(self: BaseCollection, limit: Any, timeout: Any, back: bool) -> Operation[list[Any]]:
+    def fetch(command: Pop) -> Operation[tuple[list[bytes], list[Any]]]:
+        answer = yield from ask(command)
+        return ([], []) if answer is None else (answer.rows, _values(self, answer.rows))
+
+    limit = arguments.count(limit, "limit")
+    return in_pages(Pop(0, self.name, self._kind, limit, seconds(timeout, "timeout"), back=back), fetch)
 
 
 def _fetch(self: BaseCollection, command: Pop | Slice | Between) -> Operation[list[Any]]:

@@ -250,29 +250,31 @@ def dequeue(command: Take | commands.Claim, kind: Kind, result: Callable[[Entrie
 def dequeue_many(
     command: Take | commands.Claim, kind: Kind, result: Callable[[Entries, list[Any]], list[T]]
 ) -> Operation[list[T]]:
-    """As `dequeue`, in as many calls as it takes to keep each within `DEQUEUE_ENTRIES` and `DEQUEUE_BYTES`."""
+    """As `dequeue`, a page at a time."""
+    return in_pages(command, lambda one: dequeue(one, kind, lambda page, entries: (page.rows, result(page, entries))))
+
+
+def in_pages(command: Any, fetch: Callable[[Any], Operation[tuple[list[bytes], list[T]]]]) -> Operation[list[T]]:
+    """Take, claim or pop in as many calls as keep each within `DEQUEUE_ENTRIES` and `DEQUEUE_BYTES`.
+
+    `fetch` sends a command, and gives the rows of its answer and the items made from them. Only the first call waits.
+    """
     wanted, room = limits.INT_MAX if command.limit is None else command.limit, limits.COMMIT_BYTES
     command.limit = min(wanted, limits.DEQUEUE_ENTRIES)
-    answer, entries = yield from dequeue(command, kind, _both)
-    got = result(answer, entries)
-    while len(got) < wanted and _may_be_cut(answer) and (room := room - total_bytes(answer.rows)) > 0:
+    rows, got = yield from fetch(command)
+    while len(got) < wanted:
+        size = total_bytes(rows)
+        may_be_cut = len(rows) == limits.DEQUEUE_ENTRIES or size > limits.DEQUEUE_BYTES - limits.ENTRY_BYTES
+        if not (rows and may_be_cut) or (room := room - size) <= 0:
+            break
         command = structs.replace(command, limit=min(wanted - len(got), limits.DEQUEUE_ENTRIES), timeout=0.0)
         try:
-            answer, entries = yield from dequeue(command, kind, _both)
-        except SpaceError as error:  # Raising would lose the entries that have come.
-            log.warning("a long take or claim ends early, with %d entries: %s", len(got), error)
+            rows, more = yield from fetch(command)
+        except SpaceError as error:  # Raising would lose the items that have come.
+            log.warning("a long take, claim or pop ends early, with %d entries: %s", len(got), error)
             break
-        got += result(answer, entries)
+        got += more
     return got
-
-
-def _may_be_cut(answer: Entries) -> bool:
-    rows = answer.rows
-    return len(rows) == limits.DEQUEUE_ENTRIES or total_bytes(rows) > limits.DEQUEUE_BYTES - limits.ENTRY_BYTES
-
-
-def _both(answer: Entries, entries: list[Any]) -> tuple[Entries, list[Any]]:
-    return answer, entries
 
 
 def _first(_: Entries, entries: list[Any]) -> Any:

@@ -87,15 +87,14 @@ class CatalogCache:
     def select(self, client: ClientSession, query: bytes) -> Selection:
         return self.space.select(self.session(client), query)
 
+    def match(self, client: ClientSession, query: bytes) -> Selection:
+        """Like `select`, for a call that visits matches in write order."""
+        return self.space.match(self.session(client), query)
+
     def homes(self, client: ClientSession, query: bytes) -> list[int]:
-        """The partitions that can have a match, for a call that visits matches in write order."""
-        return self.placement.of_selection(self.space.match(self.session(client), query))
+        return self.placement.of_selection(self.match(client, query))
 
     # Following
-
-    @property
-    def loaded(self) -> bool:
-        return bool(self._digest)
 
     async def refresh(self, wait: bool = False) -> None:
         """Bring the copy up to date. With `wait`, first wait until the catalog has changed."""
@@ -158,7 +157,7 @@ class CatalogCache:
     def is_current(self) -> bool:
         """Whether the calls that have arrived may be routed by this copy."""
         now = monotonic()
-        if now > self._trusted_until - TRUST_SECONDS / 2 and now > self._asked_at + RETRY_SECONDS and self.loaded:
+        if now > self._trusted_until - TRUST_SECONDS / 2 and now > self._asked_at + RETRY_SECONDS and self._digest:
             self._ask_for_lease()
         return now < self._trusted_until
 

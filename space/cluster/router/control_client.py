@@ -38,8 +38,7 @@ class ControlClient(Asker):
         work.add_done_callback(self._spreading.discard)
 
     async def let_spread(self) -> None:
-        """Wait for the writes that are under way. A taker woken by the first part of one may find better in the
-        rest."""
+        """Wait for the writes under way, since a taker woken by the first part of one may find better in the rest."""
         if self._spreading:
             await asyncio.wait(self._spreading, timeout=SPREAD_SECONDS)
 

@@ -50,19 +50,16 @@ class OutboxRelay:
         await page
         if is_late := not answered.done():  # a call has had to wait, so the page came without its writes
             await asyncio.wait([answered])
-        try:
+        with suppress(SpaceError):  # a flush keeps trying
             if await self._carry(await reply_of(fetch, page)) and not (resent or is_late):
                 return
-        except SpaceError:
-            pass  # a flush keeps trying
         await self.flush()
 
     async def run(self) -> None:
         await asyncio.gather(self._flush_when_wanted(), self._sweep(), self._watch_overfull())
 
     async def _sweep(self) -> None:
-        """Carry what dead routers left. The question waits at the origin, since in a cluster each answer is a
-        commit."""
+        """Carry what dead routers left. It does not poll, since in a cluster each answer costs a commit."""
         while True:
             await self._control.ask(self._origin, AwaitOutbox(0))
             await self.flush()

@@ -25,8 +25,7 @@ EMPTY_DIGEST = bytes(DIGEST_BYTES)
 
 
 def digest_after(digest: bytes, topic: str, key: str, old: bytes | None, new: bytes | None) -> bytes:
-    """The digest once a system row has changed. Equal catalogs have equal digests, in whatever order they came
-    about."""
+    """The digest after an edit. Equal catalogs have equal digests, whatever the order of their edits."""
     terms = [blake2b(msgpack.encode((topic, key, row)), digest_size=DIGEST_BYTES).digest() for row in (old, new) if row]
     return reduce(xor, map(int.from_bytes, (digest, *terms))).to_bytes(DIGEST_BYTES)
 

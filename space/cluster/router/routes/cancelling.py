@@ -25,8 +25,7 @@ UNKNOWN_ORIGIN_SECONDS = 3.0
 
 @routes(Cancel)
 def cancel(router: RouterState, client: ClientSession, command: Cancel) -> Work:
-    """A cancel is answered only once nothing of the call is on its way, so a client that loses its router sends it
-    again."""
+    """Answer only once nothing of the call is on its way, so that a client that loses its router cancels again."""
     client.passes_over |= command.unreadable is not None
     running, span = client.calls.tasks.get(command.call), _span_of(router, client, command.call)
     told = _stop(router, client, command)

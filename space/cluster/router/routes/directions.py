@@ -28,8 +28,7 @@ async def directions(router: RouterState, client: ClientSession, command: Direct
     space, query = router.catalog_cache.space, decode_query(command.query)
     if any(shape not in space.catalog.shapes for shape in (query.target, *query.subclasses) if isinstance(shape, int)):
         return None  # perhaps the class of a read-only client, which has told only the router's conversations of it
-    selection = space.match(router.catalog_cache.session(client), command.query)
-    hint = _hint(router.catalog_cache.placement, selection, command.rows)
+    hint = _hint(router.catalog_cache.placement, router.catalog_cache.match(client, command.query), command.rows)
     return None if hint is None else Data(msgpack.encode(hint))
 
 

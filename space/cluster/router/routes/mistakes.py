@@ -23,7 +23,7 @@ def checking_fields(route: Route[M]) -> Route[M]:
 
     @wraps(route)
     def checked(router: RouterState, client: ClientSession, command: M) -> int | Work:
-        selection = router.catalog_cache.space.match(router.catalog_cache.session(client), command.query)
+        selection = router.catalog_cache.match(client, command.query)
         if not (paths := mistakes.fields_to_find(selection, command)):
             return route(router, client, command)
 

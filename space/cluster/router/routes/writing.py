@@ -13,23 +13,10 @@ from space.cluster.router.routes.table import routes, routes_runs
 from space.cluster.router.sessions.client import ClientSession
 from space.cluster.router.state import RouterState, Work
 from space.engine.writes.replacing import has_siblings
-from space.wire import limits
+from space.wire import limits, peers
 from space.wire.codec.rows import commit_too_large
 from space.wire.commands import Batch, Begin, Change, Clear, Commit, Revive, Rollback, Target, Withdraw, Write
 from space.wire.errors import QueryError, SpaceError
-from space.wire.peers import (
-    CanChange,
-    CheckIds,
-    CommitAndForward,
-    CountStored,
-    JoinTransaction,
-    PrepareCommit,
-    StageWrite,
-    SyncSeq,
-    TransactionPart,
-    ValidateReads,
-    WriteAndForward,
-)
 from space.wire.results import Failure
 
 
@@ -100,14 +87,15 @@ async def _spread(router: RouterState, client: ClientSession, command: Write, ho
     home = next(iter(earlier), home)
     if not earlier and any(has_siblings(placement.catalog.table(batch.target)) for batch in command.batches):
         shares = placement.split(command.batches)  # once forwarded, a write is past refusing
-        await answers_of([client.ask(one, CheckIds(0, share.batches)) for one, share in shares.items() if one != home])
-    spread = WriteAndForward(command.number, command.batches)
-    if isinstance(
-        reply := await reply_of(spread, router.capacities.submit(client, home, spread, command.timeout)), int
-    ):
+        await answers_of(
+            [client.ask(one, peers.CheckIds(0, share.batches)) for one, share in shares.items() if one != home]
+        )
+    spread = peers.WriteAndForward(command.number, command.batches)
+    reply = await reply_of(spread, router.capacities.submit(client, home, spread, command.timeout))
+    if isinstance(reply, int):
         return reply
     stored, ticket, targets = reply
-    counts = await broadcast(client, targets, CountStored(0, ticket))
+    counts = await broadcast(client, targets, peers.CountStored(0, ticket))
     if None in counts:
         raise SpaceError("the write has happened, but how many entries it skipped is no longer known")
     return int(stored + sum(counts))
@@ -116,12 +104,14 @@ async def _spread(router: RouterState, client: ClientSession, command: Write, ho
 async def _stage(router: RouterState, client: ClientSession, command: Write, shares: dict[int, Share]) -> int:
     """Give each partition its share of a transaction's write, under seqs that keep the order of the rows."""
     count = sum(len(share.positions) for share in shares.values())
-    last = await client.call(0, SyncSeq(0, client.clock.last_seq, count))
+    last = await client.call(0, peers.SyncSeq(0, client.clock.last_seq, count))
     first = last - (count - 1) * router.count
     pendings = []
     for partition, share in shares.items():
         seqs = [first + position * router.count for position in share.positions]
-        pendings.append(client.ask(partition, StageWrite(command.number, command.transaction, share.batches, seqs)))
+        pendings.append(
+            client.ask(partition, peers.StageWrite(command.number, command.transaction, share.batches, seqs))
+        )
     try:
         return sum(await answers_of(pendings))
     except SpaceError:
@@ -137,19 +127,14 @@ def clear(router: RouterState, client: ClientSession, command: Clear) -> int | W
 
 @routes(Revive)
 @checking_fields
-def revive(router: RouterState, client: ClientSession, command: Revive) -> Work:
-    catalog_cache, homes = router.catalog_cache, router.catalog_cache.homes(client, command.query)
-    selection = catalog_cache.space.match(catalog_cache.session(client), command.query)
+async def revive(router: RouterState, client: ClientSession, command: Revive) -> int:
+    placement, selection = router.catalog_cache.placement, router.catalog_cache.match(client, command.query)
     limiters = {one for part in selection.parts for one in part.table.limiters}
-    shared = [one.tables[0].name for one in limiters if catalog_cache.placement.shares_capacity(one)]
-
-    async def revive_and_recount() -> int:
-        revived = await total(client, homes, command)
-        if revived and shared:
-            await router.capacities.recount(shared)
-        return revived
-
-    return revive_and_recount()
+    shared = [one.tables[0].name for one in limiters if placement.shares_capacity(one)]
+    revived = await total(client, placement.of_selection(selection), command)
+    if revived and shared:
+        await router.capacities.recount(shared)
+    return revived
 
 
 @routes(Withdraw)
@@ -165,7 +150,7 @@ def change(router: RouterState, client: ClientSession, command: Change) -> int |
     async def change_in_one() -> Any:
         chosen = await client.ran_in(command)
         if not chosen:
-            matching = await broadcast(client, homes, CanChange(0, command.query, command.transaction))
+            matching = await broadcast(client, homes, peers.CanChange(0, command.query, command.transaction))
             chosen = [partition for partition, matches in zip(homes, matching) if matches]
         if len(chosen) > 1:
             raise QueryError(
@@ -181,7 +166,9 @@ def change(router: RouterState, client: ClientSession, command: Change) -> int |
 async def begin(router: RouterState, client: ClientSession, command: Begin) -> int:
     transaction: int = await answer_of(client.ask(0, command))
     try:
-        await broadcast(client, router.everywhere[1:], JoinTransaction(command.number, transaction, command.time_limit))
+        await broadcast(
+            client, router.everywhere[1:], peers.JoinTransaction(command.number, transaction, command.time_limit)
+        )
     except SpaceError:
         await _roll_back(client, router.everywhere, transaction)
         raise
@@ -205,18 +192,18 @@ async def commit(router: RouterState, client: ClientSession, command: Commit) ->
 
     First every partition is told that the commit has begun, and then the others check what it read in them. So of two
     transactions that each write what the other read, at least one finds the other's writes
-    (`engine/writes/committing.py`).
+    (`engine/handlers/committing.py`).
     """
-    homes, writes, backdated = await client.ran_in(command), dict[int, TransactionPart](), False
+    homes, writes, backdated = await client.ran_in(command), dict[int, peers.TransactionPart](), False
     try:
         if not homes:
             homes, writes, backdated = await _plan_commit(router, client, command.transaction)
-            await broadcast(client, homes[1:], ValidateReads(0, command.transaction, backdated))
+            await broadcast(client, homes[1:], peers.ValidateReads(0, command.transaction, backdated))
     except SpaceError:
         await _roll_back(client, router.everywhere, command.transaction)
         raise
     staged = writes.pop(homes[0]).batches if homes[0] in writes else None
-    conclude = CommitAndForward(command.number, command.transaction, writes, backdated)
+    conclude = peers.CommitAndForward(command.number, command.transaction, writes, backdated)
     outcome: Failure | None = await router.capacities.submit(client, homes[0], conclude, staged=staged)
     await _roll_back(client, [one for one in router.everywhere if outcome or one != homes[0]], command.transaction)
     return outcome
@@ -224,21 +211,21 @@ async def commit(router: RouterState, client: ClientSession, command: Commit) ->
 
 async def _plan_commit(
     router: RouterState, client: ClientSession, transaction: int
-) -> tuple[list[int], dict[int, TransactionPart], bool]:
+) -> tuple[list[int], dict[int, peers.TransactionPart], bool]:
     """The partition that commits, then those with reads to check; the writes; and whether it can be backdated."""
-    answers = await broadcast(client, router.everywhere, prepare := PrepareCommit(0, transaction))
+    answers = await broadcast(client, router.everywhere, prepare := peers.PrepareCommit(0, transaction))
     if sum(len(answer.packed) for answer in answers) > limits.COMMIT_BYTES + limits.ENTRY_BYTES:
         raise commit_too_large()
     parts = dict(enumerate(map(prepare.decode, answers)))
     readers = [partition for partition, part in parts.items() if part.read]
     writers = [partition for partition, part in parts.items() if part.batches]
-    if len(readers) > 1 and (writers or any(part.took for part in parts.values())):
+    took = any(part.took for part in parts.values())
+    if len(readers) > 1 and (writers or took):
         raise QueryError(
             "a transaction's reads, takes and conditional writes must lie in one partition, and these lie in "
             f"{len(readers)}. It was rolled back. Give its entries one routing value"
         )
     takes = {part.take for part in parts.values()} - {b""}
-    took = any(part.took for part in parts.values())
     backdated = len(takes) == 1 and None not in takes and (took or not writers)
     searchers = [] if backdated else [partition for partition, part in parts.items() if part.searched]
     homes = list(dict.fromkeys([*(readers or writers[:1] or [0]), *searchers]))

@@ -1,4 +1,4 @@
-"""One client's connection to a router: the greeting, the replies and the end.
+"""A client's connection to a router: the greeting, the replies and the end.
 
 A client that can resend is welcomed without the partitions that are out of reach. Its calls for those wait, and the
 rest go on.

@@ -1,4 +1,4 @@
-"""One caller's conversations with the partitions, all under the caller's own id.
+"""A caller's conversations with the partitions, all under the caller's own id.
 
 So each partition keeps the caller's holds and outcomes, and sees it die, exactly as if it stood alone. A call's effects
 go under the call's own number, at most once in each partition. Whatever else the router asks has a negative number.
@@ -171,7 +171,7 @@ class Conversations(Asker):
 
 
 class Upstream:
-    """One caller's conversation with one partition. Calls wait here until the partition has welcomed the caller."""
+    """A caller's conversation with one partition. Calls wait here until the partition has welcomed the caller."""
 
     def __init__(self, owner: Conversations, partition: int, patience: float | None) -> None:
         """After `patience` seconds without reaching the partition, the caller is hung up on."""

@@ -9,7 +9,6 @@ from typing import Any, Protocol
 from weakref import WeakKeyDictionary, WeakSet
 
 from space.system import greenlets
-from space_client.transport.links import unix
 
 
 class ProcessAware(Protocol):
@@ -52,7 +51,6 @@ def at_fork(**hooks: Callable[[], object]) -> None:
 
 
 def _after_fork_in_child() -> None:
-    unix.disown_inherited()
     for greenlet in list(_greenlets):
         greenlet.kill(block=False)
     for connection in list(open_connections):

@@ -16,6 +16,7 @@ from space.wire.frames import LENGTH, Frame, Hello, Unframer, encode
 from space.wire.results import Reply
 from space.wire.sockets import sockets_folder
 from space_client.transport.links import Link, send_cut
+from space_client.transport.process import at_fork
 
 SMALL_READ_BYTES = 64 * limits.KIB
 """A read of this size is too small to make the allocator map fresh pages."""
@@ -83,7 +84,7 @@ class UnixLink(Link):
         self.socket.close()
 
 
-def disown_inherited() -> None:
+def _disown_inherited() -> None:
     """In a forked child: let go of the parent's sockets, so that its holds end when it does.
 
     Each descriptor is pointed elsewhere and not closed, because an inherited event loop still knows its number.
@@ -93,3 +94,6 @@ def disown_inherited() -> None:
             if link.socket.fileno() >= 0:
                 os.dup2(nothing.fileno(), link.socket.fileno(), inheritable=False)
     _open.clear()
+
+
+at_fork(after_in_child=_disown_inherited)

@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from msgspec import DecodeError, Struct, msgpack
@@ -69,7 +69,7 @@ class Node:
         self.roster, self.news = self.view, self.notifier  # the former names
         self._changed = threading.Event()
         self._closed = threading.Event()
-        self._mismatches: set[str] = set()
+        self._log_once = cache(partial(log.error, "%s"))
         self._resources = ExitStack()
         if formed:
             self._check_not_restoring()
@@ -199,11 +199,6 @@ class Node:
                 log_damage(name, theirs.damage)
             if self.view.hear(theirs, heard.wall):
                 self.notifier.notify()
-
-    def _log_once(self, mismatch: str) -> None:
-        if mismatch not in self._mismatches:
-            self._mismatches.add(mismatch)
-            log.error("%s", mismatch)
 
     def _bridge(self) -> None:
         """Lead every stream while only this node reaches both others, which would vote each other out for ever."""

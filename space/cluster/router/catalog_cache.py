@@ -2,9 +2,8 @@
 
 With several routers, one may define a type while another has yet to hear of it. So a router routes only under a lease:
 a partition has lately confirmed that the copy equals its own. A change returns to its caller only once every lease on
-the
-earlier catalog has been given up or has run out (`participant/handlers/catalog_leases.py`). Any partition can grant a
-lease, so losing one stops no router.
+the earlier catalog has been given up or has run out (`participant/handlers/catalog_leases.py`). Any partition can
+grant a lease, so losing one stops no router.
 """
 
 import asyncio
@@ -55,7 +54,7 @@ class CatalogCache:
         self._trusted_until = self._asked_at = -inf
         self._renewed = asyncio.Event()
         self._sessions: WeakKeyDictionary[ClientSession, Session] = WeakKeyDictionary()
-        self.own_shapes: WeakKeyDictionary[ClientSession, dict[int, Schema]] = WeakKeyDictionary()
+        self._own_shapes: WeakKeyDictionary[ClientSession, dict[int, Schema]] = WeakKeyDictionary()
         """The classes of read-only clients."""
         self.space, self.placement = self._space_of({})
         self.on_change: Callable[[], None] = lambda: None
@@ -81,7 +80,7 @@ class CatalogCache:
         if (session := self._sessions.get(client)) is None:
             shared = {} if client.read_only else self.space.selections
             session = self._sessions[client] = Session(client.hello.client, client.read_only, 0, shared)
-            session.own_shapes = self.own_shapes.setdefault(client, {})
+            session.own_shapes = self._own_shapes.setdefault(client, {})
         return session
 
     def select(self, client: ClientSession, query: bytes) -> Selection:
@@ -106,7 +105,7 @@ class CatalogCache:
                 break
             wait = False
         self._digest = delta.digest
-        self.space.core.memory.ceiling = delta.memory_ceiling  # which sizes its caches of queries
+        self.space.core.memory.set_ceiling(delta.memory_ceiling)  # which sizes its caches of queries
         for allowance in (self._control.waiting_writes, self._control.waiting_takes):
             allowance.most = delta.memory_ceiling * self._control.peers.count * CEILING_SHARE
         self._sessions.clear()

@@ -12,12 +12,11 @@ from space.cluster.router.catalog_cache import CatalogCache
 from space.cluster.router.sessions.client import ClientSession
 from space.engine.planning.selection import Selection
 from space.index.keyed import Key
+from space.wire.codec.rows import RowCodec
 from space.wire.errors import SpaceError
-from space.wire.results import Entries, EntryMeta, spread
+from space.wire.results import Entries, spread
 
 T = TypeVar("T")
-Item = tuple[Any, int, int, str, bytes, EntryMeta | None]
-"""An entry's sort key, seq, partition, type, row and meta."""
 
 
 async def order_of(
@@ -33,21 +32,12 @@ async def order_of(
     return None
 
 
-def records_of(selection: Selection, entries: Entries, fields: frozenset[str] | None) -> Iterator[Any]:
-    tables, start = selection.catalog.tables, 0
+def by_type(selection: Selection, entries: Entries) -> Iterator[tuple[RowCodec, list[int], list[bytes]]]:
+    """The codec, seqs and rows of each run of entries that have one type."""
+    end = 0
     for name, some in groupby(spread(entries.types, len(entries.rows))):
-        end, codec = start + len(list(some)), tables[name].codec
-        yield from (codec.decode if fields is None else codec.decoder(fields))(entries.rows[start:end])
-        start = end
-
-
-def items_of(partition: int, entries: Entries) -> Iterator[Item]:
-    names, meta = spread(entries.types, len(entries.seqs)), _meta_of(entries)
-    return zip(repeat(0), entries.seqs, repeat(partition), names, entries.rows or repeat(b""), meta)
-
-
-def _meta_of(entries: Entries) -> list[EntryMeta | None]:
-    return spread(entries.meta or [None], len(entries.seqs))
+        start, end = end, end + len(list(some))
+        yield selection.catalog.tables[name].codec, entries.seqs[start:end], entries.rows[start:end]
 
 
 def has_groups(selection: Selection) -> bool:
@@ -82,13 +72,6 @@ def fair_share(limit: int, partitions: int) -> int:
     return min(limit, share + 4 * isqrt(share) + 8)
 
 
-def as_entries(items: list[Item], sources: Iterable[Entries]) -> Entries:
-    seqs, names, rows, meta = (list(map(itemgetter(at), items)) for at in (1, 3, 4, 5))
-    return _like(
-        sources, Entries(names[:1] if len(set(names)) == 1 else names, seqs, rows, meta if any(meta) else None)
-    )
-
-
 def gathered(sources: list[Entries], positions: list[int]) -> Entries:
     """The entries at these positions, counted through all the sources."""
 
@@ -98,15 +81,11 @@ def gathered(sources: list[Entries], positions: list[int]) -> Entries:
     names = list({name for source in sources for name in source.types})
     if len(names) > 1:
         names = column(spread(source.types, len(source.seqs)) for source in sources)
-    meta = column(map(_meta_of, sources)) if any(source.meta for source in sources) else None
-    seqs, rows = column(source.seqs for source in sources), column(source.rows for source in sources)
-    return _like(sources, Entries(names, seqs, rows, meta))
-
-
-def _like(sources: Iterable[Entries], entries: Entries) -> Entries:
-    """Give `entries` the schemas and the skew of the answers that they came from."""
+    entries = Entries(names, column(source.seqs for source in sources), [], skew=sources[-1].skew)
+    entries.rows = column(source.rows or [b""] * len(source.seqs) for source in sources)
+    if any(source.meta for source in sources):
+        entries.meta = column(spread(source.meta or [None], len(source.seqs)) for source in sources)
     for source in sources:
-        entries.skew = source.skew
         if source.schemas is not None:
             entries.schemas = (entries.schemas or {}) | source.schemas
     return entries
@@ -119,7 +98,11 @@ def merged(
         return next(iter(answers.values()), None)
     sources, keys = list(answers.values()), None
     if selection is not None and (sort_key := selection.bound.sort_key) is not None:
-        keys = [list(map(sort_key, records_of(selection, one, selection.bound.fields))) for one in sources]
+        fields = selection.bound.fields
+        records = (
+            _joined(codec.decoder(fields)(rows) for codec, _, rows in by_type(selection, one)) for one in sources
+        )
+        keys = [list(map(sort_key, some)) for some in records]
     order = merge_order(keys, [one.seqs for one in sources], keep_each or selection is None or has_groups(selection))
     return gathered(sources, order[:limit])
 

@@ -2,19 +2,19 @@
 
 import asyncio
 from collections import deque
+from functools import partial
 from itertools import islice
 
 from space.cluster.router.asking import answers_of
-from space.cluster.router.merging import Item, as_entries, items_of
 from space.cluster.router.relay import OutboxRelay
 from space.cluster.router.sessions.client import ClientSession
 from space.cluster.router.sessions.conversations import first_of
 from space.engine.queueing.watch import EVENTS_PER_REPLY, newly_seen
 from space.wire.commands import Poll
-from space.wire.results import Entries, Events
+from space.wire.results import Entries, Events, spread
 
-Event = tuple[int, str, Item]
-"""An event's time, kind and entry."""
+Event = tuple[int, str, str, int, bytes]
+"""An event's time and kind, and its entry's type, seq and row."""
 
 
 class MergedWatch:
@@ -28,7 +28,7 @@ class MergedWatch:
         self._unsorted: list[deque[Event]] = [deque() for _ in numbers]
         self._events: deque[Event] = deque()
         self._dropped = 0
-        self._last_replies: dict[int, Entries] = {}
+        self._schemas: dict[str, bytes] = {}
         self._fetching = asyncio.Lock()
 
     async def poll(self, client: ClientSession, command: Poll) -> Events | None:
@@ -45,17 +45,12 @@ class MergedWatch:
             left = None if deadline is None else deadline - client.loop.time()
             if left is not None and left <= 0:
                 return None
-            await self._wait(client, left)
+            if not any(self._unsorted):
+                await first_of(client, range(len(self.numbers)), partial(self._poll, timeout=left))
         if self._dropped != command.seen:  # another consumer has gone further; this one asks again from there
             return Events([], Entries([], [], []))
-        events = list(islice(self._events, EVENTS_PER_REPLY))
-        entries = as_entries([item for _, _, item in events], self._last_replies.values())
-        entries.types, entries.meta = [item[3] for _, _, item in events], None
-        return Events([kind for _, kind, _ in events], entries)
-
-    async def _wait(self, client: ClientSession, timeout: float | None) -> None:
-        if not any(self._unsorted):
-            await first_of(client, range(len(self.numbers)), lambda partition: self._poll(partition, timeout))
+        _, kinds, names, seqs, rows = map(list, zip(*islice(self._events, EVENTS_PER_REPLY)))
+        return Events(kinds, Entries(names, seqs, rows, None, self._schemas or None))
 
     def _poll(self, partition: int, timeout: float | None) -> Poll:
         return Poll(0, self.numbers[partition], self._seen[partition], timeout)
@@ -86,10 +81,11 @@ class MergedWatch:
         asked = [partition for partition in range(len(self.numbers)) if partition not in full]
         for partition, events in zip(asked, await answers_of([client.ask(one, self._poll(one, 0.0)) for one in asked])):
             if events is not None:
-                stamps = [meta.place for meta in events.entries.meta]
-                self._unsorted[partition] += zip(stamps, events.kinds, items_of(partition, events.entries))
+                entries, names = events.entries, spread(events.entries.types, len(events.kinds))
+                stamps = [meta.place for meta in entries.meta]
+                self._unsorted[partition] += zip(stamps, events.kinds, names, entries.seqs, entries.rows)
                 self._seen[partition] += len(events.kinds)
-                self._last_replies[partition] = Entries([], [], [], None, events.entries.schemas)
+                self._schemas |= entries.schemas or {}
                 if len(events.kinds) >= EVENTS_PER_REPLY:
                     full.append(partition)
         return full

@@ -297,7 +297,7 @@ def test_tokens_and_tls_guard_the_direct_connections(start_server, tmp_path, con
 
     with space_client.connect(f"grpcs://{server.address}", token="full", ca=ca) as space:
         dialer, listeners = space._connection.dialer, listeners_of(server)
-        with pytest.raises(space_client.Unavailable, match=r"not at its (door|address)"):
+        with pytest.raises(space_client.Unavailable, match="not at its address"):
             dialer._stream_of(structs.replace(listeners[0], instance=listeners[1].instance))
         for token, listener in itertools.product((None, "wrong"), listeners):
             with pytest.raises(Denied):

@@ -100,7 +100,7 @@ class Forwarding:
 
     def _prepare(self, write_set: WriteSet, batches: list[Batch], position: int) -> tuple[int, list[ForwardedWrite]]:
         """Check a whole write. Gives how many rows the write set will store here, and the writes to forward."""
-        if sum(sum(map(len, batch.rows)) for batch in batches) > limits.COMMIT_BYTES:
+        if sum(total_bytes(batch.rows) for batch in batches) > limits.COMMIT_BYTES:
             raise commit_too_large()
         shares = self._placement.split(batches)
         seqs = write_set.core.new_seqs(sum(len(batch.rows) for batch in batches))

@@ -6,21 +6,23 @@ other partition has its part, the client's calls for that partition wait, howeve
 
 import asyncio
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from msgspec import structs
 
-from space.cluster.router.asking import Pending, all_done, broadcast
+from space.cluster.router.asking import Pending, answers_of, broadcast
 from space.cluster.router.control_client import RETRY_SECONDS, ControlClient
 from space.cluster.router.routes.table import routes
 from space.cluster.router.sessions.client import ClientSession
 from space.cluster.router.state import RouterState, Span, Work
-from space.wire.commands import Bye, Cancel, Change, Claim, Command, Commit, Ping, Rollback, Take, Write
+from space.wire.commands import Bye, Cancel, Change, Claim, Commit, Ping, Rollback, Take, Write
 from space.wire.errors import SpaceError
 from space.wire.peers import FetchOutbox, OutboxPage
 
 UNKNOWN_ORIGIN_SECONDS = 3.0
 """How long to wait for a partition to say if it has a part in a call that this router never saw."""
+_IN_ONE_STEP = Take | Claim | Change | Commit
 
 
 @routes(Cancel)
@@ -31,17 +33,14 @@ def cancel(router: RouterState, client: ClientSession, command: Cancel) -> Work:
     told = _stop(router, client, command)
     landed = None if span is None else _hold_back_later_calls(router, client, command.call, span)
     if running is not None and isinstance(commit := running[0], Commit):
-
-        def roll_back(_: object = None) -> None:
-            client.ask_each(router.everywhere, lambda: Rollback(0, commit.transaction))
-
+        roll_back = partial(client.ask_each, router.everywhere, lambda: Rollback(0, commit.transaction))
         if landed is None:
             roll_back()
         else:
-            landed.add_done_callback(roll_back)
+            landed.add_done_callback(lambda _: roll_back())
 
     async def answer() -> None:
-        await all_done(told)
+        await answers_of(told)
         if landed is not None:
             await landed
 
@@ -54,9 +53,7 @@ def _stop(router: RouterState, client: ClientSession, command: Cancel) -> list[P
         client.calls.queued[command.call].leave(command.call)
     if (running := client.calls.tasks.get(command.call)) is not None:
         call, task = running
-        in_one_step = isinstance(call, Take | Claim | Change | Commit) or (
-            isinstance(call, Write) and not call.transaction
-        )
+        in_one_step = not call.transaction if isinstance(call, Write) else isinstance(call, _IN_ONE_STEP)
         if stops := in_one_step or not call.mutates or command.call in client.calls.unbegun:
             task.cancel()
         elif client.outage.within_reach() == router.everywhere:
@@ -76,11 +73,11 @@ def _stop(router: RouterState, client: ClientSession, command: Cancel) -> list[P
 def _span_of(router: RouterState, client: ClientSession, number: int) -> Span | None:
     """Where a call's writes may be on their way. None if no partition can have committed any for another."""
     everywhere, resent = router.everywhere, number in client.resent
-    call: Command | None = client.calls.tasks[number][0] if number in client.calls.tasks else None
-    if call is None:
+    if number not in client.calls.tasks:
         may_span = resent and number in client.calls.unplaced and number not in client.calls.queued
         unknown = Span(everywhere, everywhere, UNKNOWN_ORIGIN_SECONDS) if may_span else None
         return router.cancelled.get(client.name, {}).get(number, unknown)
+    call, _ = client.calls.tasks[number]
     origins = [partition for partition, upstream in client.upstreams.items() if upstream.may_have_run(number)]
     if origins and isinstance(call, Commit):
         return Span(origins, everywhere, None)

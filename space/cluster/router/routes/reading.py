@@ -1,14 +1,15 @@
 """Routes for the calls that look at entries, and for collections."""
 
 from functools import partial
-from itertools import groupby
+from itertools import chain
 from typing import Any
 
 from msgspec import structs
 
+from space.cluster.placement import pick
 from space.cluster.router.asking import answers_of, broadcast, total
 from space.cluster.router.long_queries import run_slices
-from space.cluster.router.merging import Item, as_entries, fair_share, found, items_of, merged, order_of
+from space.cluster.router.merging import by_type, fair_share, found, gathered, merged, order_of
 from space.cluster.router.routes.table import routes
 from space.cluster.router.routes.taking import noted, queue
 from space.cluster.router.sessions.client import ClientSession
@@ -22,7 +23,7 @@ from space.wire.codec.values import pack, unpack
 from space.wire.collections import CollectionCommand
 from space.wire.commands import Await, Clear, Count, Expect, Explain, Get, Read, Scan, Select
 from space.wire.peers import HasEntry, SelectEntries
-from space.wire.results import Data, Entries, Selected, spread
+from space.wire.results import Data, Entries, Selected
 from space.wire.traits import commands_placed_by
 
 
@@ -61,22 +62,22 @@ def scan(router: RouterState, client: ClientSession, command: Scan) -> int | Wor
 
 async def _scan(client: ClientSession, command: Scan, homes: list[int]) -> Entries | None:
     """An entry is next only if every partition has shown a later one, or has no more."""
-    page, items, sources, size = fair_share(command.limit, len(homes)), list[Item](), list[Entries](), 0
+    page, sources, seqs, size = fair_share(command.limit, len(homes)), list[Entries](), list[int](), 0
     shown, horizon = dict.fromkeys(homes, command.after), command.after
-    while shown and sum(item[1] <= horizon for item in items) < command.limit and size < limits.UNREAD_REPLY_BYTES:
+    while shown and sum(seq <= horizon for seq in seqs) < command.limit and size < limits.UNREAD_REPLY_BYTES:
         behind = [partition for partition, last in shown.items() if last == horizon]
-        pages = client.ask_each(behind, partial(structs.replace, command, after=horizon, limit=page))
-        for partition, entries in zip(behind, await answers_of(pages)):
+        pages = await broadcast(client, behind, structs.replace(command, after=horizon, limit=page))
+        for partition, entries in zip(behind, pages):
             if entries is None:
                 del shown[partition]
                 continue
             shown[partition] = entries.seqs[-1]
-            items += items_of(partition, entries)
             sources.append(entries)
+            seqs += entries.seqs
             size += sum(map(len, entries.rows))
         horizon = min(shown.values(), default=limits.INT_MAX)
-    items = [item for item in sorted(items)[: command.limit] if item[1] <= horizon]
-    return as_entries(items, sources) if items else None
+    order = sorted((at for at, seq in enumerate(seqs) if seq <= horizon), key=seqs.__getitem__)
+    return gathered(sources, order[: command.limit]) if order else None
 
 
 @routes(Get)
@@ -92,20 +93,16 @@ def get(router: RouterState, client: ClientSession, command: Get) -> int | Work:
 async def _get(
     client: ClientSession, command: Get, selection: Selection, ids: list[Any], positions: dict[int, list[int]]
 ) -> Entries:
-    answers = await answers_of(
-        [
-            client.ask(partition, structs.replace(command, ids=pack([ids[at] for at in some])))
-            for partition, some in positions.items()
-        ]
-    )
-    items: list[Item] = [(0, 0, 0, selection.name, b"", None)] * len(ids)
-    for (partition, some), entries in zip(positions.items(), answers):
-        for position, item in zip(some, items_of(partition, entries)):
-            if item[1] and items[position][1]:
-                raise ambiguous(selection, ids[position])
-            if item[1]:
-                items[position] = item
-    return as_entries(items, answers)
+    gets = {one: structs.replace(command, ids=pack(pick(ids, some))) for one, some in positions.items()}
+    answers = await answers_of([client.ask(partition, get) for partition, get in gets.items()])
+    absent, chosen = Entries([selection.name], [0], [b""]), [0] * len(ids)
+    seqs = chain.from_iterable(entries.seqs for entries in answers)
+    for at, (position, seq) in enumerate(zip(chain.from_iterable(positions.values()), seqs), 1):
+        if seq and chosen[position]:
+            raise ambiguous(selection, ids[position])
+        if seq:
+            chosen[position] = at
+    return gathered([absent, *answers], chosen)
 
 
 @routes(Expect)
@@ -165,9 +162,6 @@ async def _select(
 
 
 def _slices(bound: BoundSelect, selection: Selection, entries: Entries) -> selecting.Slices:
-    start = 0
-    for name, some in groupby(spread(entries.types, len(entries.rows))):
-        end, codec = start + len(list(some)), selection.catalog.tables[name].codec
+    for codec, seqs, rows in by_type(selection, entries):
         decode = codec.decode if bound.fields is None else codec.decoder(bound.fields | bound.where.fields)
-        yield from selecting.sliced(entries.seqs[start:end], entries.rows[start:end].__getitem__, decode, bound)
-        start = end
+        yield from selecting.sliced(seqs, rows.__getitem__, decode, bound)

@@ -64,16 +64,13 @@ class ClientSession(Conversations):
             return
         upstream.open(welcome)
         if not self.greeted:
-            self._consider_welcome()
+            self.consider_welcome()
         elif self.outage.held_up and not self.outage.absent():
             self.hang_up(Unavailable("a partition is back, and some calls must be sent again", True))
         elif self.hello.client:
             self.reply(0, self._welcome_from([upstream]))
 
-    def dial_failed(self) -> None:
-        self._consider_welcome()
-
-    def _consider_welcome(self) -> None:
+    def consider_welcome(self) -> None:
         if self.greeted or not (present := [upstream for upstream in self.upstreams.values() if upstream.welcome]):
             return
         if self.loop.time() > self._arrived + SILENCE_SECONDS or all(one.trouble for one in self.outage.absent()):
@@ -95,7 +92,7 @@ class ClientSession(Conversations):
         if self.closed or not (absent := self.outage.absent()):
             return
         self.loop.call_later(OUTAGE_CHECK_SECONDS, self._check_outage)
-        self._consider_welcome()
+        self.consider_welcome()
         if not self.greeted and self.loop.time() > self._arrived + REACH_SECONDS:
             self.hang_up(absent[0].absence)
         if overdue := self.outage.newly_overdue(self.loop.time()):
@@ -155,7 +152,5 @@ class ClientSession(Conversations):
             self.client_left = self.greeted and self.link is None and failure is None
             self.link = None
             super().close(failure)
+            self.calls.stop()
             self._on_close()
-
-    def stop_calls(self) -> None:
-        self.calls.stop()

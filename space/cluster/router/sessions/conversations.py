@@ -11,7 +11,7 @@ from itertools import count
 from operator import attrgetter
 from typing import Any
 
-from msgspec import structs
+from msgspec import Struct, field, structs
 
 from space.cluster.router.asking import Asker, Pending, answers_of, failed_with
 from space.cluster.router.peers import Channel, Peers
@@ -45,13 +45,12 @@ class SharedClock:
     last_seq = 0
 
 
-class PendingBatch:
+class PendingBatch(Struct, eq=False):
     """The raw answers to several calls in one partition, by number. `full` is done once they have all come."""
 
-    def __init__(self, count: int, full: "asyncio.Future[None]") -> None:
-        self.answers: dict[int, Any] = {}
-        self.count = count
-        self.full = full
+    count: int
+    full: "asyncio.Future[None]"
+    answers: dict[int, Any] = field(default_factory=dict)
 
 
 class Conversations(Asker):
@@ -144,7 +143,6 @@ class Conversations(Asker):
         if not self.closed:
             self._flush_all()
             self.closed = failure or Failure.of(Unavailable("the client has gone", True))
-            self.stop_calls()
             for upstream in self.upstreams.values():
                 upstream.close(self.closed)
 
@@ -156,11 +154,8 @@ class Conversations(Asker):
     def welcomed(self, upstream: "Upstream", welcome: Welcome) -> None:
         upstream.open(welcome)
 
-    def dial_failed(self) -> None:
-        """An attempt to reach a partition has failed, and another will follow."""
-
-    def stop_calls(self) -> None:
-        """The conversations are closing, so nothing more must be asked through them."""
+    def consider_welcome(self) -> None:
+        """Welcome the client, if each partition has answered or failed to."""
 
     def hold_up(self, number: int, error: SpaceError) -> None:
         """Have the caller send this call again, once that may help."""
@@ -210,7 +205,7 @@ class Upstream:
                         self.channel = await owner.peers.open(self.partition, hello, owner.read_only, self)
                     except (OSError, Unavailable) as error:
                         self.trouble = str(error) or type(error).__name__
-                        owner.dial_failed()
+                        owner.consider_welcome()
                         await asyncio.sleep(pause)
                         pause = min(2 * pause, REDIAL_SECONDS[1])
         except TimeoutError:

@@ -174,7 +174,7 @@ class RecordTurns(PeerQuestion):
 
 
 class AddMember(PeerCommand):
-    """Subscribe here under this id, or under a new one if it is 0. Answers `Subscribed`."""
+    """Subscribe here under this id. With 0, make an id, and say in `Subscribed` if the others must be told too."""
 
     call: Subscribe
     subscription: int

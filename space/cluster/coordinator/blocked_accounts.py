@@ -37,7 +37,6 @@ class BlockedAccounts:
         self._unsent: dict[Account, bool] = {}
         """The accounts that have changed since the last update, and whether each is now blocked."""
         self._timers: list[tuple[float, int, Account]] = []
-        self._timed: set[Account] = set()
         self._numbers = count()
 
     def block(self, account: Account, until: float) -> None:
@@ -46,8 +45,7 @@ class BlockedAccounts:
             self.accounts.add(account)
             self._unsent[account] = True
             self._bytes += BLOCK_BYTES + key_bytes([account[1]])
-            if until < inf and account not in self._timed:  # An account's time never moves earlier.
-                self._timed.add(account)
+            if until < inf:
                 heapq.heappush(self._timers, (until, next(self._numbers), account))
 
     def update(self) -> BlockListUpdate:
@@ -55,8 +53,7 @@ class BlockedAccounts:
             self._start_afresh()
         now = monotonic()
         while self._timers and self._timers[0][0] <= now:
-            self._timed.remove(account := heapq.heappop(self._timers)[2])
-            self._free([account])
+            self._free([heapq.heappop(self._timers)[2]])
         unsent, self._unsent, self._awaits_offers = self._unsent, {}, True
         blocked, freed = ([account for account in unsent if unsent[account] is which] for which in (True, False))
         return BlockListUpdate(self._id, pack_keys(blocked), pack_keys(freed))

@@ -237,11 +237,9 @@ class CapacityCoordinator:
     async def _growth(self, pending: PendingWrite, writes: Writes, capacities: dict[str, Capacity]) -> Room:
         """The room that these forwarded writes would take now."""
         most, stored = pending.most_room(capacities, writes), isinstance(pending.command, CommitAndForward)
-        growth = Counter(dict.fromkeys(most, 0))
+        growth, asked = Counter(dict.fromkeys(most, 0)), writes if most else ()
         try:
-            for room in await self._control.call_each(
-                writes if most else (), lambda at: MeasureGrowth(0, writes[at], stored)
-            ):
+            for room in await self._control.call_each(asked, lambda at: MeasureGrowth(0, writes[at], stored)):
                 growth.update(room)
         except Unavailable:
             raise
@@ -255,9 +253,7 @@ class CapacityCoordinator:
             self._queue.discard(pending)
             return None
         client.ask(pending.home, Admit(0, self._lock.epoch, command.number, room, forwarded, pending.expired))
-        client.backpressure.keep_reading(
-            +1
-        )  # others wait for this answer, so it must be read even if the client is not reading
+        client.backpressure.keep_reading(+1)  # other clients wait for this answer
         try:
             answer = await self._send(pending)
         finally:

@@ -59,10 +59,9 @@ class Members:
 
         found: dict[Member, tuple[SortedRun, ...]] = {}
         for audiences, turns in self._hungry.items():
-            if shown := sum(len(run.seqs) for run in common_to(audiences)):
-                found |= dict.fromkeys(
-                    (self.members[name] for _, name in islice(turns, shown + 1)), common_to(audiences)
-                )
+            common = common_to(audiences)
+            if shown := sum(len(run.seqs) for run in common):
+                found |= {self.members[name]: common for _, name in islice(turns, shown + 1)}
         for name in {name for runs in offers for name in runs}:
             if (member := self.members.get(name)) and member.room:
                 found[member] = (*(runs[name] for runs in offers if name in runs), *common_to(member.audiences))

@@ -57,7 +57,7 @@ class SubscriptionDispatcher:
         self._on_empty = on_empty
         self._wake = asyncio.Event()
         self._long_polls = LongPolls(lambda _: self._wake.set())
-        self._waiting: dict[asyncio.Future[None], int] = {}
+        self._waiting: dict[asyncio.Event, int] = {}
         self._depth = LEAST_DEPTH
         self._members = Members(control.peers.count)
         self._blocked = BlockedAccounts()
@@ -72,9 +72,9 @@ class SubscriptionDispatcher:
     async def catch_up(self, subscription: int) -> None:
         """Wait until a subscription has been dealt something, or all that could be dealt at this call has been."""
         if not self.task.done():
-            self._waiting[done := asyncio.get_running_loop().create_future()] = subscription
+            self._waiting[done := asyncio.Event()] = subscription
             self._wake.set()
-            await done
+            await done.wait()
 
     def leave(self, subscription: int) -> None:
         self.subscriptions.pop(subscription, None)
@@ -117,11 +117,10 @@ class SubscriptionDispatcher:
             self._rounds_unpruned = 0
         return bool(self.subscriptions)
 
-    def _release(self, waiting: Iterable["asyncio.Future[None]"]) -> None:
+    def _release(self, waiting: Iterable[asyncio.Event]) -> None:
         for done in list(waiting):
             del self._waiting[done]
-            if not done.done():
-                done.set_result(None)
+            done.set()
 
     async def _serve(self) -> None:
         waiting = dict(self._waiting)

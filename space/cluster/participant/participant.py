@@ -19,7 +19,7 @@ from space.engine.runtime.core import SEQS_PER_SECOND
 from space.engine.session import Session
 from space.engine.state import Handlers, Space
 from space.wire import coordination, peers
-from space.wire.commands import Claim, Collect, Finish, Subscribe, Take, Watch, Write
+from space.wire.commands import Claim, Collect, Finish, Take, Watch, Write
 
 
 class Participant:
@@ -74,7 +74,6 @@ class Participant:
             Finish: quotas.guarding(holding.finish),
             Take: fence.guarding(holding.take),
             Claim: fence.guarding(holding.claim),
-            Subscribe: subscriptions.subscribe,
             Collect: subscriptions.collect,
             # Routing
             peers.SyncSeq: self._sync_seq,

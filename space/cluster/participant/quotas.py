@@ -1,4 +1,4 @@
-"""A partition's part in a capacity that covers several partitions. The router's is `cluster/coordinator/capacity.py`.
+"""A partition's part in a capacity that covers several partitions. The router's is `coordinator/capacity.py`.
 
 A partition admits new entries only as far as a router has allowed: under a *lease*, which any write may use, or an
 *admission*, which is for one call. A count ends both, and either is granted only in the epoch of the last count. So a
@@ -13,13 +13,14 @@ from math import inf
 from typing import Any
 
 from space.cluster.participant.handlers.fencing import Fence
-from space.cluster.participant.outbox import OVERFULL_TOPIC, PlacedWriteSet
+from space.cluster.participant.outbox import OVERFULL_TOPIC, write_at
 from space.cluster.placement import Placement
 from space.engine.runtime.core import Wait, WaitQueue
 from space.engine.session import Session
 from space.engine.state import Handler, Space
 from space.engine.storage.limiter import Limiter
 from space.engine.storage.table import Table
+from space.engine.writes.write_set import WriteSet
 from space.wire.commands import Batch, Command, Write
 from space.wire.coordination import (
     Admit,
@@ -46,10 +47,9 @@ class Quota:
     A write that evicts needs room only for its delayed entries, since the ready ones make their own.
     """
 
-    def __init__(self, limiter: Limiter, on_growth: Callable[["Quota"], None]) -> None:
+    def __init__(self, limiter: Limiter, on_growth: Callable[[str], None]) -> None:
         self.limiter = limiter
-        self.on_growth = on_growth
-        """Called once a write that evicts has taken room here."""
+        self._on_growth = on_growth
         self.name = limiter.tables[0].name
         self.evicts = limiter.rules.when_full == "evict"
         self.counted_in = 0
@@ -80,7 +80,7 @@ class Quota:
             raise self.no_room()
 
     def grown(self) -> None:
-        self.on_growth(self)
+        self._on_growth(self.name)
 
     def no_room(self) -> NoRoom:
         return NoRoom(f"this partition has been given no room for more of {self.name}")
@@ -89,8 +89,8 @@ class Quota:
 class Quotas:
     """The quotas of one partition: checks writes against them, and answers the capacity coordinator."""
 
-    def __init__(self, space: Space, placement: Placement, fence: Fence | None = None) -> None:
-        self._fence = fence or Fence(space, placement)
+    def __init__(self, space: Space, placement: Placement, fence: Fence) -> None:
+        self._fence = fence
         self._space = space
         self._core = space.core
         self._placement = placement
@@ -135,10 +135,10 @@ class Quotas:
 
         return guarded
 
-    def _grown(self, quota: Quota) -> None:
+    def _grown(self, name: str) -> None:
         """Note that there may be entries to evict. Outside a round, the write was within a lease, so there are none."""
-        if quota.name in self._halted:
-            self._core.set_system_row(OVERFULL_TOPIC, quota.name, True)
+        if name in self._halted:
+            self._core.set_system_row(OVERFULL_TOPIC, name, True)
 
     def _allow(self, session: Session, command: Command, admission: Admit | None) -> Iterable[Quota]:
         """A claim or a transaction that has begun to end cannot be put off, so it needs a lease for all of its rows."""
@@ -213,9 +213,9 @@ class Quotas:
         return command.reply(UsageReport(steady, space.catalog.revision, usage))
 
     def measure_growth(self, space: Space, session: Session, command: MeasureGrowth) -> Answer:
-        write_set = PlacedWriteSet(space.catalog)
+        write_set = WriteSet(space.catalog)
         seqs = space.core.new_seqs(sum(len(one.rows) for one in command.batches))
-        (write_set.put_at if command.stored else write_set.write_at)(command.batches, seqs)
+        write_at(write_set, command.batches, seqs, command.stored)
         ceilings = {quota: quota.ceiling for quota in self._rows(command.batches)}
         try:
             for quota in ceilings:

@@ -13,7 +13,7 @@ from space.cluster.router.control_client import ControlClient
 from space.cluster.router.peers import Peers
 from space.cluster.router.relay import OutboxRelay
 from space.cluster.router.sessions.client import ClientSession
-from space.cluster.router.taking.registry import TakeQueues
+from space.cluster.router.taking.take_queue import TakeQueues
 from space.cluster.router.watches import MergedWatch
 
 Work = Coroutine[Any, Any, Any]

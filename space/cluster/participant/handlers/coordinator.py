@@ -49,11 +49,12 @@ class Coordinator:
         now, holder = self._core.now, (session, command.ticket)
         self._held.pop(holder, None)
         for (other, ticket), held in list(self._held.items()):
-            if not other.connected or held.expires <= now:
+            is_in_the_way = not held.scopes.isdisjoint(command.scopes)
+            if not other.connected or (is_in_the_way and held.expires <= now):
                 self._retire(self._held.pop((other, ticket)).epoch)
-        if any(not held.scopes.isdisjoint(command.scopes) for held in self._held.values()):
-            self._core.wake_at(now + CHECK_SECONDS, self._unlocked)
-            raise Wait(self._unlocked)
+            elif is_in_the_way:
+                self._core.wake_at(now + CHECK_SECONDS, self._unlocked)
+                raise Wait(self._unlocked)
         self._held[holder] = _Held(frozenset(command.scopes), self._epoch, now + LOCK_SECONDS)
         return command.reply(Grant(self._epoch, [self._rate_of(*account) for account in unpack_keys(command.accounts)]))
 

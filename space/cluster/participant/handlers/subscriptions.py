@@ -17,9 +17,9 @@ from space.engine.queueing.shares import MemberDequeue
 from space.engine.runtime.core import Wait, WaitQueue
 from space.engine.session import Session
 from space.engine.state import Space
-from space.wire.commands import Collect, Subscribe, Unsubscribe
+from space.wire.commands import Collect, Unsubscribe
 from space.wire.coordination import AddMember, AwaitBroker, Bookmark, Deal, FindBroker, Heads, MemberReport, PollMembers
-from space.wire.errors import HoldLost, Misrouted, QueryError, SpaceError
+from space.wire.errors import HoldLost, QueryError, SpaceError
 from space.wire.results import Answer, Entries, Subscribed
 
 
@@ -36,15 +36,20 @@ class SubscriptionHandlers:
             return SharedBroker(self._space, partial(self._wake_dispatchers, terms.broker))
         return LocalBroker(self._space, self._has_all)
 
-    # Subscriptions that this partition keeps by itself
-
     def _has_all(self, selection: Selection) -> bool:
         return self._placement.sole_home(selection) == self._place.partition
 
-    def subscribe(self, space: Space, session: Session, command: Subscribe) -> Subscribed:
-        if session.client and not self._has_all(space.select(session, command.query)):
-            raise Misrouted("this partition cannot keep the subscription by itself")
-        return subscribing.subscribe(space, session, command)
+    def add_member(self, space: Space, session: Session, command: AddMember) -> Subscribed:
+        selection = space.select(session, command.call.query)
+        if not command.subscription and self._has_all(selection):
+            return subscribing.subscribe(space, session, command.call)
+        if selection.query.fair_by is not None:
+            raise QueryError(
+                "fair_by cannot be kept in a subscription that covers several partitions, or has a rate or concurrency "
+                "that does; use a pool, or name one routing value in the query"
+            )
+        terms = subscribing.terms_of(space, session, command.call, shared=True)
+        return Subscribed(space.subscriptions.subscribe(terms, command.subscription), self._place.partitions)
 
     def collect(self, space: Space, session: Session, command: Collect) -> Entries | None:
         terms = subscribing.subscriber_of(space, session, command.subscription).terms
@@ -52,17 +57,6 @@ class SubscriptionHandlers:
             subscribing.unsubscribe(space, session, Unsubscribe(0, command.subscription, command.after))
             raise HoldLost("the subscription has come to cover several partitions; subscribe again")
         return subscribing.collect(space, session, command)
-
-    # Subscriptions that a router deals
-
-    def add_member(self, space: Space, session: Session, command: AddMember) -> Subscribed:
-        if space.select(session, command.call.query).query.fair_by is not None:
-            raise QueryError(
-                "fair_by cannot be kept in a subscription that covers several partitions, or has a rate or concurrency "
-                "that does; use a pool, or name one routing value in the query"
-            )
-        terms = subscribing.terms_of(space, session, command.call, shared=True)
-        return Subscribed(space.subscriptions.subscribe(terms, command.subscription), self._place.partitions)
 
     def find_broker(self, space: Space, session: Session, command: FindBroker) -> Answer:
         terms = subscribing.subscriber_of(space, session, command.subscription).terms

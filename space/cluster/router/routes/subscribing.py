@@ -1,7 +1,6 @@
 """Routes for subscriptions. A partition keeps one by itself if it can, and a dispatcher deals to any other."""
 
 from bisect import bisect_right
-from contextlib import suppress
 from functools import partial
 from itertools import accumulate
 
@@ -17,7 +16,7 @@ from space.cluster.router.state import RouterState, Work
 from space.wire import limits
 from space.wire.commands import Collect, Subscribe, Unsubscribe
 from space.wire.coordination import AddMember, FindBroker
-from space.wire.errors import HoldLost, Misrouted, SpaceError, Unavailable
+from space.wire.errors import HoldLost, SpaceError, Unavailable
 from space.wire.results import Entries, Subscribed
 from space.wire.routing import partition_of_hold
 
@@ -25,20 +24,16 @@ from space.wire.routing import partition_of_hold
 @routes(Subscribe)
 def subscribe(router: RouterState, client: ClientSession, command: Subscribe) -> Work:
     home = router.catalog_cache.placement.sole_home(router.catalog_cache.select(client, command.query))
-    return _subscribe(router, client, command, home)
+    return _subscribe(router, client, command, home or 0)
 
 
-async def _subscribe(router: RouterState, client: ClientSession, command: Subscribe, home: int | None) -> Subscribed:
+async def _subscribe(router: RouterState, client: ClientSession, command: Subscribe, home: int) -> Subscribed:
     home = next(iter(await client.ran_in(command)), home)
-    answer: Subscribed | None = None
-    if home is not None:
-        with suppress(Misrouted):  # the partition knows of a change that this router does not
-            answer = await answer_of(client.ask(home, command))
-    if answer is None:
-        answer = await answer_of(client.ask(0, AddMember(command.number, command, 0)))
+    answer: Subscribed = await answer_of(client.ask(home, AddMember(command.number, command, 0)))
     if answer.partitions > 1:
         try:
-            await broadcast(client, router.everywhere[1:], AddMember(command.number, command, answer.id))
+            others = [partition for partition in router.everywhere if partition != home]
+            await broadcast(client, others, AddMember(command.number, command, answer.id))
         except Unavailable:
             raise
         except SpaceError:

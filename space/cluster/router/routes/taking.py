@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from operator import attrgetter
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import structs
 
@@ -43,10 +43,8 @@ async def noted(client: ClientSession, command: Read | Take, homes: list[int], w
     answer = await work()
     if not isinstance(answer, Failure):
         seqs, last = answer.seqs if answer else [], last_of(answer, command.limit)
-        searched = RecordSearch(
-            0, command.transaction, "take" if command.mutates else "read", command.query, seqs, last
-        )
-        await broadcast(client, homes, searched)
+        verb: Literal["read", "take"] = "take" if command.mutates else "read"
+        await broadcast(client, homes, RecordSearch(0, command.transaction, verb, command.query, seqs, last))
     return answer
 
 
@@ -69,12 +67,9 @@ def _homes(router: RouterState, client: ClientSession, command: MatchCall) -> tu
     """The partitions that can have a match, and whether the first can answer by itself."""
     selection = router.catalog_cache.select(client, command.query)
     homes = router.catalog_cache.placement.of_selection(selection)
-    if len(homes) == 1 and not (
-        selection.limiters and command.mutates and shared_rules(router.catalog_cache, selection)
-    ):
-        return homes, True
-    refused = isinstance(command, Claim) and not client.hello.client and command.time_limit is None
-    return homes, refused or command.limit == 0
+    is_ruled = selection.limiters and command.mutates and shared_rules(router.catalog_cache, selection)
+    is_refused = isinstance(command, Claim) and not client.hello.client and command.time_limit is None
+    return homes, (len(homes) == 1 and not is_ruled) or is_refused or command.limit == 0
 
 
 async def queue(router: RouterState, client: ClientSession, command: MatchCall, homes: list[int] | None = None) -> Any:

@@ -38,7 +38,7 @@ class RequestBatch:
         self.client = client
         self.partitions = partitions
         self.calls = {call.number: call for call in calls}
-        self.limit = first.limit
+        self.limit, self.transaction = first.limit, getattr(first, "transaction", 0)
         self.expired = first.timeout == 0
         self.notify: Callable[[], None] = lambda: None
         """Tells the take queue that this batch has changed."""
@@ -107,8 +107,8 @@ class Assignment:
         self._choice, self._by_seq, self._token = choice, by_seq, token
         self._spans: dict[int, slice] = {}
         asks: defaultdict[int, list[Command]] = defaultdict(list)
-        reading, in_transaction = isinstance(batch.first, Read), getattr(batch.first, "transaction", 0)
-        if batch.limit == 1 and not (by_seq or token or reading or in_transaction):
+        reading = isinstance(batch.first, Read)
+        if batch.limit == 1 and not (by_seq or token or reading or batch.transaction):
             homes = choice.homes[start : start + len(batch.calls)]
             for home, call in zip(homes, batch.calls.values()):
                 asks[home].append(call)
@@ -126,7 +126,7 @@ class Assignment:
             served = len(self._spans)
         self.unserved = list(islice(batch.calls, served, None))
         """The numbers of the calls for which there was nothing."""
-        self._trays: dict[int, PendingBatch] = {home: batch.client.ask_all(home, calls) for home, calls in asks.items()}
+        self._asked: dict[int, PendingBatch] = {home: batch.client.ask_all(home, calls) for home, calls in asks.items()}
 
     @property
     def is_abandoned(self) -> bool:
@@ -136,21 +136,21 @@ class Assignment:
     def _share_of(self, call: MatchCall, home: int, homes: list[int], span: slice) -> Command:
         share = structs.replace(call, limit=homes.count(home))
         seqs = [seq for seq, other in zip(self._choice.seqs[span], homes) if other == home] if self._by_seq else None
-        transaction = getattr(call, "transaction", 0)  # which would take the answer to a plain `Take` for the whole
+        transaction = self.batch.transaction  # which would mistake the answer to a plain `Take` for the whole call's
         if isinstance(share, Read) or not (seqs or self._token or transaction):
             return share
         return Acquire(call.number, share, seqs, transaction, self._token)
 
     async def collect(self, catalog_cache: CatalogCache) -> list[Reply]:
         """The replies. A call that got nothing has none yet: another was quicker, or the rules have changed."""
-        for tray in self._trays.values():
-            await tray.full
+        for asked in self._asked.values():
+            await asked.full
         if not self._spans:
-            given = (tray.answers.items() for tray in self._trays.values())
+            given = (asked.answers.items() for asked in self._asked.values())
             return [reply for some in given for reply in some if type(reply[1]) is Entries or _is_error(reply[1])]
         replies = []
         for number, span in self._spans.items():
-            answers = {home: tray.answers[number] for home, tray in self._trays.items() if number in tray.answers}
+            answers = {home: asked.answers[number] for home, asked in self._asked.items() if number in asked.answers}
             got = found(answers, answers.values())
             if len(got) <= 1:
                 answer = next(iter(got.values()), None) or next(filter(_is_error, answers.values()), None)

@@ -11,7 +11,7 @@ returned by then.
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from time import monotonic
 from typing import NamedTuple
@@ -27,10 +27,10 @@ from space.cluster.router.catalog_cache import CatalogCache
 from space.cluster.router.control_client import ControlClient
 from space.cluster.router.merging import has_groups
 from space.cluster.router.sessions.client import ClientSession
-from space.cluster.router.sessions.conversations import MatchCall
 from space.cluster.router.taking.batches import Assignment, RequestBatch
 from space.cluster.router.taking.head_cache import HeadCache, enough_bytes
 from space.cluster.router.taking.subqueues import best_of_subqueues
+from space.engine.planning.queries import SHORT_QUERY_BYTES
 from space.engine.planning.selection import Selection
 from space.engine.queueing.dequeue import uses_subqueues
 from space.wire import limits
@@ -43,6 +43,7 @@ log = logging.getLogger("space.cluster")
 
 PURPOSES: dict[type, Purpose] = {Take: "take", Claim: "claim", Read: "read"}
 CALLS_PER_ROUND = 1024
+MEMORIES_KEPT = 64
 BUSY_ROUND_CALLS = 16
 LINGER_SECONDS = 0.002
 """After a busy round, the next waits this long at most for as many calls, and no longer than that round took."""
@@ -51,16 +52,7 @@ Unserved = list[tuple[RequestBatch, list[int]]]
 """The numbers of the calls for which a round had nothing, with their batches."""
 
 
-class RegistryHooks(NamedTuple):
-    """What a take queue needs of `registry.py`."""
-
-    close: Callable[[], None]
-    find_readers: Callable[[], "TakeQueue | None"]
-    """Finds the queue of the reads that wait on the same query."""
-    enqueue: Callable[[RequestBatch], None]
-
-
-class QueueMemory:
+class _Memory:
     """What outlasts a take queue, which closes whenever its last caller has been served."""
 
     def __init__(self, heads: HeadCache) -> None:
@@ -69,36 +61,56 @@ class QueueMemory:
         self.expected_calls, self.linger_until = 0, 0.0
 
 
+class _Key(NamedTuple):
+    """What the calls of one take queue have in common."""
+
+    purpose: Purpose
+    query: bytes
+    transaction: int
+    client: ClientSession | None
+    """None for a queue that all clients share."""
+    partitions: tuple[int, ...]
+
+
+class TakeQueues:
+    """The open take queues of one router."""
+
+    def __init__(self, control: ControlClient, catalog_cache: CatalogCache, counters: Sequence[int] | None) -> None:
+        self.control, self.catalog_cache = control, catalog_cache
+        self.queues: dict[_Key, TakeQueue] = {}
+        self._counters = counters
+        self._memories: dict[_Key, _Memory] = {}
+
+    def enqueue(self, batch: RequestBatch) -> None:
+        if not batch.charge(self.control.waiting_takes):
+            return
+        client, call = batch.client, batch.first
+        owner = client if batch.transaction or client.read_only or client.passes_over else None
+        key = _Key(PURPOSES[type(call)], call.query, batch.transaction, owner, tuple(batch.partitions))
+        if (queue := self.queues.get(key)) is None:
+            memory = self._memories.pop(key, None) or _Memory(HeadCache(batch.partitions, self._counters))
+            if owner is None and len(call.query) <= SHORT_QUERY_BYTES:
+                self._memories[key] = memory
+                if len(self._memories) > MEMORIES_KEPT:
+                    del self._memories[next(iter(self._memories))]
+            queue = self.queues[key] = TakeQueue(self, key, memory)
+        queue.join(batch)
+
+
 class TakeQueue:
     """The calls of one kind and one query that wait in a router, and the task that serves them."""
 
-    def __init__(
-        self,
-        control: ControlClient,
-        catalog_cache: CatalogCache,
-        call: MatchCall,
-        shared: bool,
-        memory: QueueMemory,
-        hooks: RegistryHooks,
-    ) -> None:
-        """For calls like this one, of all clients if the queue is `shared`. The first batch must `join` at once."""
+    def __init__(self, registry: TakeQueues, key: _Key, memory: _Memory) -> None:
+        """The first batch must `join` at once."""
         self.selection: Selection | None = None
         """The query, as of the last round."""
         self.long_polls = LongPolls(self._poll_answered)
-        self._control = control
-        self._catalog_cache = catalog_cache
-        self._memory = memory
-        self._heads = memory.heads
-        self._partitions = memory.heads.partitions
-        self._shared = shared
-        self._hooks = hooks
-        self._purpose = PURPOSES[type(call)]
-        self._query = call.query
-        self._transaction = getattr(call, "transaction", 0)
+        self._registry, self._control, self._catalog_cache = registry, registry.control, registry.catalog_cache
+        self._key, self._memory, self._heads = key, memory, memory.heads
         self._batches: list[RequestBatch] = []
         self._prefetched: list[RequestBatch] = []
         """The batches whose offers were asked for together with the last round's takes."""
-        self._round_waiters: list[asyncio.Future[None]] = []
+        self._next_round_ended = asyncio.Event()
         self._held_back: set[Account] = set()
         self._wake = asyncio.Event()
         self._task = asyncio.create_task(self._run())
@@ -113,32 +125,27 @@ class TakeQueue:
         if batch.expired or self._memory.expected_calls:  # the long polls suffice for a call that can wait
             batch.notify()
 
-    def next_round(self) -> "asyncio.Future[None]":
-        """Done once this queue has looked afresh, and served whom it could."""
-        self._round_waiters.append(done := asyncio.get_running_loop().create_future())
+    async def next_round(self) -> None:
+        """Wait until this queue has looked afresh, and served whom it could."""
         self._wake.set()
-        return done
-
-    def _release_round_waiters(self, count: int) -> None:
-        for done in self._round_waiters[:count]:
-            if not done.done():
-                done.set_result(None)
-        del self._round_waiters[:count]
+        await self._next_round_ended.wait()
 
     async def _run(self) -> None:
+        key, round_ended = self._key, self._next_round_ended
+        readers_key = _Key("read", key.query, 0, None, key.partitions)
         try:
             while self._next_batches():
                 self._wake.clear()
                 if self._memory.expected_calls and self.callers < self._memory.expected_calls:
                     await self._linger()
                     continue
-                if (readers := self._hooks.find_readers()) is not None and readers is not self:
+                if (readers := self._registry.queues.get(readers_key)) is not None and readers is not self:
                     await readers.next_round()  # or an entry could be taken unseen by those who waited to read it
                 if not (batches := self._next_batches()):
                     break
-                waiters = len(self._round_waiters)
+                round_ended, self._next_round_ended = self._next_round_ended, asyncio.Event()
                 progress, empty = await self._round(batches)
-                self._release_round_waiters(waiters)
+                round_ended.set()
                 if not (batches := self._next_batches()) or (progress and not empty):
                     continue
                 if not empty:
@@ -153,8 +160,9 @@ class TakeQueue:
                 if batch.calls:
                     batch.client.hang_up(SpaceError(f"internal error: {error!r:.500}"))
         finally:
-            self._hooks.close()
-            self._release_round_waiters(len(self._round_waiters))
+            del self._registry.queues[key]
+            round_ended.set()
+            self._next_round_ended.set()
             self.long_polls.withdraw()
 
     async def _linger(self) -> None:
@@ -185,7 +193,7 @@ class TakeQueue:
             batches = prefetched
         present, calls, began = list(self._batches), _calls_in(batches), monotonic()
         try:
-            with _lending([batches[0].client]):
+            with _kept_reading([batches[0].client]):
                 served, unserved = await self._serve(batches, is_prefetched)
         except Fenced:
             return False, False
@@ -207,7 +215,7 @@ class TakeQueue:
             batch.client.passes_over = True
             self._batches.remove(batch)
             if batch.calls:
-                self._hooks.enqueue(batch)
+                self._registry.enqueue(batch)
         elif isinstance(error, Unavailable):
             for number in list(batch.calls):
                 batch.leave(number)
@@ -217,16 +225,16 @@ class TakeQueue:
 
     async def _serve(self, batches: list[RequestBatch], is_prefetched: bool) -> tuple[int, Unserved]:
         """Choose entries and hand them out. Gives how many."""
-        client, reading, question = batches[0].client, self._purpose == "read", self._question_for(batches)
-        selection = self.selection = self._catalog_cache.select(client, self._query)
+        client, reading, question = batches[0].client, self._key.purpose == "read", self._question_for(batches)
+        selection = self.selection = self._catalog_cache.select(client, self._key.query)
         rules = shared_rules(self._catalog_cache, selection) if selection.limiters and not reading else []
         # A block list needs every partition to report the holds that end.
-        blocks = any(rule.columns for rule in rules) and len(self._partitions) == self._control.peers.count
-        to_hold = self._purpose == "claim" or bool(self._transaction)
+        blocks = any(rule.columns for rule in rules) and len(self._key.partitions) == self._control.peers.count
+        to_hold = self._key.purpose == "claim" or bool(self._key.transaction)
         with Permits(self._control, rules, to_hold, self._memory.blocked if blocks else None) as permits:
             if by_seq := not reading and uses_subqueues(selection):
                 await permits.look_ahead([*permits.keyless, *self._held_back])
-                choice = await best_of_subqueues(client, self._partitions, question, selection, permits)
+                choice = await best_of_subqueues(client, self._heads.partitions, question, selection, permits)
             else:
                 if not is_prefetched:
                     self._heads.refresh(client, question)
@@ -240,13 +248,15 @@ class TakeQueue:
     def _question_for(self, batches: list[RequestBatch]) -> Candidates:
         if any(batch.limit is None for batch in batches):
             depth = None
-        elif self._purpose == "read":
+        elif self._key.purpose == "read":
             depth = max(batch.limit or 0 for batch in batches)
         else:
             depth = max(1, sum(len(batch.calls) * (batch.limit or 0) for batch in batches))
-        spare_bytes = limits.COMMIT_BYTES // 4 // len(self._partitions)  # a frame has this room beside a full commit
-        alone, negligible = _calls_in(batches) == 1, min(spare_bytes, enough_bytes())
-        return Candidates(0, self._query, self._purpose, depth, 0.0, self._transaction, self._shared, alone, negligible)
+        spare_bytes = (
+            limits.COMMIT_BYTES // 4 // len(self._key.partitions)
+        )  # a frame has this room beside a full commit
+        key, alone, negligible = self._key, _calls_in(batches) == 1, min(spare_bytes, enough_bytes())
+        return Candidates(0, key.query, key.purpose, depth, 0.0, key.transaction, not key.client, alone, negligible)
 
     async def _hand_out(
         self, batches: list[RequestBatch], choice: Choice, by_seq: bool, permits: Permits, may_prefetch: bool
@@ -265,10 +275,10 @@ class TakeQueue:
         recorded: list[Pending] = []
         if choice.turns:
             turns = pack_keys(list(dict(choice.turns[:end]).items()))
-            recorded = batches[0].client.ask_each(self._partitions, lambda: RecordTurns(0, self._query, turns))
+            recorded = batches[0].client.ask_each(self._key.partitions, lambda: RecordTurns(0, self._key.query, turns))
         elif may_prefetch and not (unserved or choice.too_large):
             self._prefetch(batches)
-        with _lending({one.batch.client for one in assignments}):
+        with _kept_reading({one.batch.client for one in assignments}):
             collected = [await one.collect(self._catalog_cache) for one in assignments]
         for pending in recorded:
             await pending
@@ -296,14 +306,15 @@ class TakeQueue:
                 self._prefetched = later
 
     def _post_long_polls(self, client: ClientSession) -> None:
-        question = Candidates(0, self._query, self._purpose, 1, None, self._transaction, self._shared)
-        for partition in self._partitions:
+        key = self._key
+        question = Candidates(0, key.query, key.purpose, 1, None, key.transaction, not key.client)
+        for partition in self._key.partitions:
             if (pending := self.long_polls.post(client, partition, question)) is not None:
                 client.backpressure.keep_reading(+1)
                 pending.add_done_callback(lambda _: client.backpressure.keep_reading(-1))
 
     def _poll_answered(self, answer: object) -> None:
-        if isinstance(answer, Failure) and (self._transaction or failed_with(answer, Full)):
+        if isinstance(answer, Failure) and (self._key.transaction or failed_with(answer, Full)):
             for batch in self._batches:
                 batch.answer_all(answer)
         self._wake.set()
@@ -314,7 +325,7 @@ def _calls_in(batches: list[RequestBatch]) -> int:
 
 
 @contextmanager
-def _lending(clients: Iterable[ClientSession]) -> Iterator[None]:
+def _kept_reading(clients: Iterable[ClientSession]) -> Iterator[None]:
     """Keep reading these clients' connections to the partitions, since other clients depend on the answers."""
     for client in clients:
         client.backpressure.keep_reading(+1)

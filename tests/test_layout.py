@@ -1,11 +1,14 @@
-"""The repository stays easy to find one's way in: independent test modules."""
+"""The repository stays easy to find one's way in: small folders and independent test modules."""
 
 import ast
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parents[1]
+SOURCE = ("space", "client")
+FOLDER_FILES = 16
 
 
 def python_files(root, *folders):
@@ -23,8 +26,18 @@ def imports_of_test_modules(root):
                     yield f"{path}:{node.lineno} imports a test module: move what they share to a helper module"
 
 
+def crowded_folders(root):
+    for folder, files in Counter(path.parent for path in python_files(root, *SOURCE, "tests")).items():
+        if files > FOLDER_FILES:
+            yield f"{folder} has {files} Python files: split it"
+
+
 def test_no_test_module_is_imported():
     assert list(imports_of_test_modules(ROOT)) == []
+
+
+def test_no_folder_is_crowded():
+    assert list(crowded_folders(ROOT)) == []
 
 
 @pytest.fixture
@@ -43,3 +56,11 @@ def test_each_way_to_import_a_test_module_is_found(add, tmp_path):
     add("tests/deep/test_b.py", "\n".join([*lines, "from tests.support import Server"]))
     found = [problem.split()[0] for problem in imports_of_test_modules(tmp_path)]
     assert found == [f"tests/deep/test_b.py:{line}" for line in (1, 2, 3, 4)]
+
+
+def test_one_file_too_many_is_found(add, tmp_path):
+    for name in [*range(FOLDER_FILES), "generated_pb2"]:
+        add(f"space/deep/m{name}.py")
+    assert not list(crowded_folders(tmp_path))
+    add("space/deep/__init__.py")
+    assert list(crowded_folders(tmp_path)) == ["space/deep has 17 Python files: split it"]

@@ -146,6 +146,7 @@ class Transaction(_Entries, BaseTransaction):
 class Space(_Entries, Collections[Queue, Stack, Deque, PriorityQueue], AsyncPools, BaseSpace):
     """A space, as `aio.connect` gives it. The tasks of one event loop may share it."""
 
+    _is_async = True
     _collection_classes = Queue, Stack, Deque, PriorityQueue
 
     explain = awaitable(admin.explain)
@@ -227,9 +228,6 @@ class Space(_Entries, Collections[Queue, Stack, Deque, PriorityQueue], AsyncPool
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
-
-    def __repr__(self) -> str:
-        return f"<aio.Space {self._connection.dialer.name}>"
 
 
 class Connecting(Awaitable[Space]):

@@ -234,9 +234,6 @@ class Space(_Entries, Collections[Queue, Stack, Deque, PriorityQueue], BlockingP
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def __repr__(self) -> str:
-        return f"<Space {self._connection.dialer.name}>"
-
 
 def connect(
     address: Address = None,

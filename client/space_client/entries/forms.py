@@ -128,7 +128,8 @@ class FormFinder:
             form = choice_form([choice for argument in present for choice in typing.get_args(argument)])
         else:
             forms = list(map(replace(self, tagged=True).form, present))
-            form = self.form(Any) if any(map(_is_untyped, forms)) else union_form(forms, self.where, annotation)
+            has_untyped = any(form.kind.name == "any" and form.build is None for form in forms)
+            form = self.form(Any) if has_untyped else union_form(forms, self.where, annotation)
         return optional(form) if NoneType in arguments else form
 
     def _stored_untyped(self, annotation: Any) -> Form:
@@ -154,10 +155,6 @@ class FormFinder:
         if is_named_tuple(cls):
             return tuple_form(forms, cls)
         return class_form(cls, view, forms, self.where, inner.depth, self.tagged)
-
-
-def _is_untyped(form: Form) -> bool:
-    return form.kind.name == "any" and form.build is None
 
 
 def _refers_to(annotation: Any, alias: Any) -> bool:

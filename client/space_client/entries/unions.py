@@ -70,7 +70,8 @@ def union_form(forms: Sequence[Form], where: str, annotation: Any) -> Form:
             if tag and option.kind.name == "class":
                 return _without_hint(stored, tag)
             # A single value may have been converted, or may be read as an earlier option.
-            if option.kind.name not in (*SCALARS, "any") or _is_same(build(_unpacked(stored)), value):
+            is_single = option.kind.name in SCALARS or option.kind.name == "any"
+            if not is_single or _is_same(build(values.unpack(values.encode_packable(stored))), value):
                 return stored
         raise inner or Misfit(f"does not fit its annotation, {annotation}, with a value of type {type(value).__name__}")
 
@@ -109,10 +110,6 @@ def _without_hint(stored: dict[str, Any], tag: str) -> dict[str, Any]:
     if hints := {name: hint for name, hint in stored.pop(HINTS, {}).items() if name != tag}:
         stored[HINTS] = hints
     return stored
-
-
-def _unpacked(stored: Any) -> Any:
-    return values.unpack(values.encode_packable(stored))
 
 
 def _is_same(back: Any, value: Any) -> bool:

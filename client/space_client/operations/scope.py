@@ -20,6 +20,7 @@ class Scope:
 
     _connection: Any
     _transaction = 0
+    _is_async = False
 
 
 class BaseSpace(Scope):
@@ -34,6 +35,9 @@ class BaseSpace(Scope):
     def address(self) -> str:
         """What another process gives `connect` to reach this space."""
         return cast(str, self._connection.dialer.address)
+
+    def __repr__(self) -> str:
+        return f"<{'aio.' if self._is_async else ''}Space {self._connection.dialer.name}>"
 
 
 class Handle:

@@ -8,7 +8,6 @@ import socket
 import struct
 import threading
 import time
-from collections.abc import MutableSequence
 from contextlib import suppress
 from contextvars import copy_context
 from multiprocessing.connection import Connection as Pipe
@@ -20,9 +19,10 @@ from space_client.boundary import flush_output
 from space_client.operations.holds import HeldEntry
 from space_client.pools import logs, loops
 from space_client.pools.config import PoolConfig
-from space_client.pools.descendants import descendants, kill_descendants, kill_group, lead_a_group
+from space_client.pools.descendants import descendants, kill_descendants, kill_group
 from space_client.pools.prefetcher import Label, PoolControl, Prefetcher, ask_drained, connect
 from space_client.pools.signals import on_signal
+from space_client.pools.work_queue import Progress
 from space_client.transport.aio import call_soon
 from space_client.transport.links import Dialer
 
@@ -37,10 +37,9 @@ Held = dict[int, dict[str, dict[int, Label | None]]]
 """What a child holds: the seqs by hold and type, with labels for the log if there is a time limit."""
 
 
-def main(
-    pickled: bytes, log_settings: dict[str, logs.Setting], pipe: Pipe, progress: MutableSequence[int] | None
-) -> None:
-    lead_a_group()
+def main(pickled: bytes, log_settings: dict[str, logs.Setting], pipe: Pipe, progress: Progress) -> None:
+    if hasattr(os, "setsid"):
+        os.setsid()  # In a group of its own, `kill_group` finds its descendants even after their parents have died.
     # Where Ctrl-C reaches children too, the parent decides. SIG_IGN would pass to the handler's subprocesses.
     with on_signal(signal.SIGINT, lambda: None):
         config, dialer = pickle.loads(pickled)  # This imports the handler's module, which may apply gevent's patches.
@@ -84,7 +83,7 @@ class _ChildSide:
             time.sleep(POLL_SECONDS)
         _exit_with_descendants()
 
-    async def work(self, dialer: Dialer, progress: MutableSequence[int] | None) -> None:
+    async def work(self, dialer: Dialer, progress: Progress) -> None:
         self._loop = asyncio.get_running_loop()
         self._connection = connect(dialer)
         self._prefetcher = Prefetcher(copy_context(), self._connection, self.control, self._on_claimed, progress)

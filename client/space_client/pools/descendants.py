@@ -24,12 +24,6 @@ def kill_descendants(pid: int) -> None:
             process.kill()
 
 
-def lead_a_group() -> None:
-    """Start a process group, in which `kill_group` finds descendants even after their parent has died."""
-    if hasattr(os, "setsid"):
-        os.setsid()
-
-
 def kill_group(leader: int) -> None:
     if hasattr(os, "killpg"):
         with suppress(OSError):

@@ -1,7 +1,7 @@
 """`pool`, as a method of both spaces. The rest of the package, and asyncio, are imported on first use."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypedDict, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypedDict, TypeVar, Unpack, cast, overload
 
 from space_client.claims import AsyncClaim, Claim
 from space_client.operations.arguments import Duration
@@ -9,7 +9,6 @@ from space_client.operations.queries import E, Snapshot
 from space_client.operations.scope import Scope
 
 if TYPE_CHECKING:
-    from space_client.pools.config import PoolConfig
     from space_client.pools.pool import AsyncPool, Pool
 
 PoolT = TypeVar("PoolT")
@@ -36,9 +35,6 @@ class Pools(Scope, Generic[PoolT]):
     """The `pool` method of a space."""
 
     _fail_fast = False
-
-    def _make_pool(self, config: "PoolConfig") -> PoolT:
-        raise NotImplementedError
 
     @overload
     def pool(
@@ -83,25 +79,12 @@ class Pools(Scope, Generic[PoolT]):
         argument. A call fails at `time_limit`. On stopping, running calls get `grace` to finish.
         """
         from space_client.pools.config import PoolConfig
+        from space_client.pools.pool import AsyncPool, Pool
 
         config = PoolConfig(source, handler, workers, processes, batch, time_limit, grace)
         config.fail_fast = self._fail_fast
-        return self._make_pool(config)
+        return cast(PoolT, (AsyncPool if self._is_async else Pool)(self, config))
 
 
-class BlockingPools(Pools["Pool"]):
-    """`pool` for blocking callers, whose pool starts at once."""
-
-    def _make_pool(self, config: "PoolConfig") -> "Pool":
-        from space_client.pools.pool import Pool
-
-        return Pool(self, config)
-
-
-class AsyncPools(Pools["AsyncPool"]):
-    """`pool` for asyncio callers, whose pool starts when it is entered or awaited."""
-
-    def _make_pool(self, config: "PoolConfig") -> "AsyncPool":
-        from space_client.pools.pool import AsyncPool
-
-        return AsyncPool(self, config)
+BlockingPools: TypeAlias = Pools["Pool"]
+AsyncPools: TypeAlias = Pools["AsyncPool"]

@@ -5,7 +5,7 @@ has seen repeated deaths of its holder may be their cause, so it runs only while
 """
 
 import asyncio
-from collections.abc import Callable, Hashable, MutableSequence
+from collections.abc import Callable, Hashable
 from contextvars import Context
 from math import inf
 from time import monotonic
@@ -23,7 +23,7 @@ from space_client.operations.holds import HeldEntry
 from space_client.operations.queries import ABSENT, query_for
 from space_client.pools import claiming
 from space_client.pools.config import PoolConfig
-from space_client.pools.work_queue import TIME_LIMIT_PASSED, Report, WorkBatch, WorkQueue
+from space_client.pools.work_queue import TIME_LIMIT_PASSED, Progress, Report, WorkBatch, WorkQueue
 from space_client.pools.workers import Workers, log
 from space_client.transport.aio import AsyncConnection, call_soon
 from space_client.transport.calls import Operation
@@ -85,7 +85,7 @@ class Prefetcher:
         connection: AsyncConnection,
         control: PoolControl,
         on_claimed: Callable[[list[HeldEntry]], None] | None = None,
-        progress: MutableSequence[int] | None = None,
+        progress: Progress = None,
     ) -> None:
         """With `progress`, the parent process kills this one for a call that overruns and cannot be cancelled."""
         self._config = config = control.config
@@ -191,15 +191,12 @@ class Prefetcher:
             if self._config.time_limit is not None:
                 self._enforce(self._config.time_limit)
             if self._control.stop_by is None and monotonic() >= self._fill_at:
-                self._fill()
+                try:
+                    self._workers.fill(beside_retired=not self._is_watched)  # `progress` has one place for each number.
+                except RuntimeError as error:
+                    log.warning("the pool could not start a worker, and will try again: %s", error)
+                    self._fill_at = monotonic() + RETRY_SECONDS
         self._advance()
-
-    def _fill(self) -> None:
-        try:
-            self._workers.fill(beside_retired=not self._is_watched)  # `progress` has one place for each number.
-        except RuntimeError as error:
-            log.warning("the pool could not start a worker, and will try again: %s", error)
-            self._fill_at = monotonic() + RETRY_SECONDS
 
     def _enforce(self, time_limit: float) -> None:
         """Apply the time limit, which counts from the start of a call. Claims carry none, since they may wait."""

@@ -24,9 +24,11 @@ from space_client.operations.rows import check_size
 from space_client.pools.config import PoolConfig
 
 WorkBatch = list[HeldEntry]
+Progress = MutableSequence[int] | None
+"""Shared memory that shows another process, for each slot, when its call began and the seqs in it."""
 
 AHEAD_SECONDS = 0.01
-"""HeldEntry ahead what the workers will start within this long."""
+"""Claim ahead what the workers will start within this long."""
 STALE_SECONDS = 0.05
 """Give back what has not started after this long."""
 MAX_AHEAD_ENTRIES = 2000
@@ -80,16 +82,9 @@ class WorkQueue:
     """The claims of one process's workers, from their arrival to the report of their endings."""
 
     def __init__(
-        self,
-        config: PoolConfig,
-        holds: Callable[[int, int], bool],
-        notify: Callable[[], object],
-        progress: MutableSequence[int] | None,
+        self, config: PoolConfig, holds: Callable[[int, int], bool], notify: Callable[[], object], progress: Progress
     ) -> None:
-        """`holds` says whether a hold still has a seq, and `notify` wakes the prefetcher.
-
-        `progress` shows another process, for each slot, when its call began and the seqs in it.
-        """
+        """`holds` says whether a hold still has a seq, and `notify` wakes the prefetcher."""
         self._holds = holds
         self._config = config
         self._size = config.batch or 1
@@ -127,11 +122,7 @@ class WorkQueue:
             if self._calls:
                 self._call_seconds = max(self._seconds / self._calls, self._call_seconds / 4, 1e-9)
                 self._seconds, self._calls = 0.0, 0
-            ahead = (
-                int(AHEAD_SECONDS / self._call_seconds - 1) * len(self._idle)
-                if self._call_seconds < AHEAD_SECONDS
-                else 0
-            )
+            ahead = max(0, int(AHEAD_SECONDS / self._call_seconds) - 1) * len(self._idle)
             return (len(self._idle) + min(ahead, MAX_AHEAD_ENTRIES // self._size)) * self._size
 
     def post(self, batches: Iterable[WorkBatch]) -> None:
@@ -174,7 +165,7 @@ class WorkQueue:
                 self._fail(slot.running, how, reason)
             else:
                 self._end(slot.running, how)
-            slot.kept, slot.running = slot.running, ()
+            slot.kept, slot.running, slot.claims = slot.running, (), ()
             for claim in slot.kept:
                 if not claim.ended:
                     claim.ended = claim.ended_lost = True
@@ -230,7 +221,9 @@ class WorkQueue:
                 if claims:
                     slot.running, slot.started = claims, now
                     if self._progress is not None:
-                        self._show(slot.number, now, claims)
+                        start, width = slot.number * (self._size + 1), self._size + 1
+                        shown = [int(now * 1e6), *[claim.seq for claim in claims]]
+                        self._progress[start : start + width] = shown + [0] * (width - len(shown))
                     is_single = self._config.batch is None
                     given = claims[0].entry if is_single else [claim.entry for claim in claims]
                     if not self._config.wants_claim:
@@ -253,17 +246,14 @@ class WorkQueue:
             return
         if type(outcome) is not Raised:
             outcome = [outcome] if self._config.batch is None else guarded(_one_each, outcome, len(claims))
-        if type(outcome) is Raised:
-            self._raised(slot, outcome.error)
-        else:
+        if type(outcome) is not Raised:
             self._returned(slot, claims, outcome)
-
-    def _raised(self, slot: Slot, error: BaseException) -> None:
-        reason = reason_text(error)
+            return
+        reason = reason_text(outcome.error)
         with self._lock:
             if not slot.retired:
                 self._release(slot.batch)
-                self._fail(slot.running, "reject" if issubclass(type(error), Reject) else "fail", reason)
+                self._fail(claims, "reject" if issubclass(type(outcome.error), Reject) else "fail", reason)
                 self._leave_call(slot)
 
     def _returned(self, slot: Slot, claims: Sequence[HeldEntry], results: list[Any]) -> None:
@@ -306,11 +296,6 @@ class WorkQueue:
             slot.running = slot.claims = ()
             if self._progress is not None:
                 self._progress[slot.number * (self._size + 1)] = 0
-
-    def _show(self, number: int, now: float, claims: WorkBatch) -> None:
-        assert self._progress is not None
-        start, blanks = number * (self._size + 1), [0] * (self._size - len(claims))
-        self._progress[start : start + self._size + 1] = [int(now * 1e6), *[claim.seq for claim in claims], *blanks]
 
     def _release(self, batch: WorkBatch) -> None:
         if batch:

@@ -66,7 +66,6 @@ class Node:
         self.view.mine.memory_ceiling = memory_ceiling
         self.failure: SpaceError | None = None
         self.notifier = Notifier()
-        self.roster, self.news = self.view, self.notifier  # the former names
         self._changed = threading.Event()
         self._closed = threading.Event()
         self._log_once = cache(partial(log.error, "%s"))

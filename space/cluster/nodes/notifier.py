@@ -40,5 +40,3 @@ class Notifier:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(longest_seconds):
                         await notified.wait()
-
-    tell, heard_by = notify, listening  # the former names

@@ -234,5 +234,3 @@ class ClusterView:
     def _outranked(self, partition: int) -> bool:
         rank = self.layout.preference(partition).index
         return any(self.mine.sidelined or rank(node) < rank(self.mine.node) for node in self.standbys(partition))
-
-    take = took_over  # the former name

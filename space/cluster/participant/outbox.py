@@ -50,16 +50,6 @@ def write_at(write_set: WriteSet, batches: list[Batch], seqs: list[int], stored:
     return len(seqs)
 
 
-class PlacedWriteSet(WriteSet):
-    """The former way to call `write_at`."""
-
-    def write_at(self, batches: list[Batch], seqs: list[int]) -> int:
-        return write_at(self, batches, seqs, False)
-
-    def put_at(self, batches: list[Batch], seqs: list[int]) -> int:
-        return write_at(self, batches, seqs, True)
-
-
 def _counter(core: Core, topic: str, origin: int, target: int) -> int:
     row = core.system_rows[topic].get(f"{origin} {target}")
     return 0 if row is None else int(msgpack.decode(row))

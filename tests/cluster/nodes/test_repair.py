@@ -51,12 +51,12 @@ def delete(path):
 
 
 def has_whole_copy(node, end):
-    runs = StreamFiles(node.data / BLOCKS).runs()
+    runs = StreamFiles(node.data / BLOCKS).ranges()
     return len(runs) == 1 and runs[0].first == 1 and runs[0].last >= end
 
 
 def end_of_journal(cluster):
-    return max(run.last for node in cluster.nodes for run in StreamFiles(node.data / BLOCKS).runs())
+    return max(run.last for node in cluster.nodes for run in StreamFiles(node.data / BLOCKS).ranges())
 
 
 def wait_for_three_copies(cluster):

@@ -17,7 +17,6 @@ from space.engine.storage.table import PLAIN, Run, Storage, Table
 from space.engine.timers import Timers
 from space.engine.writes.bulk import BulkChanges, Deferred
 from space.engine.writes.bulk_steps import BulkSteps
-from space.engine.writes.long_commits import LongCommits
 from space.engine.writes.transactions import Transaction, Transactions
 from space.wire import limits
 from space.wire.codec.rows import total_bytes
@@ -77,9 +76,8 @@ class Space:
         self.collections: Collections = kept.collections if kept else Collections(self.storage, image)
         self.collections.start()
         self.transactions = Transactions(self.lifecycle)
-        self.bulk_steps = BulkSteps(self.lifecycle, self.queries, self.drop_type)
-        self.long_commits = LongCommits(self.lifecycle, self.transactions)
-        self.bulk = BulkChanges(self.catalog, self.timers, self.bulk_steps, self.long_commits)
+        self.bulk_steps = BulkSteps(self.lifecycle, self.queries, self.transactions, self.drop_type)
+        self.bulk = BulkChanges(self.catalog, self.timers, self.bulk_steps)
         self.core.settle()
 
     def await_locks(self, session: Session, command: Command) -> None:

@@ -55,34 +55,30 @@ def regulate(space: Space, session: Session, command: Regulate) -> Data:
 @handles(Ping)
 @handles(Directions)
 def nothing(space: Space, session: Session, command: Ping | Directions) -> None:
-    """Every call reaches this engine, so it has no directions to give."""
+    """Answer with nothing. Every call reaches this engine, so there are no directions to give."""
 
 
 @handles(Stats)
 def stats(space: Space, session: Session, command: Stats) -> Data:
-    core = space.core
-    return Data(
-        pack(
-            {
-                "types": {name: _type_stats(space, session, table) for name, table in space.catalog.tables.items()},
-                "collections": space.collections.stats(),
-                "clients": sum(session.connected and not session.handlers for session in space.sessions.values()),
-                "transactions": len(space.transactions.open),
-                "memory_bytes": core.memory.used,
-                "memory_ceiling": core.memory.ceiling,
-                "disk_full": core.disk_full,
-            }
-        )
-    )
+    figures = {
+        "types": {name: _type_stats(space, session, table) for name, table in space.catalog.tables.items()},
+        "collections": space.collections.stats(),
+        "clients": sum(other.connected and not other.handlers for other in space.sessions.values()),
+        "transactions": len(space.transactions.open),
+        "memory_bytes": space.core.memory.used,
+        "memory_ceiling": space.core.memory.ceiling,
+        "disk_full": space.core.disk_full,
+    }
+    return Data(pack(figures))
 
 
 def _type_stats(space: Space, session: Session, table: Table) -> dict[str, Any]:
     now, rule_set = space.core.now, space.catalog.rule_set
     oldest = table.oldest_ready_time()
-    waiter_groups = sorted(table.waiters.waiter_groups.values(), key=lambda waiters: -len(waiters.queue.calls))
+    groups = sorted(table.waiters.waiter_groups.values(), key=lambda group: -len(group.queue.calls))
     waiting = Counter[str]()
-    for waiters in waiter_groups[:WAITING_QUERIES_SHOWN]:  # a reader is not shown what other callers have passed
-        waiting[waiters.describe(False) if session.read_only else waiters.in_words()] += len(waiters.queue.calls)
+    for group in groups[:WAITING_QUERIES_SHOWN]:  # a reader is not shown the values that other callers have passed
+        waiting[group.describe(False) if session.read_only else group.in_words()] += len(group.queue.calls)
     return {
         **{state.name.lower(): table.stores[state].rows.size for state in State},
         "written": table.written.total,
@@ -90,7 +86,7 @@ def _type_stats(space: Space, session: Session, table: Table) -> dict[str, Any]:
         "written_per_second": table.written.per_second(now),
         "taken_per_second": table.taken.per_second(now),
         "oldest_ready_seconds": None if oldest is None else max(0.0, now - oldest),
-        "waiters": sum(len(waiters.queue.calls) for waiters in waiter_groups),
+        "waiters": sum(len(group.queue.calls) for group in groups),
         "waiting": [{"query": query, "waiters": waiters} for query, waiters in waiting.most_common()],
         "unreadable": table.passed_over,
         "bytes": table.row_bytes,

@@ -5,24 +5,24 @@ from space.engine.runtime.core import Wait, WaitQueue
 from space.engine.writes.transactions import Transaction
 from space.wire.results import Entries, EntryMeta
 
-Share = tuple[str, list[int], list[bytes], EntryMeta | None]
-"""Entries of one type with the same marks."""
+AnswerPart = tuple[str, list[int], list[bytes], EntryMeta | None]
+"""Entries of one type that have the same meta: the type's name, their seqs and rows, and that meta."""
 
 
-def entries_of(selection: Selection, shares: list[Share]) -> Entries:
+def entries_of(selection: Selection, parts: list[AnswerPart]) -> Entries:
     skew = selection.catalog.core.skew
-    if len(shares) == 1:
-        name, seqs, rows, meta = shares[0]
+    if len(parts) == 1:
+        name, seqs, rows, meta = parts[0]
         return Entries([name], seqs, rows, None if meta is None else [meta], selection.schemas, skew)
     entries = Entries([], [], [], None, selection.schemas, skew)
-    for name, seqs, rows, _ in shares:
+    for name, seqs, rows, _ in parts:
         entries.types += [name] * len(seqs)
         entries.seqs += seqs
         entries.rows += rows
-    if len({share[0] for share in shares}) == 1:
+    if len({part[0] for part in parts}) == 1:
         del entries.types[1:]
-    if any(share[3] is not None for share in shares):
-        entries.meta = [meta for _, seqs, _, meta in shares for _ in seqs]
+    if any(part[3] is not None for part in parts):
+        entries.meta = [meta for _, seqs, _, meta in parts for _ in seqs]
     return entries
 
 

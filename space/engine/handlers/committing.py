@@ -1,4 +1,4 @@
-"""Commits, which keep transactions serializable: each counts as having run whole at the moment of its commit.
+"""Calls that begin and end transactions. Each is serializable: it counts as having run whole when it commits.
 
 So all that it read must still be so. Its entries are compared by digest, and its queries are run again, which costs
 other calls nothing. What another open transaction has taken counts as still there, since that one may roll back.
@@ -18,32 +18,55 @@ from space.engine.planning.searches import Cursor, Search, matching_successors
 from space.engine.planning.selection import Part, Selection
 from space.engine.runtime.core import Wait
 from space.engine.session import Session
-from space.engine.state import Space
+from space.engine.state import Space, handles
 from space.engine.storage.state_store import StateStore
 from space.engine.storage.table import DONE, HELD, READY, Run, Table
 from space.engine.writes.bulk import Deferred
-from space.engine.writes.transaction_state import Step, Transaction, digest, namesake, redo, version_of_matches
+from space.engine.writes.bulk_steps import Decision, is_bulk_commit, types_to_lock
+from space.engine.writes.transaction_state import (
+    Transaction,
+    TransactionStep,
+    digest,
+    redo,
+    stored_with_id_of,
+    version_of_matches,
+)
 from space.engine.writes.write_set import WriteSet
 from space.wire import limits
 from space.wire.codec.values import unpack
-from space.wire.commands import Commit
+from space.wire.commands import Begin, Commit, Rollback
 from space.wire.errors import Conflict, HoldLost, QueryError, SchemaError, SpaceError
 from space.wire.results import Failure
 
-Held = list[tuple[Table, list[Run]]]
+HeldRuns = list[tuple[Table, list[Run]]]
 
 
+@handles(Begin)
+def begin(space: Space, session: Session, command: Begin) -> int:
+    if not session.client and command.time_limit is None:
+        raise QueryError("a transaction needs a time limit when there is no stream to show that its client is alive")
+    return space.transactions.begin(session.client, command.time_limit)
+
+
+@handles(Rollback)
+def rollback(space: Space, session: Session, command: Rollback) -> None:
+    if (tx := space.transactions.open.get(command.transaction)) and not tx.decided:
+        space.transactions.rollback(space.transactions.get(session.client, command.transaction))
+
+
+@handles(Commit)
 def commit(space: Space, session: Session, command: Commit) -> Deferred | None:
     tx = space.transactions.get(session.client, command.transaction)
     if decided := space.bulk.resume(session, command):
-        tx.record(Step(decided=True))
+        tx.record(TransactionStep(decided=True))
         return Deferred(None, decided.queue)
     validate(space, session, tx, bool(sole_take(space, tx)))
     try:
-        if decision := space.long_commits.decision_for(tx):
+        if is_bulk_commit(tx):
             tx.child().check_room()
             space.transactions.begin_commit(tx)
-            raise space.bulk.begin(session, command, decision, space.long_commits.plan(tx))
+            decision = Decision("commit", types_to_lock(tx.tables_changed()), transaction=tx.number)
+            raise space.bulk.begin(session, command, decision, space.bulk_steps.plan_commit(tx))
         write_set, held = prepare(tx)
     except SpaceError:
         space.transactions.rollback(tx)
@@ -53,7 +76,7 @@ def commit(space: Space, session: Session, command: Commit) -> Deferred | None:
 
 
 def sole_take(space: Space, tx: Transaction) -> bytes | None:
-    """If the transaction can be backdated: the query of its one take, or empty if it made none in this partition."""
+    """None if the transaction cannot be backdated. Otherwise the query of its one take, or empty if it made none."""
     if tx.absent or len(tx.searches) > 1 or len(tx.read) > len(tx.taken):
         return None
     search = next(iter(tx.searches.values()), None)
@@ -61,16 +84,16 @@ def sole_take(space: Space, tx: Transaction) -> bytes | None:
         return None
     if search is not None and (search.verb != "take" or (tx.types_written and not search.chose)):
         return None
-    if any(found and found[1] not in tx.taken for found in map(namesake, tx.write_set.pending.values())):
+    if any(found and found[1] not in tx.taken for found in map(stored_with_id_of, tx.write_set.pending.values())):
         return None
-    tables = (relative for name in tx.types_written for relative in space.catalog.tables[name].id_family)
+    tables = (one for name in tx.types_written for one in space.catalog.tables[name].id_family)
     if space.transactions.used_since(tx, "read", (name for one in tables for name in (one.name, *one.schema.bases))):
         return None
     return search.query if search is not None and isinstance(search.query, bytes) else b""
 
 
 def validate(space: Space, session: Session, tx: Transaction, backdated: bool) -> None:
-    """Check all that it has read, and roll it back if that fails. It may `Wait`, though not for long."""
+    """Check all that a transaction has read, and roll it back if that fails. This may `Wait`, though not for long."""
     try:
         _check_entries(space, tx)
         if tx.searches and not backdated:
@@ -85,19 +108,17 @@ def validate(space: Space, session: Session, tx: Transaction, backdated: bool) -
         raise
 
 
-def prepare(tx: Transaction) -> tuple[WriteSet, Held]:
-    """Check its writes. Gives them, and the held entries to finish first."""
+def prepare(tx: Transaction) -> tuple[WriteSet, HeldRuns]:
+    """Check a transaction's writes. Gives them, and the held entries to finish first."""
     tx.free_memory()  # or its entries would need room twice
-    write_set, held = WriteSet(tx.catalog, tx.taken.keys()), dict[Table, list[int]]()
+    write_set = WriteSet(tx.catalog, tx.taken.keys())
     for pending in tx.write_set.pending.values():
         redo(pending, write_set)
     write_set.check()
-    for seq, name in tx.taken.items():
-        held.setdefault(tx.catalog.tables[name], []).append(seq)
-    return write_set, [(table, table.runs(seqs)) for table, seqs in held.items()]
+    return write_set, [(table, table.runs(seqs)) for table, seqs in tx.taken_by_table().items()]
 
 
-def apply(space: Space, tx: Transaction, write_set: WriteSet, held: Held) -> None:
+def apply(space: Space, tx: Transaction, write_set: WriteSet, held: HeldRuns) -> None:
     for table, runs in held:
         space.lifecycle.done(table, runs, {})
     space.transactions.close(tx, committed=True)
@@ -126,34 +147,32 @@ def _check_entries(space: Space, tx: Transaction) -> None:
         for table in family:
             for seq in table.identity.lookup(id_value, *routing) if table.identity else ():
                 if table.meta_of(seq).state is not DONE and not (seq in tx.taken and tx.hides(table, seq, step)):
-                    raise Conflict(
-                        f"{name} {id_value!r:.200}, which the transaction found absent, has been written since"
-                    )
+                    missed = f"{name} {id_value!r:.200}"
+                    raise Conflict(f"{missed}, which the transaction found absent, has been written since")
         for rival in rivals:
             if rival.own(family, id_value, routing):
                 _yield_to(rival, tx, name)
 
 
 def _rivals(space: Space, tx: Transaction) -> list[Transaction]:
-    """Those whose writes and takes here may be as good as committed, by another partition."""
-    return [
-        one for one in space.transactions.committing.values() if one is not tx and (one.taken or one.write_set.pending)
-    ]
+    """The other transactions whose writes and takes may be as good as committed, by a long or two-phase commit."""
+    committing = space.transactions.committing.values()
+    return [other for other in committing if other is not tx and (other.taken or other.write_set.pending)]
 
 
 def _yield_to(rival: Transaction, tx: Transaction, name: str) -> NoReturn:
-    """Of two that stand in each other's way the older waits, so that one of them commits."""
+    """Of two transactions in each other's way the older waits and the younger fails, so that one of them commits."""
     if tx.number < rival.number:
         raise Wait(rival.ended)
     raise Conflict(f"another transaction is committing a change to the entries of {name} that this one read")
 
 
-class Source(NamedTuple):
-    """A place where a query has matches."""
+class MatchSource(NamedTuple):
+    """A store in which a query has matches, with the seqs that do not count there."""
 
     store: StateStore
     find: Callable[[int | None], list[int]]
-    """Gives so many of the first."""
+    """Gives that many of the first matches."""
     left_out: list[Container[int]]
 
 
@@ -195,8 +214,8 @@ class Rerun:
                     _yield_to(rival, tx, name)
         tx.checked[step] = version
 
-    def _first_visible(self, source: Source, search: Search, step: int) -> list[int]:
-        """One more than the search gave, or for a count all."""
+    def _first_visible(self, source: MatchSource, search: Search, step: int) -> list[int]:
+        """The first matches that were not hidden at that step: one more than the search gave, or for a count all."""
         store = source.store
 
         def is_hidden(seq: int) -> bool:
@@ -219,24 +238,24 @@ class Rerun:
         except (QueryError, SchemaError) as error:
             raise Conflict(f"a query of the transaction no longer fits {search.types[0]}: {error}") from None
 
-    def _sources(self, search: Search, selection: Selection, part: Part, unchanged: bool) -> Iterator[Source]:
-        """If `unchanged`, the table's own shelves are known to give what they gave."""
+    def _sources(self, search: Search, selection: Selection, part: Part, unchanged: bool) -> Iterator[MatchSource]:
+        """Where a search may have matches. If `unchanged`, the table's own stores are known to give what they gave."""
         table, states, after = part.table, selection.states, search.after
         left_out: list[Container[int]] = []
         if search.verb == "change" and (READY in states or HELD in states):  # a successor stands in for its entry
             left_out.append(table.successors)
-            yield Source(table.coming, lambda _: matching_successors(part), [])
+            yield MatchSource(table.coming, lambda _: matching_successors(part), [])
         if states == [HELD]:  # what it took later was not held then
             left_out.append(self._tx.taken)
         stores = [table.offered] if search.verb == "take" else [table.stores[state] for state in states]
         for store in () if unchanged else stores:
-            yield Source(store, partial(part.plan(store).find, after=after), left_out)
+            yield MatchSource(store, partial(part.plan(store).find, after=after), left_out)
         if READY in states and HELD not in states and not search.chose:
             taken = self._taken_from(table)
-            yield Source(taken.store, partial(taken.find, part, after=after), left_out)
+            yield MatchSource(taken.store, partial(taken.find, part, after=after), left_out)
 
     def _taken_from(self, table: Table) -> Overlay:
-        """What open transactions hold, this one included."""
+        """The entries that open transactions hold, this one included."""
         if table not in self._taken:
             transactions = self._space.transactions.open.values()
             seqs = sorted(seq for tx in transactions for seq in tx.taken if table.meta_of(seq).hold == tx.number)

@@ -17,8 +17,9 @@ DRAIN_POLL_SECONDS = 0.02
 
 
 def holder_of(space: Space, name: str, seq: int) -> Table | None:
+    """The table that now has the entry of a future. A successor may have moved it within its id family."""
     table = space.catalog.tables.get(name)
-    return None if table is None else next((relative for relative in table.id_family if relative.row_of(seq)), None)
+    return table and table.owner_of(seq)
 
 
 @handles(Expect)
@@ -70,17 +71,14 @@ def _backing_off(part: Part) -> bool:
 
 @handles(Drain)
 def drain(space: Space, session: Session, command: Drain) -> int:
-    """Checked at short intervals rather than at each change, which would tax the work that it waits for."""
+    """Wait until no match is left to do. This polls, since a check at each change would tax the work itself."""
     selection = space.match(session, command.query)
     moving = stuck = False
     for part in selection.readable:
         table = part.table
         paused = any(limiter.rules.paused for limiter in table.limiters)
-        moving = moving or bool(
-            part.plan(table.stores[HELD]).find(1)
-            or (not paused and part.plan(table.offered).find(1))
-            or (not paused and _backing_off(part))
-        )
+        moving = moving or bool(part.plan(table.stores[HELD]).find(1))
+        moving = moving or (not paused and bool(part.plan(table.offered).find(1) or _backing_off(part)))
         if not moving and part.plan(table.ready).find(1):
             stuck = True
             moving = not paused and table.groups is not None and table.groups.may_move()

@@ -1,9 +1,9 @@
-"""Takes, claims and transactions, and how their holds end."""
+"""Calls that take or claim entries, and those that renew or end a claim's hold."""
 
+from collections.abc import Callable
 from functools import partial
 
-from space.engine.handlers import committing
-from space.engine.handlers.answers import Share, entries_of, wait_for_match
+from space.engine.handlers.answers import AnswerPart, entries_of, wait_for_match
 from space.engine.planning.searches import last_of
 from space.engine.planning.selection import Selection
 from space.engine.queueing.dequeue import Dequeue
@@ -11,15 +11,17 @@ from space.engine.runtime.core import Wait
 from space.engine.session import Session
 from space.engine.state import Space, handles
 from space.engine.storage.table import HELD, PLAIN, Table
-from space.engine.writes.bulk import Deferred
-from space.engine.writes.transactions import Step, Transaction
+from space.engine.writes.transaction_state import Transaction, TransactionStep
 from space.engine.writes.write_set import WriteSet
 from space.wire import limits
 from space.wire.codec.values import unpack
 from space.wire.collections import VALUES_TYPE
-from space.wire.commands import Begin, Claim, Commit, Ending, Finish, Renew, Rollback, Take
+from space.wire.commands import Batch, Claim, Ending, Finish, Renew, Take
 from space.wire.errors import Conflict, HoldLost, QueryError, SpaceError, TooLarge
 from space.wire.results import Entries, EntryMeta, Failure, Refusals, spread
+
+CheckWrites = Callable[[int, WriteSet, list[Batch]], object]
+"""An extension's way to add and check the writes of the ending at a position. Nothing can fail after it."""
 
 
 @handles(Take)
@@ -27,10 +29,10 @@ def take(space: Space, session: Session, command: Take, one_caller: bool = True)
     selection, tx = space.select(session, command.query), space.transaction(session, command.transaction)
     dequeue = Dequeue(selection, command.limit, tx is not None, tx, one_caller)
     if tx is None or command.limit == 0:
-        return take_from(space, session, command, dequeue)
+        return hand_out(space, session, command, dequeue)
     space.core.memory.check_room(draining=True)
     try:
-        entries = take_from(space, session, command, dequeue)
+        entries = hand_out(space, session, command, dequeue)
     except Wait as wait:
         if wait.otherwise is None:
             wait.on_timeout = partial(tx.took, command.query, selection, [], None, True)
@@ -39,57 +41,51 @@ def take(space: Space, session: Session, command: Take, one_caller: bool = True)
     return entries
 
 
-def take_from(space: Space, session: Session, command: Take, dequeue: Dequeue) -> Entries | None:
-    selection, tx = dequeue.selection, dequeue.tx
-    if tx is not None:
-        space.transactions.await_changes(selection, tx)
-    shares: list[Share] = []
-    for store, seqs in dequeue:
-        table = store.table
-        table.taken.add(space.core.now, len(seqs))
-        if tx is not None:
-            own = tx.write_set.pending
-            rows = [own[seq].row if seq in own else row for seq, row in zip(seqs, store.rows.get_many(seqs))]
-            shares.append((table.name, seqs, rows, EntryMeta(HELD, hold=tx.number)))
-            tx.take(space.lifecycle, store, seqs)
-            continue
-        for run in space.lifecycle.take(table, seqs):
-            shares.append((table.name, run.seqs, run.rows, None if run.meta is PLAIN else run.meta))
-    if not shares and tx is not None:
-        refuse_if_held(selection, tx)
-    return _answer(session, command, dequeue, shares)
-
-
 @handles(Claim)
 def claim(space: Space, session: Session, command: Claim, one_caller: bool = True) -> Entries | None:
     if not session.client and command.time_limit is None:
         raise QueryError("a claim needs a time limit when there is no stream to show that its holder is alive")
     selection = space.select(session, command.query)
-    return claim_from(space, session, command, Dequeue(selection, command.limit, True, None, one_caller))
+    return hand_out(space, session, command, Dequeue(selection, command.limit, True, None, one_caller))
 
 
-def claim_from(space: Space, session: Session, command: Claim, dequeue: Dequeue) -> Entries | None:
-    hold = space.core.new_seq()
-    shares: list[Share] = []
+def hand_out(space: Space, session: Session, command: Take | Claim, dequeue: Dequeue) -> Entries | None:
+    """Take or claim the entries that a dequeue chooses. If there are none, wait as long as the command says."""
+    selection, tx = dequeue.selection, dequeue.tx
+    if tx is not None:
+        space.transactions.await_changes(selection, tx)
+    hold = space.core.new_seq() if isinstance(command, Claim) else 0
+    parts: list[AnswerPart] = []
     for store, seqs in dequeue:
         table = store.table
         table.taken.add(space.core.now, len(seqs))
-        for run in table.runs_to_hold(seqs):
-            meta = space.lifecycle.hold(table, run, hold, session.client, command.time_limit)
-            shares.append((table.name, run.seqs, run.rows, meta))
-    return _answer(session, command, dequeue, shares)
-
-
-def _answer(session: Session, command: Take | Claim, dequeue: Dequeue, shares: list[Share]) -> Entries | None:
-    dequeue.selection.report_unreadable(session)
-    if shares:
-        return entries_of(dequeue.selection, shares)
+        if isinstance(command, Claim):
+            for run in table.runs_to_hold(seqs):
+                meta = space.lifecycle.hold(table, run, hold, session.client, command.time_limit)
+                parts.append((table.name, run.seqs, run.rows, meta))
+        elif tx is None:
+            for run in space.lifecycle.take(table, seqs):
+                parts.append((table.name, run.seqs, run.rows, None if run.meta is PLAIN else run.meta))
+        else:
+            own = tx.write_set.pending
+            rows = [own[seq].row if seq in own else row for seq, row in zip(seqs, store.rows.get_many(seqs))]
+            parts.append((table.name, seqs, rows, EntryMeta(HELD, hold=tx.number)))
+            tx.take(space.lifecycle, store, seqs)
+    if not parts and tx is not None:
+        refuse_if_held(selection, tx)
+    selection.report_unreadable(session)
+    if parts:
+        return entries_of(selection, parts)
     if command.timeout == 0 or command.limit == 0:
         return None
-    raise wait_for_match(dequeue.queue((type(command), dequeue.tx)), command.timeout, dequeue.tx)
+    raise wait_for_match(dequeue.queue((type(command), tx)), command.timeout, tx)
+
+
+take_from = claim_from = hand_out  # the old names, until their users have switched
 
 
 def refuse_if_held(selection: Selection, tx: Transaction) -> None:
+    """Refuse a transaction's take by id of an entry that another holds. To wait for it could be a deadlock."""
     for part in selection.parts:
         plan = part.plan(part.table.stores[HELD])
         if plan.by_id and any(seq not in tx.taken for seq in plan.find(None)):
@@ -97,7 +93,7 @@ def refuse_if_held(selection: Selection, tx: Transaction) -> None:
 
 
 def split_held(space: Space, name: str, hold: int, seqs: list[int]) -> tuple[Table | None, list[int], list[int]]:
-    """Those still under this hold, and the others."""
+    """Give a type's table, the seqs that are still under this hold, and the other seqs."""
     table = space.catalog.tables.get(name)
     if table is None or not hold or hold in space.transactions.open:
         return table, [], seqs
@@ -118,13 +114,14 @@ def finish(space: Space, session: Session, command: Finish, _one_caller: bool = 
     return None if _done_at_once(space, command.endings) else end_holds(space, command.endings)
 
 
-def end_holds(space: Space, endings: list[Ending]) -> Refusals | None:
+def end_holds(space: Space, endings: list[Ending], check_writes: CheckWrites | None = None) -> Refusals | None:
+    """Apply each ending by itself, and give those that were refused."""
     refusals = []
     for position, ending in enumerate(endings):
         table, held, lost = split_held(space, ending.type, ending.hold, ending.seqs)
         try:
             if table is not None and held and not (lost and ending.writes):
-                _end(space, table, held, ending)
+                _end(space, table, held, ending, partial(check_writes, position) if check_writes else None)
             if lost:
                 refusals.append((position, Failure.of(_hold_lost(ending.type)), lost))
         except SpaceError as error:
@@ -152,7 +149,7 @@ def _done_at_once(space: Space, endings: list[Ending]) -> bool:
     return (len(seqs) == 1 or 0 < len(set(seqs)) == len(seqs)) and space.lifecycle.done_at_once(table, seqs)
 
 
-def _end(space: Space, table: Table, held: list[int], ending: Ending) -> None:
+def _end(space: Space, table: Table, held: list[int], ending: Ending, check: Callable[..., object] | None) -> None:
     if ending.how != "done":
         reason = ending.reason or ("the process that held it died" if ending.how == "died" else None)
         space.lifecycle.give_back(table, held, ending.how, reason, ending.delay)
@@ -165,10 +162,14 @@ def _end(space: Space, table: Table, held: list[int], ending: Ending) -> None:
     runs = table.runs(held)
     if table.groups is not None:
         table.groups.check_order(table, runs)
-    write_set = WriteSet(space.catalog, set(held)) if ending.writes else None
-    if write_set is not None and ending.writes:
-        write_set.write(ending.writes)
-        write_set.check()
+    write_set = None
+    if ending.writes:
+        write_set = WriteSet(space.catalog, set(held))
+        if check is not None:
+            check(write_set, ending.writes)
+        else:
+            write_set.write(ending.writes)
+            write_set.check()
     space.lifecycle.done(table, runs, results)
     if write_set is not None:
         write_set.apply(space.lifecycle)
@@ -186,7 +187,7 @@ def renew(space: Space, session: Session, command: Renew) -> None:
 
 
 def undo(space: Space, entries: Entries, only: set[int] | None) -> None:
-    """Give back what a take or claim got, at no cost: all of it, or some seqs."""
+    """Give back what a cancelled take, claim or pop got, at no cost in attempts: all of it, or `only` some seqs."""
     if entries.types == [VALUES_TYPE]:
         space.collections.put_back(entries)
         return
@@ -200,24 +201,8 @@ def undo(space: Space, entries: Entries, only: set[int] | None) -> None:
             if table.codec.why_unreadable(row) is None:  # the type may have been dropped and defined anew
                 space.lifecycle.put_back(table, seq, row, meta)
         elif tx := space.transactions.open.get(meta.hold):
-            tx.record(Step(doomed="a take in this transaction was cancelled, or its entry could not be read"))
+            tx.record(
+                TransactionStep(doomed="a take in this transaction was cancelled, or its entry could not be read")
+            )
         elif table.meta_of(seq).hold == meta.hold:
             space.lifecycle.give_back(table, [seq], "release")
-
-
-@handles(Begin)
-def begin(space: Space, session: Session, command: Begin) -> int:
-    if not session.client and command.time_limit is None:
-        raise QueryError("a transaction needs a time limit when there is no stream to show that its client is alive")
-    return space.transactions.begin(session.client, command.time_limit)
-
-
-@handles(Commit)
-def commit(space: Space, session: Session, command: Commit) -> Deferred | None:
-    return committing.commit(space, session, command)
-
-
-@handles(Rollback)
-def rollback(space: Space, session: Session, command: Rollback) -> None:
-    if (tx := space.transactions.open.get(command.transaction)) and not tx.decided:
-        space.transactions.rollback(space.transactions.get(session.client, command.transaction))

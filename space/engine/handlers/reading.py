@@ -4,7 +4,7 @@ from functools import partial
 
 from msgspec import msgpack, structs
 
-from space.engine.handlers.answers import Share, entries_of, wait_for_match
+from space.engine.handlers.answers import AnswerPart, entries_of, wait_for_match
 from space.engine.planning.coverage import prepare_on
 from space.engine.planning.mistakes import check_routing, check_watch, refuse_order
 from space.engine.planning.queries import outline_of
@@ -28,16 +28,21 @@ WATCHES_PER_CLIENT = 1024
 STATE_POLL_SECONDS = 0.05
 
 
-def shares_of(pieces: list[Piece], tx: Transaction | None, with_meta: bool = False) -> list[Share]:
-    shares: list[Share] = []
+def read_out(selection: Selection, pieces: list[Piece], tx: Transaction | None, with_meta: bool = False) -> Entries:
+    """The reply that shows these entries, which a transaction then counts as read."""
+    return entries_of(selection, shares_of(pieces, tx, with_meta))
+
+
+def shares_of(pieces: list[Piece], tx: Transaction | None, with_meta: bool = False) -> list[AnswerPart]:
+    parts: list[AnswerPart] = []
     for store, seqs in pieces:
         table = store.table
         for meta, some in table.by_meta(seqs) if with_meta else [(PLAIN, seqs)]:
             rows = store.rows.get_many(some)
-            shares.append((table.name, some, rows, meta if with_meta else None))
+            parts.append((table.name, some, rows, meta if with_meta else None))
             if tx is not None:
                 tx.saw(table, some, rows)
-    return shares
+    return parts
 
 
 @handles(Read)
@@ -59,7 +64,7 @@ def read(space: Space, session: Session, command: Read) -> Entries | None:
         raise wait
     if space.core.stored_bytes > limits.COMMIT_BYTES and within_reply_limit(pieces) != pieces:
         raise reply_too_large()
-    return entries_of(selection, shares_of(pieces, tx, command.meta))
+    return read_out(selection, pieces, tx, command.meta)
 
 
 def reply_too_large() -> TooLarge:
@@ -76,7 +81,7 @@ def scan(space: Space, session: Session, command: Scan) -> Entries | None:
     selection.report_unreadable(session)
     if tx is not None:  # a page may be short, so only an empty one shows that there is no more
         tx.searched(Search("scan", command.query, command.after), selection, pieces, limit=1)
-    return entries_of(selection, shares_of(pieces, tx)) if pieces else None
+    return read_out(selection, pieces, tx) if pieces else None
 
 
 @handles(Count)
@@ -99,17 +104,16 @@ def count_matches(selection: Selection, tx: Transaction | None, query: bytes | S
 
 
 def locate(selection: Selection, id_value: object, routing: bytes | None) -> list[tuple[Table, int]]:
+    """The tables and seqs of the entries that have this id, and this packed routing value if one is given."""
     if selection.parts and not any(part.table.identity for part in selection.parts):
         raise SchemaError(f"{selection.name} has no id; declare one with @entry(id=...)")
-    if routing is not None and id_value is not None:
-        check_routing(selection, id_value, unpack(routing, "the routing value"))
-    values = () if routing is None else (unpack(routing, "the routing value"),)
-    return [
-        (part.table, seq)
-        for part in selection.parts
-        if part.table.identity is not None and id_value is not None
-        for seq in part.table.identity.lookup(id_value, *values)
-    ]
+    values = [] if routing is None else [unpack(routing, "the routing value")]
+    if id_value is None:
+        return []
+    if values:
+        check_routing(selection, id_value, values[0])
+    parts = selection.parts
+    return [(p.table, seq) for p in parts if p.table.identity for seq in p.table.identity.lookup(id_value, *values)]
 
 
 def ambiguous(selection: Selection, id_value: object) -> QueryError:
@@ -121,7 +125,7 @@ def ambiguous(selection: Selection, id_value: object) -> QueryError:
 @handles(Get)
 def get(space: Space, session: Session, command: Get) -> Entries:
     selection, tx = space.select(session, command.query), space.transaction(session, command.transaction)
-    shares: list[Share] = []
+    parts: list[AnswerPart] = []
     routing = [] if command.routing is None else [unpack(command.routing)]
     size = 0
     for id_value in unpack_as(list, command.ids, "the ids"):
@@ -131,24 +135,22 @@ def get(space: Space, session: Session, command: Get) -> Entries:
             if (command.meta or table.meta_of(seq).state is not DONE) and not (tx and tx.hides(table, seq))
         ]
         if tx is not None:
-            found += [
-                (own.table.name, own.row, own.table, own.seq)
-                for own in tx.own([part.table for part in selection.parts], id_value, routing)
-            ]
+            written = tx.own([part.table for part in selection.parts], id_value, routing)
+            found += [(own.table.name, own.row, own.table, own.seq) for own in written]
         if len(found) > 1:
             raise ambiguous(selection, id_value)
         if not found:
-            shares.append((selection.name, [0], [b""], None))
+            parts.append((selection.name, [0], [b""], None))
             if tx is not None and id_value is not None:
                 tx.saw_none(selection.name, [id_value, *routing])
             continue
         name, row, table, seq = found[0]
-        shares.append((name, [seq], [row], table.meta_of(seq) if command.meta else None))
+        parts.append((name, [seq], [row], table.meta_of(seq) if command.meta else None))
         if (size := size + len(row)) > limits.COMMIT_BYTES:
             raise reply_too_large()
         if tx is not None:
             tx.saw(table, [seq], [row])
-    return entries_of(selection, shares)
+    return entries_of(selection, parts)
 
 
 @handles(Explain)
@@ -163,25 +165,20 @@ def explain(space: Space, session: Session, command: Explain) -> Data | None:
     selection = space.select(session, command.query)
     lines = []
     for part, store in selection.stores(selection.parts):
-        state = (
-            "" if len(selection.states) == 1 else f" {selection.states[part.table.stores.index(store)].name.lower()}"
-        )
-        lines.append(f"{part.table.name}: {part.plan(store).in_words()} ({store.rows.size:,}{state} entries)")
-        if part.table.groups is not None and store is part.table.ready:
-            lines.append(
-                f"{part.table.name}: a take chooses among the free heads of the {part.table.schema.group} groups"
-            )
+        table, states = part.table, selection.states
+        state = "" if len(states) == 1 else f" {states[table.stores.index(store)].name.lower()}"
+        lines.append(f"{table.name}: {part.plan(store).in_words()} ({store.rows.size:,}{state} entries)")
+        if table.groups is not None and store is table.ready:
+            lines.append(f"{table.name}: a take chooses among the free heads of the {table.schema.group} groups")
     if selection.query.fair_by:
         lines.append(f"Takes rotate among the values of {selection.query.fair_by}")
-    return Data(
-        pack(
-            "\n".join([*(lines or [f"{selection.name}: no such type yet"]), f"Order: {selection.bound.order_in_words}"])
-        )
-    )
+    lines = lines or [f"{selection.name}: no such type yet"]
+    return Data(pack("\n".join([*lines, f"Order: {selection.bound.order_in_words}"])))
 
 
 @handles(Watch)
 def watch(space: Space, session: Session, command: Watch, stamped: bool = False) -> int:
+    """Open a watch, and give its number. An extension may ask for `stamped` events: see `Watcher`."""
     if len(session.watchers) >= WATCHES_PER_CLIENT:
         raise TooLarge(f"a client has at most {WATCHES_PER_CLIENT} watches open; close some")
     check_watch(space.match(session, command.query))

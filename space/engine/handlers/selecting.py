@@ -24,9 +24,10 @@ from space.wire.commands import Select
 from space.wire.errors import TooLarge
 from space.wire.results import Selected
 
-Batch = tuple[list[Record], int]
-"""With the size of their rows."""
-Slices = Iterator[tuple[list[int], Batch]]
+RecordBatch = tuple[list[Record], int]
+"""Decoded entries, and the size of their rows."""
+Slices = Iterator[tuple[list[int], RecordBatch]]
+"""One store's matches in the statement's order, as batches with their seqs."""
 
 _MERGING = Cost(1.5)
 _CHEAP_ROW_MICROS = 20
@@ -47,7 +48,7 @@ def select(space: Space, session: Session, command: Select) -> Selected | LongWo
     return LongWork(task)
 
 
-def _batches(bound: BoundSelect, selection: Selection, tx: Transaction | None, statement: Statement) -> Iterable[Batch]:
+def _batches(bound: BoundSelect, selection: Selection, tx: Transaction | None, sql: Statement) -> Iterable[RecordBatch]:
     """The matches in order, as they are now."""
     stores = selection.stores(selection.parts)
     if tx is None and len(stores) == 1 and bound.needed is None and bound.cost.per_entry < _CHEAP_ROW_MICROS:
@@ -56,7 +57,7 @@ def _batches(bound: BoundSelect, selection: Selection, tx: Transaction | None, s
             return [(records, len(records) * store.table.average_row_bytes())]
     pieces = (selection.gather if tx is None or bound.needed is None else selection.find)(stores, bound.needed, tx)
     if tx is not None:
-        tx.searched(Search("select", statement), selection, pieces, bound.needed)
+        tx.searched(Search("select", sql), selection, pieces, bound.needed)
         for store, seqs in pieces:
             tx.saw(store.table, seqs, store.rows.get_many(seqs))
     sources = [_frozen(piece, bound) for piece in pieces]
@@ -83,8 +84,8 @@ def sliced(seqs: list[int], rows_at: Callable[[slice], list[bytes]], decode: Row
         start, most = start + len(rows), min(SLICE_ENTRIES, 2 * len(rows))
 
 
-def merged(sources: list[Slices], bound: BoundSelect) -> Iterator[Batch]:
-    """Each source is in the statement's order. An empty batch is a pause, after each source's first slice."""
+def merged(sources: list[Slices], bound: BoundSelect) -> Iterator[RecordBatch]:
+    """Merge sources that are each in the statement's order. An empty batch is a pause, while they are being opened."""
     sort_key, cost = bound.where.sort_key, DECODING.plus(bound.cost).plus(_MERGING)
 
     def ranked(source: Slices) -> Iterator[tuple[Any, int, Record, int]]:
@@ -111,8 +112,8 @@ def merged(sources: list[Slices], bound: BoundSelect) -> Iterator[Batch]:
         yield batch, total
 
 
-def run(bound: BoundSelect, batches: Iterable[Batch], core: Core) -> Task:
-    """What it holds meanwhile, its result included, counts towards the memory in use."""
+def run(bound: BoundSelect, batches: Iterable[RecordBatch], core: Core) -> Task:
+    """Run a statement over batches. What it holds meanwhile, its result included, counts as memory in use."""
     accumulator, memory = bound.start(), core.memory
     parts: list[bytes] = []
     size = counted = 0
@@ -134,7 +135,9 @@ def run(bound: BoundSelect, batches: Iterable[Batch], core: Core) -> Task:
     return Selected(bound.columns, parts)
 
 
-def _fed(accumulator: Accumulator, batches: Iterable[Batch], bound: BoundSelect, core: Core) -> Iterator[list[Any]]:
+def _fed(
+    accumulator: Accumulator, batches: Iterable[RecordBatch], bound: BoundSelect, core: Core
+) -> Iterator[list[Any]]:
     for records, size in () if accumulator.full else batches:
         core.budget.spend(DECODING.of(len(records), size) + bound.cost.of(len(records), size))
         yield accumulator.add(records, size) if records else []

@@ -1,10 +1,10 @@
-"""Joining a broker, collecting what it has dealt, and leaving."""
+"""Calls about subscriptions: joining a broker, collecting what it has dealt, and leaving."""
 
 from contextlib import suppress
 
 from msgspec import msgpack
 
-from space.engine.handlers.answers import entries_of
+from space.engine.handlers.answers import AnswerPart, entries_of
 from space.engine.queueing.broker import Delivery, Subscriber, Terms
 from space.engine.runtime.core import Wait
 from space.engine.session import Session
@@ -22,6 +22,7 @@ def subscribe(space: Space, session: Session, command: Subscribe) -> Subscribed:
 
 
 def terms_of(space: Space, session: Session, command: Subscribe, shared: bool) -> Terms:
+    """Check a request to subscribe, and give what is stored of it."""
     if not session.client:
         raise QueryError("a subscription needs a stream to show that its member is alive; use claims instead")
     selection = space.select(session, command.query)
@@ -72,19 +73,17 @@ def collect(space: Space, session: Session, command: Collect) -> Entries | None:
         _release(space, unreadable)
     selection.report_unreadable(session)
     subscriber.forget_copies(command.after)
-    deliveries = sorted(
-        [*subscriber.copies, *_held_after(space, subscriber, command.after)], key=lambda one: one[3].hold
-    )
+    deliveries = [*subscriber.copies, *_held_after(space, subscriber, command.after)]
     if not deliveries:
         if command.timeout == 0:
             return None
         raise Wait(subscriber.queue, command.timeout)
-    size, shares = 0, []
-    for name, seq, row, meta in deliveries:
-        shares.append((name, [seq], [row], meta))
+    size, parts = 0, list[AnswerPart]()
+    for name, seq, row, meta in sorted(deliveries, key=lambda delivery: delivery[3].hold):
+        parts.append((name, [seq], [row], meta))
         if (size := size + len(row)) > limits.UNREAD_REPLY_BYTES:
             break
-    return entries_of(selection, list(shares))
+    return entries_of(selection, parts)
 
 
 @handles(Unsubscribe)

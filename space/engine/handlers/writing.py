@@ -3,15 +3,15 @@
 from collections.abc import Callable
 
 from space.engine.planning.edits import split_edits
-from space.engine.planning.mistakes import Modification, check_modification
+from space.engine.planning.mistakes import check_modification
 from space.engine.planning.searches import Search, matching_successors
-from space.engine.planning.selection import Piece, Selection, unpack_as
+from space.engine.planning.selection import Selection, unpack_as
 from space.engine.runtime.core import Wait
 from space.engine.session import Session
 from space.engine.state import Space, handles
 from space.engine.storage.table import DEAD, HELD, READY, Table
-from space.engine.writes.bulk import Decision, Deferred, Verb, types_to_lock
-from space.engine.writes.bulk_steps import Matches, is_bulk
+from space.engine.writes.bulk import Deferred
+from space.engine.writes.bulk_steps import Decision, is_bulk, types_to_lock
 from space.engine.writes.transactions import Transaction
 from space.engine.writes.write_set import Admission, WriteSet
 from space.wire.commands import Change, Clear, DropType, Revive, Write
@@ -25,6 +25,7 @@ Editable = tuple[Table, list[int], Callable[[list[int]], list[bytes]]]
 def write(
     space: Space, session: Session, command: Write, one_caller: bool = True, admit: Admission | None = None
 ) -> Entries | int | Deferred:
+    """Store entries. Without `one_caller` the command stands for several calls, which `batching.py` has joined."""
     if space.storage.locked and (decided := space.bulk.resume(session, command)):
         return decided
     tx, batches = space.transaction(session, command.transaction) if command.transaction else None, command.batches
@@ -58,11 +59,26 @@ def write(
 
 
 @handles(Change)
-def change(space: Space, session: Session, command: Change) -> int | Deferred:
+@handles(Clear)
+@handles(Revive)
+def modify(space: Space, session: Session, command: Change | Clear | Revive) -> int | Deferred:
+    """Change, clear or revive all of a query's matches, and give how many there were."""
     if decided := space.bulk.resume(session, command):
         return decided
-    selection, tx = space.match(session, command.query), space.transaction(session, command.transaction)
-    _check_query(space, session, selection, command)
+    selection, tx = space.match(session, command.query), space.transaction(session, getattr(command, "transaction", 0))
+
+    def is_found(query: bytes) -> bool:
+        if space.queries.is_found(session, query):
+            return True
+        return bool(tx and (own := space.match(session, query)).gather(own.stores(own.parts), 1, tx))
+
+    check_modification(selection, command, is_found)
+    if isinstance(command, Change):
+        return _change(space, session, command, selection, tx)
+    return _move(space, session, command, selection, tx)
+
+
+def _change(space: Space, session: Session, command: Change, selection: Selection, tx: Transaction | None) -> int:
     given = unpack_as(dict, command.edits, "the edits")
     if command.ttl is None and not any(given.values()):
         raise QueryError("change needs something to do: set=, add=, append=, remove=, unset= or ttl=")
@@ -71,7 +87,7 @@ def change(space: Space, session: Session, command: Change) -> int | Deferred:
     found = editable(space, selection, tx, command.query)
     matches = [(table, seqs) for table, seqs, _ in found]
     if tx is None and is_bulk(matches, editing=True, growth=len(command.edits)):
-        decision = _decision("change", selection, command.edits, command.ttl)
+        decision = Decision("change", types_to_lock(part.table for part in selection.parts), command.edits, command.ttl)
         raise space.bulk.begin(session, command, decision, space.bulk_steps.plan_change(decision, matches))
     write_set = WriteSet(space.catalog) if tx is None else tx.child()
     for table, seqs, rows in found:
@@ -82,29 +98,11 @@ def change(space: Space, session: Session, command: Change) -> int | Deferred:
     else:
         write_set.check()
         write_set.apply(space.lifecycle)
-    return _size(matches)
-
-
-def _check_query(space: Space, session: Session, selection: Selection, command: Modification) -> None:
-    def is_found(query: bytes) -> bool:
-        if space.queries.is_found(session, query):
-            return True
-        tx = space.transaction(session, getattr(command, "transaction", 0))
-        return bool(tx and (own := space.match(session, query)).gather(own.stores(own.parts), 1, tx))
-
-    check_modification(selection, command, is_found)
-
-
-def _decision(verb: Verb, selection: Selection, edits: bytes = b"", ttl: float | None = None) -> Decision:
-    return Decision(verb, types_to_lock(part.table for part in selection.parts), edits, ttl)
-
-
-def _size(matches: Matches) -> int:
     return sum(len(seqs) for _, seqs in matches)
 
 
 def editable(space: Space, selection: Selection, tx: Transaction | None, query: bytes = b"") -> list[Editable]:
-    """The matches, each with what gives their rows.
+    """The matches that a change would edit, each with a function that gives their rows.
 
     A successor stands in for its held entry, and counts as ready too, since it is still to be done.
     """
@@ -125,48 +123,33 @@ def editable(space: Space, selection: Selection, tx: Transaction | None, query: 
     return found
 
 
-@handles(Clear)
-def clear(space: Space, session: Session, command: Clear) -> int | Deferred:
-    if decided := space.bulk.resume(session, command):
-        return decided
-    selection, tx = space.match(session, command.query), space.transaction(session, command.transaction)
-    _check_query(space, session, selection, command)
-    if tx is not None and selection.states != [READY]:
-        raise QueryError("a transaction can clear only ready entries")
-    space.transactions.await_taken(selection, tx)
-    pieces = selection.gather(selection.stores(selection.parts), None, tx)
-    if tx is None:
-        return _move(space, session, command, _decision("clear", selection), pieces)
-    tx.searched(Search("clear", command.query), selection, pieces)
-    for store, seqs in pieces:
-        tx.take(space.lifecycle, store, seqs)
+def _move(space: Space, session: Session, command: Clear | Revive, selection: Selection, tx: Transaction | None) -> int:
+    if isinstance(command, Revive):
+        if selection.states != [DEAD]:
+            raise QueryError("only dead entries can be revived")
+        pieces = selection.find(selection.stores(selection.parts), None)
+    else:
+        if tx is not None and selection.states != [READY]:
+            raise QueryError("a transaction can clear only ready entries")
+        space.transactions.await_taken(selection, tx)
+        pieces = selection.gather(selection.stores(selection.parts), None, tx)
+    if tx is not None:
+        tx.searched(Search("clear", command.query), selection, pieces)
+        for store, seqs in pieces:
+            tx.take(space.lifecycle, store, seqs)
+    else:
+        types = types_to_lock(part.table for part in selection.parts)
+        decision = Decision("revive" if isinstance(command, Revive) else "clear", types)
+        if is_bulk(matches := [(store.table, seqs) for store, seqs in pieces]):
+            raise space.bulk.begin(session, command, decision, space.bulk_steps.plan_moves(matches))
+        for table, seqs in matches:
+            space.bulk_steps.move(decision, table, seqs)
     return sum(len(seqs) for _, seqs in pieces)
-
-
-@handles(Revive)
-def revive(space: Space, session: Session, command: Revive) -> int | Deferred:
-    if decided := space.bulk.resume(session, command):
-        return decided
-    selection = space.match(session, command.query)
-    _check_query(space, session, selection, command)
-    if selection.states != [DEAD]:
-        raise QueryError("only dead entries can be revived")
-    pieces = selection.find(selection.stores(selection.parts), None)
-    return _move(space, session, command, _decision("revive", selection), pieces)
-
-
-def _move(space: Space, session: Session, command: Clear | Revive, decision: Decision, pieces: list[Piece]) -> int:
-    matches = [(store.table, seqs) for store, seqs in pieces]
-    if is_bulk(matches):
-        raise space.bulk.begin(session, command, decision, space.bulk_steps.plan_moves(matches))
-    for table, seqs in matches:
-        space.bulk_steps.move(decision, table, seqs)
-    return _size(matches)
 
 
 @handles(DropType)
 def drop_type(space: Space, session: Session, command: DropType) -> int | Deferred:
-    """Its subclasses go with it."""
+    """Drop a type together with its subclasses."""
     if decided := space.bulk.resume(session, command):
         return decided
     tables = space.catalog.family(command.type)

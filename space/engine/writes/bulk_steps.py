@@ -1,9 +1,15 @@
-"""How the slices of each kind of bulk change (`bulk.py`) are cut, checked and applied."""
+"""How the slices of each kind of bulk change (`bulk.py`) are cut, checked and applied.
+
+A long commit is one kind. Its reads are checked and its types locked in one step. Its rows are in the journal already,
+so the transaction stays open until the last slice, and a slice only names some of its taken entries or of its writes.
+"""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sized
-from typing import Any
+from itertools import accumulate, chain
+from operator import sub
+from typing import Any, Literal, TypeVar
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from space.engine.lifecycle import Lifecycle
 from space.engine.planning.edits import split_edits
@@ -12,8 +18,9 @@ from space.engine.planning.selection import unpack_as
 from space.engine.runtime.budget import DECODING, STEP_MICROS, slice_length
 from space.engine.runtime.core import SLICE_ENTRIES
 from space.engine.storage.table import DEAD, Table
-from space.engine.writes.bulk import Decision, Plan, Slice
 from space.engine.writes.replacing import has_siblings
+from space.engine.writes.transaction_state import Transaction, redo
+from space.engine.writes.transactions import Transactions
 from space.engine.writes.write_set import WriteSet
 from space.query.cost import Cost
 from space.wire import limits
@@ -27,121 +34,159 @@ EDITING = Cost(5.0, 0.004)
 MOVING = Cost(0.5, 0.002)
 GROUPING = Cost(4.0)
 
-Matches = list[tuple[Table, list[int]]]
-Versions = list[tuple[Table, list[int], list[bytes]]]
+T = TypeVar("T")
+Matches = Iterable[tuple[Table, list[int]]]
+LatestRows = list[tuple[Table, list[int], list[bytes]]]
 """Entries by the type and row that writers address, which for a held entry may be its successor's."""
 
 
-def cost_of(table: Table, editing: bool = False) -> Cost:
-    """Of storing, moving or removing one entry."""
-    cost = DECODING.plus(MOVING).plus(table.ready.upkeep_cost()).plus(Cost(2.0 * len(table.watchers)))
-    if table.groups is not None or table.schema.version:
-        cost = cost.plus(GROUPING)
-    return cost.plus(EDITING) if editing else cost
+class Decision(Struct, array_like=True):
+    """What a bulk change does to its slices. Once this is stored, the change has happened."""
+
+    verb: Literal["change", "clear", "revive", "write", "drop", "commit"]
+    types: list[str]
+    """The types that are locked."""
+    edits: bytes = b""
+    ttl: float | None = None
+    dropped: str = ""
+    transaction: int = 0
+
+
+class BulkSlice(Struct, array_like=True):
+    """One step's part of a bulk change: stored entries of a type, a batch to write, or a transaction's writes."""
+
+    type: str = ""
+    gaps: list[int] = []
+    """The first seq, and how far each lies past the one before. That is short enough to clear a full disk."""
+    batch: Batch | None = None
+
+
+BulkPlan = Iterator[tuple[BulkSlice, int, object]]
+"""Checks the slices one at a time, and may raise a `SpaceError`. Each slice comes with how many entries it counts for
+in the answer, and with whatever helps to apply it."""
 
 
 def is_bulk(matches: Iterable[tuple[Table, Sized]], editing: bool = False, growth: int = 0) -> bool:
-    """`growth` is how many bytes an edit may add to each row."""
+    """Whether these entries are too many for one step. `growth` is how many bytes an edit may add to each row."""
     micros = count = 0.0
     for table, seqs in matches:
         count += len(seqs)
-        micros += cost_of(table, editing).of(len(seqs), len(seqs) * (table.average_row_bytes() + growth))
+        micros += _cost_of(table, editing).of(len(seqs), len(seqs) * (table.average_row_bytes() + growth))
     return count > 1 and micros > BULK_MICROS
 
 
-class BulkSteps:
-    """Does to one slice what a short call does to all its entries."""
+def is_bulk_commit(tx: Transaction) -> bool:
+    """Whether a commit is long, and none of its writes could be refused because of another."""
+    tables, count = tx.catalog.tables, len(tx.write_set.pending) + len(tx.taken)
+    if count < 2 or any(_has_joint_checks(tables[name]) for name in tx.types_written):
+        return False
+    growth = tx.write_set.bytes // count
+    return any(is_bulk([(table, range(count))], growth=growth) for table in tx.tables_changed())
 
-    def __init__(self, lifecycle: Lifecycle, queries: Queries, drop_type: Callable[[str], object]) -> None:
+
+def types_to_lock(tables: Iterable[Table]) -> list[str]:
+    """The names of these types, and of those whose ids or unique keys could clash with theirs."""
+    return list({one.name: None for table in tables for one in chain(table.id_family, *table.uniques.values())})
+
+
+class BulkSteps:
+    """Plans the slices of bulk changes, and does to each slice what a short call does to all its entries."""
+
+    def __init__(
+        self, lifecycle: Lifecycle, queries: Queries, transactions: Transactions, drop_type: Callable[[str], object]
+    ) -> None:
         self._lifecycle, self._catalog, self._queries = lifecycle, lifecycle.catalog, queries
-        self._drop_type = drop_type
+        self._transactions, self._drop_type = transactions, drop_type
 
     def is_bulk_write(self, batches: list[Batch]) -> bool:
-        """Only if no row's fate depends on another's but by its id, so that its slices can be checked one by one."""
+        """Whether a write is long, and its slices can be checked one by one."""
         micros = memory = 0.0
         for batch in batches:
             table = self._catalog.table(batch.target)
-            has_capacity = any(one.rules.capacity is not None for one in table.limiters)
-            if batch.awaited or has_capacity or has_siblings(table):
+            if batch.awaited or table.schema.version or _has_joint_checks(table):
                 return False
-            if table.uniques or table.schema.version:
-                return False
-            micros += cost_of(table).of(len(batch.rows), size := total_bytes(batch.rows))
-            memory += 2 * (size + len(batch.rows) * table.bytes_per_entry())  # in the waiting call, and as noted
+            micros += _cost_of(table).of(len(batch.rows), size := total_bytes(batch.rows))
+            memory += 2 * (size + len(batch.rows) * table.bytes_per_entry())  # in the waiting call, and in the slices
         return micros > BULK_MICROS and self._catalog.core.memory.has_room(memory)
 
-    def plan_write(self, batches: list[Batch]) -> Plan:
+    def plan_write(self, batches: list[Batch]) -> BulkPlan:
         row_bytes = memory = 0
-        earlier: dict[Table, set[Hashable]] = {}
+        earlier_ids: dict[Table, set[Hashable]] = {}
         for batch in batches:
-            table, start = self._catalog.table(batch.target), 0
-            cost = cost_of(table).plus(EDITING if batch.if_exists != "replace" else Cost())
-            while rows := batch.rows[start : start + SLICE_ENTRIES]:
-                piece = structs.replace(batch, rows=rows[: slice_length(cost, rows)])
-                start += len(piece.rows)
-                write_set = WriteSet(self._catalog)
+            table, goes_by_id = self._catalog.table(batch.target), batch.if_exists != "replace"
+            for rows in _cut(batch.rows, _cost_of(table, editing=goes_by_id), bytes):
+                piece, write_set = structs.replace(batch, rows=rows), WriteSet(self._catalog)
                 stored = write_set.write([piece])
                 write_set.check()
-                if batch.if_exists != "replace":
-                    stored -= self._count_repeats(write_set, batch, earlier.setdefault(table.id_family[0], set()))
+                if goes_by_id:
+                    ids, earlier = write_set.ids(), earlier_ids.setdefault(table.id_family[0], set())
+                    if (repeats := len(earlier.intersection(ids))) and batch.if_exists == "fail":
+                        raise Conflict(f"two of these entries of {table.name} have the same id")
+                    earlier.update(ids)
+                    stored -= repeats
                     piece.if_exists = "skip" if batch.if_exists == "skip" else "replace"
                 row_bytes, memory = row_bytes + write_set.bytes, memory + write_set.memory_bytes() - write_set.bytes
-                self._check_size(row_bytes, memory)  # the rows themselves are counted as they are noted
-                yield Slice(batch=piece), stored, None
+                self._check_size(row_bytes, memory)  # the rows' own memory is counted as the slices are stored
+                yield BulkSlice(batch=piece), stored, None
 
-    def _count_repeats(self, write_set: WriteSet, batch: Batch, earlier: set[Hashable]) -> int:
-        """Of the ids that a slice would store, those that an earlier slice has."""
-        ids = write_set.ids()
-        repeats = len(earlier.intersection(ids))
-        if repeats and batch.if_exists == "fail":
-            raise Conflict(f"two of these entries of {self._catalog.table(batch.target).name} have the same id")
-        earlier.update(ids)
-        return repeats
+    def plan_moves(self, matches: Matches) -> BulkPlan:
+        """Plan a clear or a revival, which has nothing to check."""
+        for table, seqs in _cut_matches(matches):
+            yield BulkSlice(table.name, _gaps(seqs)), len(seqs), None
 
-    def plan_moves(self, matches: Matches) -> Plan:
-        for table, seqs in self._slices(matches):
-            yield Slice.of(table, seqs), len(seqs), None
+    def plan_drop(self, tables: list[Table]) -> BulkPlan:
+        return self.plan_moves((table, seqs) for table in tables for seqs in table.slices())
 
-    def plan_drop(self, tables: list[Table]) -> Plan:
-        for table in tables:
-            for seqs in table.slices():
-                yield from self.plan_moves([(table, seqs)])
-
-    def plan_change(self, decision: Decision, matches: Matches) -> Plan:
+    def plan_change(self, decision: Decision, matches: list[tuple[Table, list[int]]]) -> BulkPlan:
         changing: set[int] = set()
         for _, seqs in matches if any(table.uniques for table, _ in matches) else ():
             changing.update(seqs)
         claimed: set[Hashable] = set()
         row_bytes = 0
-        for table, seqs in self._slices(matches, editing=True, growth=len(decision.edits)):
-            versions = self._versions(table, seqs)
-            write_set = self._edit(decision, versions)
+        for table, seqs in _cut_matches(matches, editing=True, growth=len(decision.edits)):
+            write_set = self._edit(decision, latest := self._latest_rows(table, seqs))
             write_set.check_room()
             write_set.check_uniques(claimed, changing)
             row_bytes += write_set.bytes
             self._check_size(row_bytes, row_bytes)
-            yield Slice.of(table, seqs), len(seqs), (versions, write_set) if not write_set.pending else None
+            yield BulkSlice(table.name, _gaps(seqs)), len(seqs), None if write_set.pending else (latest, write_set)
 
-    def apply(self, decision: Decision, piece: Slice, prepared: Any) -> None:
-        """Dying clients and cancelled calls do not wait for a lock, so entries may have moved since the check."""
+    def plan_commit(self, tx: Transaction) -> BulkPlan:
+        writes = list(tx.write_set.pending.values())
+        cost = max((_cost_of(table, editing=True) for table in tx.tables_changed()), key=lambda one: one.per_entry)
+        yield from self.plan_moves(tx.taken_by_table().items())
+        for some in _cut(writes, cost, lambda pending: pending.row):
+            yield BulkSlice("", _gaps([pending.seq for pending in some])), 0, None
+
+    def apply(self, decision: Decision, piece: BulkSlice, prepared: Any) -> None:
+        """Apply one slice, refusing nothing. `prepared` is what its plan gave, or None after a restart.
+
+        Dying clients and cancelled calls do not wait for a lock, so entries may have moved since the check.
+        """
+        write_set, seqs = WriteSet(self._catalog), list(accumulate(piece.gaps))
+        table = self._catalog.tables[piece.type] if piece.type else None
         if piece.batch is not None:
-            write_set = WriteSet(self._catalog)
             write_set.write([piece.batch])
-            write_set.apply(self._lifecycle)
-            return
-        table, seqs = self._catalog.tables[piece.type], piece.seqs()
-        if decision.verb == "change":
-            versions = self._versions(table, seqs)
-            (prepared[1] if prepared and prepared[0] == versions else self._edit(decision, versions)).apply(
-                self._lifecycle
-            )
-            return
-        for relative in table.id_family:
-            self.move(decision, relative, list(filter(relative.row_of, seqs)))
+        elif table is None:
+            for pending in map(self._transactions.open[decision.transaction].write_set.pending.__getitem__, seqs):
+                if not pending.options.edited or pending.table.owner_of(pending.seq):
+                    redo(pending, write_set)
+        elif decision.verb == "commit":
+            self._lifecycle.done(table, table.runs(list(filter(table.row_of, seqs))), {})
+        elif decision.verb == "change":
+            latest = self._latest_rows(table, seqs)
+            write_set = prepared[1] if prepared and prepared[0] == latest else self._edit(decision, latest)
+        else:
+            for owner in table.id_family:
+                self.move(decision, owner, list(filter(owner.row_of, seqs)))
+        write_set.apply(self._lifecycle)
 
     def finish(self, decision: Decision) -> None:
+        """End a bulk change whose slices have all been applied."""
         if decision.dropped:
             self._drop_type(decision.dropped)
+        elif decision.transaction:
+            self._transactions.release(self._transactions.open[decision.transaction], committed=True)
 
     def move(self, decision: Decision, table: Table, seqs: list[int]) -> None:
         """Clear or revive these entries."""
@@ -156,29 +201,53 @@ class BulkSteps:
             raise commit_too_large()
         self._catalog.core.memory.check_room(memory)
 
-    def _slices(self, matches: Matches, editing: bool = False, growth: int = 0) -> Iterator[tuple[Table, list[int]]]:
-        for table, seqs in matches:
-            cost, start = cost_of(table, editing), 0
-            cost = cost.plus(Cost(cost.per_byte * growth))
-            while some := seqs[start : start + SLICE_ENTRIES]:
-                some = some[: slice_length(cost, [table.row_of(seq) or b"" for seq in some])]
-                start += len(some)
-                yield table, some
-
-    def _versions(self, table: Table, seqs: list[int]) -> Versions:
-        versions: Versions = []
-        for relative in table.id_family:
-            for meta, some in relative.by_meta(list(filter(relative.row_of, seqs))):
+    def _latest_rows(self, table: Table, seqs: list[int]) -> LatestRows:
+        latest: LatestRows = []
+        for owner in table.id_family:
+            for meta, some in owner.by_meta(list(filter(owner.row_of, seqs))):
                 if (successor := meta.successor) is None:
-                    versions.append((relative, some, relative.stores[meta.state].rows.get_many(some)))
+                    latest.append((owner, some, owner.stores[meta.state].rows.get_many(some)))
                 else:
-                    versions += [(self._catalog.tables[successor.type], [seq], [successor.row]) for seq in some]
-        return versions
+                    latest += [(self._catalog.tables[successor.type], [seq], [successor.row]) for seq in some]
+        return latest
 
-    def _edit(self, decision: Decision, versions: Versions) -> WriteSet:
+    def _edit(self, decision: Decision, latest: LatestRows) -> WriteSet:
         outline, values = split_edits(unpack_as(dict, decision.edits, "the edits"))
         write_set = WriteSet(self._catalog)
-        for table, seqs, rows in versions:
+        for table, seqs, rows in latest:
             editor = self._queries.editor(table.schema, outline)
             write_set.edit(table, seqs, editor.edited(rows, values), decision.ttl, editor.fields)
         return write_set
+
+
+def _cost_of(table: Table, editing: bool = False) -> Cost:
+    """The cost of storing, moving or removing one entry."""
+    cost = DECODING.plus(MOVING).plus(table.ready.upkeep_cost()).plus(Cost(2.0 * len(table.watchers)))
+    if table.groups is not None or table.schema.version:
+        cost = cost.plus(GROUPING)
+    return cost.plus(EDITING) if editing else cost
+
+
+def _has_joint_checks(table: Table) -> bool:
+    """Whether one write to a type can be refused because of another, so that they must be checked together."""
+    return bool(table.uniques) or has_siblings(table) or any(one.rules.capacity is not None for one in table.limiters)
+
+
+def _cut(items: list[T], cost: Cost, row_of: Callable[[T], bytes | None]) -> Iterator[list[T]]:
+    """Cut a list into slices that each take about one step."""
+    start = 0
+    while some := items[start : start + SLICE_ENTRIES]:
+        del some[slice_length(cost, [row or b"" for row in map(row_of, some)]) :]
+        start += len(some)
+        yield some
+
+
+def _cut_matches(matches: Matches, editing: bool = False, growth: int = 0) -> Matches:
+    for table, seqs in matches:
+        cost = _cost_of(table, editing)
+        for some in _cut(seqs, cost.plus(Cost(cost.per_byte * growth)), table.row_of):
+            yield table, some
+
+
+def _gaps(seqs: list[int]) -> list[int]:
+    return list(map(sub, seqs, chain((0,), seqs)))

@@ -1,6 +1,7 @@
-"""A transaction: takes that are held, writes kept in a draft of its own, and what it read, to check at the commit.
+"""A transaction: takes that are held, a write set of its own, and what it has read, to check at the commit.
 
-All of it is noted in the journal, so a transaction survives a restart as a claim does. `committing.py` has the checks.
+All of this is kept in system rows, so a transaction survives a restart as a claim does. The checks are in
+`handlers/committing.py`.
 """
 
 from collections.abc import Hashable
@@ -21,7 +22,8 @@ from space.engine.storage.catalog import Catalog
 from space.engine.storage.pending import Options, Pending
 from space.engine.storage.state_store import Record, StateStore
 from space.engine.storage.table import DELAYED, DONE, READY, Table
-from space.engine.writes.write_set import WriteSet, describe
+from space.engine.writes.replacing import describe
+from space.engine.writes.write_set import WriteSet, id_of
 from space.query import NULL
 from space.wire import limits
 from space.wire.codec.values import pack
@@ -38,10 +40,11 @@ INDEXED_WRITE_BYTES = 120
 """For each index of its type, which a query may build on the transaction's writes."""
 READ_BYTES = 130
 SEARCH_BYTES = 700
+_STATES = list(range(DONE + 1))
 
 
-class Step(Struct, omit_defaults=True):
-    """What one call added to a transaction."""
+class TransactionStep(Struct, omit_defaults=True):
+    """What one call added to a transaction. This is a stored format."""
 
     writes: list[tuple[str, int, bytes, Options, str | None, int]] = []
     """The fields of `Pending`, with names for tables."""
@@ -51,43 +54,37 @@ class Step(Struct, omit_defaults=True):
     absent: list[tuple[str, bytes]] = []
     """A type, with a packed id and perhaps routing value."""
     doomed: str | None = None
+    """The reason why the commit will fail."""
     unheld: list[int] = []
-    """Taken by way of its own write, from a state that cannot be held."""
+    """Entries that were taken by way of the transaction's own write, from a state that cannot be held."""
     search: Search | None = None
     committing: bool = False
     decided: bool = False
 
-    def memory_bytes(self, note: bytes) -> int:
-        """Beside its note, it is kept as rows and again as records."""
+    def memory_bytes(self, encoded: bytes) -> int:
+        """Estimate the step's memory. Beside its system row, it is kept as rows and again as records."""
         reads = len(self.taken) + len(self.read) + len(self.absent)
         items = WRITE_BYTES * len(self.writes) + READ_BYTES * reads + SEARCH_BYTES * (self.search is not None)
-        return STEP_BYTES + 2 * len(note) + items
+        return STEP_BYTES + 2 * len(encoded) + items
 
 
-_NO_STEP = Step()
+_NO_STEP = TransactionStep()
 
 
 def digest(table: Table, seq: int, row: bytes) -> bytes:
+    """A hash by which a commit can tell that an entry has changed or finished."""
     return blake2b(row, digest_size=12, salt=b"done" if table.meta_of(seq).state is DONE else b"").digest()
 
 
-def namesake(pending: Pending) -> tuple[Table, int] | None:
+def stored_with_id_of(pending: Pending) -> tuple[Table, int] | None:
     """The stored entry that has a write's id now, which may have come since the write."""
-    if (identity := pending.table.identity) is None:
+    if pending.table.identity is None:
         return (pending.old, pending.seq) if pending.old and pending.old.row_of(pending.seq) else None
-    (key,) = identity.keys([pending.record])
-    return next(
-        (
-            (relative, seq)
-            for relative in pending.table.id_family
-            if relative.identity and (seq := relative.identity.seqs.get(key))
-        ),
-        None,
-    )
+    return next(iter(pending.table.find_id(pending.record)), None)
 
 
 def redo(pending: Pending, write_set: WriteSet) -> None:
-    """Make one of a transaction's writes in the draft of its commit, over whatever is stored by now."""
+    """Make one of a transaction's writes in the write set of its commit, over whatever is stored by now."""
     if pending.options.edited:
         write_set.edit(pending.table, [pending.seq], [pending.row], pending.options.ttl)
     else:
@@ -95,30 +92,28 @@ def redo(pending: Pending, write_set: WriteSet) -> None:
 
 
 def version_of_matches(selection: Selection, verb: Verb) -> Hashable:
-    """While it stays the same, so do a search's matches. None if that cannot be told.
+    """A value that changes whenever a search's matches do, or None if there is no such value.
 
     Entries that move without any arriving as ready or delayed cannot go round in a circle, so some count changes.
     """
     tables = [part.table for part in selection.parts]
-    if (
-        selection.states != [READY]
-        or selection.may_pass_over
-        or (verb == "change" and any(map(_has_successors, tables)))
-    ):
+    sees_successors = verb == "change" and any(table.successors or table.coming.rows.size for table in tables)
+    if selection.states != [READY] or selection.may_pass_over or sees_successors:
         return None
     return selection.revision, *((one.arrivals, *(store.rows.size for store in one.all_stores())) for one in tables)
 
 
 class Transaction:
-    """One open transaction. Each call adds a `Step`, and the steps' positions say what it knew when."""
+    """One open transaction. Each call adds a `TransactionStep`, and the steps' positions say what it knew when."""
 
     def __init__(self, catalog: Catalog, number: int, holder: str) -> None:
         self.catalog = catalog
         self.number = number
-        """Also the hold on what it takes."""
+        """This is also the hold on the entries that the transaction takes."""
         self.holder = holder
         self.alarm: Alarm | None = None
         self.taken: dict[int, str] = {}
+        """By seq, the type of each entry that it has taken."""
         self.write_set = WriteSet(catalog, self.taken.keys())
         self.steps = 0
         self.read: dict[int, tuple[str, bytes]] = {}
@@ -126,44 +121,44 @@ class Transaction:
         self.absent: dict[tuple[str, bytes], int] = {}
         """The step at which it first found each id absent."""
         self.searches: dict[int, Search] = {}
-        """By step."""
         self.versions: dict[int, Hashable] = {}
-        """By step, `version_of_matches` at the search. A restart forgets them."""
+        """By step, as the searches are: `version_of_matches` at the search. A restart forgets these."""
         self.checked: dict[int, Hashable] = {}
-        """Likewise, when a commit that then had to wait found the search's answer the same."""
+        """By step, the version at which a commit that then had to wait found the search's answer unchanged."""
         self.doomed: str | None = None
         self.unheld: set[int] = set()
         self.committing = False
-        """Its commit has begun, and takes several steps. Other partitions may have its writes already."""
+        """True once a commit of several steps has begun: a long one, or an extension's two-phase commit."""
         self.decided = False
-        """It has committed, and is open only until all its slices have been applied (`long_commits.py`)."""
+        """True once a long commit has been decided. The transaction stays open until its last slice is applied."""
         self.types_read: set[str] = set()
         self.types_written: set[str] = set()
-        """Even by a write that it has taken back, since a restart plays all its steps again."""
+        """A write that was taken back still counts, since a restart plays all the steps again."""
         self.ended = WaitQueue()
-        self.lines: set[WaitQueue] = {self.ended}
-        """To wake when it ends: where its own calls wait, and those of others that wait for it."""
+        self.queues: set[WaitQueue] = {self.ended}
+        """The wait queues to wake when the transaction ends."""
         self._overlays: dict[tuple[Table, int], Overlay] = {}
         self._hidden_since: dict[Hashable, int] = {}
         """The step at which it took or first wrote over each seq, and each key of `WriteSet.by_id`."""
         self._cursors: dict[StateStore, tuple[Hashable, Cursor]] = {}
-        """For the last query that had to step over what the transaction has written over."""
+        """For each store, the place of the last query that had to step over hidden entries."""
         self._chosen_by: set[Hashable] = set()
+        """The queries with which it has taken entries."""
         self._searched: set[int] = set()
         """Hashes of the searches since it last took or wrote. The same again adds nothing."""
         self._memory_bytes = 0
         self._account(TRANSACTION_BYTES)
 
-    def record(self, step: Step, may_refuse: bool = False) -> None:
-        """With `may_refuse`, it raises `Full` if there is no memory for the step."""
+    def record(self, step: TransactionStep, may_refuse: bool = False) -> None:
+        """Store a step and apply it. With `may_refuse`, raise `Full` if there is no memory for it."""
         if step != _NO_STEP:
-            core, note = self.catalog.core, msgpack.encode(step)
+            core, encoded = self.catalog.core, msgpack.encode(step)
             if may_refuse:
-                core.memory.check_room(len(note) + step.memory_bytes(note), bool(self.taken) or not step.writes)
-            core.set_system_row(STEP_TOPIC, f"{self.number} {self.steps}", Raw(note))
-            self.replay(step, note)
+                core.memory.check_room(len(encoded) + step.memory_bytes(encoded), bool(self.taken) or not step.writes)
+            core.set_system_row(STEP_TOPIC, f"{self.number} {self.steps}", Raw(encoded))
+            self.replay(step, encoded)
 
-    def replay(self, step: Step, note: bytes) -> None:
+    def replay(self, step: TransactionStep, encoded: bytes) -> None:
         position, tables = self.steps, self.catalog.tables
         for seq in step.dropped + [write[1] for write in step.writes]:
             if seq in self.write_set.pending:
@@ -175,7 +170,7 @@ class Transaction:
             self.write_set.bytes += len(row)
             self.types_written.update((name, old or name))
             self._overlay_of(pending).add([seq], [row])
-            self._hidden_since.setdefault(_id_of(table, pending.record) or seq, position)
+            self._hidden_since.setdefault(id_of(table, pending.record) or seq, position)
         for name, seq in step.taken:
             self.taken[seq] = name
             self._hidden_since.setdefault(seq, position)
@@ -198,7 +193,7 @@ class Transaction:
         self.decided |= step.decided
         self.steps += 1
         indexed = sum(len(tables[write[0]].ready.indexes) for write in step.writes) if step.writes else 0
-        self._account(step.memory_bytes(note) + INDEXED_WRITE_BYTES * indexed)
+        self._account(step.memory_bytes(encoded) + INDEXED_WRITE_BYTES * indexed)
 
     def free_memory(self) -> None:
         self._account(-self._memory_bytes)
@@ -209,16 +204,27 @@ class Transaction:
 
     @property
     def may_conflict(self) -> bool:
-        """Its commit depends on an entry that it has read or taken, or on an id."""
+        """Whether the commit depends on an entry that the transaction has read or taken, or on an absent id."""
         return bool(self.taken or self.read or self.absent or self.doomed)
 
     def concerns(self, table: Table) -> bool:
         return table.name in self.types_written
 
-    # What it sees
+    def tables_changed(self) -> list[Table]:
+        return [self.catalog.tables[name] for name in sorted({*self.types_written, *self.taken.values()})]
+
+    def taken_by_table(self) -> dict[Table, list[int]]:
+        """The seqs that the transaction has taken, but for those of dropped types."""
+        tables, taken = self.catalog.tables, dict[Table, list[int]]()
+        for seq, name in self.taken.items():
+            if name in tables:
+                taken.setdefault(tables[name], []).append(seq)
+        return taken
+
+    # What the transaction sees
 
     def matches(self, part: Part, store: StateStore, limit: int | None, after: int) -> list[Piece]:
-        """The first matches on a shelf that it does not hide, and the first of its own writes that would be there."""
+        """A store's first matches that are not hidden, and the first of the transaction's writes that belong there."""
         table, plan = part.table, part.plan(store)
         version = part.key, after, self.catalog.revision, table.arrivals, store.rows.size
         kept, cursor = self._cursors.pop(store, (None, None))
@@ -232,23 +238,23 @@ class Transaction:
         return [(own.store, own.find(part, limit, after)), (store, stored)]
 
     def hides(self, table: Table, seq: int, step: float = inf, row: bytes | None = None) -> bool:
-        """Before that step it had taken this stored entry, or written over its id, perhaps before the entry came."""
+        """Whether the transaction had taken this stored entry, or written over its id, before that step."""
         if self._hidden_since.get(seq, inf) < step:
             return True
         if table.identity is None or not self.types_written:
             return False
         (record,) = table.decode_keys([row or table.row_of(seq) or b""])
-        return self._hidden_since.get(_id_of(table, record), inf) < step
+        return self._hidden_since.get(id_of(table, record), inf) < step
 
     def overlays(self, table: Table, states: list[int]) -> list[Overlay]:
-        """Its writes of a type that would be in these states."""
+        """The transaction's writes of a type that would be in these states."""
         return [self._overlays[table, state] for state in states if (table, state) in self._overlays]
 
     def owns(self, store: StateStore) -> bool:
         return any(own.store is store for own in self.overlays(store.table, _STATES))
 
     def own(self, tables: list[Table], id_value: object, routing: list[object]) -> list[Pending]:
-        """Its writes that have this id."""
+        """The transaction's writes that have this id."""
         found: list[Pending | None] = []
         for table in tables:
             if (identity := table.identity) is None or id_value is None:
@@ -259,9 +265,8 @@ class Transaction:
                 pending = self.write_set.by_id.get((table.id_family[0].name, whole))
                 found.append(pending if pending and pending.table is table else None)
             else:
-                found += [
-                    self.write_set.pending[seq] for own in self.overlays(table, _STATES) for seq in own.with_id(key)
-                ]
+                seqs = [seq for own in self.overlays(table, _STATES) for seq in own.with_id(key)]
+                found += map(self.write_set.pending.__getitem__, seqs)
         return list(filter(None, found))
 
     def _overlay_of(self, pending: Pending) -> Overlay:
@@ -270,20 +275,19 @@ class Transaction:
             self._overlays[key] = Overlay(pending.table)
         return self._overlays[key]
 
-    # What it has read
+    # What the transaction has read
 
     def saw(self, table: Table, seqs: list[int], rows: list[bytes]) -> None:
-        fresh = [
-            (seq, row) for seq, row in zip(seqs, rows) if seq not in self.read and seq not in self.write_set.pending
-        ]
-        self.record(Step(read=[(table.name, seq, digest(table, seq, row)) for seq, row in fresh]), may_refuse=True)
+        fresh = [(seq, row) for seq, row in zip(seqs, rows) if not (seq in self.read or seq in self.write_set.pending)]
+        read = [(table.name, seq, digest(table, seq, row)) for seq, row in fresh]
+        self.record(TransactionStep(read=read), may_refuse=True)
 
     def saw_none(self, name: str, id_and_routing: list[object]) -> None:
         if (absent := (name, pack(id_and_routing))) not in self.absent:
-            self.record(Step(absent=[absent]), may_refuse=True)
+            self.record(TransactionStep(absent=[absent]), may_refuse=True)
 
     def searched(self, search: Search, selection: Selection, pieces: list[Piece], limit: int | None = None) -> None:
-        """Note a query's answer. If the pieces reach the limit, they must be in the query's order."""
+        """Record a query's answer. If the pieces reach the limit, they must be in the query's order."""
         seqs = [seq for _, some in pieces for seq in some]
         if limit is not None and seqs and len(seqs) >= limit:
             store = pieces[-1][0]
@@ -294,9 +298,9 @@ class Transaction:
             self.note_search(search, selection, may_refuse=True)
 
     def took(self, query: bytes, selection: Selection, seqs: list[int], last: Last | None, alone: bool) -> None:
-        """Note a take's answer, once it has the entries.
+        """Record a take's answer, once the entries are held.
 
-        `last`: if it got as many as it asked for. `alone`: this partition has just given the whole answer.
+        `last` is given if the take got as many as it asked for. `alone`: this engine has just given the whole answer.
         """
         if selection.limiters or selection.query.fair_by:  # these pass over entries, which are then no phantoms
             stores = selection.stores(selection.readable, offered=True)
@@ -310,12 +314,9 @@ class Transaction:
 
     def note_search(self, search: Search, selection: Selection, may_refuse: bool = False) -> None:
         search.last = search.last and trimmed(selection, search.last)
-        search.types = [
-            selection.name,
-            *(one.table.name for one in selection.parts if one.table.name != selection.name),
-        ]
+        search.types = list(dict.fromkeys([selection.name, *(part.table.name for part in selection.parts)]))
         if (fingerprint := hash(msgpack.encode(search))) not in self._searched:
-            self.record(Step(search=search, absent=self._absent_ids(selection)), may_refuse)
+            self.record(TransactionStep(search=search, absent=self._absent_ids(selection)), may_refuse)
             self._searched.add(fingerprint)
             if search.count is not None:
                 self.versions[self.steps - 1] = version_of_matches(selection, search.verb)
@@ -326,13 +327,13 @@ class Transaction:
         for part in selection.parts:
             if (identity := part.table.identity) and (condition := part.bound.conditions.get(identity.column.path)):
                 for key in condition.values or ():
-                    if key is not NULL and not any(_has_live(relative, key) for relative in part.table.id_family):
+                    if key is not NULL and not any(_has_live(table, key) for table in part.table.id_family):
                         absent.append((part.table.name, pack([key[1] if identity.column.dynamic else key])))
         return [one for one in absent if one not in self.absent]
 
     def wait(self, queue: WaitQueue, timeout: float | None) -> Wait:
-        """For one of its calls that has found no match. The wait ends when the transaction does."""
-        self.lines = {queue, self.ended, *(one for one in self.lines if one.calls)}
+        """The wait for a call of this transaction that has found no match. It ends when the transaction does."""
+        self.queues = {queue, self.ended, *(one for one in self.queues if one.calls)}
         if not self.taken or (timeout is not None and timeout <= limits.TRANSACTION_WAIT_SECONDS):
             return Wait(queue, timeout)
         error = Conflict(
@@ -341,10 +342,10 @@ class Transaction:
         )
         return Wait(queue, limits.TRANSACTION_WAIT_SECONDS, Failure.of(error))
 
-    # What it changes
+    # What the transaction changes
 
     def child(self) -> WriteSet:
-        """For one call's writes, which join the transaction only if they all can."""
+        """A write set for one call, whose writes join the transaction by `absorb` only if they all can."""
         return WriteSet(self.catalog, self.taken.keys(), self.write_set)
 
     def absorb(self, child: WriteSet) -> None:
@@ -357,22 +358,22 @@ class Transaction:
         self.record(step, may_refuse=True)
 
     def refused(self, child: WriteSet) -> None:
-        """The `Conflict` of a write has told the caller what is stored, and the caller may go on from there."""
+        """Record what a refused write has read, since its `Conflict` tells the caller what is stored."""
         self.record(self._reads_of(child))
 
-    def _reads_of(self, child: WriteSet) -> Step:
+    def _reads_of(self, child: WriteSet) -> TransactionStep:
         read = [(table, seq) for table, seq in child.consulted if seq not in self.read]
-        return Step(
+        return TransactionStep(
             read=[(table.name, seq, digest(table, seq, table.latest(seq)[1])) for table, seq in read],
             absent=[(table.name, _packed_id(table, record)) for table, record in child.found_absent if table.identity],
         )
 
     def take(self, lifecycle: Lifecycle, store: StateStore, seqs: list[int]) -> None:
-        """Hold stored entries. Of its own writes forget these, and hold what they would have replaced."""
-        step = Step(dropped=[seq for seq in seqs if seq in self.write_set.pending])
+        """Hold these entries. For any that the transaction wrote, drop the write and hold what it would replace."""
+        step = TransactionStep(dropped=[seq for seq in seqs if seq in self.write_set.pending])
         stored = [(store.table, seq) for seq in seqs if seq not in self.write_set.pending]
         for pending in map(self.write_set.pending.__getitem__, step.dropped):
-            found = namesake(pending)
+            found = stored_with_id_of(pending)
             if found and found[0].meta_of(found[1]).state is not DONE:
                 stored.append(found)
             elif pending.table.identity is not None:
@@ -391,17 +392,6 @@ class Transaction:
             step.taken.append((table.name, seq))
             step.read.append((table.name, seq, digest(table, seq, run.rows[0])))
         self.record(step)
-
-
-_STATES = list(range(DONE + 1))
-
-
-def _id_of(table: Table, record: Record) -> Hashable:
-    return table.identity and (table.id_family[0].name, table.identity.keys([record])[0])
-
-
-def _has_successors(table: Table) -> bool:
-    return bool(table.successors or table.coming.rows.size)
 
 
 def _has_live(table: Table, id_key: object) -> bool:

@@ -10,29 +10,30 @@ from msgspec import Struct, msgpack
 from space.engine.lifecycle import Lifecycle
 from space.engine.planning.selection import Selection
 from space.engine.runtime.core import Wait, WaitQueue
-from space.engine.storage.table import HELD, READY, Table
-from space.engine.writes.transaction_state import STEP_TOPIC, TOPIC, TRANSACTION_BYTES, Step, Transaction
+from space.engine.storage.table import HELD, READY
+from space.engine.writes.transaction_state import STEP_TOPIC, TOPIC, TRANSACTION_BYTES, Transaction, TransactionStep
 from space.wire import limits
 from space.wire.errors import Conflict
 from space.wire.results import Failure
 
-__all__ = ["STEP_TOPIC", "TOPIC", "Step", "Transaction", "Transactions"]
+__all__ = ["STEP_TOPIC", "TOPIC", "Transaction", "Transactions"]
 
 USE_TOPIC = "transaction use"
-"""While any is open: for each type, the last seq at the latest commit that read it, and at the latest that wrote it."""
+"""For each type, the last seq at the latest commit that read it, and that wrote it. Kept while a transaction is
+open."""
 
 Use = Literal["read", "wrote"]
 
 
-class Header(Struct, array_like=True):
-    """The note that says that a transaction is open."""
+class TransactionHeader(Struct, array_like=True):
+    """The system row that says that a transaction is open."""
 
     holder: str
     deadline: float | None
 
 
 class Transactions:
-    """All that are open, by number."""
+    """The open transactions of one engine, by number."""
 
     def __init__(self, lifecycle: Lifecycle) -> None:
         self._lifecycle = lifecycle
@@ -42,13 +43,13 @@ class Transactions:
         self._changes: dict[tuple[str, bool], WaitQueue] = {}
         """Changes and clears that wait for taken entries: by type, and whether they go by id."""
         self._takes = WaitQueue()
-        """First takes of transactions, which wait behind those."""
-        for key, note in core.system_rows[TOPIC].items():
-            tx = self._open(int(key), msgpack.decode(note, type=Header))
+        """The first takes of transactions, which wait behind those changes."""
+        for key, row in core.system_rows[TOPIC].items():
+            tx = self._open(int(key), msgpack.decode(row, type=TransactionHeader))
             for position in count():
                 if (step := core.system_rows[STEP_TOPIC].get(f"{key} {position}")) is None:
                     break
-                tx.replay(msgpack.decode(step, type=Step), step)
+                tx.replay(msgpack.decode(step, type=TransactionStep), step)
             if tx.committing:
                 self.committing[tx.number] = tx
 
@@ -56,15 +57,15 @@ class Transactions:
         return self.join(self._core.new_seq(), holder, time_limit)
 
     def join(self, number: int, holder: str, time_limit: float | None) -> int:
-        """Begin under a number that may be another partition's."""
+        """Begin a transaction under a given number, which an extension may have had from another engine."""
         core = self._core
         core.memory.check_room(TRANSACTION_BYTES, draining=True)
         core.skip_seqs_to(number)
-        header = Header(holder, None if time_limit is None else core.now + time_limit)
+        header = TransactionHeader(holder, None if time_limit is None else core.now + time_limit)
         core.set_system_row(TOPIC, str(number), header)
         return self._open(number, header).number
 
-    def _open(self, number: int, header: Header) -> Transaction:
+    def _open(self, number: int, header: TransactionHeader) -> Transaction:
         tx = self.open[number] = Transaction(self._lifecycle.catalog, number, header.holder)
         if header.deadline is not None:
             tx.alarm = self._core.alarms.arm(header.deadline, lambda: self.rollback(tx))
@@ -77,10 +78,10 @@ class Transactions:
         return tx
 
     def begin_commit(self, tx: Transaction) -> None:
-        """From now on, other commits here must reckon with its writes, which another partition may commit."""
+        """Begin a long or two-phase commit. From now on, other commits must reckon with this transaction's writes."""
         if tx.write_set.pending and not tx.may_conflict and not tx.committing:
-            tx.record(Step(committing=True))
-        tx.committing = True  # what it has read or taken here makes this the partition that commits it
+            tx.record(TransactionStep(committing=True))
+        tx.committing = True  # not stored if it may conflict, since this engine then decides the commit
         self.committing[tx.number] = tx
 
     def rollback(self, tx: Transaction) -> None:
@@ -88,17 +89,13 @@ class Transactions:
             self.release(tx, committed=tx.committing)
 
     def release(self, tx: Transaction, committed: bool) -> None:
-        """Give back what it still holds, and close it."""
-        tables, held = self._lifecycle.catalog.tables, dict[Table, list[int]]()
-        for seq, name in tx.taken.items():
-            if name in tables:
-                held.setdefault(tables[name], []).append(seq)
-        for table, seqs in held.items():
+        """Give back what a transaction still holds, and close it."""
+        for table, seqs in tx.taken_by_table().items():
             self._lifecycle.give_back(table, [seq for seq in seqs if table.meta_of(seq).hold == tx.number], "release")
         self.close(tx, committed)
 
     def close(self, tx: Transaction, committed: bool) -> None:
-        """`committed`: here, or perhaps in another partition."""
+        """Forget a transaction. It counts as `committed` if a two-phase commit may have been decided elsewhere."""
         core = self._core
         del self.open[tx.number]
         self.committing.pop(tx.number, None)
@@ -113,27 +110,25 @@ class Transactions:
         elif committed:
             for key in self._uses(tx):
                 core.set_system_row(USE_TOPIC, key, core.last_seq)
-        for queue in (*tx.lines, *(self._changes.values() if tx.taken else ())):
+        for queue in (*tx.queues, *(self._changes.values() if tx.taken else ())):
             core.wake(queue)
 
     def used_since(self, tx: Transaction, use: Use, types: Iterable[str]) -> bool:
-        """Another that has committed since this one began, or is committing, read or wrote one of these types."""
-        notes = self._core.system_rows[USE_TOPIC]
-        if not notes and not self.committing:
+        """Whether one of these types was used by a transaction that is committing, or has since `tx` began."""
+        rows = self._core.system_rows[USE_TOPIC]
+        if not rows and not self.committing:
             return False
         keys = {f"{use} {name}" for name in types}
-        if any(msgpack.decode(notes[key]) >= tx.number for key in keys if key in notes):
+        if any(msgpack.decode(rows[key]) >= tx.number for key in keys if key in rows):
             return True
         return any(not keys.isdisjoint(self._uses(other)) for other in self.committing.values() if other is not tx)
 
     def _uses(self, tx: Transaction) -> list[str]:
-        return [
-            *(f"read {name}" for name in sorted(tx.types_read)),
-            *(f"wrote {name}" for name in sorted(tx.types_written)),
-        ]
+        uses = ("read", tx.types_read), ("wrote", tx.types_written)
+        return [f"{use} {name}" for use, names in uses for name in sorted(names)]
 
     def await_taken(self, selection: Selection, tx: Transaction | None) -> None:
-        """For a change or a clear: a match that another transaction has taken may come back, and must not be missed."""
+        """Make a change or a clear wait for matches that another transaction has taken, since they may come back."""
         if len(self.open) == (tx is not None) or READY not in selection.states or HELD in selection.states:
             return
         for part in selection.parts:
@@ -153,7 +148,7 @@ class Transactions:
             raise Wait(self._changes[key], limits.TRANSACTION_WAIT_SECONDS, Failure.of(error))
 
     def await_changes(self, selection: Selection, tx: Transaction) -> None:
-        """For a take. Were it to pass a change that waits, busy workers would never all let go at once."""
+        """Make a first take wait behind waiting changes, or busy workers would never all let go at once."""
         if self._changes and not tx.taken and any((p.table.name, False) in self._changes for p in selection.parts):
             raise tx.wait(self._takes, None)
 

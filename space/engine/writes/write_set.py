@@ -13,8 +13,7 @@ from space.engine.storage.limiter import Limiter
 from space.engine.storage.pending import Options, Pending
 from space.engine.storage.state_store import Record
 from space.engine.storage.table import DEAD, DONE, HELD, PLAIN, READY, Run, Table
-from space.engine.writes import replacing
-from space.engine.writes.replacing import describe as describe
+from space.engine.writes.replacing import describe, may_replace, with_next_version, with_unknown_fields
 from space.query import NULL
 from space.wire import limits
 from space.wire.codec.rows import commit_too_large, total_bytes
@@ -25,12 +24,13 @@ from space.wire.results import State
 MOST_GROWTH = 256
 """Storing rows takes at most this many times their bytes, so far from the ceiling nothing need be weighed."""
 
-
 Admission = Callable[[Table, list[Record]], None]
 """A check of a batch's decoded entries, which may raise to refuse the write."""
 
 
 class WriteSet:
+    """The writes and edits of one call or transaction: added first, then checked, and then applied."""
+
     def __init__(self, catalog: Catalog, leaving: Set[int] = frozenset(), parent: "WriteSet | None" = None) -> None:
         self.catalog = catalog
         self.core = catalog.core
@@ -42,16 +42,16 @@ class WriteSet:
         self.by_id: dict[tuple[str, Hashable], Pending] = {}
         self.consulted: list[tuple[Table, int]] = []
         self.found_absent: list[tuple[Table, Record]] = []
+        """With `consulted`, what the writes have depended on, which a transaction counts as read."""
         self.written: list[tuple[str, int]] = []
         """For awaited batches: the type and seq of each entry, stored or skipped."""
         self._fresh: tuple[Table, Run] | None = None
+        """The fast path: one batch that replaces nothing."""
         self._edited: list[tuple[Table, list[int], list[bytes], list[str]]] = []
-        """Edits that no entry needs a decision of its own for: the arguments of `Table.edit`."""
+        """The fast path of edits that treat all their entries alike: the arguments of `Lifecycle.edit`."""
         self._clash: Conflict | None = None
-        """Raised by `check`. A forwarded write is past refusing, and is stored beside the entry that has its id."""
+        """Raised by `check`. A write that is applied unchecked is stored beside the entry that has its id."""
         self.bytes = self._index_bytes = 0
-        self._next_seq = 0
-        """The seq that the caller has chosen for the row that is being written, or 0."""
 
     def write(self, batches: list[Batch], admit: Admission | None = None, seqs: list[int] | None = None) -> int:
         """Check and add these batches, and give how many rows will be stored.
@@ -91,15 +91,15 @@ class WriteSet:
                 return len(rows)
             options = Options(batch.ttl, delay, batch.awaited)
             for row, record, key in zip(rows, records, keys or [None] * len(rows)):
-                self._next_seq, position = seqs[position] if seqs else 0, position + 1
-                stored += self._write_one(writer, key, row, record, options, batch.if_exists)
+                seq = seqs[position] if seqs else 0
+                stored += self._write_one(writer, key, row, record, options, batch.if_exists, seq)
+                position += 1
         return stored
 
     def put(self, table: Table, row: bytes, record: Record, options: Options, seq: int = 0) -> Pending:
         """Store a row over whatever has its id, with no conditions. A new entry gets `seq`, if that is given."""
-        self._next_seq = seq
         key = table.identity.keys([record])[0] if table.identity else None
-        return self._put(table, key, row, record, options, self._current(table, key, record))
+        return self._put(table, key, row, record, options, self._current(table, key, record), seq)
 
     def edit(
         self,
@@ -109,12 +109,12 @@ class WriteSet:
         ttl: float | None,
         fields: list[str] | None = None,
     ) -> None:
-        """Give entries, stored or written earlier in the transaction, new valid rows. They are counted as they come.
+        """Give new, valid rows to entries that are stored, or were written earlier in the transaction.
 
-        With `fields`, they differ only in those, and the seqs ascend and are in one state.
+        With `fields`, the rows differ only in those fields, and the seqs ascend and are in one state.
         """
         rows, room = [], limits.COMMIT_BYTES - self.bytes
-        for row in new_rows:
+        for row in new_rows:  # counted as they come, so that too many never take the memory
             rows.append(row)
             if (room := room - len(row)) < 0:
                 break
@@ -130,11 +130,7 @@ class WriteSet:
                 options = earlier.options if ttl is None else structs.replace(earlier.options, ttl=ttl)
                 self.pending[seq] = structs.replace(earlier, row=row, record=record, options=options)
             else:
-                old = (
-                    table
-                    if len(table.id_family) == 1
-                    else next(relative for relative in table.id_family if relative.row_of(seq))
-                )
+                old = table if len(table.id_family) == 1 else table.owner_of(seq) or table
                 self.consulted.append((old, seq))
                 state = READY if seq in old.successors else old.meta_of(seq).state
                 options = edited if state is READY else structs.replace(edited, state=state)
@@ -142,25 +138,25 @@ class WriteSet:
 
     def add(self, pending: Pending) -> None:
         self.pending[pending.seq] = pending
-        if pending.table.identity is not None:
-            self.by_id[pending.table.id_family[0].name, pending.table.identity.keys([pending.record])[0]] = pending
+        if full_id := id_of(pending.table, pending.record):
+            self.by_id[full_id] = pending
 
     def drop(self, seq: int) -> Pending:
         pending = self.pending.pop(seq)
-        if pending.table.identity is not None:
-            del self.by_id[pending.table.id_family[0].name, pending.table.identity.keys([pending.record])[0]]
+        if full_id := id_of(pending.table, pending.record):
+            del self.by_id[full_id]
         return pending
 
     def ids(self) -> list[Hashable]:
-        """The keys of the entries that it would store."""
+        """The id keys of the entries that would be stored."""
         return (self._fresh[1].ids or []) if self._fresh else [key for _, key in self.by_id]
 
     def hides_a_step(self, stored: int) -> bool:
-        """Made one by one, these writes could show a watcher more, or break a unique index on the way."""
+        """Whether these writes, made one by one, could show a watcher more, or break a unique index on the way."""
         return len(self.pending) < stored or any(one.old and one.table.uniques for one in self.pending.values())
 
     def memory_bytes(self) -> int:
-        """About what applying it would add."""
+        """Estimate the memory that applying the writes would add."""
         size = self.bytes + self._index_bytes
         if self._fresh is not None:
             return size + len(self._fresh[1].seqs) * self._fresh[0].bytes_per_entry()
@@ -178,32 +174,28 @@ class WriteSet:
             core.memory.check_room(self.memory_bytes(), bool(self.leaving))
 
     def check(self, timeout: float | None = 0.0) -> None:
-        """Raises `Wait` if a type is full and the caller will wait."""
+        """Raise if the writes must be refused. If a type is full and the caller will wait, that is a `Wait`."""
         if self._clash is not None:
             self.check_ids()
-        if self._fresh is not None:
+        if self._fresh is not None or self._edited or self.pending:
             self.check_room()
+        if self._fresh is not None:
             table, run = self._fresh
             for limiter in table.limiters:
                 limiter.check_capacity(len(run.seqs), len(run.seqs) * (run.meta.state is READY), timeout)
-        elif self._edited and not self.pending:
-            self.check_room()
         elif self.pending:
-            self.check_room()
             self.check_uniques(set(), {*self.pending, *(one.old_seq for one in self.pending.values())})
             growth, ready = Counter[Limiter](), Counter[Limiter]()
             for pending in self.pending.values():
                 if pending.table.limiters:
                     growth.update(grown := self._takes_room_in(pending))
-                    waits = pending.options.delay or (
-                        pending.old and pending.old.meta_of(pending.old_seq).state is HELD
-                    )
-                    ready.update(() if waits else grown)
+                    is_successor = pending.old and pending.old.meta_of(pending.old_seq).state is HELD
+                    ready.update(() if pending.options.delay or is_successor else grown)
             for limiter, count in growth.items():
                 limiter.check_capacity(count - limiter.freed_by(self.leaving), ready[limiter], timeout)
 
     def apply(self, lifecycle: Lifecycle, defer: bool = False) -> None:
-        """`defer` is for a call's last change: see `Core.unflushed`."""
+        """Store everything. `defer` is for a call's last change: see `Core.unflushed`."""
         if self._fresh is not None:
             lifecycle.add(*self._fresh, defer)
             return
@@ -233,13 +225,13 @@ class WriteSet:
         return not table.identity.seqs.has_any(keys) and len(set(keys)) == len(keys)
 
     def _current(self, table: Table, key: Hashable, record: Record) -> Pending | None:
-        """What a write with this id would replace, as this draft sees it. For a stored entry the record is left out."""
+        """What a write with this id would replace, or None. A stored entry is given without its record."""
         if table.identity is None:
             return None
         name, other = (table.id_family[0].name, key), None
         own = self.by_id.get(name) or (self.parent.by_id.get(name) if self.parent else None)
         for found in (own,) if own else self._stored(table, key, leaving=False):
-            if replacing.may_replace(table, found.table) or _is_stored_as(DONE, found):
+            if may_replace(table, found.table) or _is_stored_as(DONE, found):
                 return found
             other = found.table
         if other is not None:
@@ -254,23 +246,22 @@ class WriteSet:
     def _stored(self, table: Table, key: Hashable, leaving: bool) -> list[Pending]:
         """The stored entries with this id that this commit finishes, or else those that it does not."""
         found = []
-        for relative in table.id_family:
-            seq = relative.identity.seqs.get(key) if relative.identity else None
-            if seq is not None and leaving == (seq in self.leaving and seq not in relative.successors):
-                latest_type, row = relative.latest(seq)
-                found.append(Pending(self.catalog.tables[latest_type], seq, row, None, Options(), relative, seq))
+        for owner in table.id_family:
+            seq = owner.identity.seqs.get(key) if owner.identity else None
+            if seq is not None and leaving == (seq in self.leaving and seq not in owner.successors):
+                latest_type, row = owner.latest(seq)
+                found.append(Pending(self.catalog.tables[latest_type], seq, row, None, Options(), owner, seq))
         return found
 
     def _write_one(
-        self, writer: Writer, key: Hashable, row: bytes, record: Record, options: Options, if_exists: str
+        self, writer: Writer, key: Hashable, row: bytes, record: Record, options: Options, if_exists: str, seq: int
     ) -> bool:
         table = writer.table
         current = self._current(table, key, record)
-        stored = current is not None and current.record is None
         if if_exists != "replace" or table.schema.version or (current and not writer.knows_all):
             if current is None:
                 self.found_absent.append((table, record))
-            elif stored and current.old is not None:
+            elif current.record is None and current.old is not None:
                 self.consulted.append((current.old, current.seq))
         if current is not None and if_exists != "replace" and self._exists(table, current, if_exists):
             if if_exists == "fail_unfinished":
@@ -287,7 +278,7 @@ class WriteSet:
             replacement = self._inherit(writer, key, row, record, current)
             if replacement is not row:
                 row, record = replacement, table.codec.decode([replacement])[0]
-        pending = self._put(table, key, row, record, options, current)
+        pending = self._put(table, key, row, record, options, current, seq)
         if options.awaited:
             self.written.append((table.name, pending.seq))
         return True
@@ -303,39 +294,36 @@ class WriteSet:
             return True
         keep_done = self.catalog.rules(current.old).keep_done
         is_kept = keep_done > 0 and (meta.since is None or meta.since + keep_done > self.core.now)
-        return is_kept and replacing.may_replace(table, current.table)
+        return is_kept and may_replace(table, current.table)
 
     def _inherit(self, writer: Writer, key: Hashable, row: bytes, record: Record, current: Pending | None) -> bytes:
-        if current is not None and _is_stored_as(DONE, current):
-            return replacing.after(writer.table, row, record, (current.table, current.row))
-        if current is not None:
-            return replacing.over(writer, row, record, current.table, current.row, False)
-        for taken in self._stored(writer.table, key, leaving=True) if self.leaving else ():
-            return replacing.over(writer, row, record, taken.table, taken.row, True)
-        return replacing.after(writer.table, row, record, None)
+        is_done = current is not None and _is_stored_as(DONE, current)
+        old = current or next(iter(self._stored(writer.table, key, leaving=True) if self.leaving else []), None)
+        if old is not None and not is_done:
+            row = with_unknown_fields(writer, row, old)
+        return with_next_version(writer.table, row, record, old, is_gone=is_done or current is None)
 
     def _put(
-        self, table: Table, key: Hashable, row: bytes, record: Record, options: Options, current: Pending | None
+        self, table: Table, key: Hashable, row: bytes, record: Record, options: Options, old: Pending | None, seq: int
     ) -> Pending:
-        if current is None:
-            pending = Pending(table, self._next_seq or self.core.new_seq(), row, record, options)
+        if old is None:
+            pending = Pending(table, seq or self.core.new_seq(), row, record, options)
         else:
-            # Futures go by seq, so a submit over a dead entry must not answer those of the run that failed.
-            is_new_run = _is_stored_as(DONE, current) or (options.awaited and _is_stored_as(DEAD, current))
-            seq = (self._next_seq or self.core.new_seq()) if is_new_run else current.seq
-            if current.options.awaited:
+            if old.options.awaited:
                 options = structs.replace(options, awaited=True)
-            place = current.place
-            if not place and table.groups:
-                place = (0 if is_new_run else self._next_seq) or self.core.new_seq()
-            pending = Pending(table, seq, row, record, options, current.old, current.old_seq, place)
+            pending = Pending(table, old.seq, row, record, options, old.old, old.old_seq, old.place)
+            # Futures go by seq, so a submit over a dead entry must not answer those of the run that failed.
+            if _is_stored_as(DONE, old) or (options.awaited and _is_stored_as(DEAD, old)):
+                pending.seq, seq = seq or self.core.new_seq(), 0
+            if table.groups and not pending.place:
+                pending.place = seq or self.core.new_seq()
         self.pending[pending.seq] = pending
         if table.identity is not None:
             self.by_id[table.id_family[0].name, key] = pending
         return pending
 
     def _takes_room_in(self, pending: Pending) -> list[Limiter]:
-        """Those of its type's regulators that do not count the entry that it replaces."""
+        """The limiters of a write's type that do not already count the entry that it replaces."""
         old, limiters = pending.old, pending.table.limiters
         if old is None:
             return limiters
@@ -362,7 +350,13 @@ def _is_stored_as(state: State, current: Pending) -> bool:
     return current.record is None and current.old is not None and current.old.meta_of(current.seq).state is state
 
 
+def id_of(table: Table, record: Record) -> tuple[str, Hashable] | None:
+    """A record's key in `WriteSet.by_id`, if its type has ids."""
+    return None if table.identity is None else (table.id_family[0].name, table.identity.keys([record])[0])
+
+
 def checked(writer: Writer, rows: list[bytes], size: float = inf) -> tuple[list[bytes], list[Record]]:
+    """Validate a client's rows. Gives them in their stored form, with their records."""
     codec = writer.table.codec
     if writer.codec is not None:
         codec.check_defaults(rows)
@@ -376,6 +370,7 @@ def checked(writer: Writer, rows: list[bytes], size: float = inf) -> tuple[list[
 
 
 def identified(table: Table, records: list[Record]) -> list[Hashable] | None:
+    """The records' id keys, if their type has ids. A null id is refused."""
     if table.identity is None:
         return None
     column = table.identity.column

@@ -245,7 +245,7 @@ def test_a_long_take_or_claim_goes_in_several_calls(space, monkeypatch):
     space.write_many(tickets)
     claims = space.claim_many(Ticket, limit=20)
     assert [claim.entry for claim in claims] == tickets[:20]
-    assert len({claim._meta.hold for claim in claims}) == 3
+    assert len({claim._held.meta.hold for claim in claims}) == 3
     assert space.take_many(Ticket, limit=14) + space.take_many(Ticket) == tickets[20:]
 
 

@@ -11,7 +11,7 @@ from space.engine.queueing import broker
 from space.engine.queueing.collections import LIFETIME_TOPIC
 from space.engine.runtime.effects import CLIENT_TOPIC, Effect, Put, SetSystemRow
 from space.engine.state import Space
-from space.engine.writes import long_commits
+from space.engine.writes.bulk import forget_undecided
 from space.journal import Journal
 from space.journal.backup import read_backup
 from space.partition.records import FORMAT_VERSION, Record, Replay, encode_record
@@ -68,7 +68,7 @@ def load(path: Path, wall: float) -> Space:
         now, last_seq = max(now, replay.time_at(wall)), max(last_seq, replay.last.last_seq)
     for topic in (CLIENT_TOPIC, broker.TOPIC, CHANGE_TOPIC):
         replay.image.system_rows.pop(topic, None)
-    long_commits.forget_undecided(replay.image.system_rows)
+    forget_undecided(replay.image.system_rows)
     space = Space(replay.image, now or wall, last_seq)
     while space.core.tasks:  # bulk changes that were under way
         deque(space.core.tasks.popleft(), maxlen=0)

@@ -18,10 +18,10 @@ from space.engine.writes.transactions import Transaction
 from space.engine.writes.write_set import WriteSet
 from space.wire import limits, peers
 from space.wire.codec.rows import commit_too_large, total_bytes
-from space.wire.commands import Batch, Ending, Write
+from space.wire.commands import Batch, Write
 from space.wire.errors import Full, QueryError, SpaceError
 from space.wire.peers import ForwardedWrite, TransactionPart, decode_forwarded
-from space.wire.results import Answer, Failure, Refusals
+from space.wire.results import Answer, Refusals
 
 BLOCK_CHECK_SECONDS = 0.1
 OUTBOX_CHECK_SECONDS = 1.0
@@ -72,31 +72,13 @@ class Forwarding:
         return stored + sum(len(forwarded.seqs) for forwarded in outgoing)
 
     def finish(self, space: Space, session: Session, command: peers.FinishAndForward) -> Refusals | None:
-        refusals = []
-        for position, ending in enumerate(command.endings):
-            try:
-                if refused := self._end(space, session, ending, command.refused.get(position), position):
-                    refusals.append((position, *refused.endings[0][1:]))
-            except SpaceError as error:
-                refusals.append((position, Failure.of(error), ending.seqs))
-        return Refusals(refusals) if refusals else None
+        def check_writes(position: int, write_set: WriteSet, batches: list[Batch]) -> None:
+            if position in command.refused:
+                raise command.refused[position].error()
+            for forwarded in self._prepare(write_set, batches, position)[1]:
+                self._outbox.post(session, forwarded)
 
-    def _end(
-        self, space: Space, session: Session, ending: Ending, failure: Failure | None, position: int
-    ) -> Refusals | None:
-        _, held, lost = holding.split_held(space, ending.type, ending.hold, ending.seqs)
-        if not ending.writes or ending.how != "done" or lost or not held:
-            return holding.end_holds(space, [ending])
-        if failure is not None:
-            raise failure.error()
-        write_set = WriteSet(space.catalog, set(held))
-        _, outgoing = self._prepare(write_set, ending.writes, position)
-        if refused := holding.end_holds(space, [structs.replace(ending, writes=None)]):
-            return refused
-        write_set.apply(space.lifecycle)
-        for forwarded in outgoing:
-            self._outbox.post(session, forwarded)
-        return None
+        return holding.end_holds(space, command.endings, check_writes)
 
     def _prepare(self, write_set: WriteSet, batches: list[Batch], position: int) -> tuple[int, list[ForwardedWrite]]:
         """Check a whole write. Gives how many rows the write set will store here, and the writes to forward."""

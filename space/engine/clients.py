@@ -69,13 +69,12 @@ class Clients:
             self._core.set_system_row(CLIENT_TOPIC, hello.client, (read_only, session.retry_for, hello.attempt))
         self._stop_counting(session)
         session.connected = True
-        for broker in (
-            self._space.subscriptions.brokers.values() if hello.client else ()
-        ):  # a plain RPC has no subscriptions
-            broker.notify()
         self.confirm(session, list(session.outcomes.keys() - set(hello.unconfirmed)))
-        for seq, table in self._holds.get(hello.client, {}).items() if hello.client else ():
-            welcome.holds.setdefault(table.meta[seq].hold, []).append(seq)
+        if hello.client:  # a plain RPC has no subscriptions, and its holds are nobody's
+            for broker in self._space.subscriptions.brokers.values():
+                broker.notify()
+            for seq, table in self._holds.get(hello.client, {}).items():
+                welcome.holds.setdefault(table.meta[seq].hold, []).append(seq)
         self._audit(session)
         return session, welcome
 

@@ -14,12 +14,12 @@ from math import inf
 from typing import Any, Protocol
 
 from space.engine.dump import dump_state
-from space.engine.executor import Executor
+from space.engine.executor import Executor, internal_failure
 from space.engine.runtime.core import WALL_CLOCK_TOLERANCE_SECONDS, SeqAllocator
 from space.engine.runtime.effects import Effect, Image
 from space.engine.session import Session
 from space.engine.state import Handlers, Space
-from space.engine.undo import can_undo, undo
+from space.engine.undo import can_undo, dismantle, undo
 from space.wire import limits
 from space.wire.commands import Bye, Cancel
 from space.wire.errors import SpaceError, StorageError, Unavailable
@@ -241,9 +241,8 @@ class Engine:
         for connection, was in failed.sessions.items():
             session = self._adopt(connection, was, committed)
             if bug is not None and running is not None and running[0] is was:
-                failure = Failure.of(SpaceError(f"internal error, with nothing changed: {bug!r:.500}"))
-                session.replies += [(command.number, failure) for command in running[1]]
-        failed._dismantle()
+                session.replies += [(command.number, internal_failure(bug)) for command in running[1]]
+        dismantle(failed.space, failed.sessions.values())
 
     def _adopt(self, connection: Connection, was: Session, committed: bool) -> Session:
         again = [] if committed else was.answered
@@ -263,11 +262,3 @@ class Engine:
         order = sorted(calls, key=lambda number: (number < 0, abs(number)))  # negative ones may ask about the others
         session.inbox.extend([*map(calls.__getitem__, order), *was.inbox])
         return session
-
-    def _dismantle(self) -> None:
-        """Break this engine's cycles, so that what it held is freed now and not by the next full collection."""
-        space = self.space
-        sessions = *self.sessions.values(), *space.sessions.values()
-        parts = space.catalog, space.queries, space.subscriptions, space.transactions, space.bulk, space
-        for part in (*sessions, *space.transactions.open.values(), *parts, self._executor, self._clients, self):
-            vars(part).clear()

@@ -124,7 +124,7 @@ class Executor:
         may_refuse = session.read_only or in_flight > limits.CALLS_PER_CLIENT
         if may_refuse and (refusal := refusal_of(command, session.read_only, session.client, in_flight)):
             return refusal
-        if self.frozen is None or only_lets_go(command):
+        if self.frozen is None or only_lets_go(command) or (session.read_only and command.mutates):  # a reader's Define
             return None
         return self.frozen if command.mutates or getattr(command, "transaction", False) else None
 
@@ -414,4 +414,8 @@ def _failure(error: Exception) -> Failure:
     if isinstance(error, SpaceError):
         return Failure.of(error)
     log.error("a call failed unexpectedly", exc_info=error)
+    return internal_failure(error)
+
+
+def internal_failure(error: BaseException) -> Failure:
     return Failure.of(SpaceError(f"internal error, with nothing changed: {error!r:.500}"))

@@ -56,7 +56,7 @@ class Lifecycle:
 
     def add(self, table: Table, run: Run, defer: bool) -> None:
         """Store entries that replace nothing. This is the fast path of `write`."""
-        table.insert(run, defer and not table.limiters)
+        table.insert(run, defer)
         for limiter in table.limiters:
             self.evict(limiter, limiter.to_evict())
 
@@ -204,13 +204,9 @@ class Lifecycle:
 
     def _keep_place(self, table: Table, seqs: list[int], overdue: bool, reason: str | None) -> None:
         """Keep entries held while their handler runs on, with no time limit, and record how they will have ended."""
+        ending = {"overdue": True, "reason": self._fitted(reason or "")} if overdue else {"redelivered": True}
         for run in table.runs(seqs):
-            if overdue:
-                table.set_meta(
-                    run, structs.replace(run.meta, due=None, overdue=True, reason=self._fitted(reason or ""))
-                )
-            else:
-                table.set_meta(run, structs.replace(run.meta, due=None, redelivered=True))
+            table.set_meta(run, structs.replace(run.meta, due=None, **ending))
 
     def tell_lost(self, run: Run, reason: str) -> None:
         if run.meta.state is HELD:

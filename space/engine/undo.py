@@ -5,7 +5,10 @@ Everything else (sessions, transactions, subscriptions, waiting calls) follows f
 again as at a restart.
 """
 
+from collections.abc import Iterable
+
 from space.engine.runtime.effects import TYPE_TOPIC, SetSystemRow
+from space.engine.session import Session
 from space.engine.state import Space
 from space.engine.storage.table import Table
 
@@ -35,3 +38,13 @@ def undo(space: Space) -> None:
     core.memory.cached = 0
     core.memory.used = sum(groups.memory_bytes for groups in {table.groups for table in tables} if groups)
     core.memory.used += core.system_bytes + space.collections.memory_bytes() + sum(map(Table.memory_bytes, tables))
+
+
+def dismantle(space: Space, connected: Iterable[Session]) -> None:
+    """Break the cycles of a replaced engine's parts, so that what they held is freed without a full collection.
+
+    These classes need a `__dict__`, so they must not be compiled.
+    """
+    parts = space.catalog, space.subscriptions, space.transactions, space.bulk, space
+    for part in (*connected, *space.sessions.values(), *space.transactions.open.values(), *parts):
+        vars(part).clear()

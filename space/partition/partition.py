@@ -109,16 +109,15 @@ class Partition:
         self._committing = None
         if outgoing := engine.commit():
             self._send(outgoing)
+        if self._failures and not engine.frozen:
+            self._failures = 0
         try:  # The rest is done while the clients are busy with their replies.
             delay = engine.idle()
-            if self._failures and engine.frozen:
+            if self._failures:
                 delay = min(delay, RETRY_STORAGE_SECONDS)
-            else:
-                self._failures = 0
-                if checkpoints.cost > self.checkpoint_floor or checkpoints.running:
-                    is_busy = bool(outgoing or engine.core.tasks)  # a long call's slices count as calls
-                    due = checkpoints.advance(self.checkpoint_floor, self._last_number, is_busy, self._append)
-                    delay = min(delay, due)
+            elif checkpoints.cost > self.checkpoint_floor or checkpoints.running:
+                is_busy = bool(outgoing or engine.core.tasks)  # a long call's slices count as calls
+                delay = min(delay, checkpoints.advance(self.checkpoint_floor, self._last_number, is_busy, self._append))
         except BaseException as error:
             return self._fail(error)
         try:

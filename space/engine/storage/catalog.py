@@ -18,9 +18,9 @@ from space.engine.storage.state_store import Index, IndexName
 from space.engine.storage.table import HELD, Storage, Table
 from space.query import Column, canonical, path_steps
 from space.wire.codec.evolution import check_version, cover, first_version, inherit, knows_all, merge
-from space.wire.codec.rows import RowCodec, validate
+from space.wire.codec.rows import RowCodec
 from space.wire.codec.schema import Paths, Schema, shape_of
-from space.wire.codec.validation import INDEX_KINDS, ROLES
+from space.wire.codec.validation import INDEX_KINDS, ROLES, validate
 from space.wire.commands import Target
 from space.wire.errors import QueryError, SchemaError, SpaceError, UnknownShape
 
@@ -342,9 +342,8 @@ class Catalog:
                     self._subtypes.setdefault(base, []).append(table)
                 table.adopt(schema)
             if schema.group:
-                self._groups.setdefault(schema.group_family or table.name, table.groups or Groups(self.core)).adopt(
-                    table
-                )
+                groups = self._groups.setdefault(schema.group_family or table.name, table.groups or Groups(self.core))
+                groups.adopt(table)
         self._link_uniques([*tables, *dropped])
         self.changed = [*self.rule_set.refresh(tables, dropped), *dropped]
         self._writers.clear()

@@ -11,7 +11,7 @@ from msgspec import Raw, ValidationError, convert
 
 from space.wire import limits
 from space.wire.codec import values
-from space.wire.codec.schema import HINTS, Field, Kind, as_written, variants_by_tag
+from space.wire.codec.schema import HINTS, Field, Kind, as_written, map_parts, variants_by_tag
 from space.wire.codec.values import Misfit, clip, simplified
 from space.wire.errors import SchemaError, TooLarge
 
@@ -265,16 +265,10 @@ def untyped(kind: Kind, conformed: Any) -> Any:
     """What a partial conformer gave, as an `Any` field holds it, so that each value keeps its type without the kind."""
     if conformed is None or kind.name == "any":
         return conformed
-    if kind.name == "class":
-        kinds = {field.name: field.kind for field in kind.fields}
-        return {name: item if name == HINTS else untyped(kinds[name], item) for name, item in conformed.items()}
-    if kind.name == "dict":
-        return {untyped(kind.items[0], key): untyped(kind.items[1], item) for key, item in conformed.items()}
-    if kind.name == "list":
-        return [untyped(kind.items[0], item) for item in conformed]
-    if kind.name == "tuple":
-        return values.packable_tuple(list(map(untyped, kind.items, conformed)))
-    return values.packable(conformed)
+    if kind.name in SCALARS:
+        return values.packable(conformed)
+    parts = map_parts(untyped, kind, conformed)
+    return values.packable_tuple(parts) if kind.name == "tuple" else parts
 
 
 def default_guard(type_name: str, kind: Kind) -> Callable[[Any, int], int] | None:
@@ -335,8 +329,7 @@ def _items(value: Any) -> Iterable[Any]:
 
 
 def _default(field: Field) -> Raw:
-    if field.factory and field.default is None:
-        raise Misfit("is missing, and the space cannot run its default_factory; give it a value")
     if field.default is None:
-        raise Misfit("is missing and has no default; give it a value")
+        why = ", and the space cannot run its default_factory" if field.factory else " and has no default"
+        raise Misfit(f"is missing{why}; give it a value")
     return Raw(field.default)

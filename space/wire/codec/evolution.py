@@ -58,8 +58,8 @@ def _nested_classes(kind: Kind, other: Kind) -> Iterator[tuple[Kind, Kind]]:
         yield from _nested_classes(*items)
     if kind.variants and kind.tag == other.tag:
         by_tag = variants_by_tag(other)
-        pairs = {id(own): (own, by_tag[tag]) for tag, own in variants_by_tag(kind).items() if tag in by_tag}
-        yield from pairs.values()
+        pairs = [(own, by_tag[tag]) for tag, own in variants_by_tag(kind).items() if tag in by_tag]
+        yield from {tuple(map(id, pair)): pair for pair in pairs}.values()  # a class may have many tags
 
 
 def first_version(schema: Schema) -> Schema:
@@ -233,13 +233,4 @@ def _reads_kind(reader: Kind, merged: Kind) -> bool:
 
 def knows_all(writer: Schema, merged: Schema) -> bool:
     """Whether `writer` has every field of `merged`, so that replacing an entry cannot drop one."""
-    return writer.fields is None or _knows_fields(writer.fields, merged.fields or ())
-
-
-def _knows_fields(writer: Sequence[Field], merged: Sequence[Field]) -> bool:
-    known = {field.name: field.kind for field in writer}
-    return all(field.name in known for field in merged) and all(
-        _knows_fields(own.fields, other.fields)
-        for field in merged
-        for own, other in _nested_classes(known[field.name], field.kind)
-    )
+    return writer.fields is None or not any(_extra_paths(merged.fields, writer.fields))

@@ -1,13 +1,12 @@
 """Carries into a new row what its writer does not know of the old one: fields of nested classes, and hints."""
 
 from collections import Counter
+from itertools import cycle, repeat
 from typing import Any
 
 from space.wire.codec import values
-from space.wire.codec.schema import HINTS, Kind, Schema, has_classes, variant_of
+from space.wire.codec.schema import HINTS, Kind, Schema, has_classes, map_parts, variant_of
 from space.wire.errors import SchemaError
-
-_ANY = Kind("any")
 
 
 class Grafter:
@@ -25,27 +24,17 @@ class Grafter:
 
     def _graft(self, kind: Kind, old: Any, new: Any, path: str) -> None:
         """Copy into `new` the fields in `old` that `kind` does not know."""
-        if kind.variants:
-            variant = variant_of(kind, new)
-            if variant is not None and variant is variant_of(kind, old):
-                self._graft(variant, old, new, path)
-        elif old is None or new is None or not has_classes(kind):
+        if kind.variants and (variant := variant_of(kind, new)) is variant_of(kind, old):
+            kind = variant or kind
+        if old is None or not _may_have_classes(kind, new):
             return
-        elif kind.name == "class":
-            kinds = {field.name: field.kind for field in kind.fields}
-            for name, value in old.items():
-                if name in kinds:
-                    self._graft(kinds[name], value, new.get(name), f"{path}.{name}")
-                elif name != HINTS:
-                    new.setdefault(name, value)
-        elif kind.name == "dict":
-            for key, value in new.items():
-                self._graft(kind.items[1], old.get(key), value, path)
-        elif kind.name == "tuple":
-            for item, before, after in zip(kind.items, old, new):
-                self._graft(item, before, after, path)
-        else:
+        if kind.name == "list":
             self._graft_items(kind.items[0], old, new, path)
+            return
+        for step, inner, before, after in _paired_parts(kind, old, new):
+            self._graft(inner, before, after, path + step)
+        for name in _unknown_names(kind, old):
+            new.setdefault(name, old[name])
 
     def _graft_items(self, kind: Kind, old: list[Any], new: list[Any], path: str) -> None:
         """An unchanged item is found wherever it has moved, and an edited one in a list of unchanged length."""
@@ -76,18 +65,16 @@ class Grafter:
     def _unknown_value(self, kind: Kind, value: Any, path: str) -> str | None:
         """The path of a field in `value` that `kind` lacks, and that holds more than its default."""
         kind = variant_of(kind, value) or kind
-        if value is None or kind.variants or not has_classes(kind):
+        if not _may_have_classes(kind, value):
             return None
-        if kind.name != "class":
-            parts = [(item_kind, item, path) for item_kind, item in _items(kind, value)]
-        else:
-            kinds = {field.name: field.kind for field in kind.fields}
-            for name in value.keys() - {*kinds, HINTS}:
-                place = f"{path}.{name}"
-                if place not in self._writer.dropped and value[name] not in _defaults(self._merged, place):
-                    return place
-            parts = [(kinds[name], item, f"{path}.{name}") for name, item in value.items() if name in kinds]
-        return next(filter(None, (self._unknown_value(*part) for part in parts)), None)
+        for name in _unknown_names(kind, value):
+            place = f"{path}.{name}"
+            if place not in self._writer.dropped and value[name] not in _defaults(self._merged, place):
+                return place
+        for step, inner, item, _ in _paired_parts(kind, value, value):
+            if unknown := self._unknown_value(inner, item, path + step):
+                return unknown
+        return None
 
 
 def with_hints(kinds: dict[str, Kind], row: dict[str, Any], edited: dict[str, Any]) -> dict[str, Any]:
@@ -105,31 +92,23 @@ def with_hints(kinds: dict[str, Kind], row: dict[str, Any], edited: dict[str, An
 
 
 def _copy_hints(old: Any, new: Any, kind: Kind) -> None:
-    if old is None or new is None or kind.variants or not has_classes(kind):
+    if old is None or not _may_have_classes(kind, new):
         return
     if kind.name == "class":
         if hints := {name: hint for name, hint in (old.get(HINTS) or {}).items() if old.get(name) == new.get(name)}:
             new[HINTS] = hints
-        for field in kind.fields:
-            _copy_hints(old.get(field.name), new.get(field.name), field.kind)
-    elif kind.name == "dict":
-        for key, item in new.items():
-            _copy_hints(old.get(key), item, kind.items[1])
-    elif len(new) >= len(old):  # After a removal the items have moved.
-        for (item_kind, before), after in zip(_items(kind, old), new):
-            _copy_hints(before, after, item_kind)
+    elif kind.name != "dict" and len(new) < len(old):
+        return  # After a removal the items have moved.
+    for _, inner, before, after in _paired_parts(kind, old, new):
+        _copy_hints(before, after, inner)
 
 
 def _repacked(kind: Kind, value: Any) -> Any:
     """An unpacked value as it was stored. `packable` alone would not do: it changes a declared tuple that is a key."""
     if value is None or not (kind.items or kind.fields):
         return values.packable(value)
-    if kind.name == "class":
-        kinds = {field.name: field.kind for field in kind.fields}
-        return {name: _repacked(kinds.get(name, _ANY), item) for name, item in value.items()}
-    if kind.name == "dict":
-        return {_repacked(kind.items[0], key): _repacked(kind.items[1], item) for key, item in value.items()}
-    return tuple(_repacked(*item) for item in _items(kind, value))
+    parts = map_parts(_repacked, kind, value)
+    return tuple(parts) if kind.name == "tuple" else parts
 
 
 def _defaults(kind: Kind, path: str) -> list[Any]:
@@ -143,10 +122,23 @@ def _defaults(kind: Kind, path: str) -> list[Any]:
     return found
 
 
-def _items(kind: Kind, container: Any) -> list[tuple[Kind, Any]]:
-    if kind.name == "tuple":
-        return list(zip(kind.items, container))
-    return [(kind.items[-1], item) for item in (container.values() if kind.name == "dict" else container)]
+def _may_have_classes(kind: Kind, value: Any) -> bool:
+    """False for a union too: look at the class that its value has."""
+    return value is not None and not kind.variants and has_classes(kind)
+
+
+def _paired_parts(kind: Kind, old: Any, new: Any) -> list[tuple[str, Kind, Any, Any]]:
+    """For each place in a class or container: what it adds to a path, its kind, and its old and new values."""
+    if kind.name == "class":
+        return [(f".{field.name}", field.kind, old.get(field.name), new.get(field.name)) for field in kind.fields]
+    if kind.name == "dict":
+        return [("", kind.items[1], old.get(key), item) for key, item in new.items()]
+    return list(zip(repeat(""), cycle(kind.items), old, new))
+
+
+def _unknown_names(kind: Kind, value: Any) -> list[str]:
+    known = {HINTS, *(field.name for field in kind.fields)}
+    return [name for name in value if name not in known] if kind.name == "class" else []
 
 
 def _unchanged_places(kind: Kind, old: list[Any], new: list[Any]) -> list[int | None]:
@@ -176,14 +168,10 @@ def _sole_owners(kind: Kind, items: dict[int, Any]) -> dict[bytes, int]:
 
 def _known_part(kind: Kind, value: Any) -> Any:
     kind = variant_of(kind, value) or kind
-    if value is None or kind.variants or not has_classes(kind):
+    if not _may_have_classes(kind, value):
         return value
-    if kind.name == "class":
-        return [
-            _known_part(
-                field.kind, value[field.name] if field.name in value else values.unpack(field.default or values.NIL)
-            )
-            for field in kind.fields
-        ]
-    parts = [_known_part(*item) for item in _items(kind, value)]
-    return dict(zip(value, parts)) if kind.name == "dict" else parts
+    if kind.name != "class":
+        return map_parts(_known_part, kind, value)
+    absent = [field for field in kind.fields if field.name not in value]
+    whole = value | {field.name: values.unpack(field.default or values.NIL) for field in absent}
+    return [_known_part(field.kind, whole[field.name]) for field in kind.fields]

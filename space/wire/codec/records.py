@@ -1,24 +1,26 @@
 """The msgspec types that decode a schema's rows."""
 
 from collections.abc import Callable, Sequence
-from datetime import datetime
+from datetime import date, datetime, timedelta
+from decimal import Decimal
 from enum import Enum, auto
 from functools import partial
-from itertools import cycle
 from typing import Annotated, Any, Literal
+from uuid import UUID
 
 import msgspec
 from msgspec import Meta, msgpack
 
 from space.wire.codec import values
 from space.wire.codec.conform import SCALARS
-from space.wire.codec.schema import HINTS, Field, Kind, as_written, attribute, has_classes, variant_of
+from space.wire.codec.schema import HINTS, Field, Kind, as_written, attribute, has_classes, map_parts, variant_of
 from space.wire.limits import INT_MAX
 
 JOINED_ROW_BYTES = 1024
 """Copying a longer row, to decode it with others, costs more than a call of its own."""
 
-_ANY = Kind("any")
+_CONTAINER_TYPES = {"class": (dict,), "dict": (dict,), "list": (list, tuple), "tuple": (list, tuple)}
+_as_dicts = partial(msgspec.to_builtins, builtin_types=(bytes, datetime, date, timedelta, Decimal, UUID))
 Int64 = Annotated[int, Meta(le=INT_MAX)]
 AwareDatetime = Annotated[datetime, Meta(tz=True)]
 ExactFloat = Annotated[float, Meta(gt=-(2**53), lt=2**53)]
@@ -110,42 +112,24 @@ def _auditor(names: list[str], depth: int) -> Callable[[Any], None]:
 
 def dict_maker(kind: Kind) -> Callable[[Any], Any] | None:
     """A function that turns the records in a decoded value into dicts; None if the kind has none."""
-    if kind.variants:
-        return partial(_without_hints, kind)
-    if not has_classes(kind):
-        return None
-    parts = [dict_maker(item) or (lambda value: value) for item in kind.items]
-    if kind.name == "list":
-        return lambda value: value and list(map(parts[0], value))
-    if kind.name == "tuple":
-        return lambda value: value and tuple(part(item) for part, item in zip(parts, value))
-    if kind.name == "dict":
-        return lambda value: value and {key: parts[1](item) for key, item in value.items()}
-    names = [field.name for field in kind.fields]
-    nested = [(field.name, make) for field in kind.fields if (make := dict_maker(field.kind))]
+    if _has_unions(kind):
+        return lambda value: _without_hints(kind, _as_dicts(value))
+    return _as_dicts if has_classes(kind) else None
 
-    def as_dict(record: Any) -> dict[str, Any] | None:
-        if record is None:
-            return None
-        result = dict(zip(names, msgspec.structs.astuple(record)))
-        for name, make in nested:
-            result[name] = make(result[name])
-        return result
 
-    return as_dict
+def _has_unions(kind: Kind) -> bool:
+    return bool(kind.variants) or any(map(_has_unions, (*kind.items, *(field.kind for field in kind.fields))))
 
 
 def _without_hints(kind: Kind, value: Any) -> Any:
     """A union's classes are decoded as plain dicts, which have their hints too."""
     kind = variant_of(kind, value) or kind
-    if kind.name == "class" and type(value) is dict:
-        kinds = {field.name: field.kind for field in kind.fields}
-        return {name: _without_hints(kinds.get(name, _ANY), item) for name, item in value.items() if name != HINTS}
-    if kind.name == "dict" and type(value) is dict:
-        return {key: _without_hints(kind.items[1], item) for key, item in value.items()}
-    if kind.items and type(value) in (list, tuple):
-        return type(value)(map(_without_hints, cycle(kind.items), value))
-    return value
+    if kind.variants or not has_classes(kind) or type(value) not in _CONTAINER_TYPES[kind.name]:
+        return value
+    parts = map_parts(_without_hints, kind, value)
+    if kind.name == "class":
+        parts.pop(HINTS, None)
+    return type(value)(parts)
 
 
 def bulk_decoder(record: Any) -> Callable[[Sequence[bytes]], list[Any]]:

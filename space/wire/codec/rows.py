@@ -25,7 +25,7 @@ from space.wire.codec.conform import (
 )
 from space.wire.codec.grafting import Grafter
 from space.wire.codec.records import Use, bulk_decoder, dict_maker, record_type
-from space.wire.codec.schema import BY_NAME, HINTS, Kind, Schema, has_classes
+from space.wire.codec.schema import ANY, BY_NAME, HINTS, Kind, Schema, has_classes
 from space.wire.codec.validation import validate
 from space.wire.errors import SchemaError, TooLarge
 from space.wire.limits import COMMIT_BYTES, ENTRY_BYTES, MIB
@@ -74,7 +74,9 @@ class RowCodec:
             try:
                 self._check_one_hinted(row)
             except values.MALFORMED as error:
-                raise self._refusal(row, error) from None
+                name = self.schema.name
+                self.from_dicts([values.unpack(row, name)])  # These slower checks raise an error that says better why.
+                raise SchemaError(f"an entry does not fit {name}: {values.clip(str(error), 500)}") from None
         return self.decode(rows)
 
     def check_defaults(self, rows: Sequence[bytes]) -> None:
@@ -147,7 +149,9 @@ class RowCodec:
 
     def from_dicts(self, dicts: Iterable[dict[str, Any]]) -> list[bytes]:
         """The inverse of `to_dicts`, with the checks of `from_plain`."""
-        return self._encode_all(self._conform_edited, dicts)
+        if self._open:
+            return self._encode_all(lambda fields: values.packable(_named_fields(fields)), dicts)
+        return self._encode_all(conformer(self._kind, Leniency(text=True, keep_ints=True)), dicts)
 
     def keep_unknown(self, old_row: bytes, new_row: bytes) -> bytes:
         """`new_row`, with the fields of `old_row` that this schema does not know."""
@@ -163,7 +167,7 @@ class RowCodec:
         return encode_row(self.schema.name, _unchanged, merged)
 
     def with_field(self, row: bytes, name: str, value: Any) -> bytes:
-        conform = conformer(self._kinds.get(name, Kind("any")), Leniency(), 1)
+        conform = conformer(self._kinds.get(name, ANY), Leniency(), 1)
         fields = split_row(row)
         try:
             fields[name] = conform(value)
@@ -222,21 +226,6 @@ class RowCodec:
     @cached_property
     def _conform_plain(self) -> Conformer:
         return conformer(self._kind, Leniency(text=True))
-
-    @cached_property
-    def _conform_edited(self) -> Conformer:
-        if self._open:
-            return lambda fields: values.packable(_named_fields(fields))
-        return conformer(self._kind, Leniency(text=True, keep_ints=True))
-
-    def _refusal(self, row: bytes, error: Exception) -> SchemaError:
-        """msgspec is quick to refuse a row; the slower checks say better why."""
-        name = self.schema.name
-        try:
-            self.from_dicts([values.unpack(row, name)])
-        except SchemaError as explained:
-            return explained
-        return SchemaError(f"an entry does not fit {name}: {values.clip(str(error), 500)}")
 
 
 def overlay(fields: dict[str, Any], names: Iterable[str], changed: dict[str, Any]) -> dict[str, Any]:

@@ -1,7 +1,9 @@
 """The description of an entry type that travels between SDK and server, and is stored."""
 
+from collections.abc import Callable
 from hashlib import blake2b
-from typing import Literal
+from itertools import cycle
+from typing import Any, Literal
 
 from msgspec import Struct, msgpack, structs
 
@@ -43,6 +45,8 @@ class Field(Struct, frozen=True, omit_defaults=True):
     factory: bool = False
     """In every version, a class makes the default anew each time. The space cannot, so `default` is a null."""
 
+
+ANY = Kind("any")
 
 Paths = tuple[str, ...]
 """An index: one path, or several for a compound one."""
@@ -111,6 +115,16 @@ def variant_of(kind: Kind, value: object) -> Kind | None:
 
 def has_classes(kind: Kind) -> bool:
     return kind.name == "class" or bool(kind.variants) or any(map(has_classes, kind.items))
+
+
+def map_parts(convert: Callable[[Kind, Any], Any], kind: Kind, value: Any) -> Any:
+    """The value of a class or container, with `convert` applied to each part and its kind. A tuple becomes a list."""
+    if kind.name == "class":
+        kinds = {field.name: field.kind for field in kind.fields}
+        return {name: convert(kinds.get(name, ANY), item) for name, item in value.items()}
+    if kind.name == "dict":
+        return {convert(kind.items[0], key): convert(kind.items[1], item) for key, item in value.items()}
+    return list(map(convert, cycle(kind.items), value))
 
 
 def attribute(field_name: str) -> str:

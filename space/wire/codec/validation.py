@@ -21,10 +21,10 @@ def validate(schema: Schema) -> None:
     _check_name(schema.name, "a type's name")
     for base in schema.bases:
         _check_name(base, f"the name of a base of {schema.name}")
-    if schema.name in schema.bases or len(set(schema.bases)) < len(schema.bases):
+    if len(lineage := {schema.name, *schema.bases}) <= len(schema.bases):
         raise SchemaError(f"{schema.name} names itself, or another type twice, among its bases")
     for role, family in (("id", schema.id_family), ("group", schema.group_family)):
-        if family is not None and (family not in (schema.name, *schema.bases) or getattr(schema, role) is None):
+        if family is not None and (family not in lineage or getattr(schema, role) is None):
             raise SchemaError(f"{schema.name} cannot inherit its {role} from {values.clip(family)!r}")
     if not all(paths and all(paths) for paths in (*schema.hashed, *schema.ordered, *schema.unique)):
         raise SchemaError(f"{schema.name} has an index that names no field")

@@ -42,9 +42,11 @@ class Journal(Protocol):
 
         `since` is the wall time of the last record that is there.
         """
+        return False
 
     def has_room(self) -> bool:
         """False after the disk has filled and until the reserve is back: only what drains the space may be stored."""
+        return True
 
     def maintain(self) -> float | None:
         """Do a few milliseconds of upkeep if any is due. Gives the seconds until more is, or None."""

@@ -135,7 +135,7 @@ class JetStreamJournal:
         if self.end < (seen := max(self._seen, known_end)):
             raise Damaged(f"the stream {self._stream.name} ends at message {self.end}, and once had {seen}")
         self.epoch, self._writer = 0, secrets.randbits(64)
-        if self._put(MessageKind.EPOCH):
+        if self._put(self._header(MessageKind.EPOCH)):
             self.epoch = self.end
         return bool(self.epoch)
 
@@ -154,16 +154,15 @@ class JetStreamJournal:
     def append(self, record: bytes) -> int:
         parts = max(1, -(-len(record) // PART_BYTES))
         for part in range(parts):
-            self._write(MessageKind.PART, record[part * PART_BYTES : (part + 1) * PART_BYTES], parts - part - 1)
+            header = self._header(MessageKind.PART, parts - part - 1)
+            self._write(header, record[part * PART_BYTES : (part + 1) * PART_BYTES])
         return self._committed
 
     def trim(self, first: int) -> None:
         first = min(first, self._committed + 1)
         if first > self._first:
-            kept = first - self._first
-            self._write(
-                MessageKind.TRIM, start=(first, self._starts[kept] if first <= self._committed else self.end + 1)
-            )
+            first_seq = self._starts[first - self._first] if first <= self._committed else self.end + 1
+            self._write(self._header(MessageKind.TRIM)._replace(first=first, first_seq=first_seq))
 
     def may_have_lost(self, since: float) -> bool:
         return False
@@ -180,21 +179,17 @@ class JetStreamJournal:
     def close(self) -> None:
         self.epoch = 0
 
-    def _write(
-        self, kind: MessageKind, body: bytes = b"", parts_left: int = 0, start: tuple[int, int] | None = None
-    ) -> None:
+    def _header(self, kind: MessageKind, parts_left: int = 0) -> MessageHeader:
+        start = self._first, self._first_seq
+        return MessageHeader(FORMAT_VERSION, kind, self._writer, self._committed, parts_left, *start, self._checksum)
+
+    def _write(self, header: MessageHeader, body: bytes = b"") -> None:
         epoch, self.epoch = self.epoch, 0  # The epoch stays 0 after any exception: the message may yet be stored.
-        if not (epoch and self._put(kind, body, parts_left, start)):
+        if not (epoch and self._put(header, body)):
             raise self._deposed()
         self.epoch = epoch
 
-    def _put(
-        self, kind: MessageKind, body: bytes = b"", parts_left: int = 0, start: tuple[int, int] | None = None
-    ) -> bool:
-        first, first_seq = start or (self._first, self._first_seq)
-        header = MessageHeader(
-            FORMAT_VERSION, kind, self._writer, self._committed, parts_left, first, first_seq, self._checksum
-        )
+    def _put(self, header: MessageHeader, body: bytes = b"") -> bool:
         content = HEADER.pack(*header) + body
         checksum = crc32(content)
         stored = self._stream.put(self.end + 1, content + CHECKSUM.pack(checksum))

@@ -6,7 +6,7 @@ from space.journal import Journal
 
 
 class NoJournal(Journal):
-    """Numbers records and throws them away, so it has nothing to trim, maintain or close."""
+    """Numbers records and throws them away, so it needs no room or upkeep."""
 
     durable = False
     _last = 0
@@ -17,9 +17,3 @@ class NoJournal(Journal):
     def append(self, record: bytes) -> int:
         self._last += 1
         return self._last
-
-    def may_have_lost(self, since: float) -> bool:
-        return False
-
-    def has_room(self) -> bool:
-        return True

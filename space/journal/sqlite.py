@@ -14,6 +14,7 @@ import time
 import weakref
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, suppress
+from math import inf
 from pathlib import Path
 from zlib import crc32
 
@@ -49,6 +50,7 @@ LIGHT_TRAFFIC_BYTES = 256 * KIB
 given back."""
 
 INSERT = "INSERT INTO records VALUES (?, ?, ?, ?)"
+SELECT_FROM = "SELECT * FROM records WHERE position >= ? ORDER BY position"
 CREATE = f"""
     BEGIN;
     CREATE TABLE records (position INTEGER PRIMARY KEY, parts_left INTEGER, checksum INTEGER, body BLOB);
@@ -78,7 +80,7 @@ class SqliteJournal:
         self._first = 1
         self._last = self._checksum = self._flushed = 0
         self._bytes_this_tick = 0
-        self._tick_at: float | None = time.monotonic() + TICK_SECONDS
+        self._tick_at = time.monotonic() + TICK_SECONDS
         self._deleting = True
         self._may_shrink = self._shrinking = False
         self._slice_at = 0.0
@@ -166,10 +168,7 @@ class SqliteJournal:
             self._find_ends()
             number, last, chain = self._first, self._last, self._checksum_before
             part, record = 0, io.BytesIO()
-            rows = self._db.execute(
-                "SELECT * FROM records WHERE position >= ? ORDER BY position", (number << PART_BITS,)
-            )
-            for position, parts_left, checksum, body in rows:
+            for position, parts_left, checksum, body in self._db.execute(SELECT_FROM, (number << PART_BITS,)):
                 if position != (number << PART_BITS) + part:
                     raise self._damaged(number, "is missing or incomplete")
                 if type(body) is not bytes or checksum != (chain := crc32(body, chain)):
@@ -207,7 +206,7 @@ class SqliteJournal:
         if self._flushes_each_commit:
             self._flushed = number
             self._mark.write(number)
-        elif self._tick_at is None:
+        elif self._tick_at == inf:
             self._tick_at = time.monotonic() + TICK_SECONDS
         return number
 
@@ -276,7 +275,7 @@ class SqliteJournal:
                 error = self._log.error_of_write((self._directory / "journal.db").stat().st_size, PAGE_BYTES) or error
         if isinstance(error, OSError) and error.errno in NO_ROOM:
             self._reserve.release()
-            if not self._may_shrink or self._tick_at is None:
+            if not self._may_shrink or self._tick_at == inf:
                 self._may_shrink, self._tick_at = True, time.monotonic()
         return error
 
@@ -307,10 +306,8 @@ class SqliteJournal:
 
     def maintain(self) -> float | None:
         now = time.monotonic()
-        if not (self._deleting or self._shrinking) and (self._tick_at is None or now < self._tick_at):
-            return None if self._tick_at is None else self._tick_at - now
         try:
-            if self._tick_at is not None and now >= self._tick_at:
+            if now >= self._tick_at:
                 self._tick(now)
             elif (self._deleting or self._shrinking) and now >= self._slice_at:
                 self._free_a_slice()
@@ -322,17 +319,15 @@ class SqliteJournal:
                     f"cannot flush the journal in {self._directory}: {_explain(cause)} "
                     f"Until a flush succeeds, a power cut would lose the last {self._last - self._flushed} commits."
                 ) from None
-        due = self._tick_at
-        if self._deleting or self._shrinking:
-            due = self._slice_at if due is None else min(due, self._slice_at)
-        return None if due is None else max(0.0, due - now)
+        due = min(self._tick_at, self._slice_at) if self._deleting or self._shrinking else self._tick_at
+        return None if due == inf else due - now if due > now else 0.0
 
     def _tick(self, now: float) -> None:
         if self._flushed < self._last:
             self._flush()
         self._shrinking = self._may_shrink and (self._bytes_this_tick < LIGHT_TRAFFIC_BYTES or not self._reserve.held)
         self._bytes_this_tick = 0
-        self._tick_at = now + TICK_SECONDS if self._may_shrink else None
+        self._tick_at = now + TICK_SECONDS if self._may_shrink else inf
 
     def _flush(self) -> None:
         self._log.flush(self._flushed < self._last)
@@ -364,7 +359,7 @@ class SqliteJournal:
             return
         self._deleting, self._may_shrink = False, True
         self._shrinking = not self._reserve.held
-        if self._tick_at is None:
+        if self._tick_at == inf:
             self._bytes_this_tick, self._tick_at = 0, time.monotonic() + TICK_SECONDS
 
     def _value(self, query: str, *params: int) -> int:

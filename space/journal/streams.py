@@ -101,8 +101,7 @@ class Nats:
             raise
 
     def run(self, work: Coroutine[Any, Any, T]) -> T:
-        """Run a coroutine and wait for it. Every commit does, and a queue is cheaper than
-        `run_coroutine_threadsafe`."""
+        """Run a coroutine and wait for it. A queue costs each commit less than `run_coroutine_threadsafe`."""
         done: SimpleQueue[asyncio.Task[T]] = SimpleQueue()
         self._loop.call_soon_threadsafe(lambda: self._loop.create_task(work).add_done_callback(done.put))
         return done.get().result()

@@ -45,7 +45,7 @@ _COUNTERS = {
 }
 _OF_A_TYPE = {
     "oldest_ready_seconds": ("oldest_ready_seconds", "Age of the oldest ready entry, or 0."),
-    "waiters": ("waiters", "RpcLink that wait for an entry."),
+    "waiters": ("waiters", "Calls that wait for an entry."),
     "bytes": ("entry_bytes", "Size of the encoded entries."),
 }
 _OF_THE_SPACE = {
@@ -72,7 +72,11 @@ class Scrape:
         yield _gauge("paused", "1 while nothing is handed out.", ["type"], paused)
         for key, (metric, meaning) in _OF_A_TYPE.items():
             yield _gauge(metric, meaning, ["type"], (([name], figures[key] or 0) for name, figures in types.items()))
-        yield from self._counters()
+        # A counter is never summed over partitions: when one restarted, Prometheus would see a spike.
+        shares = [([str(at)], one["counters"]) for at, one in enumerate(partitions)] if partitions else [([], types)]
+        for key, meaning in _COUNTERS.items():
+            totals = (([name, *label], figures[key]) for label, share in shares for name, figures in share.items())
+            yield _filled(CounterMetricFamily, key, meaning, ["type", "partition"], totals)
         for key, (metric, meaning) in _OF_THE_SPACE.items():
             if self.stats[key] is not None:
                 yield GaugeMetricFamily(f"space_{metric}", meaning, self.stats[key])
@@ -82,17 +86,6 @@ class Scrape:
             yield _gauge("partition_entries", "Entries in each.", ["partition", "owner"], sizes)
         yield from ProcessCollector(registry=None).collect()
 
-    def _counters(self) -> Iterator[Metric]:
-        """A counter is never summed over partitions: when one restarted, Prometheus would see a spike."""
-        partitions = self.stats.get("partitions")
-        shares = [one["counters"] for one in partitions] if partitions else [self.stats["types"]]
-        for key, meaning in _COUNTERS.items():
-            metric = CounterMetricFamily(f"space_{key}", meaning, labels=["type", "partition"])
-            for number, types in enumerate(shares):
-                for type_name, figures in types.items():
-                    metric.add_metric([type_name, str(number)] if partitions else [type_name], figures[key])
-            yield metric
-
     def _of_collections(self) -> Iterator[Metric]:
         collections = self.stats["collections"].values()
         kinds = Counter(each["kind"] for each in collections if each["kind"])
@@ -101,11 +94,14 @@ class Scrape:
         yield _gauge("collection_values", "Values in those collections.", ["kind"], values)
 
 
-def _gauge(name: str, meaning: str, labels: list[str], samples: Iterable[tuple[list[str], float]]) -> Metric:
-    metric = GaugeMetricFamily(f"space_{name}", meaning, labels=labels)
+def _filled(family: Any, name: str, meaning: str, labels: list[str], samples: Iterable[tuple[list[str], float]]) -> Any:
+    metric = family(f"space_{name}", meaning, labels=labels)
     for label_values, value in samples:
         metric.add_metric(label_values, value)
     return metric
+
+
+_gauge = partial(_filled, GaugeMetricFamily)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Serves proto/space.proto. Each RPC becomes a command for the same engine that the streams reach."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any
@@ -38,26 +38,23 @@ _MESSAGE_BYTES = 2000
 
 def add_to_server(server: grpc.aio.Server, config: ListenerConfig) -> None:
     handlers: dict[str, grpc.RpcMethodHandler[Any, Any]] = {}
-    for method in _SERVICE.methods:
+    for name, method in _SERVICE.methods_by_name.items():
         parse = GetMessageClass(method.input_type).FromString
         serialize = GetMessageClass(method.output_type).SerializeToString
-        if method.name == "Watch":
-            handlers[method.name] = grpc.unary_stream_rpc_method_handler(partial(_watch, config), parse, serialize)
+        if name == "Watch":
+            handlers[name] = grpc.unary_stream_rpc_method_handler(partial(_watch, config), parse, serialize)
         else:
             # The handler serializes, so that a failure to do so still gives back what the call took.
-            handlers[method.name] = grpc.unary_unary_rpc_method_handler(_handler(config, RPCS[method.name]), parse)
+            handlers[name] = grpc.unary_unary_rpc_method_handler(partial(_call, config, RPCS[name]), parse)
     server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICE_NAME, handlers)])
 
 
-def _handler(config: ListenerConfig, rpc: Rpc) -> Callable[[Any, Any], Awaitable[bytes]]:
-    async def handle(request: Any, context: Any) -> bytes:
-        async with _connected(config, context) as link:
-            reply: bytes = rpc.reply(await link.call(rpc.command(request))).SerializeToString()
-            if len(reply) > FRAME_BYTES:
-                raise errors.TooLarge(f"the reply is over {FRAME_BYTES // MIB} MiB; ask for less at a time")
-            return reply
-
-    return handle
+async def _call(config: ListenerConfig, rpc: Rpc, request: Any, context: Any) -> bytes:
+    async with _connected(config, context) as link:
+        reply: bytes = rpc.reply(await link.call(rpc.command(request))).SerializeToString()
+        if len(reply) > FRAME_BYTES:
+            raise errors.TooLarge(f"the reply is over {FRAME_BYTES // MIB} MiB; ask for less at a time")
+        return reply
 
 
 async def _watch(config: ListenerConfig, request: space_pb2.Query, context: Any) -> None:

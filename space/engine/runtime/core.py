@@ -104,7 +104,7 @@ class Core:
         """Upkeep that is put off until the end of the call, so that a batch pays for it once."""
         self.unflushed: tuple[Any, ...] | None = None
         """The index upkeep of a call's last change, as a function and its arguments. The reply does not wait for it.
-        The executor flushes it before it runs anything else, so no other code can see a stale index."""
+        The executor flushes it before the next call, alarm, listener or slice, so none of those sees a stale index."""
         self.notices: list[tuple[str, Answer]] = []
         """Messages to send unasked, each with its client's id."""
         self.turns = 0

@@ -102,11 +102,9 @@ def deal(entries: Entries, calls: int) -> list[Entries]:
     if len(entries.types) == 1 and len(entries.meta or ()) <= 1:
         types, shared, schemas, skew = entries.types, entries.meta, entries.schemas, entries.skew
         return [Entries(types, [seq], [row], shared, schemas, skew) for seq, row in zip(entries.seqs, entries.rows)]
-    meta = [[one] for one in spread(entries.meta, calls)] if entries.meta else [None] * calls
-    return [
-        Entries([name], [seq], [row], set_meta, entries.schemas, entries.skew)
-        for name, seq, row, set_meta in zip(spread(entries.types, calls), entries.seqs, entries.rows, meta)
-    ]
+    each = [[one] for one in spread(entries.meta, calls)] if entries.meta else [None] * calls
+    columns = zip(spread(entries.types, calls), entries.seqs, entries.rows, each)
+    return [Entries([name], [seq], [row], meta, entries.schemas, entries.skew) for name, seq, row, meta in columns]
 
 
 class Image:
@@ -129,14 +127,14 @@ class Image:
                 if len(seqs) < len(effect.rows):
                     seqs = list(range(seqs[0], seqs[0] + len(effect.rows)))
                 self.rows[effect.type].update(zip(seqs, effect.rows))
-                self._mark(effect.type, seqs, effect.meta)
+                self._set_meta(effect.type, seqs, effect.meta)
             elif isinstance(effect, Remove):
                 seqs, pop = effect.seqs, self.rows[effect.type].pop
                 removed.update({seq: pop(seq, b"") for seq in seqs})
-                self._mark(effect.type, seqs, None)
+                self._set_meta(effect.type, seqs, None)
             elif isinstance(effect, SetMeta):
                 seqs, rows = effect.seqs, self.rows[effect.type]
-                self._mark(effect.type, [seq for seq in seqs if seq in rows], effect.meta)
+                self._set_meta(effect.type, [seq for seq in seqs if seq in rows], effect.meta)
             elif isinstance(effect, Answered):
                 self.outcomes[effect.client].update(zip(effect.numbers, effect.answers))
             elif isinstance(effect, Confirmed):
@@ -156,7 +154,7 @@ class Image:
                 rows[seq] = msgpack.encode(overlay(split_row(rows[seq]), patch.fields, split_row(part)))
                 self.patched_bytes += len(rows[seq])
 
-    def _mark(self, name: str, seqs: list[int], meta: EntryMeta | None) -> None:
+    def _set_meta(self, name: str, seqs: list[int], meta: EntryMeta | None) -> None:
         if meta is not None:
             self.meta[name].update(dict.fromkeys(seqs, meta))
         elif known := self.meta[name]:

@@ -28,9 +28,6 @@ class Memory:
     def set_ceiling(self, size: float) -> None:
         self.ceiling = size
 
-    def add(self, size: int) -> None:
-        self.used += size
-
     def add_cached(self, size: int) -> None:
         self.used += size
         self.cached += size

@@ -1,7 +1,6 @@
 """Finding a type's entries by id. An id is unique within its routing value."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from itertools import chain
 
 from space.engine.storage.state_store import Record
@@ -15,10 +14,6 @@ SLOT_BYTES = 50
 INTEGER_ID_BYTES = SLOT_BYTES + 32
 
 
-def _paired_keys(column: Column, routing: Column, records: Sequence[Record]) -> list[Key]:
-    return list(zip(column.keys(records), routing.keys(records)))
-
-
 class Identity:
     """The index of one table's entries by id."""
 
@@ -30,11 +25,12 @@ class Identity:
 
     def adopt(self, schema: Schema) -> None:
         assert schema.id is not None and schema.routing_field is not None
-        self.column = Column(schema, schema.id)
-        self.routing = None if schema.routing_field == schema.id else Column(schema, schema.routing_field)
-        self._is_integer = self.routing is None and self.column.kind.name == "int"
-        self.keys: Callable[[Sequence[Record]], list[Key]]
-        self.keys = self.column.keys if self.routing is None else partial(_paired_keys, self.column, self.routing)
+        self.column = column = Column(schema, schema.id)
+        self.routing = routing = None if schema.routing_field == schema.id else Column(schema, schema.routing_field)
+        self._is_integer = routing is None and column.kind.name == "int"
+        self.keys: Callable[[Sequence[Record]], list[Key]] = column.keys
+        if routing is not None:
+            self.keys = lambda records: list(zip(column.keys(records), routing.keys(records)))
 
     def add(self, ascending: list[int], records: list[Record], keys: list[Key] | None) -> int:
         """Gives about how many bytes it has grown by, and `remove` how many it has shrunk by."""

@@ -334,10 +334,8 @@ class Table:
         start = 0
         for meta, seqs in self.by_meta(ascending):
             store = self.stores[meta.state]
-            old, new = (
-                Run(seqs, store.rows.get_many(seqs), [], meta),
-                Run(seqs, rows[start : start + len(seqs)], [], meta),
-            )
+            old = Run(seqs, store.rows.get_many(seqs), [], meta)
+            new = Run(seqs, rows[start : start + len(seqs)], [], meta)
             start += len(seqs)
             whole = store.views or self.waiters.waiter_groups or self._is_followed()
             if whole or not (self._keys or self._find_keys()).fields.isdisjoint(fields):

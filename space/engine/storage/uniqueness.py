@@ -1,7 +1,7 @@
 """Unique indexes: hash indexes whose keys are checked before a write. Null keys and finished entries do not count."""
 
 from collections.abc import Container, Iterator
-from itertools import chain
+from itertools import chain, filterfalse
 
 from space.engine.storage.state_store import IndexName, Record
 from space.engine.storage.table import DONE, Table
@@ -19,9 +19,7 @@ def owners(table: Table, name: IndexName, key: Key, leaving: Container[int] = ()
     """The seqs that have this key now, or will once their holds end."""
     for peer in table.uniques[name]:
         for store in peer.stores[:DONE]:
-            yield from (
-                seq for seq in chain.from_iterable(store.indexes[name].container.under(key)) if seq not in leaving
-            )
+            yield from filterfalse(leaving.__contains__, chain.from_iterable(store.indexes[name].container.under(key)))
         yield from chain.from_iterable(peer.coming.indexes[name].container.under(key))
 
 

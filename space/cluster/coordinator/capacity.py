@@ -108,7 +108,6 @@ class CapacityCoordinator:
         except SpaceError as error:
             self._settle(pending, Failure.of(error))
             return
-        pending.expired = False
         allowance.used += size
         timer = pending.client.loop.call_later(timeout, expire) if timeout else None
         self._queue.add(pending)

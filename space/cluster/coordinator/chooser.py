@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-from space.cluster.participant.heads import Account, Candidate, unpack_keys
+from space.cluster.participant.heads import Account, Accounts, Candidate, unpack_keys
 from space.cluster.router.merging import fair_share, merge_order
 from space.index.keyed import Key
 from space.wire.coordination import Offer
@@ -42,7 +42,7 @@ class SortedRun(Struct, eq=False):
     seqs: list[int]
     keys: list[Key]
     sizes: list[int]
-    accounts: list[tuple[Account, ...]]
+    accounts: list[Accounts]
     leaders: list[int]
     more: bool
     turn: float
@@ -84,7 +84,7 @@ class Choice:
     """The partition of each entry."""
     turns: list[tuple[Key, int]] = field(default_factory=list)
     """The contender that each entry goes to, and that contender's new turn. Empty if there was no clock."""
-    accounts: dict[int, tuple[Account, ...]] = field(default_factory=dict)
+    accounts: dict[int, Accounts] = field(default_factory=dict)
     """By seq, for the entries that count against a limit."""
     held_back: set[Account] = field(default_factory=set)
     """The accounts that were used up, and kept an entry from being chosen."""

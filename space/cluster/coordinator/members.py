@@ -45,7 +45,8 @@ class Members:
         self._by_slots: SortedList[tuple[int, str]] = SortedList()
         self._givers: SortedList[tuple[int, str]] = SortedList()
         """The slot counts and names of the members that have a slot that may move."""
-        self._unsent: list[dict[str, int]] = [{} for _ in range(partitions)]
+        self._changed: list[Member] = []
+        """The members that the last poll told of."""
 
     @property
     def hungry(self) -> int:
@@ -82,16 +83,14 @@ class Members:
 
     def slots_elsewhere(self, partition: int) -> dict[str, int]:
         """For `PollMembers.elsewhere`."""
-        news, self._unsent[partition] = self._unsent[partition], {}
-        return news
+        return {member.name: member.slots - member.statuses[partition].slots for member in self._changed}
 
     def hear(self, reports: list[MemberReport]) -> None:
-        changed, afresh = set[str](), False
+        changed, self._changed = set[str](), []
         for partition, (report, statuses) in enumerate(zip(reports, self._statuses)):
             if report.bookmark.log != self.bookmarks[partition].log:
                 changed.update(statuses)
                 statuses.clear()
-                afresh = True
             self.bookmarks[partition] = report.bookmark
             changed.update(report.statuses)
             for name, status in report.statuses.items():
@@ -100,13 +99,10 @@ class Members:
                 else:
                     statuses[name] = status
         for name in changed:
-            old = self._remove(name)
+            self._remove(name)
             found = [statuses[name] for statuses in self._statuses if name in statuses]
             if len(found) == len(reports) and len({one.holder for one in found}) == 1:
-                self._add(member := Member(name, found))
-                if afresh or old is None or [one.slots for one in old.statuses] != [one.slots for one in found]:
-                    for unsent, here in zip(self._unsent, found):
-                        unsent[name] = member.slots - here.slots
+                self._add(Member(name, found))
 
     def rebalancing(self) -> Moves:
         """As few moves as even out the slots of the whole space."""
@@ -129,13 +125,14 @@ class Members:
 
     def _add(self, member: Member) -> None:
         self.members[member.name], self.last_turn = member, max(self.last_turn, member.turn)
+        self._changed.append(member)
         self._by_slots.add((member.slots, member.name))
         if any(one.movable for one in member.statuses):
             self._givers.add((member.slots, member.name))
         if member.room:
             self._hungry.setdefault(member.audiences, SortedList()).add((member.turn, member.name))
 
-    def _remove(self, name: str) -> Member | None:
+    def _remove(self, name: str) -> None:
         if member := self.members.pop(name, None):
             self._by_slots.remove((member.slots, name))
             self._givers.discard((member.slots, name))
@@ -143,4 +140,3 @@ class Members:
                 self._hungry[member.audiences].remove((member.turn, name))
                 if not self._hungry[member.audiences]:
                     del self._hungry[member.audiences]
-        return member

@@ -50,7 +50,7 @@ class PendingWrite:
         self.forwards = not isinstance(command, Write | Finish)
         if isinstance(command, CommitAndForward):
             self.forwards = bool(command.elsewhere) or command.number in client.resent
-        self.expired = True
+        self.expired = False
         """The call will not wait for room any longer."""
         self.writes: list[Writes] = []
         """The writes of each of the call's endings, or else of the whole call."""

@@ -65,8 +65,7 @@ class Permits(CoordinatorLock):
         await self._look_up(account for account in accounts if account not in blocked)
 
     async def _look_up(self, accounts: Iterable[Account]) -> None:
-        new = [(name, key) for name, key in dict.fromkeys(accounts) if name in self.rules]
-        if not (new := [account for account in new if account not in self.allowed]):
+        if not (new := [(name, key) for name, key in set(accounts) - self.allowed.keys() if name in self.rules]):
             return
         packed, asked_at, holds = pack_keys(new), monotonic(), [0] * len(new)
         grant = await self.acquire(packed)

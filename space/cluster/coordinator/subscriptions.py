@@ -8,9 +8,9 @@ polls every partition, and deals the best entries to the members in turn, while 
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from space.cluster.coordinator.blocked_accounts import BlockedAccounts
 from space.cluster.coordinator.chooser import Choice, choose, runs_of
@@ -43,8 +43,9 @@ class SubscriptionDispatcher:
     """Holds the rounds of one broker, for as long as one of its members uses this router."""
 
     def __init__(
-        self, control: ControlClient, catalog_cache: CatalogCache, broker: bytes, on_empty: Callable[[], None]
+        self, control: ControlClient, catalog_cache: CatalogCache, broker: bytes, running: dict[bytes, Self]
     ) -> None:
+        """The dispatcher stays in `running`, under its broker, until it has no subscriptions left."""
         self.subscriptions: dict[int, Subscription] = {}
         """By id. The first must be added at once."""
         self.dealt = Counter[int]()
@@ -54,7 +55,8 @@ class SubscriptionDispatcher:
         self._control = control
         self._catalog_cache = catalog_cache
         self._broker = broker
-        self._on_empty = on_empty
+        self._running = running
+        running[broker] = self
         self._wake = asyncio.Event()
         self._long_polls = LongPolls(lambda _: self._wake.set())
         self._waiting: dict[asyncio.Event, int] = {}
@@ -103,7 +105,7 @@ class SubscriptionDispatcher:
                     await self._wake.wait()
                 await self._control.let_spread()
         finally:
-            self._on_empty()
+            del self._running[self._broker]
             self._long_polls.withdraw()
             self._release(self._waiting)
 

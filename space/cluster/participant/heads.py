@@ -16,6 +16,7 @@ from space.wire.limits import INT_MAX, INT_MIN
 
 Account = tuple[str, Key]
 """What a `rate` or `concurrency` is counted under: its limiter's name, and the `per` key or None."""
+Accounts = tuple[Account, ...]
 Stored = list[Any] | dict[int, "Stored"]
 """Keys, or the columns of keys that are tuples."""
 
@@ -31,7 +32,7 @@ class Candidate(NamedTuple):
     key: Key
     seq: int
     size: int
-    accounts: tuple[Account, ...]
+    accounts: Accounts
     leader: int = 0
     """The seq of its group that must be taken before it, or 0."""
 

@@ -21,18 +21,9 @@ from space.engine.state import Handler, Space
 from space.engine.storage.limiter import Limiter
 from space.engine.storage.table import Table
 from space.engine.writes.write_set import WriteSet
+from space.wire import coordination
 from space.wire.commands import Batch, Command, Write
-from space.wire.coordination import (
-    Admit,
-    AwaitEviction,
-    AwaitRoom,
-    CountUsage,
-    Evict,
-    LeaseRoom,
-    MeasureGrowth,
-    Usage,
-    UsageReport,
-)
+from space.wire.coordination import Admit, Usage, UsageReport
 from space.wire.errors import NoRoom, SchemaError
 from space.wire.peers import CommitAndForward
 from space.wire.results import Answer
@@ -194,7 +185,7 @@ class Quotas:
 
     # What a router asks
 
-    def count(self, space: Space, session: Session, command: CountUsage) -> Answer:
+    def count(self, space: Space, session: Session, command: coordination.CountUsage) -> Answer:
         if not self._fence.admits(command.epoch):
             return None
         steady, usage, self._admission = True, {}, None
@@ -212,7 +203,7 @@ class Quotas:
         self._resume([])
         return command.reply(UsageReport(steady, space.catalog.revision, usage))
 
-    def measure_growth(self, space: Space, session: Session, command: MeasureGrowth) -> Answer:
+    def measure_growth(self, space: Space, session: Session, command: coordination.MeasureGrowth) -> Answer:
         write_set = WriteSet(space.catalog)
         seqs = space.core.new_seqs(sum(len(one.rows) for one in command.batches))
         write_at(write_set, command.batches, seqs, command.stored)
@@ -229,11 +220,11 @@ class Quotas:
     def admit(self, space: Space, session: Session, command: Admit) -> None:
         self._admission = session, command
 
-    def evict(self, space: Space, session: Session, command: Evict) -> None:
+    def evict(self, space: Space, session: Session, command: coordination.Evict) -> None:
         if (quota := self._quotas.get(command.type)) and self._obeys(quota, command.epoch):
             space.lifecycle.evict(quota.limiter, command.seqs)
 
-    def lease(self, space: Space, session: Session, command: LeaseRoom) -> int | None:
+    def lease(self, space: Space, session: Session, command: coordination.LeaseRoom) -> int | None:
         quotas = [self._quotas[name] for name in command.ceilings if name in self._quotas]
         if not all(self._obeys(quota, command.epoch) for quota in quotas):
             return None
@@ -243,13 +234,13 @@ class Quotas:
         self._resume(list(command.ceilings))
         return 1
 
-    def await_room(self, space: Space, session: Session, command: AwaitRoom) -> None:
+    def await_room(self, space: Space, session: Session, command: coordination.AwaitRoom) -> None:
         if space.catalog.revision == command.revision and all(
             quota.taken() >= command.taken.get(name, 0) for name, quota in self._quotas.items()
         ):
             raise Wait(self._vacated)
 
-    def await_eviction(self, space: Space, session: Session, command: AwaitEviction) -> Answer:
+    def await_eviction(self, space: Space, session: Session, command: coordination.AwaitEviction) -> Answer:
         if not self._halted:
             self._core.wake_at(self._core.now + HALT_CHECK_SECONDS, self._halts_checked)
             raise Wait(self._halts_checked)

@@ -6,7 +6,7 @@ from itertools import islice
 from math import inf
 from typing import Any
 
-from space.cluster.participant.heads import Account, Candidate, pack_column, pack_keys, sort_keys, unpack_keys
+from space.cluster.participant.heads import Account, Accounts, Candidate, pack_column, pack_keys, sort_keys, unpack_keys
 from space.cluster.participant.throttled import BlockLists
 from space.engine.planning.selection import Piece, Selection
 from space.engine.queueing.dequeue import Dequeue
@@ -37,9 +37,7 @@ class Allowances:
         self._here: dict[Account, float] = {}
         self._held_back: set[Account] = set()
 
-    def of(
-        self, limiters: list[Limiter], to_hold: bool, keys: Sequence[Key] | None = None
-    ) -> tuple[tuple[Account, ...], float]:
+    def of(self, limiters: list[Limiter], to_hold: bool, keys: Sequence[Key] = ()) -> tuple[Accounts, float]:
         """The accounts of an entry with these `per` keys, and how many such entries they allow."""
         accounts = []
         for limiter, key in zip(limiters, keys or [None] * len(limiters)):
@@ -144,9 +142,8 @@ class SubqueueSurvey:
         for *_, subqueue in self._open_heads(table) if self._fair_by is None else queue.heads_of(value):
             accounts, allowed = self._allowances.of(table.limiters, self._to_hold, subqueue[1])
             if allowed:
-                yield _as_candidates(
-                    table, islice(queue.entries(subqueue), int(min(allowed, self._depth + 1))), accounts
-                )
+                entries = islice(queue.entries(subqueue), int(min(allowed, self._depth + 1)))
+                yield _as_candidates(table, entries, accounts)
 
     def _follower(self, table: Table, seq: int, leader: int, value: Key) -> Candidate | None:
         if table.meta_of(seq).state is not READY:
@@ -161,7 +158,5 @@ class SubqueueSurvey:
         return Candidate(sort_key(record) if sort_key else 0, seq, len(row), accounts, leader) if allowed else None
 
 
-def _as_candidates(
-    table: Table, entries: Iterator[tuple[Key, int]], accounts: tuple[Account, ...]
-) -> Iterator[Candidate]:
+def _as_candidates(table: Table, entries: Iterator[tuple[Key, int]], accounts: Accounts) -> Iterator[Candidate]:
     return (Candidate(key, seq, len(table.offered.rows.get(seq) or b""), accounts) for key, seq in entries)

@@ -36,11 +36,7 @@ def candidates(
         offer = Offer([first_heads(selection, pieces, command.depth)])
     else:
         dequeue = Dequeue(selection, None, command.purpose == "claim" or tx is not None, tx, command.one_caller)
-        offer = (
-            _first_matches(fence, dequeue, command)
-            if command.values is None
-            else _subqueues(fence, dequeue, command, command.values)
-        )
+        offer = (_first_matches if command.values is None else _subqueues)(fence, dequeue, command)
     is_empty = not any(heads.seqs for heads in offer.heads)
     if is_empty and dequeue and tx is not None:
         holding.refuse_if_held(selection, tx)
@@ -70,13 +66,13 @@ def _first_matches(fence: Fence, dequeue: Dequeue, command: Candidates) -> Offer
     return allowances.offer({0: allowances.charged(heads, dequeue)})
 
 
-def _subqueues(fence: Fence, dequeue: Dequeue, command: Candidates, values: bytes | int) -> Offer:
+def _subqueues(fence: Fence, dequeue: Dequeue, command: Candidates) -> Offer:
     dequeue.fair_queues()  # which may wait, so it comes before the block list's update is used up
     allowances = Allowances(fence.block_lists, command)
     survey = SubqueueSurvey(dequeue, allowances, command.depth or 1, command.one_caller)
     shown: dict[Key, Heads] = {}
-    more_values = False
-    for value in survey.values_in_turn() if isinstance(values, int) else unpack_keys(values):
+    values, more_values = command.values, False
+    for value in unpack_keys(values) if isinstance(values, bytes) else survey.values_in_turn():
         if (heads := survey.heads_of(value)).seqs:
             if more_values := len(shown) == values:
                 break

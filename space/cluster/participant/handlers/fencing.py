@@ -71,7 +71,5 @@ class Fence:
     def count_holds(self, space: Space, session: Session, command: CountHolds) -> Answer:
         if not self.admits(command.epoch):
             return None
-        shared = self._shared
-        return command.reply(
-            [shared[name].held(key) if name in shared else 0 for name, key in unpack_keys(command.accounts)]
-        )
+        shared, accounts = self._shared, unpack_keys(command.accounts)
+        return command.reply([shared[name].held(key) if name in shared else 0 for name, key in accounts])

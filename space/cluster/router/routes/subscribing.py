@@ -49,10 +49,7 @@ async def _dispatcher(router: RouterState, client: ClientSession, subscription: 
         known = router.subscriptions[client][subscription] = await client.call(0, FindBroker(0, subscription))
     broker, query = known
     if (dispatcher := router.dispatchers.get(broker)) is None:
-        on_empty = partial(router.dispatchers.__delitem__, broker)
-        dispatcher = router.dispatchers[broker] = SubscriptionDispatcher(
-            router.control, router.catalog_cache, broker, on_empty
-        )
+        dispatcher = SubscriptionDispatcher(router.control, router.catalog_cache, broker, router.dispatchers)
     dispatcher.subscriptions[subscription] = Subscription(client, query)
     return dispatcher
 

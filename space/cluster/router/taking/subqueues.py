@@ -1,6 +1,7 @@
 """Gathers the partitions' offers for a take that chooses among subqueues: for `fair_by`, and for rules with `per=`."""
 
 import heapq
+from collections.abc import Sequence
 from math import ceil, inf
 
 from msgspec import structs
@@ -21,7 +22,7 @@ FIRST_DEPTH = 1024
 
 
 async def best_of_subqueues(
-    client: ClientSession, partitions: list[int], question: Candidates, selection: Selection, permits: Permits
+    client: ClientSession, partitions: Sequence[int], question: Candidates, selection: Selection, permits: Permits
 ) -> Choice:
     """Ask for ever more, until that settles the choice. Each account that is met prunes the next offers."""
 
@@ -59,7 +60,7 @@ async def best_of_subqueues(
         breadth, depth, afresh = 2 * breadth, 4 * depth, False
 
 
-def _contenders(partitions: list[int], offers: list[Offer]) -> list[Contender]:
+def _contenders(partitions: Sequence[int], offers: list[Offer]) -> list[Contender]:
     runs: dict[Key, list[SortedRun]] = {}
     for partition, offer in zip(partitions, offers):
         for value, run in runs_of(partition, offer).items():

@@ -13,6 +13,7 @@ import asyncio
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from time import monotonic
 from typing import NamedTuple
 
@@ -52,13 +53,14 @@ Unserved = list[tuple[RequestBatch, list[int]]]
 """The numbers of the calls for which a round had nothing, with their batches."""
 
 
+@dataclass
 class _Memory:
     """What outlasts a take queue, which closes whenever its last caller has been served."""
 
-    def __init__(self, heads: HeadCache) -> None:
-        self.heads = heads
-        self.blocked = BlockedAccounts()
-        self.expected_calls, self.linger_until = 0, 0.0
+    heads: HeadCache
+    blocked: BlockedAccounts
+    expected_calls: int = 0
+    linger_until: float = 0.0
 
 
 class _Key(NamedTuple):
@@ -88,7 +90,9 @@ class TakeQueues:
         owner = client if batch.transaction or client.read_only or client.passes_over else None
         key = _Key(PURPOSES[type(call)], call.query, batch.transaction, owner, tuple(batch.partitions))
         if (queue := self.queues.get(key)) is None:
-            memory = self._memories.pop(key, None) or _Memory(HeadCache(batch.partitions, self._counters))
+            memory = self._memories.pop(key, None) or _Memory(
+                HeadCache(key.partitions, self._counters), BlockedAccounts()
+            )
             if owner is None and len(call.query) <= SHORT_QUERY_BYTES:
                 self._memories[key] = memory
                 if len(self._memories) > MEMORIES_KEPT:
@@ -106,10 +110,8 @@ class TakeQueue:
         """The query, as of the last round."""
         self.long_polls = LongPolls(self._poll_answered)
         self._registry, self._control, self._catalog_cache = registry, registry.control, registry.catalog_cache
-        self._key, self._memory, self._heads = key, memory, memory.heads
+        self._key, self._memory = key, memory
         self._batches: list[RequestBatch] = []
-        self._prefetched: list[RequestBatch] = []
-        """The batches whose offers were asked for together with the last round's takes."""
         self._next_round_ended = asyncio.Event()
         self._held_back: set[Account] = set()
         self._wake = asyncio.Event()
@@ -174,27 +176,21 @@ class TakeQueue:
                     self._wake.clear()
         self._memory.expected_calls = 0
 
-    def _next_batches(self, skip: int = 0) -> list[RequestBatch]:
-        """As many batches as one round serves, after the first `skip`."""
-        if not skip:
-            self._batches = [batch for batch in self._batches if batch.calls]
-        batches, calls = [], 0
-        for batch in self._batches[skip:]:
-            if batch.calls:
-                batches.append(batch)
-                if (calls := calls + len(batch.calls)) >= CALLS_PER_ROUND:
-                    break
-        return batches
+    def _next_batches(self) -> list[RequestBatch]:
+        """As many batches as one round serves."""
+        self._batches = [batch for batch in self._batches if batch.calls]
+        calls = 0
+        for count, batch in enumerate(self._batches, 1):
+            if (calls := calls + len(batch.calls)) >= CALLS_PER_ROUND:
+                return self._batches[:count]
+        return self._batches[:]
 
     async def _round(self, batches: list[RequestBatch]) -> tuple[bool, bool]:
         """Says whether any call was served, and whether some are left for which the partitions have nothing."""
-        prefetched, self._prefetched = self._prefetched, []
-        if is_prefetched := bool(prefetched and prefetched[0].calls):
-            batches = prefetched
-        present, calls, began = list(self._batches), _calls_in(batches), monotonic()
+        later, calls, began = self._batches[len(batches) :], _calls_in(batches), monotonic()
         try:
             with _kept_reading([batches[0].client]):
-                served, unserved = await self._serve(batches, is_prefetched)
+                served, unserved = await self._serve(batches)
         except Fenced:
             return False, False
         except SpaceError as error:
@@ -203,8 +199,8 @@ class TakeQueue:
         busy = calls >= BUSY_ROUND_CALLS and not unserved
         self._memory.expected_calls = min(calls + self.callers, CALLS_PER_ROUND) if busy else 0
         self._memory.linger_until = (now := monotonic()) + min(now - began, LINGER_SECONDS)
-        if unserved and not is_prefetched:
-            unserved += [(batch, list(batch.calls)) for batch in present[len(batches) :] if batch.expired]
+        if unserved:
+            unserved += [(batch, list(batch.calls)) for batch in later if batch.expired]
         for batch, numbers in unserved:
             if batch.expired:
                 batch.answer([(number, None) for number in numbers])
@@ -223,61 +219,50 @@ class TakeQueue:
         else:
             batch.answer_all(Failure.of(error))
 
-    async def _serve(self, batches: list[RequestBatch], is_prefetched: bool) -> tuple[int, Unserved]:
+    async def _serve(self, batches: list[RequestBatch]) -> tuple[int, Unserved]:
         """Choose entries and hand them out. Gives how many."""
-        client, reading, question = batches[0].client, self._key.purpose == "read", self._question_for(batches)
-        selection = self.selection = self._catalog_cache.select(client, self._key.query)
-        rules = shared_rules(self._catalog_cache, selection) if selection.limiters and not reading else []
+        key, client, question = self._key, batches[0].client, self._question_for(batches)
+        selection = self.selection = self._catalog_cache.select(client, key.query)
+        rules = shared_rules(self._catalog_cache, selection) if selection.limiters and key.purpose != "read" else []
         # A block list needs every partition to report the holds that end.
-        blocks = any(rule.columns for rule in rules) and len(self._key.partitions) == self._control.peers.count
-        to_hold = self._key.purpose == "claim" or bool(self._key.transaction)
+        blocks = any(rule.columns for rule in rules) and len(key.partitions) == self._control.peers.count
+        to_hold = key.purpose == "claim" or bool(key.transaction)
         with Permits(self._control, rules, to_hold, self._memory.blocked if blocks else None) as permits:
-            if by_seq := not reading and uses_subqueues(selection):
+            if by_seq := key.purpose != "read" and uses_subqueues(selection):
                 await permits.look_ahead([*permits.keyless, *self._held_back])
-                choice = await best_of_subqueues(client, self._heads.partitions, question, selection, permits)
+                choice = await best_of_subqueues(client, key.partitions, question, selection, permits)
             else:
-                if not is_prefetched:
-                    self._heads.refresh(client, question)
-                choice = await self._heads.best(client, question, permits, has_groups(selection))
+                choice = await self._memory.heads.best(client, question, permits, has_groups(selection))
             self._held_back = choice.held_back
-            handed, unserved = await self._hand_out(batches, choice, by_seq, permits, not selection.limiters)
-            if rules:
-                permits.spend(choice, handed)
-        return len(handed), unserved
+            return await self._hand_out(batches, choice, by_seq, permits)
 
     def _question_for(self, batches: list[RequestBatch]) -> Candidates:
+        key = self._key
         if any(batch.limit is None for batch in batches):
             depth = None
-        elif self._key.purpose == "read":
+        elif key.purpose == "read":
             depth = max(batch.limit or 0 for batch in batches)
         else:
             depth = max(1, sum(len(batch.calls) * (batch.limit or 0) for batch in batches))
-        spare_bytes = (
-            limits.COMMIT_BYTES // 4 // len(self._key.partitions)
-        )  # a frame has this room beside a full commit
-        key, alone, negligible = self._key, _calls_in(batches) == 1, min(spare_bytes, enough_bytes())
+        spare_bytes = limits.COMMIT_BYTES // 4 // len(key.partitions)  # a frame has this room beside a full commit
+        alone, negligible = _calls_in(batches) == 1, min(spare_bytes, enough_bytes())
         return Candidates(0, key.query, key.purpose, depth, 0.0, key.transaction, not key.client, alone, negligible)
 
     async def _hand_out(
-        self, batches: list[RequestBatch], choice: Choice, by_seq: bool, permits: Permits, may_prefetch: bool
-    ) -> tuple[list[int], Unserved]:
-        """Have the calls acquire their shares of a choice, and answer them. Gives the seqs that they got."""
+        self, batches: list[RequestBatch], choice: Choice, by_seq: bool, permits: Permits
+    ) -> tuple[int, Unserved]:
+        """Have the calls acquire their shares of a choice, and answer them."""
         assignments, end = list[Assignment](), 0
         for batch in batches:
-            if end == len(choice.seqs):
-                break
-            assignments.append(Assignment(batch, choice, end, by_seq, permits.token))
-            end = assignments[-1].end
+            if end < len(choice.seqs):
+                assignments.append(Assignment(batch, choice, end, by_seq, permits.token))
+                end = assignments[-1].end
         unserved = [(one.batch, one.unserved) for one in assignments if one.unserved]
         unserved += [(batch, list(batch.calls)) for batch in batches[len(assignments) :] if batch.calls]
-        if choice.too_large:
-            unserved.clear()
         recorded: list[Pending] = []
         if choice.turns:
             turns = pack_keys(list(dict(choice.turns[:end]).items()))
             recorded = batches[0].client.ask_each(self._key.partitions, lambda: RecordTurns(0, self._key.query, turns))
-        elif may_prefetch and not (unserved or choice.too_large):
-            self._prefetch(batches)
         with _kept_reading({one.batch.client for one in assignments}):
             collected = [await one.collect(self._catalog_cache) for one in assignments]
         for pending in recorded:
@@ -287,23 +272,13 @@ class TakeQueue:
         for assignment, replies in zip(assignments, collected):
             handed += [seq for _, answer in replies if type(answer) is Entries for seq in answer.seqs]
             assignment.batch.answer(replies)
-        if set(handed) == set(choice.seqs[:end]):
-            self._heads.took(choice.homes[:end])
-        else:
-            self._prefetched = []  # the calls that got nothing must go first
-            for partition in set(choice.homes[:end]):
-                self._heads.forget(partition)
+        if not by_seq:
+            self._memory.heads.took(choice.homes[:end], set(handed) == set(choice.seqs[:end]))
         if any(one.batch.client.closed for one in assignments):
-            return choice.seqs[:end], unserved  # a client that has gone may have got all of its share
-        return handed, unserved
-
-    def _prefetch(self, batches: list[RequestBatch]) -> None:
-        """Ask for the next round's offers now. Only on the takes' own connection is the question sure to follow."""
-        if self._heads.counters is None and _calls_in(batches) < BUSY_ROUND_CALLS:
-            later, client = self._next_batches(self._batches.index(batches[-1]) + 1), batches[0].client
-            if later and later[0].client is client and all(batch.client is client for batch in batches):
-                self._heads.refresh(client, self._question_for(later))
-                self._prefetched = later
+            handed = choice.seqs[:end]  # a client that has gone may have got all of its share
+        if permits.rules:
+            permits.spend(choice, handed)
+        return len(handed), [] if choice.too_large else unserved
 
     def _post_long_polls(self, client: ClientSession) -> None:
         key = self._key

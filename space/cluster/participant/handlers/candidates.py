@@ -121,9 +121,7 @@ def acquire(fence: Fence, space: Space, session: Session, command: Acquire) -> E
         return None
     to_hold = isinstance(call, Claim) or tx is not None
     dequeue = ChosenDequeue(selection, seqs, to_hold, tx) if seqs else Dequeue(selection, call.limit, to_hold, tx, True)
-    if isinstance(call, Claim):
-        return holding.claim_from(space, session, call, dequeue)
-    return holding.take_from(space, session, call, dequeue)
+    return holding.hand_out(space, session, call, dequeue)
 
 
 def record_turns(space: Space, session: Session, command: RecordTurns) -> None:

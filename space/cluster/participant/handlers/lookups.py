@@ -1,7 +1,6 @@
 """Answers what a router must know before it sends a client's call on, or merges a `select`. Nothing is changed."""
 
 from space.engine.handlers import futures, reading, writing
-from space.engine.handlers.answers import entries_of
 from space.engine.planning.searches import Search
 from space.engine.queueing.dequeue import within_reply_limit
 from space.engine.session import Session
@@ -46,4 +45,4 @@ def select_entries(space: Space, session: Session, command: peers.SelectEntries)
         )
     if tx is not None:
         tx.searched(Search("select", (command.sql, command.params, command.state)), selection, pieces, bound.needed)
-    return entries_of(selection, reading.shares_of(pieces, tx)) if pieces else None
+    return reading.read_out(selection, pieces, tx) if pieces else None

@@ -36,7 +36,7 @@ class _Exhausted(Exception):
 
 
 class SortedRun(Struct, eq=False):
-    """One partition's `Heads`, unpacked."""
+    """A partition's `Heads`, unpacked."""
 
     partition: int
     seqs: list[int]

@@ -21,7 +21,7 @@ Room = dict[str, int]
 
 
 class Capacity:
-    """One capacity, as counted in all partitions. They differ on the rule only while it is being changed."""
+    """A capacity, as counted in all partitions. They differ on the rule only while it is being changed."""
 
     def __init__(self, usage: dict[int, Usage], partitions: int) -> None:
         counts = usage.values()

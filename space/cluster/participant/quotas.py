@@ -33,7 +33,7 @@ HALT_CHECK_SECONDS = 1.0
 
 
 class Quota:
-    """One partition's share of one capacity.
+    """A partition's share of one capacity.
 
     A write that evicts needs room only for its delayed entries, since the ready ones make their own.
     """

@@ -36,7 +36,7 @@ class LocalBroker(Broker):
 
 
 class SharedBroker(Broker):
-    """One partition's part of a subscription that covers several. It deals, and moves slots, only as a router says."""
+    """A partition's part of a subscription that covers several. It deals, and moves slots, only as a router says."""
 
     def __init__(self, space: Space, on_change: Callable[[], None]) -> None:
         super().__init__(space.lifecycle, space.queries)

@@ -1,4 +1,4 @@
-"""Works out what one partition could hand out, without changing anything. Takes and subscriptions both use this."""
+"""Works out what a partition could hand out, without changing anything. Takes and subscriptions both use this."""
 
 import heapq
 from collections.abc import Iterator, Sequence

@@ -22,7 +22,7 @@ WRAP = 2**63
 
 
 class VersionCounters:
-    """One partition's counters, and the types that each follows."""
+    """A partition's counters, and the types that each follows."""
 
     def __init__(self, space: Space, words: MutableSequence[int]) -> None:
         self._core, self._catalog = space.core, space.catalog

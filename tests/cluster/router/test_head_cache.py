@@ -123,7 +123,7 @@ def test_what_a_partition_showed_does_not_outlast_it(start_server):
 
 class Counted(Partition):
     def submit(self, link, frame):
-        self.counts["peeks"] += sum(isinstance(call, Candidates) for call in frame.calls)
+        self.counts["offers"] += sum(isinstance(call, Candidates) for call in frame.calls)
         self.counts["frames"] += bool(frame.calls)
         super().submit(link, frame)
 
@@ -169,8 +169,8 @@ def test_a_take_costs_one_frame_however_many_partitions_there_are(partitions):
             (claimed,) = await caller.call(Claim(0, query("Job")))
             assert ids_in(claimed) == [id]
             await caller.call(Finish(0, [Ending("Job", claimed.meta[0].hold, claimed.seqs)]))
-        assert caller.counts["peeks"] <= 6 * partitions
-        assert caller.counts["frames"] <= 2 * 500 + caller.counts["peeks"] + partitions
+        assert caller.counts["offers"] <= 6 * partitions
+        assert caller.counts["frames"] <= 2 * 500 + caller.counts["offers"] + partitions
         caller.counts.clear()
         taken = await caller.call(*(Take(0, query("Job")) for _ in range(1000)))
         assert [id for entries in taken for id in ids_in(entries)] == list(range(500, 1500))

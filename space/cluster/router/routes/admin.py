@@ -128,7 +128,7 @@ def _entries(types: Iterable[dict[str, int]]) -> int:
 
 
 def _added(name: str, values: list[Any], named_by_users: bool = False) -> Any:
-    """One figure of `stats`, or a dict of them, for the whole space, from each partition's."""
+    """A figure of `stats`, or a dict of them, for the whole space, from each partition's."""
     values = [value for value in values if value is not None]
     if not values or name in SAME_EVERYWHERE or isinstance(values[0], str):
         return values[0] if values else None

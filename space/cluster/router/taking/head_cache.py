@@ -34,7 +34,7 @@ def enough_bytes() -> int:
 
 
 class _Cached(NamedTuple):
-    """One partition's offer. Its run loses the entries that the queue has taken since."""
+    """A partition's offer. Its run loses the entries that the queue has taken since."""
 
     offer: Offer
     run: SortedRun

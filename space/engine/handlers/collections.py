@@ -1,12 +1,13 @@
 """Calls about queues, stacks, deques and priority queues."""
 
 from collections.abc import Iterable
-from itertools import accumulate, takewhile
+from itertools import repeat
 from math import inf
 
 from msgspec import Raw
 
-from space.engine.queueing.collections import DIGEST_BYTES, Collection, Place, key_of
+from space.engine.queueing.collections import DIGEST_BYTES, Collection, Place, keys_of
+from space.engine.queueing.dequeue import within_reply_limit
 from space.engine.runtime.core import Wait
 from space.engine.session import Session
 from space.engine.state import Space, handles
@@ -57,10 +58,11 @@ def push(space: Space, session: Session, command: Push) -> Data:
             f"it holds {length}, and its capacity is {capacity}"
         )
     evict_back = command.front or command.kind is PRIORITY_QUEUE
-    if collection and (old := min(excess, length)) and _fitting(space, collection, old, evict_back, size) < old:
+    old = min(excess, length)
+    if collection and old and _fitting(space, collection, old, evict_back, limits.COMMIT_BYTES - size) < old:
         raise TooLarge(f"a push and what it evicts hold at most {_COMMIT_MIB} MiB; push less, or pop some first")
     room = WriteSet(space.catalog)
-    room.bytes = size
+    room.count_bytes(size)
     room.check_room()
     if collection and rescored:
         collections.rescore(collection, _run(list(rescored), list(rescored.values())))
@@ -77,7 +79,7 @@ def _run(seqs: list[int], items: list[Item]) -> Run:
 
 
 def _checked_size(command: Push) -> int:
-    """About what its rows would take."""
+    """Check a push's arguments, and estimate the size of its rows."""
     values, scores = command.values, command.scores
     if (len(values) if command.kind is PRIORITY_QUEUE else None) != (None if scores is None else len(scores)):
         raise QueryError("a priority queue takes one score for each value, and other collections take none")
@@ -100,7 +102,7 @@ def _sorted_out(collection: Collection | None, command: Push) -> tuple[list[Item
         ranks = [-1 if command.front or kind is STACK else 1] * len(values)
     else:
         ranks = list(map(checked_score, command.scores))
-    items = [Item(name, kind, rank, key_of(value), Raw(value)) for rank, value in zip(ranks, values)]
+    items = list(map(Item, repeat(name), repeat(kind), ranks, keys_of(values), map(Raw, values)))
     if not command.unique and kind is not PRIORITY_QUEUE:
         return items, {}
     new: dict[bytes, Item] = {}
@@ -115,18 +117,18 @@ def _sorted_out(collection: Collection | None, command: Push) -> tuple[list[Item
     return list(new.values()), rescored
 
 
-def _fitting(space: Space, collection: Collection, count: int, back: bool, spent: int = 0) -> int:
-    """How many of the `count` values at one end fit in a reply."""
-    room, order = limits.COMMIT_BYTES - spent, collection.order
-    if space.collections.table.row_bytes <= room:
+def _fitting(space: Space, collection: Collection, count: int, back: bool, room: int) -> int:
+    """How many of the `count` values at one end fit in `room` bytes."""
+    table, order = space.collections.table, collection.order
+    if table.row_bytes <= room:
         return count
     places = order.islice(len(order) - count, reverse=True) if back else order.islice(0, count)
-    sizes = map(len, space.collections.rows(collection.seqs(places)))
-    return sum(1 for _ in takewhile(room.__ge__, accumulate(sizes)))
+    return sum(len(seqs) for _, seqs in within_reply_limit([(table.ready, collection.seqs(places))], room))
 
 
 @handles(Pop)
 def pop(space: Space, session: Session, command: Pop) -> Entries | None:
+    """Remove at most one page of values, as a take does, so that no other client is kept waiting."""
     collections, limit = space.collections, command.limit
     collection = collections.find(command.name, command.kind)
     if command.back and command.kind is not DEQUE:
@@ -136,7 +138,8 @@ def pop(space: Space, session: Session, command: Pop) -> Entries | None:
     if collection is None:
         raise Wait(collections.queue(command.name), command.timeout)
     if limit != 1:
-        limit = _fitting(space, collection, min(len(collection.order), limit or limits.INT_MAX), command.back)
+        most = min(len(collection.order), limit or limits.INT_MAX, limits.DEQUEUE_ENTRIES)
+        limit = _fitting(space, collection, most, command.back, min(limits.DEQUEUE_BYTES, limits.COMMIT_BYTES))
     meta: list[EntryMeta | None] | None = None if collection.alarm is None else [EntryMeta(expires=collection.deadline)]
     run = collections.pop(collection, limit, command.back)
     return Entries([VALUES_TYPE], run.seqs, run.rows, meta)
@@ -179,7 +182,7 @@ def _shown(space: Space, collection: Collection, places: Iterable[Place]) -> Ent
 @handles(IndexOf)
 def index_of(space: Space, session: Session, command: IndexOf) -> Data:
     collection = space.collections.find(command.name, command.kind)
-    keys = list(map(key_of, command.values))
+    keys = keys_of(command.values)
     return Data(encode([collection and space.collections.index(collection, key) for key in keys]))
 
 

@@ -81,9 +81,6 @@ def hand_out(space: Space, session: Session, command: Take | Claim, dequeue: Deq
     raise wait_for_match(dequeue.queue((type(command), tx)), command.timeout, tx)
 
 
-take_from = claim_from = hand_out  # the old names, until their users have switched
-
-
 def refuse_if_held(selection: Selection, tx: Transaction) -> None:
     """Refuse a transaction's take by id of an entry that another holds. To wait for it could be a deadlock."""
     for part in selection.parts:
@@ -92,7 +89,7 @@ def refuse_if_held(selection: Selection, tx: Transaction) -> None:
             raise Conflict(f"the {part.table.name} with this id is held by another; run the transaction again")
 
 
-def split_held(space: Space, name: str, hold: int, seqs: list[int]) -> tuple[Table | None, list[int], list[int]]:
+def _split_held(space: Space, name: str, hold: int, seqs: list[int]) -> tuple[Table | None, list[int], list[int]]:
     """Give a type's table, the seqs that are still under this hold, and the other seqs."""
     table = space.catalog.tables.get(name)
     if table is None or not hold or hold in space.transactions.open:
@@ -118,7 +115,7 @@ def end_holds(space: Space, endings: list[Ending], check_writes: CheckWrites | N
     """Apply each ending by itself, and give those that were refused."""
     refusals = []
     for position, ending in enumerate(endings):
-        table, held, lost = split_held(space, ending.type, ending.hold, ending.seqs)
+        table, held, lost = _split_held(space, ending.type, ending.hold, ending.seqs)
         try:
             if table is not None and held and not (lost and ending.writes):
                 _end(space, table, held, ending, partial(check_writes, position) if check_writes else None)
@@ -177,7 +174,7 @@ def _end(space: Space, table: Table, held: list[int], ending: Ending, check: Cal
 
 @handles(Renew)
 def renew(space: Space, session: Session, command: Renew) -> None:
-    table, held, lost = split_held(space, command.type, command.hold, command.seqs)
+    table, held, lost = _split_held(space, command.type, command.hold, command.seqs)
     if table is None or lost:
         raise _hold_lost(command.type)
     for run in table.runs(held):

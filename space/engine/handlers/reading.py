@@ -30,10 +30,6 @@ STATE_POLL_SECONDS = 0.05
 
 def read_out(selection: Selection, pieces: list[Piece], tx: Transaction | None, with_meta: bool = False) -> Entries:
     """The reply that shows these entries, which a transaction then counts as read."""
-    return entries_of(selection, shares_of(pieces, tx, with_meta))
-
-
-def shares_of(pieces: list[Piece], tx: Transaction | None, with_meta: bool = False) -> list[AnswerPart]:
     parts: list[AnswerPart] = []
     for store, seqs in pieces:
         table = store.table
@@ -42,7 +38,7 @@ def shares_of(pieces: list[Piece], tx: Transaction | None, with_meta: bool = Fal
             parts.append((table.name, some, rows, meta if with_meta else None))
             if tx is not None:
                 tx.saw(table, some, rows)
-    return parts
+    return entries_of(selection, parts)
 
 
 @handles(Read)

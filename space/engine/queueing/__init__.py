@@ -1,1 +1,1 @@
-"""Entries as jobs: their lifecycle, choosing what a take gets, subscriptions, watches and collections."""
+"""Handing entries out: choosing what a take gets, and subscriptions, watches and collections."""

@@ -18,7 +18,7 @@ from space.engine.lifecycle import Lifecycle
 from space.engine.planning.queries import Queries
 from space.engine.planning.selection import Selection
 from space.engine.queueing.dequeue import Dequeue
-from space.engine.queueing.shares import MemberDequeue, Owners
+from space.engine.queueing.shares import MemberDequeue, SlotOwners
 from space.engine.runtime.core import Wait, WaitQueue
 from space.engine.runtime.memory import Memory
 from space.engine.session import Session
@@ -34,7 +34,7 @@ COPIED = " copied"
 SUBSCRIBER_BYTES = 3000
 COPY_BYTES = 300
 COPY_BYTES_ALWAYS_KEPT = 1 * limits.MIB
-"""Of one subscriber. It may have more only while the space is under its memory ceiling."""
+"""The copies that a subscriber may keep even while the space is at its memory ceiling."""
 
 moments = count(1)
 """Orders turns and changes within this process."""
@@ -44,15 +44,17 @@ Delivery = tuple[str, int, bytes, EntryMeta]
 
 
 class Terms(Struct, array_like=True, frozen=True):
+    """What a client has subscribed to. This is a stored format."""
+
     client: str
     query: bytes
     member: str
     depth: int
     sticky: bool
     broker: bytes
-    """The same for all who share out one query, whatever version of its class each has."""
+    """The broker's name, which is the same for all who share out one query, whatever version of its class each has."""
     shared: bool = False
-    """An extension deals its entries, together with those of other engines."""
+    """True if an extension deals the entries, together with those of other engines."""
 
 
 class Subscriber:
@@ -67,12 +69,13 @@ class Subscriber:
         self.copy_bytes = 0
         self.lagged = False
         self.lost_until = 0
-        """Its copies up to this hold went with a restart, unless it had collected them."""
+        """The last hold whose copy went with a restart, unless the subscriber had collected it."""
         self._memory = memory
-        memory.used += SUBSCRIBER_BYTES + len(terms.query) + len(terms.broker)
+        self._own_bytes = SUBSCRIBER_BYTES + len(terms.query) + len(terms.broker)
+        memory.used += self._own_bytes
 
     def close(self) -> None:
-        self._memory.used -= SUBSCRIBER_BYTES + len(self.terms.query) + len(self.terms.broker) + self.copy_bytes
+        self._memory.used -= self._own_bytes + self.copy_bytes
         self.copies.clear()
 
     def copy(self, delivery: Delivery) -> None:
@@ -100,29 +103,29 @@ class Audience:
         self.number = number
         self.members: set[str] = set()
         self.hungry: set[str] = set()
-        """Those that are connected and have room."""
+        """The members that are connected and have room."""
         self.in_turn: list[tuple[int, str]] = []
-        """The same, sorted by their turns."""
+        """The hungry members, sorted by their turns."""
         self.stalled = False
-        """Their query could not be run when it was last tried."""
+        """True if the members' query could not be run when it was last tried."""
 
 
 class Broker:
-    """Deals one query's entries to its members."""
+    """Deals one query's entries to its members. An extension may subclass it, and use its protected methods."""
 
     def __init__(self, lifecycle: Lifecycle, queries: Queries) -> None:
         self._lifecycle, self._queries = lifecycle, queries
         self._core, self._dealt = lifecycle.core, lifecycle.catalog.storage.dealt
         self.members: dict[str, list[Subscriber]] = {}
-        """The first subscriber of each holds its entries."""
+        """Each member's subscribers. The first holds the member's entries, and the others get copies."""
         self.turns: dict[str, int] = {}
-        """When each was last dealt to, or joined."""
-        self.owners = Owners(self._core.memory)
+        """When each member was last dealt to, or joined."""
+        self.owners = SlotOwners(self._core.memory)
         self.audiences: dict[Hashable, Audience] = {}
         self.audience_of: dict[str, Audience] = {}
         self._doubtful: set[str] = set()
         """The members to file again before the next deal: those whose room has changed, and those that are away."""
-        self._lines: set[WaitQueue] = set()
+        self._listened: set[WaitQueue] = set()
 
     @property
     def stalled(self) -> bool:
@@ -146,7 +149,7 @@ class Broker:
         self._regroup(member)
 
     def notify(self, member: str | None = None) -> None:
-        """There may be something to deal, or room for it in this member."""
+        """Deal again at the end of this call, since there may be new entries, or room in this member."""
         if member is not None:
             self._doubtful.add(member)
         self._core.unsettled[self._pump] = None
@@ -155,7 +158,7 @@ class Broker:
         return next(moments)
 
     def _regroup(self, member: str) -> None:
-        """It has come or gone, or has another holder."""
+        """Share the groups out again, after a member has come or gone, or has got another holder."""
         self.owners.even_out()
         self.owners.changed.clear()
         self.notify(member)
@@ -163,7 +166,7 @@ class Broker:
     # Who has room
 
     def file(self, member: str, turn: int | None = None) -> None:
-        """Put it into its audience, and if it has room, in turn."""
+        """Put a member into its audience, and if it has room, into the audience's rotation."""
         holder = self.members[member][0]
         self._unfile(member)
         self.turns[member] = turn or self.turns[member]
@@ -185,7 +188,7 @@ class Broker:
                 del audience.in_turn[bisect_left(audience.in_turn, (self.turns[member], member))]
 
     def _file_the_doubtful(self) -> list[Audience]:
-        """Gives the audiences in which someone has room."""
+        """File the doubtful members again, and give the audiences in which someone has room."""
         doubtful, self._doubtful = self._doubtful, set()
         for member in doubtful:
             if member in self.members:
@@ -195,7 +198,7 @@ class Broker:
         return [audience for audience in self.audiences.values() if audience.hungry]
 
     def _is_as_filed(self, member: str) -> bool:
-        """Nothing tells a broker when a client goes away, or begins to pass over entries."""
+        """Check a member before use: nothing tells a broker when a client goes away, or begins to pass over entries."""
         holder = self.members[member][0]
         if holder.session.connected and self.audience_of[member].key == _audience_key(holder):
             return True
@@ -218,12 +221,13 @@ class Broker:
         return self.members[member][0].terms.sticky and any(part.table.groups for part in selection.parts)
 
     def _pump(self) -> None:
-        lines: set[WaitQueue] = set()
+        """Deal to the members in turn, until none that has room can get an entry."""
+        queues: set[WaitQueue] = set()
         waiting: list[tuple[int, str]] = []
         for audience in self._file_the_doubtful():
             if len(audience.in_turn) == 1:
                 waiting += audience.in_turn
-            elif candidates := self._attempt(audience, partial(self._candidates, audience), lines):
+            elif candidates := self._attempt(audience, partial(self._candidates, audience), queues):
                 waiting += [(self.turns[member], member) for member in candidates]
         heapq.heapify(waiting)
         unserved: set[str | Audience] = set()
@@ -234,23 +238,23 @@ class Broker:
             if (audience := self.audience_of[member]) in unserved:
                 continue
             if self._is_as_filed(member):
-                if not self._attempt(audience, partial(self._serve, member, lines, unserved), lines):
+                if not self._attempt(audience, partial(self._serve, member, queues, unserved), queues):
                     unserved.add(member)
                 elif member in audience.hungry:
                     heapq.heappush(waiting, (self.turns[member], member))
             if audience.in_turn and (first := self._first_of(audience)) is not None and first not in unserved:
                 heapq.heappush(waiting, (self.turns[first], first))
-        self._listen_to(lines)
+        self._listen_to(queues)
 
     def _candidates(self, audience: Audience) -> set[str]:
-        """Those with room that own an entry, and the next in turn for the entries that nobody owns."""
+        """The members with room that own an entry, and the next in turn for the entries that nobody owns."""
         if (first := self._first_of(audience)) is None:
             return set()
         if not self.keeps_groups(first, selection := self.selection(first)):
             return {first}
         return {first} | MemberDequeue(selection, self.owners, first).owners_with_entries(audience.hungry)
 
-    def _serve(self, member: str, lines: set[WaitQueue], unserved: set[str | Audience]) -> bool:
+    def _serve(self, member: str, queues: set[WaitQueue], unserved: set[str | Audience]) -> bool:
         selection = self.selection(member)
         if self.keeps_groups(member, selection):
             dequeue: Dequeue = MemberDequeue(selection, self.owners, member)
@@ -258,41 +262,41 @@ class Broker:
             dequeue = Dequeue(selection, 1, True, None, False)
         if self.deal(dequeue, member, next(moments)):
             return True
-        self._listen_for(member, dequeue, lines)
+        self._listen_for(member, dequeue, queues)
         if dequeue.refused and len(selection.parts) == 1:  # by a rule for the whole type
             unserved.add(self.audience_of[member])
         return False
 
-    def _listen_for(self, member: str, dequeue: Dequeue, lines: set[WaitQueue]) -> None:
-        """After it has found nothing."""
-        lines.add(dequeue.queue(self))
+    def _listen_for(self, member: str, dequeue: Dequeue, queues: set[WaitQueue]) -> None:
+        """After a dequeue has found nothing, add the wait queue that will tell of more."""
+        queues.add(dequeue.queue(self))
         if dequeue.selection.may_pass_over:
             self._core.wake(self.members[member][0].queue)  # collecting reports it
 
-    def _attempt(self, audience: Audience, work: Callable[[], T], lines: set[WaitQueue]) -> T | None:
-        """None if their query must wait, or cannot be run."""
+    def _attempt(self, audience: Audience, work: Callable[[], T], queues: set[WaitQueue]) -> T | None:
+        """Do some work for an audience. Gives None if its query must wait, or cannot be run."""
         try:
             result, audience.stalled = work(), False
             return result
         except Wait as wait:
-            lines.add(wait.queue)
-        except SpaceError:  # its type was dropped, or has spread; collecting tells them so
+            queues.add(wait.queue)
+        except SpaceError:  # as when the type was dropped; collecting tells the members so
             for member in () if audience.stalled else audience.members:
                 self._core.wake(self.members[member][0].queue)
             audience.stalled = True
         return None
 
-    def _listen_to(self, lines: set[WaitQueue]) -> None:
-        for queue in lines:
+    def _listen_to(self, queues: set[WaitQueue]) -> None:
+        for queue in queues:
             queue.listeners.add(self.notify)
-        for queue in self._lines - lines:
+        for queue in self._listened - queues:
             queue.listeners.discard(self.notify)
             if queue.on_empty is not None and not queue.calls and not queue.listeners:
                 queue.on_empty()
-        self._lines = lines
+        self._listened = queues
 
     def deal(self, dequeue: Dequeue, member: str, turn: int) -> tuple[Table, Run] | None:
-        """The handout's one entry, if it has any."""
+        """Have a member hold the dequeue's one entry, if it has any, and give that entry."""
         holder, *others = self.members[member]
         dealt = None
         for store, seqs in dequeue:

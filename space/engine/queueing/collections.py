@@ -6,15 +6,16 @@ Every operation costs O(log n) a value. Nothing here refuses a change: the handl
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import suppress
 from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
 from functools import partial
 from hashlib import blake2b
 from itertools import islice
 from math import nan
-from typing import Any
+from typing import Annotated, Any
 
-from msgspec import msgpack
+from msgspec import Meta, msgpack
 from sortedcontainers import SortedList
 
 from space.engine.runtime.alarms import Alarm
@@ -23,29 +24,40 @@ from space.engine.runtime.effects import Image
 from space.engine.storage.table import Run, Storage, Table
 from space.index.keyed import HashIndex
 from space.wire.codec.schema import Schema
-from space.wire.codec.values import encode_packable, packable, unpack
+from space.wire.codec.values import MALFORMED, encode_packable, packable, unpack
 from space.wire.collections import VALUES_TYPE, CollectionKind, Label, checked_name, decode_labels
 from space.wire.commands import WallTime
 from space.wire.errors import Conflict
+from space.wire.limits import INT_MAX
 from space.wire.results import Entries
 
 LIFETIME_TOPIC = "lifetime"
 REMAINS_TOPIC = "remains"
-"""By name: entries up to this seq belong to a destroyed collection, and are still to be swept away."""
+"""By name, the ranges of seqs of destroyed collections that are still to be swept away. A bare seq starts from 0."""
 DIGEST_BYTES = 32
 COLLECTION_OVERHEAD_BYTES = 1500
 VALUE_INDEX_BYTES = 150
 
 Place = Any
 """A ticket, or (score, ticket)."""
+Remains = tuple[str, int, int]
+"""A destroyed collection: its name, and the first and last seq that its values can have had."""
 
 _EXACT = Context(MAX_PREC, Emin=MIN_EMIN, Emax=MAX_EMAX, traps=[])
+_decode_simple = msgpack.Decoder(Annotated[int, Meta(le=INT_MAX)] | str).decode
 
 
-def key_of(packed: bytes) -> bytes:
-    """What untrusted packed data is found by. A long one is a digest, so that the index holds no second copy."""
-    key = encode_packable(_canonical(unpack(packed)))
-    return key if len(key) < DIGEST_BYTES else blake2b(key, digest_size=DIGEST_BYTES).digest()
+def keys_of(values: list[bytes]) -> list[bytes]:
+    """The index keys of untrusted packed values."""
+    if len(values) > 1:
+        with suppress(*MALFORMED):  # integers and strings need neither an audit nor a canonical form
+            return _shortened(map(encode_packable, map(_decode_simple, values)))
+    return _shortened(map(encode_packable, map(_canonical, map(unpack, values))))
+
+
+def _shortened(keys: Iterable[bytes]) -> list[bytes]:
+    """A long key becomes a digest, so that the index holds no second copy of the value."""
+    return [key if len(key) < DIGEST_BYTES else blake2b(key, digest_size=DIGEST_BYTES).digest() for key in keys]
 
 
 def _canonical(value: Any) -> Any:
@@ -65,15 +77,19 @@ def _canonical(value: Any) -> Any:
 
 
 class Collection:
-    __slots__ = ("alarm", "by_key", "kind", "name", "order", "scored")
+    """The indexes of one queue, stack, deque or priority queue, which exists while it has values."""
 
-    def __init__(self, name: str, kind: CollectionKind) -> None:
+    __slots__ = ("alarm", "by_key", "first_seq", "kind", "name", "order", "scored")
+
+    def __init__(self, name: str, kind: CollectionKind, first_seq: int) -> None:
         self.name = name
         self.kind = kind
+        self.first_seq = first_seq
+        """The lowest seq that it has had. Lower ones belong to earlier collections of this name."""
         self.scored = kind is CollectionKind.PRIORITY_QUEUE
         self.order: SortedList[Place] = SortedList()
         self.by_key = HashIndex()
-        """Tickets."""
+        """The tickets of the values, by their keys."""
         self.alarm: Alarm | None = None
 
     @property
@@ -84,19 +100,18 @@ class Collection:
         return [place[1] for place in places] if self.scored else list(map(abs, places))
 
     def __iter__(self) -> Iterator[int]:
-        """Its seqs."""
+        """The seqs of the values, in pop order."""
         for place in self.order:
             yield place[1] if self.scored else abs(place)
 
     def add_to_indexes(self, seqs: list[int], labels: list[Label]) -> None:
-        places: list[Place]
-        if self.scored:
-            places = [(label.rank, seq) for seq, label in zip(seqs, labels)]
-            self.by_key.add([label.key for label in labels], seqs)
+        """The seqs must ascend."""
+        keys, places = [label.key for label in labels], self._places(seqs, labels)
+        if self.scored or places == seqs:
+            self.by_key.add(keys, seqs)
         else:
-            keys = {seq if label.rank > 0 else -seq: label.key for seq, label in zip(seqs, labels)}
-            places = sorted(keys)
-            self.by_key.add([keys[ticket] for ticket in places], places)
+            by_ticket = sorted(range(len(places)), key=places.__getitem__)
+            self.by_key.add([keys[at] for at in by_ticket], sorted(places))
         if len(places) == 1:
             self.order.add(places[0])
         else:
@@ -107,16 +122,21 @@ class Collection:
         self.add_to_indexes(run.seqs, run.records)
 
     def remove_from_indexes(self, seqs: list[int], labels: list[Label]) -> None:
-        tickets = [seq if self.scored or label.rank > 0 else -seq for seq, label in zip(seqs, labels)]
-        self.by_key.discard([label.key for label in labels], tickets)
-        for ticket, label in zip(tickets, labels):
-            self.order.remove((label.rank, ticket) if self.scored else ticket)
+        places = self._places(seqs, labels)
+        self.by_key.discard([label.key for label in labels], seqs if self.scored else places)
+        for place in places:
+            self.order.remove(place)
 
     def move(self, seqs: list[int], old: list[Label], new: list[Label]) -> None:
-        """To other scores."""
+        """Give values other scores."""
         for seq, before, after in zip(seqs, old, new):
             self.order.remove((before.rank, seq))
             self.order.add((after.rank, seq))
+
+    def _places(self, seqs: list[int], labels: list[Label]) -> list[Place]:
+        if self.scored:
+            return [(label.rank, seq) for seq, label in zip(seqs, labels)]
+        return [seq if label.rank > 0 else -seq for seq, label in zip(seqs, labels)]
 
 
 class ValueTable(Table):
@@ -131,26 +151,28 @@ class ValueTable(Table):
 
 
 class Collections:
+    """All the collections of one engine, by name."""
+
     def __init__(self, storage: Storage, image: Image) -> None:
         self.core = storage.core
         self.table = ValueTable(storage)
         self.named: dict[str, Collection] = {}
-        self.lines: dict[str, WaitQueue] = {}
+        self.waiting: dict[str, WaitQueue] = {}
         """Pops that wait, by name."""
-        self._remains: dict[str, list[Iterable[int]]] = {}
-        """By name, the seqs of each destroyed collection that is still being swept away."""
+        self._remains: dict[Remains, Iterable[int]] = {}
+        """The seqs of each destroyed collection that is still being swept away."""
         self._restore(image.rows.pop(VALUES_TYPE, {}))
 
     def start(self) -> None:
         """Set the lifetimes and the sweeps going, in a core that has just started or restarted."""
-        self.lines = {}
-        for name, note in list(self.core.system_rows[LIFETIME_TOPIC].items()):
+        self.waiting = {}
+        for name, row in list(self.core.system_rows[LIFETIME_TOPIC].items()):
             self.named[name].alarm = None
-            self.set_deadline(self.named[name], msgpack.decode(note, type=float | WallTime))
-        self.core.tasks.extend(self._sweep(name, seqs) for name, some in self._remains.items() for seqs in some)
+            self.set_deadline(self.named[name], msgpack.decode(row, type=float | WallTime))
+        self.core.tasks.extend(map(self._sweep, self._remains))
 
     def memory_bytes(self) -> int:
-        """Beyond its table's."""
+        """The memory in use beyond that of the table of values."""
         return len(self.named) * COLLECTION_OVERHEAD_BYTES
 
     def find(self, name: str, kind: CollectionKind) -> Collection | None:
@@ -164,9 +186,9 @@ class Collections:
         return collection
 
     def queue(self, name: str) -> WaitQueue:
-        if name not in self.lines:
-            self.lines[name] = WaitQueue(alike=True, on_empty=partial(self.lines.__delitem__, name))
-        return self.lines[name]
+        if name not in self.waiting:
+            self.waiting[name] = WaitQueue(alike=True, on_empty=partial(self.waiting.__delitem__, name))
+        return self.waiting[name]
 
     def rows(self, seqs: list[int]) -> list[bytes]:
         return self.table.ready.rows.get_many(seqs)
@@ -179,16 +201,16 @@ class Collections:
         return collection.order.bisect_left(place)
 
     def add(self, run: Run) -> Collection:
-        """Ascending new entries of one collection, whose records are labels."""
+        """Store ascending values of one collection, and make it if need be. The run's records are labels."""
         self.table.insert(run)
         collection = self._add(run.seqs, run.records)
         self.core.undo_log.append((collection.remove_from_indexes, run.seqs, run.records))
-        if queue := self.lines.get(collection.name):
+        if queue := self.waiting.get(collection.name):
             self.core.wake(queue)
         return collection
 
     def rescore(self, collection: Collection, new: Run) -> None:
-        """Each value keeps its seq, and so its place among equal scores."""
+        """Give values new scores. Each keeps its seq, and so its place among equal scores."""
         new = new.ascending()
         old = self._load(new.seqs)
         self.table.replace(old, new)
@@ -196,7 +218,7 @@ class Collections:
         self.core.undo_log.append((collection.move, new.seqs, new.records, old.records))
 
     def pop(self, collection: Collection, count: int, back: bool) -> Run:
-        """From one up to all of its values, the outermost first."""
+        """Remove from one up to all of a collection's values, and give them, the outermost first."""
         order, end = collection.order, -1 if back else 0
         places = [order.pop(end) for _ in range(count)]
         run = self._load(collection.seqs(places))
@@ -208,15 +230,14 @@ class Collections:
         return run
 
     def destroy(self, collection: Collection) -> int:
-        """It is gone at once. The entries of a long one are swept away in slices, between other calls."""
+        """Remove a collection at once. The values of a long one are swept away in slices, between other calls."""
         length = len(collection.order)
         self._forget(collection)
         if length <= self.table.ready.slice_size():
             self.table.remove(self._load(list(collection)))
         else:
-            self.core.set_system_row(REMAINS_TOPIC, collection.name, self.core.last_seq)
-            self._set_remains(collection.name, [*self._remains.get(collection.name, ()), collection])
-            self.core.tasks.append(self._sweep(collection.name, collection))
+            self._set_remains(remains := (collection.name, collection.first_seq, self.core.last_seq), collection)
+            self.core.tasks.append(self._sweep(remains))
         return length
 
     def set_deadline(self, collection: Collection, deadline: float | WallTime | None) -> None:
@@ -230,14 +251,14 @@ class Collections:
             core.on_wall_step[collection] = partial(self.set_deadline, collection, deadline)
             deadline = core.now + deadline.epoch_seconds - core.wall
         core.alarms.disarm(collection.alarm)
-        core.undo_log.append((setattr, collection, "alarm", None))  # `start` arms those that have a note
+        core.undo_log.append((setattr, collection, "alarm", None))  # `start` arms those that have a system row
         collection.alarm = None if deadline is None else core.alarms.arm(deadline, end)
 
     def put_back(self, popped: Entries) -> None:
         """Undo a pop whose caller never got it, unless what happened since has overtaken it."""
         run = Run(popped.seqs, popped.rows, decode_labels(popped.rows)).ascending()
         first = run.records[0]
-        if run.seqs[0] <= self._last_destroyed(first.name):
+        if any(self._remains_with(first.name, seq) for seq in run.seqs):
             return
         deadline = popped.meta[0].expires if popped.meta and popped.meta[0] else None
         if (collection := self.named.get(first.name)) is None:
@@ -247,6 +268,7 @@ class Collections:
             if collection.scored:
                 run = run.at([n for n, label in enumerate(run.records) if collection.by_key.first(label.key) is None])
             if run.seqs:
+                collection.first_seq = min(collection.first_seq, run.seqs[0])
                 self.add(run)
 
     def time_left(self, collection: Collection | None) -> float | None:
@@ -255,40 +277,40 @@ class Collections:
         return max(0.0, collection.deadline - self.core.now)
 
     def stats(self) -> dict[str, dict[str, Any]]:
-        """A name that only has waiters is of no kind yet."""
+        """The figures of each collection. A name that only has waiters is of no kind yet."""
         return {
             name: {
                 "kind": str(collection.kind) if (collection := self.named.get(name)) else None,
                 "length": len(collection.order) if collection else 0,
-                "waiters": len(self.lines[name].calls) if name in self.lines else 0,
+                "waiters": len(self.waiting[name].calls) if name in self.waiting else 0,
                 "ttl": self.time_left(collection),
             }
-            for name in {**self.named, **self.lines}
+            for name in {**self.named, **self.waiting}
         }
 
     def _load(self, seqs: list[int]) -> Run:
         rows = self.rows(seqs)
         return Run(seqs, rows, decode_labels(rows))
 
-    def _last_destroyed(self, name: str) -> int:
-        note = self.core.system_rows[REMAINS_TOPIC].get(name)
-        return 0 if note is None else msgpack.decode(note, type=int)
+    def _remains_with(self, name: str, seq: int) -> Remains | None:
+        """The destroyed collection that a value belonged to, if that is still being swept away."""
+        return next((one for one in self._remains if one[0] == name and one[1] <= seq <= one[2]), None)
 
-    def _sweep(self, name: str, seqs: Iterable[int]) -> Iterator[None]:
+    def _sweep(self, remains: Remains) -> Iterator[None]:
         yield  # so that the reply to `destroy` goes first
-        left = iter(seqs)
+        left = iter(self._remains[remains])
         while some := list(islice(left, self.table.ready.slice_size())):
             if present := [seq for seq in some if self.table.row_of(seq)]:  # it starts over after a failed commit
                 self.table.remove(self._load(present))
             yield
-        self._set_remains(name, [other for other in self._remains[name] if other is not seqs])
-        if name not in self._remains:
-            self.core.set_system_row(REMAINS_TOPIC, name, None)
+        self._set_remains(remains, None)
 
-    def _set_remains(self, name: str, remains: list[Iterable[int]]) -> None:
-        self._assign(self._remains, name, remains or None)
+    def _set_remains(self, remains: Remains, seqs: Iterable[int] | None) -> None:
+        self._assign(self._remains, remains, seqs)
+        ranges = [(first, last) for name, first, last in self._remains if name == remains[0]]
+        self.core.set_system_row(REMAINS_TOPIC, remains[0], ranges or None)
 
-    def _assign(self, mapping: dict[str, Any], name: str, value: object) -> None:
+    def _assign(self, mapping: dict[Any, Any], name: Hashable, value: object) -> None:
         """Set an item, or with None remove it, in a way that can be undone."""
         old = mapping.pop(name, None)
         self.core.undo_log.append((mapping.pop, name, None) if old is None else (mapping.__setitem__, name, old))
@@ -298,7 +320,7 @@ class Collections:
     def _add(self, ascending: list[int], labels: list[Label]) -> Collection:
         first = labels[0]
         if (collection := self.named.get(first.name)) is None:
-            self._assign(self.named, first.name, collection := Collection(first.name, first.kind))
+            self._assign(self.named, first.name, collection := Collection(first.name, first.kind, ascending[0]))
             self.core.memory.used += COLLECTION_OVERHEAD_BYTES
         collection.add_to_indexes(ascending, labels)
         return collection
@@ -311,8 +333,11 @@ class Collections:
 
     def _restore(self, stored: dict[int, bytes]) -> None:
         ascending = sorted(stored)
-        last_destroyed = {name: self._last_destroyed(name) for name in self.core.system_rows[REMAINS_TOPIC]}
-        remains: dict[str, list[int]] = {name: [] for name in last_destroyed}
+        swept: dict[Remains, list[int]] = {}
+        for name, row in self.core.system_rows[REMAINS_TOPIC].items():
+            ranges = msgpack.decode(row, type=int | list[tuple[int, int]])
+            swept |= {(name, first, last): [] for first, last in ([(0, ranges)] if isinstance(ranges, int) else ranges)}
+        self._remains.update(swept)
         for start in range(0, len(ascending), SLICE_ENTRIES):
             seqs = ascending[start : start + SLICE_ENTRIES]
             rows = [stored[seq] for seq in seqs]
@@ -320,11 +345,10 @@ class Collections:
             self.table.restore(Run(seqs, rows, labels))
             by_name: defaultdict[str, dict[int, Label]] = defaultdict(dict)
             for seq, label in zip(seqs, labels):
-                if seq > last_destroyed.get(label.name, 0):
-                    by_name[label.name][seq] = label
+                if swept and (remains := self._remains_with(label.name, seq)):
+                    swept[remains].append(seq)
                 else:
-                    remains[label.name].append(seq)
+                    by_name[label.name][seq] = label
             for some in by_name.values():
                 self._add(list(some), list(some.values()))
-        self._remains = {name: [seqs] for name, seqs in remains.items()}
         self.core.undo_log.clear()

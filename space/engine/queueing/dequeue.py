@@ -21,7 +21,10 @@ from space.wire.errors import QueryError
 
 
 class Dequeue:
-    """Iterate to get pieces, and take each off its shelf before asking for the next. Only the first step can `Wait`."""
+    """The choice of entries for one take or claim.
+
+    Iterate to get pieces, and remove or hold each before asking for the next. Only the first step can `Wait`.
+    """
 
     def __init__(
         self, selection: Selection, limit: int | None, to_hold: bool, tx: Transaction | None, one_caller: bool
@@ -32,11 +35,11 @@ class Dequeue:
         self.limit = limit
         self.to_hold = to_hold
         self.tx = tx
-        self.with_followers = one_caller or not to_hold
-        """The batch may have several entries of a group, as no two callers will hold them at once."""
-        self.spends = True
-        """False for a look at what it would give, which uses up no rate."""
+        self._with_followers = one_caller or not to_hold
+        """True if the batch may have several entries of a group, as no two callers will hold them at once."""
+        self._spends = True
         self.refused: dict[Limiter, Key] = {}
+        """The limiters that have cut the batch short, with the key that each refused."""
         self._held_back: list[tuple[ThrottleCursor, list[Limiter]]] = []
 
     def __iter__(self) -> Iterator[Piece]:
@@ -58,18 +61,18 @@ class Dequeue:
             pieces = [(store, seqs)] if seqs else []
         else:
             pieces = selection.find(selection.stores(parts, offered=True), limit, self.tx)
-        if limit != 1 and self.with_followers and self.tx is None and any(store.table.groups for store, _ in pieces):
-            pieces = self._with_followers(pieces, limit)
+        if limit != 1 and self._with_followers and self.tx is None and any(store.table.groups for store, _ in pieces):
+            pieces = self._add_followers(pieces, limit)
         if limit != 1 and _may_be_large(pieces):
             pieces = within_reply_limit(pieces, limits.DEQUEUE_BYTES)
         for limiter in limiters:
-            if self.spends:
+            if self._spends:
                 limiter.spend(None, sum(len(seqs) for _, seqs in pieces))
         return iter(pieces)
 
     def preview(self, limit: int | None) -> list[Piece]:
-        """The first `limit` entries that it would give, with no rate spent and nothing changed."""
-        self.limit, self.spends = limit, False
+        """The first `limit` entries that would be chosen, with no rate spent and nothing changed."""
+        self.limit, self._spends = limit, False
         return list(islice(self, limit))  # and no step further, or a fair share would count as served
 
     def record_turns(self, turns: Iterable[tuple[Key, int]]) -> None:
@@ -81,7 +84,7 @@ class Dequeue:
                 fair_queue.served(value, turn)
 
     def queue(self, purpose: object) -> WaitQueue:
-        """Where to wait, after finding nothing."""
+        """The wait queue for a call that has found nothing. It is also woken when a limiter lets an entry go."""
         queue = self.selection.queue(purpose)
         for limiter, key in self.refused.items():
             limiter.wake_when_free(key, queue)
@@ -92,19 +95,16 @@ class Dequeue:
                 limiter.wake_when_a_hold_ends(queue)
         return queue
 
-    def _with_followers(self, heads: list[Piece], limit: int | None) -> list[Piece]:
-        """As if taken one by one: once a head is chosen, the next of its group competes."""
+    def _add_followers(self, heads: list[Piece], limit: int | None) -> list[Piece]:
+        """Choose as if one by one: once a group's head is chosen, the next of that group competes."""
         parts = {part.table: part for part in self.selection.readable}
         sort_key = self.selection.bound.sort_key or (lambda _: 0)
         heap: list[tuple[Key, int, Table, Iterator[tuple[Table, int]]]] = []
         for store, seqs in heads:
-            table = store.table
+            table, groups = store.table, store.table.groups
             for run in table.runs(seqs):
-                for seq, record, key in zip(
-                    run.seqs, run.records, table.groups.keys(table, run) if table.groups else seqs
-                ):
-                    rest = table.groups.members(key) if table.groups else iter(())
-                    next(rest, None)
+                for seq, record, key in zip(run.seqs, run.records, groups.keys(table, run) if groups else seqs):
+                    rest: Iterator[tuple[Table, int]] = islice(groups.members(key) if groups else (), 1, None)
                     heap.append((sort_key(record), seq, table, rest))
         heapq.heapify(heap)
         chosen: list[tuple[StateStore, int]] = []
@@ -122,7 +122,7 @@ class Dequeue:
         return self.containers()
 
     def containers(self) -> dict[Table, Any]:
-        """Of each table's view. They are all begun before one is waited for."""
+        """The container of each table's view. All the views are begun before any is waited for."""
         views = [(part, self._view(part)) for part in self.selection.readable]
         return {part.table: part.plan(part.table.offered).use(view, lasting=True).container for part, view in views}
 
@@ -131,14 +131,12 @@ class Dequeue:
         fair_queues = self.fair_queues()
         count = size = 0
         while count != self.limit and size <= limits.DEQUEUE_BYTES - limits.ENTRY_BYTES:
-            heads = [
-                (head, table) for table, fair_queue in fair_queues.items() if (head := self._allowed(table, fair_queue))
-            ]
+            heads = [(head, table) for table, queue in fair_queues.items() if (head := self._allowed(table, queue))]
             if not heads:
                 return
             (_, _, seq, (value, keys)), table = min(heads, key=lambda pair: pair[0][0 if fair else 1 : 3])
             for limiter, key in zip(table.limiters, keys):  # type: ignore[call-overload]
-                if self.spends:
+                if self._spends:
                     limiter.spend(key, 1)
             count += 1
             size += len(table.offered.rows.get(seq) or b"")
@@ -151,22 +149,26 @@ class Dequeue:
                     fair_queue.served(value, core.turns)
 
     def _allowed(self, table: Table, fair_queue: FairQueue) -> Head | None:
+        """The best head of a table that its limiters allow."""
         if not (limiters := table.limiters):
             return next(fair_queue.heads(), None)
         cursor = fair_queue.cursor(self.to_hold, limiters)
-        while head := cursor.first(table.core.now):
-            keyed = zip(limiters, head[3][1])  # type: ignore[call-overload]
-            refusing = [(limiter, key) for limiter, key in keyed if not limiter.allowance(key, self.to_hold)]
-            if not refusing:
-                return head
-            if of_all := [(one, key) for one, key in refusing if one.rules.paused or not one.columns]:
-                self.refused.update(of_all)
-                return None
+        for_all: dict[Limiter, Key] = {}  # refusals that no other subqueue would escape
+
+        def refuses(subqueue: Any) -> bool:
+            refusing = [(one, key) for one, key in zip(limiters, subqueue[1]) if not one.allowance(key, self.to_hold)]
+            for_all.update([(one, key) for one, key in refusing if one.rules.paused or not one.columns])
+            if for_all or not refusing:
+                return False
             limiter, key = refusing[0]
-            limiter.tell_when_free(key, cursor, head[3])
-            cursor.pass_first(head)
-        self._held_back.append((cursor, limiters))
-        return None
+            limiter.tell_when_free(key, cursor, subqueue)
+            return True
+
+        head = next(cursor.allowed(table.core.now, refuses), None)
+        if head is None:
+            self._held_back.append((cursor, limiters))
+        self.refused.update(for_all)
+        return None if for_all else head
 
     def _view(self, part: Part) -> View:
         store, key = part.table.offered, ("fair_queue", part.key)
@@ -178,7 +180,7 @@ class Dequeue:
         return view
 
     def _subqueues_of(self, part: Part) -> Callable[[list[Record]], list[tuple[Subqueue, Key]]]:
-        """What gives records their keys in a `FairQueue`."""
+        """The function that gives records their keys in a `FairQueue`."""
         table, fair_by = part.table, self.selection.query.fair_by
         value_of: Callable[[Record], Key] = Column(table.schema, fair_by).key if fair_by else lambda _: 0
         sort_key = part.bound.sort_key or (lambda _: 0)
@@ -190,12 +192,10 @@ class Dequeue:
 
 
 def uses_subqueues(selection: Selection) -> bool:
-    """Its takes cannot just go down the query's order until one count is used up."""
+    """Whether a query's takes need a `FairQueue`, rather than going down its order until one allowance is used up."""
     limiters = selection.limiters
-    return bool(
-        selection.query.fair_by
-        or (limiters and (len(selection.parts) > 1 or any(limiter.columns for limiter in limiters)))
-    )
+    limits_differ = limiters and (len(selection.parts) > 1 or any(limiter.columns for limiter in limiters))
+    return bool(selection.query.fair_by or limits_differ)
 
 
 def _may_be_large(pieces: list[Piece]) -> bool:
@@ -205,6 +205,7 @@ def _may_be_large(pieces: list[Piece]) -> bool:
 
 
 def within_reply_limit(pieces: list[Piece], room: int = limits.COMMIT_BYTES) -> list[Piece]:
+    """The first of these entries, as far as their rows fit in `room` bytes."""
     kept = []
     for store, seqs in pieces:
         totals = list(takewhile(room.__ge__, accumulate(map(len, store.rows.get_many(seqs)))))

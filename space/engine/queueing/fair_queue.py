@@ -1,9 +1,8 @@
-"""A query's matches, split into lanes, for takes that must choose among them: by whose turn it is (`fair_by`), and by
-which keys a regulator allows. A take costs O(log n).
+"""A query's matches, split into subqueues, for takes that must choose among them: by whose turn it is (`fair_by`), and
+by which keys a limiter allows. A take costs O(log n).
 """
 
 from collections.abc import Callable, Hashable, Iterator
-from functools import partial
 
 from sortedcontainers import SortedList
 
@@ -12,28 +11,27 @@ from space.index.keyed import Key
 
 ENTRY_BYTES = 100
 SUBQUEUE_BYTES = 1000
-MARK_BYTES = 200
-"""Of a lane that a frontier remembers."""
+REMEMBERED_BYTES = 200
+"""For each subqueue that a throttle cursor remembers."""
 CURSORS_KEPT = 6
-
-Subqueues = dict[Key, dict[Hashable, "SortedList[tuple[Key, int]]"]]
 
 
 class FairQueue:
-    """A store whose keys are (lane, sort key)."""
+    """The container of a view whose keys are (subqueue, sort key). It keeps the subqueues' heads in order."""
 
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
-        self._subqueues: Subqueues = {}
+        self._subqueues: dict[Key, dict[Hashable, SortedList[tuple[Key, int]]]] = {}
         self._turns: dict[Key, float] = {}
         self._heads: SortedList[Head] = SortedList()
+        self._head_of: dict[Subqueue, Head] = {}
         self._cursors: dict[Hashable, ThrottleCursor] = {}
         self._size = 0
 
     @property
     def bytes(self) -> int:
-        meta = sum(cursor.size for cursor in self._cursors.values()) if self._cursors else 0
-        return ENTRY_BYTES * self._size + SUBQUEUE_BYTES * len(self._heads) + MARK_BYTES * meta
+        remembered = sum(cursor.size for cursor in self._cursors.values()) if self._cursors else 0
+        return ENTRY_BYTES * self._size + SUBQUEUE_BYTES * len(self._heads) + REMEMBERED_BYTES * remembered
 
     @property
     def is_empty(self) -> bool:
@@ -43,24 +41,22 @@ class FairQueue:
         return iter(self._heads)
 
     def cursor(self, purpose: Hashable, rules: object) -> ThrottleCursor:
-        """Takes have another than claims, since `concurrency` refuses only those. So has each router's survey."""
+        """The throttle cursor for one purpose. Takes and claims differ, since `concurrency` refuses only claims."""
         if purpose not in self._cursors or self._cursors[purpose].rules is not rules:
             if len(self._cursors) >= CURSORS_KEPT:
                 del self._cursors[next(iter(self._cursors))]
-            self._cursors[purpose] = ThrottleCursor(
-                self._heads, partial(_head_if_any, self._subqueues, self._turns), rules
-            )
+            self._cursors[purpose] = ThrottleCursor(self._heads, self._head_of.get, rules)
         return self._cursors[purpose]
 
     def turn(self, value: Key) -> float | None:
         return self._turns.get(value)
 
     def heads_of(self, value: Key) -> list[Head]:
-        """Of one value's lanes, the best first."""
-        return sorted(self._head((value, rest)) for rest in self._subqueues.get(value, ()))
+        """The heads of one `fair_by` value's subqueues, the best first."""
+        return sorted(self._head_of[value, rest] for rest in self._subqueues.get(value, ()))
 
     def entries(self, subqueue: Subqueue) -> Iterator[tuple[Key, int]]:
-        """Their sort keys and seqs."""
+        """The sort keys and seqs of a subqueue's entries, in order."""
         return iter(self._subqueues[subqueue[0]][subqueue[1]])
 
     def add(self, keys: list[tuple[Subqueue, Key]], ascending: list[int]) -> None:
@@ -70,63 +66,45 @@ class FairQueue:
             if value not in self._subqueues:
                 self._subqueues[value] = {}
                 self._turns[value] = self._clock() - 0.5  # behind all who wait, ahead of whoever was served last
-            entries = self._subqueues[value].get(rest)
-            if entries is None:
+            if (entries := self._subqueues[value].get(rest)) is None:
                 entries = self._subqueues[value][rest] = SortedList()
-            elif entries[0] < (sort_key, seq):
-                entries.add((sort_key, seq))
-                continue
-            else:
-                self._remove(subqueue)
             entries.add((sort_key, seq))
-            self._list(subqueue)
+            if entries[0][1] == seq:
+                self._update_head(subqueue)
 
     def discard(self, keys: list[tuple[Subqueue, Key]], seqs: list[int]) -> None:
         for (subqueue, sort_key), seq in zip(keys, seqs):
-            value, rest = subqueue
-            entries = self._subqueues.get(value, {}).get(rest)
-            if entries is None:
+            if (head := self._head_of.get(subqueue)) is None:
                 continue
-            if entries[0][1] != seq:
+            value, rest = subqueue
+            entries = self._subqueues[value][rest]
+            if head[2] != seq:
                 self._size -= len(entries)
                 entries.discard((sort_key, seq))
                 self._size += len(entries)
                 continue
             self._size -= 1
-            self._remove(subqueue)
             entries.pop(0)
-            if entries:
-                self._list(subqueue)
-                continue
-            del self._subqueues[value][rest]
-            if not self._subqueues[value]:
-                del self._subqueues[value], self._turns[value]
+            if not entries:
+                del self._subqueues[value][rest]
+                if not self._subqueues[value]:
+                    del self._subqueues[value], self._turns[value]
+            self._update_head(subqueue)
 
     def served(self, value: Key, turn: float) -> None:
-        subqueues = [(value, rest) for rest in self._subqueues.get(value, ())]
-        for subqueue in subqueues:
-            self._remove(subqueue)
-        if subqueues:
+        """Send a `fair_by` value to the back of the rotation."""
+        for rest in self._subqueues.get(value, ()):
             self._turns[value] = turn
-        for subqueue in subqueues:
-            self._list(subqueue)
+            self._update_head((value, rest))
 
-    def _list(self, subqueue: Subqueue) -> None:
-        self._heads.add(head := self._head(subqueue))
-        for cursor in self._cursors.values():
-            cursor.added(head)
-
-    def _remove(self, subqueue: Subqueue) -> None:
-        self._heads.remove(head := self._head(subqueue))
-        for cursor in self._cursors.values():
-            cursor.removed(head)
-
-    def _head(self, subqueue: Subqueue) -> Head:
-        sort_key, seq = self._subqueues[subqueue[0]][subqueue[1]][0]
-        return self._turns[subqueue[0]], sort_key, seq, subqueue
-
-
-def _head_if_any(subqueues: Subqueues, turns: dict[Key, float], subqueue: Subqueue) -> Head | None:
-    """Not a method, since a cycle with its frontiers would keep a dropped dealer in memory."""
-    entries = subqueues.get(subqueue[0], {}).get(subqueue[1])
-    return (turns[subqueue[0]], *entries[0], subqueue) if entries else None
+    def _update_head(self, subqueue: Subqueue) -> None:
+        if head := self._head_of.pop(subqueue, None):
+            self._heads.remove(head)
+            for cursor in self._cursors.values():
+                cursor.removed(head)
+        value, rest = subqueue
+        if entries := self._subqueues.get(value, {}).get(rest):
+            head = self._head_of[subqueue] = (self._turns[value], *entries[0], subqueue)
+            self._heads.add(head)
+            for cursor in self._cursors.values():
+                cursor.added(head)

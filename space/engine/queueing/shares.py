@@ -31,20 +31,21 @@ def slot_of(group: Key, seq: int) -> int:
     return hash((NULL, seq) if group is NULL else group) % SLOTS
 
 
-class Owners:
-    """The owner of each slot that has been seen. A new one goes to the member that has fewest."""
+class SlotOwners:
+    """The member that owns each slot of a subscription. A slot that is first seen goes to whoever has fewest."""
 
     def __init__(self, memory: Memory) -> None:
         self._memory = memory
         self._of_slot: dict[int, str] = {}
         self.slots: dict[str, dict[int, None]] = {}
-        """By member."""
-        self._elsewhere: dict[str, int] = {}
+        """Each member's slots, in the order in which it got them."""
+        self._counts: dict[str, int] = {}
+        """How many slots each member has, with those that an extension has reported."""
         self._by_count: SortedList[tuple[int, str]] = SortedList()
-        self.shares: WeakSet[Shares] = WeakSet()
-        """Those that must follow a slot that moves."""
+        self.containers: WeakSet[MemberQueues] = WeakSet()
+        """The containers that must follow a slot when it moves."""
         self.changed: set[str] = set()
-        """The members that have gained or lost a slot, until someone clears this."""
+        """The members that have gained or lost a slot, until the broker clears this."""
 
     def of(self, slot: int) -> str:
         if slot not in self._of_slot:
@@ -55,59 +56,56 @@ class Owners:
         return self._of_slot.get(slot)
 
     def join(self, member: str) -> None:
-        self.slots[member] = {}
-        self._by_count.add(self._rank(member))
+        self.slots[member], self._counts[member] = {}, 0
+        self._by_count.add((0, member))
 
     def leave(self, member: str) -> None:
-        """Its slots get new owners as they are seen."""
-        self._by_count.remove(self._rank(member))
-        self._elsewhere.pop(member, None)
+        """Remove a member. Its slots get new owners as they are seen."""
+        self._by_count.remove((self._counts.pop(member), member))
         self.changed.discard(member)
         slots = self.slots.pop(member)
         self._memory.used -= SLOT_BYTES * len(slots)
         for slot in slots:
             del self._of_slot[slot]
-        for shares in list(self.shares):
+        for container in list(self.containers):
             for slot in slots if self.slots else ():
-                shares.refile(slot)
+                container.refile(slot)
             if not self.slots:
-                shares.drop()
+                container.drop()
 
     def give(self, slot: int, member: str) -> None:
         if (old := self._of_slot.get(slot)) is None:
             self._memory.used += SLOT_BYTES
         else:
-            self._by_count.remove(self._rank(old))
             del self.slots[old][slot]
-            self._by_count.add(self._rank(old))
+            self._recount(old, self._counts[old] - 1)
             self.changed.add(old)
-        self._by_count.remove(self._rank(member))
         self._of_slot[slot], self.slots[member][slot] = member, None
-        self._by_count.add(self._rank(member))
+        self._recount(member, self._counts[member] + 1)
         self.changed.add(member)
-        for shares in list(self.shares) if old is not None else ():
-            shares.refile(slot)
+        for container in list(self.containers) if old is not None else ():
+            container.refile(slot)
 
     def even_out(self) -> None:
-        """Move as few slots as that takes."""
+        """Move as few slots as it takes to give all members equal numbers, to within one."""
         while self._by_count and self._by_count[-1][0] > self._by_count[0][0] + 1:
             self.give(next(reversed(self.slots[self._by_count[-1][1]])), self._by_count[0][1])
 
     def note_elsewhere(self, member: str, count: int) -> None:
-        """It owns this many slots in other partitions."""
+        """For an extension: the member also owns this many slots outside this engine."""
         if member in self.slots:
-            self._by_count.remove(self._rank(member))
-            self._elsewhere[member] = count
-            self._by_count.add(self._rank(member))
+            self._recount(member, len(self.slots[member]) + count)
 
-    def _rank(self, member: str) -> tuple[int, str]:
-        return len(self.slots[member]) + self._elsewhere.get(member, 0), member
+    def _recount(self, member: str, count: int) -> None:
+        self._by_count.remove((self._counts[member], member))
+        self._counts[member] = count
+        self._by_count.add((count, member))
 
 
-class Shares:
-    """A store whose keys are (group, a `FairQueue`'s key). It has a dealer for each member that owns an entry."""
+class MemberQueues:
+    """The container of a view whose keys are (group, a `FairQueue`'s key), with a fair queue for each owning member."""
 
-    def __init__(self, owners: Owners, table: Table, key: object, fair: bool) -> None:
+    def __init__(self, owners: SlotOwners, table: Table, key: object, fair: bool) -> None:
         self._owners = owners
         self._table = table
         self._key = key
@@ -116,7 +114,7 @@ class Shares:
         self._filed: dict[int, tuple[str, dict[int, tuple[Subqueue, Key]]]] = {}
         """By slot: under whom its entries are filed, and their keys by seq."""
         self.bytes = 0
-        owners.shares.add(self)
+        owners.containers.add(self)
 
     def add(self, keys: list[tuple[Key, tuple[Subqueue, Key]]], ascending: list[int]) -> None:
         for (group, key), seq in zip(keys, ascending):
@@ -128,7 +126,7 @@ class Shares:
                 self._unfile(slot, seq)
 
     def refile(self, slot: int) -> None:
-        """Its owner has changed. If that moves too many entries for one turn, the view is built again, in slices."""
+        """Move a slot's entries to its new owner. If they are too many for one step, the view is rebuilt in slices."""
         entries, budget = dict(self._filed[slot][1]) if slot in self._filed else {}, self._table.core.budget
         budget.spend(REFILING_MICROS * len(entries))
         if entries and budget.is_spent:
@@ -140,7 +138,7 @@ class Shares:
             self._file(slot, seq, key)
 
     def drop(self) -> None:
-        self._owners.shares.discard(self)
+        self._owners.containers.discard(self)
         self._filed = {}
         store = self._table.offered
         if self._key in store.views and store.views[self._key].container is self:
@@ -165,9 +163,9 @@ class Shares:
 
 
 class MemberDequeue(Dequeue):
-    """Hands one entry to a member that keeps its groups: of a group that it owns, or of a type that has none."""
+    """The choice of one entry for a sticky member: from a group that it owns, or of a type that has no groups."""
 
-    def __init__(self, selection: Selection, owners: Owners, member: str) -> None:
+    def __init__(self, selection: Selection, owners: SlotOwners, member: str) -> None:
         super().__init__(selection, 1, True, None, False)
         self._owners = owners
         self._member = member
@@ -178,14 +176,14 @@ class MemberDequeue(Dequeue):
     def fair_queues(self) -> dict[Table, FairQueue]:
         fair_queues = {}
         for table, container in self.containers().items():
-            if fair_queue := container.fair_queues.get(self._member) if isinstance(container, Shares) else container:
-                fair_queues[table] = fair_queue
+            if queue := container.fair_queues.get(self._member) if isinstance(container, MemberQueues) else container:
+                fair_queues[table] = queue
         return fair_queues
 
     def owners_with_entries(self, among: set[str]) -> set[str]:
         found: set[str] = set()
         for container in self.containers().values():
-            if isinstance(container, Shares):
+            if isinstance(container, MemberQueues):
                 fewer, more = sorted((among, container.fair_queues), key=len)
                 found.update(filter(more.__contains__, fewer))
         return found
@@ -201,6 +199,6 @@ class MemberDequeue(Dequeue):
         def keys(records: list[Record]) -> list[Key]:
             return list(zip(groups(records), subqueues(records)))
 
-        view = View(Shares(self._owners, table, key, self.selection.query.fair_by is not None), keys, part.test)
+        view = View(MemberQueues(self._owners, table, key, self.selection.query.fair_by is not None), keys, part.test)
         part.plan(table.offered).start(key, view)
         return view

@@ -7,35 +7,29 @@ from msgspec import msgpack
 
 from space.engine.lifecycle import Lifecycle
 from space.engine.planning.queries import Queries
-from space.engine.planning.selection import Selection
 from space.engine.queueing.broker import COPIED, TOPIC, Broker, Subscriber, Terms
-from space.engine.runtime.core import WaitQueue
 from space.engine.session import Session
 
 
 class Subscriptions:
-    """All that are open in one engine."""
+    """The open subscriptions of one engine, by number, with a broker for each query."""
 
     def __init__(self, lifecycle: Lifecycle, queries: Queries, sessions: dict[str, Session]) -> None:
         self._core, self._storage, self._sessions = lifecycle.core, lifecycle.catalog.storage, sessions
         self._new_broker: Callable[[Terms], Broker] = lambda _: Broker(lifecycle, queries)
         self.open: dict[int, Subscriber] = {}
         self.brokers: dict[Hashable, Broker] = {}
-        self.has_all: Callable[[Selection], bool] = lambda _: True
-        """Whether this partition can deal a query's entries by itself."""
-        self.stewards: dict[bytes, WaitQueue] = {}
-        """Routers that wait for a shared broker to stir."""
 
     def use_brokers(self, new_broker: Callable[[Terms], Broker]) -> None:
-        """For an extension that deals in its own way."""
+        """Let an extension make the brokers, so that it can deal in its own way."""
         self._new_broker = new_broker
 
     def restore(self) -> None:
-        """Once the clients are back."""
-        notes = self._core.system_rows[TOPIC]
-        for number in sorted(int(key) for key in notes if not key.endswith(COPIED)):
-            self._open(number, msgpack.decode(notes[str(number)], type=Terms))
-            if copied := notes.get(f"{number}{COPIED}"):
+        """Open the stored subscriptions. Call this once the clients' sessions have been restored."""
+        rows = self._core.system_rows[TOPIC]
+        for number in sorted(int(key) for key in rows if not key.endswith(COPIED)):
+            self._open(number, msgpack.decode(rows[str(number)], type=Terms))
+            if copied := rows.get(f"{number}{COPIED}"):
                 self.open[number].lost_until = msgpack.decode(copied)
 
     def subscribe(self, terms: Terms, number: int = 0) -> int:

@@ -1,4 +1,5 @@
-"""Watchers collect events as entries change. A reply waits for its commit, so only committed ones are ever seen."""
+"""TableWatchers collect events as entries change. A reply waits for its commit, so only committed ones are ever
+seen."""
 
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -24,8 +25,8 @@ _CHANGE_BYTES = 400
 _UNTESTED_BYTES = 24
 
 
-class Change(NamedTuple):
-    """Some entries before and after one step. Either side is None if a watcher cannot see the entries there."""
+class EntryChange(NamedTuple):
+    """Some entries before and after one change. Either side is None if a watcher cannot see the entries there."""
 
     table: Table
     seqs: list[int]
@@ -36,15 +37,14 @@ class Change(NamedTuple):
     gone: str
     """The event for an entry that matches no longer."""
     time: int
-    """For a stamped watcher, unless the entries are new and their seqs tell it."""
+    """The change's seq, for a stamped watcher. It is 0 for new entries, whose own seqs serve."""
 
 
 class Watcher:
     """One client's watch. What is too costly to test during a write waits in order, and is tested in slices."""
 
     def __init__(self, select: Callable[[], Selection], memory: EventMemory, stamped: bool = False) -> None:
-        """`stamped` gives each event's time as its `EntryMeta.place`, by which a router merges the partitions'
-        events."""
+        """`stamped` puts each event's time in `EntryMeta.place`, so that several engines' events can be merged."""
         self._select = select
         self._selection = select()
         self._catalog = self._selection.catalog
@@ -54,7 +54,7 @@ class Watcher:
         self.parts: dict[Table, Part] = {}
         self._schemas: dict[str, bytes] = {}
         self._events: deque[tuple[str, str, int, bytes, int]] = deque()
-        self.untested: deque[Change] = deque()
+        self.untested: deque[EntryChange] = deque()
         self._dropped = self._row_bytes = self._untested_bytes = self._last_stamp = 0
         self._error: SpaceError | None = None
         self.queue = WaitQueue()
@@ -70,7 +70,7 @@ class Watcher:
     def backlog_bytes(self) -> int:
         return self._row_bytes + EVENT_BYTES * len(self._events) + self._untested_bytes
 
-    def record(self, change: Change, before: list[bool], after: list[bool]) -> None:
+    def record(self, change: EntryChange, before: list[bool], after: list[bool]) -> None:
         """Keep the events of the entries that matched before or match now."""
         table, events = change.table, self._events
         kind_if_kept = "written" if change.before is None else "changed"
@@ -87,16 +87,15 @@ class Watcher:
         if events:
             self._core.wake(self.queue)
 
-    def put_off(self, change: Change, size: int) -> None:
-        """`size` is this watcher's share of the memory that the change keeps alive."""
+    def put_off(self, change: EntryChange, size: int) -> None:
+        """Test a change later. `size` is this watcher's share of the memory that the change keeps alive."""
         if not self.untested:
             self._core.tasks.append(self._catch_up())
         self.untested.append(change)
-        self._untested_bytes += size
-        self._memory.grow(size)
+        self._count_untested(size)
 
     def after(self, seen: int) -> Events | None:
-        """None if there are none, or if more may be among the `untested` and a router relies on having them all."""
+        """The events after the first `seen`, or None. A stamped watcher gives no short reply while any are untested."""
         if self._error is not None:
             raise self._error.with_traceback(None)
         self._drop_events(newly_seen(seen, self._dropped, len(self._events)))
@@ -115,7 +114,7 @@ class Watcher:
         self._error = error
         self._drop_events(len(self._events))
         self.untested.clear()
-        self._free_untested(self._untested_bytes)
+        self._count_untested(-self._untested_bytes)
         self._core.wake(self.queue)
         self._leave()
 
@@ -124,9 +123,9 @@ class Watcher:
         self._row_bytes -= sum(map(len, rows))
         self._memory.release(rows)
 
-    def _free_untested(self, size: int) -> None:
-        self._untested_bytes -= size
-        self._memory.grow(-size)
+    def _count_untested(self, size: int) -> None:
+        self._untested_bytes += size
+        self._memory.grow(size)
 
     def _catch_up(self) -> Iterator[None]:
         left = SLICE_MICROS
@@ -138,12 +137,12 @@ class Watcher:
                     yield
                 if self._error is not None:
                     return
-            self._free_untested(self._untested_bytes // len(self.untested))
+            self._count_untested(-(self._untested_bytes // len(self.untested)))
             self.untested.popleft()
             self._memory.trim()
         self._core.wake(self.queue)
 
-    def _test(self, change: Change) -> Work[None]:
+    def _test(self, change: EntryChange) -> Work[None]:
         start = 0
         while start < len(change.seqs) and (part := self.parts.get(change.table)):
             cost, window = DECODING.plus(_cost_of(part)), slice(start, start + SLICE_ENTRIES)
@@ -156,6 +155,7 @@ class Watcher:
             yield 0.0
 
     def _follow(self) -> None:
+        """Bind the query to the catalog as it is now, and listen to the tables that it covers."""
         self._leave()
         try:
             selection = self._select()
@@ -169,7 +169,7 @@ class Watcher:
         self._schemas = self._schemas | (self._selection.schemas or {})
         for table, part in self.parts.items():
             if not table.watchers:
-                table.watchers.append(Watchers(self._memory))
+                table.watchers.append(TableWatchers(self._memory))
             table.watchers[0].predicates.add(self, part.bound, table.schema)
 
     def _leave(self) -> None:
@@ -180,8 +180,8 @@ class Watcher:
         self.parts = {}
 
 
-class Watchers:
-    """All those of one table. A change is shown only to the ones whose keys and ranges it might meet."""
+class TableWatchers:
+    """The watchers of one table. A change is shown only to those whose keys and ranges it might meet."""
 
     def __init__(self, memory: EventMemory) -> None:
         self._memory = memory
@@ -195,11 +195,11 @@ class Watchers:
         before, after = (run if run is not None and in_play(run.meta) else None for run in (old, new))
         if (run := new or old) is not None and (before or after):
             rows_before, rows_after = (None if side is None else side.rows for side in (before, after))
-            change = Change(table, run.seqs, run.rows, rows_before, rows_after, gone, 0)
+            change = EntryChange(table, run.seqs, run.rows, rows_before, rows_after, gone, 0)
             self._show(change, before, after, is_new=old is None)
         self._memory.trim()
 
-    def _show(self, change: Change, before: Run | None, after: Run | None, is_new: bool) -> None:
+    def _show(self, change: EntryChange, before: Run | None, after: Run | None, is_new: bool) -> None:
         core, runs = change.table.core, [run for run in (before, after) if run is not None]
         shares = self.predicates.shares(runs[0].records)
         for watcher, positions in self.predicates.shares(runs[1].records).items() if runs[1:] else ():
@@ -227,12 +227,12 @@ def _cost_of(part: Part) -> Cost:
     return _EVENT if part.test is None else part.test.cost.plus(_EVENT)
 
 
-def _part_of(change: Change, positions: list[int] | None) -> Change:
+def _part_of(change: EntryChange, positions: list[int] | None) -> EntryChange:
     if positions is None or len(positions) == len(change.seqs):
         return change
     table, seqs, rows, before, after, gone, time = change
     before, after = before and picked(before, positions), after and picked(after, positions)
-    return Change(table, picked(seqs, positions), picked(rows, positions), before, after, gone, time)
+    return EntryChange(table, picked(seqs, positions), picked(rows, positions), before, after, gone, time)
 
 
 def _matching(part: Part, seqs: list[int], run: Run | None, positions: list[int] | None) -> list[bool]:

@@ -63,7 +63,7 @@ class WriteSet:
             writer = self.catalog.writer(batch.target)
             self.bytes += (size := total_bytes(batch.rows))
             if self.bytes > limits.COMMIT_BYTES or self.parent is not None:
-                self._count_bytes(0)
+                self.count_bytes(0)
             if writer.table.identity is None and batch.if_exists in ("skip", "fail"):
                 raise QueryError(
                     f'if_exists="{batch.if_exists}" goes by id, and {writer.table.name} has none; '
@@ -74,7 +74,7 @@ class WriteSet:
             delay = batch.delay and (batch.delay if self.core.due_after(batch.delay)[0] else None)
             rows, records = checked(writer, batch.rows, size)
             if writer.codec is None:  # defaults have been filled in
-                self._count_bytes(total_bytes(rows) - size)
+                self.count_bytes(total_bytes(rows) - size)
             table = writer.table
             keys = identified(table, records)
             if table.ready.indexes:
@@ -118,7 +118,7 @@ class WriteSet:
             rows.append(row)
             if (room := room - len(row)) < 0:
                 break
-        self._count_bytes(sum(map(len, rows)))
+        self.count_bytes(sum(map(len, rows)))
         self._index_bytes += table.ready.edit_growth(rows, fields)
         in_place = table.row_of(seqs[0]) is not None and table.meta_of(seqs[0]).state is not HELD
         if in_place and fields is not None and ttl is None and self.parent is None and not table.uniques:
@@ -208,7 +208,8 @@ class WriteSet:
         for limiter in sorted(grown, key=lambda one: len(one.tables)):  # a subclass's makes room in its base's
             lifecycle.evict(limiter, limiter.to_evict())
 
-    def _count_bytes(self, count: int) -> None:
+    def count_bytes(self, count: int) -> None:
+        """Count bytes towards the limit of one commit, and towards the room that `check_room` asks for."""
         self.bytes += count
         if self.bytes + (self.parent.bytes if self.parent else 0) > limits.COMMIT_BYTES:
             raise commit_too_large()

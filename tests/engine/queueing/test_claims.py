@@ -114,3 +114,12 @@ def test_a_refused_write_leaves_its_claim_held(space, note, error):
     with pytest.raises(error):
         claim.done()
     assert space.status(Chore, 1).state == "held"
+
+
+def test_a_job_that_writes_its_own_next_run_gives_its_future_the_result(space):
+    future = space.submit(Chore(1))
+    claim = space.claim(Chore)
+    claim.write(Chore(1, 1), delay=60)
+    claim.done("first run")
+    assert future.result(10) == "first run"
+    assert (space.status(Chore, 1).state, space.get(Chore, 1)) == ("delayed", Chore(1, 1))

@@ -9,8 +9,8 @@ import pytest
 
 from space.wire import limits
 from space.wire.codec import rows
-from space.wire.codec.rows import validate
 from space.wire.codec.schema import Field, Kind, Schema
+from space.wire.codec.validation import validate
 from space.wire.codec.values import pack
 from space_client import SchemaError, TooLarge, entry
 

@@ -94,7 +94,7 @@ class Forwarding:
                 raise cannot_forward(condition)
             elif share.positions:
                 write_set.write([structs.replace(batch, rows=[]) for batch in share.batches])  # checks their options
-                write_set.bytes += sum(total_bytes(batch.rows) for batch in share.batches)  # room in the outbox
+                write_set.count_bytes(sum(total_bytes(batch.rows) for batch in share.batches))  # room in the outbox
                 outgoing.append(ForwardedWrite(self._here, partition, 0, share.batches, pick(seqs, share.positions)))
         write_set.check_room()
         self._check_targets(write_set.core, (forwarded.target for forwarded in outgoing))

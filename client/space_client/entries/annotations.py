@@ -3,7 +3,8 @@
 import inspect
 import sys
 import typing
-from types import FrameType, ModuleType
+from traceback import walk_stack
+from types import ModuleType
 from typing import Any
 
 from space.wire.errors import SchemaError
@@ -29,24 +30,16 @@ def own_annotations(cls: type) -> dict[str, Any]:
 
 def local_scope(cls: type) -> LocalNames:
     """The types visible in the running functions inside which a class was defined."""
-    scope: LocalNames = {}
-    frame: FrameType | None = sys._getframe() if "<locals>" in cls.__qualname__ else None
-    while frame is not None:
+    scope: LocalNames = vars(cls).get(SCOPE, {})
+    for frame, _ in walk_stack(sys._getframe()) if "<locals>" in cls.__qualname__ else ():
         if cls.__qualname__.startswith(f"{frame.f_code.co_qualname}.<locals>."):
-            scope = _types_in(frame.f_locals) | scope
-        frame = frame.f_back
-    kept: LocalNames = vars(cls).get(SCOPE, {})
-    return scope | kept
+            scope = {name: value for name, value in frame.f_locals.items() if _is_type(value)} | scope
+    return scope
 
 
-def _types_in(names: typing.Mapping[str, Any]) -> LocalNames:
-    return {
-        name: value
-        for name, value in names.items()
-        if isinstance(value, type | ModuleType)
-        or type(value).__module__ in ("typing", "typing_extensions")
-        or typing.get_origin(value) is not None
-    }
+def _is_type(value: Any) -> bool:
+    from_typing = type(value).__module__ in ("typing", "typing_extensions")
+    return from_typing or isinstance(value, type | ModuleType) or typing.get_origin(value) is not None
 
 
 def resolved(owner: type, name: str, written: Any, scope: LocalNames) -> Any:

@@ -8,7 +8,7 @@ import dataclasses
 import inspect
 import sys
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import MISSING, dataclass, field
 from functools import cache, partial
@@ -198,32 +198,27 @@ def _dataclass_view(cls: Any, scope: LocalNames) -> ClassView:
         members = [_pydantic_member(m.name, infos[m.name], config or {}) if m.name in infos else m for m in members]
         hooks += _model_validators(cls)
     direct, names = not (hooks or validated), [member.name for member in members]
-    if not validated and not _is_generated(cls.__init__):
-        hooks.append(Hook(cls.__init__, lambda one: cls.__init__(one, **{name: getattr(one, name) for name in names})))
+    init = cls.__init__
+    if not validated and inspect.isfunction(init) and not init.__code__.co_qualname.startswith("__create_fn__"):
+        hooks.append(Hook(init, lambda one: init(one, **_values(one, names))))  # The user wrote this `__init__`.
     return ClassView(members, _restorer(members, _allocator(cls)), direct, hooks, config)
 
 
-def _is_generated(init: Any) -> bool:
-    return not inspect.isfunction(init) or init.__code__.co_qualname.startswith("__create_fn__")
+def _values(instance: Any, names: Iterable[str], keys: Iterable[str] = ()) -> dict[str, Any]:
+    """The values of these fields, by their names or else by `keys`."""
+    return {key: getattr(instance, name) for key, name in zip(keys or names, names)}
 
 
 def _attrs_view(cls: Any) -> ClassView:
     attributes = cls.__attrs_attrs__
     members = list(map(_attrs_member, attributes))
     caches_hash = "_attrs_cached_hash" in getattr(getattr(cls.__hash__, "__code__", None), "co_names", ())
-
-    allocate = _allocator(cls)
-
-    def blank() -> Any:
-        instance = allocate()
-        if caches_hash:
-            object.__setattr__(instance, "_attrs_cached_hash", None)
-        return instance
-
+    # `__init__` would have set the hash's cache, so that is restored like a field that has a default.
+    restore = _restorer([Member("_attrs_cached_hash", None)] * caches_hash + members, _allocator(cls))
     hooks = _method_hooks(cls, "__attrs_post_init__")
     runs_code = hooks or hasattr(cls, "__attrs_pre_init__") or any(attribute.validator for attribute in attributes)
     direct = not (runs_code or caches_hash or any(member.fill for member in members))
-    return ClassView(members, _restorer(members, blank), direct, hooks)
+    return ClassView(members, restore, direct, hooks)
 
 
 def _attrs_member(attribute: Any) -> Member:
@@ -240,13 +235,12 @@ def _attrs_member(attribute: Any) -> Member:
         return converter(value) if converter else value
 
     if (factory and factory.takes_self) or getattr(converter, "takes_self", False):
-        member.fill = member.factory = fill
-        member.from_fields = True
+        member.factory, member.from_fields = fill, True
     elif factory:
         member.factory = fill if converter else factory.factory
-        member.fill = fill if converter else None
     else:
-        member.default, member.fill = fill(), fill if converter else None
+        member.default = fill()
+    member.fill = fill if converter or member.from_fields else None
     return member
 
 
@@ -255,7 +249,8 @@ def _model_view(cls: Any, scope: LocalNames) -> ClassView:
     members = [_pydantic_member(name, info, cls.model_config) for name, info in cls.model_fields.items()]
     hooks = [Hook(cls.model_post_init, lambda model: cls.model_post_init(model, None))]
     if cls.__pydantic_custom_init__:
-        hooks.append(Hook(cls.__init__, lambda model: cls.__init__(model, **_arguments(cls, model))))
+        aliases = [info.alias or name for name, info in cls.model_fields.items()]
+        hooks.append(Hook(cls.__init__, lambda model: cls.__init__(model, **_values(model, cls.model_fields, aliases))))
     fill = _restorer(members, partial(object.__new__, cls))
     init_private_attributes = import_module("pydantic._internal._model_construction").init_private_attributes
     assign, has_private = object.__setattr__, bool(cls.__private_attributes__)
@@ -276,10 +271,6 @@ def _model_view(cls: Any, scope: LocalNames) -> ClassView:
         return model
 
     return ClassView(members, restore, False, hooks + _model_validators(cls), cls.model_config)
-
-
-def _arguments(cls: Any, model: Any) -> dict[str, Any]:
-    return {info.alias or name: getattr(model, name) for name, info in cls.model_fields.items()}
 
 
 def _require_known_fields(cls: Any, config: Any, rebuild: Callable[..., Any], scope: LocalNames) -> None:
@@ -319,11 +310,8 @@ def _model_validators(cls: Any) -> list[Hook]:
     def hook(validator: Any, wraps: bool) -> Hook:
         info = [None] * (len(inspect.signature(validator).parameters) > 1 + wraps)
         if wraps:
-            return Hook(validator, lambda model: validator(_fields(model), lambda _: model, *info))
-        return Hook(validator, lambda model: validator(model, *info))
-
-    def _fields(model: Any) -> dict[str, Any]:
-        return {name: getattr(model, name) for name in cls.__pydantic_fields__}
+            return Hook(validator, lambda one: validator(_values(one, cls.__pydantic_fields__), lambda _: one, *info))
+        return Hook(validator, lambda one: validator(one, *info))
 
     validators = cls.__pydantic_decorators__.model_validators.values()
     return [hook(each.func, each.info.mode == "wrap") for each in validators if each.info.mode != "before"]

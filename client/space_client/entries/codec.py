@@ -5,7 +5,7 @@ from contextlib import suppress
 from copy import deepcopy
 from datetime import date, datetime, timedelta
 from decimal import Decimal
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 from uuid import UUID
 
@@ -18,13 +18,17 @@ from space.wire.codec.schema import BY_NAME, HINTS
 from space.wire.errors import SchemaError
 from space.wire.limits import ENTRY_BYTES
 from space_client.entries.checks import run_checks
-from space_client.entries.form import Form, same
+from space_client.entries.form import Build, Form, same
+from space_client.entries.forms import FormFinder
 
 _NEVER_FROM_TEXT = (bytes, datetime, date, timedelta, Decimal, UUID)
 
 
 def row_encoder(name: str, form: Form) -> Callable[[Sequence[Any]], list[bytes]]:
-    """msgspec checks each entry by converting it to a *checker*, a Struct whose fields have the members' guards."""
+    """Makes the function that checks instances of exactly one class, and gives their rows.
+
+    msgspec checks each entry by converting it to a *checker*, a Struct whose fields have the members' guards.
+    """
 
     def encode_carefully(entries: Sequence[Any]) -> list[bytes]:
         return [encode_row(name, form.write, entry) for entry in entries]
@@ -87,25 +91,8 @@ def _convert_textual(value: Any, checker: Any) -> Any:
 
 
 def row_decoder(name: str, cls: type, form: Form, checked: bool) -> Callable[[Sequence[bytes]], list[Any]]:
-    careful: Callable[[Sequence[bytes]], list[Any]] = partial(_explained, name, _form_decoder(form, checked))
-    direct = None
-    if form.direct:
-        with suppress(TypeError, NameError, NotImplementedError):  # an annotation that msgspec does not take
-            direct = bulk_decoder(cls)
-    if direct is None:
-        return careful
-
-    def decode(rows: Sequence[bytes]) -> list[Any]:
-        try:
-            return direct(rows)
-        except Exception:  # perhaps only a null that stands for a factory's value, or a tightened constraint
-            return careful(rows)
-
-    return decode
-
-
-def _form_decoder(form: Form, checked: bool) -> Callable[[Sequence[bytes]], list[Any]]:
-    decode, build = bulk_decoder(form.wire), form.build or same
+    """Makes the function that gives an instance for each row, or raises `SchemaError` if the class refuses any."""
+    decode_records, build = bulk_decoder(form.wire), form.build or same
 
     def check_and_build(record: Any) -> Any:
         if record.hints == BY_NAME:
@@ -116,13 +103,29 @@ def _form_decoder(form: Form, checked: bool) -> Callable[[Sequence[bytes]], list
 
     make = check_and_build if checked else build
     # Not `map`, which would take a StopIteration from the class's code for the end of the rows.
-    return lambda rows: [make(record) for record in decode(rows)]
+    careful = partial(_explained, name, lambda rows: [make(record) for record in decode_records(rows)])
+
+    def decode(rows: Sequence[bytes]) -> Any:
+        try:
+            return direct(rows)
+        except Exception:  # perhaps only a null that stands for a factory's value, or a tightened constraint
+            return careful(rows)
+
+    if form.direct:
+        with suppress(TypeError, NameError, NotImplementedError):  # an annotation that msgspec does not take
+            direct = bulk_decoder(cls)
+            return decode
+    return careful
 
 
-def value_decoder(name: str, form: Form) -> Callable[[bytes], Any]:
-    """Reads packed data as an annotation's type."""
-    read = form.reader(Leniency(partial=True, factories=True))
-    return lambda packed: _explained(name, read, values.unpack(packed, name))
+def from_packed(packed: bytes, annotation: Any) -> Any:
+    """A job's packed result as a value of the annotated type, such as a class or a list of them."""
+    return _explained("the result", _result_reader(annotation), values.unpack(packed, "the result"))
+
+
+@lru_cache(maxsize=256)
+def _result_reader(annotation: Any) -> Build:
+    return FormFinder("the result", tagged=True).form(annotation).reader(Leniency(partial=True, factories=True))
 
 
 def _explained(name: str, read: Callable[[Any], Any], stored: Any) -> Any:

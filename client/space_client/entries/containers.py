@@ -2,6 +2,7 @@
 
 from collections import Counter, OrderedDict, abc, deque
 from collections.abc import Sequence
+from types import GenericAlias
 from typing import Any
 
 from space.wire.codec import values
@@ -40,14 +41,14 @@ def list_form(declared: type, item: Form) -> Form:
         return conform(values.in_stable_order(value))
 
     depths = tuple(depth + 1 for depth in item.sequence_depths)
+    as_list = GenericAlias(list, item.wire)
     if declared is abc.Sequence:
-        return Form(kind, _generic(list, item.wire), write_sequence, build_item and build, sequence_depths=(0, *depths))
+        return Form(kind, as_list, write_sequence, build_item and build, sequence_depths=(0, *depths))
     if cls not in (list, tuple):
-        return Form(kind, _generic(list, item.wire), write_other, build)
+        return Form(kind, as_list, write_other, build)
     more = (...,) if cls is tuple else ()
-    guard = item.guard and _generic(cls, item.guard, *more)
-    wire = _generic(cls, item.wire, *more)
-    return Form(kind, wire, conform, build_item and build, guard, item.direct, sequence_depths=depths)
+    guard = item.guard and cls[item.guard, *more]
+    return Form(kind, cls[item.wire, *more], conform, build_item and build, guard, item.direct, sequence_depths=depths)
 
 
 def tuple_form(items: Sequence[Form], cls: Any = tuple) -> Form:
@@ -56,12 +57,12 @@ def tuple_form(items: Sequence[Form], cls: Any = tuple) -> Form:
     builds = [item.build or same for item in items]
     return Form(
         kind,
-        _generic(tuple, *(item.wire for item in items)),
+        GenericAlias(tuple, tuple(item.wire for item in items)),
         sequence_conformer(kind, [item.write for item in items]),
         None
         if cls is tuple and not any(item.build for item in items)
         else lambda stored: tuple.__new__(cls, [build(item) for build, item in zip(builds, stored)]),
-        _generic(tuple, *(item.guard for item in items)) if all(item.guard for item in items) else None,
+        GenericAlias(tuple, tuple(item.guard for item in items)) if all(item.guard for item in items) else None,
         cls is tuple and all(item.direct for item in items),
     )
 
@@ -72,12 +73,12 @@ def dict_form(declared: type, key: Form, item: Form) -> Form:
     build_key, build_item = key.build or same, item.build or same
     return Form(
         kind,
-        _generic(dict, key.wire, item.wire),
+        GenericAlias(dict, (key.wire, item.wire)),
         dict_conformer(kind, key.write, item.write),
         None
         if cls is dict and not (key.build or item.build)
         else lambda stored: cls({build_key(name): build_item(value) for name, value in stored.items()}),
-        key.guard and item.guard and _generic(dict, key.guard, item.guard),
+        key.guard and item.guard and GenericAlias(dict, (key.guard, item.guard)),
         cls is dict and key.direct and item.direct,
         sequence_depths=tuple(depth + 1 for depth in item.sequence_depths if cls is dict),
     )
@@ -90,7 +91,3 @@ def recast(value: Any, depth: int, cls: type) -> Any:
     if type(value) is dict:
         return {key: recast(item, depth - 1, cls) for key, item in value.items()}
     return type(value)(recast(item, depth - 1, cls) for item in value) if type(value) in (list, tuple) else value
-
-
-def _generic(cls: Any, *arguments: Any) -> Any:
-    return cls[arguments]

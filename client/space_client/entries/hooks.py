@@ -11,9 +11,12 @@ import sys
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from copy import copy
+from dataclasses import dataclass
 from itertools import pairwise
 from types import CodeType, FunctionType, MethodType, SimpleNamespace
 from typing import Any, NamedTuple
+
+from space.wire.codec.values import Misfit
 
 _SETTERS = frozenset({"setattr", "__setattr__", "force_setattr", "__dict__", "vars"})
 _LOOKUPS = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR")
@@ -74,35 +77,36 @@ def _is_library(function: FunctionType) -> bool:
     return function.__globals__.get("__name__", "").partition(".")[0] in _LIBRARIES
 
 
+@dataclass
 class Deriver:
     """Runs hooks on restored instances. Each call of a `restore` gives one that shares no value with another."""
 
-    def __init__(self, hooks: list[Hook], fields: Collection[str]) -> None:
-        self._hooks = hooks
-        self._fields = fields
+    hooks: list[Hook]
+    fields: Collection[str]
 
     def instance(self, restore: Callable[[], Any]) -> Any:
         instance = self._if_fields_stay(restore)
         return self._with_fields_fixed(restore) if instance is None else instance
 
-    def wrong_attribute(self, written: Any, restore: Callable[[], Any]) -> str | None:
-        """An attribute that the hooks took from a field before changing it, so the stored value cannot give it."""
+    def check(self, written: Any, restore: Callable[[], Any]) -> None:
+        """Refuse an attribute that the hooks took from a field before changing it: the stored value cannot give it."""
         if self._if_fields_stay(restore) is not None:
-            return None
+            return
         # What differs between two runs, such as the time, is not derived from the fields.
         first, second = (_attributes(self._with_fields_fixed(restore)) for _ in range(2))
         for name, value in _attributes(written).items():
+            is_lost = False
             with suppress(Exception):  # a value may refuse to be compared
-                if name not in self._fields and name in first and first[name] == second[name] != value:
-                    return name
-        return None
+                is_lost = bool(name not in self.fields and name in first and first[name] == second[name] != value)
+            if is_lost:
+                raise Misfit("is not a field, and cannot be worked out again from the fields; make it one", f".{name}")
 
     def _if_fields_stay(self, restore: Callable[[], Any]) -> Any:
         instance, stored = restore(), restore()
         with suppress(Exception):
-            for hook in self._hooks:
+            for hook in self.hooks:
                 hook.run(instance)
-            if all(getattr(instance, name) == getattr(stored, name) for name in self._fields):
+            if all(getattr(instance, name) == getattr(stored, name) for name in self.fields):
                 if hasattr(stored, "__pydantic_fields_set__"):
                     object.__setattr__(instance, "__pydantic_fields_set__", stored.__pydantic_fields_set__)
                 return instance
@@ -111,10 +115,10 @@ class Deriver:
     def _with_fields_fixed(self, restore: Callable[[], Any]) -> Any:
         """Run hooks that would change a field again, and so derive the wrong thing, with the fields frozen."""
         instance, stored = restore(), restore()
-        kept = {name: value for name, value in getattr(instance, "__dict__", {}).items() if name in self._fields}
-        for hook in self._hooks:
+        kept = {name: value for name, value in getattr(instance, "__dict__", {}).items() if name in self.fields}
+        for hook in self.hooks:
             with suppress(Exception):
-                hook.run(_proxy(instance, stored, self._fields))
+                hook.run(_proxy(instance, stored, self.fields))
         getattr(instance, "__dict__", {}).update(kept)
         return instance
 

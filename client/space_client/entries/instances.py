@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from types import MemberDescriptorType
 from typing import Any
 
@@ -55,7 +55,10 @@ def class_form(cls: type, view: ClassView, forms: Sequence[Form], where: str, de
     model = is_pydantic_model(cls)
     columns = [_column(member, form, where, depth, model) for member, form in zip(view.members, forms)]
     fields = [column.field for column in columns]
-    specs = [_spec(column) for column in columns]
+    specs: list[Any] = []
+    for column in columns:
+        name, default = column.field.name, NODEFAULT if column.field.default is None else UNSET
+        specs.append((attribute(name), column.form.wire, msgspec.field(name=name, default=default)))
     specs.append(("hints", dict[str, int] | None, msgspec.field(name=HINTS, default=None)))
     tag: dict[str, Any] = {}
     config = getattr(cls, "__struct_config__", None)
@@ -75,10 +78,14 @@ def class_form(cls: type, view: ClassView, forms: Sequence[Form], where: str, de
     )
     names = [member.name for member in view.members]
     if hooks := [hook for hook in view.hooks if sets_other_attributes(cls, hook, names)]:
-        form = _with_derived_attributes(form, Deriver(hooks, names))
+        deriver, build = Deriver(hooks, names), form.build or same
+        form = _with_check(form, deriver.check)
+        form = replace(form, build=lambda record: deriver.instance(lambda: build(deepcopy(record))))
     if defaults := _private_defaults(cls):
-        form = _with_private_attributes(form, defaults)
-    return _verified(form, cls) if any(_has_setter(cls, name) for name in names) else form
+        form = _with_check(form, partial(_check_private_attributes, defaults))
+    if not model and any(_has_setter(cls, name) for name in names):
+        form = _with_check(form, partial(_check_setters, form.write))
+    return form
 
 
 def _column(member: Member, form: Form, where: str, depth: int, model: bool) -> _Column:
@@ -87,7 +94,8 @@ def _column(member: Member, form: Form, where: str, depth: int, model: bool) -> 
     if default is None and (member.factory or member.default is UNSET):
         # The space cannot run a factory, so such a field is null in the entries of a version that lacks it.
         if not form.nullable:
-            column.form = replace(optional(form), write=form.write, build=_absent_when_null(form.build or same))
+            build = form.build or same
+            column.form = replace(optional(form), write=form.write, build=lambda v: UNSET if v is None else build(v))
         varies = member.factory is not None and not (member.from_fields or form.nullable)
         column.field = Field(member.name, column.form.kind, values.NIL, factory=varies)
     elif default is not None and model:
@@ -96,10 +104,6 @@ def _column(member: Member, form: Form, where: str, depth: int, model: bool) -> 
         with suppress(*values.MALFORMED):  # A default that is not of the field's type is refused at a write.
             column.read_default = form.reader(Leniency(text=True, partial=True, factories=True))(values.unpack(default))
     return column
-
-
-def _absent_when_null(build: Build) -> Build:
-    return lambda value: UNSET if value is None else build(value)
 
 
 def _encoded_default(member: Member, form: Form, where: str, depth: int) -> bytes | None:
@@ -127,11 +131,6 @@ def _encoded_default(member: Member, form: Form, where: str, depth: int) -> byte
         return None if member.default is NODEFAULT or member.default is UNSET else encoded(member.default)
     except Misfit as misfit:
         raise misfit.error(f"the default of {where}") from None
-
-
-def _spec(column: _Column) -> tuple[str, Any, Any]:
-    name, default = column.field.name, NODEFAULT if column.field.default is None else UNSET
-    return attribute(name), column.form.wire, msgspec.field(name=name, default=default)
 
 
 def _sequences(columns: list[_Column]) -> list[tuple[str, int]]:
@@ -269,19 +268,16 @@ def _builder(view: ClassView, columns: list[_Column], model: bool) -> Build:
     return build
 
 
-def _with_derived_attributes(form: Form, deriver: Deriver) -> Form:
-    read_back, build = form.read_back(), form.build or same
+def _with_check(form: Form, check: Callable[[Any, Callable[[], Any]], None]) -> Form:
+    """Have each write call `check` with the instance, and with a function that reads it back. It raises `Misfit`."""
+    read_back = form.read_back()
 
     def write(value: Any) -> Any:
         stored = form.write(value)
-        if name := deriver.wrong_attribute(value, lambda: read_back(stored)):
-            raise Misfit("is not a field, and cannot be worked out again from the fields; make it one", f".{name}")
+        check(value, lambda: read_back(stored))
         return stored
 
-    def derive(record: Any) -> Any:
-        return deriver.instance(lambda: build(deepcopy(record)))
-
-    return replace(form, write=write, build=derive, direct=False, needs_write=True)
+    return replace(form, write=write, direct=False, needs_write=True)
 
 
 def _private_defaults(cls: type) -> dict[str, Any]:
@@ -293,25 +289,19 @@ def _private_defaults(cls: type) -> dict[str, Any]:
     return defaults
 
 
-def _with_private_attributes(form: Form, defaults: dict[str, Any]) -> Form:
+def _check_private_attributes(defaults: dict[str, Any], written: Any, read_back: Callable[[], Any]) -> None:
     """pydantic compares private attributes, so one that would fall back to its default is refused."""
-    read_back = form.read_back()
 
     def changed(model: Any) -> set[str]:
         private = model.__pydantic_private__ or {}
         return {name for name, default in defaults.items() if not _equal(private.get(name, default), default)}
 
-    def write(value: Any) -> Any:
-        stored = form.write(value)
-        if (names := changed(value)) and (lost := names - changed(read_back(stored))):
-            raise Misfit(
-                "is private, so it is not stored, and would come back as its default; "
-                "make it a field, or reset it before the write",
-                f".{min(lost)}",
-            )
-        return stored
-
-    return replace(form, write=write, needs_write=True)
+    if (names := changed(written)) and (lost := names - changed(read_back())):
+        raise Misfit(
+            "is private, so it is not stored, and would come back as its default; "
+            "make it a field, or reset it before the write",
+            f".{min(lost)}",
+        )
 
 
 def _equal(one: Any, other: Any) -> bool:
@@ -322,21 +312,15 @@ def _equal(one: Any, other: Any) -> bool:
 
 def _has_setter(cls: type, name: str) -> bool:
     found = inspect.getattr_static(cls, name, None)
-    return hasattr(found, "__set__") and not isinstance(found, MemberDescriptorType) and not is_pydantic_model(cls)
+    return hasattr(found, "__set__") and not isinstance(found, MemberDescriptorType)
 
 
-def _verified(form: Form, cls: type) -> Form:
-    """A field's property or descriptor is the only way to set it, so each write checks that it gives the value back."""
-    read_back = form.read_back()
-
-    def write(value: Any) -> Any:
-        stored = form.write(value)
-        with suppress(Exception):  # a setter may raise anything
-            if values.encode_packable(form.write(read_back(stored))) == values.encode_packable(stored):
-                return stored
-        raise Misfit(
-            f"would change when it is read, since a property or descriptor of {cls.__name__} converts its value "
-            "again; convert it in __post_init__"
-        )
-
-    return replace(form, write=write, direct=False, needs_write=True)
+def _check_setters(write: Conformer, written: Any, read_back: Callable[[], Any]) -> None:
+    """A field's property or descriptor is the only way to set it, so that must give the value back."""
+    with suppress(Exception):  # a setter may raise anything
+        if values.encode_packable(write(read_back())) == values.encode_packable(write(written)):
+            return
+    raise Misfit(
+        f"would change when it is read, since a property or descriptor of {type(written).__name__} converts its value "
+        "again; convert it in __post_init__"
+    )

@@ -1,12 +1,11 @@
 """What the SDK knows about each entry class, worked out once."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from functools import lru_cache
-from typing import Any, Generic, TypeVar, overload
+from typing import Any, Generic, TypeVar, get_overloads, overload
 
-from msgspec import structs
+from msgspec.structs import replace
 
 from space.wire.codec import values
 from space.wire.codec.conform import suggestion
@@ -16,7 +15,7 @@ from space.wire.codec.validation import validate
 from space.wire.errors import SchemaError
 from space_client.entries.annotations import SCOPE, UnresolvedName, local_scope
 from space_client.entries.classes import has_own_fields, is_entry_class
-from space_client.entries.codec import row_decoder, row_encoder, value_decoder
+from space_client.entries.codec import row_decoder, row_encoder
 from space_client.entries.declaration import Declaration, Index
 from space_client.entries.forms import FormFinder
 from space_client.entries.origins import Origin
@@ -31,12 +30,8 @@ _FIRST_STEP = re.compile(r"\w+(?=$|[.\[])")
 class EntryType(Generic[T]):
     """An entry class with its schema, and the functions that convert its instances to rows and back."""
 
-    encode: Callable[[Sequence[T]], list[bytes]]
-    """Checks instances of exactly this class, and gives their rows."""
-    decode: Callable[[Sequence[bytes]], list[T]]
-    """Gives an instance for each row, or raises `SchemaError` if the class refuses any."""
-
-    def __init__(self, cls: type[T]) -> None:
+    def __init__(self, cls: type[T], in_use: bool = True) -> None:
+        """A class that is not `in_use` is only checked, and is no rival of other classes of its name."""
         if not isinstance(cls, type) or not is_entry_class(cls):
             hint = "; to write a dict, name its type with type=" if cls is dict else ""
             raise SchemaError(
@@ -52,27 +47,23 @@ class EntryType(Generic[T]):
             if _DECLARATION in vars(ancestor):
                 entry_type(ancestor)  # a faulty declaration must not be dropped in silence
         bases = list({base.name: base.schema for base in reversed(_entry_types(cls.__mro__[1:]))}.values())
-        self.origin = Origin.of(cls, named=declaration.name is not None)
-        self.schema = structs.replace(
-            declaration.schema(self.name, form.kind.fields, bases[::-1]),
-            origin=str(self.origin),
-            checked=bool(finder.checked),
-        )
-        _check(self.schema)
-        self.shape = shape_of(self.schema)
-        self.lineage = [*(_as_base(base) for base in bases if base.name != self.name), self.schema]
-        """The schemas of its bases, root first, then its own."""
-        for base in self.lineage[:-1]:
-            inherit(base, self.schema)
+        origin = Origin(cls, named=declaration.name is not None)
+        schema = declaration.schema(self.name, form.kind.fields, bases[::-1])
+        _check(schema)
+        # Many modules have a class called Base, which does no harm while it serves only as a base.
+        bases = [replace(base, only_base=base.id is None and base.group is None) for base in bases]
+        bases = [base for base in bases if base.name != self.name]
+        for base in bases:
+            inherit(base, schema)
         self.encode = row_encoder(self.name, form)
-        self.decode = row_decoder(self.name, cls, form, self.schema.checked)
+        self.decode = row_decoder(self.name, cls, form, bool(finder.checked))
+        rivals = origin.use(self.name) if in_use else ()
+        self.schema = replace(schema, origin=str(origin), checked=bool(finder.checked), rivals=rivals)
+        self.shape = shape_of(self.schema)
+        self.lineage = [*bases, self.schema]
+        """The schemas of its bases, root first, then its own."""
         self._children: Callable[[], list[type]] = vars(type)["__subclasses__"].__get__(cls)
         self._descendants: tuple[list[type], tuple[EntryType[Any], ...]] = ([], ())
-
-    def note_rivals(self, rivals: tuple[str, ...]) -> None:
-        """Record, before first use, the other classes of this name. A space that knows one of them refuses this one."""
-        self.schema = self.lineage[-1] = structs.replace(self.schema, rivals=rivals)
-        self.shape = shape_of(self.schema)
 
     def subclasses(self) -> "tuple[EntryType[Any], ...]":
         """Every loaded descendant that is a valid entry type. Of those that share a name, the newest."""
@@ -94,8 +85,6 @@ class EntryType(Generic[T]):
 
 
 _known: dict[type, EntryType[Any]] = {}
-_origins: dict[str, set[Origin]] = {}
-"""The classes that this process has used, by type name."""
 
 
 def entry_type(cls: type[T]) -> EntryType[T]:
@@ -103,16 +92,7 @@ def entry_type(cls: type[T]) -> EntryType[T]:
         return _known[cls]
     except (KeyError, TypeError):
         pass
-    made = EntryType(cls)
-    used = _origins.setdefault(made.name, set())
-    used.add(made.origin)  # First, so that of two threads at least one sees the other's class.
-    made.note_rivals(made.origin.rivals(used.copy()))
-    return _known.setdefault(cls, made)
-
-
-def _as_base(schema: Schema) -> Schema:
-    """Mark a schema that serves only as a base, since many modules have a class called Base and it does no harm."""
-    return structs.replace(schema, only_base=schema.id is None and schema.group is None)
+    return _known.setdefault(cls, EntryType(cls))
 
 
 def _entry_types(classes: Iterable[type]) -> list[EntryType[Any]]:
@@ -151,7 +131,7 @@ def entry(
     dropped: Iterable[str] = (),
 ) -> Callable[[C], C]: ...
 def entry(cls: Any = None, /, **declared: Any) -> Any:
-    """Declare how a class is stored. A subclass inherits all but the name, and may add to it.
+    """Declare how a class is stored, as `@entry` or `@entry(...)`. A subclass inherits all but the name, and may add.
 
     Args:
         name: The type's name in the space. Default: the class's name.
@@ -174,10 +154,13 @@ def entry(cls: Any = None, /, **declared: Any) -> Any:
         _known.pop(cls, None)
         if has_own_fields(cls):
             with suppress(UnresolvedName):  # The name may be defined further down the module.
-                EntryType(cls)  # Only to check it: a class that is never used has no rivals.
+                EntryType(cls, in_use=False)
         return cls
 
     return declare if cls is None else declare(cls)
+
+
+vars(entry)["__wrapped__"] = get_overloads(entry)[-1]  # so that `help` and `inspect.signature` show the options
 
 
 def schema_for_open(name: str, *, fields: Mapping[str, Any] | None = None, **declared: Any) -> Schema:
@@ -194,13 +177,3 @@ def _field(type_name: str, name: str, annotation: Any) -> Field:
         raise SchemaError(f"the fields of {type_name} are named with text, not {name!r}")
     kind = FormFinder(f"{type_name}.{name}", depth=1).form(annotation).kind
     return Field(name, kind, values.NIL if kind.optional or kind.name == "any" else None)
-
-
-def from_packed(packed: bytes, annotation: Any) -> Any:
-    """Packed data as a value of the annotated type, such as a class or a list of them."""
-    return _packed_reader(annotation)(packed)
-
-
-@lru_cache(maxsize=256)
-def _packed_reader(annotation: Any) -> Callable[[bytes], Any]:
-    return value_decoder("the result", FormFinder("the result", tagged=True).form(annotation))

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from space_client.aio.collections import Deque, PriorityQueue, Queue, Stack
 from space_client.aio.space import Space, Subscription, Transaction, Watch, connect
-from space_client.claims import AsyncClaim as Claim
+from space_client.claims.aio import Claim
 
 if TYPE_CHECKING:
     from space_client.pools.pool import AsyncPool as Pool

@@ -6,7 +6,7 @@ from typing import Any, Self, TypeVar
 
 from space.wire.commands import StateName
 from space_client.aio.collections import Deque, PriorityQueue, Queue, Stack
-from space_client.claims import AsyncClaim as Claim
+from space_client.claims.aio import Claim
 from space_client.operations import admin, entries, jobs
 from space_client.operations import claims as holds
 from space_client.operations.arguments import Delay, Duration, IfExists, retry_seconds

@@ -1,4 +1,4 @@
-"""The operations that claim entries and end their holds. `space_client/claims.py` makes them methods."""
+"""The operations that claim entries and end their holds. `space_client.claims` makes them methods."""
 
 from collections.abc import Callable
 from itertools import repeat

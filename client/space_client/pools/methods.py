@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypedDict, TypeVar, Unpack, cast, overload
 
-from space_client.claims import AsyncClaim, Claim
+from space_client.claims import Claim, aio
 from space_client.operations.arguments import Duration
 from space_client.operations.queries import E, Snapshot
 from space_client.operations.scope import Scope
@@ -13,12 +13,12 @@ if TYPE_CHECKING:
 
 PoolT = TypeVar("PoolT")
 
-ClaimHandler: TypeAlias = Callable[[E, Claim[E]], object] | Callable[[E, AsyncClaim[E]], Awaitable[object]]
+ClaimHandler: TypeAlias = Callable[[E, Claim[E]], object] | Callable[[E, aio.Claim[E]], Awaitable[object]]
 Results: TypeAlias = Sequence[object] | None
 BatchHandler: TypeAlias = (
     Callable[[list[E]], Results | Awaitable[Results]]
     | Callable[[list[E], list[Claim[E]]], Results]
-    | Callable[[list[E], list[AsyncClaim[E]]], Awaitable[Results]]
+    | Callable[[list[E], list[aio.Claim[E]]], Awaitable[Results]]
 )
 
 

@@ -16,7 +16,7 @@ from typing import Any
 from space.wire.commands import Ending, How
 from space.wire.errors import SpaceError
 from space_client.boundary import Raised, guarded
-from space_client.claims import AsyncClaim, Claim
+from space_client.claims import Claim, aio
 from space_client.operations.claims import pack_result, reason_text
 from space_client.operations.holds import HeldEntry, Reject
 from space_client.operations.queries import Kind
@@ -88,7 +88,7 @@ class WorkQueue:
         self._holds = holds
         self._config = config
         self._size = config.batch or 1
-        self._claim_class: Any = AsyncClaim if config.is_async else Claim
+        self._claim_class: Any = aio.Claim if config.is_async else Claim
         self._notify = notify
         self._progress = progress
         self._lock = threading.Lock()

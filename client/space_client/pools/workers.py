@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 from space.wire.errors import HoldLost
 from space_client.boundary import GuardedLogger, Raised, describe, flush_output, guarded
-from space_client.claims import AsyncClaim
+from space_client.claims import aio
 from space_client.operations.claims import reason_text
 from space_client.pools.awaiting import close_refused, in_contexts, is_awaitable, lacked_a_loop, result_of
 from space_client.pools.config import PoolConfig
@@ -154,7 +154,7 @@ class Workers:
             for held in slot.running:
                 held.connection = self._task_proxy
             for claim in slot.claims:
-                claim.__class__ = AsyncClaim
+                claim.__class__ = aio.Claim
             if slot.retired:
                 wake()
             try:

@@ -1,6 +1,5 @@
-"""Claims as users see them, for both SDKs. They stand apart from the spaces because pools hand them out too."""
+"""Claims as users see them; asyncio's is in `aio.py`. They stand apart from the spaces, as pools hand them out too."""
 
-from collections.abc import Coroutine, Generator
 from datetime import datetime
 from typing import Any, Generic, TypeVar
 
@@ -97,21 +96,3 @@ class Claim(BaseClaim[None, None, E]):
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._held.connection.run(claims.leave(self._held, error))
-
-
-class _Finished:
-    def __await__(self) -> Generator[Any, None, None]:
-        yield from ()
-
-
-class AsyncClaim(BaseClaim[Coroutine[Any, Any, None], _Finished, E]):
-    """A hold on one entry. Leaving `async with` is `done()`, or `fail()` on an exception; cancellation releases."""
-
-    __slots__ = ()
-    _written = _Finished()
-
-    async def __aenter__(self) -> E:
-        return self.entry
-
-    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        await self._held.connection.run(claims.leave(self._held, error))

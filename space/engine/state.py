@@ -77,19 +77,16 @@ class Space:
         self.collections.start()
         self.transactions = Transactions(self.lifecycle)
         self.bulk_steps = BulkSteps(self.lifecycle, self.queries, self.transactions, self.drop_type)
-        self.bulk = BulkChanges(self.catalog, self.timers, self.bulk_steps)
+        self.bulk = BulkChanges(self.catalog, self.timers, self.transactions, self.bulk_steps)
+        self.await_locks = self.bulk.await_locks
         self.core.settle()
-
-    def await_locks(self, session: Session, command: Command) -> None:
-        tx = self.transactions.open.get(getattr(command, "transaction", 0))
-        self.bulk.await_locks(session, command, tx.types_written | tx.types_read if tx else ())
 
     def drop_type(self, name: str) -> int:
         """Drop a type and its subclasses in one step, and say how many entries went."""
         tables = self.catalog.family(name)
         dropped = sum(table.size for table in tables)
         for table in reversed(tables):
-            for tx in [tx for tx in self.transactions.open.values() if tx.concerns(table)]:
+            for tx in [tx for tx in self.transactions.open.values() if table.name in tx.types_written]:
                 self.transactions.rollback(tx)
             for seqs in table.slices():
                 for run in table.runs(seqs):

@@ -1,4 +1,4 @@
-"""One handler for each command. Importing this package registers them."""
+"""The handlers, one for each command. Importing this package registers them."""
 
 from . import admin, collections, committing, futures, holding, reading, selecting, subscribing, writing
 

@@ -45,7 +45,7 @@ HeldRuns = list[tuple[Table, list[Run]]]
 def begin(space: Space, session: Session, command: Begin) -> int:
     if not session.client and command.time_limit is None:
         raise QueryError("a transaction needs a time limit when there is no stream to show that its client is alive")
-    return space.transactions.begin(session.client, command.time_limit)
+    return space.transactions.begin(space.core.new_seq(), session.client, command.time_limit)
 
 
 @handles(Rollback)

@@ -27,7 +27,7 @@ from space.wire.results import Selected
 RecordBatch = tuple[list[Record], int]
 """Decoded entries, and the size of their rows."""
 Slices = Iterator[tuple[list[int], RecordBatch]]
-"""One store's matches in the statement's order, as batches with their seqs."""
+"""A store's matches in the statement's order, as batches with their seqs."""
 
 _MERGING = Cost(1.5)
 _CHEAP_ROW_MICROS = 20

@@ -58,7 +58,7 @@ class Terms(Struct, array_like=True, frozen=True):
 
 
 class Subscriber:
-    """One open subscription, with the copies that it has not collected."""
+    """An open subscription, with the copies that it has not collected."""
 
     def __init__(self, number: int, terms: Terms, session: Session, memory: Memory) -> None:
         self.number = number

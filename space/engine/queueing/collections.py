@@ -105,21 +105,15 @@ class Collection:
             yield place[1] if self.scored else abs(place)
 
     def add_to_indexes(self, seqs: list[int], labels: list[Label]) -> None:
-        """The seqs must ascend."""
         keys, places = [label.key for label in labels], self._places(seqs, labels)
-        if self.scored or places == seqs:
-            self.by_key.add(keys, seqs)
-        else:
-            by_ticket = sorted(range(len(places)), key=places.__getitem__)
-            self.by_key.add([keys[at] for at in by_ticket], sorted(places))
+        tickets = seqs if self.scored else places
+        if (ascending := sorted(tickets)) != tickets:
+            keys = [keys[at] for at in sorted(range(len(tickets)), key=tickets.__getitem__)]
+        self.by_key.add(keys, ascending)
         if len(places) == 1:
             self.order.add(places[0])
         else:
             self.order.update(places)
-
-    def add_again(self, popped: Run) -> None:
-        run = popped.ascending()
-        self.add_to_indexes(run.seqs, run.records)
 
     def remove_from_indexes(self, seqs: list[int], labels: list[Label]) -> None:
         places = self._places(seqs, labels)
@@ -194,10 +188,9 @@ class Collections:
         return self.table.ready.rows.get_many(seqs)
 
     def index(self, collection: Collection, key: bytes) -> int | None:
-        ticket = collection.by_key.first(key)
-        if ticket is None:
+        if (ticket := collection.by_key.first(key)) is None:
             return None
-        place = (decode_labels(self.rows([ticket]))[0].rank, ticket) if collection.scored else ticket
+        place = (self._load([ticket]).records[0].rank, ticket) if collection.scored else ticket
         return collection.order.bisect_left(place)
 
     def add(self, run: Run) -> Collection:
@@ -224,7 +217,7 @@ class Collections:
         run = self._load(collection.seqs(places))
         self.table.remove(run)
         collection.by_key.discard([label.key for label in run.records], run.seqs if collection.scored else places)
-        self.core.undo_log.append((collection.add_again, run))
+        self.core.undo_log.append((collection.add_to_indexes, run.seqs, run.records))
         if not order:
             self._forget(collection)
         return run

@@ -12,7 +12,7 @@ from space.index.keyed import Key
 ENTRY_BYTES = 100
 SUBQUEUE_BYTES = 1000
 REMEMBERED_BYTES = 200
-"""For each subqueue that a throttle cursor remembers."""
+"""The memory of each subqueue that a throttle cursor remembers."""
 CURSORS_KEPT = 6
 
 

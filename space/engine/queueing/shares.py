@@ -20,14 +20,14 @@ from space.index.keyed import Key
 from space.query import NULL, Column
 
 SLOTS = 4093
-"""This bounds what stickiness remembers."""
+"""The number of slots that groups are hashed to, which bounds the memory of their owners."""
 SLOT_BYTES = 150
 FILED_ENTRY_BYTES = 600
 REFILING_MICROS = 8.0
 
 
 def slot_of(group: Key, seq: int) -> int:
-    """An entry whose field is null is a group by itself."""
+    """The slot of an entry's group. An entry whose group field is null is a group by itself."""
     return hash((NULL, seq) if group is NULL else group) % SLOTS
 
 
@@ -92,7 +92,7 @@ class SlotOwners:
             self.give(next(reversed(self.slots[self._by_count[-1][1]])), self._by_count[0][1])
 
     def note_elsewhere(self, member: str, count: int) -> None:
-        """For an extension: the member also owns this many slots outside this engine."""
+        """Let an extension say how many slots a member owns outside this engine, so that new ones go to others."""
         if member in self.slots:
             self._recount(member, len(self.slots[member]) + count)
 
@@ -112,7 +112,7 @@ class MemberQueues:
         self._clock = lambda: table.core.turns if fair else 0
         self.fair_queues: dict[str, FairQueue] = {}
         self._filed: dict[int, tuple[str, dict[int, tuple[Subqueue, Key]]]] = {}
-        """By slot: under whom its entries are filed, and their keys by seq."""
+        """The member under which each slot's entries are filed, and their keys by seq."""
         self.bytes = 0
         owners.containers.add(self)
 

@@ -19,7 +19,7 @@ from space.wire.results import Entries, EntryMeta, Events
 
 EVENTS_PER_REPLY = 2_000
 _EVENT = Cost(1.0)
-"""Of keeping an event, besides its test."""
+"""The cost of keeping an event, besides its test."""
 _WATCHER_BYTES = 1000
 _CHANGE_BYTES = 400
 _UNTESTED_BYTES = 24
@@ -41,7 +41,7 @@ class EntryChange(NamedTuple):
 
 
 class Watcher:
-    """One client's watch. What is too costly to test during a write waits in order, and is tested in slices."""
+    """A client's watch. Changes that are too costly to test during a write wait in order, and are tested in slices."""
 
     def __init__(self, select: Callable[[], Selection], memory: EventMemory, stamped: bool = False) -> None:
         """`stamped` puts each event's time in `EntryMeta.place`, so that several engines' events can be merged."""

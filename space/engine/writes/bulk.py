@@ -6,8 +6,7 @@ Calls on the locked types wait, and all others go on. The decision is stored in 
 restart before it drops the slices, and one after it applies those that are left before the types are served again.
 """
 
-from collections.abc import Iterable, Iterator
-from itertools import chain
+from collections.abc import Iterator
 
 from msgspec import Struct, msgpack
 
@@ -17,8 +16,8 @@ from space.engine.storage.catalog import Catalog
 from space.engine.storage.table import Table
 from space.engine.timers import Timers
 from space.engine.writes.bulk_steps import BulkPlan, BulkSlice, BulkSteps, Decision
-from space.engine.writes.transactions import STEP_TOPIC, TOPIC, USE_TOPIC
-from space.wire.commands import Command, Target
+from space.engine.writes.transactions import STEP_TOPIC, TOPIC, USE_TOPIC, Transactions
+from space.wire.commands import Command
 from space.wire.errors import SpaceError
 from space.wire.results import Answer
 from space.wire.traits import types_named
@@ -50,21 +49,19 @@ class _BulkJob:
 class BulkChanges:
     """The bulk changes that are under way, and their locks."""
 
-    def __init__(self, catalog: Catalog, timers: Timers, steps: BulkSteps) -> None:
-        self._timers, self._catalog, self._core, self._steps = timers, catalog, catalog.core, steps
+    def __init__(self, catalog: Catalog, timers: Timers, transactions: Transactions, steps: BulkSteps) -> None:
+        self._timers, self._catalog, self._core = timers, catalog, catalog.core
+        self._transactions, self._steps = transactions, steps
         self._undecided: dict[tuple[Session, int], _BulkJob] = {}
-        rows = self._core.system_rows
-        jobs = {
-            key: _BulkJob(int(key), msgpack.decode(row, type=Decision)) for key, row in rows[DECISION_TOPIC].items()
-        }
-        for key in sorted(rows[SLICE_TOPIC]):
-            if job := jobs.get(key.split()[0]):
-                job.prepared[key] = None
-            else:
-                self._core.set_system_row(SLICE_TOPIC, key, None)
-        for job in jobs.values():
+        orphans = sorted(self._core.system_rows[SLICE_TOPIC])
+        for number, row in self._core.system_rows[DECISION_TOPIC].items():
+            job = _BulkJob(int(number), msgpack.decode(row, type=Decision))
+            job.prepared = {key: None for key in orphans if key.split()[0] == number}
+            orphans = [key for key in orphans if key not in job.prepared]
             self._lock(job)
             self._core.tasks.append(self._carry_out(job))
+        for key in orphans:  # their changes were still undecided at the restart
+            self._core.set_system_row(SLICE_TOPIC, key, None)
 
     def begin(self, session: Session, command: Command, decision: Decision, plan: BulkPlan) -> Wait:
         """Start a bulk change, and give the wait to raise. When the call is run again, it must ask `resume` first."""
@@ -93,15 +90,14 @@ class BulkChanges:
         self._core.tasks.append(self._carry_out(job))
         return Deferred(job.answer, job.queue)
 
-    def await_locks(self, session: Session, command: Command, written: Iterable[Target | None]) -> None:
-        """Make a call wait if it names a locked type. A query waits as it is bound, as it does for overdue timers.
-
-        `written` are the types that its transaction has written, read or taken.
-        """
+    def await_locks(self, session: Session, command: Command) -> None:
+        """Make a call wait if it or its transaction names a locked type. A query waits later, as it is bound."""
         if (session, command.number) in self._undecided:
             return
         shapes = self._catalog.shapes
-        names = {shapes[one].name if one in shapes else one for one in chain(types_named(command), written)}
+        names = {shapes[one].name if one in shapes else one for one in types_named(command)}
+        if tx := self._transactions.open.get(getattr(command, "transaction", 0)):
+            names |= tx.types_written | tx.types_read
         if any(table.name in names for table in self._catalog.storage.locked):
             raise Wait(self._catalog.storage.caught_up)
 
@@ -111,7 +107,7 @@ class BulkChanges:
         self._catalog.storage.overdue |= tables
 
     def _unlock(self, job: _BulkJob) -> None:
-        """A hold whose time limit has passed meanwhile gets a moment more, since its ending may be waiting."""
+        """Let calls go on. A hold whose time limit has passed gets a moment more, since its ending may be waiting."""
         self._core.reprieve_until = max(self._core.reprieve_until, self._core.now + REPRIEVE_SECONDS)
         for table in self._tables(job):
             self._catalog.storage.locked.discard(table)
@@ -155,7 +151,7 @@ class BulkChanges:
 
 
 def forget_undecided(rows: dict[str, dict[str, bytes]]) -> None:
-    """For a backup: drop the system rows of every open transaction, unless its long commit has been decided."""
+    """Drop from a backup's system rows every open transaction, unless its long commit has been decided."""
     decided = {str(msgpack.decode(row, type=Decision).transaction) for row in rows[DECISION_TOPIC].values()}
     for topic in (TOPIC, STEP_TOPIC, USE_TOPIC):
         rows[topic] = {key: row for key, row in rows[topic].items() if key.split()[0] in decided}

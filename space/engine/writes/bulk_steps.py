@@ -53,7 +53,7 @@ class Decision(Struct, array_like=True):
 
 
 class BulkSlice(Struct, array_like=True):
-    """One step's part of a bulk change: stored entries of a type, a batch to write, or a transaction's writes."""
+    """The part of a bulk change for one step: stored entries of a type, a batch, or a transaction's writes."""
 
     type: str = ""
     gaps: list[int] = []

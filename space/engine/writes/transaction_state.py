@@ -37,7 +37,7 @@ TRANSACTION_BYTES = 3000
 STEP_BYTES = 40
 WRITE_BYTES = 450
 INDEXED_WRITE_BYTES = 120
-"""For each index of its type, which a query may build on the transaction's writes."""
+"""A write's memory for each index of its type, since a query may build those on the transaction's writes."""
 READ_BYTES = 130
 SEARCH_BYTES = 700
 _STATES = list(range(DONE + 1))
@@ -104,7 +104,7 @@ def version_of_matches(selection: Selection, verb: Verb) -> Hashable:
 
 
 class Transaction:
-    """One open transaction. Each call adds a `TransactionStep`, and the steps' positions say what it knew when."""
+    """An open transaction. Each call adds a `TransactionStep`, and the steps' positions say what it knew when."""
 
     def __init__(self, catalog: Catalog, number: int, holder: str) -> None:
         self.catalog = catalog
@@ -206,9 +206,6 @@ class Transaction:
     def may_conflict(self) -> bool:
         """Whether the commit depends on an entry that the transaction has read or taken, or on an absent id."""
         return bool(self.taken or self.read or self.absent or self.doomed)
-
-    def concerns(self, table: Table) -> bool:
-        return table.name in self.types_written
 
     def tables_changed(self) -> list[Table]:
         return [self.catalog.tables[name] for name in sorted({*self.types_written, *self.taken.values()})]

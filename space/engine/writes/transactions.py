@@ -19,8 +19,7 @@ from space.wire.results import Failure
 __all__ = ["STEP_TOPIC", "TOPIC", "Transaction", "Transactions"]
 
 USE_TOPIC = "transaction use"
-"""For each type, the last seq at the latest commit that read it, and that wrote it. Kept while a transaction is
-open."""
+"""While any transaction is open: the last seq at the latest commit that read each type, and that wrote it."""
 
 Use = Literal["read", "wrote"]
 
@@ -53,11 +52,8 @@ class Transactions:
             if tx.committing:
                 self.committing[tx.number] = tx
 
-    def begin(self, holder: str, time_limit: float | None) -> int:
-        return self.join(self._core.new_seq(), holder, time_limit)
-
-    def join(self, number: int, holder: str, time_limit: float | None) -> int:
-        """Begin a transaction under a given number, which an extension may have had from another engine."""
+    def begin(self, number: int, holder: str, time_limit: float | None) -> int:
+        """Begin a transaction. An extension may give a number that it has had from another engine."""
         core = self._core
         core.memory.check_room(TRANSACTION_BYTES, draining=True)
         core.skip_seqs_to(number)

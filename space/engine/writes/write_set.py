@@ -44,7 +44,7 @@ class WriteSet:
         self.found_absent: list[tuple[Table, Record]] = []
         """With `consulted`, what the writes have depended on, which a transaction counts as read."""
         self.written: list[tuple[str, int]] = []
-        """For awaited batches: the type and seq of each entry, stored or skipped."""
+        """The type and seq of each entry of an awaited batch, whether it is stored or skipped."""
         self._fresh: tuple[Table, Run] | None = None
         """The fast path: one batch that replaces nothing."""
         self._edited: list[tuple[Table, list[int], list[bytes], list[str]]] = []

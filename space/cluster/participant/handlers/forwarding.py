@@ -148,7 +148,7 @@ class Forwarding:
     # Transactions. Each is open in every partition under one number, and keeps its writes where they belong.
 
     def join(self, space: Space, session: Session, command: peers.JoinTransaction) -> None:
-        space.transactions.join(command.transaction, session.client, command.time_limit)
+        space.transactions.begin(command.transaction, session.client, command.time_limit)
 
     def stage(self, space: Space, session: Session, command: peers.StageWrite) -> int:
         tx = space.transactions.get(session.client, command.transaction)

@@ -1,4 +1,4 @@
-"""The repository stays easy to find one's way in: small folders and independent test modules."""
+"""The repository stays easy to find one's way in: small folders, documented source, and independent test modules."""
 
 import ast
 from collections import Counter
@@ -32,12 +32,26 @@ def crowded_folders(root):
             yield f"{folder} has {files} Python files: split it"
 
 
+def missing_docstrings(root):
+    for path in python_files(root, *SOURCE):
+        module = ast.parse((root / path).read_bytes())
+        if not ast.get_docstring(module):
+            yield f"{path} has no docstring"
+        for node in ast.walk(module):
+            if isinstance(node, ast.ClassDef) and not node.name.startswith("_") and not ast.get_docstring(node):
+                yield f"{path}:{node.lineno} class {node.name} has no docstring"
+
+
 def test_no_test_module_is_imported():
     assert list(imports_of_test_modules(ROOT)) == []
 
 
 def test_no_folder_is_crowded():
     assert list(crowded_folders(ROOT)) == []
+
+
+def test_every_source_module_and_public_class_has_a_docstring():
+    assert list(missing_docstrings(ROOT)) == []
 
 
 @pytest.fixture
@@ -64,3 +78,12 @@ def test_one_file_too_many_is_found(add, tmp_path):
     assert not list(crowded_folders(tmp_path))
     add("space/deep/__init__.py")
     assert list(crowded_folders(tmp_path)) == ["space/deep has 17 Python files: split it"]
+
+
+def test_a_missing_docstring_is_found(add, tmp_path):
+    add("client/a.py", 'class Bare: pass\nclass _Private: pass\nclass Documented: "Its job."')
+    add("space/b.py", '"Its job."')
+    assert list(missing_docstrings(tmp_path)) == [
+        "client/a.py has no docstring",
+        "client/a.py:1 class Bare has no docstring",
+    ]

@@ -228,9 +228,7 @@ def _coerced(reader: PathReader, node: Value, value: Any, equality: bool) -> Any
 
 
 def _compare(reader: PathReader, symbol: str, other: Value) -> _Staged:
-    if isinstance(other, Constant):
-        return _compared(reader, symbol, other, ())
-    return partial(_compared, reader, symbol, other)
+    return _stage_values(partial(_compared, reader, symbol, other), [other])
 
 
 def _compared(reader: PathReader, symbol: str, other: Any, parameters: Parameters) -> Clause:

@@ -194,34 +194,23 @@ def is_missing(parent: PathReader, step: str | int, negated: bool) -> Clause:
 
 
 def like(reader: PathReader, pattern: LikePattern, negated: bool) -> Clause:
-    clause, raw, fits = _like(reader, pattern, negated), reader.raw, pattern.matches_with_pauses
+    raw, fits, fits_in_parts = reader.raw, pattern.matches, pattern.matches_with_pauses
+    clause = Clause(lambda record: type(value := raw(record)) is str and fits(value) != negated)
     clause.micros, clause.micros_per_byte = pattern.cost
-    if fits is not None:
+    if fits_in_parts is not None:
 
         def in_parts(record: Record, _: int) -> Work[bool]:
-            return type(value := raw(record)) is str and (yield from fits(value)) != negated
+            return type(value := raw(record)) is str and (yield from fits_in_parts(value)) != negated
 
         clause.in_parts = in_parts
+    if not negated and (pattern.prefix or pattern.is_literal):
+        low: Any = pattern.prefix
+        high: Any = after_prefix(low)
+        if reader.dynamic:
+            low, high = (RANKS[str], low), (RANKS[str] + 1,) if high is None else (RANKS[str], high)
+        condition = Condition((low,)) if pattern.is_literal else Condition(None, low, high, False, high is not None)
+        clause.conditions, clause.exact = {reader.path: condition}, pattern.is_literal or pattern.is_prefix
     return clause
-
-
-def _like(reader: PathReader, pattern: LikePattern, negated: bool) -> Clause:
-    raw, fits = reader.raw, pattern.matches
-    if negated:
-        return Clause(lambda record: type(value := raw(record)) is str and not fits(value))
-
-    def matches(record: Record) -> bool:
-        return type(value := raw(record)) is str and fits(value)
-
-    if not pattern.prefix and not pattern.is_literal:
-        return Clause(matches)
-    low: Any = pattern.prefix
-    high: Any = after_prefix(low)
-    if reader.dynamic:
-        low, high = (RANKS[str], low), (RANKS[str] + 1,) if high is None else (RANKS[str], high)
-    if pattern.is_literal:
-        return Clause(matches, {reader.path: Condition((low,))}, True)
-    return Clause(matches, {reader.path: Condition(None, low, high, False, high is not None)}, pattern.is_prefix)
 
 
 def over_elements(reader: PathReader, clause: Clause, every: bool) -> Clause:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import date, datetime, timedelta
 from decimal import Decimal
+from functools import partial
 from typing import Any
 from uuid import UUID
 
@@ -33,10 +34,7 @@ def _seconds(value: Any) -> timedelta:
     return timedelta(seconds=float(value) if type(value) is Decimal else value)
 
 
-def _duration(text: str) -> timedelta:
-    return msgspec.convert(text, timedelta, strict=False)
-
-
+_duration = partial(msgspec.convert, type=timedelta, strict=False)
 _CONVERSIONS: dict[str, dict[type, Callable[[Any], Any]]] = {
     "bool": {bool: itself},
     "int": {int: itself, float: _whole, Decimal: itself},

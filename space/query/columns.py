@@ -1,7 +1,6 @@
 """Reads one path from records, as values or as keys, with the cheapest function that its kind allows."""
 
 from collections.abc import Sequence
-from operator import neg
 from typing import Any
 
 from space.query.coercion import CONTAINER_KINDS, coerce, describe, itself, unchanged_types
@@ -12,8 +11,7 @@ from space.query.paths import follow, path_steps
 from space.wire.codec.schema import Kind, Schema
 from space.wire.limits import NAME_CHARS
 
-_CACHED_SCHEMAS = 256
-_CACHED_PATHS = 256
+_CACHED_READERS = 1024
 
 
 class PathReader:
@@ -57,8 +55,6 @@ class PathReader:
     def descending_key(self) -> Getter:
         """Reads a key that sorts the other way, with nulls still last."""
         key = self.key
-        if self.kind.name in ("int", "float", "bool"):
-            return lambda record: NULL if (found := key(record)) is NULL else neg(found)
         if self.dynamic:
             return lambda record: NULL if (k := key(record)) is NULL else (-k[0], REVERSALS[type(k[1])](k[1]))
         return lambda record: NULL if (found := key(record)) is NULL else REVERSALS[type(found)](found)
@@ -83,10 +79,7 @@ class PathReader:
     def key_of(self, value: Any) -> Key:
         """The key of a user's value, which is coerced as a parameter would be."""
         if type(value) not in self.unchanged_types:
-            try:
-                value = coerce(self.kind, value, self.path, NOWHERE, equality=True)
-            except Fault as fault:
-                raise fault.shown_in("") from None
+            value = coerce(self.kind, value, self.path, NOWHERE, equality=True)
         return dynamic_key(value) if self.dynamic else NULL if value is None else value
 
     def require_scalar(self, at: int) -> None:
@@ -111,46 +104,26 @@ class Column(PathReader):
 
     def __init__(self, schema: Schema, path: str) -> None:
         steps = path_steps(path, schema)
-        try:
-            super().__init__(spell(steps), str(steps[0]), *follow(schema, steps, NOWHERE), EACH in steps)
-            self.require_scalar(NOWHERE)
-        except Fault as fault:
-            raise fault.shown_in("") from None
+        super().__init__(spell(steps), str(steps[0]), *follow(schema, steps, NOWHERE), EACH in steps)
+        self.require_scalar(NOWHERE)
 
 
-class SchemaReaders:
-    """The readers of one schema, kept so that binding a query again builds none."""
-
-    def __init__(self, schema: Schema) -> None:
-        self.schema = schema
-        self.ordered = frozenset(path_steps(paths[0], schema) for paths in schema.ordered if len(paths) == 1)
-        """The paths whose ranges imply an order."""
-        self._readers: dict[Steps, PathReader] = {}
-
-    def resolve(self, node: Operand) -> PathReader:
-        if isinstance(node, Aggregate):
-            raise Fault(f"{node.function}() cannot be used here; a SELECT can test it in HAVING", node.at)
-        if not isinstance(node, Path):
-            raise Fault("expected a field, but found a value", node.at)
-        steps = node.steps
-        reader = self._readers.get(steps)
-        if reader is None:
-            reader = PathReader(spell(steps), str(steps[0]), *follow(self.schema, steps, node.at), EACH in steps)
-            if len(self._readers) >= _CACHED_PATHS:
-                self._readers.clear()
-            if len(reader.path) <= NAME_CHARS:
-                self._readers[steps] = reader
-        return reader
+# By a schema's identity, since hashing it walks all of it. An entry keeps its schema alive, so the id is not reused.
+_readers: dict[tuple[int, Steps], tuple[PathReader, Schema]] = {}
 
 
-# By identity, since hashing a schema walks all of it. The readers keep it alive, so its id is never reused.
-_by_schema: dict[int, SchemaReaders] = {}
-
-
-def readers_of(schema: Schema) -> SchemaReaders:
-    readers = _by_schema.get(id(schema))
-    if readers is None:
-        if len(_by_schema) >= _CACHED_SCHEMAS:
-            _by_schema.clear()
-        readers = _by_schema[id(schema)] = SchemaReaders(schema)
-    return readers
+def reader_of(schema: Schema, node: Operand) -> PathReader:
+    """The reader of a path in a query. Readers are cached, since queries with other texts name the same paths."""
+    if isinstance(node, Aggregate):
+        raise Fault(f"{node.function}() cannot be used here; a SELECT can test it in HAVING", node.at)
+    if not isinstance(node, Path):
+        raise Fault("expected a field, but found a value", node.at)
+    steps = node.steps
+    if cached := _readers.get((id(schema), steps)):
+        return cached[0]
+    reader = PathReader(spell(steps), str(steps[0]), *follow(schema, steps, node.at), EACH in steps)
+    if len(_readers) >= _CACHED_READERS:
+        _readers.clear()
+    if len(reader.path) <= NAME_CHARS:
+        _readers[id(schema), steps] = reader, schema
+    return reader

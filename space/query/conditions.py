@@ -15,9 +15,7 @@ class Condition(Struct, frozen=True):
     low_open: bool = False
     high_open: bool = False
 
-    def admits(self, key: Key) -> bool:
-        if self.values is not None:
-            return key in self.values
+    def spans(self, key: Key) -> bool:
         if key is NULL:
             return False
         if self.low is not None and (key <= self.low if self.low_open else key < self.low):
@@ -41,9 +39,9 @@ def intersection(conditions: list[Condition]) -> Condition:
             low, low_open = condition.low, condition.low_open
         if condition.high is not None and (high is None or (condition.high, high_open) < (high, condition.high_open)):
             high, high_open = condition.high, condition.high_open
-    span = Condition(None, low, high, low_open, high_open)
+    limits = Condition(None, low, high, low_open, high_open)
     if values is not None:
-        return Condition(values if low is None and high is None else tuple(filter(span.admits, values)))
+        return Condition(values if low is None and high is None else tuple(filter(limits.spans, values)))
     if low is not None and high is not None and (low > high or (low == high and (low_open or high_open))):
         return IMPOSSIBLE
-    return span
+    return limits

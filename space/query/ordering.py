@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
-from space.query.columns import PathReader, SchemaReaders
+from space.query.columns import PathReader, reader_of
 from space.query.keys import Getter
 from space.query.parsing import syntax
 from space.query.parsing.faults import Fault, shorten
 from space.query.parsing.syntax import EACH, REFERENCES, Path
+from space.query.paths import path_steps
+from space.wire.codec.schema import Schema
 
 Order = list[tuple[PathReader, bool]]
 """The paths to sort by, each with whether it descends."""
@@ -20,20 +22,15 @@ def explicit_order(terms: Sequence[tuple[PathReader, syntax.Ordering]]) -> Order
     return list(order.values())
 
 
-def implied_order(readers: SchemaReaders, where: syntax.Expression) -> Order:
+def implied_order(schema: Schema, where: syntax.Expression) -> Order:
     """The order that a range on an ordered field implies. The text alone decides, never a parameter's value."""
-    chosen: Path | None = None
-    for path in _ranged_paths(where):
-        if path.steps not in readers.ordered or EACH in path.steps:
-            continue
-        if chosen is not None and chosen.steps != path.steps:
-            one, other = shorten(syntax.spell(chosen.steps)), shorten(syntax.spell(path.steps))
-            raise Fault(
-                f"ranges on two ordered fields leave the order unclear; add ORDER BY {one} or ORDER BY {other}",
-                path.at,
-            )
-        chosen = path
-    return [] if chosen is None else [(readers.resolve(chosen), False)]
+    ordered = [path_steps(paths[0], schema) for paths in schema.ordered if len(paths) == 1]
+    ranged = [path for path in _ranged_paths(where) if path.steps in ordered and EACH not in path.steps]
+    for path in ranged:
+        if path.steps != ranged[0].steps:
+            choice = " or ".join(f"ORDER BY {shorten(syntax.spell(each.steps))}" for each in (ranged[0], path))
+            raise Fault(f"ranges on two ordered fields leave the order unclear; add {choice}", path.at)
+    return [(reader_of(schema, path), False) for path in ranged[:1]]
 
 
 def _ranged_paths(node: syntax.Expression) -> Iterator[Path]:
@@ -44,13 +41,8 @@ def _ranged_paths(node: syntax.Expression) -> Iterator[Path]:
         for subject, bound in ((node.left, node.right), (node.right, node.left)):
             if isinstance(subject, Path) and not isinstance(bound, REFERENCES):
                 yield subject
-    elif (
-        isinstance(node, syntax.Between)
-        and not node.negated
-        and isinstance(node.left, Path)
-        and not (isinstance(node.low, REFERENCES) and isinstance(node.high, REFERENCES))
-    ):
-        yield node.left
+    elif isinstance(node, syntax.Between) and not node.negated and isinstance(node.left, Path):
+        yield from (node.left for bound in (node.low, node.high) if not isinstance(bound, REFERENCES))
 
 
 def sort_key(order: Order) -> Getter | None:

@@ -1,7 +1,9 @@
 """Parses a query's text and checks it against a type. For a long text, both can be done ahead and with pauses."""
 
+from functools import partial
+
 from space.query.binder import Binder
-from space.query.columns import readers_of
+from space.query.columns import reader_of
 from space.query.cost import Work
 from space.query.parsing import syntax
 from space.query.parsing.faults import Fault
@@ -34,7 +36,7 @@ class Parsed:
 
     def check(self, schema: Schema) -> Work[Binder]:
         if self._checked is None or not self.is_checked(schema):
-            binder = Binder(readers_of(schema).resolve)
+            binder = Binder(partial(reader_of, schema))
             try:
                 yield from binder.check(self.tree.where)
             except Fault as fault:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from operator import attrgetter
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from space.query.coercion import ANY, CONTAINER_KINDS, coerce, describe
 from space.query.keys import Getter
@@ -36,10 +36,7 @@ def canonical(path: str, schema: Schema | None = None) -> str:
 
 def kind_at(schema: Schema, path: str) -> Kind:
     """The kind at the end of a path. The kind is optional if anything on the way may be missing."""
-    try:
-        return follow(schema, path_steps(path, schema), NOWHERE)[0]
-    except Fault as fault:
-        raise fault.shown_in("") from None
+    return follow(schema, path_steps(path, schema), NOWHERE)[0]
 
 
 def follow(schema: Schema, steps: Steps, at: int) -> tuple[Kind, Getter]:
@@ -66,9 +63,7 @@ def follow(schema: Schema, steps: Steps, at: int) -> tuple[Kind, Getter]:
         optional |= kind.optional
     if dotted:
         moves.insert(0, attrgetter(".".join(dotted)))
-    if optional != kind.optional:
-        kind = Kind(kind.name, optional, kind.choices, kind.items, kind.fields)
-    return kind, _chain(moves)
+    return structs.replace(kind, optional=optional), _chain(moves)
 
 
 def _field(fields: Sequence[Field], name: str, owner: str, at: int) -> Field:
@@ -133,19 +128,14 @@ def has_step(value: Any, step: str | int) -> bool:
 
 
 def _chain(moves: Sequence[Getter | Each]) -> Getter:
-    """Joins moves from the last to the first."""
-    rest: Getter | None = None
-    many = False
-    for move in reversed(moves):
-        if move is EACH:
-            rest, many = _each(rest, many), True
-        else:
-            rest = move if rest is None else _then(move, rest, NULL_LIST if many else None)
-    assert rest is not None
-    return rest
-
-
-def _then(first: Getter, rest: Getter, missing: Any) -> Getter:
+    """Join moves into one getter, which stops at the first that finds None."""
+    first, *later = moves
+    rest, many = _chain(later) if later else None, EACH in later
+    if first is EACH:
+        return _each(rest, many)
+    if rest is None:
+        return first
+    missing = NULL_LIST if many else None
     return lambda value: missing if (inner := first(value)) is None else rest(inner)
 
 

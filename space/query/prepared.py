@@ -6,7 +6,7 @@ from typing import Any
 from space.query.bound import Bound
 from space.query.clauses import ALWAYS
 from space.query.coercion import show
-from space.query.columns import SchemaReaders, readers_of
+from space.query.columns import reader_of
 from space.query.cost import finish
 from space.query.ordering import Order, explicit_order, implied_order, sort_key
 from space.query.parsed import Parsed
@@ -29,11 +29,11 @@ _CONTAINERS = frozenset({list, tuple, dict})
 class Prepared:
     """A query that was checked against a type: all of a `Bound` that does not depend on the parameters' values."""
 
-    def __init__(self, parsed: Parsed, readers: SchemaReaders, order: Order, imply: bool) -> None:
+    def __init__(self, parsed: Parsed, schema: Schema, order: Order, imply: bool) -> None:
         """With `imply`, and no `order`, a range on an ordered field sets the order."""
-        tree, binder = parsed.tree, finish(parsed.check(readers.schema))
-        if imply and not order and tree.where is not None and readers.ordered:
-            order = implied_order(readers, tree.where)
+        tree, binder = parsed.tree, finish(parsed.check(schema))
+        if imply and not order and tree.where is not None and schema.ordered:
+            order = implied_order(schema, tree.where)
         self.parsed = parsed
         self.parameters = tree.parameters
         self.has_condition = tree.where is not None
@@ -58,11 +58,9 @@ class Prepared:
                 if missing < 0 or not partial:
                     raise _miscounted(self.parameters, parameters)
                 parameters = [*parameters, *[None] * missing]  # null fits every place
-            values = len(parameters)
-            if (
-                not _CONTAINERS.isdisjoint(map(type, parameters))
-                and (values := _count_values(parameters)) > QUERY_VALUES
-            ):
+            is_flat = _CONTAINERS.isdisjoint(map(type, parameters))
+            values = len(parameters) if is_flat else _count_values(parameters)
+            if not is_flat and values > QUERY_VALUES:
                 raise too_many_values()
             if binder.patterns and sum(len(str(parameters[at])) for at in binder.patterns) > PATTERN_CHARS:
                 raise TooLarge(f"a query's LIKE patterns are limited to {PATTERN_CHARS:,} characters in all")
@@ -90,7 +88,7 @@ Outline = str | tuple[tuple[Any, bool], ...] | None
 def split_template(template: Mapping[str, Any], parameters: Parameters) -> tuple[Outline, Parameters]:
     """A template's outline, and the values to bind the outline to."""
     if parameters:
-        raise _miscounted((), parameters).shown_in("")
+        raise _miscounted((), parameters)
     if len(template) > QUERY_COLUMNS:
         raise TooLarge(f"a template has at most {QUERY_COLUMNS:,} keys")
     outline, values = [], []
@@ -104,14 +102,13 @@ def split_template(template: Mapping[str, Any], parameters: Parameters) -> tuple
 def prepare(schema: Schema, outline: Outline | Parsed, *, ordered: bool = True) -> Prepared:
     """A call that has no use for an order, such as a count, turns `ordered` off, and may range over any fields."""
     parsed = finish(Parsed.of(outline)) if isinstance(outline, str) else outline
+    if not isinstance(parsed, Parsed):
+        parsed = Parsed("", _template_tree(schema, parsed or ()))
     try:
-        if not isinstance(parsed, Parsed):
-            parsed = Parsed("", _template_tree(schema, parsed or ()))
-        readers = readers_of(schema)
-        order = explicit_order([(readers.resolve(term.by), term) for term in parsed.tree.order])
-        return Prepared(parsed, readers, order if ordered else [], imply=ordered)
+        order = explicit_order([(reader_of(schema, term.by), term) for term in parsed.tree.order])
+        return Prepared(parsed, schema, order if ordered else [], imply=ordered)
     except Fault as fault:
-        raise fault.shown_in(parsed.text if isinstance(parsed, Parsed) else "") from None
+        raise fault.shown_in(parsed.text) from None
 
 
 def _miscounted(wanted: Sequence[syntax.Parameter], given: Parameters) -> Fault:

@@ -12,11 +12,11 @@ NOWHERE = -1
 _CONTEXT_CHARS = 60
 
 
-class Fault(Exception):
-    """A mistake at a token's position, which the code that has the query's text turns into a `QueryError`."""
+class Fault(QueryError):
+    """A mistake at a token's position, which the code that has the query's text can point out with `shown_in`."""
 
     def __init__(self, message: str, at: int = NOWHERE) -> None:
-        super().__init__(message)
+        super().__init__(message.encode(errors="backslashreplace").decode())
         self.at = at
 
     def shown_in(self, text: str) -> QueryError:
@@ -29,7 +29,7 @@ class Fault(Exception):
                 before = "..." + before[1:]
             line = "".join(char if char.isprintable() else " " for char in before + shorten(after))
             message = f"{message}\n  {line}\n  {' ' * len(before)}^"
-        return QueryError(message.encode(errors="backslashreplace").decode())
+        return QueryError(message)
 
 
 def shorten(text: str) -> str:

@@ -46,7 +46,7 @@ class _Parser:
         lone_limit = self._word == "LIMIT" and (self._peek().isdigit() or self._peek() == "?")
         has_condition = not (self._kind() == "end" or self._at_clause("ORDER") or lone_limit)
         where = (yield from self._expression()) if has_condition else None
-        order = self._order()
+        order = self._by("ORDER", self._ordering)
         if self._word == "LIMIT":
             raise Fault("LIMIT belongs to select(); pass limit= to this call", self._index)
         self._end("a comma or the end of the query" if order else "AND, OR, ORDER BY or the end of the query")
@@ -62,9 +62,9 @@ class _Parser:
         while self._accept("."):
             names.append(self._name("a type's name"))
         where = (yield from self._expression()) if self._accept("WHERE") else None
-        group = self._list(self._operand) if self._clause("GROUP") else ()
+        group = self._by("GROUP", self._operand)
         having = (yield from self._expression()) if self._accept("HAVING") else None
-        order = self._order()
+        order = self._by("ORDER", self._ordering)
         limit = self._value("a number or ?") if self._accept("LIMIT") else None
         offset = self._value("a number or ?") if self._accept("OFFSET") else None
         self._end("WHERE, GROUP BY, HAVING, ORDER BY, LIMIT and OFFSET in that order, or the end of the query")
@@ -84,9 +84,6 @@ class _Parser:
             raise self._unexpected("a field, an aggregate or *")
         source = self._reference("a field or an aggregate")
         return syntax.SelectItem(source, self._name("a name") if self._accept("AS") else None)
-
-    def _order(self) -> tuple[syntax.Ordering, ...]:
-        return self._list(self._ordering) if self._clause("ORDER") else ()
 
     def _ordering(self) -> syntax.Ordering:
         by = self._operand()
@@ -270,11 +267,11 @@ class _Parser:
     def _at_clause(self, word: str) -> bool:
         return self._word == word and self._peek() == "BY"
 
-    def _clause(self, word: str) -> bool:
-        found = self._accept(word)
-        if found:
-            self._expect("BY")
-        return found
+    def _by(self, word: str, element: Callable[[], T]) -> tuple[T, ...]:
+        if not self._accept(word):
+            return ()
+        self._expect("BY")
+        return self._list(element)
 
     def _end(self, expected: str) -> None:
         self._accept(";")

@@ -1,12 +1,12 @@
 """Turns batches of matching records into the rows of a SELECT, in slices so that other calls can run between."""
 
-from abc import ABC, abstractmethod
+import sys
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from heapq import merge
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from space.query.cost import key_bytes
 from space.query.keys import Getter, Key, Predicate, Record, identity_of, plain, present
@@ -21,78 +21,57 @@ _RECORD_BYTES, _FIELD_BYTES, _GROUP_BYTES, _FOLD_BYTES = 150, 60, 130, 50
 Row = list[Any]
 
 
-class Window:
-    """Applies DISTINCT, OFFSET and LIMIT to records or groups that arrive in their final order."""
+class Window(NamedTuple):
+    """The DISTINCT, OFFSET and LIMIT of a SELECT; `identity` reads the key that DISTINCT compares."""
 
-    def __init__(self, identity: Getter | None, offset: int, limit: int | None) -> None:
-        self._identity = identity
-        self._seen = None if identity is None else ShardedTable()
-        self._to_skip = offset
-        self._room = limit
-
-    @property
-    def full(self) -> bool:
-        return self._room == 0
-
-    @property
-    def bytes(self) -> int:
-        return 0 if self._seen is None else self._seen.bytes
-
-    def admit(self, things: Sequence[Any]) -> Sequence[Any]:
-        if self._identity is not None and self._seen is not None:
-            things = self._seen.unseen(things, map(self._identity, things))
-        if self._room is None and not self._to_skip:
-            return things
-        skipped = min(self._to_skip, len(things))
-        self._to_skip -= skipped
-        if self._room is None:
-            return things[skipped:]
-        things = things[skipped : skipped + self._room]
-        self._room -= len(things)
-        return things
-
-    def release(self) -> Iterable[list[Row]]:
-        return () if self._seen is None else self._seen.release()
+    identity: Getter | None
+    offset: int
+    limit: int | None
 
 
-class Accumulator(ABC):
-    """Builds the result of one SELECT from the batches of records that match it."""
+class Accumulator:
+    """Builds the result of one SELECT from the batches of records that match it: by default, a row for each."""
 
     def __init__(self, outputs: Sequence[Getter], window: Window) -> None:
         self._outputs = outputs
-        self._window = window
+        self._identity = window.identity
+        self._seen = ShardedTable()
+        self._to_skip = window.offset
+        self._room = sys.maxsize if window.limit is None else window.limit
         self._bytes = 0
 
     @property
     def full(self) -> bool:
         """Whether further records would change nothing."""
-        return self._window.full
+        return self._room == 0
 
     @property
     def bytes(self) -> int:
-        return self._bytes + self._window.bytes
+        return self._bytes + self._seen.bytes
 
-    @abstractmethod
     def add(self, records: Sequence[Record], row_bytes: int) -> list[Row]:
         """Return the rows of the result that are known already. `row_bytes` is the size of the records' rows."""
+        return self._rows(records)
 
     def finish(self) -> Iterator[list[Row]]:
         """The rest of the result in chunks, each a small amount of work. A chunk may be empty."""
-        yield from self._window.release()
+        yield from self._seen.release()
+
+    def _admit(self, sources: Sequence[Any]) -> Sequence[Any]:
+        """Apply the window to records or groups that arrive in their final order."""
+        if self._identity is not None:
+            sources = self._seen.unseen(sources, map(self._identity, sources))
+        admitted = sources[self._to_skip : self._to_skip + self._room]
+        self._to_skip = max(0, self._to_skip - len(sources))
+        self._room -= len(admitted)
+        return admitted
 
     def _rows(self, sources: Sequence[Any]) -> list[Row]:
         """The rows for those of some records or groups that the window admits."""
-        sources = self._window.admit(sources)
+        sources = self._admit(sources)
         if not self._outputs:
             return [[] for _ in sources]
         return list(map(list, zip(*[map(output, sources) for output in self._outputs])))
-
-
-class Projection(Accumulator):
-    """The accumulator that makes a row of each record."""
-
-    def add(self, records: Sequence[Record], row_bytes: int) -> list[Row]:
-        return self._rows(records)
 
 
 class OpenProjection(Accumulator):
@@ -110,7 +89,7 @@ class OpenProjection(Accumulator):
         return identity_of({name: value for name, value in record.items() if present(value) is not None})
 
     def add(self, records: Sequence[Record], row_bytes: int) -> list[Row]:
-        if admitted := self._window.admit(records):
+        if admitted := self._admit(records):
             self._batches.append(admitted)
             for record in admitted:
                 self._fields.update(record)
@@ -120,7 +99,7 @@ class OpenProjection(Accumulator):
 
     def finish(self) -> Iterator[list[Row]]:
         names = self._columns[:] = list(self._fields)
-        yield from self._window.release()
+        yield from self._seen.release()
         while self._batches:
             for chunk in _drain(list(self._batches.popleft()), _chunk_rows(_CELL_MICROS * len(names))):
                 yield [[plain(present(record.get(name))) for name in names] for record in chunk]
@@ -130,15 +109,12 @@ def _chunk_rows(row_micros: float) -> int:
     return max(1, min(CHUNK_ROWS, int(_CHUNK_MICROS / (1 + row_micros))))
 
 
-def _drain(records: list[Record], size: int) -> Iterable[list[Record]]:
+def _drain(records: list[Record], size: int) -> Iterator[list[Record]]:
     """Lets go of each chunk as it is handed out, so that the records are not all freed in one pause."""
-
-    def cut(start: int) -> list[Record]:
+    for start in range(0, len(records), size):
         chunk = records[start : start + size]
         records[start : start + size] = [None] * len(chunk)
-        return chunk
-
-    return [records] if len(records) <= size else map(cut, range(0, len(records), size))
+        yield chunk
 
 
 @dataclass(slots=True)
@@ -207,7 +183,7 @@ class Grouping(Accumulator):
             chunks = iter(lambda: list(islice(rows, self._chunk_rows)), [])
         for chunk in chunks:
             yield self._rows(chunk)
-            if self._window.full:
+            if self.full:
                 return
 
     def _finished_groups(self) -> Iterator[list[Row]]:

@@ -8,7 +8,7 @@ from msgspec import Struct
 from space.query.binder import Binder, Build
 from space.query.bound import Bound
 from space.query.coercion import show
-from space.query.columns import PathReader, readers_of
+from space.query.columns import PathReader, reader_of
 from space.query.cost import ELEMENT_MICROS, Cost, finish
 from space.query.keys import Getter, plain
 from space.query.ordering import explicit_order, joined, sort_key
@@ -18,7 +18,7 @@ from space.query.parsing.faults import Fault, shorten
 from space.query.parsing.syntax import Aggregate, Constant, Operand, Parameters, Path, Reference, Steps, spell, value_of
 from space.query.paths import NULL_LIST
 from space.query.prepared import Prepared
-from space.query.select.accumulators import Accumulator, Grouping, GroupPlan, OpenProjection, Projection, Window
+from space.query.select.accumulators import Accumulator, Grouping, GroupPlan, OpenProjection, Window
 from space.query.select.aggregates import Fold, fold_of
 from space.wire.codec.schema import Schema
 from space.wire.errors import TooLarge
@@ -54,7 +54,7 @@ class PreparedSelect:
     def __init__(self, parsed: Parsed, schema: Schema) -> None:
         assert isinstance(parsed.tree, syntax.SelectTree)
         self._tree = tree = parsed.tree
-        self._readers = readers_of(schema)
+        self._schema = schema
         self._open_star = tree.items is None and schema.fields is None
         items = tree.items or [syntax.SelectItem(Path(tree.at, (field.name,)), None) for field in schema.fields or ()]
         self._sources = [item.source for item in items]
@@ -89,7 +89,7 @@ class PreparedSelect:
             window = Window(self._identity, offset, limit)
             if self._grouping is not None:
                 return Grouping(self._grouping, having, self._outputs, window)
-            return OpenProjection(columns, window) if self._open_star else Projection(self._outputs, window)
+            return OpenProjection(columns, window) if self._open_star else Accumulator(self._outputs, window)
 
         needed = min(limit + offset, INT_MAX) if limit is not None and self._row_per_record else None
         counts_only = self._only_a_count and limit is None and not offset
@@ -97,10 +97,9 @@ class PreparedSelect:
 
     def _project(self, parsed: Parsed) -> tuple[Prepared, list[PathReader], Cost]:
         """Prepare a SELECT without groups. Returns its condition, the readers of its columns, and its cost."""
-        resolve = self._readers.resolve
-        self._inputs = list(map(resolve, self._sources))
-        order = explicit_order([(resolve(self._named(term.by)), term) for term in self._tree.order])
-        return Prepared(parsed, self._readers, order, imply=True), self._inputs, _cost(self._inputs)
+        self._inputs = [reader_of(self._schema, source) for source in self._sources]
+        order = explicit_order([(reader_of(self._schema, self._named(term.by)), term) for term in self._tree.order])
+        return Prepared(parsed, self._schema, order, imply=True), self._inputs, _cost(self._inputs)
 
     def _group(self, parsed: Parsed) -> tuple[Prepared, list[PathReader], Cost]:
         """Like `_project`, for a SELECT with groups or aggregates. The readers read finished groups."""
@@ -109,7 +108,7 @@ class PreparedSelect:
             raise Fault("* cannot be grouped; name the grouped fields and the aggregates", tree.at)
         for term in tree.group:
             source = self._named(term)
-            reader = self._readers.resolve(term if isinstance(term, Path) and isinstance(source, Aggregate) else source)
+            reader = reader_of(self._schema, term if isinstance(source, Aggregate) and type(term) is Path else source)
             reader.require_single("GROUP BY", term.at)
             if reader.path not in self._slots:
                 self._slots[reader.path] = PathReader(reader.path, "", reader.kind, itemgetter(len(self._slots)))
@@ -117,7 +116,7 @@ class PreparedSelect:
         identity = joined([reader.identity for reader in self._inputs]) if tree.group else None
         grouped = [reader.value for reader in self._inputs]
         outputs = list(map(self._slot, self._sources))
-        where = Prepared(parsed, self._readers, [], imply=False)
+        where = Prepared(parsed, self._schema, [], imply=False)
         binder = Binder(self._tested)
         finish(binder.check(tree.having))
         if binder.size > QUERY_COLUMNS:
@@ -148,9 +147,9 @@ class PreparedSelect:
         text = _spelled(node)
         if text not in self._slots:
             if isinstance(node, Path):
-                self._readers.resolve(node)
+                reader_of(self._schema, node)
                 raise Fault(f"{shorten(text)} must be in GROUP BY, or inside an aggregate such as max()", node.at)
-            argument = None if node.argument is None else self._readers.resolve(node.argument)
+            argument = None if node.argument is None else reader_of(self._schema, node.argument)
             self._inputs += [argument] if argument else []
             fold = fold_of(node, argument)
             self._folds.append(fold)

@@ -107,8 +107,7 @@ class _PathIndex(Generic[T]):
         self._schema = schema  # kept alive, so that its id is not used again
         self._column = Column(schema, path)
         self.conditions: dict[T, Condition] = {}
-        self._by_value: dict[Key, dict[T, None]] = {}
-        self._by_cell: dict[Key, dict[T, None]] = {}
+        self._buckets: dict[Key, dict[T, None]] = {}  # by value, and by grid and cell, which equal no value's key
         self._grids = Counter[_Grid]()
         conditions = self.conditions
         self._by_low: SortedKeyList[Any, Any] = SortedKeyList(key=lambda item: (conditions[item].low, hash(item)))
@@ -116,12 +115,11 @@ class _PathIndex(Generic[T]):
 
     def count_alongside(self, condition: Condition) -> int:
         """How many queries are filed where this one would be."""
-        buckets, keys = self._place_of(condition)
-        return sum(len(buckets.get(key, ())) for key in keys[:1])
+        return sum(len(self._buckets.get(key, ())) for key in _keys_of(condition)[:1])
 
     def add(self, item: T, condition: Condition) -> None:
         self.conditions[item] = condition
-        buckets, keys = self._place_of(condition)
+        buckets, keys = self._buckets, _keys_of(condition)
         for key in keys:
             buckets.setdefault(key, {})[item] = None
         if condition.values is None and keys:
@@ -131,7 +129,7 @@ class _PathIndex(Generic[T]):
 
     def remove(self, item: T) -> None:
         condition = self.conditions[item]
-        buckets, keys = self._place_of(condition)
+        buckets, keys = self._buckets, _keys_of(condition)
         for key in keys:
             del buckets[key][item]
             if not buckets[key]:
@@ -154,26 +152,25 @@ class _PathIndex(Generic[T]):
                 return dict.fromkeys(self.conditions)
         return shares
 
-    def _place_of(self, condition: Condition) -> tuple[dict[Key, dict[T, None]], tuple[Key, ...]]:
-        if condition.values is not None:
-            return self._by_value, condition.values
-        return self._by_cell, _cells_of(condition)
-
     def _candidates(self, key: Key) -> Iterable[T]:
         if key is NULL or not (self._grids or self._by_low or self._by_high):
-            return self._by_value.get(key, ())
+            return self._buckets.get(key, ())
         return self._with_ranges(key)
 
     def _with_ranges(self, key: Key) -> Iterator[T]:
-        yield from self._by_value.get(key, ())
+        yield from self._buckets.get(key, ())
         point = _point(key) if self._grids else None
         for grid in self._grids if point is not None else ():
             if grid[0] == (type(point) is str):
-                yield from self._by_cell.get((grid, _cell(grid, point)), ())
+                yield from self._buckets.get((grid, _cell(grid, point)), ())
         if self._by_low:
             yield from self._by_low.irange_key(None, (key, inf))
         if self._by_high:
             yield from self._by_high.irange_key(min_key=(key,))
+
+
+def _keys_of(condition: Condition) -> tuple[Key, ...]:
+    return _cells_of(condition) if condition.values is None else condition.values
 
 
 def _point(key: Key) -> float | str | None:

@@ -9,6 +9,7 @@ from typing import Any
 from msgspec import msgpack
 
 from space.query import EACH, canonical, kind_at, path_steps
+from space.query.parsing.syntax import spell
 from space.wire.codec.conform import Conformer, Leniency, conformer, default_guard, encode_row
 from space.wire.codec.grafting import with_hints
 from space.wire.codec.records import Use, annotation, dict_maker
@@ -142,15 +143,8 @@ def _reader(kind: Kind) -> Callable[[Any], Any]:
 
 
 def _is_optional_field(schema: Schema, steps: tuple[Any, ...]) -> bool:
-    kind = Kind("any" if schema.fields is None else "class", fields=schema.fields or ())
-    is_field = False
-    for step in steps:
-        is_field = kind.name == "class"
-        if is_field:
-            kind = next(field.kind for field in kind.fields if field.name == step)
-        elif kind.items:
-            kind = kind.items[step if kind.name == "tuple" else -1]
-    return is_field and kind.optional
+    siblings = kind_at(schema, spell(steps[:-1])).fields if steps[1:] else schema.fields or ()
+    return any(field.name == steps[-1] and field.kind.optional for field in siblings)
 
 
 def _edit(container: Any, verb: str, steps: tuple[Any, ...], value: Any) -> None:

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from space.engine.indexing.secondary_index import Index
+from space.engine.indexing.secondary_index import Index, IndexName
 from space.engine.planning.planner import FEW_CANDIDATES, Plan
 from space.engine.planning.selection import Part
 from space.engine.storage.state_store import StateStore, first_of
 from space.engine.storage.table import Table
-from space.index.keyed import HashIndex, Key
+from space.index.keyed import Key
 
 
 class Overlay:
@@ -15,26 +15,21 @@ class Overlay:
 
     def __init__(self, table: Table) -> None:
         self.store = StateStore(table, table.core, counted=False)
-        self._ids = HashIndex()
         self._indexed_schema: object = None
 
     def add(self, ascending: list[int], rows: list[bytes]) -> None:
         self.store.rows.add(ascending, rows)
         if self._is_indexed():
-            self._index(ascending)
+            self.store.add_to_indexes(ascending, *self.store.load(ascending))
 
     def remove(self, seq: int) -> None:
-        store = self.store
         if self._is_indexed():
-            rows, records = store.load([seq])
-            store.remove_from_indexes([seq], rows, records)
-            if store.table.identity is not None:
-                self._ids.discard(store.table.identity.column.keys(records), [seq])
-        store.rows.remove([seq])
+            self.store.remove_from_indexes([seq], *self.store.load([seq]))
+        self.store.rows.remove([seq])
 
     def with_id(self, key: Key) -> list[int]:
         self._build_indexes()
-        return first_of(self._ids.under(key), None)
+        return first_of(self.store.indexes[self._id_indexes()[0]].container.under(key), None)
 
     def find(self, part: Part, limit: int | None, after: int = 0) -> list[int]:
         """The first matches in order. Unlike `Plan.find`, it never waits."""
@@ -67,18 +62,17 @@ class Overlay:
     def _is_indexed(self) -> bool:
         return self._indexed_schema is self.store.table.schema
 
+    def _id_indexes(self) -> list[IndexName]:
+        """The index by id, if the type has an id. The table's own `Identity` knows nothing of these rows."""
+        identity = self.store.table.identity
+        return [] if identity is None else [IndexName((identity.column.path,), False)]
+
     def _build_indexes(self) -> None:
         store, table = self.store, self.store.table
         if not self._is_indexed():
-            self._indexed_schema, self._ids = table.schema, HashIndex()
-            store.indexes = {name: Index(name, table.schema) for name in table.ready.indexes}
+            self._indexed_schema = table.schema
+            store.indexes = {name: Index(name, table.schema) for name in [*table.ready.indexes, *self._id_indexes()]}
             for index in store.indexes.values():
                 index.built = True
             for seqs in list(store.rows.after(0)):
-                self._index(seqs)
-
-    def _index(self, ascending: list[int]) -> None:
-        rows, records = self.store.load(ascending)
-        self.store.add_to_indexes(ascending, rows, records)
-        if (identity := self.store.table.identity) is not None:
-            self._ids.add(identity.column.keys(records), ascending)
+                store.add_to_indexes(seqs, *store.load(seqs))

@@ -1,9 +1,8 @@
 """Arguments and options that several commands have."""
 
-import math
 import re
 from collections.abc import Callable
-from typing import Any, get_args
+from typing import get_args
 
 import click
 
@@ -15,20 +14,11 @@ from space_console.showing import remark
 _UNIT_SECONDS = {"ms": 0.001, "": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
-class Duration(click.ParamType):  # type: ignore[type-arg, unused-ignore]
-    """A duration such as 30, 500ms or 2h, in seconds; with `endless`, also `forever`."""
-
-    name = "duration"
-
-    def __init__(self, endless: bool = False) -> None:
-        self._endless = endless
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        if self._endless and value == "forever":
-            return math.inf
-        if parts := re.fullmatch(r"([0-9]+(?:\.[0-9]*)?|\.[0-9]+) ?(ms|[smhd]?)", str(value)):
-            return float(parts[1]) * _UNIT_SECONDS[parts[2]]
-        self.fail(f"{value!r} is not a duration such as 30, 500ms, 5m, 2h or 1d.", param, ctx)
+def duration(text: str) -> float:
+    """The type of an option such as 30, 500ms or 2h, which gives seconds."""
+    if parts := re.fullmatch(r"([0-9]+(?:\.[0-9]*)?|\.[0-9]+) ?(ms|[smhd]?)", str(text)):
+        return float(parts[1]) * _UNIT_SECONDS[parts[2]]
+    raise click.BadParameter(f"{text!r} is not a duration such as 30, 500ms, 5m, 2h or 1d.")
 
 
 def _complete_type(context: click.Context, _parameter: click.Parameter, begun: str) -> list[str]:
@@ -47,8 +37,9 @@ def type_argument(required: bool = True) -> Callable[[Command], Command]:
     return click.argument("name", metavar=metavar, required=required, shell_complete=_complete_type)
 
 
-def selection_arguments(command: Command) -> Command:
-    return type_argument()(click.argument("query", required=False, callback=_refuse_blank)(command))
+def query_command(command: Command) -> click.Command:
+    """Make a command whose arguments are a type and a query."""
+    return click.command()(type_argument()(click.argument("query", required=False, callback=_refuse_blank)(command)))
 
 
 def _refuse_blank(_context: click.Context, _parameter: click.Parameter, query: str | None) -> str | None:
@@ -66,12 +57,3 @@ def remark_on_other_states(space: Space, name: str, query: str | None, state: St
     """Say how many matches the default of --state has left out."""
     if state == "ready" and (others := space.count(name, query, state="any") - space.count(name, query)) > 0:
         remark(f"Left out {counted(others)} in other states than ready; --state any includes them.")
-
-
-timeout_option = click.option(
-    "--timeout",
-    type=Duration(endless=True),
-    default="0",
-    callback=lambda _context, _parameter, seconds: None if seconds == math.inf else seconds,
-    help="How long to wait, such as 30, 5m or forever.",
-)

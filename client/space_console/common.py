@@ -138,9 +138,13 @@ def pass_target(retry_for: float = RETRY_FOR_SECONDS) -> Callable[[Command], Com
     return decorate
 
 
-def pass_space(command: Command) -> Command:
-    """As `pass_target`, but passes a connected `Space`, and closes it afterwards."""
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON Lines.")
 
+
+def pass_space(command: Command) -> Command:
+    """As `pass_target`, but adds --json too, passes a connected `Space`, and closes it afterwards."""
+
+    @json_option
     @pass_target()
     @wraps(command)
     def run(target: Target, **options: Any) -> None:
@@ -148,9 +152,6 @@ def pass_space(command: Command) -> Command:
             command(space, **options)
 
     return run
-
-
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON Lines.")
 
 
 def schema_of(space: Space, name: str) -> Schema:

@@ -76,7 +76,7 @@ def show_entries(entries: Sequence[Row], schema: Schema | None, as_json: bool) -
 
 @contextmanager
 def progress(label: str, total: int | None = None, shown: bool = True) -> Iterator[Callable[[int], None]]:
-    """Show a progress bar if standard error is a terminal, and yield the function that advances it."""
+    """Show a progress bar if standard error is a terminal, and yield a function to call with the amount done."""
     if not (shown and sys.stderr is not None and sys.stderr.isatty()):
         yield lambda _: None
         return
@@ -85,4 +85,4 @@ def progress(label: str, total: int | None = None, shown: bool = True) -> Iterat
 
     with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(label, total=total)
-        yield lambda amount: bar.advance(task, amount)
+        yield lambda done: bar.update(task, completed=done)

@@ -11,8 +11,8 @@ from space.wire.codec.schema import Field
 from space.wire.codec.validation import INDEX_KINDS, ROLES
 from space.wire.codec.values import unpack
 from space_client import Schema, Space
-from space_console.arguments import Duration, type_argument
-from space_console.common import Failure, counted, flat_rules, json_option, pass_space, schema_of
+from space_console.arguments import duration, type_argument
+from space_console.common import Failure, counted, flat_rules, pass_space, schema_of
 from space_console.showing import Row, emit_json, say, show_records, show_table
 
 STATES = ("ready", "delayed", "held", "dead", "done")
@@ -21,7 +21,6 @@ RULES = "max-attempts backoff max-backoff capacity when-full rate concurrency pe
 
 @click.command()
 @type_argument(required=False)
-@json_option
 @pass_space
 def stats(space: Space, name: str | None, as_json: bool) -> None:
     """Show each type's entries by state, its rates, the age of its oldest ready entry, and who waits."""
@@ -72,17 +71,16 @@ def _stats_row(name: str, figures: Row) -> Row:
 @click.command()
 @type_argument()
 @click.option("--max-attempts", type=click.IntRange(1), help="Failures after which an entry is dead.")
-@click.option("--backoff", type=Duration(), help="The wait after the first failure. It doubles.")
-@click.option("--max-backoff", type=Duration(), help="The longest such wait.")
+@click.option("--backoff", type=duration, help="The wait after the first failure. It doubles.")
+@click.option("--max-backoff", type=duration, help="The longest such wait.")
 @click.option("--capacity", type=click.IntRange(1), help="The most entries that the type holds.")
 @click.option("--when-full", type=click.Choice(["wait", "evict"]), help="What a write does at capacity.")
 @click.option("--rate", type=click.FloatRange(0, min_open=True), help="Entries handed out per second.")
 @click.option("--concurrency", type=click.IntRange(1), help="Entries held at once.")
 @click.option("--per", metavar="FIELD", help="This --rate and --concurrency are for each value of the field.")
 @click.option("--pause/--resume", "paused", default=None, help="Stop handing entries out, or start again.")
-@click.option("--keep-done", type=Duration(), help="How long finished entries and their results stay.")
+@click.option("--keep-done", type=duration, help="How long finished entries and their results stay.")
 @click.option("--reset", type=click.Choice(RULES.split()), multiple=True, metavar="RULE", help="Back to its default.")
-@json_option
 @pass_space
 def regulate(space: Space, name: str, reset: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Set a type's rules, and show them all. Those left out stay as they are."""
@@ -107,7 +105,6 @@ def regulate(space: Space, name: str, reset: tuple[str, ...], as_json: bool, **o
 
 
 @click.command()
-@json_option
 @pass_space
 def types(space: Space, as_json: bool) -> None:
     """List the types."""
@@ -126,7 +123,6 @@ def _names(described: Row) -> str:
 
 @click.command()
 @type_argument()
-@json_option
 @pass_space
 def describe(space: Space, name: str, as_json: bool) -> None:
     """Show a type's fields and indexes."""

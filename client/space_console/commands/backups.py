@@ -19,7 +19,6 @@ from space_console.showing import progress, report
 @click.command()
 @click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
 @click.option("--force", is_flag=True, help="Replace FILE if it exists.")
-@json_option
 @pass_space
 def backup(space: Space, file: Path, force: bool, as_json: bool) -> None:
     """Copy a live space to FILE, which appears whole or not at all."""

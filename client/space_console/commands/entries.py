@@ -13,19 +13,19 @@ from space.wire.codec.schema import Kind
 from space.wire.commands import StateName
 from space_client import Schema, Space, Status
 from space_console import jsonform
-from space_console.arguments import (
-    Duration,
-    remark_on_other_states,
-    selection_arguments,
-    state_option,
-    timeout_option,
-    type_argument,
-)
+from space_console.arguments import duration, query_command, remark_on_other_states, state_option, type_argument
 from space_console.common import Exit, Failure, Target, counted, json_option, pass_space, pass_target, schema_of
 from space_console.showing import emit_data, emit_json, on_terminal, remark, report, show_entries, show_records
 from space_console.stored import Stored
 
 limit_option = click.option("-n", "--limit", type=click.IntRange(1), default=1, show_default=True, help="How many.")
+timeout_option = click.option(
+    "--timeout",
+    metavar="DURATION",
+    default="0",
+    callback=lambda _context, _parameter, text: None if text == "forever" else duration(text),
+    help="How long to wait, such as 30, 5m or forever.",
+)
 
 
 def _schema_unless_waiting(space: Space, name: str, timeout: float | None) -> Schema | None:
@@ -39,9 +39,9 @@ def _schema_unless_waiting(space: Space, name: str, timeout: float | None) -> Sc
         return None
 
 
-def _nothing_found(name: str, state: str = "ready") -> click.exceptions.Exit:
-    if on_terminal():
-        remark(f"No {name} matches." if state == "any" else f"No {state} {name} matches.")
+def _nothing_found(name: str, state: str = "ready", reason: str | None = None) -> click.exceptions.Exit:
+    if reason or on_terminal():
+        remark(reason or (f"No {name} matches." if state == "any" else f"No {state} {name} matches."))
     return click.exceptions.Exit(Exit.NOTHING_FOUND)
 
 
@@ -70,8 +70,8 @@ def _why_withheld(space: Space, name: str, query: str | None) -> str | None:
 @click.command()
 @type_argument()
 @click.argument("text", metavar="JSON")
-@click.option("--ttl", type=Duration(), help="Remove it after this long.")
-@click.option("--delay", type=Duration(), help="Make it ready only after this long.")
+@click.option("--ttl", type=duration, help="Remove it after this long.")
+@click.option("--delay", type=duration, help="Make it ready only after this long.")
 @click.option(
     "--if-exists",
     type=click.Choice(["replace", "skip", "fail"]),
@@ -133,33 +133,24 @@ def _repeated_ids(entries: list[dict[str, Any]], schema: Schema) -> int:
     return len(entries) - len({identity([key(entry, name) for name in names]) for entry in entries})
 
 
-@click.command()
-@selection_arguments
+@query_command
 @limit_option
 @state_option
 @click.option("--status", is_flag=True, help="Add each entry's state, attempts and the reason for its last failure.")
 @timeout_option
-@json_option
 @pass_space
 def read(
-    space: Space,
-    name: str,
-    query: str | None,
-    limit: int,
-    state: StateName,
-    status: bool,
-    timeout: float | None,
-    as_json: bool,
+    space: Space, name: str, query: str | None, status: bool, timeout: float | None, as_json: bool, **options: Any
 ) -> None:
     """Show the first match, which stays in the space. Exits with 1 if there is none."""
     schema = _schema_unless_waiting(space, name, timeout)
-    found: list[Any] = space.read_many(name, query, limit=limit, state=state, timeout=timeout)
+    found: list[Any] = space.read_many(name, query, timeout=timeout, **options)
     if found and status:
-        found = space.statuses(name, query, limit=limit, state=state)
+        found = space.statuses(name, query, **options)
     if not found:
         if schema:
-            remark_on_other_states(space, name, query, state)
-        raise _nothing_found(name, state)
+            remark_on_other_states(space, name, query, options["state"])
+        raise _nothing_found(name, options["state"])
     schema = schema or schema_of(space, name)
     if status:
         _show_statuses(found, schema, as_json)
@@ -179,11 +170,9 @@ def _show_statuses(statuses: list[Status[dict[str, Any]]], schema: Schema, as_js
     emit_json(row | {"entry": Raw(encode(row["entry"])), "result": jsonform.tagged(row["result"])} for row in rows)
 
 
-@click.command()
-@selection_arguments
+@query_command
 @limit_option
 @timeout_option
-@json_option
 @pass_space
 def take(space: Space, name: str, query: str | None, limit: int, timeout: float | None, as_json: bool) -> None:
     """Show the first match and remove it. If it cannot be printed, it stays. Exits with 1 if there is none."""
@@ -191,11 +180,8 @@ def take(space: Space, name: str, query: str | None, limit: int, timeout: float 
     if timeout != 0 and (pause := _pause_of(space, name)):
         remark(f"Waiting, although {pause}")
     claims = space.claim_many(name, query, limit=limit, timeout=timeout)
-    if not claims and schema and (reason := _why_withheld(space, name, query)):
-        remark(reason)
-        raise click.exceptions.Exit(Exit.NOTHING_FOUND)
     if not claims:
-        raise _nothing_found(name)
+        raise _nothing_found(name, reason=_why_withheld(space, name, query) if schema else None)
     schema = schema or schema_of(space, name)
     # After any failure, closing the space gives back what is still held, at no cost in attempts.
     for printed in [claims] if on_terminal() else [[claim] for claim in claims]:
@@ -204,10 +190,8 @@ def take(space: Space, name: str, query: str | None, limit: int, timeout: float 
             claim.done()
 
 
-@click.command()
-@selection_arguments
+@query_command
 @state_option
-@json_option
 @pass_space
 def count(space: Space, name: str, query: str | None, state: StateName, as_json: bool) -> None:
     """Print how many entries match."""
@@ -216,11 +200,9 @@ def count(space: Space, name: str, query: str | None, state: StateName, as_json:
     report(as_json, {"count": matches}, str(matches))
 
 
-@click.command()
-@selection_arguments
+@query_command
 @state_option
 @click.option("-y", "--yes", is_flag=True, help="Do not ask before removing every entry.")
-@json_option
 @pass_space
 def clear(space: Space, name: str, query: str | None, state: StateName, yes: bool, as_json: bool) -> None:
     """Remove the matches. Without a condition, it asks first."""
@@ -236,10 +218,8 @@ def clear(space: Space, name: str, query: str | None, state: StateName, yes: boo
     remark_on_other_states(space, name, query, state)
 
 
-@click.command()
-@selection_arguments
+@query_command
 @click.option("-n", "--limit", type=click.IntRange(1), help="Stop after this many events.")
-@json_option
 @pass_space
 def watch(space: Space, name: str, query: str | None, limit: int | None, as_json: bool) -> None:
     """Print what happens to matching entries, until Ctrl-C."""
@@ -255,9 +235,7 @@ def watch(space: Space, name: str, query: str | None, limit: int | None, as_json
                 emit_json([{"kind": event.kind, "entry": Raw(entry)}])
 
 
-@click.command()
-@selection_arguments
-@json_option
+@query_command
 @pass_space
 def revive(space: Space, name: str, query: str | None, as_json: bool) -> None:
     """Make the matching dead entries ready, with fresh attempts."""
@@ -266,9 +244,7 @@ def revive(space: Space, name: str, query: str | None, as_json: bool) -> None:
     report(as_json, {"revived": revived}, f"Revived {counted(revived)}.")
 
 
-@click.command()
-@selection_arguments
-@json_option
+@query_command
 @pass_space
 def explain(space: Space, name: str, query: str | None, as_json: bool) -> None:
     """Say how a query's matches are found and ordered."""

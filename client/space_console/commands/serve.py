@@ -7,26 +7,23 @@ from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
+import platformdirs
 from click.core import ParameterSource
 
+from space.server.auth import Tokens
 from space.wire import limits
 from space.wire.errors import SpaceError
 from space.wire.tokens import TOKEN_PATTERN, ensure_user_token
 from space_console.settings import setting, variable_of
 
-if TYPE_CHECKING:
-    from space.server.auth import Tokens
-
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 LOG_LEVELS = click.Choice(["debug", "info", "warning", "error"], case_sensitive=False)
 
 
-def parse_size(_context: click.Context, _parameter: click.Parameter, text: str | None) -> int | None:
-    if text is None:
-        return None
+def parse_size(text: str) -> int:
     size = re.fullmatch(r"(\d{1,18}(?:\.\d+)?) ?(?:([kmgt])i?)?b?", text.lower())
     if not size or not float(size[1]):
         raise click.BadParameter(f"{text!r} is not a size such as 512MiB or 4GiB.")
@@ -45,9 +42,7 @@ def read_token(option: str, token: str | None, file: Path | None) -> str | None:
     return token
 
 
-def choose_tokens(options: dict[str, Any]) -> "Tokens":
-    from space.server.auth import Tokens
-
+def choose_tokens(options: dict[str, Any]) -> Tokens:
     tokens = Tokens(
         read_token("--token", options["token"], options["token_file"]),
         read_token("--read-token", options["read_token"], options["read_token_file"]),
@@ -63,8 +58,6 @@ def choose_tokens(options: dict[str, Any]) -> "Tokens":
 
 
 def choose_directory(data: Path | None, memory: bool) -> Path | None:
-    import platformdirs
-
     if data and memory:
         source = click.get_current_context().get_parameter_source
         if source("data") == source("memory"):
@@ -98,7 +91,7 @@ def cluster_node(options: dict[str, Any]) -> Callable[..., None]:
 )
 @setting(
     "--memory-ceiling",
-    callback=parse_size,
+    type=parse_size,
     metavar="SIZE",
     help=f"Refuse writes beyond this, such as 4GiB; by default, {limits.MEMORY_CEILING_FRACTION:.0%} of the memory.",
 )

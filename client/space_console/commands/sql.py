@@ -10,7 +10,7 @@ from space.wire.commands import StateName
 from space_client import Space, SpaceError
 from space_console import jsonform
 from space_console.arguments import state_option
-from space_console.common import Failure, counted, json_option, pass_space
+from space_console.common import Failure, counted, pass_space
 from space_console.showing import emit_json, on_terminal, remark, show_table
 
 HISTORY_LINES = 1000
@@ -20,7 +20,6 @@ TABLE_ROWS = 1000
 @click.command()
 @click.argument("statement", metavar="[SELECT]", required=False)
 @state_option
-@json_option
 @pass_space
 def sql(space: Space, statement: str | None, state: StateName, as_json: bool) -> None:
     """Run a SELECT. Without one, open a prompt, or run the statements on standard input.

@@ -144,15 +144,11 @@ def _floats(cells: Sequence[str], conventions: Conventions) -> list[float]:
     return numbers
 
 
-def _moments(cells: Sequence[str], conventions: Conventions) -> list[date]:
-    return [moment(cell, conventions.date_formats) for cell in cells]
-
-
 def _dates(cells: Sequence[str], conventions: Conventions) -> list[date]:
     if not conventions.date_formats and all_match(ISO_DATE, cells):
         with suppress(ValueError):
             return list(map(date.fromisoformat, cells))
-    days = _moments(cells, conventions)
+    days = [moment(cell, conventions.date_formats) for cell in cells]
     if any(isinstance(day, datetime) and (day.tzinfo or day.time() != time.min) for day in days):
         raise ValueError("has a time of day, but the field holds dates")
     return [date(day.year, day.month, day.day) for day in days]
@@ -166,7 +162,8 @@ def _datetimes(cells: Sequence[str], conventions: Conventions) -> list[datetime]
         with suppress(ValueError):
             moments = list(map(datetime.fromisoformat, cells))
     if not moments or None in map(attrgetter("tzinfo"), moments):
-        moments = [zoned(each, conventions.timezone) for each in moments or _moments(cells, conventions)]
+        parsed = moments or map(moment, cells, repeat(conventions.date_formats))
+        moments = [zoned(each, conventions.timezone) for each in parsed]
     try:
         return list(map(datetime.astimezone, moments, repeat(UTC)))
     except OverflowError:

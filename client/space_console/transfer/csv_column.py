@@ -2,33 +2,33 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from itertools import compress
 from typing import Any, Final
 
-from msgspec import structs
+from msgspec import structs, to_builtins
 
-from space.wire.codec.schema import Field, Kind
+from space.wire.codec.schema import Kind
 from space.wire.codec.values import clip
 from space_console.common import counted
 from space_console.transfer import markup
 from space_console.transfer.cells import DECIMAL_HINT, NUMBER_WITH, all_match, reader_for
 from space_console.transfer.inference import TypeGuess
 from space_console.transfer.lines import BadLine, located
-from space_console.transfer.mapping import FieldMapping, default_of
+from space_console.transfer.mapping import FieldMapping, default_of, kind_named
 
 ABSENT: Final[Any] = object()
 """The value of a cell whose entry, of an open type, lacks the field."""
 
 
 class CsvColumn:
-    """Checks a column's cells, infers their type if `kind` is None, and then reads them."""
+    """Checks a column's cells, infers their type unless that is declared or `chosen`, and then reads them."""
 
-    def __init__(
-        self, name: str, kind: Kind | None, declared: Field | None, mapping: FieldMapping, is_key: bool
-    ) -> None:
+    def __init__(self, name: str, chosen: str | None, mapping: FieldMapping, is_key: bool, separator: str) -> None:
+        declared = (mapping.fields or {}).get(name)
+        typed = declared if declared and declared.kind.name != "any" else None
         self.name = name
-        self.kind = kind
-        self.may_group_with_points = False
+        self.kind = kind = typed.kind if typed else kind_named(chosen) if chosen else None
+        self._is_typed_field = typed is not None or mapping.schema is None
+        self._may_group_with_points = separator == ";" and mapping.conventions.decimal is None
         """Whether 1.234 may mean over a thousand: the file's style suggests so, and no cell has shown otherwise."""
         self._mapping = mapping
         self._conventions = mapping.conventions_for(name)
@@ -43,10 +43,10 @@ class CsvColumn:
         self._nulls = self._conventions.nulls.difference((kind and kind.choices) or ())
         if kind is not None and kind.name == "any":
             self._nulls -= {"null"}
-        if declared is not None and not declared.kind.optional and declared.kind.name != "any":
-            if declared.kind.name == "str" and not (declared.kind.choices and declared.default):
+        if typed and not typed.kind.optional:
+            if typed.kind.name == "str" and not (typed.kind.choices and typed.default):
                 self._nulls = frozenset()
-            self._blank, self._required = default_of(declared), declared.default is None
+            self._blank, self._required = default_of(typed), typed.default is None
         self._keep_text()
 
     @property
@@ -75,24 +75,20 @@ class CsvColumn:
     def check(self, raw: Sequence[str], lines: Sequence[int]) -> Sequence[Any]:
         """Check a chunk of cells. Returns their values, or their text while the type is unknown; None for a null."""
         cells = self._trim(raw)
-        if self.may_group_with_points:
+        if self._may_group_with_points:
             self._note_ambiguous_points(cells, lines)
         nulls = self._nulls.intersection(cells)
         self._missing.update({null: cells.count(null) for null in nulls})
         if self._guess is None:
             return self._values(cells, lines)
-        filled = [cell not in nulls for cell in cells] if nulls else None
-        if filled is None:
-            self._guess.observe(cells, lines)
-        else:
-            self._guess.observe(list(compress(cells, filled)), list(compress(lines, filled)))
+        self._guess.observe(cells, lines, nulls)
         if self._is_key and (nulls or "'" in "".join(cells)):
             return [None if cell in nulls else markup.unguarded(cell) for cell in cells]
         return cells
 
     def _note_ambiguous_points(self, cells: list[str], lines: Sequence[int]) -> None:
         if not all_match(NUMBER_WITH["comma"], [cell for cell in cells if cell not in self._nulls]):
-            self.may_group_with_points, self._ambiguity = False, None
+            self._may_group_with_points, self._ambiguity = False, None
         elif self._ambiguity is None and "." in "".join(cells):
             line, cell = next((line, cell) for line, cell in zip(lines, cells) if "." in cell)
             self._ambiguity = BadLine(line, f"{self.name} is {clip(repr(cell))}, which is ambiguous; {DECIMAL_HINT}")
@@ -119,7 +115,10 @@ class CsvColumn:
         return structs.replace(self.kind, optional=optional)
 
     def read(self, raw: Sequence[str], lines: Sequence[int]) -> list[Any]:
-        return self._values(self._trim(raw), lines)
+        """Read a chunk to store. A typed field takes its dates and times as text, which is much quicker to send."""
+        values = self._values(self._trim(raw), lines)
+        as_text = self._is_typed_field and self.kind and self.kind.name in ("date", "datetime")
+        return to_builtins(values) if as_text else values
 
     def _values(self, trimmed: list[str], lines: Sequence[int]) -> list[Any]:
         assert self.kind is not None

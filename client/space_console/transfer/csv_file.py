@@ -8,16 +8,14 @@ from itertools import chain, compress, islice, pairwise, repeat
 from operator import itemgetter
 from typing import Any
 
-import msgspec
-
 from space.wire import limits
-from space.wire.codec.schema import Field, Kind
+from space.wire.codec.schema import Kind
 from space.wire.codec.values import clip
 from space_console.common import Failure, counted
 from space_console.transfer import csv_shape, markup
 from space_console.transfer.csv_column import ABSENT, CsvColumn
 from space_console.transfer.lines import LINE_CHARS, BadLine, Lines, too_large
-from space_console.transfer.mapping import CheckedChunk, FieldMapping, kind_named, require
+from space_console.transfer.mapping import CheckedChunk, FieldMapping, require
 
 MOST_COLUMNS = 10_000
 SAMPLE_LINES = 100
@@ -113,18 +111,10 @@ class CsvFile:
             require(mapping.id, present, "--id")
         chosen = mapping.chosen_kinds(present)
         keys = mapping.key_names(present)
-        columns: list[CsvColumn | None] = []
-        for name, (_, marked) in zip(names, headings):
-            if name is None:
-                columns.append(None)
-                continue
-            declared = fields.get(name)
-            kind = chosen.get(name) or (kind_named(marked) if marked else None)
-            if declared is not None and declared.kind.name != "any":
-                kind = declared.kind
-            columns.append(column := CsvColumn(name, kind, declared, mapping, name in keys))
-            column.may_group_with_points = self._separator == ";" and mapping.conventions.decimal is None
-        return columns
+        return [
+            None if name is None else CsvColumn(name, chosen.get(name, marked), mapping, name in keys, self._separator)
+            for name, (_, marked) in zip(names, headings)
+        ]
 
     # The rows
 
@@ -240,17 +230,9 @@ class CsvFile:
             assert chunk is not None
             table, lines = chunk
             if following is None and self._last_line is None:
-                self._refuse_totals([cells[-1].strip() for _, cells in table], lines[-1])
+                csv_shape.refuse_totals([cells[-1].strip() for _, cells in table], lines[-1], self._lines.number)
             values = {column.name: column.check(cells, lines) for column, cells in table}
             yield lines, [values.get(key) or [None] * len(lines) for key in keys]
-
-    def _refuse_totals(self, last_row: list[str], line: int) -> None:
-        if csv_shape.is_totals(last_row):
-            raise BadLine(
-                line,
-                f"{clip(repr(next(filter(None, last_row))))} looks like the label of a row of totals; "
-                f"leave it out with --last-line {line - 1}, or keep it with --last-line {self._lines.number}",
-            )
 
     def settle(self) -> dict[str, Kind]:
         """Decide the type of each column, after `check`."""
@@ -259,14 +241,8 @@ class CsvFile:
     def entries(self) -> Iterator[tuple[list[dict[str, Any]], Sequence[int]]]:
         for table, lines in self._chunks():
             names = [column.name for column, _ in table]
-            columns = [self._for_writing(column, column.read(cells, lines)) for column, cells in table]
+            columns = [column.read(cells, lines) for column, cells in table]
             entries = list(map(dict, map(zip, repeat(names), zip(*columns)))) if table else [{} for _ in lines]
             if self._mapping.is_open:
                 entries = [{name: item for name, item in entry.items() if item is not ABSENT} for entry in entries]
             yield entries, lines
-
-    def _for_writing(self, column: CsvColumn, values: list[Any]) -> list[Any]:
-        """A declared field takes its dates and times as text, which is much quicker to send."""
-        declared = column.kind if self._mapping.schema is None else (self._mapping.fields or {}).get(column.name)
-        kind = declared.kind if isinstance(declared, Field) else declared
-        return msgspec.to_builtins(values) if kind and kind.name in ("date", "datetime") else values

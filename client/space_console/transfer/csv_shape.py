@@ -83,8 +83,7 @@ def find_separator(sample: list[str], first_line: int, mapping: FieldMapping, is
 
 
 def _candidates(text: str) -> list[str]:
-    """The characters that could separate the column names. CleverCSV would also offer the @ in a column of
-    addresses."""
+    """The characters that could separate the column names. CleverCSV would also offer the @ of email addresses."""
     lines = [line.strip(" ") for line in re.split("[\r\n]+", text) if line.strip()] or [""]
     everywhere = set(lines[0]).intersection(*lines)
     if usual := [mark for mark in USUAL_SEPARATORS if mark in everywhere]:
@@ -162,7 +161,12 @@ def refuse_units(body: list[SampleRow], places: list[int]) -> None:
         )
 
 
-def is_totals(row: list[str]) -> bool:
-    filled = list(filter(None, row))
+def refuse_totals(last_row: list[str], line: int, last_line: int) -> None:
+    filled = list(filter(None, last_row))
     figures = rf"[^0-9\n]{{0,4}}(?:{_VALUE})[^0-9\n]{{0,4}}"
-    return len(filled) > 1 and filled[0].lower() in markup.TOTALS_LABELS and all_match(figures, filled[1:])
+    if len(filled) > 1 and filled[0].lower() in markup.TOTALS_LABELS and all_match(figures, filled[1:]):
+        raise BadLine(
+            line,
+            f"{clip(repr(filled[0]))} looks like the label of a row of totals; "
+            f"leave it out with --last-line {line - 1}, or keep it with --last-line {last_line}",
+        )

@@ -21,7 +21,7 @@ from space.wire.commands import StateName
 from space.wire.limits import MIB
 from space_client import Space
 from space_console import jsonform
-from space_console.arguments import remark_on_other_states, selection_arguments, state_option
+from space_console.arguments import query_command, remark_on_other_states, state_option
 from space_console.common import Failure, counted, pass_space, schema_of
 from space_console.showing import emit_data, on_terminal, progress, remark
 from space_console.transfer import markup
@@ -39,10 +39,8 @@ _INFERABLE = ("bool", "int", "float", "date", "datetime")
 _NEEDS_QUOTES = re.compile(r'[",;|\t\r\n]')
 
 
-@click.command()
-@selection_arguments
+@query_command
 @format_option
-@click.option("--json", "as_json", is_flag=True, help="The same as --format jsonl.")
 @click.option("-o", "--output", type=click.Path(dir_okay=False), help="A file, which appears whole or not at all.")
 @state_option
 @pass_space
@@ -57,13 +55,13 @@ def export(
     subclasses = [each.name for each in space.describe() if name in each.bases]
     total, exported = space.count(name, query, state=state), 0
     entries = space.scan(name, query, state=state)
-    with _destination(output) as write, progress("Exporting", total, bool(output) or not on_terminal()) as advance:
+    with _destination(output) as write, progress("Exporting", total, bool(output) or not on_terminal()) as show_done:
 
         def pages() -> Iterator[Page]:
             nonlocal exported
             while page := _next_page(entries):
                 exported += len(page)
-                advance(len(page))
+                show_done(exported)
                 yield page
 
         if format in SEPARATORS:

@@ -3,8 +3,8 @@
 import gc
 import io
 import re
-from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -195,11 +195,9 @@ def _refuse_redeclaring(schema: Schema, options: dict[str, Any]) -> None:
 
 
 def _with_progress(chunks: Iterator[Any], label: str, lines: Lines) -> Iterator[Any]:
-    with progress(label, lines.size) as advance:
-        done = 0
+    with progress(label, lines.size) as show_done:
         for chunk in chunks:
-            advance(lines.bytes_read - done)
-            done = lines.bytes_read
+            show_done(lines.bytes_read)
             yield chunk
 
 
@@ -218,35 +216,25 @@ def _path(field: str) -> str:
     return field if field.isidentifier() else f'"{field}"'
 
 
-def _store(
-    space: Space,
-    name: str,
-    chunks: Iterator[tuple[list[Any], Sequence[int]]],
-    if_exists: Any,
-    counts: RowCounts,
-    unit: str,
-) -> Stored:
+def _store(space: Space, name: str, chunks: Iterator[Any], if_exists: Any, counts: RowCounts, unit: str) -> Stored:
     """The next chunk is read while the space commits the last. Each commit is whole, and they keep the file's order."""
     stored, through = 0, 0
-    in_flight: tuple[Future[int], int] | None = None
 
-    def await_commit() -> None:
-        nonlocal stored, through, in_flight
-        if in_flight is not None:
-            written, last_line = in_flight
-            written.exception()  # Only waits. If Ctrl-C ends the wait, the commit is still in flight.
-            in_flight = None
-            stored, through = stored + written.result(), last_line
+    def commit(entries: list[Any], last_line: int) -> None:
+        nonlocal stored, through
+        stored += space.write_many(entries, type=name, if_exists=if_exists)
+        through = last_line
 
     with closing(chunks), ThreadPoolExecutor(1) as writer:  # type: ignore[type-var]
+        in_flight = writer.submit(lambda: None)
         try:
             try:
                 for entries, lines in chunks:
                     if entries:
-                        await_commit()
-                        in_flight = writer.submit(space.write_many, entries, type=name, if_exists=if_exists), lines[-1]
+                        in_flight.result()
+                        in_flight = writer.submit(commit, entries, lines[-1])
             finally:
-                await_commit()
+                in_flight.result()  # After Ctrl-C too, so that the count includes the last commit.
         except (SpaceError, Failure, OSError, KeyboardInterrupt) as error:
             distinct = stored - (counts.repeats_through.get(through, 0) if if_exists == "replace" else 0)
             whole = counted(counts.rows - counts.repeats)

@@ -2,10 +2,11 @@
 
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from contextlib import suppress
 from datetime import datetime
 from decimal import Decimal
+from itertools import compress
 
 from space.wire.codec.schema import Kind, KindName
 from space.wire.codec.values import clip
@@ -66,8 +67,11 @@ class TypeGuess:
     def _place(self, line: int, cell: str) -> str:
         return f"{self._conventions.unit} {line} has {clip(repr(cell))}"
 
-    def observe(self, cells: Sequence[str], lines: Sequence[int]) -> None:
-        """The cells are trimmed and not null."""
+    def observe(self, cells: Sequence[str], lines: Sequence[int], nulls: Container[object] = ()) -> None:
+        """Take in a chunk of trimmed cells, of which those in `nulls` say nothing."""
+        if nulls and not self.is_text:
+            filled = [cell not in nulls for cell in cells]
+            cells, lines = list(compress(cells, filled)), list(compress(lines, filled))
         if self.is_text or not cells:
             return
         self._first = self._first or self._place(lines[0], cells[0])

@@ -59,9 +59,8 @@ class JsonKey:
         classes = set(map(type, values)) - {NoneType}
         self._classes |= classes
         self.filled += len(values) - values.count(None)
-        if classes == {str} and not self._guess.is_text:
-            filled = [value is not None for value in values]
-            self._guess.observe(list(compress(values, filled)), list(compress(lines, filled)))
+        if classes == {str}:
+            self._guess.observe(values, lines, {None})
         if int in classes:
             self._widest = max(self._widest, *(max(value, ~value) for value in values if type(value) is int))
         if float in classes:

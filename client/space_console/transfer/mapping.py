@@ -88,9 +88,9 @@ class FieldMapping:
             f"{suggestion(name, self.fields)}",
         )
 
-    def chosen_kinds(self, present: Iterable[str]) -> dict[str, Kind]:
+    def chosen_kinds(self, present: Iterable[str]) -> dict[str, str]:
         names = list(present)
-        return {require(name, names, "--field"): kind_named(kind) for name, kind in self.kinds.items()}
+        return {require(name, names, "--field"): kind for name, kind in self.kinds.items()}
 
 
 def find(name: str, known: Iterable[str]) -> str | None:

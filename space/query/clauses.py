@@ -224,10 +224,9 @@ def over_elements(reader: PathReader, clause: Clause, every: bool) -> Clause:
         return every
 
     costs = 2 * TEST_MICROS, clause.micros + clause.micros_per_byte, in_parts
-    if every:
-        return Clause(lambda record: all(map(test, elements(record))), {}, False, *costs)
-    exact = clause.exact and bool(clause.conditions)
-    return Clause(lambda record: any(map(test, elements(record))), clause.conditions, exact, *costs)
+    quantifier, conditions = (all, {}) if every else (any, clause.conditions)
+    exact = clause.exact and bool(conditions)
+    return Clause(lambda record: quantifier(map(test, elements(record))), conditions, exact, *costs)
 
 
 def all_of(clauses: Sequence[Clause], readers: Mapping[str, PathReader]) -> Clause:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 import click
+import platformdirs
 
 from space.wire.commands import StateName
 from space_client import Space, SpaceError
@@ -72,8 +73,6 @@ def _next_statement(first_prompt: str, later_prompt: str) -> str:
 
 @contextmanager
 def _history() -> Iterator[None]:
-    import platformdirs
-
     try:
         import readline
     except ImportError:  # Python can be built without it.

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain, compress, islice, pairwise, repeat
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 from space.wire import limits
 from space.wire.codec.schema import Kind
@@ -40,44 +40,41 @@ def _quoted_places(row: list[str], text: str) -> Iterator[int]:
         at += len(cell) + 1
 
 
+class CsvLayout(NamedTuple):
+    """The options that say where a CSV file's table is. What is None is found from the file."""
+
+    separator: str | None
+    header_line: int | None
+    first_line: int | None
+    last_line: int | None
+    no_quotes: bool
+
+
 class CsvFile:
     """Reads a CSV file twice: `check` and then `settle` find its types, and `entries` gives its rows."""
 
-    def __init__(
-        self,
-        lines: Lines,
-        mapping: FieldMapping,
-        is_tsv: bool,
-        separator: str | None,
-        header_line: int | None,
-        first_line: int | None,
-        last_line: int | None,
-        no_quotes: bool,
-    ) -> None:
-        """A separator or a line number that is None is found from the file."""
+    def __init__(self, lines: Lines, mapping: FieldMapping, is_tsv: bool, layout: CsvLayout) -> None:
         csv.field_size_limit(LINE_CHARS)
         self._lines = lines
         self._mapping = mapping
-        self._first_line = first_line
-        self._last_line = last_line
-        self._no_quotes = no_quotes
+        separator, header_line, self._first_line, self._last_line, self._no_quotes = layout
         top = header_line or 1
-        sample = [line.replace('"', "x") if no_quotes else line for line in self._sample(top)]
+        sample = [line.replace('"', "x") if self._no_quotes else line for line in self._sample(top)]
         self._separator = separator or csv_shape.find_separator(sample, top, mapping, is_tsv)
         self._reader = partial(
             csv.reader,
             delimiter=self._separator,
-            quoting=csv.QUOTE_NONE if no_quotes else csv.QUOTE_MINIMAL,
+            quoting=csv.QUOTE_NONE if self._no_quotes else csv.QUOTE_MINIMAL,
             skipinitialspace=True,
             strict=True,
         )
         rows = csv_shape.rows_in(sample, self._separator, top)
         self._header_line = header_line or csv_shape.find_header(rows, mapping)
-        if first_line is not None and first_line <= self._header_line:
+        if self._first_line is not None and self._first_line <= self._header_line:
             raise Failure(f"--first-line must come after the column names, which are on line {self._header_line}")
         self._columns = self._read_header()
         self._refuses_repeated_header = header_line is None and len(self._columns) > 1
-        if first_line is None:
+        if self._first_line is None:
             places = [
                 at for at, each in enumerate(self._columns) if each and not (each.kind and each.kind.name == "str")
             ]

@@ -22,7 +22,7 @@ from space_console.showing import emit_json, progress, remark, say, show_table
 from space_console.stored import Stored
 from space_console.transfer import json_file, markup
 from space_console.transfer.cells import Conventions
-from space_console.transfer.csv_file import CsvFile
+from space_console.transfer.csv_file import CsvFile, CsvLayout
 from space_console.transfer.formats import format_of, format_option
 from space_console.transfer.ids import RowCounts, count_rows
 from space_console.transfer.json_file import JsonFile
@@ -30,7 +30,6 @@ from space_console.transfer.lines import BadLine, Lines, lines_of
 from space_console.transfer.mapping import FieldMapping, find, require
 
 HEAD_CHARS = 1024
-CSV_OPTIONS = ("separator", "header_line", "first_line", "last_line", "no_quotes")
 YOUNG_OBJECTS = 50_000
 """More than a chunk has, so that the garbage collector does not walk rows that are about to be freed."""
 
@@ -139,8 +138,8 @@ def _source(lines: Lines, format: str | None, mapping: FieldMapping, options: di
     if re.match("\0?(?:[^\0]\0){3}", head):  # UTF-16 without a byte-order mark is valid UTF-8 too.
         raise lines.undecodable(1)
     if format in ("csv", "tsv") or (format is None and not json_file.is_json(head)):
-        return CsvFile(lines, mapping, format == "tsv", *(options[option] for option in CSV_OPTIONS))
-    for option in (*CSV_OPTIONS, "null"):
+        return CsvFile(lines, mapping, format == "tsv", CsvLayout(*(options[name] for name in CsvLayout._fields)))
+    for option in (*CsvLayout._fields, "null"):
         if options[option]:
             raise Failure(f"--{option.replace('_', '-')} is for CSV, and this file is JSON; leave it out")
     if json_file.is_array(head):

@@ -34,12 +34,12 @@ def schema_for(catalog: Catalog, name: str, version: Schema | None = None) -> Sc
     return catalog.query_schema(name, catalog.types[name].first_ordered if version is None else version.ordered)
 
 
-def versions_in(catalog: Catalog, own_shapes: dict[int, Schema], query: Query) -> tuple[str, dict[str, Schema]]:
-    """The name of the queried type, and by name the caller's classes for it and its subclasses."""
+def queried_types(catalog: Catalog, own_shapes: dict[int, Schema], query: Query) -> tuple[Schema, dict[str, Schema]]:
+    """The schema of the queried type, and by name the caller's classes for it and its subclasses."""
     if isinstance(query.target, str):
-        return query.target, {}
+        return schema_for(catalog, query.target), {}
     known = [own_shapes.get(shape) or catalog.version(shape) for shape in (query.target, *query.subclasses)]
-    return known[0].name, {version.name: version for version in reversed(known)}
+    return schema_for(catalog, known[0].name, known[0]), {version.name: version for version in reversed(known)}
 
 
 def prepare_on(schema: Schema, query: Query, outline: Outline | Parsed, ordered: bool = True) -> Prepared:
@@ -106,8 +106,8 @@ class Coverage:
         self.memory = SharedBytes(catalog.core.memory)
         self.states = list(State) if query.state == "any" else [State[query.state.upper()]]
         self.by_class = not isinstance(query.target, str)
-        self.name, versions = versions_in(catalog, own_shapes, query)
-        self.schema = schema_for(catalog, self.name, versions.get(self.name))
+        self.schema, versions = queried_types(catalog, own_shapes, query)
+        self.name = self.schema.name
         self.where = where if isinstance(where, Prepared) else prepare_on(self.schema, query, where, ordered)
         self.sources: list[CoveredTable] = []
         if query.pattern:

@@ -34,18 +34,12 @@ def split_edits(edits: dict[str, Any]) -> tuple[Outline, list[Any]]:
             continue
         if verb == "unset" and isinstance(given, list | tuple) and all(isinstance(path, str) for path in given):
             given = dict.fromkeys(given)
-        if verb not in VERBS or not isinstance(given, dict):
-            raise _malformed()
+        if verb not in VERBS or not isinstance(given, dict) or not {str}.issuperset(map(type, given)):
+            raise QueryError("set, add, append and remove each take a dict from field to value, and unset a list")
         for path, value in given.items():
-            if not isinstance(path, str):
-                raise _malformed()
             outline.append((verb, path))
             values.append(None if verb == "unset" else value)
     return tuple(outline), values
-
-
-def _malformed() -> QueryError:
-    return QueryError("set, add, append and remove each take a dict from field to value, and unset a list")
 
 
 class Editor:

@@ -4,7 +4,7 @@ By id if it can be; else from an index that has the matches in order; else by fi
 that would examine many entries, or keeps passing over some, earns a view of just its matches.
 """
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from itertools import compress
 
 from space.engine.indexing.filters import Filter
@@ -176,11 +176,6 @@ class Plan:
         self.targets = ordered.targets(self.bound.conditions)
         return self.targets
 
-    def _walk(self, limit: int | None, after: int) -> Iterator[list[int]]:
-        if (access := self.route.ordered) is None:
-            return self.store.rows.after(after)
-        return access.walk(self.targets or self._find_targets(access), limit or SLICE_ENTRIES, after)
-
     def id_keys(self) -> Sequence[Key]:
         assert self.store.table.identity is not None
         return self.bound.conditions[self.store.table.identity.column.path].values or ()
@@ -230,8 +225,9 @@ class Plan:
 
     def _filter_in_order(self, limit: int | None, after: int, most: int) -> list[int] | None:
         found: list[int] = []
-        step, examined, left = limit or most, 0, SEARCH_MICROS
-        for chunk in self._walk(limit, after):
+        step, examined, left, access = limit or most, 0, SEARCH_MICROS, self.route.ordered
+        targets = (self.targets or self._find_targets(access)) if access else []
+        for chunk in access.walk(targets, limit or SLICE_ENTRIES, after) if access else self.store.rows.after(after):
             start = 0
             while start < len(chunk):
                 seqs = chunk[start : start + step]

@@ -12,7 +12,7 @@ from msgspec import DecodeError, Meta, Raw, msgpack
 
 from space.engine.indexing.views import ViewCache
 from space.engine.planning import edits
-from space.engine.planning.coverage import Coverage, schema_for, versions_in
+from space.engine.planning.coverage import Coverage, queried_types, schema_for
 from space.engine.planning.long_queries import ParseCache
 from space.engine.planning.mistakes import check_times
 from space.engine.planning.selection import Selection, selection_of, unpack_as
@@ -186,8 +186,7 @@ class Queries:
         return editor
 
     def _queried_schema(self, session: Session, query: Query, _: Parsed) -> Schema:
-        name, versions = versions_in(self._catalog, session.own_shapes, query)
-        return schema_for(self._catalog, name, versions.get(name))
+        return queried_types(self._catalog, session.own_shapes, query)[0]
 
     def _schema_after_from(self, parsed: Parsed) -> Schema:
         try:

@@ -77,14 +77,11 @@ def _extreme(node: Aggregate, reader: PathReader) -> Fold:
     choose = min if node.function == "min" else max
 
     def add(best: Any, values: Sequence[Any]) -> Any:
+        if reader.dynamic:
+            return choose([value for value in (best, *values) if type(value) in RANKS], key=dynamic_key, default=None)
         return choose(values) if best is None else choose(best, choose(values))
 
-    def add_dynamic(best: Any, values: Sequence[Any]) -> Any:
-        scalars = [value for value in (best, *values) if type(value) in RANKS]
-        return choose(scalars, key=dynamic_key, default=None)
-
-    kind = Kind(reader.kind.name, True, reader.kind.choices)
-    return Fold(kind, add_dynamic if reader.dynamic else add, lambda best: best)
+    return Fold(Kind(reader.kind.name, True, reader.kind.choices), add, lambda best: best)
 
 
 def _total(node: Aggregate, reader: PathReader, at: int) -> Fold:

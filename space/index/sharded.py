@@ -1,7 +1,7 @@
 """A dict that never stalls in one big resize: once it is large, further keys go to many small dicts."""
 
-from collections.abc import Callable, Hashable, Sequence
-from typing import Generic, TypeVar
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, Generic, TypeVar
 
 V = TypeVar("V")
 
@@ -97,6 +97,12 @@ class ShardedMap(Generic[V]):
             for shard in self._shards:
                 first.update(shard)
             self._shards, self._slots, self._sharded_count, self.get = [], [], 0, first.get
+
+    def release(self) -> Iterator[list[Any]]:
+        """Free the shards, and yield an empty batch after each as a pause. The map is of no use afterwards."""
+        while self._shards:
+            self._shards.pop().clear()
+            yield []
 
     def _fits(self, count: int) -> bool:
         return len(self._first) + count <= FIRST_KEYS or len(self._first) <= count * RESIZE_RATIO

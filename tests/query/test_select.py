@@ -5,9 +5,9 @@ from decimal import Decimal
 
 import pytest
 
+from space.index import sharded
 from space.query import prepare_select
 from space.query.select.accumulators import CHUNK_ROWS
-from space.query.select.hash_table import FIRST_PART_KEYS
 
 from .generate import Generator
 from .samples import NESTED, OPEN, TYPED, nested, records_of, select
@@ -78,8 +78,10 @@ def test_large_results_come_in_chunks(items, rest):
     assert [row[0] for chunk in chunks for row in chunk] == sorted(range(count), reverse=bool(rest))
 
 
-def test_more_keys_than_one_part_of_a_table_holds():
-    count = FIRST_PART_KEYS + 3000
+def test_more_keys_than_one_part_of_a_table_holds(monkeypatch):
+    monkeypatch.setattr(sharded, "FIRST_KEYS", 20_000)
+    monkeypatch.setattr(sharded, "RESIZE_RATIO", 0)
+    count = sharded.FIRST_KEYS + 3000
     records = [{"a": number} for number in range(count)] * 2
     assert select(OPEN, records, "SELECT count(DISTINCT a) AS n FROM T") == [{"n": count}]
     assert select(OPEN, records, "SELECT DISTINCT a FROM T") == records[:count]

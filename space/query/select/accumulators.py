@@ -8,10 +8,10 @@ from heapq import merge
 from itertools import islice
 from typing import Any, NamedTuple
 
+from space.index.sharded import ShardedMap
 from space.query.cost import key_bytes
 from space.query.keys import Getter, Key, Predicate, Record, identity_of, plain, present
-from space.query.select.aggregates import Fold
-from space.query.select.hash_table import ShardedTable
+from space.query.select.aggregates import Fold, SeenKeys
 
 CHUNK_ROWS = 2000
 _CHUNK_MICROS = 10_000
@@ -35,7 +35,7 @@ class Accumulator:
     def __init__(self, outputs: Sequence[Getter], window: Window) -> None:
         self._outputs = outputs
         self._identity = window.identity
-        self._seen = ShardedTable()
+        self._seen = SeenKeys()
         self._to_skip = window.offset
         self._room = sys.maxsize if window.limit is None else window.limit
         self._bytes = 0
@@ -55,7 +55,7 @@ class Accumulator:
 
     def finish(self) -> Iterator[list[Row]]:
         """The rest of the result in chunks, each a small amount of work. A chunk may be empty."""
-        yield from self._seen.release()
+        yield from self._seen.keys.release()
 
     def _admit(self, sources: Sequence[Any]) -> Sequence[Any]:
         """Apply the window to records or groups that arrive in their final order."""
@@ -99,7 +99,7 @@ class OpenProjection(Accumulator):
 
     def finish(self) -> Iterator[list[Row]]:
         names = self._columns[:] = list(self._fields)
-        yield from self._seen.release()
+        yield from self._seen.keys.release()
         while self._batches:
             for chunk in _drain(list(self._batches.popleft()), _chunk_rows(_CELL_MICROS * len(names))):
                 yield [[plain(present(record.get(name))) for name in names] for record in chunk]
@@ -141,7 +141,7 @@ class Grouping(Accumulator):
         self._adders = [(slot, fold.add) for slot, fold in enumerate(plan.folds, len(plan.grouped))]
         self._growing = [(slot, fold.bytes) for slot, fold in enumerate(plan.folds, len(plan.grouped)) if fold.bytes]
         self._blank = [None] * len(plan.folds)
-        self._by_key = ShardedTable()
+        self._by_key: ShardedMap[Row] = ShardedMap()
         self._groups: list[Row] = []
         if plan.identity is None:
             self.add([], 0)
@@ -155,10 +155,9 @@ class Grouping(Accumulator):
                 batches[key].append(record)
         new_keys = []
         for key, batch in batches.items():
-            part = self._by_key.part(key)
-            group = part.get(key)
-            if group is None:
-                group = part[key] = [get(batch[0]) for get in plan.grouped] + self._blank
+            if (group := self._by_key.get(key)) is None:
+                group = [get(batch[0]) for get in plan.grouped] + self._blank
+                self._by_key.add(key, group)
                 self._groups.append(group)
                 new_keys.append(key)
             for slot, size in self._growing:

@@ -1,6 +1,6 @@
 """count, sum, min, max and avg, as folds over batches of records. Nulls are left out, as in SQL."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from decimal import MAX_EMAX, MIN_EMIN, Context, Decimal
@@ -8,12 +8,13 @@ from functools import reduce
 from itertools import chain
 from typing import Any
 
+from space.index.sharded import ShardedMap
 from space.query.coercion import ANY, NUMBER_KINDS, describe
 from space.query.columns import PathReader
-from space.query.keys import RANKS, Record, dynamic_key, identity_of, present
+from space.query.cost import key_bytes
+from space.query.keys import RANKS, Key, Record, dynamic_key, identity_of, present
 from space.query.parsing.faults import Fault, shorten
 from space.query.parsing.syntax import Aggregate
-from space.query.select.hash_table import ShardedTable
 from space.wire.codec.schema import Kind
 from space.wire.errors import QueryError
 from space.wire.limits import INT_MAX, INT_MIN
@@ -22,6 +23,25 @@ from space.wire.limits import INT_MAX, INT_MIN
 _SUMS = Context(prec=1000, Emin=MIN_EMIN, Emax=MAX_EMAX, traps=[])
 _AVERAGES = Context(prec=28, Emin=MIN_EMIN, Emax=MAX_EMAX, traps=[])
 _INT = Kind("int")
+_EMPTY_BYTES, _SLOT_BYTES = 400, 50
+
+
+class SeenKeys:
+    """The keys that a DISTINCT has met, with an estimate of their memory."""
+
+    def __init__(self) -> None:
+        self.keys: ShardedMap[bool] = ShardedMap()
+        self.bytes = _EMPTY_BYTES
+
+    def unseen(self, things: Iterable[Any], keys: Iterable[Key]) -> list[Any]:
+        """Return the things whose keys are new, and add those keys."""
+        fresh: dict[Key, Any] = {}
+        for thing, key in zip(things, keys):
+            if self.keys.get(key) is None:
+                fresh.setdefault(key, thing)
+        self.keys.add_many(list(fresh), [True] * len(fresh))
+        self.bytes += _SLOT_BYTES * len(fresh) + key_bytes(list(fresh))
+        return list(fresh.values())
 
 
 @dataclass(slots=True)
@@ -64,7 +84,7 @@ def _distinct(fold: Fold, reader: PathReader) -> Fold:
     own_key = reader.scalar and not reader.dynamic
 
     def add(state: Any, values: Sequence[Any]) -> Any:
-        seen, inner = state or (ShardedTable(), None)
+        seen, inner = state or (SeenKeys(), None)
         fresh = seen.unseen(values, values if own_key else map(identity_of, values))
         return seen, fold.add(inner, fresh) if fresh else inner
 

@@ -5,7 +5,7 @@ NOT is pushed down on the way: "is false" of a test is "is true" of its opposite
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import groupby
+from itertools import groupby, repeat
 from operator import attrgetter
 from typing import Any
 
@@ -26,6 +26,7 @@ from space.wire.limits import QUERY_COLUMNS, QUERY_CONVERTED_VALUES
 Build = Callable[[Parameters], Clause]
 _Staged = Clause | Build
 """A part of a condition: its clause if it has no parameters, or else the function that builds the clause."""
+_TestOf = Callable[[PathReader], _Staged]
 
 _OPPOSITE = {"=": "!=", "!=": "=", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 _MIRRORED = {"=": "=", "!=": "!=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
@@ -95,10 +96,10 @@ class Binder:
         self.readers[reader.path] = reader
         return reader
 
-    def _on_subject(self, subject: Operand, negated: bool, test_of: Callable[..., _Staged], *details: Any) -> _Staged:
-        """Applies a test of one value to its subject: a field, each element of a list, or a value that is given."""
+    def _on_subject(self, subject: Operand, negated: bool, values: Sequence[Any], test_of: _TestOf) -> _Staged:
+        """Applies a test against `values` to its subject: a field, each element of a list, or a value that is given."""
         if not isinstance(subject, REFERENCES):
-            test = _deferred(test_of(_A_VALUE, *details))
+            test = _deferred(test_of(_A_VALUE))
 
             def build(parameters: Parameters) -> Clause:
                 value = value_of(subject, parameters)
@@ -107,30 +108,19 @@ class Binder:
 
             return build
         reader = self._resolve(subject)
-        if reader.dynamic:
-            self._record_untyped(reader.path, *details)
+        for node in values if reader.dynamic else ():
+            if type(node) is Parameter or type(node.value) in (str, list):
+                self.untyped_values.append((reader.path, node))
         if not reader.many:
-            return test_of(reader, *details)
-        of_element = _deferred(test_of(reader.element, *details))
+            return test_of(reader)
+        of_element = _deferred(test_of(reader.element))
         return lambda parameters: clauses.over_elements(reader, of_element(parameters), every=negated)
 
-    def _record_untyped(self, path: str, test: Any, detail: Any) -> None:
-        """`test` and `detail` are a symbol and a value, or else a node and whether it is negated."""
-        values: Sequence[Any] = ()
-        if isinstance(test, str):
-            values = (detail,)
-        elif isinstance(test, syntax.Between):
-            values = test.low, test.high
-        elif isinstance(test, syntax.In):
-            values = test.items if isinstance(test.items, tuple) else (test.items,)
-        elif isinstance(test, syntax.IsNull) and not detail and isinstance(test.left, Path):
-            steps = test.left.steps
-            last_name = max(at for at, step in enumerate(steps) if isinstance(step, str))
-            if (named := self._resolve(Path(test.at, steps[: last_name + 1]))).dynamic:
+    def _record_null_test(self, path: Path) -> None:
+        if self._resolve(path).dynamic:
+            last_name = max(at for at, step in enumerate(path.steps) if isinstance(step, str))
+            if (named := self._resolve(Path(path.at, path.steps[: last_name + 1]))).dynamic:
                 self.null_tested[named.path] = None
-        for value in values:
-            if type(value) is Parameter or type(value.value) in (str, list):
-                self.untyped_values.append((path, value))
 
     def _missing(self, node: syntax.IsNull, negated: bool) -> _Staged:
         path, opposite = node.left, negated != node.negated
@@ -147,9 +137,9 @@ class Binder:
         if negated:
             symbol = _OPPOSITE[symbol]
         if not isinstance(right, REFERENCES):
-            return self._on_subject(left, negated, _compare, symbol, right)
+            return self._on_subject(left, negated, [right], partial(_compare, symbol, right))
         if not isinstance(left, REFERENCES):
-            return self._on_subject(right, negated, _compare, _MIRRORED[symbol], left)
+            return self._on_subject(right, negated, [left], partial(_compare, _MIRRORED[symbol], left))
         return self._two_fields(left, symbol, right, negated)
 
     def _two_fields(self, first: syntax.Reference, symbol: str, second: syntax.Reference, negated: bool) -> Clause:
@@ -179,12 +169,14 @@ class Binder:
         if isinstance(node, syntax.IsNull) and node.missing:
             return self._missing(node, negated)
         if isinstance(node, syntax.In):
-            others = node.items if isinstance(node.items, tuple) else ()
+            others = node.items if isinstance(node.items, tuple) else (node.items,)
         else:
             others = (node.low, node.high) if isinstance(node, syntax.Between) else ()
         opposite = negated != node.negated
+        if isinstance(node, syntax.IsNull) and not opposite and isinstance(node.left, Path):
+            self._record_null_test(node.left)
         if set(map(type, others)).isdisjoint(REFERENCES):
-            return self._on_subject(node.left, negated, _test, node, opposite)
+            return self._on_subject(node.left, negated, others, partial(_test, node, opposite))
         # With fields among its values, IN or BETWEEN becomes the comparisons that it stands for.
         if isinstance(node.left, REFERENCES) and self._resolve(node.left).many:
             raise Fault("after a path with [*], IN and BETWEEN take values, not fields", node.at)
@@ -227,7 +219,7 @@ def _coerced(reader: PathReader, node: Value, value: Any, equality: bool) -> Any
     return coerce(reader.kind, value, reader.path, node.at, equality=equality)
 
 
-def _compare(reader: PathReader, symbol: str, other: Value) -> _Staged:
+def _compare(symbol: str, other: Value, reader: PathReader) -> _Staged:
     return _stage_values(partial(_compared, reader, symbol, other), [other])
 
 
@@ -244,43 +236,38 @@ def _compared(reader: PathReader, symbol: str, other: Any, parameters: Parameter
     return clauses.compare(reader, symbol, value)
 
 
-def _test(reader: PathReader, node: syntax.In | syntax.Between | syntax.Like | syntax.IsNull, negated: bool) -> _Staged:
+def _test(node: syntax.In | syntax.Between | syntax.Like | syntax.IsNull, negated: bool, reader: PathReader) -> _Staged:
     if isinstance(node, syntax.IsNull):
         return clauses.is_null(reader, negated)
     reader.require_scalar(node.left.at)
     if isinstance(node, syntax.In):
         among, items = clauses.not_among if negated else clauses.among, node.items
-        if isinstance(items, tuple):
-            return _stage_values(lambda parameters: among(reader, _members(reader, items, parameters)), items)
-        return _stage_values(lambda parameters: among(reader, _collection(reader, items, parameters)), [items])
+        values = items if isinstance(items, tuple) else [items]
+        return _stage_values(lambda parameters: among(reader, _members(reader, items, parameters)), values)
     if isinstance(node, syntax.Like):
         if reader.kind.name not in ("str", "any"):
             raise Fault(f"LIKE needs text, and {shorten(reader.path)} is {describe(reader.kind)}", node.left.at)
         return _stage_values(partial(_like, reader, node, negated), (node.pattern, node.escape))
     assert not isinstance(node.low, REFERENCES) and not isinstance(node.high, REFERENCES)
     above, below = ("<", ">") if negated else (">=", "<=")
-    ends = [_compare(reader, above, node.low), _compare(reader, below, node.high)]
+    ends = [_compare(above, node.low, reader), _compare(below, node.high, reader)]
     return _joined(ends, not negated, {reader.path: reader})
 
 
-def _collection(reader: PathReader, node: Value, parameters: Parameters) -> Sequence[Any]:
-    collection = value_of(node, parameters)
-    if collection is None:
+def _members(reader: PathReader, items: tuple[Any, ...] | Value, parameters: Parameters) -> list[Any]:
+    """The coerced members of an IN, which lists them or has one value that is a whole collection."""
+    if isinstance(items, tuple):
+        values: Any = [item.value if type(item) is Constant else parameters[item.index] for item in items]
+        if len(values) == 1 and isinstance(values[0], (list, tuple)):
+            raise Fault("to pass a collection, write IN ? without brackets", items[0].at)
+    elif (values := value_of(items, parameters)) is None:
         return [None]
-    if not isinstance(collection, (list, tuple, set, frozenset)):
-        raise Fault(f"IN ? takes a list, tuple or set, not {show(collection)}", node.at)
-    if _are_ready(reader, collection):
-        return list(collection)
-    return [_coerced(reader, node, member, True) for member in collection]
-
-
-def _members(reader: PathReader, items: Sequence[Any], parameters: Parameters) -> list[Any]:
-    values = [item.value if type(item) is Constant else parameters[item.index] for item in items]
+    elif not isinstance(values, (list, tuple, set, frozenset)):
+        raise Fault(f"IN ? takes a list, tuple or set, not {show(values)}", items.at)
     if _are_ready(reader, values):
-        return values
-    if len(values) == 1 and isinstance(values[0], (list, tuple)):
-        raise Fault("to pass a collection, write IN ? without brackets", items[0].at)
-    return [_coerced(reader, item, value, True) for item, value in zip(items, values)]
+        return list(values)
+    nodes = items if isinstance(items, tuple) else repeat(items)
+    return [_coerced(reader, node, value, True) for node, value in zip(nodes, values)]
 
 
 def _are_ready(reader: PathReader, values: Collection[Any]) -> bool:

@@ -20,7 +20,7 @@ from space.query.conditions import IMPOSSIBLE, Condition, intersection
 from space.query.cost import ELEMENT_MICROS, Work
 from space.query.keys import NULL, RANKS, Getter, Key, Predicate, Record, dynamic_key, identity_of, present
 from space.query.like import LikePattern, after_prefix
-from space.query.paths import has_step
+from space.query.paths import dynamic_move
 from space.wire.limits import QUERY_CONVERTED_VALUES
 
 OPERATIONS: dict[str, Callable[[Any, Any], bool]] = {
@@ -189,8 +189,8 @@ def is_null(reader: PathReader, negated: bool) -> Clause:
 
 
 def is_missing(parent: PathReader, step: str | int, negated: bool) -> Clause:
-    get = parent.raw
-    return Clause(lambda record: has_step(get(record), step) == negated)
+    get, move = parent.raw, dynamic_move(step, missing=NULL)  # no stored value is NULL
+    return Clause(lambda record: (move(get(record)) is NULL) != negated)
 
 
 def like(reader: PathReader, pattern: LikePattern, negated: bool) -> Clause:
@@ -262,16 +262,10 @@ def any_of(clauses: Sequence[Clause], readers: Mapping[str, PathReader]) -> Clau
     clauses = [clause for clause in clauses if clause is not NEVER]
     if len(clauses) <= 1:
         return clauses[0] if clauses else NEVER
-    by_path: dict[str, list[tuple[Any, ...]]] = {}
-    for clause in clauses:
-        for path, condition in clause.conditions.items():
-            if condition.values is not None:
-                by_path.setdefault(path, []).append(condition.values)
-    shared = {
-        path: tuple(dict.fromkeys(chain.from_iterable(values)))
-        for path, values in by_path.items()
-        if len(values) == len(clauses)
-    }
+    shared: dict[str, tuple[Key, ...]] = {}  # the paths whose values every alternative lists
+    for path in clauses[0].conditions:
+        if all(path in clause.conditions and clause.conditions[path].values is not None for clause in clauses):
+            shared[path] = tuple(dict.fromkeys(chain(*[clause.conditions[path].values or () for clause in clauses])))
     if shared and all(clause.exact and len(clause.conditions) == 1 for clause in clauses):
         path, keys = shared.popitem()
         if (reader := readers[path]).many:

@@ -109,14 +109,12 @@ class _Expressions:
 
     def __init__(self, pieces: list[_Piece], ignore_case: bool) -> None:
         flags = re.DOTALL | (re.IGNORECASE if ignore_case else 0)
-        compiled = [
-            re.compile("".join("." if character is None else re.escape(character) for character in piece), flags)
-            for piece in pieces
-        ]
-        self._has_one_piece = len(pieces) == 1
-        self._first, self._last = compiled[0], compiled[-1]
+        sources = ["".join("." if char is None else re.escape(char) for char in piece) for piece in pieces]
         self._first_length, self._last_length = len(pieces[0]), len(pieces[-1])
-        self._middle = list(zip(compiled, map(len, pieces)))[1:-1]
+        # The repeat jumps to the end of the text and never backtracks, so the last piece is tried only there.
+        ending = f".{{{self._last_length},}}+(?<={sources[-1]})" if len(pieces) > 1 else ""
+        self._ends_fit = re.compile(sources[0] + ending, flags).fullmatch
+        self._middle = [(re.compile(sources[at], flags), len(pieces[at])) for at in range(1, len(pieces) - 1)]
 
     def matches(self, text: str) -> bool:
         if not self._ends_fit(text):
@@ -142,9 +140,3 @@ class _Expressions:
             yield place_micros * (found.start() - start + 1)
             start = found.end()
         return True
-
-    def _ends_fit(self, text: str) -> bool:
-        if self._has_one_piece:
-            return self._first.fullmatch(text) is not None
-        end = len(text) - self._last_length
-        return self._first_length <= end and bool(self._first.match(text) and self._last.match(text, end))

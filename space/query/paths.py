@@ -79,7 +79,7 @@ def _field(fields: Sequence[Field], name: str, owner: str, at: int) -> Field:
 def _move(kind: Kind, step: str | int | Each, before: Steps, at: int) -> tuple[Kind, Getter | Each]:
     """The kind and the getter for one step down from a value that is not None."""
     if kind.name == "any":
-        return ANY, step if step is EACH else _dynamic_move(step)
+        return ANY, step if step is EACH else dynamic_move(step)
     if kind.name == "class" and isinstance(step, str):
         return _field(kind.fields, step, spell(before), at).kind, attrgetter(attribute(step))
     if kind.name == "dict" and step is not EACH:
@@ -91,40 +91,32 @@ def _move(kind: Kind, step: str | int | Each, before: Steps, at: int) -> tuple[K
         if step is EACH:
             return kind.items[0] if len(set(kind.items)) == 1 else ANY, EACH
         if kind.name == "list":
-            return kind.items[0] if kind.items else ANY, _dynamic_move(step)
+            return kind.items[0] if kind.items else ANY, dynamic_move(step)
         if -len(kind.items) <= step < len(kind.items):
-            return kind.items[step], _dynamic_move(step)
+            return kind.items[step], dynamic_move(step)
     path = shorten(spell(before))
     hint = f"; write {path}[*] for its elements" if kind.name == "list" else ""
     raise Fault(f"{path} is {describe(kind)}, so there is no {shorten(spell((*before, step)))}{hint}", at)
 
 
-def _dynamic_move(step: str | int) -> Getter:
+def dynamic_move(step: str | int, missing: Any = None) -> Getter:
+    """The getter for a key of a dict or a nested record, or a position in a list, whichever a value turns out to be."""
     if isinstance(step, str):
         name = attribute(step.encode(errors="replace").decode())
 
         def member(value: Any) -> Any:
             if isinstance(value, dict):
-                return value.get(step)
-            return getattr(value, name, None) if isinstance(value, Struct) else None
+                return value.get(step, missing)
+            return getattr(value, name, missing) if isinstance(value, Struct) else missing
 
         return member
 
     def element(value: Any) -> Any:
         if isinstance(value, (list, tuple)):
-            return value[step] if -len(value) <= step < len(value) else None
-        return value.get(step) if isinstance(value, dict) else None
+            return value[step] if -len(value) <= step < len(value) else missing
+        return value.get(step, missing) if isinstance(value, dict) else missing
 
     return element
-
-
-def has_step(value: Any, step: str | int) -> bool:
-    """Whether a dict or a nested record has this key, or a list this position, whatever is stored there."""
-    if isinstance(value, (list, tuple)):
-        return isinstance(step, int) and -len(value) <= step < len(value)
-    if isinstance(value, Struct):
-        return isinstance(step, str) and hasattr(value, attribute(step.encode(errors="replace").decode()))
-    return isinstance(value, dict) and step in value
 
 
 def _chain(moves: Sequence[Getter | Each]) -> Getter:

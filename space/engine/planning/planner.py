@@ -32,7 +32,7 @@ _TRIFLING_MICROS = 10.0
 class Plan:
     """Finds and counts the matches of one bound query in one state store."""
 
-    __slots__ = ("bound", "fields", "key", "query", "route", "source", "store", "targets", "test", "wasted")
+    __slots__ = ("bound", "by_id", "fields", "key", "query", "route", "source", "store", "targets", "test", "wasted")
 
     def __init__(
         self, store: StateStore, source: CoveredTable, bound: Bound, query: Hashable, key: Hashable, test: Filter | None
@@ -56,10 +56,7 @@ class Plan:
                     routes.clear()
                 routes[name] = route
         self.route: Route = route
-
-    @property
-    def by_id(self) -> bool:
-        return self.route.by_id
+        self.by_id = route.by_id
 
     def find(self, limit: int | None, after: int = 0) -> list[int]:
         """The first matches in order; `after` needs write order. Raises `Wait` while a large view is being built."""

@@ -42,14 +42,14 @@ def read_token(option: str, token: str | None, file: Path | None) -> str | None:
     return token
 
 
-def choose_tokens(options: dict[str, Any]) -> Tokens:
+def choose_tokens(options: dict[str, Any], insecure: bool) -> Tokens:
     tokens = Tokens(
         read_token("--token", options["token"], options["token_file"]),
         read_token("--read-token", options["read_token"], options["read_token_file"]),
     )
     if tokens.required and tokens.full == tokens.read_only:
         raise click.UsageError("The read-only token must differ from the full one.")
-    if tokens.required or options["insecure"]:
+    if tokens.required or insecure:
         return tokens
     try:
         return Tokens(ensure_user_token(), is_users=True)
@@ -122,7 +122,7 @@ def cluster_node(options: dict[str, Any]) -> Callable[..., None]:
 @setting("--metrics", metavar="HOST:PORT", help="Serve Prometheus metrics there, at /metrics.")
 @setting("--insecure", is_flag=True, help="Need no token unless one is given, and no TLS beyond loopback.")
 @setting("--log-level", type=LOG_LEVELS, default="info", help="The least severe messages to log.")
-def serve(**options: Any) -> None:
+def serve(listen: str, insecure: bool, partition_port: int | None, **options: Any) -> None:
     """Run a server until SIGTERM or Ctrl-C. It prints one line, with its address, once it is ready."""
     if find_spec("fcntl") is None:
         raise click.ClickException("the server needs a Unix system. On Windows, run it under WSL or in a container.")
@@ -134,7 +134,7 @@ def serve(**options: Any) -> None:
 
     logging.basicConfig(level=options["log_level"].upper(), format="%(asctime)s %(levelname)s %(name)s: %(message)s")
     open_files.raise_limit()
-    tokens = choose_tokens(options)
+    tokens = choose_tokens(options, insecure)
     if bool(options["tls_cert"]) != bool(options["tls_key"]):
         raise click.UsageError("Give --tls-cert and --tls-key together.")
     if not options["cluster"] and (options["tls_ca"] or options["restore"]):
@@ -144,7 +144,7 @@ def serve(**options: Any) -> None:
         from space.server.launch import supervisor
 
         run = partial(supervisor.serve, count=options["partitions"])
-    elif options["partition_port"]:
+    elif partition_port:
         raise click.UsageError("--partition-port is for --partitions 2 or more, without --cluster.")
     directory = choose_directory(options["data"], options["memory"])
     kept = f"data in {directory}" if directory else "nothing is kept on disk"
@@ -155,16 +155,9 @@ def serve(**options: Any) -> None:
             from space.server.metrics import MetricsSettings
 
             files = (options["tls_cert"], options["tls_key"]) if tls else None
-            metrics = MetricsSettings.check(options["metrics"], tokens, files, options["insecure"])
+            metrics = MetricsSettings.check(options["metrics"], tokens, files, insecure)
         run(
-            single.ListenSettings(
-                options["listen"],
-                tokens,
-                tls,
-                options["insecure"],
-                metrics=metrics,
-                partition_port=options["partition_port"],
-            ),
+            single.ListenSettings(listen, tokens, tls, insecure, metrics=metrics, partition_port=partition_port),
             SpaceSettings(directory, options["sync"], options["restart_grace"], options["memory_ceiling"]),
             ready=lambda endpoint: click.echo(f"Serving on {'grpcs://' if tls else ''}{endpoint} ({kept})"),
         )

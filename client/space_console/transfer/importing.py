@@ -20,12 +20,12 @@ from space_console.arguments import type_argument
 from space_console.common import Failure, Target, counted, json_option, pass_target
 from space_console.showing import emit_json, progress, remark, say, show_table
 from space_console.stored import Stored
-from space_console.transfer import json_file, markup
+from space_console.transfer import markup
 from space_console.transfer.cells import Conventions
 from space_console.transfer.csv_file import CsvFile, CsvLayout
 from space_console.transfer.formats import format_of, format_option
 from space_console.transfer.ids import RowCounts, count_rows
-from space_console.transfer.json_file import JsonFile
+from space_console.transfer.json_file import JsonFile, is_json
 from space_console.transfer.lines import BadLine, Lines, lines_of
 from space_console.transfer.mapping import FieldMapping, find, require
 
@@ -137,14 +137,14 @@ def _source(lines: Lines, format: str | None, mapping: FieldMapping, options: di
     head = lines.text(HEAD_CHARS)
     if re.match("\0?(?:[^\0]\0){3}", head):  # UTF-16 without a byte-order mark is valid UTF-8 too.
         raise lines.undecodable(1)
-    if format in ("csv", "tsv") or (format is None and not json_file.is_json(head)):
+    if format in ("csv", "tsv") or (format is None and not is_json(head)):
         return CsvFile(lines, mapping, format == "tsv", CsvLayout(*(options[name] for name in CsvLayout._fields)))
     for option in (*CsvLayout._fields, "null"):
         if options[option]:
             raise Failure(f"--{option.replace('_', '-')} is for CSV, and this file is JSON; leave it out")
-    if json_file.is_array(head):
+    if is_array := head.lstrip().startswith("["):
         mapping.conventions = replace(mapping.conventions, unit="item")
-    return JsonFile(lines, mapping)
+    return JsonFile(lines, mapping, is_array)
 
 
 def _check(

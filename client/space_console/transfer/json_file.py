@@ -39,10 +39,6 @@ def is_json(head: str) -> bool:
     return re.match(r'\s*(?:\[\s*)?\{\s*["}]|\s*\[\s*\]\s*$', head) is not None
 
 
-def is_array(head: str) -> bool:
-    return head.lstrip().startswith("[")
-
-
 class JsonKey:
     """Infers the type of a new field from the values under one key of a file's objects."""
 
@@ -95,7 +91,7 @@ class JsonKey:
 class JsonFile:
     """Reads a JSON file twice: `check` and then `settle` find its types, and `entries` gives its objects."""
 
-    def __init__(self, lines: Lines, mapping: FieldMapping) -> None:
+    def __init__(self, lines: Lines, mapping: FieldMapping, is_array: bool) -> None:
         self._lines = lines
         self._mapping = mapping
         self._names: dict[str, str | None] = {}
@@ -103,7 +99,7 @@ class JsonFile:
         self._kinds = {name: field.kind for name, field in (mapping.fields or {}).items()}
         self._keys: dict[str, JsonKey] = {}
         self._count = 0
-        self._items = self._read_array() if mapping.conventions.unit == "item" else None
+        self._items = self._read_array() if is_array else None
 
     def _read_array(self) -> list[msgspec.Raw]:
         try:

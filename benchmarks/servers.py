@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
+import psutil
 import redis
 
 from benchmarks.harness import Setting
@@ -24,6 +25,11 @@ def space_server(folder: Path, sync: str = "commit", *args: str) -> Server:
 
 def space_address(server: Server, transport: str) -> str:
     return f"unix:{server.socket}" if transport == "socket" else server.grpc_address
+
+
+def cpu_seconds(processes: list[psutil.Process]) -> float:
+    """Reads Linux's clock for each process, as clock_getcpuclockid(3) names it. /proc counts only in 10 ms ticks."""
+    return sum(time.clock_gettime(~process.pid << 3 | 2) for process in processes)
 
 
 class RedisServer:

@@ -19,7 +19,7 @@ import msgspec
 import psutil
 
 from benchmarks.harness import Comparison, Measure, Setting
-from benchmarks.servers import space_address, space_server
+from benchmarks.servers import cpu_seconds, space_address, space_server
 from benchmarks.workload import BATCH, MOST_URGENT, Job, batches, check_all_came_back, make_jobs
 from space_client import Space, aio, connect, entry
 from tests.support import nats
@@ -126,11 +126,6 @@ def three_nodes(folder: Path) -> Iterator[Served]:
     nats.provide()
     with Cluster(folder, "--log-level", "warning") as cluster:
         yield cluster.address, len(cluster.nodes), [process for node in cluster.nodes for process in node.family()]
-
-
-def cpu_seconds(processes: list[psutil.Process]) -> float:
-    """From Linux's clock for each process, as clock_getcpuclockid(3) names it. /proc counts only in 10 ms ticks."""
-    return sum(time.clock_gettime(~process.pid << 3 | 2) for process in processes)
 
 
 @contextmanager

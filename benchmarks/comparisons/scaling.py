@@ -5,7 +5,6 @@ linear, and a cost that follows how many there are shows as a ratio of up to 100
 """
 
 import asyncio
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from functools import partial
@@ -14,6 +13,7 @@ from typing import Any
 import psutil
 
 from benchmarks.harness import Comparison, Measure, Setting
+from benchmarks.servers import cpu_seconds
 from space_client import aio, connect
 from tests.support.server import Server
 
@@ -175,22 +175,17 @@ def serving(partitions: int, _: Setting) -> Iterator[Server]:
         yield server
 
 
-def cpu_seconds(server: Server) -> float:
-    """Reads the clock that `clock_getcpuclockid` gives on Linux, since /proc counts only in ticks of 10 ms."""
-    pids = [server.pid, *(child.pid for child in psutil.Process(server.pid).children(recursive=True))]
-    return sum(time.clock_gettime(~pid << 3 | 2) for pid in pids)
-
-
 def cost(server: Server, workload: Workload, size: int) -> float:
     """Runs the workload, drops its types, and returns the CPU seconds that the server spent on it."""
+    processes = [parent := psutil.Process(server.pid), *parent.children(recursive=True)]
 
     async def run() -> float:
         async with aio.connect(server.address) as space:
             await space.define(JOB, id="id")
-            before = cpu_seconds(server)
+            before = cpu_seconds(processes)
             await workload(space, size)
             await space.count(JOB)  # behind whatever was sent without waiting
-            return cpu_seconds(server) - before
+            return cpu_seconds(processes) - before
 
     seconds = asyncio.run(run())
     with connect(server.address) as space:

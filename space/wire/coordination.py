@@ -297,7 +297,7 @@ class MeasureGrowth(PeerQuestion, Returns[dict[str, int]]):
 
 
 class Admit(PeerQuestion):
-    """The call that follows may take this much room."""
+    """This call, which follows on the same connection, may take this much room."""
 
     epoch: int
     call: int

@@ -141,7 +141,7 @@ class CatalogChanges:
         *rest, last = COORDINATOR, *self._others
         answers = [await asker.ask(last, structs.replace(command))]
         await self._catalog_cache.refresh()
-        answers += [await pending for pending in asker.ask_each(rest, lambda: structs.replace(command))]
+        answers += [await pending for pending in asker.ask_each(rest, command)]
         failures = [answer for answer in answers if isinstance(answer, Failure)]
         for failure in failures:
             if len(failures) == len(answers) or not failed_with(failure, SchemaError):

@@ -80,9 +80,9 @@ class CoordinatorLock:
     async def _take_over(self) -> None:
         control, everywhere = self._control, range(self._control.peers.count)
         # While a partition is down, let all the rounds that need it fail together, not one by one behind the lock.
-        await answers_of(control.ask_each(everywhere, lambda: Ping(0)))
+        await answers_of(control.ask_each(everywhere, Ping(0)))
         with CoordinatorLock(control, [TAKEOVER_SCOPE], needs_epoch=False) as takeover:
             if not (await takeover.acquire()).epoch:
                 epoch = random_id()
-                await answers_of(control.ask_each(everywhere, lambda: InstallEpoch(0, epoch)))
+                await answers_of(control.ask_each(everywhere, InstallEpoch(0, epoch)))
                 takeover._installed = epoch

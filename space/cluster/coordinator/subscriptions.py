@@ -10,7 +10,8 @@ import logging
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import NamedTuple, Self
+from dataclasses import dataclass
+from typing import Self
 
 from space.cluster.coordinator.blocked_accounts import BlockedAccounts
 from space.cluster.coordinator.chooser import Choice, choose, runs_of
@@ -32,11 +33,15 @@ LEAST_DEPTH, MOST_DEPTH = 4, 512
 """How many entries a partition is asked to show for one member."""
 
 
-class Subscription(NamedTuple):
+@dataclass
+class Subscription:
     """A subscription whose client uses this router."""
 
     client: ClientSession
     query: bytes
+    dispatcher: "SubscriptionDispatcher"
+    dealt: int = 0
+    """How many entries the dispatcher has ordered for it."""
 
 
 class SubscriptionDispatcher:
@@ -48,8 +53,6 @@ class SubscriptionDispatcher:
         """The dispatcher stays in `running`, under its broker, until it has no subscriptions left."""
         self.subscriptions: dict[int, Subscription] = {}
         """By id. The first must be added at once."""
-        self.dealt = Counter[int]()
-        """For each subscription, how many entries have been ordered for it."""
         self.between_rounds = asyncio.Event()
         self.between_rounds.set()
         self._control = control
@@ -63,7 +66,6 @@ class SubscriptionDispatcher:
         self._depth = LEAST_DEPTH
         self._members = Members(control.peers.count)
         self._blocked = BlockedAccounts()
-        self._rounds_unpruned = 0
         self._held_back: set[Account] = set()
         self._versions: list[int] = []
         self._horizon = 0
@@ -80,12 +82,11 @@ class SubscriptionDispatcher:
 
     def leave(self, subscription: int) -> None:
         self.subscriptions.pop(subscription, None)
-        self.dealt.pop(subscription, None)
         self._wake.set()
 
     async def _run(self) -> None:
         try:
-            while self._prune():
+            while self.subscriptions:
                 self._wake.clear()
                 try:
                     await self._serve()
@@ -93,7 +94,7 @@ class SubscriptionDispatcher:
                     level = logging.DEBUG if isinstance(error, SpaceError | Fenced) else logging.ERROR
                     log.log(level, "subscribers must wait: %r", error)
                     self._members = Members(self._control.peers.count)  # a poll may have gone half heard
-                    await asyncio.sleep(RETRY_SECONDS)
+                    await asyncio.sleep(0 if isinstance(error, Fenced) else RETRY_SECONDS)
                     continue
                 if self._held_back:
                     with suppress(TimeoutError):
@@ -109,16 +110,6 @@ class SubscriptionDispatcher:
             self._long_polls.withdraw()
             self._release(self._waiting)
 
-    def _prune(self) -> bool:
-        """Forget the subscriptions whose clients have gone, in constant time per round. Says if any are left."""
-        self._rounds_unpruned += 1
-        first = next(iter(self.subscriptions.values()), None)
-        if first is None or first.client.closed or self._rounds_unpruned >= len(self.subscriptions):
-            self.subscriptions = {number: one for number, one in self.subscriptions.items() if not one.client.closed}
-            self.dealt = Counter({number: self.dealt[number] for number in self.subscriptions})
-            self._rounds_unpruned = 0
-        return bool(self.subscriptions)
-
     def _release(self, waiting: Iterable[asyncio.Event]) -> None:
         for done in list(waiting):
             del self._waiting[done]
@@ -126,8 +117,7 @@ class SubscriptionDispatcher:
 
     async def _serve(self) -> None:
         waiting = dict(self._waiting)
-        if not self._catalog_cache.is_current():
-            await self._catalog_cache.become_current()
+        await self._catalog_cache.become_current()
         self.between_rounds.clear()
         try:
             with Permits(self._control, self._shared_rules(), True, self._blocked, self._broker) as permits:
@@ -137,9 +127,9 @@ class SubscriptionDispatcher:
         self._release(done for done, subscription in waiting.items() if finished or subscription in served)
 
     def _shared_rules(self) -> list[Limiter]:
-        for client, query in self.subscriptions.values():
+        for one in self.subscriptions.values():
             with suppress(SpaceError):  # its version of the type has been dropped
-                return shared_rules(self._catalog_cache, self._catalog_cache.select(client, query))
+                return shared_rules(self._catalog_cache, self._catalog_cache.select(one.client, one.query))
         return []
 
     async def _round(self, permits: Permits) -> tuple[set[int], bool]:
@@ -195,7 +185,8 @@ class SubscriptionDispatcher:
         for seq, home, (name, turn) in zip(choice.seqs, choice.homes, choice.turns):
             holder = self._members.members[name].holder
             orders.setdefault(home, []).append((holder, seq, turn))
-            self.dealt[holder] += 1
+            if subscription := self.subscriptions.get(holder):
+                subscription.dealt += 1
         return sum(await self._control.call_each(orders, lambda at: Deal(0, self._broker, orders[at], permits.token)))
 
 

@@ -86,7 +86,8 @@ class Quotas:
         self._core = space.core
         self._placement = placement
         self._quotas: dict[str, Quota] = {}
-        self._admission: tuple[Session, Admit] | None = None
+        self._admissions: dict[tuple[Session, int], Admit] = {}
+        """By the session and number of the call that each is for. Other calls may run before that one."""
         self._halted = set(space.catalog.tables)
         """The capacities that a router is evicting for. After a restart, that may be any that evicts."""
         self._vacated, self._halts_checked = WaitQueue(), WaitQueue()
@@ -113,10 +114,7 @@ class Quotas:
         def guarded(space: Space, session: Session, command: Any, *more: Any) -> Any:
             if not self._quotas:
                 return handler(space, session, command, *more)
-            holder, admission = self._admission or (None, None)
-            if command.number:  # a batch of calls has none, and its calls may yet be run one by one
-                self._admission = None
-            admission = admission if holder is session and admission and admission.call == command.number else None
+            admission = self._admissions.pop((session, command.number), None)
             quotas = self._allow(session, command, admission)
             try:
                 return handler(space, session, command, *more)
@@ -188,7 +186,7 @@ class Quotas:
     def count(self, space: Space, session: Session, command: coordination.CountUsage) -> Answer:
         if not self._fence.admits(command.epoch):
             return None
-        steady, usage, self._admission = True, {}, None
+        steady, usage, self._admissions = True, {}, {}
         for name in command.types:
             if (quota := self._quotas.get(name)) is None:
                 continue
@@ -218,7 +216,7 @@ class Quotas:
         return command.reply({quota.name: quota.asked for quota in ceilings})
 
     def admit(self, space: Space, session: Session, command: Admit) -> None:
-        self._admission = session, command
+        self._admissions[session, command.call] = command
 
     def evict(self, space: Space, session: Session, command: coordination.Evict) -> None:
         if (quota := self._quotas.get(command.type)) and self._obeys(quota, command.epoch):

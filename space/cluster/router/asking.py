@@ -31,8 +31,9 @@ class Asker(ABC):
     def withdraw(self, partition: int, number: int) -> None:
         """Stop waiting for an answer. If the command is the router's own, have the partition stop too."""
 
-    def ask_each(self, partitions: Iterable[int], make: Callable[[], Command]) -> list[Pending]:
-        return [self.ask(partition, make()) for partition in partitions]
+    def ask_each(self, partitions: Iterable[int], command: Command) -> list[Pending]:
+        """Send each partition a copy of the command."""
+        return [self.ask(partition, structs.replace(command)) for partition in partitions]
 
     def call(self, partition: int, command: Returns[R]) -> Coroutine[Any, Any, R]:
         """Send a command. Awaiting gives its typed reply, or raises its failure."""
@@ -77,7 +78,7 @@ async def all_done(pendings: Iterable[Pending]) -> None:
 
 async def broadcast(asker: Asker, partitions: Iterable[int], command: Command) -> list[Any]:
     """Send the same call, under its own number, to each of these partitions."""
-    return await answers_of(asker.ask_each(partitions, lambda: structs.replace(command)))
+    return await answers_of(asker.ask_each(partitions, command))
 
 
 async def total(asker: Asker, partitions: Iterable[int], command: Command) -> int:

@@ -117,6 +117,8 @@ class Router:
     def _closed(self, link: Link) -> None:
         client = self._clients.pop(link)
         self._inboxes.pop(client, None)
+        for number, subscription in self._state.subscriptions.pop(client, {}).items():
+            subscription.dispatcher.leave(number)
         if self._named.get(client.name) is client:
             del self._named[client.name]
         if client.name in self._state.watches or client.name in self._state.cancelled:

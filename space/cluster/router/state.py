@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 
 from space.cluster.coordinator.capacity import CapacityCoordinator
 from space.cluster.coordinator.catalog_changes import CatalogChanges
-from space.cluster.coordinator.subscriptions import SubscriptionDispatcher
+from space.cluster.coordinator.subscriptions import Subscription, SubscriptionDispatcher
 from space.cluster.router.backups import JoinedBackup
 from space.cluster.router.catalog_cache import CatalogCache
 from space.cluster.router.control_client import ControlClient
@@ -46,8 +46,8 @@ class RouterState:
         self.cancelled: dict[Hashable, dict[int, Span]] = {}
         """By `ClientSession.name`, then by number: the cancelled calls whose writes may be on their way."""
         self.dispatchers: dict[bytes, SubscriptionDispatcher] = {}
-        self.subscriptions: WeakKeyDictionary[ClientSession, dict[int, tuple[bytes, bytes]]] = WeakKeyDictionary()
-        """The broker and the query of each subscription that has a dispatcher."""
+        self.subscriptions: dict[ClientSession, dict[int, Subscription]] = {}
+        """By client, then by id: the subscriptions that have a dispatcher."""
         self.backups: WeakKeyDictionary[ClientSession, JoinedBackup] = WeakKeyDictionary()
 
     def background_work(self) -> list[Work]:

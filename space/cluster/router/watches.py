@@ -2,7 +2,6 @@
 
 import asyncio
 from collections import deque
-from functools import partial
 from itertools import islice
 
 from space.cluster.router.asking import answers_of
@@ -46,7 +45,7 @@ class MergedWatch:
             if left is not None and left <= 0:
                 return None
             if not any(self._unsorted):
-                await first_of(client, range(len(self.numbers)), partial(self._poll, timeout=left))
+                await first_of(client, {one: self._poll(one, left) for one in range(len(self.numbers))})
         if self._dropped != command.seen:  # another consumer has gone further; this one asks again from there
             return Events([], Entries([], [], []))
         _, kinds, names, seqs, rows = map(list, zip(*islice(self._events, EVENTS_PER_REPLY)))

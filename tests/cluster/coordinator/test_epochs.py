@@ -5,12 +5,13 @@ import random
 
 import pytest
 
+from space.cluster.coordinator import subscriptions
 from space.cluster.participant.handlers import coordinator
 from space.wire.codec.schema import Schema
-from space.wire.commands import Cancel, Claim, Ending, Finish, Subscribe, Write
+from space.wire.commands import Cancel, Claim, Collect, Ending, Finish, Subscribe, Write
 from space.wire.coordination import Acquire, Admit, Deal, InstallEpoch
 from space.wire.frames import Frame
-from tests.cluster.jobs import regulated, rows, tables
+from tests.cluster.jobs import ids_in, regulated, rows, tables
 from tests.support.raw import query
 from tests.support.routers import Caller, Grid, Wire
 
@@ -145,5 +146,19 @@ def test_a_dead_routers_late_epoch_is_replaced(monkeypatch):
         await claim_and_finish(grid, "third")
 
     monkeypatch.setattr(coordinator, "LOCK_SECONDS", 0.05)  # the delay may also hide the death from the coordinator
+    grid = Grid(random.Random(0))
+    asyncio.run(scenario())
+
+
+def test_subscribers_are_dealt_to_without_a_pause_when_the_epoch_changes(monkeypatch):
+    async def scenario():
+        admin, member = await regulated(grid, Schema("Job", id="id")), Caller(grid, "member")
+        subscribed = await grid.run(member.call(Subscribe(0, query("Job"), "member", 1)))
+        await grid.run(member.node.router._state.control.ask(1, InstallEpoch(0, 1)))
+        await grid.run(admin.call(Write(0, rows("Job", [7]))))
+        collecting = member.call(Collect(0, subscribed.id, [0] * subscribed.partitions, [], None))
+        assert ids_in(await grid.run(asyncio.wait_for(collecting, 10))) == [7]
+
+    monkeypatch.setattr(subscriptions, "RETRY_SECONDS", 1000)
     grid = Grid(random.Random(0))
     asyncio.run(scenario())

@@ -3,7 +3,7 @@
 import asyncio
 import random
 from collections import Counter
-from itertools import count
+from itertools import chain, count
 
 import pytest
 
@@ -18,6 +18,7 @@ from space.wire.commands import (
     Claim,
     Collect,
     Count,
+    Define,
     Drain,
     Ending,
     Finish,
@@ -26,6 +27,8 @@ from space.wire.commands import (
     Take,
     Write,
 )
+from space.wire.coordination import Admit
+from space.wire.frames import Frame
 from space.wire.results import spread
 from tests.cluster.jobs import SEEDS, ids_in, regulated, rows, tables
 from tests.support.raw import query
@@ -238,3 +241,33 @@ def test_a_write_that_spans_partitions_is_one_call_for_each_and_one_row_for_the_
     asyncio.run(scenario())
     kinds = Counter(type(call).__name__ for frame in frames for call in frame.calls if call.mutates)
     assert (kinds, len(placed)) == ({"WriteAndForward": 1, "StoreForwarded": partitions - 1}, 1)
+
+
+def test_a_write_that_just_fits_keeps_its_admission_when_another_write_comes_between(monkeypatch):
+    def send_with_a_write_between(wire, frame):
+        calls = [[call, other] if isinstance(call, Admit) else [call] for call in frame.calls]
+        send(wire, Frame(list(chain.from_iterable(calls)), frame.confirmed))
+
+    async def scenario():
+        admin = await regulated(grid, Schema("Job", id="id"), capacity=3)
+        await grid.run(admin.call(Define(0, [Schema("Other")])))
+        await grid.run(admin.call(Write(0, rows("Job", [0, 1]))))
+        monkeypatch.setattr(Wire, "send", send_with_a_write_between)
+        writing = admin.call(Write(0, rows("Job", [0, 1, 2]), None))  # two of them replace, and take no room
+        assert await grid.run(asyncio.wait_for(writing, 10)) == 3
+
+    grid, send, other = Grid(random.Random(0)), Wire.send, Write(1000, rows("Other", [0]))
+    asyncio.run(scenario())
+
+
+def test_a_dispatcher_ends_with_the_last_of_its_clients():
+    async def scenario():
+        member, router = await regulated(grid, Schema("Job", id="id")), grid.nodes[0].router
+        await grid.run(member.call(Subscribe(0, query("Job"), "member", 1)))
+        await grid.run(asyncio.sleep(0.05))
+        router.detach(member.link)
+        await grid.run(asyncio.sleep(0.2))
+        assert not (router._state.dispatchers or router._state.subscriptions)
+
+    grid = Grid(random.Random(0), routers=1)
+    asyncio.run(scenario())

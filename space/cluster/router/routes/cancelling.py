@@ -9,8 +9,6 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from msgspec import structs
-
 from space.cluster.router.asking import Pending, answers_of, broadcast
 from space.cluster.router.control_client import RETRY_SECONDS, ControlClient
 from space.cluster.router.routes.table import routes
@@ -33,7 +31,7 @@ def cancel(router: RouterState, client: ClientSession, command: Cancel) -> Work:
     told = _stop(router, client, command)
     landed = None if span is None else _hold_back_later_calls(router, client, command.call, span)
     if running is not None and isinstance(commit := running[0], Commit):
-        roll_back = partial(client.ask_each, router.everywhere, lambda: Rollback(0, commit.transaction))
+        roll_back = partial(client.ask_each, router.everywhere, Rollback(0, commit.transaction))
         if landed is None:
             roll_back()
         else:
@@ -67,7 +65,7 @@ def _stop(router: RouterState, client: ClientSession, command: Cancel) -> list[P
         if upstream.welcome is None and command.call not in upstream.pending:
             upstream.unsend(command.call)
     told = router.everywhere if command.call in client.resent else client.outage.within_reach()
-    return client.ask_each(told, lambda: structs.replace(command))
+    return client.ask_each(told, command)
 
 
 def _span_of(router: RouterState, client: ClientSession, number: int) -> Span | None:

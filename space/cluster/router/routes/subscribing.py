@@ -1,13 +1,12 @@
 """Routes for subscriptions. A partition keeps one by itself if it can, and a dispatcher deals to any other."""
 
 from bisect import bisect_right
-from functools import partial
 from itertools import accumulate
 
 from msgspec import structs
 
 from space.cluster.coordinator.subscriptions import Subscription, SubscriptionDispatcher
-from space.cluster.router.asking import all_done, answer_of, answers_of, broadcast
+from space.cluster.router.asking import all_done, answer_of, broadcast
 from space.cluster.router.merging import found, merged, order_of
 from space.cluster.router.routes.table import routes
 from space.cluster.router.sessions.client import ClientSession
@@ -39,19 +38,19 @@ async def _subscribe(router: RouterState, client: ClientSession, command: Subscr
         except SpaceError:
             await _unsubscribe(router, client, Unsubscribe(0, answer.id, [0] * router.count))
             raise
-        await (await _dispatcher(router, client, answer.id)).catch_up(answer.id)
+        await (await _subscription(router, client, answer.id)).dispatcher.catch_up(answer.id)
     return answer
 
 
-async def _dispatcher(router: RouterState, client: ClientSession, subscription: int) -> SubscriptionDispatcher:
-    """Find or start a subscription's dispatcher. A router that is new to it asks a partition for its broker."""
-    if (known := router.subscriptions.setdefault(client, {}).get(subscription)) is None:
-        known = router.subscriptions[client][subscription] = await client.call(0, FindBroker(0, subscription))
-    broker, query = known
-    if (dispatcher := router.dispatchers.get(broker)) is None:
-        dispatcher = SubscriptionDispatcher(router.control, router.catalog_cache, broker, router.dispatchers)
-    dispatcher.subscriptions[subscription] = Subscription(client, query)
-    return dispatcher
+async def _subscription(router: RouterState, client: ClientSession, number: int) -> Subscription:
+    """Find a subscription. One that is new to this router joins the dispatcher of its broker, or starts it."""
+    if (known := router.subscriptions.get(client, {}).get(number)) is None:
+        broker, query = await client.call(0, FindBroker(0, number))
+        if (dispatcher := router.dispatchers.get(broker)) is None:
+            dispatcher = SubscriptionDispatcher(router.control, router.catalog_cache, broker, router.dispatchers)
+        known = dispatcher.subscriptions.setdefault(number, Subscription(client, query, dispatcher))
+        router.subscriptions.setdefault(client, {})[number] = known
+    return known
 
 
 @routes(Collect)
@@ -63,40 +62,34 @@ def collect(router: RouterState, client: ClientSession, command: Collect) -> int
 async def _collect(router: RouterState, client: ClientSession, command: Collect) -> Entries | None:
     deadline = None if command.timeout is None else client.loop.time() + command.timeout
     try:
-        dispatcher = await _dispatcher(router, client, command.subscription)
-        query = dispatcher.subscriptions[command.subscription].query
-        if not (answers := await _fetch(router, client, command, dispatcher)):
-            await dispatcher.catch_up(command.subscription)
-            answers = await _fetch(router, client, command, dispatcher)
+        subscription = await _subscription(router, client, command.subscription)
+        if not (answers := await _fetch(router, command, subscription)):
+            await subscription.dispatcher.catch_up(command.subscription)
+            answers = await _fetch(router, command, subscription)
         while not answers:
             left = None if deadline is None else deadline - client.loop.time()
             if left is not None and left <= 0:
                 return None
-            await first_of(client, router.everywhere, partial(_part_of, command, left))
-            answers = await _fetch(router, client, command, dispatcher)
+            await first_of(client, {one: structs.replace(command, number=0, timeout=left) for one in router.everywhere})
+            answers = await _fetch(router, command, subscription)
     except HoldLost:  # one partition has given it up, so all must
         await _unsubscribe(router, client, Unsubscribe(0, command.subscription, command.after))
         raise
-    selection = await order_of(router.catalog_cache, client, query, answers)
+    selection = await order_of(router.catalog_cache, client, subscription.query, answers)
     entries = merged(selection, answers, None, keep_each=True)
     assert entries is not None
     fitting = bisect_right(list(accumulate(map(len, entries.rows))), limits.COMMIT_BYTES)
     return entries if fitting == len(entries.rows) else merged(selection, answers, fitting, keep_each=True)
 
 
-def _part_of(command: Collect, timeout: float | None, _partition: int) -> Collect:
-    return structs.replace(command, number=0, timeout=timeout)
-
-
-async def _fetch(
-    router: RouterState, client: ClientSession, command: Collect, dispatcher: SubscriptionDispatcher
-) -> dict[int, Entries]:
+async def _fetch(router: RouterState, command: Collect, subscription: Subscription) -> dict[int, Entries]:
     """Collect from every partition, but never half of what a round has dealt: the other half may come first."""
+    at_once = structs.replace(command, number=0, timeout=0.0)
     while True:
-        await dispatcher.between_rounds.wait()
-        dealt = dispatcher.dealt[command.subscription]
-        answers = await answers_of([client.ask(one, _part_of(command, 0.0, one)) for one in router.everywhere])
-        if dispatcher.dealt[command.subscription] == dealt:
+        await subscription.dispatcher.between_rounds.wait()
+        dealt = subscription.dealt
+        answers = await broadcast(subscription.client, router.everywhere, at_once)
+        if subscription.dealt == dealt:
             return found(router.everywhere, answers)
 
 
@@ -108,7 +101,6 @@ def unsubscribe(router: RouterState, client: ClientSession, command: Unsubscribe
 
 def _unsubscribe(router: RouterState, client: ClientSession, command: Unsubscribe) -> Work:
     """Sent at once, since a client does not wait for the answer before its next call."""
-    broker, _ = router.subscriptions.get(client, {}).pop(command.subscription, (b"", b""))
-    if dispatcher := router.dispatchers.get(broker):
-        dispatcher.leave(command.subscription)
-    return all_done(client.ask_each(router.everywhere, lambda: structs.replace(command)))
+    if subscription := router.subscriptions.get(client, {}).pop(command.subscription, None):
+        subscription.dispatcher.leave(command.subscription)
+    return all_done(client.ask_each(router.everywhere, command))

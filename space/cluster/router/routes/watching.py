@@ -49,7 +49,7 @@ async def drain(router: RouterState, client: ClientSession, command: Drain) -> i
 
 async def _each_is_drained(router: RouterState, client: ClientSession, command: Drain) -> bool:
     """Entries that are stuck in one partition are an error only once no other has any that move."""
-    states = [await check for check in client.ask_each(router.everywhere, lambda: Drain(0, command.query, 0.0))]
+    states = [await check for check in client.ask_each(router.everywhere, Drain(0, command.query, 0.0))]
     for state in states:
         if isinstance(state, Failure) and not (failed_with(state, Conflict) and 0 in states):
             raise state.error()
@@ -59,7 +59,7 @@ async def _each_is_drained(router: RouterState, client: ClientSession, command: 
 async def _all_are_drained(router: RouterState, client: ClientSession, command: Drain) -> bool:
     """Whether all were drained at one moment. Each answers at its own, so watches must show that no work has moved."""
     query = encode(structs.replace(decode_query(command.query), snapshot=True))  # a pool's query may have an order
-    watches = client.ask_each(router.everywhere, lambda: Watch(0, query))
+    watches = client.ask_each(router.everywhere, Watch(0, query))
     try:
         await asyncio.wait(watches)  # which, if cancelled, leaves them to answer
         numbers = await answers_of(watches)

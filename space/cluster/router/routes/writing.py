@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from msgspec import structs
-
 from space.cluster.participant.handlers.forwarding import cannot_forward
 from space.cluster.placement import Share, pick
 from space.cluster.router.asking import all_done, answer_of, answers_of, broadcast, reply_of, total
@@ -178,11 +176,11 @@ async def begin(router: RouterState, client: ClientSession, command: Begin) -> i
 @routes(Rollback)
 def rollback(router: RouterState, client: ClientSession, command: Rollback) -> Work:
     """The rollback is sent at once, since a client may not wait for the answer before its next call."""
-    return all_done(client.ask_each(router.everywhere, lambda: structs.replace(command)))
+    return all_done(client.ask_each(router.everywhere, command))
 
 
 async def _roll_back(client: ClientSession, partitions: list[int], transaction: int) -> None:
-    for pending in client.ask_each(partitions, lambda: Rollback(0, transaction)):
+    for pending in client.ask_each(partitions, Rollback(0, transaction)):
         await pending
 
 

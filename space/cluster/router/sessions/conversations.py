@@ -6,7 +6,6 @@ If one conversation drops they all end, since only the caller knows what to send
 """
 
 import asyncio
-from collections.abc import Callable, Iterable
 from itertools import count
 from operator import attrgetter
 from typing import Any
@@ -313,9 +312,8 @@ class Upstream:
             self.resolve(number, failure)
 
 
-async def first_of(caller: Asker, partitions: Iterable[int], make: Callable[[int], Command]) -> None:
-    """Ask each partition a question that waits, and return once one has answered."""
-    asked = {partition: make(partition) for partition in partitions}
+async def first_of(caller: Asker, asked: dict[int, Command]) -> None:
+    """Ask each of these partitions its question, which waits, and return once one has answered."""
     pendings = [caller.ask(partition, command) for partition, command in asked.items()]
     try:
         await answers_of((await asyncio.wait(pendings, return_when=asyncio.FIRST_COMPLETED))[0])

@@ -262,7 +262,7 @@ class TakeQueue:
         recorded: list[Pending] = []
         if choice.turns:
             turns = pack_keys(list(dict(choice.turns[:end]).items()))
-            recorded = batches[0].client.ask_each(self._key.partitions, lambda: RecordTurns(0, self._key.query, turns))
+            recorded = batches[0].client.ask_each(self._key.partitions, RecordTurns(0, self._key.query, turns))
         with _kept_reading({one.batch.client for one in assignments}):
             collected = [await one.collect(self._catalog_cache) for one in assignments]
         for pending in recorded:

@@ -19,6 +19,7 @@ from space.wire.limits import INT_MAX
 JOINED_ROW_BYTES = 1024
 """Copying a longer row, to decode it with others, costs more than a call of its own."""
 
+_field: Any = msgspec.field  # Its stub says that it returns the default, which mypyc would check.
 _CONTAINER_TYPES = {"class": (dict,), "dict": (dict,), "list": (list, tuple), "tuple": (list, tuple)}
 _as_dicts = partial(msgspec.to_builtins, builtin_types=(bytes, datetime, date, timedelta, Decimal, UUID))
 Int64 = Annotated[int, Meta(le=INT_MAX)]
@@ -72,9 +73,11 @@ def record_type(fields: Sequence[Field], use: Use, depth: int = 1) -> Any:
     specs = []
     for field in map(as_written, fields) if use is Use.CONFORM else fields:
         declared = annotation(field.kind, use, depth)
-        specs.append((attribute(field.name), declared, _spec(field, declared, use)))
+        specs.append(
+            (attribute(field.name), declared, _field(name=field.name, **_default_option(field, declared, use)))
+        )
     if use is Use.CHECK_HINTED or (use is Use.CHECK and depth == 1):
-        specs.append(("hints", dict[str, Int64] | None, msgspec.field(name=HINTS, default=None)))
+        specs.append(("hints", dict[str, Int64] | None, _field(name=HINTS, default=None)))
     checks = use in (Use.CHECK, Use.CHECK_HINTED)
     audited = [field.name for field in fields if checks and contains(field.kind, "any", "decimal")]
     return msgspec.defstruct(
@@ -87,14 +90,13 @@ def record_type(fields: Sequence[Field], use: Use, depth: int = 1) -> Any:
     )
 
 
-def _spec(field: Field, declared: Any, use: Use) -> Any:
+def _default_option(field: Field, declared: Any, use: Use) -> dict[str, Any]:
+    """The keyword argument of `msgspec.field` that gives a field its default, if it has one."""
     if field.default is None:
-        return msgspec.field(name=field.name, default=None) if use is Use.DECODE else msgspec.field(name=field.name)
+        return {"default": None} if use is Use.DECODE else {}
     fresh = partial(msgpack.Decoder(declared, ext_hook=values.ext_hook).decode, field.default)
     default = fresh()
-    if default is None or field.kind.name in SCALARS:
-        return msgspec.field(name=field.name, default=default)
-    return msgspec.field(name=field.name, default_factory=fresh)
+    return {"default": default} if default is None or field.kind.name in SCALARS else {"default_factory": fresh}
 
 
 def _auditor(names: list[str], depth: int) -> Callable[[Any], None]:

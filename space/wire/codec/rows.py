@@ -42,7 +42,10 @@ _SIMPLE_KINDS = frozenset({"bool", "int", "float", "str", "date", "datetime"})
 
 
 class RowCodec:
-    """Reads and writes the rows of one valid schema. Each part is built when it is first used."""
+    """Reads and writes the rows of one valid schema. Each part is built when it is first used.
+
+    Keep this class uncompiled: under mypyc a `cached_property` is built again at each use.
+    """
 
     def __init__(self, schema: Schema, merged: Schema | None = None) -> None:
         """`merged` is the stored type, if `schema` is one version of it."""

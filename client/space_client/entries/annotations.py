@@ -1,11 +1,12 @@
 """Resolves the annotations of a class's fields, also those that name classes local to a function."""
 
-import inspect
 import sys
 import typing
 from traceback import walk_stack
 from types import ModuleType
 from typing import Any
+
+from typing_extensions import Format, get_annotations
 
 from space.wire.errors import SchemaError
 
@@ -21,11 +22,7 @@ class UnresolvedName(SchemaError):
 
 def own_annotations(cls: type) -> dict[str, Any]:
     """A class's own annotations, as they are written. A name that is not defined yet stays a forward reference."""
-    if sys.version_info >= (3, 14):
-        import annotationlib
-
-        return annotationlib.get_annotations(cls, format=annotationlib.Format.FORWARDREF)
-    return inspect.get_annotations(cls)
+    return get_annotations(cls, format=Format.FORWARDREF)
 
 
 def local_scope(cls: type) -> LocalNames:

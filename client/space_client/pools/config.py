@@ -7,6 +7,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from typing_extensions import Format
+
 from space.wire.errors import QueryError
 from space_client.operations import arguments
 from space_client.operations.queries import kind_of
@@ -54,11 +56,7 @@ def _is_async(handler: Handler) -> bool:
 
 def signature_of(handler: Handler, follow_wrapped: bool = False) -> inspect.Signature:
     """A decorator's own signature, unless it passes on whatever it is given. Annotations need not be defined."""
-    options: dict[str, Any] = {}
-    if sys.version_info >= (3, 14):
-        from annotationlib import Format
-
-        options["annotation_format"] = Format.FORWARDREF
+    options: dict[str, Any] = {"annotation_format": Format.FORWARDREF} if sys.version_info >= (3, 14) else {}
     if not follow_wrapped:
         with suppress(ValueError):
             own = inspect.signature(handler, follow_wrapped=False, **options)

@@ -9,8 +9,6 @@ from typing import Any
 
 from space_client.boundary import guarded
 
-NO_LOOP_MESSAGES = ("no running event loop", "There is no current event loop")
-
 
 @types.coroutine
 def in_contexts(steps: Generator[Any, Any, None]) -> Generator[Any, Any, None]:
@@ -44,11 +42,6 @@ async def result_of(value: Any) -> Any:
 def is_awaitable(value: object) -> bool:
     """Asks the value's class, since asking the value would run its code."""
     return hasattr(type(value), "__await__") or (type(value) is types.GeneratorType and inspect.isawaitable(value))
-
-
-def lacked_a_loop(error: BaseException) -> bool:
-    """Whether asyncio raised this because it was called on a thread that has no loop."""
-    return type(error) is RuntimeError and guarded(lambda: str(error).startswith(NO_LOOP_MESSAGES)) is True
 
 
 def close_refused(error: BaseException) -> None:

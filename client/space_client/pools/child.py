@@ -9,7 +9,6 @@ import struct
 import threading
 import time
 from contextlib import suppress
-from contextvars import copy_context
 from multiprocessing.connection import Connection as Pipe
 from typing import Any, NoReturn
 
@@ -43,17 +42,17 @@ def main(pickled: bytes, log_settings: dict[str, logs.Setting], pipe: Pipe, prog
     # Where Ctrl-C reaches children too, the parent decides. SIG_IGN would pass to the handler's subprocesses.
     with on_signal(signal.SIGINT, lambda: None):
         config, dialer = pickle.loads(pickled)  # This imports the handler's module, which may apply gevent's patches.
-        side = _ChildSide(config, pipe)
+        side = _ChildSide(config, pipe, progress)
         logs.adopt(log_settings, side.send)
         threading.Thread(target=side.serve_parent, name="space-parent", daemon=True).start()
         with on_signal(signal.SIGTERM, lambda: side.control.stop(config.grace)):
-            loops.run(asyncio.new_event_loop(), side.work(dialer, progress))
+            loops.run(asyncio.new_event_loop(), side.work(dialer))
 
 
 class _ChildSide:
     """A child process's own side of the pool."""
 
-    def __init__(self, config: PoolConfig, pipe: Pipe) -> None:
+    def __init__(self, config: PoolConfig, pipe: Pipe, progress: Progress) -> None:
         self._config = config
         with pipe:
             self._socket = socket.socket(fileno=socket.dup(pipe.fileno()))
@@ -61,7 +60,7 @@ class _ChildSide:
         self._sending = threading.RLock()
         self._reported: set[int] = set()
         """The holds that the parent would end if this process died."""
-        self.control = PoolControl(config, self._on_failure)
+        self.control = PoolControl(config, self._on_failure, self._on_claimed, progress)
 
     def send(self, message: object) -> None:
         """Send a message from any thread. On return the parent will get it, even if this process dies at once."""
@@ -83,10 +82,10 @@ class _ChildSide:
             time.sleep(POLL_SECONDS)
         _exit_with_descendants()
 
-    async def work(self, dialer: Dialer, progress: Progress) -> None:
+    async def work(self, dialer: Dialer) -> None:
         self._loop = asyncio.get_running_loop()
         self._connection = connect(dialer)
-        self._prefetcher = Prefetcher(copy_context(), self._connection, self.control, self._on_claimed, progress)
+        self._prefetcher = Prefetcher(self._connection, self.control)
         self.send(("ready",))
         error = None
         try:

@@ -12,8 +12,6 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from space_client.boundary import guarded_logging
-
 
 class Setting(NamedTuple):
     """How one of the parent's loggers is set."""
@@ -33,9 +31,6 @@ class Forwarded(NamedTuple):
     """The logger that made the record has filters in the child, so the parent's need not run."""
 
     def emit(self) -> None:
-        guarded_logging(self._emit)
-
-    def _emit(self) -> None:
         record = logging.makeLogRecord(self.record)
         if self.filtered or logging.getLogger(record.name).filter(record):
             for handler in logging.getLogger(self.logger).handlers:

@@ -1,4 +1,4 @@
-"""The task of a pool: start, drain, wait and stop. The blocking pool is the asyncio one, on a thread of its own."""
+"""The life of a pool: start, drain, wait and stop. The blocking pool is the asyncio one, on a thread of its own."""
 
 import asyncio
 import atexit
@@ -7,8 +7,8 @@ import multiprocessing.util  # noqa: F401 (its exit hook joins children, so it m
 import threading
 from collections.abc import Generator, Iterator
 from concurrent.futures import CancelledError, Future
-from contextlib import ExitStack, contextmanager, suppress
-from contextvars import copy_context
+from contextlib import contextmanager, suppress
+from signal import SIGINT, SIGTERM
 from time import monotonic
 from typing import Any, NoReturn, Self
 
@@ -20,7 +20,7 @@ from space_client.operations.scope import Handle, Scope
 from space_client.pools import loops
 from space_client.pools.config import PoolConfig
 from space_client.pools.prefetcher import TICK_SECONDS, PoolControl, Prefetcher, ask_drained, connect
-from space_client.pools.signals import STOP_SIGNALS, on_signal
+from space_client.pools.signals import on_signal
 from space_client.pools.workers import log
 from space_client.transport.aio import call_soon
 from space_client.transport.process import at_fork
@@ -44,7 +44,6 @@ class AsyncPool(Handle):
         super().__init__(space)
         self._config = config
         self._control = PoolControl(config, self._on_failure)
-        self._context = copy_context()
         self._task: asyncio.Task[None] | None = None
         self._lingering: asyncio.Task[None] | None = None
         """The task that keeps a stopped pool's connection open until the calls that it cut off have returned."""
@@ -139,7 +138,9 @@ class AsyncPool(Handle):
     async def _run(self, ready: asyncio.Future[None]) -> None:
         self._own_connection = connect(self._connection.dialer)
         try:
-            await self._check()
+            # The caller's own connection checks the query, so that a bad one or an absent space raises as usual.
+            run, explaining = self._connection.run, admin.explain(self._space, self._config.source)
+            await (run(explaining) if inspect.iscoroutinefunction(run) else asyncio.to_thread(run, explaining))
             self._stop_if_closed()
             if self._config.processes:
                 from space_client.pools.processes import run_children
@@ -147,7 +148,7 @@ class AsyncPool(Handle):
                 await run_children(self._own_connection, self._control, ready)
             else:
                 ready.set_result(None)
-                prefetcher = Prefetcher(self._context, self._own_connection, self._control)
+                prefetcher = Prefetcher(self._own_connection, self._control)
                 await prefetcher.run()
                 if prefetcher.kept:
                     self._lingering = asyncio.create_task(self._linger(prefetcher), name="space-pool")
@@ -166,11 +167,6 @@ class AsyncPool(Handle):
                 await asyncio.sleep(CLOSED_POLL_SECONDS)
         finally:
             await self._own_connection.close()
-
-    async def _check(self) -> None:
-        """Check the query through the caller's own connection, so that a bad one or an absent space raises as usual."""
-        run, explaining = self._connection.run, admin.explain(self._space, self._config.source)
-        await (run(explaining) if inspect.iscoroutinefunction(run) else asyncio.to_thread(run, explaining))
 
     def _space_is_closed(self) -> bool:
         return self._connection.conversation.ended is not None
@@ -196,9 +192,7 @@ class AsyncPool(Handle):
             else:
                 self._control.stop(0)
 
-        with ExitStack() as handlers:
-            for number in STOP_SIGNALS:
-                handlers.enter_context(on_signal(number, stop))
+        with on_signal(SIGTERM, stop), on_signal(SIGINT, stop):
             log.info("working on %s until SIGTERM or Ctrl-C", name_of(self._config.source))
             yield
 

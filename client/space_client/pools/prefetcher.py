@@ -6,7 +6,8 @@ has seen repeated deaths of its holder may be their cause, so it runs only while
 
 import asyncio
 from collections.abc import Callable, Hashable
-from contextvars import Context
+from contextvars import Context, copy_context
+from dataclasses import dataclass, field
 from math import inf
 from time import monotonic
 from typing import Any
@@ -24,7 +25,7 @@ from space_client.operations.queries import ABSENT, query_for
 from space_client.pools import claiming
 from space_client.pools.config import PoolConfig
 from space_client.pools.work_queue import TIME_LIMIT_PASSED, Progress, Report, WorkBatch, WorkQueue
-from space_client.pools.workers import Workers, log
+from space_client.pools.workers import TaskProxy, ThreadProxy, Workers, log
 from space_client.transport.aio import AsyncConnection, call_soon
 from space_client.transport.calls import Operation
 from space_client.transport.links import Dialer
@@ -56,18 +57,22 @@ def ask_drained(source: Any, timeout: float | None) -> Operation[Any]:
     return ask(Drain(0, query, timeout), (kind,))
 
 
+@dataclass
 class PoolControl:
     """What a pool shares with its prefetcher or its processes: its settings, when to stop, and what went wrong."""
 
-    def __init__(self, config: PoolConfig, on_failure: Callable[[str], None]) -> None:
-        self.config = config
-        self.on_failure = on_failure
-        self.on_stop: Callable[[], object] = lambda: None
-        self.stop_by: float | None = None
-        self.cut_off = False
-        """Some call in this process did not finish in time, so what it started may still be running."""
-        self.drains: set[asyncio.Future[bool]] = set()
-        """A future for each waiting `drain`. A child may answer, as only a child knows what it cannot read."""
+    config: PoolConfig
+    on_failure: Callable[[str], None]
+    on_claimed: Callable[[list[HeldEntry]], None] | None = None
+    progress: Progress = ()
+    """With this, the parent process kills this one for a call that overruns and cannot be cancelled."""
+    context: Context = field(default_factory=copy_context)
+    on_stop: Callable[[], object] = lambda: None
+    stop_by: float | None = None
+    cut_off: bool = False
+    """Some call in this process did not finish in time, so what it started may still be running."""
+    drains: set[asyncio.Future[bool]] = field(default_factory=set)
+    """A future for each waiting `drain`. A child may answer, as only a child knows what it cannot read."""
 
     def stop(self, grace: float | None) -> None:
         """Ask for a stop, from any thread or a signal handler. A later call can only bring the end nearer."""
@@ -79,23 +84,14 @@ class PoolControl:
 class Prefetcher:
     """Claims entries for a pool's workers in this process, and reports their endings, on the running loop."""
 
-    def __init__(
-        self,
-        context: Context,
-        connection: AsyncConnection,
-        control: PoolControl,
-        on_claimed: Callable[[list[HeldEntry]], None] | None = None,
-        progress: Progress = None,
-    ) -> None:
-        """With `progress`, the parent process kills this one for a call that overruns and cannot be cancelled."""
+    def __init__(self, connection: AsyncConnection, control: PoolControl) -> None:
         self._config = config = control.config
         self._connection = connection
         self._control = control
-        self._on_claimed = on_claimed
-        self._is_watched = progress is not None
         self._loop = asyncio.get_running_loop()
-        self._queue = WorkQueue(config, connection.conversation.holds, self._notify, progress)
-        self._workers = Workers(config, self._queue, context, connection, self._flush, self._tick)
+        self._queue = WorkQueue(config, connection.conversation.holds, self._notify, control.progress)
+        self._workers = Workers(config, self._queue, control.context, TaskProxy(connection, self._flush), self._tick)
+        self._proxy = (TaskProxy if config.is_async else ThreadProxy)(connection, self._flush)
         self._schemas: dict[str, Schema | None] = {}
         self._asking: asyncio.Task[Any] | None = None
         self._claiming: asyncio.Task[None] | None = None
@@ -157,7 +153,7 @@ class Prefetcher:
             limit = self._demand() if self._claiming is None and stop_by is None else 0
             self._start_report()
             if limit:
-                operation = claiming.claim(self._workers.proxy, self._config.source, limit)
+                operation = claiming.claim(self._proxy, self._config.source, limit, queue)
                 self._asking = self._connection.start(_or_error(operation))
                 self._claiming = self._spawn(self._receive(self._asking))
         if stop_by is not None and (not (working or self._reporting) or monotonic() >= stop_by):
@@ -192,7 +188,7 @@ class Prefetcher:
                 self._enforce(self._config.time_limit)
             if self._control.stop_by is None and monotonic() >= self._fill_at:
                 try:
-                    self._workers.fill(beside_retired=not self._is_watched)  # `progress` has one place for each number.
+                    self._workers.fill(beside_retired=not self._control.progress)  # which has one place for each number
                 except RuntimeError as error:
                     log.warning("the pool could not start a worker, and will try again: %s", error)
                     self._fill_at = monotonic() + RETRY_SECONDS
@@ -200,7 +196,7 @@ class Prefetcher:
 
     def _enforce(self, time_limit: float) -> None:
         """Apply the time limit, which counts from the start of a call. Claims carry none, since they may wait."""
-        now, enforced_here = monotonic(), self._config.is_async or not self._is_watched
+        now, enforced_here = monotonic(), self._config.is_async or not self._control.progress
         for slot in list(self._queue.slots.values()):
             if enforced_here and self._queue.retire(slot, "overdue", TIME_LIMIT_PASSED, now - time_limit):
                 self._control.cut_off = True
@@ -221,11 +217,6 @@ class Prefetcher:
             log.warning("the pool could not claim, and will try again: %s", claims)
             await asyncio.sleep(RETRY_SECONDS)
             return
-        if isinstance(claims, claiming.BuildFailure):
-            for claim, reason in claims.faulty:
-                self._queue.fail(claim, reason)
-            self._queue.give_back(claims.others)
-            return
         try:
             await self._admit(claims)
         except BaseException:
@@ -234,8 +225,8 @@ class Prefetcher:
         if self._control.stop_by is not None or self._stopped.done():
             self._queue.give_back(claims)
         elif claims:
-            if self._on_claimed is not None:
-                self._on_claimed(claims)
+            if self._control.on_claimed is not None:
+                self._control.on_claimed(claims)
             self._queue.post(self._batches(claims))
 
     async def _admit(self, claims: list[HeldEntry]) -> None:
@@ -254,7 +245,7 @@ class Prefetcher:
 
     def _batches(self, claims: list[HeldEntry]) -> list[WorkBatch]:
         size = self._config.batch or 1
-        fields = {name: schema and schema.group for name, schema in self._schemas.items()}
+        fields = {name: schema.group if schema else None for name, schema in self._schemas.items()}
         if not any(fields.values()):
             return [claims[start : start + size] for start in range(0, len(claims), size)]
         batches: list[WorkBatch] = []
@@ -291,9 +282,9 @@ class Prefetcher:
                 self._control.on_failure(failure_message(list(map(self.label, claims)), reason))
 
     def label(self, claim: HeldEntry) -> Label:
-        schema = self._schemas.get(claim.type)
-        name = guarded(_name_of, claim, schema and schema.id)
-        return claim.type if isinstance(name, Raised) else name, claim.meta.attempts + 1
+        id_field = schema.id if (schema := self._schemas.get(claim.type)) else None
+        name = id_field and guarded(lambda: f"{claim.type}({id_field}={_field_of(claim, id_field)!r:.200})")
+        return name if isinstance(name, str) else claim.type, claim.meta.attempts + 1
 
     async def _flush(self) -> None:
         """Wait until the space has all the endings that are in the work queue now."""
@@ -311,16 +302,12 @@ def failure_message(labels: list[Label], reason: str) -> str:
     return f"{name}{others} failed on attempt {attempt}: {reason}"
 
 
-def _field_of(claim: HeldEntry, field: str) -> Any:
-    return claim.entry.get(field) if isinstance(claim.entry, dict) else getattr(claim.entry, field)
+def _field_of(claim: HeldEntry, name: str) -> Any:
+    return claim.entry.get(name) if isinstance(claim.entry, dict) else getattr(claim.entry, name)
 
 
-def _group_of(claim: HeldEntry, field: Any) -> Hashable:
-    return claim if field is None or (value := _field_of(claim, field)) is None else hash(value)
-
-
-def _name_of(claim: HeldEntry, id_field: Any) -> str:
-    return claim.type if id_field is None else f"{claim.type}({id_field}={_field_of(claim, id_field)!r:.200})"
+def _group_of(claim: HeldEntry, name: str | None) -> Hashable:
+    return claim if name is None or (value := _field_of(claim, name)) is None else hash(value)
 
 
 def _or_error(operation: Operation[Any]) -> Operation[Any]:

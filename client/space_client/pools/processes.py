@@ -9,9 +9,7 @@ import multiprocessing
 import pickle
 import signal
 import socket
-from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from math import inf
 from multiprocessing.connection import Connection as Pipe
 from time import monotonic
@@ -23,6 +21,7 @@ from space.wire import limits
 from space.wire.commands import Ending, Finish, How
 from space.wire.errors import QueryError, SpaceError
 from space.wire.frames import LENGTH
+from space_client.boundary import guarded_logging
 from space_client.operations import admin
 from space_client.pools import child, logs
 from space_client.pools.child import EXIT_SECONDS, POLL_SECONDS, Held
@@ -55,32 +54,28 @@ async def run_children(connection: AsyncConnection, control: PoolControl, ready:
     except (pickle.PicklingError, AttributeError, TypeError) as error:
         raise QueryError(f"{IMPORTABLE}: {error}") from None
     await connection.run(admin.greet())
-    starting = set(range(config.processes))
+    starts = [ready.get_loop().create_future() for _ in range(config.processes)]
+    asyncio.gather(*starts).add_done_callback(lambda _: ready.set_result(None))
 
-    def started(number: int) -> None:
-        starting.discard(number)
-        if not starting and not ready.done():
-            ready.set_result(None)
-
-    async def supervise(number: int) -> None:
+    async def supervise(started: asyncio.Future[None]) -> None:
         while control.stop_by is None:
             try:
-                one = _Child(pickled, connection, control, partial(started, number))
+                one = _Child(pickled, connection, control)
             except OSError as error:  # The system may be short of memory or processes.
                 trouble = f"a worker process could not start ({error})"
             else:
-                await one.watch()
+                await one.watch(started)
                 if one.error is not None:
                     raise one.error
                 if one.ready or control.stop_by is not None:
                     continue
                 trouble = f"a worker process could not start ({one.exit_status}); {IMPORTABLE}"
-            if number in starting:
+            if not started.done():
                 raise SpaceError(trouble)
             log.warning("%s", trouble)
             await asyncio.sleep(RESPAWN_SECONDS)
 
-    supervisors = [asyncio.create_task(supervise(number)) for number in range(config.processes)]
+    supervisors = [asyncio.create_task(supervise(started)) for started in starts]
     try:
         await asyncio.wait(supervisors, return_when=asyncio.FIRST_EXCEPTION)
     finally:
@@ -93,11 +88,8 @@ async def run_children(connection: AsyncConnection, control: PoolControl, ready:
 class _Child:
     """A child process, as its parent sees it."""
 
-    def __init__(
-        self, pickled: bytes, connection: AsyncConnection, control: PoolControl, on_ready: Callable[[], None]
-    ) -> None:
+    def __init__(self, pickled: bytes, connection: AsyncConnection, control: PoolControl) -> None:
         self._config = config = control.config
-        self._on_ready = on_ready
         self._connection = connection
         self._control = control
         self._held: Held = {}
@@ -112,8 +104,8 @@ class _Child:
         self.ready = False
         self.error: SpaceError | None = None
         context = multiprocessing.get_context("spawn")
-        self._width = (config.batch or 1) + 1
-        self._progress: Any = None if config.time_limit is None else context.RawArray("q", config.workers * self._width)
+        watched = range(0 if config.time_limit is None else config.workers)
+        self._progress: list[Any] = [context.RawArray("q", 1 + (config.batch or 1)) for _ in watched]
         # A socket suits every event loop. It travels as a `Pipe`, which can be pickled even under gevent.
         self._socket, theirs = socket.socketpair()
         with Pipe(theirs.detach()) as pipe:
@@ -131,9 +123,9 @@ class _Child:
         code = self._process.exitcode or 0
         return f"exit code {code}" if code >= 0 else f"signal {-code}, {signal.strsignal(-code)}"
 
-    async def watch(self) -> None:
-        """Watch the child until it is gone and its holds have been ended."""
-        listening = asyncio.create_task(self._listen())
+    async def watch(self, started: asyncio.Future[None]) -> None:
+        """Watch the child until it is gone and its holds have been ended. `started` is done once it is ready."""
+        listening = asyncio.create_task(self._listen(started))
         try:
             while self._should_live():
                 self._ask_if_drained()
@@ -175,10 +167,9 @@ class _Child:
                 return False
         if self._config.time_limit is not None:
             begun_before = (monotonic() - self._config.time_limit - CANCEL_SECONDS * self._config.is_async) * 1e6
-            for start in range(0, len(self._progress), self._width):
-                shown = self._progress[start : start + self._width]
-                if 0 < shown[0] < begun_before:
-                    self._overdue.update(shown[1:])
+            for begun, *seqs in (shown[:] for shown in self._progress):
+                if 0 < begun < begun_before:
+                    self._overdue.update(seqs)
         return self._is_alive() and not self._overdue and monotonic() < self._exit_by
 
     async def _end_holds(self, died: bool) -> None:
@@ -203,20 +194,22 @@ class _Child:
         elif died and self.ready and self._control.stop_by is None:
             log.warning("worker process %d has exited (%s)", self._pid, self.exit_status)
 
-    async def _listen(self) -> None:
+    async def _listen(self, started: asyncio.Future[None]) -> None:
         reader, self._writer = await asyncio.open_connection(sock=self._socket)
         try:
             with suppress(EOFError, OSError):
                 while True:
                     (size,) = LENGTH.unpack(await reader.readexactly(LENGTH.size))
                     self._handle(pickle.loads(await reader.readexactly(size)))
+                    if self.ready and not started.done():
+                        started.set_result(None)
         finally:
             self._writer.close()
 
     def _handle(self, message: Any) -> None:
         match message:
             case logs.Forwarded():
-                message.emit()
+                guarded_logging(message.emit)
             case ("held", holds, ended):
                 self._held.update(holds)
                 for old in ended:
@@ -230,7 +223,6 @@ class _Child:
                 self._drains = set()
             case ("ready",):
                 self.ready = True
-                self._on_ready()
             case ("left", error, cut_off):
                 self.error, self._exit_by = error, monotonic() + EXIT_SECONDS
                 self._left, self._cut_off = not cut_off, cut_off

@@ -9,8 +9,6 @@ from typing import Any
 
 from space_client.transport.process import at_fork
 
-STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
-
 _undo_in_fork: list[Callable[[], object]] = []
 _masks: dict[int, Any] = {}
 """The signal mask of each thread that is forking."""
@@ -43,7 +41,7 @@ def copy_signals_to(descriptor: int) -> None:
 def _block() -> None:
     """Block the stop signals across a fork, until the new process has the earlier handlers."""
     if _undo_in_fork:
-        _masks[threading.get_ident()] = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+        _masks[threading.get_ident()] = signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGTERM, signal.SIGINT))
 
 
 def _unblock() -> None:

@@ -24,8 +24,8 @@ from space_client.operations.rows import check_size
 from space_client.pools.config import PoolConfig
 
 WorkBatch = list[HeldEntry]
-Progress = MutableSequence[int] | None
-"""Shared memory that shows another process, for each slot, when its call began and the seqs in it."""
+Progress = Sequence[MutableSequence[int]]
+"""Shared memory that shows another process, for each slot, when its call began (or 0) and then the seqs in it."""
 
 AHEAD_SECONDS = 0.01
 """Claim ahead what the workers will start within this long."""
@@ -178,8 +178,8 @@ class WorkQueue:
         with self._lock:
             for claim in slot.kept:
                 self._report.add(claim.ending("release"))
-            if self._progress is not None:
-                self._progress[slot.number * (self._size + 1)] = 0
+            if self._progress:
+                self._progress[slot.number][0] = 0
 
     def take_report(self) -> Report | None:
         with self._lock:
@@ -220,10 +220,9 @@ class WorkQueue:
                     del batch[: self._size]
                 if claims:
                     slot.running, slot.started = claims, now
-                    if self._progress is not None:
-                        start, width = slot.number * (self._size + 1), self._size + 1
-                        shown = [int(now * 1e6), *[claim.seq for claim in claims]]
-                        self._progress[start : start + width] = shown + [0] * (width - len(shown))
+                    if self._progress:
+                        seqs = [claim.seq for claim in claims] + [0] * (self._size - len(claims))
+                        self._progress[slot.number][:] = [int(now * 1e6), *seqs]
                     is_single = self._config.batch is None
                     given = claims[0].entry if is_single else [claim.entry for claim in claims]
                     if not self._config.wants_claim:
@@ -294,8 +293,8 @@ class WorkQueue:
             self._seconds += monotonic() - slot.started
             self._calls += 1
             slot.running = slot.claims = ()
-            if self._progress is not None:
-                self._progress[slot.number * (self._size + 1)] = 0
+            if self._progress:
+                self._progress[slot.number][0] = 0
 
     def _release(self, batch: WorkBatch) -> None:
         if batch:

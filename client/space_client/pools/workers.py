@@ -16,7 +16,7 @@ from space.wire.errors import HoldLost
 from space_client.boundary import GuardedLogger, Raised, describe, flush_output, guarded
 from space_client.claims import aio
 from space_client.operations.claims import reason_text
-from space_client.pools.awaiting import close_refused, in_contexts, is_awaitable, lacked_a_loop, result_of
+from space_client.pools.awaiting import close_refused, in_contexts, is_awaitable, result_of
 from space_client.pools.config import PoolConfig
 from space_client.pools.work_queue import Slot, WorkQueue
 from space_client.transport.aio import AsyncConnection, call_soon
@@ -27,6 +27,7 @@ T = TypeVar("T")
 log = GuardedLogger(logging.getLogger("space_client.pool"))
 
 STOPPED = "the pool has stopped, and has given this entry back"
+NO_LOOP_MESSAGES = ("no running event loop", "There is no current event loop")
 
 
 class TaskProxy:
@@ -59,23 +60,16 @@ class Workers:
     """The threads or tasks of a process. However a worker ends, its call fails and `fill` starts another."""
 
     def __init__(
-        self,
-        config: PoolConfig,
-        work_queue: WorkQueue,
-        context: Context,
-        connection: AsyncConnection,
-        flush: Callable[[], Awaitable[None]],
-        on_ended: Callable[[], None],
+        self, config: PoolConfig, jobs: WorkQueue, context: Context, proxy: TaskProxy, on_ended: Callable[[], None]
     ) -> None:
-        """Each call of the handler runs in a new copy of `context`."""
+        """Each call of the handler runs in a new copy of `context`. A call that moves to the loop gets `proxy`."""
         self._config = config
-        self._queue = work_queue
+        self._queue = jobs
         self._context = context
+        self._task_proxy = proxy
         self._on_ended = on_ended
         self._pid = os.getpid()
         self._loop = asyncio.get_running_loop()
-        self._task_proxy = TaskProxy(connection, flush)
-        self.proxy = self._task_proxy if config.is_async else ThreadProxy(connection, flush)
         self._needs_loop: bool | None = None
         """True once a plain handler has needed the loop to make its awaitable. False for good if it returns a value."""
         self.alive: dict[Slot, asyncio.Future[None]] = {}
@@ -88,11 +82,11 @@ class Workers:
             for number in [number for number in range(self._config.workers) if number not in taken]:
                 slot, end = self._start_task(number) if self._config.is_async else self._start_thread(number)
                 self.alive[slot] = end
-                end.add_done_callback(lambda _, slot=slot: self._ended(slot))  # type: ignore[misc]
+                end.add_done_callback(partial(self._ended, slot))
                 self._queue.add(slot)
 
-    def _ended(self, slot: Slot) -> None:
-        end = self.alive.pop(slot)
+    def _ended(self, slot: Slot, end: asyncio.Future[None]) -> None:
+        del self.alive[slot]
         error = None if end.cancelled() else end.exception()
         if type(error) is KeyboardInterrupt:
             self._queue.retire(slot, "interrupted")
@@ -183,7 +177,7 @@ class Workers:
                     outcome = on_loop(context, partial(self._call_on_loop, arguments))
                 elif type(outcome := guarded(context.run, handler, *arguments)) is Raised:
                     self._exit_if_fork(outcome.error)
-                    if lacked_a_loop(outcome.error) and _start_over(slot, outcome.error):
+                    if _start_over(slot, outcome.error):
                         outcome = on_loop(self._context.copy(), partial(self._call_on_loop, arguments, outcome.error))
                 elif outcome is not None and is_awaitable(outcome):
                     outcome = on_loop(context, partial(result_of, outcome))
@@ -221,8 +215,9 @@ class Workers:
 
 
 def _start_over(slot: Slot, error: BaseException) -> bool:
-    """Forget a call that broke off for want of a loop. False if it cannot be made again."""
-    if slot.retired or any(claim.ended for claim in slot.running):
+    """Forget a call, if it broke off because asyncio found no loop on its thread and it can be made again."""
+    lacked_a_loop = type(error) is RuntimeError and guarded(lambda: str(error).startswith(NO_LOOP_MESSAGES)) is True
+    if not lacked_a_loop or slot.retired or any(claim.ended for claim in slot.running):
         return False
     log.warning("the handler needs an event loop, so it is called again on one; make it `async def` to avoid that")
     close_refused(error)

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 PoolT = TypeVar("PoolT")
 
+TypedSource: TypeAlias = type[E] | Snapshot[E]
 ClaimHandler: TypeAlias = Callable[[E, Claim[E]], object] | Callable[[E, aio.Claim[E]], Awaitable[object]]
 Results: TypeAlias = Sequence[object] | None
 BatchHandler: TypeAlias = (
@@ -38,22 +39,17 @@ class Pools(Scope, Generic[PoolT]):
 
     @overload
     def pool(
-        self,
-        source: type[E] | Snapshot[E],
-        handler: Callable[[E], object],
-        *,
-        batch: None = None,
-        **options: Unpack[Options],
+        self, source: TypedSource[E], handler: Callable[[E], object], *, batch: None = None, **options: Unpack[Options]
     ) -> PoolT: ...
 
     @overload
     def pool(
-        self, source: type[E] | Snapshot[E], handler: ClaimHandler[E], *, batch: None = None, **options: Unpack[Options]
+        self, source: TypedSource[E], handler: ClaimHandler[E], *, batch: None = None, **options: Unpack[Options]
     ) -> PoolT: ...
 
     @overload
     def pool(
-        self, source: type[E] | Snapshot[E], handler: BatchHandler[E], *, batch: int, **options: Unpack[Options]
+        self, source: TypedSource[E], handler: BatchHandler[E], *, batch: int, **options: Unpack[Options]
     ) -> PoolT: ...
 
     @overload

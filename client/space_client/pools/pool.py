@@ -239,20 +239,18 @@ class Pool:
         """Run until SIGTERM, Ctrl-C or `stop`. The first signal stops the pool gracefully, and a second at once."""
         self._refuse_own_thread()
         with self._pool._stopping_on_signals():
-            in_time = self._wait_until_stopped()
-        self._conclude(in_time)
+            self._join()
 
     def stop(self, grace: Duration = ABSENT) -> None:
         """Claim no more, give running work `grace` (by default the pool's) to finish, and give back the rest."""
         self._refuse_own_thread()
         self._pool._request_stop(grace)
         try:
-            in_time = self._wait_until_stopped()
+            self._join()
         except KeyboardInterrupt:
             self._pool._request_stop(0)
-            self._conclude(self._wait_until_stopped())
+            self._join()
             raise
-        self._conclude(in_time)
 
     def __enter__(self) -> Self:
         return self
@@ -260,24 +258,20 @@ class Pool:
     def __exit__(self, *_: object) -> None:
         self.stop()
 
-    def _wait_until_stopped(self) -> bool:
-        """Wait for the pool's end. False if `grace` has ended and an async handler is blocking the loop."""
+    def _join(self) -> None:
+        """Wait for the pool's end, forget the pool, and raise what ended it if the caller has not seen that yet."""
         while not self._stopped.wait(SIGNAL_POLL_SECONDS):
             if (stop_by := self._pool._control.stop_by) is not None and monotonic() >= stop_by:
                 answered = threading.Event()
                 call_soon(self._loop, answered.set)
-                if not (answered.wait(STUCK_SECONDS) or self._stopped.is_set()):
+                if not (answered.wait(STUCK_SECONDS) or self._stopped.is_set()):  # A handler is blocking the loop.
                     self._pool._control.cut_off = True
-                    return False
-        return True
-
-    def _conclude(self, in_time: bool) -> None:
-        """Forget the pool, and raise what ended it if the caller has not seen that yet."""
+                    open_pools.pop(self, None)
+                    return
         open_pools.pop(self, None)
-        if in_time:
-            if self._pool._lingering is None:
-                self._thread.join(STUCK_SECONDS)
-            self._pool._raise_error()
+        if self._pool._lingering is None:
+            self._thread.join(STUCK_SECONDS)
+        self._pool._raise_error()
 
     def _refuse_own_thread(self) -> None:
         if threading.current_thread() is self._thread:

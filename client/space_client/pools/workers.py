@@ -124,10 +124,7 @@ class Workers:
                 yield own
                 jobs.finish(slot, outcome)
 
-        async def work() -> None:
-            await in_contexts(calls())
-
-        task: asyncio.Task[None] = self._loop.create_task(work(), name=f"space-worker-{number}")
+        task: asyncio.Task[Any] = self._loop.create_task(result_of(in_contexts(calls())), name=f"space-worker-{number}")
         return slot, task
 
     def _start_thread(self, number: int) -> tuple[Slot, asyncio.Future[None]]:

@@ -73,12 +73,13 @@ class BaseClaim(Generic[Ended, Written, E]):
 
     def fail(self, reason: str | BaseException, *, retry: bool = True, delay: Delay | None = None) -> Ended:
         """Spend an attempt. The entry returns after `delay` or its back-off, or is dead. Nothing is written."""
-        outcome: Ended = self._held.connection.run(claims.fail(self._held, reason, retry, delay))
+        operation = claims.give_up(self._held, "fail" if retry else "reject", reason, delay)
+        outcome: Ended = self._held.connection.run(operation)
         return outcome
 
     def release(self, delay: Delay | None = None) -> Ended:
         """Give the entry back, at no cost in attempts. Nothing is written."""
-        outcome: Ended = self._held.connection.run(claims.release(self._held, delay))
+        outcome: Ended = self._held.connection.run(claims.give_up(self._held, "release", delay=delay))
         return outcome
 
     def __repr__(self) -> str:

@@ -31,6 +31,4 @@ def register(kinds: Iterable[Kind]) -> Operation[None]:
     """Define these classes in the space, with their bases and subclasses."""
     family = [member for kind in kinds if kind is not None for member in (kind, *kind.subclasses())]
     schemas = dict.fromkeys(schema for member in family for schema in member.lineage)
-    answer = yield Define(0, list(schemas))
-    if type(answer) is Failure:
-        raise answer.error()
+    yield from ask(Define(0, list(schemas)))

@@ -6,13 +6,13 @@ from typing import Any, TypeVar
 
 from space.wire import limits
 from space.wire.codec.values import pack, with_tags
-from space.wire.commands import Claim, Ending, Finish
-from space.wire.errors import HoldLost, SpaceError, StorageError, TooLarge, Unavailable, UnknownShape
-from space.wire.results import Entries, Failure, Refusals, shortened
+from space.wire.commands import Claim, Ending, Finish, How
+from space.wire.errors import HoldLost, SpaceError, StorageError, TooLarge, Unavailable
+from space.wire.results import Entries, Refusals, shortened
 from space_client.boundary import describe, log
 from space_client.operations import arguments
 from space_client.operations.arguments import IfExists, seconds
-from space_client.operations.calling import ask, ask_again, register
+from space_client.operations.calling import ask_again
 from space_client.operations.entries import dequeue, dequeue_many
 from space_client.operations.holds import HeldEntry, Reject
 from space_client.operations.queries import query_for
@@ -71,19 +71,14 @@ def done(held: HeldEntry, result: Any) -> Operation[None]:
 
 
 def _reject_result(held: HeldEntry, error: SpaceError) -> Operation[None]:
-    yield from fail(held, f"the result cannot be stored: {error}", False, None)
+    yield from give_up(held, "reject", f"the result cannot be stored: {error}")
     raise error
 
 
-def fail(held: HeldEntry, reason: object, retry: object, delay: Any) -> Operation[None]:
-    ending = held.ending("fail" if retry else "reject")
-    ending.reason, ending.delay = reason_text(reason), arguments.delay_seconds(delay)
-    yield from _end(held, ending)
-
-
-def release(held: HeldEntry, delay: Any) -> Operation[None]:
-    ending = held.ending("release")
-    ending.delay = arguments.delay_seconds(delay)
+def give_up(held: HeldEntry, how: How, reason: object = None, delay: Any = None) -> Operation[None]:
+    """Fail, reject or release a claim. Its writes are dropped."""
+    ending = held.ending(how)
+    ending.reason, ending.delay = None if how == "release" else reason_text(reason), arguments.delay_seconds(delay)
     yield from _end(held, ending)
 
 
@@ -99,7 +94,7 @@ def leave(held: HeldEntry, error: BaseException | None) -> Operation[None]:
             raise
     elif isinstance(error, Exception):
         try:
-            yield from fail(held, error, not isinstance(error, Reject), None)
+            yield from give_up(held, "reject" if isinstance(error, Reject) else "fail", error)
         except SpaceError as trouble:  # Raising this would hide the error that is on its way out.
             log.warning("could not record the failure of a claimed %s: %s", held.type, trouble)
             if isinstance(trouble, StorageError):  # A release waits for the storage to return.
@@ -129,11 +124,8 @@ def _end(held: HeldEntry, ending: Ending) -> Operation[None]:
     try:
         if (answer := (yield (command := Finish(0, [ending])))) is None:
             return
-        if isinstance(answer, Failure):
-            answer = yield from ask_again(command, held.kinds, answer)
-        if isinstance(answer, Refusals) and answer.endings[0][1].code == UnknownShape.__name__:
-            yield from register(held.kinds)
-            answer = yield from ask(Finish(0, [ending]))
+        failure = answer.endings[0][1] if isinstance(answer, Refusals) else answer
+        answer = yield from ask_again(command, held.kinds, failure)
         if isinstance(answer, Refusals):
             raise answer.endings[0][1].error()
     except SpaceError as error:

@@ -99,14 +99,14 @@ def push(
     self: BaseCollection, *values: Any, unique: bool = False, only_if: Condition | None = None
 ) -> Operation[Pushed]:
     """Add the values one by one, all or none. `unique` skips those that are already inside."""
-    return _push(self, values, None, False, unique, only_if)
+    return _push(self, values, unique, only_if)
 
 
 def push_front(
     self: BaseCollection, *values: Any, unique: bool = False, only_if: Condition | None = None
 ) -> Operation[Pushed]:
     """Add the values one by one at the front, so that the last of them comes first."""
-    return _push(self, values, None, True, unique, only_if)
+    return _push(self, values, unique, only_if, front=True)
 
 
 def push_scored(
@@ -125,7 +125,7 @@ def push_scored(
         if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
             raise QueryError("a priority queue takes {value: score}, or a list of (value, score) pairs")
     values, checked = [value for value, _ in pairs], [checked_score(score) for _, score in pairs]
-    return _push(self, values, checked, False, unique, only_if)
+    return _push(self, values, unique, only_if, scores=checked)
 
 
 def pop(self: BaseCollection, *, timeout: Duration | None = 0) -> Operation[Any]:
@@ -197,12 +197,7 @@ def destroy(self: BaseCollection) -> Operation[int]:
 
 
 def _push(
-    self: BaseCollection,
-    values: Iterable[Any],
-    scores: list[Score] | None,
-    front: bool,
-    unique: bool,
-    only_if: Condition | None,
+    self: BaseCollection, values: Iterable[Any], unique: bool, only_if: Any, scores: Any = None, front: bool = False
 ) -> Operation[Pushed]:
     only_if = arguments.choice(only_if, "only_if", _CONDITIONS)
     command = Push(

@@ -54,7 +54,7 @@ def test_the_plugin_serves_a_users_tests(tmp_path):
 
 @pytest.mark.parametrize(
     "checker",
-    [["mypy", "--follow-imports=silent"], ["pyright", "--pythonpath", sys.executable]],
+    [["mypy", "--follow-imports=silent", "--cache-dir=.mypy_cache/usage"], ["pyright", "--pythonpath", sys.executable]],
     ids=["mypy", "pyright"],
 )
 def test_type_checkers_see_the_users_types(checker, pytestconfig, monkeypatch):

@@ -11,8 +11,9 @@ import msgspec
 import pytest
 
 from space.wire.codec.evolution import inherit, knows_all, merge, reads_all
-from space.wire.codec.rows import RowCodec, codec_for, validate
+from space.wire.codec.rows import RowCodec, codec_for
 from space.wire.codec.schema import Field, Kind, Schema
+from space.wire.codec.validation import validate
 from space.wire.codec.values import pack, unpack
 from space.wire.errors import SchemaError, TooLarge
 from space.wire.limits import ENTRY_BYTES

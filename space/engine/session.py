@@ -20,7 +20,14 @@ ROW_OBJECT_BYTES = 200
 class Session:
     """One client: its queued calls, waiting calls, remembered outcomes and unsent replies."""
 
-    def __init__(self, client: str, read_only: bool, retry_for: float, selections: dict[bytes, Any]) -> None:
+    def __init__(
+        self,
+        client: str,
+        read_only: bool,
+        retry_for: float,
+        selections: dict[bytes, Any],
+        own_shapes: dict[int, Schema] | None = None,
+    ) -> None:
         self.client = client
         """The client's id. Empty for a caller that never resends, for which nothing is remembered."""
         self.left_as = ""
@@ -53,7 +60,8 @@ class Session:
         self.reply_bytes = 0
         self.selections = selections
         """Cached selections by query. All clients share one dict, until this one sees the space differently."""
-        self.own_shapes: dict[int, Schema] = {}
+        self.own_shapes = {} if own_shapes is None else own_shapes
+        """The classes that a read-only client has defined for itself alone."""
         self.unreadable: dict[int, int] = {}
         """By seq, the hash of a row that its class refused. Once the row is changed, the entry is offered again."""
         self._prune_at = FEW_UNREADABLE

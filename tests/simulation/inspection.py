@@ -75,7 +75,8 @@ def check_store(store):
         assert listing.built
         if isinstance(listing.container, FairQueue):
             continue  # the order of the takes shows what it has
-        wanted = listing.test(seqs, rows, records) if listing.test else [True] * len(seqs)
+        test = getattr(listing, "test", None)  # only a view has one
+        wanted = test(seqs, rows, records) if test else [True] * len(seqs)
         check_index(listing.container, compress(zip(listing.keys(records), seqs), wanted), "an index or a view")
 
 

@@ -97,7 +97,8 @@ def merged(sources: list[Slices], bound: BoundSelect) -> Iterator[RecordBatch]:
     streams, micros = [], 0.0
     for source in sources:
         if micros > SLICE_MICROS:
-            yield [], (micros := 0)
+            yield [], 0
+            micros = 0.0
         seqs, (_, size) = first = next(source)
         micros += DECODING.of(len(seqs), size)
         streams.append(ranked(chain([first], source)))

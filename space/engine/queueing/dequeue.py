@@ -6,6 +6,8 @@ from itertools import accumulate, islice, takewhile
 from math import inf
 from typing import Any
 
+from mypy_extensions import mypyc_attr
+
 from space.engine.planning.selection import Part, Piece, Selection, as_pieces
 from space.engine.queueing.fair_queue import FairQueue
 from space.engine.queueing.throttle_cursor import Head, Subqueue, ThrottleCursor
@@ -20,6 +22,7 @@ from space.wire import limits
 from space.wire.errors import QueryError
 
 
+@mypyc_attr(allow_interpreted_subclasses=True)
 class Dequeue:
     """The choice of entries for one take or claim.
 

@@ -10,6 +10,7 @@ from math import inf
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from msgspec import msgpack
+from mypy_extensions import mypyc_attr
 
 from space.engine.indexing.predicate_index import PredicateIndex
 from space.engine.runtime.alarms import Alarm
@@ -84,6 +85,7 @@ class Storage:
         """Tables that stay `overdue` during a bulk change."""
 
 
+@mypyc_attr(allow_interpreted_subclasses=True)
 class Table:
     """The entries of one type, in a store for each state."""
 

@@ -26,11 +26,8 @@ from space.wire.codec.conform import (
 from space.wire.codec.grafting import Grafter
 from space.wire.codec.records import Use, bulk_decoder, dict_maker, record_type
 from space.wire.codec.schema import ANY, BY_NAME, HINTS, Kind, Schema, has_classes
-from space.wire.codec.validation import validate
 from space.wire.errors import SchemaError, TooLarge
 from space.wire.limits import COMMIT_BYTES, ENTRY_BYTES, MIB
-
-__all__ = ["RowCodec", "codec_for", "commit_too_large", "overlay", "split_row", "total_bytes", "validate"]
 
 RowsDecoder = Callable[[Sequence[bytes]], list[Any]]
 

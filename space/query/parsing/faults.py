@@ -13,16 +13,16 @@ _CONTEXT_CHARS = 60
 
 
 class Fault(QueryError):
-    """A mistake at a token's position, which the code that has the query's text can point out with `shown_in`."""
+    """A mistake in a query, raised with a message and perhaps the position of a token, which `shown_in` points out."""
 
-    def __init__(self, message: str, at: int = NOWHERE) -> None:
-        super().__init__(message.encode(errors="backslashreplace").decode())
-        self.at = at
+    # Compiled by mypyc, a subclass of an uncompiled exception crashes if it has attributes, so both stay in `args`.
+    def __str__(self) -> str:
+        return str(self.args[0]).encode(errors="backslashreplace").decode()
 
     def shown_in(self, text: str) -> QueryError:
         message = str(self)
-        if text and self.at != NOWHERE:
-            at = offset_of(text, self.at)
+        if text and self.args[1:] and self.args[1] != NOWHERE:
+            at = offset_of(text, self.args[1])
             before = text[max(0, at - _CONTEXT_CHARS - 1) : at].rpartition("\n")[2]
             after = text[at : at + _CONTEXT_CHARS + 1].partition("\n")[0]
             if len(before) > _CONTEXT_CHARS:

@@ -66,7 +66,7 @@ def withdraw(space: Space, session: Session, command: Withdraw) -> int:
 
 def _backing_off(part: Part) -> bool:
     delayed, seqs = part.table.stores[DELAYED], iter(part.table.backing_off)
-    return any(part.plan(delayed).sift(some, 1) for some in iter(lambda: list(islice(seqs, 64)), []))
+    return any(part.plan(delayed).matches_among(some, 1) for some in iter(lambda: list(islice(seqs, 64)), []))
 
 
 @handles(Drain)

@@ -30,9 +30,9 @@ class Indexed(Protocol):
     core: Core
     rows: Pages
 
-    def slices(self, chunks: Iterable[list[int]] | None = ..., cost: Cost = ...) -> Iterator[list[int]]: ...
+    def slices(self, chunks: Iterable[list[int]] | None = None, cost: Cost = DECODING) -> Iterator[list[int]]: ...
 
-    def load(self, seqs: list[int], fields: frozenset[str] | None = ...) -> tuple[list[bytes], list[Record]]: ...
+    def load(self, seqs: list[int], fields: frozenset[str] | None = None) -> tuple[list[bytes], list[Record]]: ...
 
     def count_index_bytes(self) -> None: ...
 
@@ -51,9 +51,6 @@ class IndexName(NamedTuple):
 
 class Index:
     """A state store's entries by the values of some paths, which can be built in slices while the store changes."""
-
-    test = None
-    """Unlike a view, an index has every entry."""
 
     def __init__(self, name: IndexName, schema: Schema) -> None:
         self.name = name

@@ -34,11 +34,11 @@ class Overlay:
     def find(self, part: Part, limit: int | None, after: int = 0) -> list[int]:
         """The first matches in order. Unlike `Plan.find`, it never waits."""
         if self.store.rows.size <= FEW_CANDIDATES:
-            return part.plan_overlay(self.store).sift(first_of(self.store.rows.after(after), None), limit)
+            return part.plan_overlay(self.store).matches_among(first_of(self.store.rows.after(after), None), limit)
         self._build_indexes()
         plan, found = part.plan_overlay(self.store), list[int]()
         for candidates in self._candidates(plan, limit, after):
-            found += plan.sift([seq for seq in candidates if seq > after], limit)
+            found += plan.matches_among([seq for seq in candidates if seq > after], limit)
             if limit is not None and len(found) >= limit:
                 break
         return found[:limit]

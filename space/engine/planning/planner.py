@@ -200,7 +200,7 @@ class Plan:
         is_decoded = not all_match or (len(seqs) > 1 and self.bound.sort_key is not None)
         if seqs and is_decoded and self._charge(seqs, SEARCH_MICROS) is None:
             return None
-        return self.sift(seqs, limit, all_match)
+        return self.matches_among(seqs, limit, all_match)
 
     def _search(self, limit: int | None, after: int) -> list[int] | None:
         """Find the matches without a view. None if that would be too much work at once."""
@@ -216,7 +216,8 @@ class Plan:
             candidates = first_of(self.store.rows.after(0), None)
         if candidates is None or (candidates and self._charge(candidates, SEARCH_MICROS) is None):
             return None
-        found = self.sift([seq for seq in candidates if seq > after] if after else candidates, limit, all_match)
+        later = [seq for seq in candidates if seq > after] if after else candidates
+        found = self.matches_among(later, limit, all_match)
         self.wasted += len(candidates) - len(found)
         return found
 
@@ -258,7 +259,7 @@ class Plan:
             size = min(size * 16, most)
         return None
 
-    def sift(self, seqs: list[int], limit: int | None, all_match: bool = False) -> list[int]:
+    def matches_among(self, seqs: list[int], limit: int | None, all_match: bool = False) -> list[int]:
         """The first matches among these seqs. Sorts `seqs` in place."""
         seqs.sort()
         test, sort_key = None if all_match else self.test, self.bound.sort_key if len(seqs) > 1 else None

@@ -53,10 +53,10 @@ def matching_successors(part: Part) -> list[int]:
     """The seqs of held entries whose successors match. A successor may be of another class than its entry."""
     plan, successors = part.plan(part.table.coming), part.table.coming.rows
     if not plan.by_id:
-        return plan.sift(first_of(successors.after(0), None), None)
+        return plan.matches_among(first_of(successors.after(0), None), None)
     identities = [relative.identity for relative in part.table.id_family if relative.identity]
     seqs = [seq for identity in identities for key in plan.id_keys() for seq in identity.find(key)]
-    return plan.sift(list(filter(successors.get, seqs)), None)
+    return plan.matches_among(list(filter(successors.get, seqs)), None)
 
 
 class Cursor:

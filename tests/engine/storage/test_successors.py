@@ -111,9 +111,11 @@ def test_a_change_by_id_examines_no_other_successors_or_writes(space, monkeypatc
     space.write_many(chores)
     claims = space.claim_many(Chore)
     space.write_many(chores)
-    examined, wants, sift = [], Part.wants, Plan.sift
+    examined, wants, matches_among = [], Part.wants, Plan.matches_among
     monkeypatch.setattr(Part, "wants", lambda part, seq, *rest: examined.append(seq) or wants(part, seq, *rest))
-    monkeypatch.setattr(Plan, "sift", lambda plan, seqs, *rest: examined.extend(seqs) or sift(plan, seqs, *rest))
+    monkeypatch.setattr(
+        Plan, "matches_among", lambda plan, seqs, *rest: examined.extend(seqs) or matches_among(plan, seqs, *rest)
+    )
     assert space.change(Chore, "id = 7", add={"size": 1}) == 1
     with space.transaction() as tx:
         tx.write_many(Chore(id) for id in range(len(claims), 200))

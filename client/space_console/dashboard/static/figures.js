@@ -79,7 +79,7 @@ function drawTiles(figures) {
 }
 
 function waiting(types, named) {
-  const rows = types.flatMap((type) => type.waiting.map((crowd) => ({ type, ...crowd })));
+  const rows = types.flatMap((type) => type.waiting.map((group) => ({ type, ...group })));
   if (!rows.length) return empty("No call is waiting for an entry.");
   const cells = rows.sort((a, b) => b.waiters - a.waiters).slice(0, 100).map((row) =>
     [...(named ? [typeLink(row.type)] : []), h("code", {}, row.query), whole(row.waiters)]);

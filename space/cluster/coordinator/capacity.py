@@ -18,6 +18,7 @@ from space.cluster.router.asking import Pending, answers_of, failed_with
 from space.cluster.router.catalog_cache import CatalogCache
 from space.cluster.router.control_client import RETRY_SECONDS, SWEEP_SECONDS, ControlClient
 from space.cluster.router.relay import OutboxRelay
+from space.cluster.router.sessions.backpressure import kept_reading
 from space.cluster.router.sessions.client import ClientSession
 from space.engine.session import waiting_size
 from space.wire.commands import Batch, Command
@@ -38,7 +39,6 @@ class CapacityCoordinator:
         self._control = control
         self._catalog_cache = catalog_cache
         self._relays = relays
-        self._everywhere = range(len(relays))
         self._lock = CoordinatorLock(control, [SCOPE])
         """The lock of the current round."""
         self._queue = WaitingWrites()
@@ -71,12 +71,11 @@ class CapacityCoordinator:
         return pending.answer
 
     def _send(self, pending: PendingWrite) -> Pending:
-        asked = pending.client.ask(pending.home, pending.command)
+        client, command = pending.client, pending.command
+        asked = client.ask(pending.home, command)
         if not pending.forwards:
             return asked
-        client, number = pending.client, pending.command.number
-        carried = self._relays[pending.home].follow(client, number in client.resent, asked)
-        return asyncio.create_task(_once(carried, asked))
+        return self._relays[pending.home].follow(client, asked, command.number in client.resent)
 
     def _settle(self, pending: PendingWrite, answer: Any) -> bool:
         if failed_with(answer, NoRoom):
@@ -88,7 +87,6 @@ class CapacityCoordinator:
 
     def _enqueue(self, pending: PendingWrite, timeout: float | None, staged: list[Batch] | None) -> None:
         def expire() -> None:
-            pending.expired = True
             self._queue.expired[pending] = None
             self._wake.set()
 
@@ -118,14 +116,14 @@ class CapacityCoordinator:
 
     async def recount(self, types: list[str]) -> None:
         """End the leases of types that have grown without a write."""
-        await self._control.call_each(self._everywhere, lambda _: CountUsage(0, 0, types, 0))
+        await self._control.call_each(self._control.everywhere, lambda _: CountUsage(0, 0, types, 0))
         self._types.update(types)
         self._wake.set()
 
     # Rounds
 
     async def run(self) -> None:
-        await asyncio.gather(self._hold_rounds(), *map(self._sweep, self._everywhere))
+        await asyncio.gather(self._hold_rounds(), *map(self._sweep, self._control.everywhere))
 
     async def _hold_rounds(self) -> None:
         while True:
@@ -186,8 +184,7 @@ class CapacityCoordinator:
             reports = await self._lock.count(lambda _: CountUsage(0, self._lock.epoch, types, self._oldest))
             if all(one.steady for one in reports):
                 break
-            for done in [relay.flush() for relay, one in zip(self._relays, reports) if not one.steady]:
-                await done
+            await asyncio.gather(*(relay.flush() for relay, one in zip(self._relays, reports) if not one.steady))
         if (revisions := [one.revision for one in reports]) != self._revisions:
             self._revisions = revisions
             for pending in self._queue:
@@ -247,16 +244,13 @@ class CapacityCoordinator:
         return dict(growth)
 
     async def _admit(self, pending: PendingWrite, room: Room, forwarded: list[Room]) -> Any:
-        client, command = pending.client, pending.command
+        client, number, is_final = pending.client, pending.command.number, pending in self._queue.expired
         if pending.answer.done():
             self._queue.discard(pending)
             return None
-        client.ask(pending.home, Admit(0, self._lock.epoch, command.number, room, forwarded, pending.expired))
-        client.backpressure.keep_reading(+1)  # other clients wait for this answer
-        try:
+        client.ask(pending.home, Admit(0, self._lock.epoch, number, room, forwarded, is_final))
+        with kept_reading([client.backpressure]):
             answer = await self._send(pending)
-        finally:
-            client.backpressure.keep_reading(-1)
         self._lock.orders_in_doubt |= bool(client.closed) or pending.answer.cancelled()
         self._settle(pending, answer)
         return answer
@@ -268,13 +262,8 @@ class CapacityCoordinator:
             ceilings: dict[str, int | None] = dict.fromkeys(capacities)
             for name, capacity in capacities.items():
                 if capacity.agreed and capacity.spare > 0 and name not in wanted:
-                    share = (capacity.spare + partition) // len(self._everywhere)
+                    share = (capacity.spare + partition) // len(self._relays)
                     ceilings[name] = capacity.usage[partition].entries + share
             return LeaseRoom(0, self._lock.epoch, ceilings)
 
         await self._lock.count(lease)
-
-
-async def _once(carried: "asyncio.Task[None]", answer: Pending) -> Any:
-    await carried
-    return await answer

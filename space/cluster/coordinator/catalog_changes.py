@@ -2,8 +2,7 @@
 
 The coordinator records a change until it has reached them all, so any router can finish it
 (`participant/handlers/catalog_changes.py`). A new type or rule reaches the last partition last, and a dropped type
-leaves it first. Routers follow that partition,
-so whatever a router knows, every partition knows.
+leaves it first. Routers follow that partition, so whatever a router knows, every partition knows.
 """
 
 import asyncio
@@ -41,10 +40,7 @@ PASSING_ERRORS = (Unavailable, StorageError, Full)
 
 
 class Refused(Exception):
-    """The first partition to be asked has refused a change, so there is nothing to finish."""
-
-    def __init__(self, error: SpaceError) -> None:
-        self.error = error
+    """The first partition to be asked has refused a change, with the error in the argument. Nothing is to finish."""
 
 
 class CatalogChanges:
@@ -53,7 +49,7 @@ class CatalogChanges:
     def __init__(self, control: ControlClient, catalog_cache: CatalogCache) -> None:
         self._control = control
         self._catalog_cache = catalog_cache
-        self._others = [partition for partition in range(control.peers.count) if partition != COORDINATOR]
+        self._others = [partition for partition in control.everywhere if partition != COORDINATOR]
         self._stages = self._others[:-1], self._others[-1:]
 
     @asynccontextmanager
@@ -77,14 +73,14 @@ class CatalogChanges:
             finished = True
         except Refused as refused:
             finished = True
-            raise refused.error from None
+            raise refused.args[0] from None
         except SpaceError as error:
             finished = not isinstance(error, PASSING_ERRORS)
             raise
         finally:
             self._control.ask(COORDINATOR, EndCatalogChange(0, key, token, finished))
 
-    async def finish_abandoned(self) -> None:
+    async def run(self) -> None:
         """Finish each change whose router or client has died, for as long as this router lives."""
         asker = self._control
         while True:
@@ -134,7 +130,7 @@ class CatalogChanges:
             for kind, paths in declared(schema)
             if kind == "unique" and (kind, paths) not in declared(table.schema)
         ]
-        await broadcast(asker, [COORDINATOR, *self._others], RetractSchemas(0, uniques, shapes))
+        await broadcast(asker, self._control.everywhere, RetractSchemas(0, uniques, shapes))
 
     async def drop(self, asker: Asker, command: DropType | DropIndex) -> list[Any]:
         """Gives the answers of the partitions that still had the type or index."""

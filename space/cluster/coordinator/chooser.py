@@ -27,12 +27,12 @@ from space.wire.results import spread
 
 UNLIMITED = sys.maxsize
 
+Allowed = Mapping[Account, float]
+"""How many more entries each account may have."""
+
 
 class _Exhausted(Exception):
-    """The next entry may be one that these partitions have not shown."""
-
-    def __init__(self, partitions: Sequence[int]) -> None:
-        self.partitions = partitions
+    """The next entry may be one that the partitions in the argument have not shown."""
 
 
 class SortedRun(Struct, eq=False):
@@ -96,7 +96,7 @@ class Choice:
 
 def choose(
     contenders: list[Contender],
-    allowed: Mapping[Account, float],
+    allowed: Allowed,
     wanted: int = UNLIMITED,
     *,
     clock: int | None = None,
@@ -146,7 +146,7 @@ def choose(
             if room:
                 heapq.heappush(heap, (turn, (), at, room))
     except _Exhausted as exhausted:
-        choice.too_shallow = exhausted.partitions
+        choice.too_shallow = exhausted.args[0]
     return choice
 
 
@@ -156,13 +156,7 @@ def _may_go(candidate: Candidate, choice: Choice, left: dict[Account, float]) ->
     return not used_up and candidate.seq not in chosen and (not candidate.leader or candidate.leader in chosen)
 
 
-def _merge(
-    runs: tuple[SortedRun, ...],
-    allowed: Mapping[Account, float],
-    wanted: int,
-    room_bytes: int,
-    grouped: bool,
-) -> Choice:
+def _merge(runs: tuple[SortedRun, ...], allowed: Allowed, wanted: int, room_bytes: int, grouped: bool) -> Choice:
     """The fast path of `choose`, for one contender whose entries all have the same accounts: no Python per entry."""
     filled, held_back = [run for run in runs if run.seqs], set()
     accounts = filled[0].accounts[0] if filled and filled[0].accounts else ()

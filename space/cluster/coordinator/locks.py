@@ -12,7 +12,7 @@ import secrets
 from collections.abc import Callable
 from typing import Self, TypeVar
 
-from space.cluster.router.asking import answers_of
+from space.cluster.router.asking import broadcast
 from space.cluster.router.control_client import ControlClient
 from space.wire.commands import Ping
 from space.wire.coordination import Grant, InstallEpoch, Lock, Unlock
@@ -72,17 +72,17 @@ class CoordinatorLock:
         """Send every partition `make(partition)`, a question that bears the epoch."""
         if self.orders_in_doubt:
             raise Fenced
-        replies = await self._control.call_each(range(self._control.peers.count), make)
+        replies = await self._control.call_each(self._control.everywhere, make)
         if len(counts := [reply for reply in replies if reply is not None]) < len(replies):
             raise Fenced
         return counts
 
     async def _take_over(self) -> None:
-        control, everywhere = self._control, range(self._control.peers.count)
+        control = self._control
         # While a partition is down, let all the rounds that need it fail together, not one by one behind the lock.
-        await answers_of(control.ask_each(everywhere, Ping(0)))
+        await broadcast(control, control.everywhere, Ping(0))
         with CoordinatorLock(control, [TAKEOVER_SCOPE], needs_epoch=False) as takeover:
             if not (await takeover.acquire()).epoch:
                 epoch = random_id()
-                await answers_of(control.ask_each(everywhere, InstallEpoch(0, epoch)))
+                await broadcast(control, control.everywhere, InstallEpoch(0, epoch))
                 takeover._installed = epoch

@@ -1,7 +1,6 @@
 """Waits for any partition to have news, with one parked question in each."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 from msgspec import structs
 
@@ -9,18 +8,12 @@ from space.cluster.router.asking import Asker, Pending
 from space.wire.commands import Command
 
 
-class _Poll(NamedTuple):
-    asker: Asker
-    question: Command
-    number: int
-
-
 class LongPolls:
     """Questions that wait for a change, at most one in each partition."""
 
     def __init__(self, on_answer: Callable[[object], None]) -> None:
         self._on_answer = on_answer
-        self._polls: dict[int, _Poll] = {}
+        self._polls: dict[int, tuple[Asker, Command]] = {}
 
     def __len__(self) -> int:
         return len(self._polls)
@@ -33,16 +26,17 @@ class LongPolls:
                 del self._polls[partition]
                 self._on_answer(pending.result())
 
-        if (earlier := self._polls.get(partition)) is not None:
-            if earlier.asker is asker and earlier.question == question:
+        if partition in self._polls:
+            earlier_asker, earlier = self._polls[partition]
+            if earlier_asker is asker and earlier == structs.replace(question, number=earlier.number):
                 return None
-            earlier.asker.withdraw(partition, earlier.number)
+            earlier_asker.withdraw(partition, earlier.number)
         pending = asker.ask(partition, sent := structs.replace(question))
-        poll = self._polls[partition] = _Poll(asker, question, sent.number)
+        poll = self._polls[partition] = asker, sent
         pending.add_done_callback(answered)
         return pending
 
     def withdraw(self) -> None:
         while self._polls:
-            partition, poll = self._polls.popitem()
-            poll.asker.withdraw(partition, poll.number)
+            partition, (asker, question) = self._polls.popitem()
+            asker.withdraw(partition, question.number)

@@ -72,13 +72,9 @@ class Members:
         """For `PollMembers.only`: where few of many members have room, those few."""
         if len(self.members) <= FEW_MEMBERS or 2 * self.hungry > len(self.members):
             return None
-        return list(self._hungry_names())
+        return list(self.hungry_names())
 
-    def covered_by(self, only: list[str] | None) -> bool:
-        """Whether a poll with this `only` has asked for all the members that now have room."""
-        return only is None or set(only).issuperset(self._hungry_names())
-
-    def _hungry_names(self) -> Iterator[str]:
+    def hungry_names(self) -> Iterator[str]:
         return (name for turns in self._hungry.values() for _, name in turns)
 
     def slots_elsewhere(self, partition: int) -> dict[str, int]:

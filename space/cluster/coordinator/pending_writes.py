@@ -50,8 +50,6 @@ class PendingWrite:
         self.forwards = not isinstance(command, Write | Finish)
         if isinstance(command, CommitAndForward):
             self.forwards = bool(command.elsewhere) or command.number in client.resent
-        self.expired = False
-        """The call will not wait for room any longer."""
         self.writes: list[Writes] = []
         """The writes of each of the call's endings, or else of the whole call."""
         self.lineages: dict[int | str, tuple[str, ...]] = {}
@@ -105,6 +103,7 @@ class WaitingWrites:
     def __init__(self) -> None:
         self.arrivals = 0
         self.expired: dict[PendingWrite, None] = {}
+        """The writes that will not wait for room any longer."""
         self._by_demand: Queues = {}
         self._by_refusal: Queues = {}
 

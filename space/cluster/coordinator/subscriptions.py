@@ -174,7 +174,7 @@ class SubscriptionDispatcher:
             only, update = members.worth_offering(), self._blocked.update()
             members.hear(reports := await permits.count(question))
             self._versions, offers = [one.version for one in reports], [one.offer for one in reports]
-            partial = self._blocked.hear(offers) or not members.covered_by(only)
+            partial = self._blocked.hear(offers) or not (only is None or set(only).issuperset(members.hungry_names()))
             if not any(moves := members.rebalancing()) and (is_repeat or not partial):
                 return offers, partial
             is_repeat = True

@@ -123,11 +123,8 @@ class Node:
             self._repair.report(damage)
 
     def _new_journals(self) -> list[JetStreamJournal]:
-        partitions = range(self.view.layout.partitions)
-        return [
-            JetStreamJournal(self._stream(partition, self.view.eligible), self.view.has_room)
-            for partition in partitions
-        ]
+        streams = [self._stream(partition, self.view.eligible) for partition in range(self.view.layout.partitions)]
+        return [JetStreamJournal(stream, self.view.has_room) for stream in streams]
 
     def _stream(self, partition: int, worth_waiting: Callable[[], bool] = lambda: False) -> Stream:
         return Stream(self._nats, stream_name(partition), worth_waiting)
@@ -149,9 +146,8 @@ class Node:
             self._changed.wait(HEARTBEAT_SECONDS)
             self._changed.clear()
             closed = self._closed.is_set()
-            if (
-                self._update_heartbeat() or not view.serving()
-            ):  # A partition without an owner may be waiting on time alone.
+            # A partition without an owner may be waiting on time alone.
+            if self._update_heartbeat() or not view.serving():
                 self.notifier.notify()
             self._nats.announce(HEARTBEATS, msgpack.encode(_Announcement(view.mine, time.time(), PROTOCOL)))
 
@@ -206,15 +202,13 @@ class Node:
             while not self._closed.is_set():
                 notified.wait(HEARTBEAT_SECONDS if self.view.is_bridge() else None)
                 notified.clear()
-                for partition in range(self.view.layout.partitions) if self.view.is_bridge() else ():
-                    with suppress(Deposed):
-                        if (stream := self._stream(partition)).leader() not in ("", name):
-                            stream.step_down()
+                if self.view.is_bridge():
+                    self._repair.unseat(lambda leader: leader not in ("", name))
 
     def _join(self) -> None:
         mine = self.view.mine
         while not mine.formed and not self._closed.is_set():
-            if any(heartbeat.formed for heartbeat in self.view.heartbeats().values()):
+            if self.view.any_formed():
                 self._check_not_restoring()
             elif not (mine.votes and self.view.founder() == mine.node and self._found()):
                 time.sleep(HEARTBEAT_SECONDS / 5)

@@ -120,13 +120,18 @@ class ClusterView:
         recent = {node: heartbeat for node, (at, heartbeat) in self._heard.copy().items() if at > since}
         return recent | {self.mine.node: self.mine}
 
+    def present(self) -> list[Heartbeat]:
+        """The heartbeats of the nodes that are here, this one included."""
+        return list(self.heartbeats().values())
+
+    def any_formed(self) -> bool:
+        return any(node.formed for node in self.present())
+
     def silence_of(self, life: bytes) -> float:
         return 0.0 if life == self.mine.life else self._clock() - self._lives.setdefault(life, self._clock())
 
     def in_majority(self) -> bool:
-        return (
-            not self.mine.leaving and 2 * sum(not heartbeat.leaving for heartbeat in self.heartbeats().values()) > NODES
-        )
+        return not self.mine.leaving and 2 * sum(not node.leaving for node in self.present()) > NODES
 
     def serving(self) -> bool:
         return all(self.owner(partition) for partition in range(self.layout.partitions))
@@ -136,16 +141,12 @@ class ClusterView:
 
     def is_bridge(self) -> bool:
         """Whether both others reach this node, and not each other."""
-        return (
-            not self.mine.leaving and sum(heartbeat.sidelined for heartbeat in self.heartbeats().values()) == NODES - 1
-        )
+        return not self.mine.leaving and sum(node.sidelined for node in self.present()) == NODES - 1
 
     def may_store(self) -> bool:
         """Whether a node with an empty disk may vote, although it could elect a copy that lacks acknowledged data."""
-        heartbeats = self.heartbeats()
-        return len(heartbeats) == NODES and (
-            self.serving() or not any(heartbeat.formed for heartbeat in heartbeats.values())
-        )
+        present = self.present()
+        return len(present) == NODES and (self.serving() or not any(node.formed for node in present))
 
     def others_are_sound(self) -> bool:
         """Whether both others are here, and vote with copies in which they have found no damage."""
@@ -156,33 +157,22 @@ class ClusterView:
         return len(sound := self._soundness_of_others()) == NODES - 1 and not all(sound)
 
     def _soundness_of_others(self) -> list[bool]:
-        others = [
-            heartbeat
-            for heartbeat in self.heartbeats().values()
-            if heartbeat is not self.mine and not heartbeat.leaving
-        ]
-        return [heartbeat.votes and not heartbeat.damage for heartbeat in others]
+        return [node.votes and not node.damage for node in self.present() if node is not self.mine and not node.leaving]
 
     def all_linked(self) -> bool:
-        return len(self.mine.hears) == NODES and all(
-            len(heartbeat.hears) == NODES for heartbeat in self.heartbeats().values()
-        )
+        return all(len(node.hears) == NODES for node in self.present())
 
     def stored(self, partition: int) -> int:
         """The furthest that any node has seen its copy of a partition's journal go."""
-        return max(
-            (heartbeat.stored[partition] for heartbeat in self.heartbeats().values() if heartbeat.stored), default=0
-        )
+        return max((node.stored[partition] for node in self.present() if node.stored), default=0)
 
     def memory_ceiling(self) -> float:
         """The lowest of the nodes', absent ones included, since any node may come to hold every partition."""
-        return min(
-            [self.mine.memory_ceiling, *(heartbeat.memory_ceiling for _, heartbeat in self._heard.copy().values())]
-        )
+        return min([self.mine.memory_ceiling, *(node.memory_ceiling for _, node in self._heard.copy().values())])
 
     def has_room(self) -> bool:
         """Whether every node's disk has room, since each stores every partition."""
-        return all(heartbeat.has_room for heartbeat in self.heartbeats().values())
+        return all(node.has_room for node in self.present())
 
     def founder(self) -> int | None:
         """Who creates the streams. Nobody does before all are heard, as any one might know that they exist."""
@@ -198,7 +188,7 @@ class ClusterView:
         return max((Owner(epoch, node) for epoch, node in epochs if epoch), default=None)
 
     def end(self, partition: int) -> int:
-        return max(heartbeat.ends.get(partition, 0) for heartbeat in self.heartbeats().values())
+        return max(node.ends.get(partition, 0) for node in self.present())
 
     def standbys(self, partition: int) -> list[int]:
         heartbeats = self.heartbeats()
@@ -223,9 +213,7 @@ class ClusterView:
     def _left_out(self) -> bool:
         """Whether another node hears one that this one does not, which may well be serving still."""
         heartbeats = self.heartbeats()
-        return any(
-            heartbeat.hears - heartbeats.keys() for node, heartbeat in heartbeats.items() if node != self.mine.node
-        )
+        return any(node.hears - heartbeats.keys() for node in heartbeats.values() if node is not self.mine)
 
     def _candidates(self, partition: int, heartbeats: dict[int, Heartbeat]) -> list[int]:
         willing = {node for node, heartbeat in heartbeats.items() if not (heartbeat.leaving or heartbeat.sidelined)}

@@ -76,8 +76,8 @@ class Repair:
             self._examine()
             if self._mine.damage and self._view.others_are_sound():
                 self._launch(stores=False)
-            elif self._mine.damage:
-                self._step_down()
+            elif self._mine.damage:  # With another node away its vote is needed, but a damaged copy must not lead.
+                self.unseat(lambda leader: leader == server_name(self._mine.node))
         elif self._mine.damage and self._view.another_is_unsound():
             log.error(
                 "another node's copy is damaged or lost too, so this node's is used for what it has. "
@@ -140,16 +140,16 @@ class Repair:
             log_damage(self._view.layout.nodes[self._mine.node], damage)
         self._mine.damage = damage or ""
 
-    def _step_down(self) -> None:
-        """With another node away, this node's vote is needed. But its damaged copy must not lead."""
-        for partition in self._partitions:
+    def unseat(self, is_unfit: Callable[[str], bool]) -> None:
+        """Have each stream elect another leader, if the name of the present one is unfit. Any thread may call this."""
+        for stream in map(self._stream, self._partitions):
             with suppress(Deposed):
-                if (stream := self._stream(partition)).leader() == server_name(self._mine.node):
+                if is_unfit(stream.leader()):
                     stream.step_down()
 
     def _others_are_current(self) -> bool:
         """An empty copy votes for any other, so both must have whatever this node ever acknowledged."""
-        if not any(heartbeat.formed for heartbeat in self._view.heartbeats().values()):
+        if not self._view.any_formed():
             return True
         with suppress(Deposed):
             for partition in list(self._unconfirmed):

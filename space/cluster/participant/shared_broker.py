@@ -87,10 +87,8 @@ class SharedBroker(Broker):
             return None
         holder, slots = self.members[member][0], len(self.owners.slots[member])
         held, movable = len(self._dealt.get(holder.number, ())), slots - self._slots_settled[member]
-        connected, audience = holder.session.connected, self.audience_of[member].number
-        return MemberStatus(
-            holder.number, holder.terms.depth, held, connected, self.turns[member], slots, movable, audience
-        )
+        connected, turn, audience = holder.session.connected, self.turns[member], self.audience_of[member].number
+        return MemberStatus(holder.number, holder.terms.depth, held, connected, turn, slots, movable, audience)
 
     # Offers
 

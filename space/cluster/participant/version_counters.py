@@ -1,8 +1,7 @@
 """Words of shared memory by which a router sees, without asking, that a partition's last offer still stands.
 
 A counter follows the ready entries of some types. It rises by one for each that leaves, and leaps at any other change.
-It
-is set before the replies of that change go out, so a take that follows them finds it changed.
+It is set before the replies of that change go out, so a take that follows them finds it changed.
 """
 
 from collections.abc import MutableSequence

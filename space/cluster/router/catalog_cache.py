@@ -72,9 +72,8 @@ class CatalogCache:
         types = {one: None for name in known for one in (*reversed(catalog.tables[name].schema.bases), name)}
         shapes = [str(shape) for name in types for shape in self._versions.get(name, ())]
         keys = {TYPE_TOPIC: types, RULES_TOPIC: types, SHAPE_TOPIC: shapes}
-        return self._space_of(
-            {topic: {key: rows[topic][key] for key in keys[topic] if key in rows[topic]} for topic in keys}
-        )
+        some = {topic: {key: rows[topic][key] for key in keys[topic] if key in rows[topic]} for topic in keys}
+        return self._space_of(some)
 
     def session(self, client: ClientSession) -> Session:
         if (session := self._sessions.get(client)) is None:
@@ -144,7 +143,7 @@ class CatalogCache:
             self._versions.setdefault(self.space.catalog.shapes[int(key)].name, []).append(int(key))
         return True
 
-    async def follow(self) -> None:
+    async def run(self) -> None:
         while True:
             try:
                 await self.refresh(wait=True)

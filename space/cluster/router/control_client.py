@@ -1,7 +1,6 @@
 """A router's own conversations with the partitions, for work that is no one client's."""
 
 import asyncio
-from typing import Any
 
 from space.cluster.router.allowance import Allowance
 from space.cluster.router.asking import Asker, Pending
@@ -22,9 +21,10 @@ class ControlClient(Asker):
 
     def __init__(self, peers: Peers) -> None:
         self.peers = peers
+        self.everywhere = list(range(peers.count))
         self.clock = SharedClock()
         self.waiting_writes, self.waiting_takes = Allowance("writes"), Allowance("takes")
-        self._spreading: set[asyncio.Future[Any]] = set()
+        self._spreading: set[Pending] = set()
         """The writes to several partitions, and the changes of rules, that are under way."""
         self._conversations: dict[int, Conversations] = {}
 
@@ -33,7 +33,7 @@ class ControlClient(Asker):
             conversation = self._conversations[partition] = Conversations(self.peers, self.clock, Hello())
         return conversation.ask(partition, command)
 
-    def note_spreading(self, work: "asyncio.Future[Any]") -> None:
+    def note_spreading(self, work: Pending) -> None:
         self._spreading.add(work)
         work.add_done_callback(self._spreading.discard)
 

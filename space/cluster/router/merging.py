@@ -98,11 +98,10 @@ def merged(
         return next(iter(answers.values()), None)
     sources, keys = list(answers.values()), None
     if selection is not None and (sort_key := selection.bound.sort_key) is not None:
-        fields = selection.bound.fields
-        records = (
-            _joined(codec.decoder(fields)(rows) for codec, _, rows in by_type(selection, one)) for one in sources
-        )
-        keys = [list(map(sort_key, some)) for some in records]
+        fields, keys = selection.bound.fields, []
+        for entries in sources:
+            records = _joined(codec.decoder(fields)(rows) for codec, _, rows in by_type(selection, entries))
+            keys.append(list(map(sort_key, records)))
     order = merge_order(keys, [one.seqs for one in sources], keep_each or selection is None or has_groups(selection))
     return gathered(sources, order[:limit])
 

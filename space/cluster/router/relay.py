@@ -29,31 +29,33 @@ class OutboxRelay:
         """The targets that are far past their memory ceiling."""
         self._has_overfull = asyncio.Event()
         self._wanted = asyncio.Event()
-        self._waiting: list[asyncio.Future[None]] = []
+        self._flushed = asyncio.Event()
+        """Set when the flush that has yet to begin has ended."""
 
-    def flush(self) -> "asyncio.Future[None]":
-        """Done once all that the partition had committed at this call has been stored where it belongs."""
-        self._waiting.append(done := asyncio.get_running_loop().create_future())
+    async def flush(self) -> None:
+        """Wait until all that the partition has committed by now has been stored where it belongs."""
         self._wanted.set()
-        return done
+        await self._flushed.wait()
 
-    def follow(
-        self, client: ClientSession, resent: bool = False, answered: "asyncio.Future[Any] | None" = None
-    ) -> "asyncio.Task[None]":
-        """Like `flush`, but only for the calls that were just sent for this client, and in the same exchange."""
+    def follow(self, client: ClientSession, answered: Pending, resent: bool = False) -> Pending:
+        """Like `flush`, but only for the calls that were just sent for this client, and in the same exchange.
+
+        `answered` is done once those calls are, and its result is passed on.
+        """
         page = client.ask(self._origin, fetch := FetchOutbox(0, list(self._stored), own=True))
-        task = asyncio.create_task(self._follow(fetch, page, resent, answered or page))
+        task = asyncio.create_task(self._follow(fetch, page, answered, resent))
         self._control.note_spreading(task)
         return task
 
-    async def _follow(self, fetch: FetchOutbox, page: Pending, resent: bool, answered: "asyncio.Future[Any]") -> None:
+    async def _follow(self, fetch: FetchOutbox, page: Pending, answered: Pending, resent: bool) -> Any:
         await page
         if is_late := not answered.done():  # a call has had to wait, so the page came without its writes
             await asyncio.wait([answered])
         with suppress(SpaceError):  # a flush keeps trying
             if await self._carry(await reply_of(fetch, page)) and not (resent or is_late):
-                return
+                return answered.result()
         await self.flush()
+        return answered.result()
 
     async def run(self) -> None:
         await asyncio.gather(self._flush_when_wanted(), self._sweep(), self._watch_overfull())
@@ -66,14 +68,11 @@ class OutboxRelay:
             await asyncio.sleep(SWEEP_SECONDS)
 
     async def _flush_when_wanted(self) -> None:
-        while True:
-            await self._wanted.wait()
+        while await self._wanted.wait():
             self._wanted.clear()
-            waiting, self._waiting = self._waiting, []
+            flushed, self._flushed = self._flushed, asyncio.Event()
             await self._carry_all()
-            for done in waiting:
-                if not done.done():
-                    done.set_result(None)
+            flushed.set()
 
     async def _carry_all(self) -> None:
         while True:

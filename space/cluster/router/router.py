@@ -71,8 +71,8 @@ class Router:
         self._background: list[asyncio.Task[None]] = []
 
     def attach(self, link: Link, hello: Hello, read_only: bool) -> None:
-        state = self._state
-        client = ClientSession(state.peers, state.control.clock, hello, read_only, link, partial(self._closed, link))
+        control = self._state.control
+        client = ClientSession(control.peers, control.clock, hello, read_only, link, partial(self._closed, link))
         earlier = self._named.get(hello.client)
         if earlier is not None and earlier.read_only == read_only and not 0 < hello.attempt < earlier.hello.attempt:
             earlier.hang_up(Unavailable("the client has connected again", True))
@@ -95,7 +95,9 @@ class Router:
 
     def step(self) -> float | None:
         if not self._background:
-            self._background = list(map(asyncio.create_task, self._state.background_work()))
+            state = self._state
+            work = state.catalog_cache.run(), state.changes.run(), state.capacities.run()
+            self._background = list(map(asyncio.create_task, (*work, *(relay.run() for relay in state.relays))))
         for client in list(self._inboxes):
             if client.greeted and not client.congested:
                 self._run(client, self._inboxes.pop(client))

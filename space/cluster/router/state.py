@@ -32,10 +32,9 @@ class RouterState:
     """What a router's routes share. None of it is durable, so a client may resend to any other router."""
 
     def __init__(self, peers: Peers, counters: Sequence[int] | None) -> None:
-        self.peers = peers
         self.count = peers.count
-        self.everywhere = list(range(peers.count))
         self.control = ControlClient(peers)
+        self.everywhere = self.control.everywhere
         self.catalog_cache = CatalogCache(self.control, sole=counters is not None)
         self.changes = CatalogChanges(self.control, self.catalog_cache)
         self.relays = [OutboxRelay(self.control, origin) for origin in self.everywhere]
@@ -49,10 +48,6 @@ class RouterState:
         self.subscriptions: dict[ClientSession, dict[int, Subscription]] = {}
         """By client, then by id: the subscriptions that have a dispatcher."""
         self.backups: WeakKeyDictionary[ClientSession, JoinedBackup] = WeakKeyDictionary()
-
-    def background_work(self) -> list[Work]:
-        relaying = (relay.run() for relay in self.relays)
-        return [self.catalog_cache.follow(), self.changes.finish_abandoned(), self.capacities.run(), *relaying]
 
     def forget(self, name: Hashable) -> None:
         """Drop what is kept for a client that will not be back."""

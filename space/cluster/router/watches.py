@@ -64,8 +64,7 @@ class MergedWatch:
         horizon = max((events[-1][0] for events in self._unsorted if events), default=0)
         if not horizon:
             return
-        for done in [relay.flush() for relay in self._relays]:
-            await done
+        await asyncio.gather(*(relay.flush() for relay in self._relays))
         for partition in await self._fetch(client):
             horizon = min(horizon, self._unsorted[partition][-1][0])
         due = []

@@ -1,8 +1,7 @@
 """A partition's side of a change to the catalog, which a router makes in one partition after another.
 
 The coordinator's partition records each change until a router says that it has reached them all. A change that loses
-its
-router is given to another. The router's side is `cluster/coordinator/catalog_changes.py`.
+its router is given to another. The router's side is `cluster/coordinator/catalog_changes.py`.
 """
 
 from typing import Any
@@ -13,16 +12,7 @@ from space.engine.runtime.core import Wait, WaitQueue
 from space.engine.session import Session
 from space.engine.state import Space
 from space.engine.storage.rules import RULES_TOPIC
-from space.wire.peers import (
-    BeginCatalogChange,
-    CatalogChange,
-    EndCatalogChange,
-    FetchRules,
-    ReplaceRules,
-    ResumeCatalogChange,
-    RetractSchemas,
-    StoredRules,
-)
+from space.wire import peers
 from space.wire.results import Answer
 
 CHANGE_TOPIC = "catalog change"
@@ -37,12 +27,12 @@ class ChangeLog:
     def __init__(self, space: Space) -> None:
         self._core = space.core
         rows = space.core.system_rows[CHANGE_TOPIC]
-        self._changes = {key: msgpack.decode(row, type=CatalogChange) for key, row in rows.items()}
+        self._changes = {key: msgpack.decode(row, type=peers.CatalogChange) for key, row in rows.items()}
         self._makers: dict[str, tuple[Session, int]] = {}
         self._left_at: dict[str, float] = {}
         self._ended, self._begun = WaitQueue(), WaitQueue()
 
-    def begin(self, space: Space, session: Session, command: BeginCatalogChange) -> int:
+    def begin(self, space: Space, session: Session, command: peers.BeginCatalogChange) -> int:
         key, change = command.key, command.change
         resumed = key in self._changes
         if not resumed and any(map(change.must_follow, self._changes.values())):
@@ -53,7 +43,7 @@ class ChangeLog:
         self._core.wake_at(self._core.now + CHECK_SECONDS, self._begun)
         return int(resumed)
 
-    def end(self, space: Space, session: Session, command: EndCatalogChange) -> None:
+    def end(self, space: Space, session: Session, command: peers.EndCatalogChange) -> None:
         if self._makers.get(command.key) == (session, command.token):
             del self._makers[command.key]
             if command.finished:
@@ -61,7 +51,7 @@ class ChangeLog:
                 self._core.set_system_row(CHANGE_TOPIC, command.key, None)
                 self._core.wake(self._ended)
 
-    def resume(self, space: Space, session: Session, command: ResumeCatalogChange) -> Answer:
+    def resume(self, space: Space, session: Session, command: peers.ResumeCatalogChange) -> Answer:
         now = self._core.now
         for key, change in self._changes.items():
             if key not in self._makers or not self._makers[key][0].connected:
@@ -78,11 +68,12 @@ class ChangeLog:
         self._left_at.pop(key, None)
 
 
-def fetch_rules(space: Space, session: Session, command: FetchRules) -> Answer:
-    return command.reply(StoredRules(space.catalog.revision, space.core.system_rows[RULES_TOPIC].get(command.type)))
+def fetch_rules(space: Space, session: Session, command: peers.FetchRules) -> Answer:
+    rules = space.core.system_rows[RULES_TOPIC].get(command.type)
+    return command.reply(peers.StoredRules(space.catalog.revision, rules))
 
 
-def replace_rules(space: Space, session: Session, command: ReplaceRules) -> int:
+def replace_rules(space: Space, session: Session, command: peers.ReplaceRules) -> int:
     if space.catalog.revision != command.revision:
         return 0
     space.catalog.table(command.type)
@@ -92,5 +83,5 @@ def replace_rules(space: Space, session: Session, command: ReplaceRules) -> int:
     return 1
 
 
-def retract(space: Space, session: Session, command: RetractSchemas) -> None:
+def retract(space: Space, session: Session, command: peers.RetractSchemas) -> None:
     space.catalog.retract(command.uniques, command.shapes)

@@ -1,7 +1,6 @@
 """Routes for the calls about types and the whole space."""
 
 from collections import Counter
-from collections.abc import Iterable
 from typing import Any
 
 from space.cluster.coordinator.locks import COORDINATOR
@@ -24,6 +23,7 @@ GREATEST = frozenset({"clients", "transactions", "oldest_ready_seconds", "disk_f
 """The figures of `stats` for which the whole space has the greatest value of any partition, and not their sum."""
 COUNTERS = ("written", "taken", "unreadable")
 """The figures that start again with their partition, so each partition's are also given apart."""
+STATES = ("ready", "delayed", "held", "dead", "done")
 SAME_EVERYWHERE = frozenset({"rules", "inherited_rules", "paused_by", "indexes"})
 
 
@@ -43,9 +43,8 @@ async def define(router: RouterState, client: ClientSession, command: Define) ->
     catalog, schemas = catalog_cache.space.catalog, command.schemas
     names = list(dict.fromkeys(name for schema in schemas for name in _lineage(router, schema.name, *schema.bases)))
     changing = [schema.name for schema in schemas if schema.unique or shape_of(schema) not in catalog.shapes]
-    trial, placement = catalog_cache.excerpt(
-        [*names, *(table.name for name in changing for table in catalog.family(name))]
-    )
+    relatives = [table.name for name in changing for table in catalog.family(name)]
+    trial, placement = catalog_cache.excerpt([*names, *relatives])
     HANDLERS[Define](trial, Session("", False, 0, {}), command)
     placement.check()
     async with router.changes.recorded(client, command, CatalogChange("define", names, schemas)) as resumed:
@@ -114,17 +113,13 @@ async def stats(router: RouterState, client: ClientSession, command: Stats) -> D
     whole["partitions"] = [
         {
             "owner": owner,
-            "entries": _entries(figures["types"].values()),
+            "entries": sum(of_type[state] for of_type in figures["types"].values() for state in STATES),
             "memory_bytes": figures["memory_bytes"],
             "counters": {name: {key: of_type[key] for key in COUNTERS} for name, of_type in figures["types"].items()},
         }
-        for owner, figures in zip(router.peers.owners(), each)
+        for owner, figures in zip(router.control.peers.owners(), each)
     ]
     return Data(pack(whole))
-
-
-def _entries(types: Iterable[dict[str, int]]) -> int:
-    return sum(figures[state] for figures in types for state in ("ready", "delayed", "held", "dead", "done"))
 
 
 def _added(name: str, values: list[Any], named_by_users: bool = False) -> Any:

@@ -7,7 +7,6 @@ other partition has its part, the client's calls for that partition wait, howeve
 import asyncio
 from contextlib import suppress
 from functools import partial
-from typing import Any
 
 from space.cluster.router.asking import Pending, answers_of, broadcast
 from space.cluster.router.control_client import RETRY_SECONDS, ControlClient
@@ -87,9 +86,7 @@ def _span_of(router: RouterState, client: ClientSession, number: int) -> Span | 
     return None
 
 
-def _hold_back_later_calls(
-    router: RouterState, client: ClientSession, number: int, span: Span
-) -> "asyncio.Future[Any]":
+def _hold_back_later_calls(router: RouterState, client: ClientSession, number: int, span: Span) -> Pending:
     """Make the client's later calls wait for a cancelled one. The future is done once every target has its part."""
     remembered = router.cancelled.setdefault(client.name, {})
     remembered[number] = span
@@ -108,7 +105,7 @@ def _hold_back_later_calls(
             elif target in outbox.writes:
                 await router.relays[origin].deliver(target, outbox)
 
-    def forget(landed: "asyncio.Future[Any]") -> None:
+    def forget(landed: Pending) -> None:
         for task in page.values():
             task.cancel()
         if not landed.cancelled() and landed.exception() is None:

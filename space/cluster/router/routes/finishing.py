@@ -1,10 +1,9 @@
 """Routes for how holds end, with the writes that ride on them."""
 
-import asyncio
 from functools import partial
 
 from space.cluster.placement import pick
-from space.cluster.router.asking import failed_with
+from space.cluster.router.asking import Pending, failed_with
 from space.cluster.router.routes.table import routes, routes_runs
 from space.cluster.router.sessions.client import ClientSession
 from space.cluster.router.sessions.conversations import PendingBatch
@@ -73,24 +72,21 @@ def finish_together(router: RouterState, client: ClientSession, calls: list[Fini
     for home, run in runs.items():
         if writes[home]:
             batch = client.ask_all(home, [FinishAndForward(call.number, call.endings, {}) for call in run])
-            router.relays[home].follow(client, answered=batch.full).add_done_callback(partial(_reply, client, batch))
+            router.relays[home].follow(client, batch.full).add_done_callback(partial(_reply, client, batch))
         else:
             client.forward(home, list(run))
     return True
 
 
-def _reply(client: ClientSession, batch: PendingBatch, carried: "asyncio.Task[None]") -> None:
+def _reply(client: ClientSession, batch: PendingBatch, carried: Pending) -> None:
     """`NoRoom` means a capacity that this router has yet to hear of, so the call is sent again and routed anew."""
-
-    def reply(_: object) -> None:
-        for number, answer in batch.answers.items():
-            if answer is not None and failed_with(answer, Unavailable, NoRoom):
-                client.hold_up(number, Unavailable(answer.message, answer.may_have_happened))
-            else:
-                client.reply(number, answer)
-
-    if not carried.cancelled():
-        batch.full.add_done_callback(reply)
+    if carried.cancelled():
+        return
+    for number, answer in batch.answers.items():
+        if answer is not None and failed_with(answer, Unavailable, NoRoom):
+            client.hold_up(number, Unavailable(answer.message, answer.may_have_happened))
+        else:
+            client.reply(number, answer)
 
 
 @routes(Renew)

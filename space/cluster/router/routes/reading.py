@@ -141,11 +141,9 @@ def explain(router: RouterState, client: ClientSession, command: Explain) -> int
 
 @routes(Select)
 def select(router: RouterState, client: ClientSession, command: Select) -> int | Work:
-    catalog_cache = router.catalog_cache
-    bound, selection = catalog_cache.space.queries.statement(
-        catalog_cache.session(client), command.sql, command.params, command.state
-    )
-    homes = catalog_cache.placement.of_selection(selection)
+    space, session = router.catalog_cache.space, router.catalog_cache.session(client)
+    bound, selection = space.queries.statement(session, command.sql, command.params, command.state)
+    homes = router.catalog_cache.placement.of_selection(selection)
     return homes[0] if len(homes) == 1 else _select(client, command, bound, selection, homes)
 
 

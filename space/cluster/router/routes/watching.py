@@ -63,8 +63,7 @@ async def _all_are_drained(router: RouterState, client: ClientSession, command: 
     try:
         await asyncio.wait(watches)  # which, if cancelled, leaves them to answer
         numbers = await answers_of(watches)
-        for done in [relay.flush() for relay in router.relays]:
-            await done
+        await asyncio.gather(*(relay.flush() for relay in router.relays))
         if not await _each_is_drained(router, client, command):
             return False
         return not any(await answers_of([client.ask(one, Poll(0, watch, 0, 0.0)) for one, watch in enumerate(numbers)]))

@@ -85,9 +85,7 @@ async def _spread(router: RouterState, client: ClientSession, command: Write, ho
     home = next(iter(earlier), home)
     if not earlier and any(has_siblings(placement.catalog.table(batch.target)) for batch in command.batches):
         shares = placement.split(command.batches)  # once forwarded, a write is past refusing
-        await answers_of(
-            [client.ask(one, peers.CheckIds(0, share.batches)) for one, share in shares.items() if one != home]
-        )
+        await answers_of([client.ask(one, peers.CheckIds(0, shares[one].batches)) for one in shares if one != home])
     spread = peers.WriteAndForward(command.number, command.batches)
     reply = await reply_of(spread, router.capacities.submit(client, home, spread, command.timeout))
     if isinstance(reply, int):
@@ -105,11 +103,9 @@ async def _stage(router: RouterState, client: ClientSession, command: Write, sha
     last = await client.call(0, peers.SyncSeq(0, client.clock.last_seq, count))
     first = last - (count - 1) * router.count
     pendings = []
-    for partition, share in shares.items():
+    for home, share in shares.items():
         seqs = [first + position * router.count for position in share.positions]
-        pendings.append(
-            client.ask(partition, peers.StageWrite(command.number, command.transaction, share.batches, seqs))
-        )
+        pendings.append(client.ask(home, peers.StageWrite(command.number, command.transaction, share.batches, seqs)))
     try:
         return sum(await answers_of(pendings))
     except SpaceError:
@@ -164,9 +160,8 @@ def change(router: RouterState, client: ClientSession, command: Change) -> int |
 async def begin(router: RouterState, client: ClientSession, command: Begin) -> int:
     transaction: int = await answer_of(client.ask(0, command))
     try:
-        await broadcast(
-            client, router.everywhere[1:], peers.JoinTransaction(command.number, transaction, command.time_limit)
-        )
+        join = peers.JoinTransaction(command.number, transaction, command.time_limit)
+        await broadcast(client, router.everywhere[1:], join)
     except SpaceError:
         await _roll_back(client, router.everywhere, transaction)
         raise

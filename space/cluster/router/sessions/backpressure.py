@@ -1,5 +1,8 @@
 """Flow control between a client that reads slowly and its partitions."""
 
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+
 from space.cluster.router.sessions.conversations import Conversations
 from space.partition.link import Link
 
@@ -37,3 +40,15 @@ class Backpressure:
     def _recheck(self) -> None:
         self._rechecking = False
         self.adjust()
+
+
+@contextmanager
+def kept_reading(clients: Collection[Backpressure]) -> Iterator[None]:
+    """Keep reading these clients' connections to the partitions, since other clients depend on the answers."""
+    for client in clients:
+        client.keep_reading(+1)
+    try:
+        yield
+    finally:
+        for client in clients:
+            client.keep_reading(-1)

@@ -11,9 +11,9 @@ returned by then.
 
 import asyncio
 import logging
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from time import monotonic
 from typing import NamedTuple
 
@@ -27,6 +27,7 @@ from space.cluster.router.asking import Pending, failed_with
 from space.cluster.router.catalog_cache import CatalogCache
 from space.cluster.router.control_client import ControlClient
 from space.cluster.router.merging import has_groups
+from space.cluster.router.sessions.backpressure import kept_reading
 from space.cluster.router.sessions.client import ClientSession
 from space.cluster.router.taking.batches import Assignment, RequestBatch
 from space.cluster.router.taking.head_cache import HeadCache, enough_bytes
@@ -58,7 +59,7 @@ class _Memory:
     """What outlasts a take queue, which closes whenever its last caller has been served."""
 
     heads: HeadCache
-    blocked: BlockedAccounts
+    blocked: BlockedAccounts = field(default_factory=BlockedAccounts)
     expected_calls: int = 0
     linger_until: float = 0.0
 
@@ -90,9 +91,7 @@ class TakeQueues:
         owner = client if batch.transaction or client.read_only or client.passes_over else None
         key = _Key(PURPOSES[type(call)], call.query, batch.transaction, owner, tuple(batch.partitions))
         if (queue := self.queues.get(key)) is None:
-            memory = self._memories.pop(key, None) or _Memory(
-                HeadCache(key.partitions, self._counters), BlockedAccounts()
-            )
+            memory = self._memories.pop(key, None) or _Memory(HeadCache(key.partitions, self._counters))
             if owner is None and len(call.query) <= SHORT_QUERY_BYTES:
                 self._memories[key] = memory
                 if len(self._memories) > MEMORIES_KEPT:
@@ -189,7 +188,7 @@ class TakeQueue:
         """Says whether any call was served, and whether some are left for which the partitions have nothing."""
         later, calls, began = self._batches[len(batches) :], _calls_in(batches), monotonic()
         try:
-            with _kept_reading([batches[0].client]):
+            with kept_reading([batches[0].client.backpressure]):
                 served, unserved = await self._serve(batches)
         except Fenced:
             return False, False
@@ -263,7 +262,7 @@ class TakeQueue:
         if choice.turns:
             turns = pack_keys(list(dict(choice.turns[:end]).items()))
             recorded = batches[0].client.ask_each(self._key.partitions, RecordTurns(0, self._key.query, turns))
-        with _kept_reading({one.batch.client for one in assignments}):
+        with kept_reading({one.batch.client.backpressure for one in assignments}):
             collected = [await one.collect(self._catalog_cache) for one in assignments]
         for pending in recorded:
             await pending
@@ -297,15 +296,3 @@ class TakeQueue:
 
 def _calls_in(batches: list[RequestBatch]) -> int:
     return sum(len(batch.calls) for batch in batches)
-
-
-@contextmanager
-def _kept_reading(clients: Iterable[ClientSession]) -> Iterator[None]:
-    """Keep reading these clients' connections to the partitions, since other clients depend on the answers."""
-    for client in clients:
-        client.backpressure.keep_reading(+1)
-    try:
-        yield
-    finally:
-        for client in clients:
-            client.backpressure.keep_reading(-1)

@@ -19,18 +19,10 @@ from space.cluster.router.catalog_cache import CatalogCache
 from space.cluster.router.control_client import SWEEP_SECONDS, ControlClient
 from space.cluster.router.sessions.client import ClientSession
 from space.engine.storage.catalog import declared
+from space.wire import peers
 from space.wire.codec.schema import Schema, shape_of
-from space.wire.commands import Command, Define, DropIndex, DropType
+from space.wire.commands import Define, DropIndex, DropType
 from space.wire.errors import Conflict, Full, SchemaError, SpaceError, StorageError, Unavailable
-from space.wire.peers import (
-    BeginCatalogChange,
-    CatalogChange,
-    EndCatalogChange,
-    FetchRules,
-    ReplaceRules,
-    ResumeCatalogChange,
-    RetractSchemas,
-)
 from space.wire.results import Failure
 
 log = logging.getLogger("space.cluster")
@@ -53,11 +45,11 @@ class CatalogChanges:
         self._stages = self._others[:-1], self._others[-1:]
 
     @asynccontextmanager
-    async def recorded(self, client: ClientSession, command: Command, change: CatalogChange) -> AsyncIterator[bool]:
-        """Keep a change on record while the body makes it. Gives whether an earlier send left it unfinished."""
+    async def recorded(self, client: ClientSession, call: int, change: peers.CatalogChange) -> AsyncIterator[bool]:
+        """Keep a call's change on record while the body makes it. Gives whether an earlier send left it unfinished."""
         token = random_id()
-        key = f"{client.hello.client or token} {command.number}"
-        begin = BeginCatalogChange(0, key, token, change)
+        key = f"{client.hello.client or token} {call}"
+        begin = peers.BeginCatalogChange(0, key, token, change)
         with self._making(key, token):
             try:
                 resumed = await self._control.call(COORDINATOR, begin)
@@ -78,7 +70,7 @@ class CatalogChanges:
             finished = not isinstance(error, PASSING_ERRORS)
             raise
         finally:
-            self._control.ask(COORDINATOR, EndCatalogChange(0, key, token, finished))
+            self._control.ask(COORDINATOR, peers.EndCatalogChange(0, key, token, finished))
 
     async def run(self) -> None:
         """Finish each change whose router or client has died, for as long as this router lives."""
@@ -86,7 +78,7 @@ class CatalogChanges:
         while True:
             try:
                 token = random_id()
-                key, change = await asker.call(COORDINATOR, ResumeCatalogChange(0, token))
+                key, change = await asker.call(COORDINATOR, peers.ResumeCatalogChange(0, token))
                 with self._making(key, token):
                     if change.kind == "define":
                         await self.define(asker, Define(0, change.schemas), resumed=True)
@@ -130,7 +122,7 @@ class CatalogChanges:
             for kind, paths in declared(schema)
             if kind == "unique" and (kind, paths) not in declared(table.schema)
         ]
-        await broadcast(asker, self._control.everywhere, RetractSchemas(0, uniques, shapes))
+        await broadcast(asker, self._control.everywhere, peers.RetractSchemas(0, uniques, shapes))
 
     async def drop(self, asker: Asker, command: DropType | DropIndex) -> list[Any]:
         """Gives the answers of the partitions that still had the type or index."""
@@ -151,12 +143,11 @@ class CatalogChanges:
         rules.
         """
         while True:
-            stored = dict(zip(self._others, await asker.call_each(self._others, lambda _: FetchRules(0, name))))
-            wanted = (await asker.call(COORDINATOR, FetchRules(0, name))).rules
-            behind = {partition: theirs.revision for partition, theirs in stored.items() if theirs.rules != wanted}
-            if not behind:
+            stored = dict(zip(self._others, await asker.call_each(self._others, lambda _: peers.FetchRules(0, name))))
+            wanted = (await asker.call(COORDINATOR, peers.FetchRules(0, name))).rules
+            behind = [partition for partition, theirs in stored.items() if theirs.rules != wanted]
+            if not (orders := {one: peers.ReplaceRules(0, stored[one].revision, name, wanted) for one in behind}):
                 return
             for stage in self._stages:
-                orders = [asker.ask(one, ReplaceRules(0, behind[one], name, wanted)) for one in stage if one in behind]
-                if not all(await answers_of(orders)):
+                if not all(await answers_of([asker.ask(one, orders[one]) for one in stage if one in orders])):
                     break

@@ -9,7 +9,7 @@ across partitions. A router carries them (`router/relay.py`).
 import logging
 from collections import Counter
 from collections.abc import Hashable, Iterable
-from itertools import groupby
+from itertools import groupby, islice
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -129,12 +129,9 @@ def store(space: Space, origin: int, target: int, writes: Iterable[ForwardedWrit
     last = _counter(core, STORED_TOPIC, origin, target)
     for forwarded in writes:
         if forwarded.number == last + 1:
-            last, start = forwarded.number, 0
+            last, seqs = forwarded.number, iter(forwarded.seqs)
             for batch in forwarded.batches:
-                loads.append(
-                    _Load(batch, forwarded.seqs[start : start + len(batch.rows)], forwarded.stored, forwarded.ticket)
-                )
-                start += len(batch.rows)
+                loads.append(_Load(batch, list(islice(seqs, len(batch.rows))), forwarded.stored, forwarded.ticket))
     tallies, latest = Counter[int](), core.last_seq
     core.skip_seqs_to(max((load.seqs[-1] for load in loads), default=0))
     overtaken = False

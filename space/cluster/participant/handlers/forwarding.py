@@ -175,10 +175,8 @@ class Forwarding:
         ]
         read = tx.may_conflict or bool(self._placement.condition_in(batches))
         space.transactions.begin_commit(tx)
-        take = committing.sole_take(space, tx)
-        return command.reply(
-            TransactionPart(read, bool(tx.taken), batches, _times_of_writes(tx), bool(tx.searches), take)
-        )
+        take, times = committing.sole_take(space, tx), _times_of_writes(tx)
+        return command.reply(TransactionPart(read, bool(tx.taken), batches, times, bool(tx.searches), take))
 
     def validate(self, space: Space, session: Session, command: peers.ValidateReads) -> None:
         tx = space.transactions.get(session.client, command.transaction)

@@ -47,7 +47,7 @@ async def define(router: RouterState, client: ClientSession, command: Define) ->
     trial, placement = catalog_cache.excerpt([*names, *relatives])
     HANDLERS[Define](trial, Session("", False, 0, {}), command)
     placement.check()
-    async with router.changes.recorded(client, command, CatalogChange("define", names, schemas)) as resumed:
+    async with router.changes.recorded(client, command.number, CatalogChange("define", names, schemas)) as resumed:
         await router.changes.define(client, command, resumed)
     await catalog_cache.publish(client)
 
@@ -69,7 +69,7 @@ async def regulate(router: RouterState, client: ClientSession, command: Regulate
     # before better ones elsewhere.
     router.control.note_spreading(applied := client.loop.create_future())
     try:
-        async with router.changes.recorded(client, command, CatalogChange("regulate", [name])):
+        async with router.changes.recorded(client, command.number, CatalogChange("regulate", [name])):
             rules = await answer_of(client.ask(COORDINATOR, command))
             await router.changes.copy_rules(client, name)
     finally:
@@ -85,7 +85,7 @@ async def drop(router: RouterState, client: ClientSession, command: DropType | D
         change = CatalogChange("drop_type", types)
     else:
         change = CatalogChange("drop_index", types, paths=command.paths)
-    async with router.changes.recorded(client, command, change) as resumed:
+    async with router.changes.recorded(client, command.number, change) as resumed:
         if began_in and not resumed:  # it has been finished, and the type may have been defined again since
             answers = await broadcast(client, began_in, command)
         else:

@@ -100,7 +100,7 @@ class Placement:
     def sole_home(self, selection: Selection) -> int | None:
         """The partition that has all the matches, if there is one and it can keep their rules alone."""
         homes = self.of_selection(selection)
-        return homes[0] if len(homes) == 1 and not any(map(self.is_shared, selection.limiters)) else None
+        return homes[0] if len(homes) == 1 and not self.shared_rules(selection) else None
 
     def of_id(self, selection: Selection, id_value: object, routing: bytes | None) -> list[int]:
         """The partitions that can have the entry with this id. `routing` is packed."""
@@ -194,6 +194,10 @@ class Placement:
             (routing := self.column(table)) is None or routing.path != column.path
             for table, column in limiter.columns.items()
         )
+
+    def shared_rules(self, selection: Selection) -> list[Limiter]:
+        """The limiters of a query that no one partition can keep."""
+        return list(filter(self.is_shared, selection.limiters))
 
     def shares_capacity(self, limiter: Limiter) -> bool:
         """Whether a limiter's capacity covers several partitions, so that a write may need a router to find room."""

@@ -11,19 +11,12 @@ from space.cluster.coordinator.chooser import Choice
 from space.cluster.coordinator.locks import CoordinatorLock
 from space.cluster.participant.handlers.fencing import limits_of
 from space.cluster.participant.heads import Account, pack_keys, unpack_keys
-from space.cluster.router.catalog_cache import CatalogCache
 from space.cluster.router.control_client import ControlClient
-from space.engine.planning.selection import Selection
 from space.engine.storage.limiter import Limiter
 from space.wire.coordination import CountHolds, FencingToken, Offer
 
 THROTTLED_RETRY_SECONDS = 0.01
 """The pause after a round that finds entries and gets none: a shared rule holds them back, or others were quicker."""
-
-
-def shared_rules(catalog_cache: CatalogCache, selection: Selection) -> list[Limiter]:
-    """The limiters of a query that no one partition can keep."""
-    return [limiter for limiter in selection.limiters if catalog_cache.placement.is_shared(limiter)]
 
 
 class Permits(CoordinatorLock):

@@ -18,7 +18,7 @@ from space.cluster.coordinator.chooser import Choice, choose, runs_of
 from space.cluster.coordinator.locks import Fenced
 from space.cluster.coordinator.long_polls import LongPolls
 from space.cluster.coordinator.members import Members, Moves
-from space.cluster.coordinator.permits import THROTTLED_RETRY_SECONDS, Permits, shared_rules
+from space.cluster.coordinator.permits import THROTTLED_RETRY_SECONDS, Permits
 from space.cluster.participant.heads import Account, pack_keys
 from space.cluster.router.catalog_cache import CatalogCache
 from space.cluster.router.control_client import RETRY_SECONDS, ControlClient
@@ -129,7 +129,7 @@ class SubscriptionDispatcher:
     def _shared_rules(self) -> list[Limiter]:
         for one in self.subscriptions.values():
             with suppress(SpaceError):  # its version of the type has been dropped
-                return shared_rules(self._catalog_cache, self._catalog_cache.select(one.client, one.query))
+                return self._catalog_cache.placement.shared_rules(self._catalog_cache.select(one.client, one.query))
         return []
 
     async def _round(self, permits: Permits) -> tuple[set[int], bool]:

@@ -16,7 +16,7 @@ from space.cluster.placement import Place, Placement
 from space.engine.planning.mistakes import UnknownField
 from space.engine.planning.selection import Selection, unpack_as
 from space.engine.session import Session
-from space.engine.state import Handler, Space
+from space.engine.state import Handler, Handlers, Space
 from space.engine.storage.state_store import Record
 from space.engine.storage.table import Table
 from space.wire.collections import CollectionCommand
@@ -29,9 +29,7 @@ from space.wire.traits import TRAITS
 class Guard:
     """Wraps a partition's handlers, so that they refuse the direct calls that are not wholly its own."""
 
-    def __init__(
-        self, space: Space, place: Place, shared_memory: SharedMemory, handlers: dict[type[Command], Handler]
-    ) -> None:
+    def __init__(self, space: Space, place: Place, shared_memory: SharedMemory, handlers: Handlers) -> None:
         self._space = space
         self._here = place.partition
         self._placement = Placement(space.catalog, place.partitions)
@@ -41,7 +39,7 @@ class Guard:
         self._unagreed: set[str] = set()
         """The types that not every partition has been seen to know as this one does."""
         self._servable: set[Table] = set()
-        self.handlers: dict[type[Command], Handler] = defaultdict(lambda: _refuse)
+        self.handlers: Handlers = defaultdict(lambda: _refuse)
         """The handlers for direct connections."""
         for kind in handlers.keys() & TRAITS.keys():
             handler = handlers[kind]

@@ -82,7 +82,7 @@ class Participant:
             peers.CheckIds: lookups.check_ids,
             peers.HasEntry: lookups.has_entry,
             peers.SelectEntries: lookups.select_entries,
-            **Forwarding(space, self._place, quotas).handlers(),
+            **Forwarding(space, self._place, placement, quotas).handlers(),
             # The catalog
             peers.FetchCatalog: leases.fetch,
             peers.LeaseCatalog: leases.grant,

@@ -78,8 +78,8 @@ class CatalogCache:
     def session(self, client: ClientSession) -> Session:
         if (session := self._sessions.get(client)) is None:
             shared = {} if client.read_only else self.space.selections
-            session = self._sessions[client] = Session(client.hello.client, client.read_only, 0, shared)
-            session.own_shapes = self._own_shapes.setdefault(client, {})
+            own_shapes = self._own_shapes.setdefault(client, {})
+            session = self._sessions[client] = Session(client.hello.client, client.read_only, 0, shared, own_shapes)
         return session
 
     def select(self, client: ClientSession, query: bytes) -> Selection:

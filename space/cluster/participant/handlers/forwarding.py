@@ -32,9 +32,9 @@ OVERFULL_SECONDS = 5.0
 class Forwarding:
     """The handlers of the commands that commit writes for other partitions, and that store theirs."""
 
-    def __init__(self, space: Space, place: Place, quotas: Quotas) -> None:
+    def __init__(self, space: Space, place: Place, placement: Placement, quotas: Quotas) -> None:
         self._here = place.partition
-        self._placement = Placement(space.catalog, place.partitions)
+        self._placement = placement
         self._quotas = quotas
         self._outbox = Outbox(space.core, place)
         self._blocks: dict[Session, float] = {}

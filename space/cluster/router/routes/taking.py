@@ -8,7 +8,6 @@ from typing import Any, Literal
 
 from msgspec import structs
 
-from space.cluster.coordinator.permits import shared_rules
 from space.cluster.router.asking import broadcast
 from space.cluster.router.merging import found, merged, order_of
 from space.cluster.router.routes.table import routes, routes_runs
@@ -67,7 +66,7 @@ def _homes(router: RouterState, client: ClientSession, command: MatchCall) -> tu
     """The partitions that can have a match, and whether the first can answer by itself."""
     selection = router.catalog_cache.select(client, command.query)
     homes = router.catalog_cache.placement.of_selection(selection)
-    is_ruled = selection.limiters and command.mutates and shared_rules(router.catalog_cache, selection)
+    is_ruled = selection.limiters and command.mutates and router.catalog_cache.placement.shared_rules(selection)
     is_refused = isinstance(command, Claim) and not client.hello.client and command.time_limit is None
     return homes, (len(homes) == 1 and not is_ruled) or is_refused or command.limit == 0
 

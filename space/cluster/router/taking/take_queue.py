@@ -21,7 +21,7 @@ from space.cluster.coordinator.blocked_accounts import BlockedAccounts
 from space.cluster.coordinator.chooser import Choice
 from space.cluster.coordinator.locks import Fenced
 from space.cluster.coordinator.long_polls import LongPolls
-from space.cluster.coordinator.permits import THROTTLED_RETRY_SECONDS, Permits, shared_rules
+from space.cluster.coordinator.permits import THROTTLED_RETRY_SECONDS, Permits
 from space.cluster.participant.heads import Account, pack_keys
 from space.cluster.router.asking import Pending, failed_with
 from space.cluster.router.catalog_cache import CatalogCache
@@ -222,7 +222,8 @@ class TakeQueue:
         """Choose entries and hand them out. Gives how many."""
         key, client, question = self._key, batches[0].client, self._question_for(batches)
         selection = self.selection = self._catalog_cache.select(client, key.query)
-        rules = shared_rules(self._catalog_cache, selection) if selection.limiters and key.purpose != "read" else []
+        is_ruled = selection.limiters and key.purpose != "read"
+        rules = self._catalog_cache.placement.shared_rules(selection) if is_ruled else []
         # A block list needs every partition to report the holds that end.
         blocks = any(rule.columns for rule in rules) and len(key.partitions) == self._control.peers.count
         to_hold = key.purpose == "claim" or bool(key.transaction)

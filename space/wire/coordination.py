@@ -276,13 +276,13 @@ class UsageReport(Struct, array_like=True, gc=False):
     """A partition's reply to `CountUsage`."""
 
     steady: bool
-    """The last count was in the same epoch, and nothing has been leased or forwarded since."""
+    """The last count was in the same epoch, and nothing has been allotted or forwarded since."""
     revision: int
     usage: dict[str, Usage]
 
 
 class CountUsage(PeerQuestion, Returns[UsageReport | None]):
-    """End the leases of these types, and count them. Answers None to another epoch, other than 0."""
+    """End the allotments of these types, and count them. Answers None to another epoch, other than 0."""
 
     epoch: int
     types: list[str]
@@ -316,7 +316,7 @@ class Evict(PeerCommand):
     seqs: list[int]
 
 
-class LeaseRoom(PeerCommand, Returns[int | None]):
+class AllotRoom(PeerCommand, Returns[int | None]):
     """Let each type grow to this many entries here. Answers 1, or None if the count behind this is out of date."""
 
     epoch: int

@@ -139,13 +139,13 @@ class FetchCatalog(PeerQuestion, Returns[CatalogDelta]):
 
 
 class LeaseCatalog(PeerQuestion):
-    """A router has the catalog with this digest, and no other. Answers 1, a lease, if it is this partition's too."""
+    """A router has only the catalog with this digest. Answers 1, a catalog lease, if it is this partition's too."""
 
     digest: bytes
 
 
 class AwaitLeases(PeerQuestion):
-    """Wait until no router has a lease on another catalog than this partition's."""
+    """Wait until no router has a catalog lease on another catalog than this partition's."""
 
 
 class BeginCatalogChange(PeerCommand, Returns[int]):

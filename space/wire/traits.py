@@ -48,6 +48,8 @@ class Trait(Flag):
     """The answer can change the SDK's record of what the client holds."""
     SHED = auto()
     """A router refuses it while too many of the client's calls wait for an absent partition."""
+    ATOMIC = auto()
+    """Takes effect in one step, so a router may stop it if it is cancelled. Other mutating calls run to their end."""
     UNCOUNTED = auto()
     """Accepted even from a client that has `limits.CALLS_PER_CLIENT` calls in flight."""
 
@@ -61,7 +63,7 @@ class Traits(NamedTuple):
     """Why proto/space.proto has no RPC that makes this command, if it has none."""
 
 
-MUTATES, BATCHED, DEQUEUES, OPENS, RELEASES, ENDS, CHANGES_HOLDS, SHED, UNCOUNTED = Trait
+MUTATES, BATCHED, DEQUEUES, OPENS, RELEASES, ENDS, CHANGES_HOLDS, SHED, ATOMIC, UNCOUNTED = Trait
 _NEEDS_STREAM = "a subscription lasts as long as its client's stream"
 _ENDS_WITH_RPC = "the end of an RPC does this"
 
@@ -73,14 +75,14 @@ TRAITS: dict[type[Command], Traits] = {
     cmd.DropType: Traits("router", MUTATES),
     cmd.Regulate: Traits("router", MUTATES),
     # Entries
-    cmd.Write: Traits("rows", MUTATES | BATCHED | SHED),
+    cmd.Write: Traits("rows", MUTATES | BATCHED | SHED | ATOMIC),
     cmd.Read: Traits("ordered query", SHED),
-    cmd.Take: Traits("ordered query", MUTATES | BATCHED | DEQUEUES | SHED),
+    cmd.Take: Traits("ordered query", MUTATES | BATCHED | DEQUEUES | SHED | ATOMIC),
     cmd.Get: Traits("ids"),
     cmd.Count: Traits("query"),
     cmd.Clear: Traits("query", MUTATES),
     cmd.Revive: Traits("query", MUTATES),
-    cmd.Change: Traits("query", MUTATES),
+    cmd.Change: Traits("query", MUTATES | ATOMIC),
     cmd.Scan: Traits("query"),
     cmd.Select: Traits("router"),
     cmd.Explain: Traits("router"),
@@ -89,11 +91,11 @@ TRAITS: dict[type[Command], Traits] = {
     cmd.Poll: Traits("router", no_rpc="the Watch RPC polls for its caller"),
     cmd.Unwatch: Traits("router", RELEASES, no_rpc=_ENDS_WITH_RPC),
     # Holds and transactions
-    cmd.Claim: Traits("ordered query", MUTATES | BATCHED | DEQUEUES | CHANGES_HOLDS | SHED),
+    cmd.Claim: Traits("ordered query", MUTATES | BATCHED | DEQUEUES | CHANGES_HOLDS | SHED | ATOMIC),
     cmd.Finish: Traits("hold", MUTATES | BATCHED | RELEASES | ENDS | CHANGES_HOLDS),
     cmd.Renew: Traits("router", MUTATES),
     cmd.Begin: Traits("router", MUTATES | OPENS),
-    cmd.Commit: Traits("router", MUTATES | ENDS | CHANGES_HOLDS),
+    cmd.Commit: Traits("router", MUTATES | ENDS | CHANGES_HOLDS | ATOMIC),
     cmd.Rollback: Traits("router", MUTATES | RELEASES | ENDS),
     # Subscriptions
     cmd.Subscribe: Traits("router", MUTATES | OPENS, no_rpc=_NEEDS_STREAM),

@@ -1,8 +1,8 @@
 """Sends each write to its home partition, waits for its forwarded parts, and finds it room if it needs any.
 
-A partition that has no lease for a write to a shared capacity (`participant/quotas.py`) answers `NoRoom`, and the write
-waits here. Under the coordinator's lock, a round counts the whole space, admits the writes that fit in arrival order,
-evicts, and leases out the room that is left. While a lease lasts, a write needs no other partition than its own.
+A partition that has no allotment for a write to a shared capacity (`participant/quotas.py`) answers `NoRoom`, and the
+write waits here. Under the coordinator's lock, a round counts the whole space, admits the writes that fit in arrival
+order, evicts, and allots the room that is left. While an allotment lasts, a write needs only its own partition.
 """
 
 import asyncio
@@ -22,7 +22,7 @@ from space.cluster.router.sessions.backpressure import kept_reading
 from space.cluster.router.sessions.client import ClientSession
 from space.engine.session import waiting_size
 from space.wire.commands import Batch, Command
-from space.wire.coordination import Admit, AwaitEviction, AwaitRoom, CountUsage, Evict, LeaseRoom, MeasureGrowth, Usage
+from space.wire.coordination import Admit, AllotRoom, AwaitEviction, AwaitRoom, CountUsage, Evict, MeasureGrowth, Usage
 from space.wire.errors import Full, NoRoom, SpaceError, Unavailable
 from space.wire.peers import CommitAndForward
 from space.wire.results import Failure
@@ -115,7 +115,7 @@ class CapacityCoordinator:
         self._wake.set()
 
     async def recount(self, types: list[str]) -> None:
-        """End the leases of types that have grown without a write."""
+        """End the allotments of types that have grown without a write."""
         await self._control.call_each(self._control.everywhere, lambda _: CountUsage(0, 0, types, 0))
         self._types.update(types)
         self._wake.set()
@@ -169,7 +169,7 @@ class CapacityCoordinator:
             capacities = await self._count(types)
         waiting = queue.one_of_each(last)
         wanted = {name for one in waiting for name in one.most_room(capacities)}
-        await self._lease(capacities, wanted)
+        await self._allot(capacities, wanted)
         self._types.difference_update(types)
         if queue.expired:
             self._wake.set()
@@ -255,15 +255,15 @@ class CapacityCoordinator:
         self._settle(pending, answer)
         return answer
 
-    async def _lease(self, capacities: dict[str, Capacity], wanted: set[str]) -> None:
+    async def _allot(self, capacities: dict[str, Capacity], wanted: set[str]) -> None:
         """Share out the spare room, but for that which waiting writes have `wanted`."""
 
-        def lease(partition: int) -> LeaseRoom:
+        def allotment(partition: int) -> AllotRoom:
             ceilings: dict[str, int | None] = dict.fromkeys(capacities)
             for name, capacity in capacities.items():
                 if capacity.agreed and capacity.spare > 0 and name not in wanted:
                     share = (capacity.spare + partition) // len(self._relays)
                     ceilings[name] = capacity.usage[partition].entries + share
-            return LeaseRoom(0, self._lock.epoch, ceilings)
+            return AllotRoom(0, self._lock.epoch, ceilings)
 
-        await self._lock.count(lease)
+        await self._lock.count(allotment)

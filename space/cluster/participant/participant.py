@@ -112,7 +112,7 @@ class Participant:
             coordination.MeasureGrowth: quotas.measure_growth,
             coordination.Admit: quotas.admit,
             coordination.Evict: quotas.evict,
-            coordination.LeaseRoom: quotas.lease,
+            coordination.AllotRoom: quotas.allot,
             coordination.AwaitRoom: quotas.await_room,
             coordination.AwaitEviction: quotas.await_eviction,
         }

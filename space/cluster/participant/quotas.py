@@ -1,6 +1,6 @@
 """A partition's part in a capacity that covers several partitions. The router's is `coordinator/capacity.py`.
 
-A partition admits new entries only as far as a router has allowed: under a *lease*, which any write may use, or an
+A partition admits new entries only as far as a router has allowed: under an *allotment*, which any write may use, or an
 *admission*, which is for one call. A count ends both, and either is granted only in the epoch of the last count. So a
 router that has counted all partitions under the coordinator's lock knows how much room there is. A restart or a change
 to the type forgets all that was allowed, which is always safe.
@@ -46,7 +46,7 @@ class Quota:
         self.counted_in = 0
         """The epoch of the last count."""
         self.steady = False
-        """Nothing has been leased or forwarded since that count."""
+        """Nothing has been allotted or forwarded since that count."""
         self.ceiling: float = -inf
         self.admission: Admit | None = None
         self.forwarding = 0
@@ -125,12 +125,12 @@ class Quotas:
         return guarded
 
     def _grown(self, name: str) -> None:
-        """Note that there may be entries to evict. Outside a round, the write was within a lease, so there are none."""
+        """Note that there may be entries to evict. Outside a round there are none: the write had an allotment."""
         if name in self._halted:
             self._core.set_system_row(OVERFULL_TOPIC, name, True)
 
     def _allow(self, session: Session, command: Command, admission: Admit | None) -> Iterable[Quota]:
-        """A claim or a transaction that has begun to end cannot be put off, so it needs a lease for all of its rows."""
+        """A claim or a transaction that has begun to end cannot be put off, so all its rows need an allotment."""
         rows = self._rows(batches_in(command))
         if isinstance(command, CommitAndForward):
             rows += self._rows(batch for part in command.elsewhere.values() for batch in part.batches)
@@ -222,7 +222,7 @@ class Quotas:
         if (quota := self._quotas.get(command.type)) and self._obeys(quota, command.epoch):
             space.lifecycle.evict(quota.limiter, command.seqs)
 
-    def lease(self, space: Space, session: Session, command: coordination.LeaseRoom) -> int | None:
+    def allot(self, space: Space, session: Session, command: coordination.AllotRoom) -> int | None:
         quotas = [self._quotas[name] for name in command.ceilings if name in self._quotas]
         if not all(self._obeys(quota, command.epoch) for quota in quotas):
             return None

@@ -1,9 +1,9 @@
 """A router's copy of the catalog, and what keeps a call from being routed by an old one.
 
-With several routers, one may define a type while another has yet to hear of it. So a router routes only under a lease:
-a partition has lately confirmed that the copy equals its own. A change returns to its caller only once every lease on
-the earlier catalog has been given up or has run out (`participant/handlers/catalog_leases.py`). Any partition can
-grant a lease, so losing one stops no router.
+With several routers, one may define a type while another has yet to hear of it. So a router routes only under a
+*catalog lease*: a partition has lately confirmed that the copy equals its own. A change returns to its caller only once
+every catalog lease on the earlier catalog has been given up or has run out (`participant/handlers/catalog_leases.py`).
+Any partition can grant one, so losing a partition stops no router.
 """
 
 import asyncio
@@ -34,7 +34,7 @@ from space.wire.errors import SpaceError, Unavailable
 from space.wire.peers import AwaitLeases, CatalogDelta, FetchCatalog, LeaseCatalog
 
 TRUST_SECONDS = 0.9 * LEASE_SECONDS
-"""How long a router relies on a lease, from when it asked. The margin is for clocks that run at different speeds."""
+"""How long a router relies on a catalog lease, from when it asked. The margin is for clocks of different speeds."""
 
 
 class CatalogCache:
@@ -44,7 +44,7 @@ class CatalogCache:
     """
 
     def __init__(self, control: ControlClient, sole: bool) -> None:
-        """`sole`: every change passes through this router, so it needs no lease."""
+        """`sole`: every change passes through this router, so it needs no catalog lease."""
         self._control = control
         self._sole = sole
         self._source = control.peers.count - 1
@@ -150,7 +150,7 @@ class CatalogCache:
             except SpaceError:
                 await asyncio.sleep(RETRY_SECONDS)
 
-    # Leases. An idle router lets its own run out, since in a cluster each answer costs a commit.
+    # Catalog leases. An idle router lets its own run out, since in a cluster each answer costs a commit.
 
     def is_current(self) -> bool:
         """Whether the calls that have arrived may be routed by this copy."""

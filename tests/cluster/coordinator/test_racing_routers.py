@@ -69,8 +69,8 @@ def test_a_capacity_is_never_passed(seed):
     asyncio.run(scenario())
 
 
-@pytest.mark.parametrize("leased", [False, True])
-def test_entries_that_a_dead_router_left_on_their_way_take_up_room(leased):
+@pytest.mark.parametrize("allotted", [False, True])
+def test_entries_that_a_dead_router_left_on_their_way_take_up_room(allotted):
     def check():
         if len(grid.nodes) > 1 and any(space.core.system_rows[OUTBOX_TOPIC] for space in grid.spaces):
             grid.nodes.remove(doomed.node)
@@ -81,13 +81,13 @@ def test_entries_that_a_dead_router_left_on_their_way_take_up_room(leased):
     async def scenario():
         nonlocal writing
         await regulated(grid, Schema("Job", routing="id"), capacity=30)
-        for id in range(leased):
+        for id in range(allotted):
             await grid.run(doomed.call(Write(0, rows("Job", [id]))))
         writing = asyncio.create_task(doomed.call(Write(0, rows("Job", range(8)))))
         await grid.run(asyncio.wait([writing]))
         survivor = Caller(grid, "survivor")
-        assert (await grid.run(survivor.call(Write(0, rows("Job", [1] * (23 - leased)))))).code == "Full"
-        assert await grid.run(survivor.call(Write(0, rows("Job", [1] * (22 - leased))))) == 22 - leased
+        assert (await grid.run(survivor.call(Write(0, rows("Job", [1] * (23 - allotted)))))).code == "Full"
+        assert await grid.run(survivor.call(Write(0, rows("Job", [1] * (22 - allotted))))) == 22 - allotted
 
     grid, writing = Grid(random.Random(0), check=check), None
     doomed = Caller(grid, "doomed")

@@ -31,7 +31,7 @@ def digest_after(digest: bytes, topic: str, key: str, old: bytes | None, new: by
 
 
 class CatalogLeases:
-    """Tells routers how the catalog has changed, and grants them leases on their copies of it."""
+    """Tells routers how the catalog has changed, and grants them catalog leases on their copies."""
 
     def __init__(self, space: Space) -> None:
         self._core = core = space.core
@@ -44,8 +44,8 @@ class CatalogLeases:
             for key, row in core.system_rows[topic].items():
                 self._digest = digest_after(self._digest, topic, key, None, row)
         self._leases: dict[Session | None, tuple[bytes, float]] = {}
-        """Each router's lease: the digest of its catalog, and when the lease ends."""
-        if space.catalog.tables:  # stands for the leases that this partition gave before it started here
+        """Each router's catalog lease: the digest of its catalog, and when that lease ends."""
+        if space.catalog.tables:  # stands for the catalog leases that this partition gave before it started here
             self._leases[None] = self._digest, core.now + LEASE_SECONDS
 
     def _edited(self, topic: str, key: str, row: bytes | None) -> None:

@@ -13,13 +13,14 @@ from space.cluster.router.control_client import RETRY_SECONDS, ControlClient
 from space.cluster.router.routes.table import routes
 from space.cluster.router.sessions.client import ClientSession
 from space.cluster.router.state import RouterState, Span, Work
-from space.wire.commands import Bye, Cancel, Change, Claim, Commit, Ping, Rollback, Take, Write
+from space.wire.commands import Bye, Cancel, Claim, Commit, Ping, Rollback, Take, Write
 from space.wire.errors import SpaceError
 from space.wire.peers import FetchOutbox, OutboxPage
+from space.wire.traits import Trait, commands_with
 
 UNKNOWN_ORIGIN_SECONDS = 3.0
 """How long to wait for a partition to say if it has a part in a call that this router never saw."""
-_IN_ONE_STEP = Take | Claim | Change | Commit
+_ATOMIC = commands_with(Trait.ATOMIC)
 
 
 @routes(Cancel)
@@ -50,7 +51,7 @@ def _stop(router: RouterState, client: ClientSession, command: Cancel) -> list[P
         client.calls.queued[command.call].leave(command.call)
     if (running := client.calls.tasks.get(command.call)) is not None:
         call, task = running
-        in_one_step = not call.transaction if isinstance(call, Write) else isinstance(call, _IN_ONE_STEP)
+        in_one_step = type(call) in _ATOMIC and not (isinstance(call, Write) and call.transaction)  # which is staged
         if stops := in_one_step or not call.mutates or command.call in client.calls.unbegun:
             task.cancel()
         elif client.outage.within_reach() == router.everywhere:

@@ -2,7 +2,7 @@
 
     connect, submit, disconnect     at any time between steps
     effects = engine.step(...)      the host makes them durable
-    replies = engine.commit()       the host sends them
+    replies = engine.committed()    the host sends them
     deadline = engine.idle()        the host steps again by then
 
 If a step or its storing fails, the host makes another engine, by `undone` or from the journal, and has it `take_over`.
@@ -162,7 +162,7 @@ class Engine:
     def has_replies(self) -> bool:
         return bool(self._executor.replying)
 
-    def commit(self) -> Outgoing:
+    def committed(self) -> Outgoing:
         """The step's effects are durable, so it can no longer be undone. Gives its replies."""
         core, executor = self.core, self._executor
         if not executor.frozen:

@@ -1,7 +1,8 @@
 """Runs calls: once each however often they are resent, alike ones together, and waiting ones in arrival order.
 
 A handler that cannot go on raises `Wait`, and its call is parked in that wait queue. Whoever changes what the queue
-waits for calls `Core.wake`, and `_serve_woken` runs the parked call again within the same step, and so the same commit.
+waits for calls `Core.wake`, and `_serve_woken` runs the parked call again: within the same step, and so the same
+commit, unless that step has already done far more than its budget of work.
 
 Indexes are flushed here before each call, alarm, listener or slice of long work: see `Core.unflushed`.
 """

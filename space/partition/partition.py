@@ -107,7 +107,7 @@ class Partition:
         except BaseException as error:
             return self._fail(error)
         self._committing = None
-        if outgoing := engine.commit():
+        if outgoing := engine.committed():
             self._send(outgoing)
         if self._failures and not engine.frozen:
             self._failures = 0
@@ -199,7 +199,7 @@ class Partition:
         if not self._journal.durable:
             for link in list(failed.sessions):
                 failed.dismiss(link, self._now())
-            self._send(failed.commit())
+            self._send(failed.committed())
             return
         if isinstance(error, InDoubt) and self._doubt is None:
             self._doubt = StorageError(str(error))

@@ -187,7 +187,7 @@ class Change(Command):
     edits: bytes
     """A packed dict: "set", "add", "append" and "remove" map paths to values; "unset" lists paths."""
     ttl: Annotated[float, Meta(ge=0)] | None = None
-    """Infinity ends the lease's limit, and None leaves it as it is."""
+    """A new lease. With infinity the entries never expire, and None leaves their leases as they are."""
     transaction: int = 0
 
 

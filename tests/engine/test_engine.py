@@ -28,13 +28,13 @@ def engine():
 def connect(engine, name, read_only=False):
     engine.connect(connection := Connection(), Hello(client=name), read_only, 0.0)
     engine.step(0.0, 0.0, False)
-    engine.commit()
+    engine.committed()
     return connection
 
 
 def step(engine, connection, *calls, now=0.0):
     engine.submit(connection, Frame(list(calls), []))
-    return engine.step(now, now, False), engine.commit(), engine.idle()
+    return engine.step(now, now, False), engine.committed(), engine.idle()
 
 
 def test_a_write_wakes_a_claim_within_its_own_commit(engine):

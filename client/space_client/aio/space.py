@@ -8,8 +8,8 @@ from space.wire.commands import StateName
 from space_client.aio.collections import Deque, PriorityQueue, Queue, Stack
 from space_client.claims.aio import Claim
 from space_client.operations import admin, entries, jobs
-from space_client.operations import claims as holds
 from space_client.operations.arguments import Delay, Duration, IfExists, retry_seconds
+from space_client.operations.claims import claim_many
 from space_client.operations.collections import Collections
 from space_client.operations.feeds import BaseFeed, BaseSubscription, BaseWatch, Event
 from space_client.operations.jobs import Job, R
@@ -182,7 +182,7 @@ class Space(_Entries, Collections[Queue, Stack, Deque, PriorityQueue], AsyncPool
     ) -> Coroutine[Any, Any, list[Claim[E]]]:
         """Wait for one match, then hold up to `limit` of them, in order."""
         query = source, where, params
-        return self._connection.run(holds.claim_many(self, self._connection, Claim, query, limit, timeout, time_limit))
+        return self._connection.run(claim_many(self, self._connection, Claim, query, limit, timeout, time_limit))
 
     def transaction(self) -> Transaction:
         """A transaction, for `async with space.transaction() as tx:`."""

@@ -11,8 +11,8 @@ from space_client.blocking.collections import Deque, PriorityQueue, Queue, Stack
 from space_client.boundary import log
 from space_client.claims import Claim
 from space_client.operations import admin, entries, jobs
-from space_client.operations import claims as holds
 from space_client.operations.arguments import Delay, Duration, IfExists, retry_seconds
+from space_client.operations.claims import claim_many
 from space_client.operations.collections import Collections
 from space_client.operations.feeds import BaseFeed, BaseSubscription, BaseWatch, Event
 from space_client.operations.jobs import Job, R
@@ -173,7 +173,7 @@ class Space(_Entries, Collections[Queue, Stack, Deque, PriorityQueue], BlockingP
     ) -> Claim[E] | None:
         """Hold the first match until its work is done; or None if there is none within `timeout`."""
         claims: list[Claim[E]] = self._connection.run(
-            holds.claim_many(self, self._connection, Claim, (source, where, params), 1, timeout, time_limit)
+            claim_many(self, self._connection, Claim, (source, where, params), 1, timeout, time_limit)
         )
         return claims[0] if claims else None
 
@@ -188,7 +188,7 @@ class Space(_Entries, Collections[Queue, Stack, Deque, PriorityQueue], BlockingP
     ) -> list[Claim[E]]:
         """Wait for one match, then hold up to `limit` of them, in order."""
         query = source, where, params
-        return self._connection.run(holds.claim_many(self, self._connection, Claim, query, limit, timeout, time_limit))
+        return self._connection.run(claim_many(self, self._connection, Claim, query, limit, timeout, time_limit))
 
     def transaction(self) -> Transaction:
         """A transaction, for `with space.transaction() as tx:`."""

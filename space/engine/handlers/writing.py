@@ -1,11 +1,12 @@
 """Calls that store, edit and remove entries."""
 
 from collections.abc import Callable
+from typing import Literal
 
 from space.engine.planning.edits import split_edits
 from space.engine.planning.mistakes import check_modification
 from space.engine.planning.searches import Search, matching_successors
-from space.engine.planning.selection import Selection, unpack_as
+from space.engine.planning.selection import Piece, Selection, unpack_as
 from space.engine.runtime.core import Wait
 from space.engine.session import Session
 from space.engine.state import Space, handles
@@ -14,7 +15,7 @@ from space.engine.writes.bulk import Deferred
 from space.engine.writes.bulk_steps import Decision, is_bulk, types_to_lock
 from space.engine.writes.transactions import Transaction
 from space.engine.writes.write_set import Admission, WriteSet
-from space.wire.commands import Change, Clear, DropType, Revive, Write
+from space.wire.commands import Change, Clear, Command, DropType, Revive, Write
 from space.wire.errors import Conflict, QueryError
 from space.wire.results import Entries
 
@@ -73,9 +74,15 @@ def modify(space: Space, session: Session, command: Change | Clear | Revive) -> 
         return bool(tx and (own := space.match(session, query)).gather(own.stores(own.parts), 1, tx))
 
     check_modification(selection, command, is_found)
-    if isinstance(command, Change):
-        return _change(space, session, command, selection, tx)
-    return _move(space, session, command, selection, tx)
+    match command:
+        case Change():
+            return _change(space, session, command, selection, tx)
+        case Clear():
+            return _clear(space, session, command, selection, tx)
+        case Revive() if selection.states == [DEAD]:
+            pieces = selection.find(selection.stores(selection.parts), None)
+            return _move(space, session, command, "revive", selection, pieces)
+    raise QueryError("only dead entries can be revived")
 
 
 def _change(space: Space, session: Session, command: Change, selection: Selection, tx: Transaction | None) -> int:
@@ -123,28 +130,33 @@ def editable(space: Space, selection: Selection, tx: Transaction | None, query: 
     return found
 
 
-def _move(space: Space, session: Session, command: Clear | Revive, selection: Selection, tx: Transaction | None) -> int:
-    if isinstance(command, Revive):
-        if selection.states != [DEAD]:
-            raise QueryError("only dead entries can be revived")
-        pieces = selection.find(selection.stores(selection.parts), None)
-    else:
-        if tx is not None and selection.states != [READY]:
-            raise QueryError("a transaction can clear only ready entries")
-        space.transactions.await_taken(selection, tx)
-        pieces = selection.gather(selection.stores(selection.parts), None, tx)
-    if tx is not None:
-        tx.searched(Search("clear", command.query), selection, pieces)
-        for store, seqs in pieces:
-            tx.take(space.lifecycle, store, seqs)
-    else:
-        types = types_to_lock(part.table for part in selection.parts)
-        decision = Decision("revive" if isinstance(command, Revive) else "clear", types)
-        if is_bulk(matches := [(store.table, seqs) for store, seqs in pieces]):
-            raise space.bulk.begin(session, command, decision, space.bulk_steps.plan_moves(matches))
-        for table, seqs in matches:
-            space.bulk_steps.move(decision, table, seqs)
+def _clear(space: Space, session: Session, command: Clear, selection: Selection, tx: Transaction | None) -> int:
+    if tx is not None and selection.states != [READY]:
+        raise QueryError("a transaction can clear only ready entries")
+    space.transactions.await_taken(selection, tx)
+    pieces = selection.gather(selection.stores(selection.parts), None, tx)
+    if tx is None:
+        return _move(space, session, command, "clear", selection, pieces)
+    tx.searched(Search("clear", command.query), selection, pieces)
+    for store, seqs in pieces:
+        tx.take(space.lifecycle, store, seqs)
     return sum(len(seqs) for _, seqs in pieces)
+
+
+def _move(
+    space: Space,
+    session: Session,
+    command: Command,
+    verb: Literal["clear", "revive"],
+    selection: Selection,
+    found: list[Piece],
+) -> int:
+    decision = Decision(verb, types_to_lock(part.table for part in selection.parts))
+    if is_bulk(matches := [(store.table, seqs) for store, seqs in found]):
+        raise space.bulk.begin(session, command, decision, space.bulk_steps.plan_moves(matches))
+    for table, seqs in matches:
+        space.bulk_steps.move(decision, table, seqs)
+    return sum(len(seqs) for _, seqs in found)
 
 
 @handles(DropType)

@@ -191,9 +191,9 @@ class BulkSteps:
     def move(self, decision: Decision, table: Table, seqs: list[int]) -> None:
         """Clear or revive these entries."""
         for run in table.runs(seqs):
-            if decision.verb != "revive":
+            if decision.verb in ("clear", "drop"):
                 self._lifecycle.remove(table, run)
-            elif run.meta.state is DEAD:
+            elif decision.verb == "revive" and run.meta.state is DEAD:
                 self._lifecycle.revive(table, run)
 
     def _check_size(self, row_bytes: int, memory: int) -> None:

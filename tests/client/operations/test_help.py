@@ -17,3 +17,9 @@ def test_a_class_has_the_name_under_which_it_is_imported(sdk):
 def test_the_signature_of_entry_has_its_options():
     options = ["name", "id", "hashed", "ordered", "unique", "group", "routing", "version", "dropped"]
     assert list(inspect.signature(entry).parameters) == options
+
+
+@pytest.mark.parametrize("name", ["Space", "Transaction", "Claim", "Watch", "Subscription", "Deque", "PriorityQueue"])
+def test_both_sdks_have_the_same_methods(name):
+    blocking, asyncio = ({one for one in dir(getattr(sdk, name)) if one[0] != "_"} for sdk in (space_client, aio))
+    assert blocking == asyncio

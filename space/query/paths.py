@@ -13,7 +13,7 @@ from space.query.parsing.parser import parse_path
 from space.query.parsing.syntax import EACH, Each, Steps, spell
 from space.wire.codec.schema import Field, Kind, Schema, attribute
 
-NULL_LIST = (None,)
+NULL_LIST: Sequence[None] = (None,)  # known by identity, which mypyc loses for the type of a fixed-length tuple
 """The elements of a list that is itself null: a test of them is neither true nor false."""
 
 

@@ -9,7 +9,7 @@ import sys
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 
 from space_client import connect, entry
@@ -33,6 +33,20 @@ class Refund(Sale):
     reason: str = "broken"
 
 
+@entry(id="path", version="revision")
+@dataclass
+class Document:
+    """Uses what format 3 added."""
+
+    path: PurePosixPath
+    tags: frozenset[str]
+    revision: int = 0
+
+
+DOCUMENT = Document(PurePosixPath("in/a"), frozenset("xy"))
+FAR_OFF = datetime(2127, 1, 1, tzinfo=UTC)
+
+
 def sale(id):
     return Sale(id, f"c{id}", bytes([id]), Decimal("9.50") - id)
 
@@ -49,6 +63,12 @@ def fill(space):
     space.write({"key": "a", "pair": (1, AT)}, type="Event")
     space.deque("recent").push_back(1, "two")
     space.priority_queue("scores").push({"low": 0.5, "high": 2**60})
+    space.regulate(Document, rate=1000)
+    space.regulate(Document, concurrency=2, per="revision")
+    space.write(DOCUMENT)
+    space.change(Document, set={"tags": ["x"]})
+    space.take(Document)  # which leaves its last version
+    space.write(Document(PurePosixPath("in/b"), frozenset("z")), delay=FAR_OFF)
 
 
 def churn(space):

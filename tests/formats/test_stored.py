@@ -14,7 +14,7 @@ from space.engine.runtime.effects import Effect, Handed, Put
 from space.journal.sqlite import SqliteJournal
 from space.partition.records import FORMAT_VERSION, Record, Replay
 from space_client import Conflict, connect
-from tests.formats.sample import AT, Refund, Sale, sale
+from tests.formats.sample import AT, DOCUMENT, FAR_OFF, Document, Refund, Sale, sale
 from tests.support.server import SPACE
 
 VERSIONS = range(1, FORMAT_VERSION + 1)
@@ -24,7 +24,7 @@ def stored(version, kind):
     return Path(__file__).with_name(f"version-{version}.{kind}")
 
 
-def check_sample(space):
+def check_sample(space, version):
     found = space.statuses(Sale, state="any")
     assert [each.entry for each in found] == [*map(sale, range(5)), Refund(5, "c5", b"r", Decimal(1))]
     assert [each.state for each in found] == ["done", "dead", "ready", "ready", "delayed", "ready"]
@@ -36,13 +36,20 @@ def check_sample(space):
     assert space.get("Event", "a") == {"key": "a", "pair": (1, AT)}
     assert space.deque("recent")[:] == [1, "two"]
     assert space.priority_queue("scores").pop_many(2) == [("low", 0.5), ("high", 2**60)]
+    if version >= 3:
+        rules = space.regulate(Document)
+        assert (rules["rate"], rules["per"]) == (1000, {"revision": {"concurrency": 2}})
+        (delayed,) = space.statuses(Document, state="delayed")
+        assert delayed.entry.tags == {"z"} and abs(delayed.due_at - FAR_OFF).total_seconds() < 2
+        space.write(DOCUMENT)
+        assert space.read(Document).revision == 2
 
 
 @pytest.mark.parametrize("version", VERSIONS)
 def test_a_stored_backup_opens(version, tmp_path):
     subprocess.run([*SPACE, "restore", stored(version, "backup"), "--data", tmp_path / "data"], check=True)
     with connect(tmp_path / "data") as space:
-        check_sample(space)
+        check_sample(space, version)
 
 
 @pytest.mark.parametrize("version", VERSIONS)
@@ -53,7 +60,7 @@ def test_a_stored_journal_opens(version, tmp_path):
     outcomes = [one for some in Replay(before_goodbye).image.outcomes.values() for one in some.values()]
     assert [msgpack.decode(row)["text"] for row in outcomes[-1].rows] == ["c" * 2000]
     with connect(tmp_path) as space:
-        check_sample(space)
+        check_sample(space, version)
         assert space.read_many("Event", "key > 'a'") == [{"key": key, "n": 2, "text": key * 2000} for key in "bd"]
 
 

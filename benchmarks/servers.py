@@ -16,7 +16,7 @@ from benchmarks.peers import program
 from tests.support.server import Server, free_port
 
 SYNCS = {"commit": "flush every commit", "second": "flush once a second"}
-TRANSPORTS = {"socket": "Unix socket", "tcp": "gRPC/TCP"}
+TRANSPORTS = {"socket": "Unix socket", "tcp": "TCP", "grpc": "gRPC/TCP"}
 
 
 def space_server(folder: Path, sync: str = "commit", *args: str) -> Server:
@@ -24,7 +24,7 @@ def space_server(folder: Path, sync: str = "commit", *args: str) -> Server:
 
 
 def space_address(server: Server, transport: str) -> str:
-    return f"unix:{server.socket}" if transport == "socket" else server.grpc_address
+    return f"unix:{server.socket}" if transport == "socket" else f"{transport}://{server.address}"
 
 
 def cpu_seconds(processes: list[psutil.Process]) -> float:

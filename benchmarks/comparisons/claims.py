@@ -104,7 +104,8 @@ COMPARISONS = [
     for sync, transport, priorities, target in [
         ("commit", "socket", "nine", 2),
         ("commit", "socket", "float", 2),
-        ("commit", "tcp", "nine", None),
+        ("commit", "tcp", "nine", 2),
+        ("commit", "grpc", "nine", None),
         ("second", "socket", "nine", None),
     ]
 ]

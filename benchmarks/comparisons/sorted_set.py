@@ -31,8 +31,9 @@ from space_client import aio, connect
 TASKS = 64
 STYLES = {"lone": "lone calls", "tasks": f"{TASKS} asyncio tasks", "batches": f"batches of {BATCH:,}"}
 ENTRIES = {"lone": 1_000, "tasks": 10_000, "batches": 100_000}
-TARGETS = {("lone", "socket"): 1.2, ("tasks", "socket"): 5, ("tasks", "tcp"): 3}
-TARGETS |= {("batches", "socket"): 2, ("batches", "tcp"): 1.5}
+TARGETS = {("lone", "socket"): 1.2, ("tasks", "socket"): 5, ("batches", "socket"): 2}
+TARGETS |= {("lone", "tcp"): 1.3, ("tasks", "tcp"): 3.5, ("batches", "tcp"): 1.8}
+TARGETS |= {("tasks", "grpc"): 3, ("batches", "grpc"): 1.5}
 
 encode = msgpack.Encoder().encode
 

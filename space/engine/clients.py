@@ -68,7 +68,7 @@ class Clients:
             session.attempt = hello.attempt
             self._core.set_system_row(CLIENT_TOPIC, hello.client, (read_only, session.retry_for, hello.attempt))
         self._stop_counting(session)
-        session.connected = True
+        session.connected, session.link = True, hello.link
         self.confirm(session, list(session.outcomes.keys() - set(hello.unconfirmed)))
         if hello.client:  # a plain RPC has no subscriptions, and its holds are nobody's
             for broker in self._space.subscriptions.brokers.values():

@@ -35,6 +35,8 @@ class Session:
         self.read_only = read_only
         self.retry_for = retry_for
         self.connected = False
+        self.link = ""
+        """The latest `Hello.link`."""
         self.connection: Any = None
         """The host's object for the connection, while there is one."""
         self.handlers: dict[type[Command], Callable[..., Any]] | None = None

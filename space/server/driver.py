@@ -18,7 +18,7 @@ RETRY_STEP_SECONDS = 0.1
 LINGER_SECONDS = 0.0001
 LONGEST_GATHERING_SECONDS = 0.005
 QUEUED_FRACTION = 1 / 8
-"""RpcLink that are read within this much of a step's length after its end must have been waiting behind it."""
+"""Calls that are read within this much of a step's length after its end must have been waiting behind it."""
 
 
 class DrivenLink(Link, Protocol):

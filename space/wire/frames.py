@@ -1,14 +1,14 @@
-"""The conversation between a client and a listener, the same on the gRPC stream and the Unix socket.
+"""The conversation between a client and a listener, the same on the gRPC stream and on a Unix or TCP socket.
 
 The client opens with a `Hello` and waits for `[(0, Welcome | Failure)]`. Then it sends `Frame`s, and gets lists of
-replies in any order. `(0, Failure)` ends the conversation. On the socket each message follows its 4-byte length.
+replies in any order. `(0, Failure)` ends the conversation. On a socket each message follows its 4-byte length.
 """
 
 import struct
 from collections.abc import Callable
 from functools import reduce
 from operator import or_
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import DecodeError, Struct, msgpack
 
@@ -21,6 +21,9 @@ from space.wire.results import Failure, Reply
 
 PROTOCOL_VERSION = 1
 LENGTH = struct.Struct(">I")
+ALPN_NAME = "spacegrid/1"
+"""What a TLS client offers in order to speak these frames, and not gRPC."""
+LinkKind = Literal["embedded", "unix", "tcp", "tls", "grpc"]
 
 _BASES = (Command, Question, CollectionCommand, CollectionQuestion, PeerCommand, PeerQuestion)
 _SUBCLASSES = [cls for base in _BASES for cls in base.__subclasses__() if cls not in _BASES]
@@ -39,8 +42,9 @@ class Hello(Struct):
     """The client's random id. Empty for a caller that will never resend, such as a unary RPC: nothing is remembered
     for it."""
     token: str | None = None
+    """Over TCP, a `Welcome.key` takes the token's place."""
     probe: bool = False
-    """Only ask for `Welcome.instance` and `socket`; another `Hello` may follow. The socket answers without a token."""
+    """Only ask for the ways to the server; another `Hello` may follow. The Unix socket answers without a token."""
     resume: bool = False
     """The client has been welcomed before."""
     unconfirmed: list[int] = []
@@ -50,6 +54,8 @@ class Hello(Struct):
     """Counts the client's greetings, or is 0, so that a greeting that a stalled node delays cannot undo a later one."""
     strangers: list[int] = []
     """When resuming: the partitions that were out of reach whenever the client was welcomed, and so never knew it."""
+    link: LinkKind = "embedded"
+    """How the client is connected, for `stats`. The first listener on its way fills this in."""
 
 
 class Frame(Struct, array_like=True):

@@ -3,7 +3,11 @@
 An end that hears nothing for two seconds sends a ping, and hangs up unless that is answered soon. On a slow network
 the ping waits behind the sender's own data. So once either end has sent enough to fill such a network, both send an
 empty message, a heartbeat, every second. An end whose Python is busy sends no heartbeats, and is pinged as before.
-A stream that never carries much has no heartbeats, and costs no Python time while it is idle.
+A stream that never carries much has no heartbeats, and costs its client no Python time while it is idle.
+
+A client that moves its frames to TCP keeps its stream, only for these pings, which gRPC answers even while a handler
+holds the GIL. When either connection ends, both ends close the other. The server also sends heartbeats on the TCP
+connection, so that no proxy finds it idle, and the client notices if it alone is lost.
 """
 
 from time import monotonic
@@ -14,6 +18,9 @@ from space.wire.frames import Frame, encode
 HEARTBEAT_SECONDS = 1.0
 BURST_BYTES = 8 * limits.KIB
 """Heartbeats begin once this much is sent within `HEARTBEAT_SECONDS`."""
+TCP_HEARTBEAT_SECONDS = 2.0
+TCP_MISSED_HEARTBEATS = 8
+"""A client dials again after this many. A server whose loop is busy sends none, so this is generous."""
 CLIENT_HEARTBEAT = encode(Frame([], []))
 SERVER_HEARTBEAT = encode([])
 CHANNEL_OPTIONS = (

@@ -43,13 +43,13 @@ ABSENT_CLIENTS = 10_000
 """Disconnected clients whose outcomes are remembered; beyond it, the longest gone is forgotten."""
 RETRY_FOR_SECONDS = 24 * 3600.0
 CONNECTIONS = 10_000
-"""SDK connections to one process, greeted or not; and apart from that, TCP connections to one gRPC port."""
+"""SDK connections to one process, greeted or not; and apart from that, gRPC connections to one port."""
 CONCURRENT_RPCS = 20_000
 """RPCs at one gRPC port. An SDK's stream counts as one."""
 WEB_CONNECTIONS = 128
 """Connections to the dashboard, or to the metrics."""
 PARTIAL_FRAME_BYTES = 16 * MIB
-"""Half-read frames on a process's Unix sockets. Beyond it only the oldest is read on, and the others wait."""
+"""Half-read frames on a process's sockets. Beyond it only the oldest is read on, and the others wait."""
 UNREAD_REPLY_BYTES = 8 * MIB
 """A client with this much unread gets no further calls run until it reads."""
 PER_FIELDS = 8

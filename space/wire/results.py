@@ -164,7 +164,7 @@ class PartitionAddress(Struct, array_like=True, frozen=True, gc=False):
     instance: str
     socket: str | None
     port: int
-    """The gRPC port, on the router's host."""
+    """The TCP port, on the router's host."""
 
 
 # Sent unasked, under the number 0.
@@ -186,6 +186,8 @@ class Welcome(Result, tag="Welcome"):
     heard: list[bool] = []
     """If some partitions are out of reach: for each partition, whether `holds` covers it. Each absent partition
     follows with a `Welcome` of its own when it is back."""
+    key: str | None = None
+    """For a probe on a gRPC stream: a secret that admits one TCP connection, with that stream's access."""
 
 
 class Lost(Result, tag="Lost"):

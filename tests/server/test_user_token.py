@@ -29,7 +29,13 @@ def default_server(request):
 
 
 def ways_in(server):
-    return [server.address, server.grpc_address, f"grpc://localhost:{server.port}", f"unix:{server.socket}"]
+    return [
+        server.address,
+        server.tcp_address,
+        server.grpc_address,
+        f"grpc://localhost:{server.port}",
+        f"unix:{server.socket}",
+    ]
 
 
 def space_token(**variables):

@@ -87,7 +87,7 @@ class Proxy:
         else:
             self._family, self._target = socket.AF_INET, ("127.0.0.1", server.port)
             self._listener = socket.create_server((host, 0))
-            self.address = f"grpc://{host}:{self._listener.getsockname()[1]}"
+            self.address = f"{interface}://{host}:{self._listener.getsockname()[1]}"
         self.muted = False
         """While true, what the server says is thrown away."""
         self.refusing = False

@@ -17,6 +17,7 @@ from tests.support.three_nodes import Cluster
 SDKS = ["blocking", "asyncio"]
 INTERFACES = {
     "socket": lambda request: request.getfixturevalue("shared_server").address,
+    "tcp": lambda request: request.getfixturevalue("shared_server").tcp_address,
     "grpc": lambda request: request.getfixturevalue("shared_server").grpc_address,
     "embedded": lambda request: "memory:",
     "4 partitions": lambda request: request.getfixturevalue("partitioned_server").address,

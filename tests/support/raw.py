@@ -67,10 +67,10 @@ class RawClient:
 
 
 class RawSocket(RawClient):
-    def __init__(self, server):
-        self.socket = socket.socket(socket.AF_UNIX)
+    def __init__(self, server, family=socket.AF_UNIX):
+        self.socket = socket.socket(family)
         self.socket.settimeout(PATIENCE_SECONDS)
-        self.socket.connect(str(server.socket))
+        self.socket.connect(str(server.socket) if family == socket.AF_UNIX else ("127.0.0.1", server.port))
         self._input = self.socket.makefile("rb")
 
     def send(self, message):

@@ -62,6 +62,10 @@ class Server:
         return f"grpc://{self.address}"
 
     @property
+    def tcp_address(self):
+        return f"tcp://{self.address}"
+
+    @property
     def socket(self):
         return socket_path(self.address)
 

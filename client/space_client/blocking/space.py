@@ -247,9 +247,10 @@ def connect(
 ) -> Space:
     """Reach a space, or open one in this process.
 
-    `address` is `host:port`, `grpc://host:port`, `grpcs://host:port`, several of those joined by commas, `unix:PATH`,
-    a `Path` or `file:FOLDER` (embedded and durable; `sync` applies) or `memory:`. It, `token` and `ca` default to
-    `SPACE_ADDRESS`, `SPACE_TOKEN` and `SPACE_CA`. Calls wait up to `retry_for` for a space that is unreachable.
+    `address` is `host:port` (alone, or after `tcp://`, `tls://`, `grpc://` or `grpcs://`), several of those joined by
+    commas, `unix:PATH`, a `Path` or `file:FOLDER` (embedded and durable; `sync` applies) or `memory:`.
+    It, `token` and `ca` default to `SPACE_ADDRESS`, `SPACE_TOKEN` and `SPACE_CA`.
+    Calls wait up to `retry_for` for a space that is unreachable.
     With `lazy`, a server is not reached until the first call, so a program can start while it is down.
     """
     retry_for = retry_seconds(retry_for)

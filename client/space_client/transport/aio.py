@@ -21,6 +21,7 @@ from space_client.transport.conversation import CLOSED, Conversation
 from space_client.transport.dialing import dial
 from space_client.transport.direct import BaseDirectConnections, Rerouted
 from space_client.transport.links import Link, send_cut
+from space_client.transport.links.sockets import SocketLink
 from space_client.transport.links.unix import UnixLink
 
 T = TypeVar("T")
@@ -30,7 +31,7 @@ EARLY_FRAME_CALLS = 24
 
 
 class _LoopLink(asyncio.Protocol):
-    """A link as the loop sees it. The loop reads a Unix socket itself; other links push their replies."""
+    """A link as the loop sees it. The loop reads a socket itself; other links push their replies."""
 
     def __init__(self, connection: "AsyncConnection", loop: asyncio.AbstractEventLoop, link: Link) -> None:
         self.link = link
@@ -43,9 +44,10 @@ class _LoopLink(asyncio.Protocol):
         """While the program exits, a reply or a hang-up sets this event, and the loop is not told."""
 
     async def open(self) -> None:
-        if isinstance(self.link, UnixLink):
-            self._feed = self.link.unframer.feed
-            await self._loop.create_unix_connection(lambda: self, sock=self.link.socket)
+        if isinstance(link := self.link, SocketLink):
+            self._feed, self._seal, self._unseal = link.unframer.feed, link.seal, link.unseal
+            create = self._loop.create_unix_connection if isinstance(link, UnixLink) else self._loop.create_connection
+            await create(lambda: self, sock=link.socket)
         else:
             self.link.listen(self._pushed, self._hung_up)
         self.ready = True
@@ -65,7 +67,8 @@ class _LoopLink(asyncio.Protocol):
             self._transport.abort()
 
     def _write(self, message: bytes, _: Frame) -> None:
-        self._transport.write(LENGTH.pack(len(message)) + message)
+        data = LENGTH.pack(len(message)) + message
+        self._transport.write(self._seal(data) if self._seal else data)
 
     def _pushed(self, replies: list[Reply]) -> None:
         if self.heard is not None:
@@ -85,8 +88,8 @@ class _LoopLink(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         try:
-            replies = self._feed(data)
-        except SpaceError:
+            replies = self._feed(self._unseal(data) if self._unseal else data)
+        except (OSError, SpaceError):
             self._connection.drop(self)
         else:
             self._connection.deliver(self, replies)
@@ -218,7 +221,9 @@ class AsyncConnection(BaseConnection):
             with suppress(OSError, SpaceError):
                 if frame := self.conversation.frame():
                     active.link.send(frame)
-                if not isinstance(active.link, UnixLink):
+                if isinstance(active.link, SocketLink):
+                    active.link.drain(CONFIRM_SECONDS)
+                else:
                     active.heard.wait(CONFIRM_SECONDS)
             active.link.close()
         self._shut()

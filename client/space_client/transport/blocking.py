@@ -1,6 +1,6 @@
 """Runs operations for blocking callers. `aio.py` is its twin.
 
-A caller sends its own call. On a Unix socket it also reads its own reply, unless another thread is reading: a hop
+A caller sends its own call. On a socket it also reads its own reply, unless another thread is reading: a hop
 between threads would cost more than the rest of the call. The thread that reads wakes the others, its *followers*. In
 the background, `_maintain` dials and confirms, `_watch` reads when no caller does, and `_complete` completes futures.
 
@@ -30,7 +30,7 @@ from space_client.transport.conversation import CLOSED, Conversation
 from space_client.transport.dialing import dial
 from space_client.transport.direct import BaseDirectConnections, Rerouted
 from space_client.transport.links import Link
-from space_client.transport.links.unix import UnixLink
+from space_client.transport.links.sockets import SocketLink
 
 T = TypeVar("T")
 
@@ -42,7 +42,7 @@ class _ActiveLink:
 
     def __init__(self, link: Link) -> None:
         self.link = link
-        self.unix = link if isinstance(link, UnixLink) else None
+        self.socket = link if isinstance(link, SocketLink) else None
         self.reader = 0
         self.writer = 0
         self.watcher_sleeps = False
@@ -153,7 +153,7 @@ class Connection(BaseConnection):
                     active = self._active
                     if call.answer is not PENDING:
                         break
-                    if active is not None and not active.reader and active.unix is not None:
+                    if active is not None and not active.reader and active.socket is not None:
                         active.reader = threading.get_ident()
                         wakeup = None
                     else:
@@ -224,14 +224,14 @@ class Connection(BaseConnection):
                 with lock:
                     frame = None
                     if conversation.outbox and active is self._active:
-                        if active.unix is None and self._followers:
+                        if active.socket is None and self._followers:
                             # In an embedded space the sender does the work, so hand it on, or this might never return.
                             self._followers.popitem()[1].release()
                         else:
                             frame = conversation.frame()
                     if frame is None:
                         active.writer = 0
-                        if call is not None and call.answer is PENDING and active.unix and not active.reader:
+                        if call is not None and call.answer is PENDING and active.socket and not active.reader:
                             active.reader = thread
                             return active
         except (OSError, SpaceError):
@@ -244,11 +244,11 @@ class Connection(BaseConnection):
 
     def _read(self, active: _ActiveLink, call: Call | None) -> None:
         """Read until the call is answered, or once without a call; then pass the reading on."""
-        assert active.unix is not None
+        assert active.socket is not None
         conversation = self.conversation
         while True:
             try:
-                replies = active.unix.receive()
+                replies = active.socket.receive()
             except (OSError, SpaceError):
                 break
             with self._lock:
@@ -332,7 +332,7 @@ class Connection(BaseConnection):
                 conversation.welcomed(welcome, monotonic())
                 conversation.receive(replies, monotonic())
                 self._active = active
-                if active.unix is None:
+                if active.socket is None:
                     link.listen(lambda replies: self._deliver(active, replies), lambda: self._drop_soon(active))
                 else:
                     process.start_thread(lambda: self._watch(active), "space-watch")
@@ -343,7 +343,7 @@ class Connection(BaseConnection):
 
     def _watch(self, active: _ActiveLink) -> None:
         """Read when no caller does: futures' results, lost holds, a hang-up, and replies that hold up a long send."""
-        assert active.unix is not None
+        assert active.socket is not None
         seen = -1
         while True:
             with self._lock:
@@ -356,7 +356,7 @@ class Connection(BaseConnection):
             if sleeps:
                 with suppress(queue.Empty):
                     active.alarm.get(timeout=WATCHER_SLEEP_SECONDS)
-            elif active.unix.readable(CONFIRM_SECONDS):
+            elif active.socket.readable(CONFIRM_SECONDS):
                 with self._lock:
                     if active.reader:
                         continue

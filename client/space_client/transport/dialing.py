@@ -6,7 +6,9 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import closing
 from itertools import count
+from math import inf
 from pathlib import Path
+from time import monotonic
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from msgspec import structs
@@ -18,6 +20,7 @@ from space.wire.results import Failure, PartitionAddress, Reply, Welcome
 from space_client.boundary import log
 from space_client.transport.links import Dialer, Link, Untrusted
 from space_client.transport.links.nearby import is_loopback, is_own_port, socket_of_port
+from space_client.transport.links.sockets import SocketLink
 from space_client.transport.links.unix import HAS_UNIX_SOCKETS, UnixLink
 
 if TYPE_CHECKING:
@@ -33,9 +36,13 @@ GREETING_SECONDS = (2.0, 10.0)
 """An attempt to connect may take `retry_for`, brought within these bounds."""
 NODE_GREETING_SECONDS = 3.0
 """The longest attempt when there is another node to try."""
+TCP_EXTRA_SECONDS = 1.0
+"""How much longer than thrice the stream's greeting a TCP connection may take, before the stream is used instead."""
+TCP_RETRY_SECONDS = 300.0
+"""How long a port that left a TCP connection unanswered is reached by gRPC alone."""
 
 _attempts = count(1)
-_NODE = re.compile(r"(?:(grpcs?)://)?(\[[0-9A-Za-z:.%]+\]|\w[\w.-]*)(?::([0-9]{1,5}))?/?")
+_NODE = re.compile(r"(?:(grpcs?|tcp|tls)://)?(\[[0-9A-Za-z:.%]+\]|\w[\w.-]*)(?::([0-9]{1,5}))?/?")
 
 
 def dialer_for(address: Address, token: str | None, ca: Authority, sync: Sync, retry_for: float, clock: Any) -> Dialer:
@@ -98,11 +105,27 @@ def _ticket_target(dialed: str, challenger: str, tls: bool) -> str | None:
     return dialed if is_own_port(int(port)) else None
 
 
+def _tcp_beside(stream: "StreamLink", offer: Welcome, timeout: float) -> SocketLink:
+    """A TCP link that the space has paired with the stream on which it made the offer."""
+    from space_client.transport.links.tcp import TcpLink
+
+    if not offer.key:
+        raise Unavailable("the server is too old for frames over TCP")
+    try:
+        link = TcpLink(stream, timeout)
+        link.token = offer.key
+        _welcome_in(link.greet(Hello(probe=True), timeout))
+    except (OSError, SpaceError) as error:
+        raise Unavailable(f"gRPC gets through, but frames over TCP do not: {error}") from error
+    link.pair_with(stream)
+    return link
+
+
 class Endpoint(NamedTuple):
     """A server to dial: one of the comma-separated parts of an address."""
 
     scheme: str | None
-    """"unix", "grpc", "grpcs", or None for gRPC that may move to a socket."""
+    """"unix", "tcp", "tls", "grpc", "grpcs", or None for the fastest link that can be reached."""
     target: str
 
     @classmethod
@@ -114,13 +137,13 @@ class Endpoint(NamedTuple):
         if (match := _NODE.fullmatch(text)) and 0 < (port := int(match[3] or DEFAULT_PORT)) < 65536:
             return cls(match[1], f"{match[2]}:{port}")
         raise QueryError(
-            f"{text!r} is not an address; give host:port, grpc://host:port, grpcs://host:port, unix:PATH,"
-            " file:FOLDER or memory:"
+            f"{text!r} is not an address; give host:port (alone, or after tcp://, tls://, grpc:// or grpcs://),"
+            " unix:PATH, file:FOLDER or memory:"
         )
 
 
 class RemoteDialer(Dialer):
-    """Opens links to a server, or to any node of a cluster, by its Unix socket if it turns out to be local."""
+    """Opens links to a server, or to any node of a cluster, by the fastest way that the address allows."""
 
     def __init__(self, address: str, token: str | None, ca: bytes | None, retry_for: float) -> None:
         self.name = address
@@ -132,6 +155,7 @@ class RemoteDialer(Dialer):
         longest = NODE_GREETING_SECONDS if len(self._endpoints) > 1 else GREETING_SECONDS[1]
         self._timeout = min(max(retry_for, GREETING_SECONDS[0]), longest)
         self._offer: Welcome | None = None
+        self._try_tcp_at: dict[str, float] = {}
 
     def dial(self, hello: Hello) -> tuple[Link, list[Reply]]:
         causes, untrusted = [], True
@@ -150,7 +174,7 @@ class RemoteDialer(Dialer):
         raise (Untrusted if untrusted else Unavailable)("; ".join(causes))
 
     def _reach(self, endpoint: Endpoint, hello: Hello) -> tuple[Link, list[Reply]]:
-        link: UnixLink | StreamLink | None = None
+        link: SocketLink | StreamLink | None = None
         try:
             if endpoint.scheme == "unix":
                 link = UnixLink(endpoint.target, self._timeout)
@@ -158,20 +182,42 @@ class RemoteDialer(Dialer):
             elif self._token is None and (link := self._known_socket(endpoint)):
                 pass
             else:
-                link = self._stream_to(endpoint)
-                if endpoint.scheme is None:
-                    offer = _welcome_in(link.greet(Hello(probe=True), self._timeout))
-                    self._offer = None
-                    if socket := self._socket_of(offer):
-                        link.close()
-                        link, self._offer = socket, offer
+                link = self._fastest(self._stream_to(endpoint), endpoint.scheme, may_be_local=True)
             return link, self._greet(link, hello)
         except BaseException:
             if link is not None:
                 link.close()
             raise
 
-    def _greet(self, link: "UnixLink | StreamLink", hello: Hello) -> list[Reply]:
+    def _fastest(self, stream: "StreamLink", scheme: str | None, may_be_local: bool) -> "SocketLink | StreamLink":
+        """Move from a new stream to the Unix socket or to TCP, as far as the scheme and the network allow."""
+        if scheme in ("grpc", "grpcs"):
+            return stream
+        try:
+            began = monotonic()
+            offer = _welcome_in(stream.greet(Hello(probe=True), self._timeout))
+            if scheme is not None:
+                return _tcp_beside(stream, offer, self._timeout)
+            patience = min(TCP_EXTRA_SECONDS + 3 * (monotonic() - began), self._timeout / 2)
+            if may_be_local:
+                socket = self._socket_of(offer)
+                self._offer = offer if socket else None
+                if socket:
+                    stream.close()
+                    return socket
+            if monotonic() >= self._try_tcp_at.get(stream.target, -inf):
+                try:
+                    return _tcp_beside(stream, offer, patience)
+                except Unavailable as error:
+                    log.info("using gRPC, which is slower, for %s: %s", stream.target, error)
+                    if isinstance(error.__cause__, TimeoutError):
+                        self._try_tcp_at[stream.target] = monotonic() + TCP_RETRY_SECONDS
+            return stream
+        except BaseException:
+            stream.close()
+            raise
+
+    def _greet(self, link: "SocketLink | StreamLink", hello: Hello) -> list[Reply]:
         if isinstance(link, UnixLink):
             link.token = self._token or (tokens.user_token() if link.is_own() else None)
         return link.greet(hello, self._timeout)
@@ -182,14 +228,14 @@ class RemoteDialer(Dialer):
         return socket_of_port(endpoint.target, self._timeout) if endpoint.scheme is None and self._ca is None else None
 
     def dial_partition(self, partition: int, count: int, hello: Hello) -> tuple[Link, list[Reply]]:
-        """Dial a partition by the kind of link that reaches the router, which is asked anew where it is."""
+        """Dial a partition by a Unix socket if one reaches the router, which is asked anew where it is."""
         to_router, offer, _ = dial(self, Hello(probe=True))
         to_router.close()
         if len(offer.partitions) != count or partition >= count:
             raise Unavailable("the space has been replaced by one with another number of partitions")
         listener = offer.partitions[partition]
         on_socket = isinstance(to_router, UnixLink)
-        link = self._socket_of(Welcome(listener.instance, listener.socket)) if on_socket else self._stream_of(listener)
+        link = self._socket_of(Welcome(listener.instance, listener.socket)) if on_socket else self._port_of(listener)
         if link is None:
             raise Unavailable("the partition is not at its address")
         try:
@@ -205,7 +251,7 @@ class RemoteDialer(Dialer):
 
         target, token, nearby = endpoint.target, self._token, is_loopback(endpoint.target)
         tls = (
-            endpoint.scheme == "grpcs"
+            endpoint.scheme in ("grpcs", "tls")
             or self._ca is not None
             or (endpoint.scheme is None and bool(token) and not nearby)
         )
@@ -220,9 +266,10 @@ class RemoteDialer(Dialer):
                 target, token = safe, tokens.ticket(own, challenge)
         return StreamLink(target, tls, self._ca, token)
 
-    def _stream_of(self, listener: PartitionAddress) -> "StreamLink":
+    def _port_of(self, listener: PartitionAddress) -> "SocketLink | StreamLink":
         scheme, router = self._endpoints[0]
-        return self._stream_to(Endpoint(scheme, f"{router.rpartition(':')[0]}:{listener.port}"), listener.instance)
+        stream = self._stream_to(Endpoint(scheme, f"{router.rpartition(':')[0]}:{listener.port}"), listener.instance)
+        return self._fastest(stream, scheme, may_be_local=False)
 
     def _socket_of(self, offer: Welcome) -> UnixLink | None:
         """The offered socket, if it leads to the same server. Behind a tunnel it may lead to another, or to none."""

@@ -45,9 +45,11 @@ def stats(space: Space, name: str | None, as_json: bool) -> None:
     for each, own in types.items():
         if own["unreadable"]:
             say(f"{each}: a client's class could not read an entry {counted(own['unreadable'], 'time', 'times')}.")
+    links = ", ".join(f"{count} {link}" for link, count in sorted(figures.get("links", {}).items()))
     full = " The disk is full." if figures["disk_full"] else ""
     say(
-        f"\n{counted(len(types), 'type', 'types')}, {counted(figures['clients'], 'client', 'clients')}, "
+        f"\n{counted(len(types), 'type', 'types')}, {counted(figures['clients'], 'client', 'clients')}"
+        f"{f' ({links})' if links else ''}, "
         f"{size_in_words(int(figures['memory_bytes']))} of memory.{full}"
     )
 

@@ -60,10 +60,12 @@ def nothing(space: Space, session: Session, command: Ping | Directions) -> None:
 
 @handles(Stats)
 def stats(space: Space, session: Session, command: Stats) -> Data:
+    links = Counter(other.link for other in space.sessions.values() if other.connected and not other.handlers)
     figures = {
         "types": {name: _type_stats(space, session, table) for name, table in space.catalog.tables.items()},
         "collections": space.collections.stats(),
-        "clients": sum(other.connected and not other.handlers for other in space.sessions.values()),
+        "clients": links.total(),
+        "links": dict(links),
         "transactions": len(space.transactions.open),
         "memory_bytes": space.core.memory.used,
         "memory_ceiling": space.core.memory.ceiling,

@@ -27,7 +27,7 @@ from space.server.auth import Tokens
 from space.server.driver import GatheringDriver
 from space.server.listeners.conversation import GREETING_SECONDS, ListenerConfig
 from space.server.listeners.network import Endpoint
-from space.server.listeners.unix import Connections, UnixConversation, hang_up_on
+from space.server.listeners.sockets import Connections, SocketConversation, hang_up_on
 from space.wire.errors import StorageError
 
 log = logging.getLogger("space.cluster")
@@ -50,7 +50,7 @@ class ReplicaSettings:
     restart_grace: float
 
 
-class PeerConversation(UnixConversation):
+class PeerConversation(SocketConversation):
     """A router's conversation for one of its clients, over TCP, which opens with its node's `Heartbeat.life`."""
 
     probe_needs_token = True

@@ -18,8 +18,9 @@ from space.server.launch import garbage
 from space.server.launch.service import SpaceSettings, open_service
 from space.server.listeners import open_files
 from space.server.listeners.conversation import ListenerConfig
-from space.server.listeners.grpc import GrpcListener, Health
+from space.server.listeners.grpc import Health
 from space.server.listeners.network import Endpoint, Tls
+from space.server.listeners.port import PortListener
 from space.server.listeners.unix import UnixListener
 from space.wire.results import PartitionAddress
 
@@ -43,7 +44,7 @@ class ListenSettings:
     unix: bool = True
     metrics: "MetricsSettings | None" = None
     partition_port: int | None = None
-    """The first of the partitions' own gRPC ports. None picks free ones."""
+    """The first of the partitions' own ports. None picks free ones."""
 
     def checked_endpoint(self) -> Endpoint:
         """Where to listen. Raises `CannotServe` unless that is safe and free."""
@@ -80,14 +81,14 @@ async def run_listeners(
     driver.may_linger = isinstance(service, Partition)
     config = ListenerConfig(driver, listen.tokens, partitions=partitions or [])
     async with listen.metrics.serving(driver, listen.tokens.given) if listen.metrics else nullcontext():
-        grpc = GrpcListener(config, at, listen.tls, health)
+        port = PortListener(config, at, listen.tls, health)
         try:
-            sockets = [UnixListener(config, str(grpc.endpoint))] if listen.unix else []
+            sockets = [UnixListener(config, str(port.endpoint))] if listen.unix else []
         except OSError as error:
-            log.warning("clients on this machine will use gRPC, which is slower, for want of a Unix socket: %s", error)
+            log.warning("clients on this machine will use TCP, which is slower, for want of a Unix socket: %s", error)
             sockets = []
-        async with listening(driver, sockets, grpc, STOP_GRACE_SECONDS):
-            ready(grpc.endpoint)
+        async with listening(driver, sockets, port, STOP_GRACE_SECONDS):
+            ready(port.endpoint)
             if failure := await reasons_to_stop.get():
                 raise failure
             log.info("stopping")
@@ -95,11 +96,11 @@ async def run_listeners(
 
 @asynccontextmanager
 async def listening(
-    driver: Driver, sockets: list[UnixListener], grpc: GrpcListener, grace: float
+    driver: Driver, sockets: list[UnixListener], port: PortListener, grace: float
 ) -> AsyncIterator[None]:
     """Open the listeners. On leaving, answer what has arrived, and give clients `grace` seconds to read it."""
     # Sockets go first: one may be named after the port, so it must be gone before another server can have that.
-    listeners: list[UnixListener | GrpcListener] = [*sockets, grpc]
+    listeners: list[UnixListener | PortListener] = [*sockets, port]
     upkeep = [asyncio.create_task(garbage.collect_when_harmless(driver)), asyncio.create_task(open_files.watch())]
     try:
         for listener in listeners:

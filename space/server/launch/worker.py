@@ -21,8 +21,8 @@ from space.server.launch.mapped_memory import MappedMemory
 from space.server.launch.service import SpaceSettings, open_service
 from space.server.launch.single import listening
 from space.server.listeners.conversation import ListenerConfig
-from space.server.listeners.grpc import GrpcListener
 from space.server.listeners.network import CannotServe, Endpoint, Tls
+from space.server.listeners.port import PortListener
 from space.server.listeners.unix import UnixListener
 from space.wire.errors import SpaceError
 
@@ -44,14 +44,14 @@ class WorkerSettings(Struct):
     instance: str
     """The partition's id for direct connections, which also names their socket."""
     endpoint: Endpoint
-    """Where direct connections come by gRPC, under the `tokens` and `tls` of the whole server."""
+    """Where direct connections come over TCP, under the `tokens` and `tls` of the whole server."""
     port_is_fixed: bool
     tokens: Tokens
     tls: Tls | None
 
 
 def main() -> None:
-    """Prints one line: `READY` and its gRPC port, or why it cannot start."""
+    """Prints one line: `READY` and its port, or why it cannot start."""
     settings = json.decode(sys.stdin.buffer.readline(), type=WorkerSettings, dec_hook=lambda _, path: Path(path))
     name = f"partition {settings.place.partition}"
     logging.basicConfig(level=settings.log_level, format=f"%(asctime)s %(levelname)s %(name)s ({name}): %(message)s")
@@ -76,14 +76,14 @@ async def _serve(service: Partition, settings: WorkerSettings) -> Exception | No
     driver = Driver(service, loop, reasons_to_stop.put_nowait)
     direct = ListenerConfig(driver, settings.tokens, instance=settings.instance, direct=True)
     try:
-        grpc = GrpcListener(direct, settings.endpoint, settings.tls)
+        port = PortListener(direct, settings.endpoint, settings.tls)
     except CannotServe:  # The port that this partition had before it died may have been taken since.
         if settings.port_is_fixed:
             raise
-        grpc = GrpcListener(direct, settings.endpoint._replace(port=0), settings.tls)
+        port = PortListener(direct, settings.endpoint._replace(port=0), settings.tls)
     for_router = UnixListener(ListenerConfig(driver, settings.router_tokens), settings.router_socket)
-    async with listening(driver, [for_router, UnixListener(direct, settings.instance)], grpc, STOP_GRACE_SECONDS):
-        print(READY, grpc.endpoint.port, flush=True)
+    async with listening(driver, [for_router, UnixListener(direct, settings.instance)], port, STOP_GRACE_SECONDS):
+        print(READY, port.endpoint.port, flush=True)
         loop.add_reader(sys.stdin.fileno(), reasons_to_stop.put_nowait, None)
         failure = await reasons_to_stop.get()
         loop.remove_reader(sys.stdin.fileno())

@@ -14,7 +14,7 @@ from space.server.listeners import open_files
 from space.server.listeners.partial_frames import PartialFrames
 from space.wire import limits
 from space.wire.errors import ProtocolError, SpaceError, TooLarge, Unavailable
-from space.wire.frames import PROTOCOL_VERSION, decode_frame, decode_hello, encode, encode_reply
+from space.wire.frames import PROTOCOL_VERSION, LinkKind, decode_frame, decode_hello, encode, encode_reply
 from space.wire.results import Failure, PartitionAddress, Reply, Welcome
 
 GREETING_SECONDS = 10.0
@@ -59,7 +59,10 @@ class ServerConversation(ABC):
     A subclass moves the messages, and says through `set_writable` whether it has room for more.
     """
 
+    kind: LinkKind
     probe_needs_token = True
+    key: str | None = None
+    """What a probe is offered as `Welcome.key`."""
 
     def __init__(self, config: ListenerConfig) -> None:
         self.congested = False
@@ -69,7 +72,7 @@ class ServerConversation(ABC):
         self.config = config
         self.tokens = config.tokens
         self.driver = config.driver
-        self.admitted = self.welcomed = False
+        self.admitted = self.welcomed = self.read_only = False
         self.resumable = False
         """The client has an id, so it can resend on another connection."""
         self._probes = 0
@@ -100,6 +103,8 @@ class ServerConversation(ABC):
 
     def check_length(self, length: int) -> None:
         if length > self.message_limit:
+            if self.message_limit < limits.HELLO_BYTES:
+                raise ProtocolError("this port speaks gRPC, and the frames of the spacegrid SDK")
             what = "frame" if self.admitted else "greeting"
             raise TooLarge(f"a {what} of {length:,} bytes is past the limit of {self.message_limit // limits.MIB} MiB")
 
@@ -109,6 +114,10 @@ class ServerConversation(ABC):
             self.driver.submit(self, decode_frame(message))
         else:
             self._greet(message)
+
+    def authenticate(self, token: str | None) -> bool:
+        """Raise `Denied`, or say whether a greeting's sender is read-only."""
+        return self.tokens.admit(token)
 
     def _greet(self, message: bytes | memoryview) -> None:
         if self._no_room:
@@ -120,19 +129,20 @@ class ServerConversation(ABC):
             )
         if len(hello.client) > limits.NAME_CHARS:
             raise TooLarge(f"a client's id may have at most {limits.NAME_CHARS} characters")
+        if self.probe_needs_token or not hello.probe:
+            self.read_only = self.authenticate(hello.token)
         if not hello.probe:
-            read_only = self.tokens.admit(hello.token)
+            if hello.link == "embedded":  # Otherwise a router is passing on its client's greeting.
+                hello.link = self.kind
             self.deadline.cancel()
             self.admitted, self.message_limit = True, limits.FRAME_BYTES
             self.resumable = bool(hello.client)
-            self.driver.attach(self, hello, read_only)
+            self.driver.attach(self, hello, self.read_only)
             return
-        if self.probe_needs_token:
-            self.tokens.admit(hello.token)
         self._probes += 1
         if self._probes > PROBES_PER_CONNECTION:
             raise ProtocolError("too many probes on one connection")
-        self.send(encode([(0, self._completed(Welcome()))]))
+        self.send(encode([(0, self._completed(Welcome(key=self.key)))]))
 
     def _completed(self, welcome: Welcome) -> Welcome:
         config = self.config

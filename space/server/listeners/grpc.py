@@ -1,5 +1,8 @@
-"""The gRPC listener: its options, its port, the services on it, and the check of tokens before them."""
+"""The gRPC listener: its options, its private address, the services on it, and the check of tokens before them."""
 
+import secrets
+import socket
+import sys
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
@@ -12,7 +15,7 @@ from grpc_reflection.v1alpha import reflection
 
 from space.server.listeners import stream
 from space.server.listeners.conversation import GREETING_SECONDS, ListenerConfig
-from space.server.listeners.network import CannotServe, Endpoint, Tls
+from space.server.listeners.network import Endpoint, Tls
 from space.server.unary import service
 from space.wire import heartbeat, limits, stream_pb2
 from space.wire.errors import Denied
@@ -61,32 +64,35 @@ class Health:
 
 
 class GrpcListener:
-    """Serves the SDK's stream, the plain RPCs, health and reflection on one port."""
+    """Serves the SDK's stream, the plain RPCs, health and reflection, to the connections relayed from `endpoint`.
+
+    Its own address needs no guarding, since the tokens and TLS are checked behind it.
+    """
 
     def __init__(
         self, config: ListenerConfig, endpoint: Endpoint, tls: Tls | None, status: Health | None = None
     ) -> None:
         self._config = config
-        self._guard = TokenGuard(config)
+        self._guard = TokenGuard(config, endpoint)
+        self.keys: stream.Keys = {}
         self._server = grpc.aio.server(
             options=OPTIONS,
             interceptors=[self._guard] if config.tokens.required else [],
             maximum_concurrent_rpcs=limits.CONCURRENT_RPCS,
         )
         self._health = status or Health()
-        try:
-            if tls:
-                credentials = grpc.ssl_server_credentials([(tls.key, tls.certificate)])
-                port = self._server.add_secure_port(str(endpoint), credentials)
-            else:
-                port = self._server.add_insecure_port(str(endpoint))
-        except RuntimeError:
-            raise CannotServe(f"cannot listen on {endpoint}. Is another server using the port?") from None
-        self.endpoint = endpoint._replace(port=port)
-        self._guard.accept_tickets(self.endpoint)
+        name = f"spacegrid-{secrets.token_hex(16)}"
+        abstract = sys.platform == "linux"  # Neither kind of address is a file, which a cleaner of /tmp could delete.
+        at = f"unix-abstract:{name}" if abstract else "127.0.0.1:0"
+        if tls:
+            port = self._server.add_secure_port(at, grpc.ssl_server_credentials([(tls.key, tls.certificate)]))
+        else:
+            port = self._server.add_insecure_port(at)
+        self.family = socket.AF_UNIX if abstract else socket.AF_INET
+        self.address = f"\0{name}" if abstract else ("127.0.0.1", port)
 
     async def open(self) -> None:
-        stream.add_to_server(self._server, self._config, self._guard.tokens)
+        stream.add_to_server(self._server, self._config, self._guard.tokens, self.keys)
         names = [stream.SERVICE_NAME]
         if not self._config.direct:  # A plain client could not follow a refusal to the router.
             service.add_to_server(self._server, self._config)
@@ -105,15 +111,11 @@ class GrpcListener:
 class TokenGuard(grpc.aio.ServerInterceptor):  # type: ignore[type-arg]
     """Turns away an RPC without a token before its request is read, since gRPC reads a message whole, however long."""
 
-    def __init__(self, config: ListenerConfig) -> None:
-        self.tokens = config.tokens
-        self._challenge = ""
+    def __init__(self, config: ListenerConfig, at: Endpoint) -> None:
+        self._challenge = new_challenge(str(at))
+        self.tokens = replace(config.tokens, ticket=config.tokens.full and ticket(config.tokens.full, self._challenge))
         self._shown_instance = config.instance if config.direct else ""
         """A partition shows its id to a client without a token, which then knows where it is safe to send one."""
-
-    def accept_tickets(self, at: Endpoint) -> None:
-        self._challenge = new_challenge(str(at))
-        self.tokens = replace(self.tokens, ticket=self.tokens.full and ticket(self.tokens.full, self._challenge))
 
     async def intercept_service(self, continuation: Callable[[Any], Awaitable[Any]], handler_call_details: Any) -> Any:
         try:

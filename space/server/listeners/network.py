@@ -2,16 +2,22 @@
 
 import errno
 import ipaddress
+import os
 import socket
 import ssl
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from space.server.auth import Tokens
 from space.wire.errors import SpaceError
+from space.wire.frames import ALPN_NAME
 
 LAST_PORT = 65535
+BACKLOG = socket.SOMAXCONN
 
 
 class CannotServe(SpaceError):
@@ -26,7 +32,7 @@ class Endpoint(NamedTuple):
 
     @classmethod
     def resolve(cls, address: str) -> "Endpoint":
-        """Pick one address for HOST:PORT, IPv4 if possible. Given a name, gRPC would settle for any that was free."""
+        """Pick one address for HOST:PORT, IPv4 if possible."""
         host, _, port = address.rpartition(":")
         if not (host and port.isdecimal() and len(port) <= 5 and int(port) <= LAST_PORT):
             raise CannotServe(f"{address!r} is not HOST:PORT, such as 127.0.0.1:7410")
@@ -39,8 +45,11 @@ class Endpoint(NamedTuple):
     def __str__(self) -> str:
         return f"[{self.ip}]:{self.port}" if ":" in self.ip else f"{self.ip}:{self.port}"
 
-    def listen(self) -> socket.socket:
-        return socket.create_server(self, family=socket.AF_INET6 if ":" in self.ip else socket.AF_INET)
+    def listen(self, dual_stack: bool = False) -> socket.socket:
+        """Listen here. With `dual_stack`, `0.0.0.0` and `::` both stand for every address, of either family."""
+        if dual_stack and ipaddress.ip_address(self.ip).is_unspecified and socket.has_dualstack_ipv6():
+            return socket.create_server(("::", self.port), family=socket.AF_INET6, backlog=BACKLOG, dualstack_ipv6=True)
+        return socket.create_server(self, family=socket.AF_INET6 if ":" in self.ip else socket.AF_INET, backlog=BACKLOG)
 
     def check_free(self, option: str = "--listen") -> None:
         """Fail now, with the reason, rather than after a long recovery and without one."""
@@ -78,3 +87,21 @@ class Tls:
             raise CannotServe(
                 f"{certificate} and {key} are not a PEM certificate and its unencrypted key: {error}"
             ) from None
+
+    def context(self) -> ssl.SSLContext:
+        """The context for accepting the SDK's frames."""
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.num_tickets = 0
+        context.set_alpn_protocols([ALPN_NAME])
+        with _nameless_file(self.certificate) as certificate, _nameless_file(self.key) as key:
+            context.load_cert_chain(certificate, key)
+        return context
+
+
+@contextmanager
+def _nameless_file(content: bytes) -> Iterator[str]:
+    """A path to these bytes, since `ssl` reads keys only from files. On Linux they never reach a disk."""
+    with open(os.memfd_create("pem"), "w+b") if hasattr(os, "memfd_create") else tempfile.TemporaryFile() as file:
+        file.write(content)
+        file.seek(0)
+        yield f"/dev/fd/{file.fileno()}"

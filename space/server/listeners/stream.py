@@ -1,6 +1,7 @@
 """The gRPC stream of proto/stream.proto: a conversation's messages, each in a protobuf `Frame`."""
 
 import asyncio
+import secrets
 from collections import deque
 from collections.abc import Coroutine
 from typing import Any
@@ -11,15 +12,19 @@ from google.protobuf.message import DecodeError
 from space.server.auth import Tokens
 from space.server.listeners.conversation import ListenerConfig, ServerConversation
 from space.wire import limits, stream_pb2
-from space.wire.errors import ProtocolError, SpaceError
+from space.wire.errors import Denied, ProtocolError, SpaceError
 from space.wire.heartbeat import CLIENT_HEARTBEAT, HEARTBEAT_SECONDS, SERVER_HEARTBEAT, BurstMeter
 
 SERVICE_NAME = stream_pb2.DESCRIPTOR.services_by_name["Stream"].full_name
 
 
-def add_to_server(server: grpc.aio.Server, config: ListenerConfig, tokens: Tokens) -> None:
+Keys = dict[str, "StreamConversation"]
+"""The streams with which a TCP connection may still pair, by `Welcome.key`."""
+
+
+def add_to_server(server: grpc.aio.Server, config: ListenerConfig, tokens: Tokens, keys: Keys) -> None:
     async def exchange(_requests: object, context: Any) -> None:
-        await StreamConversation(config, tokens, context).run()
+        await StreamConversation(config, tokens, keys, context).run()
 
     # With no deserializer here, a frame that is not protobuf gets the same answer as any other malformed one.
     methods: dict[str, Any] = {"Exchange": grpc.stream_stream_rpc_method_handler(exchange)}
@@ -27,10 +32,16 @@ def add_to_server(server: grpc.aio.Server, config: ListenerConfig, tokens: Token
 
 
 class StreamConversation(ServerConversation):
-    """A conversation over one bidirectional gRPC stream."""
+    """A conversation over one bidirectional gRPC stream, or only the heartbeat of a conversation over TCP."""
 
-    def __init__(self, config: ListenerConfig, tokens: Tokens, context: Any) -> None:
+    kind = "grpc"
+    key: str
+
+    def __init__(self, config: ListenerConfig, tokens: Tokens, keys: Keys, context: Any) -> None:
         super().__init__(config)
+        self.key = secrets.token_hex(16)
+        self._keys = keys
+        self._partner: ServerConversation | None = None
         self.tokens = tokens
         self._context = context
         self._handler = asyncio.current_task()
@@ -47,6 +58,7 @@ class StreamConversation(ServerConversation):
     async def run(self) -> None:
         """Returns after a hang-up. gRPC cancels it if the client disappears."""
         reader = asyncio.create_task(self._read())
+        self._keys[self.key] = self
         try:
             await self._finished.wait()
         finally:
@@ -54,7 +66,18 @@ class StreamConversation(ServerConversation):
             if self._next_heartbeat:
                 self._next_heartbeat.cancel()
             self._handler = None
+            self._keys.pop(self.key, None)
             self.disconnected()
+            if self._partner:
+                self._partner.abort()
+
+    def pair_with(self, partner: ServerConversation) -> None:
+        """Carry only heartbeats from now on, and end the partner's conversation when they stop."""
+        if self.admitted or self.ended:
+            raise Denied("the stream that was given this key is no longer waiting")
+        self._partner, self._meter, self.message_limit = partner, BurstMeter(), 0
+        self.deadline.cancel()
+        self.config.conversations.discard(self)  # The two count as one client.
 
     async def _read(self) -> None:
         try:

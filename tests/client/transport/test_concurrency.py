@@ -41,7 +41,7 @@ def test_closing_ends_the_calls_that_wait(space):
         space.count(Order)
 
 
-@pytest.mark.parametrize("interface", ["socket", "grpc"])
+@pytest.mark.parametrize("interface", ["socket", "tcp", "grpc"])
 def test_huge_calls_and_huge_replies_cross_without_deadlock(space):
     big = Note("x" * 12 * limits.MIB)
     space.write(big)
@@ -118,7 +118,7 @@ def test_cancelling_the_work_on_a_claim_releases_it(address):
     asyncio.run(scenario())
 
 
-@pytest.mark.parametrize("interface", ["socket", "grpc", "embedded"])
+@pytest.mark.parametrize("interface", ["socket", "tcp", "grpc", "embedded"])
 def test_the_calls_of_one_loop_turn_share_a_frame(address):
     async def scenario():
         async with aio.connect(address) as space:
@@ -157,7 +157,7 @@ def test_ctrl_c_ends_a_blocked_take_and_later_writes_stay(address):
 
 
 @pytest.mark.timeout(120, method="thread")  # The other method needs the alarm signal itself.
-@pytest.mark.parametrize("interface", ["socket", "grpc"])
+@pytest.mark.parametrize("interface", ["socket", "tcp", "grpc"])
 @pytest.mark.real_threads
 def test_ctrl_c_at_any_moment_loses_nothing(address):
     chance, taken, interruptions = random.Random(2), [], 0

@@ -16,11 +16,11 @@ from tests.support.entries import Note, Order, Proxy, background, ids, waiting
 from tests.support.server import free_port
 from tests.support.waiting import eventually
 
-remote = pytest.mark.parametrize("interface", ["socket", "grpc"])
+remote = pytest.mark.parametrize("interface", ["socket", "tcp", "grpc"])
 
 
 def address_of(server, interface):
-    return server.address if interface == "socket" else server.grpc_address
+    return server.address if interface == "socket" else f"{interface}://{server.address}"
 
 
 def link_of(space):
@@ -39,6 +39,7 @@ def proxy(shared_server, interface, monkeypatch):
 def test_each_form_of_address(connect, shared_server, monkeypatch):
     assert link_of(connect(shared_server.address)) == "UnixLink"
     assert link_of(connect(f"unix:{shared_server.socket}")) == "UnixLink"
+    assert link_of(connect(shared_server.tcp_address)) == "TcpLink"
     assert link_of(connect(shared_server.grpc_address)) == "StreamLink"
     assert link_of(connect(f"127.0.0.1:{free_port()}, {shared_server.address}")) == "UnixLink"
     monkeypatch.setenv("SPACE_ADDRESS", shared_server.grpc_address)
@@ -88,7 +89,7 @@ def test_a_socket_in_another_network_namespace_is_not_taken_for_the_port(shared_
 
 
 @remote
-def test_a_call_whose_reply_is_lost_has_one_effect(other, proxy, connect):
+def test_a_call_whose_reply_is_lost_has_one_effect(other, proxy, connect, interface):
     space = connect(proxy.address)
     other.write_many([Order(1, 0), Order(2, 0), Order(3, 0)])
     other.define(Note)
@@ -105,7 +106,7 @@ def test_a_call_whose_reply_is_lost_has_one_effect(other, proxy, connect):
     assert losing_the_reply(lambda: space.change(Order, add={"priority": 1}), lambda: other.get(Order, 2).priority) == 2
     claim = losing_the_reply(lambda: space.claim(Order), lambda: other.count(Order, state="held"))
     losing_the_reply(claim.done, lambda: not other.get(Order, 2))
-    assert proxy.connections == 6
+    assert proxy.connections == (12 if interface == "tcp" else 6)
     assert other.read_many(Note) == [Note("once")]
     assert other.read_many(Order, state="any") == [Order(3, 1)]
 

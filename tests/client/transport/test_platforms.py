@@ -23,12 +23,12 @@ print(sum(taker.get()["n"] for taker in takers))
 """
 
 
-@pytest.mark.parametrize("interface", ["socket", "grpc", "4 partitions"])
+@pytest.mark.parametrize("interface", ["socket", "tcp", "grpc", "4 partitions"])
 def test_greenlets_wait_side_by_side(address):
     assert run_program(PATCH + GREENLETS, address) == "630"
 
 
-@pytest.mark.parametrize("interface", ["socket", "grpc"])
+@pytest.mark.parametrize("interface", ["socket", "tcp", "grpc"])
 @pytest.mark.parametrize("patched", ["parent", "child"])
 def test_a_forked_worker_under_gevent_uses_its_parents_connection(address, patched):
     program = f"""
@@ -67,7 +67,7 @@ for _ in range(30):
     run_program(PATCH + program, address)
 
 
-@pytest.mark.parametrize("interface", ["socket", "grpc", "embedded"])
+@pytest.mark.parametrize("interface", ["socket", "tcp", "grpc", "embedded"])
 def test_pools_run_side_by_side_under_gevent(address):
     program = """
 import asyncio, sys, time, space_client

@@ -9,7 +9,7 @@ import space_client
 from tests.support.entries import run_program
 from tests.support.server import free_port
 
-remote = pytest.mark.parametrize("interface", ["socket", "grpc"])
+remote = pytest.mark.parametrize("interface", ["socket", "tcp", "grpc"])
 
 
 def test_importing_loads_no_server_and_no_grpc():

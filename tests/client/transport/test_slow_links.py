@@ -19,14 +19,19 @@ BYTES_PER_SECOND = 250_000
 DELAY_SECONDS = 0.2
 
 
+@pytest.fixture(params=["tcp", "grpc"])
+def interface(request):
+    return request.param
+
+
 class SlowProxy:
     """2 Mbit/s and 200 ms each way, before a server of the test's. Its queues have no limit, as in the worst router."""
 
-    def __init__(self, server, cut_after_bytes=None):
+    def __init__(self, server, interface, cut_after_bytes=None):
         self._target = ("127.0.0.1", server.port)
         self._cut_after_bytes = cut_after_bytes or float("inf")
         self._listener = socket.create_server(("127.0.0.1", 0))
-        self.address = f"grpc://127.0.0.1:{self._listener.getsockname()[1]}"
+        self.address = f"{interface}://127.0.0.1:{self._listener.getsockname()[1]}"
         self.connections = 0
         self.silent = False
         background(self._accept)
@@ -71,12 +76,12 @@ class SlowProxy:
         *(pytest.param(sdk, 15_000_000, marks=pytest.mark.soak) for sdk in ("blocking", "asyncio")),
     ],
 )
-def test_megabytes_cross_a_slow_link_each_way_without_a_break(server, connect, size):
+def test_megabytes_cross_a_slow_link_each_way_without_a_break(server, interface, connect, size):
     text = "x" * size
     near = connect(server.address)
     near.define("Down")
     near.write({"text": text}, type="Down")
-    with closing(SlowProxy(server)) as proxy, connect(proxy.address) as up, connect(proxy.address) as down:
+    with closing(SlowProxy(server, interface)) as proxy, connect(proxy.address) as up, connect(proxy.address) as down:
         up.define(Note)
         connections = proxy.connections
         writer = background(up.write, Note(text))
@@ -87,10 +92,11 @@ def test_megabytes_cross_a_slow_link_each_way_without_a_break(server, connect, s
 
 
 @pytest.mark.parametrize("sdk", ["blocking"])
-def test_both_ends_still_notice_silence_after_a_burst(server, connect):
+@pytest.mark.parametrize("interface", [pytest.param("tcp", marks=pytest.mark.soak), "grpc"])
+def test_both_ends_still_notice_silence_after_a_burst(server, interface, connect):
     near = connect(server.address)
     near.write(Note("x" * 20_000))
-    with closing(SlowProxy(server)) as proxy:
+    with closing(SlowProxy(server, interface)) as proxy:
         far = connect(proxy.address, retry_for=0)
         claim = far.claim(Note)
         taker = waiting(far, far.take, Note, timeout=None)
@@ -103,8 +109,8 @@ def test_both_ends_still_notice_silence_after_a_burst(server, connect):
 
 
 @pytest.mark.parametrize("sdk", ["blocking"])
-def test_a_call_that_is_cut_off_each_time_gives_up(server, connect):
-    with closing(SlowProxy(server, cut_after_bytes=20_000)) as proxy:
+def test_a_call_that_is_cut_off_each_time_gives_up(server, interface, connect):
+    with closing(SlowProxy(server, interface, cut_after_bytes=20_000)) as proxy:
         with pytest.raises(Unavailable, match="keeps breaking") as raised:
             connect(proxy.address, retry_for=0.5).write({"text": "x" * 100_000}, type="Up")
         assert raised.value.may_have_happened

@@ -61,7 +61,7 @@ def every_evident_call(space, numbers):
     assert space.queue("line").pop() == 1
 
 
-@pytest.mark.parametrize("interface", ["address", "grpc_address"])
+@pytest.mark.parametrize("interface", ["address", "tcp_address", "grpc_address"])
 def test_evident_calls_need_no_router(server, connect, sdk, interface, monkeypatch):
     space, numbers = connect(getattr(server, interface)), itertools.count()
     space.define(Account)
@@ -72,8 +72,9 @@ def test_evident_calls_need_no_router(server, connect, sdk, interface, monkeypat
     with stopped(server.pid), unrouted(space):
         every_evident_call(space, numbers)
     links = {type(direct._active.link).__name__ for direct in space._connection._direct.values()}
-    assert links == {"UnixLink" if interface == "address" else "StreamLink"}
+    assert links == {{"address": "UnixLink", "tcp_address": "TcpLink", "grpc_address": "StreamLink"}[interface]}
     assert space.stats()["clients"] == 1
+    assert space.stats()["links"] == {"unix" if interface == "address" else interface.removesuffix("_address"): 1}
 
 
 def test_one_partition_has_no_direct_connections_and_a_one_off_call_opens_none(shared_server, server):
@@ -287,7 +288,7 @@ def test_tokens_and_tls_guard_the_direct_connections(start_server, tmp_path, con
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pair := tmp_path / "server.pem")
     security = "--token", "full", "--read-token", "look", "--tls-cert", pair, "--tls-key", pair
     server, ca = start_server("--partitions", PARTITIONS, *security, data=None), authority.cert_pem.bytes()
-    for address in (server.address, f"grpcs://{server.address}"):
+    for address in (server.address, f"tls://{server.address}", f"grpcs://{server.address}"):
         writer, reader = (connect(address, token=token, ca=ca) for token in ("full", "look"))
         assert reader.count(Account, "id = 1") == reader.count(Account, "id = 1") == 0  # a class of its own
         learn(writer, lambda: writer.write(Job(1, A)))  # noqa: B023
@@ -298,7 +299,7 @@ def test_tokens_and_tls_guard_the_direct_connections(start_server, tmp_path, con
     with space_client.connect(f"grpcs://{server.address}", token="full", ca=ca) as space:
         dialer, listeners = space._connection.dialer, listeners_of(server)
         with pytest.raises(space_client.Unavailable, match="not at its address"):
-            dialer._stream_of(structs.replace(listeners[0], instance=listeners[1].instance))
+            dialer._port_of(structs.replace(listeners[0], instance=listeners[1].instance))
         for token, listener in itertools.product((None, "wrong"), listeners):
             with pytest.raises(Denied):
                 space_client.connect(f"unix:{listener.socket}", token=token)

@@ -12,7 +12,7 @@ from tests.support import eventually
 
 def sockets_of(server):
     family = [psutil.Process(server.pid), *psutil.Process(server.pid).children()]
-    return {one.laddr for process in family for one in process.net_connections("unix") if one.laddr}
+    return {one.laddr for process in family for one in process.net_connections("unix") if one.laddr.startswith("/")}
 
 
 @pytest.mark.parametrize("partitions", [1, 4])

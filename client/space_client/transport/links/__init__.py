@@ -26,7 +26,7 @@ class Link(Protocol):
         """Close from any thread, ending a `send` or a read that is under way."""
 
     def listen(self, deliver: Deliver, closed: Callable[[], None]) -> None:
-        """Have replies pushed, from any thread. A `UnixLink` pushes none: its connection reads it."""
+        """Have replies pushed, from any thread. A `SocketLink` pushes none: its connection reads it."""
         return None
 
 

@@ -70,7 +70,7 @@ class StreamLink:
         bearer = token if token and token.isascii() and token.isprintable() else None
         metadata = [("authorization", f"Bearer {bearer}")] if bearer else []
         self._outgoing = SendQueue()
-        self._target, self._tls, self._token = target, tls, token
+        self.target, self.tls, self.ca, self._token = target, tls, ca, token
         credentials = grpc.ssl_channel_credentials(ca or trust.system_authorities()) if tls else None
         with _not_forking:
             greenlets.prepare_grpc(len(_open) + 1)
@@ -104,6 +104,9 @@ class StreamLink:
     def send(self, frame: Frame) -> list[Reply]:
         return send_cut(frame, self._outgoing.put)
 
+    def start_heartbeats(self) -> None:
+        self._outgoing.start_heartbeats()
+
     def receive(self) -> list[Reply]:
         try:
             replies: list[Reply] = decode_replies(next(self._incoming).message)
@@ -111,7 +114,7 @@ class StreamLink:
             raise ConnectionResetError("the space closed the connection") from None
         except grpc.RpcError:
             details = "no answer" if self._incoming.code() is grpc.StatusCode.CANCELLED else self._incoming.details()
-            raise trust.connection_error(self._target, self._tls, details) from None
+            raise trust.connection_error(self.target, self.tls, details) from None
         if replies:
             self._outgoing.answered(replies[-1][0])
         else:

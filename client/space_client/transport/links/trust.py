@@ -1,12 +1,15 @@
 """Which certificate authorities a TLS connection trusts, and what to say when its handshake fails."""
 
 import os
+import pkgutil
 import re
 import ssl
 import sys
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
+from space.wire.frames import ALPN_NAME
 from space_client.transport.links import Untrusted
 
 
@@ -23,6 +26,20 @@ def system_authorities() -> bytes | None:
         text += "".join(map(ssl.DER_cert_to_PEM_cert, ssl.create_default_context().get_ca_certs(True))).encode()
     certificates = re.findall(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----", text)
     return b"\n".join(dict.fromkeys(certificates)) or None
+
+
+def context(ca: bytes | None) -> ssl.SSLContext:
+    """The context for the frames over TCP, which trusts whom the gRPC stream trusts."""
+    return _context(ca or system_authorities() or pkgutil.get_data("grpc", "_cython/_credentials/roots.pem") or b"")
+
+
+@lru_cache(maxsize=4)
+def _context(authorities: bytes) -> ssl.SSLContext:
+    trusting = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    trusting.load_verify_locations(cadata=authorities.decode("ascii", "ignore"))
+    trusting.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # The authority that was given need not be a root.
+    trusting.set_alpn_protocols([ALPN_NAME])
+    return trusting
 
 
 def connection_error(target: str, tls: bool, details: str) -> Exception:

@@ -1,7 +1,7 @@
 """Routes for the calls about types and the whole space."""
 
 from collections import Counter
-from typing import Any
+from typing import Any, get_args
 
 from space.cluster.coordinator.locks import COORDINATOR
 from space.cluster.router.asking import answer_of, broadcast
@@ -16,10 +16,11 @@ from space.wire.codec.schema import shape_of
 from space.wire.codec.values import pack, unpack
 from space.wire.commands import Backup, Define, Describe, DropIndex, DropType, Regulate, Stats
 from space.wire.errors import Lagged
+from space.wire.frames import LinkKind
 from space.wire.peers import CatalogChange
 from space.wire.results import Data
 
-GREATEST = frozenset({"clients", "transactions", "oldest_ready_seconds", "disk_full"})
+GREATEST = frozenset({"clients", "transactions", "oldest_ready_seconds", "disk_full", *get_args(LinkKind)})
 """The figures of `stats` for which the whole space has the greatest value of any partition, and not their sum."""
 COUNTERS = ("written", "taken", "unreadable")
 """The figures that start again with their partition, so each partition's are also given apart."""

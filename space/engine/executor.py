@@ -176,14 +176,14 @@ class Executor:
                 session.waiting.pop(command.number, None)
                 raise  # half done: only recovering from the journal is safe
             answer = _failure(error)
-        if isinstance(answer, LongWork):
+        if type(answer) is LongWork:
             call = call or self._new_call(session, command)
             self._unpark(call)
             session.waiting[command.number] = call
             self.run_slice(self._drive(call, answer.slices))
             return
         queue = None
-        if isinstance(answer, Deferred):
+        if type(answer) is Deferred:
             queue = answer.queue
             answer = answer.answer
         # A call without effects needs no outcome: running it again is as good as the reply that was lost.

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Generator
 from itertools import groupby, islice
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, final
 
 from space.engine.lifecycle import Lifecycle
 from space.engine.planning.queries import Queries
@@ -31,6 +31,7 @@ RECORD_BYTES = 200
 Task = Generator[None, None, Answer]
 
 
+@final
 class LongWork(NamedTuple):
     """A handler's promise of an answer. The executor runs one slice in each step."""
 

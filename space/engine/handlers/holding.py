@@ -26,7 +26,8 @@ CheckWrites = Callable[[int, WriteSet, list[Batch]], object]
 
 @handles(Take)
 def take(space: Space, session: Session, command: Take, one_caller: bool = True) -> Entries | None:
-    selection, tx = space.select(session, command.query), space.transaction(session, command.transaction)
+    selection = space.select(session, command.query)
+    tx = space.transaction(session, command.transaction) if command.transaction else None
     dequeue = Dequeue(selection, command.limit, tx is not None, tx, one_caller)
     if tx is None or command.limit == 0:
         return hand_out(space, session, command, dequeue)
@@ -54,12 +55,12 @@ def hand_out(space: Space, session: Session, command: Take | Claim, dequeue: Deq
     selection, tx = dequeue.selection, dequeue.tx
     if tx is not None:
         space.transactions.await_changes(selection, tx)
-    hold = space.core.new_seq() if isinstance(command, Claim) else 0
+    hold = space.core.new_seq() if type(command) is Claim else 0
     parts: list[AnswerPart] = []
     for store, seqs in dequeue:
         table = store.table
         table.taken.add(space.core.now, len(seqs))
-        if isinstance(command, Claim):
+        if type(command) is Claim:
             for run in table.runs_to_hold(seqs):
                 meta = space.lifecycle.hold(table, run, hold, session.client, command.time_limit)
                 parts.append((table.name, run.seqs, run.rows, meta))

@@ -7,6 +7,7 @@ restart before it drops the slices, and one after it applies those that are left
 """
 
 from collections.abc import Iterator
+from typing import final
 
 from msgspec import Struct, msgpack
 
@@ -27,6 +28,7 @@ SLICE_TOPIC = "bulk slice"
 REPRIEVE_SECONDS = 0.25
 
 
+@final
 class Deferred(Struct):
     """A handler's answer that is final, and is to be sent once its wait queue is woken."""
 

@@ -84,10 +84,8 @@ class WriteSet:
                 admit(table, records)
             if len(batches) == 1 and self._all_new(table, keys) and not batch.awaited:
                 meta = PLAIN if batch.ttl is None and not delay else meta_for(self.core, Options(batch.ttl, delay))
-                self._fresh = (
-                    table,
-                    Run(list(seqs) if seqs else self.core.new_seqs(len(rows)), rows, records, meta, keys),
-                )
+                new_seqs = list(seqs) if seqs else self.core.new_seqs(len(rows))
+                self._fresh = table, Run(new_seqs, rows, records, meta, keys)
                 return len(rows)
             options = Options(batch.ttl, delay, batch.awaited)
             for row, record, key in zip(rows, records, keys or [None] * len(rows)):

@@ -18,20 +18,15 @@ from benchmarks.harness import Outcome
 from benchmarks.wide import report
 
 ROOT = Path(__file__).parent.parent
+_REDIS, _POSTGRES = "Redis sorted set", "PostgreSQL"
 HEADLINES = {
-    ("a pool drains empty jobs", "pgqueuer"): "A pool drains empty jobs",
-    ("write then take: 64 asyncio tasks, Unix socket, nine priorities", "Redis sorted set"): (
-        "Write then take, 64 asyncio tasks"
-    ),
-    ("16 workers: filtered, ordered claim and done from 1,000,000, nine priorities", "PostgreSQL"): (
-        "Filtered, ordered claim and done, 16 workers"
-    ),
-    ("write, claim, done: 8 threads, Unix socket, nine priorities", "beanstalkd"): "Write, claim and done, 8 threads",
-    ("write then take: batches of 1,000, Unix socket, nine priorities", "Redis sorted set"): (
-        "Write then take, batches of 1,000"
-    ),
-    ("write then take: lone calls, Unix socket, nine priorities", "Redis sorted set"): (
-        "Write then take, one call at a time"
+    ("write then take: 64 asyncio tasks, TCP, nine priorities", _REDIS): "Write then take, 64 asyncio tasks, TCP",
+    ("write then take: batches of 1,000, TCP, nine priorities", _REDIS): "Write then take, batches of 1,000, TCP",
+    ("write then take: lone calls, TCP, nine priorities", _REDIS): "Write then take, one call at a time, TCP",
+    ("write, claim, done: 8 threads, TCP, nine priorities", "beanstalkd"): "Write, claim and done, 8 threads, TCP",
+    ("a pool drains empty jobs", "pgqueuer"): "A pool drains empty jobs, Unix socket",
+    ("16 workers: filtered, ordered claim and done from 1,000,000, nine priorities", _POSTGRES): (
+        "Filtered, ordered claim and done, 16 workers, Unix socket"
     ),
 }
 """A shorter name for each headline row, by the row's label and peer."""

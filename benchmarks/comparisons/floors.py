@@ -101,7 +101,7 @@ COMPARISONS = [
         "write then take: lone calls, gRPC, flush once a second",
         "bare grpcio stream echo",
         "entries/s",
-        partial(sorted_set.ours, "second", "lone", "tcp", "nine"),
+        partial(sorted_set.ours, "second", "lone", "grpc", "nine"),
         echo,
         0.8,
     ),
